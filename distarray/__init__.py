@@ -1,0 +1,115 @@
+"""NumPy arrays distributed over MPI ranks.
+
+Every public NumPy name resolves here too, so ``import distarray as np`` distributes a script.
+Importing the package does not start MPI; the first mesh or array does.
+"""
+
+from typing import Any as _Any
+
+import numpy as _np
+
+from distarray import fft as fft
+from distarray import linalg as linalg
+from distarray import random as random
+from distarray import routines as _routines  # noqa: F401
+from distarray.core.array import DistArray
+from distarray.core.construction import broadcast_from_worker0, distribute, to_numpy
+from distarray.core.registry import CREATORS as _CREATORS
+from distarray.core.registry import implements
+from distarray.core.specs import (
+    ChunkShardingSpec,
+    DevicePlacementSpec,
+    EnumerableShardingSpec,
+    PlacementSpec,
+    ShardingSpec,
+    ShardMetadata,
+    infer_sharding_spec,
+)
+from distarray.debug.printing import print as print
+from distarray.engine.reduction import keep_partial
+from distarray.errors import (
+    CommunicationForbiddenError,
+    DeviceError,
+    DistArrayError,
+    GatherLimitError,
+    GatherWarning,
+    LaunchError,
+    LayoutError,
+    MeshError,
+    StaleViewError,
+    UnsupportedError,
+)
+from distarray.io.npy import load as load
+from distarray.io.npy import save as save
+from distarray.layout.placements import Owner, Partial, Replicate, Shard
+from distarray.runtime.collective import Collective, FakeCollective, MPICollective
+from distarray.runtime.failure import install_excepthook as _install_excepthook
+from distarray.runtime.mesh import DeviceMesh, default_mesh, on_root
+from distarray.runtime.mesh_collective import MeshCollective, build_collective
+from distarray.runtime.settings import config
+from distarray.runtime.trace import forbid_communication, trace_communication
+
+__version__ = "0.1.0"
+
+ndarray = DistArray
+
+__all__ = [
+    "ChunkShardingSpec",
+    "Collective",
+    "CommunicationForbiddenError",
+    "DeviceError",
+    "DeviceMesh",
+    "DevicePlacementSpec",
+    "DistArray",
+    "DistArrayError",
+    "EnumerableShardingSpec",
+    "FakeCollective",
+    "GatherLimitError",
+    "GatherWarning",
+    "LaunchError",
+    "LayoutError",
+    "MPICollective",
+    "MeshCollective",
+    "MeshError",
+    "Owner",
+    "Partial",
+    "PlacementSpec",
+    "Replicate",
+    "Shard",
+    "ShardMetadata",
+    "ShardingSpec",
+    "StaleViewError",
+    "UnsupportedError",
+    "broadcast_from_worker0",
+    "build_collective",
+    "config",
+    "default_mesh",
+    "distribute",
+    "forbid_communication",
+    "implements",
+    "infer_sharding_spec",
+    "keep_partial",
+    "on_root",
+    "to_numpy",
+    "trace_communication",
+]
+__all__ += [name for name in _np.__all__ if not name.startswith("_")]
+
+
+def __getattr__(name: str) -> _Any:
+    """NumPy's own object, unless it would make a plain array where ours makes a distributed one."""
+    if name in _CREATORS:
+        value = _CREATORS[name]
+    elif name.startswith("_") or not hasattr(_np, name):
+        raise AttributeError(f"module 'distarray' has no attribute {name!r}, and nor has NumPy")
+    else:
+        value = getattr(_np, name)
+    globals()[name] = value
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, "print"})
+
+
+_install_excepthook()

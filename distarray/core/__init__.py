@@ -1,0 +1,1 @@
+"""`DistArray`, its construction, and dispatch to routines, of which it knows none."""

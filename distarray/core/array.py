@@ -1,0 +1,264 @@
+"""The distributed array."""
+
+import sys
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from distarray.core import display, local_blocks, validation
+from distarray.core.dispatch import call_ufunc, dispatch, find_arrays, is_foreign
+from distarray.core.methods import Methods
+from distarray.core.operators import Operators
+from distarray.core.registry import ROUTINES
+from distarray.core.scalars import ScalarProtocols
+from distarray.core.specs import ShardingSpec, ShardMetadata, resolve_layout, shards_of, spec_of
+from distarray.engine.aliasing import STALE
+from distarray.engine.gathering import check_gather
+from distarray.engine.meshes import move
+from distarray.engine.redistribution import redistribute
+from distarray.engine.sharded import Deferred, assemble, blocks_of, replicate
+from distarray.errors import LayoutError, StaleViewError, UnsupportedError
+from distarray.layout.boxes import slices, volume
+from distarray.layout.grid import owned_layout, replicated_layout
+from distarray.layout.placements import Owner, Placement
+from distarray.layout.strides import explicit
+from distarray.runtime.backend import Block
+from distarray.runtime.mesh import DeviceMesh, check_rank, resolve_mesh
+
+
+class DistArray(Operators, Methods, ScalarProtocols):
+    """An array spread over the ranks of a mesh, which NumPy's functions accept.
+
+    Make one with `distribute`, `from_local` or a creation function such as ``distarray.zeros``.
+    Metadata, ``repr``, `to_local` and anything on replicated arrays are local. All else is
+    collective: every rank of the mesh must make the call.
+    """
+
+    __hash__ = ScalarProtocols.__hash__
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        raise TypeError("make a DistArray with distribute(), DistArray.from_local() or empty()")
+
+    @staticmethod
+    def from_local(
+        block: Any, mesh: DeviceMesh | None = None, placements: Any = None, *, shape: Any = None
+    ) -> "DistArray":
+        """The array of which `block` is this rank's part. It shares the block's memory.
+
+        Without `shape` this is one small all-gather; blocks may be uneven, and a rank with nothing
+        may pass None. With `shape` nothing is sent, so the block must fit the default split or the
+        spec, and a misfit raises on that rank alone.
+        """
+        return local_blocks.from_local(DistArray, block, resolve_mesh(mesh), placements, shape)
+
+    @staticmethod
+    def from_local_shards(
+        blocks: Sequence[Any],
+        spec: Any,
+        shape: Any,
+        mesh: DeviceMesh | None = None,
+        *,
+        dtype: Any = None,
+    ) -> "DistArray":
+        """The array whose boxes on this rank, in the order of `spec`, are `blocks`. No copy.
+
+        Nothing is sent, unless some rank holds nothing and so has to be told the dtype. To avoid
+        that, give `dtype` on all ranks.
+        """
+        mesh = resolve_mesh(mesh)
+        return local_blocks.from_local_shards(DistArray, blocks, spec, shape, mesh, dtype)
+
+    @property
+    def itemsize(self) -> int:
+        """The bytes of one element."""
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of the global array, counting replicas once."""
+        return self.size * self.itemsize
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """The strides that NumPy's own array would have. No block need have them."""
+        return tuple([step * self.itemsize for step in explicit(self.shape, self._strides)])
+
+    @property
+    def base(self) -> "DistArray | None":
+        """The array whose blocks this one views, if any."""
+        return self._base
+
+    @property
+    def mesh(self) -> DeviceMesh:
+        """The ranks that hold the array."""
+        return self._mesh
+
+    @property
+    def device(self) -> str:
+        """Where the blocks live."""
+        return self._mesh.device
+
+    @property
+    def placements(self) -> tuple[Placement, ...] | None:
+        """What each mesh dimension does; None for boxes that form no grid."""
+        return self._layout.placements
+
+    @property
+    def spec(self) -> ShardingSpec:
+        """A spec that reproduces this layout exactly, which `placements` may not."""
+        return spec_of(self._layout)
+
+    @property
+    def shards(self) -> list[ShardMetadata]:
+        """Every rank's boxes, by rank and then in the order of `local_shards`."""
+        return shards_of(self._layout)
+
+    def _own_box(self, asked: str) -> Any:
+        boxes = self._layout.boxes(self._mesh._rank)
+        if len(boxes) > 1:
+            raise LayoutError(
+                f"{asked}: rank {self._mesh._rank} holds {len(boxes)} blocks of this array; "
+                "use local_shards() and shards, or redistribute it"
+            )
+        return boxes[0] if boxes else ((0, 0),) * max(self.ndim, 1)
+
+    @property
+    def local_shape(self) -> tuple[int, ...]:
+        """The shape of this rank's block."""
+        return tuple([stop - start for start, stop in self._own_box("local_shape")])
+
+    @property
+    def local_slices(self) -> tuple[slice, ...]:
+        """The index that cuts this rank's block out of the global array."""
+        return slices(self._own_box("local_slices"))
+
+    @property
+    def local_nbytes(self) -> int:
+        """The bytes of this rank's blocks."""
+        return sum(map(volume, self._layout.boxes(self._mesh._rank))) * self.itemsize
+
+    def local_shards(self) -> list[Block]:
+        """This rank's blocks, not copied, in the order of its entries in `shards`. Local."""
+        if isinstance(self, Deferred) and self._reason == STALE:
+            raise StaleViewError(f"this array's blocks are {STALE}; call wait() on all ranks first")
+        return list(blocks_of(self))
+
+    def to_local(self) -> Block:
+        """This rank's block, not copied; empty if it holds nothing. Local."""
+        shape, blocks = self.local_shape, self.local_shards()
+        return blocks[0] if blocks else self._mesh._backend.empty(shape, self.dtype)
+
+    def to_numpy(self, root: int | None = None) -> Any:
+        """A copy of the whole array in host memory: on every rank, or on `root` and None elsewhere.
+
+        Collective unless the array is replicated. No limit applies.
+        """
+        mesh = self._mesh
+        if root is None:
+            layout = replicated_layout(mesh._shape, self.shape)
+        else:
+            layout = owned_layout(mesh._shape, self.shape, check_rank(root, mesh, "root"))
+        whole = redistribute(self, layout)
+        return mesh._backend.to_host(whole._block) if root in (None, mesh._rank) else None
+
+    def redistribute(
+        self, placements: Any, *, mesh: DeviceMesh | None = None, async_op: bool = False
+    ) -> "DistArray":
+        """A copy with other placements or another spec, perhaps on another mesh. Collective.
+
+        With `async_op` the transfer only starts, from a snapshot, and completes when the result is
+        first used or `wait` is called.
+        """
+        mesh = self._mesh if mesh is None else resolve_mesh(mesh)
+        layout = resolve_layout(placements, self.shape, mesh)
+        result = move(self.to_device(mesh.device), mesh, layout, wait=not async_op)
+        result._scalar = self._scalar
+        return result
+
+    def wait(self) -> "DistArray":
+        """Complete whatever is pending on the blocks, and return the array."""
+        blocks_of(self)
+        return self
+
+    def rebalance(self) -> "DistArray":
+        """A copy whose sharded axes are split evenly again. Collective."""
+        placements = self.placements
+        if placements is None or any(isinstance(p, Owner) for p in placements):
+            return self.redistribute(None)
+        return self.redistribute(placements)
+
+    def to_device(self, device: str, /, *, stream: Any = None) -> "DistArray":
+        """The array with its blocks on `device`: itself if they are there. Sends nothing."""
+        mesh = self._mesh._on(device)
+        if mesh is self._mesh:
+            return self
+        hosted = map(self._mesh._backend.to_host, blocks_of(self))
+        result = assemble(
+            DistArray, mesh, self._layout, list(map(mesh._backend.adopt, hosted)), self.dtype
+        )
+        result._scalar = self._scalar
+        return result
+
+    def validate(self) -> None:
+        """Raise `ValueError` on every rank if replicas differ. Collective; sends only digests."""
+        validation.validate(self)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        if self._layout.replicated:
+            return np.array(self._mesh._backend.to_host(self._block), dtype, copy=copy)
+        if copy is False:
+            raise ValueError("a sharded array cannot become a NumPy array without a copy")
+        check_gather(self.nbytes, "converting a DistArray to a NumPy array")
+        return np.asarray(self.to_numpy(), dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        layout = self._layout
+        if layout.direct and ufunc.nin == ufunc.nout == 1 and not (kwargs or self._strides):
+            if method == "__call__" and ufunc.signature is None:
+                block = ufunc(self._block)
+                self._mesh._backend.check_dtype(block.dtype)
+                return self._make(self._mesh, layout, block)
+        if any(map(is_foreign, (*inputs, *kwargs.get("out", ())))):
+            return NotImplemented
+        return call_ufunc(ufunc, method, inputs, kwargs)
+
+    def __array_function__(
+        self, function: Any, types: Collection[type], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Any:
+        if not all([issubclass(kind, (DistArray, np.ndarray)) for kind in types]):
+            return NotImplemented
+        if (args and args[0] is self) or find_arrays(kwargs.values(), find_arrays(args, [])):
+            return dispatch(function, function, args, kwargs)
+        opened = [list(arg) if _hides_arrays(arg) else arg for arg in args]
+        if find_arrays(opened, []):
+            return dispatch(function, function, opened, kwargs)
+        with self._mesh:  # This array is the `like=` argument of a creation function.
+            if function in ROUTINES:
+                return ROUTINES[function].function(*args, **kwargs)
+            return replicate(DistArray, self._mesh, function(*args, **kwargs))
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
+        return sys.modules["distarray"]
+
+    def __reduce__(self) -> Any:
+        if not self._layout.replicated:
+            raise UnsupportedError(
+                "a sharded array cannot be pickled, as this rank has only part of it; "
+                "use to_numpy(), to_local() or distarray.save"
+            )
+        return self._mesh._backend.to_host(self._block)[() if self._scalar else ...].__reduce__()
+
+    def __repr__(self) -> str:
+        return display.as_text(self)
+
+    def __str__(self) -> str:
+        return display.as_text(self, str)
+
+
+def _hides_arrays(argument: Any) -> bool:
+    """Whether `argument` is some other container of distributed arrays, such as a deque."""
+    opaque = (str, bytes, range, np.ndarray)
+    container = isinstance(argument, Collection) and not isinstance(argument, opaque)
+    return container and bool(find_arrays(argument, []))

@@ -1,0 +1,172 @@
+"""Route a NumPy call: locally if all operands are replicated, else to a routine, else gather."""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from distarray.core.registry import ROUTINES
+from distarray.engine.gathering import announce_gather
+from distarray.engine.meshes import common_mesh, onto
+from distarray.engine.redistribution import assign, redistribute
+from distarray.engine.sharded import Sharded, replicate
+from distarray.errors import UnsupportedError
+from distarray.layout.grid import replicated_layout
+
+_NESTS = (list, tuple)
+_MUTATORS = (
+    operator.setitem,
+    np.copyto,
+    np.fill_diagonal,
+    np.place,
+    np.put,
+    np.put_along_axis,
+    np.putmask,
+)
+
+
+def find_arrays(values: Any, found: list[Any]) -> list[Any]:
+    """Add to `found` the distributed arrays among `values`, at any depth of lists and tuples."""
+    for value in values:
+        if isinstance(value, Sharded):
+            found.append(value)
+        elif isinstance(value, _NESTS):
+            find_arrays(value, found)
+    return found
+
+
+def map_nested(change: Callable[[Any], Any], value: Any) -> Any:
+    """`value`, with `change` applied to all that is not a list or tuple."""
+    if not isinstance(value, _NESTS):
+        return change(value)
+    items = [map_nested(change, item) for item in value]
+    return value._make(items) if hasattr(value, "_make") else type(value)(items)
+
+
+def call(function: Any, *args: Any, **kwargs: Any) -> Any:
+    """Call a NumPy function on arguments of which at least one is distributed."""
+    return dispatch(function, function, args, kwargs)
+
+
+def dispatch(function: Any, key: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Call `function`, whose routine is registered under `key`."""
+    routine = ROUTINES.get(key)
+    if routine is None or not routine.always:
+        arrays = find_arrays(kwargs.values(), find_arrays(args, []))
+        if arrays and all([x._layout.replicated for x in arrays]):
+            return run_locally(function, args, kwargs, arrays)
+    if routine is not None:
+        result = routine.function(*args, **kwargs)
+        if result is not NotImplemented:
+            return result
+    return gather_and_run(function, args, kwargs)
+
+
+def run_locally(
+    function: Any,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    arrays: Sequence[Sharded],
+    *,
+    plain: bool = False,
+) -> Any:
+    """Call `function` on the blocks of replicated `arrays`; wrap new results, unless `plain`."""
+    mesh = common_mesh(arrays)
+
+    def unwrap(value: Any) -> Any:
+        if isinstance(value, Sharded):
+            return value._block[()] if value._scalar else value._block
+        return value
+
+    def wrap(value: Any) -> Any:
+        for x in arrays:
+            if value is x._block:
+                return x
+        is_scalar = isinstance(value, np.generic)
+        if plain or not (is_scalar or type(value) is mesh._backend.xp.ndarray):
+            return value
+        if value.dtype.hasobject or any([value is out for out in plain_outs]):
+            return value
+        result = replicate(type(arrays[0]), mesh, value)
+        if is_scalar:
+            result._scalar = True
+        return result
+
+    if getattr(function, "__objclass__", None) is np.ndarray:
+        # A method of ndarray's, but the block may be a scalar or another library's array.
+        function = partial(_call_method, function.__name__)
+    out = kwargs.get("out")
+    plain_outs = out if isinstance(out, tuple) else (out,)
+    keywords = {name: map_nested(unwrap, value) for name, value in kwargs.items()}
+    return map_nested(wrap, function(*map_nested(unwrap, tuple(args)), **keywords))
+
+
+def _call_method(name: str, block: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return getattr(block, name)(*args, **kwargs)
+
+
+def gather_and_run(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """The last resort: gather the operands on all ranks, with a warning, and run NumPy's own."""
+    name = getattr(function, "__name__", repr(function))
+    arrays = find_arrays(kwargs.values(), find_arrays(args, []))
+    spread = {id(x): x for x in arrays if not x._layout.replicated}
+    if args and id(args[0]) in spread and (function in _MUTATORS or name == "at"):
+        raise UnsupportedError(
+            f"{name} cannot write to a sharded array with these arguments, and would only change "
+            "a gathered copy; redistribute the array to Replicate first"
+        )
+    if spread:
+        announce_gather(sum(x.size * x.dtype.itemsize for x in spread.values()), name)
+    outs = {id(x): x for x in find_arrays([kwargs.get("out")], []) if id(x) in spread}
+    copies = {}
+    for key, x in spread.items():
+        copy = copies[key] = redistribute(x, replicated_layout(x._mesh._shape, x.shape))
+        copy._scalar = x._scalar
+        if key not in outs:
+            # So a write, at once or through a view that is returned, fails rather than gets lost.
+            x._mesh._backend.freeze(copy._block)
+
+    def gathered(value: Any) -> Any:
+        return copies.get(id(value), value)
+
+    keywords = {name: map_nested(gathered, value) for name, value in kwargs.items()}
+    result = run_locally(
+        function, map_nested(gathered, args), keywords, list(map(gathered, arrays))
+    )
+    for key, out in outs.items():
+        assign(out, onto(copies[key], out._mesh))
+    originals = {id(copy): spread[key] for key, copy in copies.items()}
+    return map_nested(lambda value: originals.get(id(value), value), result)
+
+
+def is_foreign(value: Any) -> bool:
+    """Whether `value` has ideas of its own about ufuncs, as xarray's and pandas's arrays do."""
+    override = getattr(type(value), "__array_ufunc__", _NUMPY_OVERRIDE)
+    return override is not _NUMPY_OVERRIDE and not isinstance(value, Sharded)
+
+
+_NUMPY_OVERRIDE = np.ndarray.__array_ufunc__
+
+
+def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Call a method of `ufunc` on operands of which at least one is distributed."""
+    function = ufunc if method == "__call__" else getattr(ufunc, method)
+    arrays = find_arrays(kwargs.values(), find_arrays(inputs, []))
+    if all([x._layout.replicated for x in arrays]):
+        # Nothing vouches that a plain operand is the same on all ranks, so neither is the result.
+        plain = method == "__call__" and any(map(_is_plain_array, inputs))
+        return run_locally(function, inputs, kwargs, arrays, plain=plain)
+    key = ufunc if ufunc.signature and ufunc in ROUTINES else getattr(np.ufunc, method)
+    routine = ROUTINES.get(key)
+    result = NotImplemented
+    if routine is not None and (key is not ufunc or method == "__call__"):
+        result = routine.function(ufunc, *inputs, **kwargs)
+    return gather_and_run(function, inputs, kwargs) if result is NotImplemented else result
+
+
+def _is_plain_array(value: Any) -> bool:
+    if isinstance(value, Sharded):
+        return False
+    return isinstance(value, (list, tuple, range)) or getattr(value, "ndim", 0) > 0

@@ -1,0 +1,162 @@
+"""ndarray's methods, each a call of the NumPy function that does the same."""
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from distarray.core.dispatch import call, dispatch
+from distarray.core.flags import Flags
+from distarray.engine.sharded import Sharded
+
+
+def _method(function: Any) -> Callable[..., Any]:
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return dispatch(function, function, (self, *args), kwargs)
+
+    method.__name__ = function.__name__
+    method.__doc__ = f"As ``ndarray.{function.__name__}``."
+    return method
+
+
+def _one_tuple(arguments: tuple[Any, ...]) -> Any:
+    """``f(2, 3)`` and ``f((2, 3))`` mean the same."""
+    return arguments[0] if len(arguments) == 1 else arguments
+
+
+class Methods(Sharded):
+    """The methods that `DistArray` shares with ``ndarray``. Collective unless it is replicated."""
+
+    all, any = _method(np.all), _method(np.any)
+    sum, prod = _method(np.sum), _method(np.prod)
+    min, max = _method(np.min), _method(np.max)
+    argmin, argmax = _method(np.argmin), _method(np.argmax)
+    mean, var, std = _method(np.mean), _method(np.var), _method(np.std)
+    cumsum, cumprod = _method(np.cumsum), _method(np.cumprod)
+    argsort, argpartition = _method(np.argsort), _method(np.argpartition)
+    searchsorted, nonzero = _method(np.searchsorted), _method(np.nonzero)
+    take, put, repeat = _method(np.take), _method(np.put), _method(np.repeat)
+    ravel, squeeze, swapaxes = _method(np.ravel), _method(np.squeeze), _method(np.swapaxes)
+    diagonal, trace, dot = _method(np.diagonal), _method(np.trace), _method(np.dot)
+    round, choose = _method(np.round), _method(np.choose)
+    astype, view = _method(np.ndarray.astype), _method(np.ndarray.view)
+
+    def __len__(self) -> int:
+        if not self._layout.shape:
+            raise TypeError("len() of unsized object")
+        return self._layout.shape[0]
+
+    def __getitem__(self, key: Any) -> Any:
+        return dispatch(operator.getitem, operator.getitem, (self, key), {})
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        dispatch(operator.setitem, operator.setitem, (self, key, value), {})
+
+    def __iter__(self) -> Iterator[Any]:
+        if not self._layout.shape:
+            raise TypeError("iteration over a 0-d array")
+        return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(np.any(self == value))
+
+    def __copy__(self) -> Any:
+        return self.copy("K")
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.copy("K")
+
+    @property
+    def flags(self) -> Flags:
+        """As ``ndarray.flags``."""
+        return Flags(self)
+
+    def setflags(self, write: bool | None = None) -> None:
+        """As ``ndarray.setflags``."""
+        if write is not None:
+            self.flags.writeable = write
+
+    @property
+    def T(self) -> Any:
+        """A view with the axes reversed."""
+        return self.transpose()
+
+    @property
+    def mT(self) -> Any:
+        """A view with the last two axes swapped."""
+        return call(np.matrix_transpose, self)
+
+    @property
+    def real(self) -> Any:
+        """A view of the real part."""
+        return call(np.real, self)
+
+    @real.setter
+    def real(self, value: Any) -> None:
+        self.real[...] = value
+
+    @property
+    def imag(self) -> Any:
+        """A view of the imaginary part."""
+        return call(np.imag, self)
+
+    @imag.setter
+    def imag(self, value: Any) -> None:
+        if self.dtype.kind != "c":
+            raise TypeError("array does not have imaginary part to set")
+        self.imag[...] = value
+
+    def transpose(self, *axes: Any) -> Any:
+        """As ``ndarray.transpose``."""
+        return call(np.transpose, self, _one_tuple(axes) if axes else None)
+
+    def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Any:
+        """As ``ndarray.reshape``."""
+        return call(np.reshape, self, _one_tuple(shape), order=order, copy=copy)
+
+    def flatten(self, order: str = "C") -> Any:
+        """As ``ndarray.flatten``."""
+        return call(np.ndarray.flatten, self, order)
+
+    def copy(self, order: str = "C") -> Any:
+        """A copy with the same layout."""
+        result = call(np.copy, self, order=order)
+        result._scalar = self._scalar
+        return result
+
+    def clip(self, min: Any = None, max: Any = None, out: Any = None, **kwargs: Any) -> Any:
+        """As ``ndarray.clip``."""
+        return call(np.clip, self, min, max, out=out, **kwargs)
+
+    def compress(self, condition: Any, axis: int | None = None, out: Any = None) -> Any:
+        """As ``ndarray.compress``."""
+        return call(np.compress, condition, self, axis=axis, out=out)
+
+    def conjugate(self) -> Any:
+        """As ``ndarray.conjugate``."""
+        return np.conjugate(self) if self.dtype.kind == "c" else self  # type: ignore[call-overload]
+
+    conj = conjugate
+
+    def fill(self, value: Any) -> None:
+        """As ``ndarray.fill``."""
+        if np.ndim(value):
+            raise ValueError("setting an array element with a sequence.")
+        self[...] = value
+
+    def sort(self, axis: int = -1, kind: Any = None, order: Any = None, **kwargs: Any) -> None:
+        """As ``ndarray.sort``. The array keeps its layout."""
+        self[...] = call(np.sort, self, operator.index(axis), kind, order, **kwargs)
+
+    def partition(self, kth: Any, axis: int = -1, **kwargs: Any) -> None:
+        """As ``ndarray.partition``. The array keeps its layout."""
+        self[...] = call(np.partition, self, kth, operator.index(axis), **kwargs)
+
+    def tolist(self) -> Any:
+        """As ``ndarray.tolist``. Gathers, within the gather limit."""
+        return np.asarray(self).tolist()
+
+    def tobytes(self, order: Any = "C") -> bytes:
+        """As ``ndarray.tobytes``. Gathers, within the gather limit."""
+        return np.asarray(self).tobytes(order)

@@ -1,0 +1,164 @@
+"""Python's operators. The common case skips NumPy's override machinery."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from distarray.core.dispatch import call_ufunc, dispatch, is_foreign
+from distarray.engine.aliasing import written
+from distarray.engine.sharded import Sharded
+
+Binary = Callable[[Any, Any], Any]
+
+_NUMBERS = frozenset([bool, int, float, complex, np.float64, np.float32, np.int64, np.int32])
+_new = object.__new__
+
+
+def _defers_to(other: Any) -> bool:
+    """NumPy's rule for when the other operand's reflected method gets to try."""
+    if hasattr(type(other), "__array_ufunc__"):
+        return type(other).__array_ufunc__ is None
+    return bool(getattr(other, "__array_priority__", -1) > 0)
+
+
+def _general(ufunc: np.ufunc, left: Any, right: Any, **kwargs: Any) -> Any:
+    if is_foreign(left) or is_foreign(right):
+        return ufunc(left, right, **kwargs)
+    return call_ufunc(ufunc, "__call__", (left, right), kwargs)
+
+
+def _forward(ufunc: np.ufunc, general: Callable[..., Any] = _general) -> Binary:
+    def method(self: Any, other: Any) -> Any:
+        layout = self._layout
+        if layout.direct and self._strides is None:
+            kind = type(other)
+            if kind is type(self) and other._layout is layout and other._mesh is self._mesh:
+                block = ufunc(self._block, other._block)
+            elif kind in _NUMBERS:
+                block = ufunc(self._block, other)
+            else:
+                return NotImplemented if _defers_to(other) else general(ufunc, self, other)
+            result = _new(type(self))
+            result._mesh = self._mesh
+            result._layout = layout
+            result._block = block
+            return result
+        return NotImplemented if _defers_to(other) else general(ufunc, self, other)
+
+    return method
+
+
+def _reflected(ufunc: np.ufunc, general: Callable[..., Any] = _general) -> Binary:
+    def method(self: Any, other: Any) -> Any:
+        if self._layout.direct and self._strides is None and type(other) in _NUMBERS:
+            return self._make(self._mesh, self._layout, ufunc(other, self._block))
+        return general(ufunc, other, self)
+
+    return method
+
+
+def _in_place(ufunc: np.ufunc) -> Binary:
+    def method(self: Any, other: Any) -> Any:
+        if self._scalar or _defers_to(other):
+            return NotImplemented  # A scalar is rebound, as NumPy's are.
+        layout = self._layout
+        if layout.direct and self._writeable and ufunc.signature is None:
+            if type(other) is type(self) and other._layout is layout and other._mesh is self._mesh:
+                other = other._block
+            elif type(other) not in _NUMBERS:
+                return _general(ufunc, self, other, out=(self,))
+            ufunc(self._block, other, out=self._block)
+            written(self)
+            return self
+        return _general(ufunc, self, other, out=(self,))
+
+    return method
+
+
+def _unary(ufunc: np.ufunc) -> Callable[[Any], Any]:
+    def method(self: Any) -> Any:
+        if self._layout.direct and self._strides is None:
+            return self._make(self._mesh, self._layout, ufunc(self._block))
+        return call_ufunc(ufunc, "__call__", (self,), {})
+
+    return method
+
+
+def _family(ufunc: np.ufunc, general: Callable[..., Any] = _general) -> tuple[Binary, ...]:
+    return _forward(ufunc, general), _reflected(ufunc, general), _in_place(ufunc)
+
+
+def _multiply(ufunc: np.ufunc, left: Any, right: Any) -> Any:
+    """``[0] * n`` repeats the list when `n` is one of NumPy's integer scalars."""
+    for count, sequence in ((left, right), (right, left)):
+        is_count = isinstance(count, Sharded) and count._scalar and count.dtype.kind in "iu"
+        if is_count and isinstance(sequence, (list, tuple, str)):
+            return sequence * operator.index(count)
+    return _general(ufunc, left, right)
+
+
+def _comparison(function: Binary, ufunc: np.ufunc) -> Binary:
+    """``==`` and ``!=``, which unlike their ufuncs take records, None and mismatched types."""
+    by_ufunc = _forward(ufunc)
+
+    def method(self: Any, other: Any) -> Any:
+        if other is not None and self.dtype.kind != "V":
+            try:
+                return by_ufunc(self, other)
+            except TypeError as error:
+                if "did not contain a loop" not in str(error):
+                    raise
+        return dispatch(function, function, (self, other), {})
+
+    return method
+
+
+def _without_shortcut(ufunc: np.ufunc) -> tuple[Binary, Binary]:
+    """The forward and reflected operators of a ufunc that is not one-for-one elementwise."""
+
+    def forward(self: Any, other: Any) -> Any:
+        return NotImplemented if _defers_to(other) else _general(ufunc, self, other)
+
+    def reflected(self: Any, other: Any) -> Any:
+        return _general(ufunc, other, self)
+
+    return forward, reflected
+
+
+_power, _square, _sqrt = _forward(np.power), _unary(np.square), _unary(np.sqrt)
+
+
+class Operators(Sharded):
+    """The operators of `DistArray`."""
+
+    __add__, __radd__, __iadd__ = _family(np.add)
+    __sub__, __rsub__, __isub__ = _family(np.subtract)
+    __mul__, __rmul__, __imul__ = _family(np.multiply, _multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _family(np.true_divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _family(np.floor_divide)
+    __mod__, __rmod__, __imod__ = _family(np.remainder)
+    __lshift__, __rlshift__, __ilshift__ = _family(np.left_shift)
+    __rshift__, __rrshift__, __irshift__ = _family(np.right_shift)
+    __and__, __rand__, __iand__ = _family(np.bitwise_and)
+    __or__, __ror__, __ior__ = _family(np.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _family(np.bitwise_xor)
+    __rpow__, __ipow__ = _reflected(np.power), _in_place(np.power)
+    __divmod__, __rdivmod__ = _without_shortcut(np.divmod)
+    __matmul__, __rmatmul__ = _without_shortcut(np.matmul)
+    __imatmul__ = _in_place(np.matmul)
+    __lt__, __le__ = _forward(np.less), _forward(np.less_equal)
+    __gt__, __ge__ = _forward(np.greater), _forward(np.greater_equal)
+    __eq__ = _comparison(operator.eq, np.equal)
+    __ne__ = _comparison(operator.ne, np.not_equal)
+    __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
+    __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
+
+    def __pow__(self, other: Any) -> Any:
+        # ndarray takes the same shortcuts, and they show in the last bit and in bool's result type.
+        if type(other) is int and other == 2 and not self._scalar:
+            return _square(self)
+        if type(other) is float and other == 0.5 and self.dtype.kind in "fc" and not self._scalar:
+            return _sqrt(self)
+        return _power(self, other)

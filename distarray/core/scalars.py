@@ -1,0 +1,81 @@
+"""Python's scalar protocols, which let a 0-d array stand for a NumPy scalar."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from distarray.core.dispatch import call
+from distarray.engine.redistribution import replicated
+from distarray.engine.sharded import Sharded
+
+
+class ScalarProtocols(Sharded):
+    """Conversions of one-element arrays. Local if the array is replicated, else collective."""
+
+    def _value(self) -> Any:
+        """The array as NumPy would have it; if that cannot convert anyway, a proxy for errors."""
+        if self._layout.size != 1:
+            return np.broadcast_to(np.zeros((), self.dtype), self.shape)
+        block = self._block if self._layout.replicated else replicated(self)._block
+        host = self._mesh._backend.to_host(block)
+        return host[()] if self._scalar else host
+
+    def __bool__(self) -> bool:
+        return bool(self._value())
+
+    def __int__(self) -> int:
+        return int(self._value())
+
+    def __float__(self) -> float:
+        return float(self._value())
+
+    def __complex__(self) -> complex:
+        return complex(self._value())
+
+    def __index__(self) -> int:
+        if self._layout.shape or self.dtype.kind not in "iu":
+            raise TypeError("only integer scalar arrays can be converted to a scalar index")
+        return operator.index(self._value())
+
+    def _number(self, use: str) -> Any:
+        if self._layout.shape:
+            raise TypeError(f"{use}: a DistArray of shape {self.shape} is no scalar")
+        return self._value()[()]
+
+    def __hash__(self) -> int:
+        return hash(self._number("unhashable type"))
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        if ndigits is None:
+            return round(self._number("round"))
+        self._number("round")
+        return call(np.round, replicated(self), ndigits)
+
+    def __trunc__(self) -> int:
+        return int(math.trunc(self._number("trunc").item()))
+
+    def __floor__(self) -> int:
+        return int(math.floor(self._number("floor").item()))
+
+    def __ceil__(self) -> int:
+        return int(math.ceil(self._number("ceil").item()))
+
+    def __format__(self, spec: str) -> str:
+        return format(self._number("format"), spec) if spec else str(self)
+
+    def is_integer(self) -> bool:
+        """Whether this scalar has no fractional part."""
+        return bool(self._number("is_integer").is_integer())
+
+    def item(self, *index: Any) -> Any:
+        """One element as a Python scalar."""
+        if not index:
+            return self._value().item()
+        position = index[0] if len(index) == 1 and isinstance(index[0], tuple) else index
+        if len(position) == 1 and self.ndim != 1:
+            position = np.unravel_index(range(self.size)[position[0]], self.shape)
+        if len(position) != self.ndim:
+            raise ValueError("incorrect number of indices for array")
+        return call(operator.getitem, self, tuple(position)).item()

@@ -1,0 +1,118 @@
+"""Keep arrays that NumPy would let share memory in step, even where their blocks do not.
+
+A reshape that has to move data gets blocks of its own, and is *linked* to its source. A write to
+either only marks the other stale; that one catches up when it is next used. Doing so at the write
+instead would make communication depend on whether the other is still alive, which ranks may see
+differently.
+"""
+
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakKeyDictionary, WeakSet, ref
+
+from distarray.engine.sharded import A, Sharded, defer, undefer
+from distarray.errors import StaleViewError
+from distarray.layout.strides import Strides
+
+STALE = "out of date: a reshape of it has been written to"
+
+Resync = Callable[[Any, Any], None]
+"""Copies its second argument into its first."""
+
+
+class Storage:
+    """One set of blocks: the arrays that view it, and its links to others."""
+
+    def __init__(self, owner: Sharded) -> None:
+        self._members = [ref(owner)]
+        self._prune_at = 16
+        self.links: WeakKeyDictionary[Storage, tuple[Sharded, Resync]] | None = None
+        """For each neighbour, our end of the link. It dies with us, and so frees the blocks."""
+        self.family: WeakSet[Storage] | None = None
+        self._stale = False
+        self._source: Storage | None = None
+
+    def add(self, view: Sharded) -> None:
+        """List one more array that uses these blocks."""
+        self._members.append(ref(view))
+        if len(self._members) > self._prune_at:
+            self._members = list(map(ref, self._live_members()))
+            self._prune_at = 2 * len(self._members) + 16
+
+    def _live_members(self) -> list[Sharded]:
+        return [member for weak in self._members if (member := weak()) is not None]
+
+    def outdate_family(self) -> None:
+        """Mark all linked storage stale, each with the neighbour to catch up from."""
+        sources: dict[Storage, Storage] = {}
+        frontier = [self]
+        for storage in frontier:
+            for neighbour in storage.links or ():
+                if neighbour is not self and neighbour not in sources:
+                    sources[neighbour] = storage
+                    frontier.append(neighbour)
+        for storage in self.family or ():
+            if storage is not self:
+                storage._source, storage._stale = sources.get(storage), True
+                for member in storage._live_members():
+                    defer(member, storage._catch_up, STALE)
+
+    def _catch_up(self) -> None:
+        if not self._stale:
+            return
+        source = self._source
+        if source is None:
+            raise StaleViewError(
+                "NumPy would show here a write made through another reshape of this array, but "
+                "the reshape between the two had to move data and is gone. Keep it in a "
+                "variable, or .copy() the reshape if the arrays are meant to be independent"
+            )
+        source._catch_up()
+        assert self.links is not None and source.links is not None
+        ours, resync = self.links[source]
+        resync(ours, source.links[self][0])
+        self._stale, self._source = False, None
+        for member in self._live_members():
+            undefer(member)
+
+
+def _storage_of(x: Sharded) -> Storage:
+    owner = x if x._base is None else x._base
+    if owner._storage is None:
+        owner._storage = Storage(owner)
+    storage: Storage = owner._storage
+    return storage
+
+
+def as_view(view: A, source: A, strides: Strides) -> A:
+    """Record that `view` uses the blocks of `source`."""
+    view._base = source if source._base is None else source._base
+    view._strides, view._writeable = strides, source._writeable
+    _storage_of(source).add(view)
+    return view
+
+
+def link(source: Sharded, copy: Sharded, resync: Resync) -> None:
+    """Make the fresh array `copy` behave as a view of `source`."""
+    ends = _storage_of(source), _storage_of(copy)
+    family = ends[0].family or WeakSet()
+    for array, storage, other in zip((source, copy), ends, ends[::-1]):
+        if storage.links is None:
+            storage.links = WeakKeyDictionary()
+        storage.links[other] = array._make(array._mesh, array._layout, array._block), resync
+        storage.family = family
+        family.add(storage)
+    copy._writeable = source._writeable
+
+
+def check_writeable(x: Sharded) -> None:
+    """Raise as NumPy does if `x` is read-only."""
+    if not x._writeable:
+        raise ValueError("assignment destination is read-only")
+
+
+def written(x: Sharded) -> None:
+    """Every write to an array's blocks ends with this call, on all ranks."""
+    storage = (x if x._base is None else x._base)._storage
+    if storage is not None and storage.family is not None:
+        storage.outdate_family()

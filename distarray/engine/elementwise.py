@@ -1,0 +1,217 @@
+"""Elementwise work: line the operands up, moving as little as possible, and run a kernel."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from itertools import pairwise, product
+from typing import Any
+
+import numpy as np
+
+from distarray.engine.aliasing import check_writeable, written
+from distarray.engine.exchange import fetch, fetch_pieces
+from distarray.engine.redistribution import assign, gridded, redistribute, settled
+from distarray.engine.sharded import A, Sharded, assemble, blocks_of, grid_of
+from distarray.layout.alignment import broadcast_labels, plan_alignment
+from distarray.layout.boxed import BoxLayout, Layout
+from distarray.layout.boxes import Box, Shape, extents, intersect, within
+from distarray.layout.grid import PLAN_CACHE_SIZE, replicated_layout
+from distarray.layout.strides import Strides, compact, memory_order, result_strides
+from distarray.layout.views import projected_layout
+from distarray.runtime.backend import Backend, Block, DType
+
+Pieces = list[tuple[Box, Block]]
+
+
+def elementwise(
+    kernel: Callable[..., Any],
+    operands: Sequence[A | Any],
+    outs: Sequence[A | None] = (),
+    *,
+    takes_out: bool = False,
+) -> list[A]:
+    """The results of `kernel`, which works element by element, on operands that broadcast.
+
+    Operands are arrays of one mesh, NumPy arrays that are the same on all ranks, or anything else,
+    which reaches the kernel as it is. The kernel returns one new block or a tuple of them. If it
+    `takes_out`, as a ufunc does, results go straight into `outs` or pooled blocks, and misaligned
+    operands are never assembled. It is first tried on empty blocks, so that errors of type are
+    raised on all ranks before anything is sent.
+    """
+    given = [out for out in outs if out is not None]
+    like: A = next(x for x in (*given, *operands) if isinstance(x, Sharded))
+    mesh, backend = like._mesh, like._mesh._backend
+    shape = _result_shape(operands, given)
+    dtypes = _try_out(kernel, operands, outs, backend)
+    operands, layout = _line_up(operands, given, shape, like)
+    strides = _result_strides(operands, shape)
+    boxes = layout.boxes(mesh._rank)
+
+    if not takes_out:
+        columns = [_blocks(x, layout, like) for x in operands]
+        made = [_as_tuple(kernel(*[column[k] for column in columns])) for k in range(len(boxes))]
+        results = [
+            assemble(type(like), mesh, layout, [backend.adopt(row[k]) for row in made], dtype)
+            for k, dtype in enumerate(dtypes)
+        ]
+        for result in results:
+            result._strides = strides
+        return results
+
+    outs = outs or [None] * len(dtypes)
+    inputs = [_pieces(x, layout, like) for x in operands]
+    targets = [_target(out, like, layout, dtype, strides) for out, dtype in zip(outs, dtypes)]
+    outputs = [blocks_of(target) for target in targets]
+    if given and (len(boxes) > 1 or any([len(x[0]) > 1 for x in inputs if x])):
+        inputs = [_detached(x, outputs, boxes, backend) for x in inputs]
+    for k, box in enumerate(boxes):
+        _run(kernel, box, [x[k] for x in inputs], [blocks[k] for blocks in outputs])
+    for out, target in zip(outs, targets):
+        if out is target:
+            written(target)
+        elif out is not None:
+            assign(out, target)
+    return [target if out is None else out for out, target in zip(outs, targets)]
+
+
+def _is_array(x: Any) -> bool:
+    return isinstance(x, (Sharded, np.ndarray))
+
+
+def _as_tuple(result: Any) -> tuple[Any, ...]:
+    return result if isinstance(result, tuple) else (result,)
+
+
+def _result_shape(operands: Sequence[Any], outs: Sequence[Sharded]) -> Shape:
+    shape = _broadcast(tuple([x.shape for x in (*operands, *outs) if _is_array(x)]))
+    for out in outs:
+        check_writeable(out)
+        if out.shape != shape:
+            raise ValueError(
+                f"non-broadcastable output operand with shape {out.shape} doesn't match the "
+                f"broadcast shape {shape}"
+            )
+    return shape
+
+
+@lru_cache(PLAN_CACHE_SIZE)
+def _broadcast(shapes: tuple[Shape, ...]) -> Shape:
+    try:
+        return shapes[0] if len(set(shapes)) == 1 else np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = " ".join(map(str, shapes))
+        raise ValueError(f"operands could not be broadcast together with shapes {listed}") from None
+
+
+def _try_out(
+    kernel: Callable[..., Any], operands: Sequence[Any], outs: Sequence[Any], backend: Backend
+) -> list[DType]:
+    def empty(x: Any) -> Any:
+        return backend.xp.empty(0, x.dtype) if _is_array(x) else x
+
+    extra = {"out": tuple(map(empty, outs))} if outs else {}
+    dtypes = [block.dtype for block in _as_tuple(kernel(*map(empty, operands), **extra))]
+    for dtype in dtypes:
+        backend.check_dtype(dtype)
+    return dtypes
+
+
+def _line_up(
+    operands: Sequence[Any], outs: Sequence[Sharded], shape: Shape, like: Sharded
+) -> tuple[list[Any], Layout]:
+    """The operands, settled, and the layout to compute in."""
+    operands = [settled(x) if isinstance(x, Sharded) else x for x in operands]
+    if outs:
+        return operands, outs[0]._layout.settled
+    spread = [x._layout for x in operands if isinstance(x, Sharded) and not x._layout.replicated]
+    if not spread:
+        return operands, replicated_layout(like._mesh._shape, shape)
+    for layout in spread:
+        if layout.shape == shape and (isinstance(layout, BoxLayout) or len(set(spread)) == 1):
+            return operands, layout
+    operands = [gridded(x) if isinstance(x, Sharded) else x for x in operands]
+    grids = tuple([grid_of(x) for x in operands if isinstance(x, Sharded)])
+    # Plain operands cost nothing wherever the result lies, but may bring axes of their own.
+    grids += (replicated_layout(like._mesh._shape, shape),)
+    labels = tuple([broadcast_labels(grid.shape, shape) for grid in grids])
+    return operands, plan_alignment(grids, labels, labels[-1])[1][-1]
+
+
+def _result_strides(operands: Sequence[Any], shape: Shape) -> Strides:
+    described = [
+        (x.shape, x._strides if isinstance(x, Sharded) else _plain_strides(x))
+        for x in operands
+        if _is_array(x)
+    ]
+    if all([strides is None for _, strides in described]):
+        return None
+    return result_strides(shape, tuple(described))
+
+
+def _plain_strides(x: Any) -> Strides:
+    return None if x.flags.c_contiguous else compact(x.shape, [s // x.itemsize for s in x.strides])
+
+
+def _blocks(x: Any, layout: Layout, like: Sharded) -> list[Any]:
+    """What the kernel gets of one operand, for each of this rank's boxes."""
+    rank, backend = like._mesh._rank, like._mesh._backend
+    if not _is_array(x):
+        return [x] * len(layout.boxes(rank))
+    wanted = projected_layout(layout, x.shape)
+    if isinstance(x, Sharded):
+        return fetch(x, wanted)
+    return [backend.adopt(x[within(box)]) for box in wanted.boxes(rank)]
+
+
+def _pieces(x: Any, layout: Layout, like: Sharded) -> list[Pieces]:
+    if isinstance(x, Sharded) and x.shape == layout.shape:
+        return fetch_pieces(x, layout)
+    return [[pair] for pair in zip(layout.boxes(like._mesh._rank), _blocks(x, layout, like))]
+
+
+def _target(out: A | None, like: A, layout: Layout, dtype: DType, strides: Strides) -> A:
+    if out is not None:
+        return out if out._layout is layout else redistribute(out, layout)
+    mesh, boxes = like._mesh, layout.boxes(like._mesh._rank)
+    order = None if strides is None else memory_order(layout.shape, strides)
+    blocks = [mesh._backend.empty_in_order(extents(box), dtype, order) for box in boxes]
+    target = assemble(type(like), mesh, layout, blocks, dtype)
+    target._strides = strides
+    return target
+
+
+def _detached(
+    operand: list[Pieces], outputs: list[list[Block]], boxes: Sequence[Box], backend: Backend
+) -> list[Pieces]:
+    """`operand`, copied if one call of the kernel could overwrite what a later one reads."""
+    blocks = [block for pieces in operand for _, block in pieces]
+    if not blocks or not isinstance(blocks[0], backend.xp.ndarray):
+        return operand
+    for output in outputs:
+        in_place = len(blocks) == len(boxes) and all(map(backend.same_view, blocks, output))
+        if not in_place and backend.any_overlap(blocks, output):
+            return [[(box, backend.copy(block)) for box, block in pieces] for pieces in operand]
+    return operand
+
+
+def _run(kernel: Callable[..., Any], box: Box, inputs: list[Pieces], outputs: list[Block]) -> None:
+    if all([len(pieces) == 1 for pieces in inputs]):
+        kernel(*[pieces[0][1] for pieces in inputs], out=tuple(outputs))
+        return
+    for cell in _cells([piece_box for pieces in inputs for piece_box, _ in pieces]):
+        index = within(cell, box)
+        parts = [_part(pieces, cell) for pieces in inputs]
+        kernel(*parts, out=tuple([output[index] for output in outputs]))
+
+
+def _cells(boxes: list[Box]) -> Iterator[Box]:
+    """The grid that the edges of `boxes` draw."""
+    edges = [sorted({edge for cut in cuts for edge in cut}) for cuts in zip(*boxes)]
+    return product(*[list(pairwise(axis_edges)) for axis_edges in edges])
+
+
+def _part(pieces: Pieces, cell: Box) -> Any:
+    box, block = next(piece for piece in pieces if intersect(piece[0], cell) is not None)
+    if not getattr(block, "ndim", 0):
+        return block
+    own = within(cell, box)[-1 - block.ndim : -1]
+    return block[tuple([slice(None) if n == 1 else part for n, part in zip(block.shape, own)])]

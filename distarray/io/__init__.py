@@ -1,0 +1,1 @@
+"""Files. Each rank reads and writes its own part."""

@@ -1,0 +1,1 @@
+"""Geometry: boxes, placements, layouts and plans. Pure functions, with no data and no MPI."""

@@ -1,0 +1,303 @@
+"""Grid layouts: every rank holds one box, the product of one interval per axis."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property, lru_cache
+from itertools import product
+from math import prod
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
+
+from numpy.lib.array_utils import normalize_axis_index
+
+from distarray.errors import LayoutError
+from distarray.layout.boxes import Box, Interval, Shape, extents, split_evenly, volume
+from distarray.layout.placements import Owner, Partial, Placement, Replicate, Shard
+
+Dims = tuple[int, ...]
+
+PLAN_CACHE_SIZE = 2048
+"""Entries in each cache of plans."""
+
+SMALL_BLOCK = 1 << 15
+"""Below this many elements, call overhead matters more than where a block's memory comes from."""
+
+
+class Split(NamedTuple):
+    """How one axis is cut: an interval per coordinate of `dims`, in row-major order."""
+
+    dims: Dims
+    cuts: tuple[Interval, ...]
+
+
+class Pending(NamedTuple):
+    """A reduction that is still owed over some mesh dimensions."""
+
+    op: str
+    dims: Dims
+
+
+class GridLayout:
+    """Which box each rank of a mesh holds. Immutable and interned: build with `grid_layout`.
+
+    The cuts of an array's layout tile each axis, in any order. A layout that only says which boxes
+    are *wanted* may have cuts that overlap (a halo) or leave gaps (a region).
+    """
+
+    def __init__(
+        self,
+        mesh_shape: Shape,
+        shape: Shape,
+        splits: tuple[Split, ...],
+        owners: tuple[tuple[int, int], ...],
+        pending: Pending | None,
+    ) -> None:
+        self.mesh_shape = mesh_shape
+        self.shape = shape
+        self.splits = splits
+        self.owners = owners
+        """(mesh dimension, coordinate) for each dimension that one coordinate holds."""
+        self.pending = pending
+        self.size = prod(shape)
+        self.sharded_axes = tuple([axis for axis, split in enumerate(splits) if split.dims])
+        self.replicated = not (self.sharded_axes or owners or pending)
+        parts = prod([len(split.cuts) for split in splits])
+        self.direct = bool(shape) and pending is None and self.size < SMALL_BLOCK * parts
+        """Whether a ufunc on arrays that share this layout is best called on the bare blocks."""
+
+    def box(self, rank: int) -> Box | None:
+        """The box of `rank`, or None if another coordinate owns the array."""
+        coordinate = coordinates(self.mesh_shape)[rank]
+        for dim, owner in self.owners:
+            if coordinate[dim] != owner:
+                return None
+        return tuple(
+            [cuts[cut_index(coordinate, dims, self.mesh_shape)] for dims, cuts in self.splits]
+        )
+
+    def boxes(self, rank: int) -> tuple[Box, ...]:
+        """The boxes of `rank`: one or none."""
+        box = self.box(rank)
+        return () if box is None else (box,)
+
+    def all_boxes(self) -> list[Box | None]:
+        """The box of every rank."""
+        return [self.box(rank) for rank in range(prod(self.mesh_shape))]
+
+    def local_shape(self, rank: int) -> Shape:
+        """The shape of the block of `rank`. A rank without a box has an empty block."""
+        box = self.box(rank)
+        return (0,) * max(len(self.shape), 1) if box is None else extents(box)
+
+    @cached_property
+    def largest(self) -> int:
+        """The most elements that any rank holds."""
+        return volume(tuple([max(cuts, key=lambda c: c[1] - c[0]) for _, cuts in self.splits]))
+
+    @cached_property
+    def placements(self) -> tuple[Placement, ...]:
+        """What each mesh dimension does."""
+        placed: list[Placement] = [Replicate()] * len(self.mesh_shape)
+        for axis, split in enumerate(self.splits):
+            for dim in split.dims:
+                placed[dim] = Shard(axis)
+        for dim, owner in self.owners:
+            placed[dim] = Owner(owner)
+        if self.pending:
+            for dim in self.pending.dims:
+                placed[dim] = Partial(self.pending.op)
+        return tuple(placed)
+
+    @cached_property
+    def dividing_dims(self) -> Dims:
+        """The mesh dimensions along which ranks hold different boxes."""
+        sharding = [dim for split in self.splits for dim in split.dims]
+        return tuple(sorted({*sharding, *[dim for dim, _ in self.owners]}))
+
+    def dims_of(self, axes: Iterable[int]) -> Dims:
+        """The mesh dimensions that split any of `axes`."""
+        return tuple(sorted([dim for axis in axes for dim in self.splits[axis].dims]))
+
+    def replace(self, **changes: Any) -> "GridLayout":
+        """This layout with some of `grid_layout`'s arguments changed."""
+        fields = {
+            "mesh_shape": self.mesh_shape,
+            "shape": self.shape,
+            "splits": self.splits,
+            "owners": self.owners,
+            "pending": self.pending,
+        }
+        return grid_layout(**(fields | changes))
+
+    def with_axis(self, axis: int, length: int, split: Split | None = None) -> "GridLayout":
+        """This layout with `axis` given another length and cut by `split` (default: not cut)."""
+        shape, splits = list(self.shape), list(self.splits)
+        shape[axis], splits[axis] = length, split or unsplit(length)
+        return self.replace(shape=tuple(shape), splits=splits)
+
+    @property
+    def settled(self) -> "GridLayout":
+        """This layout once its pending reduction is done."""
+        return self.replace(pending=None) if self.pending else self
+
+    def __repr__(self) -> str:
+        cuts = {axis: self.splits[axis].cuts for axis in self.sharded_axes}
+        return f"GridLayout({self.shape}, {self.placements} on {self.mesh_shape}, cuts={cuts})"
+
+
+_interned: WeakValueDictionary[tuple[Any, ...], GridLayout] = WeakValueDictionary()
+
+
+def grid_layout(
+    mesh_shape: Shape,
+    shape: Shape,
+    splits: Iterable[Split],
+    owners: Iterable[tuple[int, int]] = (),
+    pending: Pending | None = None,
+) -> GridLayout:
+    """The one `GridLayout` object with these contents."""
+    key = (mesh_shape, shape, tuple(map(_canonical, splits)), tuple(sorted(owners)), pending)
+    layout = _interned.get(key)
+    if layout is None:
+        layout = _interned[key] = GridLayout(*key)
+    return layout
+
+
+def _canonical(split: Split) -> Split:
+    """Move each empty cut to the end of the one before, so that equal layouts look equal."""
+    if all([start < stop for start, stop in split.cuts]):
+        return split
+    cuts, edge = [], 0
+    for start, stop in split.cuts:
+        cuts.append((start, stop) if start < stop else (edge, edge))
+        edge = cuts[-1][1]
+    return Split(split.dims, tuple(cuts))
+
+
+@lru_cache(64)
+def coordinates(mesh_shape: Shape) -> tuple[tuple[int, ...], ...]:
+    """The coordinate of every rank."""
+    return tuple(product(*map(range, mesh_shape)))
+
+
+def cut_index(coordinate: Sequence[int], dims: Dims, mesh_shape: Shape) -> int:
+    """The position of `coordinate` among the ranks that differ from it along `dims` alone."""
+    index = 0
+    for dim in dims:
+        index = index * mesh_shape[dim] + coordinate[dim]
+    return index
+
+
+@lru_cache(256)
+def group_ranks(mesh_shape: Shape, dims: Dims, rank: int) -> tuple[int, ...]:
+    """The ranks that differ from `rank` along `dims` alone, row-major over `dims`."""
+    ranks = [rank]
+    for dim in dims:
+        stride, mine = prod(mesh_shape[dim + 1 :]), coordinates(mesh_shape)[rank][dim]
+        ranks = [r + (k - mine) * stride for r in ranks for k in range(mesh_shape[dim])]
+    return tuple(ranks)
+
+
+def unsplit(length: int) -> Split:
+    """An axis that every rank holds whole."""
+    return Split((), ((0, length),))
+
+
+def even_split(length: int, dims: Dims, mesh_shape: Shape) -> Split:
+    """The default split: each of `dims` in turn cuts what the one before left."""
+    cuts = [(0, length)]
+    for dim in dims:
+        cuts = [part for cut in cuts for part in split_evenly(cut, mesh_shape[dim])]
+    return Split(dims, tuple(cuts))
+
+
+def sized_split(sizes: Sequence[int], dims: Dims, order: Iterable[int] | None = None) -> Split:
+    """A split that gives cut k ``sizes[k]`` elements, laid end to end in `order`."""
+    cuts, edge = [(0, 0)] * len(sizes), 0
+    for k in range(len(sizes)) if order is None else order:
+        cuts[k] = (edge, edge + sizes[k])
+        edge += sizes[k]
+    return Split(dims, tuple(cuts))
+
+
+def interval_order(split: Split) -> list[int]:
+    """The indices of the non-empty cuts, from the start of the axis to its end."""
+    filled = [k for k, (start, stop) in enumerate(split.cuts) if start < stop]
+    return sorted(filled, key=split.cuts.__getitem__)
+
+
+@lru_cache(PLAN_CACHE_SIZE)
+def replicated_layout(mesh_shape: Shape, shape: Shape) -> GridLayout:
+    """Every rank holds everything."""
+    return grid_layout(mesh_shape, shape, map(unsplit, shape))
+
+
+def owned_layout(mesh_shape: Shape, shape: Shape, rank: int) -> GridLayout:
+    """One rank holds everything."""
+    owners = enumerate(coordinates(mesh_shape)[rank])
+    return grid_layout(mesh_shape, shape, map(unsplit, shape), owners)
+
+
+def row_layout(mesh_shape: Shape, shape: Shape, dims: Dims | None = None) -> GridLayout:
+    """`dims` (default: all) split one leading axis, so that blocks are long runs in C order."""
+    dims = tuple(range(len(mesh_shape))) if dims is None else dims
+    layout = replicated_layout(mesh_shape, shape)
+    if not shape:
+        return layout
+    axis = _default_axis(shape, prod([mesh_shape[dim] for dim in dims]), taken=())
+    return layout.with_axis(axis, shape[axis], even_split(shape[axis], dims, mesh_shape))
+
+
+@lru_cache(PLAN_CACHE_SIZE)
+def default_layout(mesh_shape: Shape, shape: Shape) -> GridLayout:
+    """Each mesh dimension shards the first free axis at least as long as it, else the longest."""
+    if not shape:
+        return replicated_layout(mesh_shape, shape)
+    axes: list[int] = []
+    for count in mesh_shape:
+        axes.append(_default_axis(shape, count, axes))
+    return placed_layout(mesh_shape, shape, tuple(map(Shard, axes)))
+
+
+def _default_axis(shape: Shape, parts: int, taken: Sequence[int]) -> int:
+    fitting = (axis for axis, n in enumerate(shape) if n >= parts and axis not in taken)
+    return next(fitting, shape.index(max(shape)))
+
+
+@lru_cache(PLAN_CACHE_SIZE)
+def placed_layout(mesh_shape: Shape, shape: Shape, placements: tuple[Placement, ...]) -> GridLayout:
+    """The layout that `placements` mean for `shape`, with the default split."""
+    if len(placements) != len(mesh_shape):
+        raise LayoutError(
+            f"got {len(placements)} placements {placements} for a mesh of shape {mesh_shape}: "
+            f"give one per mesh dimension, {len(mesh_shape)} in all"
+        )
+    dims: list[Dims] = [()] * len(shape)
+    owners, ops = [], {}
+    for dim, placement in enumerate(placements):
+        if isinstance(placement, Shard):
+            context = f"{placement} for an array of shape {shape}"
+            dims[normalize_axis_index(placement.axis, len(shape), context)] += (dim,)
+        elif isinstance(placement, Owner):
+            if not 0 <= placement.coordinate < mesh_shape[dim]:
+                raise LayoutError(
+                    f"{placement} is outside mesh dimension {dim}, of size {mesh_shape[dim]}"
+                )
+            owners.append((dim, placement.coordinate))
+        elif isinstance(placement, Partial):
+            ops[dim] = placement.op
+    if len(set(ops.values())) > 1:
+        raise LayoutError(f"{placements} mix Partial operations, whose order would matter")
+    pending = Pending(next(iter(ops.values())), tuple(ops)) if ops else None
+    splits = [even_split(n, axis_dims, mesh_shape) for n, axis_dims in zip(shape, dims)]
+    return grid_layout(mesh_shape, shape, splits, owners, pending)
+
+
+@lru_cache(PLAN_CACHE_SIZE)
+def lifted_layout(layout: GridLayout, mesh_shape: Shape, dims: Dims) -> GridLayout:
+    """`layout`, of the sub-mesh along ascending `dims`, as replicated over the rest of a mesh."""
+    splits = [Split(tuple([dims[d] for d in split.dims]), split.cuts) for split in layout.splits]
+    owners = [(dims[dim], owner) for dim, owner in layout.owners]
+    pending = layout.pending
+    if pending:
+        pending = Pending(pending.op, tuple([dims[d] for d in pending.dims]))
+    return grid_layout(mesh_shape, layout.shape, splits, owners, pending)

@@ -1,0 +1,91 @@
+"""The strides that NumPy's own array would have, in elements; None stands for C order.
+
+No block has these strides. They decide, alike on all ranks, when NumPy would return a view.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from distarray.layout.boxes import Shape
+from distarray.layout.grid import PLAN_CACHE_SIZE
+from distarray.layout.views import Selection
+
+Strides = tuple[int, ...] | None
+
+
+def dense_strides(shape: Shape, order: Sequence[int]) -> tuple[int, ...]:
+    """The strides of a gapless array whose axes vary, from slowest to fastest, in `order`."""
+    strides, step = [0] * len(shape), 1
+    for axis in reversed(order):
+        strides[axis] = step
+        step *= max(shape[axis], 1)
+    return tuple(strides)
+
+
+def explicit(shape: Shape, strides: Strides) -> tuple[int, ...]:
+    """`strides`, spelled out."""
+    return dense_strides(shape, range(len(shape))) if strides is None else strides
+
+
+def compact(shape: Shape, strides: Sequence[int]) -> Strides:
+    """`strides`, or None if they are C-contiguous."""
+    dense = explicit(shape, None)
+    contiguous = 0 in shape or all([n == 1 or a == b for n, a, b in zip(shape, strides, dense)])
+    return None if contiguous else tuple(strides)
+
+
+def fortran_strides(shape: Shape) -> Strides:
+    """The strides of a Fortran-ordered array."""
+    return compact(shape, dense_strides(shape, range(len(shape) - 1, -1, -1)))
+
+
+def is_fortran(shape: Shape, strides: Strides) -> bool:
+    """Whether NumPy's array would be Fortran-contiguous."""
+    return compact(shape[::-1], explicit(shape, strides)[::-1]) is None
+
+
+def memory_order(shape: Shape, strides: Strides) -> list[int]:
+    """The axes from the slowest-varying to the fastest."""
+    steps = explicit(shape, strides)
+    return sorted(range(len(shape)), key=lambda axis: -abs(steps[axis]))
+
+
+@lru_cache(PLAN_CACHE_SIZE)
+def selected_strides(shape: Shape, strides: Strides, selection: Selection) -> Strides:
+    """The strides of ``x[selection]``."""
+    steps, kept = iter(explicit(shape, strides)), []
+    for item in selection:
+        step = 0 if item is None else next(steps)
+        if not isinstance(item, int):
+            kept.append((1, 0) if item is None else (len(item), step * item.step))
+    return compact(tuple([n for n, _ in kept]), [step for _, step in kept])
+
+
+@lru_cache(PLAN_CACHE_SIZE)
+def result_strides(shape: Shape, operands: tuple[tuple[Shape, Strides], ...]) -> Strides:
+    """The strides that order "K" gives an elementwise result of the (shape, strides) operands."""
+    if len(shape) < 2 or 0 in shape:
+        return None
+    # NumPy's iterator decides. Two elements an axis are enough for it to do so.
+    small = [_proxy(tuple([min(n, 2) for n in s]), explicit(s, steps)) for s, steps in operands]
+    made = np.nditer([*small, None], op_dtypes=[np.uint8] * (len(small) + 1)).operands[-1]
+    return compact(shape, dense_strides(shape, memory_order(made.shape, made.strides)))
+
+
+def reshaped_strides(shape: Shape, strides: Strides, new_shape: Shape) -> tuple[bool, Strides]:
+    """Whether NumPy would reshape, in C order, without a copy; and the result's strides."""
+    if strides is None:
+        return True, None
+    try:
+        view = _proxy(shape, strides).reshape(new_shape, copy=False)
+    except ValueError:
+        return False, None
+    return True, compact(new_shape, view.strides)
+
+
+def _proxy(shape: Shape, strides: tuple[int, ...]) -> Any:
+    """An array with this geometry and no memory behind it. It must never be read."""
+    return np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), shape, strides, writeable=False)

@@ -1,0 +1,224 @@
+"""Creation functions. Each rank computes its own blocks; nothing is sent.
+
+They take NumPy's arguments, and the keywords ``mesh``, ``placements`` and ``device``.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from distarray.core import construction
+from distarray.core.array import DistArray
+from distarray.core.construction import generate
+from distarray.core.dispatch import find_arrays
+from distarray.core.local_blocks import as_shape
+from distarray.core.operands import mesh_of, operand, write
+from distarray.core.registry import creator
+from distarray.core.specs import resolve_layout
+from distarray.engine.sharded import assemble
+from distarray.layout.boxed import Layout
+from distarray.layout.boxes import Box, Shape, extents
+from distarray.layout.placements import Replicate
+from distarray.layout.strides import fortran_strides
+from distarray.routines.elementwise import fitted, strides_for
+from distarray.runtime.backend import Block, DType
+from distarray.runtime.mesh import DeviceMesh, resolve_mesh
+
+
+def site(
+    shape: Shape,
+    *,
+    mesh: DeviceMesh | None = None,
+    placements: Any = None,
+    device: Any = None,
+    like: Any = None,
+) -> tuple[DeviceMesh, Layout]:
+    """The mesh and layout that a creation function's keywords ask for."""
+    if mesh is None and isinstance(like, DistArray):
+        mesh = like._mesh
+    mesh = resolve_mesh(mesh, device)
+    return mesh, resolve_layout(placements, shape, mesh)
+
+
+def _ordered(x: DistArray, order: str | None) -> DistArray:
+    if (order or "C").upper() not in ("C", "F"):
+        raise ValueError("only 'C' or 'F' order is permitted")
+    if order in ("F", "f"):
+        x._strides = fortran_strides(x.shape)
+        if x._layout.replicated:
+            x._block = x._mesh._backend.xp.asarray(x._block, order="F")
+    return x
+
+
+def _shape_and_dtype(shape: Any, dtype: Any) -> tuple[Shape, DType]:
+    sample = np.empty(0, dtype)  # NumPy gives a bare `str` a length, and unrolls subarrays.
+    return as_shape(shape) + sample.shape[1:], sample.dtype
+
+
+@creator(np.empty)
+def empty(shape: Any, dtype: Any = None, order: str = "C", **where: Any) -> DistArray:
+    """As ``numpy.empty``."""
+    shape, dtype = _shape_and_dtype(shape, dtype)
+    return _ordered(construction.empty(*site(shape, **where), dtype), order)
+
+
+@creator(np.zeros)
+def zeros(shape: Any, dtype: Any = None, order: str = "C", **where: Any) -> DistArray:
+    """As ``numpy.zeros``."""
+    shape, dtype = _shape_and_dtype(shape, dtype)
+    mesh, layout = site(shape, **where)
+    if layout.pending:
+        return full(shape, 0, dtype, order, **where)
+    mesh._backend.check_dtype(dtype)
+    # The system zeroes such blocks page by page, and only those that get used.
+    blocks = [mesh._backend.xp.zeros(extents(box), dtype) for box in layout.boxes(mesh._rank)]
+    return _ordered(assemble(DistArray, mesh, layout, blocks, dtype), order)
+
+
+@creator(np.ones)
+def ones(shape: Any, dtype: Any = None, order: str = "C", **where: Any) -> DistArray:
+    """As ``numpy.ones``."""
+    return full(shape, 1, np.dtype(dtype), order, **where)
+
+
+@creator(np.full)
+def full(
+    shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", **where: Any
+) -> DistArray:
+    """As ``numpy.full``."""
+    if not isinstance(fill_value, DistArray):
+        fill_value = np.full(np.shape(fill_value), fill_value, dtype)
+    result = empty(shape, fill_value.dtype if dtype is None else dtype, order, **where)
+    write(result, fitted(fill_value, result.shape))
+    return result
+
+
+def _like(make: Callable[..., DistArray]) -> Callable[..., DistArray]:
+    def function(
+        prototype: Any,
+        /,
+        dtype: Any = None,
+        order: str = "K",
+        subok: bool = True,
+        shape: Any = None,
+        **where: Any,
+    ) -> DistArray:
+        model = prototype if isinstance(prototype, DistArray) else np.asarray(prototype)
+        shape = model.shape if shape is None else as_shape(shape)
+        if not isinstance(model, DistArray):
+            fortran = order == "F" or (order in "KA" and model.flags.fnc)
+            return make(
+                shape, model.dtype if dtype is None else dtype, "F" if fortran else "C", **where
+            )
+        if where.get("mesh") is None:
+            where["mesh"] = model._mesh
+            if where.get("placements") is None and shape == model.shape:
+                where["placements"] = model._layout
+        strides = strides_for(order, model) if shape == model.shape else None
+        fortran = order == "F" or (strides is not None and strides == fortran_strides(shape))
+        result = make(
+            shape, model.dtype if dtype is None else dtype, "F" if fortran else "C", **where
+        )
+        if strides and not result._layout.replicated:
+            result._strides = strides
+        return result
+
+    function.__name__ = f"{make.__name__}_like"
+    function.__doc__ = f"As ``numpy.{function.__name__}``; a `DistArray`'s layout is kept exactly."
+    return function
+
+
+empty_like = creator(np.empty_like)(_like(empty))
+zeros_like = creator(np.zeros_like)(_like(zeros))
+ones_like = creator(np.ones_like)(_like(ones))
+
+
+@creator(np.full_like)
+def full_like(a: Any, fill_value: Any, *args: Any, **kwargs: Any) -> DistArray:
+    """As ``numpy.full_like``; a `DistArray`'s layout is kept exactly."""
+    result = empty_like(a, *args, **kwargs)
+    np.copyto(result, fill_value, casting="unsafe")  # type: ignore[arg-type]
+    return result
+
+
+@creator(np.array)
+def array(
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: bool | None = True,
+    order: str | None = "K",
+    subok: bool = False,
+    ndmin: int = 0,
+    **where: Any,
+) -> Any:
+    """As ``numpy.array``. Plain data must be the same on all ranks, and is copied."""
+    inside = find_arrays([object], [])
+    if isinstance(object, DistArray) or not all([x._layout.replicated for x in inside]):
+        x = operand(object, mesh_of(object))
+        result = x.astype(x.dtype if dtype is None else dtype, order or "K", copy=bool(copy))
+        if result._scalar:
+            result = result.copy()
+            result._scalar = False
+        result = result.to_device(where.get("device") or result.device)
+        if where.get("placements") is not None or where.get("mesh") not in (None, result._mesh):
+            result = result.redistribute(where.get("placements"), mesh=where.get("mesh"))
+        if copy is False and result is not object and not x._scalar:
+            raise ValueError("Unable to avoid copy while creating an array as requested.")
+        return result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result
+    if copy is False:
+        raise ValueError("Unable to avoid copy: distributing a plain array copies its parts.")
+    plain = np.array(object, dtype, copy=None, order=order, ndmin=ndmin)  # type: ignore[call-overload]
+    if inside and where.get("mesh") is None:
+        where["mesh"] = mesh_of(object)
+    if inside and where.get("placements") is None:
+        # What is made of replicated arrays alone must stay safe to use on one rank alone.
+        where["placements"] = [Replicate()] * where["mesh"].ndim
+    mesh, layout = site(plain.shape, **where)
+    result = construction.place(plain, mesh, layout, None)
+    return _ordered(result, "F" if plain.flags.fnc else "C")
+
+
+@creator(np.asarray, np.asanyarray)
+def asarray(
+    a: Any, dtype: Any = None, order: str | None = None, *, copy: bool | None = None, **where: Any
+) -> Any:
+    """As ``numpy.asarray``. A `DistArray` is returned as it is; plain data is distributed."""
+    return array(a, dtype, copy=copy, order=order, **where)
+
+
+@creator(np.ascontiguousarray)
+def ascontiguousarray(a: Any, dtype: Any = None, **where: Any) -> Any:
+    """As ``numpy.ascontiguousarray``."""
+    return array(a, dtype, copy=None, order="C", ndmin=1, **where)
+
+
+@creator(np.asfortranarray)
+def asfortranarray(a: Any, dtype: Any = None, **where: Any) -> Any:
+    """As ``numpy.asfortranarray``."""
+    return array(a, dtype, copy=None, order="F", ndmin=1, **where)
+
+
+@creator(np.eye)
+def eye(
+    N: int, M: int | None = None, k: int = 0, dtype: Any = float, order: str = "C", **where: Any
+) -> DistArray:
+    """As ``numpy.eye``."""
+    shape, k = as_shape((N, N if M is None else M)), operator.index(k)
+    mesh, layout = site(shape, **where)
+
+    def fill(block: Block, box: Box) -> None:
+        (top, bottom), (left, right) = box
+        rows = mesh._backend.xp.arange(max(top, left - k), min(bottom, right - k))
+        block[...] = np.zeros((), block.dtype)[()]
+        block[rows - top, rows + k - left] = 1
+
+    return _ordered(generate(mesh, layout, np.dtype(dtype), fill), order)
+
+
+@creator(np.identity)
+def identity(n: int, dtype: Any = None, **where: Any) -> DistArray:
+    """As ``numpy.identity``."""
+    return eye(n, dtype=dtype, **where)

@@ -1,0 +1,137 @@
+"""Basic indexing and assignment, by views."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from distarray.core.array import DistArray
+from distarray.core.dispatch import find_arrays, run_locally
+from distarray.core.operands import mesh_of, operand, write
+from distarray.core.registry import routine
+from distarray.engine import views
+from distarray.engine.aliasing import check_writeable
+from distarray.engine.redistribution import assign, redistribute
+from distarray.layout.boxes import Shape
+from distarray.layout.grid import replicated_layout
+from distarray.layout.views import Selection
+from distarray.routines.elementwise import fitted
+
+
+def _is_integer(item: Any) -> bool:
+    """Whether NumPy takes `item` as a plain integer. A 0-d array is an advanced index."""
+    if isinstance(item, DistArray):
+        return item._scalar and item.dtype.kind in "iu"
+    return hasattr(item, "__index__") and not isinstance(item, (bool, np.bool_, np.ndarray))
+
+
+def basic_selection(key: Any, shape: Shape) -> tuple[Selection, bool] | None:
+    """A basic index checked against `shape`, and whether it names one element; else None."""
+    items = key if type(key) is tuple else tuple(key) if isinstance(key, tuple) else (key,)
+    used = ellipses = 0
+    for item in items:
+        if type(item) is slice or type(item) is int:
+            used += 1
+        elif item is Ellipsis:
+            ellipses += 1
+        elif item is not None:
+            if not _is_integer(item):
+                return None
+            used += 1
+    if ellipses > 1:
+        raise IndexError("an index can only have a single ellipsis ('...')")
+    if used > len(shape):
+        raise IndexError(
+            f"too many indices for array: array is {len(shape)}-dimensional, but {used} were indexed"
+        )
+    selection: list[int | range | None] = []
+    axis, element = 0, not ellipses and used == len(shape)
+    for item in items if ellipses else (*items, ...):
+        if item is Ellipsis:
+            skipped = shape[axis : axis + len(shape) - used]
+            selection += map(range, skipped)
+            axis += len(skipped)
+            continue
+        if item is None:
+            selection.append(None)
+            element = False
+            continue
+        if type(item) is slice:
+            selection.append(range(shape[axis])[item])
+            element = False
+        else:
+            index = operator.index(item)
+            if not -shape[axis] <= index < shape[axis]:
+                raise IndexError(
+                    f"index {index} is out of bounds for axis {axis} with size {shape[axis]}"
+                )
+            selection.append(index % shape[axis])
+        axis += 1
+    return tuple(selection), element
+
+
+def _names_fields(x: DistArray, key: Any) -> bool:
+    listed = isinstance(key, list) and bool(key) and all(isinstance(name, str) for name in key)
+    return x.dtype.names is not None and (listed or isinstance(key, str))
+
+
+def _as_scalar(element: DistArray) -> DistArray:
+    scalar = redistribute(element, replicated_layout(element._mesh._shape, ()))
+    scalar._scalar = True
+    if scalar.dtype.names:
+        scalar.setflags(write=False)  # NumPy's record scalars write through; a copy must not try.
+    return scalar
+
+
+@routine(operator.getitem, always=True)
+def getitem(x: DistArray, key: Any) -> Any:
+    basic = basic_selection(key, x._layout.shape)
+    if basic is not None:
+        selected = views.select(x, basic[0])
+        return _as_scalar(selected) if basic[1] else selected
+    if _names_fields(x, key):
+        selected = views.field(x, key)
+        return _as_scalar(selected) if x._scalar and not selected.ndim else selected
+    found = find_arrays([x, key], [])
+    if all([array._layout.replicated for array in found]):
+        return run_locally(operator.getitem, (x, key), {}, found)
+    return NotImplemented
+
+
+@routine(operator.setitem, always=True)
+def setitem(x: DistArray, key: Any, value: Any) -> Any:
+    basic = basic_selection(key, x._layout.shape)
+    check_writeable(x)
+    if basic is not None:
+        target = views.select(x, basic[0])
+        value = assignable(value, x)
+        if basic[1] and value.ndim:
+            raise ValueError("setting an array element with a sequence.")
+    elif _names_fields(x, key):
+        target = views.field(x, key)
+        value = assignable(value, target)
+    else:
+        found = find_arrays([x, key, value], [])
+        if all([array._layout.replicated for array in found]):
+            whole = x._make(x._mesh, x._layout, x._block)  # Even a scalar takes assignment.
+            return run_locally(operator.setitem, (whole, key, value), {}, found)
+        return NotImplemented
+    value = fitted(value, target.shape)
+    if isinstance(value, DistArray) and value._mesh is not target._mesh:
+        write(target, value)
+    else:
+        assign(target, value)
+    return None
+
+
+def assignable(value: Any, target: DistArray) -> Any:
+    """`value` as an array to assign. Python objects are converted as NumPy would, on all ranks."""
+    if isinstance(value, DistArray):
+        return value
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
+        return np.asarray(value)
+    if isinstance(value, (list, tuple)) and not all(
+        x._layout.replicated for x in find_arrays(value, [])
+    ):
+        return operand(value, mesh_of(target, value))
+    return np.asarray(value, target.dtype)

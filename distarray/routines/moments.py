@@ -1,0 +1,126 @@
+"""Mean, variance and standard deviation."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from distarray.core.array import DistArray
+from distarray.core.operands import MISSING, as_array, proxy, store
+from distarray.core.registry import routine
+from distarray.engine.redistribution import gridded
+from distarray.engine.reduction import (
+    scalar_if_0d,
+    settle_fresh,
+)
+from distarray.layout.boxes import tiles, whole, within
+from distarray.routines.reductions import reduce, reduce_blocks, reduced_axes, with_mask
+from distarray.runtime.backend import Block
+from distarray.runtime.callers import warn
+
+
+def _count(operands: list[DistArray], axes: tuple[int, ...], keepdims: bool) -> Any:
+    """How many elements go into each result."""
+    if len(operands) == 1:
+        return np.intp(prod([operands[0].shape[axis] for axis in axes]))
+    xp = operands[0]._mesh._backend.xp
+
+    def kernel(block: Block, mask: Block) -> Block:
+        return xp.sum(xp.broadcast_to(mask, block.shape), axes, np.intp, keepdims=keepdims)
+
+    return settle_fresh(reduce_blocks(kernel, operands, axes, np.dtype(np.intp), keepdims))
+
+
+def _divided(total: DistArray, count: Any) -> DistArray:
+    """``total / count`` in the dtype of `total`."""
+    weak = isinstance(count, np.generic) and total.dtype.kind in "fc" and total.itemsize > 2
+    quotient: DistArray = (total / (count.item() if weak else count)).astype(
+        total.dtype, copy=False
+    )
+    return quotient
+
+
+@routine(np.mean)
+def mean(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
+) -> Any:
+    operands = with_mask(a, where, out)
+    x, keepdims = operands[0], keepdims is not MISSING and bool(keepdims)
+    axes = reduced_axes(axis, x.ndim)
+    half = dtype is None and x.dtype == np.float16
+    if dtype is None and (half or x.dtype.kind in "biu"):
+        dtype = np.float32 if half else np.float64
+    count = _count(operands, axes, keepdims)
+    if isinstance(count, np.generic) and not count:
+        warn("Mean of empty slice", RuntimeWarning)
+    result = _divided(reduce(np.add, x, axes, dtype, None, keepdims, where=where), count)
+    return store(out, result.astype(np.float16) if half else result)
+
+
+@routine(np.var)
+def var(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: Any = 0,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
+    mean: Any = MISSING,
+    correction: Any = MISSING,
+) -> Any:
+    if correction is not MISSING:
+        if ddof != 0:
+            raise ValueError("ddof and correction can't be provided simultaneously.")
+        ddof = correction
+    x, *mask = with_mask(a, where, out, mean)
+    x, keepdims = gridded(x), keepdims is not MISSING and bool(keepdims)
+    axes, xp = reduced_axes(axis, x.ndim), x._mesh._backend.xp
+    if dtype is None and x.dtype.kind in "biu":
+        dtype = np.float64
+    if mean is MISSING or mean is None:
+        wide = np.float32 if dtype is None and x.dtype == np.float16 else dtype
+        total = settle_fresh(reduce(np.add, x, axes, wide, None, True, where=where))
+        mean = _divided(total, _count([x, *mask], axes, True))
+    center = as_array(mean, x._mesh)
+    np.broadcast_to(proxy(center), x.shape)
+    result_type = np.dtype(dtype or np.empty(0, x.dtype).real.dtype).newbyteorder("=")
+    working = np.dtype(np.float32) if result_type == np.float16 else result_type
+
+    def squared_deviations(block: Block, *others: Block) -> Block:
+        # Tile by tile: the deviations stay in cache, and no temporary is as large as the block.
+        others = tuple([xp.broadcast_to(other, block.shape) for other in others])
+        sums = xp.zeros([1 if k in axes else n for k, n in enumerate(block.shape)], working)
+        for tile in tiles(whole(block.shape), x._mesh._backend.tile_elements):
+            deviation = block[within(tile)] - others[0][within(tile)]
+            square = (
+                deviation.real**2 + deviation.imag**2
+                if deviation.dtype.kind == "c"
+                else deviation**2
+            )
+            masked = {"where": others[1][within(tile)]} if mask else {}
+            place = within(tuple([(0, 1) if k in axes else cut for k, cut in enumerate(tile)]))
+            sums[place] += xp.sum(square, axes, working, keepdims=True, **masked)
+        return sums if keepdims else sums.squeeze(axes)
+
+    freedom = _count([x, *mask], axes, keepdims) - ddof
+    if isinstance(freedom, np.generic) and freedom <= 0:
+        warn("Degrees of freedom <= 0 for slice", RuntimeWarning)
+    total = reduce_blocks(squared_deviations, [x, center, *mask], axes, working, keepdims)
+    result = _divided(scalar_if_0d(settle_fresh(total)), np.maximum(freedom, 0))
+    return store(out, result.astype(result_type, copy=False))
+
+
+@routine(np.std)
+def std(
+    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **kwargs: Any
+) -> Any:
+    variance = var(a, axis, dtype, None, *args, **kwargs)
+    return store(out, np.sqrt(variance).astype(variance.dtype, copy=False))

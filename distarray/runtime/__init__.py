@@ -1,0 +1,1 @@
+"""Processes, devices and messages. The only package that imports mpi4py or CuPy."""

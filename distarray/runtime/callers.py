@@ -1,0 +1,38 @@
+"""Find out which of the user's lines, and which operation, the library is working for."""
+
+import os
+import sys
+import warnings
+from types import FrameType
+
+import numpy as np
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_LIBRARIES = (_PACKAGE, os.path.dirname(np.__file__) + os.sep, "<frozen ")
+
+
+def _outermost(frame: FrameType) -> tuple[FrameType, FrameType, int]:
+    """Our frame that the user's code entered, the user's frame, and how far up that lies."""
+    entry, depth = frame, 0
+    while frame.f_back is not None and (
+        frame.f_code.co_filename.startswith(_LIBRARIES)
+        or frame.f_globals.get("__name__") == "contextlib"
+    ):
+        if frame.f_code.co_filename.startswith(_PACKAGE):
+            entry = frame
+        frame, depth = frame.f_back, depth + 1
+    return entry, frame, depth
+
+
+def describe_call(frame: FrameType | None = None) -> tuple[str, str]:
+    """The operation that the user called, and where, as in ``("sum", "job.py:12")``."""
+    entry, user, _ = _outermost(frame or sys._getframe())
+    # Dispatchers and generated operators keep what they stand for in one of these variables.
+    called = entry.f_locals.get("ufunc") or entry.f_locals.get("function")
+    operation = getattr(called, "__name__", entry.f_code.co_name).strip("_")
+    return operation, f"{os.path.basename(user.f_code.co_filename)}:{user.f_lineno}"
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Issue a warning that points at the user's line."""
+    warnings.warn(message, category, stacklevel=_outermost(sys._getframe())[2] + 1)

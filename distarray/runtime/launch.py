@@ -1,0 +1,50 @@
+"""Loading MPI on first use, and telling whether the job was launched properly."""
+
+import os
+import sys
+import warnings
+from functools import cache
+from typing import Any
+
+from distarray.errors import LaunchError
+
+_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+
+
+def launched_ranks() -> int:
+    """How many ranks the launcher says that it started."""
+    sizes = (os.environ.get(name, "") for name in _SIZE_VARIABLES)
+    return next((int(size) for size in sizes if size.isdigit()), 1)
+
+
+@cache
+def load_mpi() -> Any:
+    """``mpi4py.MPI``, initialised; None for a single process without an MPI library."""
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "suspicious MPI execution environment")
+            from mpi4py import MPI
+    except (ImportError, RuntimeError, OSError) as error:
+        if launched_ranks() == 1:
+            return None
+        raise LaunchError(
+            f"the launcher started {launched_ranks()} ranks, but mpi4py finds no MPI library. "
+            "Load your cluster's MPI, or `pip install mpich` into this environment"
+        ) from error
+    if not MPI.Is_initialized():
+        MPI.Init_thread()
+    if MPI.COMM_WORLD.size == 1 < launched_ranks():
+        raise LaunchError(
+            f"the launcher started {launched_ranks()} ranks, but each believes that it is alone: "
+            f"the launcher belongs to another MPI than the {MPI.get_vendor()[0]} that mpi4py "
+            f"loaded. Use that library's own mpirun (look in {os.path.dirname(sys.executable)}), "
+            "or point MPI4PY_LIBMPI at the launcher's library; under srun, choose --mpi=pmix or "
+            "--mpi=pmi2"
+        )
+    return MPI
+
+
+def running_mpi() -> Any:
+    """``mpi4py.MPI`` if it is initialised and not finalised, whoever imported it; else None."""
+    mpi: Any = sys.modules.get("mpi4py.MPI")
+    return mpi if mpi and mpi.Is_initialized() and not mpi.Is_finalized() else None

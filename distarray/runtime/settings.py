@@ -1,0 +1,51 @@
+"""Settings, read from the environment at import and changeable through ``distarray.config``."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from distarray.errors import LaunchError
+
+_UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
+
+
+def _size(variable: str, default: int) -> int:
+    text = os.environ.get(variable, "").strip()
+    if not text:
+        return default
+    match = re.fullmatch(r"(\d+\.?\d*(?:e\d+)?) *(?:([kmgt])i?)?b?", text.lower())
+    if not match:
+        raise LaunchError(f"{variable}={text!r} is no size: write bytes, as in 1048576 or 256MiB")
+    return int(float(match[1]) * _UNITS[match[2] or ""])
+
+
+@dataclass(slots=True)
+class Config:
+    """Settings of the job. Every rank must have the same values."""
+
+    device: str = os.environ.get("DISTARRAY_DEVICE") or "cpu"
+    """Where the blocks of a mesh live unless it says otherwise."""
+    gather_limit: int = _size("DISTARRAY_GATHER_LIMIT", 256 << 20)
+    """The most bytes that an implicit gather may put on a rank."""
+    max_message_bytes: int = _size("DISTARRAY_MAX_MESSAGE_BYTES", 1 << 30)
+    """Larger transfers go in pieces, which keeps counts within 32 bits."""
+    pool_limit: int = _size("DISTARRAY_POOL_LIMIT", 512 << 20)
+    """The most bytes of host buffers that a rank keeps for reuse."""
+
+    @contextmanager
+    def override(self, **settings: Any) -> Iterator[None]:
+        """Change some settings for the length of a ``with`` block."""
+        before = {name: getattr(self, name) for name in settings}
+        try:
+            for name, value in settings.items():
+                setattr(self, name, value)
+            yield
+        finally:
+            for name, value in before.items():
+                setattr(self, name, value)
+
+
+config = Config()

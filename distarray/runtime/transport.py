@@ -1,0 +1,302 @@
+"""The transport: every message passes through here, to be split, packed and recorded."""
+
+import pickle
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from distarray.layout.boxes import split_evenly
+from distarray.runtime import trace
+from distarray.runtime.backend import HOST, Backend, Block
+from distarray.runtime.launch import load_mpi
+from distarray.runtime.messages import Envelope, Message, message_bytes, portion
+from distarray.runtime.reducers import UFUNCS
+from distarray.runtime.requests import Flight
+from distarray.runtime.settings import config
+from distarray.runtime.threads import Seat
+
+Mail = Mapping[int, Message]
+"""A message for, or from, each of some peers."""
+
+_ROUND_BYTES = 1 << 22
+_ROUND_BYTES_PER_PEER = 1 << 18
+_GATHERED_REDUCTION_BYTES = 1 << 16
+
+
+class Transport:
+    """Collectives among a fixed group of ranks, for any fixed-size dtype and any strides.
+
+    A large transfer goes in rounds, which bounds the scratch space and keeps counts within 32 bits.
+    All members must agree on the number of rounds, so it is derived from `volume`, a bound on any
+    member's bytes that is equal on all. A group of one rank sends and records nothing.
+    """
+
+    def __init__(self, comm: Any, members: tuple[int, ...], seats: Sequence[Seat]) -> None:
+        self.comm = comm
+        """A communicator of our own, or None without MPI."""
+        self.members = members
+        """Each member's rank in COMM_WORLD."""
+        self.seats = seats
+        self.rank: int = comm.rank if comm is not None else 0
+        self.size = len(members)
+
+    def _enter(self, collective: str) -> None:
+        """Every member calls this once for each collective, before it sends anything."""
+        if trace.bans:
+            trace.refuse(collective)
+
+    def _begin(self, collective: str, sent: Iterable[Message], received: Iterable[Message]) -> None:
+        self._enter(collective)
+        if trace.traces:
+            trace.record(
+                collective, sum(map(message_bytes, sent)), sum(map(message_bytes, received))
+            )
+
+    def _rounds(self, volume: int) -> int:
+        bound = max(_ROUND_BYTES, _ROUND_BYTES_PER_PEER * self.size)
+        return max(-(-volume // max(min(bound, config.max_message_bytes), 1)), 1)
+
+    def _envelope(self, mail: Mail, backend: Backend, index: int, rounds: int) -> Envelope:
+        return Envelope(
+            [portion(mail.get(k, ()), index, rounds) for k in range(self.size)], backend
+        )
+
+    def barrier(self) -> None:
+        """Wait for all members."""
+        if self.size > 1:
+            self._begin("barrier", (), ())
+            self.comm.Barrier()
+
+    def broadcast(self, message: Message, root: int, backend: Backend) -> None:
+        """Fill every member's `message` from that of `root`."""
+        if self.size > 1:
+            mine = self.rank == root
+            self._begin("broadcast", [message] if mine else (), () if mine else [message])
+            self._broadcast(message, root, backend)
+
+    def _broadcast(self, message: Message, root: int, backend: Backend) -> None:
+        rounds = self._rounds(message_bytes(message))
+        for index in range(rounds):
+            envelope = Envelope([portion(message, index, rounds)], backend)
+            if self.rank == root:
+                self.comm.Bcast(envelope.pack().single, root)
+            else:
+                self.comm.Bcast(envelope.single, root)
+                envelope.unpack()
+
+    def all_gather(self, slots: Mail, backend: Backend) -> None:
+        """Fill slot k of every member from member k, which has filled its own."""
+        if self.size > 1:
+            others = [slot for peer, slot in slots.items() if peer != self.rank]
+            self._begin("all_gather", [slots.get(self.rank, ())], others)
+            self._all_gather(slots, backend)
+
+    def _all_gather(self, slots: Mail, backend: Backend) -> None:
+        rounds = self._rounds(sum(map(message_bytes, slots.values())))
+        for index in range(rounds):
+            envelope = self._envelope(slots, backend, index, rounds)
+            self.comm.Allgatherv(load_mpi().IN_PLACE, envelope.pack(only=self.rank).vector)
+            envelope.unpack(but=self.rank)
+
+    def all_to_all(
+        self, sends: Mail, receives: Mail, backend: Backend, volume: int, name: str = "all_to_all"
+    ) -> None:
+        """Exchange a message with each peer."""
+        if self.size > 1:
+            self._begin(name, sends.values(), receives.values())
+            self._all_to_all(sends, receives, backend, volume)
+
+    def _all_to_all(self, sends: Mail, receives: Mail, backend: Backend, volume: int) -> None:
+        def call(outgoing: Envelope, incoming: Envelope) -> None:
+            self.comm.Alltoallv(outgoing.vector, incoming.vector)
+
+        self._in_rounds(call, sends, receives, backend, volume)
+
+    def scatter(
+        self, sends: Mail, receives: Mail, backend: Backend, volume: int, root: int
+    ) -> None:
+        """An all-to-all in which only `root` sends."""
+
+        def call(outgoing: Envelope, incoming: Envelope) -> None:
+            self.comm.Scatterv(outgoing.vector, incoming.single, root)
+
+        self._begin("scatter", sends.values(), receives.values())
+        self._in_rounds(call, sends, receives, backend, volume)
+
+    def gather(self, sends: Mail, receives: Mail, backend: Backend, volume: int, root: int) -> None:
+        """An all-to-all in which only `root` receives."""
+
+        def call(outgoing: Envelope, incoming: Envelope) -> None:
+            self.comm.Gatherv(outgoing.single, incoming.vector, root)
+
+        self._begin("gather", sends.values(), receives.values())
+        self._in_rounds(call, sends, receives, backend, volume)
+
+    def _in_rounds(
+        self,
+        call: Callable[[Envelope, Envelope], None],
+        sends: Mail,
+        receives: Mail,
+        backend: Backend,
+        volume: int,
+    ) -> None:
+        rounds = self._rounds(volume)
+        for index in range(rounds):
+            incoming = self._envelope(receives, backend, index, rounds)
+            call(self._envelope(sends, backend, index, rounds).pack(), incoming)
+            incoming.unpack()
+
+    def send_receive(self, sends: Mail, receives: Mail, backend: Backend) -> None:
+        """Exchange messages with a few peers. Members without any call this too."""
+        self._begin("send_receive", sends.values(), receives.values())
+        outgoing, incoming = self._portions(sends), self._portions(receives)
+        for index in range(max([len(parts) for _, parts in outgoing + incoming], default=0)):
+            requests, _, land = self._post(
+                [(peer, parts[index]) for peer, parts in outgoing if index < len(parts)],
+                [(peer, parts[index]) for peer, parts in incoming if index < len(parts)],
+                backend,
+            )
+            load_mpi().Request.Waitall(requests)
+            land()
+
+    def start_exchange(self, sends: Mail, receives: Mail, backend: Backend, name: str) -> Flight:
+        """Start sending a snapshot of `sends`; `receives` are filled once the flight is awaited."""
+        self._begin(name, sends.values(), receives.values())
+        outgoing, incoming = (
+            [(peer, part) for peer, parts in self._portions(mail) for part in parts]
+            for mail in (sends, receives)
+        )
+        return Flight(*self._post(outgoing, incoming, backend, snapshot=True))
+
+    def _portions(self, mail: Mail) -> list[tuple[int, list[Message]]]:
+        counts = {peer: self._rounds(message_bytes(message)) for peer, message in mail.items()}
+        return [(k, [portion(mail[k], i, n) for i in range(n)]) for k, n in counts.items()]
+
+    def _post(
+        self,
+        sends: list[tuple[int, Message]],
+        receives: list[tuple[int, Message]],
+        backend: Backend,
+        snapshot: bool = False,
+    ) -> tuple[list[Any], list[Envelope], Callable[[], None]]:
+        # One tag does: all ranks post in program order, and MPI messages do not overtake.
+        incoming = [Envelope([message], backend) for _, message in receives]
+        requests = [self.comm.Irecv(e.single, peer) for e, (peer, _) in zip(incoming, receives)]
+        outgoing = [Envelope([message], backend, copy=snapshot).pack() for _, message in sends]
+        requests += [self.comm.Isend(e.single, peer) for e, (peer, _) in zip(outgoing, sends)]
+
+        def land() -> None:
+            for envelope in incoming:
+                envelope.unpack()
+
+        return requests, incoming + outgoing, land
+
+    def all_reduce(self, block: Block, op: str, backend: Backend) -> None:
+        """Reduce the members' C-contiguous blocks in place, with NumPy's arithmetic."""
+        if self.size == 1:
+            return
+        self._begin("all_reduce", ((block,),), ((block,),))
+        native = _native_ops().get((op, block.dtype))
+        if native is None:
+            self._reduce_by_exchange(block.reshape(-1), UFUNCS[op], backend)
+        elif block.nbytes <= config.max_message_bytes:
+            self.comm.Allreduce(load_mpi().IN_PLACE, block, native)
+        else:
+            for part in self._pieces(block):
+                self.comm.Allreduce(load_mpi().IN_PLACE, part, native)
+
+    def start_all_reduce(self, block: Block, op: str, backend: Backend) -> Flight | None:
+        """Start `all_reduce`. It runs at once, with no flight, if MPI's own arithmetic won't do."""
+        native = _native_ops().get((op, block.dtype))
+        if self.size == 1 or native is None:
+            self.all_reduce(block, op, backend)
+            return None
+        self._begin("all_reduce", ((block,),), ((block,),))
+        parts = self._pieces(block)
+        requests = [self.comm.Iallreduce(load_mpi().IN_PLACE, part, native) for part in parts]
+        return Flight(requests, parts, None)
+
+    def _pieces(self, block: Block) -> list[Block]:
+        flat, step = block.reshape(-1), max(config.max_message_bytes // block.itemsize, 1)
+        return [flat[start : start + step] for start in range(0, flat.size, step)]
+
+    def _reduce_by_exchange(self, flat: Block, ufunc: np.ufunc, backend: Backend) -> None:
+        """Reduce in rank order with NumPy's own ufunc, which gives all members the same bits."""
+        peers = [peer for peer in range(self.size) if peer != self.rank]
+        small = flat.nbytes * self.size <= _GATHERED_REDUCTION_BYTES
+        shares = [flat[start:stop] for start, stop in split_evenly((0, flat.size), self.size)]
+        mine = flat if small else shares[self.rank]
+        parts = backend.empty((self.size, mine.size), flat.dtype)
+        parts[self.rank] = mine
+        if small:
+            self._all_gather({k: [parts[k]] for k in range(self.size)}, backend)
+        else:
+            sends, receives = {k: [shares[k]] for k in peers}, {k: [parts[k]] for k in peers}
+            self._all_to_all(sends, receives, backend, flat.nbytes)
+        fold(ufunc, parts, mine)
+        if not small:
+            self._all_gather({k: [share] for k, share in enumerate(shares)}, backend)
+
+    def all_gather_objects(self, value: Any) -> list[Any]:
+        """Every member's picklable `value`."""
+        if self.size == 1:
+            return [value]
+        self._enter("all_gather")
+        payload = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+        sizes = np.empty(self.size, np.int64)
+        self.comm.Allgather(np.array(len(payload), np.int64), sizes)
+        slots = np.split(np.empty(sizes.sum(), np.uint8), sizes.cumsum()[:-1])
+        slots[self.rank][...] = np.frombuffer(payload, np.uint8)
+        if trace.traces:
+            trace.record("all_gather", len(payload), int(sizes.sum()) - len(payload))
+        self._all_gather({k: [slot] for k, slot in enumerate(slots)}, HOST)
+        return [pickle.loads(slot.data) for slot in slots]
+
+    def broadcast_object(self, value: Any, root: int) -> Any:
+        """The picklable `value` of `root`. If it cannot be pickled, all members raise."""
+        if self.size == 1:
+            return value
+        self._enter("broadcast")
+        mine, failure, payload = self.rank == root, None, b""
+        if mine:
+            try:
+                payload = pickle.dumps((value, None), pickle.HIGHEST_PROTOCOL)
+            except Exception as error:
+                failure = pickle.PicklingError(f"rank {root} cannot send its value: {error}")
+                payload = pickle.dumps((None, failure))
+        size = np.array(len(payload), np.int64)
+        self.comm.Bcast(size, root)
+        data = np.frombuffer(payload, np.uint8) if mine else np.empty(int(size), np.uint8)
+        if trace.traces:
+            trace.record("broadcast", data.size * mine, data.size * (not mine))
+        self._broadcast([data], root, HOST)
+        if not mine:
+            value, failure = pickle.loads(data.data)
+        if failure:
+            raise failure
+        return value
+
+
+def fold(ufunc: np.ufunc, parts: Block, out: Block) -> None:
+    """Combine `parts` along their first axis, in order, into `out`."""
+    if len(parts) == 1:
+        out[...] = parts[0]
+    else:
+        ufunc(parts[0], parts[1], out=out)
+    for part in parts[2:]:
+        ufunc(out, part, out=out)
+
+
+@cache
+def _native_ops() -> dict[tuple[str, np.dtype[Any]], Any]:
+    """The reductions that MPI does as NumPy would.
+
+    MPI's MAX and MIN lose NaN, and give different ranks different answers. Open MPI's SUM
+    saturates 8- and 16-bit integers. Bool, half precision and times have no SUM at all.
+    """
+    mpi = load_mpi()
+    table = [("sum", mpi.SUM, "fdFDilqILQ"), ("prod", mpi.PROD, "fdilqILQ")]
+    table += [("min", mpi.MIN, "ilq"), ("max", mpi.MAX, "ilq")]
+    return {(op, np.dtype(code)): native for op, native, codes in table for code in codes}

@@ -1,0 +1,80 @@
+"""Tests are of two kinds, told apart by their folder.
+
+Those in `SERIAL` run in one process that never starts MPI, and may launch jobs of their own. All
+others run on every rank of ``mpirun -n N python -m pytest --with-mpi``.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from distarray.runtime.failure import abort
+
+SERIAL = {"layout", "jobs"}
+
+# Every rank must draw the same examples, and no test is timed.
+settings.register_profile("suite", deadline=None, derandomize=True, database=None)
+settings.load_profile("suite")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--serial", action="store_true", help="run the tests that need no mpirun")
+    parser.addoption("--ranks", type=int, help="fail unless MPI has this many ranks")
+    parser.addoption("--slow", action="store_true", help="run the slow tests instead of the rest")
+
+
+def _world():
+    from mpi4py import MPI
+
+    return MPI.COMM_WORLD
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_configure(config):
+    if config.getoption("--serial") == config.getoption("--with-mpi"):
+        raise pytest.UsageError(
+            "half of the tests would be skipped: run `make test`, or give either --serial or, "
+            "under mpirun, --with-mpi"
+        )
+    if config.getoption("--with-mpi"):
+        if config.getoption("--ranks") not in (None, _world().size):
+            raise pytest.UsageError(f"MPI has {_world().size} ranks, not as many as --ranks says")
+        if _world().rank:
+            reporter = config.pluginmanager.get_plugin("terminalreporter")
+            reporter._tw._file = open(os.devnull, "w")  # noqa: SIM115
+            config.add_cleanup(reporter._tw._file.close)
+
+
+def _is_serial(path):
+    return Path(path).relative_to(Path(__file__).parent).parts[0] in SERIAL
+
+
+def pytest_ignore_collect(collection_path, config):
+    if (
+        collection_path.name.startswith("test_")
+        and Path(__file__).parent in collection_path.parents
+    ):
+        return _is_serial(collection_path) != config.getoption("--serial") or None
+    return None
+
+
+def pytest_collection_modifyitems(config, items):
+    slow = config.getoption("--slow")
+    items[:] = [item for item in items if bool(item.get_closest_marker("slow")) == slow]
+    for item in items:
+        if not _is_serial(item.path):
+            item.add_marker(pytest.mark.mpi)
+
+
+def _end_job_if_failed(report):
+    """The other ranks may be waiting for this one, or would pair up with its next collective."""
+    if report.failed and "mpi4py.MPI" in sys.modules and _world().size > 1:
+        text = f"\nFAILED on rank {_world().rank}: {report.nodeid}\n{report.longreprtext}\n"
+        os.write(2, text.encode())
+        abort(1)
+
+
+pytest_runtest_logreport = pytest_collectreport = lambda report: _end_job_if_failed(report)

@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+
+from tests.harness import Case, cases, check, sample
+
+A, CUBE, MASK = sample(9, 7), sample(5, 4, 6), sample(9, 7, dtype=bool)
+NANS = np.where(sample(9, 7, seed=3) > 4, np.nan, A)
+NAMES = ["sum", "prod", "min", "max", "any", "all", "mean", "var", "std", "argmin", "argmax"]
+
+
+def reduction(source, *arrays, **options):
+    return Case(source, *arrays, **{"moves": 0, "small": True, **options})
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_over_any_axes(name):
+    function = getattr(np, name)
+    check(lambda a: [function(a, axis) for axis in (None, 0, -1, 1)], CUBE, moves=0, small=True)
+    check(lambda a: getattr(a, name)((0, 2), keepdims=True), CUBE, moves=0, small=True)
+    check(lambda a: function(a, axis=0, keepdims=True), NANS, moves=0, small=True)
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "u2", "u8", "f4", "c16", ">f8", "m8[s]", "M8[D]"])
+@pytest.mark.parametrize("name", NAMES)
+def test_of_any_dtype(name, dtype):
+    function = getattr(np, name)
+    values = sample(3, 4, dtype=dtype)
+    check(lambda a: (function(a), function(a, 0)), values, moves=0, small=True, layouts=["uneven"])
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_of_nothing(name):
+    function = getattr(np, name)
+    for axis in (None, 0, 1):
+        check(lambda a: function(a[:0], axis), A, moves=0, small=True, layouts=["rows", "grid"])  # noqa: B023
+
+
+@cases(
+    reduction("(a.sum(), a.max(), a.argmax(), a.argmin(), a.mean())", NANS),
+    reduction("(a.sum(), a.mean(), a.std(), a.argmax(), a.max(()))", sample()),
+    reduction("a.sum(2)", A),
+    reduction("a.sum((0, 0))", A),
+    reduction("a.sum(0, dtype='u1')", np.full((6, 64), 200, "u1")),
+    reduction("(a.mean(), (a / 1000).sum())", np.full(6, 30000, "f2")),
+    reduction("(a.argmax(), a.argmin(0), a.argmax(1))", np.zeros((6, 4))),
+    reduction("(a.sum(initial=5), a.prod(0, initial=2), a.max(1, initial=1.5))", A),
+    reduction("(a[:0].max(initial=3), a[:0].min(0, initial=3))", A),
+    reduction("(a.sum(where=b), a.mean(0, where=b), a.std(1, where=b), a.all(where=b))", A, MASK),
+    reduction("a.max(0, where=b, initial=-9)", A, MASK),
+    reduction("a.max(where=b)", A, MASK),
+    reduction("a.sum(where=b)", A, sample(7, dtype=bool), moves=1),
+    reduction("(a.var(ddof=1), np.std(a, 0, correction=2), a.var(dtype='f4'))", A, rtol=1e-6),
+    reduction("np.var(a, 0, mean=a.mean(0, keepdims=True))", A),
+    reduction("(a + 1e9).var()", A, rtol=1e-9),
+    reduction("a.sum(0, out=b)", A, sample(7)),
+    reduction("(a.mean(1, out=b), np.amax(a, 1, out=b), np.amin(a))", A, sample(9)),
+    reduction("a.sum(0, out=b)", A, sample(9)),
+    reduction("(a.max(), a.max(axis=1))", np.array([[-5, -2], [-7, -3]], "i1")),
+    reduction("(np.add.reduce(a), np.maximum.reduce(a, None), np.logical_or.reduce(a, 1))", A),
+    reduction("(np.hypot.reduce(a), np.fmax.reduce(a, None), np.logaddexp.reduce(a, 1))", NANS),
+    reduction(
+        "(np.bitwise_xor.reduce(a), np.gcd.reduce(a, None, initial=6))", sample(9, 7, dtype=int)
+    ),
+    reduction("np.subtract.reduce(a, 0)", A, moves=1),
+    reduction("np.subtract.reduce(a, None)", A),
+)
+def test_against_numpy(case):
+    case.check()
