@@ -9,6 +9,7 @@ from typing import Any as _Any
 import numpy as _np
 
 from distarray import fft as fft
+from distarray import io as _io
 from distarray import linalg as linalg
 from distarray import random as random
 from distarray import routines as _routines  # noqa: F401
@@ -39,8 +40,7 @@ from distarray.errors import (
     StaleViewError,
     UnsupportedError,
 )
-from distarray.io.npy import load as load
-from distarray.io.npy import save as save
+from distarray.io import *  # noqa: F403
 from distarray.layout.placements import Owner, Partial, Replicate, Shard
 from distarray.runtime.collective import Collective, FakeCollective, MPICollective
 from distarray.runtime.failure import install_excepthook as _install_excepthook
@@ -93,7 +93,7 @@ __all__ = [
     "to_numpy",
     "trace_communication",
 ]
-__all__ += [name for name in _np.__all__ if not name.startswith("_")]
+__all__ = sorted({*__all__, *_io.__all__, *[n for n in _np.__all__ if not n.startswith("_")]})
 
 
 def __getattr__(name: str) -> _Any:

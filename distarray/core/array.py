@@ -214,11 +214,11 @@ class DistArray(Operators, Methods, ScalarProtocols):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         layout = self._layout
-        if layout.direct and ufunc.nin == ufunc.nout == 1 and not (kwargs or self._strides):
-            if method == "__call__" and ufunc.signature is None:
-                block = ufunc(self._block)
-                self._mesh._backend.check_dtype(block.dtype)
-                return self._make(self._mesh, layout, block)
+        unary = method == "__call__" and ufunc.nargs == 2 and ufunc.signature is None
+        if unary and layout.direct and not (kwargs or self._strides):
+            block = ufunc(self._block)
+            self._mesh._backend.check_dtype(block.dtype)
+            return self._make(self._mesh, layout, block)
         if any(map(is_foreign, (*inputs, *kwargs.get("out", ())))):
             return NotImplemented
         return call_ufunc(ufunc, method, inputs, kwargs)

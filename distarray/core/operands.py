@@ -13,7 +13,7 @@ from distarray.engine.sharded import replicate
 from distarray.errors import UnsupportedError
 from distarray.runtime.mesh import DeviceMesh, default_mesh
 
-MISSING: Any = np._NoValue  # type: ignore[attr-defined]
+MISSING: Any = np._NoValue
 """The default of an argument for which None has a meaning of its own."""
 
 _LEFT_ALONE = (bool, int, float, complex, type(None), np.generic)

@@ -35,7 +35,7 @@ def routine(*keys: Any, always: bool = False, metadata: bool = False) -> Callabl
 
 
 CREATORS: dict[str, Any] = {}
-"""What ``distarray.<name>`` is, for the NumPy names that make arrays from no distributed operand."""
+"""What ``distarray.<name>`` is, for NumPy's functions that make arrays from nothing."""
 
 
 def creator(*functions: Any) -> Callable[[F], F]:

@@ -44,6 +44,10 @@ class ScalarProtocols(Sharded):
             raise TypeError(f"{use}: a DistArray of shape {self.shape} is no scalar")
         return self._value()[()]
 
+    def _real(self, use: str) -> float:
+        value: float = self._number(use).item()
+        return value
+
     def __hash__(self) -> int:
         return hash(self._number("unhashable type"))
 
@@ -54,13 +58,13 @@ class ScalarProtocols(Sharded):
         return call(np.round, replicated(self), ndigits)
 
     def __trunc__(self) -> int:
-        return int(math.trunc(self._number("trunc").item()))
+        return math.trunc(self._real("trunc"))
 
     def __floor__(self) -> int:
-        return int(math.floor(self._number("floor").item()))
+        return math.floor(self._real("floor"))
 
     def __ceil__(self) -> int:
-        return int(math.ceil(self._number("ceil").item()))
+        return math.ceil(self._real("ceil"))
 
     def __format__(self, spec: str) -> str:
         return format(self._number("format"), spec) if spec else str(self)

@@ -81,7 +81,7 @@ class ShardingSpec(ABC):
     """Says how an array is cut. A subclass needs only `build_metadata`."""
 
     _exact: Layout | None = None
-    """The layout that ``x.spec`` came from, which may say more than its boxes, such as `Partial`."""
+    """The layout that ``x.spec`` came from, which may say more than its boxes do."""
 
     @abstractmethod
     def build_metadata(self, shape: tuple[int, ...], mesh: DeviceMesh) -> list[ShardMetadata]:

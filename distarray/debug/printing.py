@@ -37,7 +37,7 @@ class _Shown:
 
 
 def _corners(x: DistArray, edge: int) -> DistArray:
-    """The leading and trailing items along each axis, on rank 0, with one between that is elided."""
+    """The leading and trailing items along each axis, on rank 0, and one between to elide."""
     shape = tuple([min(n, 2 * edge + 1) for n in x.shape])
     corners = empty(x._mesh, owned_layout(x._mesh._shape, shape, 0), x.dtype)
     corners[...] = np.zeros((), x.dtype)

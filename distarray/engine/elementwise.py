@@ -38,7 +38,7 @@ def elementwise(
     raised on all ranks before anything is sent.
     """
     given = [out for out in outs if out is not None]
-    like: A = next(x for x in (*given, *operands) if isinstance(x, Sharded))
+    like: Any = next(x for x in (*given, *operands) if isinstance(x, Sharded))
     mesh, backend = like._mesh, like._mesh._backend
     shape = _result_shape(operands, given)
     dtypes = _try_out(kernel, operands, outs, backend)
@@ -66,8 +66,8 @@ def elementwise(
     for k, box in enumerate(boxes):
         _run(kernel, box, [x[k] for x in inputs], [blocks[k] for blocks in outputs])
     for out, target in zip(outs, targets):
-        if out is target:
-            written(target)
+        if out is not None and out is target:
+            written(out)
         elif out is not None:
             assign(out, target)
     return [target if out is None else out for out, target in zip(outs, targets)]

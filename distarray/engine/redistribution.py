@@ -111,7 +111,8 @@ def fill(
     if have == want:
         return deliver(x, layout, blocks, wait=wait)
     if want and not (have and have.op == want.op and set(want.dims) < set(have.dims)):
-        return _fill_parts(settled(x), layout, want, blocks)
+        _fill_parts(settled(x), layout, want, blocks)
+        return None
     assert have is not None
     owed = tuple([dim for dim in have.dims if not want or dim not in want.dims])
     dividing = layout.dividing_dims if isinstance(layout, GridLayout) else owed

@@ -162,7 +162,8 @@ def _deferred_class(cls: type) -> type:
 def defer(x: Sharded, task: Callable[[], None], reason: str) -> None:
     """Run `task` before the blocks of `x` are next touched."""
     if not isinstance(x, Deferred):
-        x.__class__ = _deferred_class(type(x))
+        kind: type = type(x)
+        x.__class__ = _deferred_class(kind)
     vars(x).update(_task=task, _reason=reason)
 
 

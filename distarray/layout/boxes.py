@@ -1,6 +1,7 @@
 """Boxes: half-open index ranges, one per axis."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from math import prod
 from typing import Any
 
@@ -56,7 +57,7 @@ def split_evenly(interval: Interval, parts: int) -> list[Interval]:
     start, stop = interval
     size, extra = divmod(stop - start, parts)
     edges = [start + k * size + min(k, extra) for k in range(parts + 1)]
-    return list(zip(edges, edges[1:]))
+    return list(pairwise(edges))
 
 
 def flat_range_boxes(shape: Shape, start: int, stop: int) -> Iterator[Box]:
@@ -93,7 +94,7 @@ def tiles(box: Box, limit: int) -> Iterator[Box]:
 
 
 def runs(box: Box, shape: Shape) -> tuple[int, list[int]]:
-    """The stretches of `box` that are contiguous in C order: their length, and where each starts."""
+    """The stretches of `box` that are contiguous in C order: their length and their starts."""
     if not volume(box):
         return 0, []
     axis = run_axis(box, shape)

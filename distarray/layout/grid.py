@@ -119,7 +119,7 @@ class GridLayout:
 
     def replace(self, **changes: Any) -> "GridLayout":
         """This layout with some of `grid_layout`'s arguments changed."""
-        fields = {
+        fields: dict[str, Any] = {
             "mesh_shape": self.mesh_shape,
             "shape": self.shape,
             "splits": self.splits,

@@ -23,7 +23,7 @@ from distarray.layout.alignment import Label, Labels
 def _contract(
     kernel: Any, a: DistArray, b: DistArray, left: Sequence[int], right: Sequence[int]
 ) -> DistArray:
-    """`kernel`, which sums axes `left` of `a` against `right` of `b` and keeps the rest in order."""
+    """`kernel`, which sums axes `left` of `a` against `right` of `b` and keeps the rest."""
     if len(left) != len(right) or any(a.shape[i] != b.shape[j] for i, j in zip(left, right)):
         raise ValueError(
             f"shapes {a.shape} and {b.shape} not aligned: shape-mismatch for sum over axes "

@@ -149,7 +149,7 @@ def array(
     dtype: Any = None,
     *,
     copy: bool | None = True,
-    order: str | None = "K",
+    order: Any = "K",
     subok: bool = False,
     ndmin: int = 0,
     **where: Any,
@@ -170,7 +170,7 @@ def array(
         return result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result
     if copy is False:
         raise ValueError("Unable to avoid copy: distributing a plain array copies its parts.")
-    plain = np.array(object, dtype, copy=None, order=order, ndmin=ndmin)  # type: ignore[call-overload]
+    plain = np.array(object, dtype, copy=None, order=order, ndmin=ndmin)
     if inside and where.get("mesh") is None:
         where["mesh"] = mesh_of(object)
     if inside and where.get("placements") is None:

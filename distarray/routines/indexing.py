@@ -42,7 +42,8 @@ def basic_selection(key: Any, shape: Shape) -> tuple[Selection, bool] | None:
         raise IndexError("an index can only have a single ellipsis ('...')")
     if used > len(shape):
         raise IndexError(
-            f"too many indices for array: array is {len(shape)}-dimensional, but {used} were indexed"
+            f"too many indices for array: array is {len(shape)}-dimensional, "
+            f"but {used} were indexed"
         )
     selection: list[int | range | None] = []
     axis, element = 0, not ellipses and used == len(shape)

@@ -81,6 +81,7 @@ def var(
             raise ValueError("ddof and correction can't be provided simultaneously.")
         ddof = correction
     x, *mask = with_mask(a, where, out, mean)
+    np.square(np.ones(0, x.dtype))  # Ranks with empty blocks must refuse times and strings too.
     x, keepdims = gridded(x), keepdims is not MISSING and bool(keepdims)
     axes, xp = reduced_axes(axis, x.ndim), x._mesh._backend.xp
     if dtype is None and x.dtype.kind in "biu":
@@ -111,7 +112,7 @@ def var(
         return sums if keepdims else sums.squeeze(axes)
 
     freedom = _count([x, *mask], axes, keepdims) - ddof
-    if isinstance(freedom, np.generic) and freedom <= 0:
+    if isinstance(freedom, np.number) and freedom <= 0:
         warn("Degrees of freedom <= 0 for slice", RuntimeWarning)
     total = reduce_blocks(squared_deviations, [x, center, *mask], axes, working, keepdims)
     result = _divided(scalar_if_0d(settle_fresh(total)), np.maximum(freedom, 0))

@@ -35,7 +35,7 @@ def arange(
     dtype = np.result_type(np.intp, *kinds) if dtype is None else np.dtype(dtype)
     count = _length(start, stop, step)
     if count <= 2 or dtype.kind not in "iuf":
-        whole = np.arange(start, stop, step, dtype)
+        whole = np.arange(start, stop, step, dtype=dtype)
         return place(whole, *site(whole.shape, **where), None)
     # NumPy stores the first two elements, and continues by their difference in the result's dtype.
     head = np.empty(2, dtype)
@@ -79,7 +79,7 @@ def _time_range(start: Any, stop: Any, step: Any, dtype: Any, where: dict[str, A
 
     start, stop, step = map(as_time, (start, stop, step))
     # One enormous step makes NumPy check the arguments and settle the unit, and costs nothing.
-    dtype = np.arange(start, stop, step * (1 << 31), dtype).dtype
+    dtype = np.arange(start, stop, step * (1 << 31), dtype=dtype).dtype
     span = np.dtype(dtype.str.replace("M8", "m8"))
     first = np.array(start).astype(dtype)
     relative = dtype.kind == "M" and np.asarray(stop).dtype.kind != "M"

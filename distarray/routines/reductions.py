@@ -23,15 +23,15 @@ from distarray.engine.reduction import (
 )
 from distarray.layout.alignment import broadcast_labels
 from distarray.runtime.backend import Block, DType
-from distarray.runtime.reducers import identity
+from distarray.runtime.reducers import UFUNCS, identity
 
-_PENDING_OPS = {np.add: "sum", np.multiply: "prod", np.minimum: "min", np.maximum: "max"}
-_LOGICAL_OPS = {np.logical_or: "max", np.logical_and: "min"}
+_PENDING_OPS = {ufunc: op for op, ufunc in UFUNCS.items()}
+_LOGICAL_OPS: dict[np.ufunc, str] = {np.logical_or: "max", np.logical_and: "min"}
 _ASSOCIATIVE = (
     *(np.fmin, np.fmax, np.logical_xor, np.bitwise_and, np.bitwise_or, np.bitwise_xor),
     *(np.gcd, np.hypot, np.logaddexp, np.logaddexp2),
 )
-"""Others that may be reduced block by block. A ufunc's `identity` proves nothing: SciPy's have one."""
+"""Others that may be reduced block by block. Having an `identity` proves nothing: SciPy's do."""
 
 
 def reduced_axes(axis: Any, ndim: int) -> tuple[int, ...]:

@@ -85,7 +85,7 @@ def _is_safe_factor(value: Any) -> bool:
 def _core_axes(ufunc: np.ufunc, inputs: Sequence[DistArray]) -> list[list[str]]:
     """The names of the core axes of each input and output, less the optional ones left out."""
     groups = re.findall(r"\((.*?)\)", (ufunc.signature or "").replace(" ", ""))
-    cores = [group.split(",") if group else [] for group in groups]
+    cores: list[list[str]] = [group.split(",") if group else [] for group in groups]
     absent = {name for x, core in zip(inputs, cores) if x.ndim < len(core) for name in core}
     cores = [[name for name in core if not (name in absent and "?" in name)] for core in cores]
     for position, (x, core) in enumerate(zip(inputs, cores)):

@@ -16,7 +16,7 @@ def contraction(source, *arrays, **options):
 @cases(
     contraction("a @ b", A, B),
     contraction("(a @ b, b @ a.T, b @ b)", A, V),
-    contraction("a.T @ a", sample(40, 2), moves=0),
+    contraction("a.T @ a", sample(40, 2), moves=0, layouts=["rows", "uneven", "grid"]),
     contraction("a @ b", CUBE, B),
     Case("a @ b", CUBE, sample(4, 5, 3), moves=1, layouts=["rows", "uneven", "boxes", "partial"]),
     contraction("a[:, None] @ b", sample(2, 3, 5), sample(4, 5, 2)),

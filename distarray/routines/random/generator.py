@@ -24,7 +24,7 @@ class Generator:
                 f"each rank has to jump to its own part of the stream, which {bit_generator!r} "
                 "cannot do; use PCG64 or PCG64DXSM"
             )
-        self.bit_generator = bit_generator
+        self.bit_generator: Any = bit_generator
 
     def random(
         self, size: Any = None, dtype: Any = np.float64, out: Any = None, **where: Any

@@ -50,4 +50,4 @@ class Stream:
         length, starts = runs(box, shape)
         for row, start in zip(block.reshape(-1, length), starts):
             self.seek(start)
-            self._generator.random(dtype=self._dtype, out=row)  # type: ignore[call-overload]
+            self._generator.random(dtype=self._dtype, out=row)
