@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from distarray.core.array import DistArray
 from distarray.core.local_blocks import as_shape
-from distarray.core.operands import proxy
+from distarray.core.operands import arrays, operands, proxy
 from distarray.core.registry import routine
 from distarray.engine import reshaping, views
 from distarray.layout.strides import is_fortran, memory_order, reshaped_strides
@@ -71,6 +71,54 @@ def squeeze(a: DistArray, axis: Any = None) -> DistArray:
 def flip(m: DistArray, axis: Any = None) -> Any:
     axes = range(m.ndim) if axis is None else normalize_axis_tuple(axis, m.ndim)
     return m[tuple([slice(None, None, -1 if k in axes else 1) for k in range(m.ndim)])]
+
+
+@routine(np.flipud)
+def flipud(m: DistArray) -> Any:
+    np.flipud(proxy(m))
+    return flip(m, 0)
+
+
+@routine(np.fliplr)
+def fliplr(m: DistArray) -> Any:
+    np.fliplr(proxy(m))
+    return flip(m, 1)
+
+
+@routine(np.rot90)
+def rot90(m: DistArray, k: int = 1, axes: Any = (0, 1)) -> Any:
+    k = int(k) % 4
+    np.rot90(proxy(m), k, axes)
+    first, second = axes
+    flipped = flip(m, [(), (second,), (first, second), (first,)][k])
+    return swapaxes(flipped, first, second) if k % 2 else flipped
+
+
+def at_least(x: DistArray, ndim: int) -> DistArray:
+    """`x` with up to three axes, the new ones where ``np.atleast_3d`` and its kin put them."""
+    if x.ndim >= ndim:
+        return x
+    leading = range(min(ndim, 2) - x.ndim)
+    return views.with_new_axes(x, [*leading, 2] if ndim == 3 else leading)
+
+
+def _at_least_routine(function: Any, ndim: int) -> None:
+    @routine(function)
+    def raised(*arys: Any) -> Any:
+        inputs = [operands(x)[0] if isinstance(x, (list, tuple)) else x for x in arys]
+        results = [at_least(x, ndim) if isinstance(x, DistArray) else function(x) for x in inputs]
+        return results[0] if len(results) == 1 else tuple(results)
+
+
+for _ndim, _function in enumerate((np.atleast_1d, np.atleast_2d, np.atleast_3d), 1):
+    _at_least_routine(_function, _ndim)
+
+
+@routine(np.broadcast_arrays)
+def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[DistArray, ...]:
+    inputs = arrays(*args)
+    shape = np.broadcast_shapes(*[x.shape for x in inputs])
+    return tuple([x if x.shape == shape else views.broadcast(x, shape) for x in inputs])
 
 
 @routine(np.broadcast_to)
