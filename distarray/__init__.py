@@ -4,6 +4,7 @@ Every public NumPy name resolves here too, so ``import distarray as np`` distrib
 Importing the package does not start MPI; the first mesh or array does.
 """
 
+from importlib import import_module as _import_module
 from typing import Any as _Any
 
 import numpy as _np
@@ -15,6 +16,7 @@ from distarray import random as random
 from distarray import routines as _routines  # noqa: F401
 from distarray.core.array import DistArray
 from distarray.core.construction import broadcast_from_worker0, distribute, to_numpy
+from distarray.core.mapping import map_blocks, map_overlap
 from distarray.core.registry import CREATORS as _CREATORS
 from distarray.core.registry import implements
 from distarray.core.specs import (
@@ -27,6 +29,7 @@ from distarray.core.specs import (
     infer_sharding_spec,
 )
 from distarray.debug.printing import print as print
+from distarray.debug.visualizing import visualize
 from distarray.engine.reduction import keep_partial
 from distarray.errors import (
     CommunicationForbiddenError,
@@ -89,15 +92,20 @@ __all__ = [
     "implements",
     "infer_sharding_spec",
     "keep_partial",
+    "map_blocks",
+    "map_overlap",
     "on_root",
     "to_numpy",
     "trace_communication",
+    "visualize",
 ]
 __all__ = sorted({*__all__, *_io.__all__, *[n for n in _np.__all__ if not n.startswith("_")]})
 
 
 def __getattr__(name: str) -> _Any:
     """NumPy's own object, unless it would make a plain array where ours makes a distributed one."""
+    if name in ("nn", "parallel"):
+        return _import_module(f"{__name__}.{name}")
     if name in _CREATORS:
         value = _CREATORS[name]
     elif name.startswith("_") or not hasattr(_np, name):

@@ -84,11 +84,17 @@ def from_local_shards(
     layout = resolve_layout(spec, as_shape(shape), mesh)
     blocks = [_adopt(block, mesh) for block in blocks]
     if dtype is None:
-        dtype = blocks[0].dtype if blocks else None
-        filled = [any(map(volume, boxes)) for boxes in held_boxes(layout)]
-        if not all(filled):
-            dtype = mesh._transport.broadcast_object(dtype, filled.index(max(filled)))
+        dtype = shared_dtype(blocks, mesh, layout)
     return _from_blocks(kind, blocks, mesh, layout, np.dtype(dtype))
+
+
+def shared_dtype(blocks: Sequence[Block], mesh: DeviceMesh, layout: Layout) -> DType | None:
+    """The dtype of the blocks. It has to be sent only if some rank holds no elements."""
+    dtype: DType | None = blocks[0].dtype if blocks else None
+    filled = [any(map(volume, boxes)) for boxes in held_boxes(layout)]
+    if not all(filled):
+        dtype = mesh._transport.broadcast_object(dtype, filled.index(max(filled)))
+    return dtype
 
 
 def _check_agreement(what: str, values: dict[int, Any]) -> None:

@@ -73,6 +73,13 @@ def elementwise(
     return [target if out is None else out for out, target in zip(outs, targets)]
 
 
+def lined_up(operands: Sequence[Any]) -> tuple[Layout, list[tuple[Any, ...]]]:
+    """The layout that `elementwise` would choose, and its kernel's arguments for each local box."""
+    like = next(x for x in operands if isinstance(x, Sharded))
+    operands, layout = _line_up(operands, (), _result_shape(operands, ()), like)
+    return layout, list(zip(*[_blocks(x, layout, like) for x in operands]))
+
+
 def _is_array(x: Any) -> bool:
     return isinstance(x, (Sharded, np.ndarray))
 
