@@ -1,0 +1,134 @@
+"""Sample sort: choose splitters from a sample, deal each rank one range of values, sort that.
+
+Equal values are shared out like any others, so ranks get equal work whatever the keys. The order
+is NumPy's own for every dtype, with NaN and NaT last. Operands are lines with the default split
+(`lines.even_line`), and results are new lines with that split.
+"""
+
+from collections.abc import Sequence
+from math import isqrt
+from typing import Any
+
+import numpy as np
+
+from distarray.engine.lines import Deal, cuts_of, even_line, line_of
+from distarray.engine.redistribution import replicated
+from distarray.engine.sharded import A, Sharded
+from distarray.runtime.backend import Backend, Block
+
+_MOST_SAMPLES = 1024
+"""Of each rank. So many keep the ranks' shares within a few percent of each other."""
+
+_QUICK_ORDER = range(1 << 11, 1 << 31)
+"""Lengths for which a quicksort with its ties mended beats a merge sort, and fits 64 bits."""
+
+
+def sort(line: A) -> A:
+    """`line` in ascending order. Elements that compare equal, as 0.0 and -0.0 do, may swap."""
+    mesh, backend = line._mesh, line._mesh._backend
+    if line.dtype.kind not in "biuf":
+        return sort_together([line])[0]
+    block = backend.copy(line._block)
+    if mesh.size > 1 and line.size:
+        # Partitioning first leaves one sort to do, where sorting first would leave a merge as well.
+        counts = _sample_counts(line)
+        picks = np.random.default_rng(mesh._rank).integers(len(block), size=counts[mesh._rank])
+        sample = np.sort(_share(line, block[backend.adopt(picks)], counts))
+        block = Deal(mesh, _partition(block, sample, mesh.size, backend.xp)).there(block)
+    block.sort()
+    return even_line(line_of(line, block))
+
+
+def sort_together(lines: Sequence[A], keys: int = 1) -> list[A]:
+    """All `lines` in the stable order of the first `keys`, of which the last counts most."""
+    lines = list(lines)
+    for key in range(keys):
+        lines = _sort_by(lines, key)
+    return lines
+
+
+def stable_order(block: Block, backend: Backend, axis: int = -1) -> Block:
+    """The stable argsort of a block."""
+    xp, length = backend.xp, block.shape[axis]
+    if block.dtype.kind not in "iuf" or block.itemsize < 4 or length not in _QUICK_ORDER:
+        return xp.argsort(block, axis, kind="stable")
+    block = xp.moveaxis(block, axis, -1)
+    order = xp.argsort(block)
+    ordered = xp.take_along_axis(block, order, -1)
+    before, after = ordered[..., :-1], ordered[..., 1:]
+    rises = (before != after) & (before == before)
+    if not rises.all():
+        # Sort by (run of equal values, position), packed into one integer.
+        order[..., 1:] += xp.cumsum(rises, axis=-1) << 32
+        order.sort()
+        order &= (1 << 32) - 1
+    return xp.moveaxis(order, -1, axis)
+
+
+def _sort_by(lines: list[A], key: int) -> list[A]:
+    line = lines[key]
+    mesh, backend = line._mesh, line._mesh._backend
+    order = stable_order(line._block, backend)
+    blocks = [each._block[order] for each in lines]
+    if mesh.size == 1 or not line.size:
+        return [line._make(mesh, line._layout, block) for block in blocks]
+    deal = Deal(mesh, _split_sorted(line, blocks[key]))
+    blocks = list(map(deal.there, blocks))
+    # Sorted runs have arrived in the order of their positions, and a stable sort merges them.
+    order = backend.xp.argsort(blocks[key], kind="stable")
+    return [even_line(line_of(line, block[order], deal.sizes)) for block in blocks]
+
+
+def _sample_counts(line: Sharded) -> list[int]:
+    return [min(isqrt(stop - start), _MOST_SAMPLES) for start, stop in cuts_of(line)]
+
+
+def _share(line: Sharded, sample: Block, counts: Sequence[int]) -> Any:
+    """All ranks' samples, on the host."""
+    return line._mesh._backend.to_host(replicated(line_of(line, sample, counts))._block)
+
+
+def _split_sorted(line: Sharded, ordered: Block) -> list[int]:
+    """How many elements of this rank's `ordered` block go to each rank.
+
+    A splitter is a (value, rank, index): elements of equal value fall before it if they come from
+    a lower rank, or from a lower index of its own.
+    """
+    mesh, backend, counts = line._mesh, line._mesh._backend, _sample_counts(line)
+    picks = [
+        (2 * np.arange(count) + 1) * (stop - start) // max(2 * count, 1)
+        for count, (start, stop) in zip(counts, cuts_of(line))
+    ]
+    sample = _share(line, ordered[backend.adopt(picks[mesh._rank])], counts)
+    chosen = np.argsort(sample, kind="stable")[np.arange(1, mesh.size) * len(sample) // mesh.size]
+    ranks, indices = np.repeat(range(mesh.size), counts)[chosen], np.concatenate(picks)[chosen]
+    left, right = (
+        backend.to_host(backend.xp.searchsorted(ordered, backend.adopt(sample[chosen]), side))
+        for side in ("left", "right")
+    )
+    edges = np.select([mesh._rank < ranks, mesh._rank > ranks], [right, left], indices)
+    sizes: list[int] = np.diff(edges, prepend=0, append=len(ordered)).tolist()
+    return sizes
+
+
+def _partition(block: Block, sample: Any, parts: int, xp: Any) -> list[int]:
+    """Rearrange real numbers into `parts` ascending ranges, as a sorted `sample` divides.
+
+    Returns the ranges' sizes. Copies of a splitter divide as its copies in the sample do.
+    """
+    if parts == 1 or not len(sample):
+        return [len(block), *[0] * (parts - 1)]
+    middle = len(sample) * (parts // 2) // parts
+    splitter = sample[middle]
+    first, last = (int(sample.searchsorted(splitter, side)) for side in ("left", "right"))
+    is_nan = splitter != splitter
+    edge = int(xp.count_nonzero(block == block if is_nan else block < splitter))
+    if middle > first:
+        ties = len(block) - edge if is_nan else int(xp.count_nonzero(block == splitter))
+        edge += ties * (middle - first) // (last - first)
+    if 0 < edge < len(block):
+        block.partition(edge)
+    return [
+        *_partition(block[:edge], sample[:middle], parts // 2, xp),
+        *_partition(block[edge:], sample[middle:], parts - parts // 2, xp),
+    ]

@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+
+import distarray as da
+from tests.harness import Case, assert_same, cases, check, line, place, sample
+
+LINE, TABLE, CUBE, THIN = sample(1201), sample(9, 7), sample(5, 4, 6), sample(600, 2)
+NANS = np.where(sample(1201, seed=1) > 2, np.nan, LINE)
+RECORDS = np.array([*zip(LINE[:600] // 2, LINE[600:] // 2)], [("k", "i2"), ("v", "f8")])
+FEW = ["rows", "uneven", "grid"]
+
+
+@cases(
+    Case("np.sort(a)", NANS, moves=3),
+    Case("np.argsort(a, kind='stable')", NANS, moves=5),
+    Case("(np.sort(a, 0), a.argsort(1, stable=True))", CUBE, moves=1),
+    Case("(np.sort(a, 0), a.argsort(0, stable=True))", THIN, moves=8),
+    Case("(np.sort(a, None), a.argsort(None, stable=True))", TABLE, moves=8),
+    Case("np.sort(a, 1)", TABLE, moves=0, layouts=["rows", "uneven", "reversed"]),
+    Case("a.sort()", LINE, moves=4),
+    Case("a.sort(0)", TABLE, moves=1, layouts=FEW),
+    Case("(np.sort(a[:0]), np.sort(a[:1]), a[:2].argsort(), a[:0].argsort())", LINE, moves=1),
+    Case("(np.sort(a[:0], 0), np.argsort(a[:, :0], 0))", TABLE, moves=0, layouts=FEW),
+    Case("np.sort(a, 2)", TABLE, moves=0, layouts=FEW),
+    Case("np.sort(a, kind='bogus')", LINE, moves=0, layouts=FEW),
+    Case("np.sort(a)", sample(), moves=0, layouts=["owner"]),
+    Case("np.argsort(a)", sample(), moves=0, layouts=["owner", "replicated"]),
+    Case("np.signbit(np.sort(a * 0, kind='stable'))", LINE, moves=3, layouts=FEW),
+    Case("np.sort_complex(a)", sample(1201, dtype="i2"), moves=3, layouts=FEW),
+    Case("(np.sort(a, order='v'), a.argsort(order=['v'], stable=True))", RECORDS, moves=8),
+    Case("np.lexsort((a, b // 4))", NANS, sample(1201, seed=2), moves=5),
+    Case("(np.lexsort((a, b // 4), 0), np.lexsort(a // 2))", TABLE, -TABLE[::-1], moves=12),
+    Case("np.lexsort((a, a[1:]))", LINE, moves=0, layouts=FEW),
+    Case("np.partition(a, (3, -2))[..., 3]", LINE, moves=3, small=True),
+    Case("(np.partition(a, 2, 0), np.argpartition(a, [1, 4]))", TABLE, moves=1),
+    Case("a[int(a.argpartition(77)[77])]", LINE, moves=5, small=True, layouts=FEW),
+    Case("np.partition(a, 1201)", LINE, moves=0, layouts=FEW),
+    Case("np.partition(a, 1.0)", LINE, moves=0, layouts=FEW),
+    Case("(a.searchsorted(b), a.searchsorted(b, 'right'))", np.sort(NANS), TABLE, moves=3),
+    Case("a.searchsorted(b, 'right')", np.sort(NANS), NANS, moves=2, layouts=FEW),
+    Case("(a.searchsorted(1), a.searchsorted([-9, 0, 9]))", np.sort(LINE), moves=0, small=True),
+    Case("(np.searchsorted([0, 1], a), np.searchsorted([], a))", TABLE, moves=0),
+    Case("(a[:2].searchsorted(b), a[:0].searchsorted(b))", np.sort(LINE), LINE[:3], moves=1),
+    Case("a.searchsorted(0)", TABLE, moves=0, layouts=FEW),
+)
+def test_against_numpy(case):
+    case.check()
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "u8", "f2", ">f4", "c16", "m8[s]", "M8[D]", "U4"])
+def test_any_dtype(dtype):
+    values = sample(150, dtype=dtype)
+    if values.dtype.kind in "fcmM":
+        values[::7] = "NaT" if values.dtype.kind in "mM" else np.nan
+
+    def orders(a):
+        return np.sort(a), a.argsort(stable=True), np.sort(a).searchsorted(a)
+
+    check(orders, values, moves=50, layouts=["uneven"], rtol=0)
+
+
+@pytest.mark.parametrize("layout", ["rows", "replicated"])
+def test_ties_keep_their_order_whatever_the_kind(layout):
+    values = np.where(sample(20_000, seed=1) > 4, np.nan, sample(20_000))
+    assert_same(np.argsort(place(values, layout)), np.argsort(values, stable=True))
+    table = values.reshape(-1, 4)
+    assert_same(np.argsort(place(table, layout), 0), np.argsort(table, 0, stable=True))
+
+
+@pytest.mark.parametrize("function", [np.sort, np.argsort])
+@pytest.mark.parametrize("common", [0.0, np.nan])
+def test_equal_keys_are_shared_out(function, common):
+    values = np.where(sample(40_000, seed=1) > -4.5, common, sample(40_000))
+    with da.trace_communication() as trace:
+        result = function(place(values, "rows"))
+    assert_same(result, function(values, stable=True))
+    share = values.nbytes / line().size * (1 if function is np.sort else 2)
+    assert trace.bytes_received < 1.5 * share
+    assert result.local_shape[0] <= -(-len(values) // line().size)
