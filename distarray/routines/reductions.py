@@ -12,6 +12,7 @@ from distarray.core.operands import MISSING, as_array, mesh_of, proxy, store
 from distarray.core.registry import routine
 from distarray.engine import views
 from distarray.engine.labels import Result, apply
+from distarray.engine.redistribution import gridded, replicated
 from distarray.engine.reduction import (
     block_states,
     finish,
@@ -21,8 +22,9 @@ from distarray.engine.reduction import (
     settle_fresh,
     sum_parts,
 )
+from distarray.engine.scan import relay
 from distarray.layout.alignment import broadcast_labels
-from distarray.runtime.backend import Block, DType
+from distarray.runtime.backend import Backend, Block, DType
 from distarray.runtime.reducers import UFUNCS, identity
 
 _PENDING_OPS = {ufunc: op for op, ufunc in UFUNCS.items()}
@@ -32,6 +34,37 @@ _ASSOCIATIVE = (
     *(np.gcd, np.hypot, np.logaddexp, np.logaddexp2),
 )
 """Others that may be reduced block by block. Having an `identity` proves nothing: SciPy's do."""
+
+
+def pending_op(ufunc: np.ufunc) -> str | None:
+    """The `Partial` operation that merges what `ufunc` makes of each block, if there is one."""
+    return _PENDING_OPS.get(ufunc) or _LOGICAL_OPS.get(ufunc)
+
+
+def is_associative(ufunc: np.ufunc) -> bool:
+    """Whether a run of `ufunc` may be regrouped."""
+    return pending_op(ufunc) is not None or ufunc in _ASSOCIATIVE
+
+
+def working_dtype(ufunc: np.ufunc, x: DistArray, dtype: Any, out: Any) -> Any:
+    """The ``dtype`` argument for blocks, which lack the `out` that would widen NumPy's loop."""
+    widens = dtype is None and out is not None and x.dtype.kind in "biufc"
+    return np.result_type(out.dtype, x.dtype) if widens and ufunc not in _LOGICAL_OPS else dtype
+
+
+def continued(
+    kernel: Callable[[Block], Block], ufunc: np.ufunc, axis: int, backend: Backend
+) -> Callable[[Block | None, Block], Block]:
+    """`kernel`, which runs `ufunc` along `axis`, made to go on from a `relay`'s carry."""
+
+    def resume(carry: Block | None, block: Block) -> Block:
+        if carry is not None:
+            block = backend.copy(block, carry.dtype)
+            first = block[(slice(None),) * axis + (slice(1),)]
+            ufunc(carry, first, out=first)
+        return kernel(block)
+
+    return resume
 
 
 def reduced_axes(axis: Any, ndim: int) -> tuple[int, ...]:
@@ -107,11 +140,10 @@ def reduce(
             "mask one has to specify 'initial'"
         )
     small = tuple([min(n, 1) for n in x.shape])
-    if dtype is None and out is not None and ufunc in _PENDING_OPS:
-        dtype = np.result_type(out.dtype, x.dtype) if x.dtype.kind in "biufc" else None
+    dtype = working_dtype(ufunc, x, dtype, out)
     result_type = _result_dtype(ufunc, small, x.dtype, axes, dtype, seeded)
     start = {"initial": np.asarray(initial).astype(result_type)[()]} if seeded else {}
-    op = _PENDING_OPS.get(ufunc) or _LOGICAL_OPS.get(ufunc)
+    op = pending_op(ufunc)
 
     def kernel(block: Block, *mask: Block, **options: Any) -> Block:
         options |= {"where": mask[0]} if mask else {}
@@ -120,9 +152,14 @@ def reduce(
         )
 
     if op is None or result_type.kind in "SU":
-        if ufunc in _ASSOCIATIVE and len(operands) == 1 and x.size:
-            result = _reduce_states(kernel, x, axes, result_type, keepdims, start)
+        one_lane = len(axes) == 1 and x.size == x.shape[axes[0]]
+        if x.size and len(operands) == 1 and (ufunc in _ASSOCIATIVE or one_lane):
+            result = _reduce_in_order(
+                ufunc, partial(kernel, keepdims=True), x, axes, result_type, start
+            )
+            result = result if keepdims else views.without_axes(result, axes)
         else:
+            operands = operands if x.size else list(map(replicated, operands))
             result = reduce_blocks(
                 partial(kernel, **start), operands, axes, result_type, keepdims, None
             )
@@ -150,17 +187,24 @@ def reduce(
     return store(out, result.astype(result_type) if widens else result)
 
 
-def _reduce_states(
+def _reduce_in_order(
+    ufunc: np.ufunc,
     kernel: Callable[..., Block],
     x: DistArray,
     axes: tuple[int, ...],
     dtype: DType,
-    keepdims: bool,
     start: dict[str, Any],
 ) -> DistArray:
-    states = block_states(x, axes, lambda block, _: kernel(block, keepdims=True), [dtype])
-    merged = merge_states(states, axes, partial(kernel, keepdims=True, **start), dtype)
-    return merged if keepdims else views.without_axes(merged, axes)
+    """Reduce blocks where they lie: all at once if `ufunc` allows it, else one after another."""
+    if ufunc in _ASSOCIATIVE:
+        states = block_states(x, axes, lambda block, _: kernel(block), [dtype])
+        return merge_states(states, axes, partial(kernel, **start), dtype)
+    resume = continued(kernel, ufunc, axes[0], x._mesh._backend)
+
+    def step(carry: Block | None, block: Block) -> Block:
+        return kernel(block, **start) if carry is None else resume(carry, block)
+
+    return relay(x, axes[0], step, dtype, reduces=True)
 
 
 def _accumulating(ufunc: np.ufunc) -> Callable[..., Any]:
@@ -180,3 +224,21 @@ routine(np.min, np.amin)(_selecting(np.minimum))
 routine(np.max, np.amax)(_selecting(np.maximum))
 routine(np.any)(_selecting(np.logical_or, bool))
 routine(np.all)(_selecting(np.logical_and, bool))
+
+
+@routine(np.ptp)
+def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
+    x = gridded(as_array(a, mesh_of(a, out)))
+    spread = np.subtract(x.max(axis, keepdims=keepdims), x.min(axis, keepdims=keepdims))
+    return store(out, spread, "same_kind")
+
+
+@routine(np.count_nonzero)
+def count_nonzero(a: DistArray, axis: Any = None, *, keepdims: bool = False) -> Any:
+    axes, xp = reduced_axes(axis, a.ndim), a._mesh._backend.xp
+
+    def kernel(block: Block) -> Block:
+        counts = xp.count_nonzero(block, None if axis is None else axes, keepdims=keepdims)
+        return xp.asarray(counts, np.intp)
+
+    return scalar_if_0d(settle_fresh(reduce_blocks(kernel, [a], axes, np.dtype(np.intp), keepdims)))

@@ -63,6 +63,12 @@ def test_of_nothing(name):
     ),
     reduction("np.subtract.reduce(a, 0)", A, moves=1),
     reduction("np.subtract.reduce(a, None)", A),
+    reduction("(np.subtract.reduce(a), np.subtract.reduce(a, initial=3))", sample(200)),
+    reduction("np.divide.reduce(a, keepdims=True)", np.arange(1, 9), rtol=0),
+    reduction("(np.subtract.reduce(a[:0], initial=1), np.hypot.reduce(a[:0]))", sample(9)),
+    reduction("(np.ptp(a), np.ptp(a, 0), np.ptp(a, 1, keepdims=True), np.ptp(a, 0, b))", A, A[0]),
+    reduction("[np.count_nonzero(a, k, keepdims=k == 1) for k in (None, 0, 1, (0, 1))]", MASK),
+    reduction("np.count_nonzero(a)", np.array(["", "a", "", "bc", "d"])),
 )
 def test_against_numpy(case):
     case.check()
