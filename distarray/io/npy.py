@@ -1,112 +1,131 @@
 """NumPy's ``.npy`` format."""
 
+import io
 import os
-from math import prod
-from typing import Any, NamedTuple
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any
 
-import numpy as np
 from numpy.lib import format as npy_format
 
 from distarray.core.array import DistArray
-from distarray.core.construction import empty
-from distarray.core.operands import as_array, mesh_of
-from distarray.core.registry import routine
-from distarray.core.specs import resolve_layout
-from distarray.engine.redistribution import arranged, assign
-from distarray.engine.sharded import placed_blocks
-from distarray.layout.boxed import held_boxes
-from distarray.layout.boxes import Box, Shape, run_axis, runs, volume
-from distarray.layout.grid import row_layout
-from distarray.layout.views import permuted_layout
-from distarray.runtime.agreement import from_root, together
+from distarray.io.arguments import name_of
+from distarray.io.drafts import replacing_together
+from distarray.io.errors import FileFormatError, reading
+from distarray.io.raw import Raw, bytes_of, write_raw
+from distarray.io.streams import Parts
+from distarray.io.tiling import long_tiles, tile_elements
+from distarray.layout.boxes import Box, Shape
+from distarray.runtime.agreement import from_root
 from distarray.runtime.backend import DType
-from distarray.runtime.mesh import DeviceMesh, resolve_mesh
 
-_SHORT_RUN_BYTES = 4096
+MAGIC = npy_format.MAGIC_PREFIX
 
-
-class Header(NamedTuple):
-    shape: Shape
-    fortran: bool
-    dtype: DType
-    offset: int
+MAX_HEADER_BYTES = 1 << 20
+"""A header is parsed as a Python literal, which takes memory out of proportion to its length."""
 
 
-def _read_header(path: str) -> Header:
+def read_header(file: Any, name: str, limit: int = MAX_HEADER_BYTES) -> Raw:
+    """The array whose header is next in the open `file`."""
+    with reading(name, "a .npy file"):
+        start = file.read(len(MAGIC) + 2)
+        if start.startswith(b"\x80"):
+            raise FileFormatError(f"{name} is a pickle, and pickles are never loaded")
+        if not MAGIC.startswith(start[: len(MAGIC)]):
+            raise FileFormatError(
+                f"{name} is not a .npy file: it begins with {start!r}. For text, use loadtxt"
+            )
+        version = tuple(_whole(start, len(MAGIC) + 2, name)[-2:])
+        if version not in ((1, 0), (2, 0), (3, 0)):
+            raise FileFormatError(f"{name} has .npy format version {version}; 1 to 3 can be read")
+        width = 2 if version == (1, 0) else 4
+        length = int.from_bytes(_whole(file.read(width), width, name), "little")
+        if length > limit:
+            raise FileFormatError(
+                f"{name} claims a header of {length} bytes, over max_header_size={limit}"
+            )
+        text = _whole(file.read(length), length, name)
+        if version == (3, 0):
+            # With its UTF-8 escaped, the same literal is a header of version 2.
+            text = text.decode().encode("ascii", "backslashreplace")
+        header = io.BytesIO(struct.pack("<I", len(text)) + text)
+        shape, fortran, dtype = npy_format.read_array_header_2_0(header, len(text))
+    if dtype.hasobject:
+        raise FileFormatError(f"{name} holds pickled objects, which are never loaded")
+    if min(shape, default=0) < 0 or dtype.shape:
+        raise FileFormatError(f"{name} is corrupt: its header claims shape {shape} of {dtype}")
+    return Raw(name, shape, dtype, file.tell(), fortran)
+
+
+def _whole(data: bytes, length: int, name: str) -> bytes:
+    if len(data) < length:
+        raise FileFormatError(f"{name} is truncated: it ends before its header does")
+    return data
+
+
+def describe(path: str, key: str | None = None, limit: int = MAX_HEADER_BYTES) -> Raw:
+    """The array in a file."""
     with open(path, "rb") as file:
-        version = npy_format.read_magic(file)
-        read = (
-            npy_format.read_array_header_1_0
-            if version == (1, 0)
-            else npy_format.read_array_header_2_0
-        )
-        header = Header(*read(file), file.tell())
-    needed = header.offset + prod(header.shape) * header.dtype.itemsize
-    if header.dtype.hasobject:
-        raise ValueError(f"{path} holds pickled objects, which are never loaded")
-    if os.path.getsize(path) < needed:
-        raise ValueError(f"{path} is truncated: its header needs {needed} bytes")
-    return header
+        source = read_header(file, path, limit)
+        source.check_size(os.fstat(file.fileno()).st_size)
+    if key is not None:
+        raise ValueError(f"{path} is a .npy file, which holds one array and takes no key=")
+    return source
 
 
-def _has_long_runs(x: DistArray) -> bool:
-    boxes = [box for own in held_boxes(x._layout) for box in own if volume(box)]
-    starts = [(box, run_axis(box, x.shape)) for box in boxes]
-    return all(
-        not axis or volume(box[axis:]) * x.itemsize >= _SHORT_RUN_BYTES for box, axis in starts
-    )
+class InOpenFile(Raw):
+    """The next array in a file that this rank has open."""
+
+    def __init__(self, file: Any, limit: int) -> None:
+        super().__init__(**vars(read_header(file, name_of(file), limit)))
+        self._file = file
+        self.check_size(file.seek(0, os.SEEK_END))
+
+    @contextmanager
+    def open(self) -> Iterator[Any]:
+        yield self._file
 
 
-def _rows(block: Any, box: Box, shape: Shape) -> list[tuple[int, Any]]:
-    length, starts = runs(box, shape)
-    rows = block.reshape(-1, length).view(np.uint8) if starts else []
-    return [(start * block.itemsize, row) for start, row in zip(starts, rows)]
+def header(shape: Shape, dtype: DType, fortran: bool = False) -> bytes:
+    """A header, in the oldest version that can express it."""
+    fields = {"descr": npy_format.dtype_to_descr(dtype), "fortran_order": fortran, "shape": shape}
+    for write in (npy_format.write_array_header_1_0, npy_format.write_array_header_2_0):
+        try:
+            write(buffer := io.BytesIO(), fields)
+        except ValueError:
+            continue
+        return buffer.getvalue()
+    text, start = repr(fields).encode(), npy_format.magic(3, 0)
+    text += b" " * (-(len(start) + 4 + len(text) + 1) % 64) + b"\n"
+    return start + struct.pack("<I", len(text)) + text
 
 
-def load(path: Any, *, mesh: DeviceMesh | None = None, placements: Any = None) -> DistArray:
-    """The array in a ``.npy`` file. Collective; each rank reads its own part."""
-    mesh, path = resolve_mesh(mesh), os.fspath(path)
-    header = from_root(mesh._transport, lambda: _read_header(path))
-    layout = resolve_layout(placements, header.shape, mesh)
-    if header.fortran:
-        layout = permuted_layout(layout, tuple(range(len(header.shape)))[::-1])
-    result = target = empty(mesh, layout, header.dtype)
-    if layout.pending or not _has_long_runs(result):
-        target = empty(mesh, row_layout(mesh._shape, result.shape), header.dtype)
-    with together(mesh._transport), open(path, "rb") as file:
-        for box, block in placed_blocks(target):
-            for start, row in _rows(block, box, target.shape):
-                file.seek(header.offset + start)
-                if file.readinto(row) != row.size:
-                    raise ValueError(f"{path} is truncated")
-    if target is not result:
-        assign(result, target)
-    return result.T if header.fortran else result
+class Encoded:
+    """An array as NumPy would store it: in Fortran order, if that is how it lies in memory."""
+
+    def __init__(self, x: DistArray) -> None:
+        fortran = x.flags.f_contiguous and not x.flags.c_contiguous
+        self.header = header(x.shape, x.dtype, fortran)
+        self.body: DistArray = x.T if fortran else x
+
+    @property
+    def tiles(self) -> list[Box]:
+        """The parts in which the body is streamed."""
+        return list(long_tiles(self.body.shape, tile_elements(self.body), 1))
+
+    def stream(self, handle: Any, parts: Parts) -> None:
+        """Write to an open file, taking the tiles from `parts`."""
+        handle.write(self.header)
+        for part in islice(parts, len(self.tiles)):
+            handle.write(memoryview(bytes_of(part)))
 
 
-def _create(path: str, x: DistArray) -> int:
-    with open(path, "wb") as file:
-        described = {"descr": npy_format.dtype_to_descr(x.dtype), "fortran_order": False}
-        npy_format.write_array_header_1_0(file, {**described, "shape": x.shape})
-        file.truncate(file.tell() + x.nbytes)
-        return file.tell()
-
-
-@routine(np.save, always=True)
-def save(path: Any, x: Any, allow_pickle: bool = True) -> None:
-    """Write `x` to a ``.npy`` file. Collective; each rank writes its own part."""
-    mesh, path = mesh_of(x), os.fspath(path)
-    path = path if path.endswith(".npy") else path + ".npy"
-    x = as_array(x, mesh)
-    x = arranged(x, x._layout.settled if _has_long_runs(x) else row_layout(mesh._shape, x.shape))
-    first = {
-        box: rank for rank, own in reversed(list(enumerate(held_boxes(x._layout)))) for box in own
-    }
-    offset = from_root(mesh._transport, lambda: _create(path, x))
-    with together(mesh._transport), open(path, "r+b") as file:
-        for box, block in placed_blocks(x):
-            for start, row in (
-                _rows(np.ascontiguousarray(block), box, x.shape) if first[box] == mesh._rank else ()
-            ):
-                file.seek(offset + start)
-                file.write(row)
+def write(path: str, x: DistArray) -> None:
+    """Replace `path` atomically. Collective; each rank writes its own part."""
+    group, encoded = x._mesh._transport, Encoded(x)
+    with replacing_together(group, path) as draft:
+        from_root(group, lambda: Path(draft).write_bytes(encoded.header))
+        write_raw(encoded.body, draft, len(encoded.header), f"writing {path}")

@@ -1,0 +1,79 @@
+"""What loads and saves do first: tell paths from files, and see that all ranks ask for the same."""
+
+import os
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from distarray.core.array import DistArray
+from distarray.core.dispatch import find_arrays
+from distarray.core.operands import operand
+from distarray.errors import UnsupportedError
+from distarray.runtime.agreement import from_all
+from distarray.runtime.transport import Transport
+
+T = TypeVar("T")
+
+
+def is_path(file: Any) -> bool:
+    """Whether `file` is a path rather than something open."""
+    return isinstance(file, (str, bytes, os.PathLike))
+
+
+def is_ordinary(file: Any) -> bool:
+    """Whether `file` is a path that a rename may replace, unlike a pipe or ``/dev/null``."""
+    if not is_path(file) or os.fsdecode(file).startswith(("/dev/std", "/dev/fd/", "/proc/")):
+        return False
+    return os.path.isfile(file) or os.path.isdir(file) or not os.path.exists(file)
+
+
+def identity(file: Any) -> str:
+    """What ranks compare to learn whether they mean the same file."""
+    return os.path.abspath(os.fsdecode(file)) if is_path(file) else "an open file"
+
+
+def name_of(file: Any) -> str:
+    """What messages call `file`."""
+    name = file if is_path(file) else getattr(file, "name", None)
+    return os.fsdecode(name) if name and is_path(name) else f"the {type(file).__name__}"
+
+
+def agree(group: Transport, operation: str, describe: Callable[[], dict[str, Any]]) -> None:
+    """Raise on all ranks unless `describe` gives the same on all. Collective."""
+    first, *others = from_all(group, describe)
+    for rank, other in enumerate(others, 1):
+        for what in {**first, **other}:
+            if first.get(what) != other.get(what):
+                raise ValueError(
+                    f"{operation} is collective, but ranks pass different {what}: "
+                    f"{first.get(what)} on rank 0 and {other.get(what)} on rank {rank}"
+                )
+
+
+def is_spread(values: Iterable[Any]) -> bool:
+    """Whether any of `values` is more than this rank can save alone."""
+    return not all([x._layout.replicated for x in find_arrays(values, [])])
+
+
+def on_host(value: Any) -> Any:
+    """A plain or replicated value as a NumPy array. Sends nothing."""
+    if isinstance(value, (list, tuple)) and (inside := find_arrays(value, [])):
+        value = operand(value, inside[0]._mesh)
+    if isinstance(value, DistArray):
+        return value._mesh._backend.to_host(value._block)
+    return np.asanyarray(value)
+
+
+def without_objects(array: T) -> T:
+    """`array`, unless it could only be saved by pickling."""
+    if getattr(array, "dtype", np.dtype(bool)).hasobject:
+        raise _Pickled(
+            "an array of Python objects would have to be pickled, and pickles are never loaded; "
+            "save_checkpoint stores nested dicts, lists and JSON values"
+        )
+    return array
+
+
+class _Pickled(UnsupportedError, ValueError):
+    pass

@@ -1,0 +1,140 @@
+"""Atomic saves: write a draft beside the path, flush it to disk, and rename it into place."""
+
+import ctypes
+import errno
+import os
+import re
+import secrets
+import shutil
+import socket
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from distarray.runtime.agreement import from_root
+from distarray.runtime.transport import Transport
+
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+
+
+def sync(path: str) -> None:
+    """Flush a file, or the entries of a directory, to disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some cannot flush a directory.
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def remove(path: str) -> None:
+    """Remove a file or directory of ours, as far as that can be done."""
+    shutil.rmtree(path, ignore_errors=True)
+    with suppress(OSError):
+        os.unlink(path)
+
+
+@contextmanager
+def blaming(path: str) -> Iterator[None]:
+    """Have the system's errors name `path`, rather than its draft or nothing."""
+    try:
+        yield
+    except OSError as error:
+        if not error.errno:
+            raise
+        named = OSError(error.errno, error.strerror, path)
+        for note in getattr(error, "__notes__", ()):
+            named.add_note(note)
+        raise named.with_traceback(error.__traceback__) from None
+
+
+class Draft:
+    """An empty file or directory that is to replace `path`."""
+
+    def __init__(self, path: str, directory: bool = False) -> None:
+        self._target = os.path.realpath(path)
+        self._folder, name = os.path.split(self._target)
+        if os.path.exists(self._target):
+            if os.path.isdir(self._target) != directory:
+                code = errno.ENOTDIR if directory else errno.EISDIR
+                raise OSError(code, os.strerror(code), path)
+            if not os.access(self._target, os.W_OK):
+                raise OSError(errno.EACCES, os.strerror(errno.EACCES), path)
+        self._prefix = f".{name[:40]}.{zlib.crc32(socket.gethostname().encode()):08x}-"
+        self.path = f"{self._folder}/{self._prefix}{os.getpid()}-{secrets.token_hex(4)}.draft"
+        if directory:
+            os.mkdir(self.path)
+        else:
+            open(self.path, "xb").close()
+        with suppress(OSError):
+            shutil.copymode(self._target, self.path)
+
+    def sweep(self) -> None:
+        """Remove the drafts of the same path that killed processes of this host have left."""
+        pattern = re.compile(re.escape(self._prefix) + r"(\d{1,9})-[0-9a-f]{8}\.draft")
+        with suppress(OSError):
+            for name in os.listdir(self._folder):
+                if (match := pattern.fullmatch(name)) and not _is_running(int(match[1])):
+                    remove(os.path.join(self._folder, name))
+
+    def commit(self) -> None:
+        """Put the draft in place."""
+        sync(self.path)
+        if not os.path.isdir(self._target):
+            os.replace(self.path, self._target)
+        elif not _exchange(self.path, self._target):
+            # Without an atomic exchange, a kill between these renames leaves the old content aside.
+            aside = self.path.removesuffix("draft") + "old"
+            os.rename(self._target, aside)
+            os.rename(self.path, self._target)
+            os.rename(aside, self.path)
+        with suppress(PermissionError):
+            sync(self._folder)
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return error.errno != errno.ESRCH
+    return True
+
+
+def _exchange(a: str, b: str) -> bool:
+    """Swap two directories in one step, if the system and the file system can."""
+    rename = getattr(ctypes.CDLL(None), "renameat2", None)
+    arguments = _AT_FDCWD, os.fsencode(a), _AT_FDCWD, os.fsencode(b), _RENAME_EXCHANGE
+    return rename is not None and rename(*arguments) == 0
+
+
+@contextmanager
+def replacing(path: str) -> Iterator[str]:
+    """Gives a file to write, which replaces `path` if the block succeeds. Not collective."""
+    with blaming(path):
+        draft = Draft(path)
+        try:
+            yield draft.path
+            draft.commit()
+        finally:
+            remove(draft.path)
+
+
+@contextmanager
+def replacing_together(group: Transport, path: str, directory: bool = False) -> Iterator[str]:
+    """As `replacing`, with one draft for all ranks. The block must fail on all or on none."""
+
+    def begin() -> Draft:
+        draft = Draft(path, directory)
+        draft.sweep()
+        return draft
+
+    with blaming(path):
+        draft = from_root(group, begin)
+        try:
+            yield draft.path
+            from_root(group, draft.commit)
+        finally:
+            if group.rank == 0:
+                remove(draft.path)

@@ -1,0 +1,150 @@
+"""NumPy's ``.npz`` archives."""
+
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from distarray.core.array import DistArray
+from distarray.core.operands import arrays
+from distarray.core.registry import routine
+from distarray.io import npy
+from distarray.io.arguments import is_path, is_spread, name_of, on_host, without_objects
+from distarray.io.errors import reading
+from distarray.io.raw import Raw
+from distarray.io.sources import Source, choose
+from distarray.io.streams import Parts, funnel, opened
+
+MAGIC = b"PK"
+
+
+class Member(Raw):
+    """An array in an archive, which this rank reads from the start and keeps its part of.
+
+    The member stays open between reads, or each would decompress it from the start again.
+    """
+
+    def __init__(self, archive: zipfile.ZipFile, entry: str, name: str, stack: ExitStack) -> None:
+        with reading(name, "a .npz file"):
+            self._file = stack.enter_context(archive.open(entry))
+        super().__init__(**vars(npy.read_header(self._file, f"{entry} in {name}")))
+        self.check_size(archive.getinfo(entry).file_size)
+
+    @contextmanager
+    def open(self) -> Iterator[Any]:
+        with reading(self.name, "an array"):
+            yield self._file
+
+
+def _entries(archive: zipfile.ZipFile) -> dict[str, str]:
+    return {entry.removesuffix(".npy"): entry for entry in archive.namelist()}
+
+
+def _archive(file: Any) -> zipfile.ZipFile:
+    with reading(name_of(file), "a .npz file"):
+        return zipfile.ZipFile(file)
+
+
+def keys(file: Any) -> list[str]:
+    """The names of the arrays in an archive."""
+    with _archive(file) as archive:
+        return list(_entries(archive))
+
+
+def member(file: Any, key: str | None, stack: ExitStack) -> Source:
+    """The array `key` of an archive, which is open until `stack` closes."""
+    archive, name = stack.enter_context(_archive(file)), name_of(file)
+    members = {k: partial(Member, archive, e, name, stack) for k, e in _entries(archive).items()}
+    return choose(name, members, key if key is None or key in members else key.removesuffix(".npy"))
+
+
+class Archive(Mapping[str, DistArray]):
+    """What `load` gives for a ``.npz`` file. Looking an array up reads it, and is collective."""
+
+    def __init__(self, files: list[str], read: Callable[[str], DistArray]) -> None:
+        self.files, self._read = files, read
+
+    def __getitem__(self, key: str) -> DistArray:
+        return self._read(key)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self.files
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.files)
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    @property
+    def f(self) -> Any:
+        """The arrays as attributes."""
+        return _Attributes(self)
+
+    def close(self) -> None:
+        """As NumPy's archives have; this one holds nothing open."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Archive with keys: {', '.join(self.files)}"
+
+
+class _Attributes:
+    def __init__(self, archive: Archive) -> None:
+        self.__archive = archive
+
+    def __getattr__(self, key: str) -> DistArray:
+        if key not in self.__archive:
+            raise AttributeError(key)
+        return self.__archive[key]
+
+
+def write(file: Any, named: Mapping[str, Any], compression: int = zipfile.ZIP_STORED) -> None:
+    """Write an archive. Collective, unless all the arrays are replicated or plain."""
+
+    def pack(handle: Any, writers: list[Callable[[Any], None]]) -> None:
+        with zipfile.ZipFile(handle, "w", compression) as archive:
+            for key, write_member in zip(named, writers):
+                with archive.open(f"{key}.npy", "w", force_zip64=True) as entry:
+                    write_member(entry)
+
+    if not is_spread(named.values()):
+        plain = [without_objects(on_host(value)) for value in named.values()]
+        with opened(file) as handle:
+            pack(handle, [partial(np.lib.format.write_array, array=array) for array in plain])
+        return
+    encoded = [npy.Encoded(x) for x in arrays(*named.values())]
+
+    def pack_parts(handle: Any, parts: Parts) -> None:
+        pack(handle, [partial(each.stream, parts=parts) for each in encoded])
+
+    funnel(file, encoded[0].body._mesh, [(each.body, each.tiles) for each in encoded], pack_parts)
+
+
+def _save(file: Any, args: tuple[Any, ...], named: dict[str, Any], compression: int) -> None:
+    for position, value in enumerate(args):
+        if named.setdefault(f"arr_{position}", value) is not value:
+            raise ValueError(f"arr_{position} names both a positional array and a keyword")
+    if is_path(file) and not name_of(file).endswith(".npz"):
+        file = name_of(file) + ".npz"
+    write(file, named, compression)
+
+
+@routine(np.savez, always=True)
+def savez(file: Any, *args: Any, allow_pickle: bool = True, **kwds: Any) -> None:
+    """As ``numpy.savez``. Sharded arrays pass through rank 0 a tile at a time, collectively."""
+    _save(file, args, kwds, zipfile.ZIP_STORED)
+
+
+@routine(np.savez_compressed, always=True)
+def savez_compressed(file: Any, *args: Any, allow_pickle: bool = True, **kwds: Any) -> None:
+    """As `savez`, compressed."""
+    _save(file, args, kwds, zipfile.ZIP_DEFLATED)

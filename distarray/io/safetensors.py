@@ -1,0 +1,143 @@
+"""The safetensors format, and sets of such files with an index.
+
+The ``safetensors`` package can neither give NumPy a BF16 slice nor write a file from several
+processes, so the header, which is JSON, is handled here and the rest as plain bytes.
+"""
+
+import json
+import operator
+import os
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from distarray.core.array import DistArray
+from distarray.errors import UnsupportedError
+from distarray.io import tiling
+from distarray.io.drafts import replacing_together
+from distarray.io.errors import FileFormatError, library, reading
+from distarray.io.raw import Raw, write_raw
+from distarray.io.sources import Source, choose
+from distarray.runtime.agreement import from_root
+from distarray.runtime.backend import DType
+from distarray.runtime.mesh import DeviceMesh
+
+_MAX_HEADER_BYTES = 100_000_000
+_METADATA = "__metadata__"
+_DTYPES = {
+    "BOOL": "bool",
+    "C64": "complex64",
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+}
+_ML_DTYPES = {
+    "BF16": "bfloat16",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E8M0": "float8_e8m0fnu",
+}
+_CODES = {name: code for code, name in (_DTYPES | _ML_DTYPES).items()}
+
+
+def _read_header(path: str) -> tuple[dict[str, Any], Any, int]:
+    """The entries of the tensors, the metadata, and where the data begins."""
+    with open(path, "rb") as file, reading(path, "a safetensors file"):
+        size = os.fstat(file.fileno()).st_size
+        length = int.from_bytes(file.read(8), "little")
+        if 8 + length > min(size, _MAX_HEADER_BYTES):
+            raise FileFormatError(
+                f"{path} is truncated, or is not a safetensors file: it has {size} bytes, and "
+                f"claims a header of {length}"
+            )
+        entries = json.loads(file.read(length))
+        metadata, edge = entries.pop(_METADATA, None), 0
+        for (begin, end), key in sorted((e["data_offsets"], key) for key, e in entries.items()):
+            if begin != edge or end < begin:
+                raise FileFormatError(f"{path} is corrupt: {key!r} overlaps or follows a gap")
+            edge = operator.index(end)
+    if (claimed := 8 + length + edge) != size:
+        cause = "truncated" if size < claimed else "corrupt"
+        raise FileFormatError(f"{path} is {cause}: it has {size} bytes, but claims {claimed}")
+    return entries, metadata, 8 + length
+
+
+def _tensor(path: str, key: str, entry: dict[str, Any], start: int) -> Raw:
+    with reading(path, "a safetensors file"):
+        code, (begin, end) = entry["dtype"], entry["data_offsets"]
+        if code in _ML_DTYPES:
+            dtype = np.dtype(getattr(library("ml_dtypes", f"reading {code}"), _ML_DTYPES[code]))
+        elif code in _DTYPES:
+            dtype = np.dtype(_DTYPES[code])
+        else:
+            raise FileFormatError(f"{key!r} in {path} has dtype {code}, which NumPy cannot hold")
+        shape = tuple(map(operator.index, entry["shape"]))
+        source = Raw(path, shape, _little_endian(dtype), start + operator.index(begin))
+    if source.end != start + end or min(shape, default=0) < 0:
+        raise FileFormatError(
+            f"{path} is corrupt: {key!r} has {end - begin} bytes for shape {shape} of {code}"
+        )
+    return source
+
+
+def _little_endian(dtype: DType) -> DType:
+    return dtype.newbyteorder("<") if dtype.str[0] == ">" else dtype
+
+
+def describe(path: str, key: str | None) -> Source:
+    """The tensor `key` of a file."""
+    entries, _, start = _read_header(path)
+    return choose(path, {k: partial(_tensor, path, k, e, start) for k, e in entries.items()}, key)
+
+
+def describe_indexed(path: str, key: str | None) -> Source:
+    """The tensor `key` of the set of files that a ``.safetensors.index.json`` lists."""
+
+    def follow(key: str, name: Any) -> Source:
+        # Links may lead elsewhere: model caches keep their files that way.
+        if not isinstance(name, str) or os.path.isabs(name) or ".." in name.split("/"):
+            raise FileFormatError(f"{path} points outside its directory, to {name!r}")
+        return describe(os.path.join(os.path.dirname(path), name), key)
+
+    with open(path, "rb") as file, reading(path, "an index of safetensors files"):
+        tensors = {k: partial(follow, k, name) for k, name in json.load(file)["weight_map"].items()}
+    return choose(path, tensors, key)
+
+
+def write(path: str, mesh: DeviceMesh, named: Mapping[str, DistArray], keep: bool) -> None:
+    """Replace `path` atomically; with `keep`, its other tensors stay. Collective."""
+    for key, x in named.items():
+        if x.dtype.name not in _CODES or key == _METADATA:
+            raise UnsupportedError(f"a safetensors file cannot hold {key!r} of dtype {x.dtype}")
+    with replacing_together(mesh._transport, path) as draft:
+        offsets = from_root(mesh._transport, lambda: _lay_out(path, draft, named, keep))
+        for key, x in named.items():
+            write_raw(x, draft, offsets[key], f"writing {key} to {path}", _little_endian(x.dtype))
+
+
+def _lay_out(path: str, draft: str, named: Mapping[str, DistArray], keep: bool) -> dict[str, int]:
+    """Write the header and the tensors kept, and return where each tensor begins."""
+    old, metadata, old_start = _read_header(path) if keep and os.path.exists(path) else ({}, {}, 0)
+    kept = {key: _tensor(path, key, e, old_start) for key, e in old.items() if key not in named}
+    tensors = kept | {key: Raw(path, x.shape, x.dtype, 0) for key, x in named.items()}
+    entries: dict[str, Any] = {_METADATA: metadata} if metadata else {}
+    edge = 0
+    # With the widest elements first, every tensor is aligned.
+    for key, tensor in sorted(tensors.items(), key=lambda item: -item[1].dtype.itemsize):
+        span = [edge, edge := edge + tensor.end - tensor.offset]
+        code = _CODES[tensor.dtype.name]
+        entries[key] = {"dtype": code, "shape": tensor.shape, "data_offsets": span}
+    text = json.dumps(entries, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    offsets = {key: 8 + len(text) + entries[key]["data_offsets"][0] for key in tensors}
+    with open(draft, "wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        for key, tensor in kept.items():
+            with open(path, "rb") as original:
+                original.seek(tensor.offset)
+                file.seek(offsets[key])
+                for position in range(tensor.offset, tensor.end, tiling.BUFFER_BYTES):
+                    file.write(original.read(min(tiling.BUFFER_BYTES, tensor.end - position)))
+    return offsets

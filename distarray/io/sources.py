@@ -1,0 +1,148 @@
+"""Arrays in files, of which any rank can read any region, and regions and joins of them."""
+
+from abc import ABC, abstractmethod
+from bisect import bisect_left
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from distarray.core.array import DistArray
+from distarray.core.construction import empty
+from distarray.core.specs import resolve_layout
+from distarray.engine.redistribution import keep_one_copy
+from distarray.engine.sharded import blocks_of
+from distarray.engine.views import permute
+from distarray.io.errors import FileFormatError
+from distarray.io.tiling import read_tiles
+from distarray.layout.boxes import Box, Shape
+from distarray.layout.views import permuted_layout
+from distarray.routines.indexing import basic_selection
+from distarray.runtime.backend import DType
+from distarray.runtime.mesh import DeviceMesh
+from distarray.runtime.reducers import check_reducible
+
+Region = tuple[range, ...]
+"""The indices wanted along each axis: ascending, and at least one."""
+
+_KEYS_SHOWN = 12
+
+
+class Source(ABC):
+    """An array in a file. It holds nothing open, so that one rank can describe it to all."""
+
+    name: str
+    shape: Shape
+    dtype: DType
+    fortran = False
+    """Whether the first axis is the one that varies fastest in the file."""
+
+    @abstractmethod
+    def read(self, region: Region, out: Any) -> None:
+        """Fill the NumPy array `out`, of any strides and dtype, with `region`."""
+
+
+def as_slices(region: Region) -> tuple[slice, ...]:
+    """`region` as an index."""
+    return tuple([slice(indices[0], indices[-1] + 1, indices.step) for indices in region])
+
+
+class Selected(Source):
+    """``source[index]``."""
+
+    def __init__(self, source: Source, index: Any) -> None:
+        checked = basic_selection(index, source.shape)
+        if checked is None:
+            raise IndexError(
+                f"index= takes integers, slices, None and ..., not {index!r}; load the region "
+                "that holds what you want, and index that"
+            )
+        self._source, self._selection = source, checked[0]
+        self.name, self.dtype, self.fortran = source.name, source.dtype, source.fortran
+        kept = [item for item in self._selection if not isinstance(item, int)]
+        self.shape = tuple([1 if item is None else len(item) for item in kept])
+
+    def read(self, region: Region, out: Any) -> None:
+        wanted, inner = iter(as_slices(region)), []
+        view: list[Any] = []
+        for item in self._selection:
+            if item is None:
+                next(wanted)
+                view.append(0)
+            elif isinstance(item, int):
+                inner.append(range(item, item + 1))
+                view.append(None)
+            else:
+                ascending = slice(None, None, 1 if item.step > 0 else -1)
+                inner.append(item[next(wanted)][ascending])
+                view.append(ascending)
+        self._source.read(tuple(inner), out[(*view, ...)])
+
+
+class Joined(Source):
+    """``np.concatenate(sources, axis)``."""
+
+    def __init__(self, sources: Sequence[Source], axis: int) -> None:
+        first = sources[0]
+        axis = normalize_axis_index(axis, len(first.shape), f"joining {first.name}")
+        before, after = first.shape[:axis], first.shape[axis + 1 :]
+        for source in sources:
+            others = source.shape[:axis], source.shape[axis + 1 :]
+            if len(source.shape) != len(first.shape) or others != (before, after):
+                raise FileFormatError(
+                    f"{source.name} has shape {source.shape} and {first.name} has {first.shape}: "
+                    f"files joined along axis {axis} must agree along all others"
+                )
+        self._sources, self._axis = sources, axis
+        self.name, self.fortran = f"{first.name} and {len(sources) - 1} more", first.fortran
+        self.shape = (*before, sum([source.shape[axis] for source in sources]), *after)
+        self.dtype = np.result_type(*{source.dtype: None for source in sources})
+
+    def read(self, region: Region, out: Any) -> None:
+        axis, start = self._axis, 0
+        for source in self._sources:
+            stop = start + source.shape[axis]
+            part = slice(bisect_left(region[axis], start), bisect_left(region[axis], stop))
+            if indices := region[axis][part]:
+                own = range(indices.start - start, indices.stop - start, indices.step)
+                target = out[(*[slice(None)] * axis, part)]
+                source.read((*region[:axis], own, *region[axis + 1 :]), target)
+            start = stop
+
+
+def choose(name: str, arrays: Mapping[str, Callable[[], Source]], key: str | None) -> Source:
+    """The one of a file's `arrays` that `key` names. A file with one array needs no key."""
+    if key is None and len(arrays) == 1:
+        key = next(iter(arrays))
+    if key is not None and key in arrays:
+        return arrays[key]()
+    listed = ", ".join(map(repr, list(arrays)[:_KEYS_SHOWN])) or "none"
+    if len(arrays) > _KEYS_SHOWN:
+        listed += f" and {len(arrays) - _KEYS_SHOWN} more"
+    if key is None:
+        raise FileFormatError(f"{name} holds {len(arrays)} arrays ({listed}): name one with key=")
+    raise _MissingKey(f"{name} has no array {key!r}; it has {listed}")
+
+
+class _MissingKey(FileFormatError, KeyError):
+    __str__ = Exception.__str__
+
+
+def read_array(source: Source, mesh: DeviceMesh, placements: Any) -> DistArray:
+    """`source` as a distributed array. Collective."""
+    layout = resolve_layout(placements, source.shape, mesh)
+    if layout.pending:
+        check_reducible(layout.pending.op, source.dtype)
+    order = tuple(range(len(source.shape)))[:: -1 if source.fortran else 1]
+    stored = permuted_layout(layout, order)
+    result = empty(mesh, stored.settled, source.dtype)
+
+    def read(box: Box, out: Any) -> None:
+        source.read(tuple([range(*box[axis]) for axis in order]), out.transpose(order))
+
+    read_tiles(result, read, f"reading {source.name}")
+    if stored.pending:
+        result = DistArray._make(mesh, stored, result._block)
+        keep_one_copy(result, stored.pending, blocks_of(result))
+    return permute(result, order) if source.fortran else result
