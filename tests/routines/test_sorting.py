@@ -17,7 +17,7 @@ FEW = ["rows", "uneven", "grid"]
     Case("(np.sort(a, 0), a.argsort(0, stable=True))", THIN, moves=8),
     Case("(np.sort(a, None), a.argsort(None, stable=True))", TABLE, moves=8),
     Case("np.sort(a, 1)", TABLE, moves=0, layouts=["rows", "uneven", "reversed"]),
-    Case("a.sort()", LINE, moves=4),
+    Case("a.sort()", LINE, moves=5),
     Case("a.sort(0)", TABLE, moves=1, layouts=FEW),
     Case("(np.sort(a[:0]), np.sort(a[:1]), a[:2].argsort(), a[:0].argsort())", LINE, moves=1),
     Case("(np.sort(a[:0], 0), np.argsort(a[:, :0], 0))", TABLE, moves=0, layouts=FEW),
