@@ -1,4 +1,4 @@
-"""Basic indexing and assignment, by views."""
+"""Square brackets. Basic indices give views; the rest is left to `advanced_indexing`."""
 
 import operator
 from typing import Any
@@ -12,63 +12,10 @@ from distarray.core.registry import routine
 from distarray.engine import views
 from distarray.engine.aliasing import check_writeable
 from distarray.engine.redistribution import assign, redistribute
-from distarray.layout.boxes import Shape
 from distarray.layout.grid import replicated_layout
-from distarray.layout.views import Selection
 from distarray.routines.elementwise import fitted
-
-
-def _is_integer(item: Any) -> bool:
-    """Whether NumPy takes `item` as a plain integer. A 0-d array is an advanced index."""
-    if isinstance(item, DistArray):
-        return item._scalar and item.dtype.kind in "iu"
-    return hasattr(item, "__index__") and not isinstance(item, (bool, np.bool_, np.ndarray))
-
-
-def basic_selection(key: Any, shape: Shape) -> tuple[Selection, bool] | None:
-    """A basic index checked against `shape`, and whether it names one element; else None."""
-    items = key if type(key) is tuple else tuple(key) if isinstance(key, tuple) else (key,)
-    used = ellipses = 0
-    for item in items:
-        if type(item) is slice or type(item) is int:
-            used += 1
-        elif item is Ellipsis:
-            ellipses += 1
-        elif item is not None:
-            if not _is_integer(item):
-                return None
-            used += 1
-    if ellipses > 1:
-        raise IndexError("an index can only have a single ellipsis ('...')")
-    if used > len(shape):
-        raise IndexError(
-            f"too many indices for array: array is {len(shape)}-dimensional, "
-            f"but {used} were indexed"
-        )
-    selection: list[int | range | None] = []
-    axis, element = 0, not ellipses and used == len(shape)
-    for item in items if ellipses else (*items, ...):
-        if item is Ellipsis:
-            skipped = shape[axis : axis + len(shape) - used]
-            selection += map(range, skipped)
-            axis += len(skipped)
-            continue
-        if item is None:
-            selection.append(None)
-            element = False
-            continue
-        if type(item) is slice:
-            selection.append(range(shape[axis])[item])
-            element = False
-        else:
-            index = operator.index(item)
-            if not -shape[axis] <= index < shape[axis]:
-                raise IndexError(
-                    f"index {index} is out of bounds for axis {axis} with size {shape[axis]}"
-                )
-            selection.append(index % shape[axis])
-        axis += 1
-    return tuple(selection), element
+from distarray.routines.keys import basic_selection
+from distarray.routines.advanced_indexing import get_advanced, set_advanced
 
 
 def _names_fields(x: DistArray, key: Any) -> bool:
@@ -96,7 +43,7 @@ def getitem(x: DistArray, key: Any) -> Any:
     found = find_arrays([x, key], [])
     if all([array._layout.replicated for array in found]):
         return run_locally(operator.getitem, (x, key), {}, found)
-    return NotImplemented
+    return get_advanced(x, key)
 
 
 @routine(operator.setitem, always=True)
@@ -116,7 +63,7 @@ def setitem(x: DistArray, key: Any, value: Any) -> Any:
         if all([array._layout.replicated for array in found]):
             whole = x._make(x._mesh, x._layout, x._block)  # Even a scalar takes assignment.
             return run_locally(operator.setitem, (whole, key, value), {}, found)
-        return NotImplemented
+        return set_advanced(x, key, assignable(value, x))
     value = fitted(value, target.shape)
     if isinstance(value, DistArray) and value._mesh is not target._mesh:
         write(target, value)
