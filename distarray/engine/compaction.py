@@ -68,9 +68,7 @@ def _in_runs(x: A, chooser: A) -> tuple[A, A]:
     same, x = x is chooser, gridded(x)
     chooser = x if same else gridded(chooser)
     inner = range(1, chooser.ndim)
-    if x.shape[0] < x._mesh.size and (
-        grid_of(x).dims_of(inner) or grid_of(chooser).dims_of(inner)
-    ):
+    if x.shape[0] < x._mesh.size and (grid_of(x).dims_of(inner) or grid_of(chooser).dims_of(inner)):
         x = reshape(x, (chooser.size, *x.shape[chooser.ndim :]), copy=True)
         chooser = x if same else reshape(chooser, (chooser.size,), copy=True)
         inner = range(0)

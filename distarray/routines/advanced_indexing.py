@@ -20,7 +20,7 @@ from distarray.routines.elementwise import fitted
 from distarray.routines.keys import AdvancedKey, advanced_key
 from distarray.runtime.backend import Block
 
-_TOTALS = {np.add: "sum", np.minimum: "min", np.maximum: "max"}
+_TOTALS: dict[np.ufunc, str] = {np.add: "sum", np.minimum: "min", np.maximum: "max"}
 
 
 def get_advanced(x: DistArray, key: Any) -> DistArray:

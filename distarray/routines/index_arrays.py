@@ -29,7 +29,7 @@ def integers(value: Any, mesh: DeviceMesh) -> DistArray:
 
 
 def check_range(indices: Sequence[DistArray], lengths: Sequence[int], complaint: str) -> None:
-    """Raise `ValueError` on all ranks unless each of settled `indices` is in range of its length."""
+    """Raise `ValueError` on all ranks unless settled `indices` are in range of their `lengths`."""
 
     def check(k: int, index: int) -> None:
         if not 0 <= index < lengths[k]:
@@ -54,7 +54,8 @@ def nonzero(a: DistArray) -> tuple[DistArray, ...]:
 
 @routine(np.flatnonzero)
 def flatnonzero(a: DistArray) -> DistArray:
-    return compaction.nonzero(truth(a).ravel())[0]
+    flat: DistArray = truth(a).ravel()
+    return compaction.nonzero(flat)[0]
 
 
 @routine(np.argwhere)
@@ -80,9 +81,9 @@ def unravelled(indices: DistArray, shape: Shape, order: str = "C") -> tuple[Dist
 
 
 @routine(np.unravel_index)
-def unravel_index(indices: DistArray, shape: Any, order: str = "C") -> Any:
+def unravel_index(indices: DistArray, shape: Any, order: Any = "C") -> Any:
     shape = as_shape(shape)
-    np.unravel_index(np.zeros(indices.shape and min(indices.size, 1), indices.dtype), shape, order)  # type: ignore[call-overload]
+    np.unravel_index(np.zeros_like(proxy(indices, small=True)), shape, order)
     flat = as_intp(indices)
     check_range([flat], [prod(shape)], "index is out of bounds for the array")
     return tuple(map(scalar_if_0d, unravelled(flat, shape, order.upper()))) if shape else ()

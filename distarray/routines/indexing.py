@@ -13,9 +13,9 @@ from distarray.engine import views
 from distarray.engine.aliasing import check_writeable
 from distarray.engine.redistribution import assign, redistribute
 from distarray.layout.grid import replicated_layout
+from distarray.routines.advanced_indexing import get_advanced, set_advanced
 from distarray.routines.elementwise import fitted
 from distarray.routines.keys import basic_selection
-from distarray.routines.advanced_indexing import get_advanced, set_advanced
 
 
 def _names_fields(x: DistArray, key: Any) -> bool:

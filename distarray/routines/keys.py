@@ -88,7 +88,9 @@ def advanced_key(x: DistArray, key: Any) -> AdvancedKey:
     view = views.select(x, basic[0])
     skipped = x.ndim - sum([part not in (None, ...) for span in spans for part in span])
 
-    indices, indexed, axes, places = [], [], [], []
+    indices, places = [], []
+    indexed: list[int] = []
+    axes: list[int] = []
     axis = view_axis = 0
     for place, (item, span) in enumerate(zip(items, spans)):
         width = skipped if item is Ellipsis else len(span)

@@ -20,7 +20,7 @@ from distarray.layout.alignment import broadcast_labels
 from distarray.layout.boxed import Layout
 from distarray.layout.boxes import Box
 from distarray.layout.grid import default_layout
-from distarray.routines.elementwise import pointwise
+from distarray.routines.elementwise import copyto, pointwise
 from distarray.routines.index_arrays import check_range, integers, unravelled
 from distarray.routines.indexing import assignable
 from distarray.runtime.backend import Block
@@ -164,7 +164,7 @@ def _masked(name: str, a: Any, mask: Any, values: Any) -> tuple[DistArray, DistA
 def putmask(a: Any, /, mask: Any, values: Any) -> None:
     x, mask, values = _masked("putmask", a, mask, values)
     if values.size:
-        np.copyto(x, _cycled(values, x._layout), "unsafe", mask.copy())
+        copyto(x, _cycled(values, x._layout), "unsafe", mask.copy())
 
 
 @routine(np.place)

@@ -39,7 +39,7 @@ def test_getting(case):
 
 @cases(
     Case("a[b] = c", A, ROWS, sample(9, 5), moves=2),
-    Case("a[b] = c", LINE, PAIRS, sample(4, 6), moves=3),
+    Case("a[b.copy()] = c.copy()", LINE, PAIRS, sample(4, 6), moves=3),
     Case("a[b, c] = np.arange(9); a[b[:2]] = a[3]; a[3, c[:3]] = 7.5", A, ROWS, COLUMNS, moves=6),
     Case("a[:, b] = c", A, COLUMNS, sample(7, 9), moves=2),
     Case("a[[1, 5, 1]] = [[1], [2], [3]]; a[[0, 6], [1, 2]] = 9; a[[]] = 1", A, moves=0),
@@ -67,7 +67,7 @@ def test_setting(case):
     Case("np.add.at(a, b, c)", A, ROWS, sample(9, 5), moves=2),
     Case("np.subtract.at(a, (b, c), 1); np.negative.at(a, b)", A, ROWS, COLUMNS, moves=5),
     Case("np.add.at(a, b, c); np.maximum.at(a, b, 2)", A[:3], MANY, sample(40, 5), moves=2),
-    Case("np.floor_divide.at(a, b, c)", np.arange(7) * 10**9, PAIRS, PAIRS % 3 - 4, moves=3),
+    Case("np.floor_divide.at(a, b.copy(), c)", np.arange(7) * 10**9, PAIRS, PAIRS % 3 - 4, moves=3),
     Case("np.add.at(a, 1, 2); np.add.at(a, np.s_[:, [1, 1]], 1); np.add.at(a, ..., a)", A, moves=0),
     Case("np.multiply.at(a, a > 0, 2)", A, moves=4, layouts=FEW),
     Case("np.add.at(a, b, 1)", A, ROWS + 1, moves=0, layouts=FEW),
