@@ -1,6 +1,7 @@
 """The positions of extremes."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,26 +10,23 @@ from numpy.lib.array_utils import normalize_axis_index
 from distarray.core.operands import MISSING, arrays, proxy, store
 from distarray.core.registry import routine
 from distarray.engine import views
-from distarray.engine.reduction import (
-    block_states,
-    merge_states,
-    scalar_if_0d,
-)
+from distarray.engine.redistribution import gridded
+from distarray.engine.reduction import block_states, merge_states, scalar_if_0d
+from distarray.engine.sharded import grid_of
 from distarray.layout.boxes import Box
-from distarray.routines.reductions import reduced_axes
+from distarray.routines.reductions import reduce_blocks, reduced_axes
 from distarray.runtime.backend import Block
 
 
 def _position_of(name: str) -> Callable[..., Any]:
     def function(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
-        (x,) = arrays(a)
+        x = gridded(arrays(a)[0])
         getattr(np, name)(proxy(x, small=True), axis)
         axes = reduced_axes(
             axis if axis is None or not x.ndim else normalize_axis_index(axis, x.ndim), x.ndim
         )
         xp = x._mesh._backend.xp
         best = getattr(xp, name)
-        lengths = [x.shape[k] for k in axes]
 
         def lanes(block: Block) -> Block:
             """`block` with `axes` as one last axis."""
@@ -42,11 +40,13 @@ def _position_of(name: str) -> Callable[..., Any]:
         def local(block: Block, box: Box) -> tuple[Block, Block]:
             found = best(lanes(block), axis=-1, keepdims=True)
             value = xp.take_along_axis(lanes(block), found, -1)
-            at = xp.unravel_index(found, [block.shape[k] for k in axes]) if axes else ()
-            shifted = tuple([index + box[k][0] for index, k in zip(at, axes)])
-            return restored(value), restored(
-                xp.ravel_multi_index(shifted, lengths) if axes else found
-            )
+            if axis is not None:
+                # Not by unravel_index, which NumPy 2.4.6 gets wrong for a long column of indices.
+                found += box[axes[0]][0]
+            elif axes:
+                at = np.add(np.unravel_index(int(found[0]), block.shape), [cut[0] for cut in box])
+                found[0] = np.ravel_multi_index(tuple(at), x.shape)
+            return restored(value), restored(found)
 
         def merge(values: Block, positions: Block) -> Block:
             # The first of equal candidates wins, so put them in the order of their positions.
@@ -58,7 +58,11 @@ def _position_of(name: str) -> Callable[..., Any]:
 
         axis = axis if x.ndim else None
         index = np.dtype(np.intp)
-        result = merge_states(block_states(x, axes, local, [x.dtype, index]), axes, merge, index)
+        if grid_of(x).dims_of(axes):
+            states = block_states(x, axes, local, [x.dtype, index])
+            result = merge_states(states, axes, merge, index)
+        else:
+            result = reduce_blocks(partial(best, axis=axis, keepdims=True), [x], axes, index, True)
         keeps = keepdims is not MISSING and keepdims
         return store(out, scalar_if_0d(result if keeps else views.without_axes(result, axes)))
 

@@ -43,6 +43,7 @@ def test_of_nothing(name):
     reduction("a.sum(0, dtype='u1')", np.full((6, 64), 200, "u1")),
     reduction("(a.mean(), (a / 1000).sum())", np.full(6, 30000, "f2")),
     reduction("(a.argmax(), a.argmin(0), a.argmax(1))", np.zeros((6, 4))),
+    reduction("a.argmin(1)", sample(40_000, 8), layouts=["rows", "columns"]),
     reduction("(a.sum(initial=5), a.prod(0, initial=2), a.max(1, initial=1.5))", A),
     reduction("(a[:0].max(initial=3), a[:0].min(0, initial=3))", A),
     reduction("(a.sum(where=b), a.mean(0, where=b), a.std(1, where=b), a.all(where=b))", A, MASK),
