@@ -1,18 +1,18 @@
-"""Mean, variance and standard deviation."""
+"""Means, weighted or not, variance and standard deviation."""
 
+from collections.abc import Callable
 from math import prod
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from distarray.core.array import DistArray
-from distarray.core.operands import MISSING, as_array, proxy, store
+from distarray.core.operands import MISSING, as_array, mesh_of, proxy, store
 from distarray.core.registry import routine
+from distarray.engine import views
 from distarray.engine.redistribution import gridded
-from distarray.engine.reduction import (
-    scalar_if_0d,
-    settle_fresh,
-)
+from distarray.engine.reduction import scalar_if_0d, settle_fresh
 from distarray.layout.boxes import tiles, whole, within
 from distarray.routines.reductions import reduce, reduce_blocks, reduced_axes, with_mask
 from distarray.runtime.backend import Block
@@ -63,6 +63,13 @@ def mean(
     return store(out, result.astype(np.float16) if half else result)
 
 
+def lost_freedom(ddof: Any, correction: Any) -> Any:
+    """Whichever of the two names for the lost degrees of freedom was used."""
+    if correction is not MISSING and ddof != 0:
+        raise ValueError("ddof and correction can't be provided simultaneously.")
+    return ddof if correction is MISSING else correction
+
+
 @routine(np.var)
 def var(
     a: Any,
@@ -76,10 +83,7 @@ def var(
     mean: Any = MISSING,
     correction: Any = MISSING,
 ) -> Any:
-    if correction is not MISSING:
-        if ddof != 0:
-            raise ValueError("ddof and correction can't be provided simultaneously.")
-        ddof = correction
+    ddof = lost_freedom(ddof, correction)
     x, *mask = with_mask(a, where, out, mean)
     np.square(np.ones(0, x.dtype))  # Ranks with empty blocks must refuse times and strings too.
     x, keepdims = gridded(x), keepdims is not MISSING and bool(keepdims)
@@ -119,9 +123,53 @@ def var(
     return store(out, result.astype(result_type, copy=False))
 
 
-@routine(np.std)
-def std(
-    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **kwargs: Any
+def root_of(variance: Callable[..., Any]) -> Callable[..., Any]:
+    """The standard deviation that goes with a `variance` routine."""
+
+    def deviation(
+        a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **kwargs: Any
+    ) -> Any:
+        square = variance(a, axis, dtype, None, *args, **kwargs)
+        return store(out, np.sqrt(square).astype(square.dtype, copy=False))
+
+    return deviation
+
+
+routine(np.std)(root_of(var))
+
+
+@routine(np.average)
+def average(
+    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: Any = False
 ) -> Any:
-    variance = var(a, axis, dtype, None, *args, **kwargs)
-    return store(out, np.sqrt(variance).astype(variance.dtype, copy=False))
+    x = as_array(a, mesh_of(a, weights))
+    axis = None if axis is None else normalize_axis_tuple(axis, x.ndim, "axis")
+    if weights is None:
+        result = mean(x, axis, keepdims=keepdims)
+        scale = result.dtype.type(x.size / result.size)
+    else:
+        w = _along(as_array(weights, x._mesh), x.shape, axis)
+        dtype = np.result_type(x.dtype, w.dtype, *["f8"] * (x.dtype.kind in "biu"))
+        scale = settle_fresh(reduce(np.add, w, axis, dtype, None, keepdims))
+        if (scale == 0).any():
+            raise ZeroDivisionError("Weights sum to zero, can't be normalized")
+        result = reduce(np.add, np.multiply(x, w, dtype=dtype), axis, None, None, keepdims) / scale
+    if not returned:
+        return result
+    scales = np.empty_like(result)
+    scales[...] = scale
+    return result, scalar_if_0d(scales)
+
+
+def _along(weights: DistArray, shape: tuple[int, ...], axes: tuple[int, ...] | None) -> DistArray:
+    """`weights`, whose axes stand for `axes`, ready to broadcast against `shape`."""
+    if weights.shape == shape:
+        return weights
+    if axes is None:
+        raise TypeError("Axis must be specified when shapes of a and weights differ.")
+    if weights.shape != tuple([shape[axis] for axis in axes]):
+        raise ValueError(
+            f"weights of shape {weights.shape} do not fit axes {axes} of shape {shape}"
+        )
+    ordered = views.permute(weights, np.argsort(axes).tolist())
+    return views.with_new_axes(ordered, [k for k in range(len(shape)) if k not in axes])

@@ -1,0 +1,27 @@
+import numpy as np
+
+from tests.harness import Case, cases, sample
+
+A, V, W = sample(40, 3), sample(40), sample(40, seed=1)
+FEW = ["rows", "grid", "partial"]
+
+
+def matrix(source, *arrays, **options):
+    return Case(source, *arrays, **{"moves": 0, "small": True, "layouts": FEW, **options})
+
+
+@cases(
+    matrix("(np.cov(a, rowvar=False), np.corrcoef(a.T))", A, moves=3, layouts=None),
+    matrix("(np.cov(a.T, bias=True), np.cov(a.T, ddof=3))", A),
+    matrix("(np.cov(a), np.corrcoef(a))", sample(8, 5, dtype=complex), moves=6),
+    matrix("(np.cov(a), np.corrcoef(a), np.cov(a, dtype='f4'))", V),
+    matrix("(np.cov(a, b), np.corrcoef(a, b, rowvar=False))", V, W),
+    matrix("np.cov(a, b, rowvar=False)", A, V),
+    matrix("np.cov(a.T, fweights=b, aweights=c)", A, sample(40, dtype="u1"), abs(W)),
+    matrix("(np.cov(a.T, fweights=b), np.cov(a.T, aweights=b))", A, np.arange(40)),
+    matrix("np.cov(a.T, aweights=b)", A, W),
+    matrix("np.cov(a.T, fweights=b)", A, abs(W)),
+    matrix("np.cov(a[:1], rowvar=False)", A),
+)
+def test_against_numpy(case):
+    case.check()
