@@ -7,7 +7,7 @@ import numpy as np
 
 from distarray.core.array import DistArray
 from distarray.core.operands import operand
-from distarray.core.specs import ShardingSpec, resolve_layout
+from distarray.core.specs import ShardingSpec, is_sharding, resolve_layout
 from distarray.engine.redistribution import assign, keep_one_copy
 from distarray.engine.sharded import allocate, assemble, blocks_of
 from distarray.layout.boxed import Layout
@@ -19,9 +19,6 @@ from distarray.runtime.backend import Block, DType
 from distarray.runtime.mesh import DeviceMesh, check_rank, resolve_mesh
 from distarray.runtime.reducers import check_reducible
 
-_sharding: list[ShardingSpec] = []
-"""Specs whose `shard` is running, so that an override may itself call `distribute`."""
-
 
 def distribute(
     array: Any, mesh: DeviceMesh | None = None, placements: Any = None, *, root: int | None = None
@@ -31,13 +28,9 @@ def distribute(
     With ``root=None`` every rank has the same array and copies its own part; nothing is sent. With
     ``root=k`` only rank k needs the array, and scatters it; that is collective.
     """
-    if not isinstance(placements, ShardingSpec) or any(spec is placements for spec in _sharding):
+    if not isinstance(placements, ShardingSpec) or is_sharding(placements):
         return place(array, mesh, placements, root)
-    _sharding.append(placements)
-    try:
-        result: DistArray = placements.shard(array, mesh, root=root)
-    finally:
-        _sharding.pop()
+    result: DistArray = placements.shard(array, mesh, root=root)
     return result
 
 

@@ -2,8 +2,9 @@
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import wraps
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -77,11 +78,36 @@ class DevicePlacementSpec(PlacementSpec):
         return self.rank
 
 
+_sharding: list[Any] = []
+
+
+def is_sharding(spec: "ShardingSpec") -> bool:
+    """Whether the spec's own `shard` is running. That may call `distribute`, which calls it."""
+    return any(running is spec for running in _sharding)
+
+
+def _noted(shard: Callable[..., Any]) -> Any:
+    @wraps(shard)
+    def noting(self: Any, *args: Any, **kwargs: Any) -> Any:
+        _sharding.append(self)
+        try:
+            return shard(self, *args, **kwargs)
+        finally:
+            _sharding.pop()
+
+    return noting
+
+
 class ShardingSpec(ABC):
     """Says how an array is cut. A subclass needs only `build_metadata`."""
 
     _exact: Layout | None = None
     """The layout that ``x.spec`` came from, which may say more than its boxes do."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "shard" in vars(cls):
+            cls.shard = _noted(cls.shard)  # type: ignore[method-assign]
 
     @abstractmethod
     def build_metadata(self, shape: tuple[int, ...], mesh: DeviceMesh) -> list[ShardMetadata]:

@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+import scipy.ndimage
+
+import distarray as da
+from tests.harness import LAYOUTS, assert_same, line, place, sample
+
+A, B = sample(7, 5), sample(7, 5, seed=1)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_map_blocks_lines_operands_up_and_tells_the_slices(layout):
+    def kernel(a, b, row, *, slices, scale):
+        assert_same(a, A[slices])
+        return (scale * a + b + row).astype("f4")
+
+    x, y = place(A, layout), place(B, "columns")
+    result = da.map_blocks(kernel, x, y, B[0], with_slices=True, scale=2)
+    assert_same(result, (2 * A + B + B[0]).astype("f4"))
+
+
+def test_map_blocks_sends_nothing_and_may_change_whole_axes():
+    x = place(A, "uneven")
+    with da.forbid_communication():
+        peaks = da.map_blocks(lambda block: block.max(1), x, shape=7, dtype=float)
+        pairs = da.map_blocks(lambda block: block[:, :2], x, shape=(7, 2), dtype=float)
+    assert_same((peaks, pairs), (A.max(1), A[:, :2]))
+    with pytest.raises(da.LayoutError, match="returned shape"):
+        da.map_blocks(lambda block: block[:, :2], place(A, "rows"))
+    if line().size > 1:
+        with pytest.raises(da.LayoutError, match="sharded"):
+            da.map_blocks(np.sum, x, shape=())
+
+
+@pytest.mark.parametrize("boundary", ["edge", "reflect", "symmetric", "wrap", "constant", 2.5])
+@pytest.mark.parametrize("reach", [(1, 1), (4, 0), (9, 6)])
+def test_map_overlap_is_scipys_filter_on_the_padded_array(boundary, reach):
+    weights = sample(*[2 * n + 1 for n in reach])
+    how = {"mode": boundary} if isinstance(boundary, str) else {"constant_values": boundary}
+    padded = np.pad(A, [(n, n) for n in reach], **how)
+    expected = scipy.ndimage.correlate(padded, weights)[reach[0] :][:7, reach[1] :][:, :5]
+    for layout in ("uneven", "reversed", "grid", "nested", "owner", "boxes", "partial"):
+        x = place(A, layout)
+        result = da.map_overlap(
+            scipy.ndimage.correlate, x, depth=reach, boundary=boundary, weights=weights
+        )
+        assert_same(result, expected)
+
+
+def test_map_overlap_with_several_arrays_moves_only_halos():
+    a, b = sample(40, 30), sample(40, 30, seed=1)
+    x, y, out = (place(value, "rows") for value in (a, b, a))
+    with da.trace_communication() as trace:
+        da.map_overlap(
+            lambda p, q: p[1:] - q[:-1], x, y, depth={0: (0, 1)}, boundary="wrap", out=out
+        )
+    assert_same(out, np.roll(a, -1, 0) - b)
+    assert trace.bytes_received <= 2 * a[0].nbytes
+
+
+def test_map_overlap_checks_its_arguments():
+    x = place(A, "rows")
+    for options in ({"depth": -1}, {"depth": (1, 1, 1)}, {"boundary": "mirror"}):
+        with pytest.raises(ValueError, match="map_overlap"):
+            da.map_overlap(abs, x, **{"depth": 1, "boundary": "edge", **options})
