@@ -40,6 +40,7 @@ from distarray.errors import (
     LaunchError,
     LayoutError,
     MeshError,
+    MismatchError,
     StaleViewError,
     UnsupportedError,
 )
@@ -74,6 +75,7 @@ __all__ = [
     "MPICollective",
     "MeshCollective",
     "MeshError",
+    "MismatchError",
     "Owner",
     "Partial",
     "PlacementSpec",

@@ -33,6 +33,10 @@ class CommunicationForbiddenError(DistArrayError, RuntimeError):
     """An operation had to communicate inside ``forbid_communication()``."""
 
 
+class MismatchError(DistArrayError, RuntimeError):
+    """``DISTARRAY_CHECK`` found ranks in different operations, or with different arguments."""
+
+
 class StaleViewError(DistArrayError, RuntimeError):
     """An array that NumPy would share memory with has been written to, and this one lags."""
 

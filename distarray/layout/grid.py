@@ -43,6 +43,9 @@ class GridLayout:
     are *wanted* may have cuts that overlap (a halo) or leave gaps (a region).
     """
 
+    allow_direct = True
+    """Cleared, before any layout is made, if every operation has to pass through dispatch."""
+
     def __init__(
         self,
         mesh_shape: Shape,
@@ -61,7 +64,8 @@ class GridLayout:
         self.sharded_axes = tuple([axis for axis, split in enumerate(splits) if split.dims])
         self.replicated = not (self.sharded_axes or owners or pending)
         parts = prod([len(split.cuts) for split in splits])
-        self.direct = bool(shape) and pending is None and self.size < SMALL_BLOCK * parts
+        small = bool(shape) and self.size < SMALL_BLOCK * parts
+        self.direct = small and pending is None and self.allow_direct
         """Whether a ufunc on arrays that share this layout is best called on the bare blocks."""
 
     def box(self, rank: int) -> Box | None:
