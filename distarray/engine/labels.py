@@ -1,6 +1,7 @@
 """Labelled work: run a kernel on blocks whose axes are lined up by labels, as in einsum."""
 
 from collections.abc import Callable, Collection, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from distarray.engine.exchange import fetch
@@ -9,7 +10,7 @@ from distarray.engine.redistribution import gridded
 from distarray.engine.sharded import A, assemble, grid_of
 from distarray.layout.alignment import Label, Labels, plan_alignment
 from distarray.layout.boxes import Shape
-from distarray.layout.grid import Pending
+from distarray.runtime.agreement import together
 from distarray.runtime.backend import DType
 from distarray.runtime.reducers import identity
 
@@ -31,6 +32,7 @@ def apply(
     whole: Collection[Label] = (),
     op: str = "sum",
     locate: bool = False,
+    may_raise: bool = False,
 ) -> list[A]:
     """Run `kernel` on blocks of `operands`, arrays of one mesh whose axes have `labels`.
 
@@ -40,7 +42,8 @@ def apply(
     are `Partial(op)`; see `reduction.finish`.
 
     The kernel returns a new block or a tuple of them. It is not called where a cut is empty. With
-    `locate` it also gets ``cuts=``, the interval of each label that its blocks cover.
+    `locate` it also gets ``cuts=``, the interval of each label that its blocks cover. If it
+    `may_raise` on some values, all ranks raise what any does, at the price of a small all-reduce.
     """
     operands = list(map(gridded, operands))
     mesh, backend = operands[0]._mesh, operands[0]._mesh._backend
@@ -51,9 +54,7 @@ def apply(
         moving = [(x, want) for x, want in zip(operands, wanted) if want is not x._layout]
         announce_gather(sum([want.largest * x.dtype.itemsize for x, want in moving]))
     fetched = list(map(fetch, operands, wanted))
-    layouts = [alignment.layout(result.labels, result.shape) for result in results]
-    if dims := alignment.contracted_dims(free):
-        layouts = [layout.replace(pending=Pending(op, dims)) for layout in layouts]
+    layouts = [alignment.result_layout(result.labels, result.shape, free, op) for result in results]
 
     cuts = {
         label: cut
@@ -61,8 +62,11 @@ def apply(
         for box in want.boxes(mesh._rank)
         for label, cut in zip(own, box)
     }
-    if fetched[0] and all([cuts[label][0] < cuts[label][1] for label in alignment.splits]):
-        made = kernel(*[blocks[0] for blocks in fetched], **({"cuts": cuts} if locate else {}))
+    made = None
+    with together(mesh._transport) if may_raise else nullcontext():
+        if fetched[0] and all([cuts[label][0] < cuts[label][1] for label in alignment.splits]):
+            made = kernel(*[blocks[0] for blocks in fetched], **({"cuts": cuts} if locate else {}))
+    if made is not None:
         blocks = list(map(backend.adopt, made if isinstance(made, tuple) else (made,)))
         assert [b.dtype for b in blocks] == [result.dtype for result in results]
     else:

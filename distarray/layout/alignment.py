@@ -11,6 +11,7 @@ from distarray.layout.grid import (
     PLAN_CACHE_SIZE,
     Dims,
     GridLayout,
+    Pending,
     Split,
     even_split,
     grid_layout,
@@ -41,6 +42,11 @@ class Alignment:
         """The layout of an operand or result whose axes have `labels`."""
         splits = [self.splits.get(label) or unsplit(n) for label, n in zip(labels, shape)]
         return grid_layout(self.mesh_shape, shape, splits, self.owners)
+
+    def result_layout(self, labels: Labels, shape: Shape, free: Labels, op: str) -> GridLayout:
+        """The layout of a result, which owes `op` where a label that is not `free` is cut."""
+        layout, dims = self.layout(labels, shape), self.contracted_dims(free)
+        return layout.replace(pending=Pending(op, dims)) if dims else layout
 
     def contracted_dims(self, free: Labels) -> Dims:
         """The mesh dimensions that split a label which the result lacks."""

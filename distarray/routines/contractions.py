@@ -11,17 +11,24 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from distarray.core.array import DistArray
-from distarray.core.operands import arrays, store
+from distarray.core.operands import arrays, proxy, store
 from distarray.core.registry import routine
 from distarray.engine import views
-from distarray.engine.labels import Result, apply
+from distarray.engine.labels import Result
+from distarray.engine.panels import contract
 from distarray.engine.redistribution import settled
 from distarray.engine.reduction import finish
 from distarray.layout.alignment import Label, Labels
 
 
 def _contract(
-    kernel: Any, a: DistArray, b: DistArray, left: Sequence[int], right: Sequence[int]
+    kernel: Any,
+    a: DistArray,
+    b: DistArray,
+    left: Sequence[int],
+    right: Sequence[int],
+    *,
+    takes_out: bool = False,
 ) -> DistArray:
     """`kernel`, which sums axes `left` of `a` against `right` of `b` and keeps the rest."""
     if len(left) != len(right) or any(a.shape[i] != b.shape[j] for i, j in zip(left, right)):
@@ -34,10 +41,10 @@ def _contract(
     kept = [(k, n) for k, n in zip(first + second, a.shape + b.shape) if k not in left]
     dtype = np.dot(np.ones(1, a.dtype), np.ones(1, b.dtype)).dtype
     result = Result(tuple([k for k, _ in kept]), tuple([n for _, n in kept]), dtype)
-    return finish(apply(kernel, [a, b], [first, second], [result])[0])
+    return finish(contract(kernel, [a, b], [first, second], result, takes_out=takes_out))
 
 
-@routine(np.tensordot)
+@routine(np.tensordot, np.linalg.tensordot)
 def tensordot(a: Any, b: Any, axes: Any = 2) -> DistArray:
     a, b = arrays(a, b)
     pairs = axes if np.iterable(axes) else (range(-operator.index(axes), 0), range(axes))
@@ -54,8 +61,33 @@ def dot(a: Any, b: Any, out: Any = None) -> Any:
     a, b = arrays(a, b)
     if not a.ndim or not b.ndim:
         return store(out, a * b, "no")
-    kernel = a._mesh._backend.xp.dot
-    return store(out, _contract(kernel, a, b, [a.ndim - 1], [max(b.ndim - 2, 0)]), "no")
+    xp, matrices = a._mesh._backend.xp, a.ndim == b.ndim == 2
+    summed = [a.ndim - 1], [max(b.ndim - 2, 0)]
+    result = _contract(xp.matmul if matrices else xp.dot, a, b, *summed, takes_out=matrices)
+    return store(out, result, "no")
+
+
+@routine(np.inner)
+def inner(a: Any, b: Any, /) -> Any:
+    a, b = arrays(a, b)
+    if not a.ndim or not b.ndim:
+        return a * b
+    return _contract(a._mesh._backend.xp.inner, a, b, [a.ndim - 1], [b.ndim - 1])
+
+
+@routine(np.vdot)
+def vdot(a: Any, b: Any, /) -> DistArray:
+    a, b = arrays(a, b)
+    if a.shape != b.shape:
+        b = b.reshape(a.shape)
+    return _contract(a._mesh._backend.xp.vdot, a, b, range(a.ndim), range(a.ndim))
+
+
+@routine(np.einsum_path, metadata=True)
+def einsum_path(*operands: Any, **kwargs: Any) -> Any:
+    return np.einsum_path(
+        *[proxy(x) if isinstance(x, DistArray) else x for x in operands], **kwargs
+    )
 
 
 def _subscripts(arguments: Sequence[Any]) -> tuple[str, Sequence[Any]]:
@@ -117,7 +149,7 @@ def einsum(*arguments: Any, out: Any = None, optimize: Any = False, **kwargs: An
         for x, own in zip(operands, labels)
     ]
     result = Result(free, tuple([lengths[label] for label in free]), trial.dtype)
-    made = finish(apply(kernel, operands, aligned, [result])[0])
+    made = finish(contract(kernel, operands, aligned, result))
     return store(out, made, kwargs.get("casting", "safe"))
 
 

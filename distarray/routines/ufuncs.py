@@ -1,31 +1,24 @@
-"""Calling any ufunc: elementwise ones, and generalised ones with core axes."""
+"""Calling any ufunc, element by element."""
 
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from distarray.core.array import DistArray
-from distarray.core.operands import as_array, mesh_of, operand, proxy, store, writable
+from distarray.core.operands import mesh_of, operand, writable
 from distarray.core.registry import routine
-from distarray.engine import views
 from distarray.engine.aliasing import check_writeable, written
 from distarray.engine.elementwise import elementwise
-from distarray.engine.labels import Result, apply
-from distarray.engine.reduction import finish, scalar_if_0d
-from distarray.layout.alignment import broadcast_labels
+from distarray.engine.reduction import scalar_if_0d
 from distarray.layout.strides import fortran_strides, result_strides
-
-_CONTRACTIONS = (np.matmul, np.vecdot, np.matvec, np.vecmat)
-"""Generalised ufuncs that sum over the core axis which their result lacks."""
+from distarray.routines.gufuncs import call_generalised
 
 
 @routine(np.ufunc.__call__)
 def call_ufunc(ufunc: np.ufunc, *inputs: Any, out: Sequence[Any] = (), **kwargs: Any) -> Any:
     if ufunc.signature:
-        return _call_generalised(ufunc, inputs, out, kwargs)
+        return call_generalised(ufunc, inputs, out, kwargs)
     where = kwargs.pop("where", True)
     mesh = mesh_of(*inputs, *out, where)
     args = [operand(value, mesh) for value in inputs]
@@ -80,88 +73,3 @@ def _is_safe_factor(value: Any) -> bool:
     return (
         factor is not None and factor.dtype.kind in "iufc" and bool(np.isfinite(factor) and factor)
     )
-
-
-def _core_axes(ufunc: np.ufunc, inputs: Sequence[DistArray]) -> list[list[str]]:
-    """The names of the core axes of each input and output, less the optional ones left out."""
-    groups = re.findall(r"\((.*?)\)", (ufunc.signature or "").replace(" ", ""))
-    cores: list[list[str]] = [group.split(",") if group else [] for group in groups]
-    absent = {name for x, core in zip(inputs, cores) if x.ndim < len(core) for name in core}
-    cores = [[name for name in core if not (name in absent and "?" in name)] for core in cores]
-    for position, (x, core) in enumerate(zip(inputs, cores)):
-        if x.ndim < len(core):
-            raise ValueError(
-                f"{ufunc.__name__}: Input operand {position} does not have enough dimensions (has "
-                f"{x.ndim}, gufunc core with signature {ufunc.signature} requires {len(core)})"
-            )
-    return cores
-
-
-def _call_generalised(
-    ufunc: np.ufunc, values: Sequence[Any], out: Sequence[Any], kwargs: dict[str, Any]
-) -> Any:
-    mesh = mesh_of(*values, *out)
-    inputs = [as_array(value, mesh) for value in values]
-    cores = _core_axes(ufunc, inputs)
-    keepdims, axes, axis = (kwargs.pop(name, None) for name in ("keepdims", "axes", "axis"))
-    if axis is not None:
-        axes = [(axis,) if core else () for core in cores[: ufunc.nin]]
-        axes += [(axis,) if core or keepdims else () for core in cores[ufunc.nin :]]
-    positions = [*(axes or ()), *[None] * len(cores)]
-    inputs = [_core_last(x, position) for x, position in zip(inputs, positions)]
-    lengths = _core_lengths(ufunc, inputs, cores)
-    if any(name not in lengths for core in cores for name in core):
-        return NotImplemented  # Only the ufunc's own code knows such an axis's length.
-
-    loops = [x.shape[: x.ndim - len(core)] for x, core in zip(inputs, cores)]
-    loop = np.broadcast_shapes(*loops)
-    labels = [(*broadcast_labels(own, loop), *core) for own, core in zip(loops, cores)]
-    trials = [np.empty((0, *x.shape[len(own) :]), x.dtype) for x, own in zip(inputs, loops)]
-    if ufunc in _CONTRACTIONS:
-        trials = [proxy(x, small=True) for x in inputs]
-    tried = ufunc(*trials, **kwargs)
-    results = [
-        Result((*range(len(loop)), *core), (*loop, *[lengths[name] for name in core]), made.dtype)
-        for core, made in zip(cores[ufunc.nin :], tried if ufunc.nout > 1 else [tried])
-    ]
-    kernel: Callable[..., Any] = mesh._backend.kernel(ufunc, kwargs)
-    whole = () if ufunc in _CONTRACTIONS else tuple(lengths)
-    finished = []
-    for k, result in enumerate(apply(kernel, inputs, labels, results, whole=whole)):
-        result = finish(result)
-        if keepdims:
-            result = views.with_new_axes(result, range(result.ndim, result.ndim + len(cores[0])))
-        result = _core_back(result, positions[ufunc.nin + k])
-        finished.append(store(out[k] if out else None, result, kwargs.get("casting", "same_kind")))
-    return finished[0] if ufunc.nout == 1 else tuple(finished)
-
-
-def _core_lengths(
-    ufunc: np.ufunc, inputs: Sequence[DistArray], cores: list[list[str]]
-) -> dict[str, int]:
-    lengths = {name: int(name) for core in cores for name in core if name.isdigit()}
-    for x, core in zip(inputs, cores):
-        for name, n in zip(core, x.shape[x.ndim - len(core) :]):
-            if lengths.setdefault(name, n) != n:
-                shapes = " and ".join(str(x.shape) for x in inputs)
-                raise ValueError(
-                    f"{ufunc.__name__}: operands of shapes {shapes} have a mismatch in a core "
-                    f"dimension of signature {ufunc.signature} (size {n} is different from "
-                    f"{lengths[name]})"
-                )
-    return lengths
-
-
-def _core_order(ndim: int, position: Any) -> list[int]:
-    core = normalize_axis_tuple(position, ndim)
-    return [*[axis for axis in range(ndim) if axis not in core], *core]
-
-
-def _core_last(x: DistArray, position: Any) -> DistArray:
-    return x if position is None else views.permute(x, _core_order(x.ndim, position))
-
-
-def _core_back(x: DistArray, position: Any) -> DistArray:
-    if position is None or not x.ndim:
-        return x
-    return views.permute(x, np.argsort(_core_order(x.ndim, position)).tolist())

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import distarray as da
-from tests.harness import Case, assert_same, cases, line, sample
+from distarray.layout import panels
+from tests.harness import Case, assert_same, cases, line, place, sample
 
 A, B, V, CUBE = sample(7, 5), sample(5, 6), sample(5), sample(4, 7, 5)
 
@@ -46,6 +47,11 @@ def contraction(source, *arrays, **options):
     Case("np.einsum('ii->i', a[:5])", A, moves=0, layouts=["rows", "grid", "boxes", "reversed"]),
     contraction("np.einsum('ij,jk', a, a)", A),
     contraction("np.einsum('ijk', a)", A),
+    contraction("(np.inner(a, a), np.inner(a, b), np.inner(b, b), np.inner(a, 2))", A, V),
+    contraction("(np.vdot(a, a[::-1]), np.vdot(a, a.T))", sample(7, 5, dtype=complex), moves=4),
+    contraction("np.vdot(a, b)", A, V, layouts=["rows"]),
+    contraction("np.linalg.tensordot(a, b, axes=1)", A, B, layouts=["rows", "grid"]),
+    Case("np.einsum_path('ij,jk,k', a, b, b[0])", A, B, moves=0, layouts=["rows"]),
 )
 def test_against_numpy(case):
     case.check()
@@ -66,3 +72,44 @@ def test_gram_matrix_is_one_all_reduce():
     assert gram.placements == (da.Replicate(),)
     assert [event.collective for event in trace.events] == ["all_reduce"] * (line().size > 1)
     assert_same(gram, np.asarray(x).T @ np.asarray(x))
+
+
+@pytest.fixture
+def narrow_panels(monkeypatch):
+    monkeypatch.setattr(panels, "MIN_ELEMENTS", 1)
+    monkeypatch.setattr(panels, "MIN_WIDTH", 1)
+    panels.plan_panels.cache_clear()
+    yield
+    panels.plan_panels.cache_clear()
+
+
+@cases(
+    contraction("(a @ b, np.dot(a, b), np.einsum('ij,jk->ki', a, b))", sample(9, 8), sample(8, 7)),
+    contraction("(a @ b, np.tensordot(b, a, (0, 2)), a @ b[:, 0])", CUBE, B),
+)
+def test_panel_by_panel(case, narrow_panels):
+    case.check()
+
+
+@pytest.mark.parametrize("layouts", [("rows", "rows"), ("rows", "columns"), ("grid", "grid")])
+def test_large_product_never_fetches_a_whole_operand(layouts):
+    a, b = sample(512, 512), sample(512, 512, seed=1)
+    x, y = map(place, (a, b), layouts)
+    with da.trace_communication() as trace:
+        product = x @ y
+    share = b.nbytes / line().size
+    assert all(event.bytes_received <= 1.05 * share for event in trace.events)
+    assert product.local_nbytes <= 1.05 * share
+    assert_same(product, a @ b)
+
+
+def test_large_row_parallel_product_is_one_all_reduce_or_stays_partial():
+    a = sample(512, 512)
+    x, w = place(a, "columns"), place(a, "rows")
+    with da.trace_communication() as trace:
+        x @ w
+    assert [event.collective for event in trace.events] == ["all_reduce"] * (line().size > 1)
+    with da.keep_partial(), da.forbid_communication():
+        product = x @ w
+    assert product.placements == (da.Partial(),)
+    assert_same(product, a @ a)

@@ -1,0 +1,43 @@
+"""Cut a contraction into panels, so that no rank has to hold much more than its own blocks."""
+
+from functools import lru_cache
+
+from distarray.layout.alignment import Label, Labels
+from distarray.layout.boxes import Interval, split_evenly
+from distarray.layout.grid import PLAN_CACHE_SIZE, GridLayout
+
+MIN_ELEMENTS = 1 << 16
+"""A smaller panel saves no memory worth a message."""
+MIN_WIDTH = 64
+"""A narrower panel would slow the matrix product down."""
+
+
+@lru_cache(PLAN_CACHE_SIZE)
+def plan_panels(
+    held: tuple[GridLayout, ...],
+    wanted: tuple[GridLayout, ...],
+    labels: tuple[Labels, ...],
+    free: Labels,
+) -> tuple[Label, list[Interval]] | None:
+    """A label, and intervals of it in which to fetch the operands; None to fetch them at once.
+
+    Panels are as few as keep what is fetched to the size of an operand's own blocks. A `free` label
+    is preferred, since its panels fill separate parts of the result and need no adding up.
+    """
+    swollen = [
+        (min(round(want.largest / have.largest), want.largest // MIN_ELEMENTS), want, own)
+        for have, want, own in zip(held, wanted, labels)
+        if want.largest >= max(1.5 * have.largest, 2 * MIN_ELEMENTS)
+    ]
+    if not swollen:
+        return None
+    count, want, own = max(swollen, key=lambda entry: entry[0])
+    counts = {
+        (label, length): min(count, length // MIN_WIDTH)
+        for label, length, split in zip(own, want.shape, want.splits)
+        if label is not None and not split.dims and all([label in other for *_, other in swollen])
+    }
+    best = max(counts, key=lambda axis: (counts[axis], axis[0] in free), default=None)
+    if best is None or counts[best] < 2:
+        return None
+    return best[0], split_evenly((0, best[1]), counts[best])
