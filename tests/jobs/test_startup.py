@@ -1,0 +1,85 @@
+import os
+
+import pytest
+
+from tests.launcher import ROOT, run, run_source
+
+pytestmark = pytest.mark.launches
+
+NO_MPI = {"MPI4PY_LIBMPI": "no-such-library.so"}
+THREADS = """
+    import distarray as da, threadpoolctl
+    counts = da.default_mesh().collective.all_gather_objects(
+        {pool["num_threads"] for pool in threadpoolctl.threadpool_info()})
+    da.print(*set().union(*counts))
+"""
+
+
+def test_importing_does_not_start_mpi(tmp_path):
+    source = """
+        import sys, distarray as da
+        print("mpi4py.MPI" in sys.modules, da.FakeCollective().world_size)
+        print(da.arange(5).sum(), "mpi4py.MPI" in sys.modules)
+    """
+    assert run_source(source, tmp_path, ranks=None).stdout == "False 1\n10 True\n"
+
+
+def test_one_process_needs_no_mpi_library_but_several_do(tmp_path):
+    source = """
+        import distarray as da
+        x = da.arange(12.0, mesh=da.DeviceMesh((1, 1), ("a", "b"))).reshape(3, 4)
+        da.save("x.npy", x @ x.T)
+        da.print(da.load("x.npy").sum(), type(x.mesh["b"].collective).__name__)
+    """
+    assert run_source(source, tmp_path, ranks=None, env=NO_MPI).stdout == "1134.0 FakeCollective\n"
+    result = run_source(source, tmp_path, ranks=2, env=NO_MPI, check=False)
+    assert result.returncode
+    assert "finds no MPI library" in result.stderr
+
+
+def test_ranks_share_the_cores_unless_the_user_chose(tmp_path):
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    unset = {"OMP_NUM_THREADS": "", "OPENBLAS_NUM_THREADS": ""}
+    assert int(run_source(THREADS, tmp_path, ranks=2, env=unset).stdout) <= max(cores // 2, 1)
+    chosen = {**unset, "OPENBLAS_NUM_THREADS": "2"}
+    assert int(run_source(THREADS, tmp_path, ranks=2, env=chosen).stdout) == min(cores, 2)
+
+
+def test_an_exception_on_one_rank_ends_the_job_with_its_traceback(tmp_path):
+    source = """
+        import distarray as da
+        (2 ** da.array([1, 1, 1, -1])).sum()
+    """
+    result = run_source(source, tmp_path, ranks=2, check=False)
+    assert result.returncode
+    for words in ('job.py", line 2', "ValueError: Integers to negative", "rank 1"):
+        assert words in result.stderr
+
+
+def test_an_asynchronous_move_that_is_never_used_completes(tmp_path):
+    source = """
+        import distarray as da
+        from mpi4py import MPI
+        da.ones((2000, 500)).redistribute([da.Shard(1)], async_op=True)
+    """
+    for ending in ("", "    MPI.Finalize()"):
+        assert run_source(source + ending, tmp_path, ranks=2).stderr == ""
+
+
+def test_the_suite_fails_loudly(tmp_path):
+    """A failure on one rank ends the run, and a run without the MPI tests is no pass."""
+    (tmp_path / "conftest.py").write_text((ROOT / "tests" / "conftest.py").read_text())
+    (tmp_path / "test_one.py").write_text(
+        "import distarray as da\n"
+        "def test_one():\n"
+        "    assert da.default_mesh().rank != 1\n"
+        "    da.ones(4).sum()\n"
+    )
+    pytest_command = ["-m", "pytest", "-p", "no:cacheprovider"]
+    result = run(*pytest_command, "--with-mpi", ranks=2, cwd=tmp_path, check=False)
+    assert result.returncode
+    assert "FAILED on rank 1" in result.stderr
+    assert "assert 1 != 1" in result.stderr
+    for flags in ([], ["--with-mpi", "--ranks", "2"]):
+        result = run(*pytest_command, *flags, ranks=None, cwd=tmp_path, check=False)
+        assert result.returncode == pytest.ExitCode.USAGE_ERROR

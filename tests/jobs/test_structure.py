@@ -1,0 +1,71 @@
+"""Rules about the package as a whole."""
+
+import ast
+
+import numpy as np
+import pytest
+
+import distarray as da
+from tests.launcher import ROOT
+
+LAYERS = {"errors": 0, "layout": 1, "runtime": 2, "engine": 3, "core": 4, "routines": 5}
+MODULES = sorted((ROOT / "distarray").rglob("*.py"))
+
+
+def layer(name):
+    return LAYERS.get(name.removesuffix(".py"), len(LAYERS))
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{path} has a relative import"
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+def test_imports_point_down_the_layers():
+    for path in MODULES:
+        package = path.relative_to(ROOT).parts[1]
+        for top, *rest in imports(path):
+            assert top not in ("mpi4py", "cupy") or package == "runtime", path
+            if top == "distarray":
+                assert layer(rest[0] if rest else "") <= layer(package), (path, rest)
+
+
+def test_routines_touch_no_communicator():
+    for path in (ROOT / "distarray" / "routines").rglob("*.py"):
+        names = {getattr(node, "attr", None) for node in ast.walk(ast.parse(path.read_text()))}
+        assert not names & {"_transport", "_group", "collective", "comm"}, path
+
+
+def test_models_use_public_names_only():
+    private = {"_mesh", "_layout", "_block", "_backend", "_transport", "_scalar", "_group"}
+    for path in MODULES:
+        if path.relative_to(ROOT).parts[1] in ("nn", "parallel"):
+            names = {getattr(node, "attr", None) for node in ast.walk(ast.parse(path.read_text()))}
+            assert not names & private, path
+            for top, *rest in imports(path):
+                assert top != "distarray" or not rest or rest[0] not in LAYERS, (path, rest)
+
+
+@pytest.mark.parametrize("name", ["", "linalg", "fft", "random"])
+def test_every_numpy_name_resolves(name):
+    ours, theirs = (getattr(da, name), getattr(np, name)) if name else (da, np)
+    assert [each for each in theirs.__all__ if not hasattr(ours, each)] in (
+        [],
+        ["__array_namespace_info__"],
+    )
+
+
+def test_our_own_names_keep_clear_of_numpys():
+    clashes = {
+        name
+        for name in np.__all__
+        if not name.startswith("_") and getattr(da, name) is not getattr(np, name)
+    }
+    stand_ins = {*da._CREATORS, *da.io.__all__, "ndarray", "fft", "linalg", "random"}
+    assert clashes <= stand_ins
+    assert "print" not in da.__all__
+    assert all(hasattr(da, name) for name in da.__all__)
