@@ -105,6 +105,27 @@ def link(source: Sharded, copy: Sharded, resync: Resync) -> None:
     copy._writeable = source._writeable
 
 
+def become(x: A, other: A) -> None:
+    """Turn `x` into `other`, which is not used again. Views of `x` stay views of its old blocks."""
+    if _storage_of(other) is not _storage_of(x):
+        old = x._make(x._mesh, x._layout, x._block)
+        old._writeable = x._writeable
+        _replace(x, old)
+        _replace(other, x)
+    x._layout, x._block, x._strides, x._scalar = other._layout, other._block, other._strides, False
+
+
+def _replace(leaver: A, heir: A) -> None:
+    """Give `heir` the place of `leaver` among the arrays that use its blocks."""
+    storage = _storage_of(leaver)
+    members = [member for member in storage._live_members() if member is not leaver]
+    for member in members:
+        if member._base is leaver:
+            member._base = heir
+    storage._members = list(map(ref, [heir, *members]))
+    heir._base, heir._storage = leaver._base, leaver._storage
+
+
 def check_writeable(x: Sharded) -> None:
     """Raise as NumPy does if `x` is read-only."""
     if not x._writeable:
