@@ -4,7 +4,7 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import wraps
+from functools import lru_cache, wraps
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -14,6 +14,7 @@ from distarray.errors import LayoutError
 from distarray.layout.boxed import Layout, check_tiling, held_boxes, simplest_layout
 from distarray.layout.boxes import Box, Shape, extents, split_evenly, volume, whole
 from distarray.layout.grid import (
+    PLAN_CACHE_SIZE,
     GridLayout,
     Split,
     default_layout,
@@ -202,6 +203,7 @@ def shards_of(layout: Layout) -> list[ShardMetadata]:
     return [_shard(box, rank) for rank, boxes in enumerate(held_boxes(layout)) for box in boxes]
 
 
+@lru_cache(PLAN_CACHE_SIZE)
 def spec_of(layout: Layout) -> ShardingSpec:
     """A spec that gives `layout` again."""
     first = layout.sharded_axes if isinstance(layout, GridLayout) else ()

@@ -5,10 +5,12 @@ from distarray.engine.exchange import deliver
 from distarray.engine.redistribution import assign, redistribute, settled
 from distarray.engine.sharded import A, Sharded, allocate, assemble, blocks_of, grid_of
 from distarray.engine.views import view
+from distarray.layout.boxed import Layout
 from distarray.layout.boxes import Shape, extents
 from distarray.layout.grid import GridLayout, default_layout, replicated_layout, row_layout
 from distarray.layout.reshaping import flat_layout, reshaped_layout, run_count
 from distarray.layout.strides import reshaped_strides
+from distarray.runtime.backend import Block
 
 
 def reshape(x: A, shape: Shape, *, copy: bool = False) -> A:
@@ -17,11 +19,7 @@ def reshape(x: A, shape: Shape, *, copy: bool = False) -> A:
     layout = _local_layout(x, shape)
     if layout is not None and shares:
         try:
-            boxes = layout.boxes(x._mesh._rank)
-            backend = x._mesh._backend
-            blocks = [
-                backend.reshape_view(x._block, extents(box)) for box in boxes if x._block.size
-            ]
+            blocks = [x._mesh._backend.reshape_view(*pair) for pair in _new_shapes(x, layout)]
             return view(x, layout, blocks, strides)
         except ValueError:
             pass  # This rank's block has other strides than NumPy's array would. It links a copy.
@@ -32,10 +30,14 @@ def reshape(x: A, shape: Shape, *, copy: bool = False) -> A:
     return result
 
 
-def _local_layout(x: Sharded, shape: Shape) -> GridLayout | None:
-    if not isinstance(x._layout, GridLayout) or not x.size:
-        return None
-    return reshaped_layout(x._layout, shape)
+def _local_layout(x: Sharded, shape: Shape) -> Layout | None:
+    return reshaped_layout(x._layout, shape) if x.size else None
+
+
+def _new_shapes(x: Sharded, layout: Layout) -> list[tuple[Block, Shape]]:
+    """Each block of `x` that has elements, and its shape under a `_local_layout`."""
+    pairs = zip(blocks_of(x), layout.boxes(x._mesh._rank))
+    return [(block, extents(box)) for block, box in pairs if block.size]
 
 
 def _resync(target: Sharded, source: Sharded) -> None:
@@ -49,8 +51,7 @@ def _reshaped_copy(x: A, shape: Shape) -> A:
         return allocate(type(x), mesh, make(mesh._shape, shape), x.dtype)
     layout = _local_layout(x, shape)
     if layout is not None:
-        boxes = layout.boxes(mesh._rank) if x._block.size else ()
-        blocks = [mesh._backend.copy(x._block).reshape(extents(box)) for box in boxes]
+        blocks = [mesh._backend.copy(block).reshape(new) for block, new in _new_shapes(x, layout)]
         return assemble(type(x), mesh, layout, blocks, x.dtype)
     x = settled(x)
     dims = x._layout.dividing_dims if isinstance(x._layout, GridLayout) else None
@@ -58,7 +59,8 @@ def _reshaped_copy(x: A, shape: Shape) -> A:
         # Blocks of many short runs would make a long plan: turn them into rows first.
         rows = redistribute(x, row_layout(mesh._shape, x.shape, dims))
         if (layout := _local_layout(rows, shape)) is not None:
-            return x._make(mesh, layout, rows._block.reshape(layout.local_shape(mesh._rank)))
+            blocks = [block.reshape(new) for block, new in _new_shapes(rows, layout)]
+            return assemble(type(x), mesh, layout, blocks, x.dtype)
         x = rows
     result = allocate(type(x), mesh, row_layout(mesh._shape, shape, dims), x.dtype)
     target = _flat(result)

@@ -89,6 +89,11 @@ class DeviceMesh:
         return self._backend.device
 
     @property
+    def parent(self) -> "DeviceMesh | None":
+        """For a sub-mesh, the outermost mesh that it was taken from."""
+        return self._parent[0] if self._parent else None
+
+    @property
     def collective(self) -> Collective:
         """Collectives on plain arrays among the mesh's ranks."""
         return collective_on(self._transport, self._backend)
