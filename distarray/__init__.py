@@ -14,8 +14,10 @@ from distarray import io as _io
 from distarray import linalg as linalg
 from distarray import random as random
 from distarray import routines as _routines  # noqa: F401
+from distarray import special as special
 from distarray.core.array import DistArray
 from distarray.core.construction import broadcast_from_worker0, distribute, to_numpy
+from distarray.core.inspection import NamespaceInfo as _NamespaceInfo
 from distarray.core.mapping import map_blocks, map_overlap
 from distarray.core.registry import CREATORS as _CREATORS
 from distarray.core.registry import implements
@@ -54,6 +56,8 @@ from distarray.runtime.settings import config
 from distarray.runtime.trace import forbid_communication, trace_communication
 
 __version__ = "0.1.0"
+__array_api_version__ = _np.__array_api_version__
+__array_namespace_info__ = _NamespaceInfo
 
 ndarray = DistArray
 

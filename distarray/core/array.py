@@ -16,7 +16,7 @@ from distarray.core.specs import ShardingSpec, ShardMetadata, resolve_layout, sh
 from distarray.engine.aliasing import STALE
 from distarray.engine.gathering import check_gather
 from distarray.engine.meshes import move
-from distarray.engine.redistribution import redistribute
+from distarray.engine.redistribution import redistribute, replicated
 from distarray.engine.sharded import Deferred, assemble, blocks_of, replicate
 from distarray.errors import LayoutError, StaleViewError, UnsupportedError
 from distarray.layout.boxes import slices, volume
@@ -241,6 +241,18 @@ class DistArray(Operators, Methods, ScalarProtocols):
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
         np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
         return sys.modules["distarray"]
+
+    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+        """Export a replicated array's block; any other is gathered, as by ``np.asarray``."""
+        if self._layout.replicated:
+            return self._block.__dlpack__(copy=copy, **options)
+        if copy is False:
+            raise BufferError("a sharded array cannot be exported without a copy; see to_local()")
+        check_gather(self.nbytes, "exporting a DistArray through DLPack")
+        return replicated(self)._block.__dlpack__(copy=True, **options)
+
+    def __dlpack_device__(self) -> Any:
+        return self._mesh._backend.empty((0,), np.dtype(bool)).__dlpack_device__()
 
     def __reduce__(self) -> Any:
         if not self._layout.replicated:
