@@ -1,14 +1,18 @@
 """ndarray's methods, each a call of the NumPy function that does the same."""
 
 import operator
+import os
 from collections.abc import Callable, Iterator
+from types import GenericAlias
 from typing import Any
 
 import numpy as np
 
 from distarray.core.dispatch import call, dispatch
 from distarray.core.flags import Flags
+from distarray.core.flat import FlatIterator
 from distarray.engine.sharded import Sharded
+from distarray.runtime.agreement import from_root
 
 
 def _method(function: Any) -> Callable[..., Any]:
@@ -25,6 +29,16 @@ def _one_tuple(arguments: tuple[Any, ...]) -> Any:
     return arguments[0] if len(arguments) == 1 else arguments
 
 
+def _no_buffer(name: str) -> property:
+    def refuse(self: Any) -> Any:
+        raise AttributeError(
+            f"a DistArray has no {name!r}, as its elements lie in no one buffer; "
+            "use that of to_local() or of to_numpy()"
+        )
+
+    return property(refuse)
+
+
 class Methods(Sharded):
     """The methods that `DistArray` shares with ``ndarray``. Collective unless it is replicated."""
 
@@ -39,8 +53,13 @@ class Methods(Sharded):
     take, put, repeat = _method(np.take), _method(np.put), _method(np.repeat)
     ravel, squeeze, swapaxes = _method(np.ravel), _method(np.squeeze), _method(np.swapaxes)
     diagonal, trace, dot = _method(np.diagonal), _method(np.trace), _method(np.dot)
-    round, choose = _method(np.round), _method(np.choose)
+    round = _method(np.round)
     astype, view = _method(np.ndarray.astype), _method(np.ndarray.view)
+    byteswap, getfield = _method(np.ndarray.byteswap), _method(np.ndarray.getfield)
+    data, ctypes = _no_buffer("data"), _no_buffer("ctypes")
+
+    def __class_getitem__(cls, parameters: Any) -> GenericAlias:
+        return GenericAlias(cls, parameters)
 
     def __len__(self) -> int:
         if not self._layout.shape:
@@ -52,6 +71,9 @@ class Methods(Sharded):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         dispatch(operator.setitem, operator.setitem, (self, key, value), {})
+
+    def __delitem__(self, key: Any) -> None:
+        raise ValueError("cannot delete array elements")
 
     def __iter__(self) -> Iterator[Any]:
         if not self._layout.shape:
@@ -66,6 +88,15 @@ class Methods(Sharded):
 
     def __deepcopy__(self, memo: Any) -> Any:
         return self.copy("K")
+
+    @property
+    def flat(self) -> FlatIterator:
+        """As ``ndarray.flat``."""
+        return FlatIterator(self)
+
+    @flat.setter
+    def flat(self, value: Any) -> None:
+        self.flat[...] = value
 
     @property
     def flags(self) -> Flags:
@@ -129,6 +160,10 @@ class Methods(Sharded):
         """As ``ndarray.clip``."""
         return call(np.clip, self, min, max, out=out, **kwargs)
 
+    def choose(self, *choices: Any, out: Any = None, mode: Any = "raise") -> Any:
+        """As ``ndarray.choose``."""
+        return call(np.choose, self, _one_tuple(choices), out=out, mode=mode)
+
     def compress(self, condition: Any, axis: int | None = None, out: Any = None) -> Any:
         """As ``ndarray.compress``."""
         return call(np.compress, condition, self, axis=axis, out=out)
@@ -145,6 +180,10 @@ class Methods(Sharded):
             raise ValueError("setting an array element with a sequence.")
         self[...] = value
 
+    def setfield(self, val: Any, dtype: Any, offset: int = 0) -> None:
+        """As ``ndarray.setfield``."""
+        self.getfield(dtype, offset)[...] = val
+
     def sort(self, axis: int = -1, kind: Any = None, order: Any = None, **kwargs: Any) -> None:
         """As ``ndarray.sort``. The array keeps its layout."""
         self[...] = call(np.sort, self, operator.index(axis), kind, order, **kwargs)
@@ -160,3 +199,25 @@ class Methods(Sharded):
     def tobytes(self, order: Any = "C") -> bytes:
         """As ``ndarray.tobytes``. Gathers, within the gather limit."""
         return np.asarray(self).tobytes(order)
+
+    def dumps(self) -> bytes:
+        """The pickle of the whole as a NumPy array. Gathers, within the gather limit."""
+        return np.asarray(self).dumps()
+
+    def dump(self, file: Any) -> None:
+        """Write `dumps` to `file`, as `tofile` would."""
+        self._write_whole(np.ndarray.dump, file)
+
+    def tofile(self, fid: Any, /, sep: str = "", format: str = "%s") -> None:
+        """As ``ndarray.tofile``. Gathers, within the gather limit; ``distarray.save`` does not.
+
+        Rank 0 writes a sharded array to a path. Otherwise, every rank that calls writes.
+        """
+        self._write_whole(np.ndarray.tofile, fid, sep, format)
+
+    def _write_whole(self, write: Callable[..., None], file: Any, *options: Any) -> None:
+        whole = np.asarray(self)
+        if self._layout.replicated or not isinstance(file, (str, bytes, os.PathLike)):
+            write(whole, file, *options)
+        else:
+            from_root(self._mesh._transport, lambda: write(whole, file, *options))

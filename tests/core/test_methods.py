@@ -1,0 +1,42 @@
+import pickle
+
+import numpy as np
+import pytest
+
+from tests.harness import Case, assert_same, cases, place, sample
+
+A, NUMBERS = sample(6, 5), np.array([29, -1, 0, 17, 17, 3])
+FEW = ("rows", "columns", "uneven", "grid")
+
+
+@cases(
+    Case("(a.flat[3::4], a.flat[b], a.flat[::-1], a.flat[a.ravel() > 0])", A, NUMBERS, moves=14),
+    Case("(a.flat[-7], list(a[:2, :2].flat), len(a.flat))", A, moves=1, small=True, layouts=FEW),
+    Case("(a.flat.copy(), a.flat > 0)", A, moves=3, layouts=FEW),
+    Case("a.flat[::6] = 1; a.flat[b] = [7, 8]; a.flat[4] = 9", A, NUMBERS, moves=3),
+    Case("a.flat = [1, 2, 3, 4]; a[1:].T.flat = b", A, NUMBERS, moves=12, layouts=FEW),
+    Case("a.flat = a[::-1].copy().flat; a.flat[1:3] += 1", A, moves=8, layouts=FEW),
+    Case("a.flat[30]", A, moves=0, layouts=["rows"]),
+    Case("a.flat[1, 2]", A, moves=0, layouts=["rows"]),
+    Case("a.flat[1] = [1, 2]", A, moves=0, layouts=["rows"]),
+    Case("(a.byteswap(), a.copy().byteswap(True))", sample(6, 5, dtype="i4"), moves=0),
+    Case("a.setfield(a.getfield('i2', 2), 'i2')", sample(6, dtype="i4"), moves=0, layouts=FEW),
+    Case("del a[0]", A, moves=0, layouts=["rows"]),
+)
+def test_against_numpy(case):
+    case.check()
+
+
+def test_whole_arrays_in_files(mpi_tmp_path):
+    x = place(A, "columns")
+    x.tofile(mpi_tmp_path / "raw")
+    x.dump(mpi_tmp_path / "pickled")
+    assert_same(np.fromfile(mpi_tmp_path / "raw"), A.ravel())
+    assert_same(pickle.loads((mpi_tmp_path / "pickled").read_bytes()), A)
+    assert_same(pickle.loads(x.dumps()), A)
+
+
+@pytest.mark.parametrize("name", ["data", "ctypes"])
+def test_there_is_no_buffer(name):
+    with pytest.raises(AttributeError, match="to_local"):
+        getattr(place(A, "rows"), name)
