@@ -11,7 +11,10 @@ import numpy as np
 from distarray.core.dispatch import call, dispatch
 from distarray.core.flags import Flags
 from distarray.core.flat import FlatIterator
+from distarray.engine.aliasing import become
+from distarray.engine.reshaping import reshape
 from distarray.engine.sharded import Sharded
+from distarray.layout.strides import reshaped_strides
 from distarray.runtime.agreement import from_root
 
 
@@ -88,6 +91,21 @@ class Methods(Sharded):
 
     def __deepcopy__(self, memo: Any) -> Any:
         return self.copy("K")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The global shape. Assigning to it reshapes in place, and is collective."""
+        return self._layout.shape
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        shape = np.broadcast_to(0, self.shape).reshape(shape).shape
+        if not reshaped_strides(self.shape, self._strides, shape)[0]:
+            raise AttributeError(
+                "Incompatible shape for in-place modification. Use `.reshape()` to make a copy "
+                "with the desired shape."
+            )
+        become(self, reshape(self, shape))
 
     @property
     def flat(self) -> FlatIterator:
@@ -183,6 +201,11 @@ class Methods(Sharded):
     def setfield(self, val: Any, dtype: Any, offset: int = 0) -> None:
         """As ``ndarray.setfield``."""
         self.getfield(dtype, offset)[...] = val
+
+    def resize(self, *new_shape: Any, refcheck: bool = True) -> None:
+        """As ``ndarray.resize``. If the size changes, views keep the old elements."""
+        if new_shape:
+            call(np.ndarray.resize, self, _one_tuple(new_shape))
 
     def sort(self, axis: int = -1, kind: Any = None, order: Any = None, **kwargs: Any) -> None:
         """As ``ndarray.sort``. The array keeps its layout."""

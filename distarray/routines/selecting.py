@@ -130,11 +130,11 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> DistArray:
     if length:
         # Make room by repeating the entry that follows each insertion, or the last.
         counts = _ones_along(x, axis, np.intp)
-        np.add.at(counts, np.minimum(where, length - 1), 1)  # type: ignore[arg-type]
+        np.add.at(counts, np.minimum(where, length - 1), 1)
         result = repeat(x, counts, axis)
     else:
         shape = (*x.shape[:axis], where.size, *x.shape[axis + 1 :])
-        result = np.empty_like(x, shape=shape)
+        result = as_array(np.empty_like(x, shape=shape), x._mesh)
     where[np.argsort(where, kind="stable")] += np.arange(where.size, like=where)
     result[_at(axis, where)] = values
     return _ordered_like(x, result)

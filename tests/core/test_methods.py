@@ -3,7 +3,7 @@ import pickle
 import numpy as np
 import pytest
 
-from tests.harness import Case, assert_same, cases, place, sample
+from tests.harness import LAYOUTS, Case, assert_same, cases, place, sample
 
 A, NUMBERS = sample(6, 5), np.array([29, -1, 0, 17, 17, 3])
 FEW = ("rows", "columns", "uneven", "grid")
@@ -25,6 +25,37 @@ FEW = ("rows", "columns", "uneven", "grid")
 )
 def test_against_numpy(case):
     case.check()
+
+
+@pytest.mark.parametrize("layout", sorted(set(LAYOUTS) - {"reversed", "transposed"}))
+def test_assigning_a_shape_keeps_views_in_step(layout):
+    def program(x):
+        before = x[1:]
+        x.shape = (-1, 2)
+        after = x[::2]
+        before[0] = 1
+        after[-1] = 2
+        x.shape = 30
+        x[7] = 3
+        return x, before, after
+
+    assert_same(program(place(A, layout)), program(A.copy()))
+
+
+def test_a_shape_that_takes_a_copy_cannot_be_assigned():
+    with pytest.raises(AttributeError, match="in-place"):
+        place(A, "transposed").shape = 30
+    with pytest.raises(ValueError, match="cannot reshape"):
+        place(A, "rows").shape = 31
+
+
+@pytest.mark.parametrize("shapes", [[(3, 10)], [(7, 7), (2, 3)]])
+def test_resizing(shapes):
+    x, expected = place(A, "columns"), A.copy()
+    for shape in shapes:
+        x.resize(*shape)
+        expected.resize(shape, refcheck=False)
+        assert_same(x, expected)
 
 
 def test_whole_arrays_in_files(mpi_tmp_path):
