@@ -1,21 +1,25 @@
 """Route a NumPy call: locally if all operands are replicated, else to a routine, else gather."""
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from distarray.core.registry import ROUTINES
+from distarray.core.checking import compare_call
+from distarray.core.nests import find_arrays as find_arrays
+from distarray.core.nests import map_nested as map_nested
+from distarray.core.registry import ROUTINES, Routine
 from distarray.engine.gathering import announce_gather
 from distarray.engine.meshes import common_mesh, onto
 from distarray.engine.redistribution import assign, redistribute
 from distarray.engine.sharded import Sharded, replicate
 from distarray.errors import UnsupportedError
 from distarray.layout.grid import replicated_layout
+from distarray.runtime.ledger import current
+from distarray.runtime.settings import CHECK
 
-_NESTS = (list, tuple)
 _MUTATORS = (
     operator.setitem,
     np.copyto,
@@ -25,24 +29,6 @@ _MUTATORS = (
     np.put_along_axis,
     np.putmask,
 )
-
-
-def find_arrays(values: Any, found: list[Any]) -> list[Any]:
-    """Add to `found` the distributed arrays among `values`, at any depth of lists and tuples."""
-    for value in values:
-        if isinstance(value, Sharded):
-            found.append(value)
-        elif isinstance(value, _NESTS):
-            find_arrays(value, found)
-    return found
-
-
-def map_nested(change: Callable[[Any], Any], value: Any) -> Any:
-    """`value`, with `change` applied to all that is not a list or tuple."""
-    if not isinstance(value, _NESTS):
-        return change(value)
-    items = [map_nested(change, item) for item in value]
-    return value._make(items) if hasattr(value, "_make") else type(value)(items)
 
 
 def call(function: Any, *args: Any, **kwargs: Any) -> Any:
@@ -57,11 +43,27 @@ def dispatch(function: Any, key: Any, args: Sequence[Any], kwargs: Mapping[str, 
         arrays = find_arrays(kwargs.values(), find_arrays(args, []))
         if arrays and all([x._layout.replicated for x in arrays]):
             return run_locally(function, args, kwargs, arrays)
-    if routine is not None:
-        result = routine.function(*args, **kwargs)
-        if result is not NotImplemented:
-            return result
-    return gather_and_run(function, args, kwargs)
+    return _run_together(function, routine, args, args, kwargs)
+
+
+def _run_together(
+    function: Any,
+    routine: Routine | None,
+    routine_args: Sequence[Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+) -> Any:
+    """Run the routine or else gather, noting the user's operation for ranks to compare."""
+    outer = current.operation
+    try:
+        if outer is None:
+            current.operation = function
+            if CHECK and not (routine and routine.metadata):
+                compare_call(function, args, kwargs)
+        result = routine.function(*routine_args, **kwargs) if routine else NotImplemented
+        return gather_and_run(function, args, kwargs) if result is NotImplemented else result
+    finally:
+        current.operation = outer
 
 
 def run_locally(
@@ -159,11 +161,8 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict
         plain = method == "__call__" and any(map(_is_plain_array, inputs))
         return run_locally(function, inputs, kwargs, arrays, plain=plain)
     key = ufunc if ufunc.signature and ufunc in ROUTINES else getattr(np.ufunc, method)
-    routine = ROUTINES.get(key)
-    result = NotImplemented
-    if routine is not None and (key is not ufunc or method == "__call__"):
-        result = routine.function(ufunc, *inputs, **kwargs)
-    return gather_and_run(function, inputs, kwargs) if result is NotImplemented else result
+    routine = ROUTINES.get(key) if key is not ufunc or method == "__call__" else None
+    return _run_together(function, routine, (ufunc, *inputs), inputs, kwargs)
 
 
 def _is_plain_array(value: Any) -> bool:

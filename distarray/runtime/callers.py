@@ -29,8 +29,17 @@ def describe_call(frame: FrameType | None = None) -> tuple[str, str]:
     entry, user, _ = _outermost(frame or sys._getframe())
     # Dispatchers and generated operators keep what they stand for in one of these variables.
     called = entry.f_locals.get("ufunc") or entry.f_locals.get("function")
-    operation = getattr(called, "__name__", entry.f_code.co_name).strip("_")
-    return operation, f"{os.path.basename(user.f_code.co_filename)}:{user.f_lineno}"
+    own_name = entry.f_code.co_qualname.removesuffix(".__new__").removesuffix(".__init__")
+    return getattr(called, "__name__", own_name.rpartition(".")[2]).strip("_"), _location(user)
+
+
+def locate_call(frame: FrameType | None = None) -> str:
+    """The user's line alone."""
+    return _location(_outermost(frame or sys._getframe())[1])
+
+
+def _location(frame: FrameType) -> str:
+    return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
 
 
 def warn(message: str, category: type[Warning]) -> None:

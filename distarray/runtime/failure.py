@@ -1,14 +1,19 @@
-"""End the whole job when one rank dies of an exception, instead of leaving the rest waiting."""
+"""End the whole job when one rank fails, instead of leaving the rest waiting."""
 
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from traceback import format_exception
 from types import TracebackType
 
 from distarray.runtime.launch import running_mpi
 
-_FLUSH_SECONDS = 0.3
+INTERRUPTED = 130
+
+before_abort: list[Callable[[], None]] = []
+
+_FLUSH_SECONDS = 0.5
 """MPICH's launcher drops output that it has not forwarded by the time of an abort."""
 
 
@@ -28,13 +33,18 @@ class _AbortingHook:
             error.add_note(
                 f"distarray: raised on rank {world.rank} of {world.size}; ending the job"
             )
+            if isinstance(error, mpi.Exception):
+                error.add_note(
+                    "distarray: MPI fails like this when ranks make different calls at once; "
+                    "DISTARRAY_CHECK=1 shows each rank's"
+                )
             if self._previous is sys.__excepthook__:
                 # In one write, or the tracebacks of several ranks come out shuffled.
                 sys.stderr.write("".join(format_exception(kind, error, traceback)))
             else:
                 self._previous(kind, error, traceback)
         finally:
-            abort(1)
+            abort(INTERRUPTED if kind is KeyboardInterrupt else 1)
 
 
 def install_excepthook() -> None:
@@ -43,10 +53,24 @@ def install_excepthook() -> None:
         sys.excepthook = _AbortingHook()
 
 
-def abort(status: int) -> None:
-    """Flush this rank's output and end every rank."""
+def world_rank() -> int:
+    """This process's rank in COMM_WORLD."""
+    return int(running_mpi().COMM_WORLD.rank)
+
+
+def flush_output() -> None:
+    """Hand this rank's buffered output to the launcher."""
     for stream in (sys.stdout, sys.stderr):
         with suppress(Exception):
             stream.flush()
-    time.sleep(_FLUSH_SECONDS)
-    running_mpi().COMM_WORLD.Abort(status)
+
+
+def abort(status: int) -> None:
+    """Let the ranks flush their output, and end them all."""
+    try:
+        flush_output()
+        for action in before_abort:
+            action()
+        time.sleep(_FLUSH_SECONDS)
+    finally:
+        running_mpi().COMM_WORLD.Abort(status)

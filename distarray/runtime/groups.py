@@ -14,6 +14,7 @@ from distarray.runtime.failure import install_excepthook
 from distarray.runtime.launch import load_mpi
 from distarray.runtime.threads import own_seat, share_cores
 from distarray.runtime.transport import Transport
+from distarray.runtime.watchdog import meeting
 
 _transports: dict[tuple[int, ...], Transport] = {}
 
@@ -21,7 +22,7 @@ _transports: dict[tuple[int, ...], Transport] = {}
 @cache
 def solitary() -> Transport:
     """A group of one rank that needs no MPI."""
-    return Transport(None, (0,), [own_seat()])
+    return Transport((0,), 0, [own_seat()])
 
 
 def transport_of(comm: Any = None) -> Transport:
@@ -44,10 +45,11 @@ def transport_of(comm: Any = None) -> Transport:
         raise MeshError("comm has spawned or connected processes; all must be in COMM_WORLD")
     if members not in _transports:
         install_excepthook()
-        own = comm.Dup()
-        seats = own.allgather(own_seat())
-        share_cores(seats)
-        _transports[members] = Transport(own, members, seats)
+        transport = Transport(members, comm.rank, ())
+        with meeting(comm, members):
+            transport.connect(comm.Dup)
+        share_cores(transport.seats)
+        _transports[members] = transport
     return _transports[members]
 
 
@@ -60,7 +62,9 @@ def subgroup(parent: Transport, ranks: Sequence[int]) -> Transport:
         everyone = parent.comm.Get_group()
         group = everyone.Incl(ranks)
         seats = [parent.seats[rank] for rank in ranks]
-        _transports[members] = Transport(parent.comm.Create_group(group), members, seats)
+        transport = Transport(members, group.rank, seats)
+        transport.connect(lambda: parent.comm.Create_group(group))
+        _transports[members] = transport
         group.Free()
         everyone.Free()
     return _transports[members]

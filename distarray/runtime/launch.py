@@ -3,6 +3,7 @@
 import os
 import sys
 import warnings
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -48,3 +49,9 @@ def running_mpi() -> Any:
     """``mpi4py.MPI`` if it is initialised and not finalised, whoever imported it; else None."""
     mpi: Any = sys.modules.get("mpi4py.MPI")
     return mpi if mpi and mpi.Is_initialized() and not mpi.Is_finalized() else None
+
+
+def before_finalize(action: Callable[[], None]) -> None:
+    """Run `action` first thing in a user's own ``MPI.Finalize()``; later actions come earlier."""
+    mpi = load_mpi()
+    mpi.COMM_SELF.Set_attr(mpi.Comm.Create_keyval(delete_fn=lambda *_: action()), True)

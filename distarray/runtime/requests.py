@@ -5,7 +5,9 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from distarray.runtime.launch import load_mpi, running_mpi
+from distarray.runtime.deadlock import Wait
+from distarray.runtime.launch import before_finalize, load_mpi, running_mpi
+from distarray.runtime.whereabouts import blocking
 
 _in_flight: list["Flight"] = []
 
@@ -13,7 +15,10 @@ _in_flight: list["Flight"] = []
 class Flight:
     """MPI requests, kept alive with their buffers until they complete, used or not."""
 
-    def __init__(self, requests: list[Any], buffers: Any, land: Callable[[], None] | None) -> None:
+    def __init__(
+        self, awaited: Wait, requests: list[Any], buffers: Any, land: Callable[[], None] | None
+    ) -> None:
+        self.awaited = awaited
         self._requests, self._buffers, self._land = requests, buffers, land
         _finish_before_finalize()
         _in_flight[:] = [flight for flight in _in_flight if not flight._test()]
@@ -22,6 +27,7 @@ class Flight:
     def _test(self) -> bool:
         return bool(load_mpi().Request.Testall(self._requests))
 
+    @blocking
     def wait(self) -> None:
         """Block until the data has arrived and is in its place."""
         if self in _in_flight:
@@ -32,14 +38,12 @@ class Flight:
             land()
 
 
-def _finish_all(*_: Any) -> None:
+def _finish_all() -> None:
     while _in_flight and running_mpi():
         _in_flight[0].wait()
 
 
 @cache
 def _finish_before_finalize() -> None:
-    # MPI deletes the attributes of COMM_SELF first thing in a user's own MPI.Finalize().
-    mpi = load_mpi()
-    mpi.COMM_SELF.Set_attr(mpi.Comm.Create_keyval(delete_fn=_finish_all), True)
+    before_finalize(_finish_all)
     atexit.register(_finish_all)

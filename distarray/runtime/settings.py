@@ -10,6 +10,8 @@ from typing import Any
 from distarray.errors import LaunchError
 
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
+_SWITCHES = {"1": True, "on": True, "true": True, "yes": True}
+_SWITCHES |= {"0": False, "off": False, "false": False, "no": False}
 
 
 def _size(variable: str, default: int) -> int:
@@ -20,6 +22,24 @@ def _size(variable: str, default: int) -> int:
     if not match:
         raise LaunchError(f"{variable}={text!r} is no size: write bytes, as in 1048576 or 256MiB")
     return int(float(match[1]) * _UNITS[match[2] or ""])
+
+
+def _switch(variable: str, default: bool) -> bool:
+    text = os.environ.get(variable, "").strip().lower()
+    if text and text not in _SWITCHES:
+        raise LaunchError(f"{variable}={text!r} is neither on nor off: write 1 or 0")
+    return _SWITCHES.get(text, default)
+
+
+def _seconds(variable: str, default: float) -> float:
+    text = os.environ.get(variable, "").strip()
+    if text and not re.fullmatch(r"\d+\.?\d*(e\d+)?|inf", text):
+        raise LaunchError(f"{variable}={text!r} is no time: write seconds, as in 600 or inf")
+    return float(text or default)
+
+
+CHECK = _switch("DISTARRAY_CHECK", False)
+"""Fixed at import, so that checks which are off cost nothing."""
 
 
 @dataclass(slots=True)
@@ -34,6 +54,15 @@ class Config:
     """Larger transfers go in pieces, which keeps counts within 32 bits."""
     pool_limit: int = _size("DISTARRAY_POOL_LIMIT", 512 << 20)
     """The most bytes of host buffers that a rank keeps for reuse."""
+    watchdog: bool = _switch("DISTARRAY_WATCHDOG", True)
+    """Whether a stuck job is ended. It is read when the first mesh is made."""
+    wait_warning: float = _seconds("DISTARRAY_WAIT_WARNING", 60)
+    """After how many seconds a wait that is no certain deadlock gets the job's one warning."""
+
+    @property
+    def check(self) -> bool:
+        """Whether ranks compare every operation. Only ``DISTARRAY_CHECK`` sets it."""
+        return CHECK
 
     @contextmanager
     def override(self, **settings: Any) -> Iterator[None]:

@@ -10,12 +10,17 @@ import numpy as np
 from distarray.layout.boxes import split_evenly
 from distarray.runtime import trace
 from distarray.runtime.backend import HOST, Backend, Block
+from distarray.runtime.callers import locate_call
+from distarray.runtime.comparison import Intent, require_agreement
+from distarray.runtime.deadlock import Wait
 from distarray.runtime.launch import load_mpi
+from distarray.runtime.ledger import Group, Ledger, current, label
 from distarray.runtime.messages import Envelope, Message, message_bytes, portion
 from distarray.runtime.reducers import UFUNCS
 from distarray.runtime.requests import Flight
-from distarray.runtime.settings import config
-from distarray.runtime.threads import Seat
+from distarray.runtime.settings import CHECK, config
+from distarray.runtime.threads import Seat, own_seat
+from distarray.runtime.whereabouts import blocking
 
 Mail = Mapping[int, Message]
 """A message for, or from, each of some peers."""
@@ -33,22 +38,49 @@ class Transport:
     member's bytes that is equal on all. A group of one rank sends and records nothing.
     """
 
-    def __init__(self, comm: Any, members: tuple[int, ...], seats: Sequence[Seat]) -> None:
-        self.comm = comm
+    def __init__(self, members: Group, rank: int, seats: Sequence[Seat]) -> None:
+        self.comm: Any = None
         """A communicator of our own, or None without MPI."""
         self.members = members
         """Each member's rank in COMM_WORLD."""
         self.seats = seats
-        self.rank: int = comm.rank if comm is not None else 0
+        self.rank = rank
         self.size = len(members)
+        self._ledger = Ledger(members)
 
-    def _enter(self, collective: str) -> None:
-        """Every member calls this once for each collective, before it sends anything."""
+    @blocking
+    def connect(self, make_comm: Callable[[], Any]) -> None:
+        """Get the communicator, and learn where the members sit unless that is known."""
+        self.comm = make_comm()
+        self.seats = self.seats or self.comm.allgather(own_seat())
+
+    @property
+    def awaited(self) -> Wait:
+        """The collective that this rank entered last."""
+        return self.members, self._ledger.entries[-1][0]
+
+    def _enter(
+        self, collective: str, nbytes: int = 0, detail: Any = None, dtype: Any = None
+    ) -> None:
+        """Every member calls this once per collective, with equal arguments, before it sends."""
         if trace.bans:
             trace.refuse(collective)
+        if CHECK:
+            text, _ = label(current.operation, collective, detail, dtype)
+            self.compare(text, {"bytes": str(nbytes)} if nbytes else {})
+        self._ledger.enter(current.operation, collective, nbytes, detail, dtype)
 
-    def _begin(self, collective: str, sent: Iterable[Message], received: Iterable[Message]) -> None:
-        self._enter(collective)
+    @blocking
+    def compare(self, operation: str, facts: dict[str, str]) -> None:
+        """Raise on all members unless all pass the same. It is neither traced nor forbidden."""
+        self._ledger.enter(None, "a DISTARRAY_CHECK comparison", 0, None, None)
+        mine = Intent(operation, facts, locate_call())
+        require_agreement(self.members, self.comm.allgather(mine))
+
+    def _begin(
+        self, collective: str, sent: Iterable[Message], received: Iterable[Message], *same: Any
+    ) -> None:
+        self._enter(collective, *same)
         if trace.traces:
             trace.record(
                 collective, sum(map(message_bytes, sent)), sum(map(message_bytes, received))
@@ -63,17 +95,25 @@ class Transport:
             [portion(mail.get(k, ()), index, rounds) for k in range(self.size)], backend
         )
 
+    @blocking
     def barrier(self) -> None:
         """Wait for all members."""
         if self.size > 1:
             self._begin("barrier", (), ())
             self.comm.Barrier()
 
+    @blocking
     def broadcast(self, message: Message, root: int, backend: Backend) -> None:
         """Fill every member's `message` from that of `root`."""
         if self.size > 1:
             mine = self.rank == root
-            self._begin("broadcast", [message] if mine else (), () if mine else [message])
+            self._begin(
+                "broadcast",
+                [message] if mine else (),
+                () if mine else [message],
+                message_bytes(message),
+                root,
+            )
             self._broadcast(message, root, backend)
 
     def _broadcast(self, message: Message, root: int, backend: Backend) -> None:
@@ -86,11 +126,17 @@ class Transport:
                 self.comm.Bcast(envelope.single, root)
                 envelope.unpack()
 
+    @blocking
     def all_gather(self, slots: Mail, backend: Backend) -> None:
         """Fill slot k of every member from member k, which has filled its own."""
         if self.size > 1:
             others = [slot for peer, slot in slots.items() if peer != self.rank]
-            self._begin("all_gather", [slots.get(self.rank, ())], others)
+            self._begin(
+                "all_gather",
+                [slots.get(self.rank, ())],
+                others,
+                sum(map(message_bytes, slots.values())),
+            )
             self._all_gather(slots, backend)
 
     def _all_gather(self, slots: Mail, backend: Backend) -> None:
@@ -100,12 +146,13 @@ class Transport:
             self.comm.Allgatherv(load_mpi().IN_PLACE, envelope.pack(only=self.rank).vector)
             envelope.unpack(but=self.rank)
 
+    @blocking
     def all_to_all(
         self, sends: Mail, receives: Mail, backend: Backend, volume: int, name: str = "all_to_all"
     ) -> None:
         """Exchange a message with each peer."""
         if self.size > 1:
-            self._begin(name, sends.values(), receives.values())
+            self._begin(name, sends.values(), receives.values(), volume)
             self._all_to_all(sends, receives, backend, volume)
 
     def _all_to_all(self, sends: Mail, receives: Mail, backend: Backend, volume: int) -> None:
@@ -114,6 +161,7 @@ class Transport:
 
         self._in_rounds(call, sends, receives, backend, volume)
 
+    @blocking
     def scatter(
         self, sends: Mail, receives: Mail, backend: Backend, volume: int, root: int
     ) -> None:
@@ -122,16 +170,17 @@ class Transport:
         def call(outgoing: Envelope, incoming: Envelope) -> None:
             self.comm.Scatterv(outgoing.vector, incoming.single, root)
 
-        self._begin("scatter", sends.values(), receives.values())
+        self._begin("scatter", sends.values(), receives.values(), volume, root)
         self._in_rounds(call, sends, receives, backend, volume)
 
+    @blocking
     def gather(self, sends: Mail, receives: Mail, backend: Backend, volume: int, root: int) -> None:
         """An all-to-all in which only `root` receives."""
 
         def call(outgoing: Envelope, incoming: Envelope) -> None:
             self.comm.Gatherv(outgoing.single, incoming.vector, root)
 
-        self._begin("gather", sends.values(), receives.values())
+        self._begin("gather", sends.values(), receives.values(), volume, root)
         self._in_rounds(call, sends, receives, backend, volume)
 
     def _in_rounds(
@@ -148,6 +197,7 @@ class Transport:
             call(self._envelope(sends, backend, index, rounds).pack(), incoming)
             incoming.unpack()
 
+    @blocking
     def send_receive(self, sends: Mail, receives: Mail, backend: Backend) -> None:
         """Exchange messages with a few peers. Members without any call this too."""
         self._begin("send_receive", sends.values(), receives.values())
@@ -168,7 +218,7 @@ class Transport:
             [(peer, part) for peer, parts in self._portions(mail) for part in parts]
             for mail in (sends, receives)
         )
-        return Flight(*self._post(outgoing, incoming, backend, snapshot=True))
+        return Flight(self.awaited, *self._post(outgoing, incoming, backend, snapshot=True))
 
     def _portions(self, mail: Mail) -> list[tuple[int, list[Message]]]:
         counts = {peer: self._rounds(message_bytes(message)) for peer, message in mail.items()}
@@ -193,11 +243,12 @@ class Transport:
 
         return requests, incoming + outgoing, land
 
+    @blocking
     def all_reduce(self, block: Block, op: str, backend: Backend) -> None:
         """Reduce the members' C-contiguous blocks in place, with NumPy's arithmetic."""
         if self.size == 1:
             return
-        self._begin("all_reduce", ((block,),), ((block,),))
+        self._begin("all_reduce", ((block,),), ((block,),), block.nbytes, op, block.dtype)
         native = _native_ops().get((op, block.dtype))
         if native is None:
             self._reduce_by_exchange(block.reshape(-1), UFUNCS[op], backend)
@@ -213,10 +264,10 @@ class Transport:
         if self.size == 1 or native is None:
             self.all_reduce(block, op, backend)
             return None
-        self._begin("all_reduce", ((block,),), ((block,),))
+        self._begin("all_reduce", ((block,),), ((block,),), block.nbytes, op, block.dtype)
         parts = self._pieces(block)
         requests = [self.comm.Iallreduce(load_mpi().IN_PLACE, part, native) for part in parts]
-        return Flight(requests, parts, None)
+        return Flight(self.awaited, requests, parts, None)
 
     def _pieces(self, block: Block) -> list[Block]:
         flat, step = block.reshape(-1), max(config.max_message_bytes // block.itemsize, 1)
@@ -239,11 +290,12 @@ class Transport:
         if not small:
             self._all_gather({k: [share] for k, share in enumerate(shares)}, backend)
 
+    @blocking
     def all_gather_objects(self, value: Any) -> list[Any]:
         """Every member's picklable `value`."""
         if self.size == 1:
             return [value]
-        self._enter("all_gather")
+        self._enter("all_gather", 0, "pickle")
         payload = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
         sizes = np.empty(self.size, np.int64)
         self.comm.Allgather(np.array(len(payload), np.int64), sizes)
@@ -254,11 +306,12 @@ class Transport:
         self._all_gather({k: [slot] for k, slot in enumerate(slots)}, HOST)
         return [pickle.loads(slot.data) for slot in slots]
 
+    @blocking
     def broadcast_object(self, value: Any, root: int) -> Any:
         """The picklable `value` of `root`. If it cannot be pickled, all members raise."""
         if self.size == 1:
             return value
-        self._enter("broadcast")
+        self._enter("broadcast", 0, root)
         mine, failure, payload = self.rank == root, None, b""
         if mine:
             try:
