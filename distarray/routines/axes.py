@@ -8,10 +8,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from distarray.core.array import DistArray
+from distarray.core.construction import empty
 from distarray.core.local_blocks import as_shape
 from distarray.core.operands import arrays, operands, proxy
 from distarray.core.registry import routine
 from distarray.engine import reshaping, views
+from distarray.engine.sliding import sliding_windows
+from distarray.errors import UnsupportedError
+from distarray.layout.grid import default_layout
 from distarray.layout.strides import is_fortran, memory_order, reshaped_strides
 
 
@@ -124,6 +128,27 @@ def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[DistArray, ...]:
 @routine(np.broadcast_to)
 def broadcast_to(array: DistArray, shape: Any, subok: bool = False) -> DistArray:
     return views.broadcast(array, np.broadcast_to(proxy(array), as_shape(shape)).shape)
+
+
+@routine(np.lib.stride_tricks.sliding_window_view)
+def sliding_window_view(
+    x: DistArray,
+    window_shape: Any,
+    axis: Any = None,
+    *,
+    subok: bool = False,
+    writeable: bool = False,
+) -> DistArray:
+    shape = np.lib.stride_tricks.sliding_window_view(proxy(x), window_shape, axis).shape
+    if writeable:
+        raise UnsupportedError(
+            "windows of a sharded array overlap between ranks and cannot be writeable; "
+            "write to the array itself, and the windows will follow"
+        )
+    if 0 in shape:
+        return empty(x._mesh, default_layout(x._mesh._shape, shape), x.dtype)
+    axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, None, True)
+    return sliding_windows(x, shape[x.ndim :], tuple(axes))
 
 
 def _fortran(a: DistArray, order: str | None) -> bool:

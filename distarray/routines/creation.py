@@ -17,6 +17,7 @@ from distarray.core.local_blocks import as_shape
 from distarray.core.operands import mesh_of, operand, write
 from distarray.core.registry import creator
 from distarray.core.specs import resolve_layout
+from distarray.engine.callbacks import running_alone
 from distarray.engine.sharded import assemble
 from distarray.layout.boxed import Layout
 from distarray.layout.boxes import Box, Shape, extents
@@ -39,6 +40,8 @@ def site(
     if mesh is None and isinstance(like, DistArray):
         mesh = like._mesh
     mesh = resolve_mesh(mesh, device)
+    if placements is None and running_alone():
+        placements = [Replicate()] * mesh.ndim
     return mesh, resolve_layout(placements, shape, mesh)
 
 
@@ -199,6 +202,25 @@ def ascontiguousarray(a: Any, dtype: Any = None, **where: Any) -> Any:
 def asfortranarray(a: Any, dtype: Any = None, **where: Any) -> Any:
     """As ``numpy.asfortranarray``."""
     return array(a, dtype, copy=None, order="F", ndmin=1, **where)
+
+
+@creator(np.asarray_chkfinite)
+def asarray_chkfinite(a: Any, dtype: Any = None, order: str | None = None, **where: Any) -> Any:
+    """As ``numpy.asarray_chkfinite``."""
+    x = asarray(a, dtype, order, **where)
+    if x.dtype.kind in "fc" and not np.isfinite(x).all():
+        raise ValueError("array must not contain infs or NaNs")
+    return x
+
+
+@creator(np.require)
+def require(a: Any, dtype: Any = None, requirements: Any = None, **where: Any) -> Any:
+    """As ``numpy.require``."""
+    np.require(np.empty(0), None, requirements)
+    flags = {flag[0].upper() for flag in requirements or ()}
+    order = "F" if "F" in flags else "C" if "C" in flags else "A"
+    x = asarray(a, dtype, order if flags & {"C", "F"} else None, **where)
+    return x if all([x.flags[flag] for flag in flags & {"W", "O"}]) else x.copy(order)
 
 
 @creator(np.eye)

@@ -1,4 +1,4 @@
-"""Functions that look at shapes and dtypes alone."""
+"""Functions that look at shapes, dtypes and where blocks lie, but not at elements."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,8 +7,9 @@ import numpy as np
 
 from distarray.core.array import DistArray
 from distarray.core.dispatch import map_nested
-from distarray.core.operands import proxy
+from distarray.core.operands import arrays, proxy
 from distarray.core.registry import routine
+from distarray.engine.sharing import share_memory
 
 
 def _on_proxies(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -33,3 +34,18 @@ for _function in (
     np.size,
 ):
     routine(_function, metadata=True)(_on_proxies(_function))
+
+
+@routine(np.min_scalar_type, metadata=True)
+def min_scalar_type(a: DistArray, /) -> Any:
+    return a.dtype if a.ndim else np.min_scalar_type(np.asarray(a))
+
+
+@routine(np.may_share_memory)
+def may_share_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
+    return share_memory(arrays(a, b), exactly=False)
+
+
+@routine(np.shares_memory)
+def shares_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
+    return share_memory(arrays(a, b), exactly=max_work != 0)

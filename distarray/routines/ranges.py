@@ -8,14 +8,19 @@ import numpy as np
 
 from distarray.core.array import DistArray
 from distarray.core.construction import generate, place
+from distarray.core.operands import operands
 from distarray.core.registry import creator
 from distarray.layout.boxes import Box, tiles, within
-from distarray.routines.creation import site
+from distarray.routines.creation import asarray, site
 from distarray.runtime.backend import Block
 
 
 def _plain(value: Any) -> Any:
     return np.asarray(value)[()] if isinstance(value, DistArray) else value
+
+
+def _any_sharded(*values: Any) -> bool:
+    return any([isinstance(x, DistArray) and x.ndim and not x._layout.replicated for x in values])
 
 
 @creator(np.arange)
@@ -104,6 +109,10 @@ def linspace(
     num = operator.index(num)
     if num < 0:
         raise ValueError(f"Number of samples, {num}, must be non-negative.")
+    if _any_sharded(start, stop):
+        result, step = _between_arrays(start, stop, num, endpoint, dtype)
+        result = asarray(np.moveaxis(result, 0, axis), **where)
+        return (result, step) if retstep else result
     if where.get("mesh") is None:
         where["like"] = start if isinstance(start, DistArray) else stop
     start, stop = _plain(start), _plain(stop)
@@ -132,3 +141,67 @@ def linspace(
 
     result = generate(mesh, layout, result_type, fill)
     return (result, step) if retstep else result
+
+
+def _between_arrays(start: Any, stop: Any, num: int, endpoint: bool, dtype: Any) -> tuple[Any, Any]:
+    """`linspace` along a new first axis, and its step, laid out as the sharded ends are."""
+    start, stop = operands(start, stop)
+    working, intervals = np.result_type(start, stop, 1.0), num - 1 if endpoint else num
+    delta = np.subtract(stop, start, dtype=working)
+    step = delta / intervals if intervals > 0 else np.nan
+    counts = np.arange(num, dtype=working).reshape(-1, *[1] * delta.ndim)
+    exact = intervals > 0 and np.all(step != 0)
+    values = counts * step if exact else counts / max(intervals, 1) * delta
+    values += start
+    if endpoint and num > 1:
+        values[-1] = stop
+    dtype = working if dtype is None else np.dtype(dtype)
+    return (np.floor(values) if dtype.kind in "iu" else values).astype(dtype, copy=False), step
+
+
+@creator(np.logspace)
+def logspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    base: Any = 10.0,
+    dtype: Any = None,
+    axis: int = 0,
+    **where: Any,
+) -> Any:
+    """As ``numpy.logspace``."""
+    if np.ndim(base):
+        ends = start, stop, base
+        shape = np.broadcast_shapes(*map(np.shape, ends))
+        start, stop, base = (np.broadcast_to(value, shape) for value in ends)
+        base = np.expand_dims(base, axis)
+    powers = np.power(base, linspace(start, stop, num, endpoint, axis=axis, **where))
+    return powers if dtype is None else powers.astype(dtype, copy=False)
+
+
+@creator(np.geomspace)
+def geomspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    dtype: Any = None,
+    axis: int = 0,
+    **where: Any,
+) -> Any:
+    """As ``numpy.geomspace``."""
+    start, stop = (x if isinstance(x, DistArray) else np.asarray(x) for x in (start, stop))
+    if np.any(start == 0) or np.any(stop == 0):
+        raise ValueError("Geometric sequence cannot include zero")
+    working = np.result_type(start, stop, 1.0, np.dtype(dtype))
+    # Turned so that the sequence starts on the positive real axis, where logarithms are real.
+    turn = np.sign(start.astype(working))
+    first, last = start.astype(working) / turn, stop.astype(working) / turn
+    result = logspace(np.log10(first), np.log10(last), num, endpoint, 10.0, working, axis, **where)
+    steps = np.moveaxis(result, axis, 0)
+    steps[:1] = first
+    if endpoint and num > 1:
+        steps[-1:] = last
+    steps *= turn
+    return result if dtype is None else result.astype(dtype, copy=False)

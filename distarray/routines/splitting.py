@@ -12,6 +12,7 @@ from distarray.core.operands import as_array, mesh_of
 from distarray.core.registry import routine
 from distarray.engine import views
 from distarray.layout.boxes import split_evenly
+from distarray.routines.axes import moveaxis
 
 
 @routine(np.array_split)
@@ -52,4 +53,4 @@ _split_routine(np.dsplit, axis=2, fewest=3)
 def unstack(x: DistArray, /, *, axis: int = 0) -> tuple[Any, ...]:
     if not x.ndim:
         raise ValueError("Input array must be at least 1-d.")
-    return tuple(np.moveaxis(x, axis, 0))  # type: ignore[arg-type]
+    return tuple(moveaxis(x, axis, 0))

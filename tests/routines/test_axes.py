@@ -21,6 +21,16 @@ A, CUBE = sample(6, 4), sample(3, 4, 5)
     Case("(np.flipud(a), np.fliplr(a), [np.rot90(a, k, (2, 0)) for k in range(4)])", CUBE, moves=0),
     Case("(np.atleast_1d(a), np.atleast_2d(a[0], a), np.atleast_3d(a, a[0]))", A, moves=0),
     Case("np.broadcast_arrays(a, a[:, :1], a[1])", A, moves=0),
+    Case("np.lib.stride_tricks.sliding_window_view(a, (3, 2))", A, moves=2),
+    Case("np.lib.stride_tricks.sliding_window_view(a, (2, 3), (0, 0))[::2]", A, moves=2),
+    Case("np.lib.stride_tricks.sliding_window_view(a, 2, 1)", CUBE, moves=0),
+    Case("np.lib.stride_tricks.sliding_window_view(a, 7, 0)", A, moves=0, layouts=["rows"]),
+    Case(
+        "(np.shares_memory(a[::2], a[1::2]), np.shares_memory(a[-1], a.T), np.min_scalar_type(a),"
+        " np.may_share_memory(a, a + 1), np.shares_memory(a, a.reshape(8, 3)[2:]))",
+        A,
+        moves=12,
+    ),
     Case("np.broadcast_to(a, (6, 5))", A, moves=0),
     Case("(a.reshape(6, 1, 4), a[None].reshape(6, 4, 1), a.reshape(6, -1))", A, moves=0),
     Case("a.reshape(8, 3)", A, moves=2),

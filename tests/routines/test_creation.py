@@ -29,6 +29,16 @@ CALLS = [
     "linspace(0.1, 7, 13)", "linspace(0, 1, 7, False, True)", "linspace(-5, 5, 9, dtype=int)",
     "linspace(1, 1, 4)", "linspace(0, 1, 1)", "linspace(0, 1, 0)", "linspace(0, 1j, 5)",
     "linspace([0, 1], [[2], [3], [4]], 5, axis=1)", "linspace(np.float32(0), np.float32(1), 7)",
+    "logspace(0, 3, 7)", "logspace(1, 2, 5, False, [2, 3], 'f4', -1)", "geomspace(1, 1000, 4)",
+    "geomspace(-1, -256, 9, dtype=int)", "geomspace(1j, 8j, 5, False)", "geomspace([1, 2], 50, 5)",
+    "tri(5)", "tri(4, 6, -1, bool)", "indices((5, 3))", "indices((5, 3), 'f4', True)",
+    "fromfunction(lambda i, j, k: i * k + j, (5, 3), k=10)", "mgrid[1:9:2]", "mgrid[0:1:7j]",
+    "mgrid[0:5, -1:1:4j]", "ogrid[0:5, 1:2:0.25]", "meshgrid([1, 2, 3], range(5), [0.5])",
+    "meshgrid([1, 2], range(5), indexing='ij', sparse=True)", "r_[1, 2.5]", "r_[:5]", "c_[:5, 1:6]",
+    "r_['0,2', [1, 2], [3, 4]]", "r_['1,3,1', [1, 2], [3, 4]]", "r_[0, 1:2:9j]", "bartlett(8)",
+    "blackman(9)", "hamming(1)", "hamming(7)", "hanning(0)", "hanning(8)", "kaiser(9, 3)",
+    "fromstring('1 2 3', int, sep=' ')", "fromiter(range(5), 'f4')", "indices(())",
+    "require([[1, 2], [3, 4]], 'f4', ['F_CONTIGUOUS', 'W'])",
 ]  # fmt: skip
 
 
@@ -61,6 +71,16 @@ def test_no_rank_builds_the_whole():
 @cases(
     Case("(np.zeros_like(a), np.ones_like(a, int), np.full_like(a, 2.5))", sample(7, 5), moves=0),
     Case("(np.ones_like(a, shape=(9, 2)), np.empty_like(a).shape)", sample(7, 5), moves=0),
+    Case("(np.linspace(a, 9, 4, axis=-1), np.logspace(0, a, 3, False))", sample(7), moves=3),
+    Case("np.geomspace(abs(a) + 1, 9, 4)", sample(7), moves=9),
+    Case(
+        "(np.meshgrid(a, b), np.meshgrid(a, b, sparse=True))",
+        sample(7),
+        sample(5),
+        moves=8,
+        small=True,
+    ),
+    Case("np.meshgrid(a, b, copy=False, indexing='ij')", sample(7), sample(5), moves=0),
     Case("(np.ones(5, like=a), np.arange(5, like=a))", sample(7, 5), moves=0),
 )
 def test_against_numpy(case):
@@ -72,6 +92,21 @@ def test_like_and_spec_reproduce_the_layout(layout):
     x = place(sample(7, 5), layout)
     for twin in (np.ones_like(x), da.zeros(x.shape, mesh=x.mesh, placements=x.spec)):
         assert (twin.shards, twin.placements) == (x.shards, x.placements)
+
+
+def test_joining_by_index():
+    v = sample(9, dtype="f4")
+    x = da.distribute(v)
+    assert_same([da.r_[0.5, x, x[0]], da.c_[x, x * 2]], [np.r_[0.5, v, v[0]], np.c_[v, v * 2]])
+    assert da.r_[0, x].placements == da.c_[x, x].placements == (da.Shard(0),)
+
+
+def test_requirements():
+    x = da.arange(6.0)
+    assert da.require(x, float, "CW") is da.asarray_chkfinite(x) is x
+    assert da.require(x[1:], None, "O").base is None
+    with pytest.raises(ValueError, match="infs"):
+        da.asarray_chkfinite(np.where(x > 4, np.inf, x))
 
 
 def test_asarray_copies_only_when_it_must():

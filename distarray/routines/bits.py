@@ -1,0 +1,59 @@
+"""Packing bits into bytes, and back."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from distarray.core.array import DistArray
+from distarray.core.operands import proxy
+from distarray.core.registry import routine
+from distarray.engine import views
+from distarray.engine.exchange import fetch
+from distarray.engine.redistribution import gridded
+from distarray.engine.sharded import assemble, blocks_of, grid_of
+from distarray.layout.grid import Split
+from distarray.routines.axes import ravel
+from distarray.routines.padding import pad
+
+
+def _on_grid(a: DistArray, axis: int | None) -> tuple[DistArray, int]:
+    a = ravel(a) if axis is None or not a.ndim else a
+    return gridded(a), normalize_axis_index(axis or 0, a.ndim)
+
+
+def _recut(split: Split, edge: Any) -> Split:
+    return Split(split.dims, tuple([(edge(start), edge(stop)) for start, stop in split.cuts]))
+
+
+@routine(np.packbits)
+def packbits(a: DistArray, /, axis: int | None = None, bitorder: Any = "big") -> DistArray:
+    dtype = np.packbits(proxy(a, small=True), axis, bitorder).dtype
+    x, along = _on_grid(a, axis)
+    layout, length, xp = grid_of(x), x.shape[along], x._mesh._backend.xp
+    # A byte is packed where its first bit lies.
+    packed = _recut(layout.splits[along], lambda edge: -(-edge // 8))
+    wanted = layout.with_axis(along, length, _recut(packed, lambda edge: min(8 * edge, length)))
+    blocks = [xp.packbits(block, along, bitorder) for block in fetch(x, wanted)]
+    return assemble(
+        DistArray, x._mesh, layout.with_axis(along, -(-length // 8), packed), blocks, dtype
+    )
+
+
+@routine(np.unpackbits)
+def unpackbits(
+    a: DistArray, /, axis: int | None = None, count: int | None = None, bitorder: Any = "big"
+) -> Any:
+    dtype = np.unpackbits(proxy(a, small=True), axis, bitorder=bitorder).dtype
+    x, along = _on_grid(a, axis)
+    layout, length, xp = grid_of(x), 8 * x.shape[along], x._mesh._backend.xp
+    if count is not None and -count > length:
+        raise ValueError("-count larger than number of elements")
+    layout = layout.with_axis(along, length, _recut(layout.splits[along], lambda edge: 8 * edge))
+    blocks = [xp.unpackbits(block, along, bitorder=bitorder) for block in blocks_of(x)]
+    bits = assemble(DistArray, x._mesh, layout, blocks, dtype)
+    if count is None:
+        return bits
+    if count <= length:
+        return views.along(bits, along, slice(count)).copy()
+    return pad(bits, [(0, count - length if k == along else 0) for k in range(bits.ndim)])

@@ -1,0 +1,60 @@
+import numpy as np
+
+from tests.harness import Case, cases, sample
+
+A, B, Z = sample(7, 5), sample(7, 5, seed=1), sample(7, 5, dtype=complex)
+DAYS = np.datetime64("2024-03-01") + sample(9, dtype=int)
+WORDS = np.array(["a", "b c", "dd\te", "Ff", "", "g%sg", "a long one"])
+FEW = ("rows", "uneven", "grid", "boxes")
+LAST_NEGATIVE = np.array([0.5, 0.25, 0.125, 0.75, 0.5, -4])
+
+
+@cases(
+    Case("(np.angle(a, deg=True), np.iscomplex(a), np.isreal(a), np.sinc(a))", Z, moves=0),
+    Case("(np.i0(a), np.fix(a), np.isneginf(a / 0), np.isposinf(x=a / 0))", A, moves=0),
+    Case("np.fix(a, out=b)", A, B, moves=0),
+    Case("(np.isclose(a, b, atol=abs(a)), np.isclose(1, a, 0.5, [0, 1, 2, 3, 4]))", A, B, moves=0),
+    Case("(np.allclose(a, a + 1e-12), np.allclose(a, 0, atol=4.9))", A, moves=1),
+    Case("(np.array_equal(a, a), np.array_equal(a, a[1:]), np.array_equal(a, b))", A, B, moves=1),
+    Case("[np.array_equal(np.log(a), np.log(a)), np.array_equal(a / 0, a / 0, True)]", A, moves=1),
+    Case("(np.array_equiv(a * 0, [0] * 5), np.array_equiv(a, [1, 2]))", A, moves=1),
+    Case("np.nan_to_num(np.log(a), nan=7, neginf=-9)", A, moves=0),
+    Case("a /= a > 0; np.nan_to_num(a, copy=False)", A, moves=0, layouts=FEW),
+    Case("(np.real_if_close(a), np.real_if_close(a.real + 1e-17j))", Z, moves=1, layouts=FEW),
+    Case("np.select([a > 1, b > 0], [a, 2], default=b.astype('f4'))", A, B, moves=0),
+    Case("np.select([a], [a])", A, moves=0, layouts=FEW),
+    Case("np.piecewise(a, [a < 0, a > 2], [lambda v: v - v.min(), 9, np.exp])", A, moves=9),
+    Case("np.piecewise(a, a > 0, [np.multiply], 3)", sample(9), moves=4, layouts=FEW),
+    Case(
+        "(np.is_busday(a, holidays=['2024-03-01']), np.busday_count('2024-01-01', a, '1111110'),"
+        " np.busday_offset(a, range(9), 'forward'), np.datetime_as_string(a, 'auto'))",
+        DAYS,
+        moves=0,
+        small=True,
+        layouts=FEW,
+    ),
+    Case("np.busday_offset(a, 1)", DAYS, moves=0, layouts=FEW),
+    Case(
+        "(np.emath.sqrt(a), np.emath.log(a), np.emath.log2(a), np.emath.log10(a),"
+        " np.emath.logn(3, a), np.emath.power(a, 0.5), np.emath.arccos(a), np.emath.arcsin(a),"
+        " np.emath.arctanh(a), np.emath.sqrt(abs(a)))",
+        LAST_NEGATIVE,
+        moves=0,
+        small=True,
+        layouts=FEW,
+    ),
+    Case(
+        "(np.strings.capitalize(a), np.strings.center(a, 4), np.strings.expandtabs(a),"
+        " np.strings.decode(np.strings.encode(a)), np.strings.ljust(a, 2), np.strings.lower(a),"
+        " np.strings.mod('<%s>', a), np.strings.multiply(a, range(7)), np.strings.rjust(a, 3),"
+        " np.strings.partition(a, ' '), np.strings.rpartition(a, ' '), np.strings.swapcase(a),"
+        " np.strings.replace(a, 'a', 'xyz'), np.strings.title(a), np.strings.upper(a),"
+        " np.strings.translate(a, {97: 98}), np.strings.zfill(a, 3))",
+        WORDS,
+        moves=0,
+        small=True,
+        layouts=FEW,
+    ),
+)
+def test_against_numpy(case):
+    case.check()
