@@ -14,7 +14,7 @@ from distarray.layout.placements import Shard
 from distarray.layout.reshaping import reshaped_layout
 from distarray.layout.transfers import plan_transfer
 from distarray.layout.views import plan_selection
-from distarray.routines.indexing import basic_selection
+from distarray.routines.keys import basic_selection
 
 shapes = st.lists(st.integers(0, 7), max_size=3).map(tuple)
 meshes = st.lists(st.integers(1, 4), min_size=1, max_size=3).map(tuple)
