@@ -242,8 +242,16 @@ class DistArray(Operators, Methods, ScalarProtocols):
         np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
         return sys.modules["distarray"]
 
-    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: bool | None = None,
+    ) -> Any:
         """Export a replicated array's block; any other is gathered, as by ``np.asarray``."""
+        options = {"stream": stream, "max_version": max_version, "dl_device": dl_device}
         if self._layout.replicated:
             return self._block.__dlpack__(copy=copy, **options)
         if copy is False:

@@ -1,5 +1,6 @@
 """Which function of ours stands in for which of NumPy's."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -38,10 +39,21 @@ CREATORS: dict[str, Any] = {}
 """What ``distarray.<name>`` is, for NumPy's functions that make arrays from nothing."""
 
 
+def _spell_out_site(function: Any) -> None:
+    """Show the keywords behind ``**where`` to `help` and to clients that inspect signatures."""
+    *named, last = inspect.signature(function).parameters.values()
+    if last.name == "where" and last.kind is last.VAR_KEYWORD:
+        names = ("mesh", "placements", "device", "like")
+        site = [inspect.Parameter(name, last.KEYWORD_ONLY, default=None) for name in names]
+        taken = {parameter.name for parameter in named}
+        function.__signature__ = inspect.Signature(named + [p for p in site if p.name not in taken])
+
+
 def creator(*functions: Any) -> Callable[[F], F]:
     """Register a routine that also replaces its NumPy function in the ``distarray`` namespace."""
 
     def register(function: F) -> F:
+        _spell_out_site(function)
         CREATORS.update({each.__name__: function for each in functions})
         return routine(*functions, always=True)(function)
 

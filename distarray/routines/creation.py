@@ -139,9 +139,17 @@ ones_like = creator(np.ones_like)(_like(ones))
 
 
 @creator(np.full_like)
-def full_like(a: Any, fill_value: Any, *args: Any, **kwargs: Any) -> DistArray:
+def full_like(
+    a: Any,
+    fill_value: Any,
+    dtype: Any = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: Any = None,
+    **where: Any,
+) -> DistArray:
     """As ``numpy.full_like``; a `DistArray`'s layout is kept exactly."""
-    result = empty_like(a, *args, **kwargs)
+    result = empty_like(a, dtype, order, subok, shape, **where)
     np.copyto(result, fill_value, casting="unsafe")  # type: ignore[arg-type]
     return result
 
