@@ -1,0 +1,1 @@
+"""Linear algebra: stacks of matrices, tall ones, and large square ones."""

@@ -1,0 +1,51 @@
+"""Eigenvalues of stacks of matrices. One sharded matrix is left to the gather, and its warning."""
+
+from typing import Any
+
+import numpy as np
+
+from distarray.core.array import DistArray
+from distarray.core.registry import routine
+from distarray.routines.linalg.stacks import check_matrices, packed, stacked
+
+
+def _each(kernel: Any, a: DistArray) -> Any:
+    check_matrices(a, square=True)
+    return stacked(kernel, [a]) if a.ndim > 2 else NotImplemented
+
+
+@routine(np.linalg.eigh)
+def eigh(a: DistArray, UPLO: str = "L") -> Any:
+    return _each(lambda linalg, block: linalg.eigh(block, UPLO), a)
+
+
+@routine(np.linalg.eigvalsh)
+def eigvalsh(a: DistArray, UPLO: str = "L") -> Any:
+    return _each(lambda linalg, block: linalg.eigvalsh(block, UPLO), a)
+
+
+def _complex(block: Any) -> Any:
+    """NumPy's results are real if all eigenvalues are, which no rank can tell by itself."""
+    return block.astype(np.result_type(block.dtype, np.complex64), copy=False)
+
+
+def _all_real(a: DistArray, values: DistArray) -> bool:
+    return a.dtype.kind != "c" and not values.imag.any()
+
+
+@routine(np.linalg.eigvals)
+def eigvals(a: DistArray) -> Any:
+    values = _each(lambda linalg, block: _complex(linalg.eigvals(block)), a)
+    return values.real if values is not NotImplemented and _all_real(a, values) else values
+
+
+@routine(np.linalg.eig)
+def eig(a: DistArray) -> Any:
+    def kernel(linalg: Any, block: Any) -> Any:
+        pair = linalg.eig(block)
+        return packed(pair, list(map(_complex, pair)))
+
+    pair = _each(kernel, a)
+    if pair is not NotImplemented and _all_real(a, pair[0]):
+        return packed(pair, [x.real for x in pair])
+    return pair

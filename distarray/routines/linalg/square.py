@@ -1,0 +1,138 @@
+"""Square matrices: solving, inverting, determinants and Cholesky factors."""
+
+from typing import Any
+
+import numpy as np
+
+from distarray.core.array import DistArray
+from distarray.core.construction import empty
+from distarray.core.dispatch import run_locally
+from distarray.core.operands import arrays
+from distarray.core.registry import routine
+from distarray.engine import cyclic
+from distarray.engine.labels import Result, apply
+from distarray.engine.redistribution import arranged, assign, redistribute, replicated
+from distarray.layout.boxed import Layout
+from distarray.layout.grid import default_layout, placed_layout
+from distarray.layout.placements import Shard
+from distarray.routines.creation import eye
+from distarray.routines.linalg.elimination import Elimination, lower_cholesky
+from distarray.routines.linalg.stacks import (
+    check_matrices,
+    packed,
+    precisions,
+    real_type,
+    shared,
+    stacked,
+)
+
+
+def _is_one_panel(a: DistArray) -> bool:
+    """Whether elimination would broadcast all of `a` at once, so that LAPACK may as well do it."""
+    return len(a) <= cyclic.MIN_WIDTH or a._mesh.size == 1
+
+
+def _on_one_panel(function: Any, *operands: DistArray, **kwargs: Any) -> Any:
+    whole = list(map(replicated, operands))
+    return run_locally(function, whole, kwargs, whole)
+
+
+def _by_columns(x: DistArray) -> Layout:
+    return placed_layout(x._mesh._shape, x.shape, (Shard(1),) * x._mesh.ndim)
+
+
+@routine(np.linalg.solve)
+def solve(a: Any, b: Any) -> Any:
+    a, b = arrays(a, b)
+    check_matrices(a, square=True)
+    if not b.ndim or b.shape[-min(b.ndim, 2)] != a.shape[-1]:
+        raise ValueError(f"solve: right-hand sides {b.shape} do not fit matrices {a.shape}")
+    if a.ndim > 2:
+        # Every matrix of the stack needs a `b` that has no stack of its own.
+        sides = replicated(b[:, None] if b.ndim == 1 else b) if b.ndim <= 2 else b
+        x = stacked(lambda linalg, *blocks: linalg.solve(*blocks), [a, sides], (2, 2))
+        return x[..., 0] if b.ndim == 1 else x
+    layout = default_layout(b._mesh._shape, b.shape) if b._layout.replicated else b._layout.settled
+    if a._layout.replicated or _is_one_panel(a):
+        return arranged(_solve_by_columns(replicated(a), b), layout)
+    if b.ndim == 1:
+        return arranged(_eliminate(a, b[:, None])[:, 0], layout)
+    rows_first = b.swapaxes(0, -2)
+    x = _eliminate(a, rows_first.reshape(len(a), b.size // len(a)))
+    return redistribute(x.reshape(rows_first.shape).swapaxes(0, -2), layout)
+
+
+def _solve_by_columns(a: DistArray, b: DistArray) -> Any:
+    """Solve with a matrix that every rank has, each for its share of the right-hand sides."""
+    if b.size <= len(a):
+        return _on_one_panel(np.linalg.solve, a, b)
+    labels = (*range(b.ndim - 2), "row", "column")
+    result = Result(labels, b.shape, precisions(a, b)[1])
+    kernel, both = a._mesh._backend.xp.linalg.solve, [(None, None), labels]
+    return apply(kernel, [a, b], both, [result], whole=["row"], may_raise=True)[0]
+
+
+def _eliminate(a: DistArray, b: DistArray) -> DistArray:
+    """The solutions for the columns of `b`, sharded by column."""
+    working, dtype = precisions(a, b)
+    x = empty(b._mesh, _by_columns(b), working)
+    assign(x, b)
+    Elimination(a, working, x._block).back_substitute()
+    solutions: DistArray = x.astype(dtype, copy=False)
+    return solutions
+
+
+@routine(np.linalg.inv)
+def inv(a: DistArray) -> Any:
+    check_matrices(a, square=True)
+    if a.ndim > 2:
+        return stacked(lambda linalg, block: linalg.inv(block), [a])
+    if _is_one_panel(a):
+        return arranged(_on_one_panel(np.linalg.inv, a), a._layout.settled)
+    identity = eye(len(a), dtype=a.dtype, mesh=a._mesh, placements=_by_columns(a))
+    return arranged(_eliminate(a, identity), a._layout.settled)
+
+
+@routine(np.linalg.cholesky)
+def cholesky(a: DistArray, /, *, upper: bool = False) -> Any:
+    check_matrices(a, square=True)
+    if upper:
+        return cholesky(a.mT).mT
+    if a.ndim > 2:
+        return stacked(lambda linalg, block: linalg.cholesky(block), [a])
+    if _is_one_panel(a):
+        return arranged(_on_one_panel(np.linalg.cholesky, a), a._layout.settled)
+    working, dtype = precisions(a)
+    return lower_cholesky(a, working).collect(a._layout.settled, dtype)
+
+
+def _signed_log(a: DistArray) -> tuple[Any, Any]:
+    """The sign of the determinant and the logarithm of its magnitude, in double precision."""
+    elimination = Elimination(a, precisions(a)[0])
+    pivots = elimination.pivots
+    if not pivots.all():
+        return 0.0, -np.inf
+    return elimination.sign * np.sign(pivots).prod(), np.log(abs(pivots)).sum()
+
+
+@routine(np.linalg.slogdet)
+def slogdet(a: DistArray) -> Any:
+    check_matrices(a, square=True)
+    if a.ndim > 2:
+        return stacked(lambda linalg, block: linalg.slogdet(block), [a])
+    if _is_one_panel(a):
+        return _on_one_panel(np.linalg.slogdet, a)
+    dtype, (sign, logarithm) = precisions(a)[1], _signed_log(a)
+    results = shared(a, sign, dtype), shared(a, logarithm, real_type(dtype))
+    return packed(np.linalg.slogdet([[1]]), results)
+
+
+@routine(np.linalg.det)
+def det(a: DistArray) -> Any:
+    check_matrices(a, square=True)
+    if a.ndim > 2:
+        return stacked(lambda linalg, block: linalg.det(block), [a])
+    if _is_one_panel(a):
+        return _on_one_panel(np.linalg.det, a)
+    sign, logarithm = _signed_log(a)
+    return shared(a, sign * np.exp(logarithm), precisions(a)[1])

@@ -1,0 +1,75 @@
+"""Stacks of matrices: each rank runs NumPy's own function on whole matrices of its share."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from distarray.core.array import DistArray
+from distarray.engine.labels import Result, apply
+from distarray.engine.reduction import scalar_if_0d
+from distarray.engine.sharded import replicate
+from distarray.layout.alignment import broadcast_labels
+from distarray.runtime.backend import DType
+
+
+def stacked(
+    kernel: Callable[..., Any], operands: Sequence[DistArray], ranks: Sequence[int] = (2,)
+) -> Any:
+    """``kernel(linalg, *blocks)`` on operands whose last `ranks` axes are whole.
+
+    The other axes broadcast. A trial on an empty stack checks the arguments and describes the
+    results. An error on any one matrix is raised on all ranks.
+    """
+    loops = [x.shape[: x.ndim - rank] for x, rank in zip(operands, ranks)]
+    cores = [x.shape[len(own) :] for x, own in zip(operands, loops)]
+    trial = kernel(np.linalg, *[np.empty((0, *c), x.dtype) for x, c in zip(operands, cores)])
+    loop = np.broadcast_shapes(*loops)
+    labels = [(*broadcast_labels(own, loop), *"ij"[:rank]) for own, rank in zip(loops, ranks)]
+    results = [
+        Result((*range(len(loop)), *[None] * (t.ndim - 1)), loop + t.shape[1:], t.dtype)
+        for t in (trial if isinstance(trial, tuple) else [trial])
+    ]
+    linalg = operands[0]._mesh._backend.xp.linalg
+    made = apply(
+        lambda *blocks: kernel(linalg, *blocks),
+        operands,
+        labels,
+        results,
+        whole="ij",
+        may_raise=True,
+    )
+    return packed(trial, made) if isinstance(trial, tuple) else made[0]
+
+
+def packed(model: tuple[Any, ...], results: Sequence[Any]) -> Any:
+    """`results` in a tuple of the type of `model`. NumPy does not export its named tuples."""
+    return getattr(model, "_make", tuple)(results)
+
+
+def check_matrices(*operands: DistArray, square: bool = False) -> None:
+    """Raise unless each operand is a matrix, or a stack of them."""
+    for x in operands:
+        if x.ndim < 2 or (square and x.shape[-1] != x.shape[-2]):
+            kind = "square matrix" if square else "matrix"
+            raise np.linalg.LinAlgError(
+                f"expected a {kind} or a stack of them, not shape {x.shape}"
+            )
+
+
+def precisions(*operands: DistArray) -> tuple[DType, DType]:
+    """The dtype that NumPy would factor `operands` in, always double, and that of its results."""
+    ones = [np.linalg.inv(np.ones((1, 1), x.dtype)) for x in operands]
+    return np.result_type(np.float64, *ones), np.result_type(*ones)
+
+
+def real_type(dtype: DType) -> DType:
+    """The dtype of the magnitudes of `dtype`."""
+    return np.empty(0, dtype).real.dtype
+
+
+def shared(like: DistArray, value: Any, dtype: DType | None = None) -> DistArray:
+    """A small result that every rank has computed, as a replicated array or scalar."""
+    block = like._mesh._backend.adopt(value)
+    cast = block if dtype is None else block.astype(dtype, copy=False)
+    return scalar_if_0d(replicate(DistArray, like._mesh, cast))
