@@ -1,5 +1,6 @@
 """What loads and saves do first: tell paths from files, and see that all ranks ask for the same."""
 
+import hashlib
 import os
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
@@ -41,7 +42,15 @@ def name_of(file: Any) -> str:
 
 def agree(group: Transport, operation: str, describe: Callable[[], dict[str, Any]]) -> None:
     """Raise on all ranks unless `describe` gives the same on all. Collective."""
-    first, *others = from_all(group, describe)
+    mine: dict[str, Any] = {}
+
+    def digest() -> bytes:
+        mine.update(describe())
+        return hashlib.sha256(ascii(mine).encode()).digest()
+
+    if len(set(from_all(group, digest))) == 1:
+        return
+    first, *others = group.all_gather_objects(mine)
     for rank, other in enumerate(others, 1):
         for what in {**first, **other}:
             if first.get(what) != other.get(what):
@@ -65,12 +74,12 @@ def on_host(value: Any) -> Any:
     return np.asanyarray(value)
 
 
-def without_objects(array: T) -> T:
+def without_objects(array: T, name: str = "the array") -> T:
     """`array`, unless it could only be saved by pickling."""
     if getattr(array, "dtype", np.dtype(bool)).hasobject:
         raise _Pickled(
-            "an array of Python objects would have to be pickled, and pickles are never loaded; "
-            "save_checkpoint stores nested dicts, lists and JSON values"
+            f"{name} holds Python objects, which would have to be pickled, and pickles are never "
+            "loaded; save_checkpoint stores nested dicts, lists and JSON values"
         )
     return array
 

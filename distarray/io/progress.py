@@ -4,11 +4,33 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 QUIET_SECONDS = 1.0
 """Work that ends sooner shows nothing."""
 
 _REDRAW_SECONDS = 0.2
+
+
+@dataclass
+class _Task:
+    label: str
+    total: int
+    done: int = 0
+    due: float = field(default_factory=lambda: time.monotonic() + QUIET_SECONDS)
+    width: int = 0
+
+
+_tasks: list[_Task] = []
+"""Those under way, outermost first: a checkpoint, and the array of it that is being written."""
+
+
+def _draw() -> None:
+    outer = _tasks[0]
+    if time.monotonic() >= outer.due:
+        line = ", ".join([f"{t.label}: {min(t.done / t.total, 1):4.0%}" for t in _tasks])
+        print("\r" + line.ljust(outer.width), end="", file=sys.stderr, flush=True)
+        outer.due, outer.width = time.monotonic() + _REDRAW_SECONDS, max(len(line), outer.width)
 
 
 @contextmanager
@@ -18,19 +40,18 @@ def progress(label: str, total: int, rank: int) -> Iterator[Callable[[int], None
     Only rank 0 shows anything, and only on a terminal. Ranks have like shares, so its own stands
     for the whole.
     """
-    visible = rank == 0 and total > 0 and sys.stderr is not None and sys.stderr.isatty()
-    due, done, width = time.monotonic() + QUIET_SECONDS, 0, 0
+    if rank or not total or sys.stderr is None or not sys.stderr.isatty():
+        yield lambda amount: None
+        return
 
     def advance(amount: int) -> None:
-        nonlocal due, done, width
-        done += amount
-        if visible and time.monotonic() >= due:
-            line = f"{label}: {min(done / total, 1):4.0%}"
-            print("\r" + line, end="", file=sys.stderr, flush=True)
-            due, width = time.monotonic() + _REDRAW_SECONDS, len(line)
+        task.done += amount
+        _draw()
 
+    _tasks.append(task := _Task(label, total))
     try:
         yield advance
     finally:
-        if width:
-            print("\r" + " " * width + "\r", end="", file=sys.stderr, flush=True)
+        _tasks.pop()
+        if task.width:
+            print("\r" + " " * task.width + "\r", end="", file=sys.stderr, flush=True)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,10 @@ from distarray.engine.sharded import blocks_of
 from distarray.engine.views import permute
 from distarray.io.errors import FileFormatError
 from distarray.io.tiling import read_tiles
+from distarray.layout.boxed import Layout
 from distarray.layout.boxes import Box, Shape
 from distarray.layout.views import permuted_layout
-from distarray.routines.indexing import basic_selection
+from distarray.routines.keys import basic_selection
 from distarray.runtime.backend import DType
 from distarray.runtime.mesh import DeviceMesh
 from distarray.runtime.reducers import check_reducible
@@ -129,20 +131,33 @@ class _MissingKey(FileFormatError, KeyError):
     __str__ = Exception.__str__
 
 
-def read_array(source: Source, mesh: DeviceMesh, placements: Any) -> DistArray:
-    """`source` as a distributed array. Collective."""
-    layout = resolve_layout(placements, source.shape, mesh)
+def filled(
+    mesh: DeviceMesh,
+    layout: Layout,
+    dtype: DType,
+    fill: Callable[[DistArray], None],
+    transposed: bool,
+) -> DistArray:
+    """A new array with `layout`. `fill` gets it with no reduction owed, and maybe `transposed`."""
     if layout.pending:
-        check_reducible(layout.pending.op, source.dtype)
-    order = tuple(range(len(source.shape)))[:: -1 if source.fortran else 1]
+        check_reducible(layout.pending.op, dtype)
+    order = tuple(range(len(layout.shape)))[:: -1 if transposed else 1]
     stored = permuted_layout(layout, order)
-    result = empty(mesh, stored.settled, source.dtype)
-
-    def read(box: Box, out: Any) -> None:
-        source.read(tuple([range(*box[axis]) for axis in order]), out.transpose(order))
-
-    read_tiles(result, read, f"reading {source.name}")
+    result = empty(mesh, stored.settled, dtype)
+    fill(result)
     if stored.pending:
         result = DistArray._make(mesh, stored, result._block)
         keep_one_copy(result, stored.pending, blocks_of(result))
-    return permute(result, order) if source.fortran else result
+    return permute(result, order) if transposed else result
+
+
+def read_array(source: Source, mesh: DeviceMesh, placements: Any) -> DistArray:
+    """`source` as a distributed array. Collective."""
+
+    def read(box: Box, out: Any) -> None:
+        region = tuple([range(*cut) for cut in box])
+        source.read(*((region[::-1], out.T) if source.fortran else (region, out)))
+
+    layout = resolve_layout(placements, source.shape, mesh)
+    fill = partial(read_tiles, read=read, label=f"reading {source.name}")
+    return filled(mesh, layout, source.dtype, fill, source.fortran)

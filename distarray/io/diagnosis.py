@@ -1,0 +1,145 @@
+"""Say why a line of text was refused, and which argument mends it."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from distarray.io.dialect import Dialect
+
+_DELIMITERS = {";": "semicolons", "\t": "tabs", "|": "bars", ",": "commas", None: "spaces"}
+_WITH_COMMAS = re.compile(r"[-+]?[\d.]*,[\d.,]*\d([eE][-+]?\d+)?")
+_DECIMAL_COMMAS = "converters=lambda s: float(s.replace(',', '.'))"
+_SHOWN = 80
+
+
+class Line(NamedTuple):
+    """A line, and its number in the file."""
+
+    number: int
+    text: str
+
+
+def _is_number(cell: str) -> bool:
+    try:
+        complex(cell.strip().strip("\"'"))
+    except ValueError:
+        return False
+    return True
+
+
+def _is_numeric(cell: str) -> bool:
+    return _is_number(cell) or bool(_WITH_COMMAS.fullmatch(cell.strip().strip("\"'")))
+
+
+def _has_words(text: str) -> bool:
+    return not all(map(_is_number, re.findall(r"[^\s,;|\"']+", text)))
+
+
+def explain(dialect: Dialect, refused: Line, opening: Sequence[Line]) -> str:
+    """The message for `refused`, in a file whose first rows are `opening`."""
+    text = dialect.content(refused.text)
+    shown = text if len(text) <= _SHOWN else text[:_SHOWN] + "..."
+    cause = (
+        _title(dialect, refused, opening)
+        or _encoding(text)
+        or _delimiter(dialect, text)
+        or _cells(dialect, refused, opening[0])
+    )
+    return f"line {refused.number} ({shown!r}) {cause}"
+
+
+def _title(dialect: Dialect, refused: Line, opening: Sequence[Line]) -> str | None:
+    if refused != opening[0] or not _has_words(dialect.content(refused.text)):
+        return None
+    contents = [(line, dialect.content(line.text)) for line in opening[1:]]
+    for line, text in contents:
+        if dialect.accepts([line.text]) or (re.search(r"\d", text) and not _has_words(text)):
+            argument = "skiprows" if dialect.function is np.loadtxt else "skip_header"
+            return f"looks like a header or title; pass {argument}={line.number - 1} to skip it"
+    return None
+
+
+def _encoding(text: str) -> str | None:
+    if re.search("[\udc80-\udcff]", text):
+        return "has bytes that are not in its encoding; pass encoding=, such as 'cp1252'"
+    if "\0" in text:
+        return (
+            "has null bytes; pass encoding='utf-16-le' if it is that, or use load if it is binary"
+        )
+    return None
+
+
+def _delimiter(dialect: Dialect, text: str) -> str | None:
+    if dialect.function is not np.loadtxt or '"' in text.replace('";"', "").strip('"'):
+        return None
+    if all([_is_numeric(cell) for cell in _split(text, dialect.delimiter)]) and (
+        dialect.delimiter or len(text.split()) > 1
+    ):
+        return None
+    for delimiter, name in _DELIMITERS.items():
+        cells = _split(text, delimiter)
+        if delimiter != dialect.delimiter and len(cells) > 1 and all(map(_is_numeric, cells)):
+            advice = f"is separated by {name}; pass delimiter={delimiter!r}"
+            if any(["," in cell for cell in cells]):
+                return f"{advice}, and for its decimal commas {_DECIMAL_COMMAS}"
+            if delimiter == "," and len(cells) == 2:
+                return f"{advice}, or if that is a decimal comma {_DECIMAL_COMMAS}"
+            return advice
+    return None
+
+
+def _split(text: str, delimiter: str | None) -> list[str]:
+    """The cells that are not empty."""
+    return [cell for cell in text.split(delimiter) if cell.strip()]
+
+
+def _cells(dialect: Dialect, refused: Line, first: Line) -> str:
+    delimiter = dialect.delimiter if isinstance(dialect.delimiter, str) else None
+    cells, expected = (dialect.content(line.text).split(delimiter) for line in (refused, first))
+    if not dialect.quote and any([cell.count('"') % 2 for cell in cells]):
+        return "has quotes around a cell with a delimiter in it; pass quotechar='\"'"
+    try:
+        dialect.parse([refused.text])
+    except ValueError as error:
+        # NumPy counts rows within the batch, which would mislead.
+        reason = re.sub(r" at row \d+", "", str(error)).strip()
+        found = re.search(r"string (['\"])(.*)\1 to .*, column (\d+)\.$", reason)
+        if found:
+            return _cell(dialect, found[2], int(found[3]), cells, refused == first)
+        return f"has {len(cells)} columns, which do not fit usecols= or dtype=: {reason}"
+    return (
+        f"has {len(cells)} columns, but line {first.number} has {len(expected)}: the rows are "
+        f"ragged; pass usecols=range({min(len(cells), len(expected))}) for the columns that both "
+        f"have, skiprows={first.number} if line {first.number} is a title, or max_rows= to stop "
+        "before a footer"
+    )
+
+
+def _cell(dialect: Dialect, cell: str, column: int, cells: list[str], first: bool) -> str:
+    cell = cell.strip()
+    if not "".join(cells).strip():
+        return "has only empty cells; remove it, or use genfromtxt, which reads it as NaN"
+    if cell in ("", '""'):
+        if first and column == len(cells):
+            return f"ends with an empty cell; pass usecols=range({column - 1}), or use genfromtxt"
+        return (
+            f"has an empty cell in column {column}; pass converters=lambda s: float(s.strip() or "
+            "'nan'), or use genfromtxt with filling_values="
+        )
+    has = f"has {cell!r} in column {column}"
+    if cell[0] in "\"'" and not dialect.quote:
+        return f"{has}, which is quoted; pass quotechar={cell[0]!r}"
+    if _WITH_COMMAS.fullmatch(cell):
+        return (
+            f"{has}; for decimal commas pass {_DECIMAL_COMMAS}, and for commas between thousands "
+            "converters=lambda s: float(s.replace(',', ''))"
+        )
+    if _is_number(cell) and not dialect.converts:
+        return f"{has}, which does not fit {dialect.dtype}; pass a dtype= that holds it"
+    hint = "skiprows= if the line is a header" if first else "max_rows= if the line is a footer"
+    return (
+        f"{has}, which could not be converted to {dialect.dtype}; pass converters= to read it, "
+        f"usecols= to leave the column out, delimiter= if it is several cells, or {hint}"
+    )

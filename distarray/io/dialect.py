@@ -1,0 +1,126 @@
+"""How lines of text become rows: NumPy's parser, and what people's files need besides."""
+
+import re
+import warnings
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from distarray.io.lines import MARK
+from distarray.runtime.backend import DType
+
+_END_OF_FILE = "\x1a"
+
+
+def _holds_text(dtype: DType) -> bool:
+    return any([_holds_text(dtype[name].base) for name in dtype.names or ()]) or dtype.kind in "SU"
+
+
+def _as_text(value: Any) -> Any:
+    return value.decode("latin-1") if isinstance(value, bytes) else value
+
+
+class Dialect:
+    """`np.loadtxt` or `np.genfromtxt`, with the `options` that apply to each line alike."""
+
+    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+        if np.iterable(options["usecols"]) and not isinstance(options["usecols"], str):
+            options["usecols"] = list(options["usecols"])
+        self.function, self.options = function, options
+        self.dtype = np.dtype(options["dtype"])
+        self.delimiter = _as_text(options["delimiter"])
+        self.quote = _as_text(options.get("quotechar"))
+        self.converts = options.get("converters") is not None
+        self.holds_text = _holds_text(self.dtype)
+        marks = _as_text(options["comments"]) or ()
+        self._comments = [marks] if isinstance(marks, str) else list(map(_as_text, marks))
+
+    def parse(self, lines: list[str]) -> Any:
+        """The rows of `lines`, with at least two axes. Raises `ValueError`."""
+        if self.holds_text:
+            "".join(map(self.content, lines)).encode()  # Fails on bytes that were not decoded.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*(contained no data|Empty input file)")
+            try:
+                return self.function(lines, ndmin=2, **self.options)
+            except ValueError:
+                if (tidied := self.tidy(lines)) == lines:
+                    raise
+            return self.function(tidied, ndmin=2, **self.options)
+
+    def accepts(self, lines: list[str]) -> bool:
+        """Whether `lines` parse."""
+        try:
+            self.parse(lines)
+        except ValueError:
+            return False
+        return True
+
+    def first_refused(self, lines: list[str]) -> int:
+        """The index of the line at which `lines` stop parsing."""
+        return bisect_left(range(len(lines)), True, key=lambda k: not self.accepts(lines[: k + 1]))
+
+    def tidy(self, lines: list[str]) -> list[str]:
+        """`lines` without what NumPy refuses although its meaning is plain.
+
+        A line that NumPy accepts keeps its meaning, or rows would depend on how they are batched.
+        """
+        if self.holds_text:
+            return [line if self.is_row(line) else "" for line in lines]
+        lines = [line.removeprefix(MARK) if self.is_row(line) else "" for line in lines]
+        if self.quote or self.converts or self.function is not np.loadtxt:
+            return lines
+        if self.delimiter is None:
+            quoted = re.compile(r'(?<!\S)"([^"\s]+)"(?!\S)')
+        else:
+            edge = re.escape(self.delimiter)
+            quoted = re.compile(rf'(?<![^{edge}]) *"([^"{edge}]*)" *(?![^{edge}\r\n])')
+        return [quoted.sub(r"\1", line) for line in lines]
+
+    def content(self, line: str) -> str:
+        """`line` without its comment and its end."""
+        for mark in self._comments:
+            line = line.partition(mark)[0]
+        return line.rstrip("\r\n")
+
+    def is_row(self, line: str) -> bool:
+        """Whether `line` is more than blanks and a comment."""
+        content = self.content(line)
+        if self.delimiter and isinstance(self.delimiter, str) and self.delimiter in content:
+            return True
+        if self.holds_text and self.delimiter and not self.dtype.names:
+            return bool(content)
+        return content.strip() not in ("", _END_OF_FILE)
+
+    def leaves_quote_open(self, line: str) -> bool:
+        """Whether `line` opens or closes a quoted cell that spans lines."""
+        return bool(self.quote) and line.count(self.quote) % 2 == 1
+
+    def rows(self, lines: Iterable[str], limit: int | None) -> Iterator[tuple[str, bool]]:
+        """The lines of the first `limit` rows, each with whether it ends outside quotes.
+
+        No further line is taken, so that the next call can go on in the same open file.
+        """
+        count, inside = 0, False
+        for line in lines if limit != 0 else ():
+            if self.quote and self.quote in line:
+                inside = self._ends_inside(line, inside)
+            yield line, not inside
+            if limit is not None and not inside and self.is_row(line):
+                count += 1
+                if count == limit:
+                    return
+
+    def _ends_inside(self, line: str, inside: bool) -> bool:
+        """A quote opens only at the start of a cell, or right after the one that closed it."""
+        may_open = not inside
+        for character in line:
+            if character == self.quote and (inside or may_open):
+                inside, may_open = not inside, True
+            elif not inside:
+                if character in self._comments:
+                    break
+                may_open = character == self.delimiter if self.delimiter else character.isspace()
+        return inside
