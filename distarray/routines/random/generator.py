@@ -1,48 +1,109 @@
 """`Generator` and `default_rng`."""
 
-from math import prod
 from typing import Any
 
 import numpy as np
 
+from distarray.core.array import DistArray
 from distarray.core.construction import generate
-from distarray.core.local_blocks import as_shape
-from distarray.core.operands import store
+from distarray.core.operands import operand
+from distarray.layout.boxed import Layout
 from distarray.layout.boxes import Box
-from distarray.routines.creation import site
+from distarray.routines.random import choosing
+from distarray.routines.random.drawing import placed
+from distarray.routines.random.sampler import Sampler, distribution
+from distarray.routines.random.seeding import shared_seed
 from distarray.routines.random.stream import Stream
 from distarray.runtime.backend import Block
-from distarray.runtime.mesh import default_mesh
+from distarray.runtime.mesh import DeviceMesh
+
+_CAN_JUMP = (np.random.PCG64, np.random.PCG64DXSM)
 
 
-class Generator:
+class Generator(Sampler):
     """As ``numpy.random.Generator``, for distributed arrays. Every rank keeps the same state."""
 
-    def __init__(self, bit_generator: Any) -> None:
-        if not isinstance(bit_generator, (np.random.PCG64, np.random.PCG64DXSM)):
-            raise TypeError(
-                f"each rank has to jump to its own part of the stream, which {bit_generator!r} "
-                "cannot do; use PCG64 or PCG64DXSM"
-            )
-        self.bit_generator: Any = bit_generator
+    integers = distribution("integers", "low high", "dtype endpoint")
+    multivariate_hypergeometric = distribution(
+        "multivariate_hypergeometric", "colors nsample", "method"
+    )
 
-    def random(
-        self, size: Any = None, dtype: Any = np.float64, out: Any = None, **where: Any
+    def __init__(self, bit_generator: Any) -> None:
+        self._source = np.random.Generator(bit_generator)
+
+    def __repr__(self) -> str:
+        return f"distarray.random.{self._source}"
+
+    @property
+    def bit_generator(self) -> Any:
+        """NumPy's bit generator, which holds the state."""
+        return self._source.bit_generator
+
+    def spawn(self, n_children: int) -> "list[Generator]":
+        """Independent generators, the same on all ranks."""
+        return list(map(Generator, self.bit_generator.spawn(n_children)))
+
+    def choice(
+        self,
+        a: Any,
+        size: Any = None,
+        replace: bool = True,
+        p: Any = None,
+        axis: int = 0,
+        shuffle: bool = True,
+        **where: Any,
     ) -> Any:
-        """Uniform numbers in [0, 1), equal to NumPy's bit for bit. Sends nothing."""
-        local = np.random.Generator(self.bit_generator)
-        if size is None and out is None:
-            return local.random(None, dtype)
-        local.random(0, dtype)
-        shape = out.shape if size is None else as_shape(size)
-        mesh, layout = site(shape, **where)
+        """As NumPy's. Collective if `a` or `p` is distributed, or a large draw has weights."""
+        return choosing.choice(self, a, size, replace, p, where, axis, shuffle=shuffle)
+
+    def permutation(self, x: Any, axis: int = 0, **where: Any) -> Any:
+        """As NumPy's. For an integer it sends nothing; an array's elements move."""
+        return choosing.permutation(self, x, axis, where)
+
+    def permuted(self, x: Any, *, axis: int | None = None, out: Any = None) -> Any:
+        """As NumPy's. Collective."""
+        return choosing.permuted(self, x, axis, out)
+
+    def shuffle(self, x: Any, axis: int = 0) -> None:
+        """As NumPy's. A distributed array keeps its layout, and its elements move."""
+        choosing.shuffle(self, x, axis=axis)
+
+    def _large(
+        self,
+        name: str,
+        values: dict[str, Any],
+        options: dict[str, Any],
+        axes: int,
+        mesh: DeviceMesh,
+        layout: Layout,
+    ) -> DistArray:
+        if name not in ("random", "uniform") or not isinstance(self.bit_generator, _CAN_JUMP):
+            return super()._large(name, values, options, axes, mesh, layout)
+        if name == "random":
+            return self._jumped(self._source.random(0, **options).dtype, mesh, layout)
+        low, high = operand(values.get("low", 0.0), mesh), operand(values.get("high", 1.0), mesh)
+        width = np.subtract(high, low, dtype=float)
+        if not np.isfinite(width).all():
+            raise OverflowError("high - low range exceeds valid bounds")
+        if (width < 0).any():
+            raise ValueError("high - low < 0")
+        result = self._jumped(np.dtype(float), mesh, layout.settled)
+        result *= width
+        result += low
+        return placed(result, mesh, layout)
+
+    def _jumped(self, dtype: np.dtype[Any], mesh: DeviceMesh, layout: Layout) -> DistArray:
+        """NumPy's own numbers in [0, 1): each rank jumps to its parts of the one stream."""
         stream = Stream(self.bit_generator, dtype)
 
         def fill(block: Block, box: Box) -> None:
-            stream.fill(block, box, shape)
+            host = block if isinstance(block, np.ndarray) else np.empty(block.shape, dtype)
+            stream.fill(host, box, layout.shape)
+            if host is not block:
+                block[...] = mesh._backend.adopt(host)
 
-        result = store(out, generate(mesh, layout, np.dtype(dtype), fill), "no")
-        self.bit_generator.state = stream.seek(prod(shape))
+        result = generate(mesh, layout, dtype, fill)
+        self.bit_generator.state = stream.seek(layout.size)
         return result
 
 
@@ -50,6 +111,5 @@ def default_rng(seed: Any = None) -> Generator:
     """As ``numpy.random.default_rng``. Without a seed it is collective: ranks share rank 0's."""
     if isinstance(seed, Generator):
         return seed
-    if seed is None:
-        seed = default_mesh()._transport.broadcast_object(np.random.SeedSequence().entropy, 0)
+    seed = seed._source if isinstance(seed, Sampler) else shared_seed(seed)
     return Generator(np.random.default_rng(seed).bit_generator)

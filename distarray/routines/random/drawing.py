@@ -1,0 +1,114 @@
+"""Draw an array from any of NumPy's distributions.
+
+A *source* is NumPy's own ``Generator`` or ``RandomState``, in the same state on every rank. A small
+draw is the source's own, of which each rank keeps its part. A large one takes only a seed from the
+source, and each rank draws the tiles that it holds.
+"""
+
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from distarray.core.array import DistArray
+from distarray.core.construction import empty, generate
+from distarray.core.operands import mesh_of, operand, write
+from distarray.engine.consensus import raised_on_all
+from distarray.engine.exchange import fetch
+from distarray.engine.redistribution import settled
+from distarray.layout.boxed import Layout
+from distarray.layout.boxes import Box, Shape, extents, intersect, whole, within
+from distarray.layout.grid import GridLayout, default_layout
+from distarray.layout.views import projected_layout
+from distarray.routines.creation import site
+from distarray.routines.random.tiling import Tiling
+from distarray.runtime.backend import Block
+from distarray.runtime.mesh import DeviceMesh
+
+SMALL_DRAW = 1 << 18
+"""Up to this many elements, which take a few milliseconds, a draw is NumPy's own."""
+
+Method = Callable[..., Any]
+"""``method(source, size=..., **parameters)`` draws a NumPy array."""
+
+
+def on_host(value: Any) -> Any:
+    """`value`, as a NumPy array if it is a distributed one."""
+    return value.to_numpy() if isinstance(value, DistArray) else value
+
+
+def site_for(shape: Shape, inputs: Any, where: Mapping[str, Any]) -> tuple[DeviceMesh, Layout]:
+    """Where the keywords put a draw; by default, with an input that has its shape."""
+    mesh, layout = site(shape, **{**where, "mesh": where.get("mesh") or mesh_of(*inputs)})
+    if where.get("placements") is None:
+        for x in inputs:
+            fits = isinstance(x, DistArray) and x.shape == shape and x._mesh == mesh
+            if fits and not x._layout.replicated:
+                return mesh, x._layout.settled
+    return mesh, layout
+
+
+def placed(values: Any, mesh: DeviceMesh, layout: Layout) -> DistArray:
+    """Fresh `values`, plain or distributed, in `layout`."""
+    if isinstance(values, DistArray) and values._mesh == mesh and values._layout is layout:
+        return values
+    result = empty(mesh, layout, values.dtype)
+    write(result, values)
+    return result
+
+
+def draw(
+    source: Any,
+    method: Method,
+    parameters: Mapping[str, Any],
+    shape: Shape,
+    axes: int,
+    mesh: DeviceMesh,
+    layout: Layout,
+) -> DistArray:
+    """A large array of `shape`, whose first `axes` axes index independent samples.
+
+    `parameters` broadcast to `shape`. If any is an array this is collective, since only the ranks
+    that use a value can tell that it is out of range.
+    """
+    given = {name: operand(value, mesh) for name, value in parameters.items()}
+    given = {name: value if np.ndim(value) else on_host(value) for name, value in given.items()}
+    varying = {name: value for name, value in given.items() if np.ndim(value)}
+    spread = {name: x for name, x in varying.items() if isinstance(x, DistArray)}
+    if spread and not isinstance(layout, GridLayout):
+        grid = default_layout(mesh._shape, shape)
+        return placed(draw(source, method, given, shape, axes, mesh, grid), mesh, layout)
+
+    corner = ((0, 1),) * axes + whole(shape[axes:])
+    first = {name: on_host(_part(x, corner, whole(shape))) for name, x in varying.items()}
+    dtype = method(type(source)(np.random.PCG64(0)), size=(1,) * axes, **given | first).dtype
+    tiling = Tiling(shape, axes, int.from_bytes(source.bytes(16)))
+    for name, x in spread.items():
+        assert isinstance(layout, GridLayout)
+        wanted = projected_layout(tiling.covering(layout.settled), x.shape)
+        varying[name] = next(map(mesh._backend.to_host, fetch(settled(x), wanted)), None)
+
+    def fill(block: Block, box: Box) -> None:
+        outer = {name: tiling.cover(box) if name in spread else whole(shape) for name in varying}
+        for tile, bits in tiling.tiles(box):
+            parts = {name: _part(x, tile, outer[name]) for name, x in varying.items()}
+            values = method(type(source)(bits), size=extents(tile[:axes]), **given | parts)
+            kept = intersect(tile, box)
+            assert kept is not None
+            block[within(kept, box)] = mesh._backend.adopt(values[within(kept, tile)])
+
+    with raised_on_all(mesh) if varying else nullcontext():
+        return generate(mesh, layout, dtype, fill)
+
+
+def _part(values: Any, box: Box, outer: Box) -> Any:
+    """What falls on `box` of `values`, which broadcast to `outer`."""
+    index = within(box, outer)[-1 - values.ndim : -1]
+    return values[tuple([slice(None) if n == 1 else cut for n, cut in zip(values.shape, index)])]
+
+
+def is_small(shape: Shape) -> bool:
+    """Whether a draw of `shape` is NumPy's own."""
+    return prod(shape) <= SMALL_DRAW

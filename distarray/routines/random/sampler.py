@@ -1,0 +1,183 @@
+"""What `Generator` and `RandomState` share: the distributions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from distarray.core.array import DistArray
+from distarray.core.local_blocks import as_shape
+from distarray.core.operands import operands, store
+from distarray.layout.boxed import Layout
+from distarray.layout.boxes import Shape
+from distarray.routines.random.drawing import draw, is_small, on_host, placed, site_for
+from distarray.runtime.mesh import DeviceMesh
+
+_WHERE = ("mesh", "placements", "device")
+_SCALARS = (int, float, np.generic, type(None))
+
+_VECTORS = {"dirichlet": "alpha", "multinomial": "pvals", "multivariate_hypergeometric": "colors"}
+"""Distributions of vectors, and the parameter whose last axis is as long as one."""
+
+
+def distribution(name: str, parameters: str = "", options: str = "") -> Callable[..., Any]:
+    """The method for NumPy's ``name(*parameters, size, *options)``."""
+    names = (*parameters.split(), "size", *options.split())
+    count = names.index("size")
+
+    def method(self: "Sampler", *args: Any, **kwargs: Any) -> Any:
+        one_number = len(args) <= count and kwargs.keys() <= {*names[:count]}
+        if one_number and all([isinstance(x, _SCALARS) for x in (*args, *kwargs.values())]):
+            return getattr(self._source, name)(*args, **kwargs)
+        where = {key: kwargs.pop(key) for key in _WHERE if key in kwargs}
+        if len(args) > len(names) or not kwargs.keys() <= {*names[len(args) :]}:
+            raise TypeError(f"{name}() takes {', '.join(names)}, each at most once")
+        bound = dict(zip(names, args), **kwargs)
+        values = {key: bound.pop(key) for key in names[:count] if key in bound}
+        size, out = bound.pop("size", None), bound.pop("out", None)
+        return self._draw(name, values, bound, size, out, where)
+
+    method.__name__ = method.__qualname__ = name
+    method.__doc__ = f"As NumPy's ``{name}({', '.join(names)})``; arrays are distributed."
+    return method
+
+
+class Sampler:
+    """Draws distributed arrays. All ranks must make the same calls, which keeps them in step.
+
+    Methods take NumPy's arguments and the keywords ``mesh``, ``placements`` and ``device``. They
+    send nothing unless a parameter is an array.
+    """
+
+    _source: Any
+
+    beta = distribution("beta", "a b")
+    binomial = distribution("binomial", "n p")
+    chisquare = distribution("chisquare", "df")
+    dirichlet = distribution("dirichlet", "alpha")
+    exponential = distribution("exponential", "scale")
+    f = distribution("f", "dfnum dfden")
+    gamma = distribution("gamma", "shape scale")
+    geometric = distribution("geometric", "p")
+    gumbel = distribution("gumbel", "loc scale")
+    hypergeometric = distribution("hypergeometric", "ngood nbad nsample")
+    laplace = distribution("laplace", "loc scale")
+    logistic = distribution("logistic", "loc scale")
+    lognormal = distribution("lognormal", "mean sigma")
+    logseries = distribution("logseries", "p")
+    multinomial = distribution("multinomial", "n pvals")
+    negative_binomial = distribution("negative_binomial", "n p")
+    noncentral_chisquare = distribution("noncentral_chisquare", "df nonc")
+    noncentral_f = distribution("noncentral_f", "dfnum dfden nonc")
+    normal = distribution("normal", "loc scale")
+    pareto = distribution("pareto", "a")
+    poisson = distribution("poisson", "lam")
+    power = distribution("power", "a")
+    random = distribution("random", "", "dtype out")
+    rayleigh = distribution("rayleigh", "scale")
+    standard_cauchy = distribution("standard_cauchy")
+    standard_exponential = distribution("standard_exponential", "", "dtype method out")
+    standard_gamma = distribution("standard_gamma", "shape", "dtype out")
+    standard_normal = distribution("standard_normal", "", "dtype out")
+    standard_t = distribution("standard_t", "df")
+    triangular = distribution("triangular", "left mode right")
+    uniform = distribution("uniform", "low high")
+    vonmises = distribution("vonmises", "mu kappa")
+    wald = distribution("wald", "mean scale")
+    weibull = distribution("weibull", "a")
+    zipf = distribution("zipf", "a")
+
+    def bytes(self, length: int) -> Any:
+        """Random bytes, the same on all ranks."""
+        return self._source.bytes(length)
+
+    def multivariate_normal(
+        self,
+        mean: Any,
+        cov: Any,
+        size: Any = None,
+        check_valid: str = "warn",
+        tol: float = 1e-8,
+        **kwargs: Any,
+    ) -> Any:
+        """As NumPy's. Every rank needs all of `mean` and `cov`."""
+        where = {key: kwargs.pop(key) for key in _WHERE if key in kwargs}
+        shape = (*(() if size is None else as_shape(size)), *np.shape(mean)[:1])
+        mesh, layout = site_for(shape, [mean, cov], where)
+        mean, cov = np.asarray(mean), np.asarray(cov, float)
+        # Asked for nothing, NumPy still checks the arguments.
+        asked = size if is_small(shape) else 0
+        values = self._source.multivariate_normal(mean, cov, asked, check_valid, tol, **kwargs)
+        if not is_small(shape):
+            factor = _square_root(cov, kwargs.get("method", "svd"))
+            values = self.standard_normal(shape, mesh=mesh) @ factor.T
+            values += mean
+        return placed(values, mesh, layout)
+
+    def _draw(
+        self,
+        name: str,
+        values: dict[str, Any],
+        options: dict[str, Any],
+        size: Any,
+        out: Any,
+        where: dict[str, Any],
+    ) -> Any:
+        inputs = [out, *values.values()]
+        values = dict(zip(values, operands(*values.values())))
+        samples, vector = _shapes(name, values, np.shape(out) if out is not None else None, size)
+        shape = samples + vector
+        if is_small(shape):
+            asked = None if size is None and out is None else samples
+            plain = {key: on_host(value) for key, value in values.items()}
+            drawn = getattr(self._source, name)(**plain, size=asked, **options)
+            if not isinstance(drawn, np.ndarray):
+                return drawn
+            return store(out, placed(drawn, *site_for(shape, inputs, where)), "no")
+        mesh, layout = site_for(shape, inputs, where)
+        return store(out, self._large(name, values, options, len(samples), mesh, layout), "no")
+
+    def _large(
+        self,
+        name: str,
+        values: dict[str, Any],
+        options: dict[str, Any],
+        axes: int,
+        mesh: DeviceMesh,
+        layout: Layout,
+    ) -> DistArray:
+        # An array of counts lines up with the samples, so it needs an axis for the vector's.
+        counts = name == "multinomial" and np.ndim(values.get("n", 0)) > 0
+        if counts:
+            values = {**values, "n": values["n"][..., None]}
+
+        def method(source: Any, **arguments: Any) -> Any:
+            if counts:
+                arguments["n"] = arguments["n"][..., 0]
+            return getattr(source, name)(**arguments, **options)
+
+        return draw(self._source, method, values, layout.shape, axes, mesh, layout)
+
+
+def _shapes(name: str, values: dict[str, Any], out: Shape | None, size: Any) -> tuple[Shape, Shape]:
+    """The shape of the array of samples, and that of one sample."""
+    shapes = {key: np.shape(value) for key, value in values.items()}
+    vector: Shape = ()
+    if (key := _VECTORS.get(name)) in shapes:
+        shapes[key], vector = shapes[key][:-1], shapes[key][-1:]
+    asked = out if size is None else as_shape(size)
+    samples = np.broadcast_shapes(*shapes.values(), asked or ())
+    if asked is not None and samples != asked:
+        raise ValueError(f"{name}: parameters of shapes {shapes} do not broadcast to size {asked}")
+    return samples, vector
+
+
+def _square_root(cov: Any, method: str) -> Any:
+    """A matrix whose product with its transpose is `cov`."""
+    if method == "cholesky":
+        return np.linalg.cholesky(cov)
+    if method == "eigh":
+        variances, directions = np.linalg.eigh(cov)
+    else:
+        directions, variances, _ = np.linalg.svd(cov)
+    return directions * np.sqrt(abs(variances))
