@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+
+import distarray as da
+from tests.harness import Case, assert_same, cases, check, place, sample
+
+LINE, OTHER = sample(1200) + sample(1200, seed=1) / 16, sample(900, seed=2) + 1 / 16
+NANS = np.where(sample(1200, seed=3) > 4.5, np.nan, LINE)
+ROWS = sample(400, 3, dtype=int) // 20
+FEW = ["rows", "uneven", "grid"]
+
+
+@cases(
+    Case("np.unique(a)", NANS, moves=3),
+    Case("np.unique(a, True, True, True)", NANS.reshape(30, 40), moves=12),
+    Case("np.unique(a, True, True, True, axis=0)", ROWS, moves=5),
+    Case("np.unique(a.T, return_counts=True, axis=-1)", ROWS, moves=4, layouts=FEW),
+    Case("np.unique(a, axis=2)", ROWS, moves=0, layouts=FEW),
+    Case("(np.unique(a[:0], True, True, True), np.unique(a[:1], True))", LINE, moves=1),
+    Case("np.unique(a[:, :0], return_inverse=True, axis=0)", ROWS, moves=0, small=True),
+    Case("np.unique_all(a)", NANS, moves=12, layouts=FEW),
+    Case("(np.unique_counts(a).counts, np.unique_inverse(a))", ROWS, moves=2, layouts=FEW),
+    Case("np.sort(np.unique_values(a))", NANS, moves=4, layouts=FEW),
+    Case("np.isin(a, b)", NANS.reshape(30, 40), OTHER, moves=3),
+    Case("(np.isin(a, [0, 1], invert=True), np.isin(a, []))", ROWS, moves=0, layouts=FEW),
+    Case("(np.isin([0, 9], a), np.isin(1, a, invert=True))", ROWS, moves=0, small=True),
+    Case("np.isin(a, a, kind='table')", LINE, moves=0, layouts=FEW),
+    Case("np.intersect1d(a, b)", NANS, OTHER, moves=3, layouts=[*FEW, "replicated"]),
+    Case("np.intersect1d(a, b, return_indices=True)", LINE, ROWS, moves=4, layouts=FEW),
+    Case("(np.union1d(a, b), np.union1d(b, [0.5]))", NANS, ROWS, moves=4, layouts=FEW),
+    Case(
+        "(np.setdiff1d(a, b), np.setdiff1d([7, 0, 8], b, True))",
+        NANS,
+        OTHER,
+        moves=3,
+        small=True,
+        layouts=FEW,
+    ),
+    Case("np.setxor1d(a, b)", NANS, NANS[:700] + 1, moves=6, layouts=[*FEW, "replicated"]),
+)
+def test_against_numpy(case):
+    case.check()
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", "f2", "c16", "M8[D]", "U4", "i2,f4"])
+def test_any_dtype(dtype):
+    values = sample(600, dtype=dtype)
+    if values.dtype.kind in "fcM":
+        values[::7] = "NaT" if values.dtype.kind == "M" else np.nan
+
+    def sets(a):
+        return np.unique(a), np.unique(a, True, True, True), np.isin(a[:99], a[500:])
+
+    check(sets, values, moves=50, layouts=["uneven"], rtol=0)
+
+
+def test_repeats_are_not_sent():
+    labels = sample(100_000, dtype=int) % 3
+    with da.trace_communication() as trace:
+        found = np.unique(place(labels, "rows"), True, True, True)
+    assert_same(found, np.unique(labels, True, True, True))
+    assert trace.bytes_received < labels.nbytes / 100
