@@ -18,6 +18,7 @@ from distarray.engine.gathering import check_gather
 from distarray.engine.meshes import move
 from distarray.engine.redistribution import redistribute, replicated
 from distarray.engine.sharded import Deferred, assemble, blocks_of, replicate
+from distarray.engine.shortcut import try_ufunc
 from distarray.errors import LayoutError, StaleViewError, UnsupportedError
 from distarray.layout.boxes import slices, volume
 from distarray.layout.grid import owned_layout, replicated_layout
@@ -213,12 +214,9 @@ class DistArray(Operators, Methods, ScalarProtocols):
         return np.asarray(self.to_numpy(), dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        layout = self._layout
-        unary = method == "__call__" and ufunc.nargs == 2 and ufunc.signature is None
-        if unary and layout.direct and not (kwargs or self._strides):
-            block = ufunc(self._block)
-            self._mesh._backend.check_dtype(block.dtype)
-            return self._make(self._mesh, layout, block)
+        simple = method == "__call__" and not kwargs and ufunc.nout == 1 and not ufunc.signature
+        if simple and (result := try_ufunc(ufunc, inputs, self, False)) is not None:
+            return result
         if any(map(is_foreign, (*inputs, *kwargs.get("out", ())))):
             return NotImplemented
         return call_ufunc(ufunc, method, inputs, kwargs)

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from distarray.core.dispatch import call_ufunc, dispatch, is_foreign
-from distarray.engine.aliasing import written
 from distarray.engine.sharded import Sharded
+from distarray.engine.shortcut import NUMBERS, try_ufunc
 
 Binary = Callable[[Any, Any], Any]
 
-_NUMBERS = frozenset([bool, int, float, complex, np.float64, np.float32, np.int64, np.int32])
 _new = object.__new__
 
 
@@ -31,19 +30,19 @@ def _general(ufunc: np.ufunc, left: Any, right: Any, **kwargs: Any) -> Any:
 
 def _forward(ufunc: np.ufunc, general: Callable[..., Any] = _general) -> Binary:
     def method(self: Any, other: Any) -> Any:
+        # The commonest case of all is spelled out: a few identity tests, the call, and a wrap.
         layout = self._layout
         if layout.direct and self._strides is None:
             kind = type(other)
-            if kind is type(self) and other._layout is layout and other._mesh is self._mesh:
-                block = ufunc(self._block, other._block)
-            elif kind in _NUMBERS:
-                block = ufunc(self._block, other)
-            else:
-                return NotImplemented if _defers_to(other) else general(ufunc, self, other)
-            result = _new(type(self))
-            result._mesh = self._mesh
-            result._layout = layout
-            result._block = block
+            alike = kind is type(self) and other._layout is layout and other._mesh is self._mesh
+            if alike or kind in NUMBERS:
+                block = ufunc(self._block, other._block if alike else other)
+                result = _new(type(self))
+                result._mesh = self._mesh
+                result._layout = layout
+                result._block = block
+                return result
+        if (result := try_ufunc(ufunc, (self, other), self, False)) is not None:
             return result
         return NotImplemented if _defers_to(other) else general(ufunc, self, other)
 
@@ -52,36 +51,27 @@ def _forward(ufunc: np.ufunc, general: Callable[..., Any] = _general) -> Binary:
 
 def _reflected(ufunc: np.ufunc, general: Callable[..., Any] = _general) -> Binary:
     def method(self: Any, other: Any) -> Any:
-        if self._layout.direct and self._strides is None and type(other) in _NUMBERS:
-            return self._make(self._mesh, self._layout, ufunc(other, self._block))
-        return general(ufunc, other, self)
+        result = try_ufunc(ufunc, (other, self), self, False)
+        return general(ufunc, other, self) if result is None else result
 
     return method
 
 
 def _in_place(ufunc: np.ufunc) -> Binary:
     def method(self: Any, other: Any) -> Any:
-        if self._scalar or _defers_to(other):
+        if self._scalar:
             return NotImplemented  # A scalar is rebound, as NumPy's are.
-        layout = self._layout
-        if layout.direct and self._writeable and ufunc.signature is None:
-            if type(other) is type(self) and other._layout is layout and other._mesh is self._mesh:
-                other = other._block
-            elif type(other) not in _NUMBERS:
-                return _general(ufunc, self, other, out=(self,))
-            ufunc(self._block, other, out=self._block)
-            written(self)
+        if ufunc.signature is None and try_ufunc(ufunc, (self, other), self, True) is not None:
             return self
-        return _general(ufunc, self, other, out=(self,))
+        return NotImplemented if _defers_to(other) else _general(ufunc, self, other, out=(self,))
 
     return method
 
 
 def _unary(ufunc: np.ufunc) -> Callable[[Any], Any]:
     def method(self: Any) -> Any:
-        if self._layout.direct and self._strides is None:
-            return self._make(self._mesh, self._layout, ufunc(self._block))
-        return call_ufunc(ufunc, "__call__", (self,), {})
+        result = try_ufunc(ufunc, (self,), self, False)
+        return call_ufunc(ufunc, "__call__", (self,), {}) if result is None else result
 
     return method
 
