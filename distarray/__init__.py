@@ -15,6 +15,7 @@ from distarray import linalg as linalg
 from distarray import random as random
 from distarray import routines as _routines  # noqa: F401
 from distarray import special as special
+from distarray import testing as testing
 from distarray.core.array import DistArray
 from distarray.core.construction import broadcast_from_worker0, distribute, to_numpy
 from distarray.core.inspection import NamespaceInfo as _NamespaceInfo
