@@ -1,0 +1,31 @@
+"""Neural-network layers that work alike on plain and distributed arrays. There is no autograd.
+
+Write a model for one device, then shard it with `distarray.parallel`.
+"""
+
+from distarray.nn import functional
+from distarray.nn.attention import KVCache
+from distarray.nn.functional import *  # noqa: F403
+from distarray.nn.layers import GELU, Embedding, LayerNorm, Linear, ReLU, RMSNorm, SiLU, Softmax
+from distarray.nn.module import Module, ModuleList, Sequential
+from distarray.nn.parameters import Unallocated, manual_seed, unallocated
+
+__all__ = [
+    "GELU",
+    "Embedding",
+    "KVCache",
+    "LayerNorm",
+    "Linear",
+    "Module",
+    "ModuleList",
+    "RMSNorm",
+    "ReLU",
+    "Sequential",
+    "SiLU",
+    "Softmax",
+    "Unallocated",
+    "functional",
+    "manual_seed",
+    "unallocated",
+]
+__all__ += functional.__all__

@@ -1,0 +1,26 @@
+"""The functions behind the layers, named as in ``torch.nn.functional``.
+
+Each takes plain and distributed arrays in any mixture and layout.
+"""
+
+from distarray.nn.activations import gelu, log_softmax, relu, silu, softmax
+from distarray.nn.attention import causal_mask, rotary_embedding, scaled_dot_product_attention
+from distarray.nn.losses import cross_entropy
+from distarray.nn.normalization import layer_norm, rms_norm
+from distarray.nn.products import embedding, linear
+
+__all__ = [
+    "causal_mask",
+    "cross_entropy",
+    "embedding",
+    "gelu",
+    "layer_norm",
+    "linear",
+    "log_softmax",
+    "relu",
+    "rms_norm",
+    "rotary_embedding",
+    "scaled_dot_product_attention",
+    "silu",
+    "softmax",
+]

@@ -1,0 +1,115 @@
+"""Layers, with the names, arguments and weight shapes of ``torch.nn``. The default is float32."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from distarray.nn import functional
+from distarray.nn.module import Module
+from distarray.nn.normalization import as_shape
+from distarray.nn.parameters import new_parameter
+
+
+class Linear(Module):
+    """``input @ weight.T + bias``, with a `weight` of shape (out_features, in_features)."""
+
+    def __init__(
+        self, in_features: int, out_features: int, bias: bool = True, *, dtype: Any = None
+    ) -> None:
+        bound = max(in_features, 1) ** -0.5
+
+        def uniform(*shape: int) -> Any:
+            return new_parameter(shape, dtype, lambda rng: rng.uniform(-bound, bound, shape))
+
+        self.in_features, self.out_features = in_features, out_features
+        self.weight = uniform(out_features, in_features)
+        self.bias = uniform(out_features) if bias else None
+
+    def forward(self, input: Any) -> Any:
+        return functional.linear(input, self.weight, self.bias)
+
+
+class Embedding(Module):
+    """A table of shape (num_embeddings, embedding_dim), whose rows integers look up."""
+
+    def __init__(self, num_embeddings: int, embedding_dim: int, *, dtype: Any = None) -> None:
+        shape = self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
+        self.weight = new_parameter(shape, dtype, lambda rng: rng.standard_normal(shape))
+
+    def forward(self, input: Any) -> Any:
+        return functional.embedding(input, self.weight)
+
+
+def _constant(value: float, shape: tuple[int, ...], dtype: Any, wanted: bool) -> Any:
+    return new_parameter(shape, dtype, lambda _: value) if wanted else None
+
+
+class LayerNorm(Module):
+    """`functional.layer_norm` over last axes of `normalized_shape`."""
+
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float = 1e-5,
+        elementwise_affine: bool = True,
+        bias: bool = True,
+        *,
+        dtype: Any = None,
+    ) -> None:
+        self.normalized_shape, self.eps = as_shape(normalized_shape), eps
+        self.weight = _constant(1, self.normalized_shape, dtype, elementwise_affine)
+        self.bias = _constant(0, self.normalized_shape, dtype, elementwise_affine and bias)
+
+    def forward(self, input: Any) -> Any:
+        return functional.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
+
+
+class RMSNorm(Module):
+    """`functional.rms_norm` over last axes of `normalized_shape`."""
+
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float | None = None,
+        elementwise_affine: bool = True,
+        *,
+        dtype: Any = None,
+    ) -> None:
+        self.normalized_shape, self.eps = as_shape(normalized_shape), eps
+        self.weight = _constant(1, self.normalized_shape, dtype, elementwise_affine)
+
+    def forward(self, input: Any) -> Any:
+        return functional.rms_norm(input, self.normalized_shape, self.weight, self.eps)
+
+
+class ReLU(Module):
+    """`functional.relu`."""
+
+    def forward(self, input: Any) -> Any:
+        return functional.relu(input)
+
+
+class GELU(Module):
+    """`functional.gelu`."""
+
+    def __init__(self, approximate: str = "none") -> None:
+        self.approximate = approximate
+
+    def forward(self, input: Any) -> Any:
+        return functional.gelu(input, self.approximate)
+
+
+class SiLU(Module):
+    """`functional.silu`."""
+
+    def forward(self, input: Any) -> Any:
+        return functional.silu(input)
+
+
+class Softmax(Module):
+    """`functional.softmax`."""
+
+    def __init__(self, dim: int = -1) -> None:
+        self.dim = dim
+
+    def forward(self, input: Any) -> Any:
+        return functional.softmax(input, self.dim)

@@ -1,0 +1,63 @@
+"""Normalisation over the last axes. It sends nothing unless one of those is sharded."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from distarray.nn.blockwise import as_array, float_type, rowwise
+
+
+def as_shape(shape: int | Sequence[int]) -> tuple[int, ...]:
+    """A ``normalized_shape`` argument as a tuple."""
+    return tuple(shape) if isinstance(shape, Sequence) else (shape,)
+
+
+def _normalize(
+    x: Any, shape: tuple[int, ...], weight: Any, bias: Any, eps: float, *, centre: bool
+) -> Any:
+    given = [as_array(p) for p in (weight, bias) if p is not None]
+    if x.shape[x.ndim - len(shape) :] != shape or any([p.shape != shape for p in given]):
+        raise ValueError(
+            f"normalising over {shape} needs an input whose shape ends so, and parameters of that "
+            f"shape, not {', '.join(str(array.shape) for array in (x, *given))}"
+        )
+    axes, count = tuple(range(-len(shape), 0)), prod(shape)
+
+    def normalize(block: Any, *parameters: Any) -> Any:
+        # Squares overflow float16 long before the values do.
+        y = block.astype(np.float32) if block.dtype.itemsize < 4 else block
+        if centre:
+            y = y - y.sum(axis=axes, keepdims=True) / count
+        y = y / np.sqrt((y * y).sum(axis=axes, keepdims=True) / count + float(eps))
+        if weight is not None:
+            y *= parameters[0]
+        if bias is not None:
+            y += parameters[-1]
+        return y.astype(block.dtype, copy=False)
+
+    return rowwise(normalize, axes, x, *given)
+
+
+def layer_norm(
+    input: Any,
+    normalized_shape: int | Sequence[int],
+    weight: Any = None,
+    bias: Any = None,
+    eps: float = 1e-5,
+) -> Any:
+    """`input` with mean 0 and variance 1 over its last axes, times `weight`, plus `bias`."""
+    return _normalize(as_array(input), as_shape(normalized_shape), weight, bias, eps, centre=True)
+
+
+def rms_norm(
+    input: Any, normalized_shape: int | Sequence[int], weight: Any = None, eps: float | None = None
+) -> Any:
+    """`input` with mean square 1 over its last axes, times `weight`.
+
+    `eps` defaults to the machine epsilon of the input.
+    """
+    x = as_array(input)
+    eps = float(np.finfo(float_type(x)).eps) if eps is None else eps
+    return _normalize(x, as_shape(normalized_shape), weight, None, eps, centre=False)

@@ -1,0 +1,39 @@
+"""Tensor parallelism: shard a model that was written for one device."""
+
+from distarray.parallel.optimizer import SGD, AdamW, ShardedOptimizer
+from distarray.parallel.plans import parallelize_module
+from distarray.parallel.sharding import ModuleResharder, reshard_output, shard_parameter
+from distarray.parallel.styles import (
+    ColwiseParallel,
+    ParallelStyle,
+    RowwiseParallel,
+    SequenceParallel,
+)
+from distarray.parallel.transforms import (
+    BaseModelTransform,
+    ModelTransformConfig,
+    TensorParallelConfig,
+    TensorParallelTransform,
+    build_model_transform,
+    register_model_transform,
+)
+
+__all__ = [
+    "SGD",
+    "AdamW",
+    "BaseModelTransform",
+    "ColwiseParallel",
+    "ModelTransformConfig",
+    "ModuleResharder",
+    "ParallelStyle",
+    "RowwiseParallel",
+    "SequenceParallel",
+    "ShardedOptimizer",
+    "TensorParallelConfig",
+    "TensorParallelTransform",
+    "build_model_transform",
+    "parallelize_module",
+    "register_model_transform",
+    "reshard_output",
+    "shard_parameter",
+]

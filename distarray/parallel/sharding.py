@@ -1,0 +1,75 @@
+"""Sharding by hand: one parameter, or the output of one module."""
+
+from dataclasses import replace
+from typing import Any
+
+import distarray as da
+from distarray import DeviceMesh, DistArray
+from distarray.nn import Module, Unallocated
+
+
+def sharded(parameter: Any, mesh: DeviceMesh, placements: Any, root: int | None = None) -> Any:
+    """A distributed copy of `parameter`. An unallocated one stays so, and records the layout."""
+    if not isinstance(parameter, Unallocated):
+        return da.distribute(parameter, mesh, placements, root=root)
+    spec = da.empty(parameter.shape, bool, mesh=mesh, placements=placements).spec
+    return replace(parameter, mesh=mesh, spec=spec)
+
+
+def shard_parameter(
+    module: Module,
+    name: str,
+    placements: Any,
+    *,
+    mesh: DeviceMesh | None = None,
+    root: int | None = None,
+) -> None:
+    """Replace the parameter `name` by one that is distributed by `placements` or a spec.
+
+    The name may be dotted, and parameters of `module` that are tied to it stay tied. `mesh`
+    defaults to the parameter's own, else the default mesh. Each rank keeps its part of its own copy
+    and nothing is sent, unless `root` names the rank whose values count, or they are sharded.
+    """
+    state = module.state_dict()
+    if name not in state:
+        raise AttributeError(
+            f"{type(module).__name__} has no parameter {name!r} to shard, only {list(state)}"
+        )
+    mesh = mesh or getattr(state[name], "mesh", None) or da.default_mesh()
+    module.replace_parameters({name: sharded(state[name], mesh, placements, root)})
+
+
+class ModuleResharder(Module):
+    """`original_module`, followed by a reshard of its output. See `reshard_output`."""
+
+    def __init__(
+        self, original_module: Module, placements: Any, *, use_local_output: bool = False
+    ) -> None:
+        self.original_module = original_module
+        self.placements = placements
+        self.use_local_output = use_local_output
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        with da.keep_partial():
+            output = self.original_module(*args, **kwargs)
+        return self._reshard(output)
+
+    def _reshard(self, output: Any) -> Any:
+        if type(output) in (tuple, list):
+            return type(output)(map(self._reshard, output))
+        if not isinstance(output, DistArray):
+            return output
+        output = output.redistribute(self.placements)
+        return output.to_local() if self.use_local_output else output
+
+
+def reshard_output(
+    module: Module, placements: Any, *, use_local_output: bool = False
+) -> ModuleResharder:
+    """`module`, with its output redistributed by `placements` or a spec.
+
+    The module runs inside `keep_partial`, so a last sum that is wanted sharded costs one
+    reduce-scatter. With `use_local_output` the result is this rank's plain block. In a tuple or
+    list each distributed array is resharded; plain outputs pass unchanged.
+    """
+    return ModuleResharder(module, placements, use_local_output=use_local_output)

@@ -1,0 +1,143 @@
+"""Styles: how one layer's parameters are cut, and where its input and output lie."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from numpy.lib.array_utils import normalize_axis_index
+
+import distarray as da
+from distarray import DeviceMesh, Replicate, Shard
+from distarray.nn import Embedding, LayerNorm, Linear, Module, RMSNorm
+from distarray.nn.tiling import placed_along, spec_of, whole
+from distarray.parallel.heads import cut_features
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParallelStyle(ABC):
+    """The base of styles.
+
+    `output_layouts` is the placement of the output along the tensor-parallel mesh, if not the
+    style's own. With `use_local_output` the layer returns this rank's plain block.
+    """
+
+    kinds: ClassVar[tuple[type[Module], ...]]
+    """The modules that the style applies to."""
+
+    output_layouts: Any = None
+    use_local_output: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.output_layouts, (Shard, Replicate, da.Partial, type(None))):
+            raise TypeError(
+                "output_layouts must be one placement, that along the tensor-parallel mesh, "
+                f"not {self.output_layouts!r}"
+            )
+
+    @abstractmethod
+    def layouts(self, module: Module, mesh: DeviceMesh) -> dict[str, Any]:
+        """Placements or a spec for each parameter of `module` that is not to be replicated."""
+
+    def run(self, forward: Callable[..., Any], mesh: DeviceMesh, *args: Any, **kwargs: Any) -> Any:
+        """Call a layer's own `forward`, and move its output to where the style wants it."""
+        if self.output_layouts is None:
+            output = forward(*args, **kwargs)
+        else:
+            with da.keep_partial():
+                output = forward(*args, **kwargs)
+            output = placed_along(output, mesh, self.output_layouts)
+        return output.to_local() if self.use_local_output else output
+
+
+@dataclass(frozen=True, kw_only=True)
+class _FeatureParallel(ParallelStyle):
+    kinds = (Linear, Embedding)
+
+    heads: int | None = None
+    kv_heads: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        heads, kv_heads = self.heads, self.heads if self.kv_heads is None else self.kv_heads
+        if kv_heads is not None and not (heads and 0 < kv_heads <= heads and heads % kv_heads == 0):
+            raise ValueError(f"heads must be a multiple of kv_heads, not {heads} and {kv_heads}")
+
+    def _cut(self, shape: tuple[int, ...], axis: int, mesh: DeviceMesh, parts: str = "q") -> Any:
+        if self.heads is None and len(parts) == 1:
+            return Shard(axis)
+        full = whole(shape)
+        cuts = cut_features(shape[axis], mesh.size, parts, self.heads, self.kv_heads)
+        return spec_of([[(*full[:axis], cut, *full[axis + 1 :]) for cut in own] for own in cuts])
+
+
+@dataclass(frozen=True, kw_only=True)
+class ColwiseParallel(_FeatureParallel):
+    """Cut the output features of a `Linear` or `Embedding`. The output is sharded alike.
+
+    With `heads`, cuts fall between attention heads; `kv_heads` is the number of key/value heads, if
+    there are fewer. `parts` says what the layer projects to: some of "q", "k" and "v", as in "qkv"
+    for a fused weight, or a number of equal fused parts. Each rank gets its share of each part.
+    """
+
+    parts: str | int = "q"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self._letters or set(self._letters) - set("qkv"):
+            raise ValueError(f"parts must be a count, or letters among 'qkv', not {self.parts!r}")
+
+    @property
+    def _letters(self) -> str:
+        return self.parts if isinstance(self.parts, str) else "q" * self.parts
+
+    def layouts(self, module: Module, mesh: DeviceMesh) -> dict[str, Any]:
+        axis = 0 if isinstance(module, Linear) else 1
+        return {
+            name: self._cut(parameter.shape, axis, mesh, self._letters)
+            for name, parameter in module.named_parameters()
+            if name in ("weight", "bias")
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowwiseParallel(_FeatureParallel):
+    """Cut the input features of a `Linear`, or the vocabulary of an `Embedding`.
+
+    The ranks' terms are summed by an all-reduce, or with ``output_layouts=Shard(axis)`` by a
+    reduce-scatter. Give the `heads` and `kv_heads` of the `ColwiseParallel` layer before it.
+    """
+
+    def layouts(self, module: Module, mesh: DeviceMesh) -> dict[str, Any]:
+        axis = 1 if isinstance(module, Linear) else 0
+        return {"weight": self._cut(module.state_dict()["weight"].shape, axis, mesh)}
+
+    def run(self, forward: Callable[..., Any], mesh: DeviceMesh, *args: Any, **kwargs: Any) -> Any:
+        def summed(*args: Any, **kwargs: Any) -> Any:
+            # With a single term there is no sum, and its rank alone would have the output.
+            return placed_along(forward(*args, **kwargs), mesh, Replicate())
+
+        return super().run(forward if self.output_layouts else summed, mesh, *args, **kwargs)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SequenceParallel(ParallelStyle):
+    """Run a norm, with replicated parameters, on an input that is sharded along `sequence_dim`.
+
+    The next `ColwiseParallel` layer gathers the output. If several read it, gather it once with
+    ``output_layouts=Replicate()``.
+    """
+
+    kinds = (LayerNorm, RMSNorm)
+
+    sequence_dim: int = 1
+
+    def layouts(self, module: Module, mesh: DeviceMesh) -> dict[str, Any]:
+        return {}
+
+    def run(self, forward: Callable[..., Any], mesh: DeviceMesh, *args: Any, **kwargs: Any) -> Any:
+        def on_shards(input: Any) -> Any:
+            axis = normalize_axis_index(self.sequence_dim, input.ndim, "sequence_dim")
+            return forward(placed_along(input, mesh, Shard(axis)))
+
+        return super().run(on_shards, mesh, *args, **kwargs)

@@ -1,0 +1,105 @@
+"""Model transforms: steps that prepare a model for a job, chosen by configuration."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, TypeVar
+
+from distarray import Collective, MeshCollective
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class ModelTransformConfig:
+    """The base of the transforms' configurations."""
+
+    name: ClassVar[str]
+    """The name that `register_model_transform` was given."""
+
+
+class BaseModelTransform(ABC):
+    """The base of transforms."""
+
+    def __init__(self, cfg: ModelTransformConfig, collective: Collective) -> None:
+        self.cfg = cfg
+        self.collective = collective
+
+    @abstractmethod
+    def apply(self, model: Any, **kwargs: Any) -> Any:
+        """The transformed model."""
+
+
+T = TypeVar("T", bound=type[BaseModelTransform])
+
+_registry: dict[str, tuple[type[ModelTransformConfig], type[BaseModelTransform]]] = {}
+
+
+def register_model_transform(name: str, config: type[ModelTransformConfig]) -> Callable[[T], T]:
+    """A class decorator, by which `build_model_transform` finds the transform of a `config`."""
+
+    def register(transform: T) -> T:
+        if not issubclass(config, ModelTransformConfig) or not issubclass(
+            transform, BaseModelTransform
+        ):
+            raise TypeError(
+                "register_model_transform needs subclasses of ModelTransformConfig and "
+                f"BaseModelTransform, not {config.__name__} and {transform.__name__}"
+            )
+        for taken, (other, _) in _registry.items():
+            if taken == name or other is config:
+                raise ValueError(f"{other.__name__} is registered already, as {taken!r}")
+        config.name = name
+        _registry[name] = config, transform
+        return transform
+
+    return register
+
+
+def build_model_transform(
+    cfg: ModelTransformConfig | Mapping[str, Any], collective: Collective
+) -> BaseModelTransform:
+    """The transform of `cfg`: a configuration, or a mapping of its fields and its "name"."""
+    fields = dict(cfg) if isinstance(cfg, Mapping) else {}
+    name = fields.pop("name", None) or getattr(cfg, "name", None)
+    if name not in _registry:
+        raise ValueError(f"no transform is registered for {cfg!r}; there are {sorted(_registry)}")
+    config, transform = _registry[name]
+    return transform(config(**fields) if isinstance(cfg, Mapping) else cfg, collective)
+
+
+@dataclass
+class TensorParallelConfig(ModelTransformConfig):
+    """Configures `TensorParallelTransform`: the keywords for the model's ``apply_tp``."""
+
+    custom_model_kwargs: dict[str, Any] = field(default_factory=dict)
+
+
+@register_model_transform("tensor_parallel", TensorParallelConfig)
+class TensorParallelTransform(BaseModelTransform):
+    """Lets a model shard itself over the tensor-parallel ranks of a `MeshCollective`."""
+
+    cfg: TensorParallelConfig
+
+    def apply(self, model: Any, **kwargs: Any) -> Any:
+        """Call ``model.apply_tp(tp_mesh, **custom_model_kwargs)``, and return the model.
+
+        If there are no tensor-parallel ranks that is logged, and the model is left untouched.
+        `kwargs` are for other transforms of a pipeline, and are not used.
+        """
+        if not isinstance(self.collective, MeshCollective):
+            logger.warning(
+                "Tensor parallelism needs a MeshCollective, not a %s; the model stays whole",
+                type(self.collective).__name__,
+            )
+        elif self.collective.tp_mesh is None:
+            logger.info("The tensor-parallel size is 1; the model stays whole")
+        elif not hasattr(model, "apply_tp"):
+            raise TypeError(
+                f"{type(model).__name__} needs a method apply_tp(tp_mesh, ...) that shards it, "
+                "for instance with parallelize_module"
+            )
+        else:
+            model.apply_tp(self.collective.tp_mesh, **self.cfg.custom_model_kwargs)
+        return model
