@@ -59,35 +59,16 @@ def _tabulate(mesh: DeviceMesh, row: Sequence[int]) -> Any:
     return table
 
 
-class Deal:
-    """An all-to-all in which each rank sends ``counts[k]`` consecutive elements to rank k.
-
-    Making one is collective. It can then move any number of blocks, there and back.
-    """
-
-    def __init__(self, mesh: DeviceMesh, counts: Sequence[int]) -> None:
-        self._mesh, self._table = mesh, _tabulate(mesh, counts)
-        self.sizes: list[int] = self._table.sum(axis=0).tolist()
-        """How many elements each rank gets."""
-
-    def there(self, block: Block) -> Block:
-        """What the ranks send to this one, in rank order. With one rank that is `block` itself."""
-        return self._move(block, self._table)
-
-    def back(self, block: Block) -> Block:
-        """Return an answer for each element that came, to where that element was."""
-        return self._move(block, self._table.T)
-
-    def _move(self, block: Block, table: Any) -> Block:
-        mesh, rank = self._mesh, self._mesh._rank
-        if mesh.size == 1:
-            return block
-        result = mesh._backend.empty((int(table[:, rank].sum()),), block.dtype)
+def deal(mesh: DeviceMesh, blocks: Sequence[Block], counts: Sequence[int]) -> list[Block]:
+    """Send rank k the next ``counts[k]`` elements of each block. What comes is in rank order."""
+    rank, table = mesh._rank, _tabulate(mesh, counts)
+    most = int(max(table.sum(axis=0).max(), table.sum(axis=1).max()))
+    results = [mesh._backend.empty((int(table[:, rank].sum()),), b.dtype) for b in blocks]
+    for block, result in zip(blocks, results):
         sends, receives = _mail(block, table[rank]), _mail(result, table[:, rank])
         receives.pop(rank)[0][...] = sends.pop(rank)[0]
-        most = int(max(table.sum(axis=0).max(), table.sum(axis=1).max()))
         mesh._transport.all_to_all(sends, receives, mesh._backend, most * block.itemsize)
-        return result
+    return results
 
 
 def _mail(block: Block, counts: Any) -> dict[int, list[Block]]:

@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from distarray.engine.lines import Deal, cuts_of, even_line, items
+from distarray.engine.lines import cuts_of, even_line, items
 from distarray.engine.redistribution import gridded
 from distarray.engine.reduction import settle_fresh
+from distarray.engine.routing import Route
 from distarray.engine.sharded import A, Sharded, grid_of
 from distarray.layout.grid import Pending
 from distarray.runtime.backend import Block
@@ -37,15 +38,10 @@ def look_up(table: Sharded, queries: A, answer: Answer, side: str) -> A:
     cuts = cuts_of(line)
     holders = [rank for rank, (start, stop) in enumerate(cuts) if start < stop] or [0]
     firsts = items(line, np.array([cuts[rank][0] for rank in holders[1:]], np.intp))
-    ranks = backend.adopt(np.array(holders, np.min_scalar_type(mesh.size)))
-    destinations = ranks[xp.searchsorted(backend.adopt(firsts), flat, side)]
-    order = xp.argsort(destinations, kind="stable")
-    edges = xp.searchsorted(destinations[order], xp.arange(mesh.size + 1))
-    deal = Deal(mesh, np.diff(backend.to_host(edges)).tolist())
-    answers = deal.back(answer(line._block, deal.there(flat[order]), cuts[mesh._rank][0]))
-    result = backend.empty(flat.shape, answers.dtype)
-    result[order] = answers
-    return queries._make(mesh, layout, result.reshape(queries._block.shape))
+    peers = backend.adopt(holders)[xp.searchsorted(backend.adopt(firsts), flat, side)]
+    route = Route(mesh._transport, backend, peers)
+    answers = route.back(answer(line._block, route.forth(flat), cuts[mesh._rank][0]))
+    return queries._make(mesh, layout, answers.reshape(queries._block.shape))
 
 
 def cheaper_whole(table: Sharded, queries: Sharded) -> bool:

@@ -11,13 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from distarray.engine.lines import Deal, cuts_of, even_line, line_of
+from distarray.engine.lines import cuts_of, deal, even_line, items, line_of
 from distarray.engine.redistribution import replicated
 from distarray.engine.sharded import A, Sharded
-from distarray.runtime.backend import Backend, Block
+from distarray.layout.grid import SMALL_BLOCK
+from distarray.runtime.backend import HOST, Backend, Block
 
 _MOST_SAMPLES = 1024
 """Of each rank. So many keep the ranks' shares within a few percent of each other."""
+
+_MOST_BRACKETS = 4
+"""Each takes a few passes over the block; more would cost as much as sorting it."""
 
 _QUICK_ORDER = range(1 << 11, 1 << 31)
 """Lengths for which a quicksort with its ties mended beats a merge sort, and fits 64 bits."""
@@ -31,10 +35,8 @@ def sort(line: A) -> A:
     block = backend.copy(line._block)
     if mesh.size > 1 and line.size:
         # Partitioning first leaves one sort to do, where sorting first would leave a merge as well.
-        counts = _sample_counts(line)
-        picks = np.random.default_rng(mesh._rank).integers(len(block), size=counts[mesh._rank])
-        sample = np.sort(_share(line, block[backend.adopt(picks)], counts))
-        block = Deal(mesh, _partition(block, sample, mesh.size, backend.xp)).there(block)
+        counts = _partition(block, _random_sample(line), mesh.size, backend.xp)
+        (block,) = deal(mesh, [block], counts)
     block.sort()
     return even_line(line_of(line, block))
 
@@ -45,6 +47,40 @@ def sort_together(lines: Sequence[A], keys: int = 1) -> list[A]:
     for key in range(keys):
         lines = _sort_by(lines, key)
     return lines
+
+
+def select(line: Sharded, positions: Any) -> Any:
+    """``sort(line)[positions]`` on all ranks' hosts.
+
+    For a few positions among real numbers, a sample brackets each, and only what lies within the
+    brackets is sorted.
+    """
+    distinct, inverse = np.unique(positions, return_inverse=True)
+    if line.dtype.kind in "iuf" and line._layout.largest >= SMALL_BLOCK:
+        sample = _random_sample(line)
+        stride = line.size / len(sample)
+        groups = np.split(distinct, np.flatnonzero(np.diff(distinct) > stride) + 1)
+        if len(groups) <= _MOST_BRACKETS:
+            found = [_within_bracket(line, group, sample) for group in groups]
+            if all([values is not None for values in found]):
+                return np.concatenate(found)[inverse, ...]
+    return items(sort(line), positions)
+
+
+def _within_bracket(line: Sharded, positions: Any, sample: Any) -> Any:
+    """The order statistics at ascending `positions`, or None if the sample misleads."""
+    margin = 2 * isqrt(len(sample))  # At least four standard deviations.
+    first, last = positions[[0, -1]] * len(sample) // line.size + [-margin, margin]
+    mesh, block, xp = line._mesh, line._block, line._mesh._backend.xp
+    below = block < sample[first] if first > 0 else xp.zeros(len(block), bool)
+    above = block > sample[last] if last < len(sample) else False
+    skipped = np.array([int(xp.count_nonzero(below))])
+    mesh._transport.all_reduce(skipped, "sum", HOST)
+    between = line_of(line, block[~(below | above) & (block == block)])
+    positions = positions - skipped
+    if positions[0] < 0 or positions[-1] >= between.size:
+        return None
+    return items(sort(even_line(between)), positions)
 
 
 def stable_order(block: Block, backend: Backend, axis: int = -1) -> Block:
@@ -72,11 +108,11 @@ def _sort_by(lines: list[A], key: int) -> list[A]:
     blocks = [each._block[order] for each in lines]
     if mesh.size == 1 or not line.size:
         return [line._make(mesh, line._layout, block) for block in blocks]
-    deal = Deal(mesh, _split_sorted(line, blocks[key]))
-    blocks = list(map(deal.there, blocks))
+    blocks = deal(mesh, blocks, _split_sorted(line, blocks[key]))
     # Sorted runs have arrived in the order of their positions, and a stable sort merges them.
     order = backend.xp.argsort(blocks[key], kind="stable")
-    return [even_line(line_of(line, block[order], deal.sizes)) for block in blocks]
+    layout = line_of(line, order)._layout
+    return [even_line(line._make(mesh, layout, block[order])) for block in blocks]
 
 
 def _sample_counts(line: Sharded) -> list[int]:
@@ -86,6 +122,13 @@ def _sample_counts(line: Sharded) -> list[int]:
 def _share(line: Sharded, sample: Block, counts: Sequence[int]) -> Any:
     """All ranks' samples, on the host."""
     return line._mesh._backend.to_host(replicated(line_of(line, sample, counts))._block)
+
+
+def _random_sample(line: Sharded) -> Any:
+    """Some elements of `line`, sorted, on all ranks' hosts."""
+    rank, counts = line._mesh._rank, _sample_counts(line)
+    picks = np.random.default_rng(rank).integers(len(line._block), size=counts[rank])
+    return np.sort(_share(line, line._block[line._mesh._backend.adopt(picks)], counts))
 
 
 def _split_sorted(line: Sharded, ordered: Block) -> list[int]:

@@ -1,4 +1,4 @@
-"""Exact medians and quantiles: NumPy's own on whole lanes, else read off a sorted line."""
+"""Exact medians and quantiles: NumPy's own on whole lanes, else by selection from a line."""
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -23,7 +23,7 @@ from distarray.runtime.backend import Block
 from distarray.runtime.callers import warn
 
 Pick = Callable[..., Any]
-"""``pick(ordered, count, *weights)`` summarises the first `count` elements of a sorted line."""
+"""``pick(line, count, *weights)`` summarises the `count` smallest elements of a line."""
 
 
 def _continuous(alpha: float, beta: float) -> Callable[[int, Any], Any]:
@@ -57,14 +57,14 @@ _POSITIONS: dict[str, Callable[[int, Any], Any]] = {
 """Where quantile `q` lies among `n` sorted values; a float position is interpolated."""
 
 
-def _middle(ordered: DistArray, count: int) -> Any:
-    return items(ordered, np.unique([(count - 1) // 2, count // 2])).mean()
+def _middle(line: DistArray, count: int) -> Any:
+    return sorting.select(line, np.unique([(count - 1) // 2, count // 2])).mean()
 
 
-def _interpolated(q: Any, method: str, weak: bool, ordered: DistArray, count: int) -> Any:
+def _interpolated(q: Any, method: str, weak: bool, line: DistArray, count: int) -> Any:
     position = np.asarray(_POSITIONS[method](count, q))
     below = _whole(np.floor(position))
-    low, high = items(ordered, np.clip([below, below + 1], 0, count - 1))
+    low, high = sorting.select(line, np.clip([below, below + 1], 0, count - 1))
     if position.dtype.kind != "f":
         return low
     share = position - np.floor(position)
@@ -74,7 +74,8 @@ def _interpolated(q: Any, method: str, weak: bool, ordered: DistArray, count: in
     return np.where(share < 0.5, low + step * share, high - step * (1 - share))
 
 
-def _weighted(q: Any, ordered: DistArray, count: int, weights: DistArray) -> Any:
+def _weighted(q: Any, line: DistArray, count: int, weights: DistArray) -> Any:
+    ordered, weights = sorting.sort_together([line, weights])
     cumulative = np.cumsum(weights[:count], dtype=float)
     total = float(cumulative[-1])
     if not 0 < total < np.inf:
@@ -86,16 +87,15 @@ def _weighted(q: Any, ordered: DistArray, count: int, weights: DistArray) -> Any
 
 
 def _of_line(pick: Pick, skips_nan: bool, lines: Sequence[DistArray]) -> Any:
-    ordered, *weights = sorting.sort_together(lines) if lines[1:] else [sorting.sort(lines[0])]
-    count = ordered.size
-    if ordered.dtype.kind in "fcmM" and np.isnan(last := items(ordered, count - 1)):
-        if not skips_nan:
-            return last
-        count -= int(np.isnan(ordered).sum())
-        if not count:
+    line, *weights = lines
+    count = line.size
+    if line.dtype.kind in "fcmM":
+        count -= int(np.count_nonzero(missing := np.isnan(line)))
+        if skips_nan and not count:
             warn("All-NaN slice encountered", RuntimeWarning)
-            return last
-    return pick(ordered, count, *weights)
+        if count < (1 if skips_nan else line.size):
+            return sorting.select(even_line(line[missing]), line.size - count - 1)
+    return pick(line, count, *weights)
 
 
 def _summarise(

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+import distarray as da
+from distarray.engine import sorting
 from tests.harness import Case, assert_same, cases, check, place, sample
 
 LINE, TABLE, CUBE, THIN = sample(1200), sample(9, 7), sample(5, 4, 6), sample(601, 2)
@@ -61,3 +63,23 @@ def test_every_method_is_exact(method):
 )
 def test_any_dtype(function, dtype):
     check(function, sample(1200, dtype=dtype), moves=5, small=True, layouts=["rows"], rtol=0)
+
+
+def test_a_few_quantiles_of_a_long_array_move_little_of_it():
+    values = np.random.default_rng(0).normal(size=200_001)
+    values[::9] = np.nan
+    x = place(values, "rows")
+    for q in (0, 0.5, 0.9999, 1):
+        with da.trace_communication() as trace:
+            found = np.nanquantile(x, q)
+        assert_same(found, np.nanquantile(values, q), rtol=0)
+        assert trace.bytes_received < x.local_nbytes / 4
+    q = [0.75, 0.25, 0.2501]
+    assert_same(np.nanquantile(x // 1, q), np.nanquantile(values // 1, q), rtol=0)
+
+
+@pytest.mark.parametrize("sampled", [-1.0, 1.0, np.nan])
+def test_a_misleading_sample_does_no_harm(monkeypatch, sampled):
+    monkeypatch.setattr(sorting, "_random_sample", lambda _: np.full(100, sampled))
+    values = sample(200_000)
+    assert_same(np.median(place(values, "rows")), np.median(values), rtol=0)

@@ -12,14 +12,14 @@ FEW = ["rows", "uneven", "grid"]
 
 @cases(
     Case("np.unique(a)", NANS, moves=3),
-    Case("np.unique(a, True, True, True)", NANS.reshape(30, 40), moves=12),
+    Case("np.unique(a, True, True, True)", NANS.reshape(30, 40), moves=9),
     Case("np.unique(a, True, True, True, axis=0)", ROWS, moves=5),
     Case("np.unique(a.T, return_counts=True, axis=-1)", ROWS, moves=4, layouts=FEW),
     Case("np.unique(a, axis=2)", ROWS, moves=0, layouts=FEW),
     Case("(np.unique(a[:0], True, True, True), np.unique(a[:1], True))", LINE, moves=1),
     Case("np.unique(a[:, :0], return_inverse=True, axis=0)", ROWS, moves=0, small=True),
-    Case("np.unique_all(a)", NANS, moves=12, layouts=FEW),
-    Case("(np.unique_counts(a).counts, np.unique_inverse(a))", ROWS, moves=2, layouts=FEW),
+    Case("np.unique_all(a)", NANS, moves=9, layouts=FEW),
+    Case("(np.unique_counts(a).counts, np.unique_inverse(a))", ROWS, moves=3, layouts=FEW),
     Case("np.sort(np.unique_values(a))", NANS, moves=4, layouts=FEW),
     Case("np.isin(a, b)", NANS.reshape(30, 40), OTHER, moves=3),
     Case("(np.isin(a, [0, 1], invert=True), np.isin(a, []))", ROWS, moves=0, layouts=FEW),
@@ -27,7 +27,7 @@ FEW = ["rows", "uneven", "grid"]
     Case("np.isin(a, a, kind='table')", LINE, moves=0, layouts=FEW),
     Case("np.intersect1d(a, b)", NANS, OTHER, moves=3, layouts=[*FEW, "replicated"]),
     Case("np.intersect1d(a, b, return_indices=True)", LINE, ROWS, moves=4, layouts=FEW),
-    Case("(np.union1d(a, b), np.union1d(b, [0.5]))", NANS, ROWS, moves=4, layouts=FEW),
+    Case("(np.union1d(a, b), np.union1d(b, [0.5]))", NANS, ROWS, moves=5, layouts=FEW),
     Case(
         "(np.setdiff1d(a, b), np.setdiff1d([7, 0, 8], b, True))",
         NANS,
@@ -51,7 +51,7 @@ def test_any_dtype(dtype):
     def sets(a):
         return np.unique(a), np.unique(a, True, True, True), np.isin(a[:99], a[500:])
 
-    check(sets, values, moves=50, layouts=["uneven"], rtol=0)
+    check(sets, values, moves=25, layouts=["uneven"], rtol=0)
 
 
 def test_repeats_are_not_sent():
