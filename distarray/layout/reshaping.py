@@ -1,11 +1,10 @@
 """What reshaping in C order does to a layout."""
 
-from collections.abc import Sequence
 from functools import lru_cache
 from math import prod
 
 from distarray.layout.boxed import Layout, held_boxes, simplest_layout
-from distarray.layout.boxes import Box, Interval, Shape, runs, volume, whole
+from distarray.layout.boxes import Box, Shape, runs, volume, whole
 from distarray.layout.grid import PLAN_CACHE_SIZE, GridLayout, Split, coordinates, unsplit
 
 
@@ -26,13 +25,20 @@ def reshaped_layout(layout: Layout, shape: Shape) -> Layout | None:
     splits, owners = [unsplit(n) for n in shape], list(layout.owners)
     for axis in layout.sharded_axes:
         dims, cuts = layout.splits[axis]
-        heirs = [
-            pair for pair in _heirs(layout.shape, axis, cuts, shape) if not splits[pair[0]].dims
+        before, length = prod(layout.shape[:axis]), layout.shape[axis]
+        candidates = [
+            new
+            for new, n in enumerate(shape)
+            if prod(shape[:new]) == before
+            and (n > 1) == (length > 1)
+            and not splits[new].dims
+            and all(edge * n % length == 0 for cut in cuts for edge in cut)
         ]
-        if heirs:
-            new, scaled = heirs[0]
-            splits[new] = Split(dims, scaled)
-        elif layout.shape[axis] == 1:
+        if candidates:
+            n = shape[candidates[0]]
+            scaled = tuple([(start * n // length, stop * n // length) for start, stop in cuts])
+            splits[candidates[0]] = Split(dims, scaled)
+        elif length == 1:
             holder = cuts.index((0, 1))
             owners += zip(dims, coordinates(tuple([layout.mesh_shape[d] for d in dims]))[holder])
         else:
@@ -40,30 +46,25 @@ def reshaped_layout(layout: Layout, shape: Shape) -> Layout | None:
     return layout.replace(shape=shape, splits=splits, owners=owners)
 
 
-def _heirs(
-    old: Shape, axis: int, cuts: Sequence[Interval], shape: Shape
-) -> list[tuple[int, tuple[Interval, ...]]]:
-    """The axes of `shape` that `cuts` of `axis` can carry over to, and what they become there."""
-    before, length = prod(old[:axis]), old[axis]
-    return [
-        (new, tuple([(start * n // length, stop * n // length) for start, stop in cuts]))
-        for new, n in enumerate(shape)
-        if prod(shape[:new]) == before
-        and (n > 1) == (length > 1)
-        and all(edge * n % length == 0 for cut in cuts for edge in cut)
-    ]
-
-
 def _reshaped_box(box: Box, old: Shape, shape: Shape) -> Box | None:
+    """The box of `shape` that has the same elements as `box`, if there is one."""
     if not volume(box):
         return None
     cuts = list(whole(shape))
-    for axis, cut in enumerate(box):
-        if cut != (0, old[axis]):
-            heirs = _heirs(old, axis, [cut], shape)
-            if not heirs:
+    for axis, ((start, stop), length) in enumerate(zip(box, old)):
+        before = prod(old[:axis])
+        new = next((k for k in range(len(shape)) if prod(shape[:k]) == before), len(shape))
+        # In units of 1 / length of a row of the new axis. A cut within one row cuts the next axis.
+        while (start, stop) != (0, length):
+            if new == len(shape):
                 return None
-            new, (cuts[new],) = heirs[0]
+            start, stop = start * shape[new], stop * shape[new]
+            first, last = cuts[new] = start // length, -(-stop // length)
+            if start % length == stop % length == 0:
+                break
+            if last - first > 1:
+                return None
+            start, stop, new = start - first * length, stop - first * length, new + 1
     return tuple(cuts)
 
 
