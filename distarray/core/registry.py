@@ -17,19 +17,23 @@ class Routine(NamedTuple):
     """Whether it runs even if all operands are replicated, when NumPy's own function would do."""
     metadata: bool
     """Whether it reads no elements."""
+    gathers: str = ""
+    """The cases, if any, in which it gathers; for the docs."""
 
 
 ROUTINES: dict[Any, Routine] = {}
 """Keyed by NumPy's function, ``np.ufunc``'s method, or ``operator.getitem`` and ``setitem``."""
 
 
-def routine(*keys: Any, always: bool = False, metadata: bool = False) -> Callable[[F], F]:
+def routine(
+    *keys: Any, always: bool = False, metadata: bool = False, gathers: str = ""
+) -> Callable[[F], F]:
     """Register one of distarray's own routines."""
 
     def register(function: F) -> F:
         for key in keys:
             assert key not in ROUTINES, f"{key} has a routine already"
-            ROUTINES[key] = Routine(function, always or metadata, metadata)
+            ROUTINES[key] = Routine(function, always or metadata, metadata, gathers)
         return function
 
     return register

@@ -73,6 +73,14 @@ class ScalarProtocols(Sharded):
         """Whether this scalar has no fractional part."""
         return bool(self._number("is_integer").is_integer())
 
+    def as_integer_ratio(self) -> tuple[int, int]:
+        """This scalar as an exact fraction."""
+        return self._real("as_integer_ratio").as_integer_ratio()
+
+    def bit_count(self) -> int:
+        """The number of ones in this integer scalar's magnitude."""
+        return operator.index(self).bit_count()
+
     def item(self, *index: Any) -> Any:
         """One element as a Python scalar."""
         if not index:

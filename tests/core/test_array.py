@@ -42,6 +42,8 @@ def test_a_scalar_acts_as_numpys_on_one_rank_alone():
     assert (round(mean), round(mean, 1), math.floor(mean), math.ceil(mean)) == (2, 2.5, 2, 3)
     assert (f"{mean:.2f}", f"{mean}", repr(total)) == ("2.50", "2.5", "np.int64(15)")
     assert ({15: "found"}[total], list(range(20))[total], [0] * total) == ("found", 15, [0] * 15)
+    assert (da.isscalar(total), da.isscalar(x), da.isscalar(1.5)) == (True, False, True)
+    assert (total.bit_count(), mean.as_integer_ratio(), mean.is_integer()) == (4, (5, 2), False)
     before = total
     total += 1
     assert (before, total) == (15, 16)

@@ -104,7 +104,7 @@ def test_a_local_reshape_keeps_every_element_where_it_is(data, mesh, factors):
         return tuple(int(prod(part)) for part in np.split(factors, edges))
 
     old, new = grouped(), grouped()
-    layout = data.draw(grids(mesh, old))
+    layout = data.draw(layouts(mesh, old))
     if (reshaped := reshaped_layout(layout, new)) is not None:
         for before, after in zip(cut(numbered(old), layout), cut(numbered(new), reshaped)):
             assert_blocks_equal([b.ravel() for b in before], [b.ravel() for b in after])
