@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from distarray.core import display, local_blocks, validation
+from distarray.core.checking import checked
 from distarray.core.dispatch import call_ufunc, dispatch, find_arrays, is_foreign
 from distarray.core.methods import Methods
 from distarray.core.operators import Operators
@@ -150,6 +151,7 @@ class DistArray(Operators, Methods, ScalarProtocols):
         shape, blocks = self.local_shape, self.local_shards()
         return blocks[0] if blocks else self._mesh._backend.empty(shape, self.dtype)
 
+    @checked
     def to_numpy(self, root: int | None = None) -> Any:
         """A copy of the whole array in host memory: on every rank, or on `root` and None elsewhere.
 
@@ -163,6 +165,7 @@ class DistArray(Operators, Methods, ScalarProtocols):
         whole = redistribute(self, layout)
         return mesh._backend.to_host(whole._block) if root in (None, mesh._rank) else None
 
+    @checked
     def redistribute(
         self, placements: Any, *, mesh: DeviceMesh | None = None, async_op: bool = False
     ) -> "DistArray":
@@ -182,6 +185,7 @@ class DistArray(Operators, Methods, ScalarProtocols):
         blocks_of(self)
         return self
 
+    @checked
     def rebalance(self) -> "DistArray":
         """A copy whose sharded axes are split evenly again. Collective."""
         placements = self.placements

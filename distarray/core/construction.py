@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from distarray.core.array import DistArray
+from distarray.core.checking import checked
 from distarray.core.operands import operand
 from distarray.core.specs import ShardingSpec, is_sharding, resolve_layout
 from distarray.engine.redistribution import assign, keep_one_copy
@@ -20,6 +21,7 @@ from distarray.runtime.mesh import DeviceMesh, check_rank, resolve_mesh
 from distarray.runtime.reducers import check_reducible
 
 
+@checked
 def distribute(
     array: Any, mesh: DeviceMesh | None = None, placements: Any = None, *, root: int | None = None
 ) -> DistArray:

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from distarray.core.checking import checked
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -58,7 +60,7 @@ def creator(*functions: Any) -> Callable[[F], F]:
 
     def register(function: F) -> F:
         _spell_out_site(function)
-        CREATORS.update({each.__name__: function for each in functions})
+        CREATORS.update({each.__name__: checked(function) for each in functions})
         return routine(*functions, always=True)(function)
 
     return register

@@ -190,7 +190,7 @@ def _infer(shards: list[ShardMetadata], shape: Shape, axes: Iterable[int]) -> Sh
     for axis in axes:
         others = [other for other in range(len(shape)) if other != axis]
         chunks = all(shard.sizes[other] == shape[other] for shard in shards for other in others)
-        if chunks and sum(shard.sizes[axis] for shard in shards) == shape[axis]:
+        if shards and chunks and sum(shard.sizes[axis] for shard in shards) == shape[axis]:
             ordered = sorted(shards, key=lambda s: (s.offsets[axis], s.sizes[axis] > 0))
             sizes = [shard.sizes[axis] for shard in ordered]
             even = sizes == [b - a for a, b in split_evenly((0, shape[axis]), len(sizes))]
