@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from distarray.core.array import DistArray
 from distarray.core.construction import empty
 from distarray.core.operands import arrays, proxy
-from distarray.core.registry import routine
+from distarray.core.registry import CREATORS, routine
 from distarray.engine import sorting, views
 from distarray.engine.labels import Result, apply
 from distarray.engine.lines import even_line, positions_of
@@ -130,6 +130,14 @@ def lexsort(keys: Any, axis: Any = -1) -> Any:
         return np.lexsort([np.asarray(column) for column in columns], axis)
     axis, xp = normalize_axis_index(axis, columns[0].ndim), columns[0]._mesh._backend.xp
     return _along(columns, axis, _INDEX, lambda *blocks: xp.lexsort(blocks, axis), _order_of)
+
+
+def _lexsort_of_any_sequence(keys: Any, axis: Any = -1) -> Any:
+    """As ``numpy.lexsort``, which itself finds distributed keys in a tuple but not in a list."""
+    return np.lexsort(tuple(keys) if isinstance(keys, list) else keys, axis)
+
+
+CREATORS["lexsort"] = _lexsort_of_any_sequence
 
 
 @routine(np.sort_complex)

@@ -77,3 +77,7 @@ def test_equal_keys_are_shared_out(function, common):
     share = values.nbytes / line().size * (1 if function is np.sort else 2)
     assert trace.bytes_received < 1.5 * share
     assert result.local_shape[0] <= -(-len(values) // line().size)
+
+
+def test_keys_in_a_list_stay_distributed():
+    check(lambda a: da.lexsort([a, a // 2]), LINE, moves=10, layouts=["rows"])
