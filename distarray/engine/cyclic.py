@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Generic
 
 from distarray.engine.exchange import deliver
-from distarray.engine.redistribution import gridded, redistribute
+from distarray.engine.redistribution import redistribute, settled
 from distarray.engine.sharded import A, assemble
 from distarray.layout.boxed import Layout, box_layout
 from distarray.layout.boxes import Interval, Shape
@@ -24,7 +24,7 @@ class CyclicMatrix(Generic[A]):
     """A writable copy of a matrix: panel k is on rank ``k % size``. Making one is an all-to-all."""
 
     def __init__(self, x: A, dtype: DType) -> None:
-        x = gridded(x)
+        x = settled(x)
         self._kind, self._mesh = type(x), x._mesh
         (rows, columns), size, self.backend = x.shape, x._mesh.size, x._mesh._backend
         width = min(max(columns // (8 * size), MIN_WIDTH), MAX_WIDTH)

@@ -5,6 +5,7 @@ import string
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -137,6 +138,11 @@ def einsum(*arguments: Any, out: Any = None, optimize: Any = False, **kwargs: An
                 )
             lengths[label] = n if n != 1 else lengths.get(label, 1)
     numbers = {label: k for k, label in enumerate(lengths)}
+    if optimize and len(operands) > 2 and not kwargs:
+        terms = [(x, [numbers[label] for label in own]) for x, own in zip(operands, labels)]
+        stepwise = _along_path(terms, [numbers[label] for label in free], optimize)
+        if stepwise is not None:
+            return store(out, stepwise, "safe")
 
     def kernel(*blocks: Any) -> Any:
         paired = [item for b, own in zip(blocks, labels) for item in (b, [numbers[k] for k in own])]
@@ -151,6 +157,21 @@ def einsum(*arguments: Any, out: Any = None, optimize: Any = False, **kwargs: An
     result = Result(free, tuple([lengths[label] for label in free]), trial.dtype)
     made = finish(contract(kernel, operands, aligned, result))
     return store(out, made, kwargs.get("casting", "safe"))
+
+
+def _along_path(terms: list[tuple[Any, list[int]]], free: list[int], optimize: Any) -> Any:
+    """Contract a few terms at a time, each step laid out for itself; None if there is one step."""
+    path = einsum_path(*chain(*terms), free, optimize=optimize)[0][1:]
+    if len(path) == 1:
+        return None
+    dtype = np.result_type(*[x.dtype for x, _ in terms])
+    for positions in path:
+        chosen = [terms.pop(k) for k in sorted(positions, reverse=True)]
+        needed = set(chain(free, *[own for _, own in terms]))
+        kept = sorted(needed.intersection(chain(*[own for _, own in chosen]))) if terms else free
+        cast = [(x.astype(dtype, copy=False), own) for x, own in chosen]
+        terms.append((np.einsum(*chain(*cast), kept, optimize=len(cast) == 2), kept))
+    return terms[0][0]
 
 
 def _without_repeats(x: DistArray, labels: Labels) -> tuple[DistArray, Labels]:

@@ -41,6 +41,7 @@ def contraction(source, *arrays, **options):
     contraction("(np.einsum('ij,jk->ik', a, b), np.einsum('kj,ji', a, b, optimize=True))", A, B),
     contraction("(np.einsum('...j,j', a, b), np.einsum(a, [..., 0], b, [0], [...]))", CUBE, V),
     contraction("np.einsum('ij,jk,j->k', a, b, c)", A, B, V),
+    contraction("np.einsum('...j,jk,lk,l', a, b, b, c, optimize=True)", A, B, V, moves=4),
     contraction("(np.einsum('ij->', a), np.einsum('ij,ij->j', a, a[:1]))", A),
     contraction("np.einsum('ii', a[:5])", A),
     Case("np.einsum('ij->ji', a)", A, moves=0),

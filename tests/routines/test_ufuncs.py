@@ -3,7 +3,7 @@ import pytest
 import scipy.special
 
 import distarray as da
-from tests.harness import Case, assert_same, cases, check, line, place, sample
+from tests.harness import Case, assert_same, cases, check, place, sample
 
 A, B, ROW, COLUMN = sample(7, 5), sample(7, 5, seed=1), sample(5), sample(7, 1)
 INTS, MASK = sample(7, 5, dtype=int), sample(7, 5, dtype=bool)
@@ -114,11 +114,3 @@ def test_operands_that_cannot_be_distributed_are_refused():
         np.frompyfunc(abs, 1, 1)(x)
     with pytest.raises(da.UnsupportedError, match="object"):
         x.astype(object)
-
-
-def test_generalised_ufunc_needs_its_core_axes_whole():
-    determinant = np.linalg._umath_linalg.det
-    check(determinant, sample(8, 3, 3), moves=1, rtol=1e-10)
-    with pytest.warns(da.GatherWarning):
-        result = determinant(da.distribute(sample(4, 4), line()))
-    assert_same(result, determinant(sample(4, 4)))

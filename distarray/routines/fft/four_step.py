@@ -42,11 +42,12 @@ def transform_sharded(x: DistArray, step: Step) -> DistArray:
     spectrum = spectrum[..., : step.length]
     if step.name in TO_HALF:
         spectrum.imag[..., :: n // 2 if n % 2 == 0 else n] = 0
-    result = _balanced(spectrum.real if step.name in FROM_HALF else spectrum, dtype)
+    result = spectrum.real if step.name in FROM_HALF else spectrum
     if step.norm == "ortho":
         result /= np.sqrt(np.finfo(x.dtype).dtype.type(n))
     elif (step.norm == "forward") != inverse:
         result /= n
+    result = _balanced(result, dtype)
     return result if step.axis == x.ndim - 1 else _swapped(result, step.axis).copy()
 
 

@@ -1,4 +1,3 @@
-
 from tests.harness import Case, cases, sample
 
 TALL, Z, SQUARE = sample(40, 3), sample(12, 3, dtype=complex), sample(5, 5)

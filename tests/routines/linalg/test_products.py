@@ -1,4 +1,3 @@
-
 from tests.harness import Case, cases, sample
 
 A, V, POINTS = sample(5, 5), sample(5), sample(8, 3)
