@@ -47,8 +47,7 @@ def transform_sharded(x: DistArray, step: Step) -> DistArray:
         result /= np.sqrt(np.finfo(x.dtype).dtype.type(n))
     elif (step.norm == "forward") != inverse:
         result /= n
-    result = _balanced(result, dtype)
-    return result if step.axis == x.ndim - 1 else _swapped(result, step.axis).copy()
+    return _swapped(_balanced(result, dtype), step.axis)
 
 
 def _swapped(x: DistArray, axis: int) -> DistArray:

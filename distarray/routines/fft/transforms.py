@@ -17,6 +17,7 @@ from distarray.core.operands import as_array, mesh_of, store
 from distarray.core.registry import routine
 from distarray.engine.redistribution import arranged, gridded
 from distarray.engine.sharded import grid_of
+from distarray.layout.strides import compact, dense_strides, memory_order
 from distarray.layout.transposes import is_whole, plan_transpose
 from distarray.routines.fft.blocks import FROM_HALF, TO_HALF, Step, transform_blocks
 from distarray.routines.fft.four_step import transform_sharded
@@ -35,10 +36,12 @@ def _ready(steps: Sequence[Step]) -> list[Step]:
 
 
 def _transform(x: DistArray, steps: list[Step], out: Any) -> Any:
-    dtype = x.dtype
+    if not steps:
+        return x
+    dtype, order = x.dtype, memory_order(x.shape, x._strides)
     for checked in steps:  # So that all ranks raise NumPy's errors before anything is sent.
         dtype = checked.result_type(dtype)
-    x = gridded(x) if steps else x
+    x = gridded(x)
     while steps:
         layout, ready = grid_of(x), _ready(steps)
         step = next((step for step in ready if is_whole(layout, step.axis)), None)
@@ -51,6 +54,7 @@ def _transform(x: DistArray, steps: list[Step], out: Any) -> Any:
             step = ready[0]
             x = transform_sharded(x, step)
         steps.remove(step)
+    x._strides = compact(x.shape, dense_strides(x.shape, order))
     return store(out, x, "same_kind")
 
 

@@ -12,7 +12,14 @@ from distarray.engine.reduction import settle_fresh
 from distarray.engine.sharded import grid_of
 from distarray.engine.tsqr import Compression, by_rows
 from distarray.routines.linalg.orthogonal import is_square, tall_core
-from distarray.routines.linalg.stacks import check_matrices, precisions, real_type, shared, stacked
+from distarray.routines.linalg.stacks import (
+    check_matrices,
+    precisions,
+    real_type,
+    shared,
+    stacked,
+    transposed,
+)
 from distarray.runtime.backend import DType
 
 
@@ -80,11 +87,11 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = MISS
     if is_square(a) or rcond.ndim or not a.size:
         return NotImplemented
     if a.shape[0] < a.shape[1]:
-        return pinv(a.T, rcond).T
+        return transposed(pinv(a.T, rcond))
     working, dtype = precisions(a)
     compression = Compression(a.conj() if a.dtype.kind == "c" else a, working)
     inverse = a._mesh._backend.xp.linalg.pinv(compression.core, float(rcond))
-    return compression.expand(inverse.conj().T).astype(dtype, copy=False).T
+    return transposed(compression.expand(inverse.conj().T).astype(dtype, copy=False))
 
 
 @routine(np.linalg.matrix_rank)

@@ -21,6 +21,7 @@ from distarray.routines.linalg.stacks import (
     real_type,
     shared,
     stacked,
+    transposed,
 )
 from distarray.runtime.backend import Block
 
@@ -104,7 +105,8 @@ def svd(
     long = _completed(compression, small, xp) if full_matrices else compression.expand(small)
     long, s = long.astype(dtype, copy=False), shared(a, s, real_type(dtype))
     return packed(
-        factors, [shared(a, u, dtype), s, long.T] if wide else [long, s, shared(a, vh, dtype)]
+        factors,
+        [shared(a, u, dtype), s, transposed(long)] if wide else [long, s, shared(a, vh, dtype)],
     )
 
 

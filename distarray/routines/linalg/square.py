@@ -24,6 +24,7 @@ from distarray.routines.linalg.stacks import (
     real_type,
     shared,
     stacked,
+    transposed,
 )
 
 
@@ -97,7 +98,7 @@ def inv(a: DistArray) -> Any:
 def cholesky(a: DistArray, /, *, upper: bool = False) -> Any:
     check_matrices(a, square=True)
     if upper:
-        return cholesky(a.mT).mT
+        return transposed(cholesky(a.mT))
     if a.ndim > 2:
         return stacked(lambda linalg, block: linalg.cholesky(block), [a])
     if _is_one_panel(a):

@@ -1,4 +1,4 @@
-"""Stacks of matrices: each rank runs NumPy's own function on whole matrices of its share."""
+"""Matrices and stacks of them: checks, result types, and NumPy's functions on a sharded stack."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -73,3 +73,10 @@ def shared(like: DistArray, value: Any, dtype: DType | None = None) -> DistArray
     block = like._mesh._backend.adopt(value)
     cast = block if dtype is None else block.astype(dtype, copy=False)
     return scalar_if_0d(replicate(DistArray, like._mesh, cast))
+
+
+def transposed(fresh: DistArray) -> DistArray:
+    """The transposes of `fresh` matrices, counting as C-ordered like NumPy's own results."""
+    result: DistArray = fresh.mT
+    result._strides = None
+    return result

@@ -20,6 +20,7 @@ FEW = ["rows", "columns", "uneven", "grid"]
     Case("np.fft.rfftn(a, (5, -1), (2, 0))", CUBE.astype(int), moves=2, layouts=FEW),
     Case("np.fft.fftn(a, (5, 9, 3), (0, 1, 0))", Z, moves=4, layouts=FEW),
     Case("np.fft.fftn(a, (3, 4))", CUBE, moves=2, layouts=FEW),
+    Case("np.fft.fft2(a.T).ravel('K')", Z, moves=3, layouts=["rows", "transposed"]),
     Case("np.fft.fftn(a, axes=())", Z, moves=0, layouts=["rows"]),
     Case("np.fft.fft(a, axis=0, out=a)", Z, moves=3, layouts=FEW),
     Case("(np.fft.fft(a), np.fft.fft(a, 3, 0))", sample(0, 4), moves=1, layouts=FEW),

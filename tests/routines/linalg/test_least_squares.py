@@ -21,7 +21,7 @@ def fit(source, *arrays, **options):
     fit("np.linalg.lstsq(np.eye(5) + 1, a)", SQUARE),
     fit("np.linalg.lstsq(a, b)", TALL, sample(39), layouts=["rows"]),
     fit("(np.linalg.pinv(a), np.linalg.pinv(a.T), np.linalg.pinv(a, rtol=0.9))", Z),
-    fit("np.linalg.pinv(a, rtol=None)", DEFICIENT),
+    fit("np.linalg.pinv(a, rtol=None).ravel('K')", DEFICIENT),
     fit("[np.linalg.matrix_rank(x) for x in (a, a.T, a[0], 0 * a)]", DEFICIENT, moves=8),
     fit("(np.linalg.matrix_rank(a, 19), np.linalg.matrix_rank(a, rtol=0.9))", TALL),
     fit("(np.linalg.cond(a), np.linalg.cond(a.T, -2))", TALL, moves=8),
