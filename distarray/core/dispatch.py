@@ -14,7 +14,7 @@ from distarray.core.registry import ROUTINES, Routine
 from distarray.engine.gathering import announce_gather
 from distarray.engine.meshes import common_mesh, onto
 from distarray.engine.redistribution import assign, redistribute
-from distarray.engine.sharded import Sharded, replicate
+from distarray.engine.sharded import Sharded, map_local, replicate
 from distarray.errors import UnsupportedError
 from distarray.layout.grid import replicated_layout
 from distarray.runtime.ledger import current
@@ -61,9 +61,21 @@ def _run_together(
             if CHECK and not (routine and routine.metadata):
                 compare_call(function, args, kwargs)
         result = routine.function(*routine_args, **kwargs) if routine else NotImplemented
-        return gather_and_run(function, args, kwargs) if result is NotImplemented else result
+        if result is NotImplemented:
+            return gather_and_run(function, args, kwargs)
     finally:
         current.operation = outer
+    base = result._base if isinstance(result, Sharded) else None
+    if base is not None and base._scalar and outer is None and result._writeable:
+        return _detached(result)
+    return result
+
+
+def _detached(view: Sharded) -> Sharded:
+    """A copy of a view of a scalar. NumPy's scalars share their memory with nothing."""
+    copy = map_local(view, view._mesh._backend.copy)
+    copy._scalar = view._scalar
+    return copy
 
 
 def run_locally(

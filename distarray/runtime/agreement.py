@@ -2,26 +2,47 @@
 
 import pickle
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import TypeVar
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
 
 import numpy as np
 
-from distarray.errors import DistArrayError
 from distarray.runtime.backend import HOST
 from distarray.runtime.transport import Transport
 
 T = TypeVar("T")
 
 
-def _portable(error: Exception, rank: int) -> Exception:
-    """A copy of `error` that survives pickling and says where it came from."""
-    try:
-        copy: Exception = pickle.loads(pickle.dumps(error))
-    except Exception:
-        copy = DistArrayError(f"{type(error).__name__}: {error}")
-    copy.add_note(f"distarray: first raised on rank {rank}")
-    return copy
+class _Lookalike:
+    """Unpickles as an exception of `kind` that says `text`, whatever its constructor takes."""
+
+    def __init__(self, kind: type, text: str) -> None:
+        self._arguments = kind, text
+
+    def __reduce__(self) -> Any:
+        return _bare_exception, self._arguments
+
+
+def _bare_exception(kind: Any, text: str) -> Any:
+    error = kind.__new__(kind, text)
+    str(error)  # A class that needs more than its text to describe itself will not do.
+    return error
+
+
+def _portable(error: Exception, rank: int) -> tuple[int, bytes]:
+    """What unpickles as `error`, or else as the nearest type that an ``except`` would catch."""
+    kinds = [kind for kind in type(error).__mro__ if issubclass(kind, Exception)]
+    for candidate in [error, *[_Lookalike(kind, str(error)) for kind in kinds]]:
+        with suppress(Exception):
+            pickle.loads(payload := pickle.dumps(candidate))
+            break
+    return rank, payload
+
+
+def _revived(portable: tuple[int, bytes]) -> Exception:
+    error: Exception = pickle.loads(portable[1])
+    error.add_note(f"distarray: first raised on rank {portable[0]}")
+    return error
 
 
 @contextmanager
@@ -42,7 +63,7 @@ def together(group: Transport) -> Iterator[None]:
     if failure is not None and group.rank == first[0]:
         group.broadcast_object(_portable(failure, group.rank), group.rank)
         raise failure
-    raise group.broadcast_object(None, int(first[0]))
+    raise _revived(group.broadcast_object(None, int(first[0])))
 
 
 def from_root(group: Transport, compute: Callable[[], T], root: int = 0) -> T:
@@ -51,7 +72,7 @@ def from_root(group: Transport, compute: Callable[[], T], root: int = 0) -> T:
     if group.rank != root:
         result, failure = group.broadcast_object(None, root)
         if failure is not None:
-            raise failure
+            raise _revived(failure)
         return result
     try:
         result = compute()
@@ -74,5 +95,5 @@ def from_all(group: Transport, compute: Callable[[], T]) -> list[T]:
         outcomes = group.all_gather_objects((result, None))
     for _, failure in outcomes:
         if failure is not None:
-            raise failure
+            raise _revived(failure)
     return [value for value, _ in outcomes]

@@ -1,6 +1,5 @@
 """The transport: every message passes through here, to be split, packed and recorded."""
 
-import pickle
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -16,6 +15,7 @@ from distarray.runtime.deadlock import Wait
 from distarray.runtime.launch import load_mpi
 from distarray.runtime.ledger import Group, Ledger, current, label
 from distarray.runtime.messages import Envelope, Message, message_bytes, portion
+from distarray.runtime.pickles import check_seal, seal, unseal
 from distarray.runtime.reducers import UFUNCS
 from distarray.runtime.requests import Flight
 from distarray.runtime.settings import CHECK, config
@@ -292,11 +292,11 @@ class Transport:
 
     @blocking
     def all_gather_objects(self, value: Any) -> list[Any]:
-        """Every member's picklable `value`."""
+        """Every member's picklable `value`. If one cannot be pickled, all members raise."""
         if self.size == 1:
             return [value]
         self._enter("all_gather", 0, "pickle")
-        payload = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+        payload = seal(value, self.rank)
         sizes = np.empty(self.size, np.int64)
         self.comm.Allgather(np.array(len(payload), np.int64), sizes)
         slots = np.split(np.empty(sizes.sum(), np.uint8), sizes.cumsum()[:-1])
@@ -304,7 +304,7 @@ class Transport:
         if trace.traces:
             trace.record("all_gather", len(payload), int(sizes.sum()) - len(payload))
         self._all_gather({k: [slot] for k, slot in enumerate(slots)}, HOST)
-        return [pickle.loads(slot.data) for slot in slots]
+        return [unseal(slot) for slot in slots]
 
     @blocking
     def broadcast_object(self, value: Any, root: int) -> Any:
@@ -312,24 +312,16 @@ class Transport:
         if self.size == 1:
             return value
         self._enter("broadcast", 0, root)
-        mine, failure, payload = self.rank == root, None, b""
-        if mine:
-            try:
-                payload = pickle.dumps((value, None), pickle.HIGHEST_PROTOCOL)
-            except Exception as error:
-                failure = pickle.PicklingError(f"rank {root} cannot send its value: {error}")
-                payload = pickle.dumps((None, failure))
+        mine = self.rank == root
+        payload = seal(value, root) if mine else b""
         size = np.array(len(payload), np.int64)
         self.comm.Bcast(size, root)
         data = np.frombuffer(payload, np.uint8) if mine else np.empty(int(size), np.uint8)
         if trace.traces:
             trace.record("broadcast", data.size * mine, data.size * (not mine))
         self._broadcast([data], root, HOST)
-        if not mine:
-            value, failure = pickle.loads(data.data)
-        if failure:
-            raise failure
-        return value
+        check_seal(data)
+        return value if mine else unseal(data)
 
 
 def fold(ufunc: np.ufunc, parts: Block, out: Block) -> None:
