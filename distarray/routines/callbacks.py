@@ -17,8 +17,21 @@ from distarray.core.registry import CREATORS, routine
 from distarray.engine.callbacks import alone, map_slices
 from distarray.engine.redistribution import replicated
 from distarray.engine.reduction import scalar_if_0d
-from distarray.errors import CommunicationForbiddenError
+from distarray.errors import CommunicationForbiddenError, UnsupportedError
 from distarray.routines.axes import moveaxis
+
+
+def _whole(value: Any) -> Any:
+    """An argument that every call gets as it is, so that every rank needs all of it."""
+    return (
+        np.asarray(value)[() if value._scalar else ...] if isinstance(value, DistArray) else value
+    )
+
+
+def _is_object(value: Any) -> bool:
+    """Whether NumPy would make of `value` a 0-d array of objects, as of None or a function."""
+    nested = isinstance(value, (DistArray, list, tuple))
+    return not nested and not np.ndim(value) and np.asarray(value).dtype.hasobject
 
 
 def _on_first_slices(kernel: Callable[..., Any], xs: Sequence[DistArray], cores: list[int]) -> Any:
@@ -37,6 +50,7 @@ def apply_along_axis(
     lines, xp = moveaxis(arr, axis, -1), arr._mesh._backend.xp
     if lines.ndim == 1:
         return np.asarray(func1d(arr, *args, **kwargs), like=arr).copy()
+    args, kwargs = tuple(map(_whole, args)), {k: _whole(v) for k, v in kwargs.items()}
 
     def on_lines(block: Any, dtype: Any = None) -> Any:
         def call(line: Any) -> Any:
@@ -73,17 +87,23 @@ class vectorize(np.vectorize):
         found = find_arrays(kwargs.values(), find_arrays(args, []))
         if not found:
             return super().__call__(*args, **kwargs)
+        on_plain_arrays = super().__call__
+
+        def vectorize(*args: Any, **kwargs: Any) -> Any:  # A warning would show this name.
+            return on_plain_arrays(*args, **kwargs)
+
         if all([x._layout.replicated for x in found]):
-            return run_locally(super().__call__, args, kwargs, found)
+            return run_locally(vectorize, args, kwargs, found)
         try:
             results = self._on_blocks({**dict(enumerate(args)), **kwargs})
-        except CommunicationForbiddenError:
-            return gather_and_run(super().__call__, args, kwargs)
+        except (CommunicationForbiddenError, UnsupportedError):  # The latter, for objects.
+            return gather_and_run(vectorize, args, kwargs)
         return results[0] if len(results) == 1 else tuple(results)
 
     def _on_blocks(self, arguments: dict[Any, Any]) -> list[DistArray]:
         """The results for `arguments`, which are keyed by position or by name."""
-        keys = [key for key in arguments if key not in self.excluded]
+        fixed = {k: _whole(v) for k, v in arguments.items() if k in self.excluded or _is_object(v)}
+        keys = [key for key in arguments if key not in fixed]
         xs = arrays(*[arguments[key] for key in keys])
         inputs = (self.signature or "").partition("->")[0].replace(" ", "").split(")")[:-1]
         cores = [len(core.strip(",(").split(",")) if core.strip(",(") else 0 for core in inputs]
@@ -95,7 +115,8 @@ class vectorize(np.vectorize):
             local = np.vectorize(self.pyfunc, otypes, None, self.excluded, False, self.signature)
 
             def call(*blocks: Any) -> Any:
-                filled = arguments | dict(zip(keys, map(xs[0]._mesh._backend.to_host, blocks)))
+                hosted = map(xs[0]._mesh._backend.to_host, blocks)
+                filled = arguments | fixed | dict(zip(keys, hosted))
                 named = {key: value for key, value in filled.items() if isinstance(key, str)}
                 return local(*[filled[key] for key in filled if key not in named], **named)
 
@@ -105,6 +126,8 @@ class vectorize(np.vectorize):
         if otypes is None:
             first = _on_first_slices(kernel(None), xs, cores)
             dtypes = [out.dtype for out in (first if isinstance(first, tuple) else [first])]
+            for dtype in dtypes:
+                xs[0]._mesh._backend.check_dtype(dtype)
             otypes = [dtype.char if dtype.kind in "SU" else dtype for dtype in dtypes]
         return list(map(scalar_if_0d, map_slices(kernel(otypes), xs, cores)))
 

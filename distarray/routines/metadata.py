@@ -8,7 +8,7 @@ import numpy as np
 from distarray.core.array import DistArray
 from distarray.core.dispatch import map_nested
 from distarray.core.operands import arrays, proxy
-from distarray.core.registry import routine
+from distarray.core.registry import CREATORS, routine
 from distarray.engine.sharing import share_memory
 
 
@@ -49,3 +49,11 @@ def may_share_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
 @routine(np.shares_memory)
 def shares_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
     return share_memory(arrays(a, b), exactly=max_work != 0)
+
+
+def isscalar(element: Any) -> bool:
+    """As ``numpy.isscalar``, and true of the 0-d arrays that stand for NumPy's scalars."""
+    return element._scalar if isinstance(element, DistArray) else np.isscalar(element)
+
+
+CREATORS["isscalar"] = isscalar

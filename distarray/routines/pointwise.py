@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from distarray.core.array import DistArray
-from distarray.core.operands import arrays, mesh_of, store, write
+from distarray.core.operands import arrays, mesh_of, operands, store, write
 from distarray.core.registry import routine
 from distarray.engine.callbacks import map_slices
 from distarray.engine.reduction import scalar_if_0d
@@ -106,10 +106,10 @@ def allclose(*args: Any, **kwargs: Any) -> bool:
 
 @routine(np.array_equal)
 def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
-    a, b = arrays(a1, a2)
-    if a.shape != b.shape:
+    a, b = operands(a1, a2)
+    if np.shape(a) != np.shape(b):
         return False
-    return bool(((a == b) | ((a != a) & (b != b)) if equal_nan else a == b).all())
+    return bool(np.all((a == b) | ((a != a) & (b != b)) if equal_nan else a == b))
 
 
 @routine(np.array_equiv)

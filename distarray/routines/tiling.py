@@ -19,7 +19,7 @@ from distarray.engine.sharded import grid_of
 from distarray.layout.growth import spread_along
 from distarray.routines.axes import ravel, reshape
 from distarray.routines.creation import zeros
-from distarray.routines.elementwise import strides_for
+from distarray.routines.elementwise import copy, strides_for
 from distarray.routines.joining import concatenate
 
 
@@ -61,7 +61,7 @@ def tile(A: Any, reps: Any) -> DistArray:
     x = views.with_new_axes(x, range(len(counts) - x.ndim))
     repeats = [(axis, n) for axis, n in enumerate(counts, x.ndim - len(counts)) if n != 1]
     if not repeats:
-        return x.copy("K")
+        return copy(x)
     x = gridded(x)
     sharded = grid_of(x).sharded_axes
     # Data moves only along sharded axes, so those go first, while there is least of it.

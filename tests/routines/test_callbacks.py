@@ -13,6 +13,7 @@ FEW = ("rows", "columns", "uneven", "grid", "owner", "boxes")
     Case("np.apply_along_axis(lambda v: np.outer(v[:2], v), 1, a)", CUBE, moves=4, layouts=FEW),
     Case("np.apply_along_axis(lambda v: v[0] if v[0] > 0 else 0, 1, a)", A, moves=4, layouts=FEW),
     Case("np.apply_along_axis(lambda v: v[v > 0], 1, a)", A, moves=4, layouts=FEW),
+    Case("np.apply_along_axis(np.convolve, 1, a, a[0, :2])", A, moves=4, layouts=FEW),
     Case("np.apply_along_axis(np.sum, 1, a[:0])", A, moves=0, layouts=["rows"]),
     Case("np.apply_along_axis(np.negative, 0, a)", sample(9), moves=0, layouts=FEW),
     Case("np.apply_over_axes(np.sum, a, [0, -1])", CUBE, moves=1, small=True),
@@ -28,6 +29,7 @@ def test_against_numpy(case):
         (lambda x, y: (x + y, "+" * int(abs(x))), {}, lambda a: [2]),
         (lambda x, p: np.polyval(p, x), {"excluded": [1], "otypes": "f"}, lambda a: [[1, 2]]),
         (lambda v, w: v[:2] * w, {"signature": "(n),()->(k)"}, lambda a: [np.arange(8)]),
+        (lambda x, f, none: none or f(x), {}, lambda a: [abs, None]),
         (lambda x: 1 // int(x + 5), {}, lambda a: []),
     ],
 )

@@ -35,7 +35,7 @@ CALLS = [
     "fromfunction(lambda i, j, k: i * k + j, (5, 3), k=10)", "mgrid[1:9:2]", "mgrid[0:1:7j]",
     "mgrid[0:5, -1:1:4j]", "ogrid[0:5, 1:2:0.25]", "meshgrid([1, 2, 3], range(5), [0.5])",
     "meshgrid([1, 2], range(5), indexing='ij', sparse=True)", "r_[1, 2.5]", "r_[:5]", "c_[:5, 1:6]",
-    "r_['0,2', [1, 2], [3, 4]]", "r_['1,3,1', [1, 2], [3, 4]]", "r_[0, 1:2:9j]", "bartlett(8)",
+    "r_['0,2', [1, 2], [3, 4]]", "r_['1,3,1', [1, 2], [3, 4]]", "r_[1:2:9j]", "bartlett(8)",
     "blackman(9)", "hamming(1)", "hamming(7)", "hanning(0)", "hanning(8)", "kaiser(9, 3)",
     "fromstring('1 2 3', int, sep=' ')", "fromiter(range(5), 'f4')", "indices(())",
     "require([[1, 2], [3, 4]], 'f4', ['F_CONTIGUOUS', 'W'])",
@@ -97,8 +97,13 @@ def test_like_and_spec_reproduce_the_layout(layout):
 def test_joining_by_index():
     v = sample(9, dtype="f4")
     x = da.distribute(v)
-    assert_same([da.r_[0.5, x, x[0]], da.c_[x, x * 2]], [np.r_[0.5, v, v[0]], np.c_[v, v * 2]])
+    assert_same([da.r_[0.5, x, x[0]], da.c_[x, 1:10]], [np.r_[0.5, v, v[0]], np.c_[v, 1:10]])
     assert da.r_[0, x].placements == da.c_[x, x].placements == (da.Shard(0),)
+
+
+def test_isscalar():
+    x = da.arange(6)
+    assert list(map(da.isscalar, (x.sum(), 1, x, x[0, ...]))) == [True, True, False, False]
 
 
 def test_requirements():

@@ -15,7 +15,7 @@ LAST_NEGATIVE = np.array([0.5, 0.25, 0.125, 0.75, 0.5, -4])
     Case("np.fix(a, out=b)", A, B, moves=0),
     Case("(np.isclose(a, b, atol=abs(a)), np.isclose(1, a, 0.5, [0, 1, 2, 3, 4]))", A, B, moves=0),
     Case("(np.allclose(a, a + 1e-12), np.allclose(a, 0, atol=4.9))", A, moves=1),
-    Case("(np.array_equal(a, a), np.array_equal(a, a[1:]), np.array_equal(a, b))", A, B, moves=1),
+    Case("(np.array_equal(a, a), np.array_equal(a, None), np.array_equal(a, b))", A, B, moves=1),
     Case("[np.array_equal(np.log(a), np.log(a)), np.array_equal(a / 0, a / 0, True)]", A, moves=1),
     Case("(np.array_equiv(a * 0, [0] * 5), np.array_equiv(a, [1, 2]))", A, moves=1),
     Case("np.nan_to_num(np.log(a), nan=7, neginf=-9)", A, moves=0),
