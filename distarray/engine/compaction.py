@@ -14,6 +14,7 @@ from distarray.engine.exchange import fetch
 from distarray.engine.redistribution import arranged, gridded
 from distarray.engine.reshaping import reshape
 from distarray.engine.sharded import A, Sharded, assemble, blocks_of, grid_of, placed_blocks
+from distarray.engine.views import permute
 from distarray.layout.alignment import plan_alignment
 from distarray.layout.grid import (
     GridLayout,
@@ -23,7 +24,7 @@ from distarray.layout.grid import (
     interval_order,
     sized_split,
 )
-from distarray.layout.views import projected_layout, rescaled_layout
+from distarray.layout.views import permuted_layout, projected_layout, rescaled_layout
 from distarray.runtime.backend import HOST, Block
 
 
@@ -102,17 +103,19 @@ def nonzero(x: A) -> list[A]:
     return [assemble(type(x), x._mesh, layout, found[k : k + 1], index) for k in range(x.ndim)]
 
 
-def repeat(x: A, counts: A | int) -> A:
-    """`x` with each entry along its first axis there `counts` times, none of them negative."""
+def repeat(x: A, counts: A | int, axis: int) -> A:
+    """`x` with each entry along `axis` there `counts` times, none of them negative."""
+    order = (axis, *range(axis), *range(axis + 1, x.ndim))
+    back = tuple(map(order.index, range(x.ndim)))
+    x = gridded(permute(x, order))
     if isinstance(counts, int):
-        x = gridded(x)
         layout = rescaled_layout(x._layout, (x.shape[0] * counts, *x.shape[1:]))
         parts: list[Any] = [counts]
     else:
         x, counts = _in_runs(x, counts)
         layout, parts = _outcome(grid_of(x), counts, x._mesh._backend.xp.sum)
-    blocks = [block.repeat(part, axis=0) for block, part in zip(blocks_of(x), parts)]
-    return assemble(type(x), x._mesh, layout, blocks, x.dtype)
+    blocks = [block.transpose(back).repeat(part, axis) for block, part in zip(blocks_of(x), parts)]
+    return assemble(type(x), x._mesh, permuted_layout(layout, back), blocks, x.dtype)
 
 
 def lies_in_runs(x: Sharded, depth: int) -> bool:

@@ -35,6 +35,9 @@ from distarray.runtime.transport import Transport
 Update = Callable[[Block, tuple[Block, ...], Block], object]
 """Writes to a block at some indices, in their order, as ``operator.setitem`` does."""
 
+_FEW_EDGES = 16
+"""Up to here, comparing indices with every edge beats a binary search, which cannot vectorise."""
+
 
 class Route:
     """Carries each of a rank's items to the member of `group` that `peers` names for it.
@@ -244,10 +247,15 @@ def _listed(block: Block, shape: Shape, backend: Backend) -> Block:
 
 def _holders_of(columns: Sequence[Block], holders: Directory, backend: Backend) -> Block:
     xp = backend.xp
-    peers = xp.full(len(columns[0]), holders.base, np.intp)
+    peers = xp.full(len(columns[0]), holders.base, np.int32)
     for axis, edges, steps in holders.axes:
-        cuts = xp.searchsorted(xp.asarray(edges, np.intp), columns[axis], "right")
-        peers += xp.asarray(steps, np.intp).take(cuts)
+        if len(edges) > _FEW_EDGES:
+            cuts = xp.searchsorted(xp.asarray(edges, np.intp), columns[axis], "right")
+        else:
+            cuts = xp.zeros(len(peers), np.uint8)
+            for edge in edges:
+                cuts += columns[axis] >= edge
+        peers += xp.asarray(steps, np.int32).take(cuts)
     return peers
 
 

@@ -83,8 +83,7 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> DistArray:
             raise ValueError("repeats may not contain negative values.")
 
     check_extremes([counts], check)
-    result = compaction.repeat(moveaxis(x, axis, 0), counts.item() if counts.size == 1 else counts)
-    return c_ordered(moveaxis(result, 0, axis)) if axis else result
+    return compaction.repeat(x, counts.item() if counts.size == 1 else counts, axis)
 
 
 def _positions(obj: Any, x: DistArray) -> Any:
