@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import distarray as da
+from distarray.engine import routing
 from tests.harness import Case, assert_same, cases, line, place, sample
 
 A, B, CUBE, LINE = sample(7, 5), sample(7, 5, seed=1), sample(4, 5, 6), sample(11)
@@ -102,7 +103,8 @@ def test_many_updates_of_a_small_table_are_combined_before_they_are_sent():
     assert received(trace) <= 4 * sums.nbytes * line().size
 
 
-def test_large_messages_go_in_rounds(monkeypatch):
+def test_routing_as_on_many_ranks_with_large_messages(monkeypatch):
+    monkeypatch.setattr(routing, "_FEW_EDGES", 0)
     monkeypatch.setattr(da.config, "max_message_bytes", 64)
     values, order = sample(200, 3), np.random.default_rng(0).permutation(200)
     x, index = place(values, "uneven"), place(order, "rows")

@@ -1,10 +1,15 @@
+from functools import partial
+
 import numpy as np
 
-from tests.harness import Case, cases, sample
+from tests import harness
+from tests.harness import cases, sample
 
 A, B, LINE = sample(7, 5), sample(7, 5, seed=1), sample(11)
 COUNTS, PLACES = np.array([2, 0, 1, 3, 0, 0, 4]), np.array([7, 0, -2, 3, 3, 0])
 FEW = ("rows", "columns", "uneven", "grid")
+# These routines are built on indexing by arrays, whose own tests cover every layout.
+Case = partial(harness.Case, layouts=("columns", "uneven", "owner", "grid", "boxes", "partial"))
 
 
 @cases(

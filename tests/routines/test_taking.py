@@ -1,10 +1,15 @@
+from functools import partial
+
 import numpy as np
 
-from tests.harness import Case, cases, sample
+from tests import harness
+from tests.harness import cases, sample
 
 A, B, LINE = sample(7, 5), sample(7, 5, seed=1), sample(11)
 NUMBERS, WILD = np.array([34, -1, 0, 17, 17, 3, -35]), sample(2, 6, dtype=int)
 FEW = ("rows", "columns", "uneven", "grid")
+# These routines are built on indexing by arrays, whose own tests cover every layout.
+Case = partial(harness.Case, layouts=("columns", "uneven", "owner", "grid", "boxes", "partial"))
 
 
 @cases(
