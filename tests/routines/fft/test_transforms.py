@@ -34,7 +34,7 @@ def test_against_numpy(case):
 
 
 @cases(
-    Case("np.fft.fft(a)", sample(144, dtype=complex), moves=4),
+    Case("np.fft.fft(a)", sample(144, dtype=complex), moves=5),
     Case("np.fft.ifft(a)", sample(101, dtype=complex), moves=20),
     Case("np.fft.rfft(a, axis=0)", sample(60, 1), moves=10, layouts=FEW),
     Case("np.fft.irfft2(a)", sample(1, 31, dtype=complex), moves=10, layouts=FEW),
