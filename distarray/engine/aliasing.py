@@ -122,7 +122,7 @@ def _replace(leaver: A, heir: A) -> None:
     for member in members:
         if member._base is leaver:
             member._base = heir
-    storage._members = list(map(ref, [heir, *members]))
+    storage._members = [ref(heir), *map(ref, members)]
     heir._base, heir._storage = leaver._base, leaver._storage
 
 
