@@ -59,3 +59,11 @@ def test_a_function_that_uses_a_sharded_array_is_called_on_all_ranks():
         assert_same(np.apply_along_axis(lambda v: v * weights, 1, x), A * range(5))
     with pytest.warns(da.GatherWarning):
         assert_same(da.vectorize(lambda v: v + weights.sum())(x), A + 10)
+
+
+def test_a_function_that_draws_random_numbers_is_called_on_all_ranks():
+    ours, theirs = da.random.default_rng(1), np.random.default_rng(1)
+    with pytest.warns(da.GatherWarning, match="vectorize"):
+        drawn = da.vectorize(lambda x: x + ours.random())(da.distribute(A))
+    assert_same(drawn, np.vectorize(lambda x: x + theirs.random())(A))
+    assert ours.random() == theirs.random()

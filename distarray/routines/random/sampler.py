@@ -8,6 +8,8 @@ import numpy as np
 from distarray.core.array import DistArray
 from distarray.core.local_blocks import as_shape
 from distarray.core.operands import operands, store
+from distarray.engine.callbacks import running_alone
+from distarray.errors import CommunicationForbiddenError
 from distarray.layout.boxed import Layout
 from distarray.layout.boxes import Shape
 from distarray.routines.random.drawing import draw, is_small, on_host, placed, site_for
@@ -49,7 +51,18 @@ class Sampler:
     send nothing unless a parameter is an array.
     """
 
-    _source: Any
+    _numpys: Any
+
+    @property
+    def _source(self) -> Any:
+        """NumPy's own generator. A rank that drew from it by itself would fall out of step."""
+        if running_alone():
+            raise CommunicationForbiddenError("random numbers must be drawn by all ranks alike")
+        return self._numpys
+
+    @_source.setter
+    def _source(self, source: Any) -> None:
+        self._numpys = source
 
     beta = distribution("beta", "a b")
     binomial = distribution("binomial", "n p")
