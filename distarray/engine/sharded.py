@@ -119,7 +119,8 @@ def replicate(kind: type[A], mesh: DeviceMesh, array: Any) -> A:
     flags = block.flags
     if not flags.c_contiguous:
         result._strides = compact(block.shape, [step // block.itemsize for step in block.strides])
-    if not getattr(flags, "writeable", True):
+    # Asking a result of broadcast_arrays for `writeable` warns; `behaved` implies it, and does not.
+    if not (getattr(flags, "behaved", False) or getattr(flags, "writeable", True)):
         result._writeable = False
     return result
 
