@@ -34,7 +34,7 @@ def _allocate(like: DistArray, shape: tuple[int, ...], dtype: DType) -> Any:
     return empty(like._mesh, default_layout(like._mesh._shape, shape), dtype)
 
 
-@routine(np.polyval)
+@routine(np.polyval, gathers="sharded coefficients")
 def polyval(p: Any, x: Any) -> Any:
     if _has_objects(x):
         return NotImplemented
@@ -78,7 +78,7 @@ def polymul(a1: Any, a2: Any) -> Any:
     return np.convolve(*[_from_first(x, x != 0) for x in pair])
 
 
-@routine(np.polydiv)
+@routine(np.polydiv, gathers="a sharded divisor")
 def polydiv(u: Any, v: Any) -> Any:
     if _has_objects(u, v):
         return NotImplemented

@@ -14,12 +14,12 @@ def _each(kernel: Any, a: DistArray) -> Any:
     return stacked(kernel, [a]) if a.ndim > 2 else NotImplemented
 
 
-@routine(np.linalg.eigh)
+@routine(np.linalg.eigh, gathers="one sharded matrix; a stack of them is distributed")
 def eigh(a: DistArray, UPLO: str = "L") -> Any:
     return _each(lambda linalg, block: linalg.eigh(block, UPLO), a)
 
 
-@routine(np.linalg.eigvalsh)
+@routine(np.linalg.eigvalsh, gathers="one sharded matrix; a stack of them is distributed")
 def eigvalsh(a: DistArray, UPLO: str = "L") -> Any:
     return _each(lambda linalg, block: linalg.eigvalsh(block, UPLO), a)
 
@@ -33,13 +33,13 @@ def _all_real(a: DistArray, values: DistArray) -> bool:
     return a.dtype.kind != "c" and not values.imag.any()
 
 
-@routine(np.linalg.eigvals)
+@routine(np.linalg.eigvals, gathers="one sharded matrix; a stack of them is distributed")
 def eigvals(a: DistArray) -> Any:
     values = _each(lambda linalg, block: _complex(linalg.eigvals(block)), a)
     return values.real if values is not NotImplemented and _all_real(a, values) else values
 
 
-@routine(np.linalg.eig)
+@routine(np.linalg.eig, gathers="one sharded matrix; a stack of them is distributed")
 def eig(a: DistArray) -> Any:
     def kernel(linalg: Any, block: Any) -> Any:
         pair = linalg.eig(block)

@@ -28,7 +28,7 @@ def _noise(a: DistArray, dtype: DType) -> Any:
     return max(a.shape[-2:]) * np.finfo(dtype).eps
 
 
-@routine(np.linalg.lstsq)
+@routine(np.linalg.lstsq, gathers="one sharded square matrix")
 def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     a, b = arrays(a, b)
     if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
@@ -73,7 +73,7 @@ def _fit_apart(a: DistArray, b: DistArray, rcond: float, working: DType) -> tupl
     return x, settle_fresh((abs(b - u @ projected) ** 2).sum(axis=0)), rank, values
 
 
-@routine(np.linalg.pinv)
+@routine(np.linalg.pinv, gathers="one sharded square matrix")
 def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = MISSING) -> Any:
     if rtol is not MISSING:
         if rcond is not None:
@@ -94,7 +94,7 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = MISS
     return transposed(compression.expand(inverse.conj().T).astype(dtype, copy=False))
 
 
-@routine(np.linalg.matrix_rank)
+@routine(np.linalg.matrix_rank, gathers="one sharded square matrix")
 def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:
     if rtol is not None and tol is not None:
         raise ValueError("`tol` and `rtol` can't be both set.")
@@ -110,7 +110,7 @@ def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any =
     return (s > as_array(tol, a._mesh)[..., None]).sum(axis=-1)
 
 
-@routine(np.linalg.cond)
+@routine(np.linalg.cond, gathers="one sharded square matrix")
 def cond(x: DistArray, p: Any = None) -> Any:
     spectral = p in (None, 2, -2)
     check_matrices(x, square=not spectral)

@@ -46,7 +46,7 @@ def _completed(compression: Compression[DistArray], unitary: Block, xp: Any) -> 
     return full
 
 
-@routine(np.linalg.qr)
+@routine(np.linalg.qr, gathers="one sharded square matrix")
 def qr(a: DistArray, mode: str = "reduced") -> Any:
     check_matrices(a)
     if a.ndim > 2:
@@ -84,7 +84,7 @@ def _wide_qr(a: DistArray, mode: str) -> Any:
     return r if mode == "r" else packed(factors, [shared(a, q, dtype), r])
 
 
-@routine(np.linalg.svd)
+@routine(np.linalg.svd, gathers="one sharded square matrix")
 def svd(
     a: DistArray, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
 ) -> Any:
@@ -110,6 +110,6 @@ def svd(
     )
 
 
-@routine(np.linalg.svdvals)
+@routine(np.linalg.svdvals, gathers="one sharded square matrix")
 def svdvals(x: DistArray, /) -> Any:
     return svd(x, compute_uv=False)
