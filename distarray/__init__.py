@@ -33,7 +33,7 @@ from distarray.core.specs import (
 )
 from distarray.debug.printing import print as print
 from distarray.debug.visualizing import visualize
-from distarray.engine.reduction import keep_partial
+from distarray.engine.reduction import keep_partial, keeping_partial
 from distarray.errors import (
     CommunicationForbiddenError,
     DeviceError,
@@ -99,6 +99,7 @@ __all__ = [
     "implements",
     "infer_sharding_spec",
     "keep_partial",
+    "keeping_partial",
     "map_blocks",
     "map_overlap",
     "on_root",

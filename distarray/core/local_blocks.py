@@ -151,6 +151,11 @@ def _from_blocks(
     kind: type[A], blocks: list[Block], mesh: DeviceMesh, layout: Layout, dtype: DType
 ) -> A:
     boxes = layout.boxes(mesh._rank)
+    exact = [(b.shape, b.dtype) for b in blocks] == [(extents(box), dtype) for box in boxes]
+    if exact and not (layout.pending or layout.replicated):
+        return assemble(kind, mesh, layout, blocks, dtype)
+    if exact and layout.replicated:
+        return replicate(kind, mesh, blocks[0])
     _check_fit([block.shape for block in blocks], boxes, mesh._rank, layout)
     if any(block.dtype != dtype for block in blocks if block.size):
         found = [str(block.dtype) for block in blocks]

@@ -67,6 +67,8 @@ class GridLayout:
         small = bool(shape) and self.size < SMALL_BLOCK * parts
         self.direct = small and pending is None and self.allow_direct
         """Whether a ufunc on arrays that share this layout is best called on the bare blocks."""
+        self._asked: tuple[int, tuple[Box, ...]] = -1, ()
+        """The last answer of `boxes`: a process nearly always asks about its own rank."""
 
     def box(self, rank: int) -> Box | None:
         """The box of `rank`, or None if another coordinate owns the array."""
@@ -80,8 +82,10 @@ class GridLayout:
 
     def boxes(self, rank: int) -> tuple[Box, ...]:
         """The boxes of `rank`: one or none."""
-        box = self.box(rank)
-        return () if box is None else (box,)
+        if self._asked[0] != rank:
+            box = self.box(rank)
+            self._asked = rank, () if box is None else (box,)
+        return self._asked[1]
 
     def all_boxes(self) -> list[Box | None]:
         """The box of every rank."""
