@@ -11,6 +11,9 @@ from distarray.layout.strides import Strides, compact
 from distarray.runtime.backend import Block, DType
 from distarray.runtime.mesh import DeviceMesh
 
+_WRITEABLE = 0x0400
+"""NPY_ARRAY_WRITEABLE."""
+
 
 class BlockList(list[Block]):
     """A rank's blocks under a box layout. It knows the dtype even if there are none."""
@@ -119,8 +122,8 @@ def replicate(kind: type[A], mesh: DeviceMesh, array: Any) -> A:
     flags = block.flags
     if not flags.c_contiguous:
         result._strides = compact(block.shape, [step // block.itemsize for step in block.strides])
-    # Asking a result of broadcast_arrays for `writeable` warns; `behaved` implies it, and does not.
-    if not (getattr(flags, "behaved", False) or getattr(flags, "writeable", True)):
+    # Asking a result of broadcast_arrays for `flags.writeable` would warn.
+    if not getattr(flags, "num", _WRITEABLE) & _WRITEABLE:
         result._writeable = False
     return result
 
