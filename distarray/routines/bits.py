@@ -1,5 +1,6 @@
 """Packing bits into bytes, and back."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from distarray.engine.sharded import assemble, blocks_of, grid_of
 from distarray.layout.grid import Split
 from distarray.routines.axes import ravel
 from distarray.routines.padding import pad
+from distarray.runtime.backend import Block
 
 
 def _on_grid(a: DistArray, axis: int | None) -> tuple[DistArray, int]:
@@ -22,7 +24,13 @@ def _on_grid(a: DistArray, axis: int | None) -> tuple[DistArray, int]:
     return gridded(a), normalize_axis_index(axis or 0, a.ndim)
 
 
-def _recut(split: Split, edge: Any) -> Split:
+def _on_host(kernel: Callable[[Any], Any], x: DistArray, blocks: list[Block]) -> list[Block]:
+    """CuPy packs bits only of flattened arrays, so NumPy does it for all."""
+    backend = x._mesh._backend
+    return [backend.adopt(kernel(backend.to_host(block))) for block in blocks]
+
+
+def _recut(split: Split, edge: Callable[[int], int]) -> Split:
     return Split(split.dims, tuple([(edge(start), edge(stop)) for start, stop in split.cuts]))
 
 
@@ -30,11 +38,11 @@ def _recut(split: Split, edge: Any) -> Split:
 def packbits(a: DistArray, /, axis: int | None = None, bitorder: Any = "big") -> DistArray:
     dtype = np.packbits(proxy(a, small=True), axis, bitorder).dtype
     x, along = _on_grid(a, axis)
-    layout, length, xp = grid_of(x), x.shape[along], x._mesh._backend.xp
+    layout, length = grid_of(x), x.shape[along]
     # A byte is packed where its first bit lies.
     packed = _recut(layout.splits[along], lambda edge: -(-edge // 8))
     wanted = layout.with_axis(along, length, _recut(packed, lambda edge: min(8 * edge, length)))
-    blocks = [xp.packbits(block, along, bitorder) for block in fetch(x, wanted)]
+    blocks = _on_host(lambda block: np.packbits(block, along, bitorder), x, fetch(x, wanted))
     return assemble(
         DistArray, x._mesh, layout.with_axis(along, -(-length // 8), packed), blocks, dtype
     )
@@ -46,11 +54,11 @@ def unpackbits(
 ) -> Any:
     dtype = np.unpackbits(proxy(a, small=True), axis, bitorder=bitorder).dtype
     x, along = _on_grid(a, axis)
-    layout, length, xp = grid_of(x), 8 * x.shape[along], x._mesh._backend.xp
+    layout, length = grid_of(x), 8 * x.shape[along]
     if count is not None and -count > length:
         raise ValueError("-count larger than number of elements")
     layout = layout.with_axis(along, length, _recut(layout.splits[along], lambda edge: 8 * edge))
-    blocks = [xp.unpackbits(block, along, bitorder=bitorder) for block in blocks_of(x)]
+    blocks = _on_host(lambda block: np.unpackbits(block, along, None, bitorder), x, blocks_of(x))
     bits = assemble(DistArray, x._mesh, layout, blocks, dtype)
     if count is None:
         return bits

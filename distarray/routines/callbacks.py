@@ -1,4 +1,4 @@
-"""Functions that call the user's own, once for each element or line.
+"""Running the user's own code once for each element or line.
 
 Each rank makes the calls for its own part, on plain arrays. A function that turns out to use a
 sharded array itself has to be called by all ranks alike; then the operands are gathered.
@@ -132,4 +132,18 @@ class vectorize(np.vectorize):
         return list(map(scalar_if_0d, map_slices(kernel(otypes), xs, cores)))
 
 
-CREATORS["vectorize"] = vectorize
+def nditer(op: Any, flags: Any = None, op_flags: Any = None, *args: Any, **kwargs: Any) -> Any:
+    """As ``numpy.nditer``, which visits a gathered copy of a sharded array, so may not write."""
+    operands = op if isinstance(op, (list, tuple)) else [op]
+    nested = op_flags and not isinstance(op_flags[0], str)
+    for x, own in zip(operands, op_flags if nested else [op_flags] * len(operands)):
+        sharded = isinstance(x, DistArray) and not x._layout.replicated
+        if sharded and {"readwrite", "writeonly"} & {*(own or ())}:
+            raise UnsupportedError(
+                "nditer would write to a gathered copy of a sharded array; assign to its "
+                "elements in a loop over np.ndindex(x.shape), or use distarray.vectorize"
+            )
+    return np.nditer(op, flags, op_flags, *args, **kwargs)
+
+
+CREATORS.update(vectorize=vectorize, nditer=nditer)

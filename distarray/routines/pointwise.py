@@ -38,10 +38,11 @@ def on_blocks(name: str, /, *args: Any, **kwargs: Any) -> DistArray:
 
 
 def on_blocks_by_value(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """`function`, for which the values decide the result's dtype, or whether it raises."""
+    """`function`, run on the host, for which values decide the result's dtype, or whether it raises."""
     kernel, xs = _kernel_and_arrays(function, args, kwargs)
-    results = list(map(scalar_if_0d, map_slices(kernel, xs, [0] * len(xs))))
-    return results[0] if len(results) == 1 else tuple(results)
+    to_host = xs[0]._mesh._backend.to_host
+    results = map_slices(lambda *blocks: kernel(*map(to_host, blocks)), xs, [0] * len(xs))
+    return scalar_if_0d(results[0]) if len(results) == 1 else tuple(map(scalar_if_0d, results))
 
 
 _function: Any
