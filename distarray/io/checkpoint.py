@@ -12,16 +12,17 @@ import numpy as np
 
 from distarray.core.array import DistArray
 from distarray.core.operands import as_array
+from distarray.core.specs import PlacementSpec, ShardingSpec
 from distarray.errors import MeshError, UnsupportedError
 from distarray.io import manifest, npy, saved_layouts, trees
 from distarray.io.arguments import agree, identity
 from distarray.io.checksum import Checksum, combine, file_checksum
-from distarray.io.drafts import blaming, replacing_together, sync
+from distarray.io.drafts import blaming, discarding, replacing_together, sync
 from distarray.io.errors import FileFormatError, library, reading
 from distarray.io.progress import progress
 from distarray.io.raw import Raw, bytes_of, write_raw
 from distarray.io.sources import read_array
-from distarray.layout.placements import Replicate
+from distarray.layout.placements import Placement, Replicate
 from distarray.runtime.agreement import from_root
 from distarray.runtime.backend import DType
 from distarray.runtime.mesh import DeviceMesh, default_mesh, resolve_mesh
@@ -65,15 +66,19 @@ def save_checkpoint(path: Any, tree: Any) -> None:
     total = sum([x.nbytes for _, x in encoder.arrays])
     with _directory(group, path) as root, progress(f"saving {path}", total, group.rank) as advance:
         folder, entries = from_root(group, lambda: manifest.new_folder(root)), []
-        for number, (place, x) in enumerate(encoder.arrays):
-            file = f"{folder}/{number}.npy"
-            entries.append({"name": place, "file": file} | _write(f"{root}/{file}", x, mesh))
-            advance(x.nbytes)
+        with discarding(os.path.join(root, folder)):
+            for number, (place, x) in enumerate(encoder.arrays):
+                file = f"{folder}/{number}.npy"
+                entries.append({"name": place, "file": file} | _write(f"{root}/{file}", x, mesh))
+                advance(x.nbytes)
 
         def commit() -> None:
-            sync(os.path.join(root, folder))
-            sync(root)
-            manifest.write(root, entries, nodes[0])
+            try:
+                sync(os.path.join(root, folder))
+                sync(root)
+                manifest.write(root, entries, nodes[0])
+            finally:
+                manifest.prune(root)
 
         from_root(group, commit)
 
@@ -109,17 +114,12 @@ def _directory(group: Transport, path: str) -> Iterator[str]:
             os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)
         return exists
 
-    if not from_root(group, prepare):
-        with replacing_together(group, path, directory=True) as draft:
-            yield draft
-        return
-    try:
+    if from_root(group, prepare):
         with blaming(path):
             yield path
-    finally:
-        if group.rank == 0:
-            manifest.prune(path)
-    group.barrier()
+    else:
+        with replacing_together(group, path, directory=True) as draft:
+            yield draft
 
 
 def _is_extension(dtype: DType) -> bool:
@@ -176,9 +176,9 @@ def load_checkpoint(
         entry, source = saved["arrays"][index], sources[index]
         site = _site(entry, source, like, place, mesh)
         # An array that was saved from two places is one again, unless `like` has two.
-        key = index, id(like) if isinstance(like, (DistArray, np.ndarray)) else None
+        key = index, id(like) if isinstance(like, (DistArray, np.ndarray)) else repr(like)
         if key not in loaded:
-            found = manifest.hexadecimal(file_checksum(group, source.name, 0, entry["bytes"]))
+            found = manifest.hexadecimal(file_checksum(group, source.open, 0, entry["bytes"]))
             if found != entry["crc32"]:
                 raise FileFormatError(
                     f"{source.name}, which holds {place}, is corrupt: its checksum is {found}, "
@@ -221,6 +221,8 @@ Site = tuple[DeviceMesh, Any] | None
 
 
 def _site(entry: dict[str, Any], source: Raw, like: Any, place: str, mesh: DeviceMesh) -> Site:
+    if isinstance(like, (Placement, ShardingSpec, PlacementSpec, list, tuple)):
+        return mesh, like
     if not isinstance(like, (DistArray, np.ndarray)):
         return entry["layout"] and saved_layouts.fit(entry["layout"], mesh)
     if like.shape != source.shape:

@@ -5,7 +5,7 @@ of its pieces, each multiplied by x to the power of the number of bits that foll
 """
 
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache, reduce
 from operator import xor
 from typing import Any
@@ -61,14 +61,14 @@ def combine(shares: Iterable[int]) -> int:
     return reduce(xor, shares)
 
 
-def file_checksum(group: Transport, path: str, start: int, size: int) -> int:
+def file_checksum(group: Transport, opener: Callable[[], Any], start: int, size: int) -> int:
     """The CRC-32 of `size` bytes of a file, from `start`. Collective; each rank reads a part."""
 
     def share() -> int:
         checksum = Checksum()
         first, stop = split_evenly((0, size), group.size)[group.rank]
         step = BUFFER_BYTES // 16
-        with open(path, "rb") as file:
+        with opener() as file:
             file.seek(start + first)
             for offset in range(first, stop, step):
                 checksum.add(offset, file.read(min(step, stop - offset)))

@@ -11,6 +11,7 @@ from distarray.io.dialect import Dialect
 _DELIMITERS = {";": "semicolons", "\t": "tabs", "|": "bars", ",": "commas", None: "spaces"}
 _WITH_COMMAS = re.compile(r"[-+]?[\d.]*,[\d.,]*\d([eE][-+]?\d+)?")
 _DECIMAL_COMMAS = "converters=lambda s: float(s.replace(',', '.'))"
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
 _SHOWN = 80
 
 
@@ -23,7 +24,7 @@ class Line(NamedTuple):
 
 def _is_number(cell: str) -> bool:
     try:
-        complex(cell.strip().strip("\"'"))
+        (complex if "j" in cell else float)(cell.strip().strip("\"'"))
     except ValueError:
         return False
     return True
@@ -40,10 +41,11 @@ def _has_words(text: str) -> bool:
 def explain(dialect: Dialect, refused: Line, opening: Sequence[Line]) -> str:
     """The message for `refused`, in a file whose first rows are `opening`."""
     text = dialect.content(refused.text)
-    shown = text if len(text) <= _SHOWN else text[:_SHOWN] + "..."
+    shown = refused.text[:_SHOWN].rstrip("\r\n") + "..." * (len(refused.text) > _SHOWN)
     cause = (
         _title(dialect, refused, opening)
         or _encoding(text)
+        or _error_cell(text, refused.text)
         or _delimiter(dialect, text)
         or _cells(dialect, refused, opening[0])
     )
@@ -51,13 +53,23 @@ def explain(dialect: Dialect, refused: Line, opening: Sequence[Line]) -> str:
 
 
 def _title(dialect: Dialect, refused: Line, opening: Sequence[Line]) -> str | None:
-    if refused != opening[0] or not _has_words(dialect.content(refused.text)):
+    cells = _split(dialect.content(refused.text), dialect.delimiter)
+    if refused != opening[0] or not all(map(_has_words, cells)):
         return None
-    contents = [(line, dialect.content(line.text)) for line in opening[1:]]
-    for line, text in contents:
+    # A row of data with one bad cell must not be taken for a header: skipping it would lose it.
+    for line in opening[1:]:
+        text = dialect.content(line.text)
         if dialect.accepts([line.text]) or (re.search(r"\d", text) and not _has_words(text)):
-            argument = "skiprows" if dialect.function is np.loadtxt else "skip_header"
-            return f"looks like a header or title; pass {argument}={line.number - 1} to skip it"
+            return f"looks like a header or title; pass {dialect.skip}={line.number - 1} to skip it"
+    return None
+
+
+def _error_cell(content: str, text: str) -> str | None:
+    if found := _SPREADSHEET_ERROR.match(text, len(content)):
+        return (
+            f"has the spreadsheet error {found[0]}, whose # starts a comment; pass comments=None "
+            "and converters= to read it, or use genfromtxt(comments=None)"
+        )
     return None
 
 
@@ -96,8 +108,9 @@ def _split(text: str, delimiter: str | None) -> list[str]:
 
 
 def _cells(dialect: Dialect, refused: Line, first: Line) -> str:
-    delimiter = dialect.delimiter if isinstance(dialect.delimiter, str) else None
-    cells, expected = (dialect.content(line.text).split(delimiter) for line in (refused, first))
+    cells, expected = (
+        dialect.content(line.text).split(dialect.delimiter) for line in (refused, first)
+    )
     if not dialect.quote and any([cell.count('"') % 2 for cell in cells]):
         return "has quotes around a cell with a delimiter in it; pass quotechar='\"'"
     try:
@@ -107,20 +120,24 @@ def _cells(dialect: Dialect, refused: Line, first: Line) -> str:
         reason = re.sub(r" at row \d+", "", str(error)).strip()
         found = re.search(r"string (['\"])(.*)\1 to .*, column (\d+)\.$", reason)
         if found:
-            return _cell(dialect, found[2], int(found[3]), cells, refused == first)
+            return _cell(dialect, found[2], int(found[3]), cells, refused, refused == first)
         return f"has {len(cells)} columns, which do not fit usecols= or dtype=: {reason}"
     return (
         f"has {len(cells)} columns, but line {first.number} has {len(expected)}: the rows are "
         f"ragged; pass usecols=range({min(len(cells), len(expected))}) for the columns that both "
-        f"have, skiprows={first.number} if line {first.number} is a title, or max_rows= to stop "
-        "before a footer"
+        f"have, {dialect.skip}={first.number} if that line is a title, or max_rows= for a footer"
     )
 
 
-def _cell(dialect: Dialect, cell: str, column: int, cells: list[str], first: bool) -> str:
+def _cell(
+    dialect: Dialect, cell: str, column: int, cells: list[str], line: Line, first: bool
+) -> str:
     cell = cell.strip()
     if not "".join(cells).strip():
-        return "has only empty cells; remove it, or use genfromtxt, which reads it as NaN"
+        return (
+            f"has only empty cells; pass comments={line.text.strip()!r} if such rows are blank, or "
+            "use genfromtxt if their values are missing"
+        )
     if cell in ("", '""'):
         if first and column == len(cells):
             return f"ends with an empty cell; pass usecols=range({column - 1}), or use genfromtxt"
@@ -136,9 +153,9 @@ def _cell(dialect: Dialect, cell: str, column: int, cells: list[str], first: boo
             f"{has}; for decimal commas pass {_DECIMAL_COMMAS}, and for commas between thousands "
             "converters=lambda s: float(s.replace(',', ''))"
         )
-    if _is_number(cell) and not dialect.converts:
+    if cell.isascii() and _is_number(cell) and not dialect.converts:
         return f"{has}, which does not fit {dialect.dtype}; pass a dtype= that holds it"
-    hint = "skiprows= if the line is a header" if first else "max_rows= if the line is a footer"
+    hint = f"skiprows={line.number} for a header" if first else "max_rows= for a footer"
     return (
         f"{has}, which could not be converted to {dialect.dtype}; pass converters= to read it, "
         f"usecols= to leave the column out, delimiter= if it is several cells, or {hint}"

@@ -4,14 +4,17 @@ import re
 import warnings
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from distarray.io.lines import MARK
+from distarray.io.lines import MARK, Batch, RawBatch
 from distarray.runtime.backend import DType
 
 _END_OF_FILE = "\x1a"
+_TYPESET = {0x2212: "-"} | {ord(c) + 0xFEE0: c for c in "0123456789+-."}
+"""The minus sign and the full-width forms."""
 
 
 def _holds_text(dtype: DType) -> bool:
@@ -32,23 +35,35 @@ class Dialect:
         self.dtype = np.dtype(options["dtype"])
         self.delimiter = _as_text(options["delimiter"])
         self.quote = _as_text(options.get("quotechar"))
+        self.skip = "skiprows" if function is np.loadtxt else "skip_header"
         self.converts = options.get("converters") is not None
         self.holds_text = _holds_text(self.dtype)
         marks = _as_text(options["comments"]) or ()
         self._comments = [marks] if isinstance(marks, str) else list(map(_as_text, marks))
 
+    def parse_batch(self, batch: Batch) -> Any:
+        """As `parse`, but faster where the bytes need no tidying."""
+        if isinstance(batch, RawBatch) and self.function is np.loadtxt and not self.holds_text:
+            with suppress(ValueError, OSError):
+                return self.call(batch.as_path(), ndmin=2, encoding=batch.codec)
+        return self.parse(list(batch))
+
     def parse(self, lines: list[str]) -> Any:
         """The rows of `lines`, with at least two axes. Raises `ValueError`."""
         if self.holds_text:
             "".join(map(self.content, lines)).encode()  # Fails on bytes that were not decoded.
+        try:
+            return self.call(lines, ndmin=2)
+        except ValueError:
+            if (tidied := self.tidy(lines)) == lines:
+                raise
+        return self.call(tidied, ndmin=2)
+
+    def call(self, lines: list[str] | str, **options: Any) -> Any:
+        """NumPy's function, which does not warn here if `lines` hold no row."""
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*(contained no data|Empty input file)")
-            try:
-                return self.function(lines, ndmin=2, **self.options)
-            except ValueError:
-                if (tidied := self.tidy(lines)) == lines:
-                    raise
-            return self.function(tidied, ndmin=2, **self.options)
+            return self.function(lines, **(self.options | options))
 
     def accepts(self, lines: list[str]) -> bool:
         """Whether `lines` parse."""
@@ -70,7 +85,10 @@ class Dialect:
         if self.holds_text:
             return [line if self.is_row(line) else "" for line in lines]
         lines = [line.removeprefix(MARK) if self.is_row(line) else "" for line in lines]
-        if self.quote or self.converts or self.function is not np.loadtxt:
+        if self.converts or self.function is not np.loadtxt:
+            return lines
+        lines = [line if line.isascii() else line.translate(_TYPESET) for line in lines]
+        if self.quote:
             return lines
         if self.delimiter is None:
             quoted = re.compile(r'(?<!\S)"([^"\s]+)"(?!\S)')
@@ -88,15 +106,18 @@ class Dialect:
     def is_row(self, line: str) -> bool:
         """Whether `line` is more than blanks and a comment."""
         content = self.content(line)
-        if self.delimiter and isinstance(self.delimiter, str) and self.delimiter in content:
+        if self.delimiter and self.delimiter in content:
             return True
         if self.holds_text and self.delimiter and not self.dtype.names:
             return bool(content)
         return content.strip() not in ("", _END_OF_FILE)
 
-    def leaves_quote_open(self, line: str) -> bool:
-        """Whether `line` opens or closes a quoted cell that spans lines."""
-        return bool(self.quote) and line.count(self.quote) % 2 == 1
+    def may_cut_quotes(self, batch: Batch) -> bool:
+        """Whether cutting the file by bytes may have cut a quoted cell that spans lines."""
+        if not self.quote or not isinstance(batch, RawBatch):
+            return False
+        quoted = not self.quote.isascii() or self.quote.encode() in batch.data
+        return quoted and any([line.count(self.quote) % 2 for line in batch])
 
     def rows(self, lines: Iterable[str], limit: int | None) -> Iterator[tuple[str, bool]]:
         """The lines of the first `limit` rows, each with whether it ends outside quotes.

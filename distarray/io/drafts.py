@@ -37,6 +37,16 @@ def remove(path: str) -> None:
 
 
 @contextmanager
+def discarding(path: str) -> Iterator[None]:
+    """Remove `path` if the block fails. Every rank does, for the first to raise may end the job."""
+    try:
+        yield
+    except BaseException:
+        remove(path)
+        raise
+
+
+@contextmanager
 def blaming(path: str) -> Iterator[None]:
     """Have the system's errors name `path`, rather than its draft or nothing."""
     try:
@@ -80,7 +90,7 @@ class Draft:
                     remove(os.path.join(self._folder, name))
 
     def commit(self) -> None:
-        """Put the draft in place."""
+        """Put the draft in place, and remove what was there."""
         sync(self.path)
         if not os.path.isdir(self._target):
             os.replace(self.path, self._target)
@@ -92,6 +102,7 @@ class Draft:
             os.rename(aside, self.path)
         with suppress(PermissionError):
             sync(self._folder)
+        remove(self.path)
 
 
 def _is_running(pid: int) -> bool:
@@ -114,11 +125,9 @@ def replacing(path: str) -> Iterator[str]:
     """Gives a file to write, which replaces `path` if the block succeeds. Not collective."""
     with blaming(path):
         draft = Draft(path)
-        try:
+        with discarding(draft.path):
             yield draft.path
             draft.commit()
-        finally:
-            remove(draft.path)
 
 
 @contextmanager
@@ -132,9 +141,6 @@ def replacing_together(group: Transport, path: str, directory: bool = False) -> 
 
     with blaming(path):
         draft = from_root(group, begin)
-        try:
+        with discarding(draft.path):
             yield draft.path
             from_root(group, draft.commit)
-        finally:
-            if group.rank == 0:
-                remove(draft.path)

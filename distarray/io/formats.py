@@ -82,34 +82,43 @@ def load(
         with together(group):
             files = [_seekable(each) for each in files]
     archives = from_root(group, lambda: list(map(_is_archive, files)))
-    if archives == [True] and key is None and not several:
-        read = partial(load, files[0], index=index, mesh=mesh, placements=placements)
-        return npz.Archive(from_root(group, lambda: npz.keys(files[0])), lambda k: read(key=k))
-
     with ExitStack() as stack:
+        if archives == [True] and key is None and not several:
+            with together(group):
+                handle = stack.enter_context(open(file, "rb")) if is_path(file) else files[0]
+                start, keys = handle.tell(), npz.keys(handle)
 
-        def describe(each: Any, archive: bool) -> Source:
-            if archive:
-                return npz.member(each, key, stack)
-            if not is_path(each):
-                source = npy.InOpenFile(each, max_header_size)
-                stack.callback(each.seek, source.end)
-                return source
-            if _suffix(each) in _READERS:
-                return _READERS[_suffix(each)](name_of(each), key)
-            return npy.describe(name_of(each), key, max_header_size)
+            def read(key: str) -> Any:
+                handle.seek(start)
+                return load(handle, key=key, index=index, mesh=mesh, placements=placements)
 
+            return npz.Archive(keys, read, stack.pop_all())
+        describe = partial(_describe, key=key, limit=max_header_size, stack=stack)
         if any(archives) or not all(map(is_path, files)):
             with together(group):
                 sources = list(map(describe, files, archives))
             agree(group, "load", lambda: {"arrays": [(s.shape, s.dtype) for s in sources]})
         else:
-            shares = from_all(
-                group, lambda: [describe(each, False) for each in files[group.rank :: group.size]]
-            )
+            mine = files[group.rank :: group.size]
+            shares = from_all(group, lambda: [describe(each, False) for each in mine])
             sources = [shares[k % group.size][k // group.size] for k in range(len(files))]
+        for source in sources:
+            if isinstance(source, npz.Member) and index is None:
+                source.verify(group)
         source = Joined(sources, axis) if several else sources[0]
         return read_array(source if index is None else Selected(source, index), mesh, placements)
+
+
+def _describe(file: Any, archive: bool, key: str | None, limit: int, stack: ExitStack) -> Source:
+    if archive:
+        return npz.member(file, key, stack)
+    if not is_path(file):
+        source = npy.InOpenFile(file, limit)
+        stack.callback(file.seek, source.end)
+        return source
+    if _suffix(file) in _READERS:
+        return _READERS[_suffix(file)](name_of(file), key)
+    return npy.describe(name_of(file), key, limit)
 
 
 def _comparable(index: Any) -> str:
@@ -148,6 +157,8 @@ def _is_archive(file: Any) -> bool:
     if is_path(file):
         if _suffix(file) in _READERS:
             return False
+        if os.path.exists(file) and not (os.path.isfile(file) or os.path.isdir(file)):
+            raise UnsupportedError(f"{name_of(file)} is a pipe or device, which ranks cannot share")
         with open(file, "rb") as handle:
             return _is_archive(handle)
     position = file.tell()

@@ -34,7 +34,7 @@ class Dataset(Source):
         if dataset.shape is None or dataset.dtype.hasobject or dataset.dtype.shape:
             raise FileFormatError(f"{key!r} in {path} is no array of scalars of a fixed size")
         self.name, self._key = path, key
-        self.shape, self.dtype = dataset.shape, dataset.dtype
+        self.shape, self.dtype, self.chunk = dataset.shape, dataset.dtype, dataset.chunks
 
     def read(self, region: Region, out: Any) -> None:
         with _opened(self.name) as file:

@@ -3,16 +3,20 @@
 import bz2
 import codecs
 import gzip
+import io
 import locale
 import lzma
 import os
+import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import islice
 from typing import Any, NamedTuple
 
-from distarray.io.arguments import is_path, name_of
+import numpy as np
+
+from distarray.io.arguments import is_ordinary, is_path, name_of
 from distarray.io.errors import reading
 from distarray.layout.boxes import split_evenly
 
@@ -38,14 +42,51 @@ UNDECODED = "surrogateescape"
 """Bytes that the encoding lacks matter only if they reach a cell, and not in a skipped title."""
 
 
-class Batch(NamedTuple):
-    """Consecutive lines."""
+class Batch:
+    """Consecutive lines, with their ends. `position` grows along the file."""
 
-    position: int
-    """Grows along the file."""
-    lines: list[str]
-    mine: bool = True
-    """Whether this rank is the one to keep its rows."""
+    def __init__(self, position: int, lines: list[str]) -> None:
+        self.position, self._lines = position, lines
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._lines)
+
+    def count(self) -> int:
+        """The number of lines."""
+        return len(self._lines)
+
+
+class RawBatch(Batch):
+    """Lines that are still bytes: making a string of each can take half as long as parsing it."""
+
+    def __init__(self, position: int, data: bytes, codec_name: str, scratch: Any) -> None:
+        self.position, self.data, self.codec, self._scratch = position, data, codec_name, scratch
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(io.TextIOWrapper(io.BytesIO(self.data), self.codec, UNDECODED))
+
+    def count(self) -> int:
+        codes = np.frombuffer(self.data, np.uint8)
+        ends = codes == ord("\n")
+        if b"\r" in self.data:
+            ends[:-1] |= (codes[:-1] == ord("\r")) & ~ends[1:]
+        return int(np.count_nonzero(ends[:-1])) + 1
+
+    def as_path(self) -> str:
+        """The lines as a file in memory, for NumPy reads in bulk only what it opens itself."""
+        if self._scratch is None:
+            raise OSError("this system has no files in memory")
+        self._scratch.seek(0)
+        self._scratch.write(self.data)
+        self._scratch.truncate()
+        return f"/proc/self/fd/{self._scratch.fileno()}"
+
+
+def _file_in_memory() -> AbstractContextManager[Any]:
+    try:
+        return open(os.memfd_create("lines"), "wb")
+    except (AttributeError, OSError):
+        return nullcontext()
 
 
 def codec(encoding: str | None) -> str:
@@ -73,6 +114,14 @@ def _codec_of(path: str, encoding: str | None) -> str:
     return next((name for mark, name in _MARKS.items() if start.startswith(mark)), codec(encoding))
 
 
+def unmarking(path: str, encoding: str | None) -> str | None:
+    """The ``encoding=`` with which NumPy drops the file's byte order mark, if it has one."""
+    name = _codec_of(path, encoding)
+    if encoding == "bytes" or not name.startswith("utf"):
+        return encoding
+    return "utf-8-sig" if name == "utf-8" else name
+
+
 class Span(NamedTuple):
     """The bytes of a file that hold its rows."""
 
@@ -86,23 +135,19 @@ class Span(NamedTuple):
         return split_evenly((self.start, self.stop), ranks)[rank]
 
     def batches(self, rank: int, ranks: int) -> Iterator[Batch]:
-        """The lines of `rank`, without their ends."""
+        """The lines of `rank`."""
         start, stop = self.share(rank, ranks)
-        with open(self.path, "rb") as file:
+        with open(self.path, "rb") as file, _file_in_memory() as scratch:
             file.seek(start - (start > self.start))
             if start > self.start:
                 file.readline()
             while (position := file.tell()) < stop:
-                data = file.read(min(BATCH_BYTES, stop - position) - 1) + file.readline()
-                if not data:
+                file.seek(min(position + BATCH_BYTES, stop) - 1)
+                if not file.readline():
                     raise EOFError(f"{self.path} was truncated while it was being read")
-                text = data.decode(self.codec, UNDECODED)
-                if "\r" in text:
-                    text = text.replace("\r\n", "\n").replace("\r", "\n")
-                lines = text.split("\n")
-                if not lines[-1]:
-                    lines.pop()
-                yield Batch(position, lines)
+                length = file.tell() - position
+                file.seek(position)
+                yield RawBatch(position, file.read(length), self.codec, scratch)
 
 
 def survey(path: str, encoding: str | None, skip: int) -> Span | None:
@@ -137,8 +182,21 @@ def _all_lines(file: Any, encoding: str | None) -> Iterator[Iterable[str]]:
             yield lines
 
 
+def is_pipe(file: Any) -> bool:
+    """Whether only one rank can read `file`, as with standard input."""
+    if is_path(file):
+        return os.path.exists(file) and not is_ordinary(file)
+    return file is sys.stdin or file is getattr(sys.stdin, "buffer", sys.stdin)
+
+
+def drain(file: Any, encoding: str | None) -> list[str]:
+    """All the lines of a pipe."""
+    with _all_lines(file, encoding) as lines:
+        return list(lines)
+
+
 class Stream:
-    """Text that every rank has to go through from its start, keeping every so many batches."""
+    """Text that every rank has to go through from its start."""
 
     def __init__(self, file: Any, encoding: str | None, skip: int) -> None:
         self._file, self._encoding, self._skip = file, encoding, skip
@@ -146,7 +204,7 @@ class Stream:
         """Of the lines seen so far."""
 
     def batches(
-        self, rank: int, ranks: int, rows: Callable[[Iterable[str]], Iterator[tuple[str, bool]]]
+        self, rows: Callable[[Iterable[str]], Iterator[tuple[str, bool]]]
     ) -> Iterator[Batch]:
         """All batches. `rows` passes lines on, and says of each whether a batch may end there."""
         with _all_lines(self._file, self._encoding) as lines:
@@ -154,7 +212,7 @@ class Stream:
                 group[0] = group[0].removeprefix(MARK)
                 text = "".join(group).encode(errors="surrogatepass")
                 self.checksum = zlib.crc32(text, self.checksum)
-                yield Batch(position, group, position % ranks == rank)
+                yield Batch(position, group)
 
 
 def _grouped(lines: Iterator[tuple[str, bool]]) -> Iterator[list[str]]:

@@ -7,9 +7,10 @@ import re
 import secrets
 import zlib
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
-from distarray.io.drafts import Draft, remove
+from distarray.io.drafts import Draft, discarding, remove
 from distarray.io.errors import FileFormatError, reading
 
 NAME = "manifest.json"
@@ -34,12 +35,9 @@ def write(path: str, arrays: list[dict[str, Any]], tree: Any) -> None:
     head = {"format": FORMAT, "version": VERSION, "manifest_crc32": hexadecimal(0)}
     text = json.dumps({**head, "arrays": arrays, "tree": tree}, indent=1).encode() + b"\n"
     draft = Draft(os.path.join(path, NAME))
-    try:
-        with open(draft.path, "wb") as file:
-            file.write(_OWN_CHECKSUM.sub(_own_checksum(text).encode(), text, 1))
+    with discarding(draft.path):
+        Path(draft.path).write_bytes(_OWN_CHECKSUM.sub(_own_checksum(text).encode(), text, 1))
         draft.commit()
-    finally:
-        remove(draft.path)
     draft.sweep()
 
 

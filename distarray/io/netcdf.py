@@ -38,6 +38,8 @@ class Variable(Source):
         if variable.dtype is str or type(variable.datatype).__name__ == "VLType":
             raise FileFormatError(f"{key!r} in {path} is no array of scalars of a fixed size")
         self.name, self._key, self.shape = path, key, variable.shape
+        if isinstance(chunk := variable.chunking(), list):
+            self.chunk = tuple(chunk)
         attributes = set(variable.ncattrs())
         dtype = variable.dtype.newbyteorder("=")
         if dtype.kind == "i" and getattr(variable, "_Unsigned", "") in ("true", "True"):

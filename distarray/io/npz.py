@@ -1,5 +1,7 @@
 """NumPy's ``.npz`` archives."""
 
+import struct
+import weakref
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -13,30 +15,51 @@ from distarray.core.operands import arrays
 from distarray.core.registry import routine
 from distarray.io import npy
 from distarray.io.arguments import is_path, is_spread, name_of, on_host, without_objects
-from distarray.io.errors import reading
+from distarray.io.checksum import file_checksum
+from distarray.io.errors import FileFormatError, reading
 from distarray.io.raw import Raw
 from distarray.io.sources import Source, choose
 from distarray.io.streams import Parts, funnel, opened
+from distarray.runtime.transport import Transport
 
 MAGIC = b"PK"
 
 
-class Member(Raw):
-    """An array in an archive, which this rank reads from the start and keeps its part of.
+_LOCAL_HEADER = struct.Struct("<26xHH")
+"""What precedes a member: it ends with the lengths of the two fields that follow it."""
 
-    The member stays open between reads, or each would decompress it from the start again.
+
+class Member(Raw):
+    """An array in an archive that this rank has open.
+
+    A stored one is read in place. A compressed one has to be decompressed from its start by every
+    rank, and stays open between reads so that it is only once.
     """
 
     def __init__(self, archive: zipfile.ZipFile, entry: str, name: str, stack: ExitStack) -> None:
+        self._info, self._start = archive.getinfo(entry), None
         with reading(name, "a .npz file"):
-            self._file = stack.enter_context(archive.open(entry))
+            self._file: Any = stack.enter_context(archive.open(entry))
         super().__init__(**vars(npy.read_header(self._file, f"{entry} in {name}")))
-        self.check_size(archive.getinfo(entry).file_size)
+        self.check_size(self._info.file_size)
+        if self._info.compress_type == zipfile.ZIP_STORED:
+            self._file = archive.fp
+            self._file.seek(self._info.header_offset)
+            lengths = _LOCAL_HEADER.unpack(self._file.read(_LOCAL_HEADER.size))
+            self._start = self._file.tell() + sum(lengths)
+            self.offset += self._start
 
     @contextmanager
     def open(self) -> Iterator[Any]:
         with reading(self.name, "an array"):
             yield self._file
+
+    def verify(self, group: Transport) -> None:
+        """Check the CRC of a stored member; decompressing checks that of another. Collective."""
+        if self._start is None:
+            return
+        if file_checksum(group, self.open, self._start, self._info.file_size) != self._info.CRC:
+            raise FileFormatError(f"{self.name} is corrupt: its CRC does not match its content")
 
 
 def _entries(archive: zipfile.ZipFile) -> dict[str, str]:
@@ -64,8 +87,11 @@ def member(file: Any, key: str | None, stack: ExitStack) -> Source:
 class Archive(Mapping[str, DistArray]):
     """What `load` gives for a ``.npz`` file. Looking an array up reads it, and is collective."""
 
-    def __init__(self, files: list[str], read: Callable[[str], DistArray]) -> None:
+    def __init__(
+        self, files: list[str], read: Callable[[str], DistArray], stack: ExitStack
+    ) -> None:
         self.files, self._read = files, read
+        self._close = weakref.finalize(self, stack.close)
 
     def __getitem__(self, key: str) -> DistArray:
         return self._read(key)
@@ -85,7 +111,8 @@ class Archive(Mapping[str, DistArray]):
         return _Attributes(self)
 
     def close(self) -> None:
-        """As NumPy's archives have; this one holds nothing open."""
+        """Close the file, unless it was given open."""
+        self._close()
 
     def __enter__(self) -> Self:
         return self

@@ -39,6 +39,8 @@ class Source(ABC):
     dtype: DType
     fortran = False
     """Whether the first axis is the one that varies fastest in the file."""
+    chunk: Shape | None = None
+    """The shape of the pieces that can only be decoded whole, if there are such."""
 
     @abstractmethod
     def read(self, region: Region, out: Any) -> None:
@@ -64,6 +66,12 @@ class Selected(Source):
         self.name, self.dtype, self.fortran = source.name, source.dtype, source.fortran
         kept = [item for item in self._selection if not isinstance(item, int)]
         self.shape = tuple([1 if item is None else len(item) for item in kept])
+        if source.chunk:
+            lengths = iter(source.chunk)
+            pairs = [(item, 1 if item is None else next(lengths)) for item in self._selection]
+            self.chunk = tuple(
+                [-(-n // abs(getattr(s, "step", 1))) for s, n in pairs if not isinstance(s, int)]
+            )
 
     def read(self, region: Region, out: Any) -> None:
         wanted, inner = iter(as_slices(region)), []
@@ -96,7 +104,7 @@ class Joined(Source):
                     f"{source.name} has shape {source.shape} and {first.name} has {first.shape}: "
                     f"files joined along axis {axis} must agree along all others"
                 )
-        self._sources, self._axis = sources, axis
+        self._sources, self._axis, self.chunk = sources, axis, first.chunk
         self.name, self.fortran = f"{first.name} and {len(sources) - 1} more", first.fortran
         self.shape = (*before, sum([source.shape[axis] for source in sources]), *after)
         self.dtype = np.result_type(*{source.dtype: None for source in sources})
@@ -159,5 +167,5 @@ def read_array(source: Source, mesh: DeviceMesh, placements: Any) -> DistArray:
         source.read(*((region[::-1], out.T) if source.fortran else (region, out)))
 
     layout = resolve_layout(placements, source.shape, mesh)
-    fill = partial(read_tiles, read=read, label=f"reading {source.name}")
+    fill = partial(read_tiles, read=read, label=f"reading {source.name}", chunk=source.chunk)
     return filled(mesh, layout, source.dtype, fill, source.fortran)

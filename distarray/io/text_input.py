@@ -2,6 +2,7 @@
 
 import inspect
 import operator
+import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
@@ -60,55 +61,59 @@ class _Table:
         """Parse `file`, split by bytes if it can be. Collective."""
         group, dialect = self.mesh._transport, self.dialect
         encoding, span = dialect.options["encoding"], None
-        if is_path(file) and limit is None and not dialect.converts:
-            span = from_root(group, lambda: lines.survey(name_of(file), encoding, skip))
+        name = name_of(file)
+        if from_root(group, lambda: lines.is_pipe(file)):
+            file = from_root(group, partial(lines.drain, file, encoding))
+        elif is_path(file) and limit is None and not dialect.converts:
+            span = from_root(group, lambda: lines.survey(name, encoding, skip))
         if span:
             start, stop = span.share(group.rank, group.size)
             with progress(f"reading {span.path}", stop - start, group.rank) as advance:
-                self._gather(span.batches(group.rank, group.size), advance, by_bytes=True)
+                self._gather(span.batches(group.rank, group.size), advance)
         if not span or any([report.cut_in_quotes for report in self.reports]):
             stream = lines.Stream(file, encoding, skip)
-            self._gather(stream.batches(group.rank, group.size, partial(dialect.rows, limit=limit)))
+            self._gather(stream.batches(partial(dialect.rows, limit=limit)))
             if not any([report.refused for report in self.reports]):
                 agree(group, "reading text", lambda: {"text, with checksums": stream.checksum})
-        self._check(name_of(file), skip)
+        self._check(name, skip)
 
     def _gather(
-        self,
-        batches: Iterable[lines.Batch],
-        advance: Callable[[int], None] | None = None,
-        by_bytes: bool = False,
+        self, batches: Iterable[lines.Batch], advance: Callable[[int], None] | None = None
     ) -> None:
+        """Parse this rank's share of `batches`: all that it cut itself, or its turns."""
+
         def parse_all() -> list[_Report]:
             reports: list[_Report] = []
             for batch in batches:
-                if batch.mine:
-                    reports.append(self._parse(batch, 1 if reports else _OPENING_ROWS, by_bytes))
+                turn = batch.position % self.mesh.size == self.mesh._rank
+                if turn or isinstance(batch, lines.RawBatch):
+                    reports.append(self._parse(batch, 1 if reports else _OPENING_ROWS))
                     if reports[-1].refused or reports[-1].cut_in_quotes:
                         break
                     if advance:
                         advance(lines.BATCH_BYTES)
                 elif self.dialect.converts:
                     # A converter may have a memory, as one that numbers labels does.
-                    self.dialect.accepts(batch.lines)
+                    self.dialect.accepts(list(batch))
             return reports
 
         self.parts = []
         shares = from_all(self.mesh._transport, parse_all)
         self.reports = sorted([r for share in shares for r in share], key=lambda r: r.position)
 
-    def _parse(self, batch: lines.Batch, kept: int, by_bytes: bool) -> _Report:
+    def _parse(self, batch: lines.Batch, kept: int) -> _Report:
         dialect = self.dialect
-        rows = (Line(k, text) for k, text in enumerate(batch.lines) if dialect.is_row(text))
-        report = _Report(batch.position, self.mesh._rank, len(batch.lines), [*islice(rows, kept)])
-        if by_bytes and dialect.quote and any(map(dialect.leaves_quote_open, batch.lines)):
+        rows = (Line(k, text) for k, text in enumerate(batch) if dialect.is_row(text))
+        report = _Report(batch.position, self.mesh._rank, batch.count(), [*islice(rows, kept)])
+        if dialect.may_cut_quotes(batch):
             report.cut_in_quotes = True
             return report
         try:
-            part = dialect.parse(batch.lines)
+            part = dialect.parse_batch(batch)
         except ValueError:
-            index = min(dialect.first_refused(batch.lines), len(batch.lines) - 1)
-            report.refused = Line(index, batch.lines[index])
+            texts = list(batch)
+            index = min(dialect.first_refused(texts), len(texts) - 1)
+            report.refused = Line(index, texts[index])
         else:
             if part.size:
                 report.shape, report.dtype = part.shape, part.dtype
@@ -188,11 +193,11 @@ def _read(
     agree(mesh._transport, dialect.function.__name__, request)
     table = _Table(mesh, dialect)
     table.read(file, skip, limit)
-    if not table.reports or not any([report.shape[0] for report in table.reports]):
-        nothing = dialect.function(
-            [], ndmin=ndmin, unpack=unpack, max_rows=limit, **dialect.options
-        )
-        return _distributed(nothing, mesh, placements)
+    if not any([report.shape[0] for report in table.reports]):
+        if limit != 0:
+            message = f'{dialect.function.__name__}: input contained no data: "{name_of(file)}"'
+            warnings.warn(message, stacklevel=3)
+        return _distributed(dialect.call([], ndmin=ndmin, unpack=unpack), mesh, placements)
     fields = dialect.dtype.names
     x = table.array(ndmin, unpack and not fields, placements)
     return [x[name] for name in fields] if unpack and fields else x
@@ -250,6 +255,8 @@ def _on_every_rank(
 ) -> Any:
     agree(mesh._transport, function.__name__, lambda: {"paths": identity(file)})
     with together(mesh._transport):
+        if is_path(file):
+            options = options | {"encoding": lines.unmarking(name_of(file), options["encoding"])}
         result = function(file, **options)
     shapes = [column.shape for column in (result if isinstance(result, list) else [result])]
     agree(mesh._transport, function.__name__, lambda: {"text, with shapes": shapes})

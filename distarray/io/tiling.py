@@ -51,6 +51,25 @@ def long_tiles(shape: Shape, limit: int, ranks: int) -> Iterable[Box]:
     return tiles(whole(shape), min(limit, -(-size // ranks))) if size else ()
 
 
+def _chunks_met(box: Box, chunk: Shape) -> Box:
+    return tuple([(start // n, -(-stop // n)) for (start, stop), n in zip(box, chunk)])
+
+
+def chunk_tiles(box: Box, chunk: Shape, limit: int) -> Iterator[Box]:
+    """Cut `box` along the edges of chunks: into tiles of at most `limit` elements, or one chunk."""
+    for group in tiles(_chunks_met(box, chunk), limit // prod(chunk)):
+        cuts = zip(group, chunk, box)
+        yield tuple([(max(a * n, start), min(b * n, stop)) for (a, b), n, (start, stop) in cuts])
+
+
+def _shares_chunks(x: DistArray, chunk: Shape) -> bool:
+    """Whether reading block by block would decode most chunks more than once."""
+    met = sum(
+        [volume(_chunks_met(box, chunk)) for box in as_boxes(x._layout).holders if volume(box)]
+    )
+    return met > 1.5 * volume(_chunks_met(whole(x.shape), chunk))
+
+
 def _is_scattered(x: DistArray) -> bool:
     """Whether some block is many short runs of the array in C order."""
     for box in as_boxes(x._layout).holders:
@@ -60,8 +79,9 @@ def _is_scattered(x: DistArray) -> bool:
     return False
 
 
-def _even_rounds(x: DistArray) -> Iterator[Round]:
-    return dealt(long_tiles(x.shape, tile_elements(x), x._mesh.size), x._mesh.size)
+def _even_rounds(x: DistArray, chunk: Shape | None = None) -> Iterator[Round]:
+    limit = min(tile_elements(x), -(-x.size // x._mesh.size))
+    return dealt(chunk_tiles(whole(x.shape), chunk or (1,) * x.ndim, limit), x._mesh.size)
 
 
 def collect(x: DistArray, tiles_of: Round) -> list[tuple[Box, Any]]:
@@ -79,12 +99,15 @@ def spread(x: DistArray, tiles_of: Round, parts: Sequence[Any]) -> None:
     deliver(held, x._layout, blocks_of(x))
 
 
-def read_tiles(x: DistArray, read: Handler, label: str) -> None:
-    """Fill the new array `x`, which owes no reduction. Collective, and so are errors."""
+def read_tiles(x: DistArray, read: Handler, label: str, chunk: Shape | None = None) -> None:
+    """Fill the new array `x`, which owes no reduction. Collective, and so are errors.
+
+    If the file is decoded a `chunk` at a time, tiles keep to the edges of chunks.
+    """
     mesh = x._mesh
-    if x.nbytes > SHORT_RUN_BYTES and _is_scattered(x):
+    if x.nbytes > SHORT_RUN_BYTES and (_shares_chunks(x, chunk) if chunk else _is_scattered(x)):
         with progress(label, x.size, mesh._rank) as advance:
-            for tiles_of in _even_rounds(x):
+            for tiles_of in _even_rounds(x, chunk):
                 with together(mesh._transport):
                     parts = [np.empty(extents(box), x.dtype) for box in tiles_of[mesh._rank]]
                     for box, part in zip(tiles_of[mesh._rank], parts):
@@ -96,7 +119,7 @@ def read_tiles(x: DistArray, read: Handler, label: str) -> None:
     total = sum([block.size for _, block in own])
     with together(mesh._transport), progress(label, total, mesh._rank) as advance:
         for box, block in own:
-            for tile in tiles(box, tile_elements(x)):
+            for tile in chunk_tiles(box, chunk or (1,) * x.ndim, tile_elements(x)):
                 target = block[within(tile, box)]
                 host = target if mesh.device == "cpu" else np.empty(target.shape, x.dtype)
                 read(tile, host)

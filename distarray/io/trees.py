@@ -12,6 +12,12 @@ from distarray.errors import UnsupportedError
 from distarray.io.arguments import without_objects
 
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
+_GENERATORS: dict[str, Any] = {
+    "distarray.Generator": random.Generator,
+    "distarray.RandomState": random.RandomState,
+    "numpy.Generator": np.random.Generator,
+    "numpy.RandomState": np.random.RandomState,
+}
 
 
 def leaves(tree: Any) -> Iterator[Any]:
@@ -81,10 +87,10 @@ def _key(key: Any, place: str) -> Any:
 
 
 def _generator_state(value: Any, place: str) -> tuple[str, dict[str, Any]]:
-    if isinstance(value, np.random.RandomState):
-        kind, state = "numpy.RandomState", {"bits": value.get_state(legacy=False)}
-    elif isinstance(value, (random.Generator, np.random.Generator)):
-        kind = "distarray.Generator" if isinstance(value, random.Generator) else "numpy.Generator"
+    kind = next((name for name, cls in _GENERATORS.items() if isinstance(value, cls)), "")
+    if kind.endswith("RandomState"):
+        state = {"bits": value.get_state(legacy=False)}
+    elif kind:
         bits: Any = value.bit_generator
         state = {"bits": bits.state}
         if isinstance(bits.seed_seq, np.random.SeedSequence):
@@ -103,13 +109,12 @@ def _generator(kind: str, state: dict[str, Any]) -> Any:
     makers = {name: getattr(np.random, name) for name in _BIT_GENERATORS}
     seed = np.random.SeedSequence(**state.get("seed", {"entropy": 0}))
     bits = makers[state["bits"]["bit_generator"]](seed)
-    if kind == "numpy.RandomState":
-        legacy = np.random.RandomState(bits)
-        legacy.set_state(state["bits"])
-        return legacy
-    bits.state = state["bits"]
-    kinds = {"distarray.Generator": random.Generator, "numpy.Generator": np.random.Generator}
-    return kinds[kind](bits)
+    generator = _GENERATORS[kind](bits)
+    if kind.endswith("RandomState"):
+        generator.set_state(state["bits"])
+    else:
+        bits.state = state["bits"]
+    return generator
 
 
 def decode(node: Any, like: Any, array: Callable[[int, Any, str], Any], place: str = "tree") -> Any:

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping
 from functools import partial
-from itertools import product
 from typing import Any
 
 from distarray.core.array import DistArray
@@ -11,8 +10,8 @@ from distarray.errors import UnsupportedError
 from distarray.io.drafts import replacing_together, sync
 from distarray.io.errors import FileFormatError, library, reading
 from distarray.io.sources import Region, Source, as_slices, choose
-from distarray.io.tiling import dealt, long_tiles, tile_elements, write_rounds
-from distarray.layout.boxes import Box, Shape, extents, slices
+from distarray.io.tiling import chunk_tiles, dealt, long_tiles, tile_elements, write_rounds
+from distarray.layout.boxes import Box, Shape, extents, slices, whole
 from distarray.runtime.agreement import from_root, together
 from distarray.runtime.mesh import DeviceMesh
 
@@ -38,6 +37,7 @@ class Array(Source):
         if array.dtype.hasobject:
             raise FileFormatError(f"{path} is no array of scalars of a fixed size")
         self.name, self.shape, self.dtype = path, array.shape, array.dtype
+        self.chunk = tuple([max(n, 1) for n in array.chunks])
 
     def read(self, region: Region, out: Any) -> None:
         with reading(self.name, "a Zarr array"):
@@ -138,8 +138,8 @@ def _write_array(store: str, key: str, x: DistArray, version: int, name: str) ->
 
     from_root(mesh._transport, create)
     # Zarr has no locks: of two ranks that write parts of one chunk, one would lose its data.
-    cuts = [[(a, min(a + c, n)) for a in range(0, n, c)] for n, c in zip(x.shape, chunk)]
-    write_rounds(x, dealt(product(*cuts), mesh.size), write_chunk, f"writing {name}")
+    chunks = chunk_tiles(whole(x.shape), chunk, 1) if x.size else ()
+    write_rounds(x, dealt(chunks, mesh.size), write_chunk, f"writing {name}")
     with together(mesh._transport):
         paths = [
             f"{at}/{name}" for at, folders, files in os.walk(folder) for name in folders + files

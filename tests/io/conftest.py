@@ -1,3 +1,7 @@
+import shutil
+import tempfile
+from pathlib import Path
+
 import pytest
 
 import distarray as da
@@ -5,9 +9,12 @@ from distarray.io import tiling
 
 
 @pytest.fixture
-def folder(tmp_path):
-    """One directory for all ranks."""
-    return da.on_root(lambda: tmp_path)
+def folder():
+    """One directory for all ranks. With `tmp_path`, they would race to clear up old ones."""
+    path = Path(da.on_root(tempfile.mkdtemp))
+    yield path
+    da.default_mesh().collective.barrier()
+    da.on_root(shutil.rmtree, path)
 
 
 @pytest.fixture

@@ -64,7 +64,7 @@ def test_values_plain_arrays_and_dtypes(folder):
 
 def test_generators_go_on_where_they_stopped(folder):
     generators = [da.random.default_rng(1), np.random.default_rng(2), np.random.RandomState(3)]
-    generators.append(np.random.Generator(np.random.Philox(4)))
+    generators += [np.random.Generator(np.random.Philox(4)), da.random.RandomState(5)]
     for generator in generators[1:]:
         generator.standard_normal(3)
     generators[1].spawn(2)
@@ -95,6 +95,8 @@ def test_like(folder):
     da.save_checkpoint(folder / "c", {"p": pair(da.distribute(A), A), "step": 1})
     loaded = da.load_checkpoint(folder / "c", like={"p": pair(A, da.distribute(A))})["p"]
     assert (type(loaded.a), type(loaded.b)) == (np.ndarray, da.DistArray)
+    placed = da.load_checkpoint(folder / "c", like={"p": [Shard(1), [Replicate()]]})["p"]
+    assert [x.placements for x in placed] == [(Shard(1),), (Replicate(),)]
     for like, message in [
         ({"p": [da.zeros(3)]}, r"tree\['p'\]\[0\], like= has shape \(3,\)"),
         ({"q": 1}, "like= has the key 'q'"),

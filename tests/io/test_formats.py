@@ -13,7 +13,8 @@ import zarr
 
 import distarray as da
 from distarray import Shard
-from tests.harness import assert_same, place, sample
+from distarray.io import hdf5
+from tests.harness import assert_same, line, place, sample
 
 with warnings.catch_warnings():
     warnings.filterwarnings("ignore", "numpy.ndarray size changed")
@@ -114,6 +115,18 @@ def test_groups(folder, suffix):
     with pytest.raises(da.FileFormatError, match="is a group"):
         da.save(path, da.distribute(B), key="run")
     assert_same([da.load(path, key="/run/a"), da.load(path, key="other/deep/b")], [A, B])
+
+
+def test_each_chunk_is_decoded_once(folder, small_tiles, monkeypatch):
+    def write():
+        with h5py.File(folder / "f.h5", "w") as file:
+            file.create_dataset("a", data=tall, chunks=(40, 1), compression="gzip")
+
+    tall, columns, read = sample(40, 6), [], hdf5.Dataset.read
+    da.on_root(write)
+    monkeypatch.setattr(hdf5.Dataset, "read", lambda *a: columns.extend(a[1][1]) or read(*a))
+    assert_same(da.load(folder / "f.h5"), tall)
+    assert sum(line().collective.all_gather_objects(len(columns))) == 6
 
 
 def test_refusals(folder):

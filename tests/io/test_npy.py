@@ -201,12 +201,13 @@ def test_archives(folder, small_tiles, write):
             ours["x"]
 
 
-def test_a_corrupt_archive(folder):
-    np.savez(buffer := io.BytesIO(), a=np.zeros(2000))
+@pytest.mark.parametrize("write", [np.savez, np.savez_compressed])
+def test_a_corrupt_archive(folder, write):
+    write(buffer := io.BytesIO(), a=np.random.default_rng(0).random(2000))
     data = bytearray(buffer.getvalue())
-    data[9000] = 1
+    data[9000] ^= 1
     da.on_root((folder / "a.npz").write_bytes, data)
-    with pytest.raises(da.FileFormatError, match=r"a\.npz is corrupt.*CRC"):
+    with pytest.raises(da.FileFormatError, match=r"a\.npz is corrupt"):
         da.load(folder / "a.npz")["a"]
 
 

@@ -43,6 +43,7 @@ SAVED_BY_PEOPLE = {
     "blank lines": "\n" + CSV.replace("\n", "\n\n  \n"),
     "no final newline": CSV.strip(),
     "quotes": "\r\n".join(map(_quoted, ROWS)),
+    "minus signs": CSV.replace("-", "\u2212"),
     "utf-16": CSV.encode("utf-16"),
     "latin-1 comment": b"# Gr\xf6\xdfe\n" + CSV.encode(),
     "end of file mark": CSV + "\x1a",
@@ -96,10 +97,8 @@ def test_numpys_arguments(saved, content, options):
 
 
 def test_each_rank_parses_its_share(saved, monkeypatch):
-    parsed, parse = [], dialect.Dialect.parse
-    monkeypatch.setattr(
-        dialect.Dialect, "parse", lambda d, rows: parsed.extend(rows) or parse(d, rows)
-    )
+    parsed, parse = [], dialect.Dialect.parse_batch
+    monkeypatch.setattr(dialect.Dialect, "parse_batch", lambda *a: parsed.extend(a[1]) or parse(*a))
     x = da.loadtxt(saved("1 2\n" * 120), placements=Shard(1))
     assert len(parsed) == 120 // line().size
     assert_same(x, np.tile([1.0, 2.0], (120, 1)))
@@ -137,6 +136,9 @@ AMBIGUOUS = [
     (CSV.replace(",", "\t"), r"line 1 .* tabs; pass delimiter='\\t'"),
     (CSV.replace("\n", ",\n"), r"line 1 .* empty cell; pass usecols=range\(3\)"),
     ("\n# c\n" + _with(9, "1,,3"), "line 11 .* empty cell in column 2.*converters="),
+    (_with(1, "1,n/a,3"), "line 1 .* 'n/a' in column 2"),
+    (_with(3, "1,2,#DIV/0!"), "line 3 .* spreadsheet error #DIV/0!.*comments=None"),
+    (_with(8, ",,"), "line 8 .* only empty cells; pass comments=',,'"),
     (_with(5, "1,n/a,3"), "line 5 .* 'n/a' in column 2.*converters="),
     (_with(12, '1,"2,5",3'), "line 12 .*quotechar="),
     (_with(7, "1,2,3\udce9").encode(errors="surrogateescape"), "line 7 .*encoding="),
@@ -154,7 +156,7 @@ def test_messages_give_line_cause_and_remedy(saved, content, message):
 
 
 def test_lines_are_counted_from_the_top_of_the_file(saved):
-    path = saved("title\na;b\n" + "1;2\n" * 30 + "1,5;2\n")
+    path = saved("title\na;b\n" + "1;2\n1;2\r\n1;2\r" * 10 + "1,5;2\n")
     for options in ({}, {"max_rows": 50}):
         with pytest.raises(ValueError, match=r"line 33 .*'1,5' in column 1; for decimal commas"):
             da.loadtxt(path, delimiter=";", skiprows=2, **options)
@@ -173,7 +175,9 @@ def test_lines_are_counted_from_the_top_of_the_file(saved):
 )
 def test_genfromtxt(saved, options):
     path = saved("a,b,c\n" + _with(5, "1,,3"))
-    x = da.genfromtxt(path, delimiter=",", **options)
+    x = da.genfromtxt(
+        saved(b"\xef\xbb\xbf" + path.read_bytes(), "marked"), delimiter=",", **options
+    )
     assert isinstance(x, da.DistArray)
     assert_same(x, np.genfromtxt(path, delimiter=",", **options))
 
