@@ -1,9 +1,9 @@
 """The rule that tells a stuck job from a slow one, as pure functions of the ranks' reports.
 
 A rank inside collective n of a group waits for each member that has entered fewer than n there.
-The job is at fault if two members entered different things as their n-th, if a member has left
-without entering what another did, or if waits form a cycle. A rank that is silent or running may
-yet arrive, so it proves nothing.
+The job is at fault if two members entered different things as their n-th, if what the members
+send is not what they expect, if one has left without entering what another did, or if waits form a
+cycle. A rank that is silent or running may yet arrive, so it proves nothing.
 """
 
 from collections.abc import Iterable, Mapping
@@ -29,7 +29,7 @@ class Report:
 
     def count(self, group: Group) -> int:
         """How many of the group's collectives it has entered."""
-        return self.entries[group][-1][0] if group in self.entries else 0
+        return self.entries[group][-1].number if group in self.entries else 0
 
 
 Reports = Mapping[int, Report]
@@ -60,15 +60,23 @@ def _disagreement(group: Group, members: Reports) -> Fault | None:
     by_number: dict[int, dict[int, Entry]] = {}
     for rank, report in members.items():
         for entry in report.entries.get(group, ()):
-            by_number.setdefault(entry[0], {})[rank] = entry
+            by_number.setdefault(entry.number, {})[rank] = entry
     for _, entered in sorted(by_number.items()):
-        if len({entry[1] for entry in entered.values()}) > 1:
-            sides = {rank: f"entered {_show(entry)}" for rank, entry in entered.items()}
+        if len({entry.history for entry in entered.values()}) > 1:
             # If these agree, the difference lies further back than the ledgers remember.
-            details = by_ranks(sides) if len({e[2:4] for e in entered.values()}) > 1 else []
-            details.append("DISTARRAY_CHECK=1 stops at the first line where they differ")
-            return Fault("ranks made different collective calls", frozenset(sides), tuple(details))
+            alike = len({(entry.label, entry.nbytes) for entry in entered.values()}) == 1
+            details = [] if alike else _sides(entered)
+        elif len(entered) == len(group) and sum([e.balance for e in entered.values()]) != 0:
+            details = [*_sides(entered), "what some of them send is not what the others expect"]
+        else:
+            continue
+        details.append("DISTARRAY_CHECK=1 stops at the first line where they differ")
+        return Fault("ranks made different collective calls", frozenset(entered), tuple(details))
     return None
+
+
+def _sides(entered: Mapping[int, Entry]) -> list[str]:
+    return by_ranks({rank: f"entered {_show(entry)}" for rank, entry in entered.items()})
 
 
 def _desertion(group: Group, members: Reports) -> Fault | None:
@@ -78,7 +86,7 @@ def _desertion(group: Group, members: Reports) -> Fault | None:
     if fewest is None or not ahead:
         return None
     behind = [rank for rank, count in gone.items() if count == fewest]
-    missed = [e for report in ahead.values() for e in report.entries[group] if e[0] == fewest + 1]
+    missed = [e for m in ahead.values() for e in m.entries[group] if e.number == fewest + 1]
     what = _show(missed[0]) if missed else "all of the collectives"
     return Fault(
         "deadlock" if any([report.wait for report in ahead.values()]) else "unmatched collective",
@@ -117,8 +125,8 @@ def whereabouts(reports: Reports) -> list[str]:
 
 
 def _show(entry: Entry) -> str:
-    _, _, text, nbytes, line = entry
-    return text + (f" ({nbytes} bytes)" if nbytes else "") + (f" at {line}" if line else "")
+    size = f" ({entry.nbytes} bytes)" if entry.nbytes else ""
+    return entry.label + size + (f" at {entry.line}" if entry.line else "")
 
 
 def by_ranks(texts: Mapping[int, str]) -> list[str]:

@@ -3,7 +3,7 @@
 import threading
 from collections import deque
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 from zlib import crc32
 
 from distarray.runtime.callers import locate_call
@@ -11,8 +11,19 @@ from distarray.runtime.callers import locate_call
 Group = tuple[int, ...]
 """The ranks, in COMM_WORLD, among which a collective runs."""
 
-Entry = tuple[int, int, str, int, str | None]
-"""A collective's number, a hash of it and all before it, what it was, its bytes, and its line."""
+
+class Entry(NamedTuple):
+    """One collective. A `Ledger` keeps these as plain tuples, which are quicker to make."""
+
+    number: int
+    history: int
+    """A hash of this collective and all before it."""
+    balance: int
+    """Hashes of the messages sent in exchanges so far, less those of the messages expected."""
+    label: str
+    nbytes: int
+    line: str | None
+
 
 _REMEMBERED = 128
 _LINES_PER_GLANCE = 32
@@ -56,22 +67,41 @@ class Ledger:
     def __init__(self, group: Group) -> None:
         self._lines_left = _LINES_PER_GLANCE
         # Making the communicator is the group's first collective.
-        self.entries: deque[Entry] = deque([(1, 0, "making a mesh", 0, None)], _REMEMBERED)
+        self.entries: deque[tuple[Any, ...]] = deque(
+            [(1, 0, 0, "making a mesh", 0, None)], _REMEMBERED
+        )
         if len(group) > 1:
             ledgers[group] = self
 
-    def enter(self, operation: Any, collective: str, nbytes: int, detail: Any, dtype: Any) -> None:
-        """Note a collective. `detail` is its root or its operator, if it has one."""
+    def enter(
+        self,
+        operation: Any,
+        collective: str,
+        nbytes: int,
+        detail: Any,
+        dtype: Any,
+        balance: int = 0,
+    ) -> None:
+        """Note a collective. `detail` is its root or its operator, if it has one.
+
+        All members must give the same arguments, except for `balance`: theirs must add up to 0.
+        """
         text, code = label(operation, collective, detail, dtype)
         last, line = self.entries[-1], None
         if self._lines_left:
             self._lines_left, line = self._lines_left - 1, locate_call()
-        self.entries.append((last[0] + 1, hash((last[1], code, nbytes)), text, nbytes, line))
+        self.entries.append(
+            (last[0] + 1, hash((last[1], code, nbytes)), last[2] + balance, text, nbytes, line)
+        )
 
     def glance(self) -> int:
         """How many collectives have been entered. The next few will note their lines."""
         self._lines_left = _LINES_PER_GLANCE
-        return self.entries[-1][0]
+        return int(self.entries[-1][0])
+
+    def snapshot(self) -> tuple[Entry, ...]:
+        """The entries. It is safe to ask from any thread."""
+        return tuple(map(Entry._make, self.entries.copy()))
 
 
 ledgers: dict[Group, Ledger] = {}

@@ -60,15 +60,20 @@ class Transport:
         return self.members, self._ledger.entries[-1][0]
 
     def _enter(
-        self, collective: str, nbytes: int = 0, detail: Any = None, dtype: Any = None
+        self,
+        collective: str,
+        nbytes: int = 0,
+        detail: Any = None,
+        dtype: Any = None,
+        balance: int = 0,
     ) -> None:
-        """Every member calls this once per collective, with equal arguments, before it sends."""
+        """Every member calls this once per collective, before it sends. See `Ledger.enter`."""
         if trace.bans:
             trace.refuse(collective)
         if CHECK:
             text, _ = label(current.operation, collective, detail, dtype)
             self.compare(text, {"bytes": str(nbytes)} if nbytes else {})
-        self._ledger.enter(current.operation, collective, nbytes, detail, dtype)
+        self._ledger.enter(current.operation, collective, nbytes, detail, dtype, balance)
 
     @blocking
     def compare(self, operation: str, facts: dict[str, str]) -> None:
@@ -85,6 +90,14 @@ class Transport:
             trace.record(
                 collective, sum(map(message_bytes, sent)), sum(map(message_bytes, received))
             )
+
+    def _begin_exchange(self, name: str, sends: Mail, receives: Mail, volume: int = 0) -> None:
+        balance, rank = 0, self.rank
+        for peer, message in sends.items():
+            balance += hash((rank, peer, size)) if (size := message_bytes(message)) else 0
+        for peer, message in receives.items():
+            balance -= hash((peer, rank, size)) if (size := message_bytes(message)) else 0
+        self._begin(name, sends.values(), receives.values(), volume, None, None, balance)
 
     def _rounds(self, volume: int) -> int:
         bound = max(_ROUND_BYTES, _ROUND_BYTES_PER_PEER * self.size)
@@ -152,7 +165,7 @@ class Transport:
     ) -> None:
         """Exchange a message with each peer."""
         if self.size > 1:
-            self._begin(name, sends.values(), receives.values(), volume)
+            self._begin_exchange(name, sends, receives, volume)
             self._all_to_all(sends, receives, backend, volume)
 
     def _all_to_all(self, sends: Mail, receives: Mail, backend: Backend, volume: int) -> None:
@@ -200,7 +213,7 @@ class Transport:
     @blocking
     def send_receive(self, sends: Mail, receives: Mail, backend: Backend) -> None:
         """Exchange messages with a few peers. Members without any call this too."""
-        self._begin("send_receive", sends.values(), receives.values())
+        self._begin_exchange("send_receive", sends, receives)
         outgoing, incoming = self._portions(sends), self._portions(receives)
         for index in range(max([len(parts) for _, parts in outgoing + incoming], default=0)):
             requests, _, land = self._post(
@@ -213,7 +226,7 @@ class Transport:
 
     def start_exchange(self, sends: Mail, receives: Mail, backend: Backend, name: str) -> Flight:
         """Start sending a snapshot of `sends`; `receives` are filled once the flight is awaited."""
-        self._begin(name, sends.values(), receives.values())
+        self._begin_exchange(name, sends, receives)
         outgoing, incoming = (
             [(peer, part) for peer, parts in self._portions(mail) for part in parts]
             for mail in (sends, receives)

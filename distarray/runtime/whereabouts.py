@@ -23,7 +23,7 @@ def blocking(method: F) -> F:
 
 def entries() -> dict[Group, tuple[Entry, ...]]:
     """A snapshot of the ledgers."""
-    return {group: tuple(ledger.entries) for group, ledger in ledgers.copy().items()}
+    return {group: ledger.snapshot() for group, ledger in ledgers.copy().items()}
 
 
 def _wait_in(frame: FrameType | None) -> Wait | None:

@@ -17,8 +17,8 @@ def report(*calls, waiting=False, left=False):
             books[group] = Ledger(group)
         books[group].enter(None, collective, 8, None, None)
     ledgers.clear()
-    entries = {group: tuple(ledger.entries) for group, ledger in books.items()}
-    wait = (calls[-1][0], entries[calls[-1][0]][-1][0]) if waiting else None
+    entries = {group: ledger.snapshot() for group, ledger in books.items()}
+    wait = (calls[-1][0], entries[calls[-1][0]][-1].number) if waiting else None
     return Report(entries, "somewhere", wait, left)
 
 

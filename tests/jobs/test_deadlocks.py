@@ -133,6 +133,11 @@ def test_operations_that_send_alike(done):
     assert_ended(done, "for argmax", "for argmin")
 
 
+@job("np.roll(x, 1 if rank else -1)", ranks=3)
+def test_ranks_that_expect_what_nobody_sends(done):
+    assert_ended(done, f"for roll at {done.at(1)}", "not what the others expect")
+
+
 @job("if rank == 0: x[0]")
 def test_a_broadcast_that_nobody_receives(done):
     assert_ended(done, "rank 1 never joined rank 0 in broadcast")
