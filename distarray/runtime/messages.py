@@ -1,6 +1,6 @@
 """Turn views of blocks into the contiguous bytes that MPI sends and receives, and back."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -12,6 +12,9 @@ from distarray.runtime.launch import load_mpi
 
 Message = Sequence[Block]
 """Views whose elements travel end to end, each in C order whatever its strides."""
+
+Mail = Mapping[int, Message]
+"""A message for, or from, each of some peers."""
 
 _BYTE = np.dtype(np.uint8)
 _IN_PLACE_BYTES = 1 << 14

@@ -1,6 +1,6 @@
 """The transport: every message passes through here, to be split, packed and recorded."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -9,95 +9,27 @@ import numpy as np
 from distarray.layout.boxes import split_evenly
 from distarray.runtime import trace
 from distarray.runtime.backend import HOST, Backend, Block
-from distarray.runtime.callers import locate_call
-from distarray.runtime.comparison import Intent, require_agreement
-from distarray.runtime.deadlock import Wait
 from distarray.runtime.launch import load_mpi
-from distarray.runtime.ledger import Group, Ledger, current, label
-from distarray.runtime.messages import Envelope, Message, message_bytes, portion
+from distarray.runtime.membership import Membership
+from distarray.runtime.messages import Envelope, Mail, Message, message_bytes, portion
 from distarray.runtime.pickles import check_seal, seal, unseal
 from distarray.runtime.reducers import UFUNCS
 from distarray.runtime.requests import Flight
-from distarray.runtime.settings import CHECK, config
-from distarray.runtime.threads import Seat, own_seat
+from distarray.runtime.settings import config
 from distarray.runtime.whereabouts import blocking
-
-Mail = Mapping[int, Message]
-"""A message for, or from, each of some peers."""
 
 _ROUND_BYTES = 1 << 22
 _ROUND_BYTES_PER_PEER = 1 << 18
 _GATHERED_REDUCTION_BYTES = 1 << 16
 
 
-class Transport:
+class Transport(Membership):
     """Collectives among a fixed group of ranks, for any fixed-size dtype and any strides.
 
     A large transfer goes in rounds, which bounds the scratch space and keeps counts within 32 bits.
     All members must agree on the number of rounds, so it is derived from `volume`, a bound on any
     member's bytes that is equal on all. A group of one rank sends and records nothing.
     """
-
-    def __init__(self, members: Group, rank: int, seats: Sequence[Seat]) -> None:
-        self.comm: Any = None
-        """A communicator of our own, or None without MPI."""
-        self.members = members
-        """Each member's rank in COMM_WORLD."""
-        self.seats = seats
-        self.rank = rank
-        self.size = len(members)
-        self._ledger = Ledger(members)
-
-    @blocking
-    def connect(self, make_comm: Callable[[], Any]) -> None:
-        """Get the communicator, and learn where the members sit unless that is known."""
-        self.comm = make_comm()
-        self.seats = self.seats or self.comm.allgather(own_seat())
-
-    @property
-    def awaited(self) -> Wait:
-        """The collective that this rank entered last."""
-        return self.members, self._ledger.entries[-1][0]
-
-    def _enter(
-        self,
-        collective: str,
-        nbytes: int = 0,
-        detail: Any = None,
-        dtype: Any = None,
-        balance: int = 0,
-    ) -> None:
-        """Every member calls this once per collective, before it sends. See `Ledger.enter`."""
-        if trace.bans:
-            trace.refuse(collective)
-        if CHECK:
-            text, _ = label(current.operation, collective, detail, dtype)
-            self.compare(text, {"bytes": str(nbytes)} if nbytes else {})
-        self._ledger.enter(current.operation, collective, nbytes, detail, dtype, balance)
-
-    @blocking
-    def compare(self, operation: str, facts: dict[str, str]) -> None:
-        """Raise on all members unless all pass the same. It is neither traced nor forbidden."""
-        self._ledger.enter(None, "a DISTARRAY_CHECK comparison", 0, None, None)
-        mine = Intent(operation, facts, locate_call())
-        require_agreement(self.members, self.comm.allgather(mine))
-
-    def _begin(
-        self, collective: str, sent: Iterable[Message], received: Iterable[Message], *same: Any
-    ) -> None:
-        self._enter(collective, *same)
-        if trace.traces:
-            trace.record(
-                collective, sum(map(message_bytes, sent)), sum(map(message_bytes, received))
-            )
-
-    def _begin_exchange(self, name: str, sends: Mail, receives: Mail, volume: int = 0) -> None:
-        balance, rank = 0, self.rank
-        for peer, message in sends.items():
-            balance += hash((rank, peer, size)) if (size := message_bytes(message)) else 0
-        for peer, message in receives.items():
-            balance -= hash((peer, rank, size)) if (size := message_bytes(message)) else 0
-        self._begin(name, sends.values(), receives.values(), volume, None, None, balance)
 
     def _rounds(self, volume: int) -> int:
         bound = max(_ROUND_BYTES, _ROUND_BYTES_PER_PEER * self.size)
@@ -119,14 +51,8 @@ class Transport:
     def broadcast(self, message: Message, root: int, backend: Backend) -> None:
         """Fill every member's `message` from that of `root`."""
         if self.size > 1:
-            mine = self.rank == root
-            self._begin(
-                "broadcast",
-                [message] if mine else (),
-                () if mine else [message],
-                message_bytes(message),
-                root,
-            )
+            sent, received = ([message], []) if self.rank == root else ([], [message])
+            self._begin("broadcast", sent, received, message_bytes(message), root)
             self._broadcast(message, root, backend)
 
     def _broadcast(self, message: Message, root: int, backend: Backend) -> None:
@@ -144,16 +70,12 @@ class Transport:
         """Fill slot k of every member from member k, which has filled its own."""
         if self.size > 1:
             others = [slot for peer, slot in slots.items() if peer != self.rank]
-            self._begin(
-                "all_gather",
-                [slots.get(self.rank, ())],
-                others,
-                sum(map(message_bytes, slots.values())),
-            )
-            self._all_gather(slots, backend)
+            volume = sum(map(message_bytes, slots.values()))
+            self._begin("all_gather", [slots.get(self.rank, ())], others, volume)
+            self._all_gather(slots, backend, volume)
 
-    def _all_gather(self, slots: Mail, backend: Backend) -> None:
-        rounds = self._rounds(sum(map(message_bytes, slots.values())))
+    def _all_gather(self, slots: Mail, backend: Backend, volume: int) -> None:
+        rounds = self._rounds(volume)
         for index in range(rounds):
             envelope = self._envelope(slots, backend, index, rounds)
             self.comm.Allgatherv(load_mpi().IN_PLACE, envelope.pack(only=self.rank).vector)
@@ -295,13 +217,13 @@ class Transport:
         parts = backend.empty((self.size, mine.size), flat.dtype)
         parts[self.rank] = mine
         if small:
-            self._all_gather({k: [parts[k]] for k in range(self.size)}, backend)
+            self._all_gather({k: [parts[k]] for k in range(self.size)}, backend, parts.nbytes)
         else:
             sends, receives = {k: [shares[k]] for k in peers}, {k: [parts[k]] for k in peers}
             self._all_to_all(sends, receives, backend, flat.nbytes)
         fold(ufunc, parts, mine)
         if not small:
-            self._all_gather({k: [share] for k, share in enumerate(shares)}, backend)
+            self._all_gather({k: [share] for k, share in enumerate(shares)}, backend, flat.nbytes)
 
     @blocking
     def all_gather_objects(self, value: Any) -> list[Any]:
@@ -316,7 +238,7 @@ class Transport:
         slots[self.rank][...] = np.frombuffer(payload, np.uint8)
         if trace.traces:
             trace.record("all_gather", len(payload), int(sizes.sum()) - len(payload))
-        self._all_gather({k: [slot] for k, slot in enumerate(slots)}, HOST)
+        self._all_gather({k: [slot] for k, slot in enumerate(slots)}, HOST, int(sizes.sum()))
         return [unseal(slot) for slot in slots]
 
     @blocking
