@@ -26,17 +26,17 @@ Generate = Callable[[list[int], int], Iterator[int]]
 def load_transformers(folder: Path) -> Generate:
     """A bare greedy loop with a KV cache, which is faster than the library's own `generate`."""
     import torch
-    from transformers import AutoModelForCausalLM
+    from transformers import AutoModelForCausalLM, DynamicCache
 
     torch.set_num_threads(WORLD.size)
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
 
     @torch.inference_mode()
     def generate(prompt: list[int], count: int) -> Iterator[int]:
-        cache = None
+        cache = DynamicCache(config=model.config)
         for _ in range(count):
-            output = model(torch.tensor([prompt]), past_key_values=cache, use_cache=True)
-            prompt, cache = [int(output.logits[0, -1].argmax())], output.past_key_values
+            logits = model(torch.tensor([prompt]), cache, use_cache=True).logits
+            prompt = [int(logits[0, -1].argmax())]
             yield prompt[0]
 
     return generate

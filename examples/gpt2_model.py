@@ -37,14 +37,7 @@ class Attention(nn.Module):
         self.c_proj = nn.Linear(config.n_embd, config.n_embd)
 
     def forward(self, x, cache):
-        batch, length, _ = x.shape
-        fused = self.c_attn(x).reshape(batch, length, 3, self.heads, -1).transpose(2, 0, 3, 1, 4)
-        query, key, value = fused[0], fused[1], fused[2]
-        if cache is not None:
-            key, value = cache.append(key, value)
-        mask = nn.causal_mask(length, key.shape[2]) if length > 1 else None
-        mixed = nn.scaled_dot_product_attention(query, key, value, mask)
-        return self.c_proj(mixed.transpose(0, 2, 1, 3).reshape(x.shape))
+        return self.c_proj(nn.causal_self_attention(self.c_attn(x), self.heads, cache=cache))
 
 
 class MLP(nn.Module):

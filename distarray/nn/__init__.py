@@ -4,7 +4,7 @@ Write a model for one device, then shard it with `distarray.parallel`.
 """
 
 from distarray.nn import functional
-from distarray.nn.attention import KVCache
+from distarray.nn.cache import KVCache
 from distarray.nn.functional import *  # noqa: F403
 from distarray.nn.layers import GELU, Embedding, LayerNorm, Linear, ReLU, RMSNorm, SiLU, Softmax
 from distarray.nn.module import Module, ModuleList, Sequential

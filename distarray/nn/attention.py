@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-import distarray as da
-from distarray import DistArray
 from distarray.nn.blockwise import (
     Operand,
     Plan,
@@ -20,7 +18,7 @@ from distarray.nn.blockwise import (
     rowwise,
     shape_of,
 )
-from distarray.nn.tiling import CACHE_SIZE, Shape, Tiling, tiling_from, tiling_of, whole
+from distarray.nn.tiling import CACHE_SIZE, Shape, Tiling, whole
 
 
 def causal_mask(queries: int, keys: int) -> Any:
@@ -28,7 +26,8 @@ def causal_mask(queries: int, keys: int) -> Any:
     return np.tri(queries, keys, keys - queries, dtype=bool)
 
 
-def _attend(scale: float, q: Any, k: Any, v: Any, mask: Any = None) -> Any:
+def attend(scale: Any, q: Any, k: Any, v: Any, mask: Any = None) -> Any:
+    """`scaled_dot_product_attention` on arguments that are known to fit."""
     grouped = q.ndim > 2 and q.shape[-3] != k.shape[-3]
 
     def product(left: Any, right: Any) -> Any:
@@ -43,10 +42,12 @@ def _attend(scale: float, q: Any, k: Any, v: Any, mask: Any = None) -> Any:
         scores = np.where(mask, scores, -np.inf)
     elif mask is not None:
         scores += mask
-    # The two clamps give a query that may see no key an output of zeros, rather than NaN.
-    peak = np.maximum(scores.max(axis=-1, keepdims=True), np.finfo(scores.dtype).min)
+    peak = scores.max(axis=-1, keepdims=True)
+    if mask is not None:
+        # With the clamp below, this gives a query that may see no key zeros rather than NaN.
+        peak = np.maximum(peak, np.finfo(scores.dtype).min)
     weights = np.exp(scores - peak)
-    return product(weights, v) / np.maximum(weights.sum(axis=-1, keepdims=True), 1)
+    return product(weights, v) / np.maximum(np.add.reduce(weights, -1, keepdims=True), 1)
 
 
 @lru_cache(CACHE_SIZE)
@@ -118,11 +119,11 @@ def scaled_dot_product_attention(
     factor = dtype.type(arrays[0].shape[-1] ** -0.5 if scale is None else scale)
     ready, operands = prepare(arrays)
     if operands is None:
-        return _attend(factor, *[beside(x, ready[0]) for x in ready])
+        return attend(factor, *[beside(x, ready[0]) for x in ready])
     plan = _plan_heads(operands)
     if plan is None:
-        return _attend(factor, *ready)
-    return plan.result.wrap([_attend(factor, *parts) for _, parts in plan.parts(ready)], dtype)
+        return attend(factor, *ready)
+    return plan.result.wrap([attend(factor, *parts) for _, parts in plan.parts(ready)], dtype)
 
 
 def _rotate(x: Any, cos: Any, sin: Any) -> Any:
@@ -146,47 +147,3 @@ def rotary_embedding(input: Any, offset: int = 0, *, base: float = 10000.0) -> A
     cos, sin, dtype = np.cos(angles), np.sin(angles), float_type(x)
     tables = np.hstack([cos, cos], dtype=dtype), np.hstack([-sin, sin], dtype=dtype)
     return rowwise(_rotate, (-1,), x, *tables)
-
-
-class KVCache:
-    """The keys and values of earlier positions, sharded as the first ones were. It grows."""
-
-    def __init__(self, capacity: int = 64) -> None:
-        self._capacity = capacity
-        self._buffers: list[Any] = []
-        self._length = 0
-
-    def __len__(self) -> int:
-        return self._length
-
-    def append(self, key: Any, value: Any) -> tuple[Any, Any]:
-        """Add positions, and return views of all keys and all values so far. Collective."""
-        start, stop = self._length, self._length + key.shape[-2]
-        for old, new in zip(self._buffers or (key, value), (key, value)):
-            if new.shape != (*old.shape[:-2], stop - start, old.shape[-1]):
-                raise ValueError(
-                    f"a key of shape {key.shape} and a value of shape {value.shape} do not "
-                    f"continue a cache of shape {(*old.shape[:-2], start, old.shape[-1])}"
-                )
-        if not self._buffers or stop > self._capacity:
-            self._capacity = self._capacity if stop <= self._capacity else 2 * stop
-            grown = [_with_room(x, self._capacity) for x in self._buffers or (key, value)]
-            for old, new in zip(self._buffers, grown):
-                new[..., :start, :] = old[..., :start, :]
-            self._buffers = grown
-        keys, values = self._buffers
-        keys[..., start:stop, :], values[..., start:stop, :] = key, value
-        self._length = stop
-        return keys[..., :stop, :], values[..., :stop, :]
-
-
-def _with_room(x: Any, positions: int) -> Any:
-    """An uninitialised array that is laid out as `x` is, for this many positions."""
-    shape = (*x.shape[:-2], positions, x.shape[-1])
-    if not isinstance(x, DistArray):
-        return np.empty_like(x, shape=shape, order="C")
-    boxes = tuple(
-        tuple(dict.fromkeys((*box[:-2], (0, positions), box[-1]) for box in own))
-        for own in tiling_of(x).boxes
-    )
-    return da.empty(shape, x.dtype, mesh=x.mesh, placements=tiling_from(x.mesh, shape, boxes).spec)

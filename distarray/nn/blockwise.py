@@ -52,10 +52,13 @@ class Plan(NamedTuple):
 
     def parts(self, operands: Sequence[Any]) -> Iterator[tuple[Task, list[Any]]]:
         """Each task, with its regions as arrays of the first operand's library."""
-        held = [filled_blocks(x) if isinstance(x, DistArray) else [x] for x in operands]
         for task, reads in self.tasks:
-            parts = [own[k] if key is None else own[k][key] for own, (k, key) in zip(held, reads)]
-            yield task, [beside(part, parts[0]) for part in parts]
+            parts: list[Any] = []
+            for x, (block, key) in zip(operands, reads):
+                part = filled_blocks(x)[block] if isinstance(x, DistArray) else x
+                part = part if key is None else part[key]
+                parts.append(beside(part, parts[0]) if parts else part)
+            yield task, parts
 
 
 def beside(array: Any, model: Any) -> Any:
@@ -63,9 +66,12 @@ def beside(array: Any, model: Any) -> Any:
     return array if type(array) is type(model) else np.asarray(array, like=model)
 
 
+common_type = lru_cache(CACHE_SIZE, typed=True)(np.result_type)
+
+
 def float_type(*arrays: Any) -> np.dtype[Any]:
     """The floating-point dtype in which `arrays` combine."""
-    return np.result_type(*[x.dtype for x in arrays], 1.0)
+    return common_type(*[x.dtype for x in arrays], 1.0)
 
 
 def as_array(value: Any) -> Any:
@@ -83,24 +89,23 @@ def prepare(arrays: Sequence[Any]) -> tuple[list[Any], tuple[Operand, ...] | Non
 
     The descriptions are None if all are plain.
     """
-    ready = list(arrays)
-    for x in arrays[1:]:
-        if isinstance(x, DistArray) and _needs_lift(ready[0], x):
-            ready[0] = spanning(ready[0], x.mesh)
-    if not isinstance(ready[0], DistArray):
-        return ready, None
-    described = [tiling_of(x) if isinstance(x, DistArray) else x.shape for x in ready]
-    for k, operand in enumerate(described):
-        if isinstance(operand, Tiling) and operand.partial:
-            ready[k] = settled(ready[k])
-            described[k] = tiling_of(ready[k])
-    return ready, tuple(described)
-
-
-def _needs_lift(lead: Any, other: DistArray) -> bool:
+    lead, *others = arrays
+    described: list[Operand] = []
+    for k, x in enumerate(others):
+        if not isinstance(x, DistArray):
+            described.append(x.shape)
+            continue
+        tiling = tiling_of(x)
+        if tiling.partial:
+            others[k] = settled(x)
+            tiling = tiling_of(others[k])
+        described.append(tiling)
+        if not isinstance(lead, DistArray) or not (lead.mesh is tiling.mesh or tiling.replicated):
+            lead = spanning(lead, tiling.mesh)
     if not isinstance(lead, DistArray):
-        return True
-    return lead.mesh is not other.mesh and not tiling_of(other).replicated
+        return [lead, *others], None
+    lead = settled(lead)
+    return [lead, *others], (tiling_of(lead), *described)
 
 
 def holdings(operand: Operand, lead: Tiling) -> Holdings:

@@ -5,12 +5,14 @@ Each takes plain and distributed arrays in any mixture and layout.
 
 from distarray.nn.activations import gelu, log_softmax, relu, silu, softmax
 from distarray.nn.attention import causal_mask, rotary_embedding, scaled_dot_product_attention
+from distarray.nn.decoder import causal_self_attention
 from distarray.nn.losses import cross_entropy
 from distarray.nn.normalization import layer_norm, rms_norm
 from distarray.nn.products import embedding, linear
 
 __all__ = [
     "causal_mask",
+    "causal_self_attention",
     "cross_entropy",
     "embedding",
     "gelu",

@@ -29,8 +29,8 @@ def _normalize(
         # Squares overflow float16 long before the values do.
         y = block.astype(np.float32) if block.dtype.itemsize < 4 else block
         if centre:
-            y = y - y.sum(axis=axes, keepdims=True) / count
-        y = y / np.sqrt((y * y).sum(axis=axes, keepdims=True) / count + float(eps))
+            y = y - np.add.reduce(y, axes, keepdims=True) / count
+        y = y / np.sqrt(np.add.reduce(y * y, axes, keepdims=True) / count + float(eps))
         if weight is not None:
             y *= parameters[0]
         if bias is not None:

@@ -11,19 +11,27 @@ from typing import Any
 
 import numpy as np
 
-from distarray import DistArray, Replicate
+from distarray import Collective, DistArray, Replicate, keeping_partial
 from distarray.nn.blockwise import (
     Operand,
     Plan,
     Task,
     as_array,
     beside,
+    common_type,
     holdings,
     make_plan,
     prepare,
     shape_of,
 )
-from distarray.nn.tiling import CACHE_SIZE, Tiling, placed_along
+from distarray.nn.tiling import (
+    CACHE_SIZE,
+    Tiling,
+    dims_within,
+    placed_along,
+    tiling_from,
+    tiling_of,
+)
 
 
 @lru_cache(CACHE_SIZE)
@@ -51,10 +59,24 @@ def _plan_product(operands: tuple[Operand, ...], lookup: bool) -> Plan | None:
     return make_plan(operands, shape, tasks)
 
 
-def _product(
-    kernel: Callable[..., Any], arrays: list[Any], dtype: Any, *, lookup: bool
-) -> Any | None:
-    """``kernel(start, *blocks)`` over the weight's blocks, which begin at `start` of the sum."""
+@lru_cache(CACHE_SIZE)
+def _sum_in_place(terms: Tiling, weight: Tiling) -> tuple[Collective, Tiling] | None:
+    """Who sums the stacked `terms`, and the sum's layout, if each rank of `weight` makes one."""
+    dims = dims_within(weight.mesh, terms.mesh)
+    if dims is None or terms.shape[0] != weight.mesh.size or set(map(len, terms.boxes)) != {1}:
+        return None
+    boxes = tuple([(box[1:],) for (box,) in terms.boxes])
+    edges = np.reshape(boxes, (*terms.mesh.shape, -1))
+    if np.ptp(edges, axis=dims).any():
+        return None
+    return weight.mesh.collective, tiling_from(terms.mesh, terms.shape[1:], boxes)
+
+
+def _product(kernel: Callable[..., Any], arrays: list[Any], dtype: Any, *, lookup: bool) -> Any:
+    """``kernel(start, *blocks)`` over the weight's blocks, which begin at `start` of the sum.
+
+    The result is None if the layouts allow no plan.
+    """
     ready, operands = prepare(arrays)
     if operands is None:
         return kernel(0, *[beside(x, arrays[1]) for x in arrays])
@@ -68,7 +90,12 @@ def _product(
     blocks = [kernel(task.regions[1][summed][0], *parts) for task, parts in plan.parts(ready)]
     if len(plan.result.shape) == arrays[0].ndim + lookup:
         return plan.result.wrap(blocks, dtype)
-    return plan.result.wrap([block[None] for block in blocks], dtype).sum(axis=0)
+    in_place = None if keeping_partial() else _sum_in_place(plan.result, tiling_of(ready[1]))
+    if in_place is None:
+        return plan.result.wrap([block[None] for block in blocks], dtype).sum(axis=0)
+    ranks, tiling = in_place
+    ranks.all_reduce(blocks[0])
+    return tiling.wrap(blocks, dtype)
 
 
 def linear(input: Any, weight: Any, bias: Any = None) -> Any:
@@ -89,7 +116,7 @@ def linear(input: Any, weight: Any, bias: Any = None) -> Any:
             "linear needs an input of shape (..., in), a weight of shape (out, in) and perhaps a "
             f"bias of shape (out,), not {', '.join(map(str, shapes))}"
         )
-    dtype = np.result_type(*[x.dtype for x in arrays])
+    dtype = common_type(*[x.dtype for x in arrays])
 
     def multiply(start: int, x: Any, w: Any, b: Any = None) -> Any:
         # One matrix product, not one for each entry of the batch, which would reread the weight.
@@ -127,7 +154,9 @@ def embedding(input: Any, weight: Any) -> Any:
             return rows.take(indices, axis=0)
         local = indices.astype(np.intp) - start
         held = (local >= 0) & (local < len(rows))
-        return np.where(held[..., None], rows.take(local * held, axis=0), rows.dtype.type(0))
+        found = rows.take(local * held, axis=0)
+        found[~held] = 0
+        return found
 
     result = _product(look_up, [ids, weight], weight.dtype, lookup=True)
     return np.take(weight, ids, axis=0) if result is None else result

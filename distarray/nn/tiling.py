@@ -112,7 +112,8 @@ def tiling_from(mesh: DeviceMesh, shape: Shape, boxes: Holdings) -> Tiling:
 
 def filled_blocks(x: DistArray) -> list[Any]:
     """This rank's blocks that have elements."""
-    return [block for block in x.local_shards() if block.size]
+    blocks = x.local_shards()
+    return blocks if len(blocks) == 1 and blocks[0].size else [b for b in blocks if b.size]
 
 
 def settled_tiling(x: DistArray) -> Tiling:

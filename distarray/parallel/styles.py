@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 import distarray as da
 from distarray import DeviceMesh, Replicate, Shard
 from distarray.nn import Embedding, LayerNorm, Linear, Module, RMSNorm
-from distarray.nn.tiling import placed_along, spec_of, whole
+from distarray.nn.tiling import placed_along, spec_of, tiling_of, whole
 from distarray.parallel.heads import cut_features
 
 
@@ -114,8 +114,10 @@ class RowwiseParallel(_FeatureParallel):
 
     def run(self, forward: Callable[..., Any], mesh: DeviceMesh, *args: Any, **kwargs: Any) -> Any:
         def summed(*args: Any, **kwargs: Any) -> Any:
-            # With a single term there is no sum, and its rank alone would have the output.
-            return placed_along(forward(*args, **kwargs), mesh, Replicate())
+            output = forward(*args, **kwargs)
+            # With a single term there is no sum, and its rank alone has the output.
+            everywhere = tiling_of(output).replicated and not da.keeping_partial()
+            return output if everywhere else placed_along(output, mesh, Replicate())
 
         return super().run(forward if self.output_layouts else summed, mesh, *args, **kwargs)
 

@@ -173,6 +173,26 @@ def test_the_cache_grows_and_keeps_its_layout(placements):
 
 
 @pytest.mark.parametrize("layout", [None, *LAYOUTS])
+def test_causal_self_attention_at_once_and_step_by_step(layout):
+    fused = sample(2, 5, 40) / 4
+    q, k, v = np.split(fused.reshape(2, 5, 10, 4).swapaxes(1, 2), [6, 8], axis=1)
+    q, k = (nn.rotary_embedding(x, base=50) for x in (q, k))
+    expected = attention(q, k, v, np.where(np.tri(5), 0, -np.inf)).swapaxes(1, 2).reshape(2, 5, 24)
+    cache = nn.KVCache()
+    for start, stop, kept in [(0, 5, None), (0, 2, cache), (2, 3, cache), (3, 5, cache)]:
+        x = fused[:, start:stop] if layout is None else place(fused[:, start:stop], layout)
+        y = nn.causal_self_attention(x, 6, 2, cache=kept, rotary_base=50)
+        assert_same(y, expected[:, start:stop])
+
+
+def test_a_cache_of_blocks_refuses_another_split():
+    fused, cache = sample(2, 1, 12), nn.KVCache()
+    nn.causal_self_attention(place(fused, "owner"), 2, cache=cache)
+    with pytest.raises(da.LayoutError, match="another layout"):
+        nn.causal_self_attention(fused, 2, cache=cache)
+
+
+@pytest.mark.parametrize("layout", [None, *LAYOUTS])
 def test_cross_entropy(layout):
     target = np.array([2, 0, -100, 5, 5, 1, 3])
     scores = np.log(softmax(W, 1))

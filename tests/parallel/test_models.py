@@ -35,17 +35,24 @@ class LlamaBlock(nn.Module):
 
     def forward(self, x, cache):
         normed = self.attention_norm(x)
-        parts = [layer(normed) for layer in self.qkv]
-        if len(parts) == 1:
-            parts = np.split(parts[0], np.cumsum(self.sizes[:2]), axis=-1)
-        q, k, v = (part.reshape(*x.shape[:2], -1, WIDTH).swapaxes(1, 2) for part in parts)
-        q, k = nn.rotary_embedding(q, len(cache)), nn.rotary_embedding(k, len(cache))
-        k, v = cache.append(k, v)
-        mask = nn.causal_mask(x.shape[1], len(cache))
-        mixed = nn.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True)
-        x = x + self.out(mixed.swapaxes(1, 2).reshape(x.shape))
+        x = x + self.out(self.attend([layer(normed) for layer in self.qkv], cache))
         gate, up = np.split(self.gate_up(self.mlp_norm(x)), 2, axis=-1)
         return x + self.down(nn.silu(gate) * up)
+
+    def attend(self, parts, cache):
+        heads, kv_heads = (size // WIDTH for size in self.sizes[:2])
+        batch, length, _ = parts[0].shape
+        if len(parts) == 3:
+            q, k, v = (x.reshape(batch, length, -1, WIDTH).swapaxes(1, 2) for x in parts)
+        elif heads == kv_heads:
+            q, k, v = parts[0].reshape(batch, length, 3, heads, WIDTH).transpose(2, 0, 3, 1, 4)
+        else:
+            return nn.causal_self_attention(parts[0], heads, kv_heads, cache=cache, rotary_base=1e4)
+        q, k = nn.rotary_embedding(q, len(cache)), nn.rotary_embedding(k, len(cache))
+        k, v = cache.append(k, v)
+        mask = nn.causal_mask(length, len(cache))
+        mixed = nn.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True)
+        return mixed.swapaxes(1, 2).reshape(batch, length, -1)
 
 
 class Llama(nn.Module):
@@ -86,6 +93,7 @@ MODELS = {
     "gpt2 with few heads": lambda: gpt2(2),
     "llama": lambda: Llama(6, 2, fused=False),
     "llama fused": lambda: Llama(6, 3, fused=True),
+    "llama without groups": lambda: Llama(5, 5, fused=True),
     "llama with one kv head": lambda: Llama(3, 1, fused=True),
 }
 
