@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from distarray.core.array import DistArray
+from distarray.core.checking import checked
 from distarray.core.dispatch import find_arrays, gather_and_run, run_locally
 from distarray.core.operands import arrays
 from distarray.core.registry import CREATORS, routine
@@ -83,6 +84,7 @@ def apply_over_axes(func: Callable[..., Any], a: Any, axes: Any) -> Any:
 class vectorize(np.vectorize):
     """As ``numpy.vectorize``, which would gather: here each rank calls for its own elements."""
 
+    @checked
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         found = find_arrays(kwargs.values(), find_arrays(args, []))
         if not found:

@@ -38,7 +38,7 @@ def on_blocks(name: str, /, *args: Any, **kwargs: Any) -> DistArray:
 
 
 def on_blocks_by_value(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """`function`, run on the host, for which values decide the result's dtype, or whether it raises."""
+    """`function`, on the host. Values may decide the dtype of its result, or make it raise."""
     kernel, xs = _kernel_and_arrays(function, args, kwargs)
     to_host = xs[0]._mesh._backend.to_host
     results = map_slices(lambda *blocks: kernel(*map(to_host, blocks)), xs, [0] * len(xs))

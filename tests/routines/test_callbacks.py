@@ -68,6 +68,9 @@ def test_a_function_that_uses_a_sharded_array_is_called_on_all_ranks():
         assert_same(np.apply_along_axis(lambda v: v * weights, 1, x), A * range(5))
     with pytest.warns(da.GatherWarning):
         assert_same(da.vectorize(lambda v: v + weights.sum())(x), A + 10)
+    with pytest.warns(da.GatherWarning):
+        on_one_rank = da.vectorize(lambda k: weights.sum() if k == 7 else 0.0)(da.arange(8))
+    assert_same(on_one_rank, np.array([0.0] * 7 + [10]))
 
 
 def test_a_function_that_draws_random_numbers_is_called_on_all_ranks():
