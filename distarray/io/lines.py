@@ -20,7 +20,7 @@ from distarray.io.arguments import is_ordinary, is_path, name_of
 from distarray.io.errors import reading
 from distarray.layout.boxes import split_evenly
 
-BATCH_BYTES = 2 << 20
+BATCH_BYTES = 4 << 20
 """About how much text is parsed at a time."""
 
 COMPRESSORS: dict[str, Callable[..., Any]] = {
