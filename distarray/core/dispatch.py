@@ -101,6 +101,8 @@ def run_locally(
         is_scalar = isinstance(value, np.generic)
         if plain or not (is_scalar or type(value) is mesh._backend.xp.ndarray):
             return value
+        if isinstance(value, (str, bytes)):
+            return value
         if value.dtype.hasobject or any([value is out for out in plain_outs]):
             return value
         result = replicate(type(arrays[0]), mesh, value)

@@ -23,8 +23,10 @@ def _names_fields(x: DistArray, key: Any) -> bool:
     return x.dtype.names is not None and (listed or isinstance(key, str))
 
 
-def _as_scalar(element: DistArray) -> DistArray:
+def _as_scalar(element: DistArray) -> Any:
     scalar = redistribute(element, replicated_layout(element._mesh._shape, ()))
+    if scalar.dtype.kind in "SU":
+        return scalar._block[()]  # Only a real string can be joined, sliced or opened.
     scalar._scalar = True
     if scalar.dtype.names:
         scalar.setflags(write=False)  # NumPy's record scalars write through; a copy must not try.

@@ -28,3 +28,4 @@ spans = np.diff(nodes[bars], axis=1).squeeze()
 stretch = np.diff(shift.reshape(-1, 2)[bars], axis=1)[:, 0]
 forces = stiffness * np.sum(spans * stretch, axis=1) / np.sum(spans**2, axis=1)
 verdict = np.select([forces > 1, forces < -1], ["tension", "compression"], "idle")
+initials = np.array(["".join(word[0].upper() for word in verdict)])
