@@ -15,7 +15,7 @@ VERSION = "NumPy " + ".".join(np.__version__.split(".")[:2])
 KINDS = {
     "distributed": "No rank gets more than its share of an operand, or what the result needs.",
     "metadata only": "They read shapes and dtypes, and send nothing.",
-    "gathers in some cases": "Distributed, but for the cases named; those gather, within the gather limit.",
+    "gathers in some cases": "Distributed, but for the cases named. The gather limit applies.",
     "gathers": "They gather their sharded operands on every rank, and warn.",
 }
 

@@ -142,10 +142,14 @@ class GridLayout:
         shape[axis], splits[axis] = length, split or unsplit(length)
         return self.replace(shape=tuple(shape), splits=splits)
 
+    @cached_property
+    def _settled(self) -> "GridLayout":
+        return self.replace(pending=None)
+
     @property
     def settled(self) -> "GridLayout":
         """This layout once its pending reduction is done."""
-        return self.replace(pending=None) if self.pending else self
+        return self._settled if self.pending else self
 
     def __repr__(self) -> str:
         cuts = {axis: self.splits[axis].cuts for axis in self.sharded_axes}

@@ -24,6 +24,9 @@ from distarray.engine.reduction import (
 )
 from distarray.engine.scan import relay
 from distarray.layout.alignment import broadcast_labels
+from distarray.layout.boxed import Layout
+from distarray.layout.boxes import volume
+from distarray.layout.grid import PLAN_CACHE_SIZE, GridLayout, Pending, unsplit
 from distarray.runtime.backend import Backend, Block, DType
 from distarray.runtime.reducers import UFUNCS, identity
 
@@ -118,6 +121,28 @@ def _result_dtype(
     return result
 
 
+@lru_cache(PLAN_CACHE_SIZE)
+def _plan_plain(
+    ufunc: np.ufunc, layout: Layout, dtype: DType, axis: int | None, keepdims: bool, rank: int
+) -> tuple[tuple[int, ...], Layout] | None:
+    """The axes and pending layout of the commonest reductions, which need no more thought.
+
+    Ranks with empty blocks take the general way, and meet the others in the same all-reduce.
+    """
+    if not isinstance(layout, GridLayout) or layout.pending or layout.owners:
+        return None
+    if ufunc not in _PENDING_OPS or dtype.char not in "?ilqfd" or not volume(layout.box(rank)):
+        return None
+    axes = reduced_axes(axis, len(layout.shape))
+    kept = [k for k in range(len(layout.shape)) if keepdims or k not in axes]
+    dims = layout.dims_of(axes)
+    return axes, layout.replace(
+        shape=tuple([1 if k in axes else layout.shape[k] for k in kept]),
+        splits=[unsplit(1) if k in axes else layout.splits[k] for k in kept],
+        pending=Pending(_PENDING_OPS[ufunc], dims) if dims else None,
+    )
+
+
 @routine(np.ufunc.reduce)
 def reduce(
     ufunc: np.ufunc,
@@ -129,6 +154,13 @@ def reduce(
     initial: Any = MISSING,
     where: Any = True,
 ) -> Any:
+    plain = dtype is None and out is None and initial is MISSING and where is True
+    if plain and type(array) is DistArray and (axis is None or type(axis) is int):
+        mesh, keepdims = array._mesh, keepdims is not MISSING and bool(keepdims)
+        plan = _plan_plain(ufunc, array._layout, array.dtype, axis, keepdims, mesh._rank)
+        if plan is not None:
+            block = mesh._backend.reduce(ufunc, array._block, plan[0], keepdims=keepdims)
+            return finish(array._make(mesh, plan[1], mesh._backend.adopt(block)))
     out = out[0] if isinstance(out, tuple) else out
     operands = with_mask(array, where, out)
     x = operands[0]

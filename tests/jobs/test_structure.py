@@ -65,7 +65,16 @@ def test_our_own_names_keep_clear_of_numpys():
         for name in np.__all__
         if not name.startswith("_") and getattr(da, name) is not getattr(np, name)
     }
-    stand_ins = {*da._CREATORS, *da.io.__all__, "ndarray", "fft", "linalg", "random", "testing", "core"}
+    stand_ins = {
+        *da._CREATORS,
+        *da.io.__all__,
+        "ndarray",
+        "fft",
+        "linalg",
+        "random",
+        "testing",
+        "core",
+    }
     assert clashes <= stand_ins  # NumPy's own `core` is deprecated, and private in effect.
     assert "print" not in da.__all__
     assert all(hasattr(da, name) for name in da.__all__)
