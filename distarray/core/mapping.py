@@ -1,7 +1,8 @@
 """Run a user's function on each block, with or without a halo."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,8 @@ def map_blocks(
     `func` is not called on empty blocks; if a rank has no others and `dtype` is not given, the
     dtype is broadcast. The result has the operands' shape, or `shape`, which may change, add or
     drop axes that are not sharded, counted from the left. `with_slices` also passes ``slices=``,
-    the index of the block in the whole array.
+    the index of the block in the whole array. The result shares no memory with the operands.
+    Without `dtype`, `func` must return the same dtype for every block.
     """
     mesh = mesh_of(*arrays)
     operands = [operand(x, mesh) for x in arrays]
@@ -46,12 +48,24 @@ def map_blocks(
     layout, rows = lined_up(operands)
     result = layout if shape is None else _resized(layout, as_shape(shape))
     blocks = [
-        func(*row, **kwargs, **({"slices": slices(box)} if with_slices else {}))
+        _owned(func(*row, **kwargs, **({"slices": slices(box)} if with_slices else {})), row, mesh)
         for box, row in zip(layout.boxes(mesh._rank), rows)
         if volume(box)
     ]
     fallback = next(x.dtype for x in operands if isinstance(x, DistArray))
     return _collect(blocks, mesh, result, dtype, fallback)
+
+
+def _owned(made: Any, arguments: Sequence[Any], mesh: DeviceMesh) -> Block:
+    """`made` as a block that may be written to without touching `arguments`.
+
+    Whether an argument is a view of its operand depends on the layout, and on the rank.
+    """
+    backend = mesh._backend
+    block = backend.adopt(made)
+    sources = [x for x in arguments if isinstance(x, backend.xp.ndarray)]
+    borrowed = backend.any_overlap(sources, [block]) or not getattr(block.flags, "writeable", True)
+    return backend.copy(block) if borrowed else block
 
 
 def _resized(layout: Layout, shape: Shape) -> Layout:
@@ -120,6 +134,10 @@ def map_overlap(
         _by_axis(boundary, len(layout.shape), 0),
     )
     borders = list(map(_border, depths, boundaries))
+    for x, border in product(operands, borders):
+        if not isinstance(border.boundary, str):
+            # Only ranks at the array's ends would find out that the value does not fit.
+            np.empty(1, x.dtype)[:] = border.boundary
     padded = [with_halo(arranged(x, layout), borders) for x in operands]
     made = [] if padded[0] is None else [_trimmed(func(*padded, **kwargs), padded[0], borders)]
     dtype = out.dtype if dtype is None and out is not None else dtype
@@ -141,7 +159,7 @@ def _border(depth: Any, boundary: Any) -> Border:
     before, after = map(operator.index, depth if np.iterable(depth) else (depth, depth))
     if min(before, after) < 0:
         raise ValueError(f"map_overlap: depth {depth} is negative")
-    if isinstance(boundary, str) and boundary not in EXTENSIONS:
+    if boundary is None or (isinstance(boundary, str) and boundary not in EXTENSIONS):
         if boundary != "constant":
             known = ["constant", *EXTENSIONS]
             raise ValueError(f"map_overlap: boundary {boundary!r} is no number, nor in {known}")

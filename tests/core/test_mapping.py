@@ -63,3 +63,18 @@ def test_map_overlap_checks_its_arguments():
     for options in ({"depth": -1}, {"depth": (1, 1, 1)}, {"boundary": "mirror"}):
         with pytest.raises(ValueError, match="map_overlap"):
             da.map_overlap(abs, x, **{"depth": 1, "boundary": "edge", **options})
+
+
+@pytest.mark.parametrize("func", [lambda b: b, lambda b: np.broadcast_to(b + 0, b.shape)])
+def test_the_result_of_map_blocks_is_an_array_of_its_own(func):
+    x = da.arange(6)
+    result = da.map_blocks(func, x)
+    result += 1
+    assert_same([x, result], [np.arange(6), np.arange(1, 7)])
+
+
+@pytest.mark.parametrize("boundary", [np.nan, None])
+def test_a_boundary_that_does_not_fit_raises_on_all_ranks(boundary):
+    x = da.arange(8)
+    with pytest.raises(ValueError, match=r"NaN|no number"), da.forbid_communication():
+        da.map_overlap(np.negative, x, depth=1, boundary=boundary)
