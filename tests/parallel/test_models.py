@@ -135,6 +135,17 @@ def test_two_all_reduces_a_block_and_one_for_the_embedding(name):
 
 
 @several_ranks
+@pytest.mark.parametrize("name", MODELS)
+def test_the_cache_never_moves(name):
+    _, model = pair(name, line())
+    caches = [nn.KVCache(2), nn.KVCache(2)]
+    with da.trace_communication() as trace:
+        for position in range(3):
+            model(TOKENS[:, [position]], caches)
+    assert collectives(trace) == {"all_reduce": 3 * 5}, str(trace)
+
+
+@several_ranks
 @pytest.mark.parametrize("name", ["gpt2", "llama"])
 def test_sequence_parallelism_scatters_and_gathers_instead(name):
     _, model = pair(name, line(), sequence_parallel=True)
