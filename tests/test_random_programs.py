@@ -180,6 +180,8 @@ class Writer:
                 f"{name}.T",
                 f"np.flip({name}, {self.axis(a)})",
                 f"np.squeeze({name})",
+                f"np.diagonal({name}, {self.number(-1, 1)})",
+                f"np.array_split({name}, 3, {self.axis(a) or 0})[1]",
                 f"np.broadcast_to({name}, {(2, *a.shape)})",
             )
         )
@@ -245,17 +247,25 @@ class Writer:
 
     def rearrange(self):
         name, a = self.array()
-        axis = self.axis(a)
-        self.program.assign(
-            self.pick(
-                f"{name}[{self.fancy_key(name, a)}].copy()",
-                f"np.concatenate([{name}, {self.fresh(a.shape)}], {axis}).copy()",
-                f"np.roll({name}, {self.number(-9, 9)}, {axis}).copy()",
-                f"np.cumsum({name}, {axis}).copy()",
-                f"np.sort({name}, {axis}).copy()",
-                f"np.diff({name}, axis={axis or 0}).copy()",
-            )
+        axis, other = self.axis(a) or 0, self.partner(a.shape)
+        expression = self.pick(
+            *[f"{name}[{self.fancy_key(name, a)}]"] * 3,
+            f"np.concatenate([{name}, {self.fresh(a.shape)}], {axis})",
+            f"np.stack(np.broadcast_arrays({name}, {other}), {axis})",
+            f"np.roll({name}, {self.number(-9, 9)}, {axis})",
+            f"np.pad({name}, (1, 2), '{self.pick('constant', 'wrap', 'edge', 'reflect')}')",
+            f"np.repeat({name}, 2, {axis})",
+            f"np.tile({name}, 2)",
+            f"np.triu({name}, {self.number(-1, 1)})",
+            f"np.cumsum({name}, {axis})",
+            f"np.diff({name}, axis={axis})",
+            f"np.sort({name}, {axis})",
+            f"np.take_along_axis({name}, np.argsort({name} % 3, {axis}, stable=True), {axis})",
+            f"np.unique({name})",
+            f"np.argwhere({name} > 0)",
         )
+        # The memory order that NumPy gives these is an accident, which would show in reshapes.
+        self.program.assign(f"{expression}.copy()")
 
     def write(self):
         name, a = self.array()
@@ -277,6 +287,8 @@ class Writer:
                 f"{name}[{key}] = {other}",
                 f"{name}[{key}] += {other}",
                 f"{name} -= {whole}",
+                f"{name}.sort({self.axis(a) or 0})",
+                f"np.add.at({name}, [0, -1, 0], 1)" if a.size and a.ndim else "pass",
                 f"np.minimum({whole}, 5, out={name})",
                 f"np.copyto({name}, {whole}, where={name} > 0)",
             ),
