@@ -1,5 +1,6 @@
 """End the whole job when one rank fails, instead of leaving the rest waiting."""
 
+import signal
 import sys
 import time
 from collections.abc import Callable
@@ -7,12 +8,14 @@ from contextlib import suppress
 from traceback import format_exception
 from types import TracebackType
 
-from distarray.runtime.launch import running_mpi
+from distarray.errors import LaunchError
+from distarray.runtime.launch import launcher_waits_for_mpi, load_mpi, running_mpi
 
 INTERRUPTED = 130
 
 before_abort: list[Callable[[], None]] = []
 
+_START_SECONDS = 5
 _FLUSH_SECONDS = 0.5
 """MPICH's launcher drops output that it has not forwarded by the time of an abort."""
 
@@ -27,6 +30,8 @@ class _AbortingHook:
         mpi = running_mpi()
         if not mpi or mpi.COMM_WORLD.size == 1:
             self._previous(kind, error, traceback)
+            if launcher_waits_for_mpi():
+                _start_mpi_to_abort()
             return
         try:
             world = mpi.COMM_WORLD
@@ -47,8 +52,18 @@ class _AbortingHook:
             abort(INTERRUPTED if kind is KeyboardInterrupt else 1)
 
 
+def _start_mpi_to_abort() -> None:
+    flush_output()
+    # Starting waits for the other ranks. Once it has begun, the launcher notices any death.
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.alarm(_START_SECONDS)
+    with suppress(LaunchError):
+        load_mpi()
+        abort(1)
+
+
 def install_excepthook() -> None:
-    """Follow the current ``sys.excepthook`` with an abort. Does not start MPI."""
+    """Follow the current ``sys.excepthook`` with an abort. Installing it does not start MPI."""
     if not isinstance(sys.excepthook, _AbortingHook):
         sys.excepthook = _AbortingHook()
 

@@ -1,13 +1,17 @@
 """Loading MPI on first use, and telling whether the job was launched properly."""
 
+import faulthandler
 import os
+import stat
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 from distarray.errors import LaunchError
+from distarray.runtime.settings import config
 
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 
@@ -18,11 +22,37 @@ def launched_ranks() -> int:
     return next((int(size) for size in sizes if size.isdigit()), 1)
 
 
+def launcher_waits_for_mpi() -> bool:
+    """Whether this rank's launcher overlooks its death until it has started MPI, as MPICH's does.
+
+    A child of a rank inherits the launcher's variables, but not its socket.
+    """
+    try:
+        connected = stat.S_ISSOCK(os.fstat(int(os.environ["PMI_FD"])).st_mode)
+    except (KeyError, ValueError, OSError):
+        return False
+    return connected and launched_ranks() > 1 and "mpi4py.MPI" not in sys.modules
+
+
+@contextmanager
+def _shown_if_stuck() -> Iterator[None]:
+    """Starting MPI waits for all ranks and holds the GIL, so only faulthandler can tell of it."""
+    starting = launched_ranks() > 1 and "mpi4py.MPI" not in sys.modules
+    if not (starting and config.watchdog and 0 < config.wait_warning < 1e9):
+        yield
+        return
+    faulthandler.dump_traceback_later(config.wait_warning, file=2)
+    try:
+        yield
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
 @cache
 def load_mpi() -> Any:
     """``mpi4py.MPI``, initialised; None for a single process without an MPI library."""
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _shown_if_stuck():
             warnings.filterwarnings("ignore", "suspicious MPI execution environment")
             from mpi4py import MPI
     except (ImportError, RuntimeError, OSError) as error:

@@ -9,6 +9,11 @@ import distarray as da
 x = da.arange(12.0)
 rank = x.mesh.rank
 """
+NO_MESH = """\
+import os, time
+import distarray as da
+rank = int(os.environ.get("PMI_RANK") or os.environ["OMPI_COMM_WORLD_RANK"])
+"""
 
 
 def assert_ended(done, *phrases):
@@ -50,6 +55,24 @@ def test_a_rank_that_exits_is_named(done):
         f"rank 1: left by sys.exit(0) at {done.at(2)}",
     )
     assert "began" in done.stdout
+
+
+@job(
+    """
+    if rank == 1:
+        raise KeyError("early")
+    da.ones(3)
+    """,
+    prelude=NO_MESH,
+)
+def test_an_exception_before_mpi_has_started(done):
+    assert_ended(done, "KeyError: 'early'")
+
+
+@job("time.sleep(5 * rank); da.ones(3)", prelude=NO_MESH, env={"DISTARRAY_WAIT_WARNING": "1"})
+def test_a_long_wait_for_mpi_to_start_shows_the_line(done):
+    assert done.returncode == 0
+    assert done.at(1).replace(":", '", line ') in done.stderr or done.at(1) in done.stderr
 
 
 @job("if rank == 0: x.to_numpy()")
