@@ -99,7 +99,7 @@ def census():
     number = handle.py2f()
     handle.Free()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return len(gc.get_objects()), peak * (1 if sys.platform == "darwin" else 1024), number
+    return sys.getallocatedblocks(), peak * (1 if sys.platform == "darwin" else 1024), number
 
 warm, rounds = map(int, sys.argv[1:])
 work(warm)
