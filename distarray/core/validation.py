@@ -7,7 +7,7 @@ import numpy as np
 
 from distarray.engine.sharded import Sharded, placed_blocks
 from distarray.layout.boxes import describe, tiles, whole, within
-from distarray.runtime.backend import Backend, Block
+from distarray.runtime.backend import Backend, Block, DType
 
 _TILE_ELEMENTS = 1 << 17
 
@@ -27,7 +27,7 @@ def _absorb(state: Any, values: Any) -> None:
     elif values.dtype.kind == "c":
         _absorb(state, values.real)
         _absorb(state, values.imag)
-    elif values.dtype.kind == "f":
+    elif values.dtype.kind == "f" or _is_foreign_number(values.dtype):
         # As two doubles, since a long double has padding too.
         with np.errstate(all="ignore"):
             head = values.astype(np.float64)
@@ -36,6 +36,11 @@ def _absorb(state: Any, values: Any) -> None:
             state.update(np.where(np.isnan(part), np.nan, part + 0.0).tobytes())
     else:
         state.update(values.tobytes())
+
+
+def _is_foreign_number(dtype: DType) -> bool:
+    """Whether `dtype` is a number of another package, such as bfloat16."""
+    return dtype.kind == "V" and np.can_cast(dtype, np.float64)
 
 
 def validate(x: Sharded) -> None:

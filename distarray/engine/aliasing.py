@@ -1,13 +1,13 @@
 """Keep arrays that NumPy would let share memory in step, even where their blocks do not.
 
-A reshape that has to move data gets blocks of its own, and is *linked* to its source. A write to
-either only marks the other stale; that one catches up when it is next used. Doing so at the write
-instead would make communication depend on whether the other is still alive, which ranks may see
-differently.
+A reshape that has to move data gets blocks of its own, and is *linked* to its source. So is a view
+that pending parts do not have. A write to either only marks the other stale; that one catches up
+when it is next used. Doing so at the write instead would make communication depend on whether the
+other is still alive, which ranks may see differently.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary, WeakSet, ref
 
 from distarray.engine.sharded import A, Sharded, defer, undefer
@@ -16,6 +16,7 @@ from distarray.layout.strides import Strides
 
 STALE = "out of date: a reshape of it has been written to"
 
+T = TypeVar("T")
 Resync = Callable[[Any, Any], None]
 """Copies its second argument into its first."""
 
@@ -137,3 +138,28 @@ def written(x: Sharded) -> None:
     storage = (x if x._base is None else x._base)._storage
     if storage is not None and storage.family is not None:
         storage.outdate_family()
+
+
+def is_linked(x: Sharded) -> bool:
+    """Whether other blocks have to follow writes to those of `x`."""
+    storage = (x if x._base is None else x._base)._storage
+    return storage is not None and storage.family is not None
+
+
+def keep_links(linked: Sequence[Sharded], run: Callable[[], T], made: Sequence[Sharded]) -> T:
+    """``run()``, which may write to the blocks of replicated arrays, or add views to `made`.
+
+    NumPy reports neither, so writes are told by the bytes, and views by their addresses.
+    """
+    backend = linked[0]._mesh._backend
+    blocks = [x._block for x in linked]
+    before = [backend.to_host(block).tobytes() for block in blocks]
+    result = run()
+    for x, block, old in zip(linked, blocks, before):
+        for view in made:
+            if view._base is None and backend.may_overlap(view._block, block):
+                writeable = view._writeable and x._writeable
+                as_view(view, x, view._strides)._writeable = writeable
+        if backend.to_host(block).tobytes() != old:
+            written(x)
+    return result

@@ -106,8 +106,9 @@ def move(x: A, mesh: DeviceMesh, layout: Layout, *, wait: bool = True) -> A:
         return redistribute(onto(x, mesh), layout, wait=wait)
     top, dims = _top(mesh)
     if _reaches(x, top):
-        moved = redistribute(onto(x, top), _lifted(layout, top, dims))
-        return x._make(mesh, layout, moved._block)
+        moved = redistribute(onto(x, top), _lifted(layout, top, dims), wait=wait)
+        moved._mesh, moved._layout = mesh, layout
+        return moved
     # Unrelated meshes: each rank gets its boxes from the ranks of its own copy of `x`.
     x, group = settled(x), x._mesh._transport
     position = {member: rank for rank, member in enumerate(mesh._transport.members)}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-from distarray.engine.aliasing import check_writeable, written
+from distarray.engine.aliasing import check_writeable, link, written
 from distarray.engine.exchange import Finish, deliver, fetch
 from distarray.engine.sharded import (
     A,
@@ -61,6 +61,14 @@ def arranged(x: A, layout: Layout) -> A:
 def settled(x: A) -> A:
     """`x` with any pending reduction done, for reading."""
     return arranged(x, x._layout.settled)
+
+
+def settled_view(x: A) -> A:
+    """`x` settled, and behaving as a view of it: what views that parts do not have start from."""
+    result = settled(x)
+    if result is not x:
+        link(x, result, assign)
+    return result
 
 
 def gridded(x: A) -> A:

@@ -3,6 +3,7 @@ import math
 import pickle
 from collections import deque
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -91,6 +92,7 @@ def test_validate_names_the_ranks_that_differ():
         x.validate()
     assert trace.bytes_sent < 200
     place(A, "partial").validate()
+    da.DistArray.from_local(block.astype(ml_dtypes.bfloat16), line(), [Replicate()]).validate()
     if line().size > 1:
         block[0] = line().rank == 1
         with pytest.raises(ValueError, match=r"against ranks \[1\]"):

@@ -148,6 +148,15 @@ def test_async_works_from_a_snapshot_and_says_it_is_pending():
         assert "pending" not in repr(y)
 
 
+def test_async_onto_a_sub_mesh():
+    x = da.distribute(A, plane(), [Shard(0), Shard(1)])
+    y = x.redistribute([Shard(0)], mesh=plane()["tp"], async_op=True)
+    x[...] = 0
+    assert ("pending" in repr(y)) == (line().size > 1)
+    assert (y.mesh, y.placements) == (plane()["tp"], (Shard(0),))
+    assert_same(y, A)
+
+
 def test_rebalance():
     x = da.arange(40)[:9]
     assert x.rebalance().shards == da.arange(9).shards
