@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from distarray import DeviceError
 from distarray.runtime.failure import abort
 
 SERIAL = {"layout", "jobs"}
@@ -23,6 +24,7 @@ settings.load_profile("suite")
 def pytest_addoption(parser):
     parser.addoption("--serial", action="store_true", help="run the tests that need no mpirun")
     parser.addoption("--ranks", type=int, help="fail unless MPI has this many ranks")
+    parser.addoption("--layouts", help="run differential cases on these layouts alone: a,b,c")
     parser.addoption("--slow", action="store_true", help="run the slow tests instead of the rest")
 
 
@@ -39,6 +41,10 @@ def pytest_configure(config):
             "half of the tests would be skipped: run `make test`, or give either --serial or, "
             "under mpirun, --with-mpi"
         )
+    if config.getoption("--layouts"):
+        from tests.harness import chosen_layouts
+
+        chosen_layouts &= set(config.getoption("--layouts").split(","))
     if config.getoption("--with-mpi"):
         if config.getoption("--ranks") not in (None, _world().size):
             raise pytest.UsageError(f"MPI has {_world().size} ranks, not as many as --ranks says")
@@ -67,6 +73,19 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if not _is_serial(item.path):
             item.add_marker(pytest.mark.mpi)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """On a GPU, a test of a dtype that CuPy lacks ends at the error that says so."""
+    if item.get_closest_marker("host_only") and os.environ.get("DISTARRAY_DEVICE") == "cuda":
+        pytest.skip("it is about NumPy blocks")
+    try:
+        return (yield)
+    except DeviceError as error:
+        if "a GPU cannot hold dtype" not in str(error):
+            raise
+        pytest.skip(str(error).split(",")[0])
 
 
 def _end_job_if_failed(report):

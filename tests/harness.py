@@ -89,6 +89,8 @@ LAYOUTS = {
     "partial": _partial,
 }
 _NUMPY_TWIN = {"reversed": lambda a: a[::-1].copy()[::-1], "transposed": lambda a: a.T.copy().T}
+chosen_layouts = set(LAYOUTS)
+"""Those that `check` runs, which ``--layouts`` narrows."""
 _METERED = ("rows", "columns", "uneven", "reversed", "transposed")
 """Layouts on which traffic is checked. The others rightly move more, to settle or copy replicas."""
 
@@ -160,6 +162,7 @@ def check(function, *arrays, moves, small=False, layouts=None, rtol=None, gather
     which also allows for the traffic of combining them. Only if it `gathers` may the function warn.
     """
     names = list(layouts or LAYOUTS)
+    names = [name for name in names if name in chosen_layouts] or names
     combinations = [(name,) * len(arrays) for name in names]
     if len(arrays) > 1 and len(names) > 1:
         combinations += [

@@ -8,7 +8,7 @@ import numpy as np
 
 from distarray.core import display, local_blocks, validation
 from distarray.core.checking import checked
-from distarray.core.dispatch import call_ufunc, dispatch, find_arrays, is_foreign
+from distarray.core.dispatch import call_ufunc, dispatch, find_arrays, is_foreign, map_nested
 from distarray.core.methods import Methods
 from distarray.core.operators import Operators
 from distarray.core.registry import ROUTINES
@@ -25,7 +25,7 @@ from distarray.layout.boxes import slices, volume
 from distarray.layout.grid import owned_layout, replicated_layout
 from distarray.layout.placements import Owner, Placement
 from distarray.layout.strides import explicit
-from distarray.runtime.backend import Block
+from distarray.runtime.backend import HOST, Block, is_device_array
 from distarray.runtime.mesh import DeviceMesh, check_rank, resolve_mesh
 
 
@@ -52,7 +52,8 @@ class DistArray(Operators, Methods, ScalarProtocols):
         may pass None. With `shape` nothing is sent, so the block must fit the default split or the
         spec, and a misfit raises on that rank alone.
         """
-        return local_blocks.from_local(DistArray, block, resolve_mesh(mesh), placements, shape)
+        mesh = resolve_mesh(mesh, "cuda" if mesh is None and is_device_array(block) else None)
+        return local_blocks.from_local(DistArray, block, mesh, placements, shape)
 
     @staticmethod
     def from_local_shards(
@@ -202,7 +203,7 @@ class DistArray(Operators, Methods, ScalarProtocols):
         result = assemble(
             DistArray, mesh, self._layout, list(map(mesh._backend.adopt, hosted)), self.dtype
         )
-        result._scalar = self._scalar
+        result._scalar, result._strides = self._scalar, self._strides
         return result
 
     def validate(self) -> None:
@@ -211,6 +212,8 @@ class DistArray(Operators, Methods, ScalarProtocols):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         if self._layout.replicated:
+            if copy is False and self._mesh._backend is not HOST:
+                raise ValueError("an array on a GPU cannot become a NumPy array without a copy")
             return np.array(self._mesh._backend.to_host(self._block), dtype, copy=copy)
         if copy is False:
             raise ValueError("a sharded array cannot become a NumPy array without a copy")
@@ -223,12 +226,17 @@ class DistArray(Operators, Methods, ScalarProtocols):
             return result
         if any(map(is_foreign, (*inputs, *kwargs.get("out", ())))):
             return NotImplemented
+        targets = inputs[:1] if method == "at" else kwargs.get("out", ())
+        if self._mesh._backend is not HOST and np.ndarray in map(type, targets):
+            inputs = map_nested(_on_host, inputs)
+            kwargs = {name: _on_host(value) for name, value in kwargs.items()}
         return call_ufunc(ufunc, method, inputs, kwargs)
 
     def __array_function__(
         self, function: Any, types: Collection[type], args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Any:
-        if not all([issubclass(kind, (DistArray, np.ndarray)) for kind in types]):
+        others = [kind for kind in types if not issubclass(kind, (DistArray, np.ndarray))]
+        if others and not all([hasattr(kind, "__cuda_array_interface__") for kind in others]):
             return NotImplemented
         if (args and args[0] is self) or find_arrays(kwargs.values(), find_arrays(args, [])):
             return dispatch(function, function, args, kwargs)
@@ -277,6 +285,10 @@ class DistArray(Operators, Methods, ScalarProtocols):
 
     def __str__(self) -> str:
         return display.as_text(self, str)
+
+
+def _on_host(value: Any) -> Any:
+    return value.to_device("cpu") if isinstance(value, DistArray) else value
 
 
 def _hides_arrays(argument: Any) -> bool:

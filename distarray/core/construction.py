@@ -16,7 +16,7 @@ from distarray.layout.boxes import Box, volume
 from distarray.layout.grid import owned_layout
 from distarray.layout.placements import Replicate
 from distarray.runtime.agreement import from_root
-from distarray.runtime.backend import Block, DType
+from distarray.runtime.backend import Block, DType, is_device_array
 from distarray.runtime.mesh import DeviceMesh, check_rank, resolve_mesh
 from distarray.runtime.reducers import check_reducible
 
@@ -108,4 +108,6 @@ def to_numpy(value: Any, root: int | None = None) -> Any:
         mesh = resolve_mesh(None)
         if check_rank(root, mesh, "root") != mesh.rank:
             return None
+    if is_device_array(value):
+        return np.from_dlpack(value, device="cpu", copy=True)
     return np.asarray(value)

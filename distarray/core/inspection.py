@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from distarray.runtime.backend import get_backend
+from distarray.runtime.devices import check_device
 from distarray.runtime.mesh import default_mesh
 
 _NUMPY: Any = np.__array_namespace_info__()
@@ -27,10 +27,10 @@ class NamespaceInfo:
 
     def default_dtypes(self, *, device: Any = None) -> dict[str, Any]:
         """The dtypes that creation functions choose. They are the same on all devices."""
-        get_backend(device or "cpu")
+        check_device(device or "cpu")
         return dict(_NUMPY.default_dtypes())
 
     def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, Any]:
         """The standard's dtypes of one `kind`, or all. They are the same on all devices."""
-        get_backend(device or "cpu")
+        check_device(device or "cpu")
         return dict(_NUMPY.dtypes(kind=kind))

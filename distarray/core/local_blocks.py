@@ -17,13 +17,13 @@ from distarray.core.specs import (
     resolve_layout,
 )
 from distarray.engine.sharded import A, Sharded, assemble, replicate
-from distarray.errors import LayoutError, UnsupportedError
+from distarray.errors import DeviceError, LayoutError, UnsupportedError
 from distarray.layout.boxed import Layout, held_boxes
 from distarray.layout.boxes import Shape, extents, volume
 from distarray.layout.grid import coordinates, cut_index, placed_layout, sized_split
 from distarray.layout.placements import Shard
 from distarray.runtime.agreement import from_all
-from distarray.runtime.backend import Block, DType
+from distarray.runtime.backend import HOST, Block, DType, is_device_array
 from distarray.runtime.mesh import DeviceMesh
 from distarray.runtime.reducers import check_reducible
 
@@ -40,6 +40,8 @@ def as_shape(shape: Any) -> Shape:
 def _adopt(block: Any, mesh: DeviceMesh) -> Block:
     if isinstance(block, Sharded):
         raise UnsupportedError("a local block must be a plain array; use to_local() to get one")
+    if mesh._backend is HOST and is_device_array(block):
+        raise DeviceError("a block on a GPU needs a mesh with device='cuda'; see also to_device()")
     block = mesh._backend.adopt(block)
     mesh._backend.check_dtype(block.dtype)
     return block

@@ -10,7 +10,8 @@ from distarray.core.dispatch import find_arrays, map_nested
 from distarray.engine.meshes import common_mesh, onto
 from distarray.engine.redistribution import assign
 from distarray.engine.sharded import replicate
-from distarray.errors import UnsupportedError
+from distarray.errors import DeviceError, UnsupportedError
+from distarray.runtime.backend import HOST, is_device_array
 from distarray.runtime.mesh import DeviceMesh, default_mesh
 
 MISSING: Any = np._NoValue
@@ -31,6 +32,15 @@ def operand(value: Any, mesh: DeviceMesh) -> Any:
         return onto(value, mesh)
     if isinstance(value, _LEFT_ALONE):
         return value
+    if type(value) is np.ndarray:
+        return value
+    if is_device_array(value):
+        if mesh._backend is HOST:
+            raise DeviceError(
+                "a GPU array cannot be combined with arrays on 'cpu'; move those with "
+                "to_device('cuda'), or copy it to the host"
+            )
+        return replicate(DistArray, mesh, value)
     if isinstance(value, np.ma.MaskedArray):
         raise UnsupportedError("a DistArray has no mask to keep; pass the masked array's filled()")
     if isinstance(value, (list, tuple)) and (inside := find_arrays(value, [])):
@@ -77,13 +87,21 @@ def proxy(x: Any, *, small: bool = False) -> Any:
 def write(target: Any, value: Any) -> None:
     """Broadcast `value` into `target`, a distributed or plain array, casting freely."""
     mesh = mesh_of(target, value)
+    if mesh._backend is not HOST and isinstance(target, np.ndarray):
+        value = as_array(value, mesh).to_device("cpu")
+        mesh = mesh._on("cpu")
     assign(writable(target, mesh), operand(value, mesh))
 
 
 def writable(target: Any, mesh: DeviceMesh) -> DistArray:
     """`target` as an array of `mesh` through which writes reach it."""
-    if not isinstance(target, (DistArray, np.ndarray)):
+    if not isinstance(target, (DistArray, np.ndarray)) and not is_device_array(target):
         raise TypeError("return arrays must be of ArrayType")
+    if mesh._backend is not HOST and isinstance(target, np.ndarray):
+        raise DeviceError(
+            "this call cannot write to a NumPy array from operands on 'cuda'; "
+            "move them with to_device('cpu')"
+        )
     view = as_array(target, mesh)
     if isinstance(target, DistArray) and target._layout.pending and not view._layout.pending:
         raise UnsupportedError(

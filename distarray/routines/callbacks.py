@@ -48,16 +48,16 @@ def apply_along_axis(
     func1d: Callable[..., Any], axis: int, arr: DistArray, *args: Any, **kwargs: Any
 ) -> Any:
     axis = normalize_axis_index(axis, arr.ndim)
-    lines, xp = moveaxis(arr, axis, -1), arr._mesh._backend.xp
+    lines, backend = moveaxis(arr, axis, -1), arr._mesh._backend
     if lines.ndim == 1:
         return np.asarray(func1d(arr, *args, **kwargs), like=arr).copy()
     args, kwargs = tuple(map(_whole, args)), {k: _whole(v) for k, v in kwargs.items()}
 
     def on_lines(block: Any, dtype: Any = None) -> Any:
         def call(line: Any) -> Any:
-            return xp.asarray(func1d(line, *args, **kwargs), dtype)
+            return np.asarray(func1d(line, *args, **kwargs), dtype)
 
-        return xp.apply_along_axis(call, -1, block)
+        return np.apply_along_axis(call, -1, backend.to_host(block))
 
     try:
         dtype = _on_first_slices(on_lines, [lines], [1]).dtype  # In NumPy, the first call sets it.
@@ -139,10 +139,10 @@ def nditer(op: Any, flags: Any = None, op_flags: Any = None, *args: Any, **kwarg
     operands = op if isinstance(op, (list, tuple)) else [op]
     nested = op_flags and not isinstance(op_flags[0], str)
     for x, own in zip(operands, op_flags if nested else [op_flags] * len(operands)):
-        sharded = isinstance(x, DistArray) and not x._layout.replicated
-        if sharded and {"readwrite", "writeonly"} & {*(own or ())}:
+        copied = isinstance(x, DistArray) and not (x._layout.replicated and x.device == "cpu")
+        if copied and {"readwrite", "writeonly"} & {*(own or ())}:
             raise UnsupportedError(
-                "nditer would write to a gathered copy of a sharded array; assign to its "
+                "nditer would write to a copy of a sharded or GPU array; assign to its "
                 "elements in a loop over np.ndindex(x.shape), or use distarray.vectorize"
             )
     return np.nditer(op, flags, op_flags, *args, **kwargs)

@@ -103,6 +103,9 @@ def unique(
     elif not ar.size:
         everything = arrays(ar, *np.unique(proxy(ar), True, True, True, axis))[1:]
         results = list(compress(everything, (True, *asked)))
+    elif ar.device != "cpu":  # Only the host has records.
+        found = unique(ar.to_device("cpu"), *asked, axis, equal_nan=equal_nan)
+        results = [each.to_device(ar.device) for each in (found if any(asked) else [found])]
     else:
         rows = np.moveaxis(ar, axis, 0)
         results = _distinct(_as_records(rows), *asked, equal_nan)

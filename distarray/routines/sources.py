@@ -14,7 +14,8 @@ from distarray.engine.callbacks import failing_together
 from distarray.engine.sharded import assemble, replicate
 from distarray.layout.boxes import Box, within
 from distarray.routines.creation import array, empty, site
-from distarray.runtime.backend import Block
+from distarray.runtime.backend import Block, is_device_array
+from distarray.runtime.mesh import resolve_mesh
 
 _CHUNK = 1 << 16
 """How many items of an iterator are held at a time."""
@@ -50,6 +51,9 @@ def from_dlpack(x: Any, /, *, copy: bool | None = None, **where: Any) -> Any:
     """As ``numpy.from_dlpack``. Unless it is copied, a writeable array comes out replicated."""
     if isinstance(x, DistArray):
         return array(x, copy=copy, **where)
+    if is_device_array(x):
+        shared = replicate(DistArray, resolve_mesh(where.get("mesh"), "cuda"), x)
+        return array(shared, copy=copy, **where)
     plain = np.from_dlpack(x, copy=False if copy is False else None)
     return array(plain, **where) if copy else _sharing(plain, where)
 

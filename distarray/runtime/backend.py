@@ -1,18 +1,21 @@
 """Backends: where blocks live, and the array library that computes on them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from distarray.errors import DeviceError, UnsupportedError
+from distarray.errors import UnsupportedError
+from distarray.runtime.awareness import Verdict
 from distarray.runtime.buffers import allocate
 
 Block: TypeAlias = Any
 """A rank's data: an array of its backend's library."""
 
 DType: TypeAlias = np.dtype[Any]
+
+_DLPACK_HOST = 1
 
 
 class Backend:
@@ -23,6 +26,12 @@ class Backend:
     """The namespace that kernels call; it has NumPy's functions and keywords."""
     tile_elements = 1 << 15
     """How many elements to work on at a time for temporaries to stay in cache."""
+    verdict = Verdict(True, "blocks are in host memory")
+    """Whether MPI gets the blocks' own memory."""
+
+    def describe(self) -> str:
+        """The device, for people."""
+        return self.device
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Block:
         """An uninitialised C-ordered block."""
@@ -106,6 +115,15 @@ class Backend:
         same_geometry = (a.shape, a.strides, a.itemsize) == (b.shape, b.strides, b.itemsize)
         return same_geometry and self.address(a) == self.address(b)
 
+    def run(
+        self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        """A user's own call, with whole blocks in place of the arrays."""
+        if getattr(function, "__objclass__", None) is np.ndarray:
+            # A method of ndarray's, but the block may be a scalar.
+            return getattr(args[0], function.__name__)(*args[1:], **kwargs)
+        return function(*args, **kwargs)
+
     def check_dtype(self, dtype: DType) -> None:
         """Raise unless blocks can hold `dtype` and be sent."""
         if dtype.hasobject:
@@ -118,8 +136,10 @@ class Backend:
 HOST = Backend()
 
 
-def get_backend(device: Any) -> Backend:
-    """The backend of `device`."""
-    if device != "cpu":
-        raise DeviceError(f"unknown device {device!r}: blocks can live on 'cpu'")
-    return HOST
+def is_device_array(value: Any) -> bool:
+    """Whether `value` is a plain array in GPU memory: CuPy's, PyTorch's or JAX's."""
+    if not hasattr(type(value), "__cuda_array_interface__"):
+        return False
+    # PyTorch and JAX have one class for all devices.
+    on_either = hasattr(value, "__dlpack_device__") and not hasattr(value, "get")
+    return not on_either or value.__dlpack_device__()[0] != _DLPACK_HOST

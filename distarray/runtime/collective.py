@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from distarray.errors import DistArrayError
-from distarray.runtime.backend import Backend, Block, get_backend
+from distarray.runtime.backend import HOST, Backend, Block, is_device_array
+from distarray.runtime.devices import open_backend
 from distarray.runtime.groups import solitary, subgroup, transport_of
 from distarray.runtime.reducers import UFUNCS, check_reducible
 from distarray.runtime.settings import config
@@ -203,7 +204,8 @@ class Collective:
         self, name: str, output: Block, input: Block = None, shape: tuple[int, ...] = ()
     ) -> Backend:
         """Check an array that is to be written, and return its backend."""
-        if not isinstance(output, self._backend.xp.ndarray):
+        on_device = is_device_array(output) and hasattr(output, "flags")
+        if not on_device and not isinstance(output, HOST.xp.ndarray):
             raise ValueError(
                 f"{name}: the output must be a plain array, not {type(output).__name__}"
             )
@@ -214,8 +216,9 @@ class Collective:
                 f"{name}: the output must have shape {shape} and dtype {input.dtype}, "
                 f"not {output.shape} and {output.dtype}"
             )
-        self._backend.check_dtype(output.dtype)
-        return self._backend
+        backend = open_backend("cuda", self._transport) if on_device else HOST
+        backend.check_dtype(output.dtype)
+        return backend
 
 
 class MPICollective(Collective):
@@ -225,7 +228,7 @@ class MPICollective(Collective):
         transport = transport_of(comm)
         if transport.comm is None:
             raise DistArrayError("MPICollective needs an MPI library; FakeCollective needs none")
-        super().__init__(transport, get_backend(device or config.device))
+        super().__init__(transport, open_backend(device or config.device, transport))
 
 
 class FakeCollective(Collective):
@@ -237,7 +240,7 @@ class FakeCollective(Collective):
                 f"FakeCollective is rank 0 of 1 and cannot be rank {rank} of {world_size}; "
                 "start several ranks with mpirun and use MPICollective"
             )
-        super().__init__(solitary(), get_backend(device_type))
+        super().__init__(solitary(), open_backend(device_type, solitary()))
 
 
 def collective_on(transport: Transport, backend: Backend) -> Collective:

@@ -10,8 +10,9 @@ from distarray.errors import MeshError
 from distarray.layout.boxes import Shape
 from distarray.layout.grid import Dims, coordinates, group_ranks
 from distarray.runtime.agreement import from_root
-from distarray.runtime.backend import Backend, get_backend
+from distarray.runtime.backend import Backend
 from distarray.runtime.collective import Collective, collective_on
+from distarray.runtime.devices import open_backend
 from distarray.runtime.groups import subgroup, transport_of
 from distarray.runtime.settings import config
 from distarray.runtime.transport import Transport
@@ -51,7 +52,8 @@ class DeviceMesh:
             named = all(isinstance(name, str) for name in names)
             if not named or not len(set(names)) == len(names) == len(fitted):
                 raise MeshError(f"a mesh of shape {fitted} needs a name per dimension, not {names}")
-        return _mesh(transport, fitted, names, get_backend(device or config.device), None)
+        backend = open_backend(device or config.device, transport)
+        return _mesh(transport, fitted, names, backend, None)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -128,10 +130,13 @@ class DeviceMesh:
 
     def _on(self, device: str | None) -> "DeviceMesh":
         """This mesh with its blocks on `device`."""
-        if device is None or get_backend(device) is self._backend:
+        if device is None or device == self._backend.device:
             return self
-        parent = self._parent and (self._parent[0]._on(device), self._parent[1])
-        return _mesh(self._transport, self._shape, self._names, get_backend(device), parent)
+        return self._with(open_backend(device, self._transport))
+
+    def _with(self, backend: Backend) -> "DeviceMesh":
+        parent = self._parent and (self._parent[0]._with(backend), self._parent[1])
+        return _mesh(self._transport, self._shape, self._names, backend, parent)
 
     def _key(self) -> tuple[Any, ...]:
         return self._transport, self._shape, self._names, self._backend, self._parent

@@ -1,8 +1,10 @@
 """Watching and forbidding communication."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 from distarray.errors import CommunicationForbiddenError
 from distarray.runtime.callers import describe_call
@@ -24,6 +26,10 @@ class Trace:
     """This rank's communication inside a ``with trace_communication()`` block."""
 
     events: list[Event] = field(default_factory=list)
+    bytes_staged: int = 0
+    """What was copied between host and GPU, for messages, operands and detours alike."""
+    detours: Counter[str] = field(default_factory=Counter)
+    """How often each NumPy function ran on the host because CuPy could not run it."""
 
     @property
     def bytes_sent(self) -> int:
@@ -46,10 +52,14 @@ class Trace:
             sizes = format_bytes(part.bytes_sent), format_bytes(part.bytes_received)
             rows.append((*key, str(len(part.events)), *sizes))
         widths = [max(map(len, column)) for column in zip(*rows)]
-        return "\n".join(
+        lines = [
             "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, "<<<>>>", widths))
             for row in rows
-        )
+        ]
+        if self.bytes_staged:
+            lines.append(f"staged between host and GPU: {format_bytes(self.bytes_staged)}")
+        lines += [f"ran on the host: {name}, {n} calls" for name, n in self.detours.items()]
+        return "\n".join(lines)
 
 
 def format_bytes(count: float) -> str:
@@ -100,3 +110,17 @@ def record(collective: str, sent: int, received: int) -> None:
     event = Event(collective, *describe_call(), sent, received)
     for trace in traces:
         trace.events.append(event)
+
+
+def record_staging(nbytes: int) -> None:
+    """Count a copy between host and GPU in every open trace."""
+    for trace in traces:
+        trace.bytes_staged += nbytes
+
+
+def record_detour(function: Any) -> None:
+    """Note in every open trace that `function` ran on the host for blocks on a GPU."""
+    owner = getattr(getattr(function, "__self__", None), "__name__", None)
+    name = ".".join(filter(None, [owner, getattr(function, "__name__", "a function")]))
+    for trace in traces:
+        trace.detours[name] += 1

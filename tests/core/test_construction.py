@@ -27,6 +27,7 @@ def test_only_the_root_needs_or_gets_the_array():
     assert_same(everywhere.to_local(), A.T)
 
 
+@pytest.mark.host_only
 def test_from_local_takes_uneven_and_missing_blocks_without_a_copy():
     lengths = [1, 0, 4, 2][: line().size]
     start = sum(lengths[: line().rank])

@@ -8,6 +8,10 @@ from tests.harness import LAYOUTS, assert_same, line, place, sample
 A, B = sample(7, 5), sample(7, 5, seed=1)
 
 
+def correlate(block, weights):
+    return scipy.ndimage.correlate(da.to_numpy(block), weights)
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_map_blocks_lines_operands_up_and_tells_the_slices(layout):
     def kernel(a, b, row, *, slices, scale):
@@ -41,9 +45,7 @@ def test_map_overlap_is_scipys_filter_on_the_padded_array(boundary, reach):
     expected = scipy.ndimage.correlate(padded, weights)[reach[0] :][:7, reach[1] :][:, :5]
     for layout in ("uneven", "reversed", "grid", "nested", "owner", "boxes", "partial"):
         x = place(A, layout)
-        result = da.map_overlap(
-            scipy.ndimage.correlate, x, depth=reach, boundary=boundary, weights=weights
-        )
+        result = da.map_overlap(correlate, x, depth=reach, boundary=boundary, weights=weights)
         assert_same(result, expected)
 
 

@@ -53,7 +53,7 @@ def test_local_output():
     layer = nn.Linear(6, 7)
     expected = np.array_split(layer(X), line().size, axis=1)[line().rank]
     y = parallelize_module(layer, line(), ColwiseParallel(use_local_output=True))(X)
-    assert type(y) is np.ndarray
+    assert type(y) is line()._backend.xp.ndarray
     assert_same(y, expected)
 
 

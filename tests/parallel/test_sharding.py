@@ -61,5 +61,5 @@ def test_a_sharded_output_as_a_plain_block():
     expected = layer(X)
     shard_parameter(layer, "weight", Shard(0))
     y = reshard_output(layer, [Replicate()], use_local_output=True)(X)
-    assert type(y) is np.ndarray
+    assert type(y) is line()._backend.xp.ndarray
     assert_same(y, expected)

@@ -47,6 +47,7 @@ def test_each_rank_calls_for_its_own_part():
     assert len(calls) == 24 // line().size
 
 
+@pytest.mark.host_only
 def test_nditer_refuses_writes_that_would_be_lost():
     x, whole = da.arange(6), da.zeros(6, int, placements=da.Replicate())
     for source, target in da.nditer([x, whole], op_flags=[["readonly"], ["writeonly"]]):

@@ -11,6 +11,7 @@ from tests.harness import assert_same, line, sample
 A = sample(11, 2)
 
 
+@pytest.mark.host_only
 def test_a_read_only_buffer_is_sharded_and_a_writeable_one_stays_shared():
     frozen = da.frombuffer(A.tobytes(), offset=8)
     assert_same(frozen, A.ravel()[1:])

@@ -1,0 +1,48 @@
+"""``python -m distarray info``: what a job started this way would run on."""
+
+import argparse
+import platform
+
+import numpy as np
+from threadpoolctl import threadpool_info
+
+import distarray
+from distarray.runtime.awareness import own_verdict
+from distarray.runtime.backend import HOST
+from distarray.runtime.launch import load_mpi
+from distarray.runtime.mesh import DeviceMesh
+
+
+def report(mesh: DeviceMesh) -> str:
+    """The libraries, the transport, and a line for each rank. Collective."""
+    mpi, backend, seats = load_mpi(), mesh._backend, mesh._transport.seats
+    library = " ".join(mpi.Get_library_version().splitlines()[0].split()) if mpi else "none"
+    direct, reason = own_verdict(mpi) if backend is HOST else backend.verdict
+    route = "straight to MPI" if direct else "through pinned host buffers"
+    transport = f"GPU blocks {'would go' if backend is HOST else 'go'} {route}: {reason}"
+    threads = max([pool["num_threads"] for pool in threadpool_info()], default=1)
+    ranks = mesh._transport.all_gather_objects(f"{threads} threads, {backend.describe()}")
+    return "\n".join(
+        [
+            f"distarray {distarray.__version__}, NumPy {np.__version__}, "
+            f"Python {platform.python_version()}",
+            f"MPI library: {library.rstrip(chr(0))}",
+            f"ranks: {mesh.size}, hosts: {len({seat.host for seat in seats})}",
+            f"transport: {transport}",
+            *[
+                f"rank {rank}: {seat.host}, {len(seat.cores)} cores, {text}"
+                for rank, (seat, text) in enumerate(zip(seats, ranks))
+            ],
+        ]
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m distarray", description=__doc__)
+    parser.add_argument("command", choices=["info"])
+    parser.add_argument("--device", choices=["cpu", "cuda"], help="default: DISTARRAY_DEVICE")
+    distarray.print(report(DeviceMesh(device=parser.parse_args().device)))
+
+
+if __name__ == "__main__":
+    main()

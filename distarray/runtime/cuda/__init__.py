@@ -1,0 +1,1 @@
+"""CuPy blocks. Nothing imports this package, or CuPy, until a mesh asks for ``"cuda"``."""
