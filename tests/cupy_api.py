@@ -1,5 +1,6 @@
 """Describe the installed CuPy's API. ``python -m tests.cupy_api`` records it for the stand-in."""
 
+import importlib.util
 import inspect
 from pathlib import Path
 
@@ -23,6 +24,11 @@ def _parameters(function):
         return "?"
     bare = [each.replace(default=each.empty, annotation=each.empty) for each in parameters]
     return str(inspect.Signature(bare))[1:-1].replace(",", "")
+
+
+def location():
+    """The folder from which CuPy is imported."""
+    return Path(importlib.util.find_spec("cupy").origin).parents[1]
 
 
 def describe():

@@ -234,13 +234,13 @@ class MPICollective(Collective):
 class FakeCollective(Collective):
     """One rank, and no MPI."""
 
-    def __init__(self, rank: int = 0, world_size: int = 1, device_type: str = "cpu") -> None:
+    def __init__(self, rank: int = 0, world_size: int = 1, device_type: str | None = None) -> None:
         if (rank, world_size) != (0, 1):
             raise ValueError(
                 f"FakeCollective is rank 0 of 1 and cannot be rank {rank} of {world_size}; "
                 "start several ranks with mpirun and use MPICollective"
             )
-        super().__init__(solitary(), open_backend(device_type, solitary()))
+        super().__init__(solitary(), open_backend(device_type or config.device, solitary()))
 
 
 def collective_on(transport: Transport, backend: Backend) -> Collective:

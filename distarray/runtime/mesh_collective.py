@@ -6,7 +6,6 @@ from distarray.errors import MeshError
 from distarray.runtime.collective import Collective, FakeCollective, MPICollective
 from distarray.runtime.groups import transport_of
 from distarray.runtime.mesh import DeviceMesh
-from distarray.runtime.settings import config
 
 
 class MeshCollective(Collective):
@@ -57,5 +56,5 @@ def build_collective(tp_size: int = 1, device: str | None = None) -> Collective:
     if tp_size != 1:
         return MeshCollective(tp_size, device=device)
     if transport_of().size == 1:
-        return FakeCollective(device_type=device or config.device)
+        return FakeCollective(device_type=device)
     return MPICollective(device=device)
