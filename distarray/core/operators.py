@@ -1,12 +1,15 @@
 """Python's operators. The common case skips NumPy's override machinery."""
 
 import operator
+import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from distarray.core.dispatch import call_ufunc, dispatch, is_foreign
+from distarray.core.temporaries import reusing
 from distarray.engine.sharded import Sharded
 from distarray.engine.shortcut import NUMBERS, try_ufunc
 
@@ -29,6 +32,8 @@ def _general(ufunc: np.ufunc, left: Any, right: Any, **kwargs: Any) -> Any:
 
 
 def _forward(ufunc: np.ufunc, general: Callable[..., Any] = _general) -> Binary:
+    operate = partial(general, ufunc)
+
     def method(self: Any, other: Any) -> Any:
         # The commonest case of all is spelled out: a few identity tests, the call, and a wrap.
         layout = self._layout
@@ -44,15 +49,19 @@ def _forward(ufunc: np.ufunc, general: Callable[..., Any] = _general) -> Binary:
                 return result
         if (result := try_ufunc(ufunc, (self, other), self, False)) is not None:
             return result
-        return NotImplemented if _defers_to(other) else general(ufunc, self, other)
+        if _defers_to(other):
+            return NotImplemented
+        return reusing(operate, (self, other), sys._getframe(1))
 
     return method
 
 
 def _reflected(ufunc: np.ufunc, general: Callable[..., Any] = _general) -> Binary:
+    operate = partial(general, ufunc)
+
     def method(self: Any, other: Any) -> Any:
         result = try_ufunc(ufunc, (other, self), self, False)
-        return general(ufunc, other, self) if result is None else result
+        return reusing(operate, (other, self), sys._getframe(1)) if result is None else result
 
     return method
 

@@ -59,7 +59,10 @@ def elementwise(
 
     outs = outs or [None] * len(dtypes)
     inputs = [_pieces(x, layout, like) for x in operands]
-    targets = [_target(out, like, layout, dtype, strides) for out, dtype in zip(outs, dtypes)]
+    targets = _spare_target(operands, layout, dtypes, strides) if not given else []
+    targets = targets or [
+        _target(o, like, layout, dtype, strides) for o, dtype in zip(outs, dtypes)
+    ]
     outputs = [blocks_of(target) for target in targets]
     if given and (len(boxes) > 1 or any([len(x[0]) > 1 for x in inputs if x])):
         inputs = [_detached(x, outputs, boxes, backend) for x in inputs]
@@ -173,6 +176,18 @@ def _pieces(x: Any, layout: Layout, like: Sharded) -> list[Pieces]:
     if isinstance(x, Sharded) and x.shape == layout.shape:
         return fetch_pieces(x, layout)
     return [[pair] for pair in zip(layout.boxes(like._mesh._rank), _blocks(x, layout, like))]
+
+
+def _spare_target(
+    operands: Sequence[Any], layout: Layout, dtypes: list[DType], strides: Strides
+) -> list[Any]:
+    """A lone result in the blocks of a spent temporary, if there is one just like it."""
+    for x in operands:
+        if isinstance(x, Sharded) and x._spare and x._layout is layout and [x.dtype] == dtypes:
+            target = x._make(x._mesh, layout, x._block)
+            target._strides = strides
+            return [target]
+    return []
 
 
 def _target(out: A | None, like: A, layout: Layout, dtype: DType, strides: Strides) -> A:

@@ -24,7 +24,7 @@ class BlockList(list[Block]):
 
 
 class Sharded:
-    """The base of `DistArray`. Every field but `_block` is the same on all ranks."""
+    """The base of `DistArray`. Only `_block` differs between ranks, unless noted."""
 
     _mesh: DeviceMesh
     _layout: Layout
@@ -38,6 +38,10 @@ class Sharded:
     _writeable = True
     _scalar = False
     """Whether this 0-d array stands for a NumPy scalar."""
+    _destiny: Any = None
+    """For the result of an operator, the next operator, if that is all it will ever meet."""
+    _spare = False
+    """Whether the running operator may overwrite this operand. This may differ between ranks."""
 
     @classmethod
     def _make(cls, mesh: DeviceMesh, layout: Layout, block: Block) -> Self:

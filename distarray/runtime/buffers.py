@@ -15,6 +15,9 @@ from distarray.runtime.settings import config
 POOLED_BYTES = 1 << 18
 """Smaller blocks come straight from NumPy."""
 
+_ALIGNMENT = 64
+"""A cache line. Vector stores that straddle two make an elementwise pass a fifth slower."""
+
 _buffers: list[Any] = []
 """Least recently handed out first. Busy ones are listed too, to be reused once they fall idle."""
 
@@ -35,14 +38,14 @@ def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
             release()
         return np.empty(shape, dtype)
     for position in range(len(_buffers) - 1, -1, -1):
-        fits = nbytes <= _buffers[position].size <= nbytes + nbytes // 8
+        fits = nbytes + _ALIGNMENT <= _buffers[position].size <= nbytes + nbytes // 8
         if fits and _references(_buffers, position) == _IDLE_REFERENCES:
             buffer = _buffers.pop(position)
             break
     else:
         buffer = _fresh(nbytes)
     _buffers.append(buffer)
-    return np.ndarray(shape, dtype, buffer)
+    return np.ndarray(shape, dtype, buffer, -buffer.ctypes.data % _ALIGNMENT)
 
 
 def _fresh(nbytes: int) -> Any:
