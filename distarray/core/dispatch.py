@@ -11,6 +11,7 @@ from distarray.core.checking import compare_call
 from distarray.core.nests import find_arrays as find_arrays
 from distarray.core.nests import map_nested as map_nested
 from distarray.core.registry import ROUTINES, Routine
+from distarray.engine.aliasing import is_linked, keep_links
 from distarray.engine.gathering import announce_gather
 from distarray.engine.meshes import common_mesh, onto
 from distarray.engine.redistribution import assign, redistribute
@@ -88,6 +89,7 @@ def run_locally(
 ) -> Any:
     """Call `function` on the blocks of replicated `arrays`; wrap new results, unless `plain`."""
     mesh = common_mesh(arrays)
+    made: list[Sharded] = []
 
     def unwrap(value: Any) -> Any:
         if isinstance(value, Sharded):
@@ -108,6 +110,7 @@ def run_locally(
         result = replicate(type(arrays[0]), mesh, value)
         if is_scalar:
             result._scalar = True
+        made.append(result)
         return result
 
     if getattr(function, "__objclass__", None) is np.ndarray:
@@ -116,7 +119,12 @@ def run_locally(
     out = kwargs.get("out")
     plain_outs = out if isinstance(out, tuple) else (out,)
     keywords = {name: map_nested(unwrap, value) for name, value in kwargs.items()}
-    return map_nested(wrap, function(*map_nested(unwrap, tuple(args)), **keywords))
+
+    def run() -> Any:
+        return map_nested(wrap, function(*map_nested(unwrap, tuple(args)), **keywords))
+
+    linked = list(filter(is_linked, arrays))
+    return keep_links(linked, run, made) if linked else run()
 
 
 def _call_method(name: str, block: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -10,8 +10,7 @@ from distarray.core.construction import generate
 from distarray.core.operands import arrays, proxy
 from distarray.core.registry import routine
 from distarray.engine import views
-from distarray.engine.aliasing import link
-from distarray.engine.redistribution import assign, settled
+from distarray.engine.redistribution import assign, settled_view
 from distarray.layout.grid import default_layout
 
 
@@ -20,14 +19,7 @@ def diagonal(a: DistArray, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> D
     np.diagonal(proxy(a), offset, axis1, axis2)
     pair = [normalize_axis_index(axis, a.ndim) for axis in (axis1, axis2)]
     a, offset = views.permute(a, [k for k in range(a.ndim) if k not in pair] + pair), int(offset)
-
-    def of(x: DistArray) -> DistArray:
-        return views.diagonal(settled(x), offset)
-
-    result = of(a)
-    if a._layout.pending:  # Parts have no diagonal to view, so a copy follows them.
-        result = result.copy()
-        link(a, result, lambda target, source: assign(target, of(source)))
+    result = views.diagonal(settled_view(a), offset)
     result._writeable = False
     return result
 

@@ -11,7 +11,7 @@ from distarray.core.operands import MISSING, mesh_of, operand, operands, store, 
 from distarray.core.registry import routine
 from distarray.engine import views
 from distarray.engine.elementwise import elementwise
-from distarray.engine.redistribution import settled
+from distarray.engine.redistribution import settled, settled_view
 from distarray.engine.reduction import scalar_if_0d
 from distarray.engine.sharded import map_local
 from distarray.errors import UnsupportedError
@@ -166,17 +166,8 @@ def fitted(value: Any, shape: tuple[int, ...]) -> Any:
 def _linear_view(x: DistArray, kernel: Callable[[Any], Any]) -> DistArray:
     """A view of one part of each element. Only the parts of a sum have such parts."""
     pending = x._layout.pending
-    result = views.reinterpret(x if not pending or pending.op == "sum" else _frozen(x), kernel)
+    result = views.reinterpret(x if pending and pending.op == "sum" else settled_view(x), kernel)
     result._scalar = x._scalar
-    return result
-
-
-def _frozen(x: DistArray) -> DistArray:
-    """`x` settled. A view of that cannot reach the parts of `x`, so it refuses writes."""
-    if not x._layout.pending:
-        return x
-    result = settled(x)
-    result.setflags(write=False)
     return result
 
 
@@ -201,4 +192,4 @@ def view(x: DistArray, dtype: Any = None, type: Any = None) -> DistArray:
         raise UnsupportedError("a DistArray cannot be viewed as another class; use to_numpy()")
     if dtype is None or dtype is DistArray or np.dtype(dtype) == x.dtype:
         return views.reinterpret(x, lambda block: block[...])
-    return views.retyped(_frozen(x), np.dtype(dtype))
+    return views.retyped(settled_view(x), np.dtype(dtype))

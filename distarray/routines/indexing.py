@@ -63,7 +63,8 @@ def setitem(x: DistArray, key: Any, value: Any) -> Any:
     else:
         found = find_arrays([x, key, value], [])
         if all([array._layout.replicated for array in found]):
-            whole = x._make(x._mesh, x._layout, x._block)  # Even a scalar takes assignment.
+            # Even a scalar takes assignment.
+            whole = x._make(x._mesh, x._layout, x._block) if x._scalar else x
             return run_locally(operator.setitem, (whole, key, value), {}, found)
         return set_advanced(x, key, assignable(value, x))
     value = fitted(value, target.shape)

@@ -54,3 +54,17 @@ def test_a_write_keeps_the_array_partial():
     sums[0] += 1
     assert sums.placements == (Partial(),)
     assert_same(sums, np.array([4.0, 3.0]))
+
+
+@pytest.mark.parametrize("name", ["sum", "prod", "min", "max"])
+def test_views_that_parts_do_not_have_follow_writes_both_ways(name):
+    values = sample(2, 5, dtype=complex)
+    x, a = pending(values, lambda x: getattr(x, name)(0)), getattr(values, name)(0)
+    views = [(v.view(float)[::2], v.imag) for v in (x, a)]
+    for whole, (real, imag) in zip((x, a), views):
+        whole[1:] += 1 + 2j
+        real[:2] = imag[2:4]
+        imag *= 3
+        imag.reshape(5, 1)[[0, 3]] = 7
+        np.copyto(real.T[3:], 2)
+    assert_same([x, *views[0]], [a, *views[1]])
