@@ -94,7 +94,7 @@ def test_validate_names_the_ranks_that_differ():
     place(A, "partial").validate()
     da.DistArray.from_local(block.astype(ml_dtypes.bfloat16), line(), [Replicate()]).validate()
     if line().size > 1:
-        block[0] = line().rank == 1
+        x.to_local()[0] = line().rank == 1
         with pytest.raises(ValueError, match=r"against ranks \[1\]"):
             x.validate()
 

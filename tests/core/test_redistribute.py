@@ -142,7 +142,8 @@ def test_async_works_from_a_snapshot_and_says_it_is_pending():
         x.redistribute([target], async_op=True)  # Never used.
         x[...] = 0
         assert (y.shape, y.dtype) == (x.shape, x.dtype)
-        assert ("pending" in repr(y)) == (line().size > 1)
+        blocks = x.device == "cuda" and target == Replicate()  # An all-reduce on GPUs does.
+        assert ("pending" in repr(y)) == (line().size > 1 and not blocks)
         assert_same(y + 1, values + 1)
         assert type(y.wait()) is da.DistArray
         assert "pending" not in repr(y)

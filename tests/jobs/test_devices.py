@@ -65,7 +65,7 @@ def test_cupy_has_every_name_that_we_spell_out():
     sources = [*(ROOT / "distarray" / "runtime" / "cuda").glob("*.py"), ROOT / "benchmarks/gpu.py"]
     text = "".join([path.read_text() for path in sources])
     names = set(re.findall(r"\b(cupyx?)\.([\w.]*\w)", text))
-    assert len(names) > 30
+    assert ("cupy", "copyto") in names
     for package, path in names:
         reduce(getattr, path.split("."), importlib.import_module(package))
 

@@ -117,7 +117,7 @@ class CudaBackend(Backend):
         self.synchronize()
 
 
-_INDEXING = {"getitem", "setitem", "at", "take", "take_along_axis"}
+_INDEXING = {"getitem", "setitem", "at", "put", "take", "take_along_axis"}
 
 
 def _check_bounds(
@@ -125,7 +125,9 @@ def _check_bounds(
 ) -> None:
     """CuPy wraps stray indices round, so NumPy tries them on elements that take no memory."""
     hollow = np.empty(shape, np.dtype([]))
-    if not name.startswith("take"):
+    if name == "put":
+        hollow.take(key, mode=rest[1] if len(rest) > 1 else kwargs.get("mode", "raise"))
+    elif not name.startswith("take"):
         operator.getitem(hollow, key)
     elif kwargs.get("mode", "raise") == "raise" and len(rest) < 3:
         axis = {"axis": kwargs["axis"]} if "axis" in kwargs else {}

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import cupy
 import numpy as np
 
-from distarray.runtime.cuda.calls import Function, call, each, is_method, name_of, targets
+from distarray.runtime.cuda.calls import REFUSALS, Function, call, each, is_method, name_of, targets
 from distarray.runtime.cuda.copies import check_dtype
+from distarray.runtime.cuda.gaps import counterpart
 
 _READ_ONLY_VIEWS = {"broadcast_to", "diagonal", "sliding_window_view"}
 _KEEP_ARRAYS = {
@@ -77,6 +78,8 @@ class CudaBlock(cupy.ndarray):  # type: ignore[misc]
         return Flags(own.c_contiguous, own.f_contiguous, own.owndata, self.writeable)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if method == "__call__" and (result := _try_directly(ufunc, inputs, kwargs)) is not None:
+            return result
         operands = (*inputs, *kwargs.get("out", ()), kwargs.get("where"))
         if not _all_plain([type(x) for x in operands if hasattr(x, "__array_ufunc__")]):
             return NotImplemented
@@ -113,8 +116,8 @@ class CudaBlock(cupy.ndarray):  # type: ignore[misc]
     __or__, __ror__, __ior__ = _operators(np.bitwise_or)
     __xor__, __rxor__, __ixor__ = _operators(np.bitwise_xor)
     __matmul__, __rmatmul__, __imatmul__ = _operators(np.matmul)
-    __lt__, __gt__, _ = _operators(np.less)
-    __le__, __ge__, _ = _operators(np.less_equal)
+    __lt__, __gt__ = _operators(np.less)[:2]
+    __le__, __ge__ = _operators(np.less_equal)[:2]
     __eq__, __ne__ = _comparison(np.equal, operator.eq), _comparison(np.not_equal, operator.ne)
 
     T, real, imag = (property(_method(f)) for f in (np.transpose, np.real, np.imag))
@@ -133,6 +136,25 @@ for _name in (
     *("getfield", "partition", "put", "ravel", "reshape", "sort", "transpose", "view"),
 ):
     setattr(CudaBlock, _name, _method(getattr(np.ndarray, _name)))
+
+
+def _try_directly(ufunc: np.ufunc, inputs: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """The commonest call, on blocks and numbers alone, without `run`'s cost; else None."""
+    out = kwargs.get("out", (None,))[0]
+    simple = ufunc.nout == 1 and len(kwargs) == (out is not None)
+    if not simple or not all([type(x) in (CudaBlock, float, int) for x in inputs]):
+        return None
+    if out is not None and not (type(out) is CudaBlock and out.writeable):
+        return None
+    try:
+        plains = [x.plain() if type(x) is CudaBlock else x for x in inputs]
+        result = counterpart(ufunc)(*plains, **({} if out is None else {"out": out.plain()}))
+    except REFUSALS:
+        return None
+    if out is None:
+        out = as_block(result)
+        out.is_scalar = not out.ndim
+    return out
 
 
 def _all_plain(types: Collection[type]) -> bool:
@@ -162,8 +184,8 @@ def run(function: Function, /, *args: Any, **kwargs: Any) -> Any:
         return plains[id(value)]
 
     def wrap(value: Any) -> Any:
-        if isinstance(value, np.ndarray) and is_method(function):
-            check_dtype(value.dtype)  # It stayed on the host, where it is no block.
+        if name in ("astype", "getfield", "view"):
+            check_dtype(value.dtype)
         if not isinstance(value, cupy.ndarray):
             return value
         if id(value) in blocks and name != "__getitem__":

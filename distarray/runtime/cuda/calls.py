@@ -20,9 +20,13 @@ from distarray.runtime.trace import record_detour
 
 Function = Callable[..., Any]
 
-_REFUSALS = (TypeError, ValueError, IndexError, AttributeError, NotImplementedError, DeviceError)
+REFUSALS = (TypeError, ValueError, IndexError, AttributeError, NotImplementedError, DeviceError)
 _MUTATORS = {"at", "copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"}
 _MUTATING_METHODS = {"__setitem__", "fill", "partition", "setfield", "sort"}
+_NAMED_RESULTS: dict[Any, Any] = {
+    function: type(function(np.ones((1, 1))))
+    for function in (np.linalg.eig, np.linalg.eigh, np.linalg.qr, np.linalg.slogdet, np.linalg.svd)
+}
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
@@ -65,7 +69,7 @@ def call(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
     if not any([isinstance(target, np.ndarray) for target in written]):
         try:
             return _on_device(function)(*each(_uploaded, args), **each(_uploaded, kwargs))
-        except _REFUSALS:
+        except REFUSALS:
             pass
     return _on_host(function, args, kwargs, written)
 
@@ -92,13 +96,15 @@ def _on_device(function: Function) -> Function:
     if package != "numpy":
         raise NotImplementedError(name)
     theirs = _translated(function, reduce(getattr, [*path, name], cupy))
-    return partial(_raising, theirs) if path == ["linalg"] else theirs
+    return partial(_linear_algebra, function, theirs) if path == ["linalg"] else theirs
 
 
-def _raising(function: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """Left to itself, CuPy answers a singular matrix with NaNs."""
+def _linear_algebra(ours: Function, theirs: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Left to itself, CuPy answers a singular matrix with NaNs, and does not name its results."""
     with cupyx.errstate(linalg="raise"):
-        return function(*args, **kwargs)
+        result = theirs(*args, **kwargs)
+    named = _NAMED_RESULTS.get(ours)
+    return named(*result) if named and isinstance(result, tuple) else result
 
 
 @lru_cache(1024)

@@ -70,6 +70,8 @@ def reduce(
     where: Any = True,
 ) -> Any:
     """``ufunc.reduce``, with ``initial=`` and ``where=``."""
+    if ufunc in (np.fmin, np.fmax) and out is None and initial is _UNSET and where is True:
+        return _reduce_skipping_nans(ufunc, array, axis, dtype, keepdims)
     name, seeded = _REDUCTIONS.get(ufunc), initial is not _UNSET and initial is not None
     out = out[0] if isinstance(out, tuple) else out
     selects = name in ("min", "max")
@@ -98,6 +100,17 @@ def reduce(
     if out is not None and out.shape != result.shape:
         raise ValueError("the output has another shape")
     return into(out, result)
+
+
+def _reduce_skipping_nans(ufunc: np.ufunc, array: Any, axis: Any, dtype: Any, keepdims: Any) -> Any:
+    strict, neutral = (np.minimum, np.inf) if ufunc is np.fmin else (np.maximum, -np.inf)
+    if array.dtype.kind in "biu":
+        return reduce(strict, array, axis, dtype, None, keepdims)
+    if array.dtype.kind != "f" or not array.size:
+        raise NotImplementedError(ufunc.__name__)
+    present = array == array
+    result = reduce(strict, array, axis, dtype, None, keepdims, neutral, present)
+    return cupy.where(reduce(np.logical_or, present, axis, keepdims=keepdims), result, np.nan)
 
 
 def accumulate(
@@ -165,6 +178,13 @@ def _unstack(x: Any, /, *, axis: int = 0) -> tuple[Any, ...]:
     return tuple([part if part.ndim else part.copy() for part in cupy.moveaxis(x, axis, 0)])
 
 
+def _astype(
+    array: Any, dtype: Any, order: str = "K", casting: Any = "unsafe", *, copy: bool = True
+) -> Any:
+    np.empty(0, array.dtype).astype(dtype, casting=casting)
+    return array.astype(dtype, order, copy=copy)
+
+
 def _getfield(array: Any, dtype: Any, offset: int = 0) -> Any:
     field = np.empty(0, array.dtype).getfield(dtype, offset).dtype
     return (
@@ -205,6 +225,7 @@ SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     np.argsort: partial(_sorting, "argsort"),
     np.lexsort: _lexsort,
     np.unstack: _unstack,
+    np.ndarray.astype: _astype,
     np.ndarray.getfield: _getfield,
     np.ndarray.__setitem__: _assign,
     np.linalg.vecdot: vecdot,

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.usefixtures("cupy")
         "np.divmod(a, 3, out=(a.copy(), b.copy()))",
         "a.sum(0, where=b > 0, initial=2), a.prod(1), a.any(), a.mean(), a.std(0)",
         "np.maximum.reduce(a, 1), a.min(where=b > 0, initial=1), a[:0].max(0, initial=3)",
-        "np.maximum.accumulate(a), a.cumsum(0)",
+        "np.maximum.accumulate(a), a.cumsum(0), np.fmin.reduce(a, 1)",
         "np.count_nonzero(a, 0, keepdims=True), a.argmax(0)",
         "a.T @ b, np.vecdot(a, b), np.einsum('ij,ij->i', a, b)",
         "np.sort(a, 1, kind='quicksort'), np.where(a > 0, a, b), np.clip(a, 0, 1)",
@@ -57,6 +57,8 @@ def test_what_cupy_lacks_runs_on_the_host_and_shows():
 @cases(
     Case("a[np.array([0, 40])]", V, moves=2),
     Case("a[np.array([-41, 0])] = 1", V, moves=2),
+    Case("np.put(a, [40], 1)", V, moves=2),
+    Case("np.linalg.slogdet(a[:6]).sign", A, moves=4, gathers=True),
     Case("np.take(a, np.array([40]))", V, moves=2),
     Case("a[np.array([3, 5, 3, 3])] = np.arange(4.0)", V, moves=2),
     Case("np.linalg.inv(a[:6] * 0)", A, moves=4, gathers=True),

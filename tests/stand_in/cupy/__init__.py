@@ -46,7 +46,9 @@ def _function(original, words):
             signature.bind(*args, **kwargs)
         if name == "copyto" and len(args) == 4 and args[3] is None:
             args = args[:3]
-        return run(*args, **kwargs)
+        result = run(*args, **kwargs)
+        is_named = hasattr(result, "_fields") and not name.startswith("unique")
+        return tuple(result) if is_named else result
 
     if signature:
         function.__signature__ = signature
