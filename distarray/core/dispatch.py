@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from distarray.engine.redistribution import assign, redistribute
 from distarray.engine.sharded import Sharded, map_local, replicate
 from distarray.errors import UnsupportedError
 from distarray.layout.grid import replicated_layout
+from distarray.runtime.backend import is_device_array
 from distarray.runtime.ledger import current
 from distarray.runtime.settings import CHECK
 
@@ -100,7 +100,7 @@ def run_locally(
         for x in arrays:
             if value is x._block:
                 return x
-        is_scalar = isinstance(value, np.generic)
+        is_scalar = isinstance(value, np.generic) or getattr(value, "is_scalar", None) is True
         if plain or not (is_scalar or type(value) is mesh._backend.xp.ndarray):
             return value
         if isinstance(value, (str, bytes)):
@@ -113,22 +113,16 @@ def run_locally(
         made.append(result)
         return result
 
-    if getattr(function, "__objclass__", None) is np.ndarray:
-        # A method of ndarray's, but the block may be a scalar or another library's array.
-        function = partial(_call_method, function.__name__)
     out = kwargs.get("out")
     plain_outs = out if isinstance(out, tuple) else (out,)
     keywords = {name: map_nested(unwrap, value) for name, value in kwargs.items()}
 
     def run() -> Any:
-        return map_nested(wrap, function(*map_nested(unwrap, tuple(args)), **keywords))
+        blocks = map_nested(unwrap, tuple(args))
+        return map_nested(wrap, mesh._backend.run(function, blocks, keywords))
 
     linked = list(filter(is_linked, arrays))
     return keep_links(linked, run, made) if linked else run()
-
-
-def _call_method(name: str, block: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return getattr(block, name)(*args, **kwargs)
 
 
 def gather_and_run(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -168,7 +162,7 @@ def gather_and_run(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 def is_foreign(value: Any) -> bool:
     """Whether `value` has ideas of its own about ufuncs, as xarray's and pandas's arrays do."""
     override = getattr(type(value), "__array_ufunc__", _NUMPY_OVERRIDE)
-    return override is not _NUMPY_OVERRIDE and not isinstance(value, Sharded)
+    return not (override is _NUMPY_OVERRIDE or isinstance(value, Sharded) or is_device_array(value))
 
 
 _NUMPY_OVERRIDE = np.ndarray.__array_ufunc__

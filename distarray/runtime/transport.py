@@ -16,6 +16,7 @@ from distarray.runtime.pickles import check_seal, seal, unseal
 from distarray.runtime.reducers import UFUNCS
 from distarray.runtime.requests import Flight
 from distarray.runtime.settings import config
+from distarray.runtime.staging import DeviceEnvelope, envelope_of
 from distarray.runtime.whereabouts import blocking
 
 _ROUND_BYTES = 1 << 22
@@ -36,7 +37,7 @@ class Transport(Membership):
         return max(-(-volume // max(min(bound, config.max_message_bytes), 1)), 1)
 
     def _envelope(self, mail: Mail, backend: Backend, index: int, rounds: int) -> Envelope:
-        return Envelope(
+        return envelope_of(
             [portion(mail.get(k, ()), index, rounds) for k in range(self.size)], backend
         )
 
@@ -58,7 +59,7 @@ class Transport(Membership):
     def _broadcast(self, message: Message, root: int, backend: Backend) -> None:
         rounds = self._rounds(message_bytes(message))
         for index in range(rounds):
-            envelope = Envelope([portion(message, index, rounds)], backend)
+            envelope = envelope_of([portion(message, index, rounds)], backend)
             if self.rank == root:
                 self.comm.Bcast(envelope.pack().single, root)
             else:
@@ -167,9 +168,9 @@ class Transport(Membership):
         snapshot: bool = False,
     ) -> tuple[list[Any], list[Envelope], Callable[[], None]]:
         # One tag does: all ranks post in program order, and MPI messages do not overtake.
-        incoming = [Envelope([message], backend) for _, message in receives]
+        incoming = [envelope_of([message], backend) for _, message in receives]
         requests = [self.comm.Irecv(e.single, peer) for e, (peer, _) in zip(incoming, receives)]
-        outgoing = [Envelope([message], backend, copy=snapshot).pack() for _, message in sends]
+        outgoing = [envelope_of([message], backend, copy=snapshot).pack() for _, message in sends]
         requests += [self.comm.Isend(e.single, peer) for e, (peer, _) in zip(outgoing, sends)]
 
         def land() -> None:
@@ -187,6 +188,13 @@ class Transport(Membership):
         native = _native_ops().get((op, block.dtype))
         if native is None:
             self._reduce_by_exchange(block.reshape(-1), UFUNCS[op], backend)
+        elif backend is not HOST:
+            rounds = self._rounds(block.nbytes)
+            for index in range(rounds):
+                envelope = DeviceEnvelope([portion([block], index, rounds)], backend)
+                envelope.pack()
+                self.comm.Allreduce(load_mpi().IN_PLACE, envelope.exposed(block.dtype), native)
+                envelope.unpack()
         elif block.nbytes <= config.max_message_bytes:
             self.comm.Allreduce(load_mpi().IN_PLACE, block, native)
         else:
@@ -196,7 +204,8 @@ class Transport(Membership):
     def start_all_reduce(self, block: Block, op: str, backend: Backend) -> Flight | None:
         """Start `all_reduce`. It runs at once, with no flight, if MPI's own arithmetic won't do."""
         native = _native_ops().get((op, block.dtype))
-        if self.size == 1 or native is None:
+        # Even a CUDA-aware MPI takes no device buffers in a non-blocking reduction.
+        if self.size == 1 or native is None or backend is not HOST:
             self.all_reduce(block, op, backend)
             return None
         self._begin("all_reduce", ((block,),), ((block,),), block.nbytes, op, block.dtype)
