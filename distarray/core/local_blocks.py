@@ -16,7 +16,7 @@ from distarray.core.specs import (
     hull,
     resolve_layout,
 )
-from distarray.engine.sharded import A, Sharded, assemble, replicate
+from distarray.engine.sharded import A, Sharded, assemble, is_writeable, replicate
 from distarray.errors import DeviceError, LayoutError, UnsupportedError
 from distarray.layout.boxed import Layout, held_boxes
 from distarray.layout.boxes import Shape, extents, volume
@@ -64,9 +64,11 @@ def from_local(kind: type[A], block: Any, mesh: DeviceMesh, placements: Any, sha
         block = None if block is None else _adopt(block, mesh)
         asked = placements if isinstance(placements, (ShardingSpec, PlacementSpec)) else None
         mine = None if placements is None or asked is not None else as_placements(placements)
-        return (None, None, mine) if block is None else (block.shape, block.dtype, mine)
+        if block is None:
+            return None, None, mine, True
+        return block.shape, block.dtype, mine, is_writeable(block) or not block.size
 
-    shapes, dtypes, asked = zip(*from_all(mesh._transport, describe))
+    shapes, dtypes, asked, writeable = zip(*from_all(mesh._transport, describe))
     _check_agreement("placements", dict(enumerate(asked)))
     _check_agreement("dtypes", {r: dtype for r, dtype in enumerate(dtypes) if dtype is not None})
     given = {rank: shape for rank, shape in enumerate(shapes) if shape is not None}
@@ -76,7 +78,9 @@ def from_local(kind: type[A], block: Any, mesh: DeviceMesh, placements: Any, sha
     for rank, boxes in enumerate(held_boxes(layout)):
         _check_fit([given[rank]] if rank in given else [], boxes, rank, layout)
     dtype = dtypes[next(iter(given))]
-    return _from_blocks(kind, [] if block is None else [block], mesh, layout, dtype)
+    result = _from_blocks(kind, [] if block is None else [block], mesh, layout, dtype)
+    result._writeable = all(writeable)
+    return result
 
 
 def from_local_shards(

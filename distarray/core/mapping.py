@@ -14,7 +14,7 @@ from distarray.core.operands import as_array, mesh_of, operand, store
 from distarray.engine.elementwise import lined_up
 from distarray.engine.halos import EXTENSIONS, Border, with_halo
 from distarray.engine.redistribution import arranged, gridded
-from distarray.engine.sharded import assemble
+from distarray.engine.sharded import assemble, is_writeable
 from distarray.errors import LayoutError
 from distarray.layout.boxed import Layout, held_boxes
 from distarray.layout.boxes import Shape, extents, slices, volume
@@ -64,7 +64,7 @@ def _owned(made: Any, arguments: Sequence[Any], mesh: DeviceMesh) -> Block:
     backend = mesh._backend
     block = backend.adopt(made)
     sources = [x for x in arguments if isinstance(x, backend.xp.ndarray)]
-    borrowed = backend.any_overlap(sources, [block]) or not getattr(block.flags, "writeable", True)
+    borrowed = backend.any_overlap(sources, [block]) or not is_writeable(block)
     return backend.copy(block) if borrowed else block
 
 

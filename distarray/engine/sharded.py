@@ -118,16 +118,20 @@ def map_local(x: A, kernel: Callable[[Block], Block]) -> A:
     return x._make(x._mesh, x._layout, x._mesh._backend.adopt(kernel(x._block)))
 
 
+def is_writeable(block: Block) -> bool:
+    """Whether `block` takes writes."""
+    # Asking a result of broadcast_arrays for `flags.writeable` would warn.
+    return bool(getattr(block.flags, "num", _WRITEABLE) & _WRITEABLE)
+
+
 def replicate(kind: type[A], mesh: DeviceMesh, array: Any) -> A:
     """A plain array that is the same on all ranks, as a replicated one that shares its memory."""
     block = mesh._backend.adopt(array)
     mesh._backend.check_dtype(block.dtype)
     result = kind._make(mesh, replicated_layout(mesh._shape, block.shape), block)
-    flags = block.flags
-    if not flags.c_contiguous:
+    if not block.flags.c_contiguous:
         result._strides = compact(block.shape, [step // block.itemsize for step in block.strides])
-    # Asking a result of broadcast_arrays for `flags.writeable` would warn.
-    if not getattr(flags, "num", _WRITEABLE) & _WRITEABLE:
+    if not is_writeable(block):
         result._writeable = False
     return result
 

@@ -86,3 +86,11 @@ def test_bad_input_raises_on_every_rank_and_the_job_goes_on(call, error, words):
     with pytest.raises(error, match=words):
         call()
     assert x.sum() == A.sum()
+
+
+def test_one_read_only_block_makes_writes_fail_on_all_ranks():
+    block = np.ones(2)
+    block.flags.writeable = line().rank > 0
+    x = DistArray.from_local(block, line(), [Shard(0)])
+    with pytest.raises(ValueError, match="read-only"):
+        x[-1] = 0
