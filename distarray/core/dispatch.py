@@ -101,7 +101,9 @@ def run_locally(
             if value is x._block:
                 return x
         is_scalar = isinstance(value, np.generic) or getattr(value, "is_scalar", None) is True
-        if plain or not (is_scalar or type(value) is mesh._backend.xp.ndarray):
+        if plain:
+            return mesh._backend.plain_result(value, (*args, *plain_outs))
+        if not (is_scalar or type(value) is mesh._backend.xp.ndarray):
             return value
         if isinstance(value, (str, bytes)):
             return value

@@ -124,6 +124,10 @@ class Backend:
             return getattr(args[0], function.__name__)(*args[1:], **kwargs)
         return function(*args, **kwargs)
 
+    def plain_result(self, result: Block, arguments: Sequence[Any]) -> Any:
+        """A result that is no DistArray, in the memory where the call's plain `arguments` are."""
+        return result
+
     def check_dtype(self, dtype: DType) -> None:
         """Raise unless blocks can hold `dtype` and be sent."""
         if dtype.hasobject:

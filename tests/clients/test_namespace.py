@@ -28,6 +28,7 @@ def test_creation_functions_show_their_keywords(name):
     assert {"dtype", "device", "mesh"} <= set(inspect.signature(getattr(da, name)).parameters)
 
 
+@pytest.mark.host_only
 def test_dlpack_shares_a_replicated_block():
     x = place(A, "replicated")
     assert np.shares_memory(np.from_dlpack(x), x.to_local())

@@ -95,7 +95,7 @@ def test_mixing_rules():
     assert (replicated + replicated).placements == (da.Replicate(),)
     assert (replicated + 1).placements == (da.Replicate(),)
     assert (sharded + replicated).placements == (B + sharded).placements == (da.Shard(0),)
-    assert type(replicated + B) is type(np.add(B, replicated)) is type(replicated.to_local())
+    assert type(replicated + B) is type(np.add(B, replicated)) is np.ndarray
     replicated += B
     assert_same(replicated, A + B)
     plain = B.copy()

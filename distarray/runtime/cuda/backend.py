@@ -97,6 +97,11 @@ class CudaBackend(Backend):
             return super().run(function, args, kwargs)
         return run(function, *args, **kwargs)
 
+    def plain_result(self, result: Block, arguments: Sequence[Any]) -> Any:
+        if not isinstance(result, CudaBlock) or any(map(is_device_array, arguments)):
+            return result
+        return copies.download(result)[() if result.is_scalar else ...]
+
     def synchronize(self) -> None:
         """Wait for the current stream. MPI knows nothing of streams."""
         copies.synchronize()
@@ -136,4 +141,6 @@ def _check_bounds(
 
 def _without_repeats(host: Any) -> Any:
     """`host` with one element along each axis that is only broadcast."""
+    if host.flags.writeable or not host.size:
+        return host
     return host[(*[slice(None) if step else slice(1) for step in host.strides], ...)]
