@@ -24,7 +24,7 @@ from distarray.layout.boxes import Box, Shape, extents
 from distarray.layout.placements import Replicate
 from distarray.layout.strides import fortran_strides
 from distarray.routines.elementwise import fitted, strides_for
-from distarray.runtime.backend import Block, DType
+from distarray.runtime.backend import Block, DType, is_device_array
 from distarray.runtime.mesh import DeviceMesh, resolve_mesh
 
 
@@ -166,6 +166,9 @@ def array(
     **where: Any,
 ) -> Any:
     """As ``numpy.array``. Plain data must be the same on all ranks, and is copied."""
+    if is_device_array(object):
+        whole = operand(object, resolve_mesh(where.get("mesh"), "cuda"))
+        object = whole if copy is False else whole.redistribute(None)
     inside = find_arrays([object], [])
     if isinstance(object, DistArray) or not all([x._layout.replicated for x in inside]):
         x = operand(object, mesh_of(object))

@@ -81,6 +81,8 @@ def test_blocks_share_memory_with_cupy_and_through_dlpack(cupy):
 def test_plain_operands_of_either_kind_are_taken(cupy):
     x, row = place(A, "rows"), cupy.asarray(B[0])
     assert_same((x + row, row - x, x * B), (A + B[0], B[0] - A, A * B))
+    assert_same((da.asarray(row), da.distribute(row)), (B[0], B[0]))
+    assert da.asarray(row).placements == (da.Shard(0),)
     assert_same(np.concatenate([x, row[None]]), np.concatenate([A, B[:1]]))
 
 
