@@ -121,7 +121,8 @@ def map_local(x: A, kernel: Callable[[Block], Block]) -> A:
 def is_writeable(block: Block) -> bool:
     """Whether `block` takes writes."""
     # Asking a result of broadcast_arrays for `flags.writeable` would warn.
-    return bool(getattr(block.flags, "num", _WRITEABLE) & _WRITEABLE)
+    flags = block.flags
+    return bool(flags.num & _WRITEABLE if hasattr(flags, "num") else flags.writeable)
 
 
 def replicate(kind: type[A], mesh: DeviceMesh, array: Any) -> A:
