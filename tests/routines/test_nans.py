@@ -7,16 +7,16 @@ A = np.where(sample(9, 7, seed=3) > 2, np.nan, sample(9, 7))
 HOLLOW = np.where(np.arange(7) == 2, np.nan, A)
 MASK = sample(9, 7, dtype=bool, seed=1)
 FEW = ["uneven", "grid", "partial"]
-NAMES = ["sum", "prod", "min", "max", "argmin", "argmax", "mean", "var", "std"]
+REDUCTIONS = [np.nansum, np.nanprod, np.nanmin, np.nanmax, np.nanargmin, np.nanargmax]
+REDUCTIONS += [np.nanmean, np.nanvar, np.nanstd]
 
 
 def reduction(source, *arrays, **options):
     return Case(source, *arrays, **{"moves": 0, "small": True, "layouts": FEW, **options})
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_over_any_axes(name):
-    function = getattr(np, "nan" + name)
+@pytest.mark.parametrize("function", REDUCTIONS)
+def test_over_any_axes(function):
     check(lambda a: [function(a, k, keepdims=k == 1) for k in (None, 0, 1)], A, moves=0, small=True)
     for values in (HOLLOW, A.astype("f4"), A.astype("c16"), sample(5, 3, dtype="i2"), A[:0]):
         check(lambda a: function(a, 0), values, moves=0, small=True, layouts=["uneven"])
