@@ -8,16 +8,28 @@ import numpy as np
 from distarray.engine.redistribution import arranged, replicated
 from distarray.engine.reshaping import reshape
 from distarray.engine.sharded import A, Sharded, grid_of
-from distarray.layout.boxes import Interval
-from distarray.layout.grid import grid_layout, row_layout, sized_split
+from distarray.layout.boxes import Interval, volume
+from distarray.layout.grid import GridLayout, grid_layout, row_layout, sized_split
 from distarray.runtime.backend import HOST, Block
 from distarray.runtime.mesh import DeviceMesh
+
+_IMBALANCE = 1.25
 
 
 def even_line(x: A) -> A:
     """The elements of `x` in C order, as a line with the default split. For reading."""
     flat = x if x.ndim == 1 else reshape(x, (x.size,))
     return arranged(flat, row_layout(x._mesh._shape, (x.size,)))
+
+
+def unordered_line(x: A) -> A:
+    """The elements of `x` in any order, as a line. They stay where they are if that is balanced."""
+    layout, count = x._layout, x._mesh.size
+    if not isinstance(layout, GridLayout) or len(layout.dividing_dims) < x._mesh.ndim:
+        return even_line(x)
+    if layout.owners or layout.largest > _IMBALANCE * -(-x.size // count):
+        return even_line(x)
+    return line_of(x, x._block.reshape(-1), list(map(volume, layout.all_boxes())))
 
 
 def cuts_of(line: Sharded) -> tuple[Interval, ...]:

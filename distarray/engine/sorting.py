@@ -1,8 +1,8 @@
 """Sample sort: choose splitters from a sample, deal each rank one range of values, sort that.
 
 Equal values are shared out like any others, so ranks get equal work whatever the keys. The order
-is NumPy's own for every dtype, with NaN and NaT last. Operands are lines with the default split
-(`lines.even_line`), and results are new lines with that split.
+is NumPy's own for every dtype, with NaN and NaT last. Operands are balanced lines (see
+`lines`), and results are new lines with the default split.
 """
 
 from collections.abc import Sequence

@@ -82,7 +82,12 @@ def plan_alignment(
         return _MOVE_COST * moved + result.largest
 
     candidates = list(_candidates(layouts, labels, lengths, free, needed_whole))
-    best = candidates[0] if len(candidates) == 1 else min(candidates, key=cost)
+    best = candidates[0]
+    if len(candidates) > 1:
+        # The first that is as good as any, so that a stencil's terms add up in one layout.
+        costs = list(map(cost, candidates))
+        enough = min(costs) + min(costs) // 32
+        best = next(each for each, price in zip(candidates, costs) if price <= enough)
     return best, wanted(best)
 
 

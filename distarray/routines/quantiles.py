@@ -15,7 +15,7 @@ from distarray.core.registry import routine
 from distarray.engine import sorting, views
 from distarray.engine.consensus import raised_on_all
 from distarray.engine.labels import Result, apply
-from distarray.engine.lines import even_line, items
+from distarray.engine.lines import even_line, items, unordered_line
 from distarray.engine.redistribution import gridded, replicated
 from distarray.engine.reduction import scalar_if_0d
 from distarray.routines.sorting import few_lanes, lanes
@@ -121,9 +121,10 @@ def _summarise(
         operands = list(map(gridded, operands))
         if few_lanes(operands, axes):
             values = np.empty(shape, sample.dtype)
+            as_line = even_line if operands[1:] else unordered_line
             rows = zip(*[lanes(each, axes) for each in operands])
             for index, row in zip(np.ndindex(shape[len(lead) :]), rows):
-                values[..., *index] = _of_line(pick, skips_nan, list(map(even_line, row)))
+                values[..., *index] = _of_line(pick, skips_nan, list(map(as_line, row)))
             result = as_array(values, mesh)
         else:
 

@@ -13,7 +13,7 @@ from distarray.core.operands import arrays, proxy
 from distarray.core.registry import CREATORS, routine
 from distarray.engine import sorting, views
 from distarray.engine.labels import Result, apply
-from distarray.engine.lines import even_line, positions_of
+from distarray.engine.lines import even_line, positions_of, unordered_line
 from distarray.engine.redistribution import assign, gridded, replicated
 from distarray.engine.reduction import scalar_if_0d
 from distarray.engine.searching import cheaper_whole, look_up
@@ -45,6 +45,7 @@ def _along(
     dtype: DType,
     on_blocks: Callable[..., Block],
     on_lines: Callable[..., DistArray],
+    as_line: Callable[[DistArray], DistArray] = even_line,
 ) -> DistArray:
     """Reorder along `axis`: `on_blocks` that hold it whole if possible, else lane by lane."""
     operands = list(map(gridded, operands))
@@ -56,12 +57,12 @@ def _along(
         result = Result(labels, x.shape, dtype)
         return apply(on_blocks, operands, [labels] * len(operands), [result], whole=[axis])[0]
     if x.ndim == 1:
-        return on_lines(*map(even_line, operands))
+        return on_lines(*map(as_line, operands))
     split = even_split(x.shape[axis], tuple(range(mesh.ndim)), mesh._shape)
     layout = replicated_layout(mesh._shape, x.shape).with_axis(axis, x.shape[axis], split)
     whole = empty(mesh, layout, dtype)
     for target, *sources in zip(*[lanes(each, [axis]) for each in (whole, *operands)]):
-        assign(target, on_lines(*map(even_line, sources)))
+        assign(target, on_lines(*map(as_line, sources)))
     return whole
 
 
@@ -103,7 +104,8 @@ def sort(
             return sorting.sort_together([_fields_first(line, order), line])[1]
         return sorting.sort_together([line])[0] if keeps_ties else sorting.sort(line)
 
-    return _along([x], axis, x.dtype, on_blocks, on_lines)
+    as_line = even_line if keeps_ties or x.dtype.kind not in "biuf" else unordered_line
+    return _along([x], axis, x.dtype, on_blocks, on_lines, as_line)
 
 
 @routine(np.argsort, always=True)

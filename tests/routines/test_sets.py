@@ -19,7 +19,7 @@ FEW = ["rows", "uneven", "grid"]
     Case("(np.unique(a[:0], True, True, True), np.unique(a[:1], True))", LINE, moves=1),
     Case("np.unique(a[:, :0], return_inverse=True, axis=0)", ROWS, moves=0, small=True),
     Case("np.unique_all(a)", NANS, moves=9, layouts=FEW),
-    Case("(np.unique_counts(a).counts, np.unique_inverse(a))", ROWS, moves=3, layouts=FEW),
+    Case("(np.unique_counts(a).counts, np.unique_inverse(a))", ROWS, moves=4, layouts=FEW),
     Case("np.sort(np.unique_values(a))", NANS, moves=4, layouts=FEW),
     Case("np.isin(a, b)", NANS.reshape(30, 40), OTHER, moves=3),
     Case("(np.isin(a, [0, 1], invert=True), np.isin(a, []))", ROWS, moves=0, layouts=FEW),
