@@ -18,6 +18,7 @@ from distarray import special as special
 from distarray import testing as testing
 from distarray.core.array import DistArray
 from distarray.core.construction import broadcast_from_worker0, distribute, to_numpy
+from distarray.core.fusing import fuse
 from distarray.core.inspection import NamespaceInfo as _NamespaceInfo
 from distarray.core.mapping import map_blocks, map_overlap
 from distarray.core.registry import CREATORS as _CREATORS
@@ -96,6 +97,7 @@ __all__ = [
     "default_mesh",
     "distribute",
     "forbid_communication",
+    "fuse",
     "implements",
     "infer_sharding_spec",
     "keep_partial",

@@ -14,7 +14,7 @@ from distarray.core.operators import Operators
 from distarray.core.registry import ROUTINES
 from distarray.core.scalars import ScalarProtocols
 from distarray.core.specs import ShardingSpec, ShardMetadata, resolve_layout, shards_of, spec_of
-from distarray.engine.aliasing import STALE
+from distarray.engine.aliasing import STALE, expose
 from distarray.engine.gathering import check_gather
 from distarray.engine.meshes import move
 from distarray.engine.redistribution import redistribute, replicated
@@ -145,7 +145,9 @@ class DistArray(Operators, Methods, ScalarProtocols):
         """This rank's blocks, not copied, in the order of its entries in `shards`. Local."""
         if isinstance(self, Deferred) and self._reason == STALE:
             raise StaleViewError(f"this array's blocks are {STALE}; call wait() on all ranks first")
-        return list(blocks_of(self))
+        blocks = list(blocks_of(self))
+        expose(self)
+        return blocks
 
     def to_local(self) -> Block:
         """This rank's block, not copied; empty if it holds nothing. Local."""

@@ -2,7 +2,7 @@
 
 import textwrap
 
-from distarray.engine.sharded import Deferred, Sharded, placed_blocks
+from distarray.engine.sharded import Deferred, Sharded, blocks_of, placed_blocks
 from distarray.layout.boxes import describe, extents
 
 _BLOCKS_SHOWN = 4
@@ -11,6 +11,8 @@ _BLOCKS_SHOWN = 4
 def as_text(x: Sharded, show: type[str] | None = None) -> str:
     """A replicated array as NumPy shows it (by `show`, else ``repr``); any other, labelled."""
     mesh, layout = x._mesh, x._layout
+    if x._chain is not None:
+        blocks_of(x)
     if layout.replicated and not isinstance(x, Deferred):
         host = mesh._backend.to_host(x._block)
         return (show or repr)(host[()] if x._scalar else host)

@@ -16,6 +16,7 @@ from distarray.core.specs import (
     hull,
     resolve_layout,
 )
+from distarray.engine.aliasing import expose
 from distarray.engine.sharded import A, Sharded, assemble, is_writeable, replicate
 from distarray.errors import DeviceError, LayoutError, UnsupportedError
 from distarray.layout.boxed import Layout, held_boxes
@@ -159,7 +160,7 @@ def _from_blocks(
     boxes = layout.boxes(mesh._rank)
     exact = [(b.shape, b.dtype) for b in blocks] == [(extents(box), dtype) for box in boxes]
     if exact and not (layout.pending or layout.replicated):
-        return assemble(kind, mesh, layout, blocks, dtype)
+        return expose(assemble(kind, mesh, layout, blocks, dtype))
     if exact and layout.replicated:
         return replicate(kind, mesh, blocks[0])
     _check_fit([block.shape for block in blocks], boxes, mesh._rank, layout)
@@ -173,4 +174,4 @@ def _from_blocks(
     ]
     if layout.replicated and fitting:
         return replicate(kind, mesh, fitting[0])
-    return assemble(kind, mesh, layout, fitting, dtype)
+    return expose(assemble(kind, mesh, layout, fitting, dtype))

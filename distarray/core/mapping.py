@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from distarray.core.array import DistArray
 from distarray.core.local_blocks import as_shape, shared_dtype
 from distarray.core.operands import as_array, mesh_of, operand, store
+from distarray.engine.aliasing import expose
 from distarray.engine.elementwise import lined_up
 from distarray.engine.halos import EXTENSIONS, Border, with_halo
 from distarray.engine.redistribution import arranged, gridded
@@ -45,6 +46,9 @@ def map_blocks(
     operands = [operand(x, mesh) for x in arrays]
     if not any(isinstance(x, DistArray) for x in operands):
         raise TypeError("map_blocks needs at least one DistArray")
+    for x in operands:
+        if isinstance(x, DistArray):
+            expose(x)
     layout, rows = lined_up(operands)
     result = layout if shape is None else _resized(layout, as_shape(shape))
     blocks = [
@@ -100,7 +104,7 @@ def _collect(
     dtype = np.dtype(dtype)
     mesh._backend.check_dtype(dtype)
     blocks = [block.astype(dtype, copy=False) for block in blocks[: len(boxes)]]
-    return assemble(DistArray, mesh, layout, blocks, dtype)
+    return expose(assemble(DistArray, mesh, layout, blocks, dtype))
 
 
 def map_overlap(

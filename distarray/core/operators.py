@@ -37,7 +37,7 @@ def _forward(ufunc: np.ufunc, general: Callable[..., Any] = _general) -> Binary:
     def method(self: Any, other: Any) -> Any:
         # The commonest case of all is spelled out: a few identity tests, the call, and a wrap.
         layout = self._layout
-        if layout.direct and self._strides is None:
+        if layout.direct and self._strides is None and self._chain is None:
             kind = type(other)
             alike = kind is type(self) and other._layout is layout and other._mesh is self._mesh
             if alike or kind in NUMBERS:

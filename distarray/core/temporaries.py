@@ -5,39 +5,23 @@ that made it to the one now running, and its reference count that nothing else h
 changes neither values nor communication, so ranks need not agree on it.
 """
 
-import dis
 import sys
 from collections.abc import Callable
 from functools import lru_cache
 from types import CodeType, FrameType
 from typing import Any
 
+from distarray.core.lookahead import next_use, place_of
 from distarray.engine.sharded import Sharded
-
-_PUSHING = (
-    *("LOAD_FAST", "LOAD_NAME", "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_CONST", "LOAD_SMALL_INT"),
-    *("LOAD_ATTR", "BUILD_SLICE", "BUILD_TUPLE", "BINARY_", "UNARY_NEGATIVE"),
-)
-"""Instructions that compute the other operand, and can neither jump nor store."""
 
 
 @lru_cache(1024)
 def _consumer(code: CodeType, offset: int) -> tuple[CodeType, int, int] | None:
     """The operator that takes the result of the one at `offset` off the stack, and its side."""
-    ahead = (each for each in dis.get_instructions(code) if each.offset >= offset)
-    if next(ahead).opname != "BINARY_OP":
+    use = next_use(code, offset)
+    if use is None or use.operand is None or use.maker or use.between:
         return None
-    above = 0
-    for instruction in ahead:
-        if instruction.is_jump_target:
-            break
-        if instruction.opname == "BINARY_OP" and above <= 1:
-            return code, instruction.offset, 1 - above
-        if instruction.opname != "EXTENDED_ARG":
-            above += dis.stack_effect(instruction.opcode, instruction.arg)
-            if above < 1 or not instruction.opname.startswith(_PUSHING):
-                break
-    return None
+    return code, use.place, use.operand
 
 
 def reusing(operate: Callable[[Any, Any], Any], operands: tuple[Any, Any], frame: FrameType) -> Any:
@@ -45,7 +29,7 @@ def reusing(operate: Callable[[Any, Any], Any], operands: tuple[Any, Any], frame
     code, offset = frame.f_code, frame.f_lasti
     for side in (0, 1):
         if isinstance(operands[side], Sharded) and operands[side]._destiny:
-            spent = operands[side]._destiny == (code, offset, side)
+            spent = operands[side]._destiny == (code, place_of(code, offset), side)
             operands[side]._destiny = None
             operands[side]._spare = (
                 spent and sys.getrefcount(operands[side]) <= _TEMPORARY_REFERENCES

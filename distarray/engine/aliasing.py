@@ -20,6 +20,9 @@ T = TypeVar("T")
 Resync = Callable[[Any, Any], None]
 """Copies its second argument into its first."""
 
+write_hooks: list[Callable[[Sharded], None]] = []
+"""While work is being put off: what gets it done before an array that it reads is written to."""
+
 
 class Storage:
     """One set of blocks: the arrays that view it, and its links to others."""
@@ -77,8 +80,13 @@ class Storage:
             undefer(member)
 
 
+def owner_of(x: Sharded) -> Sharded:
+    """The array whose blocks `x` uses."""
+    return x if x._base is None else x._base
+
+
 def _storage_of(x: Sharded) -> Storage:
-    owner = x if x._base is None else x._base
+    owner = owner_of(x)
     if owner._storage is None:
         owner._storage = Storage(owner)
     storage: Storage = owner._storage
@@ -110,7 +118,7 @@ def become(x: A, other: A) -> None:
     """Turn `x` into `other`, which is not used again. Views of `x` stay views of its old blocks."""
     if _storage_of(other) is not _storage_of(x):
         old = x._make(x._mesh, x._layout, x._block)
-        old._writeable = x._writeable
+        old._writeable, old._exposed = x._writeable, x._exposed
         _replace(x, old)
         _replace(other, x)
     x._layout, x._block, x._strides, x._scalar = other._layout, other._block, other._strides, False
@@ -127,10 +135,21 @@ def _replace(leaver: A, heir: A) -> None:
     heir._base, heir._storage = leaver._base, leaver._storage
 
 
-def check_writeable(x: Sharded) -> None:
-    """Raise as NumPy does if `x` is read-only."""
+def prepare_write(x: Sharded) -> None:
+    """Every write to an array's blocks starts with this call. It refuses as NumPy would."""
     if not x._writeable:
         raise ValueError("assignment destination is read-only")
+    if write_hooks:
+        write_hooks[-1](x)
+
+
+def expose(x: A) -> A:
+    """Note that the program gets the blocks of `x`, and may write to them whenever it likes."""
+    owner = owner_of(x)
+    if write_hooks and not owner._exposed:
+        write_hooks[-1](owner)
+    owner._exposed = True
+    return x
 
 
 def written(x: Sharded) -> None:
@@ -142,7 +161,7 @@ def written(x: Sharded) -> None:
 
 def is_linked(x: Sharded) -> bool:
     """Whether other blocks have to follow writes to those of `x`."""
-    storage = (x if x._base is None else x._base)._storage
+    storage = owner_of(x)._storage
     return storage is not None and storage.family is not None
 
 

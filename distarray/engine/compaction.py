@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from distarray.engine.aliasing import check_writeable, written
+from distarray.engine.aliasing import prepare_write, written
 from distarray.engine.exchange import fetch
 from distarray.engine.redistribution import arranged, gridded
 from distarray.engine.reshaping import reshape
@@ -128,7 +128,7 @@ def lies_in_runs(x: Sharded, depth: int) -> bool:
 
 def expand(x: A, mask: A, fit: Callable[[int], A]) -> None:
     """``x[mask] = fit(count)``, which has the dtype of `x` and all the axes of ``x[mask]``."""
-    check_writeable(x)
+    prepare_write(x)
     backend = x._mesh._backend
     layout, masks = _outcome(grid_of(x), gridded(mask), backend.xp.count_nonzero)
     value = gridded(fit(layout.shape[0]))

@@ -1,25 +1,44 @@
 """Elementwise work: line the operands up, moving as little as possible, and run a kernel."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from itertools import pairwise, product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from distarray.engine.aliasing import check_writeable, written
+from distarray.engine.aliasing import prepare_write, written
 from distarray.engine.exchange import fetch, fetch_pieces
+from distarray.engine.pieces import Pieces, cells, part_of, piece_at
 from distarray.engine.redistribution import assign, gridded, redistribute, settled
 from distarray.engine.sharded import A, Sharded, assemble, blocks_of, grid_of
 from distarray.layout.alignment import broadcast_labels, plan_alignment
 from distarray.layout.boxed import BoxLayout, Layout
-from distarray.layout.boxes import Box, Shape, extents, intersect, within
+from distarray.layout.boxes import Box, Shape, extents, within
 from distarray.layout.grid import PLAN_CACHE_SIZE, replicated_layout
 from distarray.layout.strides import Strides, compact, memory_order, result_strides
 from distarray.layout.views import projected_layout
 from distarray.runtime.backend import Backend, Block, DType
 
-Pieces = list[tuple[Box, Block]]
+
+class Plan(NamedTuple):
+    """An elementwise operation, checked: its settled operands, and what its results are like."""
+
+    operands: list[Any]
+    layout: Layout
+    dtypes: list[DType]
+    strides: Strides
+
+
+def plan_elementwise(
+    kernel: Callable[..., Any], operands: Sequence[Any], outs: Sequence[Any] = ()
+) -> Plan:
+    """Raise what NumPy would, then choose the layout. Only pending parts and boxes move."""
+    given = [out for out in outs if out is not None]
+    like = next(x for x in (*given, *operands) if isinstance(x, Sharded))
+    shape = _result_shape(operands, given)
+    dtypes = _try_out(kernel, operands, outs, like._mesh._backend)
+    operands, layout = _line_up(operands, given, shape, like)
+    return Plan(operands, layout, dtypes, _result_strides(operands, shape))
 
 
 def elementwise(
@@ -40,10 +59,7 @@ def elementwise(
     given = [out for out in outs if out is not None]
     like: Any = next(x for x in (*given, *operands) if isinstance(x, Sharded))
     mesh, backend = like._mesh, like._mesh._backend
-    shape = _result_shape(operands, given)
-    dtypes = _try_out(kernel, operands, outs, backend)
-    operands, layout = _line_up(operands, given, shape, like)
-    strides = _result_strides(operands, shape)
+    operands, layout, dtypes, strides = plan_elementwise(kernel, operands, outs)
     boxes = layout.boxes(mesh._rank)
 
     if not takes_out:
@@ -58,7 +74,7 @@ def elementwise(
         return results
 
     outs = outs or [None] * len(dtypes)
-    inputs = [_pieces(x, layout, like) for x in operands]
+    inputs = [operand_pieces(x, layout, like) for x in operands]
     targets = _spare_target(operands, layout, dtypes, strides) if not given else []
     targets = targets or [
         _target(o, like, layout, dtype, strides) for o, dtype in zip(outs, dtypes)
@@ -94,7 +110,7 @@ def _as_tuple(result: Any) -> tuple[Any, ...]:
 def _result_shape(operands: Sequence[Any], outs: Sequence[Sharded]) -> Shape:
     shape = _broadcast(tuple([x.shape for x in (*operands, *outs) if _is_array(x)]))
     for out in outs:
-        check_writeable(out)
+        prepare_write(out)
         if out.shape != shape:
             raise ValueError(
                 f"non-broadcastable output operand with shape {out.shape} doesn't match the "
@@ -172,7 +188,8 @@ def _blocks(x: Any, layout: Layout, like: Sharded) -> list[Any]:
     return [backend.adopt(x[within(box)]) for box in wanted.boxes(rank)]
 
 
-def _pieces(x: Any, layout: Layout, like: Sharded) -> list[Pieces]:
+def operand_pieces(x: Any, layout: Layout, like: Sharded) -> list[Pieces]:
+    """Fetch what each of this rank's boxes of `layout` needs of an operand."""
     if isinstance(x, Sharded) and x.shape == layout.shape:
         return fetch_pieces(x, layout)
     return [[pair] for pair in zip(layout.boxes(like._mesh._rank), _blocks(x, layout, like))]
@@ -219,21 +236,7 @@ def _run(kernel: Callable[..., Any], box: Box, inputs: list[Pieces], outputs: li
     if all([len(pieces) == 1 for pieces in inputs]):
         kernel(*[pieces[0][1] for pieces in inputs], out=tuple(outputs))
         return
-    for cell in _cells([piece_box for pieces in inputs for piece_box, _ in pieces]):
+    for cell in cells([piece_box for pieces in inputs for piece_box, _ in pieces]):
         index = within(cell, box)
-        parts = [_part(pieces, cell) for pieces in inputs]
+        parts = [part_of(*piece_at(pieces, cell), cell) for pieces in inputs]
         kernel(*parts, out=tuple([output[index] for output in outputs]))
-
-
-def _cells(boxes: list[Box]) -> Iterator[Box]:
-    """The grid that the edges of `boxes` draw."""
-    edges = [sorted({edge for cut in cuts for edge in cut}) for cuts in zip(*boxes)]
-    return product(*[list(pairwise(axis_edges)) for axis_edges in edges])
-
-
-def _part(pieces: Pieces, cell: Box) -> Any:
-    box, block = next(piece for piece in pieces if intersect(piece[0], cell) is not None)
-    if not getattr(block, "ndim", 0):
-        return block
-    own = within(cell, box)[-1 - block.ndim : -1]
-    return block[tuple([slice(None) if n == 1 else part for n, part in zip(block.shape, own)])]

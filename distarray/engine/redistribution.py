@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-from distarray.engine.aliasing import check_writeable, link, written
+from distarray.engine.aliasing import link, prepare_write, written
 from distarray.engine.exchange import Finish, deliver, fetch
 from distarray.engine.sharded import (
     A,
@@ -88,7 +88,7 @@ def assign(target: Sharded, value: Any) -> None:
 
     `value` is an array on the same mesh or a plain array, and broadcasts to the target's shape.
     """
-    check_writeable(target)
+    prepare_write(target)
     layout, blocks, mesh = target._layout, blocks_of(target), target._mesh
     if isinstance(value, Sharded) and value.shape == target.shape:
         if value.dtype != target.dtype:

@@ -2,14 +2,28 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from distarray.engine import fusion
 from distarray.engine.exchange import fetch
 from distarray.engine.redistribution import all_reduce, gridded, replicated
 from distarray.engine.sharded import A, assemble, blocks_of, grid_of, placed_blocks
+from distarray.layout.boxed import Layout
 from distarray.layout.boxes import Box, volume
-from distarray.layout.grid import Pending, interval_order, sized_split
+from distarray.layout.grid import (
+    PLAN_CACHE_SIZE,
+    GridLayout,
+    Pending,
+    interval_order,
+    sized_split,
+    unsplit,
+)
 from distarray.runtime.backend import Block, DType
+from distarray.runtime.reducers import LOGICAL_OPS, pending_op
 
 _keeping: list[None] = []
 
@@ -49,6 +63,65 @@ def scalar_if_0d(x: A) -> A:
         x = x if x._layout.pending else replicated(x)
         x._scalar = True
     return x
+
+
+class _PlainReduction(NamedTuple):
+    axes: tuple[int, ...]
+    op: str
+    layout: GridLayout
+    """The result's, while it is pending."""
+
+
+@lru_cache(PLAN_CACHE_SIZE, typed=True)
+def _plan_plain(
+    ufunc: np.ufunc, layout: Layout, source: DType, axis: Any, dtype: Any, keepdims: bool, rank: int
+) -> _PlainReduction | None:
+    op = pending_op(ufunc)
+    if not isinstance(layout, GridLayout) or layout.pending or layout.owners or op is None:
+        return None
+    result = source if dtype is None else np.dtype(dtype)
+    # Half precision is summed in single, and 1 is no identity for a complex infinity.
+    if not {source.char, result.char} <= set("?bhilqBHILQfd" + "FD" * (op == "sum")):
+        return None
+    if not volume(layout.box(rank)) or not layout.shape:
+        return None
+    every = range(len(layout.shape))
+    axes = tuple(every if axis is None else sorted(normalize_axis_tuple(axis, len(every))))
+    kept, dims = [k for k in every if keepdims or k not in axes], layout.dims_of(axes)
+    reduced = layout.replace(
+        shape=tuple([1 if k in axes else layout.shape[k] for k in kept]),
+        splits=[unsplit(1) if k in axes else layout.splits[k] for k in kept],
+        pending=Pending(op, dims) if dims else None,
+    )
+    return _PlainReduction(axes, op, reduced)
+
+
+def reduce_plainly(ufunc: np.ufunc, x: A, axis: Any, dtype: Any, keepdims: bool) -> A | None:
+    """The commonest reductions, which need no more thought; None for the rest.
+
+    Ranks with empty blocks get None, and meet the others in the same all-reduce.
+    """
+    mesh, backend = x._mesh, x._mesh._backend
+    try:
+        plan = _plan_plain(ufunc, x._layout, x.dtype, axis, dtype, keepdims, mesh._rank)
+    except TypeError:
+        return None
+    if plan is None:
+        return None
+    axes, op, layout = plan
+    if x._chain is None:
+        block = backend.adopt(backend.reduce(ufunc, x._block, axes, dtype=dtype, keepdims=keepdims))
+    else:
+        kernel = partial(backend.reduce, ufunc, axes=axes, dtype=dtype, keepdims=True)
+        block = fusion.reduce(x, op, axes, kernel).reshape(layout.local_shape(mesh._rank))
+    if layout.pending and (not _keeping or ufunc in LOGICAL_OPS):
+        if not block.flags.c_contiguous:
+            block = backend.copy(block)
+        mesh._group(layout.pending.dims).all_reduce(block, op, backend)
+        layout = layout._settled
+    result = x._make(mesh, layout, block)
+    result._scalar = not layout.shape
+    return result
 
 
 def sum_parts(x: A, linear: Callable[[A], A]) -> A:

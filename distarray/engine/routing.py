@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from distarray.engine.aliasing import check_writeable, written
+from distarray.engine.aliasing import prepare_write, written
 from distarray.engine.exchange import fetch
 from distarray.engine.labels import Result, apply
 from distarray.engine.redistribution import arranged, assign, gridded, replicated
@@ -139,7 +139,7 @@ def scatter(x: A, indices: Sequence[A], value: A, update: Update) -> None:
     `value` has all the axes of ``x[*indices]``, some perhaps of length 1. It and the indices may
     overlap `x`. If they are replicated, each rank picks out its own writes and nothing is sent.
     """
-    check_writeable(x)
+    prepare_write(x)
     shape = np.broadcast_shapes(*[index.shape for index in indices])
     if not (prod(shape) and x.size):
         return

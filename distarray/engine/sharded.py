@@ -42,6 +42,10 @@ class Sharded:
     """For the result of an operator, the next operator, if that is all it will ever meet."""
     _spare = False
     """Whether the running operator may overwrite this operand. This may differ between ranks."""
+    _chain: Any = None
+    """Under `fuse`, the `fusion.Draft` or `chains.Step` that is yet to compute the block."""
+    _exposed = False
+    """Whether the program has had the blocks themselves. This may differ between ranks."""
 
     @classmethod
     def _make(cls, mesh: DeviceMesh, layout: Layout, block: Block) -> Self:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distarray.engine.aliasing import written
+from distarray.engine.aliasing import prepare_write, written
 from distarray.engine.sharded import Sharded
 from distarray.layout.boxed import Layout
 from distarray.layout.boxes import within
@@ -49,26 +49,25 @@ def _plan(operands: tuple[tuple[Layout, Strides] | None, ...], rank: int) -> _Pl
 
 def try_ufunc(ufunc: np.ufunc, inputs: tuple[Any, ...], like: Sharded, in_place: bool) -> Any:
     """The result of a plain call of `ufunc`, perhaps into `like`; None if there is no shortcut."""
-    mesh, blocks = like._mesh, []
+    mesh = like._mesh
     key: list[tuple[Layout, Strides] | None] = []
     for x in inputs:
         if type(x) in NUMBERS:
             key.append(None)
-        elif isinstance(x, Sharded) and x._mesh is mesh:
+        elif isinstance(x, Sharded) and x._mesh is mesh and x._chain is None:
             key.append((x._layout, x._strides))
-            x = x._block
         elif type(x) is np.ndarray and x.flags.c_contiguous and not like._layout.replicated:
             key.append((replicated_layout(mesh._shape, x.shape), None))
-            x = mesh._backend.adopt(x)
         else:
             return None
-        blocks.append(x)
     plan = _plan(tuple(key), mesh._rank)
     if plan is None or (in_place and not (plan.layout is like._layout and like._writeable)):
         return None
+    blocks = [x._block if isinstance(x, Sharded) else x for x in inputs]
     for position, index in plan.cuts:
-        blocks[position] = blocks[position][index]
+        blocks[position] = mesh._backend.adopt(blocks[position][index])
     if in_place:
+        prepare_write(like)
         ufunc(*blocks, out=like._block)
         written(like)
         return like

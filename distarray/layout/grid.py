@@ -64,8 +64,8 @@ class GridLayout:
         self.sharded_axes = tuple([axis for axis, split in enumerate(splits) if split.dims])
         self.replicated = not (self.sharded_axes or owners or pending)
         parts = prod([len(split.cuts) for split in splits])
-        small = bool(shape) and self.size < SMALL_BLOCK * parts
-        self.direct = small and pending is None and self.allow_direct
+        self.small = bool(shape) and self.size < SMALL_BLOCK * parts
+        self.direct = self.small and pending is None and self.allow_direct
         """Whether a ufunc on arrays that share this layout is best called on the bare blocks."""
         self._asked: tuple[int, tuple[Box, ...]] = -1, ()
         """The last answer of `boxes`: a process nearly always asks about its own rank."""

@@ -10,7 +10,7 @@ from distarray.core.array import DistArray
 from distarray.core.operands import as_array, mesh_of, writable
 from distarray.core.registry import routine
 from distarray.engine import compaction, routing, views
-from distarray.engine.aliasing import check_writeable
+from distarray.engine.aliasing import prepare_write
 from distarray.engine.bounds import resolved
 from distarray.engine.elementwise import elementwise
 from distarray.engine.redistribution import assign
@@ -74,7 +74,7 @@ def at(ufunc: np.ufunc, a: Any, key: Any, *b: Any) -> None:
     mesh = mesh_of(a, key, *b)
     x, value = writable(a, mesh), as_array(b[0] if b else False, mesh)
     ufunc.at(np.empty(1, x.dtype), np.empty(0, np.intp), *[np.empty(0, value.dtype) for _ in b])
-    check_writeable(x)
+    prepare_write(x)
     parsed = advanced_key(x, key)
     if not parsed.indices:
         parsed = advanced_key(parsed.view, True)

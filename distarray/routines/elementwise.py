@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from distarray.core.array import DistArray
+from distarray.core.fusing import cast_into, try_fusing
 from distarray.core.operands import MISSING, mesh_of, operand, operands, store, writable, write
 from distarray.core.registry import routine
 from distarray.engine import views
@@ -30,7 +31,13 @@ def where(condition: Any, x: Any = MISSING, y: Any = MISSING, /) -> Any:
         return np.nonzero(condition)
     if y is MISSING:
         raise ValueError("either both or neither of x and y should be given")
-    return pointwise(mesh_of(condition, x, y)._backend.xp.where, condition, x, y)
+    choose, args = mesh_of(condition, x, y)._backend.xp.where, operands(condition, x, y)
+
+    def kernel(*blocks: Any, out: Any = None) -> Any:
+        return choose(*blocks) if out is None else cast_into(choose(*blocks), out)
+
+    fused = try_fusing(np.where, kernel, args)
+    return elementwise(choose, args)[0] if fused is None else fused
 
 
 @routine(np.clip)
@@ -59,7 +66,9 @@ def clip(
 
     args = [operand(value, mesh) for value in (a, min, max, *masks)]
     outs = [] if out is None else [writable(out, mesh)]
-    result = elementwise(kernel, args, outs, takes_out=True)[0]
+    result = None if masks or kwargs else try_fusing(np.clip, kernel, args, *outs)
+    if result is None:
+        result = elementwise(kernel, args, outs, takes_out=True)[0]
     return scalar_if_0d(result) if out is None else out
 
 
@@ -119,10 +128,18 @@ def astype(
         )
     strides = strides_for(order, x)
     if not copy and target == x.dtype and (order == "K" or strides == x._strides):
-        return x
+        return x.wait() if x._chain else x
     backend = x._mesh._backend
+
+    def kernel(block: Any, out: Any = None) -> Any:
+        return backend.copy(block, target) if out is None else cast_into(block, out)
+
+    if order == "K" and x.dtype.kind != "c":
+        fused: DistArray | None = try_fusing(np.ndarray.astype, kernel, [x])
+        if fused is not None:
+            return fused
     source = x if target == x.dtype else settled(x)
-    result = map_local(source, lambda block: backend.copy(block, target))
+    result = map_local(source, kernel)
     result._strides = strides
     return scalar_if_0d(result) if x._scalar else result
 

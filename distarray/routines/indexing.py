@@ -7,10 +7,11 @@ import numpy as np
 
 from distarray.core.array import DistArray
 from distarray.core.dispatch import find_arrays, run_locally
+from distarray.core.fusing import try_assigning
 from distarray.core.operands import mesh_of, operand, write
 from distarray.core.registry import routine
 from distarray.engine import views
-from distarray.engine.aliasing import check_writeable
+from distarray.engine.aliasing import prepare_write
 from distarray.engine.redistribution import assign, redistribute
 from distarray.layout.grid import replicated_layout
 from distarray.routines.advanced_indexing import get_advanced, set_advanced
@@ -51,9 +52,11 @@ def getitem(x: DistArray, key: Any) -> Any:
 @routine(operator.setitem, always=True)
 def setitem(x: DistArray, key: Any, value: Any) -> Any:
     basic = basic_selection(key, x._layout.shape)
-    check_writeable(x)
-    if basic is not None:
-        target = views.select(x, basic[0])
+    target = None if basic is None else views.select(x, basic[0])
+    if target is not None and try_assigning(target, value):
+        return None
+    prepare_write(x if target is None else target)
+    if basic is not None and target is not None:
         value = assignable(value, x)
         if basic[1] and value.ndim:
             raise ValueError("setting an array element with a sequence.")

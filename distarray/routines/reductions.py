@@ -18,30 +18,21 @@ from distarray.engine.reduction import (
     finish,
     keeping_partial,
     merge_states,
+    reduce_plainly,
     scalar_if_0d,
     settle_fresh,
     sum_parts,
 )
 from distarray.engine.scan import relay
 from distarray.layout.alignment import broadcast_labels
-from distarray.layout.boxed import Layout
-from distarray.layout.boxes import volume
-from distarray.layout.grid import PLAN_CACHE_SIZE, GridLayout, Pending, unsplit
 from distarray.runtime.backend import Backend, Block, DType
-from distarray.runtime.reducers import UFUNCS, identity
+from distarray.runtime.reducers import LOGICAL_OPS, identity, pending_op
 
-_PENDING_OPS = {ufunc: op for op, ufunc in UFUNCS.items()}
-_LOGICAL_OPS: dict[np.ufunc, str] = {np.logical_or: "max", np.logical_and: "min"}
 _ASSOCIATIVE = (
     *(np.fmin, np.fmax, np.logical_xor, np.bitwise_and, np.bitwise_or, np.bitwise_xor),
     *(np.gcd, np.hypot, np.logaddexp, np.logaddexp2),
 )
 """Others that may be reduced block by block. Having an `identity` proves nothing: SciPy's do."""
-
-
-def pending_op(ufunc: np.ufunc) -> str | None:
-    """The `Partial` operation that merges what `ufunc` makes of each block, if there is one."""
-    return _PENDING_OPS.get(ufunc) or _LOGICAL_OPS.get(ufunc)
 
 
 def is_associative(ufunc: np.ufunc) -> bool:
@@ -52,7 +43,7 @@ def is_associative(ufunc: np.ufunc) -> bool:
 def working_dtype(ufunc: np.ufunc, x: DistArray, dtype: Any, out: Any) -> Any:
     """The ``dtype`` argument for blocks, which lack the `out` that would widen NumPy's loop."""
     widens = dtype is None and out is not None and x.dtype.kind in "biufc"
-    return np.result_type(out.dtype, x.dtype) if widens and ufunc not in _LOGICAL_OPS else dtype
+    return np.result_type(out.dtype, x.dtype) if widens and ufunc not in LOGICAL_OPS else dtype
 
 
 def continued(
@@ -121,28 +112,6 @@ def _result_dtype(
     return result
 
 
-@lru_cache(PLAN_CACHE_SIZE)
-def _plan_plain(
-    ufunc: np.ufunc, layout: Layout, dtype: DType, axis: int | None, keepdims: bool, rank: int
-) -> tuple[tuple[int, ...], Layout] | None:
-    """The axes and pending layout of the commonest reductions, which need no more thought.
-
-    Ranks with empty blocks take the general way, and meet the others in the same all-reduce.
-    """
-    if not isinstance(layout, GridLayout) or layout.pending or layout.owners:
-        return None
-    if ufunc not in _PENDING_OPS or dtype.char not in "?ilqfd" or not volume(layout.box(rank)):
-        return None
-    axes = reduced_axes(axis, len(layout.shape))
-    kept = [k for k in range(len(layout.shape)) if keepdims or k not in axes]
-    dims = layout.dims_of(axes)
-    return axes, layout.replace(
-        shape=tuple([1 if k in axes else layout.shape[k] for k in kept]),
-        splits=[unsplit(1) if k in axes else layout.splits[k] for k in kept],
-        pending=Pending(_PENDING_OPS[ufunc], dims) if dims else None,
-    )
-
-
 @routine(np.ufunc.reduce)
 def reduce(
     ufunc: np.ufunc,
@@ -154,17 +123,15 @@ def reduce(
     initial: Any = MISSING,
     where: Any = True,
 ) -> Any:
-    plain = dtype is None and out is None and initial is MISSING and where is True
-    if plain and type(array) is DistArray and (axis is None or type(axis) is int):
-        mesh, keepdims = array._mesh, keepdims is not MISSING and bool(keepdims)
-        plan = _plan_plain(ufunc, array._layout, array.dtype, axis, keepdims, mesh._rank)
-        if plan is not None:
-            block = mesh._backend.reduce(ufunc, array._block, plan[0], keepdims=keepdims)
-            return finish(array._make(mesh, plan[1], mesh._backend.adopt(block)))
+    keepdims = keepdims is not MISSING and bool(keepdims)
+    if out is None and initial is MISSING and where is True and isinstance(array, DistArray):
+        plain = reduce_plainly(ufunc, array, axis, dtype, keepdims)
+        if plain is not None:
+            return plain
     out = out[0] if isinstance(out, tuple) else out
     operands = with_mask(array, where, out)
     x = operands[0]
-    axes, keepdims = reduced_axes(axis, x.ndim), keepdims is not MISSING and bool(keepdims)
+    axes = reduced_axes(axis, x.ndim)
     seeded = initial is not MISSING and initial is not None
     if len(operands) > 1 and not seeded and ufunc.identity is None:
         raise ValueError(
@@ -213,7 +180,7 @@ def reduce(
         op=op,
     )
     result = sum_parts(x, lambda part: run([part])) if linear else run(operands)
-    result = scalar_if_0d(settle_fresh(result)) if ufunc in _LOGICAL_OPS else finish(result)
+    result = scalar_if_0d(settle_fresh(result)) if ufunc in LOGICAL_OPS else finish(result)
     if seeded:
         result = ufunc(start["initial"], result)
     return store(out, result.astype(result_type) if widens else result)

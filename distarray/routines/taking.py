@@ -9,7 +9,7 @@ from distarray.core.array import DistArray
 from distarray.core.construction import generate
 from distarray.core.operands import arrays, as_array, mesh_of, operands, proxy, store, writable
 from distarray.core.registry import routine
-from distarray.engine.aliasing import check_writeable
+from distarray.engine.aliasing import prepare_write
 from distarray.engine.bounds import as_intp, resolved
 from distarray.engine.labels import Result, apply
 from distarray.engine.redistribution import gridded
@@ -135,7 +135,7 @@ def _target(name: str, a: Any, mesh: DeviceMesh) -> DistArray:
     if not isinstance(a, (DistArray, np.ndarray)):
         raise TypeError(f"{name}: argument 1 must be an array, not {type(a).__name__}")
     x = writable(a, mesh)
-    check_writeable(x)
+    prepare_write(x)
     return x if x.ndim else x[None]
 
 

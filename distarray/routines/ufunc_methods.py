@@ -10,9 +10,9 @@ from distarray.core.registry import routine
 from distarray.engine import views
 from distarray.engine.labels import Result, apply
 from distarray.engine.reduction import settle_fresh
-from distarray.routines.reductions import pending_op, working_dtype
+from distarray.routines.reductions import working_dtype
 from distarray.runtime.backend import Block
-from distarray.runtime.reducers import identity
+from distarray.runtime.reducers import identity, pending_op
 
 
 @routine(np.ufunc.outer)

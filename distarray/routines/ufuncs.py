@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from distarray.core.array import DistArray
+from distarray.core.fusing import try_fusing
 from distarray.core.operands import mesh_of, operand, writable
 from distarray.core.registry import routine
-from distarray.engine.aliasing import check_writeable, written
+from distarray.engine.aliasing import prepare_write, written
 from distarray.engine.elementwise import elementwise
 from distarray.engine.reduction import scalar_if_0d
 from distarray.layout.strides import fortran_strides, result_strides
@@ -29,6 +30,10 @@ def call_ufunc(ufunc: np.ufunc, *inputs: Any, out: Sequence[Any] = (), **kwargs:
     kernel = mesh._backend.kernel(ufunc, kwargs, masked=where is not True)
     if where is not True:
         args.append(operand(where, mesh))
+    elif ufunc.nout == 1 and order == "K":
+        fused = try_fusing(ufunc, kernel, args, outs[0] if outs else None)
+        if fused is not None:
+            return out[0] if out and out[0] is not None else fused
     results = elementwise(kernel, args, outs, takes_out=True)
     for k, given in enumerate(out or [None] * ufunc.nout):
         if given is None and order in ("C", "F"):
@@ -57,7 +62,7 @@ def _keeping_parts(ufunc: np.ufunc, args: list[Any], outs: list[Any]) -> DistArr
     if np.result_type(*blocks, *[1.0] * (ufunc is np.true_divide)) != first.dtype:
         return None  # The cast would come before the sum.
     if outs:
-        check_writeable(outs[0])
+        prepare_write(outs[0])
         ufunc(*blocks, out=outs[0]._block)
         written(outs[0])
         return first

@@ -1,8 +1,9 @@
 """Backends: where blocks live, and the array library that computes on them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextvars import Context
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,6 +17,15 @@ Block: TypeAlias = Any
 DType: TypeAlias = np.dtype[Any]
 
 _DLPACK_HOST = 1
+
+
+class Instruction(NamedTuple):
+    """One call in a chain. Its arguments and its result are positions in a list of values."""
+
+    kernel: Callable[..., Any]
+    arguments: list[int]
+    result: int
+    context: Context
 
 
 class Backend:
@@ -69,6 +79,24 @@ class Backend:
                 *args[:-1], where=args[-1], out=out or (None,) * ufunc.nout, **keywords
             )
         return partial(ufunc, **keywords) if keywords else ufunc
+
+    def chain(
+        self,
+        program: Sequence[Instruction],
+        given: Sequence[Any],
+        scratch: Sequence[DType],
+        wanted: Collection[int],
+    ) -> Callable[[list[Any]], None]:
+        """A function that runs `program` on a list of values, and fills at least the `wanted` ones.
+
+        The values are tiles of the `given` blocks, or scalars, then tiles of the `scratch` dtypes.
+        """
+
+        def run(values: list[Any]) -> None:
+            for kernel, arguments, result, context in program:
+                context.run(kernel, *[values[k] for k in arguments], out=(values[result],))
+
+        return run
 
     def reduce(
         self, ufunc: np.ufunc, block: Block, axes: tuple[int, ...], **keywords: Any

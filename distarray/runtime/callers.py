@@ -24,6 +24,11 @@ def _outermost(frame: FrameType) -> tuple[FrameType, FrameType, int]:
     return entry, frame, depth
 
 
+def user_frame(frame: FrameType) -> FrameType:
+    """The innermost frame, from `frame` outwards, that runs the user's code."""
+    return _outermost(frame)[1]
+
+
 def describe_call(frame: FrameType | None = None) -> tuple[str, str]:
     """The operation that the user called, and where, as in ``("sum", "job.py:12")``."""
     entry, user, _ = _outermost(frame or sys._getframe())

@@ -14,6 +14,13 @@ UFUNCS: dict[str, np.ufunc] = {
     "min": np.minimum,
     "max": np.maximum,
 }
+LOGICAL_OPS: dict[np.ufunc, str] = {np.logical_or: "max", np.logical_and: "min"}
+_PENDING_OPS = {ufunc: op for op, ufunc in UFUNCS.items()} | LOGICAL_OPS
+
+
+def pending_op(ufunc: np.ufunc) -> str | None:
+    """The `Partial` operation that merges what `ufunc` makes of each block, if there is one."""
+    return _PENDING_OPS.get(ufunc)
 
 
 @lru_cache(256)

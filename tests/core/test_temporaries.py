@@ -1,26 +1,9 @@
 import numpy as np
-import pytest
 
 import distarray as da
-from distarray.runtime import buffers
 from tests.harness import assert_same, line, sample
 
 A = sample(300 * line().size, 130)
-
-
-@pytest.fixture
-def allocations(monkeypatch):
-    """The shapes of the large blocks that get allocated."""
-    seen, backend = [], type(line()._backend)
-    empty = backend.empty
-
-    def counting(self, shape, dtype):
-        if np.prod(shape) * dtype.itemsize >= buffers.POOLED_BYTES:
-            seen.append(shape)
-        return empty(self, shape, dtype)
-
-    monkeypatch.setattr(backend, "empty", counting)
-    return seen
 
 
 def chain(u):
