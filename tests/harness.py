@@ -229,6 +229,7 @@ def _check_once(function, arrays, combination, moves, small, rtol, gathers):
     for got, wanted in zip(_leaves(result), _leaves(expected)):
         if isinstance(got, da.DistArray):
             assert got._scalar == isinstance(wanted, np.generic), "scalar or 0-d array?"
+            assert not got._scalar or got[...].base is None, "a view of a scalar aliases it"
     if len(set(combination)) == 1 and combination[0] in _METERED and not gathers:
         _check_traffic(trace, moves, arrays, result, small)
         for got, wanted in zip(_leaves(result), _leaves(expected)):

@@ -40,6 +40,7 @@ NAMES = {
     "move": lambda x, placements, **options: x.redistribute(placements, **options),
     "like": lambda x, model: x.redistribute(model.spec, mesh=model.mesh),
     "rebalance": lambda x: x.rebalance(),
+    "fuse": da.fuse,
 }
 NUMPY_NAMES = NAMES | {
     "place": lambda a, layout: {
@@ -49,6 +50,7 @@ NUMPY_NAMES = NAMES | {
     "move": lambda a, placements, **options: a.copy(),
     "like": lambda a, model: a.copy(),
     "rebalance": lambda a: a.copy(),
+    "fuse": lambda function: function,
 }
 
 
@@ -277,8 +279,9 @@ class Writer:
         fancy = self.fancy_key(name, a)
         key = self.pick(self.basic_key(a.shape), "...", fancy)
         other = self.partner(eval(f"{name}[{key}]", self.program.numpys).shape)
-        if key == fancy:
-            other = f"1 * {other}"  # NumPy leaves overlap under a mask undefined.
+        if key == fancy or a.ndim == 1:
+            # NumPy overwrites what it has yet to read under a mask, and with unequal 1-D strides.
+            other = f"1 * {other}"
         whole = self.partner(a.shape)
         self.program.write(
             name,
@@ -294,6 +297,25 @@ class Writer:
             ),
         )
 
+    def fuse(self):
+        name, a = self.array()
+        terms = [name]
+
+        def chain():
+            x, y, z = self.pick(*terms[::-1]), self.partner(a.shape), self.partner(a.shape)
+            forms = (f"({x} * 2 + {y} - {z})", f"np.where({x} > {y}, {z}, 1 * {x})")
+            return self.pick(*forms, f"np.maximum({y} + 1 * {x}, {z})") + " % 17"
+
+        body = []
+        for k in range(self.number(1, 4)):
+            writable = a.flags.writeable and a.ndim and not self.program.ours[name]._layout.pending
+            form = self.pick(f"t{k}", f"t{k}", *[f"{name}[...]", f"{name}[...] +"] * bool(writable))
+            body.append(f"{form}= {chain()}")
+            terms += [form] * (form == f"t{k}")
+        result = self.pick(f"({chain()}).copy()", f"({chain()}).sum({self.axis(a)}).copy()")
+        source = "\n    ".join(["@fuse\ndef function():", *body, f"return {result}\n"])
+        self.program.assign("function()", source)
+
     def verify(self):
         self.program.verify(self.array()[0])
 
@@ -302,7 +324,9 @@ class Writer:
             self.program.verify(name)
 
 
-STEPS = "write view reshape move combine write reduce view rearrange write create verify".split()  # noqa: SIM905
+STEPS = (
+    "write view reshape move combine write reduce view rearrange write create fuse verify".split()
+)  # noqa: SIM905
 
 
 class Programs(RuleBasedStateMachine):
@@ -339,11 +363,12 @@ class Programs(RuleBasedStateMachine):
         self.take("verify_all", None)
 
 
-def test_random_programs_give_numpys_answers():
+def test_random_programs_give_numpys_answers(capfd):
     options = settings(
         max_examples=PROGRAMS,
         stateful_step_count=20,
         phases=[Phase.generate] if line().size > 1 else [Phase.generate, Phase.shrink],
         suppress_health_check=list(HealthCheck),  # Some go by the clock, which ranks do not share.
     )
-    run_state_machine_as_test(seed(SEED)(Programs), settings=options)
+    with capfd.disabled():  # An abort would take the captured report with it.
+        run_state_machine_as_test(seed(SEED)(Programs), settings=options)

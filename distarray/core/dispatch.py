@@ -68,14 +68,14 @@ def _run_together(
         current.operation = outer
     base = result._base if isinstance(result, Sharded) else None
     if base is not None and base._scalar and outer is None and result._writeable:
-        return _detached(result)
+        return _detached(result, function)
     return result
 
 
-def _detached(view: Sharded) -> Sharded:
+def _detached(view: Sharded, function: Any) -> Sharded:
     """A copy of a view of a scalar. NumPy's scalars share their memory with nothing."""
     copy = map_local(view, view._mesh._backend.copy)
-    copy._scalar = view._scalar
+    copy._scalar = view._scalar or not (view.shape or function is operator.getitem)
     return copy
 
 

@@ -32,8 +32,12 @@ def deliver(
         sources = [backend.copy(source) for source in sources]
     for held, kept in plan.keeps:
         source, target = sources[held.block][held.key], targets[kept.block][kept.key]
-        if not (backend.may_overlap(source, target) and backend.same_view(source, target)):
+        if not backend.may_overlap(source, target):
             target[...] = source
+        elif not backend.same_view(source, target):
+            # In one dimension NumPy copes with overlap only if the strides are equal.
+            smears = target.ndim == 1 and source.strides != target.strides
+            target[...] = backend.copy(source) if smears else source
     return _communicate(x, plan, sources, lambda p: targets[p.block][p.key], wait, name)
 
 

@@ -80,10 +80,12 @@ def views_and_reshapes(a, b):
     t = a + b
     flat, doubled = t.reshape(-1), t * 2
     flat[::3] = 0
+    t[1] = 3
+    flat = flat * 2 + flat
     same = (a * 2).astype(float, copy=False)
     a.shape = a.shape
     a[...] = a * a
-    return t[1:] - t[:-1], doubled, same, (b * 2).any(axis=0), (b * b >= 0).all()
+    return t[1:] - t[:-1], flat, doubled, same, (b * 2).any(axis=0), (b * b >= 0).all()
 
 
 EXACT = [

@@ -1,5 +1,6 @@
 import numpy as np
 
+import distarray as da
 from tests.harness import Case, cases, sample
 
 A, B, LINE = sample(7, 5), sample(7, 5, seed=1), np.arange(7)
@@ -42,3 +43,9 @@ RECORDS["n"], RECORDS["v"] = range(6), sample(6, 2)
 )
 def test_against_numpy(case):
     case.check()
+
+
+def test_overlapping_strides_read_before_they_write():
+    x = da.arange(40)
+    x[::2] = x[:20]
+    assert x[::2].tolist() == list(range(20))
