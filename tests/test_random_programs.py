@@ -324,9 +324,21 @@ class Writer:
             self.program.verify(name)
 
 
-STEPS = (
-    "write view reshape move combine write reduce view rearrange write create fuse verify".split()
-)  # noqa: SIM905
+STEPS = [
+    "write",
+    "view",
+    "reshape",
+    "move",
+    "combine",
+    "write",
+    "reduce",
+    "view",
+    "rearrange",
+    "write",
+    "create",
+    "fuse",
+    "verify",
+]
 
 
 class Programs(RuleBasedStateMachine):

@@ -10,7 +10,7 @@ from distarray.core.checking import compare_call
 from distarray.core.nests import find_arrays as find_arrays
 from distarray.core.nests import map_nested as map_nested
 from distarray.core.registry import ROUTINES, Routine
-from distarray.engine.aliasing import is_linked, keep_links
+from distarray.engine.aliasing import catch_up, is_linked, keep_links, linked_ever
 from distarray.engine.gathering import announce_gather
 from distarray.engine.meshes import common_mesh, onto
 from distarray.engine.redistribution import assign, redistribute
@@ -61,6 +61,8 @@ def _run_together(
             current.operation = function
             if CHECK and not (routine and routine.metadata):
                 compare_call(function, args, kwargs)
+            if linked_ever and not (routine and routine.metadata):
+                catch_up(find_arrays(kwargs.values(), find_arrays(args, [])))
         result = routine.function(*routine_args, **kwargs) if routine else NotImplemented
         if result is NotImplemented:
             return gather_and_run(function, args, kwargs)

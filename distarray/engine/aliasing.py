@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary, WeakSet, ref
 
-from distarray.engine.sharded import A, Sharded, defer, undefer
+from distarray.engine.sharded import A, Deferred, Sharded, blocks_of, defer, undefer
 from distarray.errors import StaleViewError
 from distarray.layout.strides import Strides
 
@@ -19,6 +19,9 @@ STALE = "out of date: a reshape of it has been written to"
 T = TypeVar("T")
 Resync = Callable[[Any, Any], None]
 """Copies its second argument into its first."""
+
+linked_ever: set[bool] = set()
+"""Empty until an array is first linked, and so until any can be out of date."""
 
 write_hooks: list[Callable[[Sharded], None]] = []
 """While work is being put off: what gets it done before an array that it reads is written to."""
@@ -105,6 +108,7 @@ def link(source: Sharded, copy: Sharded, resync: Resync) -> None:
     """Make the fresh array `copy` behave as a view of `source`."""
     ends = _storage_of(source), _storage_of(copy)
     family = ends[0].family or WeakSet()
+    linked_ever.add(True)
     for array, storage, other in zip((source, copy), ends, ends[::-1]):
         if storage.links is None:
             storage.links = WeakKeyDictionary()
@@ -112,6 +116,13 @@ def link(source: Sharded, copy: Sharded, resync: Resync) -> None:
         storage.family = family
         family.add(storage)
     copy._writeable = source._writeable
+
+
+def catch_up(arrays: Sequence[Sharded]) -> None:
+    """Bring `arrays` up to date now. A rank with empty blocks might never touch them."""
+    for x in arrays:
+        if isinstance(x, Deferred) and x._reason == STALE:
+            blocks_of(x)
 
 
 def become(x: A, other: A) -> None:

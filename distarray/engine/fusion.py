@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 from weakref import WeakValueDictionary, ref
 
 from distarray.engine import chains
-from distarray.engine.aliasing import owner_of, prepare_write, write_hooks, written
+from distarray.engine.aliasing import catch_up, owner_of, prepare_write, write_hooks, written
 from distarray.engine.chains import Step
 from distarray.engine.elementwise import Plan, operand_pieces
 from distarray.engine.pieces import Pieces
-from distarray.engine.sharded import A, BlockList, Sharded, blocks_of, defer, grid_of, undefer
+from distarray.engine.sharded import A, BlockList, Sharded, defer, grid_of, undefer
 from distarray.layout.boxes import extents, volume
 from distarray.layout.grid import PLAN_CACHE_SIZE, SMALL_BLOCK, GridLayout, group_ranks
 from distarray.layout.strides import memory_order
@@ -60,9 +60,8 @@ def putting_off() -> Iterator[None]:
 def draft(kernel: Callable[..., Any], plan: Plan, like: A, destiny: Any) -> A:
     """The result of `kernel`, which takes ``out=``, with nothing done yet."""
     mesh, (dtype,) = like._mesh, plan.dtypes
-    for operand in plan.operands:
-        if isinstance(operand, Sharded) and operand._chain is None:
-            blocks_of(operand)  # One that is out of date catches up now, which is a write.
+    # Catching up is a write, which would compute the draft that is waiting for it.
+    catch_up([operand for operand in plan.operands if isinstance(operand, Sharded)])
     x = like._make(mesh, plan.layout, mesh._backend.empty((0,), dtype))
     x._strides = plan.strides
     x._chain = Draft(kernel, plan.operands, dtype, copy_context(), destiny)

@@ -184,14 +184,14 @@ def _reduce_scatter(
 
 def _fill_parts(x: Sharded, layout: Layout, pending: Pending, blocks: Sequence[Block]) -> None:
     """Make parts that reduce to `x`."""
-    plan = plan_transfer(x._layout, layout, x._mesh._rank)
+    plan, sources = plan_transfer(x._layout, layout, x._mesh._rank), blocks_of(x)
     copies: Dims = pending.dims
     if isinstance(x._layout, GridLayout) and set(plan.dims) <= set(pending.dims):
         # What a rank holds, padded with the identity, is a part already.
         for block in blocks:
             block[...] = identity(pending.op, block.dtype)
         for held, kept in plan.keeps:
-            blocks[kept.block][kept.key] = x._block[held.key]
+            blocks[kept.block][kept.key] = sources[held.block][held.key]
         copies = tuple([dim for dim in copies if dim not in x._layout.dividing_dims])
     else:
         deliver(x, layout, blocks)

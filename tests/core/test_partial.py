@@ -68,3 +68,10 @@ def test_views_that_parts_do_not_have_follow_writes_both_ways(name):
         imag.reshape(5, 1)[[0, 3]] = 7
         np.copyto(real.T[3:], 2)
     assert_same([x, *views[0]], [a, *views[1]])
+
+
+def test_ranks_with_empty_blocks_help_a_reshape_to_catch_up():
+    columns = da.distribute(sample(5, 2), placements=da.ChunkShardingSpec(1, [0], [2]))
+    flat = columns.reshape(-1)
+    flat[:] = 7
+    assert_same(columns.redistribute([da.Partial()]), np.full((5, 2), 7.0))
