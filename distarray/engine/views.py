@@ -1,10 +1,11 @@
-"""Views: transform layout and blocks alike. Nothing here communicates or copies."""
+"""Views: transform layout and blocks alike. Only `retyped` may have to move elements."""
 
 from collections.abc import Callable, Sequence
+from math import gcd
 
-from distarray.engine.aliasing import as_view
+from distarray.engine.aliasing import as_view, link
+from distarray.engine.redistribution import assign, redistribute
 from distarray.engine.sharded import A, assemble, blocks_of, map_local
-from distarray.errors import LayoutError
 from distarray.layout.boxed import Layout, held_boxes
 from distarray.layout.boxes import Shape, extents
 from distarray.layout.strides import Strides, compact, explicit, selected_strides
@@ -97,6 +98,14 @@ def reinterpret(x: A, kernel: Callable[[Block], Block]) -> A:
     return as_view(result, x, compact(x.shape, steps))
 
 
+def _cut_at_multiples(x: A, unit: int) -> A:
+    """A linked copy of `x`, with the cuts of its last axis rounded down to multiples of `unit`."""
+    coarse = rescaled_layout(x._layout, (*x.shape[:-1], x.shape[-1] // unit))
+    moved = redistribute(x, rescaled_layout(coarse, x.shape))
+    link(x, moved, assign)
+    return moved
+
+
 def retyped(x: A, dtype: DType) -> A:
     """The same bytes as elements of `dtype`; if their size differs, so does the last axis."""
     x._mesh._backend.check_dtype(dtype)
@@ -111,10 +120,7 @@ def retyped(x: A, dtype: DType) -> A:
         )
     edges = {edge for boxes in held_boxes(x._layout) for box in boxes for edge in box[-1]}
     if any(edge * old % new for edge in edges):
-        raise LayoutError(
-            f"viewing {x.dtype} as {dtype} would cut elements between ranks; "
-            "redistribute the array so that its last axis is whole"
-        )
+        x = _cut_at_multiples(x, new // gcd(old, new))
     layout = rescaled_layout(x._layout, (*x.shape[:-1], x.shape[-1] * old // new))
     blocks = [
         block.view(dtype) if block.size else x._mesh._backend.empty(extents(box), dtype)
