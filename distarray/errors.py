@@ -17,6 +17,10 @@ class UnsupportedError(DistArrayError, TypeError):
     """A dtype, operand or operation that a distributed array cannot support."""
 
 
+class SubclassError(UnsupportedError):
+    """An operand whose class changes what operations mean. A routine that meets one gathers."""
+
+
 class DeviceError(DistArrayError, ValueError):
     """A device is unknown or unavailable, or operands are on different devices."""
 

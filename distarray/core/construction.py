@@ -52,7 +52,7 @@ def place(array: Any, mesh: DeviceMesh | None, placements: Any, root: int | None
 def _whole(array: Any, mesh: DeviceMesh) -> Any:
     if array is None:
         raise ValueError("got None to distribute; with root=k, only rank k needs the array")
-    whole = operand(array, mesh)
+    whole = operand(array.A if isinstance(array, np.matrix) else array, mesh)
     whole = whole if isinstance(whole, DistArray) else np.asarray(whole)
     mesh._backend.check_dtype(whole.dtype)
     return whole

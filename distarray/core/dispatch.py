@@ -15,7 +15,7 @@ from distarray.engine.gathering import announce_gather
 from distarray.engine.meshes import common_mesh, onto
 from distarray.engine.redistribution import assign, redistribute
 from distarray.engine.sharded import Sharded, map_local, replicate
-from distarray.errors import UnsupportedError
+from distarray.errors import SubclassError, UnsupportedError
 from distarray.layout.grid import replicated_layout
 from distarray.runtime.backend import is_device_array
 from distarray.runtime.ledger import current
@@ -61,7 +61,10 @@ def _run_together(
             current.operation = function
             if CHECK and not (routine and routine.metadata):
                 compare_call(function, args, kwargs)
-        result = routine.function(*routine_args, **kwargs) if routine else NotImplemented
+        try:
+            result = routine.function(*routine_args, **kwargs) if routine else NotImplemented
+        except SubclassError:
+            result = NotImplemented
         if result is NotImplemented:
             return gather_and_run(function, args, kwargs)
     finally:

@@ -25,6 +25,16 @@ class Flags:
     def f_contiguous(self) -> bool:
         return is_fortran(self._array.shape, self._array._strides)
 
+    fortran = f_contiguous
+
+    @property
+    def fnc(self) -> bool:
+        return self.f_contiguous and not self.c_contiguous
+
+    @property
+    def forc(self) -> bool:
+        return self.f_contiguous or self.c_contiguous
+
     @property
     def owndata(self) -> bool:
         return self._array._base is None

@@ -10,7 +10,7 @@ from distarray.core.dispatch import find_arrays, map_nested
 from distarray.engine.meshes import common_mesh, onto
 from distarray.engine.redistribution import assign
 from distarray.engine.sharded import replicate
-from distarray.errors import DeviceError, UnsupportedError
+from distarray.errors import DeviceError, SubclassError, UnsupportedError
 from distarray.runtime.backend import HOST, is_device_array
 from distarray.runtime.mesh import DeviceMesh, default_mesh
 
@@ -42,7 +42,9 @@ def operand(value: Any, mesh: DeviceMesh) -> Any:
             )
         return replicate(DistArray, mesh, value)
     if isinstance(value, np.ma.MaskedArray):
-        raise UnsupportedError("a DistArray has no mask to keep; pass the masked array's filled()")
+        raise SubclassError("a DistArray has no mask to keep; pass the masked array's filled()")
+    if isinstance(value, np.matrix):
+        raise SubclassError("a DistArray cannot act as an np.matrix; pass the matrix's .A")
     if isinstance(value, (list, tuple)) and (inside := find_arrays(value, [])):
         if not all([x._layout.replicated for x in inside]):
             return onto(stack_nested(value, mesh), mesh)

@@ -55,6 +55,11 @@ def _ordered(x: DistArray, order: str | None) -> DistArray:
     return x
 
 
+def _keeps_class(value: Any) -> bool:
+    """Whether `value` would lose its meaning as a `DistArray`, so that ``subok`` leaves it plain."""
+    return isinstance(value, (np.ma.MaskedArray, np.matrix))
+
+
 def _shape_and_dtype(shape: Any, dtype: Any) -> tuple[Shape, DType]:
     sample = np.empty(0, dtype)  # NumPy gives a bare `str` a length, and unrolls subarrays.
     return as_shape(shape) + sample.shape[1:], sample.dtype
@@ -107,7 +112,9 @@ def _like(make: Callable[..., DistArray]) -> Callable[..., DistArray]:
         subok: bool = True,
         shape: Any = None,
         **where: Any,
-    ) -> DistArray:
+    ) -> Any:
+        if subok and _keeps_class(prototype):
+            return getattr(np, function.__name__)(prototype, dtype, order, subok, shape)
         model = prototype if isinstance(prototype, DistArray) else np.asarray(prototype)
         shape = model.shape if shape is None else as_shape(shape)
         if not isinstance(model, DistArray):
@@ -166,6 +173,8 @@ def array(
     **where: Any,
 ) -> Any:
     """As ``numpy.array``. Plain data must be the same on all ranks, and is copied."""
+    if subok and _keeps_class(object):
+        return np.array(object, dtype, copy=copy, order=order, subok=True, ndmin=ndmin)
     if is_device_array(object):
         whole = operand(object, resolve_mesh(where.get("mesh"), "cuda"))
         object = whole if copy is False else whole.redistribute(None)
@@ -195,12 +204,20 @@ def array(
     return _ordered(result, "F" if plain.flags.fnc else "C")
 
 
-@creator(np.asarray, np.asanyarray)
+@creator(np.asarray)
 def asarray(
     a: Any, dtype: Any = None, order: str | None = None, *, copy: bool | None = None, **where: Any
 ) -> Any:
     """As ``numpy.asarray``. A `DistArray` is returned as it is; plain data is distributed."""
     return array(a, dtype, copy=copy, order=order, **where)
+
+
+@creator(np.asanyarray)
+def asanyarray(
+    a: Any, dtype: Any = None, order: str | None = None, *, copy: bool | None = None, **where: Any
+) -> Any:
+    """As `asarray`, but masked arrays and matrices stay what they are."""
+    return array(a, dtype, copy=copy, order=order, subok=True, **where)
 
 
 @creator(np.ascontiguousarray)

@@ -94,3 +94,15 @@ def test_one_read_only_block_makes_writes_fail_on_all_ranks():
     x = DistArray.from_local(block, line(), [Shard(0)])
     with pytest.raises(ValueError, match="read-only"):
         x[-1] = 0
+
+
+@pytest.mark.host_only
+@pytest.mark.filterwarnings("ignore::distarray.GatherWarning", "ignore::PendingDeprecationWarning")
+@pytest.mark.parametrize("kind", [lambda a: np.ma.masked_less(a, 0), np.asmatrix])
+def test_masked_arrays_and_matrices_keep_their_class(kind):
+    a = sample(4, 4)
+    x, special = da.distribute(a), kind(a)
+    assert repr(x + special) == repr(a + special)
+    assert repr(np.dot(special, x)) == repr(np.dot(special, a))
+    assert repr(da.ones_like(special)) == repr(np.ones_like(special))
+    assert da.asanyarray(special) is special

@@ -76,6 +76,8 @@ def test_every_ufunc(ufunc):
     Case("a.imag = b", sample(7, 5, dtype=complex), A, moves=0),
     Case("a.view()", A, moves=0),
     Case("(a.view('i8'), a.view('u1'))", A, moves=0, layouts=["rows", "columns", "boxes"]),
+    Case("a.view(complex)", sample(14), moves=1),
+    Case("a.view('S3')[1:] = b'abc'", sample(4, 9, dtype="u2"), moves=1, layouts=["grid", "boxes"]),
 )
 def test_against_numpy(case):
     case.check()
@@ -109,7 +111,7 @@ def test_mixing_rules():
 def test_operands_that_cannot_be_distributed_are_refused():
     x = place(A, "rows")
     with pytest.raises(da.UnsupportedError, match="mask"):
-        x + np.ma.masked_less(A, 0)
+        da.distribute(np.ma.masked_less(A, 0))
     with pytest.raises(da.UnsupportedError, match="object"):
         np.frompyfunc(abs, 1, 1)(x)
     with pytest.raises(da.UnsupportedError, match="object"):
