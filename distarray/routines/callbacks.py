@@ -134,18 +134,4 @@ class vectorize(np.vectorize):
         return list(map(scalar_if_0d, map_slices(kernel(otypes), xs, cores)))
 
 
-def nditer(op: Any, flags: Any = None, op_flags: Any = None, *args: Any, **kwargs: Any) -> Any:
-    """As ``numpy.nditer``, which visits a gathered copy of a sharded array, so may not write."""
-    operands = op if isinstance(op, (list, tuple)) else [op]
-    nested = op_flags and not isinstance(op_flags[0], str)
-    for x, own in zip(operands, op_flags if nested else [op_flags] * len(operands)):
-        copied = isinstance(x, DistArray) and not (x._layout.replicated and x.device == "cpu")
-        if copied and {"readwrite", "writeonly"} & {*(own or ())}:
-            raise UnsupportedError(
-                "nditer would write to a copy of a sharded or GPU array; assign to its "
-                "elements in a loop over np.ndindex(x.shape), or use distarray.vectorize"
-            )
-    return np.nditer(op, flags, op_flags, *args, **kwargs)
-
-
-CREATORS.update(vectorize=vectorize, nditer=nditer)
+CREATORS.update(vectorize=vectorize)

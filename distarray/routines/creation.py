@@ -56,7 +56,7 @@ def _ordered(x: DistArray, order: str | None) -> DistArray:
 
 
 def _keeps_class(value: Any) -> bool:
-    """Whether `value` would lose its meaning as a `DistArray`, so that ``subok`` leaves it plain."""
+    """Whether `value` would lose its meaning as a `DistArray`. With ``subok`` it stays plain."""
     return isinstance(value, (np.ma.MaskedArray, np.matrix))
 
 

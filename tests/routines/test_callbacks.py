@@ -47,16 +47,6 @@ def test_each_rank_calls_for_its_own_part():
     assert len(calls) == 24 // line().size
 
 
-@pytest.mark.host_only
-def test_nditer_refuses_writes_that_would_be_lost():
-    x, whole = da.arange(6), da.zeros(6, int, placements=da.Replicate())
-    for source, target in da.nditer([x, whole], op_flags=[["readonly"], ["writeonly"]]):
-        target[...] = source
-    assert_same(whole, np.arange(6))
-    with pytest.raises(da.UnsupportedError, match="ndindex"):
-        da.nditer(x, op_flags=["readwrite"])
-
-
 def test_a_function_may_create_arrays():
     ends = np.apply_along_axis(lambda v: da.array([v[0], v[-1]]) * da.ones(2), 1, da.distribute(A))
     assert_same(ends, A[:, [0, -1]])
