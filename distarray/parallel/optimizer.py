@@ -8,7 +8,7 @@ import numpy as np
 
 import distarray as da
 from distarray import DeviceMesh, DistArray
-from distarray.nn import Unallocated
+from distarray.nn import Module, Unallocated
 from distarray.nn.parameters import fill
 from distarray.nn.tiling import Box, Tiling, even_cuts, settled_tiling, tiling_from
 
@@ -106,6 +106,15 @@ def _state_tiling(parameter: DistArray, dp_dim: str | int) -> Tiling:
     return tiling_from(mesh, tiling.shape, tuple(tuple(filter(None, own)) for own in shares))
 
 
+def _by_name(parameters: Any) -> dict[str, Any]:
+    if isinstance(parameters, Module):
+        parameters = parameters.named_parameters()
+    pairs = list(parameters.items() if isinstance(parameters, Mapping) else parameters)
+    if not all([isinstance(pair, (tuple, list)) for pair in pairs]):
+        raise TypeError("gradients are matched to parameters by name; pass named_parameters()")
+    return dict(pairs)
+
+
 class ShardedOptimizer:
     """Updates `named_parameters` in place by a `rule`, an `SGD` or an `AdamW`.
 
@@ -116,13 +125,15 @@ class ShardedOptimizer:
 
     def __init__(
         self,
-        named_parameters: Mapping[str, Any] | Iterable[tuple[str, Any]],
+        named_parameters: Module | Mapping[str, Any] | Iterable[tuple[str, Any]],
         rule: SGD | AdamW,
         *,
         dp_dim: str | int = "dp",
     ) -> None:
+        if not isinstance(rule, (SGD, AdamW)):
+            raise TypeError(f"rule must be an instance such as SGD(lr) or AdamW(), not {rule!r}")
         self.rule = rule
-        self._parameters = dict(named_parameters)
+        self._parameters = _by_name(named_parameters)
         first: dict[int, str] = {}
         for name, parameter in self._parameters.items():
             if isinstance(parameter, Unallocated):

@@ -108,5 +108,9 @@ def test_bad_arguments_change_nothing():
         ShardedOptimizer({"a": weight, "b": weight}, ADAMW)
     with nn.unallocated(), pytest.raises(ValueError, match="unallocated"):
         ShardedOptimizer(nn.Linear(2, 2).named_parameters(), ADAMW)
+    with pytest.raises(TypeError, match="named_parameters"):
+        ShardedOptimizer(nn.Linear(2, 2).parameters(), ADAMW)
+    with pytest.raises(TypeError, match="instance"):
+        ShardedOptimizer(nn.Linear(2, 2), SGD)
     with pytest.raises(ValueError, match="lr must not be negative"):
         SGD(-1)
