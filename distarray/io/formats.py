@@ -175,6 +175,8 @@ def save(file: Any, arr: Any, allow_pickle: bool = True, *, key: str | None = No
     plain arrays is written by each rank that calls, with no communication. With `key`, the file's
     other arrays stay; a dict of arrays replaces them all. Other suffixes get ``.npy`` added.
     """
+    if is_path(arr) and not (is_path(file) or hasattr(file, "write")):
+        raise TypeError("save takes the file first, and then the array")
     suffix = _suffix(file)
     if suffix in _WRITERS:
         _save_named(name_of(file), arr, key, suffix)

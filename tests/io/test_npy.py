@@ -125,6 +125,8 @@ def test_bad_requests(folder):
         da.save(folder / "nowhere/a.npy", x)
     with pytest.raises(ValueError, match="pickled"):
         da.save(folder / "a.npy", {"a": 1})
+    with pytest.raises(TypeError, match="file first"):
+        da.save(x, folder / "a.npy")
     with pytest.raises(da.UnsupportedError, match="mmap_mode"):
         da.load(folder / "a.npy", "r+")
     if line().size > 1:
