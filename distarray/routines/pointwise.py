@@ -49,6 +49,7 @@ _function: Any
 for _function in (np.angle, np.i0, np.isclose, np.iscomplex, np.isreal, np.sinc):
     routine(_function)(partial(on_blocks, _function.__name__))
 
+_CHAR_FUNCTIONS = "equal not_equal less less_equal greater greater_equal join"
 _STRING_FUNCTIONS = (
     "capitalize center decode encode expandtabs ljust lower mod multiply partition replace rjust "
     "rpartition swapcase title translate upper zfill"
@@ -57,6 +58,7 @@ for _function in (
     np.datetime_as_string,
     *[getattr(np.emath, name) for name in np.emath.__all__],
     *[getattr(np.strings, name) for name in _STRING_FUNCTIONS.split()],
+    *[getattr(np.char, name) for name in _CHAR_FUNCTIONS.split()],
 ):
     routine(_function)(partial(on_blocks_by_value, _function))
 

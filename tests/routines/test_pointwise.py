@@ -49,7 +49,8 @@ LAST_NEGATIVE = np.array([0.5, 0.25, 0.125, 0.75, 0.5, -4])
         " np.strings.mod('<%s>', a), np.strings.multiply(a, range(7)), np.strings.rjust(a, 3),"
         " np.strings.partition(a, ' '), np.strings.rpartition(a, ' '), np.strings.swapcase(a),"
         " np.strings.replace(a, 'a', 'xyz'), np.strings.title(a), np.strings.upper(a),"
-        " np.strings.translate(a, {97: 98}), np.strings.zfill(a, 3))",
+        " np.strings.translate(a, {97: 98}), np.strings.zfill(a, 3),"
+        " np.char.equal(a, 'a '), np.char.less(a, a), np.char.join('-', a))",
         WORDS,
         moves=0,
         small=True,
