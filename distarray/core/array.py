@@ -11,9 +11,10 @@ from distarray.core.checking import checked
 from distarray.core.dispatch import call_ufunc, dispatch, find_arrays, is_foreign, map_nested
 from distarray.core.methods import Methods
 from distarray.core.operators import Operators
-from distarray.core.registry import ROUTINES
+from distarray.core.registry import CREATORS, ROUTINES
 from distarray.core.scalars import ScalarProtocols
 from distarray.core.specs import ShardingSpec, ShardMetadata, resolve_layout, shards_of, spec_of
+from distarray.core.striding import AS_STRIDED, strided_copy
 from distarray.engine.aliasing import STALE, expose
 from distarray.engine.gathering import check_gather
 from distarray.engine.meshes import move
@@ -39,8 +40,11 @@ class DistArray(Operators, Methods, ScalarProtocols):
 
     __hash__ = ScalarProtocols.__hash__
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        raise TypeError("make a DistArray with distribute(), DistArray.from_local() or empty()")
+    def __new__(cls, shape: Any = None, dtype: Any = None, *rest: Any, order: Any = None) -> Any:
+        """``ndarray(shape, dtype)`` is `empty`. Other arguments are likelier data than a shape."""
+        if rest or not isinstance(shape, tuple):
+            raise TypeError("make a DistArray with distribute(), DistArray.from_local() or empty()")
+        return CREATORS["empty"](shape, dtype, order)
 
     @staticmethod
     def from_local(
@@ -219,6 +223,8 @@ class DistArray(Operators, Methods, ScalarProtocols):
             return np.array(self._mesh._backend.to_host(self._block), dtype, copy=copy)
         if copy is False:
             raise ValueError("a sharded array cannot become a NumPy array without a copy")
+        if (caller := sys._getframe(1)).f_code is AS_STRIDED:
+            return strided_copy(self, caller)
         check_gather(self.nbytes, "converting a DistArray to a NumPy array")
         return np.asarray(self.to_numpy(), dtype)
 

@@ -91,6 +91,8 @@ def _family(ufunc: np.ufunc, general: Callable[..., Any] = _general) -> tuple[Bi
 
 def _multiply(ufunc: np.ufunc, left: Any, right: Any) -> Any:
     """``[0] * n`` repeats the list when `n` is one of NumPy's integer scalars."""
+    if isinstance(left, np.matrix) or isinstance(right, np.matrix):
+        return dispatch(operator.mul, operator.mul, (left, right), {})
     for count, sequence in ((left, right), (right, left)):
         is_count = isinstance(count, Sharded) and count._scalar and count.dtype.kind in "iu"
         if is_count and isinstance(sequence, (list, tuple, str)):

@@ -1,5 +1,6 @@
 """Functions that work element by element without being ufuncs: selection, casts and copies."""
 
+import inspect
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -205,7 +206,8 @@ def imag(val: DistArray) -> DistArray:
 
 @routine(np.ndarray.view)
 def view(x: DistArray, dtype: Any = None, type: Any = None) -> DistArray:
-    if type not in (None, DistArray) or dtype is np.ndarray:
+    a_class = inspect.isclass(dtype) and issubclass(dtype, (np.ndarray, DistArray))
+    if type not in (None, DistArray) or (a_class and dtype is not DistArray):
         raise UnsupportedError("a DistArray cannot be viewed as another class; use to_numpy()")
     if dtype is None or dtype is DistArray or np.dtype(dtype) == x.dtype:
         return views.reinterpret(x, lambda block: block[...])

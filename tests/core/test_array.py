@@ -157,3 +157,28 @@ def test_results_stay_on_their_own_mesh():
         product = da.eye(3) @ da.eye(3)
     assert product.mesh == mesh
     assert_same(product, np.eye(3))
+
+
+@pytest.mark.host_only
+@pytest.mark.skipif(line().size == 1, reason="one rank holds the whole array")
+@pytest.mark.filterwarnings("ignore::distarray.GatherWarning")
+def test_as_strided_reads_what_numpy_would_or_raises():
+    as_strided, x = np.lib.stride_tricks.as_strided, place(A, "rows")
+    for take in (lambda a: a, lambda a: a.T, lambda a: a[::-1, 1:4]):
+        got, wanted = [as_strided(v, (2,) * 4, v.strides * 2) for v in (take(x), take(A))]
+        assert_same(got, wanted)
+        assert not got.flags.writeable
+    for outside in ((x[3], (2,), (-8,)), (x[:, 0], (2,), (8,))):
+        with pytest.raises(da.UnsupportedError, match="outside"):
+            as_strided(*outside)
+
+
+@pytest.mark.host_only
+@pytest.mark.filterwarnings("ignore::distarray.GatherWarning", "ignore::PendingDeprecationWarning")
+def test_star_with_a_matrix_is_its_product():
+    x, m = place(A, "rows"), np.asmatrix(A.T)
+    assert (repr(x * m), repr(m * x)) == (repr(A * m), repr(m * A))
+
+
+def test_ndarray_of_a_shape_is_empty():
+    assert da.ndarray((7, 5), int).spec == da.empty((7, 5)).spec

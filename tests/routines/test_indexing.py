@@ -40,6 +40,12 @@ RECORDS["n"], RECORDS["v"] = range(6), sample(6, 2)
     Case("a.fill(3)", A, moves=0),
     Case("(a['n'], a['v'], a[['s', 'n']].shape, a[2:]['v'][:, 1])", RECORDS, moves=0),
     Case("a['n'] = 4; a['v'][1:] = 2; a[0] = (1, [2, 3], 'ab')", RECORDS, moves=0),
+    Case(
+        "(len(a[1]), a[1][0], [*a[2]][0], repr(a[0]), np.array([a[1], a[0]])['n'].tolist())",
+        RECORDS,
+        moves=4,
+    ),
+    Case("for r in a: r['n'] += 1; r[1] += r['n']", RECORDS, moves=8),
 )
 def test_against_numpy(case):
     case.check()
