@@ -17,7 +17,7 @@ from mpi4py import MPI
 from threadpoolctl import threadpool_limits
 
 import distarray as da
-from benchmarks.timing import WORLD, format_seconds, ratio_quartiles
+from benchmarks.timing import WORLD, format_seconds, ratio_quartiles, sleep_until_all_arrive
 from examples.gpt2_model import find_model, load_gpt2, load_tokenizer
 
 Generate = Callable[[list[int], int], Iterator[int]]
@@ -47,14 +47,6 @@ def time_decoding(generate: Generate, prompt: list[int], count: int) -> tuple[li
     stream = generate(prompt, count + 1)
     first, start = next(stream), time.perf_counter()
     return [first, *stream], (time.perf_counter() - start) / count
-
-
-def sleep_until_all_arrive() -> None:
-    """A barrier that leaves this rank's core to the contender, as a blocking one would not."""
-    request = WORLD.Ibarrier()
-    while not request.Test():
-        time.sleep(0.05)
-    WORLD.Barrier()
 
 
 def main() -> None:

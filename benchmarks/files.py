@@ -5,7 +5,6 @@ import os
 import shutil
 import statistics
 import tempfile
-import time
 from collections.abc import Callable
 
 import numpy as np
@@ -17,19 +16,6 @@ COLUMNS = 16
 TEXT_FORMAT, TEXT_CELL_BYTES = "%.8f", 11
 
 
-def alone(work: Callable[[], object]) -> Callable[[], None]:
-    """`work` on rank 0, while the others sleep rather than spin beside it."""
-
-    def run() -> None:
-        if WORLD.rank == 0:
-            work()
-        done = WORLD.Ibarrier()
-        while not done.Test():
-            time.sleep(0.0005)
-
-    return run
-
-
 def save_durably(path: str, array: np.ndarray) -> None:
     with open(path, "wb") as file:
         np.save(file, array)
@@ -38,7 +24,7 @@ def save_durably(path: str, array: np.ndarray) -> None:
 
 
 def compare(name: str, ours: Callable, numpys: Callable, target: float, rounds: int) -> None:
-    times = interleave({"ours": ours, "NumPy": alone(numpys)}, rounds)
+    times = interleave({"ours": ours, "NumPy": numpys}, rounds, alone=["NumPy"])
     mine, theirs = (format_seconds(statistics.median(series)) for series in times.values())
     low, middle, high = ratio_quartiles(times["ours"], times["NumPy"])
     quartiles = f"{low:.2f} to {high:.2f}"

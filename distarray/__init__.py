@@ -50,6 +50,7 @@ from distarray.errors import (
 )
 from distarray.io import *  # noqa: F403
 from distarray.layout.placements import Owner, Partial, Replicate, Shard
+from distarray.runtime.buffers import release_buffers
 from distarray.runtime.collective import Collective, FakeCollective, MPICollective
 from distarray.runtime.failure import install_excepthook as _install_excepthook
 from distarray.runtime.mesh import DeviceMesh, default_mesh, on_root
@@ -105,6 +106,7 @@ __all__ = [
     "map_blocks",
     "map_overlap",
     "on_root",
+    "release_buffers",
     "to_numpy",
     "trace_communication",
     "visualize",

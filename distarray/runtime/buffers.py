@@ -5,11 +5,14 @@ elementwise pass. A reused buffer has paid that already.
 """
 
 import sys
+import threading
+import time
 from math import prod
 from typing import Any
 
 import numpy as np
 
+from distarray.runtime.headroom import headroom
 from distarray.runtime.settings import config
 
 POOLED_BYTES = 1 << 18
@@ -18,6 +21,12 @@ POOLED_BYTES = 1 << 18
 _ALIGNMENT = 64
 """A cache line. Vector stores that straddle two make an elementwise pass a fifth slower."""
 
+_WATCHED_BYTES = 1 << 26
+"""A pool of this size is released when memory runs short."""
+_WATCH_SECONDS = 0.5
+
+_lock = threading.RLock()
+_watching = threading.Event()
 _buffers: list[Any] = []
 """Least recently handed out first. Busy ones are listed too, to be reused once they fall idle."""
 
@@ -35,32 +44,60 @@ def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
     nbytes = prod(shape) * dtype.itemsize
     if not POOLED_BYTES <= nbytes <= config.pool_limit:
         if nbytes > max(config.pool_limit, POOLED_BYTES):
-            release()
+            release_buffers()
         return np.empty(shape, dtype)
-    for position in range(len(_buffers) - 1, -1, -1):
-        fits = nbytes + _ALIGNMENT <= _buffers[position].size <= nbytes + nbytes // 8
-        if fits and _references(_buffers, position) == _IDLE_REFERENCES:
-            buffer = _buffers.pop(position)
-            break
-    else:
-        buffer = _fresh(nbytes)
-    _buffers.append(buffer)
+    with _lock:
+        for position in range(len(_buffers) - 1, -1, -1):
+            fits = nbytes + _ALIGNMENT <= _buffers[position].size <= nbytes + nbytes // 8
+            if fits and _references(_buffers, position) == _IDLE_REFERENCES:
+                buffer = _buffers.pop(position)
+                break
+        else:
+            buffer = _fresh(nbytes)
+        _buffers.append(buffer)
     return np.ndarray(shape, dtype, buffer, -buffer.ctypes.data % _ALIGNMENT)
+
+
+def _pooled_bytes() -> int:
+    with _lock:
+        return sum([buffer.size for buffer in _buffers])
 
 
 def _fresh(nbytes: int) -> Any:
     # Slices of an array differ by a row or two; a little slack lets them share buffers.
     nbytes += nbytes // 64
-    excess = sum(buffer.size for buffer in _buffers) + nbytes - config.pool_limit
-    while _buffers and (excess > 0 or len(_buffers) >= 64):
-        excess -= _buffers.pop(0).size
+    total = _pooled_bytes() + nbytes
+    while _buffers and (total > config.pool_limit or len(_buffers) >= 64):
+        total -= _buffers.pop(0).size
+    if total >= _WATCHED_BYTES:
+        _relieve(total)
+        if not _watching.is_set():
+            _watching.set()
+            threading.Thread(target=_watch, name="distarray-pool", daemon=True).start()
     try:
         return np.empty(nbytes, np.uint8)
     except MemoryError:
-        release()
+        release_buffers()
         return np.empty(nbytes, np.uint8)
 
 
-def release() -> None:
+def _relieve(total: int) -> None:
+    if headroom() < 2 * total:
+        release_buffers()
+
+
+def _watch() -> None:
+    """Linux kills a process rather than refuse it memory, and what it needs may not be ours."""
+    while True:
+        time.sleep(_WATCH_SECONDS)
+        with _lock:
+            if (total := _pooled_bytes()) < _WATCHED_BYTES:
+                _watching.clear()
+                return
+        _relieve(total)
+
+
+def release_buffers() -> None:
     """Give this rank's idle pooled buffers back to the system. Not collective."""
-    _buffers.clear()
+    with _lock:
+        _buffers.clear()

@@ -1,0 +1,151 @@
+"""Run one workload: check each contender against NumPy, then measure them all in turn."""
+
+import gc
+import re
+import statistics
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from mpi4py import MPI
+
+import distarray as da
+from benchmarks.by_hand import Counting, Staging
+from benchmarks.libraries import Distarray, Library
+from benchmarks.timing import interleave, ratio_quartiles, sleep_until_all_arrive
+from benchmarks.workload import Workload
+
+OURS, FUSED, BY_HAND, SERIAL = "distarray", "fused", "by hand", "NumPy"
+STANDARD = 4096, 2, "cpu"
+"""The size, rank count and device to which the targets apply."""
+
+
+class Contender(NamedTuple):
+    run: Callable[[], Any]
+    get: Callable[[Any], Any]
+    alone: bool = False
+    received: Callable[[], int] | None = None
+    """Runs the work, and returns the bytes that this rank received."""
+
+
+def _of_library(lib: Library, workload: Workload, inputs: list[Any], fused: bool) -> Contender:
+    arguments = [lib.put(x) for x in inputs]
+    if workload.prepare and arguments[0] is not None:
+        arguments = workload.prepare(lib, *arguments)
+    work = partial(da.fuse(workload.program) if fused else workload.program, lib, *arguments)
+    waits = type(lib).finish is not Library.finish and getattr(lib, "xp", None) is not np
+    run = (lambda: lib.finish(work())) if waits else work
+
+    def received() -> int:
+        with da.trace_communication() as trace:
+            run()
+        return trace.bytes_received
+
+    return Contender(run, lib.get, lib.alone, received if isinstance(lib, Distarray) else None)
+
+
+def _by_hand(comm: Any, ours: Distarray, workload: Workload, inputs: list[Any]) -> Contender:
+    xp = ours.xp
+    wire = comm if xp is np else Staging(comm)
+    rows = [xp.array(da.to_numpy(x.to_local())) for x in inputs]
+    work = workload.by_hand(wire, xp, *rows)
+
+    def get(result: Any) -> Any:
+        if workload.axis is None:
+            return da.to_numpy(result)
+        parts = comm.gather(da.to_numpy(result))
+        return parts and np.concatenate(parts, workload.axis)
+
+    def received() -> int:
+        workload.by_hand(counting := Counting(wire), xp, *rows)()
+        return counting.received
+
+    return Contender(work if xp is np else lambda: ours.finish(work()), get, False, received)
+
+
+def _once(comm: Any, contender: Contender, work: Callable[[], Any]) -> Any:
+    try:
+        return work() if comm.rank == 0 or not contender.alone else None
+    finally:
+        sleep_until_all_arrive(comm)
+
+
+def _fault(comm: Any, contender: Contender, expected: Any, *, excused: bool) -> str | None:
+    """Why the contender cannot take part. Unless it is `excused`, that is an error."""
+    fault = None
+    try:
+        result = _once(comm, contender, lambda: contender.get(contender.run()))
+        if comm.rank == 0:
+            scale = float(np.abs(expected).max())
+            np.testing.assert_allclose(result, expected, rtol=1e-9, atol=1e-9 * scale)
+    except Exception as error:
+        if not excused:
+            raise
+        fault = "wrong result" if isinstance(error, AssertionError) else "not supported"
+    return next(filter(None, comm.allgather(fault)), None)
+
+
+def _peak_bytes(comm: Any, contender: Contender) -> int | None:
+    """The most host memory that one run adds, summed over the ranks. Only Linux tells."""
+
+    def resident(field: str) -> int:
+        return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+    gc.collect()
+    da.release_buffers()
+    try:
+        Path("/proc/self/clear_refs").write_text("5")
+        before = resident("VmRSS")
+    except OSError:
+        before = None
+    _once(comm, contender, contender.run)
+    peaks = comm.allgather(None if before is None else max(resident("VmHWM") - before, 0))
+    return None if None in peaks else sum(peaks)
+
+
+def measure(
+    workload: Workload,
+    size: int,
+    comm: MPI.Intracomm,
+    peers: Sequence[Library],
+    rounds: int,
+    seconds: float,
+) -> dict[str, Any]:
+    """The results of `workload` on the ranks of `comm`, as plain data."""
+    mesh = da.DeviceMesh(comm=comm)
+    ours, shapes = Distarray(mesh), workload.shapes(size)
+    site = {"mesh": mesh, "placements": [da.Shard(0)]}
+    inputs = [da.random.default_rng(k).random(shape, **site) for k, shape in enumerate(shapes)]
+    entrants = {SERIAL: Library(), OURS: ours} | ({FUSED: ours} if workload.fuses else {})
+    entrants |= {peer.name: peer for peer in peers if workload.peers}
+    contenders = {n: _of_library(lib, workload, inputs, n == FUSED) for n, lib in entrants.items()}
+    if workload.by_hand:
+        contenders[BY_HAND] = _by_hand(comm, ours, workload, inputs)
+    expected = _once(comm, contenders[SERIAL], contenders[SERIAL].run)
+    faults = {
+        name: _fault(comm, contender, expected, excused=entrants.get(name) in peers)
+        for name, contender in contenders.items()
+    }
+    del expected, inputs
+    contenders = {name: each for name, each in contenders.items() if not faults[name]}
+    peaks = {name: _peak_bytes(comm, contender) for name, contender in contenders.items()}
+    runs = {name: contender.run for name, contender in contenders.items()}
+    alone = [name for name, contender in contenders.items() if contender.alone]
+    times = interleave(runs, rounds, workload.calls, comm=comm, alone=alone, seconds=seconds)
+    baseline = BY_HAND if workload.by_hand else SERIAL
+    standard = (size, comm.size, mesh.device) == STANDARD
+    targets = {OURS: workload.target, FUSED: workload.fused_target} if standard else {}
+    results: dict[str, Any] = {name: {"fault": fault} for name, fault in faults.items() if fault}
+    for name, contender in contenders.items():
+        results[name] = {
+            "seconds": statistics.median(times[name]),
+            "ratio_quartiles": ratio_quartiles(times[name], times[baseline]),
+            "target": targets.get(name),
+            "peak_bytes": peaks[name],
+            "bytes_moved": comm.allreduce(contender.received()) if contender.received else None,
+            "all_seconds": times[name],
+        }
+    described = {"work": workload.name, "size": size, "shapes": shapes, "ranks": comm.size}
+    return described | {"standard": standard, "baseline": baseline, "contenders": results}
