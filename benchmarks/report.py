@@ -24,9 +24,9 @@ def _bytes(count: int | None) -> str:
 
 
 def _verdict(ratio: float, target: float | None) -> str:
-    return (
-        "" if target is None else f"{target:g} {'met' if round(ratio, 2) <= target else 'MISSED'}"
-    )
+    if target is None:
+        return ""
+    return f"{target:g} {'met' if round(ratio, 2) <= target else 'MISSED'}"
 
 
 def rows(result: Result) -> str:
@@ -54,7 +54,8 @@ def geometric_means(programs: Sequence[Result]) -> str:
         ratios = [result["contenders"][name]["ratio_quartiles"][1] for result in programs]
         mean = statistics.geometric_mean(ratios)
         title = "" if lines else "geometric mean"
-        lines.append(f"{title:<24}{name:<22}{mean:>8.2f}{'':<18}{_verdict(mean, target)}")
+        verdict = _verdict(mean, target if programs[0]["standard"] else None)
+        lines.append(f"{title:<24}{name:<22}{mean:>8.2f}{'':<18}{verdict}")
     return "\n".join(lines)
 
 

@@ -49,17 +49,19 @@ class Step:
 def steps_of(roots: Sequence[Step]) -> list[Step]:
     """The steps that `roots` still need, each after those that it reads."""
     found: dict[Step, None] = {}
-
-    def visit(step: Any) -> None:
-        if isinstance(step, Step) and step.block is None and step not in found:
-            for pieces in step.inputs:
-                for _, source in pieces:
-                    visit(source)
-            found[step] = None
-
     for root in roots:
-        visit(root)
+        _collect(root, found)
     return list(found)
+
+
+# This and `_trace` are no closures: one that calls itself would hold blocks until a collection.
+def _collect(step: Step, found: dict[Step, None]) -> None:
+    if step.block is None and step not in found:
+        for pieces in step.inputs:
+            for _, source in pieces:
+                if type(source) is Step:
+                    _collect(source, found)
+        found[step] = None
 
 
 def leaves_of(root: Step) -> Pieces:
@@ -163,27 +165,25 @@ def _fill(targets: Mapping[Step, Block], box: Box) -> None:
             pass
 
 
-def _program(roots: Sequence[Step], cell: Box) -> tuple[list[Any], dict[Step, list[Any]]]:
-    """What `roots` read in `cell`, and each step's arguments: an index into that, or a step."""
-    sources: list[Any] = []
-    arguments: dict[Step, list[Any]] = {}
-
-    def visit(box: Box, source: Any) -> Any:
-        if isinstance(source, Step) and source.block is None:
-            if source not in arguments:
-                arguments[source] = [visit(*piece_at(pieces, cell)) for pieces in source.inputs]
-            return source
-        if isinstance(source, Step):
+def _trace(step: Step, cell: Box, sources: list[Any], arguments: dict[Step, list[Any]]) -> None:
+    """List what `step` reads in `cell`, and its arguments: each an index into that, or a step."""
+    if step in arguments:
+        return
+    read: list[Any] = []
+    for pieces in step.inputs:
+        box, source = piece_at(pieces, cell)
+        if type(source) is Step and source.block is None:
+            _trace(source, cell, sources, arguments)
+            read.append(source)
+            continue
+        if type(source) is Step:
             box, source = source.box, source.block
         part = part_of(box, source, cell)
         if getattr(part, "ndim", 0) and part.shape != extents(cell):
-            part = roots[0].backend.xp.broadcast_to(part, extents(cell))
+            part = step.backend.xp.broadcast_to(part, extents(cell))
+        read.append(len(sources))
         sources.append(part)
-        return len(sources) - 1
-
-    for root in roots:
-        visit(root.box, root)
-    return sources, arguments
+    arguments[step] = read
 
 
 def _registers(
@@ -210,7 +210,10 @@ def _run(targets: Mapping[Step, Block], cell: Box) -> Iterator[tuple[Box, Block]
     """Compute `cell` of each step into its target, if any. Yields each tile of the last step."""
     roots = list(targets)
     backend, order = roots[0].backend, roots[0].order
-    sources, arguments = _program(roots, cell)
+    sources: list[Any] = []
+    arguments: dict[Step, list[Any]] = {}
+    for root in roots:
+        _trace(root, cell, sources, arguments)
     # Values are numbered: first the sources, then the targets, then the scratch tiles.
     stored = [step for step, block in targets.items() if block is not None]
     slots = {step: len(sources) + k for k, step in enumerate(stored)}

@@ -18,12 +18,15 @@ def cells(boxes: Iterable[Box]) -> Iterator[Box]:
 
 def piece_at(pieces: Pieces, cell: Box) -> tuple[Box, Any]:
     """The piece in which `cell` lies."""
-    return next(piece for piece in pieces if intersect(piece[0], cell) is not None)
+    for piece in pieces[:-1]:
+        if intersect(piece[0], cell) is not None:
+            return piece
+    return pieces[-1]
 
 
 def part_of(box: Box, block: Any, cell: Box) -> Any:
     """What the piece `block`, at `box`, has in `cell`."""
-    if not getattr(block, "ndim", 0):
+    if box == cell or not getattr(block, "ndim", 0):
         return block
     own = within(cell, box)[-1 - block.ndim : -1]
     return block[tuple([slice(None) if n == 1 else part for n, part in zip(block.shape, own)])]

@@ -21,6 +21,8 @@ from distarray.runtime.whereabouts import blocking
 
 _ROUND_BYTES = 1 << 22
 _ROUND_BYTES_PER_PEER = 1 << 18
+_DIRECT_GATHER_BYTES = 1 << 17
+"""From here on, a rank's slot is sent straight to each peer. MPICH's Allgatherv is slower."""
 _GATHERED_REDUCTION_BYTES = 1 << 16
 
 
@@ -78,9 +80,18 @@ class Transport(Membership):
     def _all_gather(self, slots: Mail, backend: Backend, volume: int) -> None:
         rounds = self._rounds(volume)
         for index in range(rounds):
-            envelope = self._envelope(slots, backend, index, rounds)
-            self.comm.Allgatherv(load_mpi().IN_PLACE, envelope.pack(only=self.rank).vector)
-            envelope.unpack(but=self.rank)
+            if volume < _DIRECT_GATHER_BYTES * self.size:
+                envelope = self._envelope(slots, backend, index, rounds)
+                self.comm.Allgatherv(load_mpi().IN_PLACE, envelope.pack(only=self.rank).vector)
+                envelope.unpack(but=self.rank)
+                continue
+            peers = [(self.rank + step) % self.size for step in range(self.size)]
+            (_, own), *others = [(k, portion(slots.get(k, ()), index, rounds)) for k in peers]
+            requests, _, land = self._post([], others, backend)
+            outgoing = envelope_of([own], backend).pack()
+            requests += [self.comm.Isend(outgoing.single, peer) for peer in peers[:0:-1]]
+            load_mpi().Request.Waitall(requests)
+            land()
 
     @blocking
     def all_to_all(

@@ -1,5 +1,6 @@
 """Whatever a function does, it does the same under `fuse`."""
 
+import gc
 import warnings
 
 import numpy as np
@@ -160,6 +161,19 @@ def test_no_full_size_temporaries(function, blocks, allocations, monkeypatch):
     allocations.clear()
     da.fuse(function)(a, b)
     assert len(allocations) == blocks
+
+
+@pytest.mark.parametrize("function", [named_stencil, shared_steps, long_loop])
+def test_blocks_are_freed_without_a_collection(function):
+    a, b = da.distribute(A), da.distribute(B)
+    da.fuse(function)(a, b)
+    gc.collect()
+    gc.disable()
+    try:
+        da.fuse(function)(a, b)
+        assert gc.collect() == 0
+    finally:
+        gc.enable()
 
 
 @pytest.mark.skipif(line().size == 1, reason="one rank has no halos")
