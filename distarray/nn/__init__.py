@@ -6,12 +6,23 @@ Write a model for one device, then shard it with `distarray.parallel`.
 from distarray.nn import functional
 from distarray.nn.cache import KVCache
 from distarray.nn.functional import *  # noqa: F403
-from distarray.nn.layers import GELU, Embedding, LayerNorm, Linear, ReLU, RMSNorm, SiLU, Softmax
+from distarray.nn.layers import (
+    GELU,
+    CrossEntropyLoss,
+    Embedding,
+    LayerNorm,
+    Linear,
+    ReLU,
+    RMSNorm,
+    SiLU,
+    Softmax,
+)
 from distarray.nn.module import Module, ModuleList, Sequential
 from distarray.nn.parameters import Unallocated, manual_seed, unallocated
 
 __all__ = [
     "GELU",
+    "CrossEntropyLoss",
     "Embedding",
     "KVCache",
     "LayerNorm",

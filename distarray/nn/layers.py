@@ -29,11 +29,31 @@ class Linear(Module):
 
 
 class Embedding(Module):
-    """A table of shape (num_embeddings, embedding_dim), whose rows integers look up."""
+    """A table of shape (num_embeddings, embedding_dim), whose rows integers look up.
 
-    def __init__(self, num_embeddings: int, embedding_dim: int, *, dtype: Any = None) -> None:
+    The row `padding_idx` starts as zeros.
+    """
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        *,
+        dtype: Any = None,
+    ) -> None:
+        if padding_idx is not None and not -num_embeddings <= padding_idx < num_embeddings:
+            raise ValueError(f"padding_idx {padding_idx} is not one of {num_embeddings} rows")
         shape = self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
-        self.weight = new_parameter(shape, dtype, lambda rng: rng.standard_normal(shape))
+        self.padding_idx = None if padding_idx is None else padding_idx % num_embeddings
+
+        def draw(rng: Any) -> Any:
+            table = rng.standard_normal(shape)
+            if padding_idx is not None:
+                table[padding_idx] = 0
+            return table
+
+        self.weight = new_parameter(shape, dtype, draw)
 
     def forward(self, input: Any) -> Any:
         return functional.embedding(input, self.weight)
@@ -113,3 +133,22 @@ class Softmax(Module):
 
     def forward(self, input: Any) -> Any:
         return functional.softmax(input, self.dim)
+
+
+class CrossEntropyLoss(Module):
+    """`functional.cross_entropy`."""
+
+    def __init__(
+        self, *, ignore_index: int = -100, reduction: str = "mean", label_smoothing: float = 0.0
+    ) -> None:
+        self.ignore_index, self.reduction = ignore_index, reduction
+        self.label_smoothing = label_smoothing
+
+    def forward(self, input: Any, target: Any) -> Any:
+        return functional.cross_entropy(
+            input,
+            target,
+            ignore_index=self.ignore_index,
+            reduction=self.reduction,
+            label_smoothing=self.label_smoothing,
+        )

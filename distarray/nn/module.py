@@ -2,8 +2,9 @@
 
 import operator
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import count
+from typing import Any, NamedTuple, Self, overload
 
 from distarray.nn.parameters import Unallocated, fill, is_parameter
 
@@ -22,6 +23,9 @@ class Module:
     unless their names start with an underscore. An array that has several names is a tied
     parameter, and stays one when it is sharded or loaded.
     """
+
+    training = True
+    """Set by `train` and `eval`, for a model's own use. No layer of this package reads it."""
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """What the module computes."""
@@ -43,6 +47,49 @@ class Module:
         for name, child in self.named_children():
             yield from child.named_modules(_join(prefix, name))
 
+    def children(self) -> Iterator["Module"]:
+        """Each direct submodule once."""
+        return iter({id(child): child for _, child in self.named_children()}.values())
+
+    def modules(self) -> Iterator["Module"]:
+        """This module and each one below it, once."""
+        return iter({id(module): module for _, module in self.named_modules()}.values())
+
+    def add_module(self, name: str, module: "Module") -> None:
+        """Make `module` the submodule `name`."""
+        if not isinstance(module, Module):
+            raise TypeError(f"{type(self).__name__} holds modules, not {module!r}")
+        if not name or "." in name or name.startswith("_"):
+            raise KeyError(f"a submodule's name has no dot and no leading underscore: got {name!r}")
+        setattr(self, name, module)
+
+    def get_submodule(self, target: str) -> "Module":
+        """The module with the dotted name `target`."""
+        modules = dict(self.named_modules())
+        if target not in modules:
+            raise AttributeError(
+                f"{type(self).__name__} has no submodule {target!r}, only {list(modules)[1:]}"
+            )
+        return modules[target]
+
+    def apply(self, fn: Callable[["Module"], object]) -> Self:
+        """Call `fn` on every module of the tree, children first."""
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def train(self, mode: bool = True) -> Self:
+        """Set `training` on this module and all below it."""
+        self.training = mode
+        for child in self.children():
+            child.train(mode)
+        return self
+
+    def eval(self) -> Self:
+        """``train(False)``."""
+        return self.train(False)
+
     def _slots(self) -> Iterator[tuple[str, "Module", str, Any]]:
         """For each parameter: its dotted name, its module, its name there, and its value."""
         for prefix, module in self.named_modules():
@@ -50,16 +97,17 @@ class Module:
                 if is_parameter(value):
                     yield _join(prefix, name), module, name, value
 
-    def named_parameters(self) -> Iterator[tuple[str, Any]]:
-        """Each parameter once, under the first of its dotted names."""
+    def named_parameters(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Any]]:
+        """Each parameter once, under the first of its dotted names; or only the module's own."""
         first: dict[int, tuple[str, Any]] = {}
         for name, value in self.state_dict().items():
-            first.setdefault(id(value), (name, value))
+            if recurse or "." not in name:
+                first.setdefault(id(value), (_join(prefix, name), value))
         return iter(first.values())
 
-    def parameters(self) -> Iterator[Any]:
+    def parameters(self, recurse: bool = True) -> Iterator[Any]:
         """Each parameter once."""
-        return (value for _, value in self.named_parameters())
+        return (value for _, value in self.named_parameters(recurse=recurse))
 
     def state_dict(self) -> dict[str, Any]:
         """The parameters themselves, not copies, under all of their dotted names."""
@@ -120,34 +168,56 @@ def _join(prefix: str, name: str) -> str:
 class ModuleList(Module):
     """Submodules named "0", "1" and so on."""
 
-    def __init__(self, modules: Iterable[Module] = ()) -> None:
-        for module in modules:
-            self.append(module)
+    def __init__(self, modules: Iterable[Module] | None = None) -> None:
+        self.extend(() if modules is None else modules)
 
-    def append(self, module: Module) -> None:
+    def append(self, module: Module) -> Self:
         """Add `module` at the end."""
-        self[len(self)] = module
+        name = next(name for name in map(str, count(len(self))) if name not in vars(self))
+        self.add_module(name, module)
+        return self
+
+    def extend(self, modules: Iterable[Module]) -> Self:
+        """Add `modules` at the end."""
+        for module in list(modules):
+            self.append(module)
+        return self
 
     def __setitem__(self, index: int, module: Module) -> None:
-        if not isinstance(module, Module):
-            raise TypeError(f"{type(self).__name__} holds modules, not {module!r}")
-        setattr(self, str(index if index == len(self) else range(len(self))[index]), module)
+        self.add_module(list(self.named_children())[operator.index(index)][0], module)
 
-    def __getitem__(self, index: int) -> Module:
-        return list(self)[operator.index(index)]
+    @overload
+    def __getitem__(self, index: int) -> Module: ...
+    @overload
+    def __getitem__(self, index: slice) -> "ModuleList": ...
+    def __getitem__(self, index: int | slice) -> Module:
+        return self._slice(index) if isinstance(index, slice) else list(self)[index]
+
+    def _slice(self, index: slice) -> "ModuleList":
+        return ModuleList(list(self)[index])
 
     def __iter__(self) -> Iterator[Module]:
-        return (child for name, child in self.named_children() if name.isdigit())
+        return (child for _, child in self.named_children())
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
 
 class Sequential(ModuleList):
-    """Modules of which each is applied to the output of the one before."""
+    """Modules of which each is applied to the output of the one before.
 
-    def __init__(self, *modules: Module) -> None:
-        super().__init__(modules)
+    A single mapping gives them names. A slice shares its modules, and keeps their names.
+    """
+
+    def __init__(self, *modules: Any) -> None:
+        if len(modules) == 1 and isinstance(modules[0], Mapping):
+            for name, module in modules[0].items():
+                self.add_module(name, module)
+        else:
+            super().__init__(modules)
+
+    def _slice(self, index: slice) -> "Sequential":
+        return Sequential(dict(list(self.named_children())[index]))
 
     def forward(self, input: Any) -> Any:
         for module in self:

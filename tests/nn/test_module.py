@@ -90,3 +90,37 @@ def test_a_bad_state_changes_nothing():
         layer.load_state_dict({"weight": np.ones((3, 2)), "bias": np.ones(1)})
     assert_same(layer.weight, before)
     assert layer.load_state_dict({"extra": 1}, strict=False) == (["weight", "bias"], ["extra"])
+
+
+def test_walking_the_tree():
+    model, seen = Tied(), []
+    assert list(model.children()) == [model.embed, model.body, model.head]
+    assert model.training and model.eval() is model.apply(seen.append) is seen[-1]
+    assert set(seen) == set(model.modules()) and not any(module.training for module in seen)
+    assert model.train().get_submodule("body.1").training
+    assert not list(model.parameters(recurse=False))
+    assert list(dict(model.head.named_parameters("head"))) == ["head.weight"]
+
+
+def test_slices_share_their_modules():
+    body, x = Tied().body, sample(2, 4)
+    assert_same(body[1:](body[:1](x)), body(x))
+    assert list(body[1:3].state_dict()) == ["1.weight", "1.bias"]
+    assert list(body[1:3].append(body[0])) == [body[1], body[2], body[0]]
+    assert list(nn.ModuleList(body)[1:3].state_dict()) == ["0.weight", "0.bias"]
+    named = nn.Sequential({"norm": body[0], "out": body[1]})
+    named[-1] = body[2]
+    assert list(named) == [named.norm, named.out] == [body[0], body[2]]
+
+
+def test_the_padding_row_starts_as_zeros():
+    layer = nn.Embedding(5, 3, padding_idx=-2)
+    assert layer.padding_idx == 3 and layer([3, 4]).any(axis=1).tolist() == [False, True]
+    with pytest.raises(ValueError, match="padding_idx"):
+        nn.Embedding(5, 3, 5)
+
+
+def test_the_loss_as_a_module():
+    logits, target, options = sample(3, 4), [1, 0, 3], {"ignore_index": 0, "reduction": "none"}
+    loss = nn.CrossEntropyLoss(**options)
+    assert_same(loss(place(logits, "rows"), target), nn.cross_entropy(logits, target, **options))
