@@ -192,9 +192,13 @@ def _infer(shards: list[ShardMetadata], shape: Shape, axes: Iterable[int]) -> Sh
         chunks = all(shard.sizes[other] == shape[other] for shard in shards for other in others)
         if shards and chunks and sum(shard.sizes[axis] for shard in shards) == shape[axis]:
             ordered = sorted(shards, key=lambda s: (s.offsets[axis], s.sizes[axis] > 0))
-            sizes = [shard.sizes[axis] for shard in ordered]
-            even = sizes == [b - a for a, b in split_evenly((0, shape[axis]), len(sizes))]
-            return ChunkShardingSpec(axis, [s.rank for s in ordered], None if even else sizes)
+            busy = [shard for shard in ordered if shard.sizes[axis]]
+            # An idle rank is listed only where an even split is what leaves it idle.
+            for listed in (ordered, busy):
+                sizes = [shard.sizes[axis] for shard in listed]
+                if sizes == [b - a for a, b in split_evenly((0, shape[axis]), len(sizes))]:
+                    return ChunkShardingSpec(axis, [shard.rank for shard in listed])
+            return ChunkShardingSpec(axis, [shard.rank for shard in busy], sizes)
     return EnumerableShardingSpec(shards)
 
 

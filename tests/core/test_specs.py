@@ -81,3 +81,10 @@ def test_bad_boxes_are_named(boxes, words):
 def test_bad_chunks_are_refused():
     with pytest.raises(da.LayoutError, match="add up to 6"):
         ChunkShardingSpec(0, [0, 0], [3, 4]).shard(A)
+
+
+@pytest.mark.parametrize(("ranks", "sizes"), [([LAST], None), ([LAST, 0], [1, 5])])
+def test_a_recovered_spec_lists_no_idle_rank(ranks, sizes):
+    spec = ChunkShardingSpec(0, ranks, sizes)
+    x = spec.shard(A)
+    assert x.spec == da.infer_sharding_spec(x.shards) == spec
