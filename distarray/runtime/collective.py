@@ -5,12 +5,18 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from distarray.errors import DistArrayError
-from distarray.runtime.backend import HOST, Backend, Block, is_device_array
+from distarray.runtime.backend import HOST, Backend, Block, DType, is_device_array
 from distarray.runtime.devices import open_backend
 from distarray.runtime.groups import solitary, subgroup, transport_of
 from distarray.runtime.reducers import UFUNCS, check_reducible
 from distarray.runtime.settings import config
 from distarray.runtime.transport import Transport, fold
+
+
+def _check_op(name: str, op: object, dtype: DType) -> None:
+    if not isinstance(op, str) or op not in UFUNCS:
+        raise ValueError(f"{name}: op must be one of the strings {tuple(UFUNCS)}, not {op!r}")
+    check_reducible(op, dtype)
 
 
 class Collective:
@@ -118,7 +124,7 @@ class Collective:
     def all_reduce(self, array: Block, op: str = "sum") -> None:
         """Reduce `array` over the ranks, in place, by "sum", "prod", "min" or "max"."""
         backend = self._check_output("all_reduce", array)
-        check_reducible(op, array.dtype)
+        _check_op("all_reduce", op, array.dtype)
         self._transport.all_reduce(array, op, backend)
 
     def all_gather(self, output: Block, input: Block) -> None:
@@ -170,7 +176,7 @@ class Collective:
         """Fill `output` on rank k with ``input[k]`` reduced over the ranks."""
         self._check_leading_axis("reduce_scatter", input)
         backend = self._check_output("reduce_scatter", output, input, input.shape[1:])
-        check_reducible(op, input.dtype)
+        _check_op("reduce_scatter", op, input.dtype)
         parts = backend.empty(input.shape, input.dtype)
         self._transpose(parts, input, backend, "reduce_scatter")
         fold(UFUNCS[op], parts, output)

@@ -70,6 +70,8 @@ def test_bad_arguments(group):
     for call in (
         lambda: group.all_reduce(np.ones(8)[::2], "sum"),
         lambda: group.all_reduce(ones, "mean"),
+        lambda: group.all_reduce(ones, MPI.SUM),
+        lambda: group.reduce_scatter(ones, np.ones((n, 4)), MPI.SUM),
         lambda: group.all_gather(np.empty((n + 1, 4)), ones),
         lambda: group.all_gather(np.empty((n, 4), int), ones),
         lambda: group.all_gather_to_list([ones] * (n + 1), ones),
