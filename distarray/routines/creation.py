@@ -170,17 +170,22 @@ def array(
     order: Any = "K",
     subok: bool = False,
     ndmin: int = 0,
+    ndmax: int | None = None,
     **where: Any,
 ) -> Any:
     """As ``numpy.array``. Plain data must be the same on all ranks, and is copied."""
+    depth: dict[str, Any] = {"ndmin": ndmin} if ndmax is None else {"ndmin": ndmin, "ndmax": ndmax}
     if subok and _keeps_class(object):
-        return np.array(object, dtype, copy=copy, order=order, subok=True, ndmin=ndmin)
+        return np.array(object, dtype, copy=copy, order=order, subok=True, **depth)
     if is_device_array(object):
         whole = operand(object, resolve_mesh(where.get("mesh"), "cuda"))
         object = whole if copy is False else whole.redistribute(None)
     inside = find_arrays([object], [])
     if isinstance(object, DistArray) or not all([x._layout.replicated for x in inside]):
         x = operand(object, mesh_of(object))
+        if ndmax is not None:
+            outline = np.zeros((1,) * x.ndim)  # NumPy counts the axes of an array and a list apart.
+            np.array(outline if isinstance(object, DistArray) else outline.tolist(), **depth)
         result = x.astype(x.dtype if dtype is None else dtype, order or "K", copy=bool(copy))
         if result._scalar:
             result = result.copy()
@@ -193,7 +198,7 @@ def array(
         return result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result
     if copy is False:
         raise ValueError("Unable to avoid copy: distributing a plain array copies its parts.")
-    plain = np.array(object, dtype, copy=None, order=order, ndmin=ndmin)
+    plain = np.array(object, dtype, copy=None, order=order, **depth)
     if inside and where.get("mesh") is None:
         where["mesh"] = mesh_of(object)
     if inside and where.get("placements") is None:

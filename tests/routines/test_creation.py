@@ -139,3 +139,12 @@ def test_random_is_numpys_stream_in_any_layout(placements, dtype):
 
 def test_unseeded_ranks_share_a_seed():
     da.random.default_rng().random(5, placements=da.Replicate()).validate()
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.4.0", reason="ndmax is newer")
+def test_ndmax_limits_the_nesting():
+    x = da.arange(6)
+    assert da.array([x, x], ndmax=2).shape == (2, 6) and da.array([1], ndmax=1).shape == (1,)
+    for nested in ([x, x], [[1]]):
+        with pytest.raises(ValueError, match="maximum number of dimension"):
+            da.array(nested, ndmax=1)
