@@ -121,8 +121,9 @@ class Methods(Sharded):
         """As ``ndarray.flags``."""
         return Flags(self)
 
-    def setflags(self, write: bool | None = None) -> None:
-        """As ``ndarray.setflags``."""
+    def setflags(self, write: bool | None = None, align: Any = None, uic: Any = None) -> None:
+        """As ``ndarray.setflags``. `align` changes nothing, as the array counts as aligned."""
+        np.empty(0).setflags(align=align, uic=uic)
         if write is not None:
             self.flags.writeable = write
 
@@ -221,6 +222,8 @@ class Methods(Sharded):
 
     def tobytes(self, order: Any = "C") -> bytes:
         """As ``ndarray.tobytes``. Gathers, within the gather limit."""
+        if order in ("A", "a"):
+            order = "F" if self.flags.fnc else "C"
         return np.asarray(self).tobytes(order)
 
     def dumps(self) -> bytes:

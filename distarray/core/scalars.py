@@ -77,6 +77,10 @@ class ScalarProtocols(Sharded):
         """This scalar as an exact fraction."""
         return self._real("as_integer_ratio").as_integer_ratio()
 
+    def hex(self) -> str:
+        """This floating-point scalar in hexadecimal."""
+        return float.hex(self._real("hex"))
+
     def bit_count(self) -> int:
         """The number of ones in this integer scalar's magnitude."""
         return operator.index(self).bit_count()

@@ -12,10 +12,11 @@ from distarray.core.fusing import cast_into, try_fusing
 from distarray.core.operands import MISSING, mesh_of, operand, operands, store, writable, write
 from distarray.core.registry import routine
 from distarray.engine import views
+from distarray.engine.callbacks import failing_together
 from distarray.engine.elementwise import elementwise
 from distarray.engine.redistribution import settled, settled_view
 from distarray.engine.reduction import scalar_if_0d
-from distarray.engine.sharded import map_local
+from distarray.engine.sharded import blocks_of, map_local
 from distarray.errors import UnsupportedError
 from distarray.layout.strides import Strides, fortran_strides, is_fortran, result_strides
 
@@ -131,6 +132,12 @@ def astype(
     if not copy and target == x.dtype and (order == "K" or strides == x._strides):
         return x.wait() if x._chain else x
     backend = x._mesh._backend
+    if casting == "same_value" and target != x.dtype:
+        x = settled(x)
+        blocks = blocks_of(x)
+        with failing_together(x._mesh):
+            for block in blocks:
+                backend.to_host(block).astype(target, casting=casting)
 
     def kernel(block: Any, out: Any = None) -> Any:
         return backend.copy(block, target) if out is None else cast_into(block, out)

@@ -91,12 +91,12 @@ def setitem(x: DistArray, key: Any, value: Any) -> Any:
         return None
     prepare_write(x if target is None else target)
     if basic is not None and target is not None:
-        value = assignable(value, x)
+        value = assignable(_fitting_scalar(value, x), x)
         if basic[1] and value.ndim:
             raise ValueError("setting an array element with a sequence.")
     elif _names_fields(x, key):
         target = views.field(x, key)
-        value = assignable(value, target)
+        value = assignable(_fitting_scalar(value, target), target)
     else:
         found = find_arrays([x, key, value], [])
         if all([array._layout.replicated for array in found]):
@@ -110,6 +110,18 @@ def setitem(x: DistArray, key: Any, value: Any) -> Any:
     else:
         assign(target, value)
     return None
+
+
+def _fitting_scalar(value: Any, target: DistArray) -> Any:
+    """`value`, unless it is a scalar that a signed integer cannot hold. Arrays are just cast."""
+    if target.dtype.kind != "i":
+        return value
+    scalar = value._scalar if isinstance(value, DistArray) else isinstance(value, np.generic)
+    if not scalar or np.can_cast(value.dtype, target.dtype):
+        return value
+    cell = np.empty((), target.dtype)
+    cell[()] = value._value() if isinstance(value, DistArray) else value
+    return cell
 
 
 def assignable(value: Any, target: DistArray) -> Any:

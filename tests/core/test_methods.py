@@ -21,6 +21,15 @@ FEW = ("rows", "columns", "uneven", "grid")
     Case("a.flat[1] = [1, 2]", A, moves=0, layouts=["rows"]),
     Case("(a.byteswap(), a.copy().byteswap(True))", sample(6, 5, dtype="i4"), moves=0),
     Case("a.setfield(a.getfield('i2', 2), 'i2')", sample(6, dtype="i4"), moves=0, layouts=FEW),
+    Case("(a.tobytes('A'), a.T.tobytes('A'), a.T[1:].tobytes('A'))", A, moves=12),
+    Case("a.setflags(align=True); a.setflags(uic=True)", A, moves=0, layouts=["rows"]),
+    Case("a.sum().hex()", A, moves=1, layouts=["rows"]),
+    Case("a[0] = b.sum() * np.nan", NUMBERS, A, moves=1),
+    Case("a.fill(np.float32('inf'))", NUMBERS, moves=0, layouts=FEW),
+    Case("a[1:] = b.max() * 100", NUMBERS.astype("i1"), NUMBERS, moves=1, layouts=FEW),
+    Case("a[1:] = b.max() / 2", NUMBERS.astype("i1"), NUMBERS, moves=1, layouts=FEW),
+    Case("a.astype('i1', casting='same_value')", NUMBERS, moves=1),
+    Case("(a * 5).astype('i1', casting='same_value')", NUMBERS, moves=1),
     Case("del a[0]", A, moves=0, layouts=["rows"]),
 )
 def test_against_numpy(case):
