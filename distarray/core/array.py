@@ -9,6 +9,7 @@ import numpy as np
 from distarray.core import display, local_blocks, validation
 from distarray.core.checking import checked
 from distarray.core.dispatch import call_ufunc, dispatch, find_arrays, is_foreign, map_nested
+from distarray.core.evaluators import refuse_lost_tensor
 from distarray.core.methods import Methods
 from distarray.core.operators import Operators
 from distarray.core.registry import CREATORS, ROUTINES
@@ -229,6 +230,8 @@ class DistArray(Operators, Methods, ScalarProtocols):
         return np.asarray(self.to_numpy(), dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if type(inputs[0]) is np.ndarray:
+            refuse_lost_tensor(sys._getframe(1))
         simple = method == "__call__" and not kwargs and ufunc.nout == 1 and not ufunc.signature
         if simple and (result := try_ufunc(ufunc, inputs, self, False)) is not None:
             return result
@@ -243,6 +246,8 @@ class DistArray(Operators, Methods, ScalarProtocols):
     def __array_function__(
         self, function: Any, types: Collection[type], args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Any:
+        if function is np.prod:
+            refuse_lost_tensor(sys._getframe(1))
         others = [kind for kind in types if not issubclass(kind, (DistArray, np.ndarray))]
         if others and not all([hasattr(kind, "__cuda_array_interface__") for kind in others]):
             return NotImplemented

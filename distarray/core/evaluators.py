@@ -1,0 +1,27 @@
+"""``numpy.polynomial``'s evaluators, which do not dispatch and ignore `tensor` but for an ndarray.
+
+They would pair points with polynomials instead of trying each on each. The operation by which they
+first combine the two is the only place to notice.
+"""
+
+from types import FrameType
+
+from distarray.errors import UnsupportedError
+
+_COEFFICIENTS = ("polyval", "chebval", "legval", "lagval", "hermval", "hermeval")
+_TABLES = {**dict.fromkeys(_COEFFICIENTS, ("c", 1)), "polyvalfromroots": ("r", 0)}
+"""For each: the argument that `tensor` reshapes, and up to how many axes that changes nothing."""
+
+
+def refuse_lost_tensor(caller: FrameType) -> None:
+    """Raise if `caller` is an evaluator that has ignored ``tensor=True``, where it matters."""
+    name = caller.f_code.co_name
+    if name not in _TABLES or caller.f_globals.get("__package__") != "numpy.polynomial":
+        return
+    (table, harmless), given = _TABLES[name], caller.f_locals
+    x = given["x"]
+    if given["tensor"] and given[table].ndim > harmless and hasattr(x, "mesh") and x.ndim:
+        raise UnsupportedError(
+            f"numpy.polynomial's {name} ignores tensor=True for a DistArray; for the same answer "
+            f"call {name}(x, {table}[...{', None' * x.ndim}], tensor=False)"
+        )
