@@ -5,18 +5,24 @@ from typing import Any
 
 import numpy as np
 
-from distarray.core.dispatch import call, find_arrays
+from distarray.core.array import DistArray
+from distarray.core.dispatch import find_arrays, map_nested
 from distarray.core.registry import CREATORS
+from distarray.engine.gathering import announce_gather
+
+
+def _plain(value: Any) -> Any:
+    return value.to_numpy() if isinstance(value, DistArray) else value
 
 
 def bmat(obj: Any, ldict: Any = None, gdict: Any = None) -> Any:
     """As ``numpy.bmat``. A matrix is plain, so this gathers; ``block`` does not."""
-    if find_arrays([obj], []):
-        return call(np.bmat, obj)
+    if spread := [x for x in find_arrays([obj], []) if not x._layout.replicated]:
+        announce_gather(sum([x.nbytes for x in spread]), "bmat")
     if isinstance(obj, str) and gdict is None:
         caller = sys._getframe(1)
         ldict, gdict = caller.f_locals, caller.f_globals
-    return np.bmat(obj, ldict, gdict)
+    return np.bmat(map_nested(_plain, obj), ldict, gdict)
 
 
 CREATORS["bmat"] = bmat
