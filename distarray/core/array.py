@@ -20,7 +20,7 @@ from distarray.engine.aliasing import STALE, expose
 from distarray.engine.gathering import check_gather
 from distarray.engine.meshes import move
 from distarray.engine.redistribution import redistribute, replicated
-from distarray.engine.sharded import Deferred, assemble, blocks_of, replicate
+from distarray.engine.sharded import assemble, blocks_of, replicate
 from distarray.engine.shortcut import try_ufunc
 from distarray.errors import LayoutError, StaleViewError, UnsupportedError
 from distarray.layout.boxes import slices, volume
@@ -148,11 +148,12 @@ class DistArray(Operators, Methods, ScalarProtocols):
 
     def local_shards(self) -> list[Block]:
         """This rank's blocks, not copied, in the order of its entries in `shards`. Local."""
-        if isinstance(self, Deferred) and self._reason == STALE:
+        if type(self) is not DistArray and getattr(self, "_reason", None) == STALE:
             raise StaleViewError(f"this array's blocks are {STALE}; call wait() on all ranks first")
-        blocks = list(blocks_of(self))
-        expose(self)
-        return blocks
+        blocks = blocks_of(self)
+        if not self._exposed:
+            expose(self)
+        return list(blocks)
 
     def to_local(self) -> Block:
         """This rank's block, not copied; empty if it holds nothing. Local."""

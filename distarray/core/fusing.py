@@ -128,7 +128,7 @@ def _is_quicker_alone(arrays: Sequence[Sharded], plan: Plan) -> bool:
     if any([isinstance(x._chain, fusion.Draft) for x in arrays]):
         return False
     aligned = all([x._layout is plan.layout or x._layout.replicated for x in arrays])
-    return aligned and isinstance(plan.layout, GridLayout) and plan.layout.small
+    return aligned and isinstance(plan.layout, GridLayout) and fusion.fits_cache(plan.layout)
 
 
 def _casts_quietly(x: Sharded, dtype: np.dtype[Any]) -> bool:

@@ -21,7 +21,7 @@ from distarray.engine.sharded import A, Sharded, assemble, is_writeable, replica
 from distarray.errors import DeviceError, LayoutError, UnsupportedError
 from distarray.layout.boxed import Layout, held_boxes
 from distarray.layout.boxes import Shape, extents, volume
-from distarray.layout.grid import coordinates, cut_index, placed_layout, sized_split
+from distarray.layout.grid import GridLayout, coordinates, cut_index, placed_layout, sized_split
 from distarray.layout.placements import Shard
 from distarray.runtime.agreement import from_all
 from distarray.runtime.backend import HOST, Block, DType, is_device_array
@@ -31,7 +31,7 @@ from distarray.runtime.reducers import check_reducible
 
 def as_shape(shape: Any) -> Shape:
     """A user's ``shape`` argument as a tuple of ints."""
-    listed = shape if np.iterable(shape) else (shape,)
+    listed = shape if type(shape) is tuple or np.iterable(shape) else (shape,)
     checked = tuple(map(operator.index, listed))
     if min(checked, default=0) < 0:
         raise ValueError("negative dimensions are not allowed")
@@ -88,6 +88,16 @@ def from_local_shards(
     kind: type[A], blocks: Sequence[Any], spec: Any, shape: Any, mesh: DeviceMesh, dtype: Any
 ) -> A:
     """See `DistArray.from_local_shards`."""
+    # The commonest case comes first: one fitting block, and the spec of an existing array.
+    grid: Any = getattr(spec, "_exact", None) if type(shape) is tuple else None
+    if type(grid) is GridLayout and (grid.shape, grid.mesh_shape) == (shape, mesh._shape):
+        block = blocks[0] if len(blocks) == 1 and not grid.pending else None
+        if type(block) is np.ndarray and mesh._backend is HOST and block.flags.carray:
+            typed = dtype is not None and block.dtype == dtype and block.dtype.kind in "biufc"
+            if typed and block.shape == grid.local_shape(mesh._rank):
+                result = kind._make(mesh, grid, block)
+                result._exposed = True
+                return result
     layout = resolve_layout(spec, as_shape(shape), mesh)
     blocks = [_adopt(block, mesh) for block in blocks]
     if dtype is None:

@@ -3,6 +3,7 @@
 import operator
 import os
 from collections.abc import Callable, Iterator
+from functools import wraps
 from types import GenericAlias
 from typing import Any
 
@@ -12,10 +13,12 @@ from distarray.core.dispatch import call, dispatch
 from distarray.core.flags import Flags
 from distarray.core.flat import FlatIterator
 from distarray.engine.aliasing import become
+from distarray.engine.reduction import reduce_plainly
 from distarray.engine.reshaping import reshape
 from distarray.engine.sharded import Sharded
 from distarray.layout.strides import reshaped_strides
 from distarray.runtime.agreement import from_root
+from distarray.runtime.ledger import current
 
 
 def _method(function: Any) -> Callable[..., Any]:
@@ -24,6 +27,25 @@ def _method(function: Any) -> Callable[..., Any]:
 
     method.__name__ = function.__name__
     method.__doc__ = f"As ``ndarray.{function.__name__}``."
+    return method
+
+
+def _reduction(function: Any, combine: np.ufunc) -> Callable[..., Any]:
+    """A `_method` whose commonest calls pass dispatch by."""
+    general = _method(function)
+
+    @wraps(general)
+    def method(self: Any, axis: Any = None, *args: Any, **kwargs: Any) -> Any:
+        result = None
+        if self._layout.direct and not (args or kwargs or self._layout.replicated):
+            outer = current.operation
+            current.operation = outer or function
+            try:
+                result = reduce_plainly(combine, self, axis, None, False)
+            finally:
+                current.operation = outer
+        return general(self, axis, *args, **kwargs) if result is None else result
+
     return method
 
 
@@ -46,8 +68,8 @@ class Methods(Sharded):
     """The methods that `DistArray` shares with ``ndarray``. Collective unless it is replicated."""
 
     all, any = _method(np.all), _method(np.any)
-    sum, prod = _method(np.sum), _method(np.prod)
-    min, max = _method(np.min), _method(np.max)
+    sum, prod = _reduction(np.sum, np.add), _reduction(np.prod, np.multiply)
+    min, max = _reduction(np.min, np.minimum), _reduction(np.max, np.maximum)
     argmin, argmax = _method(np.argmin), _method(np.argmax)
     mean, var, std = _method(np.mean), _method(np.var), _method(np.std)
     cumsum, cumprod = _method(np.cumsum), _method(np.cumprod)

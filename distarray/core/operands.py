@@ -83,7 +83,9 @@ def proxy(x: Any, *, small: bool = False) -> Any:
     all ranks. A `small` one has at most one element along each axis.
     """
     shape = tuple([min(n, 1) for n in x.shape]) if small else x.shape
-    return np.broadcast_to(np.ones((), x.dtype), shape)
+    one = np.ones(1, x.dtype)
+    one.flags.writeable = False
+    return np.ndarray(shape, x.dtype, one, 0, (0,) * len(shape))
 
 
 def write(target: Any, value: Any) -> None:

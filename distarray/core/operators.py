@@ -60,6 +60,9 @@ def _reflected(ufunc: np.ufunc, general: Callable[..., Any] = _general) -> Binar
     operate = partial(general, ufunc)
 
     def method(self: Any, other: Any) -> Any:
+        layout = self._layout
+        if layout.direct and type(other) in NUMBERS and not (self._strides or self._chain):
+            return self._make(self._mesh, layout, ufunc(other, self._block))
         result = try_ufunc(ufunc, (other, self), self, False)
         return reusing(operate, (other, self), sys._getframe(1)) if result is None else result
 
@@ -128,7 +131,11 @@ def _without_shortcut(ufunc: np.ufunc) -> tuple[Binary, Binary]:
     return forward, reflected
 
 
-_power, _square, _sqrt = _forward(np.power), _unary(np.square), _unary(np.sqrt)
+def _squared(x: Any, _: int) -> Any:
+    return call_ufunc(np.square, "__call__", (x,), {})
+
+
+_power, _sqrt = _forward(np.power), _unary(np.sqrt)
 
 
 class Operators(Sharded):
@@ -159,7 +166,8 @@ class Operators(Sharded):
     def __pow__(self, other: Any) -> Any:
         # ndarray takes the same shortcuts, and they show in the last bit and in bool's result type.
         if type(other) is int and other == 2 and not self._scalar:
-            return _square(self)
+            result = try_ufunc(np.square, (self,), self, False)
+            return reusing(_squared, (self, other), sys._getframe(1)) if result is None else result
         if type(other) is float and other == 0.5 and self.dtype.kind in "fc" and not self._scalar:
             return _sqrt(self)
         return _power(self, other)

@@ -29,6 +29,8 @@ class ScalarProtocols(Sharded):
         return int(self._value())
 
     def __float__(self) -> float:
+        if self._scalar and self._layout.replicated and self._block.dtype.kind == "f":
+            return float(self._mesh._backend.to_host(self._block))
         return float(self._value())
 
     def __complex__(self) -> complex:

@@ -159,7 +159,7 @@ def expose(x: A) -> A:
     owner = owner_of(x)
     if write_hooks and not owner._exposed:
         write_hooks[-1](owner)
-    owner._exposed = True
+    owner._exposed = x._exposed = True
     return x
 
 

@@ -1,5 +1,6 @@
 """Elementwise work: line the operands up, moving as little as possible, and run a kernel."""
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -11,10 +12,11 @@ from distarray.engine.exchange import fetch, fetch_pieces
 from distarray.engine.pieces import Pieces, cells, part_of, piece_at
 from distarray.engine.redistribution import assign, gridded, redistribute, settled
 from distarray.engine.sharded import A, Sharded, assemble, blocks_of, grid_of
+from distarray.engine.shortcut import NUMBERS
 from distarray.layout.alignment import broadcast_labels, plan_alignment
 from distarray.layout.boxed import BoxLayout, Layout
 from distarray.layout.boxes import Box, Shape, extents, within
-from distarray.layout.grid import PLAN_CACHE_SIZE, replicated_layout
+from distarray.layout.grid import PLAN_CACHE_SIZE, GridLayout, replicated_layout
 from distarray.layout.strides import Strides, compact, memory_order, result_strides
 from distarray.layout.views import projected_layout
 from distarray.runtime.backend import Backend, Block, DType
@@ -34,11 +36,35 @@ def plan_elementwise(
 ) -> Plan:
     """Raise what NumPy would, then choose the layout. Only pending parts and boxes move."""
     given = [out for out in outs if out is not None]
+    for out in given:
+        prepare_write(out)
+    key = (kernel, *map(_traits, (*operands, *outs))) if type(kernel) is np.ufunc else (None,)
+    if key in _plans:
+        return Plan(list(operands), *_plans[key])
     like = next(x for x in (*given, *operands) if isinstance(x, Sharded))
     shape = _result_shape(operands, given)
     dtypes = _try_out(kernel, operands, outs, like._mesh._backend)
-    operands, layout = _line_up(operands, given, shape, like)
-    return Plan(operands, layout, dtypes, _result_strides(operands, shape))
+    ready, layout = _line_up(operands, given, shape, like)
+    plan = Plan(ready, layout, dtypes, _result_strides(ready, shape))
+    if None not in key and all(map(operator.is_, ready, operands)):
+        if len(_plans) >= PLAN_CACHE_SIZE:
+            _plans.clear()
+        _plans[key] = plan[1:]
+    return plan
+
+
+_plans: dict[Any, tuple[Layout, list[DType], Strides]] = {}
+
+
+def _traits(x: Any) -> Any:
+    """All that a ufunc's plan and errors depend on; None if there is no telling."""
+    if isinstance(x, Sharded):
+        return x._layout, x._strides, x.dtype, x._mesh._backend
+    if type(x) is np.ndarray:
+        return x.shape, x.strides, x.dtype
+    if type(x) is int:
+        return x < 0, (~x if x < 0 else x).bit_length()  # Which integer dtypes it fits.
+    return x.dtype if isinstance(x, np.generic) else type(x) if type(x) in NUMBERS else None
 
 
 def elementwise(
@@ -110,7 +136,6 @@ def _as_tuple(result: Any) -> tuple[Any, ...]:
 def _result_shape(operands: Sequence[Any], outs: Sequence[Sharded]) -> Shape:
     shape = _broadcast(tuple([x.shape for x in (*operands, *outs) if _is_array(x)]))
     for out in outs:
-        prepare_write(out)
         if out.shape != shape:
             raise ValueError(
                 f"non-broadcastable output operand with shape {out.shape} doesn't match the "
@@ -190,8 +215,12 @@ def _blocks(x: Any, layout: Layout, like: Sharded) -> list[Any]:
 
 def operand_pieces(x: Any, layout: Layout, like: Sharded) -> list[Pieces]:
     """Fetch what each of this rank's boxes of `layout` needs of an operand."""
-    if isinstance(x, Sharded) and x.shape == layout.shape:
-        return fetch_pieces(x, layout)
+    if isinstance(x, Sharded):
+        if x._layout is layout and type(layout) is GridLayout:
+            block = x._block
+            return [[(box, block)] for box in layout.boxes(x._mesh._rank)]
+        if x._layout.shape == layout.shape:
+            return fetch_pieces(x, layout)
     return [[pair] for pair in zip(layout.boxes(like._mesh._rank), _blocks(x, layout, like))]
 
 

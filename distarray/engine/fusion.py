@@ -25,6 +25,7 @@ from distarray.layout.strides import memory_order
 from distarray.layout.transfers import elements_moved, plan_transfer
 from distarray.runtime.backend import Block, DType
 
+_CACHED_ELEMENTS = 1 << 17
 _LONGEST_CHAIN = 48
 _SMALL_SHARE = 8
 """A halo, or an operand worth copying, is at most this fraction of the result."""
@@ -87,7 +88,7 @@ def name(x: Sharded, *, patient: bool = True) -> None:
     binding.exchange()
     # A chain that alone keeps several arrays alive would cost more memory than it saves.
     costly = len(chains.steps_of([step])) > _LONGEST_CHAIN or _orphans(step) > 1
-    if not patient or binding.exposed or costly or grid_of(x).small:
+    if not patient or binding.exposed or costly or fits_cache(grid_of(x)):
         _compute([x])
 
 
@@ -154,6 +155,11 @@ def _before_write(target: Sharded) -> None:
             return x._mesh._backend is backend and backend.any_overlap(leaves, blocks)
 
         _compute(list(filter(reads_target, _waiting.values())))
+
+
+def fits_cache(layout: GridLayout) -> bool:
+    """Whether blocks are so small that tiles would cost more than they save."""
+    return layout.small or layout.largest < _CACHED_ELEMENTS
 
 
 @lru_cache(PLAN_CACHE_SIZE)

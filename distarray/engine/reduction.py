@@ -112,7 +112,7 @@ def reduce_plainly(ufunc: np.ufunc, x: A, axis: Any, dtype: Any, keepdims: bool)
         return None
     axes, op, layout = plan
     if x._chain is None:
-        block = backend.adopt(backend.reduce(ufunc, x._block, axes, dtype=dtype, keepdims=keepdims))
+        block = backend.adopt(ufunc.reduce(x._block, axes, dtype, keepdims=keepdims))
     else:
         kernel = partial(backend.reduce, ufunc, axes=axes, dtype=dtype, keepdims=True)
         block = fusion.reduce(x, op, axes, kernel).reshape(layout.local_shape(mesh._rank))
@@ -149,13 +149,7 @@ def block_states(
     results, each of `axes` has one entry for each of its non-empty cuts, in interval order.
     """
     x = gridded(x)
-    layout = grid_of(x)
-    for axis in axes:
-        split = layout.splits[axis]
-        order = interval_order(split)
-        layout = layout.with_axis(
-            axis, len(order), sized_split([1] * len(split.cuts), split.dims, order)
-        )
+    layout = _states_layout(grid_of(x), tuple(axes))
     made = [kernel(block, box) for box, block in placed_blocks(x) if volume(box)]
     states = [row if isinstance(row, tuple) else (row,) for row in made]
     adopt = x._mesh._backend.adopt
@@ -165,13 +159,31 @@ def block_states(
     ]
 
 
+@lru_cache(PLAN_CACHE_SIZE)
+def _states_layout(layout: GridLayout, axes: tuple[int, ...]) -> GridLayout:
+    for axis in axes:
+        split = layout.splits[axis]
+        order = interval_order(split)
+        layout = layout.with_axis(
+            axis, len(order), sized_split([1] * len(split.cuts), split.dims, order)
+        )
+    return layout
+
+
+@lru_cache(PLAN_CACHE_SIZE)
+def _merging_layouts(held: GridLayout, axes: tuple[int, ...]) -> tuple[GridLayout, GridLayout]:
+    """The states that each rank needs, and the result."""
+    wanted = result = held
+    for axis in axes:
+        wanted, result = wanted.with_axis(axis, wanted.shape[axis]), result.with_axis(axis, 1)
+    return wanted, result
+
+
 def merge_states(
     states: Sequence[A], axes: Sequence[int], kernel: Callable[..., Block], dtype: DType
 ) -> A:
     """Merge `block_states` over `axes` by ``kernel(*states)``, which keeps `axes` at length 1."""
-    wanted = result = grid_of(states[0])
-    for axis in axes:
-        wanted, result = wanted.with_axis(axis, wanted.shape[axis]), result.with_axis(axis, 1)
+    wanted, result = _merging_layouts(grid_of(states[0]), tuple(axes))
     mesh, fetched = states[0]._mesh, [fetch(state, wanted) for state in states]
     blocks = [mesh._backend.adopt(kernel(*row)) for row in zip(*fetched) if row[0].size]
     return assemble(type(states[0]), mesh, result, blocks, dtype)

@@ -81,9 +81,9 @@ A = TypeVar("A", bound=Sharded)
 def blocks_of(x: Sharded) -> list[Block]:
     """This rank's blocks, one for each of its boxes."""
     block = x._block
-    if isinstance(block, BlockList):
+    if type(block) is BlockList:
         return block
-    return [block] if x._layout.boxes(x._mesh._rank) else []
+    return [] if x._layout.owners and not x._layout.boxes(x._mesh._rank) else [block]
 
 
 def placed_blocks(x: Sharded) -> list[tuple[Box, Block]]:

@@ -28,7 +28,7 @@ _MOVE_COST = 2
 """What sending an element costs, relative to computing one."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Alignment:
     """How each label is split, and which mesh dimensions one coordinate holds."""
 
@@ -45,13 +45,20 @@ class Alignment:
 
     def result_layout(self, labels: Labels, shape: Shape, free: Labels, op: str) -> GridLayout:
         """The layout of a result, which owes `op` where a label that is not `free` is cut."""
-        layout, dims = self.layout(labels, shape), self.contracted_dims(free)
-        return layout.replace(pending=Pending(op, dims)) if dims else layout
+        return _result_layout(self, labels, shape, free, op)
 
     def contracted_dims(self, free: Labels) -> Dims:
         """The mesh dimensions that split a label which the result lacks."""
         splits = [split for label, split in self.splits.items() if label not in free]
         return tuple(sorted([dim for split in splits for dim in split.dims]))
+
+
+@lru_cache(PLAN_CACHE_SIZE)
+def _result_layout(
+    alignment: Alignment, labels: Labels, shape: Shape, free: Labels, op: str
+) -> GridLayout:
+    layout, dims = alignment.layout(labels, shape), alignment.contracted_dims(free)
+    return layout.replace(pending=Pending(op, dims)) if dims else layout
 
 
 @lru_cache(PLAN_CACHE_SIZE)
@@ -145,6 +152,7 @@ def _existing_splits(
     return list(dict.fromkeys(found))
 
 
+@lru_cache(PLAN_CACHE_SIZE)
 def broadcast_labels(shape: Shape, full: Shape) -> Labels:
     """Label the axes of `shape` by the axis of `full` that they line up with."""
     lead = len(full) - len(shape)

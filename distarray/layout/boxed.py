@@ -22,6 +22,7 @@ class BoxLayout:
     placements = None
     replicated = False
     direct = False
+    owners = ()
 
     def __init__(self, mesh_shape: Shape, shape: Shape, held: tuple[tuple[Box, ...], ...]) -> None:
         self.mesh_shape = mesh_shape

@@ -87,14 +87,24 @@ class GridLayout:
             self._asked = rank, () if box is None else (box,)
         return self._asked[1]
 
+    def holder(self, index: Sequence[int]) -> int:
+        """Which of the ranks that differ along `dividing_dims` alone has the element at `index`."""
+        coordinate = dict(self.owners)
+        for axis in self.sharded_axes:
+            dims, cuts = self.splits[axis]
+            cut = next(k for k, (start, stop) in enumerate(cuts) if start <= index[axis] < stop)
+            for dim in dims[::-1]:
+                cut, coordinate[dim] = divmod(cut, self.mesh_shape[dim])
+        return cut_index(coordinate, self.dividing_dims, self.mesh_shape)
+
     def all_boxes(self) -> list[Box | None]:
         """The box of every rank."""
         return [self.box(rank) for rank in range(prod(self.mesh_shape))]
 
     def local_shape(self, rank: int) -> Shape:
         """The shape of the block of `rank`. A rank without a box has an empty block."""
-        box = self.box(rank)
-        return (0,) * max(len(self.shape), 1) if box is None else extents(box)
+        boxes = self.boxes(rank)
+        return extents(boxes[0]) if boxes else (0,) * max(len(self.shape), 1)
 
     @cached_property
     def largest(self) -> int:
@@ -191,7 +201,7 @@ def coordinates(mesh_shape: Shape) -> tuple[tuple[int, ...], ...]:
     return tuple(product(*map(range, mesh_shape)))
 
 
-def cut_index(coordinate: Sequence[int], dims: Dims, mesh_shape: Shape) -> int:
+def cut_index(coordinate: Sequence[int] | dict[int, int], dims: Dims, mesh_shape: Shape) -> int:
     """The position of `coordinate` among the ranks that differ from it along `dims` alone."""
     index = 0
     for dim in dims:

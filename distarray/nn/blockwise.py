@@ -18,7 +18,6 @@ from distarray.nn.tiling import (
     Holdings,
     Shape,
     Tiling,
-    filled_blocks,
     settled,
     spanning,
     tiling_from,
@@ -52,12 +51,16 @@ class Plan(NamedTuple):
 
     def parts(self, operands: Sequence[Any]) -> Iterator[tuple[Task, list[Any]]]:
         """Each task, with its regions as arrays of the first operand's library."""
+        held = [x.local_shards() if isinstance(x, DistArray) else [x] for x in operands]
         for task, reads in self.tasks:
             parts: list[Any] = []
-            for x, (block, key) in zip(operands, reads):
-                part = filled_blocks(x)[block] if isinstance(x, DistArray) else x
-                part = part if key is None else part[key]
-                parts.append(beside(part, parts[0]) if parts else part)
+            for blocks, (block, key) in zip(held, reads):
+                part = blocks[0] if len(blocks) == 1 else [b for b in blocks if b.size][block]
+                if key is not None:
+                    part = part[key]
+                if parts and type(part) is not type(parts[0]):
+                    part = beside(part, parts[0])
+                parts.append(part)
             yield task, parts
 
 
@@ -104,8 +107,11 @@ def prepare(arrays: Sequence[Any]) -> tuple[list[Any], tuple[Operand, ...] | Non
             lead = spanning(lead, tiling.mesh)
     if not isinstance(lead, DistArray):
         return [lead, *others], None
-    lead = settled(lead)
-    return [lead, *others], (tiling_of(lead), *described)
+    tiling = tiling_of(lead)
+    if tiling.partial:
+        lead = settled(lead)
+        tiling = tiling_of(lead)
+    return [lead, *others], (tiling, *described)
 
 
 def holdings(operand: Operand, lead: Tiling) -> Holdings:

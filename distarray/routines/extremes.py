@@ -38,23 +38,28 @@ def _position_of(name: str) -> Callable[..., Any]:
             )
 
         def local(block: Block, box: Box) -> tuple[Block, Block]:
-            found = best(lanes(block), axis=-1, keepdims=True)
-            value = xp.take_along_axis(lanes(block), found, -1)
+            values = lanes(block)
+            found = best(values, axis=-1, keepdims=True)
+            value = picked(values, found)
             if axis is not None:
-                # Not by unravel_index, which NumPy 2.4.6 gets wrong for a long column of indices.
                 found += box[axes[0]][0]
             elif axes:
-                at = np.add(np.unravel_index(int(found[0]), block.shape), [cut[0] for cut in box])
-                found[0] = np.ravel_multi_index(tuple(at), x.shape)
+                rest, position, step = int(found[0]), 0, 1
+                for (start, stop), n in zip(box[::-1], x.shape[::-1]):
+                    rest, at = divmod(rest, stop - start)
+                    position, step = position + (start + at) * step, step * n
+                found[0] = position
             return restored(value), restored(found)
+
+        def picked(values: Block, chosen: Block) -> Block:
+            return values[chosen] if values.ndim == 1 else xp.take_along_axis(values, chosen, -1)
 
         def merge(values: Block, positions: Block) -> Block:
             # The first of equal candidates wins, so put them in the order of their positions.
-            order = xp.argsort(lanes(positions), axis=-1)
-            values, positions = (
-                xp.take_along_axis(lanes(v), order, -1) for v in (values, positions)
-            )
-            return restored(xp.take_along_axis(positions, best(values, axis=-1, keepdims=True), -1))
+            values, positions = lanes(values), lanes(positions)
+            order = xp.argsort(positions, axis=-1)
+            winners = best(picked(values, order), axis=-1, keepdims=True)
+            return restored(picked(positions, picked(order, winners)))
 
         axis = axis if x.ndim else None
         index = np.dtype(np.intp)

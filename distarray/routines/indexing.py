@@ -12,7 +12,9 @@ from distarray.core.operands import mesh_of, operand, write
 from distarray.core.registry import routine
 from distarray.engine import views
 from distarray.engine.aliasing import prepare_write
+from distarray.engine.elements import as_element, read_element, write_element
 from distarray.engine.redistribution import assign, redistribute
+from distarray.engine.shortcut import NUMBERS
 from distarray.layout.grid import replicated_layout
 from distarray.routines.advanced_indexing import get_advanced, set_advanced
 from distarray.routines.elementwise import fitted
@@ -70,6 +72,8 @@ def _as_scalar(element: DistArray) -> Any:
 
 @routine(operator.getitem, always=True)
 def getitem(x: DistArray, key: Any) -> Any:
+    if index := as_element(x, key):
+        return read_element(x, index)
     basic = basic_selection(key, x._layout.shape)
     if basic is not None:
         selected = views.select(x, basic[0])
@@ -85,6 +89,11 @@ def getitem(x: DistArray, key: Any) -> Any:
 
 @routine(operator.setitem, always=True)
 def setitem(x: DistArray, key: Any, value: Any) -> Any:
+    if type(value) in NUMBERS or (type(value) is DistArray and value._scalar):
+        index = as_element(x, key)
+        cell = assignable(_fitting_scalar(value, x), x) if index else None
+        if index and (type(cell) is not DistArray or _is_at_hand(cell, x)):
+            return write_element(x, index, getattr(cell, "_block", cell))
     basic = basic_selection(key, x._layout.shape)
     target = None if basic is None else views.select(x, basic[0])
     if target is not None and try_assigning(target, value):
@@ -110,6 +119,10 @@ def setitem(x: DistArray, key: Any, value: Any) -> Any:
     else:
         assign(target, value)
     return None
+
+
+def _is_at_hand(scalar: DistArray, x: DistArray) -> bool:
+    return scalar._layout.replicated and scalar._mesh is x._mesh and scalar.dtype == x.dtype
 
 
 def _fitting_scalar(value: Any, target: DistArray) -> Any:

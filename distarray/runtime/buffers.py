@@ -7,6 +7,7 @@ elementwise pass. A reused buffer has paid that already.
 import sys
 import threading
 import time
+from ctypes import addressof, c_char
 from math import prod
 from typing import Any
 
@@ -55,7 +56,7 @@ def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
         else:
             buffer = _fresh(nbytes)
         _buffers.append(buffer)
-    return np.ndarray(shape, dtype, buffer, -buffer.ctypes.data % _ALIGNMENT)
+    return np.ndarray(shape, dtype, buffer, -addressof(c_char.from_buffer(buffer)) % _ALIGNMENT)
 
 
 def _pooled_bytes() -> int:

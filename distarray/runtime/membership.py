@@ -70,10 +70,14 @@ class Membership:
                 collective, sum(map(message_bytes, sent)), sum(map(message_bytes, received))
             )
 
-    def _begin_exchange(self, name: str, sends: Mail, receives: Mail, volume: int = 0) -> None:
-        balance, rank = 0, self.rank
+    def _begin_exchange(self, name: str, sends: Mail, receives: Mail, volume: int = 0) -> int:
+        """Returns the bytes of this rank's longest message."""
+        balance, largest, rank = 0, 0, self.rank
         for peer, message in sends.items():
-            balance += hash((rank, peer, size)) if (size := message_bytes(message)) else 0
+            if size := message_bytes(message):
+                balance, largest = balance + hash((rank, peer, size)), max(largest, size)
         for peer, message in receives.items():
-            balance -= hash((peer, rank, size)) if (size := message_bytes(message)) else 0
+            if size := message_bytes(message):
+                balance, largest = balance - hash((peer, rank, size)), max(largest, size)
         self._begin(name, sends.values(), receives.values(), volume, None, None, balance)
+        return largest

@@ -23,7 +23,7 @@ _IN_PLACE_BYTES = 1 << 14
 
 def message_bytes(message: Message) -> int:
     """The length of `message`."""
-    return sum([view.nbytes for view in message])
+    return message[0].nbytes if len(message) == 1 else sum([view.nbytes for view in message])
 
 
 def portion(message: Message, index: int, count: int) -> Message:
@@ -112,3 +112,13 @@ class Envelope:
     def vector(self) -> list[Any]:
         """The MPI buffer specification for a v-collective."""
         return [self.buffer, (self.counts, self.offsets), load_mpi().BYTE]
+
+
+class BareEnvelope(Envelope):
+    """The commonest envelope, which is quick to make: one contiguous view in host memory."""
+
+    _scratch = None
+
+    def __init__(self, view: Block) -> None:
+        self.counts, self.offsets = [view.nbytes], [0]
+        self.buffer = view.ravel().view(_BYTE)

@@ -5,7 +5,7 @@ from typing import Any
 
 from distarray.runtime.backend import HOST, Backend, DType
 from distarray.runtime.launch import load_mpi
-from distarray.runtime.messages import Envelope, Message
+from distarray.runtime.messages import BareEnvelope, Envelope, Message
 
 
 class DeviceEnvelope(Envelope):
@@ -58,4 +58,10 @@ class DeviceEnvelope(Envelope):
 
 def envelope_of(messages: Sequence[Message], backend: Backend, *, copy: bool = False) -> Envelope:
     """The envelope that suits `backend`."""
-    return (Envelope if backend is HOST else DeviceEnvelope)(messages, backend, copy=copy)
+    if backend is not HOST:
+        return DeviceEnvelope(messages, backend, copy=copy)
+    if not copy and len(messages) == 1 == len(messages[0]):
+        (view,) = messages[0]
+        if view.flags.c_contiguous and view.nbytes:
+            return BareEnvelope(view)
+    return Envelope(messages, backend, copy=copy)

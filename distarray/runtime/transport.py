@@ -25,6 +25,8 @@ _DIRECT_GATHER_BYTES = 1 << 17
 """From here on, a rank's slot is sent straight to each peer. MPICH's Allgatherv is slower."""
 _GATHERED_REDUCTION_BYTES = 1 << 16
 
+Addressed = list[tuple[int, Message]]
+
 
 class Transport(Membership):
     """Collectives among a fixed group of ranks, for any fixed-size dtype and any strides.
@@ -35,6 +37,8 @@ class Transport(Membership):
     """
 
     def _rounds(self, volume: int) -> int:
+        if volume <= _ROUND_BYTES and volume <= config.max_message_bytes:
+            return 1
         bound = max(_ROUND_BYTES, _ROUND_BYTES_PER_PEER * self.size)
         return max(-(-volume // max(min(bound, config.max_message_bytes), 1)), 1)
 
@@ -147,14 +151,21 @@ class Transport(Membership):
     @blocking
     def send_receive(self, sends: Mail, receives: Mail, backend: Backend) -> None:
         """Exchange messages with a few peers. Members without any call this too."""
-        self._begin_exchange("send_receive", sends, receives)
+        largest = self._begin_exchange("send_receive", sends, receives)
+        if self._rounds(largest) == 1:
+            self._swap(list(sends.items()), list(receives.items()), backend)
+            return
         outgoing, incoming = self._portions(sends), self._portions(receives)
-        for index in range(max([len(parts) for _, parts in outgoing + incoming], default=0)):
-            requests, _, land = self._post(
+        for index in range(max([len(parts) for _, parts in outgoing + incoming])):
+            self._swap(
                 [(peer, parts[index]) for peer, parts in outgoing if index < len(parts)],
                 [(peer, parts[index]) for peer, parts in incoming if index < len(parts)],
                 backend,
             )
+
+    def _swap(self, sends: Addressed, receives: Addressed, backend: Backend) -> None:
+        if sends or receives:
+            requests, _, land = self._post(sends, receives, backend)
             load_mpi().Request.Waitall(requests)
             land()
 
@@ -173,8 +184,8 @@ class Transport(Membership):
 
     def _post(
         self,
-        sends: list[tuple[int, Message]],
-        receives: list[tuple[int, Message]],
+        sends: Addressed,
+        receives: Addressed,
         backend: Backend,
         snapshot: bool = False,
     ) -> tuple[list[Any], list[Envelope], Callable[[], None]]:
@@ -195,8 +206,11 @@ class Transport(Membership):
         """Reduce the members' C-contiguous blocks in place, with NumPy's arithmetic."""
         if self.size == 1:
             return
-        self._begin("all_reduce", ((block,),), ((block,),), block.nbytes, op, block.dtype)
-        native = _native_ops().get((op, block.dtype))
+        nbytes, dtype = block.nbytes, block.dtype
+        self._enter("all_reduce", nbytes, op, dtype)
+        if trace.traces:
+            trace.record("all_reduce", nbytes, nbytes)
+        native = _native_ops().get((op, dtype))
         if native is None:
             self._reduce_by_exchange(block.reshape(-1), UFUNCS[op], backend)
         elif backend is not HOST:
@@ -206,7 +220,7 @@ class Transport(Membership):
                 envelope.pack()
                 self.comm.Allreduce(load_mpi().IN_PLACE, envelope.exposed(block.dtype), native)
                 envelope.unpack()
-        elif block.nbytes <= config.max_message_bytes:
+        elif nbytes <= config.max_message_bytes:
             self.comm.Allreduce(load_mpi().IN_PLACE, block, native)
         else:
             for part in self._pieces(block):
@@ -230,20 +244,21 @@ class Transport(Membership):
 
     def _reduce_by_exchange(self, flat: Block, ufunc: np.ufunc, backend: Backend) -> None:
         """Reduce in rank order with NumPy's own ufunc, which gives all members the same bits."""
+        if flat.nbytes * self.size <= min(_GATHERED_REDUCTION_BYTES, config.max_message_bytes):
+            parts = backend.empty((self.size, flat.size), flat.dtype)
+            incoming = envelope_of([[parts]], backend)
+            self.comm.Allgather(envelope_of([[flat]], backend).pack().single, incoming.single)
+            incoming.unpack()
+            fold(ufunc, parts, flat)
+            return
         peers = [peer for peer in range(self.size) if peer != self.rank]
-        small = flat.nbytes * self.size <= _GATHERED_REDUCTION_BYTES
         shares = [flat[start:stop] for start, stop in split_evenly((0, flat.size), self.size)]
-        mine = flat if small else shares[self.rank]
-        parts = backend.empty((self.size, mine.size), flat.dtype)
-        parts[self.rank] = mine
-        if small:
-            self._all_gather({k: [parts[k]] for k in range(self.size)}, backend, parts.nbytes)
-        else:
-            sends, receives = {k: [shares[k]] for k in peers}, {k: [parts[k]] for k in peers}
-            self._all_to_all(sends, receives, backend, flat.nbytes)
-        fold(ufunc, parts, mine)
-        if not small:
-            self._all_gather({k: [share] for k, share in enumerate(shares)}, backend, flat.nbytes)
+        parts = backend.empty((self.size, shares[self.rank].size), flat.dtype)
+        parts[self.rank] = shares[self.rank]
+        sends, receives = {k: [shares[k]] for k in peers}, {k: [parts[k]] for k in peers}
+        self._all_to_all(sends, receives, backend, flat.nbytes)
+        fold(ufunc, parts, shares[self.rank])
+        self._all_gather({k: [share] for k, share in enumerate(shares)}, backend, flat.nbytes)
 
     @blocking
     def all_gather_objects(self, value: Any) -> list[Any]:

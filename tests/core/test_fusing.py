@@ -9,10 +9,16 @@ from scipy import special
 
 import distarray as da
 from distarray import Replicate, Shard
+from distarray.engine import fusion
 from tests.harness import LAYOUTS, assert_same, line, place, plane
 
 ROWS, COLUMNS = 171 * line().size + 1, 201
 A, B = np.random.default_rng(0).normal(size=(2, ROWS, COLUMNS))
+
+
+@pytest.fixture(autouse=True)
+def _fuse_these_sizes(monkeypatch):
+    monkeypatch.setattr(fusion, "_CACHED_ELEMENTS", 0)
 
 
 def stencil(u, new):

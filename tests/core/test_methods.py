@@ -29,7 +29,7 @@ FEW = ("rows", "columns", "uneven", "grid")
     Case("a[1:] = b.max() * 100", NUMBERS.astype("i1"), NUMBERS, moves=1, layouts=FEW),
     Case("a[1:] = b.max() / 2", NUMBERS.astype("i1"), NUMBERS, moves=1, layouts=FEW),
     Case("a.astype('i1', casting='same_value')", NUMBERS, moves=1),
-    Case("(a * 5).astype('i1', casting='same_value')", NUMBERS, moves=1, layouts=FEW),
+    Case("(a * 5).astype('i1', casting='same_value')", NUMBERS, moves=1),
     Case("del a[0]", A, moves=0, layouts=["rows"]),
 )
 def test_against_numpy(case):

@@ -10,6 +10,7 @@ from typing import Any
 import cupy
 import numpy as np
 
+from distarray.runtime.cuda.copies import download
 from distarray.runtime.reducers import identity
 
 _REDUCTIONS: dict[Any, str] = {
@@ -181,7 +182,8 @@ def _unstack(x: Any, /, *, axis: int = 0) -> tuple[Any, ...]:
 def _astype(
     array: Any, dtype: Any, order: str = "K", casting: Any = "unsafe", *, copy: bool = True
 ) -> Any:
-    np.empty(0, array.dtype).astype(dtype, casting=casting)
+    trial = download(array) if casting == "same_value" else np.empty(0, array.dtype)
+    trial.astype(dtype, casting=casting)
     return array.astype(dtype, order, copy=copy)
 
 
