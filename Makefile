@@ -37,6 +37,8 @@ test-stand-in: $(VENV)/.dev
 	$(STAND_IN) $(MAKE) test-mpi RANKS=2 ARGS="--layouts rows,columns,replicated,boxes,partial"
 	$(STAND_IN) DISTARRAY_CUDA_AWARE=1 $(MAKE) test-mpi RANKS=3 ARGS="tests/core tests/runtime"
 	$(STAND_IN) $(MPIRUN) -n 2 $(BIN)/python -m benchmarks.gpu --size 64 --rounds 2
+	$(STAND_IN) $(MPIRUN) -n 2 $(BIN)/python -m benchmarks --size 64 --rounds 2 \
+		--parts kernels programs --out $(VENV)/benchmark-results
 
 # Real CuPy imports without a GPU. It is kept apart, in the version that the stand-in imitates.
 test-cupy-api: $(VENV)/.dev $(VENV)/cupy
@@ -56,7 +58,7 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 
 bench: $(VENV)/.examples
-	OMP_NUM_THREADS=1 $(MPIRUN) -n 2 $(BIN)/python -m benchmarks $(ARGS)
+	$(MPIRUN) -n 2 $(BIN)/python -m benchmarks $(ARGS)
 
 $(VENV)/.examples $(VENV)/.dev $(VENV)/.$(CUDA): $(VENV)/.%: setup.cfg
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)

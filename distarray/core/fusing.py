@@ -72,15 +72,17 @@ def try_fusing(
     if not all(map(_is_plain_grid, arrays)) or all([x._layout.replicated for x in arrays]):
         return None
     plan = plan_elementwise(kernel, operands, [] if out is None else [out])
+    patient = warnings.filters is _scope.filters
     if not _is_predictable(operation, plan) or _is_quicker_alone(arrays, plan):
         return None
     if out is not None:
-        fusion.write(out, fusion.Draft(kernel, plan.operands, out.dtype, copy_context(), None))
+        chain = fusion.Draft(kernel, plan.operands, out.dtype, copy_context(), None)
+        fusion.write(out, chain, patient=patient)
         return out
     destiny = _destiny(frame)
     result = fusion.draft(kernel, plan, arrays[0], destiny)
     if destiny is None:
-        fusion.name(result, patient=warnings.filters is _scope.filters)
+        fusion.name(result, patient=patient)
     return result
 
 

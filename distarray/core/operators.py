@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from distarray.core.dispatch import call_ufunc, dispatch, is_foreign
-from distarray.core.temporaries import reusing
+from distarray.core.temporaries import destined, reusing
 from distarray.engine.sharded import Sharded
 from distarray.engine.shortcut import NUMBERS, try_ufunc
 
@@ -123,7 +123,9 @@ def _without_shortcut(ufunc: np.ufunc) -> tuple[Binary, Binary]:
     """The forward and reflected operators of a ufunc that is not one-for-one elementwise."""
 
     def forward(self: Any, other: Any) -> Any:
-        return NotImplemented if _defers_to(other) else _general(ufunc, self, other)
+        if _defers_to(other):
+            return NotImplemented
+        return destined(_general(ufunc, self, other), sys._getframe(1))
 
     def reflected(self: Any, other: Any) -> Any:
         return _general(ufunc, other, self)

@@ -40,8 +40,13 @@ def reusing(operate: Callable[[Any, Any], Any], operands: tuple[Any, Any], frame
         for x in operands:
             if isinstance(x, Sharded) and x._spare:
                 x._spare = False
+    return destined(result, frame)
+
+
+def destined(result: Any, frame: FrameType) -> Any:
+    """The fresh `result` of an operator in `frame`, marked with the next one that will take it."""
     if isinstance(result, Sharded) and result._base is None:
-        result._destiny = _consumer(code, offset)
+        result._destiny = _consumer(frame.f_code, frame.f_lasti)
     return result
 
 

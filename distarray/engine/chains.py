@@ -7,12 +7,14 @@ the same kernel with the same dtypes as it would on a whole block, and so gives 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import Context
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from distarray.engine.pieces import Pieces, cells, part_of, piece_at
-from distarray.layout.boxes import Box, extents, intersect, tiles, volume, within
+from distarray.layout.boxes import Box, Shape, extents, intersect, volume, within
+from distarray.layout.tiles import Tile, plan_tiles
 from distarray.runtime.backend import Backend, Block, DType, Instruction
 from distarray.runtime.reducers import UFUNCS, identity
 
@@ -20,6 +22,7 @@ _CHEAP = {
     *(np.add, np.subtract, np.multiply, np.negative, np.absolute, np.square, np.maximum),
     *(np.minimum, np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal),
 }
+_SHORT_ROW = 256
 _STORING_COST = 4
 """In cheap steps: what writing a block and reading it back costs, and what any other step does."""
 
@@ -118,25 +121,29 @@ def reduce(step: Step, op: str, axes: tuple[int, ...], kernel: Callable[[Block],
     if step.block is not None:
         return kernel(step.block)
 
-    def reduced(box: Box) -> Box:
-        return tuple([(0, 1) if axis in axes else cut for axis, cut in enumerate(box)])
+    def reduced(index: Sequence[slice]) -> tuple[slice, ...]:
+        return tuple([slice(1) if axis in axes else cut for axis, cut in enumerate(index)])
 
-    backend, ufunc, box = step.backend, UFUNCS[op], reduced(step.box)
+    backend, ufunc = step.backend, UFUNCS[op]
+    box = tuple([(0, 1) if axis in axes else cut for axis, cut in enumerate(step.box)])
     dtype = kernel(backend.xp.zeros((1,) * len(box), step.dtype)).dtype
     result = backend.empty(extents(box), dtype)
     result[...] = identity(op, dtype)
+    kept = [axis for axis in range(len(box)) if axis not in axes]
     for cell in _cells([step], step.box):
+        ends = extents(cell)
+        totals = result[reduced(within(cell, step.box)[:-1])]
         # Tiles' results merge in pairs, so that rounding errors grow no faster than NumPy's.
-        stacks: dict[Box, list[tuple[int, Block]]] = {}
+        stacks: dict[Any, list[tuple[int, Block]]] = {}
         for tile, values in _run({step: None}, cell):
             part, count = kernel(values), 1
-            stack = stacks.setdefault(reduced(tile), [])
+            stack = stacks.setdefault(place := tuple([tile.box[axis] for axis in kept]), [])
             while stack and stack[-1][0] == count:
                 part, count = ufunc(stack.pop()[1], part, out=part), 2 * count
             stack.append((count, part))
-            if all([tile[axis][1] == cell[axis][1] for axis in axes]):
-                total = result[within(reduced(tile), box)]
-                for _, part in reversed(stacks.pop(reduced(tile))):
+            if all([tile.box[axis][1] == ends[axis] for axis in axes]):
+                total = totals[reduced(tile.key)]
+                for _, part in reversed(stacks.pop(place)):
                     ufunc(total, part, out=total)
     return result
 
@@ -206,7 +213,7 @@ def _registers(
     return registers, dtypes
 
 
-def _run(targets: Mapping[Step, Block], cell: Box) -> Iterator[tuple[Box, Block]]:
+def _run(targets: Mapping[Step, Block], cell: Box) -> Iterator[tuple[Tile, Block]]:
     """Compute `cell` of each step into its target, if any. Yields each tile of the last step."""
     roots = list(targets)
     backend, order = roots[0].backend, roots[0].order
@@ -226,17 +233,32 @@ def _run(targets: Mapping[Step, Block], cell: Box) -> Iterator[tuple[Box, Block]
     ]
     result = slots[roots[-1]]
     compute = backend.chain(program, blocks, dtypes, {result, *range(len(sources), len(blocks))})
+    tiling = plan_tiles(extents(cell), order, backend.tile_elements)
+    scratch = [backend.empty((prod(tiling[0].shape),), dtype) for dtype in dtypes]
     tiled = [k for k, block in enumerate(blocks) if getattr(block, "ndim", 0)]
-    capacity = min(volume(cell), backend.tile_elements)
-    scratch = [backend.empty((capacity,), dtype) for dtype in dtypes]
-    back, values, shape = np.argsort(order).tolist(), list(blocks), None
-    for turned in tiles(tuple([cell[axis] for axis in order]), capacity):
-        tile = tuple([turned[k] for k in back])
-        index = within(tile, cell)
+    repeated = [k for k in tiled if len(tiling) > 1 and _repeats(blocks[k], tiling[0], order)]
+    tiled = [k for k in tiled if k not in repeated]
+    values, shape = list(blocks), None
+    for tile in tiling:
+        index = tile.key
         for k in tiled:
             values[k] = blocks[k][index]
-        if shape != (shape := extents(turned)):
-            views = [flat[: volume(tile)].reshape(shape).transpose(back) for flat in scratch]
-            values[len(blocks) :] = views
+        if tile.shape != shape:
+            shape = tile.shape
+            values[len(blocks) :] = [_shaped(flat, shape, order) for flat in scratch]
+            for k in repeated:
+                values[k] = backend.empty_in_order(shape, blocks[k].dtype, order)
+                values[k][...] = blocks[k][index]
         compute(values)
         yield tile, values[result]
+
+
+def _repeats(block: Block, tile: Tile, order: Sequence[int]) -> bool:
+    """Whether all tiles of `block` are the same few short rows, over which NumPy would crawl."""
+    cut = [step for step, n, m in zip(block.strides, block.shape, tile.shape) if n != m]
+    return not any(cut) and block.shape[order[-1]] < _SHORT_ROW and block.strides[order[-1]] != 0
+
+
+def _shaped(flat: Block, shape: Shape, order: Sequence[int]) -> Block:
+    turned = flat[: prod(shape)].reshape([shape[axis] for axis in order])
+    return turned.transpose(sorted(range(len(order)), key=order.__getitem__))

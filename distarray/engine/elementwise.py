@@ -19,6 +19,7 @@ from distarray.layout.boxes import Box, Shape, extents, within
 from distarray.layout.grid import PLAN_CACHE_SIZE, GridLayout, replicated_layout
 from distarray.layout.strides import Strides, compact, memory_order, result_strides
 from distarray.layout.views import projected_layout
+from distarray.runtime import loops
 from distarray.runtime.backend import Backend, Block, DType
 
 
@@ -36,8 +37,6 @@ def plan_elementwise(
 ) -> Plan:
     """Raise what NumPy would, then choose the layout. Only pending parts and boxes move."""
     given = [out for out in outs if out is not None]
-    for out in given:
-        prepare_write(out)
     key = (kernel, *map(_traits, (*operands, *outs))) if type(kernel) is np.ufunc else (None,)
     if key in _plans:
         return Plan(list(operands), *_plans[key])
@@ -85,6 +84,8 @@ def elementwise(
     given = [out for out in outs if out is not None]
     like: Any = next(x for x in (*given, *operands) if isinstance(x, Sharded))
     mesh, backend = like._mesh, like._mesh._backend
+    for each in given:
+        prepare_write(each)
     operands, layout, dtypes, strides = plan_elementwise(kernel, operands, outs)
     boxes = layout.boxes(mesh._rank)
 
@@ -263,7 +264,7 @@ def _detached(
 
 def _run(kernel: Callable[..., Any], box: Box, inputs: list[Pieces], outputs: list[Block]) -> None:
     if all([len(pieces) == 1 for pieces in inputs]):
-        kernel(*[pieces[0][1] for pieces in inputs], out=tuple(outputs))
+        loops.call(kernel, [pieces[0][1] for pieces in inputs], tuple(outputs))
         return
     for cell in cells([piece_box for pieces in inputs for piece_box, _ in pieces]):
         index = within(cell, box)

@@ -82,8 +82,12 @@ def claim(x: Any, place: Any) -> None:
 
 def name(x: Sharded, *, patient: bool = True) -> None:
     """Let any code see the draft `x`. If `patient`, its computation waits where that is safe."""
+    _name(x, x._chain, patient)
+
+
+def _name(x: Sharded, chain: Draft, patient: bool) -> None:
     binding = _Binding(x, copying=patient)
-    step = x._chain = binding.bind(x._chain, x._strides)
+    step = x._chain = binding.bind(chain, x._strides)
     step.named = True
     binding.exchange()
     # A chain that alone keeps several arrays alive would cost more memory than it saves.
@@ -97,8 +101,15 @@ def _orphans(step: Step) -> int:
     return sum([weak() is None for weak in owners.values()])
 
 
-def write(target: Sharded, chain: Draft) -> None:
-    """Compute `chain` straight into `target`, which has its shape and dtype and is settled."""
+def write(target: Sharded, chain: Draft, *, patient: bool = False) -> None:
+    """Compute `chain` straight into `target`, which has its shape and dtype and is settled.
+
+    If `patient`, a target that is not computed yet only gets the longer chain. It has no views.
+    """
+    if patient and isinstance(target._chain, Step) and target._writeable:
+        _compute([x for x in _waiting.values() if isinstance(x._chain, Draft)])
+        _name(target, chain, patient)
+        return
     binding, block = _Binding(target, copying=False), target._block
     prepare_write(target)
     step = binding.bind(chain, target._strides)

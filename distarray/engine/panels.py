@@ -1,6 +1,7 @@
 """Contractions, which fetch large operands panel by panel instead of whole."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from distarray.engine import views
@@ -9,9 +10,10 @@ from distarray.engine.labels import Result, apply
 from distarray.engine.redistribution import gridded
 from distarray.engine.sharded import A, Sharded, allocate, grid_of
 from distarray.layout.alignment import Labels, plan_alignment
-from distarray.layout.grid import GridLayout
+from distarray.layout.grid import SMALL_BLOCK, GridLayout
 from distarray.layout.panels import plan_panels
-from distarray.runtime.backend import Block
+from distarray.runtime.backend import Block, DType
+from distarray.runtime.mesh import DeviceMesh
 
 
 def contract(
@@ -30,11 +32,13 @@ def contract(
     grids = tuple(map(grid_of, operands))
     alignment, wanted = plan_alignment(grids, tuple(labels), free, frozenset())
     plan = plan_panels(grids, wanted, tuple(labels), free)
+    layout = alignment.result_layout(free, result.shape, free, "sum")
     if plan is None:
+        if takes_out and layout.largest >= SMALL_BLOCK:
+            kernel = partial(_into_pool, kernel, layout, operands[0]._mesh, result.dtype)
         return apply(kernel, operands, labels, [result])[0]
 
     label, cuts = plan
-    layout = alignment.result_layout(free, result.shape, free, "sum")
     total = allocate(type(operands[0]), operands[0]._mesh, layout, result.dtype)
     uncut = {k: fetch(x, wanted[k]) for k, x in enumerate(operands) if label not in labels[k]}
 
@@ -57,6 +61,12 @@ def contract(
     for cut in cuts:
         multiply(slice(*cut))
     return total
+
+
+def _into_pool(
+    kernel: Callable[..., Any], layout: GridLayout, mesh: DeviceMesh, dtype: DType, *blocks: Block
+) -> Block:
+    return kernel(*blocks, out=mesh._backend.empty(layout.local_shape(mesh._rank), dtype))
 
 
 def _fetch_panel(x: Sharded, wanted: GridLayout, axis: int, panel: slice) -> list[Block]:

@@ -26,11 +26,15 @@ from distarray.layout.grid import (
     replicated_layout,
     sized_split,
 )
+from distarray.layout.panels import shares_of
 from distarray.layout.transfers import plan_transfer
 from distarray.layout.views import projected_layout, stacked_layout
 from distarray.runtime.backend import Block
 from distarray.runtime.reducers import UFUNCS, check_reducible, identity
 from distarray.runtime.transport import fold
+
+_STACK_BYTES = 1 << 24
+"""About the most that a blocking reduce-scatter holds of other ranks' parts."""
 
 IN_FLIGHT = "pending: an asynchronous redistribution is in flight"
 
@@ -166,19 +170,27 @@ def _reduce_scatter(
     assert isinstance(held, GridLayout)
     held = held.with_axis(0, count, sized_split([1] * count, pending.dims))
     stacked = assemble(type(x), mesh, held, [block[None] for block in blocks_of(x)], x.dtype)
-    wanted = stacked_layout(layout.settled, count)
-    parts = [mesh._backend.empty(extents(box), x.dtype) for box in wanted.boxes(mesh._rank)]
-    arrive = deliver(stacked, wanted, parts, wait=wait, name="reduce_scatter")
 
-    def finish() -> None:
-        if arrive:
-            arrive()
-        for stack, block in zip(parts, blocks):
-            fold(UFUNCS[pending.op], stack, block)
+    def start(share: Layout) -> Finish:
+        wanted = stacked_layout(share, count)
+        parts = [mesh._backend.empty(extents(box), x.dtype) for box in wanted.boxes(mesh._rank)]
+        arrive = deliver(stacked, wanted, parts, wait=wait, name="reduce_scatter")
+        boxes = zip(share.boxes(mesh._rank), layout.boxes(mesh._rank))
 
-    if arrive:
+        def finish() -> None:
+            if arrive:
+                arrive()
+            for stack, block, (part, box) in zip(parts, blocks, boxes):
+                if stack.size:
+                    fold(UFUNCS[pending.op], stack, block[within(part, box)])
+
         return finish
-    finish()
+
+    if not wait:
+        return start(layout.settled)
+    rounds = -(-count * layout.largest * x.dtype.itemsize // _STACK_BYTES)
+    for share in shares_of(layout.settled, rounds):
+        start(share)()
     return None
 
 

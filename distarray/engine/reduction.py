@@ -22,6 +22,7 @@ from distarray.layout.grid import (
     sized_split,
     unsplit,
 )
+from distarray.runtime import loops
 from distarray.runtime.backend import Block, DType
 from distarray.runtime.reducers import LOGICAL_OPS, pending_op
 
@@ -112,9 +113,10 @@ def reduce_plainly(ufunc: np.ufunc, x: A, axis: Any, dtype: Any, keepdims: bool)
         return None
     axes, op, layout = plan
     if x._chain is None:
-        block = backend.adopt(ufunc.reduce(x._block, axes, dtype, keepdims=keepdims))
+        reduce = loops.reduce if layout.shape else np.ufunc.reduce
+        block = backend.adopt(reduce(ufunc, x._block, axes, dtype, keepdims=keepdims))
     else:
-        kernel = partial(backend.reduce, ufunc, axes=axes, dtype=dtype, keepdims=True)
+        kernel = partial(loops.reduce, ufunc, axes=axes, dtype=dtype, keepdims=True)
         block = fusion.reduce(x, op, axes, kernel).reshape(layout.local_shape(mesh._rank))
     if layout.pending and (not _keeping or ufunc in LOGICAL_OPS):
         if not block.flags.c_contiguous:

@@ -1,10 +1,11 @@
-"""Cut a contraction into panels, so that no rank has to hold much more than its own blocks."""
+"""Cut work into panels, so that no rank has to hold much more than its own blocks."""
 
 from functools import lru_cache
 
 from distarray.layout.alignment import Label, Labels
-from distarray.layout.boxes import Interval, split_evenly
-from distarray.layout.grid import PLAN_CACHE_SIZE, GridLayout
+from distarray.layout.boxed import Layout, box_layout
+from distarray.layout.boxes import Box, Interval, extents, split_evenly
+from distarray.layout.grid import PLAN_CACHE_SIZE, GridLayout, Split
 
 MIN_ELEMENTS = 1 << 16
 """A smaller panel saves no memory worth a message."""
@@ -41,3 +42,26 @@ def plan_panels(
     if best is None or counts[best] < 2:
         return None
     return best[0], split_evenly((0, best[1]), counts[best])
+
+
+@lru_cache(64)
+def shares_of(layout: Layout, count: int) -> list[Layout]:
+    """`count` layouts of wanted boxes, which between them cut up each box of `layout`."""
+    if count <= 1 or not layout.shape:
+        return [layout]
+
+    def axis_of(lengths: list[int]) -> int:
+        return max(range(len(lengths)), key=lambda axis: min(lengths[axis], count))
+
+    if isinstance(layout, GridLayout):
+        axis = axis_of([max([stop - start for start, stop in cuts]) for _, cuts in layout.splits])
+        dims, cuts = layout.splits[axis]
+        shares = zip(*[split_evenly(cut, count) for cut in cuts])
+        return [layout.with_axis(axis, layout.shape[axis], Split(dims, own)) for own in shares]
+
+    def share(box: Box, k: int) -> Box:
+        axis = axis_of(list(extents(box)))
+        return (*box[:axis], split_evenly(box[axis], count)[k], *box[axis + 1 :])
+
+    held = [[[share(box, k) for box in boxes] for boxes in layout.held] for k in range(count)]
+    return [box_layout(layout.mesh_shape, layout.shape, boxes) for boxes in held]

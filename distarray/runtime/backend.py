@@ -34,7 +34,7 @@ class Backend:
     device = "cpu"
     xp: Any = np
     """The namespace that kernels call; it has NumPy's functions and keywords."""
-    tile_elements = 1 << 15
+    tile_elements = 1 << 16
     """How many elements to work on at a time for temporaries to stay in cache."""
     verdict = Verdict(True, "blocks are in host memory")
     """Whether MPI gets the blocks' own memory."""

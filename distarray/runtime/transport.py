@@ -212,7 +212,8 @@ class Transport(Membership):
             trace.record("all_reduce", nbytes, nbytes)
         native = _native_ops().get((op, dtype))
         if native is None:
-            self._reduce_by_exchange(block.reshape(-1), UFUNCS[op], backend)
+            for part in self._pieces(block):
+                self._reduce_by_exchange(part, UFUNCS[op], backend)
         elif backend is not HOST:
             rounds = self._rounds(block.nbytes)
             for index in range(rounds):
@@ -220,7 +221,7 @@ class Transport(Membership):
                 envelope.pack()
                 self.comm.Allreduce(load_mpi().IN_PLACE, envelope.exposed(block.dtype), native)
                 envelope.unpack()
-        elif nbytes <= config.max_message_bytes:
+        elif nbytes <= _ROUND_BYTES and nbytes <= config.max_message_bytes:
             self.comm.Allreduce(load_mpi().IN_PLACE, block, native)
         else:
             for part in self._pieces(block):
@@ -239,7 +240,8 @@ class Transport(Membership):
         return Flight(self.awaited, requests, parts, None)
 
     def _pieces(self, block: Block) -> list[Block]:
-        flat, step = block.reshape(-1), max(config.max_message_bytes // block.itemsize, 1)
+        flat = block.reshape(-1)
+        step = max(-(-flat.size // self._rounds(block.nbytes)), 1)
         return [flat[start : start + step] for start in range(0, flat.size, step)]
 
     def _reduce_by_exchange(self, flat: Block, ufunc: np.ufunc, backend: Backend) -> None:

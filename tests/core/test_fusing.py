@@ -55,6 +55,17 @@ def writes_between(a, b):
     return early, middle, late, late + early
 
 
+def updates_in_place(a, b):
+    total = a * b
+    before = total + 1
+    total += a[::-1]
+    total *= total - b[0]
+    np.sqrt(abs(b), out=(root := a + 0))
+    view = root[1:]
+    root -= 1
+    return total, before, view
+
+
 def plain_operands_change(a, b):
     row, whole, scale = np.arange(float(COLUMNS)), np.ones(a.shape), b[0, 0] + np.zeros(())
     first, second = a * row + 1, a * whole - scale
@@ -98,7 +109,7 @@ def views_and_reshapes(a, b):
 EXACT = [
     *(lambda a, b: 2 * a + b * a, stencil, stencil_in_place, named_stencil, shared_steps),
     *(writes_between, plain_operands_change, mixed_types, broadcasts, long_loop),
-    views_and_reshapes,
+    *(views_and_reshapes, updates_in_place),
 ]
 
 
@@ -145,6 +156,7 @@ def test_a_long_sum_in_single_precision_stays_accurate(monkeypatch):
 def several_statements(a, b):
     d = a - b
     squares = d * d
+    squares += a
     return np.sum(squares / (1 + np.exp(d)))
 
 

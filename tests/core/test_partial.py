@@ -3,7 +3,8 @@ import pytest
 
 import distarray as da
 from distarray import Partial, Shard
-from tests.harness import assert_same, line, place, sample
+from distarray.engine import redistribution
+from tests.harness import LAYOUTS, assert_same, line, place, plane, sample
 
 A, B = sample(6, 8), sample(8, 5)
 
@@ -75,3 +76,13 @@ def test_ranks_with_empty_blocks_help_a_reshape_to_catch_up():
     flat = columns.reshape(-1)
     flat[:] = 7
     assert_same(columns.redistribute([da.Partial()]), np.full((5, 2), 7.0))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_reduce_scatter_in_rounds(layout, monkeypatch):
+    monkeypatch.setattr(redistribution, "_STACK_BYTES", 100)
+    a = sample(7, 9)
+    target = place(np.zeros_like(a), layout)
+    for mesh in (line(), plane()):
+        parts = da.distribute(a, mesh, [da.Partial()] * mesh.ndim)
+        assert_same(parts.redistribute(target.spec, mesh=target.mesh), a)

@@ -1,3 +1,4 @@
+import tracemalloc
 from functools import reduce
 from itertools import product
 
@@ -162,3 +163,24 @@ def test_rebalance():
     x = da.arange(40)[:9]
     assert x.rebalance().shards == da.arange(9).shards
     assert_holds(place(A, "boxes")[2].rebalance(), A[2])
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize(
+    ("source", "target"),
+    [
+        (Shard(0), Shard(1)),
+        (Shard(1), Replicate()),
+        (Partial(), Shard(1)),
+        (Partial("max"), Replicate()),
+    ],
+    ids=str,
+)
+def test_scratch_space_is_bounded(source, target):
+    x = da.ones((2400, 2400), placements=[source])
+    with da.config.override(pool_limit=0):
+        tracemalloc.start()
+        result = x.redistribute([target])
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert result.local_nbytes <= peak < result.local_nbytes + (24 << 20)

@@ -4,8 +4,10 @@ import importlib.util
 import re
 from functools import reduce
 
+import numpy as np
 import pytest
 
+from distarray.runtime.backend import Instruction
 from tests import cupy_api
 from tests.launcher import ROOT, run, run_source
 
@@ -75,3 +77,12 @@ def test_cupy_without_a_gpu_says_what_is_missing(tmp_path):
     env = {"CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": f"{ROOT}:{cupy_api.location()}"}
     lines = run_source(OPEN.format("pass"), tmp_path, ranks=2, env=env).stdout.splitlines()
     assert ["CuPy finds no" in line for line in lines] == [True, True]
+
+
+@needs_cupy
+def test_cupy_takes_the_declaration_of_a_fused_kernel():
+    from distarray.runtime.cuda import fused
+
+    program = [Instruction(np.multiply, [0, 1], 3, None), Instruction(np.add, [3, 0], 2, None)]
+    kernel = fused._compiled(fused.source_of(program, [0, 1], [2], np.dtype("f4")))
+    assert (kernel.nin, kernel.nout) == (2, 1)

@@ -1,5 +1,6 @@
 """Transforms along an axis that every block spans."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from distarray.core.array import DistArray
 from distarray.engine.sharded import assemble, blocks_of, grid_of
 from distarray.layout.grid import even_split
+from distarray.runtime import loops
 from distarray.runtime.backend import DType
 
 FROM_HALF = ("irfft", "hfft")
@@ -35,11 +37,14 @@ class Step(NamedTuple):
         return result
 
 
-def transform_blocks(x: DistArray, step: Step) -> DistArray:
-    """Take `step`, whose axis is whole in `x`. Nothing is sent."""
+def transform_blocks(x: DistArray, step: Step, *, spare: bool = False) -> DistArray:
+    """Take `step`, whose axis is whole in `x`. A `spare` array may be overwritten. Local."""
     mesh, layout = x._mesh, grid_of(x)
     split = even_split(step.length, layout.splits[step.axis].dims, mesh._shape)
-    function = getattr(mesh._backend.xp.fft, step.name)
-    blocks = [function(block, step.n, step.axis, step.norm) for block in blocks_of(x)]
-    dtype = blocks[0].dtype if blocks else step.result_type(x.dtype)
+    function = partial(getattr(mesh._backend.xp.fft, step.name), n=step.n, norm=step.norm)
+    dtype = step.result_type(x.dtype)
+    blocks = [
+        loops.transform(function, block, step.axis, step.length, dtype, spare)
+        for block in blocks_of(x)
+    ]
     return assemble(DistArray, mesh, layout.with_axis(step.axis, step.length, split), blocks, dtype)

@@ -41,12 +41,12 @@ def _transform(x: DistArray, steps: list[Step], out: Any) -> Any:
     dtype, order = x.dtype, memory_order(x.shape, x._strides)
     for checked in steps:  # So that all ranks raise NumPy's errors before anything is sent.
         dtype = checked.result_type(dtype)
-    x = gridded(x)
+    x, spare = gridded(x), False
     while steps:
         layout, ready = grid_of(x), _ready(steps)
         step = next((step for step in ready if is_whole(layout, step.axis)), None)
         if step is not None:
-            x = transform_blocks(x, step)
+            x = transform_blocks(x, step, spare=spare)
         elif turned := plan_transpose(layout, _axes(ready), _axes(steps)):
             x = arranged(x, turned)
             continue
@@ -54,6 +54,7 @@ def _transform(x: DistArray, steps: list[Step], out: Any) -> Any:
             step = ready[0]
             x = transform_sharded(x, step)
         steps.remove(step)
+        spare = True
     x._strides = compact(x.shape, dense_strides(x.shape, order))
     return store(out, x, "same_kind")
 

@@ -1,7 +1,7 @@
 """The backend whose blocks are CuPy arrays on this rank's GPU."""
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import cupy
@@ -9,10 +9,11 @@ import cupyx
 import numpy as np
 
 from distarray.errors import DeviceError
-from distarray.runtime.backend import Backend, Block, DType, is_device_array
+from distarray.runtime.backend import Backend, Block, DType, Instruction, is_device_array
 from distarray.runtime.cuda import copies
 from distarray.runtime.cuda.blocks import CudaBlock, Namespace, as_block, run
 from distarray.runtime.cuda.calls import each, is_method
+from distarray.runtime.cuda.fused import one_kernel
 from distarray.runtime.trace import record_staging
 
 
@@ -96,6 +97,16 @@ class CudaBackend(Backend):
         if is_method(function) and name in vars(CudaBlock):
             return super().run(function, args, kwargs)
         return run(function, *args, **kwargs)
+
+    def chain(
+        self,
+        program: Sequence[Instruction],
+        given: Sequence[Any],
+        scratch: Sequence[DType],
+        wanted: Collection[int],
+    ) -> Callable[[list[Any]], None]:
+        arguments = program, given, scratch, wanted
+        return one_kernel(*arguments) or super().chain(*arguments)
 
     def plain_result(self, result: Block, arguments: Sequence[Any]) -> Any:
         if not isinstance(result, CudaBlock) or any(map(is_device_array, arguments)):

@@ -1,5 +1,7 @@
 """What must stay on the device, what may not, and how device and host arrays meet."""
 
+import importlib
+
 import numpy as np
 import pytest
 
@@ -109,3 +111,17 @@ def test_random_values_are_those_of_the_cpu():
         expected = da.random.default_rng(3).normal(size=(9, 4))
     assert (drawn.device, expected.device) == ("cuda", "cpu")
     assert_same(drawn, expected.to_numpy(), rtol=0)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_fused_chain_is_one_kernel_with_the_same_bits(dtype, monkeypatch):
+    def chain(a, b):
+        return np.sqrt(abs(2 * a + b * a)) / 3 - np.exp(-(b**2))
+
+    kernels = []
+    module = importlib.import_module("distarray.runtime.cuda.fused")
+    compiled = module._compiled
+    monkeypatch.setattr(module, "_compiled", lambda code: kernels.append(code) or compiled(code))
+    a, b = (da.random.default_rng(k).random(line().size << 17, dtype) for k in (0, 1))
+    assert (da.fuse(chain)(a, b) == chain(a, b)).all()
+    assert len(kernels) == 1

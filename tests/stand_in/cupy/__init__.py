@@ -15,6 +15,7 @@ import numpy as np
 
 from cupy import cuda as cuda
 from cupy._array import kernel, ndarray, on_host, ufunc, wrap
+from cupy._elementwise import ElementwiseKernel as ElementwiseKernel
 
 __version__ = "0+stand.in"
 
