@@ -72,11 +72,6 @@ def test_custom_spec():
     assert "same as NumPy: True" in output
 
 
-def test_benchmarks_run_and_check_their_results():
-    output = run("-m", "benchmarks", "--size", 64, "--rounds", 2, ranks=2).stdout
-    assert "Shard(0) to Replicate" in output
-
-
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_package_runs_the_example_from_elsewhere(source, digits, tmp_path):
     def call(*command):

@@ -1,0 +1,27 @@
+"""The benchmarks run, and check their own results. No time is judged here."""
+
+import json
+
+from benchmarks import planning
+from tests.launcher import run
+
+
+def test_the_suite_reports_every_contender(tmp_path):
+    parts = ("--parts", "kernels", "programs", "sweeps", "--no-peers")
+    run("-m", "benchmarks", "--size", 64, "--rounds", 2, *parts, "--out", tmp_path, ranks=2)
+    results = json.loads((tmp_path / "results.json").read_text())
+    heat = next(each for each in results["programs"] if each["work"] == "heat equation")
+    assert set(heat["contenders"]) == {"NumPy", "distarray", "fused", "by hand"}
+    assert (
+        0
+        < heat["contenders"]["fused"]["bytes_moved"]
+        <= heat["contenders"]["by hand"]["bytes_moved"]
+    )
+    assert {point["ranks"] for point in results["sweeps"]} == {1, 2}
+    assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_stencils_messages_do_not_grow_with_the_ranks():
+    results = planning.measure((64, 1024), repeats=1)
+    for name, messages in (("stencil, 1-D mesh", 1), ("stencil, 2-D mesh", 3)):
+        assert [each["messages"] for each in results if each["plan"] == name] == [messages] * 2
