@@ -55,7 +55,7 @@ def text(folder: str, megabytes: float, rounds: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.files", description=__doc__)
     parser.add_argument("--size", type=float, default=2000, help="MB of .npy; text is a tenth")
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--folder", default=".", help="a directory on the file system to measure")
     args = parser.parse_args()
     if args.size < 0.1 or args.rounds < 2:
@@ -67,8 +67,8 @@ def main() -> None:
     try:
         da.print(f"{WORLD.size} ranks, medians of {args.rounds} rounds, reads from the page cache")
         da.print(f"{'work':<20}{'distarray':>12}{'NumPy':>12}{'ratio':>8}  quartiles      target")
-        binary(folder, args.size, args.rounds)
         text(folder, args.size / 10, args.rounds)
+        binary(folder, args.size, args.rounds)
     finally:
         if WORLD.rank == 0:
             shutil.rmtree(folder)

@@ -10,11 +10,12 @@ import socket
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 
 from distarray.runtime.agreement import from_root
 from distarray.runtime.transport import Transport
 
-_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+_AT_FDCWD, _RENAME_EXCHANGE, _SYNC_WRITE = -100, 2, 2
 
 
 def sync(path: str) -> None:
@@ -27,6 +28,17 @@ def sync(path: str) -> None:
             raise
     finally:
         os.close(descriptor)
+
+
+def start_sync(descriptor: int, start: int, stop: int) -> None:
+    """Have Linux begin to write some bytes to disk, so that a later flush has less to wait for."""
+    if begin := getattr(_libc(), "sync_file_range", None):
+        begin(descriptor, ctypes.c_int64(start), ctypes.c_int64(stop - start), _SYNC_WRITE)
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
 
 
 def remove(path: str) -> None:
@@ -115,7 +127,7 @@ def _is_running(pid: int) -> bool:
 
 def _exchange(a: str, b: str) -> bool:
     """Swap two directories in one step, if the system and the file system can."""
-    rename = getattr(ctypes.CDLL(None), "renameat2", None)
+    rename = getattr(_libc(), "renameat2", None)
     arguments = _AT_FDCWD, os.fsencode(a), _AT_FDCWD, os.fsencode(b), _RENAME_EXCHANGE
     return rename is not None and rename(*arguments) == 0
 

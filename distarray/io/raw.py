@@ -11,6 +11,7 @@ import numpy as np
 from distarray.core.array import DistArray
 from distarray.io import tiling
 from distarray.io.checksum import Checksum
+from distarray.io.drafts import start_sync
 from distarray.io.errors import FileFormatError
 from distarray.io.sources import Region, Source
 from distarray.layout.boxes import Box, Shape, runs
@@ -19,6 +20,8 @@ from distarray.runtime.backend import DType
 
 _SEEK_BYTES = 32 << 10
 """Skipping a gap costs about as much as reading this much."""
+_EARLY_BYTES = 1 << 20
+"""A run of this length goes to the disk while the next is being written."""
 
 
 def bytes_of(array: Any) -> Any:
@@ -124,6 +127,8 @@ def write_raw(
         for k, start in enumerate(starts):
             place, run = offset + start * part.itemsize, data[k * length : (k + 1) * length]
             write_at(descriptors[0], place, run)
+            if length >= _EARLY_BYTES:
+                start_sync(descriptors[0], place, place + length)
             if checksum:
                 checksum.add(place, run)
 
