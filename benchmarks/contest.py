@@ -1,5 +1,6 @@
 """Run one workload: check each contender against NumPy, then measure them all in turn."""
 
+import ctypes
 import gc
 import re
 import statistics
@@ -95,6 +96,7 @@ def _peak_bytes(comm: Any, contender: Contender) -> int | None:
 
     gc.collect()
     da.release_buffers()
+    getattr(ctypes.CDLL(None), "malloc_trim", bool)(0)
     try:
         Path("/proc/self/clear_refs").write_text("5")
         before = resident("VmRSS")

@@ -55,7 +55,7 @@ KERNELS = [
     Workload(
         "float(x.sum()), 8x8",
         tiny,
-        lambda lib, x: float(x.sum()),
+        lambda lib, x: lib.number(x.sum()),
         tiny_sum_by_hand,
         axis=None,
         target=2.0,

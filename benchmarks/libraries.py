@@ -1,6 +1,8 @@
 """The array libraries that compete, behind the few operations that they spell differently."""
 
+import atexit
 import os
+import shutil
 import tempfile
 from importlib import import_module
 from importlib.metadata import version
@@ -20,6 +22,7 @@ class Library:
     """A library that works `alone` runs on rank 0, while the other ranks sleep."""
     fft2, sort = staticmethod(np.fft.fft2), staticmethod(np.sort)
     to_columns = to_replicas = replicated = staticmethod(np.array)
+    number = float
 
     def put(self, x: da.DistArray) -> Any:
         """A copy of `x` as this library's array. Collective."""
@@ -79,8 +82,9 @@ class DTensor(Library):
         self._torch.set_num_threads(1)
         if len(set(WORLD.allgather(os.uname().nodename))) == 1:
             os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
-        self._folder = tempfile.TemporaryDirectory(prefix="benchmark-", dir=".")
-        store = WORLD.bcast(f"file://{os.path.abspath(self._folder.name)}/store")
+        folder = da.on_root(tempfile.mkdtemp, prefix="benchmark-", dir=os.getcwd())
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        store = f"file://{folder}/store"
         self._torch.distributed.init_process_group("gloo", store, None, WORLD.size, WORLD.rank)
         self._mesh = self._tensor.init_device_mesh("cpu", (WORLD.size,))
         self.fft2, self.sort = self._torch.fft.fft2, lambda x: self._torch.sort(x).values
@@ -96,6 +100,9 @@ class DTensor(Library):
 
     def get(self, result):
         return result.full_tensor().numpy() if isinstance(result, self._tensor.DTensor) else result
+
+    def number(self, x):
+        return float(x.full_tensor())
 
     def to_columns(self, x):
         return x.redistribute(placements=[self._tensor.Shard(1)])
@@ -158,4 +165,5 @@ class Dask(Library):
 
 def installed_peers() -> list[Library]:
     """The peers that are installed. Collective."""
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # PyTorch then asks for huge pages too.
     return [kind() for kind in (DTensor, Heat, Dask) if find_spec(kind.package)]

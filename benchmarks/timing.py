@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from mpi4py import MPI
 
 WORLD = MPI.COMM_WORLD
+_ROUND_SECONDS = 0.1
 
 
 def sleep_until_all_arrive(comm: MPI.Comm = WORLD) -> None:
@@ -28,24 +29,28 @@ def interleave(
 ) -> dict[str, list[float]]:
     """Each contender's seconds a call on the slowest rank, for each round after a warm-up.
 
-    Those that work `alone` run on rank 0. A contender drops out, after three rounds, once it has
-    used up its `seconds`.
+    A round is up to `calls` calls. Those that work `alone` run on rank 0. A contender drops out,
+    after three rounds, once it has used up its `seconds`.
     """
+
+    def timed(name: str, count: int) -> float:
+        run = contenders[name]
+        comm.Barrier()
+        start = time.perf_counter()
+        for _ in range(count * (name not in alone or comm.rank == 0)):
+            run()
+        elapsed = time.perf_counter() - start
+        if name in alone:
+            sleep_until_all_arrive(comm)
+        return comm.allreduce(elapsed, MPI.MAX) / count
+
+    counts = {name: min(calls, int(_ROUND_SECONDS / timed(name, 1)) + 1) for name in contenders}
     times: dict[str, list[float]] = {name: [] for name in contenders}
-    for round_number in range(rounds + 1):
+    for round_number in range(rounds):
         for name in sorted(contenders, reverse=bool(round_number % 2)):
-            if round_number > 3 and sum(times[name]) * calls > seconds:
-                continue
-            run = contenders[name]
-            comm.Barrier()
-            start = time.perf_counter()
-            for _ in range(calls * (name not in alone or comm.rank == 0)):
-                run()
-            elapsed = time.perf_counter() - start
-            if name in alone:
-                sleep_until_all_arrive(comm)
-            times[name].append(comm.allreduce(elapsed, MPI.MAX) / calls)
-    return {name: series[1:] for name, series in times.items()}
+            if round_number < 3 or sum(times[name]) * counts[name] < seconds:
+                times[name].append(timed(name, counts[name]))
+    return times
 
 
 def ratio_quartiles(ours: list[float], theirs: list[float]) -> list[float]:
