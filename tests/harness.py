@@ -91,6 +91,7 @@ LAYOUTS = {
 _NUMPY_TWIN = {"reversed": lambda a: a[::-1].copy()[::-1], "transposed": lambda a: a.T.copy().T}
 chosen_layouts = set(LAYOUTS)
 """Those that `check` runs, which ``--layouts`` narrows."""
+_LIKE_ROWS_IF_ODD = ("grid", "nested")
 _METERED = ("rows", "columns", "uneven", "reversed", "transposed")
 """Layouts on which traffic is checked. The others rightly move more, to settle or copy replicas."""
 
@@ -163,12 +164,16 @@ def check(function, *arrays, moves, small=False, layouts=None, rtol=None, gather
     """
     names = list(layouts or LAYOUTS)
     names = [name for name in names if name in chosen_layouts] or names
+    if layouts is None and line().size % 2:
+        names = [name for name in names if name not in _LIKE_ROWS_IF_ODD] or names
     combinations = [(name,) * len(arrays) for name in names]
     if len(arrays) > 1 and len(names) > 1:
-        combinations += [
+        mixed = [
             tuple(names[(start + k * step) % len(names)] for k in range(len(arrays)))
             for start, step in zip(range(len(names)), [1, -1, 4, 5, 7] * 3)
         ]
+        # Two ranks take them all. Larger jobs are slower, and share them out.
+        combinations += mixed if line().size <= 2 else mixed[line().size % 2 :: 2]
     for combination in combinations:
         try:
             _check_once(function, arrays, combination, moves, small, rtol, gathers)

@@ -263,7 +263,8 @@ class DistArray(Operators, Methods, ScalarProtocols):
             return replicate(DistArray, self._mesh, function(*args, **kwargs))
 
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
-        np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
+        if api_version != np.__array_api_version__:
+            np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
         return sys.modules["distarray"]
 
     def __dlpack__(

@@ -114,8 +114,8 @@ def _at_least_routine(function: Any, ndim: int) -> None:
         return results[0] if len(results) == 1 else tuple(results)
 
 
-for _ndim, _function in enumerate((np.atleast_1d, np.atleast_2d, np.atleast_3d), 1):
-    _at_least_routine(_function, _ndim)
+for _ndim in (1, 2, 3):
+    _at_least_routine(getattr(np, f"atleast_{_ndim}d"), _ndim)
 
 
 @routine(np.broadcast_arrays)

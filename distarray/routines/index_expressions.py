@@ -44,7 +44,8 @@ class _Joiner:
         axis, ndim, position = *given, *self._settings[len(given) :]
         items = [_values(item) if isinstance(item, slice) else item for item in items]
         parts = arrays(*items)
-        dtype = np.result_type(*[v if np.isscalar(v) else x.dtype for v, x in zip(items, parts)])
+        weak: Any = [v if np.isscalar(v) else x.dtype for v, x in zip(items, parts)]
+        dtype = np.result_type(*weak)
         for k, x in enumerate(parts):
             added = max(ndim - x.ndim, 0)
             before = position if position >= 0 else position + added + 1

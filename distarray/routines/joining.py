@@ -48,7 +48,7 @@ def concatenate(
         raise TypeError("concatenate() takes `out` or `dtype`, not both")
     dtype = dtype if out is None else out.dtype
     if axis is None:
-        weak = [p if np.isscalar(p) else np.empty(0, x.dtype) for p, x in zip(given, parts)]
+        weak: Any = [p if np.isscalar(p) else np.empty(0, x.dtype) for p, x in zip(given, parts)]
         dtype = np.concatenate(weak, axis=None, dtype=dtype, casting=casting).dtype
         parts, axis, casting = list(map(ravel, parts)), 0, "unsafe"
     if parts and parts[0].ndim:

@@ -67,7 +67,7 @@ def _interpolated(q: Any, method: str, weak: bool, line: DistArray, count: int) 
     low, high = sorting.select(line, np.clip([below, below + 1], 0, count - 1))
     if position.dtype.kind != "f":
         return low
-    share = position - np.floor(position)
+    share: Any = position - np.floor(position)
     share = float(share) if weak else share
     # Measured from the nearer end, so that rounding never overshoots the other.
     step = np.subtract(high, low)

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import warnings
 from typing import Any
 
 import numpy as np
@@ -84,7 +85,8 @@ def _time_range(start: Any, stop: Any, step: Any, dtype: Any, where: dict[str, A
 
     start, stop, step = map(as_time, (start, stop, step))
     # One enormous step makes NumPy check the arguments and settle the unit, and costs nothing.
-    dtype = np.arange(start, stop, step * (1 << 31), dtype=dtype).dtype
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        dtype = np.arange(start, stop, step * (1 << 31), dtype=dtype).dtype
     span = np.dtype(dtype.str.replace("M8", "m8"))
     first = np.array(start).astype(dtype)
     relative = dtype.kind == "M" and np.asarray(stop).dtype.kind != "M"

@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from distarray.core.array import DistArray
 from distarray.core.construction import empty
-from distarray.core.operands import arrays, proxy
+from distarray.core.operands import MISSING, arrays, proxy
 from distarray.core.registry import CREATORS, routine
 from distarray.engine import sorting, views
 from distarray.engine.labels import Result, apply
@@ -85,7 +85,25 @@ def _order_of(*keys: DistArray) -> DistArray:
     return sorting.sort_together([*keys, positions_of(keys[0])], len(keys))[-1]
 
 
-@routine(np.sort)
+def _reversed(x: DistArray) -> Any:
+    """Numbers whose order is the reverse, with NaN still last. Doing this twice undoes it."""
+    return ~x if x.dtype.kind in "biu" else -x
+
+
+def _either_way(function: Callable[..., DistArray]) -> Callable[..., Any]:
+    """`function`, with the ``descending`` that NumPy has from 2.5 on."""
+
+    def either(a: Any, *args: Any, descending: Any = None, **kwargs: Any) -> Any:
+        if descending is MISSING or not descending:
+            return function(a, *args, **kwargs)
+        if a.dtype.kind not in "biufc":
+            return NotImplemented
+        result = function(_reversed(a), *args, **kwargs)
+        return _reversed(result) if function is sort else result
+
+    return either
+
+
 def sort(
     a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
 ) -> DistArray:
@@ -108,7 +126,6 @@ def sort(
     return _along([x], axis, x.dtype, on_blocks, on_lines, as_line)
 
 
-@routine(np.argsort, always=True)
 def argsort(
     a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
 ) -> DistArray:
@@ -119,6 +136,10 @@ def argsort(
         return sorting.stable_order(block, x._mesh._backend, axis)
 
     return _along([_fields_first(x, order)], axis, _INDEX, on_blocks, _order_of)
+
+
+routine(np.sort)(_either_way(sort))
+routine(np.argsort, always=True)(_either_way(argsort))
 
 
 @routine(np.lexsort)

@@ -36,6 +36,7 @@ def test_against_numpy(case):
     case.check()
 
 
+@pytest.mark.filterwarnings("ignore:Setting the shape:DeprecationWarning")
 @pytest.mark.parametrize("layout", sorted(set(LAYOUTS) - {"reversed", "transposed"}))
 def test_assigning_a_shape_keeps_views_in_step(layout):
     def program(x):

@@ -81,3 +81,10 @@ def test_equal_keys_are_shared_out(function, common):
 
 def test_keys_in_a_list_stay_distributed():
     check(lambda a: da.lexsort([a, a // 2]), LINE, moves=10, layouts=["rows"])
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.5.0", reason="needs NumPy 2.5")
+@pytest.mark.parametrize("dtype", ["f8", "u1", "?"])
+def test_descending(dtype):
+    source = "(np.sort(a, descending=True), a.argsort(descending=True, stable=True))"
+    Case(source, NANS if dtype == "f8" else sample(99, dtype=dtype), moves=40).check()

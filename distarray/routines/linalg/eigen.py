@@ -25,12 +25,13 @@ def eigvalsh(a: DistArray, UPLO: str = "L") -> Any:
 
 
 def _complex(block: Any) -> Any:
-    """NumPy's results are real if all eigenvalues are, which no rank can tell by itself."""
+    """Before 2.5, NumPy's results are real if all eigenvalues are, which no rank can tell."""
     return block.astype(np.result_type(block.dtype, np.complex64), copy=False)
 
 
 def _all_real(a: DistArray, values: DistArray) -> bool:
-    return a.dtype.kind != "c" and not values.imag.any()
+    narrows = np.linalg.eigvals(np.ones((1, 1), a.dtype)).dtype.kind != "c"
+    return narrows and not values.imag.any()
 
 
 @routine(np.linalg.eigvals, gathers="one sharded matrix; a stack of them is distributed")

@@ -78,7 +78,9 @@ def _install():
         home = sys.modules[__name__]
         for package in packages:
             home = vars(home).setdefault(package, SimpleNamespace())
-        original = reduce(getattr, path.split("."), np)
+        original = getattr(reduce(getattr, packages, np), name, None)
+        if original is None:
+            continue
         if words == ["ufunc"] and isinstance(original, np.ufunc):
             setattr(home, name, ufunc(original))
         else:
