@@ -20,15 +20,21 @@ def deliver(
     *,
     wait: bool = True,
     name: str | None = None,
+    in_place: bool = False,
 ) -> Finish | None:
     """Fill `targets`, one for each of this rank's `wanted` boxes, from `x`, of the same dtype.
 
     With ``wait=False`` the transfer only starts, from a snapshot. `name` replaces "all_to_all" in
     traces. A pending reduction is neither done nor disturbed: parts move as replicas would.
+    `in_place` vouches that targets overlap `x` only where they hold the same elements.
     """
     plan = plan_transfer(x._layout, wanted, x._mesh._rank)
     sources, backend = blocks_of(x), x._mesh._backend
-    if (plan.pattern or len(plan.keeps) > 1) and backend.any_overlap(sources, targets):
+    if (
+        not in_place
+        and (plan.pattern or len(plan.keeps) > 1)
+        and backend.any_overlap(sources, targets)
+    ):
         sources = [backend.copy(source) for source in sources]
     for held, kept in plan.keeps:
         source, target = sources[held.block][held.key], targets[kept.block][kept.key]

@@ -1,10 +1,11 @@
 """Lines: 1-D arrays cut over all ranks in rank order, so that rank order is element order."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from distarray.engine.exchange import deliver
 from distarray.engine.redistribution import arranged, replicated
 from distarray.engine.reshaping import reshape
 from distarray.engine.sharded import A, Sharded, grid_of
@@ -73,14 +74,41 @@ def _tabulate(mesh: DeviceMesh, row: Sequence[int]) -> Any:
 
 def deal(mesh: DeviceMesh, blocks: Sequence[Block], counts: Sequence[int]) -> list[Block]:
     """Send rank k the next ``counts[k]`` elements of each block. What comes is in rank order."""
-    rank, table = mesh._rank, _tabulate(mesh, counts)
-    most = int(max(table.sum(axis=0).max(), table.sum(axis=1).max()))
-    results = [mesh._backend.empty((int(table[:, rank].sum()),), b.dtype) for b in blocks]
+    table = _tabulate(mesh, counts)
+    results = [mesh._backend.empty((int(table[:, mesh._rank].sum()),), b.dtype) for b in blocks]
     for block, result in zip(blocks, results):
-        sends, receives = _mail(block, table[rank]), _mail(result, table[:, rank])
-        receives.pop(rank)[0][...] = sends.pop(rank)[0]
-        mesh._transport.all_to_all(sends, receives, mesh._backend, most * block.itemsize)
+        _deal_into(result, mesh, block, table)
     return results
+
+
+def deal_evenly(line: A, block: Block, counts: Sequence[int], arrange: Callable[[Block], Any]) -> A:
+    """`deal` one block, `arrange` what comes in place, and give the line the default split.
+
+    What comes gets room on both sides, so that only the ranks' small surpluses are copied again.
+    """
+    mesh, table = line._mesh, _tabulate(line._mesh, counts)
+    sizes, even = table.sum(axis=0).tolist(), row_layout(mesh._shape, line.shape)
+    start = sum(sizes[: mesh._rank])
+    stop, (first, last) = start + sizes[mesh._rank], even.splits[0].cuts[mesh._rank]
+    if max(abs(first - start), abs(last - stop)) > (last - first) // 8:
+        dealt, result = (
+            mesh._backend.empty((n,), block.dtype) for n in (stop - start, last - first)
+        )
+    else:
+        edge = min(start, first)
+        room = mesh._backend.empty((max(stop, last) - edge,), block.dtype)
+        dealt, result = room[start - edge : stop - edge], room[first - edge : last - edge]
+    _deal_into(dealt, mesh, block, table)
+    arrange(dealt)
+    deliver(line_of(line, dealt, sizes), even, [result], in_place=True)
+    return line._make(mesh, even, result)
+
+
+def _deal_into(result: Block, mesh: DeviceMesh, block: Block, table: Any) -> None:
+    rank, most = mesh._rank, int(max(table.sum(axis=0).max(), table.sum(axis=1).max()))
+    sends, receives = _mail(block, table[rank]), _mail(result, table[:, rank])
+    receives.pop(rank)[0][...] = sends.pop(rank)[0]
+    mesh._transport.all_to_all(sends, receives, mesh._backend, most * block.itemsize)
 
 
 def _mail(block: Block, counts: Any) -> dict[int, list[Block]]:

@@ -104,22 +104,24 @@ def reduce_plainly(ufunc: np.ufunc, x: A, axis: Any, dtype: Any, keepdims: bool)
 
     Ranks with empty blocks get None, and meet the others in the same all-reduce.
     """
-    mesh, backend = x._mesh, x._mesh._backend
+    mesh, chain = x._mesh, x._chain
+    source, backend = (x._block if chain is None else chain).dtype, mesh._backend
     try:
-        plan = _plan_plain(ufunc, x._layout, x.dtype, axis, dtype, keepdims, mesh._rank)
+        plan = _plan_plain(ufunc, x._layout, source, axis, dtype, keepdims, mesh._rank)
     except TypeError:
         return None
     if plan is None:
         return None
     axes, op, layout = plan
-    if x._chain is None:
-        reduce = loops.reduce if layout.shape else np.ufunc.reduce
-        block = backend.adopt(reduce(ufunc, x._block, axes, dtype, keepdims=keepdims))
+    if chain is None and not layout.shape:
+        block = backend.adopt(ufunc.reduce(x._block, None, dtype))
+    elif chain is None:
+        block = backend.adopt(loops.reduce(ufunc, x._block, axes, dtype, keepdims))
     else:
         kernel = partial(loops.reduce, ufunc, axes=axes, dtype=dtype, keepdims=True)
         block = fusion.reduce(x, op, axes, kernel).reshape(layout.local_shape(mesh._rank))
     if layout.pending and (not _keeping or ufunc in LOGICAL_OPS):
-        if not block.flags.c_contiguous:
+        if layout.shape and not block.flags.c_contiguous:
             block = backend.copy(block)
         mesh._group(layout.pending.dims).all_reduce(block, op, backend)
         layout = layout._settled

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from distarray.engine.lines import cuts_of, deal, even_line, items, line_of
+from distarray.engine.lines import cuts_of, deal, deal_evenly, even_line, items, line_of
 from distarray.engine.redistribution import replicated
 from distarray.engine.sharded import A, Sharded
 from distarray.layout.grid import SMALL_BLOCK
@@ -36,7 +36,7 @@ def sort(line: A) -> A:
     if mesh.size > 1 and line.size:
         # Partitioning first leaves one sort to do, where sorting first would leave a merge as well.
         counts = _partition(block, _random_sample(line), mesh.size, backend.xp)
-        (block,) = deal(mesh, [block], counts)
+        return deal_evenly(line, block, counts, lambda dealt: dealt.sort())
     block.sort()
     return even_line(line_of(line, block))
 

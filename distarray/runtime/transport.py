@@ -1,7 +1,7 @@
 """The transport: every message passes through here, to be split, packed and recorded."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from distarray.runtime.settings import config
 from distarray.runtime.staging import DeviceEnvelope, envelope_of
 from distarray.runtime.whereabouts import blocking
 
-_ROUND_BYTES = 1 << 22
+_ROUND_BYTES = 1 << 23
 _ROUND_BYTES_PER_PEER = 1 << 18
 _DIRECT_GATHER_BYTES = 1 << 17
 """From here on, a rank's slot is sent straight to each peer. MPICH's Allgatherv is slower."""
@@ -210,7 +210,7 @@ class Transport(Membership):
         self._enter("all_reduce", nbytes, op, dtype)
         if trace.traces:
             trace.record("all_reduce", nbytes, nbytes)
-        native = _native_ops().get((op, dtype))
+        native = _native_op(op, dtype)
         if native is None:
             for part in self._pieces(block):
                 self._reduce_by_exchange(part, UFUNCS[op], backend)
@@ -229,7 +229,7 @@ class Transport(Membership):
 
     def start_all_reduce(self, block: Block, op: str, backend: Backend) -> Flight | None:
         """Start `all_reduce`. It runs at once, with no flight, if MPI's own arithmetic won't do."""
-        native = _native_ops().get((op, block.dtype))
+        native = _native_op(op, block.dtype)
         # Even a CUDA-aware MPI takes no device buffers in a non-blocking reduction.
         if self.size == 1 or native is None or backend is not HOST:
             self.all_reduce(block, op, backend)
@@ -306,9 +306,9 @@ def fold(ufunc: np.ufunc, parts: Block, out: Block) -> None:
         ufunc(out, part, out=out)
 
 
-@cache
-def _native_ops() -> dict[tuple[str, np.dtype[Any]], Any]:
-    """The reductions that MPI does as NumPy would.
+@lru_cache(256)
+def _native_op(op: str, dtype: np.dtype[Any]) -> Any:
+    """MPI's own reduction, if it does as NumPy would.
 
     MPI's MAX and MIN lose NaN, and give different ranks different answers. Open MPI's SUM
     saturates 8- and 16-bit integers. Bool, half precision and times have no SUM at all.
@@ -316,4 +316,5 @@ def _native_ops() -> dict[tuple[str, np.dtype[Any]], Any]:
     mpi = load_mpi()
     table = [("sum", mpi.SUM, "fdFDilqILQ"), ("prod", mpi.PROD, "fdilqILQ")]
     table += [("min", mpi.MIN, "ilq"), ("max", mpi.MAX, "ilq")]
-    return {(op, np.dtype(code)): native for op, native, codes in table for code in codes}
+    fitting = (native for name, native, codes in table if name == op and dtype.char in codes)
+    return next(fitting, None) if dtype.isnative else None
