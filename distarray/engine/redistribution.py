@@ -171,7 +171,7 @@ def _reduce_scatter(
     held = held.with_axis(0, count, sized_split([1] * count, pending.dims))
     stacked = assemble(type(x), mesh, held, [block[None] for block in blocks_of(x)], x.dtype)
 
-    def start(share: Layout) -> Finish:
+    def start(share: Layout) -> Finish | None:
         wanted = stacked_layout(share, count)
         parts = [mesh._backend.empty(extents(box), x.dtype) for box in wanted.boxes(mesh._rank)]
         arrive = deliver(stacked, wanted, parts, wait=wait, name="reduce_scatter")
@@ -184,13 +184,16 @@ def _reduce_scatter(
                 if stack.size:
                     fold(UFUNCS[pending.op], stack, block[within(part, box)])
 
-        return finish
+        if arrive:
+            return finish
+        finish()
+        return None
 
     if not wait:
         return start(layout.settled)
     rounds = -(-count * layout.largest * x.dtype.itemsize // _STACK_BYTES)
     for share in shares_of(layout.settled, rounds):
-        start(share)()
+        start(share)
     return None
 
 
