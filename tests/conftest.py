@@ -6,6 +6,7 @@ others run on every rank of ``mpirun -n N python -m pytest --with-mpi``.
 
 import os
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -32,6 +33,15 @@ def _world():
     from mpi4py import MPI
 
     return MPI.COMM_WORLD
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config):
+    """Only rank 0 uses pytest's temporary root: ranks that prune it together trip each other up."""
+    if config.getoption("--with-mpi") and _world().rank:
+        own = tempfile.TemporaryDirectory(prefix="pytest-rank-")
+        config.option.basetemp = own.name
+        config.add_cleanup(own.cleanup)
 
 
 @pytest.hookimpl(trylast=True)

@@ -10,7 +10,7 @@ from distarray.io import tiling
 
 @pytest.fixture
 def folder():
-    """One directory for all ranks. With `tmp_path`, they would race to clear up old ones."""
+    """One directory for all ranks, removed after the test."""
     path = Path(da.on_root(tempfile.mkdtemp))
     yield path
     da.default_mesh().collective.barrier()
