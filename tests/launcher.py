@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -47,6 +48,9 @@ def finish(job, timeout=120):
         out, err = job.communicate(timeout=timeout)
     except subprocess.TimeoutExpired:
         os.killpg(job.pid, signal.SIGTERM)
+        with suppress(subprocess.TimeoutExpired):
+            job.wait(timeout=30)
+        job.kill()
         out, err = job.communicate(timeout=30)
         raise AssertionError(f"the job hung:\n{out}\n{err}") from None
     return subprocess.CompletedProcess(job.args, job.returncode, out, err)

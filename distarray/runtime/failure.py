@@ -9,7 +9,7 @@ from traceback import format_exception
 from types import TracebackType
 
 from distarray.errors import LaunchError
-from distarray.runtime.launch import launcher_waits_for_mpi, load_mpi, running_mpi
+from distarray.runtime.launch import load_mpi, must_start_mpi_to_fail, running_mpi
 
 INTERRUPTED = 130
 
@@ -30,7 +30,7 @@ class _AbortingHook:
         mpi = running_mpi()
         if not mpi or mpi.COMM_WORLD.size == 1:
             self._previous(kind, error, traceback)
-            if launcher_waits_for_mpi():
+            if must_start_mpi_to_fail():
                 _start_mpi_to_abort()
             return
         try:

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from distarray.errors import LaunchError
@@ -22,16 +23,30 @@ def launched_ranks() -> int:
     return next((int(size) for size in sizes if size.isdigit()), 1)
 
 
-def launcher_waits_for_mpi() -> bool:
-    """Whether this rank's launcher overlooks its death until it has started MPI, as MPICH's does.
+def must_start_mpi_to_fail() -> bool:
+    """Whether this rank's launcher may hang if the rank dies before it has started MPI.
 
-    A child of a rank inherits the launcher's variables, but not its socket.
+    MPICH's overlooks such a death. Open MPI 5's notices it, but now and then deadlocks as it shuts
+    down with other ranks inside ``MPI_Init``.
     """
+    unstarted = launched_ranks() > 1 and "mpi4py.MPI" not in sys.modules
+    return unstarted and (_is_mpich_rank() or _is_open_mpi_rank())
+
+
+def _is_mpich_rank() -> bool:
+    """A child of a rank inherits the launcher's variables, but not its socket."""
     try:
-        connected = stat.S_ISSOCK(os.fstat(int(os.environ["PMI_FD"])).st_mode)
+        return stat.S_ISSOCK(os.fstat(int(os.environ["PMI_FD"])).st_mode)
     except (KeyError, ValueError, OSError):
         return False
-    return connected and launched_ranks() > 1 and "mpi4py.MPI" not in sys.modules
+
+
+def _is_open_mpi_rank() -> bool:
+    """The parent of a rank is ``prterun``, or ``prted`` on another node."""
+    try:
+        return Path(f"/proc/{os.getppid()}/comm").read_bytes().startswith(b"prte")
+    except OSError:
+        return False
 
 
 @contextmanager

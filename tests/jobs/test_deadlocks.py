@@ -69,6 +69,19 @@ def test_an_exception_before_mpi_has_started(done):
     assert_ended(done, "KeyError: 'early'")
 
 
+@job(
+    """
+    import subprocess, sys
+    source = "import distarray.runtime.launch as l; print(l.must_start_mpi_to_fail())"
+    child = subprocess.check_output([sys.executable, "-c", source], text=True)
+    print(f"rank {da.runtime.launch.must_start_mpi_to_fail()}, child {child}", end="")
+    """,
+    prelude=NO_MESH,
+)
+def test_a_failing_rank_would_start_mpi_and_its_child_would_not(done):
+    assert done.stdout.count("rank True, child False") == 2
+
+
 @job("time.sleep(5 * rank); da.ones(3)", prelude=NO_MESH, env={"DISTARRAY_WAIT_WARNING": "1"})
 def test_a_long_wait_for_mpi_to_start_shows_the_line(done):
     assert done.returncode == 0
