@@ -29,8 +29,12 @@ def must_start_mpi_to_fail() -> bool:
     MPICH's overlooks such a death. Open MPI 5's notices it, but now and then deadlocks as it shuts
     down with other ranks inside ``MPI_Init``.
     """
-    unstarted = launched_ranks() > 1 and "mpi4py.MPI" not in sys.modules
-    return unstarted and (_is_mpich_rank() or _is_open_mpi_rank())
+    return _yet_to_join() and (_is_mpich_rank() or _is_open_mpi_rank())
+
+
+def _yet_to_join() -> bool:
+    """Whether this is one of several ranks, and has not started MPI."""
+    return launched_ranks() > 1 and "mpi4py.MPI" not in sys.modules
 
 
 def _is_mpich_rank() -> bool:
@@ -52,8 +56,7 @@ def _is_open_mpi_rank() -> bool:
 @contextmanager
 def _shown_if_stuck() -> Iterator[None]:
     """Starting MPI waits for all ranks and holds the GIL, so only faulthandler can tell of it."""
-    starting = launched_ranks() > 1 and "mpi4py.MPI" not in sys.modules
-    if not (starting and config.watchdog and 0 < config.wait_warning < 1e9):
+    if not (_yet_to_join() and config.watchdog and 0 < config.wait_warning < 1e9):
         yield
         return
     faulthandler.dump_traceback_later(config.wait_warning, file=2)
