@@ -54,6 +54,11 @@ def test_equals_numpy_bit_for_bit_and_sends_nothing(call):
             assert made.flags.f_contiguous == expected.flags.f_contiguous
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # NumPy 2.5 wants a unit.
+def test_a_range_of_dates_takes_a_bare_count():
+    test_equals_numpy_bit_for_bit_and_sends_nothing("arange(np.datetime64('2020-01-01'), 9)")
+
+
 @pytest.mark.parametrize(
     "placements", [da.Shard(-1), da.Replicate(), da.Partial(), Checkerboard()], ids=repr
 )
