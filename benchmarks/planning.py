@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from distarray import Replicate, Shard
-from distarray.layout.alignment import plan_alignment
 from distarray.layout.grid import GridLayout, placed_layout
-from distarray.layout.transfers import Transfer, plan_transfer
-from distarray.layout.views import plan_selection
+from distarray.layout.plans.alignment import plan_alignment
+from distarray.layout.plans.transfers import Transfer, plan_transfer
+from distarray.layout.plans.views import plan_selection
 
 HEADER = f"{'plan':<24}{'ranks':>6}{'time':>12}{'a rank':>12}{'messages':>10}"
 

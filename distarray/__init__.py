@@ -16,14 +16,14 @@ from distarray import random as random
 from distarray import routines as _routines  # noqa: F401
 from distarray import special as special
 from distarray import testing as testing
-from distarray.core.array import DistArray
-from distarray.core.construction import broadcast_from_worker0, distribute, to_numpy
-from distarray.core.fusing import fuse
-from distarray.core.inspection import NamespaceInfo as _NamespaceInfo
-from distarray.core.mapping import map_blocks, map_overlap
-from distarray.core.registry import CREATORS as _CREATORS
-from distarray.core.registry import implements
-from distarray.core.specs import (
+from distarray.arrays.array import DistArray
+from distarray.arrays.construction import broadcast_from_worker0, distribute, to_numpy
+from distarray.arrays.fusing import fuse
+from distarray.arrays.inspection import NamespaceInfo as _NamespaceInfo
+from distarray.arrays.mapping import map_blocks, map_overlap
+from distarray.arrays.registry import CREATORS as _CREATORS
+from distarray.arrays.registry import implements
+from distarray.arrays.specs import (
     ChunkShardingSpec,
     DevicePlacementSpec,
     EnumerableShardingSpec,
@@ -32,9 +32,12 @@ from distarray.core.specs import (
     ShardMetadata,
     infer_sharding_spec,
 )
+from distarray.backends.buffers import release_buffers
+from distarray.comm.collective import Collective, FakeCollective, MPICollective
+from distarray.comm.mesh import DeviceMesh, default_mesh, on_root
+from distarray.comm.mesh_collective import MeshCollective, build_collective
 from distarray.debug.printing import print as print
 from distarray.debug.visualizing import visualize
-from distarray.engine.reduction import keep_partial, keeping_partial
 from distarray.errors import (
     CommunicationForbiddenError,
     DeviceError,
@@ -50,13 +53,10 @@ from distarray.errors import (
 )
 from distarray.io import *  # noqa: F403
 from distarray.layout.placements import Owner, Partial, Replicate, Shard
-from distarray.runtime.buffers import release_buffers
-from distarray.runtime.collective import Collective, FakeCollective, MPICollective
-from distarray.runtime.failure import install_excepthook as _install_excepthook
-from distarray.runtime.mesh import DeviceMesh, default_mesh, on_root
-from distarray.runtime.mesh_collective import MeshCollective, build_collective
-from distarray.runtime.settings import config
-from distarray.runtime.trace import forbid_communication, trace_communication
+from distarray.primitives.reducing.reduction import keep_partial, keeping_partial
+from distarray.settings import config
+from distarray.supervision.failure import install_excepthook as _install_excepthook
+from distarray.supervision.trace import forbid_communication, trace_communication
 
 __version__ = "0.1.0"
 __array_api_version__ = _np.__array_api_version__

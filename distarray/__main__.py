@@ -7,10 +7,10 @@ import numpy as np
 from threadpoolctl import threadpool_info
 
 import distarray
-from distarray.runtime.awareness import own_verdict
-from distarray.runtime.backend import HOST
-from distarray.runtime.launch import load_mpi
-from distarray.runtime.mesh import DeviceMesh
+from distarray.backends.awareness import own_verdict
+from distarray.backends.host import HOST
+from distarray.comm.mesh import DeviceMesh
+from distarray.supervision.launch import load_mpi
 
 
 def report(mesh: DeviceMesh) -> str:

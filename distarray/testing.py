@@ -9,8 +9,8 @@ from typing import Any as _Any
 
 import numpy as _np
 
-from distarray.core.array import DistArray as _DistArray
-from distarray.core.dispatch import map_nested as _map_nested
+from distarray.arrays.array import DistArray as _DistArray
+from distarray.arrays.dispatch import map_nested as _map_nested
 
 _COMPARISONS = ("_equal", "_allclose", "_less", "_ulp", "_nulp", "_compare")
 """How the names end of the assertions that compare values; others pass their arguments on."""

@@ -13,7 +13,7 @@ import pytest
 from hypothesis import settings
 
 from distarray import DeviceError
-from distarray.runtime.failure import abort
+from distarray.supervision.failure import abort
 
 SERIAL = {"layout", "jobs"}
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.testing.overrides import get_overridable_numpy_array_functions
 
 import distarray  # noqa: F401
-from distarray.core.registry import ROUTINES
+from distarray.arrays.registry import ROUTINES
 from tests.launcher import ROOT
 
 PAGE = ROOT / "docs" / "coverage.md"

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 import distarray as da
-from distarray.runtime.failure import abort
+from distarray.supervision.failure import abort
 from tests.harness import LAYOUTS, assert_same, line, place, plane, sample
 
 PROGRAMS = int(os.environ.get("DISTARRAY_TEST_PROGRAMS", 25))

@@ -3,9 +3,9 @@
 import builtins
 from typing import Any
 
-from distarray.core.array import DistArray
+from distarray.arrays.array import DistArray
+from distarray.comm.mesh import DeviceMesh, default_mesh
 from distarray.routines.text import Excerpt
-from distarray.runtime.mesh import DeviceMesh, default_mesh
 
 
 def _prepared(value: Any, meshes: list[DeviceMesh]) -> Any:

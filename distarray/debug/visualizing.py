@@ -3,8 +3,8 @@
 import html
 from itertools import pairwise
 
-from distarray.core.array import DistArray
-from distarray.layout.boxed import as_boxes
+from distarray.arrays.array import DistArray
+from distarray.layout.box_layout import as_boxes
 
 _MOST_CELLS = 16
 """Along each axis; beyond that a picture shows the first ones and says so."""

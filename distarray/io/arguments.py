@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from distarray.core.array import DistArray
-from distarray.core.dispatch import find_arrays
-from distarray.core.operands import operand
+from distarray.arrays.array import DistArray
+from distarray.arrays.dispatch import find_arrays
+from distarray.arrays.operands import operand
+from distarray.comm.agreement import from_all
+from distarray.comm.transport import Transport
 from distarray.errors import UnsupportedError
-from distarray.runtime.agreement import from_all
-from distarray.runtime.transport import Transport
 
 T = TypeVar("T")
 

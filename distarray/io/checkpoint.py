@@ -10,9 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from distarray.core.array import DistArray
-from distarray.core.operands import as_array
-from distarray.core.specs import PlacementSpec, ShardingSpec
+from distarray.arrays.array import DistArray
+from distarray.arrays.operands import as_array
+from distarray.arrays.specs import PlacementSpec, ShardingSpec
+from distarray.backends.host import DType
+from distarray.comm.agreement import from_root
+from distarray.comm.mesh import DeviceMesh, default_mesh, resolve_mesh
+from distarray.comm.transport import Transport
 from distarray.errors import MeshError, UnsupportedError
 from distarray.io import manifest, npy, saved_layouts, trees
 from distarray.io.arguments import agree, identity
@@ -23,10 +27,6 @@ from distarray.io.progress import progress
 from distarray.io.raw import Raw, bytes_of, write_raw
 from distarray.io.sources import read_array
 from distarray.layout.placements import Placement, Replicate
-from distarray.runtime.agreement import from_root
-from distarray.runtime.backend import DType
-from distarray.runtime.mesh import DeviceMesh, default_mesh, resolve_mesh
-from distarray.runtime.transport import Transport
 
 
 def _meshes(tree: Any) -> Iterator[DeviceMesh]:

@@ -10,10 +10,10 @@ from functools import lru_cache, reduce
 from operator import xor
 from typing import Any
 
-from distarray.io.tiling import BUFFER_BYTES
+from distarray.comm.agreement import from_all
+from distarray.comm.transport import Transport
+from distarray.io.transfer import BUFFER_BYTES
 from distarray.layout.boxes import split_evenly
-from distarray.runtime.agreement import from_all
-from distarray.runtime.transport import Transport
 
 # Polynomials are written as zlib writes them, with the constant term in the highest bit.
 _MODULUS, _ONE, _X = 0xEDB88320, 1 << 31, 1 << 30

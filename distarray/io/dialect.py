@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from distarray.backends.host import DType
 from distarray.io.lines import MARK, Batch, RawBatch
-from distarray.runtime.backend import DType
 
 _END_OF_FILE = "\x1a"
 _TYPESET = {0x2212: "-"} | {ord(c) + 0xFEE0: c for c in "0123456789+-."}

@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 
-from distarray.runtime.agreement import from_root
-from distarray.runtime.transport import Transport
+from distarray.comm.agreement import from_root
+from distarray.comm.transport import Transport
 
 _AT_FDCWD, _RENAME_EXCHANGE, _SYNC_WRITE = -100, 2, 2
 

@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from distarray.core.operands import as_array, mesh_of
-from distarray.core.registry import routine
+from distarray.arrays.operands import as_array, mesh_of
+from distarray.arrays.registry import routine
+from distarray.comm.agreement import from_all, from_root, together
+from distarray.comm.mesh import DeviceMesh, resolve_mesh
 from distarray.errors import UnsupportedError
 from distarray.io import hdf5, netcdf, npy, npz, safetensors, zarr
 from distarray.io.arguments import (
@@ -25,8 +27,6 @@ from distarray.io.arguments import (
 )
 from distarray.io.sources import Joined, Selected, Source, read_array
 from distarray.io.streams import funnel, opened
-from distarray.runtime.agreement import from_all, from_root, together
-from distarray.runtime.mesh import DeviceMesh, resolve_mesh
 
 _HDF5, _NETCDF = (".h5", ".hdf5", ".hdf", ".he5"), (".nc", ".nc4", ".netcdf")
 _READERS: dict[str, Callable[[str, str | None], Source]] = {

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from distarray.core.array import DistArray
+from distarray.arrays.array import DistArray
+from distarray.comm.agreement import from_root
+from distarray.comm.mesh import DeviceMesh
 from distarray.errors import UnsupportedError
 from distarray.io.drafts import replacing_together
 from distarray.io.errors import FileFormatError, library, reading
 from distarray.io.raw import write_raw
 from distarray.io.sources import Region, Source, as_slices, choose
-from distarray.runtime.agreement import from_root
-from distarray.runtime.mesh import DeviceMesh
 
 
 @contextmanager

@@ -11,16 +11,16 @@ from typing import Any
 
 from numpy.lib import format as npy_format
 
-from distarray.core.array import DistArray
+from distarray.arrays.array import DistArray
+from distarray.backends.host import DType
+from distarray.comm.agreement import from_root
 from distarray.io.arguments import name_of
 from distarray.io.drafts import replacing_together
 from distarray.io.errors import FileFormatError, reading
 from distarray.io.raw import Raw, bytes_of, write_raw
 from distarray.io.streams import Parts
-from distarray.io.tiling import long_tiles, tile_elements
+from distarray.io.transfer import long_tiles, tile_elements
 from distarray.layout.boxes import Box, Shape
-from distarray.runtime.agreement import from_root
-from distarray.runtime.backend import DType
 
 MAGIC = npy_format.MAGIC_PREFIX
 

@@ -10,9 +10,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from distarray.core.array import DistArray
-from distarray.core.operands import arrays
-from distarray.core.registry import routine
+from distarray.arrays.array import DistArray
+from distarray.arrays.operands import arrays
+from distarray.arrays.registry import routine
+from distarray.comm.transport import Transport
 from distarray.io import npy
 from distarray.io.arguments import is_path, is_spread, name_of, on_host, without_objects
 from distarray.io.checksum import file_checksum
@@ -20,7 +21,6 @@ from distarray.io.errors import FileFormatError, reading
 from distarray.io.raw import Raw
 from distarray.io.sources import Source, choose
 from distarray.io.streams import Parts, funnel, opened
-from distarray.runtime.transport import Transport
 
 MAGIC = b"PK"
 

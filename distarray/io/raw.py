@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from distarray.core.array import DistArray
-from distarray.io import tiling
+from distarray.arrays.array import DistArray
+from distarray.backends.host import DType
+from distarray.comm.agreement import together
+from distarray.io import transfer
 from distarray.io.checksum import Checksum
 from distarray.io.drafts import start_sync
 from distarray.io.errors import FileFormatError
 from distarray.io.sources import Region, Source
 from distarray.layout.boxes import Box, Shape, runs
-from distarray.runtime.agreement import together
-from distarray.runtime.backend import DType
 
 _SEEK_BYTES = 32 << 10
 """Skipping a gap costs about as much as reading this much."""
@@ -74,7 +74,7 @@ class Raw(Source):
                 span, widest_gap = span + (n - 1) * step, max(widest_gap, step - span)
         if not widest_gap and out.flags.c_contiguous and out.dtype == self.dtype:
             self._fill(file, start, bytes_of(out))
-        elif out.size == 1 or (widest_gap <= _SEEK_BYTES and span <= tiling.BUFFER_BYTES):
+        elif out.size == 1 or (widest_gap <= _SEEK_BYTES and span <= transfer.BUFFER_BYTES):
             buffer = np.empty(span, np.uint8)
             self._fill(file, start, buffer)
             out[...] = np.ndarray(out.shape, self.dtype, buffer, strides=steps)
@@ -133,7 +133,7 @@ def write_raw(
                 checksum.add(place, run)
 
     with ExitStack() as stack:
-        tiling.write_tiles(x, write, label)
+        transfer.write_tiles(x, write, label)
         with together(x._mesh._transport), stack.pop_all():
             for descriptor in descriptors:
                 os.fsync(descriptor)

@@ -13,16 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from distarray.core.array import DistArray
+from distarray.arrays.array import DistArray
+from distarray.backends.host import DType
+from distarray.comm.agreement import from_root
+from distarray.comm.mesh import DeviceMesh
 from distarray.errors import UnsupportedError
-from distarray.io import tiling
+from distarray.io import transfer
 from distarray.io.drafts import replacing_together
 from distarray.io.errors import FileFormatError, library, reading
 from distarray.io.raw import Raw, write_raw
 from distarray.io.sources import Source, choose
-from distarray.runtime.agreement import from_root
-from distarray.runtime.backend import DType
-from distarray.runtime.mesh import DeviceMesh
 
 _MAX_HEADER_BYTES = 100_000_000
 _METADATA = "__metadata__"
@@ -138,6 +138,6 @@ def _lay_out(path: str, draft: str, named: Mapping[str, DistArray], keep: bool) 
             with open(path, "rb") as original:
                 original.seek(tensor.offset)
                 file.seek(offsets[key])
-                for position in range(tensor.offset, tensor.end, tiling.BUFFER_BYTES):
-                    file.write(original.read(min(tiling.BUFFER_BYTES, tensor.end - position)))
+                for position in range(tensor.offset, tensor.end, transfer.BUFFER_BYTES):
+                    file.write(original.read(min(transfer.BUFFER_BYTES, tensor.end - position)))
     return offsets

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from distarray.core.array import DistArray
-from distarray.core.specs import EnumerableShardingSpec, ShardMetadata
+from distarray.arrays.array import DistArray
+from distarray.arrays.specs import EnumerableShardingSpec, ShardMetadata
+from distarray.comm.mesh import DeviceMesh
 from distarray.layout.grid import placed_layout
 from distarray.layout.placements import Owner, Placement, Replicate, Shard
-from distarray.runtime.mesh import DeviceMesh
 
 
 def outermost(mesh: DeviceMesh) -> DeviceMesh:

@@ -9,21 +9,21 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from distarray.core.array import DistArray
-from distarray.core.construction import empty
-from distarray.core.specs import resolve_layout
-from distarray.engine.redistribution import keep_one_copy
-from distarray.engine.sharded import blocks_of
-from distarray.engine.views import permute
+from distarray.arrays.array import DistArray
+from distarray.arrays.construction import empty
+from distarray.arrays.specs import resolve_layout
+from distarray.backends.host import DType
+from distarray.backends.reducers import check_reducible
+from distarray.comm.mesh import DeviceMesh
+from distarray.graph.sharded import blocks_of
 from distarray.io.errors import FileFormatError
-from distarray.io.tiling import read_tiles
-from distarray.layout.boxed import Layout
+from distarray.io.transfer import read_tiles
+from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import Box, Shape
-from distarray.layout.views import permuted_layout
-from distarray.routines.keys import basic_selection
-from distarray.runtime.backend import DType
-from distarray.runtime.mesh import DeviceMesh
-from distarray.runtime.reducers import check_reducible
+from distarray.layout.plans.views import permuted_layout
+from distarray.primitives.movement.redistribution import keep_one_copy
+from distarray.primitives.viewing.views import permute
+from distarray.routines.indexing.keys import basic_selection
 
 Region = tuple[range, ...]
 """The indices wanted along each axis: ascending, and at least one."""

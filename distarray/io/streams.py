@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from distarray.core.array import DistArray
-from distarray.engine.redistribution import settled
+from distarray.arrays.array import DistArray
+from distarray.comm.agreement import from_all
+from distarray.comm.mesh import DeviceMesh
 from distarray.io.arguments import agree, identity, is_ordinary, is_path, name_of
 from distarray.io.drafts import replacing
 from distarray.io.progress import progress
-from distarray.io.tiling import collect
+from distarray.io.transfer import collect
 from distarray.layout.boxes import Box, volume
-from distarray.runtime.agreement import from_all
-from distarray.runtime.mesh import DeviceMesh
+from distarray.primitives.movement.redistribution import settled
 
 Parts = Iterator[Any]
 """The tiles of some arrays in order, as NumPy arrays."""

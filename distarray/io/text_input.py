@@ -11,10 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from distarray.core.array import DistArray
-from distarray.core.construction import distribute
-from distarray.core.registry import creator
-from distarray.core.specs import resolve_layout
+from distarray.arrays.array import DistArray
+from distarray.arrays.construction import distribute
+from distarray.arrays.registry import creator
+from distarray.arrays.specs import resolve_layout
+from distarray.backends.host import DType
+from distarray.comm.agreement import from_all, from_root, together
+from distarray.comm.mesh import DeviceMesh, resolve_mesh
 from distarray.io import lines
 from distarray.io.arguments import agree, identity, is_path, name_of
 from distarray.io.diagnosis import Line, explain
@@ -22,13 +25,10 @@ from distarray.io.dialect import Dialect
 from distarray.io.errors import FileFormatError
 from distarray.io.progress import progress
 from distarray.io.sources import filled
-from distarray.io.tiling import spread
+from distarray.io.transfer import spread
 from distarray.layout.boxes import Box, Shape, extents, whole
 from distarray.layout.grid import default_layout
-from distarray.layout.views import permuted_layout
-from distarray.runtime.agreement import from_all, from_root, together
-from distarray.runtime.backend import DType
-from distarray.runtime.mesh import DeviceMesh, resolve_mesh
+from distarray.layout.plans.views import permuted_layout
 
 _OPENING_ROWS = 30
 """How many rows are kept to tell how long a header is."""

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from distarray.core.array import DistArray
-from distarray.core.operands import as_array, mesh_of
-from distarray.core.registry import routine
-from distarray.engine.redistribution import settled
-from distarray.io import lines, tiling
+from distarray.arrays.array import DistArray
+from distarray.arrays.operands import as_array, mesh_of
+from distarray.arrays.registry import routine
+from distarray.comm.agreement import from_root, together
+from distarray.io import lines, transfer
 from distarray.io.arguments import (
     agree,
     identity,
@@ -29,7 +29,7 @@ from distarray.io.progress import progress
 from distarray.io.raw import write_at
 from distarray.io.streams import funnel, opened
 from distarray.layout.boxes import Box, tiles, whole
-from distarray.runtime.agreement import from_root, together
+from distarray.primitives.movement.redistribution import settled
 
 _TEXT_BYTES = 32
 """About what an element takes as text."""
@@ -94,7 +94,7 @@ def _encoded(write: Writer, codec: str, rows: Any, **ends: str) -> bytes:
 
 def _row_tiles(x: DistArray) -> list[Box]:
     row_bytes = max(x.size // max(len(x), 1), 1) * max(x.itemsize, _TEXT_BYTES)
-    count = min(tiling.BUFFER_BYTES // row_bytes, -(-len(x) // x._mesh.size))
+    count = min(transfer.BUFFER_BYTES // row_bytes, -(-len(x) // x._mesh.size))
     return [(*rows, *whole(x.shape[1:])) for rows in tiles(whole(x.shape[:1]), count)]
 
 
@@ -107,8 +107,8 @@ def _write_together(
         progress(f"writing {path}", len(boxes), group.rank) as advance,
     ):
         edge = from_root(group, lambda: Path(draft).write_bytes(header))
-        for tiles_of in tiling.dealt(boxes, group.size):
-            parts = tiling.collect(x, tiles_of)
+        for tiles_of in transfer.dealt(boxes, group.size):
+            parts = transfer.collect(x, tiles_of)
             with together(group):
                 data = b"".join([encode(part) for _, part in parts])
             sizes = group.all_gather_objects(len(data))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from distarray import random
-from distarray.core.array import DistArray
+from distarray.arrays.array import DistArray
 from distarray.errors import UnsupportedError
 from distarray.io.arguments import without_objects
 

@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from distarray.core.array import DistArray
+from distarray.arrays.array import DistArray
+from distarray.comm.agreement import from_root, together
+from distarray.comm.mesh import DeviceMesh
 from distarray.errors import UnsupportedError
 from distarray.io.drafts import replacing_together, sync
 from distarray.io.errors import FileFormatError, library, reading
 from distarray.io.sources import Region, Source, as_slices, choose
-from distarray.io.tiling import chunk_tiles, dealt, long_tiles, tile_elements, write_rounds
+from distarray.io.transfer import chunk_tiles, dealt, long_tiles, tile_elements, write_rounds
 from distarray.layout.boxes import Box, Shape, extents, slices, whole
-from distarray.runtime.agreement import from_root, together
-from distarray.runtime.mesh import DeviceMesh
 
 
 def _open(path: str, mode: str = "r") -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 
 from distarray.layout.boxes import Shape
 from distarray.layout.grid import PLAN_CACHE_SIZE
-from distarray.layout.views import Selection
+from distarray.layout.plans.views import Selection
 
 Strides = tuple[int, ...] | None
 

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from distarray.core.array import DistArray
-from distarray.core.checking import checked
-from distarray.core.dispatch import find_arrays, gather_and_run, run_locally
-from distarray.core.operands import arrays
-from distarray.core.registry import CREATORS, routine
-from distarray.engine.callbacks import alone, map_slices
-from distarray.engine.redistribution import replicated
-from distarray.engine.reduction import scalar_if_0d
+from distarray.arrays.array import DistArray
+from distarray.arrays.checking import checked
+from distarray.arrays.dispatch import find_arrays, gather_and_run, run_locally
+from distarray.arrays.operands import arrays
+from distarray.arrays.registry import CREATORS, routine
 from distarray.errors import CommunicationForbiddenError, UnsupportedError
-from distarray.routines.axes import moveaxis
+from distarray.primitives.mapping.callbacks import alone, map_slices
+from distarray.primitives.movement.redistribution import replicated
+from distarray.primitives.reducing.reduction import scalar_if_0d
+from distarray.routines.manipulation.axes import moveaxis
 
 
 def _whole(value: Any) -> Any:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from distarray.core.array import DistArray
-from distarray.core.construction import empty
-from distarray.core.registry import routine
+from distarray.arrays.array import DistArray
+from distarray.arrays.construction import empty
+from distarray.arrays.registry import routine
 from distarray.layout.grid import owned_layout
 
 

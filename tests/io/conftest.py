@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import distarray as da
-from distarray.io import tiling
+from distarray.io import transfer
 
 
 @pytest.fixture
@@ -20,5 +20,5 @@ def folder():
 @pytest.fixture
 def small_tiles(monkeypatch):
     """Make arrays of a few hundred bytes take the paths that large ones do."""
-    monkeypatch.setattr(tiling, "BUFFER_BYTES", 200)
-    monkeypatch.setattr(tiling, "SHORT_RUN_BYTES", 40)
+    monkeypatch.setattr(transfer, "BUFFER_BYTES", 200)
+    monkeypatch.setattr(transfer, "SHORT_RUN_BYTES", 40)

@@ -10,7 +10,7 @@ import pytest
 
 import distarray as da
 from distarray import Partial, Replicate, Shard
-from distarray.io import progress, raw, tiling
+from distarray.io import progress, raw, transfer
 from tests.harness import LAYOUTS, assert_same, line, place, sample
 
 A = sample(7, 6, 3)
@@ -77,7 +77,7 @@ def test_regions_of_joined_files(folder, small_tiles, monkeypatch, order, seek):
 
 @pytest.mark.parametrize("axis", [0, 1])
 def test_memory_is_bounded_and_rows_stay_put(folder, monkeypatch, axis):
-    monkeypatch.setattr(tiling, "BUFFER_BYTES", 1 << 17)
+    monkeypatch.setattr(transfer, "BUFFER_BYTES", 1 << 17)
     x = da.ones((1024 * line().size, 256), placements=Shard(axis))
     with da.config.override(pool_limit=0), da.trace_communication() as trace:
         tracemalloc.start()

@@ -3,8 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from distarray.runtime.deadlock import Report, find_fault, name_ranks, whereabouts
-from distarray.runtime.ledger import Ledger, ledgers
+from distarray.supervision.deadlock import Report, find_fault, name_ranks, whereabouts
+from distarray.supervision.ledger import Ledger, ledgers
 
 ALL, ROWS, COLUMNS = (0, 1, 2, 3), [(0, 1), (2, 3)], [(0, 2), (1, 3)]
 

@@ -72,9 +72,9 @@ def test_an_exception_before_mpi_has_started(done):
 @job(
     """
     import subprocess, sys
-    source = "import distarray.runtime.launch as l; print(l.must_start_mpi_to_fail())"
+    source = "import distarray.supervision.launch as l; print(l.must_start_mpi_to_fail())"
     child = subprocess.check_output([sys.executable, "-c", source], text=True)
-    print(f"rank {da.runtime.launch.must_start_mpi_to_fail()}, child {child}", end="")
+    print(f"rank {da.supervision.launch.must_start_mpi_to_fail()}, child {child}", end="")
     """,
     prelude=NO_MESH,
 )

@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 import pytest
 
-from distarray.runtime.backend import Instruction
+from distarray.backends.host import Instruction
 from tests import cupy_api
 from tests.launcher import ROOT, run, run_source
 
@@ -64,7 +64,7 @@ def test_cupy_has_all_that_the_stand_in_offers():
 
 @needs_cupy
 def test_cupy_has_every_name_that_we_spell_out():
-    sources = [*(ROOT / "distarray" / "runtime" / "cuda").glob("*.py"), ROOT / "benchmarks/gpu.py"]
+    sources = [*(ROOT / "distarray" / "backends" / "cuda").glob("*.py"), ROOT / "benchmarks/gpu.py"]
     text = "".join([path.read_text() for path in sources])
     names = set(re.findall(r"\b(cupyx?)\.([\w.]*\w)", text))
     assert ("cupy", "copyto") in names
@@ -81,7 +81,7 @@ def test_cupy_without_a_gpu_says_what_is_missing(tmp_path):
 
 @needs_cupy
 def test_cupy_takes_the_declaration_of_a_fused_kernel():
-    from distarray.runtime.cuda import fused
+    from distarray.backends.cuda import fused
 
     program = [Instruction(np.multiply, [0, 1], 3, None), Instruction(np.add, [3, 0], 2, None)]
     kernel = fused._compiled(fused.source_of(program, [0, 1], [2], np.dtype("f4")))

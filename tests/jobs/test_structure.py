@@ -8,7 +8,8 @@ import pytest
 import distarray as da
 from tests.launcher import ROOT
 
-LAYERS = {"errors": 0, "layout": 1, "runtime": 2, "engine": 3, "core": 4, "routines": 5}
+ORDER = "errors settings layout supervision backends comm graph primitives arrays routines"
+LAYERS = {name: k for k, name in enumerate(ORDER.split())}
 MODULES = sorted((ROOT / "distarray").rglob("*.py"))
 
 
@@ -29,7 +30,11 @@ def test_imports_point_down_the_layers():
     for path in MODULES:
         package = path.relative_to(ROOT).parts[1]
         for top, *rest in imports(path):
-            assert top not in ("mpi4py", "cupy") or package == "runtime", path
+            assert top not in ("mpi4py", "cupy") or package in (
+                "supervision",
+                "backends",
+                "comm",
+            ), path
             if top == "distarray":
                 assert layer(rest[0] if rest else "") <= layer(package), (path, rest)
 
@@ -73,8 +78,7 @@ def test_our_own_names_keep_clear_of_numpys():
         "linalg",
         "random",
         "testing",
-        "core",
     }
-    assert clashes <= stand_ins  # NumPy's own `core` is deprecated, and private in effect.
+    assert clashes <= stand_ins
     assert "print" not in da.__all__
     assert all(hasattr(da, name) for name in da.__all__)

@@ -1,9 +1,9 @@
 import pytest
 
-from distarray.layout.alignment import plan_alignment
 from distarray.layout.grid import placed_layout
-from distarray.layout.panels import plan_panels
 from distarray.layout.placements import Replicate, Shard
+from distarray.layout.plans.alignment import plan_alignment
+from distarray.layout.plans.panels import plan_panels
 
 LABELS, FREE = (tuple("ik"), tuple("kj")), tuple("ij")
 ROWS, COLUMNS = Shard(0), Shard(1)

@@ -7,14 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from distarray.layout import box_index, boxes
-from distarray.layout.boxed import box_layout, check_tiling, held_boxes, simplest_layout
+from distarray.layout.box_layout import box_layout, check_tiling, held_boxes, simplest_layout
 from distarray.layout.boxes import extents, flat_range_boxes, runs, tiles, volume, whole, within
 from distarray.layout.grid import grid_layout, group_ranks, placed_layout, sized_split
 from distarray.layout.placements import Shard
-from distarray.layout.reshaping import reshaped_layout
-from distarray.layout.transfers import plan_transfer
-from distarray.layout.views import plan_selection
-from distarray.routines.keys import basic_selection
+from distarray.layout.plans.reshaping import reshaped_layout
+from distarray.layout.plans.transfers import plan_transfer
+from distarray.layout.plans.views import plan_selection
+from distarray.routines.indexing.keys import basic_selection
 
 shapes = st.lists(st.integers(0, 7), max_size=3).map(tuple)
 meshes = st.lists(st.integers(1, 4), min_size=1, max_size=3).map(tuple)

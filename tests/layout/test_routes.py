@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from distarray.layout.grid import group_ranks
-from distarray.layout.routes import directory, request_layouts
+from distarray.layout.plans.routes import directory, request_layouts
 from tests.layout.test_plans import grids, meshes
 
 filled_shapes = st.lists(st.integers(1, 5), min_size=1, max_size=3).map(tuple)

@@ -1,7 +1,7 @@
 import pytest
 
 from distarray.layout.grid import default_layout
-from distarray.layout.transposes import is_whole, plan_transpose
+from distarray.layout.plans.transposes import is_whole, plan_transpose
 
 
 def sweep(mesh_shape, shape):

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distarray.core.array import DistArray
-from distarray.engine.sharded import assemble, blocks_of, grid_of
+from distarray.arrays.array import DistArray
+from distarray.backends import loops
+from distarray.backends.host import DType
+from distarray.graph.sharded import assemble, blocks_of, grid_of
 from distarray.layout.grid import even_split
-from distarray.runtime import loops
-from distarray.runtime.backend import DType
 
 FROM_HALF = ("irfft", "hfft")
 """Transforms that read half of a Hermitian sequence, and give a real one."""

@@ -12,16 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from distarray.core.array import DistArray
-from distarray.core.construction import empty, generate
-from distarray.engine import views
-from distarray.engine.redistribution import arranged, assign, redistribute
-from distarray.engine.sharded import assemble, blocks_of, grid_of, placed_blocks
+from distarray.arrays.array import DistArray
+from distarray.arrays.construction import empty, generate
+from distarray.backends.host import Block, DType
+from distarray.graph.sharded import assemble, blocks_of, grid_of, placed_blocks
 from distarray.layout.boxes import Box, extents
 from distarray.layout.grid import GridLayout, Split, even_split, replicated_layout, unsplit
-from distarray.layout.transposes import moved_dims
+from distarray.layout.plans.transposes import moved_dims
+from distarray.primitives.movement.redistribution import arranged, assign, redistribute
+from distarray.primitives.viewing import views
 from distarray.routines.fft.blocks import FROM_HALF, TO_HALF, Step, transform_blocks
-from distarray.runtime.backend import Block, DType
 
 
 def transform_sharded(x: DistArray, step: Step) -> DistArray:

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from distarray.core.array import DistArray
-from distarray.core.registry import routine
-from distarray.routines.ranges import arange
+from distarray.arrays.array import DistArray
+from distarray.arrays.registry import routine
+from distarray.routines.creation.ranges import arange
 
 
 def _spacing(n: Any, d: Any) -> tuple[int, Any]:

@@ -12,16 +12,16 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from distarray.core.array import DistArray
-from distarray.core.operands import as_array, mesh_of, store
-from distarray.core.registry import routine
-from distarray.engine.redistribution import arranged, gridded
-from distarray.engine.sharded import grid_of
+from distarray.arrays.array import DistArray
+from distarray.arrays.operands import as_array, mesh_of, store
+from distarray.arrays.registry import routine
+from distarray.graph.sharded import grid_of
+from distarray.layout.plans.transposes import is_whole, plan_transpose
 from distarray.layout.strides import compact, dense_strides, memory_order
-from distarray.layout.transposes import is_whole, plan_transpose
+from distarray.primitives.movement.redistribution import arranged, gridded
 from distarray.routines.fft.blocks import FROM_HALF, TO_HALF, Step, transform_blocks
 from distarray.routines.fft.four_step import transform_sharded
-from distarray.runtime.callers import warn
+from distarray.supervision.callers import warn
 
 
 def _ready(steps: Sequence[Step]) -> list[Step]:

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from distarray.core.array import DistArray
-from distarray.core.registry import routine
+from distarray.arrays.array import DistArray
+from distarray.arrays.registry import routine
 from distarray.routines.linalg.stacks import check_matrices, packed, stacked
 
 

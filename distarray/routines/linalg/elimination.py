@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from distarray.core.array import DistArray
-from distarray.engine.cyclic import CyclicMatrix
-from distarray.runtime.backend import Backend, Block, DType
+from distarray.arrays.array import DistArray
+from distarray.backends.host import Backend, Block, DType
+from distarray.primitives.factoring.cyclic import CyclicMatrix
 
 _LEAF = 8
 """Below this many rows or columns, recursion costs more than matrix products save."""

@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from distarray.core.array import DistArray
-from distarray.core.construction import empty, to_numpy
-from distarray.core.operands import MISSING, arrays, as_array, mesh_of
-from distarray.core.registry import routine
-from distarray.engine.reduction import settle_fresh
-from distarray.engine.sharded import grid_of
-from distarray.engine.tsqr import Compression, by_rows
+from distarray.arrays.array import DistArray
+from distarray.arrays.construction import empty, to_numpy
+from distarray.arrays.operands import MISSING, arrays, as_array, mesh_of
+from distarray.arrays.registry import routine
+from distarray.backends.host import DType
+from distarray.graph.sharded import grid_of
+from distarray.primitives.factoring.tsqr import Compression, by_rows
+from distarray.primitives.reducing.reduction import settle_fresh
 from distarray.routines.linalg.orthogonal import is_square, tall_core
 from distarray.routines.linalg.stacks import (
     check_matrices,
@@ -20,7 +21,6 @@ from distarray.routines.linalg.stacks import (
     stacked,
     transposed,
 )
-from distarray.runtime.backend import DType
 
 
 def _noise(a: DistArray, dtype: DType) -> Any:

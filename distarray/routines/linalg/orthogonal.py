@@ -1,6 +1,6 @@
 """QR and singular value decompositions.
 
-NumPy's own function runs on the small core of a tall matrix (see `engine.tsqr`), and the long
+NumPy's own function runs on the small core of a tall matrix (see `tsqr`), and the long
 factor is expanded from its result. Long factors are sharded, and short ones replicated. A square
 matrix has no small core, so one that is sharded is left to the gather, and its warning.
 """
@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from distarray.core.array import DistArray
-from distarray.core.registry import routine
-from distarray.engine.gathering import check_gather
-from distarray.engine.redistribution import replicated
-from distarray.engine.tsqr import Compression, by_rows
+from distarray.arrays.array import DistArray
+from distarray.arrays.registry import routine
+from distarray.backends.host import Block
+from distarray.primitives.factoring.tsqr import Compression, by_rows
+from distarray.primitives.movement.gathering import check_gather
+from distarray.primitives.movement.redistribution import replicated
 from distarray.routines.linalg.stacks import (
     check_matrices,
     packed,
@@ -23,7 +24,6 @@ from distarray.routines.linalg.stacks import (
     stacked,
     transposed,
 )
-from distarray.runtime.backend import Block
 
 
 def is_square(a: DistArray) -> bool:

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from distarray.core import operands
-from distarray.core.operands import store
-from distarray.core.registry import routine
-from distarray.engine.labels import Result, apply
-from distarray.engine.redistribution import replicated, settled
-from distarray.layout.alignment import broadcast_labels
+from distarray.arrays import operands
+from distarray.arrays.operands import store
+from distarray.arrays.registry import routine
+from distarray.layout.plans.alignment import broadcast_labels
+from distarray.primitives.contracting.labels import Result, apply
+from distarray.primitives.movement.redistribution import replicated, settled
 from distarray.routines.linalg.stacks import check_matrices
 
 

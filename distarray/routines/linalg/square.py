@@ -4,18 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from distarray.core.array import DistArray
-from distarray.core.construction import empty
-from distarray.core.dispatch import run_locally
-from distarray.core.operands import arrays
-from distarray.core.registry import routine
-from distarray.engine import cyclic
-from distarray.engine.labels import Result, apply
-from distarray.engine.redistribution import arranged, assign, redistribute, replicated
-from distarray.layout.boxed import Layout
+from distarray.arrays.array import DistArray
+from distarray.arrays.construction import empty
+from distarray.arrays.dispatch import run_locally
+from distarray.arrays.operands import arrays
+from distarray.arrays.registry import routine
+from distarray.layout.box_layout import Layout
 from distarray.layout.grid import default_layout, placed_layout
 from distarray.layout.placements import Shard
-from distarray.routines.creation import eye
+from distarray.primitives.contracting.labels import Result, apply
+from distarray.primitives.factoring import cyclic
+from distarray.primitives.movement.redistribution import arranged, assign, redistribute, replicated
+from distarray.routines.creation.basics import eye
 from distarray.routines.linalg.elimination import Elimination, lower_cholesky
 from distarray.routines.linalg.stacks import (
     check_matrices,

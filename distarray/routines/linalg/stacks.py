@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from distarray.core.array import DistArray
-from distarray.engine.labels import Result, apply
-from distarray.engine.reduction import scalar_if_0d
-from distarray.engine.sharded import replicate
-from distarray.layout.alignment import broadcast_labels
-from distarray.runtime.backend import DType
+from distarray.arrays.array import DistArray
+from distarray.backends.host import DType
+from distarray.graph.sharded import replicate
+from distarray.layout.plans.alignment import broadcast_labels
+from distarray.primitives.contracting.labels import Result, apply
+from distarray.primitives.reducing.reduction import scalar_if_0d
 
 
 def stacked(

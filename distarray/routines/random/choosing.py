@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from distarray.core.array import DistArray
-from distarray.core.construction import generate
-from distarray.core.local_blocks import as_shape
-from distarray.core.operands import arrays, as_array, mesh_of, store, write
+from distarray.arrays.array import DistArray
+from distarray.arrays.construction import generate
+from distarray.arrays.local_blocks import as_shape
+from distarray.arrays.operands import arrays, as_array, mesh_of, store, write
+from distarray.backends.host import HOST, Block
+from distarray.comm.mesh import DeviceMesh
 from distarray.layout.boxes import Box, Shape, tiles, within
-from distarray.routines.creation import site
+from distarray.routines.creation.basics import site
 from distarray.routines.random.drawing import is_small, on_host, placed, site_for
 from distarray.routines.random.sampler import Sampler
-from distarray.runtime.backend import HOST, Block
-from distarray.runtime.mesh import DeviceMesh
 
 _ROUNDS = 8
 _MIXERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)

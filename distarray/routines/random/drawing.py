@@ -12,20 +12,20 @@ from typing import Any
 
 import numpy as np
 
-from distarray.core.array import DistArray
-from distarray.core.construction import empty, generate
-from distarray.core.operands import mesh_of, operand, write
-from distarray.engine.consensus import raised_on_all
-from distarray.engine.exchange import fetch
-from distarray.engine.redistribution import settled
-from distarray.layout.boxed import Layout
+from distarray.arrays.array import DistArray
+from distarray.arrays.construction import empty, generate
+from distarray.arrays.operands import mesh_of, operand, write
+from distarray.backends.host import Block
+from distarray.comm.mesh import DeviceMesh
+from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import Box, Shape, extents, intersect, whole, within
 from distarray.layout.grid import GridLayout, default_layout
-from distarray.layout.views import projected_layout
-from distarray.routines.creation import site
-from distarray.routines.random.tiling import Tiling
-from distarray.runtime.backend import Block
-from distarray.runtime.mesh import DeviceMesh
+from distarray.layout.plans.views import projected_layout
+from distarray.primitives.mapping.callbacks import failing_together
+from distarray.primitives.movement.exchange import fetch
+from distarray.primitives.movement.redistribution import settled
+from distarray.routines.creation.basics import site
+from distarray.routines.random.partition import Tiling
 
 SMALL_DRAW = 1 << 18
 """Up to this many elements, which take a few milliseconds, a draw is NumPy's own."""
@@ -99,7 +99,7 @@ def draw(
             assert kept is not None
             block[within(kept, box)] = mesh._backend.adopt(values[within(kept, tile)])
 
-    with raised_on_all(mesh) if varying else nullcontext():
+    with failing_together(mesh) if varying else nullcontext():
         return generate(mesh, layout, dtype, fill)
 
 

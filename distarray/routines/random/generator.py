@@ -4,18 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from distarray.core.array import DistArray
-from distarray.core.construction import generate
-from distarray.core.operands import operand
-from distarray.layout.boxed import Layout
+from distarray.arrays.array import DistArray
+from distarray.arrays.construction import generate
+from distarray.arrays.operands import operand
+from distarray.backends.host import Block
+from distarray.comm.mesh import DeviceMesh
+from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import Box
 from distarray.routines.random import choosing
 from distarray.routines.random.drawing import placed
 from distarray.routines.random.sampler import Sampler, distribution
 from distarray.routines.random.seeding import shared_seed
 from distarray.routines.random.stream import Stream
-from distarray.runtime.backend import Block
-from distarray.runtime.mesh import DeviceMesh
 
 _CAN_JUMP = (np.random.PCG64, np.random.PCG64DXSM)
 

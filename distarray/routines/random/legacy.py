@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from distarray.comm.mesh import DeviceMesh, default_mesh
 from distarray.routines.random import choosing
 from distarray.routines.random.sampler import Sampler, distribution
 from distarray.routines.random.seeding import shared_seed
-from distarray.runtime.mesh import DeviceMesh, default_mesh
 
 
 class RandomState(Sampler):

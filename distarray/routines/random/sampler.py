@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from distarray.core.array import DistArray
-from distarray.core.local_blocks import as_shape
-from distarray.core.operands import operands, store
-from distarray.engine.callbacks import running_alone
+from distarray.arrays.array import DistArray
+from distarray.arrays.local_blocks import as_shape
+from distarray.arrays.operands import operands, store
+from distarray.comm.mesh import DeviceMesh
 from distarray.errors import CommunicationForbiddenError
-from distarray.layout.boxed import Layout
+from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import Shape
+from distarray.primitives.mapping.callbacks import running_alone
 from distarray.routines.random.drawing import draw, is_small, on_host, placed, site_for
-from distarray.runtime.mesh import DeviceMesh
 
 _WHERE = ("mesh", "placements", "device")
 _SCALARS = (int, float, np.generic, type(None))

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from distarray.core.array import DistArray
-from distarray.core.dispatch import map_nested
-from distarray.runtime.mesh import on_root
+from distarray.arrays.array import DistArray
+from distarray.arrays.dispatch import map_nested
+from distarray.comm.mesh import on_root
 
 
 def shared_seed(seed: Any) -> Any:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import distarray as da
-from distarray.engine import tsqr
+from distarray.primitives.factoring import tsqr
 from tests.harness import Case, assert_same, cases, line, place, sample
 
 TALL, Z = sample(40, 3), sample(11, 4, dtype=complex)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import distarray as da
-from distarray.engine import cyclic
+from distarray.primitives.factoring import cyclic
 from tests.harness import Case, assert_same, cases, line, place, sample
 
 A, Z = sample(14, 14), sample(14, 14, dtype=complex)

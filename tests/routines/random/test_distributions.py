@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import distarray as da
-from distarray.routines.random import drawing, tiling
+from distarray.routines.random import drawing, partition
 from tests.harness import Checkerboard, assert_same, line, place, plane
 
 PARAMETERS = {
@@ -64,7 +64,7 @@ PLACEMENTS = [da.Shard(0), da.Shard(1), Checkerboard()]
 def large(monkeypatch):
     """Makes a few thousand elements a large draw of many tiles."""
     monkeypatch.setattr(drawing, "SMALL_DRAW", 100)
-    monkeypatch.setattr(tiling, "_TILE_ELEMENTS", 200)
+    monkeypatch.setattr(partition, "_TILE_ELEMENTS", 200)
 
 
 def alone(draw):

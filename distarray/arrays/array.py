@@ -1,0 +1,313 @@
+"""The distributed array."""
+
+import sys
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from distarray.arrays import display, local_blocks, validation
+from distarray.arrays.checking import checked
+from distarray.arrays.dispatch import call_ufunc, dispatch, find_arrays, is_foreign, map_nested
+from distarray.arrays.evaluators import refuse_lost_tensor
+from distarray.arrays.methods import Methods
+from distarray.arrays.operators import Operators
+from distarray.arrays.registry import CREATORS, ROUTINES
+from distarray.arrays.scalars import ScalarProtocols
+from distarray.arrays.specs import ShardingSpec, ShardMetadata, resolve_layout, shards_of, spec_of
+from distarray.arrays.striding import AS_STRIDED, strided_copy
+from distarray.backends.host import HOST, Block, is_device_array
+from distarray.comm.mesh import DeviceMesh, check_rank, resolve_mesh
+from distarray.errors import LayoutError, StaleViewError, UnsupportedError
+from distarray.graph.aliasing import STALE, expose
+from distarray.graph.sharded import assemble, blocks_of, replicate
+from distarray.graph.shortcut import try_ufunc
+from distarray.layout.boxes import slices, volume
+from distarray.layout.grid import owned_layout, replicated_layout
+from distarray.layout.placements import Owner, Placement
+from distarray.layout.strides import explicit
+from distarray.primitives.movement.gathering import check_gather
+from distarray.primitives.movement.meshes import move
+from distarray.primitives.movement.redistribution import redistribute, replicated
+
+
+class DistArray(Operators, Methods, ScalarProtocols):
+    """An array spread over the ranks of a mesh, which NumPy's functions accept.
+
+    Make one with `distribute`, `from_local` or a creation function such as ``distarray.zeros``.
+    Metadata, ``repr``, `to_local` and anything on replicated arrays are local. All else is
+    collective: every rank of the mesh must make the call.
+    """
+
+    __hash__ = ScalarProtocols.__hash__
+
+    def __new__(cls, shape: Any = None, dtype: Any = None, *rest: Any, order: Any = None) -> Any:
+        """``ndarray(shape, dtype)`` is `empty`. Other arguments are likelier data than a shape."""
+        if rest or not isinstance(shape, tuple):
+            raise TypeError("make a DistArray with distribute(), DistArray.from_local() or empty()")
+        return CREATORS["empty"](shape, dtype, order)
+
+    @staticmethod
+    def from_local(
+        block: Any, mesh: DeviceMesh | None = None, placements: Any = None, *, shape: Any = None
+    ) -> "DistArray":
+        """The array of which `block` is this rank's part. It shares the block's memory.
+
+        Without `shape` this is one small all-gather; blocks may be uneven, and a rank with nothing
+        may pass None. With `shape` nothing is sent, so the block must fit the default split or the
+        spec, and a misfit raises on that rank alone.
+        """
+        mesh = resolve_mesh(mesh, "cuda" if mesh is None and is_device_array(block) else None)
+        return local_blocks.from_local(DistArray, block, mesh, placements, shape)
+
+    @staticmethod
+    def from_local_shards(
+        blocks: Sequence[Any],
+        spec: Any,
+        shape: Any,
+        mesh: DeviceMesh | None = None,
+        *,
+        dtype: Any = None,
+    ) -> "DistArray":
+        """The array whose boxes on this rank, in the order of `spec`, are `blocks`. No copy.
+
+        Nothing is sent, unless some rank holds nothing and so has to be told the dtype. To avoid
+        that, give `dtype` on all ranks.
+        """
+        mesh = resolve_mesh(mesh)
+        return local_blocks.from_local_shards(DistArray, blocks, spec, shape, mesh, dtype)
+
+    @property
+    def itemsize(self) -> int:
+        """The bytes of one element."""
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of the global array, counting replicas once."""
+        return self.size * self.itemsize
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """The strides that NumPy's own array would have. No block need have them."""
+        return tuple([step * self.itemsize for step in explicit(self.shape, self._strides)])
+
+    @property
+    def base(self) -> "DistArray | None":
+        """The array whose blocks this one views, if any."""
+        return self._base
+
+    @property
+    def mesh(self) -> DeviceMesh:
+        """The ranks that hold the array."""
+        return self._mesh
+
+    @property
+    def device(self) -> str:
+        """Where the blocks live."""
+        return self._mesh.device
+
+    @property
+    def placements(self) -> tuple[Placement, ...] | None:
+        """What each mesh dimension does; None for boxes that form no grid."""
+        return self._layout.placements
+
+    @property
+    def spec(self) -> ShardingSpec:
+        """A spec that reproduces this layout exactly, which `placements` may not."""
+        return spec_of(self._layout)
+
+    @property
+    def shards(self) -> list[ShardMetadata]:
+        """Every rank's boxes, by rank and then in the order of `local_shards`."""
+        return shards_of(self._layout)
+
+    def _own_box(self, asked: str) -> Any:
+        boxes = self._layout.boxes(self._mesh._rank)
+        if len(boxes) > 1:
+            raise LayoutError(
+                f"{asked}: rank {self._mesh._rank} holds {len(boxes)} blocks of this array; "
+                "use local_shards() and shards, or redistribute it"
+            )
+        return boxes[0] if boxes else ((0, 0),) * max(self.ndim, 1)
+
+    @property
+    def local_shape(self) -> tuple[int, ...]:
+        """The shape of this rank's block."""
+        return tuple([stop - start for start, stop in self._own_box("local_shape")])
+
+    @property
+    def local_slices(self) -> tuple[slice, ...]:
+        """The index that cuts this rank's block out of the global array."""
+        return slices(self._own_box("local_slices"))
+
+    @property
+    def local_nbytes(self) -> int:
+        """The bytes of this rank's blocks."""
+        return sum(map(volume, self._layout.boxes(self._mesh._rank))) * self.itemsize
+
+    def local_shards(self) -> list[Block]:
+        """This rank's blocks, not copied, in the order of its entries in `shards`. Local."""
+        if type(self) is not DistArray and getattr(self, "_reason", None) == STALE:
+            raise StaleViewError(f"this array's blocks are {STALE}; call wait() on all ranks first")
+        blocks = blocks_of(self)
+        if not self._exposed:
+            expose(self)
+        return list(blocks)
+
+    def to_local(self) -> Block:
+        """This rank's block, not copied; empty if it holds nothing. Local."""
+        shape, blocks = self.local_shape, self.local_shards()
+        return blocks[0] if blocks else self._mesh._backend.empty(shape, self.dtype)
+
+    @checked
+    def to_numpy(self, root: int | None = None) -> Any:
+        """A copy of the whole array in host memory: on every rank, or on `root` and None elsewhere.
+
+        Collective unless the array is replicated. No limit applies.
+        """
+        mesh = self._mesh
+        if root is None:
+            layout = replicated_layout(mesh._shape, self.shape)
+        else:
+            layout = owned_layout(mesh._shape, self.shape, check_rank(root, mesh, "root"))
+        whole = redistribute(self, layout)
+        return mesh._backend.to_host(whole._block) if root in (None, mesh._rank) else None
+
+    @checked
+    def redistribute(
+        self, placements: Any, *, mesh: DeviceMesh | None = None, async_op: bool = False
+    ) -> "DistArray":
+        """A copy with other placements or another spec, perhaps on another mesh. Collective.
+
+        With `async_op` the transfer only starts, from a snapshot, and completes when the result is
+        first used or `wait` is called.
+        """
+        mesh = self._mesh if mesh is None else resolve_mesh(mesh)
+        layout = resolve_layout(placements, self.shape, mesh)
+        result = move(self.to_device(mesh.device), mesh, layout, wait=not async_op)
+        result._scalar = self._scalar
+        return result
+
+    def wait(self) -> "DistArray":
+        """Complete whatever is pending on the blocks, and return the array."""
+        blocks_of(self)
+        return self
+
+    @checked
+    def rebalance(self) -> "DistArray":
+        """A copy whose sharded axes are split evenly again. Collective."""
+        placements = self.placements
+        if placements is None or any(isinstance(p, Owner) for p in placements):
+            return self.redistribute(None)
+        return self.redistribute(placements)
+
+    def to_device(self, device: str, /, *, stream: Any = None) -> "DistArray":
+        """The array with its blocks on `device`: itself if they are there. Sends nothing."""
+        mesh = self._mesh._on(device)
+        if mesh is self._mesh:
+            return self
+        hosted = map(self._mesh._backend.to_host, blocks_of(self))
+        result = assemble(
+            DistArray, mesh, self._layout, list(map(mesh._backend.adopt, hosted)), self.dtype
+        )
+        result._scalar, result._strides = self._scalar, self._strides
+        return result
+
+    def validate(self) -> None:
+        """Raise `ValueError` on every rank if replicas differ. Collective; sends only digests."""
+        validation.validate(self)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        if self._layout.replicated:
+            if copy is False and self._mesh._backend is not HOST:
+                raise ValueError("an array on a GPU cannot become a NumPy array without a copy")
+            return np.array(self._mesh._backend.to_host(self._block), dtype, copy=copy)
+        if copy is False:
+            raise ValueError("a sharded array cannot become a NumPy array without a copy")
+        if (caller := sys._getframe(1)).f_code is AS_STRIDED:
+            return strided_copy(self, caller)
+        check_gather(self.nbytes, "converting a DistArray to a NumPy array")
+        return np.asarray(self.to_numpy(), dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if type(inputs[0]) is np.ndarray:
+            refuse_lost_tensor(sys._getframe(1))
+        simple = method == "__call__" and not kwargs and ufunc.nout == 1 and not ufunc.signature
+        if simple and (result := try_ufunc(ufunc, inputs, self, False)) is not None:
+            return result
+        if any(map(is_foreign, (*inputs, *kwargs.get("out", ())))):
+            return NotImplemented
+        targets = inputs[:1] if method == "at" else kwargs.get("out", ())
+        if self._mesh._backend is not HOST and np.ndarray in map(type, targets):
+            inputs = map_nested(_on_host, inputs)
+            kwargs = {name: _on_host(value) for name, value in kwargs.items()}
+        return call_ufunc(ufunc, method, inputs, kwargs)
+
+    def __array_function__(
+        self, function: Any, types: Collection[type], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Any:
+        if function is np.prod:
+            refuse_lost_tensor(sys._getframe(1))
+        others = [kind for kind in types if not issubclass(kind, (DistArray, np.ndarray))]
+        if others and not all([hasattr(kind, "__cuda_array_interface__") for kind in others]):
+            return NotImplemented
+        if (args and args[0] is self) or find_arrays(kwargs.values(), find_arrays(args, [])):
+            return dispatch(function, function, args, kwargs)
+        opened = [list(arg) if _hides_arrays(arg) else arg for arg in args]
+        if find_arrays(opened, []):
+            return dispatch(function, function, opened, kwargs)
+        with self._mesh:  # This array is the `like=` argument of a creation function.
+            if function in ROUTINES:
+                return ROUTINES[function].function(*args, **kwargs)
+            return replicate(DistArray, self._mesh, function(*args, **kwargs))
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        if api_version != np.__array_api_version__:
+            np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
+        return sys.modules["distarray"]
+
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """Export a replicated array's block; any other is gathered, as by ``np.asarray``."""
+        options = {"stream": stream, "max_version": max_version, "dl_device": dl_device}
+        if self._layout.replicated:
+            return self._block.__dlpack__(copy=copy, **options)
+        if copy is False:
+            raise BufferError("a sharded array cannot be exported without a copy; see to_local()")
+        check_gather(self.nbytes, "exporting a DistArray through DLPack")
+        return replicated(self)._block.__dlpack__(copy=True, **options)
+
+    def __dlpack_device__(self) -> Any:
+        return self._mesh._backend.empty((0,), np.dtype(bool)).__dlpack_device__()
+
+    def __reduce__(self) -> Any:
+        if not self._layout.replicated:
+            raise UnsupportedError(
+                "a sharded array cannot be pickled, as this rank has only part of it; "
+                "use to_numpy(), to_local() or distarray.save"
+            )
+        return self._mesh._backend.to_host(self._block)[() if self._scalar else ...].__reduce__()
+
+    def __repr__(self) -> str:
+        return display.as_text(self)
+
+    def __str__(self) -> str:
+        return display.as_text(self, str)
+
+
+def _on_host(value: Any) -> Any:
+    return value.to_device("cpu") if isinstance(value, DistArray) else value
+
+
+def _hides_arrays(argument: Any) -> bool:
+    """Whether `argument` is some other container of distributed arrays, such as a deque."""
+    opaque = (str, bytes, range, np.ndarray)
+    container = isinstance(argument, Collection) and not isinstance(argument, opaque)
+    return container and bool(find_arrays(argument, []))

@@ -1,0 +1,132 @@
+"""``DISTARRAY_CHECK=1``: before each operation on sharded arrays, ranks compare their calls."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
+from hashlib import blake2b
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from distarray.arrays.nests import find_arrays
+from distarray.arrays.validation import digest
+from distarray.backends.host import HOST, Backend
+from distarray.comm.mesh import DeviceMesh
+from distarray.graph.sharded import Deferred, Sharded
+from distarray.layout.boxes import describe
+from distarray.layout.grid import GridLayout
+from distarray.layout.placements import Owner, Partial, Replicate, Shard
+from distarray.primitives.movement.meshes import common_mesh
+from distarray.settings import CHECK
+from distarray.supervision.ledger import current, name_of
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_LITERALS = (
+    *(bool, int, float, complex, str, bytes, range, type, type(None), type(...)),
+    *(np.generic, np.dtype, Shard, Replicate, Partial, Owner),
+)
+_OVERWRITTEN = ("out", "dst")
+"""Parameters whose arrays may be uninitialised."""
+_LONGEST = 120
+
+# The operators' shortcut would pass dispatch by, and the comparison with it.
+GridLayout.allow_direct = not CHECK
+
+
+def compare_call(
+    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], mesh: DeviceMesh | None = None
+) -> bool:
+    """Raise `MismatchError` on all ranks of `mesh` unless all make this call. Collective.
+
+    The default is the mesh of the operands. If none of them is sharded the call is local, nothing
+    is compared, and the result is False.
+    """
+    if mesh is None:
+        arrays = find_arrays(kwargs.values(), find_arrays(args, []))
+        if all([x._layout.replicated for x in arrays]):
+            return False
+        mesh = common_mesh(arrays)
+    if mesh.size > 1:
+        named = _by_name(function, args, kwargs)
+        if named.get("root") is not None:
+            named.pop("array", None)
+        facts = {
+            name: _describe(value, mesh._backend, name not in _OVERWRITTEN)
+            for name, value in named.items()
+        }
+        mesh._transport.compare(name_of(function), facts)
+    return True
+
+
+def checked(function: F) -> F:
+    """Compare the calls of a function that is not dispatched. It is unchanged if checks are off.
+
+    A call without sharded operands is compared afterwards, if it has made a sharded array.
+    """
+    if not CHECK:
+        return function
+
+    @wraps(function)
+    def checking(*args: Any, **kwargs: Any) -> Any:
+        if current.operation is not None:
+            return function(*args, **kwargs)
+        current.operation = function
+        try:
+            compared = compare_call(function, args, kwargs)
+            result = function(*args, **kwargs)
+            if not compared and isinstance(result, Sharded) and not result._layout.replicated:
+                compare_call(function, args, kwargs, result._mesh)
+            return result
+        finally:
+            current.operation = None
+
+    return cast(F, checking)
+
+
+def _by_name(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        return dict(inspect.signature(function).bind(*args, **kwargs).arguments)
+    except (TypeError, ValueError):
+        return {**{f"argument {k}": value for k, value in enumerate(args, 1)}, **kwargs}
+
+
+def _describe(value: Any, backend: Backend, read: bool) -> str:
+    """Text that differs when `value` does. The elements of arrays count only if they are `read`."""
+    if isinstance(value, Sharded):
+        return _describe_distributed(value, read)
+    if isinstance(value, _LITERALS):
+        return _shortened(repr(value))
+    if isinstance(value, slice):
+        return "slice" + _describe((value.start, value.stop, value.step), backend, read)
+    if isinstance(value, dict):
+        return _describe(sorted(value.items(), key=lambda item: str(item[0])), backend, read)
+    if isinstance(value, (list, tuple)):
+        return _shortened(f"({', '.join([_describe(item, backend, read) for item in value])})")
+    if isinstance(value, (np.ndarray, backend.xp.ndarray)):
+        text = f"plain {value.dtype} array of shape {value.shape}"
+        if isinstance(value, np.ndarray):
+            value, backend = np.asarray(value), HOST
+        return text + (_values(value, backend) if read and not value.dtype.hasobject else "")
+    return f"<{name_of(value)}>"
+
+
+def _describe_distributed(x: Sharded, read: bool) -> str:
+    layout, text = x._layout, f"{x.dtype} DistArray of shape {x.shape}"
+    if layout.replicated:
+        ready = read and not isinstance(x, Deferred)
+        return f"replicated {text}" + (_values(x._block, x._mesh._backend) if ready else "")
+    held = [" ".join(map(describe, layout.boxes(rank))) for rank in range(x._mesh.size)]
+    return f"{text}, {layout.placements or 'boxes'} as {_shortened(' | '.join(held))}"
+
+
+def _values(block: Any, backend: Backend) -> str:
+    if block.ndim == 0:
+        return f" holding {backend.to_host(block)[()]}"
+    return f" with digest {digest(block, backend).hex()[:16]}"
+
+
+def _shortened(text: str) -> str:
+    if len(text) <= _LONGEST:
+        return text
+    return f"{text[:_LONGEST]}... (digest {blake2b(text.encode(), digest_size=8).hexdigest()})"

@@ -1,0 +1,194 @@
+"""Route a NumPy call: locally if all operands are replicated, else to a routine, else gather."""
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from distarray.arrays.checking import compare_call
+from distarray.arrays.nests import find_arrays as find_arrays
+from distarray.arrays.nests import map_nested as map_nested
+from distarray.arrays.registry import ROUTINES, Routine
+from distarray.backends.host import is_device_array
+from distarray.errors import SubclassError, UnsupportedError
+from distarray.graph.aliasing import catch_up, is_linked, keep_links, linked_ever
+from distarray.graph.sharded import Sharded, map_local, replicate
+from distarray.layout.grid import replicated_layout
+from distarray.primitives.movement.gathering import announce_gather
+from distarray.primitives.movement.meshes import common_mesh, onto
+from distarray.primitives.movement.redistribution import assign, redistribute
+from distarray.settings import CHECK
+from distarray.supervision.ledger import current
+
+_MUTATORS = (
+    operator.setitem,
+    np.copyto,
+    np.fill_diagonal,
+    np.place,
+    np.put,
+    np.put_along_axis,
+    np.putmask,
+)
+
+
+def call(function: Any, *args: Any, **kwargs: Any) -> Any:
+    """Call a NumPy function on arguments of which at least one is distributed."""
+    return dispatch(function, function, args, kwargs)
+
+
+def dispatch(function: Any, key: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Call `function`, whose routine is registered under `key`."""
+    routine = ROUTINES.get(key)
+    if routine is None or not routine.always:
+        arrays = find_arrays(kwargs.values(), find_arrays(args, []))
+        if arrays and all([x._layout.replicated for x in arrays]):
+            return run_locally(function, args, kwargs, arrays)
+    return _run_together(function, routine, args, args, kwargs)
+
+
+def _run_together(
+    function: Any,
+    routine: Routine | None,
+    routine_args: Sequence[Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+) -> Any:
+    """Run the routine or else gather, noting the user's operation for ranks to compare."""
+    outer = current.operation
+    try:
+        if outer is None:
+            current.operation = function
+            if CHECK and not (routine and routine.metadata):
+                compare_call(function, args, kwargs)
+            if linked_ever and not (routine and routine.metadata):
+                catch_up(find_arrays(kwargs.values(), find_arrays(args, [])))
+        try:
+            result = routine.function(*routine_args, **kwargs) if routine else NotImplemented
+        except SubclassError:
+            result = NotImplemented
+        if result is NotImplemented:
+            return gather_and_run(function, args, kwargs)
+    finally:
+        current.operation = outer
+    base = result._base if isinstance(result, Sharded) else None
+    if base is not None and base._scalar and outer is None and result._writeable:
+        return _detached(result, function)
+    return result
+
+
+def _detached(view: Sharded, function: Any) -> Sharded:
+    """A copy of a view of a scalar. NumPy's scalars share their memory with nothing."""
+    copy = map_local(view, view._mesh._backend.copy)
+    copy._scalar = view._scalar or not (view.shape or function is operator.getitem)
+    return copy
+
+
+def run_locally(
+    function: Any,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    arrays: Sequence[Sharded],
+    *,
+    plain: bool = False,
+) -> Any:
+    """Call `function` on the blocks of replicated `arrays`; wrap new results, unless `plain`."""
+    mesh = common_mesh(arrays)
+    made: list[Sharded] = []
+
+    def unwrap(value: Any) -> Any:
+        if isinstance(value, Sharded):
+            return value._block[()] if value._scalar else value._block
+        return value
+
+    def wrap(value: Any) -> Any:
+        for x in arrays:
+            if value is x._block:
+                return x
+        is_scalar = isinstance(value, np.generic) or getattr(value, "is_scalar", None) is True
+        if plain:
+            return mesh._backend.plain_result(value, (*args, *plain_outs))
+        if not (is_scalar or type(value) is mesh._backend.xp.ndarray):
+            return value
+        if isinstance(value, (str, bytes)):
+            return value
+        if value.dtype.hasobject or any([value is out for out in plain_outs]):
+            return value
+        result = replicate(type(arrays[0]), mesh, value)
+        if is_scalar:
+            result._scalar = True
+        made.append(result)
+        return result
+
+    out = kwargs.get("out")
+    plain_outs = out if isinstance(out, tuple) else (out,)
+    keywords = {name: map_nested(unwrap, value) for name, value in kwargs.items()}
+
+    def run() -> Any:
+        blocks = map_nested(unwrap, tuple(args))
+        return map_nested(wrap, mesh._backend.run(function, blocks, keywords))
+
+    linked = list(filter(is_linked, arrays))
+    return keep_links(linked, run, made) if linked else run()
+
+
+def gather_and_run(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """The last resort: gather the operands on all ranks, with a warning, and run NumPy's own."""
+    name = getattr(function, "__name__", repr(function))
+    arrays = find_arrays(kwargs.values(), find_arrays(args, []))
+    spread = {id(x): x for x in arrays if not x._layout.replicated}
+    if args and id(args[0]) in spread and (function in _MUTATORS or name == "at"):
+        raise UnsupportedError(
+            f"{name} cannot write to a sharded array with these arguments, and would only change "
+            "a gathered copy; redistribute the array to Replicate first"
+        )
+    if spread:
+        announce_gather(sum(x.size * x.dtype.itemsize for x in spread.values()), name)
+    outs = {id(x): x for x in find_arrays([kwargs.get("out")], []) if id(x) in spread}
+    copies = {}
+    for key, x in spread.items():
+        copy = copies[key] = redistribute(x, replicated_layout(x._mesh._shape, x.shape))
+        copy._scalar = x._scalar
+        if key not in outs:
+            # So a write, at once or through a view that is returned, fails rather than gets lost.
+            x._mesh._backend.freeze(copy._block)
+
+    def gathered(value: Any) -> Any:
+        return copies.get(id(value), value)
+
+    keywords = {name: map_nested(gathered, value) for name, value in kwargs.items()}
+    result = run_locally(
+        function, map_nested(gathered, args), keywords, list(map(gathered, arrays))
+    )
+    for key, out in outs.items():
+        assign(out, onto(copies[key], out._mesh))
+    originals = {id(copy): spread[key] for key, copy in copies.items()}
+    return map_nested(lambda value: originals.get(id(value), value), result)
+
+
+def is_foreign(value: Any) -> bool:
+    """Whether `value` has ideas of its own about ufuncs, as xarray's and pandas's arrays do."""
+    override = getattr(type(value), "__array_ufunc__", _NUMPY_OVERRIDE)
+    return not (override is _NUMPY_OVERRIDE or isinstance(value, Sharded) or is_device_array(value))
+
+
+_NUMPY_OVERRIDE = np.ndarray.__array_ufunc__
+
+
+def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Call a method of `ufunc` on operands of which at least one is distributed."""
+    function = ufunc if method == "__call__" else getattr(ufunc, method)
+    arrays = find_arrays(kwargs.values(), find_arrays(inputs, []))
+    if all([x._layout.replicated for x in arrays]):
+        # Nothing vouches that a plain operand is the same on all ranks, so neither is the result.
+        plain = method == "__call__" and any(map(_is_plain_array, inputs))
+        return run_locally(function, inputs, kwargs, arrays, plain=plain)
+    key = ufunc if ufunc.signature and ufunc in ROUTINES else getattr(np.ufunc, method)
+    routine = ROUTINES.get(key) if key is not ufunc or method == "__call__" else None
+    return _run_together(function, routine, (ufunc, *inputs), inputs, kwargs)
+
+
+def _is_plain_array(value: Any) -> bool:
+    if isinstance(value, Sharded):
+        return False
+    return isinstance(value, (list, tuple, range)) or getattr(value, "ndim", 0) > 0

@@ -1,0 +1,26 @@
+"""Arguments and results that are lists and tuples, nested to any depth."""
+
+from collections.abc import Callable
+from typing import Any
+
+from distarray.graph.sharded import Sharded
+
+_NESTS = (list, tuple)
+
+
+def find_arrays(values: Any, found: list[Any]) -> list[Any]:
+    """Add to `found` the distributed arrays among `values`, at any depth of lists and tuples."""
+    for value in values:
+        if isinstance(value, Sharded):
+            found.append(value)
+        elif isinstance(value, _NESTS):
+            find_arrays(value, found)
+    return found
+
+
+def map_nested(change: Callable[[Any], Any], value: Any) -> Any:
+    """`value`, with `change` applied to all that is not a list or tuple."""
+    if not isinstance(value, _NESTS):
+        return change(value)
+    items = [map_nested(change, item) for item in value]
+    return value._make(items) if hasattr(value, "_make") else type(value)(items)

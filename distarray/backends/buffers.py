@@ -1,0 +1,104 @@
+"""A bounded pool of large host buffers.
+
+The kernel zeroes every page of a fresh allocation at first touch, which costs about as much as an
+elementwise pass. A reused buffer has paid that already.
+"""
+
+import sys
+import threading
+import time
+from ctypes import addressof, c_char
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from distarray.backends.headroom import headroom
+from distarray.settings import config
+
+POOLED_BYTES = 1 << 18
+"""Smaller blocks come straight from NumPy."""
+
+_ALIGNMENT = 64
+"""A cache line. Vector stores that straddle two make an elementwise pass a fifth slower."""
+
+_WATCHED_BYTES = 1 << 26
+"""A pool of this size is released when memory runs short."""
+_WATCH_SECONDS = 0.5
+
+_lock = threading.RLock()
+_watching = threading.Event()
+_buffers: list[Any] = []
+"""Least recently handed out first. Busy ones are listed too, to be reused once they fall idle."""
+
+
+def _references(buffers: list[Any], position: int) -> int:
+    return sys.getrefcount(buffers[position])
+
+
+# Every array that shares a buffer's memory, a user's view included, refers to it as its base.
+_IDLE_REFERENCES = _references([np.empty(0)], 0)
+
+
+def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+    """An uninitialised C-ordered array."""
+    nbytes = prod(shape) * dtype.itemsize
+    if not POOLED_BYTES <= nbytes <= config.pool_limit:
+        if nbytes > max(config.pool_limit, POOLED_BYTES):
+            release_buffers()
+        return np.empty(shape, dtype)
+    with _lock:
+        for position in range(len(_buffers) - 1, -1, -1):
+            fits = nbytes + _ALIGNMENT <= _buffers[position].size <= nbytes + nbytes // 8
+            if fits and _references(_buffers, position) == _IDLE_REFERENCES:
+                buffer = _buffers.pop(position)
+                break
+        else:
+            buffer = _fresh(nbytes)
+        _buffers.append(buffer)
+    return np.ndarray(shape, dtype, buffer, -addressof(c_char.from_buffer(buffer)) % _ALIGNMENT)
+
+
+def _pooled_bytes() -> int:
+    with _lock:
+        return sum([buffer.size for buffer in _buffers])
+
+
+def _fresh(nbytes: int) -> Any:
+    # Slices of an array differ by a row or two; a little slack lets them share buffers.
+    nbytes += nbytes // 64
+    total = _pooled_bytes() + nbytes
+    while _buffers and (total > config.pool_limit or len(_buffers) >= 64):
+        total -= _buffers.pop(0).size
+    if total >= _WATCHED_BYTES:
+        _relieve(total)
+        if not _watching.is_set():
+            _watching.set()
+            threading.Thread(target=_watch, name="distarray-pool", daemon=True).start()
+    try:
+        return np.empty(nbytes, np.uint8)
+    except MemoryError:
+        release_buffers()
+        return np.empty(nbytes, np.uint8)
+
+
+def _relieve(total: int) -> None:
+    if headroom() < 2 * total:
+        release_buffers()
+
+
+def _watch() -> None:
+    """Linux kills a process rather than refuse it memory, and what it needs may not be ours."""
+    while True:
+        time.sleep(_WATCH_SECONDS)
+        with _lock:
+            if (total := _pooled_bytes()) < _WATCHED_BYTES:
+                _watching.clear()
+                return
+        _relieve(total)
+
+
+def release_buffers() -> None:
+    """Give this rank's idle pooled buffers back to the system. Not collective."""
+    with _lock:
+        _buffers.clear()

@@ -1,0 +1,157 @@
+"""The backend whose blocks are CuPy arrays on this rank's GPU."""
+
+import operator
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import cupy
+import cupyx
+import numpy as np
+
+from distarray.backends.cuda import copies
+from distarray.backends.cuda.blocks import CudaBlock, Namespace, as_block, run
+from distarray.backends.cuda.calls import each, is_method
+from distarray.backends.cuda.fused import one_kernel
+from distarray.backends.host import Backend, Block, DType, Instruction, is_device_array
+from distarray.errors import DeviceError
+from distarray.supervision.trace import record_staging
+
+
+class CudaBackend(Backend):
+    """CuPy blocks. Making it selects the GPU of `local_rank` for the calling thread."""
+
+    device = "cuda"
+    xp = Namespace(np)
+    tile_elements = 1 << 24
+
+    def __init__(self, local_rank: int) -> None:
+        try:
+            count = cupy.cuda.runtime.getDeviceCount()
+        except cupy.cuda.runtime.CUDARuntimeError as error:
+            missing = "GPU" if "NoDevice" in str(error) else "usable NVIDIA driver"
+            raise DeviceError(f"device 'cuda': CuPy finds no {missing} ({error})") from None
+        if not count:
+            raise DeviceError("device 'cuda': CuPy finds no GPU; see CUDA_VISIBLE_DEVICES")
+        self.index: int = local_rank % count
+        cupy.cuda.Device(self.index).use()
+
+    def describe(self) -> str:
+        name = cupy.cuda.runtime.getDeviceProperties(self.index)["name"].decode()
+        return f"cuda:{self.index} ({name}, CuPy {cupy.__version__})"
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Block:
+        copies.check_dtype(np.dtype(dtype))
+        return as_block(cupy.empty(shape, dtype))
+
+    def adopt(self, array: Any) -> Block:
+        if isinstance(array, CudaBlock) and not array.is_scalar:
+            return array
+        if not is_device_array(array):
+            host = np.asarray(array)
+            block: Block = as_block(copies.upload(_without_repeats(host)))
+            block = block if block.shape == host.shape else np.broadcast_to(block, host.shape)
+            block.writeable = host.flags.writeable
+            return block
+        if not isinstance(array, cupy.ndarray):
+            array = cupy.from_dlpack(array) if hasattr(array, "__dlpack__") else cupy.asarray(array)
+        if array.size and array.device.id != self.index:
+            raise DeviceError(
+                f"this array is on GPU {array.device.id}, but this rank computes on GPU "
+                f"{self.index}; make it after the mesh, which selects the GPU, or copy it over"
+            )
+        return as_block(array)
+
+    def to_host(self, block: Block) -> Any:
+        return copies.download(block) if isinstance(block, cupy.ndarray) else block
+
+    def reshape_view(self, block: Block, shape: tuple[int, ...]) -> Block:
+        reshaped = block.reshape(shape)
+        if block.size and reshaped.data.mem is not block.data.mem:
+            raise ValueError("this reshape takes a copy")
+        return reshaped
+
+    def freeze(self, block: Block, frozen: bool = True) -> None:
+        block.writeable = not frozen
+
+    def address(self, block: Block) -> int:
+        return int(block.data.ptr)
+
+    def may_overlap(self, a: Block, b: Block) -> bool:
+        if not (isinstance(a, cupy.ndarray) and isinstance(b, cupy.ndarray) and a.size and b.size):
+            return False
+        (low, high), (other_low, other_high) = self._bounds(a), self._bounds(b)
+        return low < other_high and other_low < high
+
+    def check_dtype(self, dtype: DType) -> None:
+        super().check_dtype(dtype)
+        copies.check_dtype(dtype)
+
+    def run(
+        self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        name = getattr(function, "__name__", "")
+        if name in _INDEXING and len(args) > 1 and isinstance(args[0], cupy.ndarray):
+            _check_bounds(name, args[0].shape, each(self.to_host, args[1]), args[2:], kwargs)
+        if getattr(operator, name, None) is function:
+            return function(*args, **kwargs)
+        if is_method(function) and name in vars(CudaBlock):
+            return super().run(function, args, kwargs)
+        return run(function, *args, **kwargs)
+
+    def chain(
+        self,
+        program: Sequence[Instruction],
+        given: Sequence[Any],
+        scratch: Sequence[DType],
+        wanted: Collection[int],
+    ) -> Callable[[list[Any]], None]:
+        arguments = program, given, scratch, wanted
+        return one_kernel(*arguments) or super().chain(*arguments)
+
+    def plain_result(self, result: Block, arguments: Sequence[Any]) -> Any:
+        if not isinstance(result, CudaBlock) or any(map(is_device_array, arguments)):
+            return result
+        return copies.download(result)[() if result.is_scalar else ...]
+
+    def synchronize(self) -> None:
+        """Wait for the current stream. MPI knows nothing of streams."""
+        copies.synchronize()
+
+    def pinned(self, nbytes: int) -> Any:
+        """Page-locked host bytes, from CuPy's pool."""
+        return cupyx.empty_pinned((nbytes,), np.uint8)
+
+    def stage_out(self, source: Block, pinned: Any) -> None:
+        """Copy contiguous device bytes to pinned ones, and wait for them."""
+        record_staging(source.nbytes)
+        source.get(out=pinned)
+
+    def stage_in(self, pinned: Any, target: Block) -> None:
+        """The reverse. The copy is asynchronous, so it is awaited before `pinned` can be reused."""
+        record_staging(target.nbytes)
+        target.set(pinned)
+        self.synchronize()
+
+
+_INDEXING = {"getitem", "setitem", "at", "put", "take", "take_along_axis"}
+
+
+def _check_bounds(
+    name: str, shape: tuple[int, ...], key: Any, rest: Sequence[Any], kwargs: Mapping[str, Any]
+) -> None:
+    """CuPy wraps stray indices round, so NumPy tries them on elements that take no memory."""
+    hollow = np.empty(shape, np.dtype([]))
+    if name == "put":
+        hollow.take(key, mode=rest[1] if len(rest) > 1 else kwargs.get("mode", "raise"))
+    elif not name.startswith("take"):
+        operator.getitem(hollow, key)
+    elif kwargs.get("mode", "raise") == "raise" and len(rest) < 3:
+        axis = {"axis": kwargs["axis"]} if "axis" in kwargs else {}
+        getattr(np, name)(hollow, key, *rest[:1], **axis)
+
+
+def _without_repeats(host: Any) -> Any:
+    """`host` with one element along each axis that is only broadcast."""
+    if host.flags.writeable or not host.size:
+        return host
+    return host[(*[slice(None) if step else slice(1) for step in host.strides], ...)]

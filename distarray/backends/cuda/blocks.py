@@ -1,0 +1,229 @@
+"""The CuPy array that a rank holds, which answers to NumPy's functions as an ndarray would.
+
+So kernels are written once, for NumPy, and the host's paths carry no test for the device.
+"""
+
+import operator
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import cupy
+import numpy as np
+
+from distarray.backends.cuda.calls import (
+    REFUSALS,
+    Function,
+    call,
+    each,
+    is_method,
+    name_of,
+    targets,
+)
+from distarray.backends.cuda.copies import check_dtype
+from distarray.backends.cuda.gaps import counterpart
+
+_READ_ONLY_VIEWS = {"broadcast_to", "diagonal", "sliding_window_view"}
+_KEEP_ARRAYS = {
+    *("array", "asarray", "astype", "broadcast_arrays", "broadcast_to", "copy", "getfield"),
+    *("empty", "empty_like", "full", "full_like", "ones", "ones_like", "zeros", "zeros_like"),
+    *("imag", "moveaxis", "real", "reshape", "squeeze", "transpose", "view"),
+    *("isin", "pad", "piecewise", "resize", "roll", "select", "tensordot", "tile", "where"),
+}
+"""Functions whose 0-d results are arrays in NumPy. Those of all others are scalars."""
+_KEEP_SCALARS = {"astype", "imag", "moveaxis", "real", "reshape", "squeeze", "transpose", "view"}
+"""Those of them that make a scalar of a scalar."""
+
+
+class Flags(NamedTuple):
+    """CuPy's flags, and the one that it lacks."""
+
+    c_contiguous: bool
+    f_contiguous: bool
+    owndata: bool
+    writeable: bool
+
+
+def _method(function: Function) -> Function:
+    return lambda *args, **kwargs: run(function, *args, **kwargs)
+
+
+def _operators(ufunc: np.ufunc) -> tuple[Function, Function, Function]:
+    return (
+        lambda self, other: ufunc(self, other),
+        lambda self, other: ufunc(other, self),
+        lambda self, other: ufunc(self, other, out=(self,)),
+    )
+
+
+def _comparison(ufunc: np.ufunc, function: Function) -> Function:
+    """Unlike their ufuncs, ``==`` and ``!=`` take anything."""
+
+    def method(self: Any, other: Any) -> Any:
+        try:
+            return ufunc(self, other)
+        except TypeError:
+            return run(function, self, other)
+
+    return method
+
+
+class CudaBlock(cupy.ndarray):  # type: ignore[misc]
+    """A ``cupy.ndarray`` that takes host operands and all of NumPy's keywords."""
+
+    writeable = True
+    is_scalar = False
+    """Whether NumPy would have returned a scalar. It stays here, as reading it means waiting."""
+
+    def plain(self) -> Any:
+        """The same memory as an array of CuPy's own class."""
+        return cupy.ndarray.view(self, cupy.ndarray)
+
+    @property
+    def flags(self) -> Flags:
+        own = super().flags
+        return Flags(own.c_contiguous, own.f_contiguous, own.owndata, self.writeable)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if method == "__call__" and (result := _try_directly(ufunc, inputs, kwargs)) is not None:
+            return result
+        operands = (*inputs, *kwargs.get("out", ()), kwargs.get("where"))
+        if not _all_plain([type(x) for x in operands if hasattr(x, "__array_ufunc__")]):
+            return NotImplemented
+        return run(ufunc if method == "__call__" else getattr(ufunc, method), *inputs, **kwargs)
+
+    def __array_function__(
+        self, function: Any, types: Collection[type], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Any:
+        return run(function, *args, **kwargs) if _all_plain(types) else NotImplemented
+
+    def __getitem__(self, key: Any) -> Any:
+        result = run(np.ndarray.__getitem__, self, key)
+        if result.ndim == 0:
+            result.is_scalar = False
+            if not any([part is ... for part in (key if isinstance(key, tuple) else (key,))]):
+                result = result.copy()
+                result.is_scalar = True
+        return result
+
+    def __index__(self) -> int:
+        if self.ndim or self.dtype.kind not in "iu":
+            raise TypeError("only integer scalar arrays can be converted to a scalar index")
+        return int(self)
+
+    __setitem__ = _method(np.ndarray.__setitem__)
+    __add__, __radd__, __iadd__ = _operators(np.add)
+    __sub__, __rsub__, __isub__ = _operators(np.subtract)
+    __mul__, __rmul__, __imul__ = _operators(np.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _operators(np.true_divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(np.floor_divide)
+    __mod__, __rmod__, __imod__ = _operators(np.remainder)
+    __pow__, __rpow__, __ipow__ = _operators(np.power)
+    __and__, __rand__, __iand__ = _operators(np.bitwise_and)
+    __or__, __ror__, __ior__ = _operators(np.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _operators(np.bitwise_xor)
+    __matmul__, __rmatmul__, __imatmul__ = _operators(np.matmul)
+    __lt__, __gt__ = _operators(np.less)[:2]
+    __le__, __ge__ = _operators(np.less_equal)[:2]
+    __eq__, __ne__ = _comparison(np.equal, operator.eq), _comparison(np.not_equal, operator.ne)
+
+    T, real, imag = (property(_method(f)) for f in (np.transpose, np.real, np.imag))
+    real = real.setter(lambda self, value: self.real.__setitem__(..., value))
+    imag = imag.setter(lambda self, value: self.imag.__setitem__(..., value))
+
+
+for _name in (
+    *("all", "any", "argmax", "argmin", "argpartition", "argsort", "choose", "cumprod", "cumsum"),
+    *("diagonal", "dot", "max", "mean", "min", "nonzero", "prod", "repeat", "round"),
+    *("searchsorted", "squeeze", "std", "sum", "swapaxes", "take", "trace", "var"),
+):
+    setattr(CudaBlock, _name, _method(getattr(np, _name)))
+for _name in (
+    *("astype", "byteswap", "clip", "compress", "conj", "conjugate", "copy", "fill", "flatten"),
+    *("getfield", "partition", "put", "ravel", "reshape", "sort", "transpose", "view"),
+):
+    setattr(CudaBlock, _name, _method(getattr(np.ndarray, _name)))
+
+
+def _try_directly(ufunc: np.ufunc, inputs: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """The commonest call, on blocks and numbers alone, without `run`'s cost; else None."""
+    out = kwargs.get("out", (None,))[0]
+    simple = ufunc.nout == 1 and len(kwargs) == (out is not None)
+    if not simple or not all([type(x) in (CudaBlock, float, int) for x in inputs]):
+        return None
+    if out is not None and not (type(out) is CudaBlock and out.writeable):
+        return None
+    try:
+        plains = [x.plain() if type(x) is CudaBlock else x for x in inputs]
+        result = counterpart(ufunc)(*plains, **({} if out is None else {"out": out.plain()}))
+    except REFUSALS:
+        return None
+    if out is None:
+        out = as_block(result)
+        out.is_scalar = not out.ndim
+    return out
+
+
+def _all_plain(types: Collection[type]) -> bool:
+    return all([issubclass(kind, (cupy.ndarray, np.ndarray, np.generic)) for kind in types])
+
+
+def as_block(array: Any) -> CudaBlock:
+    """The memory of a CuPy array as a block."""
+    block: CudaBlock = cupy.ndarray.view(array, CudaBlock)
+    return block
+
+
+def run(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Call NumPy's `function`, with blocks for the arrays that it returns."""
+    if not all([getattr(x, "writeable", True) for x in targets(function, args, kwargs)]):
+        raise ValueError("assignment destination is read-only")
+    name = name_of(function)
+    plains: dict[int, Any] = {}
+    blocks: dict[int, CudaBlock] = {}
+
+    def unwrap(value: Any) -> Any:
+        if not isinstance(value, CudaBlock):
+            return value
+        if id(value) not in plains:
+            plains[id(value)] = value.plain()
+            blocks[id(plains[id(value)])] = value
+        return plains[id(value)]
+
+    def wrap(value: Any) -> Any:
+        if name in ("astype", "getfield", "view"):
+            check_dtype(value.dtype)
+        if not isinstance(value, cupy.ndarray):
+            return value
+        if id(value) in blocks and name != "__getitem__":
+            return blocks[id(value)]
+        block = as_block(value)
+        frozen = [x for x in blocks.values() if not x.writeable]
+        if name in _READ_ONLY_VIEWS or any([x.data.mem is value.data.mem for x in frozen]):
+            block.writeable = False
+        if not block.ndim:
+            keeps = name in _KEEP_SCALARS or is_method(function)
+            of_scalar = keeps and getattr(args[0], "is_scalar", False)
+            block.is_scalar = of_scalar or name not in _KEEP_ARRAYS
+        return block
+
+    return each(wrap, call(function, each(unwrap, args), each(unwrap, kwargs)))
+
+
+class Namespace:
+    """One of NumPy's modules, whose functions compute on the device and return blocks."""
+
+    ndarray = CudaBlock
+
+    def __init__(self, module: ModuleType) -> None:
+        self._module = module
+
+    def __getattr__(self, name: str) -> "Namespace | Callable[..., Any]":
+        value = getattr(self._module, name)
+        if isinstance(value, ModuleType):
+            value = Namespace(value)
+        elif callable(value) and not isinstance(value, type):
+            value = partial(run, value)
+        setattr(self, name, value)
+        return value  # type: ignore[no-any-return]

@@ -1,0 +1,236 @@
+"""NumPy's functions and keywords that CuPy lacks, composed on the device from what it has.
+
+These take and return plain CuPy arrays. Whatever they refuse, `calls` runs on the host.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import cupy
+import numpy as np
+
+from distarray.backends.cuda.copies import download
+from distarray.backends.reducers import identity
+
+_REDUCTIONS: dict[Any, str] = {
+    np.add: "sum",
+    np.multiply: "prod",
+    np.minimum: "min",
+    np.maximum: "max",
+    np.logical_or: "any",
+    np.logical_and: "all",
+}
+_SCANS: dict[Any, str] = {np.add: "cumsum", np.multiply: "cumprod"}
+_UNSET: Any = np._NoValue
+
+
+def into(out: Any, result: Any, casting: str = "same_kind", where: Any = True) -> Any:
+    """`result`, or `out` filled with it."""
+    if out is None:
+        return result
+    cupy.copyto(out, result, casting, None if where is True else where)
+    return out
+
+
+def counterpart(ufunc: np.ufunc) -> Any:
+    """CuPy's version of one of NumPy's own ufuncs."""
+    if getattr(np, ufunc.__name__, None) is not ufunc:
+        raise NotImplementedError(ufunc.__name__)
+    return vecdot if ufunc is np.vecdot else getattr(cupy, ufunc.__name__)
+
+
+def call_ufunc(
+    ufunc: np.ufunc, *args: Any, out: Any = None, where: Any = True, order: Any = "K", **kwargs: Any
+) -> Any:
+    """A ufunc with ``where=``, ``order=``, several outputs, and lists for operands."""
+    kernel = counterpart(ufunc)
+    inputs = [cupy.asarray(x) if isinstance(x, (list, tuple)) else x for x in args[: ufunc.nin]]
+    outs = args[ufunc.nin :] or (out if isinstance(out, tuple) else (out,) * ufunc.nout)
+    if where is True and ufunc.nout == 1 and outs[0] is not None:
+        return kernel(*inputs, out=outs[0], **kwargs)
+    made = kernel(*inputs, **kwargs)
+    results = [made] if ufunc.nout == 1 else list(made)
+    for k, target in enumerate(outs):
+        if target is None and where is not True:
+            target = cupy.empty(np.broadcast_shapes(results[k].shape, np.shape(where)), made.dtype)
+        elif target is None and order in ("C", "F"):
+            results[k] = cupy.asarray(results[k], order=order)
+        results[k] = into(target, results[k], kwargs.get("casting", "same_kind"), where)
+    return results[0] if ufunc.nout == 1 else tuple(results)
+
+
+def reduce(
+    ufunc: np.ufunc,
+    array: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = _UNSET,
+    where: Any = True,
+) -> Any:
+    """``ufunc.reduce``, with ``initial=`` and ``where=``."""
+    if ufunc in (np.fmin, np.fmax) and out is None and initial is _UNSET and where is True:
+        return _reduce_skipping_nans(ufunc, array, axis, dtype, keepdims)
+    name, seeded = _REDUCTIONS.get(ufunc), initial is not _UNSET and initial is not None
+    out = out[0] if isinstance(out, tuple) else out
+    selects = name in ("min", "max")
+    if name is None or (selects and where is not True and not seeded):
+        raise NotImplementedError(ufunc.__name__)
+    # NumPy checks the arguments and names the dtype, on at most one element.
+    trial = np.ones([min(n, 1) for n in array.shape], array.dtype)
+    sink = None if out is None else np.empty([min(n, 1) for n in out.shape], out.dtype)
+    start = {"initial": initial} if seeded else {}
+    result_type = ufunc.reduce(trial, axis, dtype, sink, keepdims=keepdims, **start).dtype
+    if out is not None and result_type != ufunc.reduce(trial, axis, dtype, **start).dtype:
+        raise NotImplementedError("an output of another dtype")
+    if where is not True:
+        neutral = identity(name, array.dtype) if selects else ufunc.identity
+        array = cupy.where(cupy.broadcast_to(where, array.shape), array, array.dtype.type(neutral))
+    axis = axis if array.ndim else None
+    if selects and not array.size:
+        shape = ufunc.reduce(np.empty(array.shape, bool), axis, keepdims=keepdims, initial=0).shape
+        result = cupy.full(shape, initial if seeded else 0, result_type)
+    else:
+        options = {"dtype": result_type} if name in ("sum", "prod") else {}
+        result = getattr(cupy, name)(array, axis, keepdims=bool(keepdims), **options)
+        result = result.astype(result_type, copy=False)
+        if seeded:
+            result = counterpart(ufunc)(np.asarray(initial).astype(result_type)[()], result)
+    if out is not None and out.shape != result.shape:
+        raise ValueError("the output has another shape")
+    return into(out, result)
+
+
+def _reduce_skipping_nans(ufunc: np.ufunc, array: Any, axis: Any, dtype: Any, keepdims: Any) -> Any:
+    strict, neutral = (np.minimum, np.inf) if ufunc is np.fmin else (np.maximum, -np.inf)
+    if array.dtype.kind in "biu":
+        return reduce(strict, array, axis, dtype, None, keepdims)
+    if array.dtype.kind != "f" or not array.size:
+        raise NotImplementedError(ufunc.__name__)
+    present = array == array
+    result = reduce(strict, array, axis, dtype, None, keepdims, neutral, present)
+    return cupy.where(reduce(np.logical_or, present, axis, keepdims=keepdims), result, np.nan)
+
+
+def accumulate(
+    ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None
+) -> Any:
+    """``ufunc.accumulate``: CuPy's own scans, or for extremes a scan by doubling."""
+    out = out[0] if isinstance(out, tuple) else out
+    if not array.ndim or axis is None or (out is not None and out.shape != array.shape):
+        raise NotImplementedError("arguments for NumPy to judge")
+    if ufunc in _SCANS:
+        dtype = out.dtype if dtype is None and out is not None else dtype
+        return into(out, getattr(cupy, _SCANS[ufunc])(array, axis, dtype), "unsafe")
+    if ufunc not in (np.minimum, np.maximum, np.fmin, np.fmax):
+        raise NotImplementedError(ufunc.__name__)
+    result = array.astype(array.dtype if dtype is None else dtype)
+    lanes, step = cupy.moveaxis(result, axis, 0), 1
+    while step < len(lanes):
+        lanes[step:] = counterpart(ufunc)(lanes[:-step], lanes[step:])
+        step *= 2
+    return into(out, result, "unsafe")
+
+
+def vecdot(a: Any, b: Any, /, *, axis: int = -1, out: Any = None) -> Any:
+    """``np.vecdot``."""
+    a, b = cupy.moveaxis(a, axis, -1), cupy.moveaxis(b, axis, -1)
+    if a.shape[-1] != b.shape[-1]:
+        raise ValueError("the core dimensions differ")
+    products = (a.conj() if a.dtype.kind == "c" else a) * b
+    return into(out, cupy.sum(products, -1, products.dtype))
+
+
+def _accumulating(ufunc: np.ufunc, a: Any, axis: Any = None, *args: Any, **kwargs: Any) -> Any:
+    return reduce(ufunc, a, axis, *args, **kwargs)
+
+
+def _selecting(ufunc: np.ufunc, a: Any, axis: Any = None, *args: Any, **kwargs: Any) -> Any:
+    return reduce(ufunc, a, axis, None, *args, **kwargs)
+
+
+def _count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return cupy.sum(a.astype(bool, copy=False), axis, np.intp, keepdims=keepdims)
+
+
+def _sorting(name: str, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+    """CuPy's sorts are always stable, and refuse to be told of any other kind."""
+    np.sort(np.empty(0), kind=kind, stable=stable)
+    return getattr(cupy, name)(a, axis)
+
+
+def _lexsort(keys: Any, axis: int = -1) -> Any:
+    if isinstance(keys, (tuple, list)):
+        if len({key.dtype for key in keys}) > 1 or keys[0].ndim > 1:
+            order = cupy.argsort(keys[0], axis)
+            for key in keys[1:]:
+                steps = cupy.argsort(cupy.take_along_axis(key, order, axis), axis)
+                order = cupy.take_along_axis(order, steps, axis)
+            return order
+        keys = cupy.stack(keys)
+    if axis not in (-1, 0) or keys.ndim != 2:
+        raise NotImplementedError("keys of several axes")
+    return cupy.lexsort(keys)
+
+
+def _unstack(x: Any, /, *, axis: int = 0) -> tuple[Any, ...]:
+    return tuple([part if part.ndim else part.copy() for part in cupy.moveaxis(x, axis, 0)])
+
+
+def _astype(
+    array: Any, dtype: Any, order: str = "K", casting: Any = "unsafe", *, copy: bool = True
+) -> Any:
+    trial = download(array) if casting == "same_value" else np.empty(0, array.dtype)
+    trial.astype(dtype, casting=casting)
+    return array.astype(dtype, order, copy=copy)
+
+
+def _getfield(array: Any, dtype: Any, offset: int = 0) -> Any:
+    field = np.empty(0, array.dtype).getfield(dtype, offset).dtype
+    return (
+        array[..., None].view(np.uint8)[..., offset : offset + field.itemsize].view(field)[..., 0]
+    )
+
+
+def _assign(array: Any, key: Any, value: Any) -> None:
+    """``array[key] = value``. Of several writes to one element NumPy keeps the last, CuPy any."""
+    parts = key if isinstance(key, tuple) else (key,)
+    listed = [cupy.asarray(part) for part in parts if isinstance(part, (list, cupy.ndarray))]
+    if isinstance(value, (list, tuple)):
+        value = cupy.asarray(value, array.dtype)
+    if np.size(value) > 1 and any([part.dtype.kind in "iu" and part.size > 1 for part in listed]):
+        places = 0
+        for axis, length in enumerate(array.shape):
+            counts = cupy.arange(length).reshape(-1, *[1] * (array.ndim - axis - 1))
+            places = places * length + cupy.broadcast_to(counts, array.shape)[key]
+        flat = cupy.ravel(places)
+        order = cupy.argsort(flat)
+        last = order[cupy.searchsorted(flat[order], flat, "right") - 1]
+        shape = cupy.shape(places)
+        value = cupy.broadcast_to(value, shape).ravel()[last].reshape(shape)
+    array[key] = value
+
+
+SUBSTITUTES: dict[Any, Callable[..., Any]] = {
+    np.sum: partial(_accumulating, np.add),
+    np.prod: partial(_accumulating, np.multiply),
+    np.min: partial(_selecting, np.minimum),
+    np.amin: partial(_selecting, np.minimum),
+    np.max: partial(_selecting, np.maximum),
+    np.amax: partial(_selecting, np.maximum),
+    np.any: partial(_selecting, np.logical_or),
+    np.all: partial(_selecting, np.logical_and),
+    np.count_nonzero: _count_nonzero,
+    np.sort: partial(_sorting, "sort"),
+    np.argsort: partial(_sorting, "argsort"),
+    np.lexsort: _lexsort,
+    np.unstack: _unstack,
+    np.ndarray.astype: _astype,
+    np.ndarray.getfield: _getfield,
+    np.ndarray.__setitem__: _assign,
+    np.linalg.vecdot: vecdot,
+    np.linalg.diagonal: lambda x, /, *, offset=0: cupy.diagonal(x, offset, -2, -1),
+    np.linalg.svdvals: lambda x, /: cupy.linalg.svd(x, compute_uv=False),
+}

@@ -1,0 +1,177 @@
+"""Backends: where blocks live, and the array library that computes on them."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextvars import Context
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from distarray.backends.awareness import Verdict
+from distarray.backends.buffers import allocate
+from distarray.errors import UnsupportedError
+
+Block: TypeAlias = Any
+"""A rank's data: an array of its backend's library."""
+
+DType: TypeAlias = np.dtype[Any]
+
+_DLPACK_HOST = 1
+
+
+class Instruction(NamedTuple):
+    """One call in a chain. Its arguments and its result are positions in a list of values."""
+
+    kernel: Callable[..., Any]
+    arguments: list[int]
+    result: int
+    context: Context
+
+
+class Backend:
+    """NumPy blocks in host memory."""
+
+    device = "cpu"
+    xp: Any = np
+    """The namespace that kernels call; it has NumPy's functions and keywords."""
+    tile_elements = 1 << 16
+    """How many elements to work on at a time for temporaries to stay in cache."""
+    verdict = Verdict(True, "blocks are in host memory")
+    """Whether MPI gets the blocks' own memory."""
+
+    def describe(self) -> str:
+        """The device, for people."""
+        return self.device
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Block:
+        """An uninitialised C-ordered block."""
+        return allocate(shape, dtype)
+
+    def empty_in_order(
+        self, shape: tuple[int, ...], dtype: DType, order: Sequence[int] | None
+    ) -> Block:
+        """An uninitialised block whose axes vary, from slowest to fastest, in `order`."""
+        if order is None:
+            return self.empty(shape, dtype)
+        block = self.empty(tuple([shape[axis] for axis in order]), dtype)
+        return block.transpose(sorted(range(len(order)), key=order.__getitem__))
+
+    def copy(self, block: Block, dtype: DType | None = None) -> Block:
+        """A C-ordered copy of `block`, cast to `dtype`."""
+        result = self.empty(block.shape, block.dtype if dtype is None else dtype)
+        result[...] = block
+        return result
+
+    def adopt(self, array: Any) -> Block:
+        """A plain array or scalar as a block, without a copy if it is on this device."""
+        return np.asarray(array)
+
+    def to_host(self, block: Block) -> Any:
+        """`block` as a NumPy array, without a copy if it is one."""
+        return block
+
+    def kernel(
+        self, ufunc: np.ufunc, keywords: dict[str, Any], *, masked: bool = False
+    ) -> Callable[..., Any]:
+        """`ufunc` on blocks, with `keywords`. If `masked`, one more operand is its ``where=``."""
+        if masked:
+            return lambda *args, out=None: ufunc(
+                *args[:-1], where=args[-1], out=out or (None,) * ufunc.nout, **keywords
+            )
+        return partial(ufunc, **keywords) if keywords else ufunc
+
+    def chain(
+        self,
+        program: Sequence[Instruction],
+        given: Sequence[Any],
+        scratch: Sequence[DType],
+        wanted: Collection[int],
+    ) -> Callable[[list[Any]], None]:
+        """A function that runs `program` on a list of values, and fills at least the `wanted` ones.
+
+        The values are tiles of the `given` blocks, or scalars, then tiles of the `scratch` dtypes.
+        """
+
+        def run(values: list[Any]) -> None:
+            for kernel, arguments, result, context in program:
+                context.run(kernel, *[values[k] for k in arguments], out=(values[result],))
+
+        return run
+
+    def reduce(
+        self, ufunc: np.ufunc, block: Block, axes: tuple[int, ...], **keywords: Any
+    ) -> Block:
+        """``ufunc.reduce`` on a block."""
+        return ufunc.reduce(block, axes, **keywords)
+
+    def reshape_view(self, block: Block, shape: tuple[int, ...]) -> Block:
+        """`block` in `shape`; `ValueError` if that takes a copy."""
+        return block.reshape(shape, copy=False)
+
+    def freeze(self, block: Block, frozen: bool = True) -> None:
+        """Make `block` refuse writes, or accept them again."""
+        block.flags.writeable = not frozen
+
+    def address(self, block: Block) -> int:
+        """Where the first element of `block` lies."""
+        return int(block.__array_interface__["data"][0])
+
+    def may_overlap(self, a: Block, b: Block) -> bool:
+        """False if the blocks certainly share no memory."""
+        return bool(self.xp.may_share_memory(a, b))
+
+    def any_overlap(self, these: Sequence[Block], those: Sequence[Block]) -> bool:
+        """False if none of `these` shares memory with any of `those`."""
+        if len(these) == len(those) == 1:
+            return self.may_overlap(these[0], those[0])
+        sides = enumerate((these, those))
+        spans = [(self._bounds(b), side) for side, blocks in sides for b in blocks if b.size]
+        reach = [0, 0]
+        for (low, high), side in sorted(spans):
+            if low < reach[1 - side]:
+                return True
+            reach[side] = max(reach[side], high)
+        return False
+
+    def _bounds(self, block: Block) -> tuple[int, int]:
+        ends = [(n - 1) * step for n, step in zip(block.shape, block.strides)]
+        low = self.address(block) + sum(end for end in ends if end < 0)
+        return low, low + sum(map(abs, ends)) + block.itemsize
+
+    def same_view(self, a: Block, b: Block) -> bool:
+        """Whether the blocks are the same elements in the same order."""
+        same_geometry = (a.shape, a.strides, a.itemsize) == (b.shape, b.strides, b.itemsize)
+        return same_geometry and self.address(a) == self.address(b)
+
+    def run(
+        self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        """A user's own call, with whole blocks in place of the arrays."""
+        if getattr(function, "__objclass__", None) is np.ndarray:
+            # A method of ndarray's, but the block may be a scalar.
+            return getattr(args[0], function.__name__)(*args[1:], **kwargs)
+        return function(*args, **kwargs)
+
+    def plain_result(self, result: Block, arguments: Sequence[Any]) -> Any:
+        """A result that is no DistArray, in the memory where the call's plain `arguments` are."""
+        return result
+
+    def check_dtype(self, dtype: DType) -> None:
+        """Raise unless blocks can hold `dtype` and be sent."""
+        if dtype.hasobject:
+            raise UnsupportedError(
+                f"a DistArray cannot hold dtype {dtype}, whose elements are references and have "
+                "no fixed size; convert to a numeric, fixed-width string or structured dtype"
+            )
+
+
+HOST = Backend()
+
+
+def is_device_array(value: Any) -> bool:
+    """Whether `value` is a plain array in GPU memory: CuPy's, PyTorch's or JAX's."""
+    if not hasattr(type(value), "__cuda_array_interface__"):
+        return False
+    # PyTorch and JAX have one class for all devices.
+    on_either = hasattr(value, "__dlpack_device__") and not hasattr(value, "get")
+    return not on_either or value.__dlpack_device__()[0] != _DLPACK_HOST

@@ -1,0 +1,90 @@
+"""Arrange large host blocks so that NumPy's loops run at full speed. Others get the plain call.
+
+NumPy starts its inner loop anew for each row of a broadcast or of a sum over rows, so with three
+columns that takes ten times as long as the arithmetic. Here, many such rows are taken as one.
+"""
+
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from distarray.backends.buffers import allocate
+
+_LARGE = 1 << 13
+_NARROW, _WIDE = 48, 1024
+"""Rows with fewer elements than the first are joined into rows with about as many as the second."""
+_REGROUPABLE = (np.add, np.minimum, np.maximum, np.logical_or, np.logical_and)
+_SLAB_BYTES = 1 << 19
+_CACHE_PERIOD = 1 << 12
+"""Addresses that are a multiple of this apart compete for the same few lines of the cache."""
+
+
+def _is_dense(block: Any) -> bool:
+    return type(block) is np.ndarray and block.size >= _LARGE and block.flags.c_contiguous
+
+
+def call(kernel: Callable[..., Any], operands: Sequence[Any], outs: tuple[Any, ...]) -> None:
+    """``kernel(*operands, out=outs)``, for an elementwise kernel."""
+    out = outs[0]
+    if len(outs) == 1 and _is_dense(out) and 1 < (width := out.shape[-1]) < _NARROW:
+        is_row = [np.shape(x)[-1:] == (width,) == (np.size(x),) for x in operands]
+        whole = [_is_dense(x) and x.shape == out.shape for x in operands]
+        fits = [row or full or not np.ndim(x) for x, row, full in zip(operands, is_row, whole)]
+        if any(is_row) and all(fits) and not _shifts(operands, out):
+            count = _WIDE // width
+            head = out.size - out.size % (count * width)
+            rows = [np.tile(x.ravel(), count) if row else x for x, row in zip(operands, is_row)]
+            for part, length in ((slice(head), count * width), (slice(head, None), width)):
+                cut = [
+                    x.ravel()[part].reshape(-1, length) if full else x[:length] if row else x
+                    for x, row, full in zip([*rows, out], [*is_row, False], [*whole, True])
+                ]
+                kernel(*cut[:-1], out=(cut[-1],))
+            return
+    kernel(*operands, out=outs)
+
+
+def _shifts(operands: Sequence[Any], out: Any) -> bool:
+    """Whether a first call could overwrite what a second one reads."""
+    arrays = [x for x in operands if isinstance(x, np.ndarray) and x is not out]
+    return any([np.may_share_memory(x, out) for x in arrays])
+
+
+def reduce(ufunc: np.ufunc, block: Any, axes: tuple[int, ...], dtype: Any, keepdims: bool) -> Any:
+    """``ufunc.reduce``, up to the rounding of sums."""
+    if _is_dense(block) and axes == tuple(range(len(axes))) and ufunc in _REGROUPABLE:
+        kept = block.shape[len(axes) :]
+        if axes and 1 < (width := prod(kept)) < _NARROW:
+            flat, length = block.ravel(), _WIDE // width * width
+            head = flat.size - flat.size % length
+            total = ufunc.reduce(flat[:head].reshape(-1, length), 0, dtype).reshape(-1, width)
+            total = ufunc.reduce(total, 0, dtype)
+            if head < flat.size:
+                ufunc(total, ufunc.reduce(flat[head:].reshape(-1, width), 0, dtype), out=total)
+            return total.reshape((1,) * (len(axes) * keepdims) + kept)
+    return ufunc.reduce(block, axes, dtype, keepdims=keepdims)
+
+
+def transform(
+    function: Callable[..., Any], block: Any, axis: int, length: int, dtype: Any, spare: bool
+) -> Any:
+    """``function(block, axis=axis)``, a Fourier transform. A `spare` block may be overwritten."""
+    if not _is_dense(block):
+        return function(block, axis=axis)
+    shape = (*block.shape[:axis], length, *block.shape[axis + 1 :])
+    alike = (shape, dtype) == (block.shape, block.dtype)
+    out = block if spare and alike else allocate(shape, dtype)
+    inner = prod(shape[axis + 1 :])
+    columns = _SLAB_BYTES // (length * out.itemsize)
+    if not alike or block.strides[axis] % _CACHE_PERIOD or not 4 <= columns < inner:
+        return function(block, axis=axis, out=out)
+    # A few columns at a time, copied to rows of a length that spreads them over the cache.
+    scratch = allocate((length, columns | 1), dtype)
+    for source, target in zip(block.reshape(-1, length, inner), out.reshape(-1, length, inner)):
+        for start in range(0, inner, columns):
+            slab = scratch[:, : min(columns, inner - start)]
+            slab[...] = source[:, start : start + columns]
+            target[:, start : start + columns] = function(slab, axis=0, out=slab)
+    return out

@@ -1,0 +1,55 @@
+"""The four reductions that can be left pending, with NumPy's meaning for every dtype."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from distarray.backends.host import DType
+from distarray.errors import UnsupportedError
+
+UFUNCS: dict[str, np.ufunc] = {
+    "sum": np.add,
+    "prod": np.multiply,
+    "min": np.minimum,
+    "max": np.maximum,
+}
+LOGICAL_OPS: dict[np.ufunc, str] = {np.logical_or: "max", np.logical_and: "min"}
+_PENDING_OPS = {ufunc: op for op, ufunc in UFUNCS.items()} | LOGICAL_OPS
+
+
+def pending_op(ufunc: np.ufunc) -> str | None:
+    """The `Partial` operation that merges what `ufunc` makes of each block, if there is one."""
+    return _PENDING_OPS.get(ufunc)
+
+
+@lru_cache(256)
+def check_reducible(op: str, dtype: DType) -> None:
+    """Raise unless two values of `dtype` combine under `op` into another."""
+    if op not in UFUNCS:
+        raise ValueError(f"op must be one of {tuple(UFUNCS)}, not {op!r}")
+    try:
+        closed = UFUNCS[op](np.empty(0, dtype), np.empty(0, dtype)).dtype == dtype.newbyteorder("=")
+    except TypeError:
+        closed = False
+    if not closed:
+        raise UnsupportedError(f"parts of dtype {dtype} cannot be reduced by {op!r}")
+
+
+@lru_cache(256)
+def identity(op: str, dtype: DType) -> Any:
+    """The value of `dtype` that leaves any other unchanged under `op`."""
+    if op in ("sum", "prod"):
+        return np.array(op == "prod").astype(dtype)[()]
+    highest = op == "min"
+    value: Any
+    if dtype.kind == "b":
+        value = highest
+    elif dtype.kind in "iu":
+        value = np.iinfo(dtype).max if highest else np.iinfo(dtype).min
+    elif dtype.kind in "mM":
+        value = 2**63 - 1 if highest else 1 - 2**63  # The lowest int64 is NaT.
+    else:
+        value = np.inf if highest else -np.inf
+        value = complex(value, value) if dtype.kind == "c" else value
+    return np.array(value).astype(dtype)[()]

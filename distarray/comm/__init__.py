@@ -1,0 +1,1 @@
+"""Meshes and the transport through which every message passes."""

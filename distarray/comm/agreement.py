@@ -1,0 +1,99 @@
+"""Make an error that one rank sees into an error on every rank."""
+
+import pickle
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+import numpy as np
+
+from distarray.backends.host import HOST
+from distarray.comm.transport import Transport
+
+T = TypeVar("T")
+
+
+class _Lookalike:
+    """Unpickles as an exception of `kind` that says `text`, whatever its constructor takes."""
+
+    def __init__(self, kind: type, text: str) -> None:
+        self._arguments = kind, text
+
+    def __reduce__(self) -> Any:
+        return _bare_exception, self._arguments
+
+
+def _bare_exception(kind: Any, text: str) -> Any:
+    error = kind.__new__(kind, text)
+    str(error)  # A class that needs more than its text to describe itself will not do.
+    return error
+
+
+def _portable(error: Exception, rank: int) -> tuple[int, bytes]:
+    """What unpickles as `error`, or else as the nearest type that an ``except`` would catch."""
+    kinds = [kind for kind in type(error).__mro__ if issubclass(kind, Exception)]
+    for candidate in [error, *[_Lookalike(kind, str(error)) for kind in kinds]]:
+        with suppress(Exception):
+            pickle.loads(payload := pickle.dumps(candidate))
+            break
+    return rank, payload
+
+
+def _revived(portable: tuple[int, bytes]) -> Exception:
+    error: Exception = pickle.loads(portable[1])
+    error.add_note(f"distarray: first raised on rank {portable[0]}")
+    return error
+
+
+@contextmanager
+def together(group: Transport) -> Iterator[None]:
+    """Raise on all members whatever the block raises on any (the lowest rank's error wins).
+
+    Collective: one all-reduce of an integer. The block itself must not communicate.
+    """
+    failure = None
+    try:
+        yield
+    except Exception as error:
+        failure = error
+    first = np.array([group.size if failure is None else group.rank], np.int64)
+    group.all_reduce(first, "min", HOST)
+    if first[0] == group.size:
+        return
+    if failure is not None and group.rank == first[0]:
+        group.broadcast_object(_portable(failure, group.rank), group.rank)
+        raise failure
+    raise _revived(group.broadcast_object(None, int(first[0])))
+
+
+def from_root(group: Transport, compute: Callable[[], T], root: int = 0) -> T:
+    """Run `compute` on `root` alone, and hand every member its result or exception. Collective."""
+    result: T
+    if group.rank != root:
+        result, failure = group.broadcast_object(None, root)
+        if failure is not None:
+            raise _revived(failure)
+        return result
+    try:
+        result = compute()
+    except Exception as error:
+        group.broadcast_object((None, _portable(error, root)), root)
+        raise
+    group.broadcast_object((result, None), root)
+    return result
+
+
+def from_all(group: Transport, compute: Callable[[], T]) -> list[T]:
+    """Run `compute` on every member; all get every result, or the first exception. Collective."""
+    try:
+        result = compute()
+    except Exception as error:
+        outcomes = group.all_gather_objects((None, _portable(error, group.rank)))
+        if all(failure is None for _, failure in outcomes[: group.rank]):
+            raise
+    else:
+        outcomes = group.all_gather_objects((result, None))
+    for _, failure in outcomes:
+        if failure is not None:
+            raise _revived(failure)
+    return [value for value, _ in outcomes]

@@ -1,0 +1,68 @@
+"""Open a device on all ranks of a group, or on none."""
+
+import os
+from typing import Any
+
+from distarray.backends.awareness import Verdict, own_verdict
+from distarray.backends.host import HOST, Backend
+from distarray.comm.agreement import from_all
+from distarray.comm.transport import Transport
+from distarray.errors import DeviceError
+from distarray.supervision.launch import load_mpi
+
+_LOCAL_RANK_VARIABLES = (
+    "OMPI_COMM_WORLD_LOCAL_RANK",
+    "MPI_LOCALRANKID",
+    "MV2_COMM_WORLD_LOCAL_RANK",
+    "PALS_LOCAL_RANKID",
+    "SLURM_LOCALID",
+)
+
+_cuda: list[Backend] = []
+_opened: list[frozenset[int]] = []
+"""The sets of ranks that have opened their GPUs together."""
+
+
+def check_device(device: Any) -> None:
+    """Raise unless `device` names one."""
+    if device not in ("cpu", "cuda"):
+        raise DeviceError(
+            f"unknown device {device!r}: blocks live on 'cpu' or 'cuda', where each rank takes the "
+            "GPU of its node-local rank"
+        )
+
+
+def open_backend(device: Any, group: Transport) -> Backend:
+    """The backend of `device`. A group's first use of "cuda" is collective."""
+    if device == "cpu":
+        return HOST
+    check_device(device)
+    if not any([ranks.issuperset(group.members) for ranks in _opened]):
+        verdicts = from_all(group, lambda: _open_cuda(group))
+        if _cuda[0].verdict.direct:
+            rank = min(range(group.size), key=lambda k: verdicts[k].direct)
+            where = f" on rank {rank}" if len(set(verdicts)) > 1 else ""
+            _cuda[0].verdict = Verdict(verdicts[rank].direct, verdicts[rank].reason + where)
+        _opened.append(frozenset(group.members))
+    return _cuda[0]
+
+
+def _open_cuda(group: Transport) -> Verdict:
+    if not _cuda:
+        try:
+            from distarray.backends.cuda.backend import CudaBackend
+        except ImportError as error:
+            raise DeviceError(
+                f"device 'cuda' needs CuPy, which cannot be imported ({error}); "
+                "pip install 'distarray[cuda12]' or 'distarray[cuda13]'"
+            ) from None
+        _cuda.append(CudaBackend(_local_rank(group)))
+    return own_verdict(load_mpi())
+
+
+def _local_rank(group: Transport) -> int:
+    """The launcher knows best, as it also counts the ranks outside `group`."""
+    for variable in _LOCAL_RANK_VARIABLES:
+        if os.environ.get(variable, "").isdigit():
+            return int(os.environ[variable])
+    return [seat.host for seat in group.seats[: group.rank]].count(group.seats[group.rank].host)

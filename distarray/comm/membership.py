@@ -1,0 +1,83 @@
+"""A rank's place in a group, and the gate through which it enters each collective."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from distarray.backends.threads import Seat, own_seat
+from distarray.comm.messages import Mail, Message, message_bytes
+from distarray.settings import CHECK
+from distarray.supervision import trace
+from distarray.supervision.callers import locate_call
+from distarray.supervision.comparison import Intent, require_agreement
+from distarray.supervision.deadlock import Wait
+from distarray.supervision.ledger import Group, Ledger, current, label
+from distarray.supervision.whereabouts import blocking
+
+
+class Membership:
+    """The base of `Transport`: it forbids, compares, notes and traces collectives."""
+
+    def __init__(self, members: Group, rank: int, seats: Sequence[Seat]) -> None:
+        self.comm: Any = None
+        """A communicator of our own, or None without MPI."""
+        self.members = members
+        """Each member's rank in COMM_WORLD."""
+        self.seats = seats
+        self.rank = rank
+        self.size = len(members)
+        self._ledger = Ledger(members)
+
+    @blocking
+    def connect(self, make_comm: Callable[[], Any]) -> None:
+        """Get the communicator, and learn where the members sit unless that is known."""
+        self.comm = make_comm()
+        self.seats = self.seats or self.comm.allgather(own_seat())
+
+    @property
+    def awaited(self) -> Wait:
+        """The collective that this rank entered last."""
+        return self.members, self._ledger.entries[-1][0]
+
+    def _enter(
+        self,
+        collective: str,
+        nbytes: int = 0,
+        detail: Any = None,
+        dtype: Any = None,
+        balance: int = 0,
+    ) -> None:
+        """Every member calls this once per collective, before it sends. See `Ledger.enter`."""
+        if trace.bans:
+            trace.refuse(collective)
+        if CHECK:
+            text, _ = label(current.operation, collective, detail, dtype)
+            self.compare(text, {"bytes": str(nbytes)} if nbytes else {})
+        self._ledger.enter(current.operation, collective, nbytes, detail, dtype, balance)
+
+    @blocking
+    def compare(self, operation: str, facts: dict[str, str]) -> None:
+        """Raise on all members unless all pass the same. It is neither traced nor forbidden."""
+        self._ledger.enter(None, "a DISTARRAY_CHECK comparison", 0, None, None)
+        mine = Intent(operation, facts, locate_call())
+        require_agreement(self.members, self.comm.allgather(mine))
+
+    def _begin(
+        self, collective: str, sent: Iterable[Message], received: Iterable[Message], *same: Any
+    ) -> None:
+        self._enter(collective, *same)
+        if trace.traces:
+            trace.record(
+                collective, sum(map(message_bytes, sent)), sum(map(message_bytes, received))
+            )
+
+    def _begin_exchange(self, name: str, sends: Mail, receives: Mail, volume: int = 0) -> int:
+        """Returns the bytes of this rank's longest message."""
+        balance, largest, rank = 0, 0, self.rank
+        for peer, message in sends.items():
+            if size := message_bytes(message):
+                balance, largest = balance + hash((rank, peer, size)), max(largest, size)
+        for peer, message in receives.items():
+            if size := message_bytes(message):
+                balance, largest = balance - hash((peer, rank, size)), max(largest, size)
+        self._begin(name, sends.values(), receives.values(), volume, None, None, balance)
+        return largest

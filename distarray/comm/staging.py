@@ -1,0 +1,67 @@
+"""Messages in device memory: handed to a CUDA-aware MPI, or else staged through pinned memory."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from distarray.backends.host import HOST, Backend, DType
+from distarray.comm.messages import BareEnvelope, Envelope, Message
+from distarray.supervision.launch import load_mpi
+
+
+class DeviceEnvelope(Envelope):
+    """An envelope that is packed on the device. Unless MPI is CUDA-aware, it sees a host twin."""
+
+    def __init__(self, messages: Sequence[Message], backend: Any, *, copy: bool = False) -> None:
+        super().__init__(messages, backend, copy=copy)
+        self._backend = backend
+        direct = backend.verdict.direct and self.buffer.size
+        self._twin = None if direct else backend.pinned(self.buffer.size)
+
+    def _in_place(self, backend: Backend) -> Any:
+        """Only a lone message: a span over several would stage the gaps between them too."""
+        return super()._in_place(backend) if sum(map(bool, self.counts)) == 1 else None
+
+    def _span(self, index: int) -> slice:
+        return slice(self.offsets[index], self.offsets[index] + self.counts[index])
+
+    def pack(self, only: int | None = None) -> Envelope:
+        super().pack(only)
+        span = slice(None) if only is None else self._span(only)
+        if self._twin is not None and self._twin[span].size:
+            self._backend.stage_out(self.buffer[span], self._twin[span])
+        return self
+
+    def unpack(self, but: int | None = None) -> None:
+        if self._twin is not None:
+            own = slice(0, 0) if but is None else self._span(but)
+            for span in (slice(own.start), slice(own.stop, None)):
+                if self._twin[span].size:
+                    self._backend.stage_in(self._twin[span], self.buffer[span])
+        super().unpack(but)
+
+    def exposed(self, dtype: DType | None = None) -> Any:
+        """The buffer for MPI, which no queued kernel still uses."""
+        buffer = self.buffer if self._twin is None else self._twin
+        buffer = buffer if dtype is None else buffer.view(dtype)
+        if self._twin is None:
+            self._backend.synchronize()
+        return buffer
+
+    @property
+    def single(self) -> list[Any]:
+        return [self.exposed(), load_mpi().BYTE]
+
+    @property
+    def vector(self) -> list[Any]:
+        return [self.exposed(), (self.counts, self.offsets), load_mpi().BYTE]
+
+
+def envelope_of(messages: Sequence[Message], backend: Backend, *, copy: bool = False) -> Envelope:
+    """The envelope that suits `backend`."""
+    if backend is not HOST:
+        return DeviceEnvelope(messages, backend, copy=copy)
+    if not copy and len(messages) == 1 == len(messages[0]):
+        (view,) = messages[0]
+        if view.flags.c_contiguous and view.nbytes:
+            return BareEnvelope(view)
+    return Envelope(messages, backend, copy=copy)

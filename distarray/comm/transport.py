@@ -1,0 +1,320 @@
+"""The transport: every message passes through here, to be split, packed and recorded."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from distarray.backends.host import HOST, Backend, Block
+from distarray.backends.reducers import UFUNCS
+from distarray.comm.membership import Membership
+from distarray.comm.messages import Envelope, Mail, Message, message_bytes, portion
+from distarray.comm.pickles import check_seal, seal, unseal
+from distarray.comm.requests import Flight
+from distarray.comm.staging import DeviceEnvelope, envelope_of
+from distarray.layout.boxes import split_evenly
+from distarray.settings import config
+from distarray.supervision import trace
+from distarray.supervision.launch import load_mpi
+from distarray.supervision.whereabouts import blocking
+
+_ROUND_BYTES = 1 << 23
+_ROUND_BYTES_PER_PEER = 1 << 18
+_DIRECT_GATHER_BYTES = 1 << 17
+"""From here on, a rank's slot is sent straight to each peer. MPICH's Allgatherv is slower."""
+_GATHERED_REDUCTION_BYTES = 1 << 16
+
+Addressed = list[tuple[int, Message]]
+
+
+class Transport(Membership):
+    """Collectives among a fixed group of ranks, for any fixed-size dtype and any strides.
+
+    A large transfer goes in rounds, which bounds the scratch space and keeps counts within 32 bits.
+    All members must agree on the number of rounds, so it is derived from `volume`, a bound on any
+    member's bytes that is equal on all. A group of one rank sends and records nothing.
+    """
+
+    def _rounds(self, volume: int) -> int:
+        if volume <= _ROUND_BYTES and volume <= config.max_message_bytes:
+            return 1
+        bound = max(_ROUND_BYTES, _ROUND_BYTES_PER_PEER * self.size)
+        return max(-(-volume // max(min(bound, config.max_message_bytes), 1)), 1)
+
+    def _envelope(self, mail: Mail, backend: Backend, index: int, rounds: int) -> Envelope:
+        return envelope_of(
+            [portion(mail.get(k, ()), index, rounds) for k in range(self.size)], backend
+        )
+
+    @blocking
+    def barrier(self) -> None:
+        """Wait for all members."""
+        if self.size > 1:
+            self._begin("barrier", (), ())
+            self.comm.Barrier()
+
+    @blocking
+    def broadcast(self, message: Message, root: int, backend: Backend) -> None:
+        """Fill every member's `message` from that of `root`."""
+        if self.size > 1:
+            sent, received = ([message], []) if self.rank == root else ([], [message])
+            self._begin("broadcast", sent, received, message_bytes(message), root)
+            self._broadcast(message, root, backend)
+
+    def _broadcast(self, message: Message, root: int, backend: Backend) -> None:
+        rounds = self._rounds(message_bytes(message))
+        for index in range(rounds):
+            envelope = envelope_of([portion(message, index, rounds)], backend)
+            if self.rank == root:
+                self.comm.Bcast(envelope.pack().single, root)
+            else:
+                self.comm.Bcast(envelope.single, root)
+                envelope.unpack()
+
+    @blocking
+    def all_gather(self, slots: Mail, backend: Backend) -> None:
+        """Fill slot k of every member from member k, which has filled its own."""
+        if self.size > 1:
+            others = [slot for peer, slot in slots.items() if peer != self.rank]
+            volume = sum(map(message_bytes, slots.values()))
+            self._begin("all_gather", [slots.get(self.rank, ())], others, volume)
+            self._all_gather(slots, backend, volume)
+
+    def _all_gather(self, slots: Mail, backend: Backend, volume: int) -> None:
+        rounds = self._rounds(volume)
+        for index in range(rounds):
+            if volume < _DIRECT_GATHER_BYTES * self.size:
+                envelope = self._envelope(slots, backend, index, rounds)
+                self.comm.Allgatherv(load_mpi().IN_PLACE, envelope.pack(only=self.rank).vector)
+                envelope.unpack(but=self.rank)
+                continue
+            peers = [(self.rank + step) % self.size for step in range(self.size)]
+            (_, own), *others = [(k, portion(slots.get(k, ()), index, rounds)) for k in peers]
+            requests, _, land = self._post([], others, backend)
+            outgoing = envelope_of([own], backend).pack()
+            requests += [self.comm.Isend(outgoing.single, peer) for peer in peers[:0:-1]]
+            load_mpi().Request.Waitall(requests)
+            land()
+
+    @blocking
+    def all_to_all(
+        self, sends: Mail, receives: Mail, backend: Backend, volume: int, name: str = "all_to_all"
+    ) -> None:
+        """Exchange a message with each peer."""
+        if self.size > 1:
+            self._begin_exchange(name, sends, receives, volume)
+            self._all_to_all(sends, receives, backend, volume)
+
+    def _all_to_all(self, sends: Mail, receives: Mail, backend: Backend, volume: int) -> None:
+        def call(outgoing: Envelope, incoming: Envelope) -> None:
+            self.comm.Alltoallv(outgoing.vector, incoming.vector)
+
+        self._in_rounds(call, sends, receives, backend, volume)
+
+    @blocking
+    def scatter(
+        self, sends: Mail, receives: Mail, backend: Backend, volume: int, root: int
+    ) -> None:
+        """An all-to-all in which only `root` sends."""
+
+        def call(outgoing: Envelope, incoming: Envelope) -> None:
+            self.comm.Scatterv(outgoing.vector, incoming.single, root)
+
+        self._begin("scatter", sends.values(), receives.values(), volume, root)
+        self._in_rounds(call, sends, receives, backend, volume)
+
+    @blocking
+    def gather(self, sends: Mail, receives: Mail, backend: Backend, volume: int, root: int) -> None:
+        """An all-to-all in which only `root` receives."""
+
+        def call(outgoing: Envelope, incoming: Envelope) -> None:
+            self.comm.Gatherv(outgoing.single, incoming.vector, root)
+
+        self._begin("gather", sends.values(), receives.values(), volume, root)
+        self._in_rounds(call, sends, receives, backend, volume)
+
+    def _in_rounds(
+        self,
+        call: Callable[[Envelope, Envelope], None],
+        sends: Mail,
+        receives: Mail,
+        backend: Backend,
+        volume: int,
+    ) -> None:
+        rounds = self._rounds(volume)
+        for index in range(rounds):
+            incoming = self._envelope(receives, backend, index, rounds)
+            call(self._envelope(sends, backend, index, rounds).pack(), incoming)
+            incoming.unpack()
+
+    @blocking
+    def send_receive(self, sends: Mail, receives: Mail, backend: Backend) -> None:
+        """Exchange messages with a few peers. Members without any call this too."""
+        largest = self._begin_exchange("send_receive", sends, receives)
+        if self._rounds(largest) == 1:
+            self._swap(list(sends.items()), list(receives.items()), backend)
+            return
+        outgoing, incoming = self._portions(sends), self._portions(receives)
+        for index in range(max([len(parts) for _, parts in outgoing + incoming])):
+            self._swap(
+                [(peer, parts[index]) for peer, parts in outgoing if index < len(parts)],
+                [(peer, parts[index]) for peer, parts in incoming if index < len(parts)],
+                backend,
+            )
+
+    def _swap(self, sends: Addressed, receives: Addressed, backend: Backend) -> None:
+        if sends or receives:
+            requests, _, land = self._post(sends, receives, backend)
+            load_mpi().Request.Waitall(requests)
+            land()
+
+    def start_exchange(self, sends: Mail, receives: Mail, backend: Backend, name: str) -> Flight:
+        """Start sending a snapshot of `sends`; `receives` are filled once the flight is awaited."""
+        self._begin_exchange(name, sends, receives)
+        outgoing, incoming = (
+            [(peer, part) for peer, parts in self._portions(mail) for part in parts]
+            for mail in (sends, receives)
+        )
+        return Flight(self.awaited, *self._post(outgoing, incoming, backend, snapshot=True))
+
+    def _portions(self, mail: Mail) -> list[tuple[int, list[Message]]]:
+        counts = {peer: self._rounds(message_bytes(message)) for peer, message in mail.items()}
+        return [(k, [portion(mail[k], i, n) for i in range(n)]) for k, n in counts.items()]
+
+    def _post(
+        self,
+        sends: Addressed,
+        receives: Addressed,
+        backend: Backend,
+        snapshot: bool = False,
+    ) -> tuple[list[Any], list[Envelope], Callable[[], None]]:
+        # One tag does: all ranks post in program order, and MPI messages do not overtake.
+        incoming = [envelope_of([message], backend) for _, message in receives]
+        requests = [self.comm.Irecv(e.single, peer) for e, (peer, _) in zip(incoming, receives)]
+        outgoing = [envelope_of([message], backend, copy=snapshot).pack() for _, message in sends]
+        requests += [self.comm.Isend(e.single, peer) for e, (peer, _) in zip(outgoing, sends)]
+
+        def land() -> None:
+            for envelope in incoming:
+                envelope.unpack()
+
+        return requests, incoming + outgoing, land
+
+    @blocking
+    def all_reduce(self, block: Block, op: str, backend: Backend) -> None:
+        """Reduce the members' C-contiguous blocks in place, with NumPy's arithmetic."""
+        if self.size == 1:
+            return
+        nbytes, dtype = block.nbytes, block.dtype
+        self._enter("all_reduce", nbytes, op, dtype)
+        if trace.traces:
+            trace.record("all_reduce", nbytes, nbytes)
+        native = _native_op(op, dtype)
+        if native is None:
+            for part in self._pieces(block):
+                self._reduce_by_exchange(part, UFUNCS[op], backend)
+        elif backend is not HOST:
+            rounds = self._rounds(block.nbytes)
+            for index in range(rounds):
+                envelope = DeviceEnvelope([portion([block], index, rounds)], backend)
+                envelope.pack()
+                self.comm.Allreduce(load_mpi().IN_PLACE, envelope.exposed(block.dtype), native)
+                envelope.unpack()
+        elif nbytes <= _ROUND_BYTES and nbytes <= config.max_message_bytes:
+            self.comm.Allreduce(load_mpi().IN_PLACE, block, native)
+        else:
+            for part in self._pieces(block):
+                self.comm.Allreduce(load_mpi().IN_PLACE, part, native)
+
+    def start_all_reduce(self, block: Block, op: str, backend: Backend) -> Flight | None:
+        """Start `all_reduce`. It runs at once, with no flight, if MPI's own arithmetic won't do."""
+        native = _native_op(op, block.dtype)
+        # Even a CUDA-aware MPI takes no device buffers in a non-blocking reduction.
+        if self.size == 1 or native is None or backend is not HOST:
+            self.all_reduce(block, op, backend)
+            return None
+        self._begin("all_reduce", ((block,),), ((block,),), block.nbytes, op, block.dtype)
+        parts = self._pieces(block)
+        requests = [self.comm.Iallreduce(load_mpi().IN_PLACE, part, native) for part in parts]
+        return Flight(self.awaited, requests, parts, None)
+
+    def _pieces(self, block: Block) -> list[Block]:
+        flat = block.reshape(-1)
+        step = max(-(-flat.size // self._rounds(block.nbytes)), 1)
+        return [flat[start : start + step] for start in range(0, flat.size, step)]
+
+    def _reduce_by_exchange(self, flat: Block, ufunc: np.ufunc, backend: Backend) -> None:
+        """Reduce in rank order with NumPy's own ufunc, which gives all members the same bits."""
+        if flat.nbytes * self.size <= min(_GATHERED_REDUCTION_BYTES, config.max_message_bytes):
+            parts = backend.empty((self.size, flat.size), flat.dtype)
+            incoming = envelope_of([[parts]], backend)
+            self.comm.Allgather(envelope_of([[flat]], backend).pack().single, incoming.single)
+            incoming.unpack()
+            fold(ufunc, parts, flat)
+            return
+        peers = [peer for peer in range(self.size) if peer != self.rank]
+        shares = [flat[start:stop] for start, stop in split_evenly((0, flat.size), self.size)]
+        parts = backend.empty((self.size, shares[self.rank].size), flat.dtype)
+        parts[self.rank] = shares[self.rank]
+        sends, receives = {k: [shares[k]] for k in peers}, {k: [parts[k]] for k in peers}
+        self._all_to_all(sends, receives, backend, flat.nbytes)
+        fold(ufunc, parts, shares[self.rank])
+        self._all_gather({k: [share] for k, share in enumerate(shares)}, backend, flat.nbytes)
+
+    @blocking
+    def all_gather_objects(self, value: Any) -> list[Any]:
+        """Every member's picklable `value`. If one cannot be pickled, all members raise."""
+        if self.size == 1:
+            return [value]
+        self._enter("all_gather", 0, "pickle")
+        payload = seal(value, self.rank)
+        sizes = np.empty(self.size, np.int64)
+        self.comm.Allgather(np.array(len(payload), np.int64), sizes)
+        slots = np.split(np.empty(sizes.sum(), np.uint8), sizes.cumsum()[:-1])
+        slots[self.rank][...] = np.frombuffer(payload, np.uint8)
+        if trace.traces:
+            trace.record("all_gather", len(payload), int(sizes.sum()) - len(payload))
+        self._all_gather({k: [slot] for k, slot in enumerate(slots)}, HOST, int(sizes.sum()))
+        return [unseal(slot) for slot in slots]
+
+    @blocking
+    def broadcast_object(self, value: Any, root: int) -> Any:
+        """The picklable `value` of `root`. If it cannot be pickled, all members raise."""
+        if self.size == 1:
+            return value
+        self._enter("broadcast", 0, root)
+        mine = self.rank == root
+        payload = seal(value, root) if mine else b""
+        size = np.array(len(payload), np.int64)
+        self.comm.Bcast(size, root)
+        data = np.frombuffer(payload, np.uint8) if mine else np.empty(int(size), np.uint8)
+        if trace.traces:
+            trace.record("broadcast", data.size * mine, data.size * (not mine))
+        self._broadcast([data], root, HOST)
+        check_seal(data)
+        return value if mine else unseal(data)
+
+
+def fold(ufunc: np.ufunc, parts: Block, out: Block) -> None:
+    """Combine `parts` along their first axis, in order, into `out`."""
+    if len(parts) == 1:
+        out[...] = parts[0]
+    else:
+        ufunc(parts[0], parts[1], out=out)
+    for part in parts[2:]:
+        ufunc(out, part, out=out)
+
+
+@lru_cache(256)
+def _native_op(op: str, dtype: np.dtype[Any]) -> Any:
+    """MPI's own reduction, if it does as NumPy would.
+
+    MPI's MAX and MIN lose NaN, and give different ranks different answers. Open MPI's SUM
+    saturates 8- and 16-bit integers. Bool, half precision and times have no SUM at all.
+    """
+    mpi = load_mpi()
+    table = [("sum", mpi.SUM, "fdFDilqILQ"), ("prod", mpi.PROD, "fdilqILQ")]
+    table += [("min", mpi.MIN, "ilq"), ("max", mpi.MAX, "ilq")]
+    fitting = (native for name, native, codes in table if name == op and dtype.char in codes)
+    return next(fitting, None) if dtype.isnative else None

@@ -1,1 +1,0 @@
-"""The few mechanisms that carry all routines. They know blocks and layouts, not NumPy's API."""

@@ -1,0 +1,1 @@
+"""Storage, and the queue of local arithmetic that has yet to run. Nothing here communicates."""

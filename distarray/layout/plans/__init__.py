@@ -1,0 +1,1 @@
+"""Plans: pure, cached functions from layouts to layouts, messages and indices."""

@@ -1,0 +1,159 @@
+"""Choose how to lay out an operation whose axes are labelled as in einsum."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import product
+from math import prod
+
+from distarray.layout.boxes import Shape
+from distarray.layout.grid import (
+    PLAN_CACHE_SIZE,
+    Dims,
+    GridLayout,
+    Pending,
+    Split,
+    even_split,
+    grid_layout,
+    unsplit,
+)
+from distarray.layout.placements import Owner, Shard
+from distarray.layout.plans.transfers import elements_moved
+
+Label = Hashable
+"""Names an axis. None marks an axis that is broadcast, or in a result one that is new."""
+Labels = tuple[Label, ...]
+
+_MOVE_COST = 2
+"""What sending an element costs, relative to computing one."""
+
+
+@dataclass(frozen=True, eq=False)
+class Alignment:
+    """How each label is split, and which mesh dimensions one coordinate holds."""
+
+    mesh_shape: Shape
+    splits: dict[Label, Split]
+    owners: tuple[tuple[int, int], ...]
+    gathers: bool = False
+    """Whether an axis that is needed whole had to be gathered, for want of another to shard."""
+
+    def layout(self, labels: Labels, shape: Shape) -> GridLayout:
+        """The layout of an operand or result whose axes have `labels`."""
+        splits = [self.splits.get(label) or unsplit(n) for label, n in zip(labels, shape)]
+        return grid_layout(self.mesh_shape, shape, splits, self.owners)
+
+    def result_layout(self, labels: Labels, shape: Shape, free: Labels, op: str) -> GridLayout:
+        """The layout of a result, which owes `op` where a label that is not `free` is cut."""
+        return _result_layout(self, labels, shape, free, op)
+
+    def contracted_dims(self, free: Labels) -> Dims:
+        """The mesh dimensions that split a label which the result lacks."""
+        splits = [split for label, split in self.splits.items() if label not in free]
+        return tuple(sorted([dim for split in splits for dim in split.dims]))
+
+
+@lru_cache(PLAN_CACHE_SIZE)
+def _result_layout(
+    alignment: Alignment, labels: Labels, shape: Shape, free: Labels, op: str
+) -> GridLayout:
+    layout, dims = alignment.layout(labels, shape), alignment.contracted_dims(free)
+    return layout.replace(pending=Pending(op, dims)) if dims else layout
+
+
+@lru_cache(PLAN_CACHE_SIZE)
+def plan_alignment(
+    layouts: tuple[GridLayout, ...],
+    labels: tuple[Labels, ...],
+    free: Labels,
+    needed_whole: frozenset[Label] = frozenset(),
+) -> tuple[Alignment, tuple[GridLayout, ...]]:
+    """The alignment that moves least, and the boxes that it wants of each operand.
+
+    `free` labels reach the result, `needed_whole` ones may not be split, and the rest are
+    contracted.
+    """
+    lengths = {
+        label: n for layout, own in zip(layouts, labels) for label, n in zip(own, layout.shape)
+    }
+    lengths.pop(None, None)
+    free = tuple([label for label in free if label in lengths])
+
+    def wanted(alignment: Alignment) -> tuple[GridLayout, ...]:
+        return tuple([alignment.layout(own, each.shape) for each, own in zip(layouts, labels)])
+
+    def cost(alignment: Alignment) -> int:
+        result = alignment.layout(free, tuple([lengths[label] for label in free]))
+        parts = prod([alignment.mesh_shape[dim] for dim in alignment.contracted_dims(free)])
+        moved = sum(map(elements_moved, layouts, wanted(alignment))) + 2 * (parts - 1) * result.size
+        return _MOVE_COST * moved + result.largest
+
+    candidates = list(_candidates(layouts, labels, lengths, free, needed_whole))
+    best = candidates[0]
+    if len(candidates) > 1:
+        # The first that is as good as any, so that a stencil's terms add up in one layout.
+        costs = list(map(cost, candidates))
+        enough = min(costs) + min(costs) // 32
+        best = next(each for each, price in zip(candidates, costs) if price <= enough)
+    return best, wanted(best)
+
+
+def _candidates(
+    layouts: Sequence[GridLayout],
+    labels: Sequence[Labels],
+    lengths: dict[Label, int],
+    free: Labels,
+    needed_whole: frozenset[Label],
+) -> Iterator[Alignment]:
+    mesh_shape = layouts[0].mesh_shape
+    spare = [label for label in free if label not in needed_whole and lengths[label] > 1]
+    choices: list[list[Label | Owner]] = []
+    gathers = False
+    for dim, count in enumerate(mesh_shape):
+        sharded, owners = [], []
+        for layout, own in zip(layouts, labels):
+            placement = layout.placements[dim]
+            if isinstance(placement, Shard):
+                sharded.append(own[placement.axis])
+            elif isinstance(placement, Owner):
+                owners.append(placement)
+        usable = [label for label in sharded if label is not None and label not in needed_whole]
+        options: list[Label | Owner] = [*usable, *owners]
+        if not usable and (sharded or owners):
+            # Among equals the first wins, so put the labels that all ranks get some of first.
+            options += sorted(spare, key=lambda label: lengths[label] < count)
+        gathers |= not options and not needed_whole.isdisjoint(sharded)
+        choices.append(list(dict.fromkeys(options)) or [None])
+
+    for choice in product(*choices):
+        dims: dict[Label, Dims] = {}
+        for dim, option in enumerate(choice):
+            if option is not None and not isinstance(option, Owner):
+                dims[option] = (*dims.get(option, ()), dim)
+        held = tuple([(d, o.coordinate) for d, o in enumerate(choice) if isinstance(o, Owner)])
+        ways = [
+            _existing_splits(layouts, labels, label, over)
+            or [even_split(lengths[label], over, mesh_shape)]
+            for label, over in dims.items()
+        ]
+        for splits in product(*ways):
+            yield Alignment(mesh_shape, dict(zip(dims, splits)), held, gathers)
+
+
+def _existing_splits(
+    layouts: Sequence[GridLayout], labels: Sequence[Labels], label: Label, dims: Dims
+) -> list[Split]:
+    found = (
+        split
+        for layout, own in zip(layouts, labels)
+        for split, other in zip(layout.splits, own)
+        if other == label and split.dims == dims
+    )
+    return list(dict.fromkeys(found))
+
+
+@lru_cache(PLAN_CACHE_SIZE)
+def broadcast_labels(shape: Shape, full: Shape) -> Labels:
+    """Label the axes of `shape` by the axis of `full` that they line up with."""
+    lead = len(full) - len(shape)
+    return tuple([axis if n == full[axis] else None for axis, n in enumerate(shape, lead)])

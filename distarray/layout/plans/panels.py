@@ -1,0 +1,67 @@
+"""Cut work into panels, so that no rank has to hold much more than its own blocks."""
+
+from functools import lru_cache
+
+from distarray.layout.box_layout import Layout, box_layout
+from distarray.layout.boxes import Box, Interval, extents, split_evenly
+from distarray.layout.grid import PLAN_CACHE_SIZE, GridLayout, Split
+from distarray.layout.plans.alignment import Label, Labels
+
+MIN_ELEMENTS = 1 << 16
+"""A smaller panel saves no memory worth a message."""
+MIN_WIDTH = 64
+"""A narrower panel would slow the matrix product down."""
+
+
+@lru_cache(PLAN_CACHE_SIZE)
+def plan_panels(
+    held: tuple[GridLayout, ...],
+    wanted: tuple[GridLayout, ...],
+    labels: tuple[Labels, ...],
+    free: Labels,
+) -> tuple[Label, list[Interval]] | None:
+    """A label, and intervals of it in which to fetch the operands; None to fetch them at once.
+
+    Panels are as few as keep what is fetched to the size of an operand's own blocks. A `free` label
+    is preferred, since its panels fill separate parts of the result and need no adding up.
+    """
+    swollen = [
+        (min(round(want.largest / have.largest), want.largest // MIN_ELEMENTS), want, own)
+        for have, want, own in zip(held, wanted, labels)
+        if want.largest >= max(1.5 * have.largest, 2 * MIN_ELEMENTS)
+    ]
+    if not swollen:
+        return None
+    count, want, own = max(swollen, key=lambda entry: entry[0])
+    counts = {
+        (label, length): min(count, length // MIN_WIDTH)
+        for label, length, split in zip(own, want.shape, want.splits)
+        if label is not None and not split.dims and all([label in other for *_, other in swollen])
+    }
+    best = max(counts, key=lambda axis: (counts[axis], axis[0] in free), default=None)
+    if best is None or counts[best] < 2:
+        return None
+    return best[0], split_evenly((0, best[1]), counts[best])
+
+
+@lru_cache(64)
+def shares_of(layout: Layout, count: int) -> list[Layout]:
+    """`count` layouts of wanted boxes, which between them cut up each box of `layout`."""
+    if count <= 1 or not layout.shape:
+        return [layout]
+
+    def axis_of(lengths: list[int]) -> int:
+        return max(range(len(lengths)), key=lambda axis: min(lengths[axis], count))
+
+    if isinstance(layout, GridLayout):
+        axis = axis_of([max([stop - start for start, stop in cuts]) for _, cuts in layout.splits])
+        dims, cuts = layout.splits[axis]
+        shares = zip(*[split_evenly(cut, count) for cut in cuts])
+        return [layout.with_axis(axis, layout.shape[axis], Split(dims, own)) for own in shares]
+
+    def share(box: Box, k: int) -> Box:
+        axis = axis_of(list(extents(box)))
+        return (*box[:axis], split_evenly(box[axis], count)[k], *box[axis + 1 :])
+
+    held = [[[share(box, k) for box in boxes] for boxes in layout.held] for k in range(count)]
+    return [box_layout(layout.mesh_shape, layout.shape, boxes) for boxes in held]

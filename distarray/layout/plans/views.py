@@ -1,0 +1,179 @@
+"""What indexing, transposing and broadcasting do to a layout."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from distarray.layout.box_layout import Layout, box_layout, simplest_layout
+from distarray.layout.boxes import Box, Interval, Shape, volume
+from distarray.layout.grid import (
+    PLAN_CACHE_SIZE,
+    GridLayout,
+    Split,
+    coordinates,
+    grid_layout,
+    unsplit,
+)
+
+Selection = tuple[int | range | None, ...]
+"""A checked basic index: per axis an index or a range of them, and None for each new axis."""
+
+
+class ViewPlan(NamedTuple):
+    """A view's layout, and for each of its boxes on this rank (source block, index into it)."""
+
+    layout: Layout
+    parts: tuple[tuple[int, Any], ...]
+
+
+@lru_cache(PLAN_CACHE_SIZE)
+def plan_selection(layout: Layout, selection: Selection, rank: int) -> ViewPlan:
+    """Plan ``x[selection]``."""
+    shape = tuple([1 if s is None else len(s) for s in selection if not isinstance(s, int)])
+    if isinstance(layout, GridLayout):
+        view, box = _select_grid(layout, selection, shape), layout.box(rank)
+        if box is None or view.box(rank) is None:
+            return ViewPlan(view, ())
+        return ViewPlan(view, ((0, _local_index(box, selection)),))
+    selected = [[_select_box(box, selection) for box in boxes] for boxes in layout.held]
+    held = [[box for box in boxes if box is not None] for boxes in selected]
+    parts = [
+        (k, _local_index(box, selection))
+        for k, box in enumerate(layout.held[rank])
+        if selected[rank][k] is not None
+    ]
+    return ViewPlan(simplest_layout(layout.mesh_shape, shape, held), tuple(parts))
+
+
+def _positions(indices: range, cut: Interval) -> Interval:
+    """Which positions of `indices` fall inside `cut`."""
+    start, stop = cut
+    if indices.step > 0:
+        first, last = start - indices.start, stop - indices.start
+    else:
+        first, last = indices.start - stop + 1, indices.start - start + 1
+    step, count = abs(indices.step), len(indices)
+    return min(max(-(-first // step), 0), count), min(max(-(-last // step), 0), count)
+
+
+def _select_grid(layout: GridLayout, selection: Selection, shape: Shape) -> GridLayout:
+    splits, owners, remaining = [], list(layout.owners), iter(layout.splits)
+    for item in selection:
+        if item is None:
+            splits.append(unsplit(1))
+            continue
+        dims, cuts = next(remaining)
+        if isinstance(item, range):
+            splits.append(Split(dims, tuple([_positions(item, cut) for cut in cuts])))
+        elif dims:
+            holder = next(k for k, (start, stop) in enumerate(cuts) if start <= item < stop)
+            owners += zip(dims, coordinates(tuple([layout.mesh_shape[d] for d in dims]))[holder])
+    return grid_layout(layout.mesh_shape, shape, splits, owners, layout.pending)
+
+
+def _select_box(box: Box, selection: Selection) -> Box | None:
+    selected, cuts = [], iter(box)
+    for item in selection:
+        if item is None:
+            selected.append((0, 1))
+        elif isinstance(item, range):
+            selected.append(_positions(item, next(cuts)))
+        elif item not in range(*next(cuts)):
+            return None
+    return tuple(selected) if volume(tuple(selected)) else None
+
+
+def _local_index(box: Box, selection: Selection) -> tuple[Any, ...]:
+    index: list[Any] = []
+    cuts = iter(box)
+    for item in selection:
+        if item is None:
+            index.append(None)
+            continue
+        cut = next(cuts)
+        if isinstance(item, int):
+            index.append(item - cut[0])
+        elif mine := item[slice(*_positions(item, cut))]:
+            stop = mine[-1] - cut[0] + (1 if mine.step > 0 else -1)
+            index.append(slice(mine[0] - cut[0], stop if stop >= 0 else None, mine.step))
+        else:
+            index.append(slice(0, 0))
+    return (*index, ...)
+
+
+@lru_cache(PLAN_CACHE_SIZE)
+def permuted_layout(layout: Layout, order: tuple[int, ...]) -> Layout:
+    """The layout of ``x.transpose(order)``."""
+    shape = tuple([layout.shape[axis] for axis in order])
+    if isinstance(layout, GridLayout):
+        return layout.replace(shape=shape, splits=[layout.splits[axis] for axis in order])
+    held = [[tuple([box[axis] for axis in order]) for box in boxes] for boxes in layout.held]
+    return box_layout(layout.mesh_shape, shape, held)
+
+
+@lru_cache(PLAN_CACHE_SIZE)
+def stacked_layout(layout: Layout, count: int) -> Layout:
+    """`layout` with a new first axis of length `count`, which is not cut."""
+    shape = (count, *layout.shape)
+    if isinstance(layout, GridLayout):
+        return layout.replace(shape=shape, splits=(unsplit(count), *layout.splits))
+    held = [[((0, count), *box) for box in boxes] for boxes in layout.held]
+    return box_layout(layout.mesh_shape, shape, held)
+
+
+def rescaled_layout(layout: Layout, shape: Shape) -> Layout:
+    """The layout once axes are stretched to `shape`, each cut in proportion.
+
+    Stretching an axis of length 1 is broadcasting: whoever held the element holds all its copies.
+    """
+
+    def scale(cut: Interval, axis: int) -> Interval:
+        old, new = layout.shape[axis], shape[axis]
+        return (cut[0] * new // old, cut[1] * new // old) if old else cut
+
+    if isinstance(layout, GridLayout):
+        splits = [
+            Split(dims, tuple([scale(cut, axis) for cut in cuts]))
+            for axis, (dims, cuts) in enumerate(layout.splits)
+        ]
+        return layout.replace(shape=shape, splits=splits)
+    axes = range(len(shape))
+    held = [[tuple(map(scale, box, axes)) for box in boxes] for boxes in layout.held]
+    return box_layout(layout.mesh_shape, shape, held)
+
+
+@lru_cache(PLAN_CACHE_SIZE)
+def projected_layout(layout: Layout, shape: Shape) -> Layout:
+    """The boxes wanted of an operand of `shape` that broadcasts to an array with `layout`."""
+    if shape == layout.shape:
+        return layout
+    lead = len(layout.shape) - len(shape)
+    same = [n == m for n, m in zip(shape, layout.shape[lead:])]
+    if isinstance(layout, GridLayout):
+        splits = [s if kept else unsplit(1) for s, kept in zip(layout.splits[lead:], same)]
+        return layout.replace(shape=shape, splits=splits)
+    held = [
+        [tuple([cut if kept else (0, 1) for cut, kept in zip(box[lead:], same)]) for box in boxes]
+        for boxes in layout.held
+    ]
+    return box_layout(layout.mesh_shape, shape, held)
+
+
+def plan_diagonal(layout: Layout, offset: int, rank: int) -> ViewPlan:
+    """Plan the diagonal of the last two axes. Each part's index is the block's own offset."""
+
+    def cross(box: Box) -> Box:
+        (top, bottom), (left, right) = box[-2:]
+        start, stop = max(top, left - offset), min(bottom, right - offset)
+        return (*box[:-2], (start + min(offset, 0), max(start, stop) + min(offset, 0)))
+
+    *batch, rows, columns = layout.shape
+    shape = (*batch, max(min(rows + min(offset, 0), columns - max(offset, 0)), 0))
+    ranks: Sequence[int] = range(len(coordinates(layout.mesh_shape)))
+    held = [[cross(box) for box in layout.boxes(r) if volume(cross(box))] for r in ranks]
+    parts = [
+        (k, offset + box[-2][0] - box[-1][0])
+        for k, box in enumerate(layout.boxes(rank))
+        if volume(cross(box))
+    ]
+    return ViewPlan(simplest_layout(layout.mesh_shape, shape, held), tuple(parts))

@@ -1,0 +1,1 @@
+"""Work on axes that are labelled as in einsum."""

@@ -1,0 +1,1 @@
+"""Blocked matrix factorisations."""

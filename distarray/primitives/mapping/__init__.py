@@ -1,0 +1,1 @@
+"""Work that is done element by element, or block by block."""

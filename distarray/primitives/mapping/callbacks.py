@@ -1,0 +1,85 @@
+"""Run code on blocks that may fail on some ranks only, or whose result no rank can foresee."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from distarray.backends.host import Block, DType
+from distarray.comm.agreement import from_all, together
+from distarray.comm.mesh import DeviceMesh
+from distarray.graph.sharded import A, assemble, grid_of
+from distarray.layout.boxes import Shape, volume
+from distarray.layout.plans.alignment import broadcast_labels, plan_alignment
+from distarray.primitives.movement.exchange import fetch
+from distarray.primitives.movement.gathering import announce_gather
+from distarray.primitives.movement.redistribution import gridded
+from distarray.supervision.trace import forbid_communication
+
+_alone: list[None] = []
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """Ranks go their own ways in here: communication raises, and new arrays are not sharded."""
+    _alone.append(None)
+    try:
+        with forbid_communication():
+            yield
+    finally:
+        _alone.pop()
+
+
+def running_alone() -> bool:
+    """Whether this is inside `alone`."""
+    return bool(_alone)
+
+
+@contextmanager
+def failing_together(mesh: DeviceMesh) -> Iterator[None]:
+    """Raise on all ranks of `mesh` what the body, which must not communicate, raises on any."""
+    with together(mesh._transport):
+        yield
+
+
+def map_slices(kernel: Callable[..., Any], operands: Sequence[A], cores: Sequence[int]) -> list[A]:
+    """The results of `kernel` on blocks of `operands`, whose last `cores` axes it needs whole.
+
+    The other axes broadcast. The kernel returns a block, or a tuple of them, that has those axes
+    and then any of its own. One small all-gather settles their lengths and the dtypes, which are
+    promoted where ranks differ, or raises on all ranks what the kernel raised on any.
+    """
+    operands = list(map(gridded, operands))
+    mesh, backend = operands[0]._mesh, operands[0]._mesh._backend
+    loops = [x.shape[: x.ndim - core] for x, core in zip(operands, cores)]
+    loop = np.broadcast_shapes(*loops)
+    free = tuple(range(len(loop)))
+    whole = [[(k, axis) for axis in range(core)] for k, core in enumerate(cores)]
+    labels = tuple([(*broadcast_labels(own, loop), *core) for own, core in zip(loops, whole)])
+    needed = frozenset([label for core in whole for label in core])
+    alignment, wanted = plan_alignment(tuple(map(grid_of, operands)), labels, free, needed)
+    if alignment.gathers:
+        announce_gather(sum([x.size * x.dtype.itemsize for x in operands]))
+    fetched = list(map(fetch, operands, wanted))
+    box = alignment.layout(free, loop).box(mesh._rank)
+    made: list[Block] = []
+
+    def run() -> list[tuple[Shape, DType]]:
+        if box is not None and (volume(box) or 0 in loop):
+            with alone():
+                blocks = kernel(*[own[0] for own in fetched])
+                made.extend(map(backend.adopt, blocks if isinstance(blocks, tuple) else [blocks]))
+        return [(block.shape[len(loop) :], block.dtype) for block in made]
+
+    results = []
+    for k, described in enumerate(zip(*filter(None, from_all(mesh._transport, run)))):
+        shapes, dtypes = zip(*described)
+        if len(set(shapes)) > 1:
+            raise ValueError(f"a function gave results of differing shapes {sorted(set(shapes))}")
+        dtype = np.result_type(*dtypes)
+        backend.check_dtype(dtype)
+        layout = alignment.layout((*free, *[None] * len(shapes[0])), loop + shapes[0])
+        blocks = [made[k].astype(dtype, copy=False)] if made else []
+        results.append(assemble(type(operands[0]), mesh, layout, blocks, dtype))
+    return results

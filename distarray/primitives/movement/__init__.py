@@ -1,0 +1,1 @@
+"""Moving data: exchanges, redistribution, assignment and halos."""

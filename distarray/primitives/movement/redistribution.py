@@ -1,0 +1,221 @@
+"""Redistribution and assignment on one mesh: exchanges that also settle or create `Partial`s."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+from distarray.backends.host import Block
+from distarray.backends.reducers import UFUNCS, check_reducible, identity
+from distarray.comm.transport import fold
+from distarray.graph.aliasing import link, prepare_write, written
+from distarray.graph.sharded import (
+    A,
+    Sharded,
+    allocate,
+    assemble,
+    blocks_of,
+    defer,
+    grid_of,
+    map_local,
+)
+from distarray.layout.box_layout import Layout
+from distarray.layout.boxes import extents, within
+from distarray.layout.grid import (
+    Dims,
+    GridLayout,
+    Pending,
+    default_layout,
+    replicated_layout,
+    sized_split,
+)
+from distarray.layout.plans.panels import shares_of
+from distarray.layout.plans.transfers import plan_transfer
+from distarray.layout.plans.views import projected_layout, stacked_layout
+from distarray.primitives.movement.exchange import Finish, deliver, fetch
+
+_STACK_BYTES = 1 << 24
+"""About the most that a blocking reduce-scatter holds of other ranks' parts."""
+
+IN_FLIGHT = "pending: an asynchronous redistribution is in flight"
+
+
+def redistribute(x: A, layout: Layout, *, wait: bool = True) -> A:
+    """A copy of `x` with `layout`. With ``wait=False`` its last step completes on first use."""
+    if layout.pending:
+        check_reducible(layout.pending.op, x.dtype)
+    result = allocate(type(x), x._mesh, layout, x.dtype)
+    finish = fill(x, layout, blocks_of(result), wait=wait)
+    if finish:
+        defer(result, finish, IN_FLIGHT)
+    return result
+
+
+def arranged(x: A, layout: Layout) -> A:
+    """`x` with `layout`, for reading: it shares memory with `x` wherever that saves a copy."""
+    if layout is x._layout:
+        return x
+    if layout.pending or x._layout.pending:
+        result = redistribute(x, layout)
+    else:
+        result = assemble(type(x), x._mesh, layout, fetch(x, layout), x.dtype)
+    result._strides = x._strides
+    return result
+
+
+def settled(x: A) -> A:
+    """`x` with any pending reduction done, for reading."""
+    return arranged(x, x._layout.settled)
+
+
+def settled_view(x: A) -> A:
+    """`x` settled, and behaving as a view of it: what views that parts do not have start from."""
+    result = settled(x)
+    if result is not x:
+        link(x, result, assign)
+    return result
+
+
+def gridded(x: A) -> A:
+    """`x` settled and on a grid, for reading: what most mechanisms start from."""
+    if isinstance(x._layout, GridLayout):
+        return settled(x)
+    return arranged(x, default_layout(x._mesh._shape, x.shape))
+
+
+def replicated(x: A) -> A:
+    """`x` whole on every rank, for reading. Only for what is small, or was asked for."""
+    return arranged(x, replicated_layout(x._mesh._shape, x.shape))
+
+
+def assign(target: Sharded, value: Any) -> None:
+    """Write `value` into `target`, casting freely. The target keeps its layout.
+
+    `value` is an array on the same mesh or a plain array, and broadcasts to the target's shape.
+    """
+    prepare_write(target)
+    layout, blocks, mesh = target._layout, blocks_of(target), target._mesh
+    if isinstance(value, Sharded) and value.shape == target.shape:
+        if value.dtype != target.dtype:
+            value = settled(value)
+            if layout.pending or plan_transfer(value._layout, layout, mesh._rank).pattern:
+                value = map_local(value, lambda block: mesh._backend.copy(block, target.dtype))
+        fill(value, layout, blocks)
+    else:
+        wanted = projected_layout(layout.settled, value.shape)
+        if isinstance(value, Sharded):
+            parts = fetch(settled(value), wanted)
+        else:
+            parts = [mesh._backend.adopt(value[within(box)]) for box in wanted.boxes(mesh._rank)]
+        if len(parts) > 1 and mesh._backend.any_overlap(parts, blocks):
+            parts = list(map(mesh._backend.copy, parts))
+        for block, part in zip(blocks, parts):
+            block[...] = part
+        if layout.pending:
+            keep_one_copy(target, layout.pending, blocks)
+    written(target)
+
+
+def fill(
+    x: Sharded, layout: Layout, blocks: Sequence[Block], *, wait: bool = True
+) -> Finish | None:
+    """Fill this rank's `blocks` of an array with `layout` so that it means what `x` does."""
+    have, want = x._layout.pending, layout.pending
+    if have == want:
+        return deliver(x, layout, blocks, wait=wait)
+    if want and not (have and have.op == want.op and set(want.dims) < set(have.dims)):
+        _fill_parts(settled(x), layout, want, blocks)
+        return None
+    assert have is not None
+    owed = tuple([dim for dim in have.dims if not want or dim not in want.dims])
+    dividing = layout.dividing_dims if isinstance(layout, GridLayout) else owed
+    scattered = tuple([dim for dim in owed if dim in dividing])
+    everywhere = tuple([dim for dim in owed if dim not in dividing])
+    if not everywhere:
+        return _reduce_scatter(x, Pending(have.op, scattered), layout, blocks, wait)
+    if x._layout.largest < layout.largest:
+        # Reduce while the blocks are still small.
+        rest = tuple([dim for dim in have.dims if dim not in everywhere])
+        smaller = grid_of(x).replace(pending=Pending(have.op, rest) if rest else None)
+        return fill(redistribute(x, smaller), layout, blocks, wait=wait)
+    if scattered:
+        _reduce_scatter(x, Pending(have.op, scattered), layout, blocks, True)
+    else:
+        deliver(x, layout, blocks)
+    return all_reduce(x, Pending(have.op, everywhere), blocks, wait=wait)
+
+
+def all_reduce(
+    like: Sharded, pending: Pending, blocks: Sequence[Block], *, wait: bool = True
+) -> Finish | None:
+    """Reduce this rank's block, if it has one, in place over the `pending` dimensions."""
+    group, backend = like._mesh._group(pending.dims), like._mesh._backend
+    block = blocks[0] if blocks else backend.empty((0,), like.dtype)
+    if not block.flags.c_contiguous:
+        dense = backend.copy(block)
+        group.all_reduce(dense, pending.op, backend)
+        block[...] = dense
+    elif wait:
+        group.all_reduce(block, pending.op, backend)
+    elif flight := group.start_all_reduce(block, pending.op, backend):
+        return flight.wait
+    return None
+
+
+def _reduce_scatter(
+    x: Sharded, pending: Pending, layout: Layout, blocks: Sequence[Block], wait: bool
+) -> Finish | None:
+    """Stack the parts along a new sharded axis, fetch that whole, and fold it."""
+    mesh, count = x._mesh, prod([x._mesh._shape[dim] for dim in pending.dims])
+    held = stacked_layout(x._layout.settled, count)
+    assert isinstance(held, GridLayout)
+    held = held.with_axis(0, count, sized_split([1] * count, pending.dims))
+    stacked = assemble(type(x), mesh, held, [block[None] for block in blocks_of(x)], x.dtype)
+
+    def start(share: Layout) -> Finish | None:
+        wanted = stacked_layout(share, count)
+        parts = [mesh._backend.empty(extents(box), x.dtype) for box in wanted.boxes(mesh._rank)]
+        arrive = deliver(stacked, wanted, parts, wait=wait, name="reduce_scatter")
+        boxes = zip(share.boxes(mesh._rank), layout.boxes(mesh._rank))
+
+        def finish() -> None:
+            if arrive:
+                arrive()
+            for stack, block, (part, box) in zip(parts, blocks, boxes):
+                if stack.size:
+                    fold(UFUNCS[pending.op], stack, block[within(part, box)])
+
+        if arrive:
+            return finish
+        finish()
+        return None
+
+    if not wait:
+        return start(layout.settled)
+    rounds = -(-count * layout.largest * x.dtype.itemsize // _STACK_BYTES)
+    for share in shares_of(layout.settled, rounds):
+        start(share)
+    return None
+
+
+def _fill_parts(x: Sharded, layout: Layout, pending: Pending, blocks: Sequence[Block]) -> None:
+    """Make parts that reduce to `x`."""
+    plan, sources = plan_transfer(x._layout, layout, x._mesh._rank), blocks_of(x)
+    copies: Dims = pending.dims
+    if isinstance(x._layout, GridLayout) and set(plan.dims) <= set(pending.dims):
+        # What a rank holds, padded with the identity, is a part already.
+        for block in blocks:
+            block[...] = identity(pending.op, block.dtype)
+        for held, kept in plan.keeps:
+            blocks[kept.block][kept.key] = sources[held.block][held.key]
+        copies = tuple([dim for dim in copies if dim not in x._layout.dividing_dims])
+    else:
+        deliver(x, layout, blocks)
+    keep_one_copy(x, Pending(pending.op, copies), blocks)
+
+
+def keep_one_copy(like: Sharded, pending: Pending, blocks: Sequence[Block]) -> None:
+    """Turn copies of a value into parts of it."""
+    coordinate = like._mesh.coordinate
+    if pending.op in ("sum", "prod") and any([coordinate[dim] for dim in pending.dims]):
+        for block in blocks:
+            block[...] = identity(pending.op, block.dtype)

@@ -1,0 +1,184 @@
+"""Sample sort: choose splitters from a sample, deal each rank one range of values, sort that.
+
+Equal values are shared out like any others, so ranks get equal work whatever the keys. The order
+is NumPy's own for every dtype, with NaN and NaT last. Operands are balanced lines (see
+`lines`), and results are new lines with the default split.
+"""
+
+from collections.abc import Sequence
+from math import isqrt
+from typing import Any
+
+import numpy as np
+
+from distarray.backends.host import HOST, Backend, Block
+from distarray.graph.sharded import A, Sharded
+from distarray.layout.grid import SMALL_BLOCK
+from distarray.primitives.movement.redistribution import replicated
+from distarray.primitives.ordering.lines import (
+    cuts_of,
+    deal,
+    deal_evenly,
+    even_line,
+    items,
+    line_of,
+)
+
+_MOST_SAMPLES = 1024
+"""Of each rank. So many keep the ranks' shares within a few percent of each other."""
+
+_MOST_BRACKETS = 4
+"""Each takes a few passes over the block; more would cost as much as sorting it."""
+
+_QUICK_ORDER = range(1 << 11, 1 << 31)
+"""Lengths for which a quicksort with its ties mended beats a merge sort, and fits 64 bits."""
+
+
+def sort(line: A) -> A:
+    """`line` in ascending order. Elements that compare equal, as 0.0 and -0.0 do, may swap."""
+    mesh, backend = line._mesh, line._mesh._backend
+    if line.dtype.kind not in "biuf":
+        return sort_together([line])[0]
+    block = backend.copy(line._block)
+    if mesh.size > 1 and line.size:
+        # Partitioning first leaves one sort to do, where sorting first would leave a merge as well.
+        counts = _partition(block, _random_sample(line), mesh.size, backend.xp)
+        return deal_evenly(line, block, counts, lambda dealt: dealt.sort())
+    block.sort()
+    return even_line(line_of(line, block))
+
+
+def sort_together(lines: Sequence[A], keys: int = 1) -> list[A]:
+    """All `lines` in the stable order of the first `keys`, of which the last counts most."""
+    lines = list(lines)
+    for key in range(keys):
+        lines = _sort_by(lines, key)
+    return lines
+
+
+def select(line: Sharded, positions: Any) -> Any:
+    """``sort(line)[positions]`` on all ranks' hosts.
+
+    For a few positions among real numbers, a sample brackets each, and only what lies within the
+    brackets is sorted.
+    """
+    distinct, inverse = np.unique(positions, return_inverse=True)
+    if line.dtype.kind in "iuf" and line._layout.largest >= SMALL_BLOCK:
+        sample = _random_sample(line)
+        stride = line.size / len(sample)
+        groups = np.split(distinct, np.flatnonzero(np.diff(distinct) > stride) + 1)
+        if len(groups) <= _MOST_BRACKETS:
+            found = [_within_bracket(line, group, sample) for group in groups]
+            if all([values is not None for values in found]):
+                return np.concatenate(found)[inverse, ...]
+    return items(sort(line), positions)
+
+
+def _within_bracket(line: Sharded, positions: Any, sample: Any) -> Any:
+    """The order statistics at ascending `positions`, or None if the sample misleads."""
+    margin = 2 * isqrt(len(sample))  # At least four standard deviations.
+    first, last = positions[[0, -1]] * len(sample) // line.size + [-margin, margin]
+    mesh, block, xp = line._mesh, line._block, line._mesh._backend.xp
+    below = block < sample[first] if first > 0 else xp.zeros(len(block), bool)
+    above = block > sample[last] if last < len(sample) else False
+    skipped = np.array([int(xp.count_nonzero(below))])
+    mesh._transport.all_reduce(skipped, "sum", HOST)
+    between = line_of(line, block[~(below | above) & (block == block)])
+    positions = positions - skipped
+    if positions[0] < 0 or positions[-1] >= between.size:
+        return None
+    return items(sort(even_line(between)), positions)
+
+
+def stable_order(block: Block, backend: Backend, axis: int = -1) -> Block:
+    """The stable argsort of a block."""
+    xp, length = backend.xp, block.shape[axis]
+    if block.dtype.kind not in "iuf" or block.itemsize < 4 or length not in _QUICK_ORDER:
+        return xp.argsort(block, axis, kind="stable")
+    block = xp.moveaxis(block, axis, -1)
+    order = xp.argsort(block)
+    ordered = xp.take_along_axis(block, order, -1)
+    before, after = ordered[..., :-1], ordered[..., 1:]
+    rises = (before != after) & (before == before)
+    if not rises.all():
+        # Sort by (run of equal values, position), packed into one integer.
+        order[..., 1:] += xp.cumsum(rises, axis=-1) << 32
+        order.sort()
+        order &= (1 << 32) - 1
+    return xp.moveaxis(order, -1, axis)
+
+
+def _sort_by(lines: list[A], key: int) -> list[A]:
+    line = lines[key]
+    mesh, backend = line._mesh, line._mesh._backend
+    order = stable_order(line._block, backend)
+    blocks = [each._block[order] for each in lines]
+    if mesh.size == 1 or not line.size:
+        return [line._make(mesh, line._layout, block) for block in blocks]
+    blocks = deal(mesh, blocks, _split_sorted(line, blocks[key]))
+    # Sorted runs have arrived in the order of their positions, and a stable sort merges them.
+    order = backend.xp.argsort(blocks[key], kind="stable")
+    layout = line_of(line, order)._layout
+    return [even_line(line._make(mesh, layout, block[order])) for block in blocks]
+
+
+def _sample_counts(line: Sharded) -> list[int]:
+    return [min(isqrt(stop - start), _MOST_SAMPLES) for start, stop in cuts_of(line)]
+
+
+def _share(line: Sharded, sample: Block, counts: Sequence[int]) -> Any:
+    """All ranks' samples, on the host."""
+    return line._mesh._backend.to_host(replicated(line_of(line, sample, counts))._block)
+
+
+def _random_sample(line: Sharded) -> Any:
+    """Some elements of `line`, sorted, on all ranks' hosts."""
+    rank, counts = line._mesh._rank, _sample_counts(line)
+    picks = np.random.default_rng(rank).integers(len(line._block), size=counts[rank])
+    return np.sort(_share(line, line._block[line._mesh._backend.adopt(picks)], counts))
+
+
+def _split_sorted(line: Sharded, ordered: Block) -> list[int]:
+    """How many elements of this rank's `ordered` block go to each rank.
+
+    A splitter is a (value, rank, index): elements of equal value fall before it if they come from
+    a lower rank, or from a lower index of its own.
+    """
+    mesh, backend, counts = line._mesh, line._mesh._backend, _sample_counts(line)
+    picks = [
+        (2 * np.arange(count) + 1) * (stop - start) // max(2 * count, 1)
+        for count, (start, stop) in zip(counts, cuts_of(line))
+    ]
+    sample = _share(line, ordered[backend.adopt(picks[mesh._rank])], counts)
+    chosen = np.argsort(sample, kind="stable")[np.arange(1, mesh.size) * len(sample) // mesh.size]
+    ranks, indices = np.repeat(range(mesh.size), counts)[chosen], np.concatenate(picks)[chosen]
+    left, right = (
+        backend.to_host(backend.xp.searchsorted(ordered, backend.adopt(sample[chosen]), side))
+        for side in ("left", "right")
+    )
+    edges = np.select([mesh._rank < ranks, mesh._rank > ranks], [right, left], indices)
+    sizes: list[int] = np.diff(edges, prepend=0, append=len(ordered)).tolist()
+    return sizes
+
+
+def _partition(block: Block, sample: Any, parts: int, xp: Any) -> list[int]:
+    """Rearrange real numbers into `parts` ascending ranges, as a sorted `sample` divides.
+
+    Returns the ranges' sizes. Copies of a splitter divide as its copies in the sample do.
+    """
+    if parts == 1 or not len(sample):
+        return [len(block), *[0] * (parts - 1)]
+    middle = len(sample) * (parts // 2) // parts
+    splitter = sample[middle]
+    first, last = (int(sample.searchsorted(splitter, side)) for side in ("left", "right"))
+    is_nan = splitter != splitter
+    edge = int(xp.count_nonzero(block == block if is_nan else block < splitter))
+    if middle > first:
+        ties = len(block) - edge if is_nan else int(xp.count_nonzero(block == splitter))
+        edge += ties * (middle - first) // (last - first)
+    if 0 < edge < len(block):
+        block.partition(edge)
+    return [
+        *_partition(block[:edge], sample[:middle], parts // 2, xp),
+        *_partition(block[edge:], sample[middle:], parts - parts // 2, xp),
+    ]

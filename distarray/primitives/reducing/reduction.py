@@ -1,0 +1,193 @@
+"""Reductions: finish pending ones, and merge states that no `Partial` can express."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from distarray.backends import loops
+from distarray.backends.host import Block, DType
+from distarray.backends.reducers import LOGICAL_OPS, pending_op
+from distarray.graph.sharded import A, assemble, blocks_of, grid_of, placed_blocks
+from distarray.layout.box_layout import Layout
+from distarray.layout.boxes import Box, volume
+from distarray.layout.grid import (
+    PLAN_CACHE_SIZE,
+    GridLayout,
+    Pending,
+    interval_order,
+    sized_split,
+    unsplit,
+)
+from distarray.primitives.mapping import fusion
+from distarray.primitives.movement.exchange import fetch
+from distarray.primitives.movement.redistribution import all_reduce, gridded, replicated
+
+_keeping: list[None] = []
+
+
+@contextmanager
+def keep_partial() -> Iterator[None]:
+    """Make sum, mean, prod, min, max and contractions return `Partial` arrays and send nothing."""
+    _keeping.append(None)
+    try:
+        yield
+    finally:
+        _keeping.pop()
+
+
+def keeping_partial() -> bool:
+    """Whether the user is inside `keep_partial`."""
+    return bool(_keeping)
+
+
+def settle_fresh(x: A) -> A:
+    """Do the pending reduction of `x` in its own blocks, which nothing else may use."""
+    pending = x._layout.pending
+    if pending is None:
+        return x
+    all_reduce(x, pending, blocks_of(x))
+    return x._make(x._mesh, x._layout.settled, x._block)
+
+
+def finish(x: A) -> A:
+    """Turn a fresh result into what a reduction or contraction returns."""
+    return scalar_if_0d(x if _keeping else settle_fresh(x))
+
+
+def scalar_if_0d(x: A) -> A:
+    """A fresh result as a routine returns it: if it is 0-d, a scalar that all ranks have."""
+    if not x._layout.shape:
+        x = x if x._layout.pending else replicated(x)
+        if x._base is not None:
+            x = x._make(x._mesh, x._layout, x._block)  # Its views must see a scalar as their base.
+        x._scalar = True
+    return x
+
+
+class _PlainReduction(NamedTuple):
+    axes: tuple[int, ...]
+    op: str
+    layout: GridLayout
+    """The result's, while it is pending."""
+
+
+@lru_cache(PLAN_CACHE_SIZE, typed=True)
+def _plan_plain(
+    ufunc: np.ufunc, layout: Layout, source: DType, axis: Any, dtype: Any, keepdims: bool, rank: int
+) -> _PlainReduction | None:
+    op = pending_op(ufunc)
+    if not isinstance(layout, GridLayout) or layout.pending or layout.owners or op is None:
+        return None
+    result = source if dtype is None else np.dtype(dtype)
+    # Half precision is summed in single, and 1 is no identity for a complex infinity.
+    if not {source.char, result.char} <= set("?bhilqBHILQfd" + "FD" * (op == "sum")):
+        return None
+    if not volume(layout.box(rank)) or not layout.shape:
+        return None
+    every = range(len(layout.shape))
+    axes = tuple(every if axis is None else sorted(normalize_axis_tuple(axis, len(every))))
+    kept, dims = [k for k in every if keepdims or k not in axes], layout.dims_of(axes)
+    reduced = layout.replace(
+        shape=tuple([1 if k in axes else layout.shape[k] for k in kept]),
+        splits=[unsplit(1) if k in axes else layout.splits[k] for k in kept],
+        pending=Pending(op, dims) if dims else None,
+    )
+    return _PlainReduction(axes, op, reduced)
+
+
+def reduce_plainly(ufunc: np.ufunc, x: A, axis: Any, dtype: Any, keepdims: bool) -> A | None:
+    """The commonest reductions, which need no more thought; None for the rest.
+
+    Ranks with empty blocks get None, and meet the others in the same all-reduce.
+    """
+    mesh, chain = x._mesh, x._chain
+    source, backend = (x._block if chain is None else chain).dtype, mesh._backend
+    try:
+        plan = _plan_plain(ufunc, x._layout, source, axis, dtype, keepdims, mesh._rank)
+    except TypeError:
+        return None
+    if plan is None:
+        return None
+    axes, op, layout = plan
+    if chain is None and not layout.shape:
+        block = backend.adopt(ufunc.reduce(x._block, None, dtype))
+    elif chain is None:
+        block = backend.adopt(loops.reduce(ufunc, x._block, axes, dtype, keepdims))
+    else:
+        kernel = partial(loops.reduce, ufunc, axes=axes, dtype=dtype, keepdims=True)
+        block = fusion.reduce(x, op, axes, kernel).reshape(layout.local_shape(mesh._rank))
+    if layout.pending and (not _keeping or ufunc in LOGICAL_OPS):
+        if layout.shape and not block.flags.c_contiguous:
+            block = backend.copy(block)
+        mesh._group(layout.pending.dims).all_reduce(block, op, backend)
+        layout = layout._settled
+    result = x._make(mesh, layout, block)
+    result._scalar = not layout.shape
+    return result
+
+
+def sum_parts(x: A, linear: Callable[[A], A]) -> A:
+    """``linear(x)``, applied part by part if `x` is a pending sum, which then stays pending.
+
+    `linear` must send nothing, and return a fresh array.
+    """
+    pending = x._layout.pending
+    if pending is None or pending.op != "sum":
+        return linear(x)
+    result = linear(x._make(x._mesh, x._layout.settled, x._block))
+    more = result._layout.pending.dims if result._layout.pending else ()
+    layout = grid_of(result).replace(pending=Pending("sum", tuple(sorted(pending.dims + more))))
+    return x._make(x._mesh, layout, result._block)
+
+
+def block_states(
+    x: A, axes: Sequence[int], kernel: Callable[[Block, Box], Any], dtypes: Sequence[DType]
+) -> list[A]:
+    """Summarise each non-empty block over `axes`, without communicating.
+
+    `kernel(block, box)` returns a state, or a tuple of them, with `axes` kept at length 1. In the
+    results, each of `axes` has one entry for each of its non-empty cuts, in interval order.
+    """
+    x = gridded(x)
+    layout = _states_layout(grid_of(x), tuple(axes))
+    made = [kernel(block, box) for box, block in placed_blocks(x) if volume(box)]
+    states = [row if isinstance(row, tuple) else (row,) for row in made]
+    adopt = x._mesh._backend.adopt
+    return [
+        assemble(type(x), x._mesh, layout, [adopt(row[k]) for row in states], dtype)
+        for k, dtype in enumerate(dtypes)
+    ]
+
+
+@lru_cache(PLAN_CACHE_SIZE)
+def _states_layout(layout: GridLayout, axes: tuple[int, ...]) -> GridLayout:
+    for axis in axes:
+        split = layout.splits[axis]
+        order = interval_order(split)
+        layout = layout.with_axis(
+            axis, len(order), sized_split([1] * len(split.cuts), split.dims, order)
+        )
+    return layout
+
+
+@lru_cache(PLAN_CACHE_SIZE)
+def _merging_layouts(held: GridLayout, axes: tuple[int, ...]) -> tuple[GridLayout, GridLayout]:
+    """The states that each rank needs, and the result."""
+    wanted = result = held
+    for axis in axes:
+        wanted, result = wanted.with_axis(axis, wanted.shape[axis]), result.with_axis(axis, 1)
+    return wanted, result
+
+
+def merge_states(
+    states: Sequence[A], axes: Sequence[int], kernel: Callable[..., Block], dtype: DType
+) -> A:
+    """Merge `block_states` over `axes` by ``kernel(*states)``, which keeps `axes` at length 1."""
+    wanted, result = _merging_layouts(grid_of(states[0]), tuple(axes))
+    mesh, fetched = states[0]._mesh, [fetch(state, wanted) for state in states]
+    blocks = [mesh._backend.adopt(kernel(*row)) for row in zip(*fetched) if row[0].size]
+    return assemble(type(states[0]), mesh, result, blocks, dtype)

@@ -1,0 +1,1 @@
+"""Selection by masks and by arrays of indices."""

@@ -1,0 +1,139 @@
+"""Compaction: each rank selects from its own block, and the result stays as uneven as it falls.
+
+A mask covers the first axes of its array. Only the very first may be cut, so that each block is
+one run in C order; a mesh dimension that cuts another is moved, by all-to-all.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from distarray.backends.host import HOST, Block
+from distarray.graph.aliasing import prepare_write, written
+from distarray.graph.sharded import A, Sharded, assemble, blocks_of, grid_of, placed_blocks
+from distarray.layout.grid import (
+    GridLayout,
+    coordinates,
+    cut_index,
+    group_ranks,
+    interval_order,
+    sized_split,
+)
+from distarray.layout.plans.alignment import plan_alignment
+from distarray.layout.plans.views import permuted_layout, projected_layout, rescaled_layout
+from distarray.primitives.movement.exchange import fetch
+from distarray.primitives.movement.redistribution import arranged, gridded
+from distarray.primitives.viewing.reshaping import reshape
+from distarray.primitives.viewing.views import permute
+
+
+def cut_lengths(like: Sharded, layout: GridLayout, own: int) -> list[int]:
+    """How many items each cut of the first axis yields, given this rank's `own`. Collective."""
+    mesh, split = like._mesh, layout.splits[0]
+    dims = tuple(sorted([*split.dims, *[dim for dim, _ in layout.owners]]))
+    group = mesh._group(dims)
+    counts = np.full(group.size, own, np.int64)
+    group.all_gather({k: [counts[k : k + 1]] for k in range(group.size)}, HOST)
+    lengths = [0] * len(split.cuts)
+    for rank, count in zip(group_ranks(mesh._shape, dims, mesh._rank), counts.tolist()):
+        if layout.box(rank) is not None:
+            lengths[cut_index(coordinates(mesh._shape)[rank], split.dims, mesh._shape)] = count
+    return lengths
+
+
+def compacted_layout(layout: GridLayout, depth: int, lengths: list[int]) -> GridLayout:
+    """`layout` with its first `depth` axes made one, whose cuts have `lengths`."""
+    first = layout.splits[0]
+    return layout.replace(
+        shape=(sum(lengths), *layout.shape[depth:]),
+        splits=[sized_split(lengths, first.dims, interval_order(first)), *layout.splits[depth:]],
+    )
+
+
+def _outcome(
+    layout: GridLayout, chooser: A, count: Callable[[Block], Any]
+) -> tuple[GridLayout, list[Block]]:
+    """The layout of what `chooser` yields of an array with `layout`, and its part on this rank."""
+    depth = chooser.ndim
+    blocks = fetch(chooser, layout.replace(shape=chooser.shape, splits=layout.splits[:depth]))
+    if chooser._layout.replicated:
+        lengths = [int(count(chooser._block[start:stop])) for start, stop in layout.splits[0].cuts]
+    else:
+        lengths = cut_lengths(chooser, layout, int(count(blocks[0])) if blocks else 0)
+    return compacted_layout(layout, depth, lengths), blocks
+
+
+def _in_runs(x: A, chooser: A) -> tuple[A, A]:
+    """`x` with only the first of `chooser`'s axes cut. If it is too short, both are flattened."""
+    same, x = x is chooser, gridded(x)
+    chooser = x if same else gridded(chooser)
+    inner = range(1, chooser.ndim)
+    if x.shape[0] < x._mesh.size and (grid_of(x).dims_of(inner) or grid_of(chooser).dims_of(inner)):
+        x = reshape(x, (chooser.size, *x.shape[chooser.ndim :]), copy=True)
+        chooser = x if same else reshape(chooser, (chooser.size,), copy=True)
+        inner = range(0)
+    labels, grids = tuple(range(x.ndim)), (grid_of(x), grid_of(chooser))
+    _, wanted = plan_alignment(grids, (labels, labels[: chooser.ndim]), labels, frozenset(inner))
+    x = arranged(x, wanted[0])
+    return x, x if same else chooser
+
+
+def compress(x: A, mask: A) -> A:
+    """``x[mask]``."""
+    x, mask = _in_runs(x, mask)
+    xp = x._mesh._backend.xp
+    layout, masks = _outcome(grid_of(x), mask, xp.count_nonzero)
+    blocks = [block[chosen] for block, chosen in zip(blocks_of(x), masks)]
+    return assemble(type(x), x._mesh, layout, blocks, x.dtype)
+
+
+def nonzero(x: A) -> list[A]:
+    """The indices of the non-zero elements of `x`, in C order: an array for each axis."""
+    rows, xp = _in_runs(x, x)[0], x._mesh._backend.xp
+    found: list[Block] = []
+    for box, block in placed_blocks(rows):
+        found = list(xp.nonzero(block))
+        found[0] += box[0][0]
+        if rows.ndim < x.ndim:
+            found = list(xp.unravel_index(found[0], x.shape)) if x.size else found * x.ndim
+    lengths = cut_lengths(x, grid_of(rows), len(found[0]) if found else 0)
+    layout = compacted_layout(grid_of(rows), rows.ndim, lengths)
+    index = np.dtype(np.intp)
+    return [assemble(type(x), x._mesh, layout, found[k : k + 1], index) for k in range(x.ndim)]
+
+
+def repeat(x: A, counts: A | int, axis: int) -> A:
+    """`x` with each entry along `axis` there `counts` times, none of them negative."""
+    order = (axis, *range(axis), *range(axis + 1, x.ndim))
+    back = tuple(map(order.index, range(x.ndim)))
+    x = gridded(permute(x, order))
+    if isinstance(counts, int):
+        layout = rescaled_layout(x._layout, (x.shape[0] * counts, *x.shape[1:]))
+        parts: list[Any] = [counts]
+    else:
+        x, counts = _in_runs(x, counts)
+        layout, parts = _outcome(grid_of(x), counts, x._mesh._backend.xp.sum)
+    blocks = [block.transpose(back).repeat(part, axis) for block, part in zip(blocks_of(x), parts)]
+    return assemble(type(x), x._mesh, permuted_layout(layout, back), blocks, x.dtype)
+
+
+def lies_in_runs(x: Sharded, depth: int) -> bool:
+    """Whether `expand` can write to `x` through a mask of `depth` axes."""
+    layout = x._layout
+    return isinstance(layout, GridLayout) and not (
+        layout.pending or layout.dims_of(range(1, depth))
+    )
+
+
+def expand(x: A, mask: A, fit: Callable[[int], A]) -> None:
+    """``x[mask] = fit(count)``, which has the dtype of `x` and all the axes of ``x[mask]``."""
+    prepare_write(x)
+    backend = x._mesh._backend
+    layout, masks = _outcome(grid_of(x), gridded(mask), backend.xp.count_nonzero)
+    value = gridded(fit(layout.shape[0]))
+    parts = fetch(value, projected_layout(layout, value.shape))
+    for block, *sources in zip(blocks_of(x), masks, parts):
+        chosen, part = (backend.copy(s) if backend.may_overlap(s, block) else s for s in sources)
+        block[chosen] = part
+    written(x)

@@ -1,0 +1,70 @@
+"""Reading, writing and summing diagonals."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from distarray.arrays.array import DistArray
+from distarray.arrays.construction import generate
+from distarray.arrays.operands import arrays, proxy
+from distarray.arrays.registry import routine
+from distarray.layout.grid import default_layout
+from distarray.primitives.movement.redistribution import assign, settled_view
+from distarray.primitives.viewing import views
+
+
+@routine(np.diagonal)
+def diagonal(a: DistArray, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> DistArray:
+    np.diagonal(proxy(a), offset, axis1, axis2)
+    pair = [normalize_axis_index(axis, a.ndim) for axis in (axis1, axis2)]
+    a, offset = views.permute(a, [k for k in range(a.ndim) if k not in pair] + pair), int(offset)
+    result = views.diagonal(settled_view(a), offset)
+    result._writeable = False
+    return result
+
+
+@routine(np.linalg.diagonal)
+def matrix_diagonal(x: DistArray, /, *, offset: int = 0) -> DistArray:
+    return diagonal(x, offset, -2, -1)
+
+
+@routine(np.trace)
+def trace(
+    a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None
+) -> Any:
+    return diagonal(arrays(a)[0], offset, axis1, axis2).sum(-1, dtype, out)
+
+
+@routine(np.linalg.trace)
+def matrix_trace(x: DistArray, /, *, offset: int = 0, dtype: Any = None) -> Any:
+    return trace(x, offset, -2, -1, dtype)
+
+
+@routine(np.diag)
+def diag(v: DistArray, k: int = 0) -> DistArray:
+    if v.ndim == 2:
+        return diagonal(v, k)
+    if v.ndim != 1:
+        raise ValueError("Input must be 1- or 2-d.")
+    layout = default_layout(v._mesh._shape, (len(v) + abs(int(k)),) * 2)
+    zero = v._mesh._backend.xp.zeros((), v.dtype)
+    result = generate(v._mesh, layout, v.dtype, lambda block, _: np.copyto(block, zero))
+    assign(views.diagonal(result, int(k)), v)
+    return result
+
+
+@routine(np.diagflat)
+def diagflat(v: DistArray, k: int = 0) -> DistArray:
+    return diag(v.ravel(), k)
+
+
+@routine(np.fill_diagonal, always=True)
+def fill_diagonal(a: DistArray, val: Any, wrap: bool = False) -> None:
+    if a.ndim < 2:
+        raise ValueError("array must be at least 2-d")
+    if a.ndim > 2 and len(set(a.shape)) > 1:
+        raise ValueError("All dimensions of input must be of equal length")
+    width = a.shape[-1]
+    stop = None if wrap or a.ndim > 2 else width * width
+    a.flat[: stop : sum([width**power for power in range(a.ndim)])] = val

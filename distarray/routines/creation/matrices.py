@@ -1,0 +1,28 @@
+"""``bmat``, which does not dispatch, and misreads whatever is not an ``ndarray``."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from distarray.arrays.array import DistArray
+from distarray.arrays.dispatch import find_arrays, map_nested
+from distarray.arrays.registry import CREATORS
+from distarray.primitives.movement.gathering import announce_gather
+
+
+def _plain(value: Any) -> Any:
+    return value.to_numpy() if isinstance(value, DistArray) else value
+
+
+def bmat(obj: Any, ldict: Any = None, gdict: Any = None) -> Any:
+    """As ``numpy.bmat``. A matrix is plain, so this gathers; ``block`` does not."""
+    if spread := [x for x in find_arrays([obj], []) if not x._layout.replicated]:
+        announce_gather(sum([x.nbytes for x in spread]), "bmat")
+    if isinstance(obj, str) and gdict is None:
+        caller = sys._getframe(1)
+        ldict, gdict = caller.f_locals, caller.f_globals
+    return np.bmat(map_nested(_plain, obj), ldict, gdict)
+
+
+CREATORS["bmat"] = bmat

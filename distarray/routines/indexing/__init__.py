@@ -1,0 +1,1 @@
+"""Square brackets, and NumPy's indexing routines."""

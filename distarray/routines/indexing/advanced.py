@@ -1,0 +1,161 @@
+"""Indexing by arrays: a lone mask is a compaction, and everything else is routed."""
+
+import operator
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from distarray.arrays.array import DistArray
+from distarray.arrays.operands import as_array, mesh_of, writable
+from distarray.arrays.registry import routine
+from distarray.backends.host import Block
+from distarray.graph.aliasing import prepare_write
+from distarray.layout.boxes import Shape
+from distarray.primitives.mapping.elementwise import elementwise
+from distarray.primitives.movement.redistribution import assign
+from distarray.primitives.reducing.reduction import scalar_if_0d
+from distarray.primitives.selecting import compaction, routing
+from distarray.primitives.selecting.bounds import resolved
+from distarray.primitives.viewing import views
+from distarray.routines.indexing.keys import AdvancedKey, advanced_key
+from distarray.routines.mathematics.elementwise import fitted
+
+_TOTALS: dict[np.ufunc, str] = {np.add: "sum", np.minimum: "min", np.maximum: "max"}
+
+
+def get_advanced(x: DistArray, key: Any) -> DistArray:
+    """``x[key]``, for a key with arrays or bools in it."""
+    parsed = advanced_key(as_array(x, mesh_of(x, key)), key)
+    view = parsed.view
+    if not parsed.indices:  # 0-d arrays index as integers do, but yield a copy.
+        has_ellipsis = isinstance(key, tuple) and any([item is Ellipsis for item in key])
+        copy: DistArray = view.copy()
+        return copy if has_ellipsis else scalar_if_0d(copy)
+    if (mask := _lone_mask(parsed)) is not None:
+        result, count = compaction.compress(view, mask), 1
+    else:
+        indices, shape = _integer_indices(parsed)
+        result, count = routing.look_up(view, _checked(indices, parsed, shape)), len(shape)
+    if not parsed.position:
+        return result
+    return views.permute(result, _result_order(result.ndim, count, parsed.position))
+
+
+def set_advanced(x: DistArray, key: Any, value: Any) -> None:
+    """``x[key] = value``, for a key with arrays or bools in it, and a value that is an array."""
+    mesh = mesh_of(x, key, value)
+    parsed = advanced_key(writable(x, mesh), key)
+    view, value = parsed.view, as_array(value, mesh).astype(x.dtype, copy=False)
+    if not parsed.indices:
+        return assign(view, fitted(value, view.shape))
+    if (mask := _lone_mask(parsed)) is not None:
+        rest = view.shape[mask.ndim :]
+        if value.ndim > 1 and not rest and not (isinstance(key, tuple) and len(key) > 1):
+            raise TypeError(
+                "NumPy boolean array indexing assignment requires a 0 or 1-dimensional input, "
+                f"input has {value.ndim} dimensions"
+            )
+        count_axis = value.ndim - 1 - len(rest) + parsed.position
+        if count_axis < 0 or value.shape[count_axis] == 1:
+            return _fill_where(view, mask, _lined_up(value, (1,), rest, parsed.position))
+        if compaction.lies_in_runs(view, mask.ndim):
+            return compaction.expand(
+                view, mask, lambda count: _lined_up(value, (count,), rest, parsed.position)
+            )
+    indices, shape = _integer_indices(parsed)
+    value = _lined_up(value, shape, view.shape[len(indices) :], parsed.position)
+    return routing.scatter(view, _checked(indices, parsed, shape), value, operator.setitem)
+
+
+@routine(np.ufunc.at)
+def at(ufunc: np.ufunc, a: Any, key: Any, *b: Any) -> None:
+    if not isinstance(a, (DistArray, np.ndarray)):
+        raise TypeError("first operand must be array")
+    mesh = mesh_of(a, key, *b)
+    x, value = writable(a, mesh), as_array(b[0] if b else False, mesh)
+    ufunc.at(np.empty(1, x.dtype), np.empty(0, np.intp), *[np.empty(0, value.dtype) for _ in b])
+    prepare_write(x)
+    parsed = advanced_key(x, key)
+    if not parsed.indices:
+        parsed = advanced_key(parsed.view, True)
+    view, (indices, shape) = parsed.view, _integer_indices(parsed)
+    value = _lined_up(value, shape, view.shape[len(indices) :], parsed.position)
+    indices = _checked(indices, parsed, shape)
+    if _worth_totalling(ufunc, view, indices, value, prod(shape)):
+        ufunc(view, routing.totals(view, indices, value, _TOTALS[ufunc]), out=view)
+        return
+
+    def update(block: Block, local_key: tuple[Block, ...], values: Block) -> None:
+        ufunc.at(block, local_key[0] if len(local_key) == 1 else local_key, *[values for _ in b])
+
+    routing.scatter(view, indices, value, update)
+
+
+def _worth_totalling(
+    ufunc: np.ufunc, x: DistArray, indices: list[DistArray], value: DistArray, count: int
+) -> bool:
+    """Whether ranks may, and should, combine their own `count` updates before any is sent."""
+    casting: Any = "same_kind" if ufunc is np.add else "safe"
+    return (
+        ufunc in _TOTALS
+        and x.dtype.kind in "iuf"
+        and np.can_cast(value.dtype, x.dtype, casting)
+        and not all([each._layout.replicated for each in (*indices, value)])
+        and 0 < prod(x.shape[: len(indices)]) * x._mesh.size <= count
+    )
+
+
+def _lone_mask(key: AdvancedKey) -> DistArray | None:
+    first = key.indices[0]
+    return first if len(key.indices) == 1 and first.dtype == bool and first.size else None
+
+
+def _integer_indices(key: AdvancedKey) -> tuple[list[DistArray], Shape]:
+    """An array of integers for each indexed axis, and the shape that they broadcast to."""
+    indices: list[DistArray] = []
+    for index in key.indices:
+        indices += compaction.nonzero(index) if index.dtype == bool else [index]
+    try:
+        return indices, np.broadcast_shapes(*[index.shape for index in indices])
+    except ValueError:
+        listed = " ".join([str(index.shape) for index in indices])
+        raise IndexError(
+            f"shape mismatch: indexing arrays could not be broadcast together with shapes {listed}"
+        ) from None
+
+
+def _checked(indices: list[DistArray], key: AdvancedKey, shape: Shape) -> list[DistArray]:
+    """`indices` as routing takes them. As in NumPy, any value will do if none is used."""
+    if prod(shape):
+        indices = resolved(indices, key.axes, key.view.shape)
+    return [_padded(index, len(shape)) for index in indices]
+
+
+def _padded(x: DistArray, ndim: int) -> DistArray:
+    return x if x.ndim == ndim else views.with_new_axes(x, range(ndim - x.ndim))
+
+
+def _result_order(ndim: int, count: int, position: int) -> list[int]:
+    """The order of axes that takes the first `count` to `position`."""
+    return [*range(count, count + position), *range(count), *range(count + position, ndim)]
+
+
+def _lined_up(value: DistArray, shape: Shape, rest: Shape, position: int) -> DistArray:
+    """`value`, checked to fit the result of indexing, with the axes of the indices first."""
+    full = (*rest[:position], *shape, *rest[position:])
+    value = _padded(fitted(value, full), len(full))
+    return views.permute(value, _result_order(len(full), position, len(shape)))
+
+
+def _fill_where(x: DistArray, mask: DistArray, value: DistArray) -> None:
+    """Give the one entry of `value` to all that `mask` selects, wherever `x` lies."""
+    backend = x._mesh._backend
+
+    def kernel(*sources: Block, out: tuple[Block]) -> Block:
+        entry, chosen = (backend.copy(s) if backend.may_overlap(s, out[0]) else s for s in sources)
+        backend.xp.copyto(out[0], entry, where=chosen)
+        return out[0]
+
+    mask = views.with_new_axes(mask, range(mask.ndim, x.ndim))
+    elementwise(kernel, [views.without_axes(value, [0]), mask], [x], takes_out=True)

@@ -1,0 +1,150 @@
+"""Square brackets. Basic indices give views; the rest is left to `advanced_indexing`."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from distarray.arrays.array import DistArray
+from distarray.arrays.dispatch import find_arrays, run_locally
+from distarray.arrays.fusing import try_assigning
+from distarray.arrays.operands import mesh_of, operand, write
+from distarray.arrays.registry import routine
+from distarray.graph.aliasing import prepare_write
+from distarray.graph.shortcut import NUMBERS
+from distarray.layout.grid import replicated_layout
+from distarray.primitives.movement.redistribution import assign, redistribute
+from distarray.primitives.viewing import views
+from distarray.primitives.viewing.elements import as_element, read_element, write_element
+from distarray.routines.indexing.advanced import get_advanced, set_advanced
+from distarray.routines.indexing.keys import basic_selection
+from distarray.routines.mathematics.elementwise import fitted
+
+
+def _names_fields(x: DistArray, key: Any) -> bool:
+    listed = isinstance(key, list) and bool(key) and all(isinstance(name, str) for name in key)
+    return x.dtype.names is not None and (listed or isinstance(key, str))
+
+
+class _Record(np.void):  # type: ignore[misc]
+    """A copy of one record. As NumPy's does, it writes through to its array; that is collective."""
+
+    _targets: tuple[Any, ...] = ()
+
+    @property
+    def dtype(self) -> Any:
+        return np.dtype((np.void, super().dtype))
+
+    def _name(self, key: Any) -> Any:
+        return self.dtype.names[key] if isinstance(key, (int, np.integer)) else key
+
+    def __getitem__(self, key: Any) -> Any:
+        value = super().__getitem__(key)
+        is_view = self._targets and isinstance(value, np.ndarray)
+        return self._targets[0][self._name(key)] if is_view else value
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        name = self._name(key)
+        if not self._targets:  # An element of a plain array that was made of records.
+            super().__setitem__(name, value)
+        for target in self._targets:
+            target[name] = value
+
+    def __repr__(self) -> str:
+        return repr(np.asarray(self).view(self.dtype)[()])
+
+
+def _as_record(element: DistArray, copy: Any) -> _Record:
+    record: _Record = copy.view((_Record, copy.dtype))[()]
+    record._targets = element, copy
+    return record
+
+
+def _as_scalar(element: DistArray) -> Any:
+    scalar = redistribute(element, replicated_layout(element._mesh._shape, ()))
+    if scalar.dtype.kind in "SU":
+        return scalar._block[()]  # Only a real string can be joined, sliced or opened.
+    if scalar.dtype.names:
+        return _as_record(element, scalar._block)
+    scalar._scalar = True
+    return scalar
+
+
+@routine(operator.getitem, always=True)
+def getitem(x: DistArray, key: Any) -> Any:
+    if index := as_element(x, key):
+        return read_element(x, index)
+    basic = basic_selection(key, x._layout.shape)
+    if basic is not None:
+        selected = views.select(x, basic[0])
+        return _as_scalar(selected) if basic[1] else selected
+    if _names_fields(x, key):
+        selected = views.field(x, key)
+        return _as_scalar(selected) if x._scalar and not selected.ndim else selected
+    found = find_arrays([x, key], [])
+    if all([array._layout.replicated for array in found]):
+        return run_locally(operator.getitem, (x, key), {}, found)
+    return get_advanced(x, key)
+
+
+@routine(operator.setitem, always=True)
+def setitem(x: DistArray, key: Any, value: Any) -> Any:
+    if type(value) in NUMBERS or (type(value) is DistArray and value._scalar):
+        index = as_element(x, key)
+        cell = assignable(_fitting_scalar(value, x), x) if index else None
+        if index and (type(cell) is not DistArray or _is_at_hand(cell, x)):
+            return write_element(x, index, getattr(cell, "_block", cell))
+    basic = basic_selection(key, x._layout.shape)
+    target = None if basic is None else views.select(x, basic[0])
+    if target is not None and try_assigning(target, value):
+        return None
+    prepare_write(x if target is None else target)
+    if basic is not None and target is not None:
+        value = assignable(_fitting_scalar(value, x), x)
+        if basic[1] and value.ndim:
+            raise ValueError("setting an array element with a sequence.")
+    elif _names_fields(x, key):
+        target = views.field(x, key)
+        value = assignable(_fitting_scalar(value, target), target)
+    else:
+        found = find_arrays([x, key, value], [])
+        if all([array._layout.replicated for array in found]):
+            # Even a scalar takes assignment.
+            whole = x._make(x._mesh, x._layout, x._block) if x._scalar else x
+            return run_locally(operator.setitem, (whole, key, value), {}, found)
+        return set_advanced(x, key, assignable(value, x))
+    value = fitted(value, target.shape)
+    if isinstance(value, DistArray) and value._mesh is not target._mesh:
+        write(target, value)
+    else:
+        assign(target, value)
+    return None
+
+
+def _is_at_hand(scalar: DistArray, x: DistArray) -> bool:
+    return scalar._layout.replicated and scalar._mesh is x._mesh and scalar.dtype == x.dtype
+
+
+def _fitting_scalar(value: Any, target: DistArray) -> Any:
+    """`value`, unless it is a scalar that a signed integer cannot hold. Arrays are just cast."""
+    if target.dtype.kind != "i":
+        return value
+    scalar = value._scalar if isinstance(value, DistArray) else isinstance(value, np.generic)
+    if not scalar or np.can_cast(value.dtype, target.dtype):
+        return value
+    cell = np.empty((), target.dtype)
+    cell[()] = value._value() if isinstance(value, DistArray) else value
+    return cell
+
+
+def assignable(value: Any, target: DistArray) -> Any:
+    """`value` as an array to assign. Python objects are converted as NumPy would, on all ranks."""
+    if isinstance(value, DistArray):
+        return value
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
+        return np.asarray(value)
+    if isinstance(value, (list, tuple)) and not all(
+        x._layout.replicated for x in find_arrays(value, [])
+    ):
+        return operand(value, mesh_of(target, value))
+    return np.asarray(value, target.dtype)

@@ -1,0 +1,189 @@
+"""Sums of products. ``matmul`` is a generalised ufunc, and lives with those."""
+
+import operator
+import string
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from distarray.arrays.array import DistArray
+from distarray.arrays.operands import arrays, proxy, store
+from distarray.arrays.registry import routine
+from distarray.layout.plans.alignment import Label, Labels
+from distarray.primitives.contracting.labels import Result
+from distarray.primitives.contracting.panels import contract
+from distarray.primitives.movement.redistribution import settled
+from distarray.primitives.reducing.reduction import finish
+from distarray.primitives.viewing import views
+
+
+def _contract(
+    kernel: Any,
+    a: DistArray,
+    b: DistArray,
+    left: Sequence[int],
+    right: Sequence[int],
+    *,
+    takes_out: bool = False,
+) -> DistArray:
+    """`kernel`, which sums axes `left` of `a` against `right` of `b` and keeps the rest."""
+    if len(left) != len(right) or any(a.shape[i] != b.shape[j] for i, j in zip(left, right)):
+        raise ValueError(
+            f"shapes {a.shape} and {b.shape} not aligned: shape-mismatch for sum over axes "
+            f"{tuple(left)} and {tuple(right)}"
+        )
+    first = tuple(range(a.ndim))
+    second = tuple([left[right.index(j)] if j in right else a.ndim + j for j in range(b.ndim)])
+    kept = [(k, n) for k, n in zip(first + second, a.shape + b.shape) if k not in left]
+    dtype = np.dot(np.ones(1, a.dtype), np.ones(1, b.dtype)).dtype
+    result = Result(tuple([k for k, _ in kept]), tuple([n for _, n in kept]), dtype)
+    return finish(contract(kernel, [a, b], [first, second], result, takes_out=takes_out))
+
+
+@routine(np.tensordot, np.linalg.tensordot)
+def tensordot(a: Any, b: Any, axes: Any = 2) -> DistArray:
+    a, b = arrays(a, b)
+    pairs = axes if np.iterable(axes) else (range(-operator.index(axes), 0), range(axes))
+    left, right = (normalize_axis_tuple(own, x.ndim) for own, x in zip(pairs, (a, b), strict=True))
+    result = _contract(
+        partial(a._mesh._backend.xp.tensordot, axes=(left, right)), a, b, left, right
+    )
+    result._scalar = False
+    return result
+
+
+@routine(np.dot)
+def dot(a: Any, b: Any, out: Any = None) -> Any:
+    a, b = arrays(a, b)
+    if not a.ndim or not b.ndim:
+        return store(out, a * b, "no")
+    xp, matrices = a._mesh._backend.xp, a.ndim == b.ndim == 2
+    summed = [a.ndim - 1], [max(b.ndim - 2, 0)]
+    result = _contract(xp.matmul if matrices else xp.dot, a, b, *summed, takes_out=matrices)
+    return store(out, result, "no")
+
+
+@routine(np.inner)
+def inner(a: Any, b: Any, /) -> Any:
+    a, b = arrays(a, b)
+    if not a.ndim or not b.ndim:
+        return a * b
+    return _contract(a._mesh._backend.xp.inner, a, b, [a.ndim - 1], [b.ndim - 1])
+
+
+@routine(np.vdot)
+def vdot(a: Any, b: Any, /) -> DistArray:
+    a, b = arrays(a, b)
+    if a.shape != b.shape:
+        b = b.reshape(a.shape)
+    return _contract(a._mesh._backend.xp.vdot, a, b, range(a.ndim), range(a.ndim))
+
+
+@routine(np.einsum_path, metadata=True)
+def einsum_path(*operands: Any, **kwargs: Any) -> Any:
+    return np.einsum_path(
+        *[proxy(x) if isinstance(x, DistArray) else x for x in operands], **kwargs
+    )
+
+
+def _subscripts(arguments: Sequence[Any]) -> tuple[str, Sequence[Any]]:
+    """The subscripts as a string, and the operands, from either of einsum's calling forms."""
+    if isinstance(arguments[0], str):
+        return arguments[0].replace(" ", ""), arguments[1:]
+    alphabet = string.ascii_uppercase + string.ascii_lowercase
+
+    def word(sublist: Any) -> str:
+        return "".join("..." if item is Ellipsis else alphabet[item] for item in sublist)
+
+    paired = len(arguments) // 2 * 2
+    output = "->" + word(arguments[-1]) if len(arguments) % 2 else ""
+    return ",".join(map(word, arguments[1:paired:2])) + output, arguments[0:paired:2]
+
+
+def _expand(word: str, ndim: int) -> Labels:
+    """Letters label themselves; the axes of an ellipsis get -1, -2, ... from the right."""
+    before, _, after = word.partition("...")
+    return (*before, *range(len(before) + len(after) - ndim, 0), *after)
+
+
+@routine(np.einsum)
+def einsum(*arguments: Any, out: Any = None, optimize: Any = False, **kwargs: Any) -> Any:
+    subscripts, values = _subscripts(arguments)
+    operands = arrays(*values)
+    smalls = [np.ones((1,) * x.ndim, x.dtype) for x in operands]
+    trial = np.einsum(subscripts, *smalls, **kwargs)
+    inputs, arrow, output = subscripts.partition("->")
+    labels = [_expand(word, x.ndim) for word, x in zip(inputs.split(","), operands)]
+    if not arrow:
+        counts = Counter(filter(str.isalpha, inputs))
+        output = "..." + "".join(sorted(letter for letter, n in counts.items() if n == 1))
+    free = _expand(output, trial.ndim)
+    for k, x in enumerate(operands):
+        operands[k], labels[k] = _without_repeats(x, labels[k])
+    if len(operands) == 1 and len(free) == len(labels[0]) > 0 and out is None and not kwargs:
+        return views.permute(operands[0], [labels[0].index(label) for label in free])
+
+    lengths: dict[Label, int] = {}
+    for x, own in zip(operands, labels):
+        for label, n in zip(own, x.shape):
+            if n != 1 and lengths.get(label, 1) not in (1, n):
+                shapes = [x.shape for x in operands]
+                raise ValueError(
+                    f"operands {shapes} could not be broadcast together as {subscripts}"
+                )
+            lengths[label] = n if n != 1 else lengths.get(label, 1)
+    numbers = {label: k for k, label in enumerate(lengths)}
+    if optimize and len(operands) > 2 and not kwargs:
+        terms = [(x, [numbers[label] for label in own]) for x, own in zip(operands, labels)]
+        stepwise = _along_path(terms, [numbers[label] for label in free], optimize)
+        if stepwise is not None:
+            return store(out, stepwise, "safe")
+
+    def kernel(*blocks: Any) -> Any:
+        paired = [item for b, own in zip(blocks, labels) for item in (b, [numbers[k] for k in own])]
+        xp = operands[0]._mesh._backend.xp
+        made = xp.einsum(*paired, [numbers[k] for k in free], optimize=optimize, **kwargs)
+        return xp.array(made, trial.dtype, copy=len(blocks) == 1 or None)
+
+    aligned = [
+        tuple([label if n == lengths[label] else None for label, n in zip(own, x.shape)])
+        for x, own in zip(operands, labels)
+    ]
+    result = Result(free, tuple([lengths[label] for label in free]), trial.dtype)
+    made = finish(contract(kernel, operands, aligned, result))
+    return store(out, made, kwargs.get("casting", "safe"))
+
+
+def _along_path(terms: list[tuple[Any, list[int]]], free: list[int], optimize: Any) -> Any:
+    """Contract a few terms at a time, each step laid out for itself; None if there is one step."""
+    path = einsum_path(*chain(*terms), free, optimize=optimize)[0][1:]
+    if len(path) == 1:
+        return None
+    dtype = np.result_type(*[x.dtype for x, _ in terms])
+    for positions in path:
+        chosen = [terms.pop(k) for k in sorted(positions, reverse=True)]
+        needed = set(chain(free, *[own for _, own in terms]))
+        kept = sorted(needed.intersection(chain(*[own for _, own in chosen]))) if terms else free
+        cast = [(x.astype(dtype, copy=False), own) for x, own in chosen]
+        terms.append((np.einsum(*chain(*cast), kept, optimize=len(cast) == 2), kept))
+    return terms[0][0]
+
+
+def _without_repeats(x: DistArray, labels: Labels) -> tuple[DistArray, Labels]:
+    """Take the diagonal of each pair of axes with one label."""
+    for label, count in Counter(labels).items():
+        if count > 1:
+            pair = [axis for axis, other in enumerate(labels) if other == label][:2]
+            if x.shape[pair[0]] != x.shape[pair[1]]:
+                raise ValueError(
+                    f"dimensions of {x.shape} for collapsing index {label!r} don't match"
+                )
+            rest = [axis for axis in range(x.ndim) if axis not in pair]
+            diagonal = views.diagonal(views.permute(settled(x), rest + pair))
+            return _without_repeats(diagonal, (*[labels[axis] for axis in rest], label))
+    return x, labels

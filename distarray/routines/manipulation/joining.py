@@ -1,0 +1,132 @@
+"""Joining arrays. Each is assigned to its place in the result, so only what is misplaced moves."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from distarray.arrays.array import DistArray
+from distarray.arrays.construction import empty
+from distarray.arrays.operands import arrays as on_one_mesh
+from distarray.arrays.operands import as_array, mesh_of, store
+from distarray.arrays.registry import routine
+from distarray.layout.plans.growth import joined_layout
+from distarray.layout.strides import result_strides
+from distarray.primitives.movement.redistribution import assign
+from distarray.primitives.viewing import views
+from distarray.routines.manipulation.axes import at_least, ravel
+
+_VOTERS = 16
+"""How many of the parts decide the result's memory order. NumPy's iterator takes only so many."""
+
+
+def _listed(parts: Any) -> list[Any]:
+    if not hasattr(parts, "__getitem__"):
+        raise TypeError("arrays to join must be passed as a sequence, such as a list or a tuple")
+    return list(parts)
+
+
+def _hollow(x: DistArray, axis: int) -> Any:
+    """A NumPy array like `x` but empty along `axis`: enough to check shapes and dtypes."""
+    return np.empty([0 if k == axis else n for k, n in enumerate(x.shape)], x.dtype)
+
+
+@routine(np.concatenate)
+def concatenate(
+    arrays: Any,
+    /,
+    axis: int | None = 0,
+    out: Any = None,
+    *,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+) -> Any:
+    given = _listed(arrays)
+    mesh = mesh_of(given, out)
+    parts = [as_array(part, mesh) for part in given]
+    if out is not None and dtype is not None:
+        raise TypeError("concatenate() takes `out` or `dtype`, not both")
+    dtype = dtype if out is None else out.dtype
+    if axis is None:
+        weak: Any = [p if np.isscalar(p) else np.empty(0, x.dtype) for p, x in zip(given, parts)]
+        dtype = np.concatenate(weak, axis=None, dtype=dtype, casting=casting).dtype
+        parts, axis, casting = list(map(ravel, parts)), 0, "unsafe"
+    if parts and parts[0].ndim:
+        axis = normalize_axis_index(axis, parts[0].ndim)
+    sample = np.concatenate([_hollow(x, axis) for x in parts], axis, dtype=dtype, casting=casting)
+    length = sum([x.shape[axis] for x in parts])
+    shape = (*sample.shape[:axis], length, *sample.shape[axis + 1 :])
+    result = empty(mesh, joined_layout([x._layout for x in parts], shape, axis), sample.dtype)
+    start = 0
+    for x in parts:
+        if x.size:
+            assign(views.along(result, axis, slice(start, start + x.shape[axis])), x)
+        start += x.shape[axis]
+    if any([x._strides for x in parts]) and not result._layout.replicated:
+        voters = [(x.shape, x._strides) for x in parts if x.size][:_VOTERS]
+        result._strides = result_strides(shape, tuple(voters))
+    return store(out, result)
+
+
+@routine(np.stack)
+def stack(arrays: Any, axis: int = 0, out: Any = None, **options: Any) -> Any:
+    parts = on_one_mesh(*_listed(arrays))
+    if len({x.shape for x in parts}) != 1:
+        raise ValueError("stack needs one or more arrays, and all must have the same shape")
+    axis = normalize_axis_index(axis, parts[0].ndim + 1)
+    return concatenate([views.with_new_axes(x, [axis]) for x in parts], axis, out, **options)
+
+
+def _raised(parts: Any, ndim: int) -> list[DistArray]:
+    return [at_least(x, ndim) for x in on_one_mesh(*_listed(parts))]
+
+
+@routine(np.hstack)
+def hstack(tup: Any, **options: Any) -> Any:
+    parts = _raised(tup, 1)
+    return concatenate(parts, int(bool(parts) and parts[0].ndim > 1), **options)
+
+
+@routine(np.vstack)
+def vstack(tup: Any, **options: Any) -> Any:
+    return concatenate(_raised(tup, 2), 0, **options)
+
+
+@routine(np.dstack)
+def dstack(tup: Any) -> Any:
+    return concatenate(_raised(tup, 3), 2)
+
+
+@routine(np.column_stack)
+def column_stack(tup: Any) -> Any:
+    return concatenate([x[:, None] if x.ndim == 1 else x for x in _raised(tup, 1)], 1)
+
+
+@routine(np.append)
+def append(arr: Any, values: Any, axis: int | None = None) -> Any:
+    return concatenate(on_one_mesh(arr, values), axis)
+
+
+def _nesting(item: Any) -> tuple[int, int]:
+    """How deep the lists of `item` go, and the most axes of any array in them."""
+    if isinstance(item, tuple):
+        raise TypeError("np.block arranges blocks by lists only; a tuple is not taken as an array")
+    if not isinstance(item, list):
+        return 0, np.ndim(item)
+    found = list(map(_nesting, item))
+    if len({depth for depth, _ in found}) != 1:
+        raise ValueError("the lists of np.block must be non-empty and nested equally deep")
+    return found[0][0] + 1, max([ndim for _, ndim in found])
+
+
+@routine(np.block)
+def block(arrays: Any) -> Any:
+    mesh, (depth, ndim) = mesh_of(arrays), _nesting(arrays)
+
+    def joined(item: Any, levels: int) -> Any:
+        if levels:
+            return concatenate([joined(inner, levels - 1) for inner in item], -levels)
+        x = as_array(item, mesh)
+        return views.with_new_axes(x, range(max(depth, ndim) - x.ndim))
+
+    return joined(arrays, depth) if depth else arrays.copy()

@@ -1,0 +1,113 @@
+"""Arrays made of shifted, repeated or scaled copies of another."""
+
+import operator
+from itertools import product
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from distarray.arrays.array import DistArray
+from distarray.arrays.construction import empty
+from distarray.arrays.local_blocks import as_shape
+from distarray.arrays.operands import arrays, as_array, mesh_of
+from distarray.arrays.registry import routine
+from distarray.graph.sharded import grid_of
+from distarray.layout.plans.growth import spread_along
+from distarray.primitives.movement.redistribution import assign, gridded, redistribute, settled
+from distarray.primitives.viewing import views
+from distarray.routines.creation.basics import zeros
+from distarray.routines.manipulation.axes import ravel, reshape
+from distarray.routines.manipulation.joining import concatenate
+from distarray.routines.mathematics.elementwise import copy, strides_for
+
+
+@routine(np.roll)
+def roll(a: Any, shift: Any, axis: Any = None) -> DistArray:
+    """The result has the layout of `a`; only what crosses the edge of a block is sent."""
+    x = settled(arrays(a, shift)[0])
+    if axis is None:
+        rolled = reshape(roll(ravel(x), shift, 0), x.shape)
+        return rolled if rolled._layout is x._layout else redistribute(rolled, x._layout)
+    pairs = np.broadcast(np.asarray(shift), normalize_axis_tuple(axis, x.ndim, None, True))
+    if pairs.ndim > 1:
+        raise ValueError("'shift' and 'axis' should be scalars or 1D sequences")
+    shifts = [0] * x.ndim
+    for amount, along in pairs:
+        shifts[along] += int(amount)
+    result = empty(x._mesh, x._layout, x.dtype)
+    for stretches in product(*map(_wrapped_stretches, x.shape, shifts)):
+        source = views.select(x, tuple([old for old, _ in stretches]))
+        assign(views.select(result, tuple([new for _, new in stretches])), source)
+    if not result._layout.replicated:
+        result._strides = strides_for("K", x)
+    return result
+
+
+def _wrapped_stretches(length: int, shift: int) -> list[tuple[range, range]]:
+    """Where each unbroken stretch of a rolled axis comes from, and where it goes."""
+    shift %= length or 1
+    both = (
+        (range(length - shift), range(shift, length)),
+        (range(length - shift, length), range(shift)),
+    )
+    return [pair for pair in both if pair[0]]
+
+
+@routine(np.tile)
+def tile(A: Any, reps: Any) -> DistArray:
+    x, counts = arrays(A, reps)[0], as_shape(np.asarray(reps).tolist())
+    x = views.with_new_axes(x, range(len(counts) - x.ndim))
+    repeats = [(axis, n) for axis, n in enumerate(counts, x.ndim - len(counts)) if n != 1]
+    if not repeats:
+        return copy(x)
+    x = gridded(x)
+    sharded = grid_of(x).sharded_axes
+    # Data moves only along sharded axes, so those go first, while there is least of it.
+    for axis, count in sorted(repeats, key=lambda repeat: repeat[0] not in sharded):
+        x = _repeated(x, axis, count)
+    return x
+
+
+def _repeated(x: DistArray, axis: int, count: int) -> DistArray:
+    """`count` copies of `x`, end to end along `axis`."""
+    layout, length = grid_of(x), x.shape[axis]
+    dims = (*layout.splits[axis].dims, *[dim for dim, _ in layout.owners])
+    if 0 < count < 4 * prod([layout.mesh_shape[dim] for dim in dims]) and dims:
+        joined: DistArray = concatenate([x] * count, axis)
+        return joined
+    # There are enough copies for each rank to make whole ones, after fetching the axis once.
+    x = views.with_new_axes(x, [axis])
+    layout = grid_of(x).with_axis(axis, count).with_axis(axis + 1, length)
+    copies = empty(x._mesh, spread_along(layout, axis, dims) if dims else layout, x.dtype)
+    assign(copies, x)
+    return reshape(copies, (*x.shape[:axis], count * length, *x.shape[axis + 2 :]))
+
+
+@routine(np.resize)
+def resize(a: DistArray, new_shape: Any) -> DistArray:
+    shape = as_shape(new_shape)
+    size = prod(shape)
+    if not a.size or not size:
+        return zeros(shape, a.dtype, mesh=a._mesh)
+    return reshape(tile(ravel(a)[:size], -(-size // a.size))[:size], shape)
+
+
+@routine(np.outer)
+def outer(a: Any, b: Any, out: Any = None) -> Any:
+    mesh = mesh_of(a, b, out)
+    left, right = ravel(as_array(a, mesh)), ravel(as_array(b, mesh))
+    return np.multiply(left[:, None], right[None, :], out=out)
+
+
+@routine(np.kron)
+def kron(a: Any, b: Any) -> Any:
+    left, right = arrays(a, b)
+    if not left.ndim or not right.ndim:
+        return left * right
+    ndim = max(left.ndim, right.ndim)
+    left, right = (views.with_new_axes(x, range(ndim - x.ndim)) for x in (left, right))
+    shape = tuple(map(operator.mul, left.shape, right.shape))
+    coarse = views.with_new_axes(left, range(1, 2 * ndim, 2))
+    return reshape(coarse * views.with_new_axes(right, range(0, 2 * ndim, 2)), shape)

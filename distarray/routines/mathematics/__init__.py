@@ -1,0 +1,1 @@
+"""Ufuncs, and NumPy's mathematical functions."""

@@ -1,0 +1,221 @@
+"""Functions that work element by element without being ufuncs: selection, casts and copies."""
+
+import inspect
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from distarray.arrays.array import DistArray
+from distarray.arrays.fusing import cast_into, try_fusing
+from distarray.arrays.operands import MISSING, mesh_of, operand, operands, store, writable, write
+from distarray.arrays.registry import routine
+from distarray.errors import UnsupportedError
+from distarray.graph.sharded import blocks_of, map_local
+from distarray.layout.strides import Strides, fortran_strides, is_fortran, result_strides
+from distarray.primitives.mapping.callbacks import failing_together
+from distarray.primitives.mapping.elementwise import elementwise
+from distarray.primitives.movement.redistribution import settled, settled_view
+from distarray.primitives.reducing.reduction import scalar_if_0d
+from distarray.primitives.viewing import views
+
+
+def pointwise(kernel: Callable[..., Any], *values: Any) -> DistArray:
+    """The result of `kernel`, which returns one new block, on `values` broadcast together."""
+    result: DistArray = elementwise(kernel, operands(*values))[0]
+    return result
+
+
+@routine(np.where)
+def where(condition: Any, x: Any = MISSING, y: Any = MISSING, /) -> Any:
+    if x is MISSING and y is MISSING:
+        return np.nonzero(condition)
+    if y is MISSING:
+        raise ValueError("either both or neither of x and y should be given")
+    choose, args = mesh_of(condition, x, y)._backend.xp.where, operands(condition, x, y)
+
+    def kernel(*blocks: Any, out: Any = None) -> Any:
+        return choose(*blocks) if out is None else cast_into(choose(*blocks), out)
+
+    fused = try_fusing(np.where, kernel, args)
+    return elementwise(choose, args)[0] if fused is None else fused
+
+
+@routine(np.clip)
+def clip(
+    a: Any,
+    a_min: Any = MISSING,
+    a_max: Any = MISSING,
+    out: Any = None,
+    *,
+    min: Any = None,
+    max: Any = None,
+    **kwargs: Any,
+) -> Any:
+    if a_min is not MISSING or a_max is not MISSING:
+        if a_min is MISSING or a_max is MISSING:
+            raise TypeError("clip() takes both of 'a_min' and 'a_max', or neither")
+        if min is not None or max is not None:
+            raise ValueError("clip() takes 'min' and 'max' only without 'a_min' and 'a_max'")
+        min, max = a_min, a_max
+    mesh = mesh_of(a, min, max, out, kwargs.get("where"))
+    masks = [kwargs.pop("where")] if "where" in kwargs else []
+
+    def kernel(block: Any, low: Any, high: Any, *mask: Any, out: Any = (None,)) -> Any:
+        masked = {"where": mask[0]} if mask else {}
+        return mesh._backend.xp.clip(block, low, high, out=out[0], **masked, **kwargs)
+
+    args = [operand(value, mesh) for value in (a, min, max, *masks)]
+    outs = [] if out is None else [writable(out, mesh)]
+    result = None if masks or kwargs else try_fusing(np.clip, kernel, args, *outs)
+    if result is None:
+        result = elementwise(kernel, args, outs, takes_out=True)[0]
+    return scalar_if_0d(result) if out is None else out
+
+
+@routine(np.round, np.around)
+def round(a: Any, decimals: int = 0, out: Any = None) -> Any:
+    xp = mesh_of(a, out)._backend.xp
+    # An integer block that needs no rounding may come back as it is.
+    result = pointwise(lambda block: xp.array(xp.round(block, decimals)), a)
+    return store(out, scalar_if_0d(result), "same_kind")
+
+
+@routine(operator.eq)
+def equal(a: Any, b: Any) -> Any:
+    return scalar_if_0d(pointwise(operator.eq, a, b))
+
+
+@routine(operator.ne)
+def not_equal(a: Any, b: Any) -> Any:
+    return scalar_if_0d(pointwise(operator.ne, a, b))
+
+
+def strides_for(order: str | None, x: DistArray) -> Strides:
+    """The strides that NumPy gives a copy of `x` made in `order`."""
+    order = (order or "K").upper()
+    if order not in ("C", "F", "A", "K"):
+        raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
+    if order == "F" or (order == "A" and x._strides and is_fortran(x.shape, x._strides)):
+        return fortran_strides(x.shape)
+    if order == "K" and x._strides:
+        return result_strides(x.shape, ((x.shape, x._strides),))
+    return None
+
+
+@routine(np.copy)
+def copy(a: DistArray, order: str | None = "K", subok: bool = False) -> DistArray:
+    strides = strides_for(order, a)
+    result = map_local(a, a._mesh._backend.copy)
+    result._strides = strides
+    return result
+
+
+@routine(np.ndarray.astype)
+def astype(
+    x: DistArray,
+    dtype: Any,
+    order: str = "K",
+    casting: Any = "unsafe",
+    subok: bool = True,
+    copy: bool = True,
+) -> DistArray:
+    target = np.empty(0, x.dtype).astype(dtype, casting=casting).dtype
+    x._mesh._backend.check_dtype(target)
+    if target.kind in "mM" and np.datetime_data(target)[0] == "generic" and x.dtype.kind in "SU":
+        raise UnsupportedError(
+            f"astype({dtype!r}) would let each rank guess a unit from its own strings; "
+            "name one, as in 'datetime64[s]'"
+        )
+    strides = strides_for(order, x)
+    if not copy and target == x.dtype and (order == "K" or strides == x._strides):
+        return x.wait() if x._chain else x
+    backend = x._mesh._backend
+    if casting == "same_value" and target != x.dtype:
+        x = settled(x)
+        blocks = blocks_of(x)
+        with failing_together(x._mesh):
+            for block in blocks:
+                backend.to_host(block).astype(target, casting=casting)
+
+    def kernel(block: Any, out: Any = None) -> Any:
+        return backend.copy(block, target) if out is None else cast_into(block, out)
+
+    if order == "K" and x.dtype.kind != "c":
+        fused: DistArray | None = try_fusing(np.ndarray.astype, kernel, [x])
+        if fused is not None:
+            return fused
+    source = x if target == x.dtype else settled(x)
+    result = map_local(source, kernel)
+    result._strides = strides
+    return scalar_if_0d(result) if x._scalar else result
+
+
+@routine(np.astype, always=True)
+def astype_function(x: DistArray, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
+    return x.to_device(device or x.device).astype(dtype, copy=copy)
+
+
+@routine(np.copyto)
+def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    mesh = mesh_of(dst, src, where)
+    target, source = writable(dst, mesh), operand(src, mesh)
+    if not isinstance(source, (DistArray, np.ndarray)):
+        scalar, source = source, np.empty((), target.dtype)
+        np.copyto(source, scalar, casting)
+    np.copyto(np.empty(0, target.dtype), np.empty(0, source.dtype), casting)
+    source = fitted(source, target.shape)
+    if where is True:
+        write(target, source)
+        return
+
+    def kernel(block: Any, mask: Any, out: Any) -> Any:
+        mesh._backend.xp.copyto(out[0], block, casting, mask)
+        return out[0]
+
+    elementwise(kernel, [source, operand(where, mesh)], [target], takes_out=True)
+
+
+def fitted(value: Any, shape: tuple[int, ...]) -> Any:
+    """`value`, less any extra leading axes of length 1, checked to broadcast into `shape`."""
+    extra = max(value.ndim - len(shape), 0)
+    trailing = zip(value.shape[::-1], shape[::-1])
+    if any([n != 1 for n in value.shape[:extra]]) or any([n not in (1, m) for n, m in trailing]):
+        raise ValueError(
+            f"could not broadcast input array from shape {value.shape} into shape {shape}"
+        )
+    return value[(0,) * extra + (...,)] if extra else value
+
+
+def _linear_view(x: DistArray, kernel: Callable[[Any], Any]) -> DistArray:
+    """A view of one part of each element. Only the parts of a sum have such parts."""
+    pending = x._layout.pending
+    result = views.reinterpret(x if pending and pending.op == "sum" else settled_view(x), kernel)
+    result._scalar = x._scalar
+    return result
+
+
+@routine(np.real)
+def real(val: DistArray) -> DistArray:
+    return _linear_view(val, lambda block: block.real) if val.dtype.kind == "c" else val
+
+
+@routine(np.imag)
+def imag(val: DistArray) -> DistArray:
+    if val.dtype.kind == "c":
+        return _linear_view(val, lambda block: block.imag)
+    zeros = val._make(val._mesh, val._layout.settled, val._block)
+    zeros = map_local(zeros, val._mesh._backend.xp.zeros_like)
+    zeros.setflags(write=False)
+    return scalar_if_0d(zeros) if val._scalar else zeros
+
+
+@routine(np.ndarray.view)
+def view(x: DistArray, dtype: Any = None, type: Any = None) -> DistArray:
+    a_class = inspect.isclass(dtype) and issubclass(dtype, (np.ndarray, DistArray))
+    if type not in (None, DistArray) or (a_class and dtype is not DistArray):
+        raise UnsupportedError("a DistArray cannot be viewed as another class; use to_numpy()")
+    if dtype is None or dtype is DistArray or np.dtype(dtype) == x.dtype:
+        return views.reinterpret(x, lambda block: block[...])
+    return views.retyped(settled_view(x), np.dtype(dtype))

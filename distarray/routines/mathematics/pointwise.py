@@ -1,0 +1,147 @@
+"""NumPy's functions that work element by element, run on blocks as they are."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from distarray.arrays.array import DistArray
+from distarray.arrays.operands import arrays, mesh_of, operands, store, write
+from distarray.arrays.registry import routine
+from distarray.primitives.mapping.callbacks import map_slices
+from distarray.primitives.reducing.reduction import scalar_if_0d
+from distarray.routines.mathematics.elementwise import pointwise
+
+_ARRAY_LIKE = (DistArray, np.ndarray, list, tuple, range)
+
+
+def _kernel_and_arrays(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Callable[..., Any], list[DistArray]]:
+    """`function` of the array-like arguments alone, with all others filled in; and those."""
+    values = [*args, *kwargs.values()]
+    varying = [k for k, value in enumerate(values) if isinstance(value, _ARRAY_LIKE)]
+
+    def kernel(*blocks: Any) -> Any:
+        filled = list((dict(enumerate(values)) | dict(zip(varying, blocks))).values())
+        return function(*filled[: len(args)], **dict(zip(kwargs, filled[len(args) :])))
+
+    return kernel, arrays(*[values[k] for k in varying])
+
+
+def on_blocks(name: str, /, *args: Any, **kwargs: Any) -> DistArray:
+    """The function called `name`, whose result's dtype follows from those of its arguments."""
+    function = getattr(mesh_of(*args, *kwargs.values())._backend.xp, name)
+    kernel, xs = _kernel_and_arrays(function, args, kwargs)
+    return scalar_if_0d(pointwise(kernel, *xs))
+
+
+def on_blocks_by_value(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """`function`, on the host. Values may decide the dtype of its result, or make it raise."""
+    kernel, xs = _kernel_and_arrays(function, args, kwargs)
+    to_host = xs[0]._mesh._backend.to_host
+    results = map_slices(lambda *blocks: kernel(*map(to_host, blocks)), xs, [0] * len(xs))
+    return scalar_if_0d(results[0]) if len(results) == 1 else tuple(map(scalar_if_0d, results))
+
+
+_function: Any
+for _function in (np.angle, np.i0, np.isclose, np.iscomplex, np.isreal, np.sinc):
+    routine(_function)(partial(on_blocks, _function.__name__))
+
+_CHAR_FUNCTIONS = "equal not_equal less less_equal greater greater_equal join"
+_STRING_FUNCTIONS = (
+    "capitalize center decode encode expandtabs ljust lower mod multiply partition replace rjust "
+    "rpartition swapcase title translate upper zfill"
+)
+for _function in (
+    np.datetime_as_string,
+    *[getattr(np.emath, name) for name in np.emath.__all__],
+    *[getattr(np.strings, name) for name in _STRING_FUNCTIONS.split()],
+    *[getattr(np.char, name) for name in _CHAR_FUNCTIONS.split()],
+):
+    routine(_function)(partial(on_blocks_by_value, _function))
+
+
+def _with_out(name: str, x: Any, out: Any = None) -> Any:
+    return store(out, on_blocks(name, arrays(x, *[out] * (out is not None))[0]), "same_kind")
+
+
+for _function in (np.fix, np.isneginf, np.isposinf):
+    routine(_function)(partial(_with_out, _function.__name__))
+
+
+def _business_day_routine(function: Callable[..., Any], *leading: str) -> None:
+    @routine(function)
+    def on_dates(*args: Any, **kwargs: Any) -> Any:
+        given = dict(zip((*leading, "weekmask", "holidays", "busdaycal", "out"), args)) | kwargs
+        out, dates = given.pop("out", None), {k: given.pop(k) for k in leading if k in given}
+        calendar = {k: np.asarray(v) if isinstance(v, DistArray) else v for k, v in given.items()}
+        return store(out, on_blocks_by_value(partial(function, **calendar), **dates))
+
+
+_business_day_routine(np.busday_count, "begindates", "enddates")
+_business_day_routine(np.busday_offset, "dates", "offsets", "roll")
+_business_day_routine(np.is_busday, "dates")
+
+
+@routine(np.nan_to_num)
+def nan_to_num(x: Any, copy: bool | None = True, *args: Any, **kwargs: Any) -> Any:
+    cleaned = on_blocks("nan_to_num", x, True, *args, **kwargs)
+    if copy or not np.ndim(x):
+        return cleaned
+    write(x, cleaned)
+    return x
+
+
+@routine(np.real_if_close)
+def real_if_close(a: DistArray, tol: float = 100) -> Any:
+    if a.dtype.kind != "c":
+        return a
+    limit = tol * np.finfo(a.dtype).eps if tol > 1 else tol
+    return a.real if (abs(a.imag) < limit).all() else a
+
+
+@routine(np.allclose)
+def allclose(*args: Any, **kwargs: Any) -> bool:
+    return bool(on_blocks("isclose", *args, **kwargs).all())
+
+
+@routine(np.array_equal)
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
+    a, b = operands(a1, a2)
+    if np.shape(a) != np.shape(b):
+        return False
+    return bool(np.all((a == b) | ((a != a) & (b != b)) if equal_nan else a == b))
+
+
+@routine(np.array_equiv)
+def array_equiv(a1: Any, a2: Any) -> bool:
+    a, b = arrays(a1, a2)
+    fit = all([n == m or 1 in (n, m) for n, m in zip(a.shape[::-1], b.shape[::-1])])
+    return fit and bool((a == b).all())
+
+
+@routine(np.select)
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> DistArray:
+    count, values = len(condlist), [*condlist, *choicelist, default]
+    xp = mesh_of(values)._backend.xp
+    return pointwise(lambda *parts: xp.select(parts[:count], parts[count:-1], parts[-1]), *values)
+
+
+@routine(np.piecewise)
+def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
+    single = np.isscalar(condlist) or (np.ndim(x) and not np.ndim(condlist[0]))
+    x, *conditions = arrays(x, *([condlist] if single else condlist))
+    masks: list[Any] = [condition.astype(bool, copy=False) for condition in conditions]
+    if len(funclist) == len(masks) + 1:
+        masks.append(~np.any(np.stack(masks), axis=0))
+    if len(funclist) != len(masks):
+        raise ValueError(f"{len(masks)} conditions need as many functions, or one more")
+    result = np.zeros_like(x)
+    for mask, piece in zip(masks, funclist):
+        if not callable(piece):
+            result[mask] = piece
+        elif (chosen := x[mask]).size:
+            result[mask] = piece(chosen, *args, **kw)
+    return result

@@ -1,0 +1,243 @@
+"""Reductions by a ufunc: sum, prod, min, max, any, all and ``ufunc.reduce``."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from distarray.arrays.array import DistArray
+from distarray.arrays.operands import MISSING, as_array, mesh_of, proxy, store
+from distarray.arrays.registry import routine
+from distarray.backends.host import Backend, Block, DType
+from distarray.backends.reducers import LOGICAL_OPS, identity, pending_op
+from distarray.layout.plans.alignment import broadcast_labels
+from distarray.primitives.contracting.labels import Result, apply
+from distarray.primitives.movement.redistribution import gridded, replicated
+from distarray.primitives.reducing.reduction import (
+    block_states,
+    finish,
+    keeping_partial,
+    merge_states,
+    reduce_plainly,
+    scalar_if_0d,
+    settle_fresh,
+    sum_parts,
+)
+from distarray.primitives.reducing.scan import relay
+from distarray.primitives.viewing import views
+
+_ASSOCIATIVE = (
+    *(np.fmin, np.fmax, np.logical_xor, np.bitwise_and, np.bitwise_or, np.bitwise_xor),
+    *(np.gcd, np.hypot, np.logaddexp, np.logaddexp2),
+)
+"""Others that may be reduced block by block. Having an `identity` proves nothing: SciPy's do."""
+
+
+def is_associative(ufunc: np.ufunc) -> bool:
+    """Whether a run of `ufunc` may be regrouped."""
+    return pending_op(ufunc) is not None or ufunc in _ASSOCIATIVE
+
+
+def working_dtype(ufunc: np.ufunc, x: DistArray, dtype: Any, out: Any) -> Any:
+    """The ``dtype`` argument for blocks, which lack the `out` that would widen NumPy's loop."""
+    widens = dtype is None and out is not None and x.dtype.kind in "biufc"
+    return np.result_type(out.dtype, x.dtype) if widens and ufunc not in LOGICAL_OPS else dtype
+
+
+def continued(
+    kernel: Callable[[Block], Block], ufunc: np.ufunc, axis: int, backend: Backend
+) -> Callable[[Block | None, Block], Block]:
+    """`kernel`, which runs `ufunc` along `axis`, made to go on from a `relay`'s carry."""
+
+    def resume(carry: Block | None, block: Block) -> Block:
+        if carry is not None:
+            block = backend.copy(block, carry.dtype)
+            first = block[(slice(None),) * axis + (slice(1),)]
+            ufunc(carry, first, out=first)
+        return kernel(block)
+
+    return resume
+
+
+def reduced_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+    """The axes that an ``axis`` argument names, in ascending order."""
+    if axis is None or (ndim == 0 and axis in (0, -1)):
+        return tuple(range(ndim))
+    if isinstance(axis, list):
+        raise TypeError("'list' object cannot be interpreted as an integer")
+    return tuple(sorted(normalize_axis_tuple(axis, ndim)))
+
+
+def reduce_blocks(
+    kernel: Callable[..., Block],
+    operands: Sequence[DistArray],
+    axes: Sequence[int],
+    dtype: DType,
+    keepdims: bool,
+    op: str | None = "sum",
+) -> DistArray:
+    """Run `kernel`, which reduces `axes`, on blocks of `operands`, which broadcast to the first.
+
+    The result is fresh, and pending by `op` if an axis was sharded. With ``op=None`` the kernel
+    gets `axes` whole.
+    """
+    shape = operands[0].shape
+    kept = [k for k in range(len(shape)) if keepdims or k not in axes]
+    labels = tuple([None if k in axes else k for k in kept])
+    result = Result(labels, tuple([1 if k in axes else shape[k] for k in kept]), dtype)
+    own = [broadcast_labels(x.shape, shape) for x in operands]
+    return apply(kernel, operands, own, [result], whole=() if op else axes, op=op or "sum")[0]
+
+
+def with_mask(a: Any, where: Any, *others: Any) -> list[DistArray]:
+    """`a`, then `where` unless that is True, on the mesh where they and `others` meet."""
+    mesh = mesh_of(a, where, *others)
+    x = as_array(a, mesh)
+    if where is True or where is MISSING:
+        return [x]
+    mask = as_array(where, mesh)
+    np.broadcast_to(proxy(mask), x.shape)
+    return [x, mask]
+
+
+@lru_cache(1024)
+def _result_dtype(
+    ufunc: np.ufunc, shape: tuple[int, ...], source: DType, axes: Any, dtype: Any, seeded: bool
+) -> DType:
+    """The dtype of the reduction; NumPy's error if there can be none."""
+    trial, start = np.ones(shape, source), {"initial": np.ones((), source)[()]} if seeded else {}
+    result: DType = ufunc.reduce(trial, axes, dtype, keepdims=True, **start).dtype
+    return result
+
+
+@routine(np.ufunc.reduce)
+def reduce(
+    ufunc: np.ufunc,
+    array: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = MISSING,
+    where: Any = True,
+) -> Any:
+    keepdims = keepdims is not MISSING and bool(keepdims)
+    if out is None and initial is MISSING and where is True and isinstance(array, DistArray):
+        plain = reduce_plainly(ufunc, array, axis, dtype, keepdims)
+        if plain is not None:
+            return plain
+    out = out[0] if isinstance(out, tuple) else out
+    operands = with_mask(array, where, out)
+    x = operands[0]
+    axes = reduced_axes(axis, x.ndim)
+    seeded = initial is not MISSING and initial is not None
+    if len(operands) > 1 and not seeded and ufunc.identity is None:
+        raise ValueError(
+            f"reduction operation '{ufunc.__name__}' does not have an identity, so to use a where "
+            "mask one has to specify 'initial'"
+        )
+    small = tuple([min(n, 1) for n in x.shape])
+    dtype = working_dtype(ufunc, x, dtype, out)
+    result_type = _result_dtype(ufunc, small, x.dtype, axes, dtype, seeded)
+    start = {"initial": np.asarray(initial).astype(result_type)[()]} if seeded else {}
+    op = pending_op(ufunc)
+
+    def kernel(block: Block, *mask: Block, **options: Any) -> Block:
+        options |= {"where": mask[0]} if mask else {}
+        return x._mesh._backend.reduce(
+            ufunc, block, axes, **{"dtype": dtype, "keepdims": keepdims, **options}
+        )
+
+    if op is None or result_type.kind in "SU":
+        one_lane = len(axes) == 1 and x.size == x.shape[axes[0]]
+        if x.size and len(operands) == 1 and (ufunc in _ASSOCIATIVE or one_lane):
+            result = _reduce_in_order(
+                ufunc, partial(kernel, keepdims=True), x, axes, result_type, start
+            )
+            result = result if keepdims else views.without_axes(result, axes)
+        else:
+            operands = operands if x.size else list(map(replicated, operands))
+            result = reduce_blocks(
+                partial(kernel, **start), operands, axes, result_type, keepdims, None
+            )
+        return store(out, scalar_if_0d(result))
+
+    # Half precision is summed in single, as NumPy does within one pass.
+    widens = result_type == np.float16 and op == "sum" and not keeping_partial()
+    working = np.dtype(np.float32) if widens else result_type
+    options = {"dtype": working} if widens else {}
+    if seeded and op in ("min", "max"):
+        options["initial"] = identity(op, working)
+    linear = op == "sum" and len(operands) == 1 and working == x.dtype
+    run = partial(
+        reduce_blocks,
+        partial(kernel, **options),
+        axes=axes,
+        dtype=working,
+        keepdims=keepdims,
+        op=op,
+    )
+    result = sum_parts(x, lambda part: run([part])) if linear else run(operands)
+    result = scalar_if_0d(settle_fresh(result)) if ufunc in LOGICAL_OPS else finish(result)
+    if seeded:
+        result = ufunc(start["initial"], result)
+    return store(out, result.astype(result_type) if widens else result)
+
+
+def _reduce_in_order(
+    ufunc: np.ufunc,
+    kernel: Callable[..., Block],
+    x: DistArray,
+    axes: tuple[int, ...],
+    dtype: DType,
+    start: dict[str, Any],
+) -> DistArray:
+    """Reduce blocks where they lie: all at once if `ufunc` allows it, else one after another."""
+    if ufunc in _ASSOCIATIVE:
+        states = block_states(x, axes, lambda block, _: kernel(block), [dtype])
+        return merge_states(states, axes, partial(kernel, **start), dtype)
+    resume = continued(kernel, ufunc, axes[0], x._mesh._backend)
+
+    def step(carry: Block | None, block: Block) -> Block:
+        return kernel(block, **start) if carry is None else resume(carry, block)
+
+    return relay(x, axes[0], step, dtype, reduces=True)
+
+
+def _accumulating(ufunc: np.ufunc) -> Callable[..., Any]:
+    return lambda a, axis=None, *args, **kwargs: reduce(ufunc, a, axis, *args, **kwargs)
+
+
+def _selecting(ufunc: np.ufunc, dtype: Any = None) -> Callable[..., Any]:
+    def function(a: Any, axis: Any = None, *args: Any, **kwargs: Any) -> Any:
+        return reduce(ufunc, a, axis, dtype, *args, **kwargs)
+
+    return function
+
+
+routine(np.sum)(_accumulating(np.add))
+routine(np.prod)(_accumulating(np.multiply))
+routine(np.min, np.amin)(_selecting(np.minimum))
+routine(np.max, np.amax)(_selecting(np.maximum))
+routine(np.any)(_selecting(np.logical_or, bool))
+routine(np.all)(_selecting(np.logical_and, bool))
+
+
+@routine(np.ptp)
+def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
+    x = gridded(as_array(a, mesh_of(a, out)))
+    spread = np.subtract(x.max(axis, keepdims=keepdims), x.min(axis, keepdims=keepdims))
+    return store(out, spread, "same_kind")
+
+
+@routine(np.count_nonzero)
+def count_nonzero(a: DistArray, axis: Any = None, *, keepdims: bool = False) -> Any:
+    axes, xp = reduced_axes(axis, a.ndim), a._mesh._backend.xp
+
+    def kernel(block: Block) -> Block:
+        counts = xp.count_nonzero(block, None if axis is None else axes, keepdims=keepdims)
+        return xp.asarray(counts, np.intp)
+
+    return scalar_if_0d(settle_fresh(reduce_blocks(kernel, [a], axes, np.dtype(np.intp), keepdims)))

@@ -1,0 +1,230 @@
+"""Sorting, partitioning and searching in what is sorted. Ties always keep their order."""
+
+from collections.abc import Callable, Iterator, Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from distarray.arrays.array import DistArray
+from distarray.arrays.construction import empty
+from distarray.arrays.operands import MISSING, arrays, proxy
+from distarray.arrays.registry import CREATORS, routine
+from distarray.backends.host import Block, DType
+from distarray.graph.sharded import grid_of, map_local
+from distarray.layout.grid import even_split, replicated_layout
+from distarray.primitives.contracting.labels import Result, apply
+from distarray.primitives.movement.redistribution import assign, gridded, replicated
+from distarray.primitives.ordering import sorting
+from distarray.primitives.ordering.lines import even_line, positions_of, unordered_line
+from distarray.primitives.ordering.searching import cheaper_whole, look_up
+from distarray.primitives.reducing.reduction import scalar_if_0d
+from distarray.primitives.viewing import views
+
+_INDEX = np.dtype(np.intp)
+
+
+def few_lanes(operands: Sequence[DistArray], axes: Sequence[int]) -> bool:
+    """Whether work along `axes` must span ranks: they are cut, and no others can take over."""
+    shape = operands[0].shape
+    count = prod([n for axis, n in enumerate(shape) if axis not in axes])
+    is_cut = any([grid_of(x).dims_of(axes) for x in operands])
+    return is_cut and count < max(operands[0]._mesh.size, 2)
+
+
+def lanes(x: DistArray, axes: Sequence[int]) -> Iterator[DistArray]:
+    """A view of `x` for each index of the axes other than `axes`, in C order."""
+    for index in np.ndindex(*[1 if axis in axes else n for axis, n in enumerate(x.shape)]):
+        spans = [range(n) if axis in axes else index[axis] for axis, n in enumerate(x.shape)]
+        yield views.select(x, tuple(spans))
+
+
+def _along(
+    operands: Sequence[DistArray],
+    axis: int,
+    dtype: DType,
+    on_blocks: Callable[..., Block],
+    on_lines: Callable[..., DistArray],
+    as_line: Callable[[DistArray], DistArray] = even_line,
+) -> DistArray:
+    """Reorder along `axis`: `on_blocks` that hold it whole if possible, else lane by lane."""
+    operands = list(map(gridded, operands))
+    x, mesh = operands[0], operands[0]._mesh
+    if not x.size:
+        return empty(mesh, x._layout, dtype)
+    if not few_lanes(operands, [axis]):
+        labels = tuple(range(x.ndim))
+        result = Result(labels, x.shape, dtype)
+        return apply(on_blocks, operands, [labels] * len(operands), [result], whole=[axis])[0]
+    if x.ndim == 1:
+        return on_lines(*map(as_line, operands))
+    split = even_split(x.shape[axis], tuple(range(mesh.ndim)), mesh._shape)
+    layout = replicated_layout(mesh._shape, x.shape).with_axis(axis, x.shape[axis], split)
+    whole = empty(mesh, layout, dtype)
+    for target, *sources in zip(*[lanes(each, [axis]) for each in (whole, *operands)]):
+        assign(target, on_lines(*map(as_line, sources)))
+    return whole
+
+
+def _with_axis(a: Any, axis: Any) -> tuple[DistArray, int]:
+    (x,) = arrays(a)
+    return (x.reshape(-1), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))
+
+
+def _fields_first(x: DistArray, order: Any) -> DistArray:
+    """Records that compare as those of `x` do under ``order=``."""
+    if order is None:
+        return x
+    first = [order] if isinstance(order, str) else list(order)
+    names = first + [name for name in x.dtype.names or () if name not in first]
+    packed = np.dtype([(name, x.dtype[name]) for name in names])
+    return map_local(x, lambda block: block[names].astype(packed))
+
+
+def _order_of(*keys: DistArray) -> DistArray:
+    return sorting.sort_together([*keys, positions_of(keys[0])], len(keys))[-1]
+
+
+def _reversed(x: DistArray) -> Any:
+    """Numbers whose order is the reverse, with NaN still last. Doing this twice undoes it."""
+    return ~x if x.dtype.kind in "biu" else -x
+
+
+def _either_way(function: Callable[..., DistArray]) -> Callable[..., Any]:
+    """`function`, with the ``descending`` that NumPy has from 2.5 on."""
+
+    def either(a: Any, *args: Any, descending: Any = None, **kwargs: Any) -> Any:
+        if descending is MISSING or not descending:
+            return function(a, *args, **kwargs)
+        if a.dtype.kind not in "biufc":
+            return NotImplemented
+        result = function(_reversed(a), *args, **kwargs)
+        return _reversed(result) if function is sort else result
+
+    return either
+
+
+def sort(
+    a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
+) -> DistArray:
+    x, axis = _with_axis(a, axis)
+    np.sort(proxy(x, small=True), axis, kind, order, stable=stable)
+    # Among real numbers stability shows only in zeros' signs and NaNs' bits.
+    keeps_ties = x.dtype.kind == "f" and (stable or (kind or "q")[0] in "sSmM")
+    xp = x._mesh._backend.xp
+
+    def on_blocks(block: Block) -> Block:
+        options = {} if order is None else {"order": order}
+        return xp.sort(block, axis, kind="stable" if keeps_ties else None, **options)
+
+    def on_lines(line: DistArray) -> DistArray:
+        if order is not None:
+            return sorting.sort_together([_fields_first(line, order), line])[1]
+        return sorting.sort_together([line])[0] if keeps_ties else sorting.sort(line)
+
+    as_line = even_line if keeps_ties or x.dtype.kind not in "biuf" else unordered_line
+    return _along([x], axis, x.dtype, on_blocks, on_lines, as_line)
+
+
+def argsort(
+    a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
+) -> DistArray:
+    np.argsort(proxy(a, small=True), axis, kind, order, stable=stable)
+    x, axis = _with_axis(a, axis if a.ndim else None)
+
+    def on_blocks(block: Block) -> Block:
+        return sorting.stable_order(block, x._mesh._backend, axis)
+
+    return _along([_fields_first(x, order)], axis, _INDEX, on_blocks, _order_of)
+
+
+routine(np.sort)(_either_way(sort))
+routine(np.argsort, always=True)(_either_way(argsort))
+
+
+@routine(np.lexsort)
+def lexsort(keys: Any, axis: Any = -1) -> Any:
+    if not len(keys):
+        raise TypeError("need sequence of keys with len > 0 in lexsort")
+    columns = arrays(*keys)
+    if len({column.shape for column in columns}) > 1:
+        raise ValueError("all keys need to be the same shape")
+    if not columns[0].ndim:
+        return np.lexsort([np.asarray(column) for column in columns], axis)
+    axis, xp = normalize_axis_index(axis, columns[0].ndim), columns[0]._mesh._backend.xp
+    return _along(columns, axis, _INDEX, lambda *blocks: xp.lexsort(blocks, axis), _order_of)
+
+
+def _lexsort_of_any_sequence(keys: Any, axis: Any = -1) -> Any:
+    """As ``numpy.lexsort``, which itself finds distributed keys in a tuple but not in a list."""
+    return np.lexsort(tuple(keys) if isinstance(keys, list) else keys, axis)
+
+
+CREATORS["lexsort"] = _lexsort_of_any_sequence
+
+
+@routine(np.sort_complex)
+def sort_complex(a: DistArray) -> Any:
+    return sort(a).astype(np.sort_complex(np.zeros(0, a.dtype)).dtype, copy=False)
+
+
+def _partition(name: str, a: Any, kth: Any, axis: Any, kind: Any, order: Any) -> DistArray:
+    """Where a lane spans ranks it is sorted outright, which is a partition about every `kth`."""
+    x, axis = _with_axis(a, axis)
+    kth = np.asarray(kth)
+    dtype = getattr(np, name)(proxy(x, small=True), kth * kth.dtype.type(), axis, kind, order).dtype
+    outside = kth[(kth < -x.shape[axis]) | (kth >= x.shape[axis])]
+    if outside.size and x.size:
+        raise ValueError(f"kth(={outside[0]}) out of bounds ({x.shape[axis]})")
+    function = getattr(x._mesh._backend.xp, name)
+    options = {} if order is None else {"order": order}
+    outright = sort if name == "partition" else argsort
+    return _along(
+        [x],
+        axis,
+        dtype,
+        lambda block: function(block, kth.tolist() if kth.size else kth, axis, **options),
+        lambda line: outright(line, order=order),
+    )
+
+
+@routine(np.partition)
+def partition(
+    a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None
+) -> DistArray:
+    return _partition("partition", a, kth, axis, kind, order)
+
+
+@routine(np.argpartition)
+def argpartition(
+    a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None
+) -> DistArray:
+    return _partition("argpartition", a, kth, axis, kind, order)
+
+
+@routine(np.searchsorted)
+def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> DistArray:
+    table, queries = arrays(a, v)
+    np.searchsorted(proxy(table, small=True), proxy(queries, small=True), side)
+    if sorter is not None:
+        table = _in_order(*arrays(table, sorter))
+    xp = table._mesh._backend.xp
+
+    def answer(block: Block, values: Block, before: int) -> Block:
+        return xp.searchsorted(block, values, side) + before
+
+    if not cheaper_whole(table, queries):
+        return scalar_if_0d(look_up(table, queries, answer, side))
+    whole = replicated(table)._block
+    return scalar_if_0d(map_local(gridded(queries), lambda v: xp.searchsorted(whole, v, side)))
+
+
+def _in_order(table: DistArray, sorter: DistArray) -> Any:
+    if sorter.ndim != 1 or sorter.dtype.kind not in "iu":
+        raise TypeError("sorter must be a 1-D array of integers")
+    if sorter.size != table.size:
+        raise ValueError("sorter.size must equal a.size")
+    if sorter.size and not 0 <= sorter.min() <= sorter.max() < table.size:
+        raise ValueError("Sorter index out of range.")
+    return table[sorter]

@@ -1,0 +1,154 @@
+"""Histograms: each rank counts its own block, and one all-reduce adds up the counts."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from distarray.arrays.array import DistArray
+from distarray.arrays.dispatch import map_nested
+from distarray.arrays.operands import as_array, mesh_of, proxy
+from distarray.arrays.registry import routine
+from distarray.backends.host import Block
+from distarray.primitives.contracting.labels import Result, apply
+from distarray.primitives.movement.redistribution import gridded, replicated
+from distarray.primitives.reducing.reduction import settle_fresh
+from distarray.routines.statistics.bin_widths import estimate_bins
+from distarray.supervision.callers import warn
+
+
+def _tally(kernel: Callable[..., Block], samples: Sequence[DistArray], like: Any) -> Any:
+    """The sum, replicated, of what `kernel` counts in blocks of `samples`, which have one shape."""
+    labels = [tuple(range(samples[0].ndim))] * len(samples)
+    result = Result((None,) * like.ndim, like.shape, like.dtype)
+    return replicated(settle_fresh(apply(kernel, samples, labels, [result])[0]))
+
+
+def _plain(value: Any) -> Any:
+    """Bins or a range as NumPy's own objects. They are as large as the result, which all hold."""
+
+    def convert(item: Any) -> Any:
+        return np.asarray(item)[()] if isinstance(item, DistArray) else item
+
+    return map_nested(convert, value)
+
+
+def _extremes(x: DistArray) -> Any:
+    """A plain vector from which NumPy draws the same bins as from `x`."""
+    return np.array([_plain(x.min()), _plain(x.max())] if x.size else [], x.dtype)
+
+
+def _weights(weights: Any, x: DistArray) -> list[DistArray]:
+    """The weights of the samples `x`, if there are any."""
+    found = [] if weights is None else [as_array(weights, x._mesh)]
+    if found and found[0].shape != x.shape:
+        raise ValueError(f"weights have shape {found[0].shape}, but the samples have {x.shape}")
+    return found
+
+
+def _binning(a: Any, bins: Any, limits: Any, weights: Any) -> tuple[list[DistArray], Any, Any, Any]:
+    """The samples and weights; bins and range that mean the same for any block; and the edges."""
+    x = gridded(as_array(a, mesh_of(a, bins, weights)))
+    if x.dtype == bool:
+        warn("Converting input from bool to uint8 for compatibility.", RuntimeWarning)
+        x = x.astype(np.uint8)
+    given = bins if isinstance(bins, DistArray) and bins.ndim else None
+    samples, bins, limits = [x, *_weights(weights, x)], _plain(bins), _plain(limits)
+    extremes = np.empty(0, x.dtype)
+    if limits is None and np.ndim(bins) == 0 and x.size:
+        extremes = _extremes(x)
+    if isinstance(bins, str):
+        np.histogram_bin_edges(
+            extremes[:0], bins, limits, None if weights is None else extremes[:0]
+        )
+        np.histogram_bin_edges(extremes, 1, limits)
+        bins = estimate_bins(x, bins, limits)
+    edges = as_array(np.histogram_bin_edges(extremes, bins, limits), x._mesh)
+    return samples, bins, tuple(extremes) or limits, edges if given is None else given
+
+
+@routine(np.histogram_bin_edges)
+def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> Any:
+    return _binning(a, bins, range, weights)[-1]
+
+
+@routine(np.histogram)
+def histogram(
+    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> Any:
+    samples, bins, limits, edges = _binning(a, bins, range, weights)
+    mesh = samples[0]._mesh
+
+    def count(xp: Any, block: Block, weights: Block = None) -> Block:
+        return xp.histogram(block, bins, limits, weights=weights)[0]
+
+    like = count(np, *[np.empty(0, x.dtype) for x in samples])
+    counts = _tally(partial(count, mesh._backend.xp), samples, like)
+    if density:
+        counts = counts / as_array(np.diff(_plain(edges)).astype(float), mesh) / counts.sum()
+    return counts, edges
+
+
+def _joint(
+    columns: list[DistArray], edges: list[Any], density: Any, weights: Any
+) -> tuple[Any, list[DistArray]]:
+    """The histogram of points whose coordinates are `columns`, and its edges."""
+    mesh = columns[0]._mesh
+    xp, cuts = mesh._backend.xp, [as_array(each, mesh) for each in edges]
+    if any([column.shape != (columns[0].size,) for column in columns]):
+        raise ValueError("the coordinates of the samples must be vectors of one length")
+
+    def count(*blocks: Block) -> Block:
+        points, weighted = xp.stack(blocks[: len(columns)], 1), blocks[len(columns) :] or [None]
+        return xp.histogramdd(points, [cut._block for cut in cuts], weights=weighted[0])[0]
+
+    like = np.broadcast_to(0.0, [len(each) - 1 for each in edges])
+    counts = _tally(count, [*columns, *_weights(weights, columns[0])], like)
+    if density:
+        total = counts.sum()
+        for widths in np.ix_(*map(np.diff, edges)):
+            counts /= as_array(widths, mesh)
+        counts /= total
+    return counts, cuts
+
+
+@routine(np.histogramdd)
+def histogramdd(
+    sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> Any:
+    mesh = mesh_of(sample, bins, weights)
+    if isinstance(sample, (list, tuple)) and np.ndim(sample[0]):
+        columns = [gridded(as_array(column, mesh)) for column in sample]
+    else:
+        points = gridded(as_array(sample, mesh))
+        columns = list(points.T) if points.ndim > 1 else [points]
+    edges = np.histogramdd(list(map(_extremes, columns)), _plain(bins), _plain(range))[1]
+    return _joint(columns, list(edges), density, weights)
+
+
+@routine(np.histogram2d)
+def histogram2d(
+    x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> Any:
+    columns = [gridded(as_array(value, mesh_of(x, y, bins, weights))) for value in (x, y)]
+    _, *edges = np.histogram2d(
+        _extremes(columns[0]), _extremes(columns[1]), _plain(bins), _plain(range)
+    )
+    counts, cuts = _joint(columns, edges, density, weights)
+    return counts, *cuts
+
+
+@routine(np.bincount)
+def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
+    labels = gridded(as_array(x, mesh_of(x, weights)))
+    samples, xp = [labels, *_weights(weights, labels)], labels._mesh._backend.xp
+    trials = [proxy(each, small=True) for each in samples]
+    trial = np.bincount(trials[0], None if weights is None else trials[1], minlength)
+    if not labels.size:
+        return as_array(trial, labels._mesh)
+    lowest, highest = map(int, _extremes(labels))
+    if lowest < 0:
+        raise ValueError("'list' argument must have no negative elements")
+    like = np.broadcast_to(trial[0], max(highest + 1, int(minlength)))
+    return _tally(lambda *blocks: xp.bincount(*blocks, minlength=like.size), samples, like)

@@ -1,0 +1,1 @@
+"""Starting, watching and ending a job: launch checks, ledgers, traces and the watchdog."""

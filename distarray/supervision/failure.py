@@ -1,0 +1,91 @@
+"""End the whole job when one rank fails, instead of leaving the rest waiting."""
+
+import signal
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from traceback import format_exception
+from types import TracebackType
+
+from distarray.errors import LaunchError
+from distarray.supervision.launch import load_mpi, must_start_mpi_to_fail, running_mpi
+
+INTERRUPTED = 130
+
+before_abort: list[Callable[[], None]] = []
+
+_START_SECONDS = 5
+_FLUSH_SECONDS = 0.5
+"""MPICH's launcher drops output that it has not forwarded by the time of an abort."""
+
+
+class _AbortingHook:
+    def __init__(self) -> None:
+        self._previous = sys.excepthook
+
+    def __call__(
+        self, kind: type[BaseException], error: BaseException, traceback: TracebackType | None
+    ) -> None:
+        mpi = running_mpi()
+        if not mpi or mpi.COMM_WORLD.size == 1:
+            self._previous(kind, error, traceback)
+            if must_start_mpi_to_fail():
+                _start_mpi_to_abort()
+            return
+        try:
+            world = mpi.COMM_WORLD
+            error.add_note(
+                f"distarray: raised on rank {world.rank} of {world.size}; ending the job"
+            )
+            if isinstance(error, mpi.Exception):
+                error.add_note(
+                    "distarray: MPI fails like this when ranks make different calls at once; "
+                    "DISTARRAY_CHECK=1 shows each rank's"
+                )
+            if self._previous is sys.__excepthook__:
+                # In one write, or the tracebacks of several ranks come out shuffled.
+                sys.stderr.write("".join(format_exception(kind, error, traceback)))
+            else:
+                self._previous(kind, error, traceback)
+        finally:
+            abort(INTERRUPTED if kind is KeyboardInterrupt else 1)
+
+
+def _start_mpi_to_abort() -> None:
+    flush_output()
+    # Starting waits for the other ranks. Once it has begun, the launcher notices any death.
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.alarm(_START_SECONDS)
+    with suppress(LaunchError):
+        load_mpi()
+        abort(1)
+
+
+def install_excepthook() -> None:
+    """Follow the current ``sys.excepthook`` with an abort. Installing it does not start MPI."""
+    if not isinstance(sys.excepthook, _AbortingHook):
+        sys.excepthook = _AbortingHook()
+
+
+def world_rank() -> int:
+    """This process's rank in COMM_WORLD."""
+    return int(running_mpi().COMM_WORLD.rank)
+
+
+def flush_output() -> None:
+    """Hand this rank's buffered output to the launcher."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(Exception):
+            stream.flush()
+
+
+def abort(status: int) -> None:
+    """Let the ranks flush their output, and end them all."""
+    try:
+        flush_output()
+        for action in before_abort:
+            action()
+        time.sleep(_FLUSH_SECONDS)
+    finally:
+        running_mpi().COMM_WORLD.Abort(status)

@@ -1,0 +1,259 @@
+"""End a job that is certainly stuck, and say where its ranks are.
+
+A thread on each rank looks at the ledgers a few times a second. While they advance it sends
+nothing. When the rank waits for long, or leaves, it reports to the first rank of its `Watch`, which
+applies the rule of `deadlock`. A rank that leaves stays to hear that all have left, which MPI's
+finalisation would wait for anyway, so that the ledgers of every job are compared in the end.
+"""
+
+import atexit
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from distarray.settings import config
+from distarray.supervision import failure
+from distarray.supervision.callers import describe_call, locate_call
+from distarray.supervision.deadlock import Fault, Report, find_fault, whereabouts
+from distarray.supervision.exits import manner_of_exit, observe_exits
+from distarray.supervision.launch import before_finalize, load_mpi, running_mpi
+from distarray.supervision.ledger import Group, ledgers
+from distarray.supervision.whereabouts import entries, own_report
+
+_TICK_SECONDS = 0.2
+_REPORT_SECONDS = 1.0
+_CONFIRM_SECONDS = 1.5
+"""A fault counts once its witnesses have repeated it, this long after it was first seen."""
+_GRACE_SECONDS = 5.0
+"""How long a rank that exits with an error lets the others end by themselves."""
+
+_RELEASE, _FLUSH = "release", "flush"
+_ADVICE = (
+    "Every rank of a mesh must make the same calls on sharded arrays, in the same order. Look for "
+    "one under `if rank == 0:`, for an early exit, or for a condition that differs between ranks."
+)
+
+
+def _say(title: str, lines: list[str], advice: str) -> None:
+    text = "\n".join([f"distarray: {title}", *[f"  {line}" for line in lines], advice, ""])
+    os.write(2, text.encode())  # Whatever has become of sys.stderr.
+
+
+def _warn_of_wait(lines: list[str]) -> None:
+    _say(
+        f"warning: a wait has lasted over {config.wait_warning:g} s",
+        lines,
+        "The job goes on, as a rank may only be slow. DISTARRAY_WAIT_WARNING sets the time.",
+    )
+
+
+class Judge:
+    """The latest report of each rank of a watch, and what follows from them."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._reports: dict[int, Report] = {}
+        self._heard: dict[int, float] = {}
+        self._changed: dict[int, float] = {}
+        self._suspicion: Fault | None = None
+        self._suspected = 0.0
+        self._news = self._warned = False
+
+    def hear(self, rank: int, report: Report) -> None:
+        """Take note of a report."""
+        self._heard[rank], self._news = time.monotonic(), True
+        if self._reports.get(rank) != report:
+            self._reports[rank], self._changed[rank] = report, self._heard[rank]
+
+    def deliberate(self) -> bool:
+        """End the job if it is at fault; else tell whether all ranks have left."""
+        if not self._news:
+            return False
+        self._news, reports = False, self._reports
+        over = sum([report.left for report in reports.values()]) == self._size
+        fault = find_fault(reports)
+        if fault != self._suspicion:
+            self._suspicion, self._suspected = fault, time.monotonic()
+        if fault and (over or self._confirmed(fault)):
+            lines = [*whereabouts(self._fresh(fault.witnesses)), *fault.details]
+            _say(f"{fault.title}; ending the job", lines, _ADVICE)
+            failure.abort(1)
+        waits = [self._heard[k] - self._changed[k] for k, report in reports.items() if report.wait]
+        if max(waits, default=0) > config.wait_warning and not (self._warned or fault):
+            self._warned = True
+            _warn_of_wait(whereabouts(self._fresh(frozenset())))
+        return over
+
+    def _confirmed(self, fault: Fault) -> bool:
+        due = self._suspected + _CONFIRM_SECONDS
+        waiting = [rank for rank in fault.witnesses if self._reports[rank].wait]
+        return all([self._heard[rank] > due for rank in waiting])
+
+    def _fresh(self, witnesses: frozenset[int]) -> dict[int, Report]:
+        """The reports, without those of ranks that may have moved on since."""
+        recently = time.monotonic() - 3 * _REPORT_SECONDS
+        return {
+            rank: report
+            for rank, report in self._reports.items()
+            if report.left or rank in witnesses or self._heard[rank] > recently
+        }
+
+
+class Watch:
+    """Ranks that report to the first of them, over a communicator that serves nothing else."""
+
+    def __init__(self, comm: Any, members: Group) -> None:
+        self.members = members
+        self.released = False
+        self._comm = comm
+        self._judge = Judge(len(members)) if comm.rank == 0 else None
+        self._sending: list[Any] = []
+
+    def report(self, report: Report) -> None:
+        """Tell the judge, unless it is so busy that it has yet to take the last report."""
+        rank = self.members[self._comm.rank]
+        if self._judge:
+            self._judge.hear(rank, report)
+        elif self._sent() or report.left:
+            self._sending.append(self._comm.issend((rank, report), 0))
+
+    def tell_all(self, order: str) -> None:
+        """Send `order` to the other members."""
+        peers = [peer for peer in range(len(self.members)) if peer != self._comm.rank]
+        self._sending += [self._comm.isend(order, peer) for peer in peers]
+
+    def _sent(self) -> bool:
+        self._sending = [request for request in self._sending if not request.Test()]
+        return not self._sending
+
+    def attend(self) -> bool:
+        """Deal with what has arrived. Returns whether this watch is over."""
+        # A probe that finds nothing may be the one that makes MPI fetch a message.
+        while message := self._comm.improbe() or self._comm.improbe():
+            content = message.recv()
+            if content == _RELEASE:
+                self.released = True
+            elif content == _FLUSH:
+                failure.flush_output()
+            elif self._judge:
+                self._judge.hear(*content)
+        if self._judge and not self.released and self._judge.deliberate():
+            self.released = True
+            self.tell_all(_RELEASE)
+        return self.released and self._sent()
+
+
+class Watchdog:
+    """This process's watches, and the thread that attends to them."""
+
+    def __init__(self) -> None:
+        self.watches: list[Watch] = []
+        self._process = os.getpid()
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="distarray watchdog", daemon=True)
+        self._may_send = False
+
+    def add(self, comm: Any, members: Group) -> None:
+        """Watch over the ranks of `comm`. Collective."""
+        mpi = load_mpi()
+        self._may_send = mpi.Query_thread() == mpi.THREAD_MULTIPLE
+        self.watches.append(Watch(comm.Dup(), members))
+        if self._thread.ident is None:
+            self._process = os.getpid()
+            self._thread.start()
+            before_finalize(self._on_finalize)
+            failure.before_abort.append(self._have_all_flush)
+
+    def _run(self) -> None:
+        seen, still_since, reported, was_waiting, warned = None, 0.0, 0.0, False, False
+        while not self._stop.wait(_TICK_SECONDS):
+            now = time.monotonic()
+            latest = [ledger.glance() for ledger in ledgers.copy().values()]
+            if latest != seen:
+                seen, still_since = latest, now
+            still = now - still_since
+            if now - reported > _REPORT_SECONDS and (was_waiting or still > _REPORT_SECONDS):
+                report, reported = own_report(), now
+                if not self._may_send:
+                    still_since = still_since if report.wait else now
+                    if report.wait and still > config.wait_warning and not warned:
+                        warned = True
+                        _warn_of_wait([f"rank {failure.world_rank()}: waiting {report.place}"])
+                # A rank that computes for long reports too, so that a warning can say where it is.
+                elif report.wait or was_waiting or still > config.wait_warning / 2:
+                    was_waiting = bool(report.wait)
+                    for watch in self.watches:
+                        watch.report(report)
+            for watch in self.watches if self._may_send else ():
+                watch.attend()
+
+    def _silence(self) -> None:
+        self._stop.set()
+        if self._thread is not threading.current_thread():
+            self._thread.join(_GRACE_SECONDS)
+
+    def _have_all_flush(self) -> None:
+        self._silence()
+        for watch in self.watches:
+            watch.tell_all(_FLUSH)
+
+    def _on_finalize(self) -> None:
+        self._leave(f"by MPI.Finalize() at {locate_call()}", 0)
+
+    def on_exit(self) -> None:
+        """Leave, as the interpreter does."""
+        if self.watches and os.getpid() == self._process and running_mpi():
+            self._leave(*manner_of_exit())
+
+    def _leave(self, place: str, status: int) -> None:
+        self._stop.set()
+        self._thread.join()
+        began, pause = time.monotonic(), 1e-4
+        try:
+            failure.flush_output()
+            for watch in self.watches:
+                watch.report(Report(entries(), place, left=True))
+            while not all([watch.attend() for watch in self.watches]):
+                if status and time.monotonic() - began > _GRACE_SECONDS:
+                    title = f"rank {failure.world_rank()} left {place}; ending the job"
+                    _say(title, [], "The other ranks were still running.")
+                    failure.abort(status)
+                time.sleep(pause)
+                pause = min(pause * 1.5, _TICK_SECONDS / 10)
+        except KeyboardInterrupt:
+            failure.abort(failure.INTERRUPTED)
+        self.watches.clear()
+
+
+_watchdog = Watchdog()
+# Exit handlers run last to first, so those that the user adds later may still communicate.
+atexit.register(_watchdog.on_exit)
+
+
+def _is_watched(members: Group) -> bool:
+    return any([set(members) <= set(watch.members) for watch in _watchdog.watches])
+
+
+@contextmanager
+def meeting(comm: Any, members: Group) -> Iterator[None]:
+    """Surround the first collectives among the ranks of `comm`, and watch over them from then on.
+
+    Until ranks have met, nothing can be learnt of the absent ones, and a long wait only warns.
+    """
+    if not config.watchdog or len(members) == 1 or _is_watched(members):
+        yield
+        return
+    line = "rank {}: waiting in {} at {}, for all ranks to make their first mesh"
+    lines = [line.format(failure.world_rank(), *describe_call())]
+    timer = threading.Timer(min(config.wait_warning, threading.TIMEOUT_MAX), _warn_of_wait, [lines])
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+        _watchdog.add(comm, members)
+    finally:
+        timer.cancel()
+    observe_exits()

@@ -1,0 +1,299 @@
+"""Whatever a function does, it does the same under `fuse`."""
+
+import gc
+import warnings
+
+import numpy as np
+import pytest
+from scipy import special
+
+import distarray as da
+from distarray import Replicate, Shard
+from distarray.primitives.mapping import fusion
+from tests.harness import LAYOUTS, assert_same, line, place, plane
+
+ROWS, COLUMNS = 171 * line().size + 1, 201
+A, B = np.random.default_rng(0).normal(size=(2, ROWS, COLUMNS))
+
+
+@pytest.fixture(autouse=True)
+def _fuse_these_sizes(monkeypatch):
+    monkeypatch.setattr(fusion, "_CACHED_ELEMENTS", 0)
+
+
+def stencil(u, new):
+    new[1:-1, 1:-1] = 0.25 * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
+
+
+def stencil_in_place(u, _):
+    for _ in range(2):
+        u[1:-1, 1:-1] = 0.25 * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
+
+
+def named_stencil(u, new):
+    curvature = u[:-2] - 2 * u[1:-1] + u[2:]
+    new[1:-1] = u[1:-1] + 0.1 * curvature
+    u[2:] += curvature * curvature
+    return curvature
+
+
+def shared_steps(a, b):
+    d = np.exp(a - b)
+    e = d * d + np.sin(d)
+    return (e - d).max(axis=0), e / d, e * 2, np.where(d > 1, e, -1).clip(0, 3)
+
+
+def writes_between(a, b):
+    early = a * b + 1
+    a[3] = 0
+    middle = a - early
+    b += middle
+    late = b * early
+    a[a > 0] = 5
+    np.add.at(b, [0, 0], 1)
+    early[::2] = 7
+    return early, middle, late, late + early
+
+
+def updates_in_place(a, b):
+    total = a * b
+    before = total + 1
+    total += a[::-1]
+    total *= total - b[0]
+    np.sqrt(abs(b), out=(root := a + 0))
+    view = root[1:]
+    root -= 1
+    return total, before, view
+
+
+def plain_operands_change(a, b):
+    row, whole, scale = np.arange(float(COLUMNS)), np.ones(a.shape), b[0, 0] + np.zeros(())
+    first, second = a * row + 1, a * whole - scale
+    third = (a * row) + np.multiply(row, 2, out=row)
+    kept = {}
+    kept["a"] = a * whole
+    row[:] = whole[:] = -1
+    return first, second, third, kept["a"]
+
+
+def mixed_types(a, b):
+    b[...] = (a > 0).astype(np.int8) * 100 + (a * 9).astype(np.float32)
+    a[::-1, ::2] = np.float32(0.1) * b[:, ::2].astype(np.float32) + 1
+    z = (a + 1j * b) * (b - 2j)
+    return abs(z * z), z.real, (a * 3).astype(int) ** 2, special.erf(a) + (a == b)
+
+
+def broadcasts(a, b):
+    cube = (a[:, None, :8] - b[:5, :8]) ** 2
+    return cube.min(axis=-1), (a - a[:, :1]) * b[0], a.T * 2 + b.T, np.sqrt(abs(a[::-1] + b))
+
+
+def long_loop(a, b):
+    for step in range(40):
+        a = a * 0.5 + (b if step % 8 else np.roll(b, step))
+    return a
+
+
+def views_and_reshapes(a, b):
+    t = a + b
+    flat, doubled = t.reshape(-1), t * 2
+    flat[::3] = 0
+    t[1] = 3
+    flat = flat * 2 + flat
+    same = (a * 2).astype(float, copy=False)
+    a.shape = a.shape
+    a[...] = a * a
+    return t[1:] - t[:-1], flat, doubled, same, (b * 2).any(axis=0), (b * b >= 0).all()
+
+
+EXACT = [
+    *(lambda a, b: 2 * a + b * a, stencil, stencil_in_place, named_stencil, shared_steps),
+    *(writes_between, plain_operands_change, mixed_types, broadcasts, long_loop),
+    *(views_and_reshapes, updates_in_place),
+]
+
+
+@pytest.mark.parametrize("function", EXACT)
+def test_the_same_bits(function):
+    names = list(LAYOUTS)
+    for shift, rows in ((0, ROWS), (5, 9)):
+        for k, name in enumerate(names):
+            pair = (name, names[(k + shift * (k % 2)) % len(names)])
+            ours, theirs = ([place(x[:rows], n) for x, n in zip((A, B), pair)] for _ in range(2))
+            result, expected = da.fuse(function)(*ours), function(*theirs)
+            for got, wanted in zip(_flat(result, ours), _flat(expected, theirs), strict=True):
+                _assert_identical(got, wanted, pair)
+
+
+def _flat(result, operands):
+    return [*(result if isinstance(result, tuple) else [result] * (result is not None)), *operands]
+
+
+def _assert_identical(got, wanted, note):
+    assert (type(got), got.dtype, got.strides) == (type(wanted), wanted.dtype, wanted.strides), note
+    if isinstance(got, da.DistArray):
+        assert got._layout is wanted._layout, note
+        got, wanted = got.local_shards(), wanted.local_shards()
+    assert all(da.to_numpy(x).tobytes() == da.to_numpy(y).tobytes() for x, y in zip(got, wanted))
+
+
+@pytest.mark.parametrize("layout", ["rows", "uneven", "transposed", "grid", "owner"])
+def test_reductions(layout):
+    def sums(a, b):
+        d = a[1:] - b[:-1]
+        totals = [((a - b) ** 2).sum(), np.sum(d * d, 0), (d * 2).mean(axis=1, keepdims=True)]
+        return [*totals, (1 + d / 1e5).prod(), (a > b).sum(), np.mean(a > 0), (d * 1j).sum(0)]
+
+    assert_same(da.fuse(sums)(place(A, layout), place(B, layout)), sums(A, B), rtol=1e-11)
+
+
+def test_a_long_sum_in_single_precision_stays_accurate(monkeypatch):
+    monkeypatch.setattr(line()._backend, "tile_elements", 64)
+    total = da.fuse(lambda x: (x * 0.1).sum())(da.ones(line().size << 16, np.float32))
+    assert float(total) == pytest.approx(0.1 * (line().size << 16), rel=1e-6)
+
+
+def several_statements(a, b):
+    d = a - b
+    squares = d * d
+    squares += a
+    return np.sum(squares / (1 + np.exp(d)))
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize(
+    ("function", "blocks"),
+    [
+        (lambda a, b: 2 * a + b * a, 1),
+        (lambda a, b: np.where(a > b, np.sqrt(abs(a)), b * 2), 1),
+        (lambda a, b: ((a - b) ** 2).sum(), 0),
+        (stencil, 0),
+        (several_statements, 0),
+    ],
+)
+def test_no_full_size_temporaries(function, blocks, allocations, monkeypatch):
+    monkeypatch.setattr(line()._backend, "tile_elements", 4096)
+    a, b = da.distribute(A), da.distribute(B)
+    if function is not several_statements:
+        a.to_local()
+    allocations.clear()
+    da.fuse(function)(a, b)
+    assert len(allocations) == blocks
+
+
+@pytest.mark.parametrize("function", [named_stencil, shared_steps, long_loop])
+def test_blocks_are_freed_without_a_collection(function):
+    a, b = da.distribute(A), da.distribute(B)
+    da.fuse(function)(a, b)
+    gc.collect()
+    gc.disable()
+    try:
+        da.fuse(function)(a, b)
+        assert gc.collect() == 0
+    finally:
+        gc.enable()
+
+
+@pytest.mark.skipif(line().size == 1, reason="one rank has no halos")
+@pytest.mark.parametrize("size", [16, 600])
+def test_halos_are_exchanged_once(size):
+    for mesh in (line(), plane()):
+        u, new = da.ones((size, size), mesh=mesh), da.zeros((size, size), mesh=mesh)
+        with da.trace_communication() as trace:
+            da.fuse(stencil)(u, new)
+        assert [event.collective for event in trace.events] == ["send_receive"]
+        assert trace.bytes_received <= 2 * size * u.itemsize
+
+
+def test_one_rank_may_look_or_hold_on():
+    @da.fuse
+    def function(u, new):
+        d = u[1:] - u[:-1]
+        e, kept = d * 2, None
+        if line().rank == 0:
+            kept = d
+            assert "not computed" not in repr(e)
+        del d
+        new[1:] = e
+        new[:-1] += e
+        u[...] = 0
+        return kept
+
+    u, new, expected = da.distribute(A), da.distribute(B), B.copy()
+    kept = function(u, new)
+    whole = function(A.copy(), expected)
+    assert_same(new, expected, rtol=0)
+    if line().rank == 0:
+        np.testing.assert_array_equal(da.to_numpy(kept.to_local()), whole[kept.local_slices])
+
+
+@pytest.mark.host_only
+def test_blocks_that_the_program_holds_may_be_written():
+    block = A[da.distribute(A).local_slices].copy()
+    a, b = da.DistArray.from_local(block), da.distribute(B)
+    replica = da.distribute(A, placements=[Replicate()])
+    alias = np.asarray(replica)
+
+    @da.fuse
+    def function():
+        results = a * 2, b * 2, b + replica
+        block[...] = alias[...] = 0
+        b.to_local()[...] = 0
+        return results
+
+    assert_same(function(), (A * 2, B * 2, B + A))
+
+
+def test_what_another_library_keeps_is_not_changed():
+    class Node:
+        __array_ufunc__ = None
+
+        def __radd__(self, other):
+            self.kept = other
+            return other * 3
+
+    @da.fuse
+    def function(a, node):
+        total = (a[1:] - a[:-1]) + node
+        a[1:] = node.kept
+        a[...] = 0
+        return total, node.kept
+
+    assert_same(function(da.distribute(A), Node()), function(A.copy(), Node()), rtol=0)
+
+
+@pytest.mark.host_only
+def test_errors_and_warnings_keep_to_their_place():
+    @da.fuse
+    def function(zeros):
+        with np.errstate(divide="ignore"):
+            quiet = 1 / (zeros + 0)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            silenced = 2 / (zeros + 0)
+        with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
+            _ = 1 / zeros
+        with pytest.raises(ValueError, match="negative"):
+            _ = 2 ** (zeros - 1).astype(int)
+        with pytest.raises(ValueError, match="broadcast"):
+            _ = zeros * 2 + zeros[:, 1:]
+        return quiet + silenced
+
+    assert (function(da.zeros(A.shape)) == np.inf).all()
+
+
+def test_an_exception_leaves_arrays_whole():
+    kept = []
+
+    @da.fuse
+    def function(a):
+        kept.append(da.fuse(lambda x: x * 2)(a) + 1)
+        raise KeyError
+
+    a = da.distribute(A, placements=[Shard(0)])
+    with pytest.raises(KeyError):
+        function(a)
+    a[...] = 0
+    assert_same(kept[0], A * 2 + 1, rtol=0)
+    with pytest.raises(TypeError, match="decorates a function"):
+        da.fuse(a)

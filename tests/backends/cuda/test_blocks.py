@@ -1,0 +1,127 @@
+"""What must stay on the device, what may not, and how device and host arrays meet."""
+
+import importlib
+
+import numpy as np
+import pytest
+
+import distarray as da
+from tests.harness import Case, assert_same, cases, line, place, sample
+
+A, B, V = sample(8, 6), sample(8, 6, seed=1), sample(40)
+
+pytestmark = pytest.mark.usefixtures("cupy")
+
+
+@pytest.mark.parametrize("layout", ["rows", "replicated"])
+@pytest.mark.parametrize(
+    "source",
+    [
+        "np.exp(a) * b + 2",
+        "np.add(a, b, out=a.copy(), where=b > 0)",
+        "np.divmod(a, 3, out=(a.copy(), b.copy()))",
+        "a.sum(0, where=b > 0, initial=2), a.prod(1), a.any(), a.mean(), a.std(0)",
+        "np.maximum.reduce(a, 1), a.min(where=b > 0, initial=1), a[:0].max(0, initial=3)",
+        "np.maximum.accumulate(a), a.cumsum(0), np.fmin.reduce(a, 1)",
+        "np.count_nonzero(a, 0, keepdims=True), a.argmax(0)",
+        "a.T @ b, np.vecdot(a, b), np.einsum('ij,ij->i', a, b)",
+        "np.sort(a, 1, kind='quicksort'), np.where(a > 0, a, b), np.clip(a, 0, 1)",
+        "np.concatenate([a, b]), a.T.reshape(-1), a[1:] - a[:-1], a[a > 0]",
+        "np.fft.rfft(a), np.linalg.norm(a)",
+    ],
+)
+def test_common_work_takes_no_detour_over_the_host(source, layout):
+    x, y = place(A, layout), place(B, layout)
+    with da.trace_communication() as trace:
+        result = eval(source, {"np": np, "a": x, "b": y})
+    assert not trace.detours
+    assert_same(result, eval(source, {"np": np, "a": A, "b": B}))
+
+
+def test_local_work_and_scalars_stay_on_the_device():
+    x = place(A, "rows")
+    total = x.sum()
+    with da.trace_communication() as trace:
+        x += np.sqrt(abs(x)) / (total * 2 + 1)
+        x.sum(1)
+    assert trace.bytes_staged == 0
+
+
+def test_what_cupy_lacks_runs_on_the_host_and_shows():
+    x = place(A, "rows")
+    with da.trace_communication() as trace:
+        result = np.spacing(x)
+    assert_same(result, np.spacing(A))
+    assert trace.bytes_staged == 2 * x.local_nbytes
+    assert "ran on the host: spacing" in str(trace) and "staged between" in str(trace)
+
+
+@cases(
+    Case("a[np.array([0, 40])]", V, moves=2),
+    Case("a[np.array([-41, 0])] = 1", V, moves=2),
+    Case("np.put(a, [40], 1)", V, moves=2),
+    Case("np.linalg.slogdet(a[:6]).sign", A, moves=4, gathers=True),
+    Case("np.take(a, np.array([40]))", V, moves=2),
+    Case("a[np.array([3, 5, 3, 3])] = np.arange(4.0)", V, moves=2),
+    Case("np.linalg.inv(a[:6] * 0)", A, moves=4, gathers=True),
+)
+def test_where_cupy_differs_silently_we_follow_numpy(case):
+    case.check()
+
+
+def test_blocks_share_memory_with_cupy_and_through_dlpack(cupy):
+    mine = cupy.zeros(3)
+    with da.DeviceMesh(device="cpu"):
+        x = da.DistArray.from_local(mine)
+    x += 1
+    cupy.from_dlpack(x.to_local())[0] = 5
+    da.from_dlpack(mine)[1] = 7
+    assert x.device == "cuda" and isinstance(x.to_local(), cupy.ndarray)
+    assert_same(x, np.tile([5.0, 7, 1], line().size))
+
+
+def test_plain_operands_of_either_kind_are_taken(cupy):
+    x, row = place(A, "rows"), cupy.asarray(B[0])
+    assert_same((x + row, row - x, x * B), (A + B[0], B[0] - A, A * B))
+    assert_same((da.asarray(row), da.distribute(row)), (B[0], B[0]))
+    assert da.asarray(row).placements == (da.Shard(0),)
+    assert_same(np.concatenate([x, row[None]]), np.concatenate([A, B[:1]]))
+
+
+def test_writes_reach_plain_arrays_of_either_kind(cupy):
+    x, on_host, on_device = place(A, "rows"), np.zeros(6), cupy.zeros(6)
+    for target in (on_host, on_device):
+        x.sum(0, out=target)
+        np.add(target, x[0], out=target)
+        assert_same(target, A.sum(0) + A[0])
+
+
+def test_mixed_devices_and_foreign_dtypes_name_the_remedy(cupy):
+    x = place(A, "rows")
+    hosted = x.to_device("cpu")
+    for mistake in (lambda: x + hosted, lambda: hosted + cupy.ones(6), lambda: x.astype("U8")):
+        with pytest.raises(da.DeviceError, match="to_device"):
+            mistake()
+    assert_same(hosted.to_device("cuda") + x, 2 * A)
+
+
+def test_random_values_are_those_of_the_cpu():
+    drawn = da.random.default_rng(3).normal(size=(9, 4))
+    with da.DeviceMesh(device="cpu"):
+        expected = da.random.default_rng(3).normal(size=(9, 4))
+    assert (drawn.device, expected.device) == ("cuda", "cpu")
+    assert_same(drawn, expected.to_numpy(), rtol=0)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_fused_chain_is_one_kernel_with_the_same_bits(dtype, monkeypatch):
+    def chain(a, b):
+        return np.sqrt(abs(2 * a + b * a)) / 3 - np.exp(-(b**2))
+
+    kernels = []
+    module = importlib.import_module("distarray.backends.cuda.fused")
+    compiled = module._compiled
+    monkeypatch.setattr(module, "_compiled", lambda code: kernels.append(code) or compiled(code))
+    a, b = (da.random.default_rng(k).random(line().size << 17, dtype) for k in (0, 1))
+    assert (da.fuse(chain)(a, b) == chain(a, b)).all()
+    assert len(kernels) == 1

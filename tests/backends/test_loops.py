@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+
+import distarray as da
+from distarray.backends import loops
+from tests.harness import assert_same, line, sample
+
+
+@pytest.mark.parametrize("shape", [(9001, 3), (1024, 8), (700, 5, 7), (200, 47)])
+def test_narrow_rows(shape):
+    a = sample(shape[0] * line().size, *shape[1:])
+    x, row = da.distribute(a), sample(shape[-1], dtype=int)
+    for function in (
+        lambda x: (x - row, np.clip(row, x, 2), np.add(x, row, out=x.astype("f4")), x[::2] * row),
+        lambda x: (x.sum(0), x.max(0, keepdims=True), (x > 4).any(0), (x > 0).sum(0)),
+        lambda x: (x.min(tuple(range(x.ndim - 1))), x.astype("i1").sum(0, "i1"), x.mean(0)),
+        lambda x: np.subtract(x, x[(0,) * (x.ndim - 1)], out=x),
+        lambda x: np.add(x[1:], row, out=x[:-1]),
+    ):
+        assert_same(function(x), function(a))
+
+
+@pytest.mark.parametrize("shape", [(600, 256), (2, 300, 512), (70, 130)])
+@pytest.mark.parametrize("spare", [False, True])
+def test_transforms_in_slabs(shape, spare):
+    z, axis = sample(*shape, dtype=complex), len(shape) - 2
+    block = z.copy()
+    result = loops.transform(np.fft.fft, block, axis, shape[axis], z.dtype, spare)
+    assert_same(result, np.fft.fft(z, axis=axis))
+    assert (result is block) if spare else (block == z).all()
+
+
+def test_a_large_transform_leaves_its_operand_alone():
+    z = sample(128 * line().size, 256, dtype=complex)
+    x = da.distribute(z)
+    for name in ("fft2", "ifft2", "irfft2", "fft"):
+        assert_same((getattr(np.fft, name)(x), x), (getattr(np.fft, name)(z), z))
+    assert_same(np.fft.rfft2(x.real.astype("f4")), np.fft.rfft2(z.real.astype("f4")))
