@@ -51,6 +51,7 @@ from distarray.errors import (
     StaleViewError,
     UnsupportedError,
 )
+from distarray.graph.queue import synchronize
 from distarray.io import *  # noqa: F403
 from distarray.layout.placements import Owner, Partial, Replicate, Shard
 from distarray.primitives.reducing.reduction import keep_partial, keeping_partial
@@ -107,6 +108,7 @@ __all__ = [
     "map_overlap",
     "on_root",
     "release_buffers",
+    "synchronize",
     "to_numpy",
     "trace_communication",
     "visualize",

@@ -4,10 +4,13 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from distarray.errors import LaunchError
+
+T = TypeVar("T")
 
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 _SWITCHES = {"1": True, "on": True, "true": True, "yes": True}
@@ -54,6 +57,8 @@ class Config:
     """Larger transfers go in pieces, which keeps counts within 32 bits."""
     pool_limit: int = _size("DISTARRAY_POOL_LIMIT", 512 << 20)
     """The most bytes of host buffers that a rank keeps for reuse."""
+    defer: bool = _switch("DISTARRAY_DEFER", True)
+    """Whether elementwise work on large blocks waits, so that several operations share a pass."""
     watchdog: bool = _switch("DISTARRAY_WATCHDOG", True)
     """Whether a stuck job is ended. It is read when the first mesh is made."""
     wait_warning: float = _seconds("DISTARRAY_WAIT_WARNING", 60)
@@ -78,3 +83,13 @@ class Config:
 
 
 config = Config()
+
+
+@contextmanager
+def mode(variable: ContextVar[T], value: T) -> Iterator[None]:
+    """Give `variable` a value for the length of a ``with`` block, in this thread or task alone."""
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)

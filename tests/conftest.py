@@ -13,6 +13,7 @@ import pytest
 from hypothesis import settings
 
 from distarray import DeviceError
+from distarray.graph import queue
 from distarray.supervision.failure import abort
 
 SERIAL = {"layout", "jobs"}
@@ -26,6 +27,7 @@ def pytest_addoption(parser):
     parser.addoption("--serial", action="store_true", help="run the tests that need no mpirun")
     parser.addoption("--ranks", type=int, help="fail unless MPI has this many ranks")
     parser.addoption("--layouts", help="run differential cases on these layouts alone: a,b,c")
+    parser.addoption("--defer-all", action="store_true", help="treat even tiny blocks as large")
     parser.addoption("--slow", action="store_true", help="run the slow tests instead of the rest")
 
 
@@ -55,6 +57,8 @@ def pytest_configure(config):
         from tests.harness import chosen_layouts
 
         chosen_layouts &= set(config.getoption("--layouts").split(","))
+    if config.getoption("--defer-all"):
+        queue.large = 1
     if config.getoption("--with-mpi"):
         if config.getoption("--ranks") not in (None, _world().size):
             raise pytest.UsageError(f"MPI has {_world().size} ranks, not as many as --ranks says")

@@ -19,16 +19,18 @@ from distarray.arrays.striding import AS_STRIDED, strided_copy
 from distarray.backends.host import HOST, Block, is_device_array
 from distarray.comm.mesh import DeviceMesh, check_rank, resolve_mesh
 from distarray.errors import LayoutError, StaleViewError, UnsupportedError
-from distarray.graph.aliasing import STALE, expose
+from distarray.graph.links import Link
+from distarray.graph.loans import lend_all
 from distarray.graph.sharded import assemble, blocks_of, replicate
-from distarray.graph.shortcut import try_ufunc
 from distarray.layout.boxes import slices, volume
 from distarray.layout.grid import owned_layout, replicated_layout
 from distarray.layout.placements import Owner, Placement
 from distarray.layout.strides import explicit
+from distarray.primitives.mapping.arithmetic import apply
 from distarray.primitives.movement.gathering import check_gather
 from distarray.primitives.movement.meshes import move
 from distarray.primitives.movement.redistribution import redistribute, replicated
+from distarray.settings import CHECK
 
 
 class DistArray(Operators, Methods, ScalarProtocols):
@@ -148,12 +150,9 @@ class DistArray(Operators, Methods, ScalarProtocols):
 
     def local_shards(self) -> list[Block]:
         """This rank's blocks, not copied, in the order of its entries in `shards`. Local."""
-        if type(self) is not DistArray and getattr(self, "_reason", None) == STALE:
-            raise StaleViewError(f"this array's blocks are {STALE}; call wait() on all ranks first")
-        blocks = blocks_of(self)
-        if not self._exposed:
-            expose(self)
-        return list(blocks)
+        if isinstance(link := self._storage.pending, Link) and (delay := link.delay()):
+            raise StaleViewError(f"this array's blocks are {delay}; call wait() on all ranks first")
+        return lend_all(self)
 
     def to_local(self) -> Block:
         """This rank's block, not copied; empty if it holds nothing. Local."""
@@ -233,9 +232,11 @@ class DistArray(Operators, Methods, ScalarProtocols):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if type(inputs[0]) is np.ndarray:
             refuse_lost_tensor(sys._getframe(1))
-        simple = method == "__call__" and not kwargs and ufunc.nout == 1 and not ufunc.signature
-        if simple and (result := try_ufunc(ufunc, inputs, self, False)) is not None:
-            return result
+        if method == "__call__" and ufunc.nout == 1 and not (ufunc.signature or CHECK):
+            out = kwargs["out"][0] if len(kwargs) == 1 and "out" in kwargs else None
+            usable = not kwargs or (type(out) is type(self) and not out._scalar)
+            if usable and (result := apply(ufunc, inputs, self, out)) is not None:
+                return result
         if any(map(is_foreign, (*inputs, *kwargs.get("out", ())))):
             return NotImplemented
         targets = inputs[:1] if method == "at" else kwargs.get("out", ())

@@ -12,9 +12,8 @@ from distarray.arrays.nests import find_arrays
 from distarray.arrays.validation import digest
 from distarray.backends.host import HOST, Backend
 from distarray.comm.mesh import DeviceMesh
-from distarray.graph.sharded import Deferred, Sharded
+from distarray.graph.sharded import Sharded
 from distarray.layout.boxes import describe
-from distarray.layout.grid import GridLayout
 from distarray.layout.placements import Owner, Partial, Replicate, Shard
 from distarray.primitives.movement.meshes import common_mesh
 from distarray.settings import CHECK
@@ -29,9 +28,6 @@ _LITERALS = (
 _OVERWRITTEN = ("out", "dst")
 """Parameters whose arrays may be uninitialised."""
 _LONGEST = 120
-
-# The operators' shortcut would pass dispatch by, and the comparison with it.
-GridLayout.allow_direct = not CHECK
 
 
 def compare_call(
@@ -114,7 +110,7 @@ def _describe(value: Any, backend: Backend, read: bool) -> str:
 def _describe_distributed(x: Sharded, read: bool) -> str:
     layout, text = x._layout, f"{x.dtype} DistArray of shape {x.shape}"
     if layout.replicated:
-        ready = read and not isinstance(x, Deferred)
+        ready = read and not (x._storage.pending and x._storage.pending.delay())
         return f"replicated {text}" + (_values(x._block, x._mesh._backend) if ready else "")
     held = [" ".join(map(describe, layout.boxes(rank))) for rank in range(x._mesh.size)]
     return f"{text}, {layout.placements or 'boxes'} as {_shortened(' | '.join(held))}"

@@ -12,7 +12,7 @@ from distarray.arrays.nests import map_nested as map_nested
 from distarray.arrays.registry import ROUTINES, Routine
 from distarray.backends.host import is_device_array
 from distarray.errors import SubclassError, UnsupportedError
-from distarray.graph.aliasing import catch_up, is_linked, keep_links, linked_ever
+from distarray.graph.links import catch_up, keep_links, tree_of
 from distarray.graph.sharded import Sharded, map_local, replicate
 from distarray.layout.grid import replicated_layout
 from distarray.primitives.movement.gathering import announce_gather
@@ -61,7 +61,7 @@ def _run_together(
             current.operation = function
             if CHECK and not (routine and routine.metadata):
                 compare_call(function, args, kwargs)
-            if linked_ever and not (routine and routine.metadata):
+            if not (routine and routine.metadata):
                 catch_up(find_arrays(kwargs.values(), find_arrays(args, [])))
         try:
             result = routine.function(*routine_args, **kwargs) if routine else NotImplemented
@@ -128,7 +128,7 @@ def run_locally(
         blocks = map_nested(unwrap, tuple(args))
         return map_nested(wrap, mesh._backend.run(function, blocks, keywords))
 
-    linked = list(filter(is_linked, arrays))
+    linked = list(filter(tree_of, arrays))
     return keep_links(linked, run, made) if linked else run()
 
 

@@ -2,7 +2,7 @@
 
 import textwrap
 
-from distarray.graph.sharded import Deferred, Sharded, blocks_of, placed_blocks
+from distarray.graph.sharded import Sharded, placed_blocks
 from distarray.layout.boxes import describe, extents
 
 _BLOCKS_SHOWN = 4
@@ -11,9 +11,8 @@ _BLOCKS_SHOWN = 4
 def as_text(x: Sharded, show: type[str] | None = None) -> str:
     """A replicated array as NumPy shows it (by `show`, else ``repr``); any other, labelled."""
     mesh, layout = x._mesh, x._layout
-    if x._chain is not None:
-        blocks_of(x)
-    if layout.replicated and not isinstance(x, Deferred):
+    delay = x._storage.pending and x._storage.pending.delay()
+    if layout.replicated and not delay:
         host = mesh._backend.to_host(x._block)
         return (show or repr)(host[()] if x._scalar else host)
     boxes = layout.boxes(mesh._rank)
@@ -23,8 +22,8 @@ def as_text(x: Sharded, show: type[str] | None = None) -> str:
         f"DistArray(global shape={x.shape}, dtype={x.dtype}, placements={placed},",
         f"          mesh={mesh!r}, local shape={local} on rank {mesh._rank})",
     ]
-    if isinstance(x, Deferred):
-        return "\n".join([*lines, f"<{x._reason}; wait() completes it>"])
+    if delay:
+        return "\n".join([*lines, f"<{delay}; wait() completes it>"])
     what = f"part (to be reduced by {layout.pending.op})" if layout.pending else "block"
     for box, block in placed_blocks(x)[:_BLOCKS_SHOWN]:
         lines.append(f"local {what} {describe(box)}:")

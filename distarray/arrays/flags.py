@@ -1,6 +1,7 @@
 """``x.flags``: what NumPy's own array would report."""
 
 from distarray.graph.sharded import Sharded, blocks_of
+from distarray.graph.storage import release
 from distarray.layout.strides import is_fortran
 
 _LETTERS = {"C": "c_contiguous", "F": "f_contiguous", "W": "writeable", "O": "owndata"}
@@ -48,6 +49,7 @@ class Flags:
         array = self._array
         if allowed and array._base is not None and not array._base._writeable:
             raise ValueError("cannot set WRITEABLE flag to True of this array")
+        release(array)
         for block in blocks_of(array):
             array._mesh._backend.freeze(block, not allowed)
         array._writeable = bool(allowed)

@@ -21,11 +21,11 @@ from distarray.backends.reducers import check_reducible
 from distarray.comm.agreement import from_all
 from distarray.comm.mesh import DeviceMesh
 from distarray.errors import DeviceError, LayoutError, UnsupportedError
-from distarray.graph.aliasing import expose
+from distarray.graph.loans import adopt
 from distarray.graph.sharded import A, Sharded, assemble, is_writeable, replicate
 from distarray.layout.box_layout import Layout, held_boxes
 from distarray.layout.boxes import Shape, extents, volume
-from distarray.layout.grid import GridLayout, coordinates, cut_index, placed_layout, sized_split
+from distarray.layout.grid import coordinates, cut_index, placed_layout, sized_split
 from distarray.layout.placements import Shard
 
 
@@ -88,16 +88,6 @@ def from_local_shards(
     kind: type[A], blocks: Sequence[Any], spec: Any, shape: Any, mesh: DeviceMesh, dtype: Any
 ) -> A:
     """See `DistArray.from_local_shards`."""
-    # The commonest case comes first: one fitting block, and the spec of an existing array.
-    grid: Any = getattr(spec, "_exact", None) if type(shape) is tuple else None
-    if type(grid) is GridLayout and (grid.shape, grid.mesh_shape) == (shape, mesh._shape):
-        block = blocks[0] if len(blocks) == 1 and not grid.pending else None
-        if type(block) is np.ndarray and mesh._backend is HOST and block.flags.carray:
-            typed = dtype is not None and block.dtype == dtype and block.dtype.kind in "biufc"
-            if typed and block.shape == grid.local_shape(mesh._rank):
-                result = kind._make(mesh, grid, block)
-                result._exposed = True
-                return result
     layout = resolve_layout(spec, as_shape(shape), mesh)
     blocks = [_adopt(block, mesh) for block in blocks]
     if dtype is None:
@@ -170,7 +160,7 @@ def _from_blocks(
     boxes = layout.boxes(mesh._rank)
     exact = [(b.shape, b.dtype) for b in blocks] == [(extents(box), dtype) for box in boxes]
     if exact and not (layout.pending or layout.replicated):
-        return expose(assemble(kind, mesh, layout, blocks, dtype))
+        return assemble(kind, mesh, layout, [adopt(b, mesh._backend) for b in blocks], dtype)
     if exact and layout.replicated:
         return replicate(kind, mesh, blocks[0])
     _check_fit([block.shape for block in blocks], boxes, mesh._rank, layout)
@@ -184,4 +174,4 @@ def _from_blocks(
     ]
     if layout.replicated and fitting:
         return replicate(kind, mesh, fitting[0])
-    return expose(assemble(kind, mesh, layout, fitting, dtype))
+    return assemble(kind, mesh, layout, [adopt(b, mesh._backend) for b in fitting], dtype)

@@ -14,8 +14,9 @@ from distarray.arrays.operands import as_array, mesh_of, operand, store
 from distarray.backends.host import Block, DType
 from distarray.comm.mesh import DeviceMesh
 from distarray.errors import LayoutError
-from distarray.graph.aliasing import expose
+from distarray.graph.loans import adopt, lend
 from distarray.graph.sharded import assemble, is_writeable
+from distarray.graph.storage import release
 from distarray.layout.box_layout import Layout, held_boxes
 from distarray.layout.boxes import Shape, extents, slices, volume
 from distarray.layout.grid import GridLayout, unsplit
@@ -46,10 +47,11 @@ def map_blocks(
     operands = [operand(x, mesh) for x in arrays]
     if not any(isinstance(x, DistArray) for x in operands):
         raise TypeError("map_blocks needs at least one DistArray")
-    for x in operands:
-        if isinstance(x, DistArray):
-            expose(x)
     layout, rows = lined_up(operands)
+    for k, x in enumerate(operands):
+        if isinstance(x, DistArray):
+            release(x)
+            rows = [(*row[:k], lend(row[k], x), *row[k + 1 :]) for row in rows]
     result = layout if shape is None else _resized(layout, as_shape(shape))
     blocks = [
         _owned(func(*row, **kwargs, **({"slices": slices(box)} if with_slices else {})), row, mesh)
@@ -103,8 +105,8 @@ def _collect(
         dtype = shared_dtype(blocks, mesh, layout) if layout.size else fallback
     dtype = np.dtype(dtype)
     mesh._backend.check_dtype(dtype)
-    blocks = [block.astype(dtype, copy=False) for block in blocks[: len(boxes)]]
-    return expose(assemble(DistArray, mesh, layout, blocks, dtype))
+    blocks = [adopt(b.astype(dtype, copy=False), mesh._backend) for b in blocks[: len(boxes)]]
+    return assemble(DistArray, mesh, layout, blocks, dtype)
 
 
 def map_overlap(

@@ -12,12 +12,18 @@ import numpy as np
 from distarray.arrays.dispatch import call, dispatch
 from distarray.arrays.flags import Flags
 from distarray.arrays.flat import FlatIterator
+from distarray.backends.host import HOST
+from distarray.backends.programs import cast_to
 from distarray.comm.agreement import from_root
-from distarray.graph.aliasing import become
+from distarray.graph.links import catch_up
 from distarray.graph.sharded import Sharded
+from distarray.graph.storage import become
 from distarray.layout.strides import reshaped_strides
+from distarray.primitives.mapping.arithmetic import NUMBERS, apply
 from distarray.primitives.reducing.reduction import reduce_plainly
 from distarray.primitives.viewing.reshaping import reshape
+from distarray.primitives.viewing.subscripts import fill, locate, read
+from distarray.settings import CHECK
 from distarray.supervision.ledger import current
 
 
@@ -37,10 +43,11 @@ def _reduction(function: Any, combine: np.ufunc) -> Callable[..., Any]:
     @wraps(general)
     def method(self: Any, axis: Any = None, *args: Any, **kwargs: Any) -> Any:
         result = None
-        if self._layout.direct and not (args or kwargs or self._layout.replicated):
+        if not (args or kwargs or self._layout.replicated or CHECK):
             outer = current.operation
             current.operation = outer or function
             try:
+                catch_up([self])
                 result = reduce_plainly(combine, self, axis, None, False)
             finally:
                 current.operation = outer
@@ -92,9 +99,21 @@ class Methods(Sharded):
         return self._layout.shape[0]
 
     def __getitem__(self, key: Any) -> Any:
+        if not CHECK and (found := locate(self, key)):
+            return read(self, *found)
         return dispatch(operator.getitem, operator.getitem, (self, key), {})
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        if not CHECK and (found := locate(self, key)):
+            node, index = found
+            if type(value) is type(self) and value._scalar and value._layout.replicated:
+                value = value._block[()] if self._mesh._backend is HOST else value
+            if type(value) in NUMBERS:
+                return fill(self, node, index, value)
+            if type(value) is type(self) and value.shape == node.view.layout.shape != ():
+                target = read(self, node, index)
+                if apply(cast_to(target.dtype), (value,), self, target) is not None:
+                    return None
         dispatch(operator.setitem, operator.setitem, (self, key, value), {})
 
     def __delitem__(self, key: Any) -> None:

@@ -8,9 +8,11 @@ import numpy as np
 from distarray.arrays.array import DistArray
 from distarray.arrays.dispatch import find_arrays, map_nested
 from distarray.backends.host import HOST, is_device_array
+from distarray.backends.programs import cast_to
 from distarray.comm.mesh import DeviceMesh, default_mesh
 from distarray.errors import DeviceError, SubclassError, UnsupportedError
 from distarray.graph.sharded import replicate
+from distarray.primitives.mapping.arithmetic import apply
 from distarray.primitives.movement.meshes import common_mesh, onto
 from distarray.primitives.movement.redistribution import assign
 
@@ -94,7 +96,9 @@ def write(target: Any, value: Any) -> None:
     if mesh._backend is not HOST and isinstance(target, np.ndarray):
         value = as_array(value, mesh).to_device("cpu")
         mesh = mesh._on("cpu")
-    assign(writable(target, mesh), operand(value, mesh))
+    target, value = writable(target, mesh), operand(value, mesh)
+    if apply(cast_to(target.dtype), (value,), target, target) is None:
+        assign(target, value)
 
 
 def writable(target: Any, mesh: DeviceMesh) -> DistArray:

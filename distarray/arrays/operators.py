@@ -1,21 +1,22 @@
-"""Python's operators. The common case skips NumPy's override machinery."""
+"""Python's operators. Operands that need no converting go straight to their plan."""
 
 import operator
-import sys
 from collections.abc import Callable
-from functools import partial
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from distarray.arrays.dispatch import call_ufunc, dispatch, is_foreign
-from distarray.arrays.temporaries import destined, reusing
+from distarray.backends.insides import NoLoopError
 from distarray.graph.sharded import Sharded
-from distarray.graph.shortcut import NUMBERS, try_ufunc
+from distarray.primitives.mapping import arithmetic
+from distarray.settings import CHECK
 
 Binary = Callable[[Any, Any], Any]
 
-_new = object.__new__
+# Ranks compare their calls in dispatch, so then none may pass it by.
+apply: Callable[..., Any] = (lambda *_: None) if CHECK else arithmetic.apply
 
 
 def _defers_to(other: Any) -> bool:
@@ -32,39 +33,18 @@ def _general(ufunc: np.ufunc, left: Any, right: Any, **kwargs: Any) -> Any:
 
 
 def _forward(ufunc: np.ufunc, general: Callable[..., Any] = _general) -> Binary:
-    operate = partial(general, ufunc)
-
     def method(self: Any, other: Any) -> Any:
-        # The commonest case of all is spelled out: a few identity tests, the call, and a wrap.
-        layout = self._layout
-        if layout.direct and self._strides is None and self._chain is None:
-            kind = type(other)
-            alike = kind is type(self) and other._layout is layout and other._mesh is self._mesh
-            if alike or kind in NUMBERS:
-                block = ufunc(self._block, other._block if alike else other)
-                result = _new(type(self))
-                result._mesh = self._mesh
-                result._layout = layout
-                result._block = block
-                return result
-        if (result := try_ufunc(ufunc, (self, other), self, False)) is not None:
+        if (result := apply(ufunc, (self, other), self)) is not None:
             return result
-        if _defers_to(other):
-            return NotImplemented
-        return reusing(operate, (self, other), sys._getframe(1))
+        return NotImplemented if _defers_to(other) else general(ufunc, self, other)
 
     return method
 
 
 def _reflected(ufunc: np.ufunc, general: Callable[..., Any] = _general) -> Binary:
-    operate = partial(general, ufunc)
-
     def method(self: Any, other: Any) -> Any:
-        layout = self._layout
-        if layout.direct and type(other) in NUMBERS and not (self._strides or self._chain):
-            return self._make(self._mesh, layout, ufunc(other, self._block))
-        result = try_ufunc(ufunc, (other, self), self, False)
-        return reusing(operate, (other, self), sys._getframe(1)) if result is None else result
+        result = apply(ufunc, (other, self), self)
+        return general(ufunc, other, self) if result is None else result
 
     return method
 
@@ -73,7 +53,7 @@ def _in_place(ufunc: np.ufunc) -> Binary:
     def method(self: Any, other: Any) -> Any:
         if self._scalar:
             return NotImplemented  # A scalar is rebound, as NumPy's are.
-        if ufunc.signature is None and try_ufunc(ufunc, (self, other), self, True) is not None:
+        if ufunc.signature is None and apply(ufunc, (self, other), self, self) is not None:
             return self
         return NotImplemented if _defers_to(other) else _general(ufunc, self, other, out=(self,))
 
@@ -82,7 +62,7 @@ def _in_place(ufunc: np.ufunc) -> Binary:
 
 def _unary(ufunc: np.ufunc) -> Callable[[Any], Any]:
     def method(self: Any) -> Any:
-        result = try_ufunc(ufunc, (self,), self, False)
+        result = apply(ufunc, (self,), self)
         return call_ufunc(ufunc, "__call__", (self,), {}) if result is None else result
 
     return method
@@ -109,23 +89,18 @@ def _comparison(function: Binary, ufunc: np.ufunc) -> Binary:
 
     def method(self: Any, other: Any) -> Any:
         if other is not None and self.dtype.kind != "V":
-            try:
+            with suppress(NoLoopError):
                 return by_ufunc(self, other)
-            except TypeError as error:
-                if "did not contain a loop" not in str(error):
-                    raise
         return dispatch(function, function, (self, other), {})
 
     return method
 
 
-def _without_shortcut(ufunc: np.ufunc) -> tuple[Binary, Binary]:
+def _dispatched(ufunc: np.ufunc) -> tuple[Binary, Binary]:
     """The forward and reflected operators of a ufunc that is not one-for-one elementwise."""
 
     def forward(self: Any, other: Any) -> Any:
-        if _defers_to(other):
-            return NotImplemented
-        return destined(_general(ufunc, self, other), sys._getframe(1))
+        return NotImplemented if _defers_to(other) else _general(ufunc, self, other)
 
     def reflected(self: Any, other: Any) -> Any:
         return _general(ufunc, other, self)
@@ -133,11 +108,7 @@ def _without_shortcut(ufunc: np.ufunc) -> tuple[Binary, Binary]:
     return forward, reflected
 
 
-def _squared(x: Any, _: int) -> Any:
-    return call_ufunc(np.square, "__call__", (x,), {})
-
-
-_power, _sqrt = _forward(np.power), _unary(np.sqrt)
+_power, _square, _sqrt = _forward(np.power), _unary(np.square), _unary(np.sqrt)
 
 
 class Operators(Sharded):
@@ -155,8 +126,8 @@ class Operators(Sharded):
     __or__, __ror__, __ior__ = _family(np.bitwise_or)
     __xor__, __rxor__, __ixor__ = _family(np.bitwise_xor)
     __rpow__, __ipow__ = _reflected(np.power), _in_place(np.power)
-    __divmod__, __rdivmod__ = _without_shortcut(np.divmod)
-    __matmul__, __rmatmul__ = _without_shortcut(np.matmul)
+    __divmod__, __rdivmod__ = _dispatched(np.divmod)
+    __matmul__, __rmatmul__ = _dispatched(np.matmul)
     __imatmul__ = _in_place(np.matmul)
     __lt__, __le__ = _forward(np.less), _forward(np.less_equal)
     __gt__, __ge__ = _forward(np.greater), _forward(np.greater_equal)
@@ -168,8 +139,7 @@ class Operators(Sharded):
     def __pow__(self, other: Any) -> Any:
         # ndarray takes the same shortcuts, and they show in the last bit and in bool's result type.
         if type(other) is int and other == 2 and not self._scalar:
-            result = try_ufunc(np.square, (self,), self, False)
-            return reusing(_squared, (self, other), sys._getframe(1)) if result is None else result
+            return _square(self)
         if type(other) is float and other == 0.5 and self.dtype.kind in "fc" and not self._scalar:
             return _sqrt(self)
         return _power(self, other)

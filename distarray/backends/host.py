@@ -1,14 +1,16 @@
 """Backends: where blocks live, and the array library that computes on them."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextvars import Context
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from distarray.backends.awareness import Verdict
 from distarray.backends.buffers import allocate
+from distarray.backends.insides import data_address
+from distarray.backends.programs import Program, Report
+from distarray.backends.tiles import run_tiles
 from distarray.errors import UnsupportedError
 
 Block: TypeAlias = Any
@@ -19,15 +21,6 @@ DType: TypeAlias = np.dtype[Any]
 _DLPACK_HOST = 1
 
 
-class Instruction(NamedTuple):
-    """One call in a chain. Its arguments and its result are positions in a list of values."""
-
-    kernel: Callable[..., Any]
-    arguments: list[int]
-    result: int
-    context: Context
-
-
 class Backend:
     """NumPy blocks in host memory."""
 
@@ -36,6 +29,8 @@ class Backend:
     """The namespace that kernels call; it has NumPy's functions and keywords."""
     tile_elements = 1 << 16
     """How many elements to work on at a time for temporaries to stay in cache."""
+    chain_elements = 1 << 14
+    """The same for a chain of operations, which has several temporaries at once."""
     verdict = Verdict(True, "blocks are in host memory")
     """Whether MPI gets the blocks' own memory."""
 
@@ -80,23 +75,19 @@ class Backend:
             )
         return partial(ufunc, **keywords) if keywords else ufunc
 
-    def chain(
+    def run_program(
         self,
-        program: Sequence[Instruction],
-        given: Sequence[Any],
-        scratch: Sequence[DType],
-        wanted: Collection[int],
-    ) -> Callable[[list[Any]], None]:
-        """A function that runs `program` on a list of values, and fills at least the `wanted` ones.
+        program: Program,
+        inputs: Sequence[Any],
+        outputs: Sequence[Block],
+        order: tuple[int, ...],
+        report: Report | None,
+    ) -> None:
+        """Fill `outputs`, whose axes vary in `order`, from `inputs` that broadcast to them.
 
-        The values are tiles of the `given` blocks, or scalars, then tiles of the `scratch` dtypes.
+        With a `report`, floating-point errors go there instead of to ``np.errstate``.
         """
-
-        def run(values: list[Any]) -> None:
-            for kernel, arguments, result, context in program:
-                context.run(kernel, *[values[k] for k in arguments], out=(values[result],))
-
-        return run
+        run_tiles(self, program, inputs, outputs, order, report)
 
     def reduce(
         self, ufunc: np.ufunc, block: Block, axes: tuple[int, ...], **keywords: Any
@@ -114,7 +105,17 @@ class Backend:
 
     def address(self, block: Block) -> int:
         """Where the first element of `block` lies."""
-        return int(block.__array_interface__["data"][0])
+        return data_address(block)
+
+    def root(self, block: Block) -> object:
+        """The object that owns the memory of `block`."""
+        while (base := getattr(block, "base", None)) is not None:
+            block = base
+        return block
+
+    def overlaps(self, a: Block, b: Block) -> bool:
+        """As `may_overlap`, but it also tells interleaved blocks apart if that is easy."""
+        return bool(np.may_share_memory(a, b, max_work=1000))  # type: ignore[arg-type]
 
     def may_overlap(self, a: Block, b: Block) -> bool:
         """False if the blocks certainly share no memory."""

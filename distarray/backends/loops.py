@@ -13,7 +13,7 @@ import numpy as np
 from distarray.backends.buffers import allocate
 
 _LARGE = 1 << 13
-_NARROW, _WIDE = 48, 1024
+NARROW, _WIDE = 48, 1024
 """Rows with fewer elements than the first are joined into rows with about as many as the second."""
 _REGROUPABLE = (np.add, np.minimum, np.maximum, np.logical_or, np.logical_and)
 _SLAB_BYTES = 1 << 19
@@ -28,7 +28,7 @@ def _is_dense(block: Any) -> bool:
 def call(kernel: Callable[..., Any], operands: Sequence[Any], outs: tuple[Any, ...]) -> None:
     """``kernel(*operands, out=outs)``, for an elementwise kernel."""
     out = outs[0]
-    if len(outs) == 1 and _is_dense(out) and 1 < (width := out.shape[-1]) < _NARROW:
+    if len(outs) == 1 and _is_dense(out) and 1 < (width := out.shape[-1]) < NARROW:
         is_row = [np.shape(x)[-1:] == (width,) == (np.size(x),) for x in operands]
         whole = [_is_dense(x) and x.shape == out.shape for x in operands]
         fits = [row or full or not np.ndim(x) for x, row, full in zip(operands, is_row, whole)]
@@ -56,7 +56,7 @@ def reduce(ufunc: np.ufunc, block: Any, axes: tuple[int, ...], dtype: Any, keepd
     """``ufunc.reduce``, up to the rounding of sums."""
     if _is_dense(block) and axes == tuple(range(len(axes))) and ufunc in _REGROUPABLE:
         kept = block.shape[len(axes) :]
-        if axes and 1 < (width := prod(kept)) < _NARROW:
+        if axes and 1 < (width := prod(kept)) < NARROW:
             flat, length = block.ravel(), _WIDE // width * width
             head = flat.size - flat.size % length
             total = ufunc.reduce(flat[:head].reshape(-1, length), 0, dtype).reshape(-1, width)

@@ -47,7 +47,7 @@ class Membership:
         balance: int = 0,
     ) -> None:
         """Every member calls this once per collective, before it sends. See `Ledger.enter`."""
-        if trace.bans:
+        if trace.forbidden.get():
             trace.refuse(collective)
         if CHECK:
             text, _ = label(current.operation, collective, detail, dtype)
@@ -65,7 +65,7 @@ class Membership:
         self, collective: str, sent: Iterable[Message], received: Iterable[Message], *same: Any
     ) -> None:
         self._enter(collective, *same)
-        if trace.traces:
+        if trace.traces.get():
             trace.record(
                 collective, sum(map(message_bytes, sent)), sum(map(message_bytes, received))
             )

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from functools import lru_cache
 from math import prod
 from typing import Any, Self, TypeVar
@@ -154,11 +155,11 @@ class DeviceMesh:
         return self
 
     def __enter__(self) -> Self:
-        _entered.append(self)
+        _entered.set((*_entered.get(), self))
         return self
 
     def __exit__(self, *_: object) -> None:
-        _entered.pop()
+        _entered.set(_entered.get()[:-1])
 
     def __repr__(self) -> str:
         names = f", names={self._names}" if self._names else ""
@@ -202,7 +203,7 @@ def _fit_shape(shape: Any, ranks: int) -> Shape:
     return fitted
 
 
-_entered: list[DeviceMesh] = []
+_entered: ContextVar[tuple[DeviceMesh, ...]] = ContextVar("meshes", default=())
 _worlds: dict[str, DeviceMesh] = {}
 
 
@@ -211,8 +212,8 @@ def default_mesh() -> DeviceMesh:
 
     The first call outside any ``with`` starts MPI and is collective.
     """
-    if _entered:
-        return _entered[-1]
+    if entered := _entered.get():
+        return entered[-1]
     if config.device not in _worlds:
         _worlds[config.device] = DeviceMesh()
     return _worlds[config.device]

@@ -1,6 +1,6 @@
 """The transport: every message passes through here, to be split, packed and recorded."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -25,7 +25,8 @@ _DIRECT_GATHER_BYTES = 1 << 17
 """From here on, a rank's slot is sent straight to each peer. MPICH's Allgatherv is slower."""
 _GATHERED_REDUCTION_BYTES = 1 << 16
 
-Addressed = list[tuple[int, Message]]
+Addressed = Sequence[tuple[int, Message]]
+Strips = Sequence[tuple[int, Block]]
 
 
 class Transport(Membership):
@@ -163,6 +164,34 @@ class Transport(Membership):
                 backend,
             )
 
+    @blocking
+    def swap_strips(
+        self, sends: Strips, receives: Strips, backend: Backend, wait: bool, joined: bool
+    ) -> Flight | None:
+        """As `send_receive`, with a message for each strip. Unless it is to `wait`, it only starts.
+
+        `joined` says that it will complete together with the exchange before.
+        """
+        balance = sent = received = 0
+        for peer, strip in sends:
+            balance, sent = balance + hash((self.rank, peer, strip.nbytes)), sent + strip.nbytes
+        for peer, strip in receives:
+            balance -= hash((peer, self.rank, strip.nbytes))
+            received += strip.nbytes
+        self._enter("send_receive", 0, None, None, balance)
+        if trace.traces.get():
+            trace.record("send_receive", sent, received, joined)
+        outgoing, incoming = (
+            [(peer, (strip,)) for peer, strip in strips]
+            if self._rounds(total) == 1
+            else [(k, part) for k, strip in strips for part in self._portions({k: [strip]})[0][1]]
+            for strips, total in ((sends, sent), (receives, received))
+        )
+        if wait:
+            self._swap(outgoing, incoming, backend)
+            return None
+        return Flight(self.awaited, *self._post(outgoing, incoming, backend))
+
     def _swap(self, sends: Addressed, receives: Addressed, backend: Backend) -> None:
         if sends or receives:
             requests, _, land = self._post(sends, receives, backend)
@@ -208,7 +237,7 @@ class Transport(Membership):
             return
         nbytes, dtype = block.nbytes, block.dtype
         self._enter("all_reduce", nbytes, op, dtype)
-        if trace.traces:
+        if trace.traces.get():
             trace.record("all_reduce", nbytes, nbytes)
         native = _native_op(op, dtype)
         if native is None:
@@ -273,7 +302,7 @@ class Transport(Membership):
         self.comm.Allgather(np.array(len(payload), np.int64), sizes)
         slots = np.split(np.empty(sizes.sum(), np.uint8), sizes.cumsum()[:-1])
         slots[self.rank][...] = np.frombuffer(payload, np.uint8)
-        if trace.traces:
+        if trace.traces.get():
             trace.record("all_gather", len(payload), int(sizes.sum()) - len(payload))
         self._all_gather({k: [slot] for k, slot in enumerate(slots)}, HOST, int(sizes.sum()))
         return [unseal(slot) for slot in slots]
@@ -289,7 +318,7 @@ class Transport(Membership):
         size = np.array(len(payload), np.int64)
         self.comm.Bcast(size, root)
         data = np.frombuffer(payload, np.uint8) if mine else np.empty(int(size), np.uint8)
-        if trace.traces:
+        if trace.traces.get():
             trace.record("broadcast", data.size * mine, data.size * (not mine))
         self._broadcast([data], root, HOST)
         check_seal(data)

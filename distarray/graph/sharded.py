@@ -1,15 +1,16 @@
 """What the engine works on: this rank's blocks, with the layout and mesh that place them."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
 from typing import Any, Self, TypeVar
 
 from distarray.backends.host import Block, DType
 from distarray.comm.mesh import DeviceMesh
+from distarray.graph import queue
+from distarray.graph.storage import UNSHARED, Storage, settle
 from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import Box, extents
-from distarray.layout.grid import GridLayout, replicated_layout
-from distarray.layout.strides import Strides, compact
+from distarray.layout.grid import PLAN_CACHE_SIZE, GridLayout, replicated_layout
+from distarray.layout.strides import Strides, compact, memory_order
 
 _WRITEABLE = 0x0400
 """NPY_ARRAY_WRITEABLE."""
@@ -23,35 +24,77 @@ class BlockList(list[Block]):
         self.dtype = dtype
 
 
+class Form:
+    """All of an array's metadata as one object, by which plans are found. Build with `form_of`."""
+
+    __slots__ = ("dtype", "layout", "mesh", "strides", "subscripts")
+
+    def __init__(self, mesh: DeviceMesh, layout: Layout, strides: Strides, dtype: DType) -> None:
+        self.mesh, self.layout, self.strides, self.dtype = mesh, layout, strides, dtype
+        self.subscripts: Any = None
+        """What is known of indexing such an array."""
+
+
+_forms: dict[Any, Form] = {}
+
+
+def form_of(mesh: DeviceMesh, layout: Layout, strides: Strides, dtype: DType) -> Form:
+    """The form with these contents: nearly always the same object as last time."""
+    form = _forms.get(key := (id(mesh), layout, strides, dtype))
+    if form is None:
+        if len(_forms) >= 4 * PLAN_CACHE_SIZE:
+            _forms.clear()
+        form = _forms[key] = Form(mesh, layout, strides, dtype)
+    return form
+
+
 class Sharded:
-    """The base of `DistArray`. Only `_block` differs between ranks, unless noted."""
+    """The base of `DistArray`. Only `_data` and `_storage` differ between ranks."""
 
     _mesh: DeviceMesh
     _layout: Layout
-    _block: Block
-    """Under a grid layout the block (empty if another rank owns all); else a `BlockList`."""
-    _strides: Strides = None
+    _data: Any
+    """The block as it is now, or the `Op` that stands for it. Read `_block` instead."""
+    _storage: Storage = UNSHARED
+    _form: Form | None = None
+    """None until it is asked for, unless the strides are not C's."""
     _base: "Self | None" = None
     """For a view, the array that owns the blocks."""
-    _storage: Any = None
-    """For an array that has views or moved reshapes, the `aliasing.Storage` that lists them."""
     _writeable = True
     _scalar = False
     """Whether this 0-d array stands for a NumPy scalar."""
-    _destiny: Any = None
-    """For the result of an operator, the next operator, if that is all it will ever meet."""
-    _spare = False
-    """Whether the running operator may overwrite this operand. This may differ between ranks."""
-    _chain: Any = None
-    """Under `fuse`, the `fusion.Draft` or `chains.Step` that is yet to compute the block."""
-    _exposed = False
-    """Whether the program has had the blocks themselves. This may differ between ranks."""
 
     @classmethod
     def _make(cls, mesh: DeviceMesh, layout: Layout, block: Block) -> Self:
         array = object.__new__(cls)
-        array._mesh, array._layout, array._block = mesh, layout, block
+        array._mesh, array._layout, array._data = mesh, layout, block
         return array
+
+    @property
+    def _block(self) -> Block:
+        """The one way to read: the block, once all that it waits for is done.
+
+        Under a grid layout it is empty if another rank owns all; else it is a `BlockList`.
+        """
+        if self._storage.pending or queue.written:
+            settle(self)
+        return self._data
+
+    def _computed(self, block: Block) -> None:
+        self._data, self._storage = block, UNSHARED
+
+    def _describe(self, strides: Strides = None) -> Form:
+        form = self._form = form_of(self._mesh, self._layout, strides, self._data.dtype)
+        return form
+
+    @property
+    def _strides(self) -> Strides:
+        return None if self._form is None else self._form.strides
+
+    @_strides.setter
+    def _strides(self, strides: Strides) -> None:
+        if strides or self._form:
+            self._describe(strides)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -71,7 +114,7 @@ class Sharded:
     @property
     def dtype(self) -> DType:
         """The type of the elements."""
-        dtype: DType = self._block.dtype
+        dtype: DType = self._data.dtype
         return dtype
 
 
@@ -107,11 +150,16 @@ def assemble(
     return kind._make(mesh, layout, block)
 
 
-def allocate(kind: type[A], mesh: DeviceMesh, layout: Layout, dtype: DType) -> A:
+def allocate(
+    kind: type[A], mesh: DeviceMesh, layout: Layout, dtype: DType, strides: Strides = None
+) -> A:
     """An uninitialised array."""
     mesh._backend.check_dtype(dtype)
-    blocks = [mesh._backend.empty(extents(box), dtype) for box in layout.boxes(mesh._rank)]
-    return assemble(kind, mesh, layout, blocks, dtype)
+    order, empty = strides and memory_order(layout.shape, strides), mesh._backend.empty_in_order
+    blocks = [empty(extents(box), dtype, order) for box in layout.boxes(mesh._rank)]
+    result = assemble(kind, mesh, layout, blocks, dtype)
+    result._strides = strides
+    return result
 
 
 def map_local(x: A, kernel: Callable[[Block], Block]) -> A:
@@ -139,53 +187,3 @@ def replicate(kind: type[A], mesh: DeviceMesh, array: Any) -> A:
     if not is_writeable(block):
         result._writeable = False
     return result
-
-
-class Deferred(Sharded):
-    """An array whose blocks are not ready, and get ready on first use.
-
-    An array joins and leaves this class as need be, so that ready ones pay for no check.
-    """
-
-    _ready_class: type[Self]
-    _task: Callable[[], None]
-    _reason: str
-
-    @property
-    def _block(self) -> Block:
-        self._task()
-        undefer(self)
-        return vars(self)["_block"]
-
-    @_block.setter
-    def _block(self, block: Block) -> None:
-        vars(self)["_block"] = block
-
-    @property
-    def dtype(self) -> DType:
-        dtype: DType = vars(self)["_block"].dtype
-        return dtype
-
-    @classmethod
-    def _make(cls, mesh: DeviceMesh, layout: Layout, block: Block) -> Self:
-        return cls._ready_class._make(mesh, layout, block)
-
-
-@cache
-def _deferred_class(cls: type) -> type:
-    return type(cls.__name__, (Deferred, cls), {"_ready_class": cls})
-
-
-def defer(x: Sharded, task: Callable[[], None], reason: str) -> None:
-    """Run `task` before the blocks of `x` are next touched."""
-    if not isinstance(x, Deferred):
-        kind: type = type(x)
-        x.__class__ = _deferred_class(kind)
-    vars(x).update(_task=task, _reason=reason)
-
-
-def undefer(x: Sharded) -> None:
-    """Declare the blocks of `x` ready."""
-    if isinstance(x, Deferred):
-        del x._task, x._reason
-        x.__class__ = x._ready_class

@@ -21,7 +21,6 @@ class BoxLayout:
     pending = None
     placements = None
     replicated = False
-    direct = False
     owners = ()
 
     def __init__(self, mesh_shape: Shape, shape: Shape, held: tuple[tuple[Box, ...], ...]) -> None:

@@ -43,9 +43,6 @@ class GridLayout:
     are *wanted* may have cuts that overlap (a halo) or leave gaps (a region).
     """
 
-    allow_direct = True
-    """Cleared, before any layout is made, if every operation has to pass through dispatch."""
-
     def __init__(
         self,
         mesh_shape: Shape,
@@ -63,10 +60,6 @@ class GridLayout:
         self.size = prod(shape)
         self.sharded_axes = tuple([axis for axis, split in enumerate(splits) if split.dims])
         self.replicated = not (self.sharded_axes or owners or pending)
-        parts = prod([len(split.cuts) for split in splits])
-        self.small = bool(shape) and self.size < SMALL_BLOCK * parts
-        self.direct = self.small and pending is None and self.allow_direct
-        """Whether a ufunc on arrays that share this layout is best called on the bare blocks."""
         self._asked: tuple[int, tuple[Box, ...]] = -1, ()
         """The last answer of `boxes`: a process nearly always asks about its own rank."""
 

@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from distarray.errors import CommunicationForbiddenError
+from distarray.settings import mode
 from distarray.supervision.callers import describe_call
 
 
@@ -71,29 +73,23 @@ def format_bytes(count: float) -> str:
     return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
 
 
-traces: list[Trace] = []
-bans: list[None] = []
+traces: ContextVar[tuple[Trace, ...]] = ContextVar("traces", default=())
+forbidden: ContextVar[bool] = ContextVar("forbidden", default=False)
 
 
 @contextmanager
 def trace_communication() -> Iterator[Trace]:
     """Record this rank's communication in a `Trace`. Not collective."""
     trace = Trace()
-    traces.append(trace)
-    try:
+    with mode(traces, (*traces.get(), trace)):
         yield trace
-    finally:
-        traces.remove(trace)
 
 
 @contextmanager
 def forbid_communication() -> Iterator[None]:
     """Make any operation that has to communicate raise, on every rank, before it sends."""
-    bans.append(None)
-    try:
+    with mode(forbidden, True):
         yield
-    finally:
-        bans.pop()
 
 
 def refuse(collective: str) -> None:
@@ -105,16 +101,20 @@ def refuse(collective: str) -> None:
     )
 
 
-def record(collective: str, sent: int, received: int) -> None:
-    """Add an event to every open trace."""
+def record(collective: str, sent: int, received: int, joined: bool = False) -> None:
+    """Add an event to every open trace. A `joined` one completes together with the one before."""
     event = Event(collective, *describe_call(), sent, received)
-    for trace in traces:
-        trace.events.append(event)
+    for trace in traces.get():
+        if joined and trace.events and (last := trace.events[-1]).collective == collective:
+            totals = last.bytes_sent + sent, last.bytes_received + received
+            trace.events[-1] = replace(last, bytes_sent=totals[0], bytes_received=totals[1])
+        else:
+            trace.events.append(event)
 
 
 def record_staging(nbytes: int) -> None:
     """Count a copy between host and GPU in every open trace."""
-    for trace in traces:
+    for trace in traces.get():
         trace.bytes_staged += nbytes
 
 
@@ -122,5 +122,5 @@ def record_detour(function: Any) -> None:
     """Note in every open trace that `function` ran on the host for blocks on a GPU."""
     owner = getattr(getattr(function, "__self__", None), "__name__", None)
     name = ".".join(filter(None, [owner, getattr(function, "__name__", "a function")]))
-    for trace in traces:
+    for trace in traces.get():
         trace.detours[name] += 1

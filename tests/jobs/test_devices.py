@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 import pytest
 
-from distarray.backends.host import Instruction
+from distarray.backends.programs import Program, kernel_of
 from tests import cupy_api
 from tests.launcher import ROOT, run, run_source
 
@@ -83,6 +83,7 @@ def test_cupy_without_a_gpu_says_what_is_missing(tmp_path):
 def test_cupy_takes_the_declaration_of_a_fused_kernel():
     from distarray.backends.cuda import fused
 
-    program = [Instruction(np.multiply, [0, 1], 3, None), Instruction(np.add, [3, 0], 2, None)]
-    kernel = fused._compiled(fused.source_of(program, [0, 1], [2], np.dtype("f4")))
+    single = np.dtype("f4")
+    times, plus = (kernel_of(f, (single, single), single, single) for f in (np.multiply, np.add))
+    kernel = fused._compiled(Program(((times, (~0, ~1)), (plus, (0, ~0))), (1,), False), 2, single)
     assert (kernel.nin, kernel.nout) == (2, 1)

@@ -1,7 +1,7 @@
 """The backend whose blocks are CuPy arrays on this rank's GPU."""
 
 import operator
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import cupy
@@ -11,8 +11,10 @@ import numpy as np
 from distarray.backends.cuda import copies
 from distarray.backends.cuda.blocks import CudaBlock, Namespace, as_block, run
 from distarray.backends.cuda.calls import each, is_method
-from distarray.backends.cuda.fused import one_kernel
-from distarray.backends.host import Backend, Block, DType, Instruction, is_device_array
+from distarray.backends.cuda.fused import run_as_one_kernel
+from distarray.backends.host import Backend, Block, DType, is_device_array
+from distarray.backends.programs import Program, Report
+from distarray.backends.tiles import run_tiles
 from distarray.errors import DeviceError
 from distarray.supervision.trace import record_staging
 
@@ -22,7 +24,7 @@ class CudaBackend(Backend):
 
     device = "cuda"
     xp = Namespace(np)
-    tile_elements = 1 << 24
+    tile_elements = chain_elements = 1 << 24
 
     def __init__(self, local_rank: int) -> None:
         try:
@@ -82,6 +84,11 @@ class CudaBackend(Backend):
         (low, high), (other_low, other_high) = self._bounds(a), self._bounds(b)
         return low < other_high and other_low < high
 
+    overlaps = may_overlap
+
+    def root(self, block: Block) -> object:
+        return block.data.mem
+
     def check_dtype(self, dtype: DType) -> None:
         super().check_dtype(dtype)
         copies.check_dtype(dtype)
@@ -98,15 +105,16 @@ class CudaBackend(Backend):
             return super().run(function, args, kwargs)
         return run(function, *args, **kwargs)
 
-    def chain(
+    def run_program(
         self,
-        program: Sequence[Instruction],
-        given: Sequence[Any],
-        scratch: Sequence[DType],
-        wanted: Collection[int],
-    ) -> Callable[[list[Any]], None]:
-        arguments = program, given, scratch, wanted
-        return one_kernel(*arguments) or super().chain(*arguments)
+        program: Program,
+        inputs: Sequence[Any],
+        outputs: Sequence[Block],
+        order: tuple[int, ...],
+        report: Report | None,
+    ) -> None:
+        if not run_as_one_kernel(program, inputs, outputs):
+            run_tiles(self, program, inputs, outputs, order, report)
 
     def plain_result(self, result: Block, arguments: Sequence[Any]) -> Any:
         if not isinstance(result, CudaBlock) or any(map(is_device_array, arguments)):

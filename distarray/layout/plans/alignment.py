@@ -2,9 +2,10 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import product
 from math import prod
+from typing import Any
 
 from distarray.layout.boxes import Shape
 from distarray.layout.grid import (
@@ -15,6 +16,7 @@ from distarray.layout.grid import (
     Split,
     even_split,
     grid_layout,
+    interval_order,
     unsplit,
 )
 from distarray.layout.placements import Owner, Shard
@@ -67,11 +69,12 @@ def plan_alignment(
     labels: tuple[Labels, ...],
     free: Labels,
     needed_whole: frozenset[Label] = frozenset(),
+    elementwise: bool = False,
 ) -> tuple[Alignment, tuple[GridLayout, ...]]:
     """The alignment that moves least, and the boxes that it wants of each operand.
 
     `free` labels reach the result, `needed_whole` ones may not be split, and the rest are
-    contracted.
+    contracted. Among equals, `elementwise` work takes the one that later work is likeliest to want.
     """
     lengths = {
         label: n for layout, own in zip(layouts, labels) for label, n in zip(own, layout.shape)
@@ -88,14 +91,34 @@ def plan_alignment(
         moved = sum(map(elements_moved, layouts, wanted(alignment))) + 2 * (parts - 1) * result.size
         return _MOVE_COST * moved + result.largest
 
-    candidates = list(_candidates(layouts, labels, lengths, free, needed_whole))
+    candidates = list(_candidates(layouts, labels, lengths, free, needed_whole, elementwise))
     best = candidates[0]
     if len(candidates) > 1:
-        # The first that is as good as any, so that a stencil's terms add up in one layout.
         costs = list(map(cost, candidates))
         enough = min(costs) + min(costs) // 32
-        best = next(each for each, price in zip(candidates, costs) if price <= enough)
+        good = [each for each, price in zip(candidates, costs) if price <= enough]
+        best = min(good, key=partial(_eccentricity, free)) if elementwise else good[0]
     return best, wanted(best)
+
+
+def _eccentricity(free: Labels, alignment: Alignment) -> tuple[Any, ...]:
+    """How unlike a default layout it is: those cut leading axes, and their end blocks alike.
+
+    Shifted views differ in which end block is shorter. Whatever order a stencil's terms come in,
+    their sum so lands on the cuts of the unshifted view, to which it is then assigned.
+    """
+    axes = sorted([(dim, free.index(k)) for k, own in alignment.splits.items() for dim in own.dims])
+    sizes = [[stop - start for start, stop in cuts] for _, cuts in alignment.splits.values()]
+    return len(alignment.owners), axes, sum([abs(own[0] - own[-1] - 0.5) for own in sizes])
+
+
+def _with_midpoint(splits: list[Split]) -> list[Split]:
+    """`splits`, and the one halfway between the first two."""
+    if len(splits) < 2 or any([interval_order(s) != list(range(len(s.cuts))) for s in splits[:2]]):
+        return splits
+    pairs = zip(splits[0].cuts, splits[1].cuts)
+    cuts = tuple([((a + c) // 2, (b + d) // 2) for (a, b), (c, d) in pairs])
+    return list(dict.fromkeys([*splits, Split(splits[0].dims, cuts)]))
 
 
 def _candidates(
@@ -104,6 +127,7 @@ def _candidates(
     lengths: dict[Label, int],
     free: Labels,
     needed_whole: frozenset[Label],
+    midpoints: bool,
 ) -> Iterator[Alignment]:
     mesh_shape = layouts[0].mesh_shape
     spare = [label for label in free if label not in needed_whole and lengths[label] > 1]
@@ -136,7 +160,7 @@ def _candidates(
             or [even_split(lengths[label], over, mesh_shape)]
             for label, over in dims.items()
         ]
-        for splits in product(*ways):
+        for splits in product(*map(_with_midpoint, ways) if midpoints else ways):
             yield Alignment(mesh_shape, dict(zip(dims, splits)), held, gathers)
 
 

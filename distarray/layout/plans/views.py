@@ -84,21 +84,18 @@ def _select_box(box: Box, selection: Selection) -> Box | None:
 
 
 def _local_index(box: Box, selection: Selection) -> tuple[Any, ...]:
-    index: list[Any] = []
     cuts = iter(box)
-    for item in selection:
-        if item is None:
-            index.append(None)
-            continue
-        cut = next(cuts)
-        if isinstance(item, int):
-            index.append(item - cut[0])
-        elif mine := item[slice(*_positions(item, cut))]:
-            stop = mine[-1] - cut[0] + (1 if mine.step > 0 else -1)
-            index.append(slice(mine[0] - cut[0], stop if stop >= 0 else None, mine.step))
-        else:
-            index.append(slice(0, 0))
-    return (*index, ...)
+    return (*[None if item is None else local_index(next(cuts), item) for item in selection], ...)
+
+
+def local_index(cut: Interval, item: int | range) -> int | slice:
+    """What an index along one axis becomes in the block that holds `cut`."""
+    if isinstance(item, int):
+        return item - cut[0]
+    if mine := item[slice(*_positions(item, cut))]:
+        stop = mine[-1] - cut[0] + (1 if mine.step > 0 else -1)
+        return slice(mine[0] - cut[0], stop if stop >= 0 else None, mine.step)
+    return slice(0, 0)
 
 
 @lru_cache(PLAN_CACHE_SIZE)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -9,31 +10,30 @@ import numpy as np
 from distarray.backends.host import Block, DType
 from distarray.comm.agreement import from_all, together
 from distarray.comm.mesh import DeviceMesh
+from distarray.graph.queue import synchronize
 from distarray.graph.sharded import A, assemble, grid_of
 from distarray.layout.boxes import Shape, volume
 from distarray.layout.plans.alignment import broadcast_labels, plan_alignment
 from distarray.primitives.movement.exchange import fetch
 from distarray.primitives.movement.gathering import announce_gather
 from distarray.primitives.movement.redistribution import gridded
+from distarray.settings import mode
 from distarray.supervision.trace import forbid_communication
 
-_alone: list[None] = []
+_alone: ContextVar[bool] = ContextVar("alone", default=False)
 
 
 @contextmanager
 def alone() -> Iterator[None]:
     """Ranks go their own ways in here: communication raises, and new arrays are not sharded."""
-    _alone.append(None)
-    try:
-        with forbid_communication():
-            yield
-    finally:
-        _alone.pop()
+    synchronize()  # The user's code may write to the blocks that it gets.
+    with mode(_alone, True), forbid_communication():
+        yield
 
 
 def running_alone() -> bool:
     """Whether this is inside `alone`."""
-    return bool(_alone)
+    return _alone.get()
 
 
 @contextmanager

@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 from distarray.backends.host import Block
 from distarray.graph.sharded import Sharded, blocks_of
 from distarray.layout.box_layout import Layout
-from distarray.layout.boxes import Box, extents, volume
-from distarray.layout.grid import SMALL_BLOCK, GridLayout
+from distarray.layout.boxes import extents
 from distarray.layout.plans.transfers import Piece, Transfer, plan_transfer
 
 Finish = Callable[[], None]
@@ -98,22 +97,3 @@ def fetch(x: Sharded, wanted: Layout) -> list[Block]:
             blocks[kept.block][kept.key] = sources[held.block][held.key]
     _communicate(x, plan, sources, lambda piece: blocks[piece.block][piece.key])
     return blocks
-
-
-def fetch_pieces(x: Sharded, wanted: Layout) -> list[list[tuple[Box, Block]]]:
-    """As `fetch`, but each wanted box may come in pieces: a view of `x`, and a halo's strips."""
-    boxes = wanted.boxes(x._mesh._rank)
-    if wanted is not x._layout and isinstance(wanted, GridLayout):
-        plan = plan_transfer(x._layout, wanted, x._mesh._rank)
-        if plan.pattern == "send_receive" and plan.keeps:
-            held, kept = plan.keeps[0]
-            if volume(kept.box) >= max(SMALL_BLOCK, volume(boxes[0]) // 2):
-                pieces = [(kept.box, x._block[held.key])]
-
-                def strip(piece: Piece) -> Block:
-                    pieces.append((piece.box, x._mesh._backend.empty(extents(piece.box), x.dtype)))
-                    return pieces[-1][1]
-
-                _communicate(x, plan, [x._block], strip)
-                return [pieces]
-    return [[pair] for pair in zip(boxes, fetch(x, wanted))]

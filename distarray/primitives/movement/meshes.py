@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from distarray.comm.mesh import DeviceMesh
 from distarray.errors import DeviceError, MeshError
-from distarray.graph.aliasing import as_view
 from distarray.graph.sharded import A, Sharded, allocate, assemble, blocks_of
+from distarray.graph.storage import as_view
 from distarray.layout.box_layout import Layout, box_layout, held_boxes, simplest_layout
 from distarray.layout.boxes import volume
 from distarray.layout.grid import (
@@ -107,7 +107,7 @@ def move(x: A, mesh: DeviceMesh, layout: Layout, *, wait: bool = True) -> A:
     top, dims = _top(mesh)
     if _reaches(x, top):
         moved = redistribute(onto(x, top), _lifted(layout, top, dims), wait=wait)
-        moved._mesh, moved._layout = mesh, layout
+        moved._mesh, moved._layout, moved._form = mesh, layout, None
         return moved
     # Unrelated meshes: each rank gets its boxes from the ranks of its own copy of `x`.
     x, group = settled(x), x._mesh._transport

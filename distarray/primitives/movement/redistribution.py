@@ -7,17 +7,17 @@ from typing import Any
 from distarray.backends.host import Block
 from distarray.backends.reducers import UFUNCS, check_reducible, identity
 from distarray.comm.transport import fold
-from distarray.graph.aliasing import link, prepare_write, written
+from distarray.graph.links import link
 from distarray.graph.sharded import (
     A,
     Sharded,
     allocate,
     assemble,
     blocks_of,
-    defer,
     grid_of,
     map_local,
 )
+from distarray.graph.storage import InFlight, Storage, check_writeable, writing
 from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import extents, within
 from distarray.layout.grid import (
@@ -36,8 +36,6 @@ from distarray.primitives.movement.exchange import Finish, deliver, fetch
 _STACK_BYTES = 1 << 24
 """About the most that a blocking reduce-scatter holds of other ranks' parts."""
 
-IN_FLIGHT = "pending: an asynchronous redistribution is in flight"
-
 
 def redistribute(x: A, layout: Layout, *, wait: bool = True) -> A:
     """A copy of `x` with `layout`. With ``wait=False`` its last step completes on first use."""
@@ -46,7 +44,7 @@ def redistribute(x: A, layout: Layout, *, wait: bool = True) -> A:
     result = allocate(type(x), x._mesh, layout, x.dtype)
     finish = fill(x, layout, blocks_of(result), wait=wait)
     if finish:
-        defer(result, finish, IN_FLIGHT)
+        result._storage = Storage(InFlight(finish))
     return result
 
 
@@ -54,7 +52,8 @@ def arranged(x: A, layout: Layout) -> A:
     """`x` with `layout`, for reading: it shares memory with `x` wherever that saves a copy."""
     if layout is x._layout:
         return x
-    if layout.pending or x._layout.pending:
+    if layout.pending or x._layout.pending or x._layout.replicated:
+        # The program may hold a replica's memory, and change it under work that is deferred.
         result = redistribute(x, layout)
     else:
         result = assemble(type(x), x._mesh, layout, fetch(x, layout), x.dtype)
@@ -92,27 +91,29 @@ def assign(target: Sharded, value: Any) -> None:
 
     `value` is an array on the same mesh or a plain array, and broadcasts to the target's shape.
     """
-    prepare_write(target)
-    layout, blocks, mesh = target._layout, blocks_of(target), target._mesh
+    check_writeable(target)
+    layout, mesh = target._layout, target._mesh
     if isinstance(value, Sharded) and value.shape == target.shape:
         if value.dtype != target.dtype:
             value = settled(value)
             if layout.pending or plan_transfer(value._layout, layout, mesh._rank).pattern:
                 value = map_local(value, lambda block: mesh._backend.copy(block, target.dtype))
-        fill(value, layout, blocks)
+        with writing(target):
+            fill(value, layout, blocks_of(target))
+        return
+    wanted = projected_layout(layout.settled, value.shape)
+    if isinstance(value, Sharded):
+        parts = fetch(settled(value), wanted)
     else:
-        wanted = projected_layout(layout.settled, value.shape)
-        if isinstance(value, Sharded):
-            parts = fetch(settled(value), wanted)
-        else:
-            parts = [mesh._backend.adopt(value[within(box)]) for box in wanted.boxes(mesh._rank)]
+        parts = [mesh._backend.adopt(value[within(box)]) for box in wanted.boxes(mesh._rank)]
+    with writing(target):
+        blocks = blocks_of(target)
         if len(parts) > 1 and mesh._backend.any_overlap(parts, blocks):
             parts = list(map(mesh._backend.copy, parts))
         for block, part in zip(blocks, parts):
             block[...] = part
         if layout.pending:
             keep_one_copy(target, layout.pending, blocks)
-    written(target)
 
 
 def fill(

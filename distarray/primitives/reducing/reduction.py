@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache, partial
+from contextvars import ContextVar
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from distarray.backends import loops
 from distarray.backends.host import Block, DType
 from distarray.backends.reducers import LOGICAL_OPS, pending_op
+from distarray.graph import queue
 from distarray.graph.sharded import A, assemble, blocks_of, grid_of, placed_blocks
 from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import Box, volume
@@ -22,26 +24,24 @@ from distarray.layout.grid import (
     sized_split,
     unsplit,
 )
-from distarray.primitives.mapping import fusion
 from distarray.primitives.movement.exchange import fetch
 from distarray.primitives.movement.redistribution import all_reduce, gridded, replicated
+from distarray.primitives.reducing.folding import fold
+from distarray.settings import mode
 
-_keeping: list[None] = []
+_keeping: ContextVar[bool] = ContextVar("keep_partial", default=False)
 
 
 @contextmanager
 def keep_partial() -> Iterator[None]:
     """Make sum, mean, prod, min, max and contractions return `Partial` arrays and send nothing."""
-    _keeping.append(None)
-    try:
+    with mode(_keeping, True):
         yield
-    finally:
-        _keeping.pop()
 
 
 def keeping_partial() -> bool:
     """Whether the user is inside `keep_partial`."""
-    return bool(_keeping)
+    return _keeping.get()
 
 
 def settle_fresh(x: A) -> A:
@@ -55,7 +55,7 @@ def settle_fresh(x: A) -> A:
 
 def finish(x: A) -> A:
     """Turn a fresh result into what a reduction or contraction returns."""
-    return scalar_if_0d(x if _keeping else settle_fresh(x))
+    return scalar_if_0d(x if _keeping.get() else settle_fresh(x))
 
 
 def scalar_if_0d(x: A) -> A:
@@ -104,23 +104,21 @@ def reduce_plainly(ufunc: np.ufunc, x: A, axis: Any, dtype: Any, keepdims: bool)
 
     Ranks with empty blocks get None, and meet the others in the same all-reduce.
     """
-    mesh, chain = x._mesh, x._chain
-    source, backend = (x._block if chain is None else chain).dtype, mesh._backend
+    mesh, backend = x._mesh, x._mesh._backend
     try:
-        plan = _plan_plain(ufunc, x._layout, source, axis, dtype, keepdims, mesh._rank)
+        plan = _plan_plain(ufunc, x._layout, x._data.dtype, axis, dtype, keepdims, mesh._rank)
     except TypeError:
         return None
     if plan is None:
         return None
     axes, op, layout = plan
-    if chain is None and not layout.shape:
-        block = backend.adopt(ufunc.reduce(x._block, None, dtype))
-    elif chain is None:
+    if x._layout.largest >= queue.large:
+        block = fold(ufunc, x, axes, dtype).reshape(layout.local_shape(mesh._rank))
+    elif layout.shape:
         block = backend.adopt(loops.reduce(ufunc, x._block, axes, dtype, keepdims))
     else:
-        kernel = partial(loops.reduce, ufunc, axes=axes, dtype=dtype, keepdims=True)
-        block = fusion.reduce(x, op, axes, kernel).reshape(layout.local_shape(mesh._rank))
-    if layout.pending and (not _keeping or ufunc in LOGICAL_OPS):
+        block = backend.adopt(ufunc.reduce(x._block, None, dtype))
+    if layout.pending and (not _keeping.get() or ufunc in LOGICAL_OPS):
         if layout.shape and not block.flags.c_contiguous:
             block = backend.copy(block)
         mesh._group(layout.pending.dims).all_reduce(block, op, backend)

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from distarray.backends.host import HOST, Block
-from distarray.graph.aliasing import prepare_write, written
 from distarray.graph.sharded import A, Sharded, assemble, blocks_of, grid_of, placed_blocks
+from distarray.graph.storage import check_writeable, writing
 from distarray.layout.grid import (
     GridLayout,
     coordinates,
@@ -128,12 +128,12 @@ def lies_in_runs(x: Sharded, depth: int) -> bool:
 
 def expand(x: A, mask: A, fit: Callable[[int], A]) -> None:
     """``x[mask] = fit(count)``, which has the dtype of `x` and all the axes of ``x[mask]``."""
-    prepare_write(x)
+    check_writeable(x)
     backend = x._mesh._backend
     layout, masks = _outcome(grid_of(x), gridded(mask), backend.xp.count_nonzero)
     value = gridded(fit(layout.shape[0]))
     parts = fetch(value, projected_layout(layout, value.shape))
-    for block, *sources in zip(blocks_of(x), masks, parts):
-        chosen, part = (backend.copy(s) if backend.may_overlap(s, block) else s for s in sources)
-        block[chosen] = part
-    written(x)
+    with writing(x):
+        for block, *read in zip(blocks_of(x), masks, parts):
+            chosen, part = (backend.copy(s) if backend.may_overlap(s, block) else s for s in read)
+            block[chosen] = part

@@ -14,8 +14,8 @@ import numpy as np
 from distarray.backends.host import HOST, Backend, Block
 from distarray.backends.reducers import UFUNCS, identity
 from distarray.comm.transport import Transport
-from distarray.graph.aliasing import prepare_write, written
 from distarray.graph.sharded import A, Sharded, allocate, assemble, grid_of
+from distarray.graph.storage import check_writeable, writing
 from distarray.layout.boxes import Box, Shape, extents
 from distarray.layout.grid import GridLayout, default_layout, group_ranks
 from distarray.layout.plans.reshaping import run_count
@@ -139,7 +139,7 @@ def scatter(x: A, indices: Sequence[A], value: A, update: Update) -> None:
     `value` has all the axes of ``x[*indices]``, some perhaps of length 1. It and the indices may
     overlap `x`. If they are replicated, each rank picks out its own writes and nothing is sent.
     """
-    prepare_write(x)
+    check_writeable(x)
     shape = np.broadcast_shapes(*[index.shape for index in indices])
     if not (prod(shape) and x.size):
         return
@@ -149,10 +149,9 @@ def scatter(x: A, indices: Sequence[A], value: A, update: Update) -> None:
     if target._layout.replicated and spread and prod(x.shape[: len(indices)]) < prod(shape):
         # Gathering the outcome costs less than showing every write to every replica.
         target = arranged(target, default_layout(x._mesh._shape, x.shape))
-    _scatter_on_grid(target, indices, value, update, shape)
-    if target is x:
-        written(x)
-    else:
+    with writing(target):
+        _scatter_on_grid(target, indices, value, update, shape)
+    if target is not x:
         assign(x, target)
 
 

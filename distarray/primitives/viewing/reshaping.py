@@ -1,7 +1,7 @@
 """Reshaping in C order: a view where blocks allow it, else an exchange between flat views."""
 
 from distarray.backends.host import Block
-from distarray.graph.aliasing import link
+from distarray.graph.links import link
 from distarray.graph.sharded import A, Sharded, allocate, assemble, blocks_of, grid_of
 from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import Shape, extents

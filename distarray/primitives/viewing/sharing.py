@@ -5,6 +5,7 @@ from itertools import product
 
 from distarray.comm.agreement import from_all
 from distarray.errors import UnsupportedError
+from distarray.graph.links import tree_of
 from distarray.graph.sharded import Sharded, blocks_of
 
 
@@ -16,8 +17,7 @@ def share_memory(pair: Sequence[Sharded], *, exactly: bool) -> bool:
     a, b = pair
     xp = a._mesh._backend.xp
     owners = [x if x._base is None else x._base for x in pair]
-    first, second = (owner._storage for owner in owners)
-    linked = first is not second and first is not None and second in (first.family or ())
+    linked = a._storage is not b._storage and tree_of(a) is tree_of(b) is not None
     pairs = product(blocks_of(a), blocks_of(b))
     test = xp.shares_memory if exactly else xp.may_share_memory
     # A reshape can be a view on one rank and a linked copy on another.

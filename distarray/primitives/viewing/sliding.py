@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from distarray.graph.aliasing import link
+from distarray.graph.links import link
 from distarray.graph.sharded import A, assemble, blocks_of
 from distarray.layout.boxes import extents
 from distarray.layout.grid import GridLayout, Split, default_layout, unsplit

@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from math import gcd
 
 from distarray.backends.host import Block, DType
-from distarray.graph.aliasing import as_view, link
+from distarray.graph.links import link
 from distarray.graph.sharded import A, assemble, blocks_of, map_local
+from distarray.graph.storage import as_view
 from distarray.layout.box_layout import Layout, held_boxes
 from distarray.layout.boxes import Shape, extents
 from distarray.layout.plans.views import (

@@ -51,7 +51,7 @@ def _ordered(x: DistArray, order: str | None) -> DistArray:
     if order in ("F", "f"):
         x._strides = fortran_strides(x.shape)
         if x._layout.replicated:
-            x._block = x._mesh._backend.xp.asarray(x._block, order="F")
+            x._data = x._mesh._backend.xp.asarray(x._block, order="F")
     return x
 
 

@@ -10,8 +10,11 @@ from distarray.arrays.array import DistArray
 from distarray.arrays.operands import as_array, mesh_of, writable
 from distarray.arrays.registry import routine
 from distarray.backends.host import Block
-from distarray.graph.aliasing import prepare_write
+from distarray.backends.programs import where
+from distarray.graph import queue
+from distarray.graph.storage import check_writeable
 from distarray.layout.boxes import Shape
+from distarray.primitives.mapping.arithmetic import apply
 from distarray.primitives.mapping.elementwise import elementwise
 from distarray.primitives.movement.redistribution import assign
 from distarray.primitives.reducing.reduction import scalar_if_0d
@@ -75,7 +78,7 @@ def at(ufunc: np.ufunc, a: Any, key: Any, *b: Any) -> None:
     mesh = mesh_of(a, key, *b)
     x, value = writable(a, mesh), as_array(b[0] if b else False, mesh)
     ufunc.at(np.empty(1, x.dtype), np.empty(0, np.intp), *[np.empty(0, value.dtype) for _ in b])
-    prepare_write(x)
+    check_writeable(x)
     parsed = advanced_key(x, key)
     if not parsed.indices:
         parsed = advanced_key(parsed.view, True)
@@ -157,5 +160,7 @@ def _fill_where(x: DistArray, mask: DistArray, value: DistArray) -> None:
         backend.xp.copyto(out[0], entry, where=chosen)
         return out[0]
 
-    mask = views.with_new_axes(mask, range(mask.ndim, x.ndim))
-    elementwise(kernel, [views.without_axes(value, [0]), mask], [x], takes_out=True)
+    mask = views.with_new_axes(mask, range(mask.ndim, x.ndim)) if mask.ndim < x.ndim else mask
+    value = views.without_axes(value, [0])
+    if x._layout.largest < queue.large or apply(where, (mask, value, x), x, x) is None:
+        elementwise(kernel, [value, mask], [x], takes_out=True)

@@ -7,15 +7,12 @@ import numpy as np
 
 from distarray.arrays.array import DistArray
 from distarray.arrays.dispatch import find_arrays, run_locally
-from distarray.arrays.fusing import try_assigning
 from distarray.arrays.operands import mesh_of, operand, write
 from distarray.arrays.registry import routine
-from distarray.graph.aliasing import prepare_write
-from distarray.graph.shortcut import NUMBERS
+from distarray.graph.storage import check_writeable
 from distarray.layout.grid import replicated_layout
-from distarray.primitives.movement.redistribution import assign, redistribute
+from distarray.primitives.movement.redistribution import redistribute
 from distarray.primitives.viewing import views
-from distarray.primitives.viewing.elements import as_element, read_element, write_element
 from distarray.routines.indexing.advanced import get_advanced, set_advanced
 from distarray.routines.indexing.keys import basic_selection
 from distarray.routines.mathematics.elementwise import fitted
@@ -72,8 +69,6 @@ def _as_scalar(element: DistArray) -> Any:
 
 @routine(operator.getitem, always=True)
 def getitem(x: DistArray, key: Any) -> Any:
-    if index := as_element(x, key):
-        return read_element(x, index)
     basic = basic_selection(key, x._layout.shape)
     if basic is not None:
         selected = views.select(x, basic[0])
@@ -89,16 +84,9 @@ def getitem(x: DistArray, key: Any) -> Any:
 
 @routine(operator.setitem, always=True)
 def setitem(x: DistArray, key: Any, value: Any) -> Any:
-    if type(value) in NUMBERS or (type(value) is DistArray and value._scalar):
-        index = as_element(x, key)
-        cell = assignable(_fitting_scalar(value, x), x) if index else None
-        if index and (type(cell) is not DistArray or _is_at_hand(cell, x)):
-            return write_element(x, index, getattr(cell, "_block", cell))
     basic = basic_selection(key, x._layout.shape)
     target = None if basic is None else views.select(x, basic[0])
-    if target is not None and try_assigning(target, value):
-        return None
-    prepare_write(x if target is None else target)
+    check_writeable(x if target is None else target)
     if basic is not None and target is not None:
         value = assignable(_fitting_scalar(value, x), x)
         if basic[1] and value.ndim:
@@ -113,16 +101,7 @@ def setitem(x: DistArray, key: Any, value: Any) -> Any:
             whole = x._make(x._mesh, x._layout, x._block) if x._scalar else x
             return run_locally(operator.setitem, (whole, key, value), {}, found)
         return set_advanced(x, key, assignable(value, x))
-    value = fitted(value, target.shape)
-    if isinstance(value, DistArray) and value._mesh is not target._mesh:
-        write(target, value)
-    else:
-        assign(target, value)
-    return None
-
-
-def _is_at_hand(scalar: DistArray, x: DistArray) -> bool:
-    return scalar._layout.replicated and scalar._mesh is x._mesh and scalar.dtype == x.dtype
+    return write(target, fitted(value, target.shape))
 
 
 def _fitting_scalar(value: Any, target: DistArray) -> Any:

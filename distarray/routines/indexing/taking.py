@@ -11,8 +11,8 @@ from distarray.arrays.operands import arrays, as_array, mesh_of, operands, proxy
 from distarray.arrays.registry import routine
 from distarray.backends.host import Block
 from distarray.comm.mesh import DeviceMesh
-from distarray.graph.aliasing import prepare_write
 from distarray.graph.sharded import grid_of
+from distarray.graph.storage import check_writeable
 from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import Box
 from distarray.layout.grid import default_layout
@@ -135,7 +135,7 @@ def _target(name: str, a: Any, mesh: DeviceMesh) -> DistArray:
     if not isinstance(a, (DistArray, np.ndarray)):
         raise TypeError(f"{name}: argument 1 must be an array, not {type(a).__name__}")
     x = writable(a, mesh)
-    prepare_write(x)
+    check_writeable(x)
     return x if x.ndim else x[None]
 
 

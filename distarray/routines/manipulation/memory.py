@@ -9,7 +9,7 @@ from distarray.arrays.array import DistArray
 from distarray.arrays.local_blocks import as_shape
 from distarray.arrays.registry import routine
 from distarray.errors import UnsupportedError
-from distarray.graph.aliasing import become
+from distarray.graph.storage import become
 from distarray.layout.strides import is_fortran
 from distarray.primitives.reducing.reduction import scalar_if_0d
 from distarray.primitives.viewing import views

@@ -1,6 +1,7 @@
 """Arrays made of shifted, repeated or scaled copies of another."""
 
 import operator
+from functools import lru_cache
 from itertools import product
 from math import prod
 from typing import Any
@@ -13,8 +14,11 @@ from distarray.arrays.construction import empty
 from distarray.arrays.local_blocks import as_shape
 from distarray.arrays.operands import arrays, as_array, mesh_of
 from distarray.arrays.registry import routine
+from distarray.backends.programs import cast_to
 from distarray.graph.sharded import grid_of
+from distarray.layout.grid import PLAN_CACHE_SIZE
 from distarray.layout.plans.growth import spread_along
+from distarray.primitives.mapping.arithmetic import apply
 from distarray.primitives.movement.redistribution import assign, gridded, redistribute, settled
 from distarray.primitives.viewing import views
 from distarray.routines.creation.basics import zeros
@@ -30,12 +34,12 @@ def roll(a: Any, shift: Any, axis: Any = None) -> DistArray:
     if axis is None:
         rolled = reshape(roll(ravel(x), shift, 0), x.shape)
         return rolled if rolled._layout is x._layout else redistribute(rolled, x._layout)
-    pairs = np.broadcast(np.asarray(shift), normalize_axis_tuple(axis, x.ndim, None, True))
-    if pairs.ndim > 1:
-        raise ValueError("'shift' and 'axis' should be scalars or 1D sequences")
-    shifts = [0] * x.ndim
-    for amount, along in pairs:
-        shifts[along] += int(amount)
+    simple = type(shift) is type(axis) is int
+    shifts = (_shifts if simple else _shifts.__wrapped__)(x.shape, shift, axis)
+    if not x._layout.replicated:
+        result = apply(cast_to(x.dtype), (x,), x, None, shifts)
+        if result is not None:
+            return result
     result = empty(x._mesh, x._layout, x.dtype)
     for stretches in product(*map(_wrapped_stretches, x.shape, shifts)):
         source = views.select(x, tuple([old for old, _ in stretches]))
@@ -45,9 +49,20 @@ def roll(a: Any, shift: Any, axis: Any = None) -> DistArray:
     return result
 
 
+@lru_cache(PLAN_CACHE_SIZE)
+def _shifts(shape: tuple[int, ...], shift: Any, axis: Any) -> tuple[int, ...]:
+    """How far each axis is rolled, less whole turns."""
+    pairs = np.broadcast(np.asarray(shift), normalize_axis_tuple(axis, len(shape), None, True))
+    if pairs.ndim > 1:
+        raise ValueError("'shift' and 'axis' should be scalars or 1D sequences")
+    shifts = [0] * len(shape)
+    for amount, along in pairs:
+        shifts[along] += int(amount)
+    return tuple([amount % (length or 1) for amount, length in zip(shifts, shape)])
+
+
 def _wrapped_stretches(length: int, shift: int) -> list[tuple[range, range]]:
     """Where each unbroken stretch of a rolled axis comes from, and where it goes."""
-    shift %= length or 1
     both = (
         (range(length - shift), range(shift, length)),
         (range(length - shift, length), range(shift)),

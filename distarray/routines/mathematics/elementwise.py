@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from distarray.arrays.array import DistArray
-from distarray.arrays.fusing import cast_into, try_fusing
 from distarray.arrays.operands import MISSING, mesh_of, operand, operands, store, writable, write
 from distarray.arrays.registry import routine
+from distarray.backends import programs
 from distarray.errors import UnsupportedError
 from distarray.graph.sharded import blocks_of, map_local
 from distarray.layout.strides import Strides, fortran_strides, is_fortran, result_strides
+from distarray.primitives.mapping.arithmetic import apply
 from distarray.primitives.mapping.callbacks import failing_together
 from distarray.primitives.mapping.elementwise import elementwise
 from distarray.primitives.movement.redistribution import settled, settled_view
@@ -27,19 +28,18 @@ def pointwise(kernel: Callable[..., Any], *values: Any) -> DistArray:
     return result
 
 
+def _applied(function: Any, args: list[Any], *outs: Any) -> DistArray | None:
+    return apply(function, args, next(x for x in (*args, *outs) if isinstance(x, DistArray)), *outs)
+
+
 @routine(np.where)
 def where(condition: Any, x: Any = MISSING, y: Any = MISSING, /) -> Any:
     if x is MISSING and y is MISSING:
         return np.nonzero(condition)
     if y is MISSING:
         raise ValueError("either both or neither of x and y should be given")
-    choose, args = mesh_of(condition, x, y)._backend.xp.where, operands(condition, x, y)
-
-    def kernel(*blocks: Any, out: Any = None) -> Any:
-        return choose(*blocks) if out is None else cast_into(choose(*blocks), out)
-
-    fused = try_fusing(np.where, kernel, args)
-    return elementwise(choose, args)[0] if fused is None else fused
+    result = _applied(programs.where, args := operands(condition, x, y))
+    return elementwise(mesh_of(*args)._backend.xp.where, args)[0] if result is None else result
 
 
 @routine(np.clip)
@@ -68,7 +68,7 @@ def clip(
 
     args = [operand(value, mesh) for value in (a, min, max, *masks)]
     outs = [] if out is None else [writable(out, mesh)]
-    result = None if masks or kwargs else try_fusing(np.clip, kernel, args, *outs)
+    result = None if masks or kwargs else _applied(programs.clip, args, *outs)
     if result is None:
         result = elementwise(kernel, args, outs, takes_out=True)[0]
     return scalar_if_0d(result) if out is None else out
@@ -107,7 +107,8 @@ def strides_for(order: str | None, x: DistArray) -> Strides:
 @routine(np.copy)
 def copy(a: DistArray, order: str | None = "K", subok: bool = False) -> DistArray:
     strides = strides_for(order, a)
-    result = map_local(a, a._mesh._backend.copy)
+    result = _applied(programs.cast_to(a.dtype), [a]) if strides is a._strides is None else None
+    result = map_local(a, a._mesh._backend.copy) if result is None else result
     result._strides = strides
     return result
 
@@ -130,7 +131,7 @@ def astype(
         )
     strides = strides_for(order, x)
     if not copy and target == x.dtype and (order == "K" or strides == x._strides):
-        return x.wait() if x._chain else x
+        return x
     backend = x._mesh._backend
     if casting == "same_value" and target != x.dtype:
         x = settled(x)
@@ -139,15 +140,9 @@ def astype(
             for block in blocks:
                 backend.to_host(block).astype(target, casting=casting)
 
-    def kernel(block: Any, out: Any = None) -> Any:
-        return backend.copy(block, target) if out is None else cast_into(block, out)
-
-    if order == "K" and x.dtype.kind != "c":
-        fused: DistArray | None = try_fusing(np.ndarray.astype, kernel, [x])
-        if fused is not None:
-            return fused
-    source = x if target == x.dtype else settled(x)
-    result = map_local(source, kernel)
+    if order == "K" and (result := _applied(programs.cast_to(target), [x])) is not None:
+        return result
+    result = map_local(x if target == x.dtype else settled(x), lambda b: backend.copy(b, target))
     result._strides = strides
     return scalar_if_0d(result) if x._scalar else result
 

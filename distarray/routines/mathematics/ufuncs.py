@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from distarray.arrays.array import DistArray
-from distarray.arrays.fusing import try_fusing
 from distarray.arrays.operands import mesh_of, operand, writable
 from distarray.arrays.registry import routine
-from distarray.graph.aliasing import prepare_write, written
+from distarray.graph.storage import writing
 from distarray.layout.strides import fortran_strides, result_strides
+from distarray.primitives.mapping.arithmetic import apply
 from distarray.primitives.mapping.elementwise import elementwise
 from distarray.primitives.reducing.reduction import scalar_if_0d
 from distarray.routines.mathematics.gufuncs import call_generalised
@@ -30,10 +30,10 @@ def call_ufunc(ufunc: np.ufunc, *inputs: Any, out: Sequence[Any] = (), **kwargs:
     kernel = mesh._backend.kernel(ufunc, kwargs, masked=where is not True)
     if where is not True:
         args.append(operand(where, mesh))
-    elif ufunc.nout == 1 and order == "K":
-        fused = try_fusing(ufunc, kernel, args, outs[0] if outs else None)
-        if fused is not None:
-            return out[0] if out and out[0] is not None else fused
+    elif ufunc.nout == 1 and order == "K" and not kwargs:
+        like = next(x for x in (*args, *outs) if isinstance(x, DistArray))
+        if (result := apply(ufunc, args, like, outs[0] if outs else None)) is not None:
+            return out[0] if out and out[0] is not None else result
     results = elementwise(kernel, args, outs, takes_out=True)
     for k, given in enumerate(out or [None] * ufunc.nout):
         if given is None and order in ("C", "F"):
@@ -62,9 +62,8 @@ def _keeping_parts(ufunc: np.ufunc, args: list[Any], outs: list[Any]) -> DistArr
     if np.result_type(*blocks, *[1.0] * (ufunc is np.true_divide)) != first.dtype:
         return None  # The cast would come before the sum.
     if outs:
-        prepare_write(outs[0])
-        ufunc(*blocks, out=outs[0]._block)
-        written(outs[0])
+        with writing(outs[0]):
+            ufunc(*blocks, out=outs[0]._block)
         return first
     result = first._make(first._mesh, first._layout, first._mesh._backend.adopt(ufunc(*blocks)))
     result._strides = result_strides(first.shape, tuple([(x.shape, x._strides) for x in parts]))

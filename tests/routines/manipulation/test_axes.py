@@ -1,4 +1,4 @@
-import gc
+import weakref
 
 import numpy as np
 import pytest
@@ -67,8 +67,9 @@ def test_against_numpy(case):
 
 def test_a_moved_reshape_does_not_keep_its_source():
     source = da.arange(100)
-    square = source.reshape(10, 10)
+    square, block = source.reshape(10, 10), weakref.ref(source._block)
     del source
+    assert block() is None or square.base is not None
     square[0] = -1
     with da.forbid_communication():
         square += 1
@@ -85,12 +86,15 @@ def test_a_lagging_reshape_says_so_rather_than_show_old_blocks():
     assert flat.wait().to_local().ndim == 1
 
 
-def test_a_write_that_cannot_be_followed_raises():
+def test_reshapes_follow_each_other_when_the_arrays_between_are_gone():
+    def function(source):
+        first, second = source.reshape(-1), source.reshape(2, 12)
+        third = source.reshape(8, 3).reshape(3, 8)
+        source += 1
+        del source
+        first[0] = 1
+        third[2] *= 2
+        return first, second, third
+
     spec = da.ChunkShardingSpec(1, [0, 0, line().size - 1])
-    source = da.distribute(A, line(), spec)
-    first, second = source.reshape(-1), source.reshape(2, 12)
-    del source
-    gc.collect()
-    first[0] = 1
-    with pytest.raises(da.StaleViewError, match="copy"):
-        second.sum()
+    assert_same(function(da.distribute(A, line(), spec)), function(A.copy()))

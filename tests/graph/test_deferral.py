@@ -1,6 +1,8 @@
-"""Whatever a function does, it does the same under `fuse`."""
+"""Whatever a function does with `config.defer` off, it does the same with it on."""
 
 import gc
+import sys
+import threading
 import warnings
 
 import numpy as np
@@ -9,16 +11,24 @@ from scipy import special
 
 import distarray as da
 from distarray import Replicate, Shard
-from distarray.primitives.mapping import fusion
+from distarray.graph import queue
 from tests.harness import LAYOUTS, assert_same, line, place, plane
 
 ROWS, COLUMNS = 171 * line().size + 1, 201
 A, B = np.random.default_rng(0).normal(size=(2, ROWS, COLUMNS))
 
 
+pytestmark = pytest.mark.filterwarnings("default::RuntimeWarning")
+
+
 @pytest.fixture(autouse=True)
-def _fuse_these_sizes(monkeypatch):
-    monkeypatch.setattr(fusion, "_CACHED_ELEMENTS", 0)
+def _defer_these_sizes(monkeypatch):
+    monkeypatch.setattr(queue, "large", 1 << 9)
+
+
+def at_once(function, *arguments):
+    with da.config.override(defer=False):
+        return function(*arguments)
 
 
 def stencil(u, new):
@@ -120,7 +130,7 @@ def test_the_same_bits(function):
         for k, name in enumerate(names):
             pair = (name, names[(k + shift * (k % 2)) % len(names)])
             ours, theirs = ([place(x[:rows], n) for x, n in zip((A, B), pair)] for _ in range(2))
-            result, expected = da.fuse(function)(*ours), function(*theirs)
+            result, expected = function(*ours), at_once(function, *theirs)
             for got, wanted in zip(_flat(result, ours), _flat(expected, theirs), strict=True):
                 _assert_identical(got, wanted, pair)
 
@@ -144,7 +154,7 @@ def test_reductions(layout):
         totals = [((a - b) ** 2).sum(), np.sum(d * d, 0), (d * 2).mean(axis=1, keepdims=True)]
         return [*totals, (1 + d / 1e5).prod(), (a > b).sum(), np.mean(a > 0), (d * 1j).sum(0)]
 
-    assert_same(da.fuse(sums)(place(A, layout), place(B, layout)), sums(A, B), rtol=1e-11)
+    assert_same(sums(place(A, layout), place(B, layout)), sums(A, B), rtol=1e-11)
 
 
 def test_a_long_sum_in_single_precision_stays_accurate(monkeypatch):
@@ -174,10 +184,10 @@ def several_statements(a, b):
 def test_no_full_size_temporaries(function, blocks, allocations, monkeypatch):
     monkeypatch.setattr(line()._backend, "tile_elements", 4096)
     a, b = da.distribute(A), da.distribute(B)
-    if function is not several_statements:
-        a.to_local()
+    a.to_local()  # The program has let go of this again.
     allocations.clear()
-    da.fuse(function)(a, b)
+    _ = function(a, b)
+    da.synchronize()
     assert len(allocations) == blocks
 
 
@@ -206,7 +216,6 @@ def test_halos_are_exchanged_once(size):
 
 
 def test_one_rank_may_look_or_hold_on():
-    @da.fuse
     def function(u, new):
         d = u[1:] - u[:-1]
         e, kept = d * 2, None
@@ -234,7 +243,6 @@ def test_blocks_that_the_program_holds_may_be_written():
     replica = da.distribute(A, placements=[Replicate()])
     alias = np.asarray(replica)
 
-    @da.fuse
     def function():
         results = a * 2, b * 2, b + replica
         block[...] = alias[...] = 0
@@ -252,7 +260,6 @@ def test_what_another_library_keeps_is_not_changed():
             self.kept = other
             return other * 3
 
-    @da.fuse
     def function(a, node):
         total = (a[1:] - a[:-1]) + node
         a[1:] = node.kept
@@ -263,8 +270,9 @@ def test_what_another_library_keeps_is_not_changed():
 
 
 @pytest.mark.host_only
-def test_errors_and_warnings_keep_to_their_place():
-    @da.fuse
+def test_errors_and_warnings_keep_to_their_place(recwarn):
+    warnings.simplefilter("default")
+
     def function(zeros):
         with np.errstate(divide="ignore"):
             quiet = 1 / (zeros + 0)
@@ -273,6 +281,8 @@ def test_errors_and_warnings_keep_to_their_place():
             silenced = 2 / (zeros + 0)
         with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
             _ = 1 / zeros
+        with warnings.catch_warnings(action="error"), pytest.raises(RuntimeWarning):
+            _ = 1 / zeros
         with pytest.raises(ValueError, match="negative"):
             _ = 2 ** (zeros - 1).astype(int)
         with pytest.raises(ValueError, match="broadcast"):
@@ -280,6 +290,7 @@ def test_errors_and_warnings_keep_to_their_place():
         return quiet + silenced
 
     assert (function(da.zeros(A.shape)) == np.inf).all()
+    assert not recwarn
 
 
 def test_an_exception_leaves_arrays_whole():
@@ -297,3 +308,116 @@ def test_an_exception_leaves_arrays_whole():
     assert_same(kept[0], A * 2 + 1, rtol=0)
     with pytest.raises(TypeError, match="decorates a function"):
         da.fuse(a)
+
+
+@pytest.mark.host_only
+def test_a_late_warning_names_its_line_and_never_raises(recwarn):
+    warnings.simplefilter("default")
+    zeros = da.zeros(A.shape)
+    quotient, number = 1 / zeros, sys._getframe().f_lineno
+    assert not recwarn
+    warnings.simplefilter("error")
+    assert quotient.max() == np.inf
+    found = [(str(w.message), w.filename, w.lineno) for w in recwarn]
+    assert found == [("divide by zero encountered in divide", __file__, number)]
+
+
+def test_fuse_defers_even_if_deferral_is_off(allocations):
+    a = da.distribute(A)
+    allocations.clear()
+    at_once(da.fuse(lambda: ((a * 2 - 1) ** 2).max()))
+    assert all(np.prod(shape) <= line()._backend.tile_elements for shape in allocations)
+    assert not queue.ops
+
+
+@pytest.mark.parametrize("shape", [(700, 130), (9000, 7), (5, 9001), (40, 30, 50)])
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c16"])
+def test_a_sum_has_the_same_bits_whether_or_not_its_operand_is_stored(shape, dtype, monkeypatch):
+    monkeypatch.setattr(line()._backend, "tile_elements", 4000)
+    values = np.random.default_rng(1).normal(size=shape).astype(dtype)
+    for x in (place(values, "rows"), place(values, "transposed")):
+        for axis in (None, 0, -1, 1, (0, -1)):
+            stored = (x[1:] * 3 - x[:-1]).wait()
+            for wide in (None, np.result_type(dtype, "f8")):
+                deferred = (x[1:] * 3 - x[:-1]).sum(axis, wide)
+                assert_same(deferred, da.to_numpy(stored.sum(axis, wide)), rtol=0)
+
+
+def test_an_array_that_can_still_be_reached_is_never_overwritten():
+    def function(a):
+        boxed = np.empty(2, object)
+        boxed[0], boxed[1] = a + 3, a * 1
+        return list(np.array([[2.0, 3], [5, 7]]) @ (boxed * 2))
+
+    assert_same(function(da.distribute(A)), function(A), rtol=0)
+
+
+def test_a_plain_operand_is_read_when_it_is_used():
+    buffer, a = np.zeros(COLUMNS), da.ones(A.shape)
+
+    def refilled(value):
+        buffer[:] = value
+        return buffer
+
+    assert_same(a * refilled(1) + a * refilled(2), np.full(A.shape, 3.0))
+
+
+@pytest.mark.host_only
+def test_memory_is_deferred_again_once_the_program_lets_go():
+    block = np.ones((ROWS, COLUMNS))
+    x = da.DistArray.from_local(block)
+    assert x.to_local() is block
+    row, _ = block[0], x + 1
+    assert not queue.ops
+    del block
+    _ = x + 1
+    assert not queue.ops
+    del row
+    doubled = x * 2
+    assert queue.ops
+    window = x[1:].to_local()[2:]
+    window[...] = 5
+    tripled = x * 3
+    window[...] = 0
+    assert (float(doubled.max()), float(tripled.max())) == (2, 15)
+
+
+def test_the_queue_stays_short_and_keeps_little_alive():
+    total = da.zeros((line().size, 1 << 19))
+    for step in range(20):
+        total = total + da.full(total.shape, float(step))
+        assert sum(size for array, size in queue.read.values() if array() is None) <= 4 << 22
+    x = da.ones(A.shape)
+    for _ in range(300):
+        x = x * 1.0 + 1
+        assert len(queue.ops) < 100
+    assert (float(total.min()), float(x.min())) == (190, 301)
+
+
+@pytest.mark.host_only
+def test_a_value_that_is_needed_again_and_again_is_stored(monkeypatch):
+    passes = []
+    monkeypatch.setattr(queue, "observers", [lambda ops, _: passes.append(len(ops))])
+    x = da.ones(A.shape)
+    for _ in range(12):
+        x = np.sin(x) + 1
+        x.sum()
+    assert max(passes) <= 5 and passes[-1] == 3
+
+
+def test_a_mode_stays_in_its_thread():
+    inside, done = threading.Event(), threading.Event()
+
+    def hold():
+        with da.keep_partial(), da.forbid_communication(), plane():
+            inside.set()
+            done.wait(60)
+
+    other = threading.Thread(target=hold)
+    plane()
+    other.start()
+    inside.wait(60)
+    total = da.ones(8).sum()
+    done.set()
+    other.join()
+    assert (total.placements, total.mesh) == ((Replicate(),), line())

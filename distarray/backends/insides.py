@@ -1,0 +1,63 @@
+"""All that leans on the insides of CPython or NumPy. A test fails when any of it changes."""
+
+import ctypes
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+DATA_OFFSET = object.__basicsize__
+"""Where an ``ndarray`` object keeps the address of its first element."""
+ITEMS_OFFSET = tuple.__basicsize__
+"""Where a tuple's items begin."""
+
+_pointer_at = ctypes.c_size_t.from_address
+_umath: Any = sys.modules["numpy._core.umath"]
+
+error_state: Callable[[], object] = _umath._extobj_contextvar.get
+"""Returns an object that stays the same for as long as ``np.errstate`` does."""
+CLIP: np.ufunc = _umath.clip
+"""The ufunc behind ``np.clip`` with both bounds."""
+NoLoopError: type[Exception] = sys.modules["numpy._core._exceptions"]._UFuncNoLoopError
+"""What a ufunc raises for dtypes that it does not take."""
+warning_filters: Callable[[], Any] = getattr(warnings, "_get_filters", lambda: warnings.filters)
+"""Returns the filters in force. From Python 3.14 on they may belong to the context."""
+
+
+def data_address(array: Any) -> int:
+    """Where the first element of a NumPy array lies."""
+    return _pointer_at(id(array) + DATA_OFFSET).value
+
+
+def other_references(holder: list[Any]) -> int:
+    """How many references there are to the last item of `holder`, besides that one."""
+    return sys.getrefcount(holder[-1]) - _OWN_REFERENCES
+
+
+_OWN_REFERENCES = 0
+_OWN_REFERENCES = other_references([object()])
+
+
+class _Ufunc(ctypes.Structure):
+    """The start of ``PyUFuncObject``."""
+
+    _fields_ = (
+        ("head", ctypes.c_char * object.__basicsize__),
+        *[(name, ctypes.c_int) for name in ("nin", "nout", "nargs", "identity")],
+        ("functions", ctypes.POINTER(ctypes.c_size_t)),
+        ("data", ctypes.POINTER(ctypes.c_size_t)),
+        ("ntypes", ctypes.c_int),
+    )
+
+
+def inner_loop(ufunc: np.ufunc, types: str) -> tuple[int, int] | None:
+    """The addresses of the C loop for `types`, such as "dd->d", and of its last argument."""
+    fields = _Ufunc.from_address(id(ufunc))
+    if types not in ufunc.types or (fields.nin, fields.ntypes) != (ufunc.nin, ufunc.ntypes):
+        return None
+    k = ufunc.types.index(types)
+    return (
+        (fields.functions[k], fields.data[k] if fields.data else 0) if fields.functions[k] else None
+    )

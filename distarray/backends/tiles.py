@@ -1,0 +1,107 @@
+"""Run a program with NumPy's own calls, a tile at a time, so that its values stay in cache."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from functools import lru_cache
+from math import prod
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from distarray.backends import loops
+from distarray.backends.programs import Program, Report
+from distarray.layout.plans.tiles import Tile, plan_tiles
+
+if TYPE_CHECKING:
+    from distarray.backends.host import Backend
+
+_SHORT_ROW = 256
+
+
+class _Listing(NamedTuple):
+    """Values are numbered: first the inputs, then the outputs, then the scratch tiles."""
+
+    calls: list[tuple[Any, list[int], int]]
+    copies: list[tuple[int, int]]
+    scratch: list[np.dtype[Any]]
+
+
+@lru_cache(256)
+def _assign_registers(program: Program, inputs: int, dense: tuple[bool, ...]) -> _Listing:
+    steps, outputs, in_place = program
+    last_read = {k: number for number, (_, arguments) in enumerate(steps) for k in arguments}
+    first = inputs + len(outputs)
+    slots = {~k: k for k in range(inputs)}
+    listing, free = _Listing([], [], []), list[int]()
+    for number, (kernel, arguments) in enumerate(steps):
+        spent = {k for k in arguments if k >= 0 and last_read[k] == number and k not in outputs}
+        free += [slots[k] for k in spent]
+        output = outputs.index(number) if number in outputs else None
+        # Until the last step, an input must stay as it is.
+        harmless = not in_place or number == len(steps) - 1
+        if output is not None and harmless and (kernel.exact or dense[output]):
+            slots[number] = inputs + output
+        elif fitting := [k for k in free if listing.scratch[k - first] == kernel.dtype]:
+            free.remove(slots.setdefault(number, fitting[-1]))
+        else:
+            slots[number] = first + len(listing.scratch)
+            listing.scratch.append(kernel.dtype)
+        listing.calls.append((kernel.function, [slots[k] for k in arguments], slots[number]))
+    listing.copies.extend(
+        [(slots[k], to) for to, k in enumerate(outputs, inputs) if slots[k] != to]
+    )
+    return listing
+
+
+def run_tiles(
+    backend: "Backend",
+    program: Program,
+    inputs: Sequence[Any],
+    outputs: Sequence[Any],
+    order: tuple[int, ...],
+    report: Report | None,
+) -> None:
+    """As `Backend.run_program`."""
+    shape = outputs[0].shape
+    dense = tuple([block.strides[order[-1]] == block.itemsize for block in outputs])
+    calls, copies, dtypes = _assign_registers(program, len(inputs), dense)
+    number = 0
+    tell: Any = lambda words, _: report and report(number, words)  # noqa: E731
+    with np.errstate(all="call", under="ignore", call=tell) if report else nullcontext():
+        if len(calls) == 1 and not copies and program.steps[0][0].name != "where":
+            loops.call(calls[0][0], [inputs[k] for k in calls[0][1]], (outputs[0],))
+            return
+        values = blocks = [*inputs, *outputs]
+        tiling = plan_tiles(shape, order, backend.chain_elements)
+        flats = [backend.empty((prod(tiling[0].shape),), dtype) for dtype in dtypes]
+        tiled, repeated = list[int](), list[int]()
+        for k, block in enumerate(blocks if len(tiling) > 1 else ()):
+            if getattr(block, "ndim", 0):
+                blocks[k] = block if block.shape == shape else np.broadcast_to(block, shape)
+                (repeated if _repeats(blocks[k], tiling[0], order) else tiled).append(k)
+        values, size = list(blocks), None
+        for _, index, tile_shape in tiling:
+            for k in tiled:
+                values[k] = blocks[k][index]
+            if tile_shape != size:
+                size = tile_shape
+                values[len(blocks) :] = [shaped(flat, size, order) for flat in flats]
+                for k in repeated:
+                    values[k] = backend.empty_in_order(size, blocks[k].dtype, order)
+                    values[k][...] = blocks[k][index]
+            for number, (function, arguments, result) in enumerate(calls):  # noqa: B007
+                function(*[values[k] for k in arguments], out=(values[result],))
+            for source, target in copies:
+                values[target][...] = values[source]
+
+
+def _repeats(block: Any, tile: Tile, order: Sequence[int]) -> bool:
+    """Whether all tiles of `block` are the same few short rows, over which NumPy would crawl."""
+    cut = [step for step, n, m in zip(block.strides, block.shape, tile.shape) if n != m]
+    return not any(cut) and block.shape[order[-1]] < _SHORT_ROW and block.strides[order[-1]] != 0
+
+
+def shaped(flat: Any, shape: tuple[int, ...], order: Sequence[int]) -> Any:
+    """The start of `flat` as a block of `shape` whose axes vary in `order`."""
+    turned = flat[: prod(shape)].reshape([shape[axis] for axis in order])
+    return turned.transpose(sorted(range(len(order)), key=order.__getitem__))

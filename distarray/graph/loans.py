@@ -1,0 +1,88 @@
+"""Memory that the program can write to unseen. Work that touches it cannot be deferred.
+
+The program and the library hold such memory through two different NumPy arrays, neither of which
+becomes the base of the other's views. So reference counts tell when the program has let go.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+from weakref import ref
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from distarray.backends.host import HOST, Backend, Block
+from distarray.backends.insides import other_references
+from distarray.graph.sharded import Sharded, blocks_of
+from distarray.graph.storage import release
+
+
+class _Loan(NamedTuple):
+    ours: Callable[[], Block]
+    theirs: Callable[[], Block] | None
+    """None if there is no telling when the program lets go."""
+    adopted: bool
+
+
+_loans: dict[int, dict[int, _Loan]] = {}
+"""By allocation, and then by the weak reference whose death ends the loan."""
+
+
+def _record(ours: Block, theirs: Block, adopted: bool, backend: Backend) -> None:
+    root = id(backend.root(ours))
+
+    def end(weak: Any, loans: Any = _loans) -> None:
+        del loans[root][id(weak)]
+        if not loans[root]:
+            del loans[root]
+
+    weak = ref(ours if adopted else theirs, end)
+    pair = (weak, None if theirs is ours else ref(theirs)) if adopted else (ref(ours), weak)
+    _loans.setdefault(root, {})[id(weak)] = _Loan(*pair, adopted)
+
+
+def lend(block: Block, x: Sharded) -> Block:
+    """`block`, a ready part of `x`, for the program to do with as it likes."""
+    backend = x._mesh._backend
+    if x._layout.replicated or not block.size:
+        return block
+    loans = list(_loans.get(id(backend.root(block)), {}).values())
+    if backend is not HOST:
+        for whole in () if loans else blocks_of(x if x._base is None else x._base):
+            adopt(whole, backend)
+        return block
+    for loan in loans:
+        if loan.ours() is block and loan.theirs and (theirs := loan.theirs()) is not None:
+            return theirs
+    _record(block, theirs := as_strided(block), False, backend)
+    return theirs
+
+
+def lend_all(x: Sharded) -> list[Block]:
+    """This rank's blocks of `x`, for the program."""
+    release(x)
+    return [lend(block, x) for block in blocks_of(x)]
+
+
+def adopt(block: Block, backend: Backend) -> Block:
+    """The program's `block`, for an array to hold."""
+    ours = as_strided(block) if backend is HOST and block.size else block
+    _record(ours, block, True, backend)
+    return ours
+
+
+def is_on_loan(root: int) -> bool:
+    """Whether the program can reach the allocation `root`."""
+    return root in _loans and any(map(_is_open, list(_loans[root].values())))
+
+
+def _is_open(loan: _Loan) -> bool:
+    if not loan.adopted or loan.theirs is None:
+        return True
+    # One reference to the adopted array is ours, and one to each base is that of its view.
+    chain = [loan.theirs()]
+    while type(chain[-1]) is np.ndarray and other_references(chain) == 1:
+        if chain[-1].flags.owndata:
+            return False
+        chain.append(chain[-1].base)
+    return True

@@ -1,0 +1,105 @@
+"""Decide which queued operations to run, which of them to store, and which can share a pass."""
+
+from collections.abc import Collection, Iterator
+from math import inf
+
+from distarray.graph.ops import Op, Patchwork, Region, chain_of
+from distarray.graph.passes import overwrites_input
+
+STORING_COST = 2.5
+"""What writing a block and reading it back costs, in passes over memory."""
+
+
+def choose(
+    queued: list[Op], wanted: Collection[Op], changing: Collection[int]
+) -> tuple[list[Op], list[Op]]:
+    """The operations to write or store now, in order, and those that stay in the queue.
+
+    All writes run. So does what is `wanted`, and what is still of use but reads memory that those
+    writes change, or the allocations that are `changing` next. `until` is left as the position of
+    each operation's last reader.
+    """
+    _note_expiry(queued, changing)
+    chosen, staying = [], []
+    for op in reversed(queued):
+        now, later = op.reader, op.until == inf or op.array() is not None or op in wanted
+        if op.target is None and not (now or later):
+            continue
+        op.until = inf if later else op.until
+        shared = now == inf or (now and later and (op.runs or op.kernel in op.site.reused))
+        if now and op.runs and op.cost > STORING_COST:
+            op.site.reused.add(op.kernel)
+        stored = op.expires < op.until or (shared and op.cost > STORING_COST) or op in wanted
+        until = op.until
+        if stored or op.target is not None:
+            chosen.append(op)
+            now = until = op.position
+        elif later:
+            staying.append(op)
+            op.runs += bool(now)
+        for x in op.regions:
+            if x.block is None:
+                x.until = max(x.until, until)
+                x.reader = inf if now and x.reader not in (0, now) else now or x.reader
+    return chosen[::-1], staying[::-1]
+
+
+def _note_expiry(queued: list[Op], changing: Collection[int]) -> None:
+    """Give each operation the position of the first write that changes what it depends on."""
+    writes: dict[int, list[float]] = {}
+    for op in queued:
+        if op.target is not None:
+            writes.setdefault(op.target.root, []).append(op.position)
+    for root in changing:
+        writes.setdefault(root, []).append(queued[-1].position + 1)
+    for op in queued:
+        op.expires, op.until, op.reader = inf, 0, 0
+        for x in op.regions if writes else ():
+            if x.block is None:
+                op.expires = min(op.expires, x.expires)
+            elif x.root in writes:
+                op.expires = min([op.expires, *[at for at in writes[x.root] if at > op.position]])
+
+
+class Group:
+    """Chosen operations that may run as one pass."""
+
+    def __init__(self, first: Op) -> None:
+        self.roots = [first]
+        self.ops = dict.fromkeys(chain_of([first]))
+        self.closed = overwrites_input(first, self.ops)
+        """Whether it is a write that has to run by itself."""
+
+    def admit(self, op: Op) -> bool:
+        """Add `op`, unless an element could then be read or written out of turn."""
+        first = self.roots[0]
+        alike = (op.box, op.order, op.backend) == (first.box, first.order, first.backend)
+        if self.closed or not alike:
+            return False
+        chain = chain_of([op], self.ops)
+        targets = [root.target for root in self.roots if root.target is not None]
+        if any(_clash(op, target, chain) for target in targets):
+            return False
+        if op.target is not None and _clash(op, op.target, [*self.ops, *chain]):
+            return False
+        self.roots.append(op)
+        self.ops.update(dict.fromkeys(chain))
+        return True
+
+    def results(self) -> Iterator[Op]:
+        """The roots that anything outside the group can see."""
+        end = self.roots[-1].position
+        return (op for op in self.roots if op.target is not None or not 0 < op.until <= end)
+
+
+def _clash(like: Op, target: Region, ops: list[Op]) -> bool:
+    """Whether `ops` touch the memory of `target` other than as just that region."""
+    for op in ops:
+        for x in (*op.inputs, op.target):
+            for part in x if type(x) is Patchwork else (x,) if isinstance(x, Region) else ():
+                if part.block is None or part.root != target.root:
+                    continue
+                same = part is x and part.key == target.key
+                if not same and like.backend.overlaps(part.block, target.block):
+                    return True
+    return False

@@ -1,0 +1,127 @@
+"""What an array and its views share, and the one way to write to them."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from distarray.graph import queue
+from distarray.layout.strides import Strides
+
+T = TypeVar("T")
+
+
+class Pending:
+    """Why blocks may not be ready, and how they get so."""
+
+    def delay(self) -> str | None:
+        """What they wait for now, in words, if that involves other ranks."""
+        return None
+
+    def complete(self, x: Any) -> None:
+        """Make the blocks of `x` ready."""
+        queue.run([x._data])
+
+    def note_write(self) -> None:
+        """The blocks have been written to."""
+
+
+class Storage:
+    """One set of blocks. `pending` is None for as long as they are sure to be ready."""
+
+    __slots__ = ("__weakref__", "pending")
+
+    def __init__(self, pending: Pending | None = None) -> None:
+        self.pending = pending
+
+
+UNSHARED = Storage()
+"""That of all arrays that are ready and have never had a view."""
+DEFERRED = Storage(Pending())
+"""That of all arrays that are not computed yet. Taking a view computes them."""
+
+
+class InFlight(Pending):
+    """The blocks are being received."""
+
+    def __init__(self, finish: Callable[[], None]) -> None:
+        self._finish = finish
+
+    def delay(self) -> str:
+        return "pending: an asynchronous redistribution is in flight"
+
+    def complete(self, x: Any) -> None:
+        self._finish()
+        x._storage.pending = None
+
+
+def _roots(x: Any) -> list[int]:
+    blocks = x._data if isinstance(x._data, list) else [x._data]
+    return [id(x._mesh._backend.root(block)) for block in blocks]
+
+
+def settle(x: Any) -> None:
+    """Do whatever the blocks of `x` wait for. It is collective only if they are out of date."""
+    if pending := x._storage.pending:
+        pending.complete(x)
+    if queue.written and not queue.written.isdisjoint(_roots(x)):
+        queue.run()
+
+
+def release(x: Any) -> None:
+    """Make the blocks of `x` ready, and run all deferred work that has yet to read them."""
+    if pending := x._storage.pending:
+        pending.complete(x)
+    if queue.read and not queue.read.keys().isdisjoint(roots := _roots(x)):
+        queue.run(changing=roots)
+
+
+def check_writeable(x: Any) -> None:
+    """Refuse as NumPy would."""
+    if not x._writeable:
+        raise ValueError("assignment destination is read-only")
+
+
+class writing:
+    """The one way to write: all ranks do it to the blocks of `x` inside ``with writing(x):``.
+
+    What is read in there must not be deferred until after it.
+    """
+
+    __slots__ = ("_array",)
+
+    def __init__(self, x: Any) -> None:
+        self._array = x
+
+    def __enter__(self) -> None:
+        check_writeable(self._array)
+        release(self._array)
+
+    def __exit__(self, *_: object) -> None:
+        if pending := self._array._storage.pending:
+            pending.note_write()
+
+
+def storage_of(x: Any) -> Storage:
+    """The storage of `x`, made its own so that it can be shared."""
+    if x._storage is DEFERRED:
+        settle(x)
+    if x._storage is UNSHARED:
+        x._storage = Storage()
+    storage: Storage = x._storage
+    return storage
+
+
+def as_view(view: Any, source: T, strides: Strides) -> T:
+    """Record that `view` uses the blocks of `source`."""
+    owner: Any = source
+    view._storage, view._base = storage_of(owner), owner if owner._base is None else owner._base
+    view._strides, view._writeable = strides, owner._writeable
+    made: T = view
+    return made
+
+
+def become(x: Any, other: Any) -> None:
+    """Turn `x` into `other`, which is not used again. Views of `x` stay views of its old blocks."""
+    storage, _ = storage_of(other), storage_of(x)
+    if storage is not x._storage:
+        x._storage, x._base = storage, None
+    x._layout, x._data, x._form, x._scalar = other._layout, other._data, other._form, False

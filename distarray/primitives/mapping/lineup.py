@@ -1,0 +1,94 @@
+"""What the results of an elementwise call are like, and the layout in which it moves least."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from distarray.backends.host import Backend, DType
+from distarray.graph.sharded import Sharded, grid_of
+from distarray.layout.box_layout import BoxLayout, Layout
+from distarray.layout.boxes import Shape
+from distarray.layout.grid import PLAN_CACHE_SIZE, replicated_layout
+from distarray.layout.plans.alignment import broadcast_labels, plan_alignment
+from distarray.layout.strides import Strides, compact, result_strides
+from distarray.primitives.movement.redistribution import gridded, settled
+
+
+def is_array(x: Any) -> bool:
+    """Whether an operand has axes to line up. Any other reaches the kernel as it is."""
+    return isinstance(x, (Sharded, np.ndarray))
+
+
+def result_shape(operands: Sequence[Any], outs: Sequence[Sharded]) -> Shape:
+    """The shape that the operands broadcast to, or NumPy's error."""
+    shape = _broadcast(tuple([x.shape for x in (*operands, *outs) if is_array(x)]))
+    for out in outs:
+        if out.shape != shape:
+            raise ValueError(
+                f"non-broadcastable output operand with shape {out.shape} doesn't match the "
+                f"broadcast shape {shape}"
+            )
+    return shape
+
+
+@lru_cache(PLAN_CACHE_SIZE)
+def _broadcast(shapes: tuple[Shape, ...]) -> Shape:
+    try:
+        return shapes[0] if len(set(shapes)) == 1 else np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = " ".join(map(str, shapes))
+        raise ValueError(f"operands could not be broadcast together with shapes {listed}") from None
+
+
+def result_dtypes(
+    kernel: Callable[..., Any], operands: Sequence[Any], outs: Sequence[Any], backend: Backend
+) -> list[DType]:
+    """Try `kernel` on empty blocks, so that all ranks raise an error of type before any sends."""
+
+    def empty(x: Any) -> Any:
+        return backend.xp.empty(0, x.dtype) if is_array(x) else x
+
+    made = kernel(*map(empty, operands), **({"out": tuple(map(empty, outs))} if outs else {}))
+    dtypes = [block.dtype for block in (made if isinstance(made, tuple) else (made,))]
+    for dtype in dtypes:
+        backend.check_dtype(dtype)
+    return dtypes
+
+
+def line_up(
+    operands: Sequence[Any], outs: Sequence[Sharded], shape: Shape, like: Sharded
+) -> tuple[list[Any], Layout]:
+    """The operands, settled, and the layout to compute in. Only partial arrays and boxes move."""
+    operands = [settled(x) if isinstance(x, Sharded) else x for x in operands]
+    if outs:
+        return operands, outs[0]._layout.settled
+    spread = [x._layout for x in operands if isinstance(x, Sharded) and not x._layout.replicated]
+    if not spread:
+        return operands, replicated_layout(like._mesh._shape, shape)
+    for layout in spread:
+        if layout.shape == shape and (isinstance(layout, BoxLayout) or len(set(spread)) == 1):
+            return operands, layout
+    operands = [gridded(x) if isinstance(x, Sharded) else x for x in operands]
+    grids = tuple([grid_of(x) for x in operands if isinstance(x, Sharded)])
+    # Plain operands cost nothing wherever the result lies, but may bring axes of their own.
+    grids += (replicated_layout(like._mesh._shape, shape),)
+    labels = tuple([broadcast_labels(grid.shape, shape) for grid in grids])
+    return operands, plan_alignment(grids, labels, labels[-1], elementwise=True)[1][-1]
+
+
+def strides_of_result(operands: Sequence[Any], shape: Shape) -> Strides:
+    """The strides that NumPy gives the result."""
+    described = [
+        (x.shape, x._strides if isinstance(x, Sharded) else _plain_strides(x))
+        for x in operands
+        if is_array(x)
+    ]
+    if all([strides is None for _, strides in described]):
+        return None
+    return result_strides(shape, tuple(described))
+
+
+def _plain_strides(x: Any) -> Strides:
+    return None if x.flags.c_contiguous else compact(x.shape, [s // x.itemsize for s in x.strides])

@@ -1,0 +1,155 @@
+"""The plan of an elementwise call on grids: all that follows from its operands' metadata."""
+
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from distarray.backends import programs
+from distarray.backends.host import DType
+from distarray.backends.insides import CLIP
+from distarray.backends.programs import Kernel, kernel_of
+from distarray.graph.sharded import Form, Sharded, form_of
+from distarray.layout.boxes import Box, Shape, extents, volume, within
+from distarray.layout.grid import Dims, GridLayout, group_ranks
+from distarray.layout.plans.halos import Halo, plan_halo
+from distarray.layout.plans.views import projected_layout
+from distarray.layout.strides import memory_order
+from distarray.primitives.mapping import lineup
+
+_WEAK = (int, float, complex)
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """An operand that is in none of `cuts`, `fetches` and `halos` is used as it is."""
+
+    result: Form
+    kernel: Kernel
+    size: int
+    """The most elements that any rank computes; 0 if all compute the same."""
+    box: Box | None
+    """None if this rank computes nothing."""
+    shape: Shape
+    order: tuple[int, ...]
+    """The result's axes, from the slowest in memory to the fastest."""
+    cuts: dict[int, Any]
+    """For each operand that all ranks have whole: the index of this rank's part."""
+    fetches: dict[int, GridLayout]
+    """For each that takes a full exchange: the boxes wanted."""
+    halos: dict[int, Halo]
+    dims: Dims
+    """The mesh dimensions that halos cross."""
+    peers: dict[int, int]
+    """The number, among the ranks that differ along those, of each rank of the mesh."""
+    aligned: bool
+    """Whether there is nothing to cut, fetch or skip."""
+    may_wait: Callable[[], bool] | bool
+    """Whether no value can make it raise, which it would have to do on its own line."""
+
+
+def plan_call(
+    function: Any, operands: Sequence[Any], like: Sharded, out: Sharded | None, shifts: Shape
+) -> Plan | None:
+    """Raise what NumPy would. None unless all arrays are settled grids of one mesh."""
+    mesh, outs = like._mesh, [] if out is None else [out]
+    arrays = [x for x in (*operands, *outs) if isinstance(x, Sharded)]
+    layouts = [x._layout for x in arrays]
+    if not all([type(each) is GridLayout and not each.pending for each in layouts]):
+        return None
+    # Nothing vouches that a plain operand is the same on all ranks, so neither is the result.
+    plain = any([type(x) is np.ndarray and x.ndim for x in operands])
+    if any([x._mesh is not mesh for x in arrays]) or (plain and _all_replicated(layouts)):
+        return None
+    shape = lineup.result_shape(operands, outs)
+    if not shape and not (isinstance(function, np.ufunc) and _all_replicated(layouts)):
+        return None
+    (dtype,) = lineup.result_dtypes(function, operands, outs, mesh._backend)
+    layout = lineup.line_up(operands, outs, shape, like)[1]
+    assert isinstance(layout, GridLayout)
+    strides = lineup.strides_of_result(operands, shape) if out is None else out._strides
+    box = layout.box(mesh._rank) if volume(layout.box(mesh._rank)) else None
+    cuts, fetches, halos = {}, {}, {}
+    for k, x in enumerate(operands):
+        if not lineup.is_array(x):
+            continue
+        wanted: Any = projected_layout(layout, x.shape)
+        held = x._layout if isinstance(x, Sharded) else None
+        if held is wanted and not shifts:
+            continue
+        if held is None or held.replicated:
+            cuts[k] = within(wanted.box(mesh._rank) or ())
+        elif x.shape == shape and (halo := plan_halo(held, wanted, mesh._rank, shifts)):
+            halos[k] = halo
+        elif shifts:
+            return None
+        else:
+            fetches[k] = wanted
+    kernel = _kernel(function, operands, dtype)
+    dims = tuple(sorted({dim for halo in halos.values() for dim in halo.dims}))
+    return Plan(
+        form_of(mesh, layout, strides, dtype),
+        kernel,
+        0 if layout.replicated else layout.largest,
+        box,
+        layout.local_shape(mesh._rank) if box is None else extents(box),
+        tuple(memory_order(shape, strides)),
+        cuts,
+        fetches,
+        halos,
+        dims,
+        {rank: k for k, rank in enumerate(group_ranks(mesh._shape, dims, mesh._rank))},
+        box is not None and not (cuts or fetches or halos),
+        _may_wait(kernel, operands),
+    )
+
+
+def _all_replicated(layouts: list[Any]) -> bool:
+    return all([layout.replicated for layout in layouts])
+
+
+def _dtype(x: Any) -> DType:
+    return np.dtype(getattr(x, "dtype", type(x)))
+
+
+def _kernel(function: Any, operands: Sequence[Any], dtype: DType) -> Kernel:
+    """Find out the dtypes in which NumPy would compute."""
+    ufunc = CLIP if function is programs.clip else function
+    takes: Any
+    if any([x is None or _dtype(x).kind not in "biufc" for x in operands]):
+        takes, gives = None, dtype
+    elif isinstance(ufunc, np.ufunc):
+        given = [type(x) if type(x) in _WEAK else _dtype(x) for x in operands]
+        *takes, gives = ufunc.resolve_dtypes((*given, None))
+    elif function is programs.where:
+        gives = np.result_type(*[x if type(x) in _WEAK else _dtype(x) for x in operands[1:]])
+        takes = np.dtype(bool), gives, gives
+    else:
+        takes, gives = (dtype,), dtype
+    for x, taken in zip(operands, takes or ()):
+        # Comparisons and `clip` make their own sense of an integer that does not fit.
+        if type(x) is int and taken.kind in "iu" and not _fits(x, np.iinfo(taken)):
+            takes = None
+    return kernel_of(function, takes and tuple(takes), gives, dtype)
+
+
+def _fits(value: int, limits: Any) -> bool:
+    return bool(limits.min <= value <= limits.max)
+
+
+def _may_wait(kernel: Kernel, operands: Sequence[Any]) -> Callable[[], bool] | bool:
+    function, kinds = kernel.function, {_dtype(x).kind for x in operands if x is not None}
+    if not kinds | {kernel.dtype.kind} <= set("biufc"):
+        return False
+    if not isinstance(function, np.ufunc):
+        return "c" not in kinds or kernel.dtype.kind == "c"  # Or else it warns.
+    if function is np.power and kernel.gives.kind == "i":
+        return type(operands[1]) is int and operands[1] >= 0
+    if getattr(np, kernel.name, None) is function:
+        return True
+    # Of other packages' ufuncs nothing is known.
+    special: Any = sys.modules.get("scipy.special")
+    known = getattr(special, kernel.name, None) is function
+    return known and (lambda: set(special.geterr().values()) == {"ignore"})
