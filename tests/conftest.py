@@ -28,6 +28,7 @@ def pytest_addoption(parser):
     parser.addoption("--ranks", type=int, help="fail unless MPI has this many ranks")
     parser.addoption("--layouts", help="run differential cases on these layouts alone: a,b,c")
     parser.addoption("--defer-all", action="store_true", help="treat even tiny blocks as large")
+    parser.addoption("--thorough", action="store_true", help="run the thorough tests too")
     parser.addoption("--slow", action="store_true", help="run the slow tests instead of the rest")
 
 
@@ -84,6 +85,8 @@ def pytest_ignore_collect(collection_path, config):
 def pytest_collection_modifyitems(config, items):
     slow = config.getoption("--slow")
     items[:] = [item for item in items if bool(item.get_closest_marker("slow")) == slow]
+    if not config.getoption("--thorough"):
+        items[:] = [item for item in items if not item.get_closest_marker("thorough")]
     for item in items:
         if not _is_serial(item.path):
             item.add_marker(pytest.mark.mpi)
