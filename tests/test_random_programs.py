@@ -1,386 +1,84 @@
-"""Random programs of views, writes, operations and moves, run on DistArrays and on NumPy's.
+"""Random programs give NumPy's answers, whatever is deferred and whatever each rank keeps.
 
-Every rank draws the same program. DISTARRAY_TEST_PROGRAMS sets how many run, and
-DISTARRAY_TEST_SEED which. A failure prints its program, which runs with the names of `NAMES`.
+Every rank draws the same program. DISTARRAY_TEST_SEED is the number of the first, and
+DISTARRAY_TEST_PROGRAMS how many run; with DISTARRAY_TEST_SECONDS, as many as fit in that time. A
+failure prints its program, which runs with the names of `program.NAMES`.
 """
 
 import os
-import traceback
-import warnings
-from math import prod
+import time
+from itertools import count
+from random import Random
 
-import numpy as np
-from hypothesis import HealthCheck, Phase, seed, settings
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
+import pytest
 
 import distarray as da
-from distarray.supervision.failure import abort
-from tests.harness import LAYOUTS, assert_same, line, place, plane, sample
+from distarray.graph import queue
+from tests.harness import line
+from tests.random_programs.deferring import DeferringWriter
+from tests.random_programs.program import Program
 
-PROGRAMS = int(os.environ.get("DISTARRAY_TEST_PROGRAMS", 25))
 SEED = int(os.environ.get("DISTARRAY_TEST_SEED", 0))
-LARGEST = 600
+SECONDS = float(os.environ.get("DISTARRAY_TEST_SECONDS", 0))
 
-MESHES = {
-    "line()": 1,
-    "plane()": 2,
-    "plane()['dp']": 1,
-    "plane()['tp']": 1,
-    "da.DeviceMesh((1, -1))": 2,
-    "da.DeviceMesh((*plane().shape, 1))": 3,
-}
-NAMES = {
-    "np": np,
-    "da": da,
-    "line": line,
-    "plane": plane,
-    "sample": sample,
-    "place": place,
-    "move": lambda x, placements, **options: x.redistribute(placements, **options),
-    "like": lambda x, model: x.redistribute(model.spec, mesh=model.mesh),
-    "rebalance": lambda x: x.rebalance(),
-    "fuse": da.fuse,
-}
-NUMPY_NAMES = NAMES | {
-    "place": lambda a, layout: {
-        "reversed": np.flip(np.flip(a, 0).copy(), 0) if a.ndim else a,
-        "transposed": a.T.copy().T,
-    }.get(layout, a),
-    "move": lambda a, placements, **options: a.copy(),
-    "like": lambda a, model: a.copy(),
-    "rebalance": lambda a: a.copy(),
-    "fuse": lambda function: function,
-}
-
-
-class Program:
-    """Arrays by name, twice over, and the statements that made them. Values stay exact."""
-
-    def __init__(self):
-        self.ours, self.numpys = dict(NAMES), dict(NUMPY_NAMES)
-        self.names, self.statements = [], []
-
-    def run(self, statement):
-        """Run `statement` on both sides; tell whether NumPy took it."""
-        self.statements.append(statement)
-        with warnings.catch_warnings(), np.errstate(all="ignore"):
-            warnings.simplefilter("ignore")
-            try:
-                exec(statement, self.numpys)
-            except (ValueError, TypeError, IndexError, OverflowError):
-                self.statements[-1] = f"# must raise: {statement}"
-                try:
-                    exec(statement, self.ours)
-                except (ValueError, TypeError, IndexError, OverflowError):
-                    return False
-                raise AssertionError("NumPy raises here") from None
-            exec(statement, self.ours)
-        return True
-
-    def assign(self, expression, prefix=""):
-        """Give `expression` a new name. Old ones stay, so that no link of a reshape is lost."""
-        name = f"v{len(self.statements)}"
-        if self.run(f"{prefix}{name} = {expression}"):
-            got, wanted = self.ours[name], self.numpys[name]
-            assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
-            if wanted.size <= LARGEST and isinstance(got, da.DistArray):
-                self.names.append(name)
-
-    def write(self, name, statement):
-        """Run a statement that writes to `name`. A Partial may refuse values of another mesh."""
-        before = self.numpys[name].copy()
-        try:
-            self.run(statement)
-        except da.UnsupportedError as error:
-            if "cannot be written from" not in str(error):
-                raise
-            self.numpys[name][...] = before
-
-    def verify(self, name):
-        self.statements.append(f"{name}.to_numpy()")
-        assert_same(self.ours[name], self.numpys[name], rtol=0)
-        self.ours[name].validate()
-
-
-class Writer:
-    """Writes the statements of a `Program`, each choice being made by `draw`."""
-
-    def __init__(self, program, draw):
-        self.program, self.draw = program, draw
-
-    def number(self, low, high):
-        return self.draw(st.integers(low, high))
-
-    def pick(self, *choices):
-        return choices[self.number(0, len(choices) - 1)]
-
-    def array(self):
-        """The name and NumPy value of an array; as often as not, a recent one."""
-        name = self.pick(*self.program.names[::-1][: self.pick(2, None)])
-        return name, self.program.numpys[name]
-
-    def axis(self, a):
-        return self.number(-a.ndim, a.ndim - 1) if a.ndim else None
-
-    def fresh(self, shape, dtype="int64"):
-        values = f"sample(*{shape}, dtype='{dtype}', seed={self.number(0, 3)})"
-        return f"place({values}, '{self.pick(*LAYOUTS)}')"
-
-    def partner(self, shape):
-        """Something that broadcasts to `shape`: if possible a view that may overlap the other."""
-        kind = self.pick("window", "window", "window", "fresh", "narrow", "plain", "scalar")
-        held = [(name, self.program.numpys[name].shape) for name in self.program.names]
-        roomy = [
-            (n, s)
-            for n, s in held
-            if len(s) == len(shape) and min(np.subtract(s, shape), default=0) >= 0
-        ]
-        if kind == "window" and roomy and shape:
-            name, room = self.pick(*roomy)
-            starts = [self.number(0, have - n) for have, n in zip(room, shape)]
-            window = ", ".join(f"{start}:{start + n}" for start, n in zip(starts, shape))
-            return f"{name}[{window}]{self.pick('', '', '[::-1]')}"
-        if kind == "narrow":
-            shape = tuple(self.pick(n, 1) for n in shape[self.number(0, len(shape)) :])
-        return {"plain": f"sample(*{shape}, dtype=int)", "scalar": "3"}.get(kind) or self.fresh(
-            shape
-        )
-
-    def basic_key(self, shape):
-        parts = []
-        for n in shape[: self.number(0, len(shape)) or None]:
-            start, stop = (self.pick("", "", self.number(-n - 1, n + 1)) for _ in range(2))
-            cut = f"{start}:{stop}:{self.pick('', '', -1, 2, -2, 3)}"
-            parts.append(
-                self.pick(cut, cut, ":", self.number(-n, n - 1) if n else ":", f"None, {cut}")
-            )
-        return ", ".join(map(str, [*parts, "..."][: len(parts) + self.number(0, 1)])) or "..."
-
-    def fancy_key(self, name, a):
-        """A mask, or indices without repeats along one axis."""
-        if not a.ndim or not a.size or self.pick(True, False):
-            return f"{name} % 3 == 1"
-        axis = self.number(0, a.ndim - 1)
-        chosen = self.draw(st.permutations(range(a.shape[axis])))[: self.number(1, 5)]
-        spread = f"place(np.array({chosen}), '{self.pick(*LAYOUTS)}')"
-        return ":, " * axis + self.pick(str(chosen), spread)
-
-    def create(self):
-        lengths = (4, 6, 3, 2, 5, 1, 8, 7, 0)
-        shape = tuple(self.pick(*lengths) for _ in range(self.pick(2, 1, 2, 3)))
-        self.program.assign(self.fresh(shape, self.pick("int64", "float64", "int16")))
-
-    def view(self):
-        name, a = self.array()
-        order = self.draw(st.permutations(range(a.ndim)))
-        key = f"{name}[{self.basic_key(a.shape)}]"
-        self.program.assign(
-            self.pick(
-                *[key] * 4,
-                f"{name}.transpose({order})",
-                f"{name}.T",
-                f"np.flip({name}, {self.axis(a)})",
-                f"np.squeeze({name})",
-                f"np.diagonal({name}, {self.number(-1, 1)})",
-                f"np.array_split({name}, 3, {self.axis(a) or 0})[1]",
-                f"np.broadcast_to({name}, {(2, *a.shape)})",
-            )
-        )
-
-    def reshape(self):
-        name, a = self.array()
-        shape = []
-        for _ in range(self.number(0, 2)):
-            rest = a.size // prod(shape)
-            shape.append(self.pick(*[n for n in range(1, max(rest, 2) + 1) if rest % n == 0][::-1]))
-        shape.insert(self.number(0, len(shape)), -1)
-        order = self.pick("C", "C", "C", "F")
-        self.program.assign(
-            self.pick(
-                *[f"{name}.reshape({shape}, order='{order}')"] * 3, f"{name}.ravel('{order}')"
-            )
-        )
-
-    def move(self):
-        name, a = self.array()
-        mesh = self.pick(*MESHES)
-        options = ["da.Replicate()", "da.Owner(0)", "da.Partial('max')"]
-        options += [f"da.Shard({axis})" for axis in range(a.ndim)] * 2
-        options += ["da.Partial()"] * (a.dtype != bool)
-        placements = [self.pick(*options[::-1]) for _ in range(MESHES[mesh])]
-        if "da.Partial()" in placements:
-            placements = [p.replace("'max'", "") for p in placements]
-        target = f"[{', '.join(placements)}], mesh={mesh}"
-        moved = f"move({name}, {target}, async_op={self.pick(False, True)})"
-        self.program.assign(
-            self.pick(moved, moved, f"like({name}, {self.fresh(a.shape)})", f"rebalance({name})")
-        )
-
-    def combine(self):
-        name, a = self.array()
-        other = self.partner(a.shape)
-        self.program.assign(
-            self.pick(
-                f"{name} + {other}",
-                f"{other} - {name}",
-                f"{name} * {other} % 17",
-                f"np.maximum({name}, {other})",
-                f"np.where({name} > 0, {other}, {name})",
-                f"{name} < {other}",
-                f"2 * {name}",
-                f"{name}.astype(float)",
-                f"{name}.copy('{self.pick('C', 'F', 'K')}')",
-            )
-        )
-
-    def reduce(self):
-        name, a = self.array()
-        axis = self.pick(self.axis(a), self.axis(a), None)
-        function = self.pick("sum", "sum", "max", "min", "argmax", "any")
-        other = self.partner((*a.shape[-1:], self.number(1, 4)))
-        self.program.assign(
-            self.pick(
-                *[f"{name}.{function}(axis={axis}, keepdims={self.pick(False, True)})"] * 3,
-                f"({name} % 5) @ {other}",
-            ),
-            self.pick("", "with da.keep_partial(): "),
-        )
-
-    def rearrange(self):
-        name, a = self.array()
-        axis, other = self.axis(a) or 0, self.partner(a.shape)
-        expression = self.pick(
-            *[f"{name}[{self.fancy_key(name, a)}]"] * 3,
-            f"np.concatenate([{name}, {self.fresh(a.shape)}], {axis})",
-            f"np.stack(np.broadcast_arrays({name}, {other}), {axis})",
-            f"np.roll({name}, {self.number(-9, 9)}, {axis})",
-            f"np.pad({name}, (1, 2), '{self.pick('constant', 'wrap', 'edge', 'reflect')}')",
-            f"np.repeat({name}, 2, {axis})",
-            f"np.tile({name}, 2)",
-            f"np.triu({name}, {self.number(-1, 1)})",
-            f"np.cumsum({name}, {axis})",
-            f"np.diff({name}, axis={axis})",
-            f"np.sort({name}, {axis})",
-            f"np.take_along_axis({name}, np.argsort({name} % 3, {axis}, stable=True), {axis})",
-            f"np.unique({name})",
-            f"np.argwhere({name} > 0)",
-        )
-        # The memory order that NumPy gives these is an accident, which would show in reshapes.
-        self.program.assign(f"{expression}.copy()")
-
-    def write(self):
-        name, a = self.array()
-        if isinstance(a, np.generic):
-            return  # Ours take item assignment, and NumPy's scalars do not.
-        if not a.flags.writeable:
-            self.program.run(f"{name}[...] = 3" if a.size else "pass")
-            return
-        fancy = self.fancy_key(name, a)
-        key = self.pick(self.basic_key(a.shape), "...", fancy)
-        other = self.partner(eval(f"{name}[{key}]", self.program.numpys).shape)
-        if key == fancy or a.ndim == 1:
-            # NumPy overwrites what it has yet to read under a mask, and with unequal 1-D strides.
-            other = f"1 * {other}"
-        whole = self.partner(a.shape)
-        self.program.write(
-            name,
-            self.pick(
-                f"{name}[{key}] = {other}",
-                f"{name}[{key}] = {other}",
-                f"{name}[{key}] += {other}",
-                f"{name} -= {whole}",
-                f"{name}.sort({self.axis(a) or 0})",
-                f"np.add.at({name}, [0, -1, 0], 1)" if a.size and a.ndim else "pass",
-                f"np.minimum({whole}, 5, out={name})",
-                f"np.copyto({name}, {whole}, where={name} > 0)",
-            ),
-        )
-
-    def fuse(self):
-        name, a = self.array()
-        terms = [name]
-
-        def chain():
-            x, y, z = self.pick(*terms[::-1]), self.partner(a.shape), self.partner(a.shape)
-            forms = (f"({x} * 2 + {y} - {z})", f"np.where({x} > {y}, {z}, 1 * {x})")
-            return self.pick(*forms, f"np.maximum({y} + 1 * {x}, {z})") + " % 17"
-
-        body = []
-        for k in range(self.number(1, 4)):
-            writable = a.flags.writeable and a.ndim and not self.program.ours[name]._layout.pending
-            form = self.pick(f"t{k}", f"t{k}", *[f"{name}[...]", f"{name}[...] +"] * bool(writable))
-            body.append(f"{form}= {chain()}")
-            terms += [form] * (form == f"t{k}")
-        result = self.pick(f"({chain()}).copy()", f"({chain()}).sum({self.axis(a)}).copy()")
-        source = "\n    ".join(["@fuse\ndef function():", *body, f"return {result}\n"])
-        self.program.assign("function()", source)
-
-    def verify(self):
-        self.program.verify(self.array()[0])
-
-    def verify_all(self):
-        for name in self.program.names:
-            self.program.verify(name)
-
-
-STEPS = [
-    "write",
-    "view",
-    "reshape",
-    "move",
-    "combine",
-    "write",
-    "reduce",
-    "view",
-    "rearrange",
-    "write",
-    "create",
-    "fuse",
-    "verify",
+EVERYTHING = "write view reshape move combine write reduce view rearrange write create fuse verify"
+ARITHMETIC = "chain chain chain update update update stencil stencil iterate total formula combine"
+APART = "drop drop drop look look hold write_blocks plain adopt"
+MIXES = [
+    f"{EVERYTHING} drop look",
+    f"{EVERYTHING} {ARITHMETIC} {APART}",
+    f"{ARITHMETIC} {ARITHMETIC} {APART} view view reshape write create",
+    f"{ARITHMETIC} drop drop drop view",
 ]
 
 
-class Programs(RuleBasedStateMachine):
-    def __init__(self):
-        super().__init__()
-        self.program, self.message_bytes = Program(), 1 << 30
+def shrink_thresholds(patch, rng):
+    """Make tiny arrays take the paths of large ones. Returns what was chosen, in words."""
+    backend, own = type(line()._backend), Random(rng.random() + line().rank)
+    choices = [
+        (da.config, "max_message_bytes", rng.choice([1 << 30, 1 << 30, 200])),
+        (queue, "large", rng.choice([1, 1, 1, 1, 12, queue.large])),
+        (backend, "tile_elements", rng.choice([2, 7, 16, 1 << 16])),
+        # The rest decide nothing that is sent, so ranks may differ in them.
+        (backend, "chain_elements", own.choice([2, 5, 16, 1 << 14])),
+        (queue, "_LONGEST", own.choice([2, 9, 512, 512])),
+        (queue, "_LOOP_LENGTH", own.choice([1, 6, 32])),
+        (queue, "_ORPHAN_BLOCKS", own.choice([0, 3])),
+        (queue, "_ORPHAN_BYTES", own.choice([0, 1 << 23, 1 << 23])),
+    ]
+    for choice in choices:
+        patch.setattr(*choice)
+    return ", ".join(f"{name}={value}" for _, name, value in choices)
 
-    def take(self, step, draw):
+
+def run_program(seed):
+    """Returns the number of its statements."""
+    rng, program = Random(seed), Program()
+    writer, steps = DeferringWriter(program, rng), rng.choice(MIXES).split()
+    with pytest.MonkeyPatch.context() as patch:
+        heading = f"# program {seed}, with {shrink_thresholds(patch, rng)}"
         try:
-            with da.config.override(max_message_bytes=self.message_bytes):
-                getattr(Writer(self.program, draw), step)()
+            writer.create()
+            while not program.names:
+                writer.create()
+            for _ in range(rng.randint(3, 25)):
+                getattr(writer, rng.choice(steps))()
+            program.verify_all()
         except Exception as error:
-            error.add_note(
-                "\n".join(
-                    [f"# in messages of {self.message_bytes} bytes", *self.program.statements]
-                )
-            )
-            if line().size > 1:
-                # Hypothesis would replay the program, perhaps on this rank alone.
-                os.write(2, traceback.format_exc().encode())
-                abort(1)
+            error.add_note("\n".join([heading, *program.statements]))
             raise
-
-    @initialize(data=st.data(), message_bytes=st.sampled_from([1 << 30, 1 << 30, 200]))
-    def begin(self, data, message_bytes):
-        self.message_bytes = message_bytes
-        self.take("create", data.draw)
-
-    @rule(data=st.data(), step=st.sampled_from(STEPS))
-    def step(self, data, step):
-        self.take(step, data.draw)
-
-    def teardown(self):
-        self.take("verify_all", None)
+    return len(program.statements)
 
 
-def test_random_programs_give_numpys_answers(capfd):
-    options = settings(
-        max_examples=PROGRAMS,
-        stateful_step_count=20,
-        phases=[Phase.generate] if line().size > 1 else [Phase.generate, Phase.shrink],
-        suppress_health_check=list(HealthCheck),  # Some go by the clock, which ranks do not share.
-    )
-    with capfd.disabled():  # An abort would take the captured report with it.
-        run_state_machine_as_test(seed(SEED)(Programs), settings=options)
+def test_random_programs_give_numpys_answers(request, monkeypatch):
+    programs = 400 if request.config.getoption("--thorough") else 80
+    programs = int(os.environ.get("DISTARRAY_TEST_PROGRAMS", programs))
+    passes, statements, end = [], 0, time.monotonic() + SECONDS
+    monkeypatch.setattr(queue, "observers", [lambda ops, _: passes.append(len(ops))])
+    for done in count(1):
+        statements += run_program(SEED + done - 1)
+        over = time.monotonic() > end if SECONDS else done == programs
+        if any(line().collective.all_gather_objects(over)):
+            break
+    da.print(f"{done} programs, {statements} statements, {len(passes)} deferred passes on rank 0")
+    assert done < 20 or max(passes) > 8, "no chain was deferred"
