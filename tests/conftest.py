@@ -15,6 +15,7 @@ from hypothesis import settings
 from distarray import DeviceError
 from distarray.graph import queue
 from distarray.supervision.failure import abort
+from tests import harness
 
 SERIAL = {"layout", "jobs"}
 
@@ -27,6 +28,7 @@ def pytest_addoption(parser):
     parser.addoption("--serial", action="store_true", help="run the tests that need no mpirun")
     parser.addoption("--ranks", type=int, help="fail unless MPI has this many ranks")
     parser.addoption("--layouts", help="run differential cases on these layouts alone: a,b,c")
+    parser.addoption("--sample", type=int, help="run each case on only this many of its layouts")
     parser.addoption("--defer-all", action="store_true", help="treat even tiny blocks as large")
     parser.addoption("--thorough", action="store_true", help="run the thorough tests too")
     parser.addoption("--slow", action="store_true", help="run the slow tests instead of the rest")
@@ -55,9 +57,8 @@ def pytest_configure(config):
             "under mpirun, --with-mpi"
         )
     if config.getoption("--layouts"):
-        from tests.harness import chosen_layouts
-
-        chosen_layouts &= set(config.getoption("--layouts").split(","))
+        harness.chosen_layouts &= set(config.getoption("--layouts").split(","))
+    harness.most_combinations = config.getoption("--sample")
     if config.getoption("--defer-all"):
         queue.large = 1
     if config.getoption("--with-mpi"):

@@ -1,8 +1,10 @@
 """The differential harness: run a function on awkward layouts, and compare it with NumPy."""
 
+import os
 import warnings
 from functools import cache
 from itertools import product
+from random import Random
 
 import numpy as np
 import pytest
@@ -91,6 +93,8 @@ LAYOUTS = {
 _NUMPY_TWIN = {"reversed": lambda a: a[::-1].copy()[::-1], "transposed": lambda a: a.T.copy().T}
 chosen_layouts = set(LAYOUTS)
 """Those that `check` runs, which ``--layouts`` narrows."""
+most_combinations = None
+"""How many combinations of them each `check` runs, if ``--sample`` limits that."""
 _LIKE_ROWS_IF_ODD = ("grid", "nested")
 _METERED = ("rows", "columns", "uneven", "reversed", "transposed")
 """Layouts on which traffic is checked. The others rightly move more, to settle or copy replicas."""
@@ -151,7 +155,17 @@ def _check_traffic(trace, moves, arrays, result, small):
     assert received <= allowed, f"{received} bytes moved, over {allowed:.0f}:\n{trace}"
 
 
-def check(function, *arrays, moves, small=False, layouts=None, rtol=None, gathers=False):
+def check(
+    function,
+    *arrays,
+    moves,
+    small=False,
+    layouts=None,
+    rtol=None,
+    gathers=False,
+    raises=None,
+    may_raise=None,
+):
     """Check that `function` does to distributed `arrays` what it does to NumPy's.
 
     It runs with all arrays in each layout, and with the layouts mixed. Compared are the results
@@ -161,6 +175,9 @@ def check(function, *arrays, moves, small=False, layouts=None, rtol=None, gather
     `moves` bounds the traffic, in all-to-alls of all operands: 0 is none at all, and a gather on
     four ranks is 4. Results must stay sharded, unless `small` says that they may be replicated,
     which also allows for the traffic of combining them. Only if it `gathers` may the function warn.
+
+    A call that NumPy rejects fails the test, unless it says which exception it `raises`. One that
+    NumPy takes for some dtypes or strides and not for others says what it `may_raise`.
     """
     names = list(layouts or LAYOUTS)
     names = [name for name in names if name in chosen_layouts] or names
@@ -174,9 +191,15 @@ def check(function, *arrays, moves, small=False, layouts=None, rtol=None, gather
         ]
         # Two ranks take them all. Larger jobs are slower, and share them out.
         combinations += mixed if line().size <= 2 else mixed[line().size % 2 :: 2]
+    if most_combinations:
+        # Each test gets others, so that a quick run still meets them all.
+        rng = Random(os.environ["PYTEST_CURRENT_TEST"])
+        combinations = rng.sample(combinations, min(most_combinations, len(combinations)))
     for combination in combinations:
         try:
-            _check_once(function, arrays, combination, moves, small, rtol, gathers)
+            _check_once(
+                function, arrays, combination, moves, small, rtol, gathers, raises, may_raise
+            )
         except Exception as error:
             error.add_note(f"with layouts {combination} on {line().size} ranks")
             raise
@@ -208,7 +231,7 @@ class Case:
         )
 
 
-def _check_once(function, arrays, combination, moves, small, rtol, gathers):
+def _check_once(function, arrays, combination, moves, small, rtol, gathers, raises, may_raise):
     originals = [
         _NUMPY_TWIN.get(name if a.ndim else "", lambda a: a.copy())(a)
         for a, name in zip(arrays, combination)
@@ -220,12 +243,17 @@ def _check_once(function, arrays, combination, moves, small, rtol, gathers):
         warnings.simplefilter("ignore" if gathers else "error", da.GatherWarning)
         try:
             expected = function(*originals)
-        except (ValueError, TypeError, IndexError, OverflowError, ZeroDivisionError) as error:
+        except Exception as error:
+            if not isinstance(error, raises or may_raise or ()):
+                raise AssertionError(
+                    "NumPy rejects this; if it is meant to, say `raises=`"
+                ) from error
             kind = next(k for k in type(error).__mro__ if not k.__module__.startswith("numpy._"))
             with pytest.raises(kind):
                 function(*placed)
             assert_same(placed, originals, rtol)
             return
+        assert raises is None, f"NumPy raises no {raises.__name__} here"
         with da.trace_communication() as trace:
             result = function(*placed)
     assert [x._layout for x in placed] == layouts, "a write changed its target's layout"

@@ -39,10 +39,23 @@ def test_imports_point_down_the_layers():
                 assert layer(rest[0] if rest else "") <= layer(package), (path, rest)
 
 
-def test_routines_touch_no_communicator():
+def test_routines_take_only_meshes_from_below_the_primitives():
+    """What they reach as they run is checked too, by tests/routines/conftest.py."""
+    allowed = {
+        "comm": {"DeviceMesh", "default_mesh", "resolve_mesh", "on_root"},
+        "supervision": {"warn"},
+    }
+    scheduler = {"ops", "passes", "schedule", "sites"}
+    mesh_insides = (*dir(da.DeviceMesh), *da.DeviceMesh.__annotations__)
+    mesh_insides = {name for name in mesh_insides if name[0] == "_" and name[1] != "_"}
+    forbidden = mesh_insides - {"_backend", "_shape", "_rank"} | {"collective", "_data"}
     for path in (ROOT / "distarray" / "routines").rglob("*.py"):
+        for top, *rest in imports(path):
+            if top == "distarray" and rest:
+                assert rest[-1] in allowed.get(rest[0], rest), (path, rest)
+                assert rest[0] != "graph" or rest[1] not in scheduler, (path, rest)
         names = {getattr(node, "attr", None) for node in ast.walk(ast.parse(path.read_text()))}
-        assert not names & {"_transport", "_group", "collective", "comm"}, path
+        assert not names & forbidden, path
 
 
 def test_models_use_public_names_only():

@@ -5,11 +5,14 @@ import numpy as np
 from tests.harness import line
 from tests.random_programs.writer import Writer
 
-DTYPES = "bool int8 uint8 int16 uint32 int64 uint64 float16 float32 float64".split()
+DTYPES = ["?", "i1", "u1", "i2", "u4", "i8", "u8", "f2", "f4", "f8"]
+_SIGNS = "+ - * + - * / // % < >= == != & | ^"
+_BINARY = "minimum fmax copysign logical_and fmod"
+_UNARY = "negative abs sign sqrt square floor rint isnan"
 FORMULAS = [
-    *[f"({{}} {sign} {{}})" for sign in "+ - * + - * / // % < >= == != & | ^".split()],
-    *[f"np.{name}({{}}, {{}})" for name in "minimum fmax copysign logical_and fmod".split()],
-    *[f"np.{name}({{}})" for name in "negative abs sign sqrt square floor rint isnan".split()],
+    *[f"({{}} {sign} {{}})" for sign in _SIGNS.split()],
+    *[f"np.{name}({{}}, {{}})" for name in _BINARY.split()],
+    *[f"np.{name}({{}})" for name in _UNARY.split()],
     *["({} * 0.1)", "(3 - {})", "({} + np.float32(0.3))", "({} >> 2)", "(~{})", "({} ** 2)"],
     *["np.where({}, {}, {})", "np.clip({}, -2, 3)", "{}.astype('float32')", "{}.astype(bool)"],
 ]
@@ -163,7 +166,9 @@ class DeferringWriter(Writer):
         """Some ranks do what is safe on one alone."""
         program, (name, _) = self.program, self.array()
         program.ours["look"] = program.look
-        action = self.pick(f"look('{name}')", f"look('{name}')", f"repr({name})", "da.synchronize()")
+        action = self.pick(
+            f"look('{name}')", f"look('{name}')", f"repr({name})", "da.synchronize()"
+        )
         program.run_ours(self.some_ranks() + action)
 
     def hold(self):

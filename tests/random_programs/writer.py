@@ -21,7 +21,9 @@ class Writer:
 
     def __init__(self, program, rng):
         self.program, self.rng = program, rng
-        self.layouts = [self.pick(*LAYOUTS, *["rows", "columns", "grid"] * 3)] * self.pick(0, 30, 200)
+        self.layouts = [self.pick(*LAYOUTS, *["rows", "columns", "grid"] * 3)] * self.pick(
+            0, 30, 200
+        )
         self.layouts += LAYOUTS
         """Most programs have a favourite, without which chains would be short."""
 

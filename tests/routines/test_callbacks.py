@@ -12,9 +12,11 @@ FEW = ("rows", "columns", "uneven", "grid", "owner", "boxes")
     Case("np.apply_along_axis(lambda v, k: v[k] - v.max(), 0, a, 1)", A, moves=6),
     Case("np.apply_along_axis(lambda v: np.outer(v[:2], v), 1, a)", CUBE, moves=4, layouts=FEW),
     Case("np.apply_along_axis(lambda v: v[0] if v[0] > 0 else 0, 1, a)", A, moves=4, layouts=FEW),
-    Case("np.apply_along_axis(lambda v: v[v > 0], 1, a)", A, moves=4, layouts=FEW),
+    Case(
+        "np.apply_along_axis(lambda v: v[v > 0], 1, a)", A, moves=4, layouts=FEW, raises=ValueError
+    ),
     Case("np.apply_along_axis(np.convolve, 1, a, a[0, :2])", A, moves=4, layouts=FEW),
-    Case("np.apply_along_axis(np.sum, 1, a[:0])", A, moves=0, layouts=["rows"]),
+    Case("np.apply_along_axis(np.sum, 1, a[:0])", A, moves=0, layouts=["rows"], raises=ValueError),
     Case("np.apply_along_axis(np.negative, 0, a)", sample(9), moves=0, layouts=FEW),
     Case("np.apply_over_axes(np.sum, a, [0, -1])", CUBE, moves=1, small=True),
 )
@@ -30,7 +32,6 @@ def test_against_numpy(case):
         (lambda x, p: np.polyval(p, x), {"excluded": [1], "otypes": "f"}, lambda a: [[1, 2]]),
         (lambda v, w: v[:2] * w, {"signature": "(n),()->(k)"}, lambda a: [np.arange(8)]),
         (lambda x, f, none: none or f(x), {}, lambda a: [abs, None]),
-        (lambda x: 1 // int(x + 5), {}, lambda a: []),
     ],
 )
 def test_vectorize(function, options, extra):
@@ -39,6 +40,14 @@ def test_vectorize(function, options, extra):
         return module.vectorize(function, **options)(a, *extra(a))
 
     check(run, A, moves=6, layouts=FEW)
+
+
+def test_an_error_in_a_vectorized_function_is_raised_on_all_ranks():
+    def run(a):
+        module = da if isinstance(a, da.DistArray) else np
+        return module.vectorize(lambda x: 1 // int(x + 5))(a)
+
+    check(run, A, moves=6, layouts=FEW, raises=ZeroDivisionError)
 
 
 def test_each_rank_calls_for_its_own_part():

@@ -49,9 +49,9 @@ def _ordered(x: DistArray, order: str | None) -> DistArray:
     if (order or "C").upper() not in ("C", "F"):
         raise ValueError("only 'C' or 'F' order is permitted")
     if order in ("F", "f"):
-        x._strides = fortran_strides(x.shape)
         if x._layout.replicated:
-            x._data = x._mesh._backend.xp.asarray(x._block, order="F")
+            x = x._make(x._mesh, x._layout, x._mesh._backend.xp.asarray(x._block, order="F"))
+        x._strides = fortran_strides(x.shape)
     return x
 
 

@@ -25,8 +25,14 @@ FEW = ["rows", "columns", "uneven", "grid"]
     Case("np.fft.fft(a, axis=0, out=a)", Z, moves=3, layouts=FEW),
     Case("(np.fft.fft(a), np.fft.fft(a, 3, 0))", sample(0, 4), moves=1, layouts=FEW),
     *[
-        Case(f"np.fft.{call}", Z, moves=0, layouts=["rows"])
-        for call in ("rfft(a)", "fft(a, 0)", "fft(a, axis=2)", "fft(a, norm='x')", "fft2(a, [3])")
+        Case(f"np.fft.{call}", Z, moves=0, layouts=["rows"], raises=error)
+        for call, error in {
+            "rfft(a)": TypeError,
+            "fft(a, 0)": ValueError,
+            "fft(a, axis=2)": IndexError,
+            "fft(a, norm='x')": ValueError,
+            "fft2(a, [3])": ValueError,
+        }.items()
     ],
 )
 def test_against_numpy(case):

@@ -26,13 +26,13 @@ FEW = ("rows", "columns", "uneven", "grid")
     Case("(a[a > 0], a[a[:, 0] > 0])", A, moves=0.1, layouts=["rows", "uneven", "reversed"]),
     Case("(a[a[..., 0] > 0], a[:, a[0] > 0], a[:2][a[:2] > 0])", CUBE, moves=4),
     Case("(a[b[:, 0] > 0, 1], a[b[:, 0] > 0, [1]], a[[[0], [1]], b[0] > 0])", A, B, moves=3),
-    Case("a[b]", A, ROWS + 1, moves=0),
-    Case("a[:, [5]]", A, moves=0, layouts=FEW),
-    Case("a[b, [0, 1]]", A, ROWS, moves=0, layouts=FEW),
-    Case("a[b]", A, LINE, moves=0, layouts=["rows"]),
-    Case("a[b > 0]", A, LINE, moves=0, layouts=["rows"]),
-    Case("a[1.0]", A, moves=0, layouts=["rows"]),
-    Case("a[[0], [0], [0]]", A, moves=0, layouts=["rows"]),
+    Case("a[b]", A, ROWS + 1, moves=0, raises=IndexError),
+    Case("a[:, [5]]", A, moves=0, layouts=FEW, raises=IndexError),
+    Case("a[b, [0, 1]]", A, ROWS, moves=0, layouts=FEW, raises=IndexError),
+    Case("a[b]", A, LINE, moves=0, layouts=["rows"], raises=IndexError),
+    Case("a[b > 0]", A, LINE, moves=0, layouts=["rows"], raises=IndexError),
+    Case("a[1.0]", A, moves=0, layouts=["rows"], raises=IndexError),
+    Case("a[[0], [0], [0]]", A, moves=0, layouts=["rows"], raises=IndexError),
 )
 def test_getting(case):
     case.check()
@@ -54,11 +54,13 @@ def test_getting(case):
     Case("m = b[1] > 0; a[:, m] = b[:, m]; a[b[:, 0] > 0, 1:3] += 1", A, B, moves=3),
     Case("a[a[::-1].copy()] = False; a[a] = a[: a.sum()]", LINE > -2, moves=9),
     Case("a[np.array(2)] = b[0]", A, B, moves=1, layouts=FEW),
-    Case("a[b] = 0", A, ROWS + 1, moves=0),
-    Case("a[b] = [1, 2]", A, ROWS, moves=0, layouts=FEW),
-    Case("a[a > 0] = [1, 2]", A, moves=0, layouts=FEW),
-    Case("a[a > 0] = [[1]]", A, moves=0, layouts=["rows"]),
-    Case("np.broadcast_to(a, (2, 11))[[0]] = 1", LINE, moves=0, layouts=["rows"]),
+    Case("a[b] = 0", A, ROWS + 1, moves=0, raises=IndexError),
+    Case("a[b] = [1, 2]", A, ROWS, moves=0, layouts=FEW, raises=ValueError),
+    Case("a[a > 0] = [1, 2]", A, moves=0, layouts=FEW, raises=ValueError),
+    Case("a[a > 0] = [[1]]", A, moves=0, layouts=["rows"], raises=TypeError),
+    Case(
+        "np.broadcast_to(a, (2, 11))[[0]] = 1", LINE, moves=0, layouts=["rows"], raises=ValueError
+    ),
 )
 def test_setting(case):
     case.check()
@@ -71,9 +73,9 @@ def test_setting(case):
     Case("np.floor_divide.at(a, b.copy(), c)", np.arange(7) * 10**9, PAIRS, PAIRS % 3 - 4, moves=3),
     Case("np.add.at(a, 1, 2); np.add.at(a, np.s_[:, [1, 1]], 1); np.add.at(a, ..., a)", A, moves=0),
     Case("np.multiply.at(a, a > 0, 2)", A, moves=4, layouts=FEW),
-    Case("np.add.at(a, b, 1)", A, ROWS + 1, moves=0, layouts=FEW),
-    Case("np.add.at(a, [0])", A, moves=0, layouts=["rows"]),
-    Case("np.bitwise_or.at(a, [0], 1)", A, moves=0, layouts=["rows"]),
+    Case("np.add.at(a, b, 1)", A, ROWS + 1, moves=0, layouts=FEW, raises=IndexError),
+    Case("np.add.at(a, [0])", A, moves=0, layouts=["rows"], raises=ValueError),
+    Case("np.bitwise_or.at(a, [0], 1)", A, moves=0, layouts=["rows"], raises=TypeError),
 )
 def test_ufunc_at(case):
     case.check()

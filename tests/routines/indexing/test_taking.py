@@ -17,19 +17,28 @@ Case = partial(harness.Case, layouts=("columns", "uneven", "owner", "grid", "box
     Case("(a.take(b, mode='wrap'), a.take(b, 1, mode='clip'), a.take([True]))", A, WILD, moves=7),
     Case("(a.take(9), a.take(2, 0), a.take(2, 1), a[0].take(1, 0))", A, moves=1, small=True),
     Case("np.take(a, [1, 2, 2, 0, 4], axis=1, out=b)", A, B, moves=2, layouts=FEW),
-    Case("a.take(b + 1)", A, NUMBERS, moves=0, layouts=FEW),
-    Case("a.take(b)", A, LINE, moves=0, layouts=["rows"]),
-    Case("a[:0].take([0], 0, mode='wrap')", A, moves=0, layouts=["rows"]),
+    Case("a.take(b + 1)", A, NUMBERS, moves=0, layouts=FEW, raises=IndexError),
+    Case("a.take(b)", A, LINE, moves=0, layouts=["rows"], raises=TypeError),
+    Case("a[:0].take([0], 0, mode='wrap')", A, moves=0, layouts=["rows"], raises=IndexError),
     Case("np.take_along_axis(a, b, 0)", A, np.argsort(B, 0)[:4] - 7, moves=5),
     Case("np.take_along_axis(a, b, 1)", A, np.argsort(B, 1), moves=0.1, layouts=["rows"]),
     Case(
         "[np.take_along_axis(x, i) for x, i in ((a, b[:1]), (a[:1], b))]", A, B.argsort(), moves=9
     ),
     Case("np.take_along_axis(a, b, None)", A, NUMBERS, moves=3, layouts=FEW),
-    Case("np.take_along_axis(a, b + 1, 1)", A, B.argsort(), moves=0, layouts=FEW),
-    Case("np.take_along_axis(a, b[:3], 1)", A, B.argsort(), moves=0, layouts=["rows"]),
+    Case(
+        "np.take_along_axis(a, b + 1, 1)", A, B.argsort(), moves=0, layouts=FEW, raises=IndexError
+    ),
+    Case(
+        "np.take_along_axis(a, b[:3], 1)",
+        A,
+        B.argsort(),
+        moves=0,
+        layouts=["rows"],
+        raises=IndexError,
+    ),
     Case("(np.choose(b, [a, 1, -a[0]]), b.choose(a[:2], mode='wrap'))", A, (B > 0) * 2, moves=2),
-    Case("np.choose(b, [a, 1])", A, (B > 4) * 2, moves=0, layouts=FEW),
+    Case("np.choose(b, [a, 1])", A, (B > 4) * 2, moves=0, layouts=FEW, raises=ValueError),
 )
 def test_taking(case):
     case.check()
@@ -43,10 +52,12 @@ def test_taking(case):
     Case("np.put_along_axis(a, b, 9, None)", A, NUMBERS, moves=1, layouts=FEW[:2]),
     Case("np.putmask(a, b > 0, b); np.putmask(a, a < -1, 0)", A, B, moves=0),
     Case("np.putmask(a, b.ravel() > 0, c); np.putmask(a, a < 0, [1, 2])", A, B, LINE, moves=6),
-    Case("np.putmask(a, a > 0, b)", np.arange(11), LINE, moves=0, layouts=["rows"]),
+    Case(
+        "np.putmask(a, a > 0, b)", np.arange(11), LINE, moves=0, layouts=["rows"], raises=TypeError
+    ),
     Case("np.place(a, b > 0, c); np.place(a, a < -3, b); np.place(a, b, 1)", A, B, LINE, moves=6),
-    Case("np.place(a, a > 0, [])", A, moves=0, layouts=["rows"]),
-    Case("np.place(a, b > 0, 1)", A, LINE, moves=0, layouts=["rows"]),
+    Case("np.place(a, a > 0, [])", A, moves=0, layouts=["rows"], raises=ValueError),
+    Case("np.place(a, b > 0, 1)", A, LINE, moves=0, layouts=["rows"], raises=ValueError),
 )
 def test_putting(case):
     case.check()

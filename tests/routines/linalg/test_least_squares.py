@@ -1,3 +1,5 @@
+import numpy as np
+
 from tests.harness import Case, cases, sample
 
 TALL, Z, SQUARE = sample(40, 3), sample(12, 3, dtype=complex), sample(5, 5)
@@ -19,14 +21,14 @@ def fit(source, *arrays, **options):
     fit("np.linalg.lstsq(a, b)", TALL.astype("f4"), sample(40, 2, dtype="f4"), rtol=1e-6),
     fit("np.linalg.lstsq(a, b)", sample(4, 3, dtype=int), sample(4, dtype=int)),
     fit("np.linalg.lstsq(np.eye(5) + 1, a)", SQUARE),
-    fit("np.linalg.lstsq(a, b)", TALL, sample(39), layouts=["rows"]),
+    fit("np.linalg.lstsq(a, b)", TALL, sample(39), layouts=["rows"], raises=np.linalg.LinAlgError),
     fit("(np.linalg.pinv(a), np.linalg.pinv(a.T), np.linalg.pinv(a, rtol=0.9))", Z),
     fit("np.linalg.pinv(a, rtol=None).ravel('K')", DEFICIENT),
     fit("[np.linalg.matrix_rank(x) for x in (a, a.T, a[0], 0 * a)]", DEFICIENT, moves=8),
     fit("(np.linalg.matrix_rank(a, 19), np.linalg.matrix_rank(a, rtol=0.9))", TALL),
     fit("(np.linalg.cond(a), np.linalg.cond(a.T, -2))", TALL, moves=8),
     fit("[np.linalg.cond(x, p) for x in (a, 0 * a) for p in (1, 'fro')]", SQUARE, moves=20),
-    fit("np.linalg.cond(a, 1)", TALL, layouts=["rows"]),
+    fit("np.linalg.cond(a, 1)", TALL, layouts=["rows"], raises=np.linalg.LinAlgError),
 )
 def test_against_numpy(case):
     case.check()

@@ -16,7 +16,7 @@ def test_of_vectors(order):
     def norms(a):
         return np.linalg.norm(a, order, 0), np.linalg.vector_norm(a, ord=order, keepdims=True)
 
-    check(norms, A, moves=0, small=True, layouts=FEW)
+    check(norms, A, moves=0, small=True, layouts=FEW, raises=ValueError if order == "fro" else None)
 
 
 @pytest.mark.parametrize("order", [None, 1, -1, 2, -2, 3, np.inf, -np.inf, "fro", "nuc"])
@@ -24,7 +24,7 @@ def test_of_matrices(order):
     def norms(a):
         return np.linalg.norm(a, order, (2, 0), True), np.linalg.matrix_norm(a, ord=order)
 
-    check(norms, CUBE, moves=2, small=True, layouts=FEW)
+    check(norms, CUBE, moves=2, small=True, layouts=FEW, raises=ValueError if order == 3 else None)
 
 
 @cases(
@@ -33,7 +33,7 @@ def test_of_matrices(order):
     norm("np.linalg.norm(a)", np.full(9, 100, "i1")),
     norm("(np.linalg.norm(a[:0]), np.linalg.norm(a[:0], np.inf))", sample(9)),
     norm("np.linalg.norm(a)", sample()),
-    norm("np.linalg.norm(a, 1)", CUBE),
+    norm("np.linalg.norm(a, 1)", CUBE, raises=ValueError),
 )
 def test_against_numpy(case):
     case.check()

@@ -25,7 +25,11 @@ def factor(source, *arrays, **options):
     factor("np.linalg.qr(a)", np.eye(9, 3, dtype=int)),
     factor("np.linalg.qr(a)", sample(6, 5)),
     factor("(np.linalg.qr(a), np.linalg.svd(a), np.linalg.svd(a.T))", sample(5, 0)),
-    factor("np.linalg.svd(a)", np.where(np.arange(40)[:, None] == 39, np.nan, TALL)),
+    factor(
+        "np.linalg.svd(a)",
+        np.where(np.arange(40)[:, None] == 39, np.nan, TALL),
+        raises=np.linalg.LinAlgError,
+    ),
 )
 def test_against_numpy(case):
     case.check()

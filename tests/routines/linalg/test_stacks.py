@@ -9,9 +9,9 @@ POSITIVE = SQUARES @ SQUARES.mT
 FEW = ["rows", "columns", "uneven", "grid"]
 
 
-def stack(calls, *arrays, layouts=FEW):
+def stack(calls, *arrays, layouts=FEW, raises=None):
     source = ", ".join(f"np.linalg.{call}" for call in calls.split("; "))
-    return Case(f"({source},)", *arrays, moves=calls.count(";") + 2, layouts=layouts)
+    return Case(f"({source},)", *arrays, moves=calls.count(";") + 2, layouts=layouts, raises=raises)
 
 
 @cases(
@@ -29,8 +29,11 @@ def stack(calls, *arrays, layouts=FEW):
     stack("eig(a); eigvals(a)", POSITIVE),
     stack("eig(a); eigvals(a)", np.concatenate([POSITIVE[:7], np.eye(3)[None, [1, 2, 0]]])),
     stack("inv(a); det(a); eigvals(a)", sample(0, 3, 3), layouts=["rows"]),
-    *[stack(call, TALL, layouts=["rows"]) for call in ("inv(a)", "eig(a)", "qr(a[0, 0])")],
-    stack("det(a)", SQUARES.astype("f2"), layouts=["rows"]),
+    *[
+        stack(call, TALL, layouts=["rows"], raises=np.linalg.LinAlgError)
+        for call in ("inv(a)", "eig(a)", "qr(a[0, 0])")
+    ],
+    stack("det(a)", SQUARES.astype("f2"), layouts=["rows"], raises=TypeError),
 )
 def test_against_numpy(case):
     case.check()

@@ -31,12 +31,12 @@ BY_HAND = "lambda v, width, axis, kw: v.__setitem__(slice(width[0]), v[width[0]]
     Case("np.pad(a, 3, 'linear_ramp')", sample(9), moves=3, layouts=FEW),
     Case("np.pad(a[:1], 2, 'reflect', reflect_type='odd')", A, moves=4, layouts=FEW),
     Case(f"np.pad(a, 2, {BY_HAND}, k=3)", A, moves=20, layouts=FEW),
+    Case("np.pad(a, 1.0)", A, moves=0, layouts=["rows"], raises=TypeError),
     Case("np.pad(a[:0], 1)", A, moves=0, layouts=FEW),
     *[
-        Case(f"np.pad({arguments})", A, moves=0, layouts=["rows"])
+        Case(f"np.pad({arguments})", A, moves=0, layouts=["rows"], raises=ValueError)
         for arguments in (
             "a, -1",
-            "a, 1.0",
             "a, 1, 'odd'",
             "a[:0], 1, 'edge'",
             "a, 1, end_values=1",

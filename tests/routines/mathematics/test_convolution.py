@@ -29,8 +29,8 @@ def test_of_any_lengths(lengths, in_panels, monkeypatch):
     Case("np.convolve(a, [np.inf, 1, 1])", abs(LONG) + 1, moves=0.02, layouts=FEW),
     Case("np.convolve(a, a[:3])", sample(40, dtype=bool), moves=1, layouts=FEW),
     Case("np.convolve(a, 2)", LONG, moves=0, layouts=FEW),
-    Case("np.convolve(a, [])", LONG, moves=0, layouts=FEW),
-    Case("np.correlate(a, [1], 'all')", LONG, moves=0, layouts=FEW),
+    Case("np.convolve(a, [])", LONG, moves=0, layouts=FEW, raises=ValueError),
+    Case("np.correlate(a, [1], 'all')", LONG, moves=0, layouts=FEW, raises=ValueError),
 )
 def test_against_numpy(case):
     case.check()

@@ -15,11 +15,11 @@ def halo(source, *arrays, **options):
     halo("(np.diff(a), np.diff(a, 3), np.diff(a, 0), np.diff(a > 0))", LONG, layouts=None),
     halo("(np.diff(a, axis=0), np.diff(a), np.diff(a[:1], axis=0))", A, moves=0.3),
     halo("np.diff(a)", sample(9, dtype="M8[D]")),
-    halo("np.diff(a, -1)", LONG),
+    halo("np.diff(a, -1)", LONG, raises=ValueError),
     halo("(np.diff(a, prepend=0), np.diff(a, 2, append=a[:2], prepend=[1, 2]))", LONG, moves=2),
     halo("np.diff(a, axis=0, append=1.5)", A, moves=1),
     halo("(np.ediff1d(a), np.ediff1d(a, [1, 2], 3))", LONG, moves=1, layouts=None),
-    halo("np.ediff1d(a, to_begin=0.5)", sample(9, dtype=int)),
+    halo("np.ediff1d(a, to_begin=0.5)", sample(9, dtype=int), raises=TypeError),
     halo("(np.trapezoid(a), np.trapezoid(a, b))", LONG, POINTS, small=True, layouts=None),
     halo("(np.trapezoid(a, np.arange(24), axis=0), np.trapezoid(a, a, 2))", A, small=True),
     halo("(np.unwrap(a), np.unwrap(a, 4), np.unwrap(a, period=2))", LONG, layouts=None, rtol=1e-12),
@@ -30,8 +30,8 @@ def halo(source, *arrays, **options):
     halo("np.gradient(a, np.arange(20), np.arange(24) ** 2, axis=(1, 0))", A.astype("i1"), moves=5),
     halo("np.gradient(a)", sample(9, dtype="M8[D]")),
     halo("np.gradient(a[:2])", LONG),
-    halo("np.gradient(a[:2], edge_order=2)", LONG),
-    halo("np.gradient(a, 1, 2, 3)", A),
+    halo("np.gradient(a[:2], edge_order=2)", LONG, raises=ValueError),
+    halo("np.gradient(a, 1, 2, 3)", A, raises=TypeError),
 )
 def test_against_numpy(case):
     case.check()

@@ -22,7 +22,7 @@ LAST_NEGATIVE = np.array([0.5, 0.25, 0.125, 0.75, 0.5, -4])
     Case("a /= a > 0; np.nan_to_num(a, copy=False)", A, moves=0, layouts=FEW),
     Case("(np.real_if_close(a), np.real_if_close(a.real + 1e-17j))", Z, moves=1, layouts=FEW),
     Case("np.select([a > 1, b > 0], [a, 2], default=b.astype('f4'))", A, B, moves=0),
-    Case("np.select([a], [a])", A, moves=0, layouts=FEW),
+    Case("np.select([a], [a])", A, moves=0, layouts=FEW, raises=TypeError),
     Case("np.piecewise(a, [a < 0, a > 2], [lambda v: v - v.min(), 9, np.exp])", A, moves=9),
     Case("np.piecewise(a, a > 0, [np.multiply], 3)", sample(9), moves=4, layouts=FEW),
     Case(
@@ -33,7 +33,7 @@ LAST_NEGATIVE = np.array([0.5, 0.25, 0.125, 0.75, 0.5, -4])
         small=True,
         layouts=FEW,
     ),
-    Case("np.busday_offset(a, 1)", DAYS, moves=0, layouts=FEW),
+    Case("np.busday_offset(a, 1)", DAYS, moves=0, layouts=FEW, raises=ValueError),
     Case(
         "(np.emath.sqrt(a), np.emath.log(a), np.emath.log2(a), np.emath.log10(a),"
         " np.emath.logn(3, a), np.emath.power(a, 0.5), np.emath.arccos(a), np.emath.arcsin(a),"

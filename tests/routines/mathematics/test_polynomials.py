@@ -24,12 +24,12 @@ def polynomial(source, *arrays, **options):
     ),
     polynomial("[np.polyder(a, m) for m in (0, 1, 3, 12)]", P, moves=0),
     polynomial("(np.polyint(a), np.polyint(a, 2, [3, 4]), np.polyint(a, 3, 1j))", Q),
-    polynomial("np.polyint(a, 3, [1, 2])", P, layouts=["rows"]),
+    polynomial("np.polyint(a, 3, [1, 2])", P, layouts=["rows"], raises=ValueError),
     polynomial("np.polyfit(a, b, 2)", sample(400), sample(400, seed=1), moves=0.2, small=True),
     polynomial("np.polyfit(a, b, 2, w=a**2, cov=True)", X, sample(40, 2), small=True),
     polynomial("np.polyfit(np.arange(40), a, 1, full=True)", X, small=True),
     polynomial("np.polyfit(a, a**2, 1, cov='unscaled')", X.astype("f4"), small=True),
-    polynomial("np.polyfit(a, a[1:], 1)", X, layouts=["rows"]),
+    polynomial("np.polyfit(a, a[1:], 1)", X, layouts=["rows"], raises=TypeError),
 )
 def test_against_numpy(case):
     case.check()

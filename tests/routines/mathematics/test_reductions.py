@@ -16,7 +16,10 @@ def reduction(source, *arrays, **options):
 def test_over_any_axes(name):
     function = getattr(np, name)
     check(lambda a: [function(a, axis) for axis in (None, 0, -1, 1)], CUBE, moves=0, small=True)
-    check(lambda a: getattr(a, name)((0, 2), keepdims=True), CUBE, moves=0, small=True)
+    error = TypeError if name.startswith("arg") else None
+    check(
+        lambda a: getattr(a, name)((0, 2), keepdims=True), CUBE, moves=0, small=True, raises=error
+    )
     check(lambda a: function(a, axis=0, keepdims=True), NANS, moves=0, small=True)
 
 
@@ -25,21 +28,36 @@ def test_over_any_axes(name):
 def test_of_any_dtype(name, dtype):
     function = getattr(np, name)
     values = sample(3, 4, dtype=dtype)
-    check(lambda a: (function(a), function(a, 0)), values, moves=0, small=True, layouts=["uneven"])
+    check(
+        lambda a: (function(a), function(a, 0)),
+        values,
+        moves=0,
+        small=True,
+        layouts=["uneven"],
+        may_raise=TypeError if dtype[0] in "mM" else None,
+    )
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_of_nothing(name):
     function = getattr(np, name)
     for axis in (None, 0, 1):
-        check(lambda a: function(a[:0], axis), A, moves=0, small=True, layouts=["rows", "grid"])  # noqa: B023
+        error = ValueError if axis != 1 and name.endswith(("min", "max")) else None
+        check(
+            lambda a, axis=axis: function(a[:0], axis),
+            A,
+            moves=0,
+            small=True,
+            layouts=["rows", "grid"],
+            raises=error,
+        )
 
 
 @cases(
     reduction("(a.sum(), a.max(), a.argmax(), a.argmin(), a.mean())", NANS),
     reduction("(a.sum(), a.mean(), a.std(), a.argmax(), a.max(()))", sample()),
-    reduction("a.sum(2)", A),
-    reduction("a.sum((0, 0))", A),
+    reduction("a.sum(2)", A, raises=np.exceptions.AxisError),
+    reduction("a.sum((0, 0))", A, raises=ValueError),
     reduction("a.sum(0, dtype='u1')", np.full((6, 64), 200, "u1")),
     reduction("(a.mean(), (a / 1000).sum())", np.full(6, 30000, "f2")),
     reduction("(a.argmax(), a.argmin(0), a.argmax(1))", np.zeros((6, 4))),
@@ -48,14 +66,14 @@ def test_of_nothing(name):
     reduction("(a[:0].max(initial=3), a[:0].min(0, initial=3))", A),
     reduction("(a.sum(where=b), a.mean(0, where=b), a.std(1, where=b), a.all(where=b))", A, MASK),
     reduction("a.max(0, where=b, initial=-9)", A, MASK),
-    reduction("a.max(where=b)", A, MASK),
+    reduction("a.max(where=b)", A, MASK, raises=ValueError),
     reduction("a.sum(where=b)", A, sample(7, dtype=bool), moves=1),
     reduction("(a.var(ddof=1), np.std(a, 0, correction=2), a.var(dtype='f4'))", A, rtol=1e-6),
     reduction("np.var(a, 0, mean=a.mean(0, keepdims=True))", A),
     reduction("(a + 1e9).var()", A, rtol=1e-9),
     reduction("a.sum(0, out=b)", A, sample(7)),
     reduction("(a.mean(1, out=b), np.amax(a, 1, out=b), np.amin(a))", A, sample(9)),
-    reduction("a.sum(0, out=b)", A, sample(9)),
+    reduction("a.sum(0, out=b)", A, sample(9), raises=ValueError),
     reduction("(a.max(), a.max(axis=1))", np.array([[-5, -2], [-7, -3]], "i1")),
     reduction("(np.add.reduce(a), np.maximum.reduce(a, None), np.logical_or.reduce(a, 1))", A),
     reduction("(np.hypot.reduce(a), np.fmax.reduce(a, None), np.logaddexp.reduce(a, 1))", NANS),
@@ -63,7 +81,7 @@ def test_of_nothing(name):
         "(np.bitwise_xor.reduce(a), np.gcd.reduce(a, None, initial=6))", sample(9, 7, dtype=int)
     ),
     reduction("np.subtract.reduce(a, 0)", A, moves=1),
-    reduction("np.subtract.reduce(a, None)", A),
+    reduction("np.subtract.reduce(a, None)", A, raises=ValueError),
     reduction("(np.subtract.reduce(a), np.subtract.reduce(a, initial=3))", sample(200)),
     reduction("np.divide.reduce(a, keepdims=True)", np.arange(1, 9), rtol=0),
     reduction("(np.subtract.reduce(a[:0], initial=1), np.hypot.reduce(a[:0]))", sample(9)),

@@ -22,8 +22,8 @@ FEW = ["uneven", "reversed", "grid"]
     Case("np.cumsum(a, out=a)", LONG, moves=0.01),
     Case("(a[:0].cumsum(0), a[:, :0].cumsum(0), a[:1].cumsum(0), a[:0].cumsum())", A, moves=0),
     Case("a.cumsum()", sample(), moves=0, small=True),
-    Case("a.cumsum(2)", A, moves=0, layouts=FEW),
-    Case("np.cumulative_sum(a)", A, moves=0, layouts=FEW),
+    Case("a.cumsum(2)", A, moves=0, layouts=FEW, raises=np.exceptions.AxisError),
+    Case("np.cumulative_sum(a)", A, moves=0, layouts=FEW, raises=ValueError),
     Case("np.cumulative_sum(a, axis=0, include_initial=True)", A, moves=1),
     Case("np.cumulative_prod(a, include_initial=True)", sample(9, dtype="i1"), moves=1),
 )
@@ -34,7 +34,8 @@ def test_against_numpy(case):
 @pytest.mark.parametrize("dtype", ["?", "i1", "u2", "f4", "c16", ">f8", "m8[s]", "M8[D]"])
 def test_of_any_dtype(dtype):
     for function in (np.cumsum, np.cumprod, np.minimum.accumulate, np.logical_xor.accumulate):
-        check(function, sample(7, dtype=dtype), moves=0.01, layouts=["uneven"])
+        error = TypeError if dtype[0] in "mM" else None
+        check(function, sample(7, dtype=dtype), moves=0.01, layouts=["uneven"], may_raise=error)
 
 
 def test_small_integers_widen():

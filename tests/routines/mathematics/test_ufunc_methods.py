@@ -14,7 +14,7 @@ A, LONG = sample(12, 7), sample(200)
     Case("np.logical_or.reduceat(a, b)", LONG > 4, np.arange(0, 200, 9), moves=0, small=True),
     Case("np.subtract.reduceat(a, [0, 5])", A, moves=1),
     Case("np.add.reduceat(a, [])", LONG, moves=0, small=True),
-    Case("np.add.reduceat(a, [0, 200])", LONG, moves=0),
+    Case("np.add.reduceat(a, [0, 200])", LONG, moves=0, raises=IndexError),
 )
 def test_against_numpy(case):
     case.check()

@@ -16,7 +16,7 @@ UFUNCS = sorted(
 def test_every_ufunc(ufunc):
     for dtype in (float, np.uint8):
         operands = [sample(7, 5, dtype=dtype, seed=k) for k in range(ufunc.nin)]
-        check(ufunc, *operands, moves=0, layouts=["uneven"], rtol=0)
+        check(ufunc, *operands, moves=0, layouts=["uneven"], rtol=0, may_raise=TypeError)
 
 
 @cases(
@@ -28,7 +28,7 @@ def test_every_ufunc(ufunc):
     Case("(a & 3, a | a, 5 ^ a, ~a, a << 1, a >> 1)", INTS, moves=0),
     Case("(a ** 2, a + a, a * 1.5)", MASK, moves=0),
     Case("(a + 1, a + 1.5, a + np.int64(1), a * np.float32(2))", sample(6, dtype="i1"), moves=0),
-    Case("a + 300", sample(6, dtype="i1"), moves=0),
+    Case("a + 300", sample(6, dtype="i1"), moves=0, raises=OverflowError),
     Case("(a == None, a == 'x', a != None)", A, moves=0),
     Case("a + b", A, ROW, moves=1),
     Case("a * b", COLUMN, ROW, moves=4),
@@ -37,13 +37,13 @@ def test_every_ufunc(ufunc):
     Case("a[2] + a[5]", A, moves=1),
     Case("a[2, 1, ...] + 1", A, moves=0, small=True),
     Case("a + a.T", sample(6, 6), moves=1),
-    Case("a + b", A, sample(5, 7), moves=0),
+    Case("a + b", A, sample(5, 7), moves=0, raises=ValueError),
     Case("a + b", sample(0, 5), ROW, moves=4),
     Case("a + b", sample(), sample(3), moves=0),
     Case("a[2:] - a[:-2]", np.arange(7) ** 2, moves=1),
     Case("np.add(a, b, out=c)", A, ROW, B, moves=1),
-    Case("np.add(a, b, out=c)", A, B, INTS, moves=0),
-    Case("np.add(a, b, out=c)", A, B, ROW, moves=0),
+    Case("np.add(a, b, out=c)", A, B, INTS, moves=0, raises=TypeError),
+    Case("np.add(a, b, out=c)", A, B, ROW, moves=0, raises=ValueError),
     Case("np.add(a, b, out=c, casting='unsafe')", A, B, INTS, moves=0),
     Case("np.add(a, 1, out=b, where=c)", A, B, MASK, moves=0),
     Case("np.add(a, 1, dtype='f4')", A, moves=0),
@@ -51,11 +51,11 @@ def test_every_ufunc(ufunc):
     Case("np.modf(a, out=(None, b))", A, B, moves=0),
     Case("np.minimum(a, 3, out=a)", A, moves=0),
     Case("a += b; a *= 2; a -= 1; a /= 4", A, B, moves=0),
-    Case("a += 0.5", INTS, moves=0),
+    Case("a += 0.5", INTS, moves=0, raises=TypeError),
     Case("a[1:] += a[:-1]", A, moves=1),
     Case("a += a.T", sample(6, 6), moves=1),
     Case("a -= a[0]", A, moves=1),
-    Case("np.broadcast_to(a, (2, 7, 5)).__iadd__(1)", A, moves=0),
+    Case("np.broadcast_to(a, (2, 7, 5)).__iadd__(1)", A, moves=0, raises=ValueError),
     Case("a + b", np.array(["a", "bc", "def", "g"]), np.array(["x", "y", "z", "w"]), moves=0),
     Case("a - a[0]", np.arange(5).astype("M8[D]"), moves=2),
     Case("np.where(c, a, b)", A, ROW, MASK, moves=1),
@@ -67,16 +67,16 @@ def test_every_ufunc(ufunc):
         "(a.astype(int), a.astype('c8'), a.astype(float, copy=False), a.astype('U8'))", A, moves=0
     ),
     Case("np.astype(a, 'f4')", A, moves=0),
-    Case("a.astype(int, casting='safe')", A, moves=0),
+    Case("a.astype(int, casting='safe')", A, moves=0, raises=TypeError),
     Case("(a.copy(), np.copy(a), a.copy().reshape(7, 5))", A, moves=0),
     Case("np.copyto(a, b)", A, B, moves=0),
     Case("np.copyto(a, b, where=c)", A, ROW, MASK, moves=1),
-    Case("np.copyto(a, 1.5)", INTS, moves=0),
+    Case("np.copyto(a, 1.5)", INTS, moves=0, raises=TypeError),
     Case("(a.real, a.imag, a.conj(), b.real, b.imag)", sample(7, 5, dtype=complex), A, moves=0),
     Case("a.imag = b", sample(7, 5, dtype=complex), A, moves=0),
     Case("a.view()", A, moves=0),
     Case("(a.view('i8'), a.view('u1'))", A, moves=0, layouts=["rows", "columns", "boxes"]),
-    Case("a.view(complex)", sample(14), moves=1),
+    Case("a.view(complex)", sample(14), moves=1, may_raise=ValueError),
     Case("a.view('S3')[1:] = b'abc'", sample(4, 9, dtype="u2"), moves=1, layouts=["grid", "boxes"]),
 )
 def test_against_numpy(case):

@@ -19,8 +19,8 @@ def matrix(source, *arrays, **options):
     matrix("np.cov(a, b, rowvar=False)", A, V),
     matrix("np.cov(a.T, fweights=b, aweights=c)", A, sample(40, dtype="u1"), abs(W)),
     matrix("(np.cov(a.T, fweights=b), np.cov(a.T, aweights=b))", A, np.arange(40)),
-    matrix("np.cov(a.T, aweights=b)", A, W),
-    matrix("np.cov(a.T, fweights=b)", A, abs(W)),
+    matrix("np.cov(a.T, aweights=b)", A, W, raises=ValueError),
+    matrix("np.cov(a.T, fweights=b)", A, abs(W), raises=TypeError),
     matrix("np.cov(a[:1], rowvar=False)", A),
 )
 def test_against_numpy(case):

@@ -32,15 +32,21 @@ def summary(source, *arrays, **options):
     summary("np.quantile(a, abs(b) / 5)", LINE, sample(5), moves=3),
     summary("(np.median(a), np.quantile(a, 0.3))", sample(), moves=0, layouts=["owner", "partial"]),
     summary("(np.median(a[:0]), np.median(a[:0], 0), np.median(a[:0], 1))", TABLE, moves=0),
-    summary("np.quantile(a, 1.5)", LINE, moves=0),
-    summary("np.quantile(a, 0.5, method='bogus')", LINE, moves=0),
+    summary("np.quantile(a, 1.5)", LINE, moves=0, raises=ValueError),
+    summary("np.quantile(a, 0.5, method='bogus')", LINE, moves=0, raises=ValueError),
     summary(f"np.quantile(a, [0, 0.3, 1], weights=b, {CDF})", LINE, WEIGHTS, moves=4, layouts=None),
     summary(f"np.nanpercentile(a, 40, 0, weights=b, {CDF})", NANS, abs(THIN[::-1]), moves=6),
     summary(f"np.quantile(a, 0.4, (2, 0), weights=b, {CDF})", CUBE, abs(sample(6, 5)), moves=2),
-    summary(f"np.quantile(a, 0.5, weights=a, {CDF})", LINE, moves=0),
-    summary(f"np.quantile(a, 0.5, weights=a * 0, {CDF})", LINE, moves=0),
-    summary(f"np.quantile(a, 0.5, 1, weights=b, {CDF})", TABLE, np.tri(9, 7, -1), moves=0),
-    summary("np.quantile(a, 0.5, weights=abs(a))", LINE, moves=0),
+    summary(f"np.quantile(a, 0.5, weights=a, {CDF})", LINE, moves=0, raises=ValueError),
+    summary(f"np.quantile(a, 0.5, weights=a * 0, {CDF})", LINE, moves=0, raises=ValueError),
+    summary(
+        f"np.quantile(a, 0.5, 1, weights=b, {CDF})",
+        TABLE,
+        np.tri(9, 7, -1),
+        moves=0,
+        raises=ValueError,
+    ),
+    summary("np.quantile(a, 0.5, weights=abs(a))", LINE, moves=0, raises=ValueError),
 )
 def test_against_numpy(case):
     case.check()
@@ -62,7 +68,16 @@ def test_every_method_is_exact(method):
     ids=["median", "scalar", "array"],
 )
 def test_any_dtype(function, dtype):
-    check(function, sample(1200, dtype=dtype), moves=5, small=True, layouts=["rows"], rtol=0)
+    error = TypeError if dtype in ("?", "c16", "M8[D]") else None
+    check(
+        function,
+        sample(1200, dtype=dtype),
+        moves=5,
+        small=True,
+        layouts=["rows"],
+        rtol=0,
+        may_raise=error,
+    )
 
 
 def test_a_few_quantiles_of_a_long_array_move_little_of_it():

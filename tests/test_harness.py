@@ -1,0 +1,27 @@
+"""The tests' own checks can fail."""
+
+import numpy as np
+import pytest
+
+from tests.harness import Case, sample
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "message"),
+    [
+        ("a.sum(axes=0)", {}, "NumPy rejects this"),
+        ("a[9]", {"raises": ValueError}, "NumPy rejects this"),
+        ("a[9]", {"may_raise": ValueError}, "NumPy rejects this"),
+        ("a[1:]", {"raises": IndexError}, "NumPy raises no IndexError"),
+        ("a + isinstance(a, np.ndarray)", {}, "Not equal"),
+    ],
+)
+def test_a_wrong_case_fails(source, options, message):
+    with pytest.raises(AssertionError, match=message):
+        Case(source, sample(4, 3), moves=0, **options).check()
+
+
+def test_an_error_that_only_numpy_raises_fails():
+    source = "a[9 if isinstance(a, np.ndarray) else 0]"
+    with pytest.raises(pytest.fail.Exception, match="DID NOT RAISE"):
+        Case(source, np.ones(4), moves=1, raises=IndexError).check()
