@@ -59,6 +59,8 @@ class Config:
     """The most bytes of host buffers that a rank keeps for reuse."""
     defer: bool = _switch("DISTARRAY_DEFER", True)
     """Whether elementwise work on large blocks waits, so that several operations share a pass."""
+    compile: bool = _switch("DISTARRAY_COMPILE", True)
+    """Whether chains of deferred work that recur are compiled, if llvmlite is installed."""
     watchdog: bool = _switch("DISTARRAY_WATCHDOG", True)
     """Whether a stuck job is ended. It is read when the first mesh is made."""
     wait_warning: float = _seconds("DISTARRAY_WAIT_WARNING", 60)

@@ -13,6 +13,7 @@ import pytest
 from hypothesis import settings
 
 from distarray import DeviceError
+from distarray.backends.llvm import launching
 from distarray.graph import queue
 from distarray.supervision.failure import abort
 from tests import harness
@@ -30,6 +31,7 @@ def pytest_addoption(parser):
     parser.addoption("--layouts", help="run differential cases on these layouts alone: a,b,c")
     parser.addoption("--sample", type=int, help="run each case on only this many of its layouts")
     parser.addoption("--defer-all", action="store_true", help="treat even tiny blocks as large")
+    parser.addoption("--compile-all", action="store_true", help="compile chains at first sight")
     parser.addoption("--thorough", action="store_true", help="run the thorough tests too")
     parser.addoption("--slow", action="store_true", help="run the slow tests instead of the rest")
 
@@ -61,6 +63,8 @@ def pytest_configure(config):
     harness.most_combinations = config.getoption("--sample")
     if config.getoption("--defer-all"):
         queue.large = 1
+    if config.getoption("--compile-all"):
+        launching.eagerness = 1e12
     if config.getoption("--with-mpi"):
         if config.getoption("--ranks") not in (None, _world().size):
             raise pytest.UsageError(f"MPI has {_world().size} ranks, not as many as --ranks says")

@@ -9,9 +9,11 @@ import numpy as np
 from distarray.backends.awareness import Verdict
 from distarray.backends.buffers import allocate
 from distarray.backends.insides import data_address
+from distarray.backends.llvm.launching import run_compiled
 from distarray.backends.programs import Program, Report
 from distarray.backends.tiles import run_tiles
 from distarray.errors import UnsupportedError
+from distarray.settings import config
 
 Block: TypeAlias = Any
 """A rank's data: an array of its backend's library."""
@@ -87,7 +89,11 @@ class Backend:
 
         With a `report`, floating-point errors go there instead of to ``np.errstate``.
         """
-        run_tiles(self, program, inputs, outputs, order, report)
+        by_numpy = partial(run_tiles, self, program, report=report)
+        if not (
+            report and config.compile and run_compiled(program, inputs, outputs, order, by_numpy)
+        ):
+            by_numpy(inputs, outputs, order)
 
     def reduce(
         self, ufunc: np.ufunc, block: Block, axes: tuple[int, ...], **keywords: Any

@@ -26,6 +26,13 @@ warning_filters: Callable[[], Any] = getattr(warnings, "_get_filters", lambda: w
 """Returns the filters in force. From Python 3.14 on they may belong to the context."""
 
 
+_open_capsule = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+TAKE_FLAGS = _pointer_at(_open_capsule(_umath._UFUNC_API, None) + 28 * 8).value
+"""The address of ``PyUFunc_getfperr``, which returns the floating-point flags and clears them."""
+
+
 def data_address(array: Any) -> int:
     """Where the first element of a NumPy array lies."""
     return _pointer_at(id(array) + DATA_OFFSET).value

@@ -1,0 +1,184 @@
+"""A program as an LLVM function that works through its operands a tile at a time.
+
+``i64 loop(operands, geometry, first, watched)`` takes a tuple of arrays, inputs before outputs,
+and starts at tile `first`. At a tile that raises a `watched` flag it stops, with the inputs of that
+tile intact, and returns its number times `FLAGS` plus the flags. Otherwise it returns -1.
+
+`geometry` holds the number of tiles; for each axis its length, a tile's length and the number of
+tiles along it; and then each operand's strides. Only the last two axes vary within a tile.
+"""
+
+from typing import NamedTuple
+
+from distarray.backends.insides import DATA_OFFSET, ITEMS_OFFSET, TAKE_FLAGS
+from distarray.backends.llvm.builder import Builder, DType, Vector, real_of
+from distarray.backends.llvm.memory import Lanes, Stride
+from distarray.backends.llvm.operations import DOUBT, cast, operation_of, raise_flags
+from distarray.backends.llvm.stages import Stage, Staging, Value, loop_of
+from distarray.backends.programs import Program
+
+FLAGS = 2 * DOUBT
+SCRATCH_ELEMENTS = 512
+"""The most that a tile may have if the program needs scratch tiles."""
+_VECTOR_BYTES, _MOST_LANES = 64, 16
+
+
+class Signature(NamedTuple):
+    """All that a loop is specialised for."""
+
+    program: Program
+    dtypes: tuple[DType, ...]
+    strides: tuple[Stride, ...]
+    ndim: int
+
+
+def emit(name: str, signature: Signature, staging: Staging) -> str:
+    """The text of a module that defines the function `name`."""
+    b = _Function(signature, staging).b
+    head = f"define i64 @{name}(ptr %operands, ptr %geometry, i64 %first, i32 %watched) nounwind {{"
+    return "\n".join([*b.declarations, head, "entry:", *b.lines, "}"])
+
+
+class _Function:
+    def __init__(self, signature: Signature, staging: Staging) -> None:
+        self.program, self.dtypes, self.strides, self.ndim = signature
+        self.stages, self.slots = staging
+        kernels = [kernel for kernel, _ in self.program.steps]
+        used = [*self.dtypes, *[x for k in kernels for x in (*(k.takes or ()), k.gives, k.dtype)]]
+        widest = max([real_of(dtype).itemsize for dtype in used])
+        b = self.b = Builder(min(_VECTOR_BYTES // widest, _MOST_LANES))
+        self._allocate(max([dtype.itemsize for dtype in used]))
+        self._take_flags()
+        with b.loop("%first", self._geometry(0)) as tile:
+            b.do("store i32 0, ptr %flags")
+            self._locate(tile)
+            for stage in self.stages[:-1]:
+                self._run(stage)
+            if self.program.in_place:
+                self._check(tile)
+            self._run(self.stages[-1])
+            if not self.program.in_place:
+                self._check(tile)
+        b.do("ret i64 -1")
+
+    def _allocate(self, itemsize: int) -> None:
+        b = self.b
+        b.do("%flags = alloca i32")
+        b.do("%call = alloca [9 x i64]")
+        # One more cache line each keeps the tiles from competing for the same sets of the cache.
+        room = f"alloca [{SCRATCH_ELEMENTS * itemsize + 64} x i8], align 64"
+        tiles = {slot: b.let(room) for slot in set(self.slots.values())}
+        self.tiles = {value: tiles[slot] for value, slot in self.slots.items()}
+        self.starts = []
+        for k, (dtype, stride) in enumerate(zip(self.dtypes, self.strides)):
+            array = b.let(f"load ptr, ptr {b.offset('%operands', ITEMS_OFFSET + 8 * k)}")
+            start = b.let(f"load ptr, ptr {b.offset(array, DATA_OFFSET)}")
+            if stride is Stride.SCALAR:  # On the stack it needs no register for its address.
+                kind = f"i{8 * dtype.itemsize}"
+                value = b.let(f"load {kind}, ptr {start}, align 1")
+                start = b.let(f"alloca {kind}, align 16")
+                b.do(f"store {kind} {value}, ptr {start}")
+            self.starts.append(start)
+        self.constants: dict[Value, str] = {}
+        for stage in self.stages:
+            for kernel, arguments in [self.program.steps[number] for number in stage.calls]:
+                for k, dtype in zip(arguments, kernel.takes or ()):
+                    if (k, dtype) not in self.slots:
+                        place = b.let(f"alloca [{b.width * dtype.itemsize} x i8], align 64")
+                        lanes, self.constants[k, dtype] = Lanes(b, "0", None), place
+                        x = lanes.load(self.dtypes[~k], self.starts[~k], Stride.SCALAR)
+                        lanes.store(cast(b, x, dtype), place, Stride.UNIT)
+
+    def _geometry(self, index: int) -> str:
+        return self.b.let(f"load i64, ptr {self.b.offset('%geometry', 8 * index)}")
+
+    def _stride(self, operand: int, axis: int) -> str:
+        return self._geometry(1 + self.ndim * (3 + operand) + axis % self.ndim)
+
+    def _locate(self, tile: str) -> None:
+        b = self.b
+        self.corner, lengths = [""] * self.ndim, [""] * self.ndim
+        for axis in reversed(range(self.ndim)):
+            length, step, count = (self._geometry(1 + 3 * axis + k) for k in range(3))
+            self.corner[axis] = b.integer("mul", b.integer("urem", tile, count), step)
+            lengths[axis] = b.integer("min", step, b.integer("sub", length, self.corner[axis]))
+            tile = b.integer("udiv", tile, count)
+        self.height, self.width = lengths[-2:]
+        self.origins = list(self.starts)
+        for k, stride in enumerate(self.strides):
+            for axis, index in enumerate(self.corner if stride is not Stride.SCALAR else ()):
+                self.origins[k] = b.offset(self.origins[k], index, self._stride(k, axis))
+
+    def _take_flags(self) -> str:
+        return self.b.let(f"call i32 inttoptr (i64 {TAKE_FLAGS} to ptr)()")
+
+    def _check(self, tile: str) -> None:
+        b = self.b
+        flags = b.let(f"and i32 {raise_flags(b, self._take_flags())}, %watched")
+        with b.only_if(b.let(f"icmp ne i32 {flags}, 0")):
+            wide = b.let(f"zext i32 {flags} to i64")
+            b.do(f"ret i64 {b.integer('add', b.integer('mul', tile, FLAGS), wide)}")
+
+    def _run(self, stage: Stage) -> None:
+        b = self.b
+        if stage.keeps or stage is self.stages[-1]:
+            whole = b.integer("and", self.width, -b.width)
+            rest = b.integer("sub", self.width, whole)
+            with b.loop(0, self.height) as row:
+                first = b.integer("mul", row, self.width)
+                rows = {
+                    k: (b.offset(self.origins[k], row, self._stride(k, -2)), self._stride(k, -1))
+                    for k, stride in enumerate(self.strides)
+                    if stride is not Stride.SCALAR
+                }
+                with b.only_if(b.integer("icmp ne", whole, 0)), b.loop(0, whole, b.width) as column:
+                    self._body(stage, Lanes(b, column, None), rows, first)
+                with b.only_if(b.integer("icmp ne", rest, 0)):
+                    self._body(stage, Lanes(b, whole, rest), rows, first)
+        for number in stage.calls:
+            raise_flags(b, self._take_flags())  # Some of NumPy's loops clear them.
+            self._call(number)
+
+    def _body(
+        self, stage: Stage, lanes: Lanes, rows: dict[int, tuple[str, str]], first: str
+    ) -> None:
+        """`rows` has each operand's row and stride; `first` is the row's place in scratch."""
+        b, steps = self.b, self.program.steps
+        known: dict[int, Vector] = {}
+
+        def scratch(value: Value) -> str:
+            return b.offset(self.tiles[value], first, value[1].itemsize)
+
+        def read(k: int, dtype: DType) -> Vector:
+            if k < 0 and k not in known:
+                row, step = rows.get(~k, (self.starts[~k], ""))
+                known[k] = lanes.load(self.dtypes[~k], row, self.strides[~k], step)
+            elif k not in known:
+                held = steps[k][0].dtype
+                known[k] = lanes.load(held, scratch((k, held)), Stride.UNIT)
+            return cast(b, known[k], dtype)
+
+        for number in stage.steps:
+            kernel, arguments = steps[number]
+            operation = operation_of(kernel)
+            assert operation and kernel.takes
+            result = operation(b, *map(read, arguments, kernel.takes))
+            known[number] = cast(b, result, kernel.dtype)
+        for value in stage.keeps:
+            lanes.store(read(*value), scratch(value), Stride.UNIT)
+        outputs = self.program.outputs if stage is self.stages[-1] else ()
+        for at, k in enumerate(outputs, len(self.dtypes) - len(outputs)):
+            lanes.store(read(k, self.dtypes[at]), rows[at][0], self.strides[at], rows[at][1])
+
+    def _call(self, number: int) -> None:
+        b, (kernel, arguments) = self.b, self.program.steps[number]
+        values = [*zip(arguments, kernel.takes or ()), (number, kernel.gives)]
+        pointers, steps, length = (b.offset("%call", 32 * k) for k in range(3))
+        b.do(f"store i64 {b.integer('mul', self.height, self.width)}, ptr {length}")
+        for k, value in enumerate(values):
+            step = value[1].itemsize if value in self.tiles else 0
+            place = self.tiles.get(value) or self.constants[value]
+            b.do(f"store ptr {place}, ptr {b.offset(pointers, 8 * k)}")
+            b.do(f"store i64 {step}, ptr {b.offset(steps, 8 * k)}")
+        function, data = (f"inttoptr (i64 {at} to ptr)" for at in loop_of(kernel) or ())
+        b.do(f"call void {function}(ptr {pointers}, ptr {length}, ptr {steps}, ptr {data})")

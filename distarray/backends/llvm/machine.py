@@ -1,0 +1,40 @@
+"""Turn LLVM's text into machine code for this processor, in memory."""
+
+import ctypes
+from collections.abc import Callable
+from functools import cache
+from importlib.util import find_spec
+from typing import Any
+
+_Loop = ctypes.CFUNCTYPE(
+    ctypes.c_int64, ctypes.py_object, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int32
+)
+
+
+@cache
+def is_available() -> bool:
+    """Whether llvmlite is installed."""
+    return find_spec("llvmlite") is not None
+
+
+@cache
+def _engine() -> tuple[Any, Any, Any]:
+    from llvmlite import binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    processor = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    machine, context = target.create_target_machine(*processor, 1, jit=True), llvm.create_context()
+    return llvm, context, llvm.create_mcjit_compiler(llvm.parse_assembly("", context), machine)
+
+
+def load(name: str, text: str) -> Callable[..., int]:
+    """The function `name` of the module `text`. It is vectorised already, so no pass runs."""
+    llvm, context, engine = _engine()
+    module = llvm.parse_assembly(text, context)
+    engine.add_module(module)
+    engine.finalize_object()
+    address = engine.get_function_address(name)
+    engine.remove_module(module)
+    return _Loop(address)

@@ -1,0 +1,208 @@
+"""The kernels whose results IEEE 754 or two's complement fix, so that LLVM's bits are NumPy's."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from distarray.backends.llvm.builder import BOOL, Builder, DType, Vector, real_of, stored_type
+from distarray.backends.llvm.memory import suffix
+from distarray.backends.programs import Kernel
+
+Operation = Callable[..., Vector]
+"""Takes the builder, and operands of the dtypes that the kernel takes."""
+
+DOUBT = 16
+"""Joins NumPy's floating-point flags to say that only NumPy can tell the results."""
+
+
+def _instruction(floats: str, integers: str, b: Builder, x: Vector, y: Vector) -> Vector:
+    name = floats if x.dtype.kind in "fc" else integers
+    pairs = zip(x.parts, y.parts)
+    return Vector(x.dtype, *[b.let(f"{name} {b.typed(p)}, {q.name}") for p, q in pairs])
+
+
+_add, _subtract = partial(_instruction, "fadd", "add"), partial(_instruction, "fsub", "sub")
+_multiply, _divide = partial(_instruction, "fmul", "mul"), partial(_instruction, "fdiv", "")
+_and, _or, _xor = (partial(_instruction, "", name) for name in ("and", "or", "xor"))
+
+
+def _intrinsic(name: str, b: Builder, *operands: Vector) -> Vector:
+    dtype = operands[0].dtype
+    name = f"{name}.{suffix(b.width, stored_type(dtype))}"
+    return Vector(
+        dtype, b.intrinsic(name, b.type(dtype), *[(b.type(dtype), x.name) for x in operands])
+    )
+
+
+def _compare(relation: str, b: Builder, x: Vector, y: Vector) -> Vector:
+    kind = x.dtype.kind
+    if kind == "c":
+        both = [_compare(relation, b, p, q) for p, q in zip(x.parts, y.parts)]
+        return (_and if relation == "eq" else _or)(b, *both)
+    if kind != "f":
+        sign = "" if relation in ("eq", "ne") else "s" if kind == "i" else "u"
+        return Vector(BOOL, b.let(f"icmp {sign}{relation} {b.typed(x)}, {y.name}"))
+    # A plain fcmp may flag a NaN as an invalid value, which NumPy's comparisons do not.
+    name = f"experimental.constrained.fcmp.{suffix(b.width, stored_type(x.dtype))}"
+    words = ("une" if relation == "ne" else f"o{relation}", "fpexcept.maytrap")
+    arguments = [(b.type(x.dtype), each.name) for each in (x, y)]
+    arguments += [("metadata", f'!"{word}"') for word in words]
+    return Vector(BOOL, b.intrinsic(name, b.type(BOOL), *arguments))
+
+
+def _where(b: Builder, mask: Vector, x: Vector, y: Vector) -> Vector:
+    pairs = [f"{b.typed(p)}, {b.typed(q)}" for p, q in zip(x.parts, y.parts)]
+    return Vector(x.dtype, *[b.let(f"select {b.typed(mask)}, {pair}") for pair in pairs])
+
+
+def _same(b: Builder, x: Vector) -> Vector:
+    return x
+
+
+def _negative(b: Builder, x: Vector) -> Vector:
+    if x.dtype.kind in "iu":
+        return _subtract(b, b.constant(x.dtype, 0), x)
+    return Vector(x.dtype, *[b.let(f"fneg {b.typed(part)}") for part in x.parts])
+
+
+def _conjugate(b: Builder, x: Vector) -> Vector:
+    return x._replace(imag=_negative(b, x.parts[1]).name) if x.imag else x
+
+
+def _absolute(b: Builder, x: Vector) -> Vector:
+    if x.dtype.kind == "i":
+        return _intrinsic("smax", b, x, _negative(b, x))
+    return _intrinsic("fabs", b, x) if x.dtype.kind == "f" else x
+
+
+def _invert(b: Builder, x: Vector) -> Vector:
+    return _xor(b, x, b.constant(x.dtype, -1))
+
+
+def _extreme(relation: str, b: Builder, x: Vector, y: Vector) -> Vector:
+    first = _compare(relation, b, x, y)
+    return _where(b, _or(b, first, _compare("ne", b, x, x)), x, y)
+
+
+@cache
+def _second_zero_wins() -> bool:
+    """Whether NumPy's extremes of 0.0 and -0.0 are those of `_extreme`, as they are on x86."""
+    zeros = [np.resize(np.array([0.0, -0.0], code), 77) for code in "fd"]
+    pairs = [(f(-x, x), x) for f in (np.maximum, np.minimum) for x in zeros]
+    return all([result.tobytes() == x.tobytes() for result, x in pairs])
+
+
+def _logical(operation: Operation, b: Builder, *operands: Vector) -> Vector:
+    return operation(b, *[cast(b, x, BOOL) for x in operands])
+
+
+def _against_infinity(relation: str, b: Builder, x: Vector) -> Vector:
+    return _compare(relation, b, _absolute(b, x), b.constant(x.dtype, np.inf))
+
+
+def _shift(name: str, b: Builder, x: Vector, y: Vector) -> Vector:
+    """NumPy shifts everything out if the count is negative or too large."""
+    unsigned, most = np.dtype(f"u{x.dtype.itemsize}"), 8 * x.dtype.itemsize - 1
+    fits = _compare("le", b, y._replace(dtype=unsigned), b.constant(unsigned, most))
+    if name == "lshr" and x.dtype.kind == "i":
+        return _instruction("", "ashr", b, x, _where(b, fits, y, b.constant(x.dtype, most)))
+    return _where(b, fits, _instruction("", name, b, x, y), b.constant(x.dtype, 0))
+
+
+_OPERATIONS: dict[str, tuple[str, Operation]] = {
+    "cast": ("biufc", _same),
+    "where": ("biufc", _where),
+    "positive": ("iufc", _same),
+    "negative": ("iufc", _negative),
+    "conjugate": ("iufc", _conjugate),
+    "absolute": ("biuf", _absolute),
+    "fabs": ("f", _absolute),
+    "add": ("iufc", _add),
+    "subtract": ("iufc", _subtract),
+    # NumPy multiplies complex numbers with fused instructions where the processor has them.
+    "multiply": ("biuf", _multiply),
+    "square": ("iuf", lambda b, x: _multiply(b, x, x)),
+    "divide": ("f", _divide),
+    "reciprocal": ("f", lambda b, x: _divide(b, b.constant(x.dtype, 1), x)),
+    "maximum": ("biuf", partial(_extreme, "gt")),
+    "minimum": ("biuf", partial(_extreme, "lt")),
+    "equal": ("biufc", partial(_compare, "eq")),
+    "not_equal": ("biufc", partial(_compare, "ne")),
+    "less": ("biuf", partial(_compare, "lt")),
+    "less_equal": ("biuf", partial(_compare, "le")),
+    "greater": ("biuf", partial(_compare, "gt")),
+    "greater_equal": ("biuf", partial(_compare, "ge")),
+    "isnan": ("fc", lambda b, x: _compare("ne", b, x, x)),
+    "isinf": ("f", partial(_against_infinity, "eq")),
+    "isfinite": ("f", partial(_against_infinity, "lt")),
+    "left_shift": ("iu", partial(_shift, "shl")),
+    "right_shift": ("iu", partial(_shift, "lshr")),
+    "invert": ("biu", _invert),
+    "logical_not": ("biufc", partial(_logical, _invert)),
+}
+for _name, _operation in {"and": _and, "or": _or, "xor": _xor}.items():
+    _OPERATIONS[f"bitwise_{_name}"] = "biu", _operation
+    _OPERATIONS[f"logical_{_name}"] = "biufc", partial(_logical, _operation)
+for _name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign"):
+    _OPERATIONS[_name] = "f", partial(_intrinsic, _name)
+
+
+@cache
+def operation_of(kernel: Kernel) -> Operation | None:
+    """None if the kernel takes NumPy's own loop."""
+    name, function, takes = kernel.name, kernel.function, kernel.takes
+    kinds, operation = _OPERATIONS.get(name, ("", _same))
+    if not takes or (isinstance(function, np.ufunc) and function is not getattr(np, name, None)):
+        return None
+    operands: Any = takes[1:] if name == "where" else takes
+    if operands[0].kind not in kinds or any([each != operands[0] for each in operands]):
+        return None
+    unsure = name in ("maximum", "minimum") and takes[0].kind == "f" and not _second_zero_wins()
+    return None if unsure else operation
+
+
+def cast(b: Builder, x: Vector, dtype: DType) -> Vector:
+    """`x` as `dtype`."""
+    source, target = x.dtype.kind, dtype.kind
+    if x.dtype == dtype:
+        return x
+    if target == "b":
+        zero = b.constant(real_of(x.dtype), 0).name
+        return _compare("ne", b, x, Vector(x.dtype, zero, x.imag and zero))
+    if target == "c":
+        names = [cast(b, part, real_of(dtype)).name for part in x.parts]
+        return Vector(dtype, names[0], names[1] if x.imag else b.constant(real_of(dtype), 0).name)
+    if source == "c":
+        return cast(b, x.parts[0], dtype)
+    wider = dtype.itemsize > x.dtype.itemsize or source == "b"
+    if source == target == "f":
+        name = "fpext" if wider else "fptrunc"
+    elif source == "f":
+        name, x = "fptosi" if target == "i" else "fptoui", _in_range(b, x, dtype)
+    elif target == "f":
+        name = "sitofp" if source == "i" else "uitofp"
+    elif wider:
+        name = "sext" if source == "i" else "zext"
+    else:
+        name = "trunc" if dtype.itemsize < x.dtype.itemsize else "bitcast"
+    return Vector(dtype, b.let(f"{name} {b.typed(x)} to {b.type(dtype)}"))
+
+
+def _in_range(b: Builder, x: Vector, dtype: DType) -> Vector:
+    """`x` with zero for what `dtype` cannot hold. C leaves those undefined, so they raise DOUBT."""
+    limits = np.iinfo(dtype)
+    above = _compare("ge", b, x, b.constant(x.dtype, limits.min))
+    fits = _and(b, above, _compare("lt", b, x, b.constant(x.dtype, limits.max + 1)))
+    lanes = b.let(f"bitcast {b.typed(fits)} to i{b.width}")
+    doubt = b.let(f"select i1 {b.let(f'icmp eq i{b.width} {lanes}, -1')}, i32 0, i32 {DOUBT}")
+    raise_flags(b, doubt)
+    return _where(b, fits, x, b.constant(x.dtype, 0))
+
+
+def raise_flags(b: Builder, flags: str) -> str:
+    """Add `flags` to those that the tile has raised, and return them all."""
+    both = b.let(f"or i32 {b.let('load i32, ptr %flags')}, {flags}")
+    b.do(f"store i32 {both}, ptr %flags")
+    return both

@@ -1,0 +1,220 @@
+"""Compiled loops, NumPy on tiles and NumPy itself give the same bits and the same warnings."""
+
+import ctypes
+import inspect
+import random
+import warnings
+
+import numpy as np
+import pytest
+import scipy.special
+
+import distarray as da
+from distarray.backends import insides
+from distarray.backends.llvm import launching, machine, operations
+from distarray.graph import queue
+
+pytestmark = [pytest.mark.host_only, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
+
+DTYPES = [np.dtype(code) for code in "?bBhHiIlLfdFD"]
+NATIVE = [getattr(np, name) for name in operations._OPERATIONS if name not in ("cast", "where")]
+CALLED = [np.exp, np.log, np.sin, np.tanh, np.arctan2, np.hypot, np.floor_divide, np.remainder]
+CALLED += [np.sign, np.fmax, np.signbit, scipy.special.erf]
+VIEWS = [
+    lambda x: x[:5, :19],
+    lambda x: x[:5, :38:2],
+    lambda x: x[5:10, 1:20],
+    lambda x: x[:19, :5].T,
+    lambda x: x[:5, :1],
+    lambda x: x[0, :19],
+]
+
+
+@pytest.fixture
+def loads(monkeypatch):
+    """Compiles every chain at first sight, and lists the loops."""
+    loaded, load = [], machine.load
+    monkeypatch.setattr(queue, "large", 1)
+    monkeypatch.setattr(launching, "eagerness", 1e15)
+    monkeypatch.setattr(machine, "load", lambda *args: loaded.append(args) or load(*args))
+    launching._plan.cache_clear()
+    launching._chain_of.cache_clear()
+    return loaded
+
+
+@pytest.fixture
+def alone():
+    """A mesh of this rank only: the tiers are local, so each rank can try other cases."""
+    from mpi4py import MPI
+
+    return da.DeviceMesh(comm=MPI.COMM_SELF)
+
+
+def awkward(dtype, rng, shape=(20, 40)):
+    if dtype.kind == "c":
+        parts = awkward(np.dtype(dtype.char.lower()), rng, (*shape, 2))
+        return parts.view(dtype)[..., 0]
+    if dtype.kind == "b":
+        return rng.random(shape) < 0.5
+    if dtype.kind == "f":
+        info = np.finfo(dtype)
+        edges = [0.0, -0.0, np.nan, np.inf, -np.inf, info.max, info.smallest_subnormal, 0.5, -2.5]
+        usual = rng.normal(0, 40, shape).astype(dtype)
+    else:
+        info = np.iinfo(dtype)
+        edges = [0, 1, info.min, info.max, info.max - 1, info.bits, info.bits - 1]
+        usual = rng.integers(-9, 70, shape).astype(dtype)
+    return np.where(rng.random(shape) < 0.4, rng.choice(np.array(edges, dtype), shape), usual)
+
+
+def bits(x):
+    """The bytes of `x`, with one NaN for all: which operand's a sum keeps is nowhere fixed."""
+    x = np.array(x, order="C")
+    if x.dtype.kind in "fc":
+        parts = x.view(x.real.dtype)
+        parts[np.isnan(parts)] = np.nan
+    return x.dtype, x.shape, x.tobytes()
+
+
+def check(program, arrays, mesh):
+    expected = [bits(x) for x in program(*[x.copy() for x in arrays])]
+    for compiled in (True, False):
+        with da.config.override(compile=compiled):
+            results = program(*[da.distribute(x, mesh, [da.Shard(0)]) for x in arrays])
+            da.synchronize()
+        assert [bits(da.to_numpy(x)) for x in results] == expected, f"compiled: {compiled}"
+
+
+def share(cases, count):
+    """Some of `cases`, other ones on each rank."""
+    return random.Random(da.default_mesh().rank).sample(cases, min(count, len(cases)))
+
+
+def accepts(ufunc, dtype):
+    try:
+        return ufunc(*[np.ones(0, dtype)] * ufunc.nin).dtype != np.float16
+    except TypeError:
+        return False
+
+
+@pytest.mark.parametrize("count", [2, pytest.param(13, marks=pytest.mark.thorough)])
+def test_every_operation_on_every_dtype(loads, alone, count):
+    for dtype in share(DTYPES, count):
+        ufuncs = [ufunc for ufunc in NATIVE + CALLED if accepts(ufunc, dtype)]
+        arrays = [awkward(dtype, np.random.default_rng(k), (23, 41)) for k in range(2)]
+        before = len(loads)
+        check(lambda *x, us=ufuncs: [u(*x[: u.nin]) for u in us], arrays, alone)
+        assert len(loads) > before
+
+
+@pytest.mark.parametrize("count", [2, pytest.param(13, marks=pytest.mark.thorough)])
+def test_every_cast(loads, alone, count):
+    for source in share(DTYPES, count):
+        x = awkward(source, np.random.default_rng(0))
+        targets = [dtype for dtype in DTYPES if source.kind != "c" or dtype.kind == "c"]
+        if source.kind == "f":  # Others are undefined as integers.
+            check(lambda x: [x.astype(dtype) for dtype in "?fdFD"], [x], alone)
+            x = np.where(abs(x) < 120, abs(x), 1).astype(source)
+        check(lambda x, targets=targets: [x.astype(dtype) for dtype in targets], [x], alone)
+    assert loads
+
+
+def random_program(seed):
+    def program(*arrays):
+        choose = random.Random(seed).choice
+        values = [choose(VIEWS[: 4 if k == 0 else None])(x) for k, x in enumerate(arrays)]
+        target = values[0]
+        while len(values) < 12:
+            function = choose([*NATIVE, *CALLED[:8], *[np.add, np.multiply, np.where] * 5])
+            operands = [values[-1], choose([*values, 2, 0.5, np.float32(3)]), choose(values)]
+            operands = operands[: getattr(function, "nin", 3)]
+            try:
+                dtype = function(
+                    *[np.ones(0, x.dtype) if np.ndim(x) else x for x in operands]
+                ).dtype
+            except TypeError:
+                continue
+            # The sign of a NaN would show.
+            if dtype != np.float16 and function is not np.copysign:
+                values.append(function(*operands))
+        if np.can_cast(values[-1].dtype, target.dtype, "same_kind"):
+            target[...] = values[-1]
+        return [arrays[0], values[-1], choose(values[3:])]
+
+    return program
+
+
+@pytest.mark.parametrize("count", [15, pytest.param(150, marks=pytest.mark.thorough)])
+def test_random_chains(loads, alone, count):
+    for seed in share(range(10**6), count):
+        rng = np.random.default_rng(seed)
+        arrays = [awkward(DTYPES[k], rng) for k in rng.integers(len(DTYPES), size=3)]
+        check(random_program(seed), arrays, alone)
+    assert len(loads) >= count // 2
+
+
+def test_undefined_casts_are_left_to_numpy(loads, alone):
+    x = np.resize([1.5, np.nan, 1e30, -np.inf], (20, 400))
+    check(lambda x: [(x * 2).astype(np.int64) + 1], [x], alone)
+    assert loads
+
+
+def test_powers_and_clips_take_the_shortcuts_that_numpy_takes(loads, alone):
+    x, y = (awkward(np.dtype(float), np.random.default_rng(k)) for k in range(2))
+
+    def program(x, y):
+        powers = [np.power(x, k) + y for k in (2.0, 0.5, -1, 3, 1.5)]
+        return [*powers, x**y + 1, 2**x + 1, np.clip(x, 0.0, 3) * 2, np.clip(x, y, 50) * 2]
+
+    check(program, [x, y], alone)
+    assert loads
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_compiled_chain_warns_on_the_line_of_the_error(loads, alone, in_place):
+    x = np.ones((30, 700))
+    x[20, 600], x[3, 3] = 0, np.nan
+    u = da.distribute(x, alone, [da.Shard(0)])
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("default")
+        v = np.exp(np.maximum(u, 0) * (u > -1))
+        v += 1 / u
+        line = inspect.currentframe().f_lineno - 1
+        if in_place:
+            u += v
+            v = u
+        result = da.to_numpy(v)
+    assert loads
+    assert [(str(w.message), w.lineno) for w in caught] == [
+        ("divide by zero encountered in divide", line)
+    ]
+    np.testing.assert_array_equal(result, np.exp(x) + 1 / x + (x if in_place else 0))
+
+
+def test_a_chain_is_compiled_only_once_that_pays(loads, alone, monkeypatch):
+    monkeypatch.setattr(launching, "eagerness", 1)
+    monkeypatch.setattr(launching._Totals, "saving", 0)
+    x, counts = da.ones(200_000, mesh=alone, placements=[da.Shard(0)]), []
+    for _ in range(200):
+        assert float((2 * x + x * x - 1)[0]) == 2
+        counts.append(len(loads))
+    assert counts[20] == 0
+    assert counts[-1] == 1
+
+
+def test_other_shapes_and_scalars_use_the_same_loop(loads, alone):
+    for k in range(5):
+        check(lambda x, k=k: [x[:, 1:] * (k + 0.5) + x[:, :-1]], [np.ones((3 + k, 9 + k))], alone)
+    assert len(loads) == 1
+
+
+def test_the_insides_of_python_and_numpy_are_where_they_are_thought_to_be():
+    x = np.arange(4.0)
+    assert insides.data_address(x[1:]) == x[1:].ctypes.data
+    pair = (None, x)
+    assert ctypes.c_size_t.from_address(id(pair) + insides.ITEMS_OFFSET + 8).value == id(x)
+    assert insides.inner_loop(np.exp, "d->d") and not insides.inner_loop(np.exp, "l->l")
+    take_flags, huge = ctypes.CFUNCTYPE(ctypes.c_int)(insides.TAKE_FLAGS), float(x[1]) * 1e308
+    take_flags()
+    assert huge * 10 == np.inf
+    assert (take_flags(), take_flags()) == (2, 0)
