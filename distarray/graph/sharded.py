@@ -49,11 +49,11 @@ def form_of(mesh: DeviceMesh, layout: Layout, strides: Strides, dtype: DType) ->
 
 
 class Sharded:
-    """The base of `DistArray`. Only `_data` and `_storage` differ between ranks."""
+    """The base of `DistArray`. Only `_held` and `_storage` differ between ranks."""
 
     _mesh: DeviceMesh
     _layout: Layout
-    _data: Any
+    _held: Any
     """The block as it is now, or the `Op` that stands for it. Read `_block` instead."""
     _storage: Storage = UNSHARED
     _form: Form | None = None
@@ -67,7 +67,7 @@ class Sharded:
     @classmethod
     def _make(cls, mesh: DeviceMesh, layout: Layout, block: Block) -> Self:
         array = object.__new__(cls)
-        array._mesh, array._layout, array._data = mesh, layout, block
+        array._mesh, array._layout, array._held = mesh, layout, block
         return array
 
     @property
@@ -78,13 +78,13 @@ class Sharded:
         """
         if self._storage.pending or queue.written:
             settle(self)
-        return self._data
+        return self._held
 
     def _computed(self, block: Block) -> None:
-        self._data, self._storage = block, UNSHARED
+        self._held, self._storage = block, UNSHARED
 
     def _describe(self, strides: Strides = None) -> Form:
-        form = self._form = form_of(self._mesh, self._layout, strides, self._data.dtype)
+        form = self._form = form_of(self._mesh, self._layout, strides, self._held.dtype)
         return form
 
     @property
@@ -114,7 +114,7 @@ class Sharded:
     @property
     def dtype(self) -> DType:
         """The type of the elements."""
-        dtype: DType = self._data.dtype
+        dtype: DType = self._held.dtype
         return dtype
 
 

@@ -18,7 +18,7 @@ class Pending:
 
     def complete(self, x: Any) -> None:
         """Make the blocks of `x` ready."""
-        queue.run([x._data])
+        queue.run([x._held])
 
     def note_write(self) -> None:
         """The blocks have been written to."""
@@ -54,7 +54,7 @@ class InFlight(Pending):
 
 
 def _roots(x: Any) -> list[int]:
-    blocks = x._data if isinstance(x._data, list) else [x._data]
+    blocks = x._held if isinstance(x._held, list) else [x._held]
     return [id(x._mesh._backend.root(block)) for block in blocks]
 
 
@@ -124,4 +124,4 @@ def become(x: Any, other: Any) -> None:
     storage, _ = storage_of(other), storage_of(x)
     if storage is not x._storage:
         x._storage, x._base = storage, None
-    x._layout, x._data, x._form, x._scalar = other._layout, other._data, other._form, False
+    x._layout, x._held, x._form, x._scalar = other._layout, other._held, other._form, False

@@ -106,3 +106,11 @@ def test_masked_arrays_and_matrices_keep_their_class(kind):
     assert repr(np.dot(special, x)) == repr(np.dot(special, a))
     assert repr(da.ones_like(special)) == repr(np.ones_like(special))
     assert da.asanyarray(special) is special
+
+
+@pytest.mark.host_only
+@pytest.mark.filterwarnings("ignore::distarray.GatherWarning")
+def test_numpy_ma_sees_the_whole_array():
+    x = da.distribute(A)
+    for function in (np.ma.getdata, np.ma.sqrt, lambda y: np.ma.masked_less(y, 0)):
+        assert repr(function(x)) == repr(function(A))

@@ -48,7 +48,7 @@ def test_routines_take_only_meshes_from_below_the_primitives():
     scheduler = {"ops", "passes", "schedule", "sites"}
     mesh_insides = (*dir(da.DeviceMesh), *da.DeviceMesh.__annotations__)
     mesh_insides = {name for name in mesh_insides if name[0] == "_" and name[1] != "_"}
-    forbidden = mesh_insides - {"_backend", "_shape", "_rank"} | {"collective", "_data"}
+    forbidden = mesh_insides - {"_backend", "_shape", "_rank"} | {"collective", "_held"}
     for path in (ROOT / "distarray" / "routines").rglob("*.py"):
         for top, *rest in imports(path):
             if top == "distarray" and rest:

@@ -69,17 +69,17 @@ def apply(
     if out is not None:
         with writing(out):
             if plan.box is not None:
-                function(*blocks, out=(out._data,))
+                function(*blocks, out=(out._held,))
         result: A = out
         return result
     result, form = _new(type(like)), plan.result
     result._mesh, result._layout, result._form = form.mesh, form.layout, form
     if plan.box:
-        result._data = function(*blocks)
+        result._held = function(*blocks)
     elif plan.box is None:
-        result._data = form.mesh._backend.empty(plan.shape, form.dtype)
+        result._held = form.mesh._backend.empty(plan.shape, form.dtype)
     else:
-        result._data, result._scalar = form.mesh._backend.adopt(function(*blocks)), True
+        result._held, result._scalar = form.mesh._backend.adopt(function(*blocks)), True
     return result
 
 
@@ -158,12 +158,12 @@ def _as_operation(plan: Plan, operands: Sequence[Any], like: A, out: Any) -> A:
             result._form = form
         if plan.box is None:
             if out is None:
-                result._data = backend.empty(plan.shape, form.dtype)
+                result._held = backend.empty(plan.shape, form.dtype)
             with writing(result):
                 return result
         op = Op(plan.kernel, inputs, plan.box, plan.order, backend)
         if out is not None and out._storage is not DEFERRED:
-            op.target = _region(out, plan.box, out._data)
+            op.target = _region(out, plan.box, out._held)
         if site is None:
             _run_now(op, result)
             return result
@@ -171,8 +171,8 @@ def _as_operation(plan: Plan, operands: Sequence[Any], like: A, out: Any) -> A:
         urgent = _unprotected(op, plan, operands)
         if op.target is None:
             if out is not None:
-                out._data.forget_array()
-            result._data, result._storage, op.array = op, DEFERRED, ref(result)
+                out._held.forget_array()
+            result._held, result._storage, op.array = op, DEFERRED, ref(result)
         elif pending := out._storage.pending:
             pending.note_write()
         queue.submit(op)
@@ -185,7 +185,7 @@ def _run_now(op: Op, result: Sharded) -> None:
     """Run `op`, whose inputs are stored, with NumPy's own handling of errors."""
     if op.target is None:
         op.target = passes.fresh_region(op)
-        result._data = op.target.block
+        result._held = op.target.block
     with writing(result):
         passes.Pass([op], {op: op.target}, passes.overwrites_input(op, [op])).run()
 
@@ -209,7 +209,7 @@ def _inputs(plan: Plan, operands: Sequence[Any], deferring: bool) -> list[Any]:
             ]
             for part in halo.keeps:
                 # A value that is read at shifted positions is stored, or chains would only grow.
-                block = x._data if part.source == part.box else _stored(x)
+                block = x._held if part.source == part.box else _stored(x)
                 pieces.append(block if type(block) is Op else _region(x, part.box, block[part.key]))
             for part in halo.receives:
                 pieces.append(Region(part.box, backend.empty(part.shape, x.dtype), backend))
@@ -217,10 +217,10 @@ def _inputs(plan: Plan, operands: Sequence[Any], deferring: bool) -> list[Any]:
             deferring = deferring and bool(halo.keeps)
             inputs[k] = pieces[0] if len(pieces) == 1 else Patchwork(pieces)
         elif box and k in plan.cuts:
-            block = (x._data if isinstance(x, Sharded) else x)[plan.cuts[k]]
+            block = (x._held if isinstance(x, Sharded) else x)[plan.cuts[k]]
             inputs[k] = Region(box, backend.adopt(block), backend)
         elif box and isinstance(x, Sharded):
-            block = x._data if x._layout is plan.result.layout else _stored(x)
+            block = x._held if x._layout is plan.result.layout else _stored(x)
             inputs[k] = block if type(block) is Op else _region(x, box, block)
     if plan.dims:
         _swap(plan, sends, receives, not deferring)
@@ -229,12 +229,12 @@ def _inputs(plan: Plan, operands: Sequence[Any], deferring: bool) -> list[Any]:
 
 def _stored(x: Sharded) -> Block:
     """The block of `x`, which queued writes may have yet to reach."""
-    return x._block if x._storage is DEFERRED else x._data
+    return x._block if x._storage is DEFERRED else x._held
 
 
 def _strip(x: Sharded, box: Any, key: Any) -> Block:
     if x._storage is DEFERRED:
-        return queue.compute_part(x._data, box)
+        return queue.compute_part(x._held, box)
     return x._mesh._backend.copy(x._block[key])
 
 

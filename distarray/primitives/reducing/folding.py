@@ -28,7 +28,7 @@ def fold(ufunc: np.ufunc, x: Sharded, axes: tuple[int, ...], dtype: Any) -> Bloc
     merge = partial(_merge, ufunc, axes, dtype, shape, in_turn, backend)
     with queue.lock:
         if x._storage is DEFERRED:
-            return queue.stream(x._data, merge)
+            return queue.stream(x._held, merge)
     block = x._block
     rounds = ufunc in (np.add, np.multiply) and np.dtype(dtype or x.dtype).kind in "fc"
     if in_turn or not rounds:

@@ -106,7 +106,7 @@ def reduce_plainly(ufunc: np.ufunc, x: A, axis: Any, dtype: Any, keepdims: bool)
     """
     mesh, backend = x._mesh, x._mesh._backend
     try:
-        plan = _plan_plain(ufunc, x._layout, x._data.dtype, axis, dtype, keepdims, mesh._rank)
+        plan = _plan_plain(ufunc, x._layout, x._held.dtype, axis, dtype, keepdims, mesh._rank)
     except TypeError:
         return None
     if plan is None:

@@ -144,14 +144,14 @@ def read(x: A, node: Node, index: tuple[Any, ...]) -> A:
         if node.holder is not None:
             group = form.mesh._group(x._layout.dividing_dims)  # type: ignore[union-attr]
             group.broadcast([value], node.holder, backend)
-        result._data, result._scalar = value, True
+        result._held, result._scalar = value, True
         return result
     storage = x._storage
     result._storage = storage_of(x) if storage is UNSHARED or storage is DEFERRED else storage
     if node.held:
-        result._data = x._data[index]
+        result._held = x._held[index]
     else:
-        result._data = form.mesh._backend.empty(form.layout.local_shape(form.mesh._rank), x.dtype)
+        result._held = form.mesh._backend.empty(form.layout.local_shape(form.mesh._rank), x.dtype)
     result._base = x if x._base is None else x._base
     if not x._writeable:
         result._writeable = False
@@ -166,4 +166,4 @@ def fill(x: Sharded, node: Node, index: tuple[Any, ...], number: Any) -> None:
             cell[()] = number
             number = cell[()]
         if node.held:
-            x._data[index] = number
+            x._held[index] = number
