@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.polynomial import chebyshev
 
-from distarray.nn.blockwise import as_array, rowwise
+from distarray.nn.kernels import as_array, rowwise
 
 _TAIL_END = 26.0
 """Beyond this, erfc underflows."""

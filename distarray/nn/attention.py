@@ -5,20 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from distarray.nn.blockwise import (
-    Operand,
-    Plan,
-    Task,
-    as_array,
-    beside,
-    broadcast_region,
-    float_type,
-    make_plan,
-    prepare,
-    rowwise,
-    shape_of,
-)
-from distarray.nn.tiling import CACHE_SIZE, Shape, Tiling, whole
+from distarray.layout.box_layout import Layout, box_layout, held_boxes
+from distarray.layout.boxes import Box, Interval, Shape, whole
+from distarray.layout.grid import PLAN_CACHE_SIZE, GridLayout, replicated_layout
+from distarray.layout.plans.alignment import plan_alignment
+from distarray.layout.plans.cells import Cells, crossed_layout, leading_grid
+from distarray.layout.plans.views import projected_layout, rescaled_layout
+from distarray.nn.kernels import as_array, float_type, rowwise, run
 
 
 def causal_mask(queries: int, keys: int) -> Any:
@@ -26,15 +19,26 @@ def causal_mask(queries: int, keys: int) -> Any:
     return np.tri(queries, keys, keys - queries, dtype=bool)
 
 
-def attend(scale: Any, q: Any, k: Any, v: Any, mask: Any = None) -> Any:
-    """`scaled_dot_product_attention` on arguments that are known to fit."""
+def shared_heads(heads: Interval, group: int) -> Interval:
+    """The key/value heads that the query `heads` attend to."""
+    first, last = heads
+    return (first // group, -(-last // group)) if first < last else (0, 0)
+
+
+def attend(scale: Any, first: int, group: int, q: Any, k: Any, v: Any, mask: Any = None) -> Any:
+    """Attention for query heads that count from `first`, and come in groups of `group`."""
+    if group > 1 and k.shape[-3] > 1 and (first % group or q.shape[-3] % group):
+        own = (np.arange(q.shape[-3], like=q) + first % group) // group
+        k, v = k[..., own, :, :], v[..., own, :, :]
     grouped = q.ndim > 2 and q.shape[-3] != k.shape[-3]
 
     def product(left: Any, right: Any) -> Any:
         if not grouped:
             return left @ right
         # The heads of a group become more rows against the one head that they share.
-        rows = left.reshape(*right.shape[:-2], -1, left.shape[-1])
+        rows = left.reshape(
+            *right.shape[:-2], left.shape[-3] // right.shape[-3] * q.shape[-2], left.shape[-1]
+        )
         return (rows @ right).reshape(*left.shape[:-1], right.shape[-1])
 
     scores = product(q * scale, k.swapaxes(-1, -2))
@@ -50,29 +54,34 @@ def attend(scale: Any, q: Any, k: Any, v: Any, mask: Any = None) -> Any:
     return product(weights, v) / np.maximum(np.add.reduce(weights, -1, keepdims=True), 1)
 
 
-@lru_cache(CACHE_SIZE)
-def _plan_heads(operands: tuple[Operand, ...]) -> Plan | None:
-    query = operands[0]
-    assert isinstance(query, Tiling)
-    _, key, value, *mask = map(shape_of, operands)
-    group = query.shape[-3] // key[-3] if len(key) > 2 else 1
-    tasks: list[list[Task]] = [[] for _ in query.boxes]
-    for own, boxes in zip(tasks, query.boxes):
-        for box in boxes:
-            shared = list(box[:-2])
-            if group > 1:
-                first, last = box[-3]
-                shared[-1] = first // group, -(-last // group)
-                if last > (first // group + 1) * group and (first % group or last % group):
-                    return None
-            regions = [
-                (*box[:-1], (0, key[-1])),
-                (*shared, *whole(key[-2:])),
-                (*shared, *whole(value[-2:])),
-                *[broadcast_region((*box[:-1], (0, key[-2])), shape) for shape in mask],
-            ]
-            own.append(Task((*box[:-1], (0, value[-1])), regions))
-    return make_plan(operands, (*query.shape[:-1], value[-1]), tasks)
+@lru_cache(PLAN_CACHE_SIZE)
+def _cells(group: int, query: Layout, key: Layout, value: Layout, *mask: Layout) -> Cells:
+    """A cell is some queries, with all their features."""
+    ndim = len(query.shape)
+
+    def beside(rows: GridLayout, *shape: int) -> Layout:
+        return crossed_layout(rows, replicated_layout(rows.mesh_shape, shape))
+
+    if query.replicated:
+        heads = leading_grid(
+            rescaled_layout(leading_grid(key, ndim - 2), query.shape[:-2]), ndim - 2
+        )
+        query = beside(heads, *query.shape[-2:])
+    elif isinstance(query, GridLayout):
+        axes = tuple(range(ndim))
+        query = plan_alignment((query,), (axes,), axes, frozenset([ndim - 1]))[1][0]
+    rows = leading_grid(query, ndim - 1)
+
+    def attended(shape: Shape) -> Layout:
+        def box(cell: Box) -> Box:
+            shared = [shared_heads(cut, group) for cut in cell[-2:-1]]
+            return (*cell[:-2], *shared, *whole(shape[-2:]))
+
+        return box_layout(rows.mesh_shape, shape, [map(box, own) for own in held_boxes(rows)])
+
+    masks = [projected_layout(beside(rows, key.shape[-2]), each.shape) for each in mask]
+    wanted = beside(rows, key.shape[-1]), attended(key.shape), attended(value.shape), *masks
+    return Cells(rows, wanted, beside(rows, value.shape[-1]))
 
 
 def _check_shapes(*shapes: Shape, grouped: bool) -> None:
@@ -117,13 +126,12 @@ def scaled_dot_product_attention(
         if np.broadcast_shapes(arrays[3].shape, scores) != scores:
             raise ValueError(f"a mask of shape {arrays[3].shape} does not broadcast to {scores}")
     factor = dtype.type(arrays[0].shape[-1] ** -0.5 if scale is None else scale)
-    ready, operands = prepare(arrays)
-    if operands is None:
-        return attend(factor, *[beside(x, ready[0]) for x in ready])
-    plan = _plan_heads(operands)
-    if plan is None:
-        return attend(factor, *ready)
-    return plan.result.wrap([attend(factor, *parts) for _, parts in plan.parts(ready)], dtype)
+    group = scores[-3] // max(arrays[1].shape[-3], 1) if len(scores) > 2 else 1
+
+    def kernel(cell: Box | None, *blocks: Any) -> Any:
+        return attend(factor, cell[-2][0] if cell and group > 1 else 0, group, *blocks)
+
+    return run(lambda *xs: _cells(group, *[x._layout for x in xs]), kernel, arrays, dtype)
 
 
 def _rotate(x: Any, cos: Any, sin: Any) -> Any:

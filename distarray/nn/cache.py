@@ -1,13 +1,14 @@
 """The keys and values that decoding keeps from one step to the next."""
 
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
-import distarray as da
-from distarray import DistArray
-from distarray.nn.tiling import tiling_from, tiling_of
+from distarray.arrays.array import DistArray
+from distarray.errors import LayoutError
+from distarray.graph.sharded import allocate
+from distarray.layout.box_layout import box_layout
+from distarray.layout.grid import GridLayout, replicated_layout
 
 
 class KVCache:
@@ -17,23 +18,31 @@ class KVCache:
         self._capacity = capacity
         self._buffers: list[Any] = []
         self._length = 0
-        self._split: Hashable = None
+        self._split: GridLayout | None = None
 
     def __len__(self) -> int:
         return self._length
 
-    def takes_blocks(self, split: Hashable) -> bool:
-        """Whether to append this rank's plain blocks of a `split`, rather than whole arrays.
+    def _split_as(self, split: GridLayout | None) -> Any:
+        """How rows and heads are split when the cache holds a rank's bare blocks.
 
-        The first call decides. None stands for a layout that gives no such blocks.
+        The first call decides. None stands for plain arrays.
         """
-        if not self._buffers:
+        if not self._length:
             self._split = split
-        elif self._split not in (None, split):
-            raise da.LayoutError(
-                "this KVCache was filled from projections with another layout; start a new one"
+        if self._split is None:
+            return split and replicated_layout(split.mesh_shape, split.shape)
+        if split is None and self._split.replicated:
+            return None
+        if split is None or (split.mesh_shape, split.shape) != (
+            self._split.mesh_shape,
+            self._split.shape,
+        ):
+            raise LayoutError(
+                "this KVCache was filled from projections with another layout or shape; "
+                "start a new one"
             )
-        return self._split is not None
+        return self._split
 
     def append(self, key: Any, value: Any) -> tuple[Any, Any]:
         """Add positions, and return views of all keys and all values so far. Collective."""
@@ -61,8 +70,8 @@ def _with_room(x: Any, positions: int) -> Any:
     shape = (*x.shape[:-2], positions, x.shape[-1])
     if not isinstance(x, DistArray):
         return np.empty_like(x, shape=shape, order="C")
-    boxes = tuple(
-        tuple(dict.fromkeys((*box[:-2], (0, positions), box[-1]) for box in own))
-        for own in tiling_of(x).boxes
-    )
-    return da.empty(shape, x.dtype, mesh=x.mesh, placements=tiling_from(x.mesh, shape, boxes).spec)
+    layout = x._layout.settled
+    if isinstance(layout, GridLayout):
+        return allocate(DistArray, x._mesh, layout.with_axis(x.ndim - 2, positions), x.dtype)
+    held = [dict.fromkeys([(*b[:-2], (0, positions), b[-1]) for b in own]) for own in layout.held]
+    return allocate(DistArray, x._mesh, box_layout(layout.mesh_shape, shape, held), x.dtype)

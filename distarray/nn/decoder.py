@@ -1,42 +1,56 @@
 """The attention of a decoder as one operation, from fused projections to merged heads."""
 
-from collections.abc import Hashable
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
-import numpy as np
-
-from distarray.nn.attention import (
-    attend,
-    causal_mask,
-    rotary_embedding,
-    scaled_dot_product_attention,
-)
-from distarray.nn.blockwise import Plan, Task, as_array, float_type, make_plan, prepare
+from distarray.arrays.array import DistArray
+from distarray.layout.box_layout import Layout, box_layout, held_boxes, simplest_layout
+from distarray.layout.boxes import Box, volume
+from distarray.layout.grid import PLAN_CACHE_SIZE, GridLayout, Split, even_split, unsplit
+from distarray.layout.plans.cells import Cells, dividing_dims, leading_grid
+from distarray.nn.attention import attend, causal_mask, rotary_embedding, shared_heads
 from distarray.nn.cache import KVCache
-from distarray.nn.tiling import CACHE_SIZE, Tiling
+from distarray.nn.kernels import as_array, beside, float_type, run
 
 
-@lru_cache(CACHE_SIZE)
-def _plan_projections(fused: Tiling, heads: int, kv_heads: int) -> tuple[Plan | None, Hashable]:
-    """The plan in which each rank takes one run of query heads; and how that splits a cache."""
-    batch, length, features = fused.shape
-    width, group = features // (heads + 2 * kv_heads), heads // kv_heads
-    tasks: list[list[Task]] = [[] for _ in fused.boxes]
-    for own, boxes in zip(tasks, fused.boxes):
-        for rows, _, (start, stop) in boxes:
-            if start >= heads * width:
-                continue
-            stop = min(stop, heads * width)
-            first, last = start // (group * width), -(-stop // (group * width))
-            unit = width if last - first == 1 else group * width
-            if own or start % unit or stop % unit:
-                return None, None
-            shared = [((k + first) * width, (k + last) * width) for k in (heads, heads + kv_heads)]
-            regions = [(rows, (0, length), cut) for cut in ((start, stop), *shared)]
-            own.append(Task(regions[0], regions))
-    plan = make_plan([fused] * 3, (batch, length, heads * width), tasks)
-    return plan, plan and tuple([tuple([task.box[::2] for task in own]) for own in tasks])
+@lru_cache(PLAN_CACHE_SIZE)
+def _split_heads(layout: Layout, heads: int, width: int) -> GridLayout:
+    """A grid of (batch, heads): as the queries lie if they are in whole heads, else an even one."""
+    (batch, length, _), end = layout.shape, heads * width
+    held, aligned = [], True
+    for boxes in held_boxes(layout):
+        filled = list(filter(volume, boxes))
+        own = [(rows, cut, a, min(b, end)) for rows, cut, (a, b) in filled if a < end]
+        held.append([(rows, (a // width, b // width)) for rows, _, a, b in own])
+        aligned &= bool(own or not filled)
+        aligned &= all([cut == (0, length) and a % width == b % width == 0 for _, cut, a, b in own])
+    grid = simplest_layout(layout.mesh_shape, (batch, heads), held)
+    if aligned and isinstance(grid, GridLayout):
+        return grid
+    rows = leading_grid(layout, 1)
+    spare = tuple([dim for dim in dividing_dims(layout) if dim not in rows.dividing_dims])
+    splits = [*rows.splits, even_split(heads, spare, layout.mesh_shape)]
+    return rows.replace(shape=(batch, heads), splits=splits)
+
+
+@lru_cache(PLAN_CACHE_SIZE)
+def _cells(space: GridLayout, length: int, kv_heads: int, width: int) -> Cells:
+    """A cell is some rows of the batch by a run of query heads."""
+    (batch, heads), (by_rows, (dims, cuts)) = space.shape, space.splits
+    features = Split(dims, tuple([(a * width, b * width) for a, b in cuts]))
+    splits = [by_rows, unsplit(length), features]
+    made = space.replace(shape=(batch, length, heads * width), splits=splits)
+
+    def boxes(cell: Box) -> list[Box]:
+        rows, own = cell
+        shared = shared_heads(own, heads // kv_heads)
+        parts = zip((0, heads, heads + kv_heads), (own, shared, shared))
+        return [(rows, (0, length), ((k + a) * width, (k + b) * width)) for k, (a, b) in parts]
+
+    held = [[box for cell in own for box in boxes(cell)] for own in held_boxes(space)]
+    shape = (batch, length, (heads + 2 * kv_heads) * width)
+    return Cells(space, (box_layout(space.mesh_shape, shape, held),), made)
 
 
 def causal_self_attention(
@@ -60,34 +74,33 @@ def causal_self_attention(
             f"shape {fused.shape} is not (batch, positions, features) for {heads} query heads in "
             f"groups, and {kv_heads} heads each of keys and values"
         )
-    length, width, dtype = (
-        fused.shape[1],
-        fused.shape[2] // (heads + 2 * kv_heads),
-        float_type(fused),
-    )
+    length, width = fused.shape[1], fused.shape[2] // (heads + 2 * kv_heads)
+    dtype, group = float_type(fused), heads // kv_heads
     offset = 0 if cache is None else len(cache)
 
-    def attention(*projections: Any) -> Any:
-        batch, _, features = projections[0].shape
+    def plan(x: DistArray) -> Cells:
+        space = _split_heads(x._layout, heads, width)
+        return _cells(space if cache is None else cache._split_as(space), length, kv_heads, width)
+
+    def kernel(cell: Box | None, *parts: Any) -> Any:
+        if cell is None:
+            edges = 0, heads * width, (heads + kv_heads) * width, None
+            parts = tuple([parts[0][..., a:b] for a, b in pairwise(edges)])
+        batch, _, features = parts[0].shape
         q, k, v = [
-            x.reshape(batch, length, x.shape[2] // width, width).swapaxes(1, 2) for x in projections
+            x.reshape(batch, length, x.shape[2] // width, width).swapaxes(1, 2) for x in parts
         ]
         if rotary_base is not None:
             q, k = (rotary_embedding(x, offset, base=rotary_base) for x in (q, k))
         if cache is not None:
+            if cell is None:
+                cache._split_as(None)
             k, v = cache.append(k, v)
-        if length == 1:  # The newest position sees all.
-            mixed = attend(dtype.type(width**-0.5), q, k, v)
-        else:
-            mask = causal_mask(length, offset + length)
-            mixed = scaled_dot_product_attention(q, k, v, mask, enable_gqa=True)
+        mask = None if length == 1 else beside(causal_mask(length, offset + length), q)
+        mixed = attend(dtype.type(width**-0.5), cell[1][0] if cell else 0, group, q, k, v, mask)
         return mixed.swapaxes(1, 2).reshape(batch, length, features)
 
-    (fused,), operands = prepare([fused])
-    plan, split = _plan_projections(*operands, heads, kv_heads) if operands else (None, None)
-    if (cache is not None and not cache.takes_blocks(split)) or plan is None:
-        return attention(*np.split(fused, [heads * width, (heads + kv_heads) * width], axis=2))
-    if cache is not None and not plan.tasks:
-        nothing = np.empty((0, length, width))  # A rank without heads still counts positions.
-        cache.append(nothing, nothing)
-    return plan.result.wrap([attention(*parts) for _, parts in plan.parts([fused] * 3)], dtype)
+    result = run(plan, kernel, [fused], dtype)
+    if cache is not None:
+        cache._length = offset + length  # A rank without heads counts positions too.
+    return result

@@ -4,10 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from distarray import DistArray
 from distarray.nn.activations import log_softmax
-from distarray.nn.blockwise import as_array, beside
-from distarray.nn.tiling import spanning
+from distarray.nn.kernels import as_array, beside, on_one_mesh
 
 
 def cross_entropy(
@@ -37,13 +35,8 @@ def cross_entropy(
         )
     count = logits.shape[axis]
     classes: Any = np.arange(count).reshape(count, *[1] * (logits.ndim - axis - 1))
-    if isinstance(logits, DistArray) or isinstance(target, DistArray):
-        mesh = (logits if isinstance(logits, DistArray) else target).mesh
-        logits, target, classes = (
-            x if isinstance(x, DistArray) else spanning(x, mesh) for x in (logits, target, classes)
-        )
-    else:
-        target, classes = beside(target, logits), beside(classes, logits)
+    given = logits, target, classes
+    logits, target, classes = on_one_mesh(given) or [beside(x, logits) for x in given]
     counted = target != ignore_index
     if (counted & ((target < 0) | (target >= count))).any():
         raise IndexError(f"cross_entropy: a target is outside the classes 0 to {count - 1}")

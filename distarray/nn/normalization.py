@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from distarray.nn.blockwise import as_array, float_type, rowwise
+from distarray.nn.kernels import as_array, float_type, rowwise
 
 
 def as_shape(shape: int | Sequence[int]) -> tuple[int, ...]:

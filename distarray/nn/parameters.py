@@ -9,7 +9,8 @@ import numpy as np
 
 import distarray as da
 from distarray import DeviceMesh, DistArray
-from distarray.nn.tiling import filled_blocks, settled_tiling
+from distarray.graph.sharded import assemble
+from distarray.layout.boxes import slices, volume
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,9 +77,7 @@ def fill(parameter: Any, value: Any) -> None:
     elif not isinstance(parameter, DistArray):
         parameter[...] = np.asarray(value[...], like=parameter)
     else:
-        tiling = settled_tiling(parameter)
-        blocks = [
-            np.asarray(value[tuple([slice(*cut) for cut in box])], parameter.dtype, like=block)
-            for box, block in zip(tiling.boxes[tiling.mesh.rank], filled_blocks(parameter))
-        ]
-        parameter[...] = tiling.wrap(blocks, parameter.dtype)
+        mesh, layout, dtype = parameter._mesh, parameter._layout.settled, parameter.dtype
+        boxes = [box for box in layout.boxes(mesh._rank) if volume(box) or not layout.placements]
+        blocks = [mesh._backend.adopt(np.asarray(value[slices(box)], dtype)) for box in boxes]
+        parameter[...] = assemble(DistArray, mesh, layout, blocks, dtype)

@@ -1,101 +1,50 @@
 """Products with a weight matrix, which stays where it is: `linear` and `embedding`.
 
 Each rank multiplies the blocks that it has. If the weight is cut along the summed axis, the terms
-are stacked along a new sharded axis and summed: one all-reduce, or none inside `keep_partial`.
+take one all-reduce, or none inside `keep_partial`.
 """
 
-from collections.abc import Callable
 from functools import lru_cache
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from distarray import Collective, DistArray, Replicate, keeping_partial
-from distarray.nn.blockwise import (
-    Operand,
-    Plan,
-    Task,
-    as_array,
-    beside,
-    common_type,
-    holdings,
-    make_plan,
-    prepare,
-    shape_of,
+from distarray.arrays.array import DistArray
+from distarray.layout.box_layout import Layout, held_boxes
+from distarray.layout.boxes import Box
+from distarray.layout.grid import PLAN_CACHE_SIZE, replicated_layout
+from distarray.layout.plans.cells import (
+    Cells,
+    axes_layout,
+    crossed_layout,
+    dividing_dims,
+    gathered_grid,
+    leading_grid,
 )
-from distarray.nn.tiling import (
-    CACHE_SIZE,
-    Tiling,
-    dims_within,
-    placed_along,
-    tiling_from,
-    tiling_of,
-)
+from distarray.nn.kernels import as_array, common_type, run
 
 
-@lru_cache(CACHE_SIZE)
-def _plan_product(operands: tuple[Operand, ...], lookup: bool) -> Plan | None:
-    """Plan for an input, a weight and perhaps a bias. A `lookup` sums over the weight's rows."""
-    x, weight, *bias = operands
-    assert isinstance(x, Tiling)
-    summed, kept = (0, 1) if lookup else (1, 0)
-    batch = len(x.shape) if lookup else len(x.shape) - 1
-    held = holdings(weight, x)
-    terms = sorted({box[summed] for own in held for box in own})
-    edges = [0, *[edge for term in terms for edge in term], shape_of(weight)[summed]]
-    if edges[::2] != edges[1::2]:
-        return None
-    stacked = len(terms) > 1
-    tasks: list[list[Task]] = [[] for _ in held]
-    for rank, own in enumerate(tasks):
-        for rows in dict.fromkeys(box[:batch] for box in x.boxes[rank]):
-            for box in held[rank]:
-                term = terms.index(box[summed])
-                made = (*[(term, term + 1)] * stacked, *rows, box[kept])
-                read = rows if lookup else (*rows, box[summed])
-                own.append(Task(made, [read, box, *[(box[kept],)] * len(bias)]))
-    shape = (*[len(terms)] * stacked, *x.shape[:batch], shape_of(weight)[kept])
-    return make_plan(operands, shape, tasks)
+@lru_cache(PLAN_CACHE_SIZE)
+def _cells(x: Layout, weight: Layout, lookup: bool) -> Cells:
+    """A cell is some rows of the input by one box of the weight."""
+    rows = leading_grid(x, len(x.shape) if lookup else len(x.shape) - 1)
+    rows = gathered_grid(rows, dividing_dims(weight))
+    first, second = axes_layout(weight, slice(1)), axes_layout(weight, slice(1, 2))
+    space = crossed_layout(rows, weight)
+    if lookup:
+        return Cells(space, (rows, weight), crossed_layout(rows, second))
+    if not weight.placements and {*sum(held_boxes(second), ())} == {((0, second.size),)}:
+        second = replicated_layout(x.mesh_shape, second.shape)  # One copy serves all boxes.
+    return Cells(space, (crossed_layout(rows, second), weight, first), crossed_layout(rows, first))
 
 
-@lru_cache(CACHE_SIZE)
-def _sum_in_place(terms: Tiling, weight: Tiling) -> tuple[Collective, Tiling] | None:
-    """Who sums the stacked `terms`, and the sum's layout, if each rank of `weight` makes one."""
-    dims = dims_within(weight.mesh, terms.mesh)
-    if dims is None or terms.shape[0] != weight.mesh.size or set(map(len, terms.boxes)) != {1}:
-        return None
-    boxes = tuple([(box[1:],) for (box,) in terms.boxes])
-    edges = np.reshape(boxes, (*terms.mesh.shape, -1))
-    if np.ptp(edges, axis=dims).any():
-        return None
-    return weight.mesh.collective, tiling_from(terms.mesh, terms.shape[1:], boxes)
+def _plan_linear(x: DistArray, weight: DistArray, *_: DistArray) -> Cells:
+    return _cells(x._layout, weight._layout, False)
 
 
-def _product(kernel: Callable[..., Any], arrays: list[Any], dtype: Any, *, lookup: bool) -> Any:
-    """``kernel(start, *blocks)`` over the weight's blocks, which begin at `start` of the sum.
-
-    The result is None if the layouts allow no plan.
-    """
-    ready, operands = prepare(arrays)
-    if operands is None:
-        return kernel(0, *[beside(x, arrays[1]) for x in arrays])
-    plan = _plan_product(operands, lookup)
-    if plan is None and isinstance(arrays[1], DistArray):
-        ready, operands = prepare([placed_along(ready[0], arrays[1].mesh, Replicate()), *ready[1:]])
-        plan = _plan_product(operands, lookup)
-    if plan is None:
-        return None
-    summed = 0 if lookup else 1
-    blocks = [kernel(task.regions[1][summed][0], *parts) for task, parts in plan.parts(ready)]
-    if len(plan.result.shape) == arrays[0].ndim + lookup:
-        return plan.result.wrap(blocks, dtype)
-    in_place = None if keeping_partial() else _sum_in_place(plan.result, tiling_of(ready[1]))
-    if in_place is None:
-        return plan.result.wrap([block[None] for block in blocks], dtype).sum(axis=0)
-    ranks, tiling = in_place
-    ranks.all_reduce(blocks[0])
-    return tiling.wrap(blocks, dtype)
+def _plan_embedding(ids: DistArray, weight: DistArray) -> Cells:
+    return _cells(ids._layout, weight._layout, True)
 
 
 def linear(input: Any, weight: Any, bias: Any = None) -> Any:
@@ -118,20 +67,15 @@ def linear(input: Any, weight: Any, bias: Any = None) -> Any:
         )
     dtype = common_type(*[x.dtype for x in arrays])
 
-    def multiply(start: int, x: Any, w: Any, b: Any = None) -> Any:
+    def multiply(cell: Box | None, x: Any, w: Any, b: Any = None) -> Any:
         # One matrix product, not one for each entry of the batch, which would reread the weight.
         rows = x.reshape(prod(x.shape[:-1]), x.shape[-1])
         y = (rows @ w.T).astype(dtype, copy=False)
-        if b is not None and start == 0:
+        if b is not None and (cell is None or cell[-1][0] == 0 < cell[-1][1]):
             y += b
         return y.reshape(*x.shape[:-1], len(w))
 
-    result = _product(multiply, arrays, dtype, lookup=False)
-    if result is not None:
-        return result
-    if bias is not None:
-        return linear(input, weight) + bias
-    return arrays[0] @ arrays[1].T
+    return run(_plan_linear, multiply, arrays, dtype)
 
 
 def embedding(input: Any, weight: Any) -> Any:
@@ -149,14 +93,15 @@ def embedding(input: Any, weight: Any) -> Any:
     if ((ids < 0) | (ids >= count)).any():
         raise IndexError(f"embedding: an index is outside the table's range of 0 to {count - 1}")
 
-    def look_up(start: int, indices: Any, rows: Any) -> Any:
-        if len(rows) == count:
+    def look_up(cell: Box | None, indices: Any, rows: Any) -> Any:
+        if cell is None or len(rows) == count:
             return rows.take(indices, axis=0)
-        local = indices.astype(np.intp) - start
+        if not len(rows):
+            return np.zeros_like(rows, shape=(*indices.shape, rows.shape[1]))
+        local = indices.astype(np.intp) - cell[-2][0]
         held = (local >= 0) & (local < len(rows))
         found = rows.take(local * held, axis=0)
         found[~held] = 0
         return found
 
-    result = _product(look_up, [ids, weight], weight.dtype, lookup=True)
-    return np.take(weight, ids, axis=0) if result is None else result
+    return run(_plan_embedding, look_up, [ids, weight], weight.dtype)

@@ -1,7 +1,7 @@
 """Cut the features of a projection so that attention heads stay whole."""
 
 from distarray import LayoutError
-from distarray.nn.tiling import Interval, even_cuts
+from distarray.layout.boxes import Interval, split_evenly
 
 
 def assign_heads(heads: int, kv_heads: int, ranks: int) -> list[tuple[Interval, Interval]]:
@@ -12,11 +12,11 @@ def assign_heads(heads: int, kv_heads: int, ranks: int) -> list[tuple[Interval, 
     """
     group = heads // kv_heads
     if ranks <= kv_heads:
-        return [((a * group, b * group), (a, b)) for a, b in even_cuts(kv_heads, ranks)]
+        return [((a * group, b * group), (a, b)) for a, b in split_evenly((0, kv_heads), ranks)]
     return [
         ((k * group + a, k * group + b), (k, k + (a < b)))
-        for k, (first, last) in enumerate(even_cuts(ranks, kv_heads))
-        for a, b in even_cuts(group, last - first)
+        for k, (first, last) in enumerate(split_evenly((0, ranks), kv_heads))
+        for a, b in split_evenly((0, group), last - first)
     ]
 
 

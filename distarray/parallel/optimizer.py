@@ -8,9 +8,11 @@ import numpy as np
 
 import distarray as da
 from distarray import DeviceMesh, DistArray
+from distarray.layout.box_layout import Layout
+from distarray.layout.plans.cells import shared_layout
 from distarray.nn import Module, Unallocated
 from distarray.nn.parameters import fill
-from distarray.nn.tiling import Box, Tiling, even_cuts, settled_tiling, tiling_from
+from distarray.primitives.movement.meshes import onto
 
 
 def _check_rates(rule: Any, *names: str) -> None:
@@ -81,29 +83,12 @@ class AdamW:
         value -= self.lr / (1 - first**step) * mean / spread
 
 
-def _share(box: Box, part: int, count: int) -> Box | None:
-    """Number `part` of `count` pieces of `box`, cut along the first axis that is long enough."""
-    lengths = [stop - start for start, stop in box]
-    axis = next((a for a, n in enumerate(lengths) if n >= count), lengths.index(max(lengths)))
-    start, stop = (box[axis][0] + edge for edge in even_cuts(lengths[axis], count)[part])
-    return (*box[:axis], (start, stop), *box[axis + 1 :]) if start < stop else None
-
-
-def _state_tiling(parameter: DistArray, dp_dim: str | int) -> Tiling:
+def _state_site(parameter: DistArray, dp_dim: str | int) -> tuple[DeviceMesh, Layout]:
     """The parameter's boxes, each shared out among its replicas along `dp_dim`."""
-    tiling = settled_tiling(parameter)
     mesh: DeviceMesh = parameter.mesh.parent or parameter.mesh
     if dp_dim == "dp" and "dp" not in (mesh.names or ()):
-        return tiling
-    lines = [mesh[dim] for dim in range(mesh.ndim)]
-    dim = lines.index(mesh[dp_dim])
-    held, coordinates = tiling.boxes_on(mesh) or (), list(np.ndindex(mesh.shape))
-    at = dict(zip(coordinates, held))
-    replicas = all(at[c] == at[(*c[:dim], 0, *c[dim + 1 :])] for c in coordinates)
-    if not (replicas and parameter.ndim and parameter.size):
-        return tiling
-    shares = [[_share(box, c[dim], mesh.shape[dim]) for box in at[c]] for c in coordinates]
-    return tiling_from(mesh, tiling.shape, tuple(tuple(filter(None, own)) for own in shares))
+        return parameter.mesh, parameter._layout.settled
+    return mesh, shared_layout(onto(parameter, mesh)._layout.settled, mesh._dim(dp_dim))
 
 
 def _by_name(parameters: Any) -> dict[str, Any]:
@@ -140,8 +125,8 @@ class ShardedOptimizer:
                 raise ValueError(f"{name} is unallocated; load the model before optimising it")
             if (other := first.setdefault(id(parameter), name)) != name:
                 raise ValueError(f"{other} and {name} are one parameter; use named_parameters()")
-        self._tilings = {
-            name: _state_tiling(parameter, dp_dim)
+        self._sites = {
+            name: _state_site(parameter, dp_dim)
             for name, parameter in self._parameters.items()
             if isinstance(parameter, DistArray)
         }
@@ -151,16 +136,16 @@ class ShardedOptimizer:
         }
 
     def _zeros(self, name: str) -> Any:
-        parameter, tiling = self._parameters[name], self._tilings.get(name)
-        if tiling is None:
+        parameter, site = self._parameters[name], self._sites.get(name)
+        if site is None:
             return np.zeros_like(parameter)
-        return da.zeros(tiling.shape, parameter.dtype, mesh=tiling.mesh, placements=tiling.spec)
+        return da.zeros(parameter.shape, parameter.dtype, mesh=site[0], placements=site[1])
 
     def _own_share(self, name: str, array: Any) -> Any:
         """`array`, laid out as the state of the parameter `name` is."""
-        tiling = self._tilings.get(name)
-        if tiling is not None:
-            return da.distribute(array, tiling.mesh, tiling.spec)
+        site = self._sites.get(name)
+        if site is not None:
+            return da.distribute(array, *site)
         return array.to_numpy() if isinstance(array, DistArray) else array
 
     def step(self, gradients: Mapping[str, Any]) -> None:

@@ -5,7 +5,27 @@ from typing import Any
 
 import distarray as da
 from distarray import DeviceMesh, DistArray
+from distarray.layout.plans.cells import leading_grid
 from distarray.nn import Module, Unallocated
+from distarray.primitives.movement.meshes import onto
+
+
+def placed_along(x: Any, mesh: DeviceMesh, placement: Any) -> Any:
+    """`x` with `placement` along the one dimension of `mesh`, and as it was along any others."""
+    top, (dim,) = mesh._parent or (mesh, (0,))
+    if not isinstance(x, DistArray) or (x._layout.replicated and x.mesh not in (mesh, top)):
+        return da.distribute(x, mesh, placement)
+    if x.mesh == mesh:
+        return x if x.placements == (placement,) else x.redistribute(placement)
+    if (x.mesh.parent or x.mesh)._transport is not top._transport:
+        raise da.MeshError(
+            f"an input that is sharded over {x.mesh!r} cannot meet parameters on {mesh!r}; "
+            "distribute it over their mesh, or over the one which that was taken from"
+        )
+    layout = onto(x, top)._layout
+    current = layout.placements or leading_grid(layout, x.ndim - 1).placements
+    wanted = (*current[:dim], placement, *current[dim + 1 :])
+    return x if (x.mesh, x.placements) == (top, wanted) else x.redistribute(wanted, mesh=top)
 
 
 def sharded(parameter: Any, mesh: DeviceMesh, placements: Any, root: int | None = None) -> Any:

@@ -10,8 +10,8 @@ from numpy.lib.array_utils import normalize_axis_index
 import distarray as da
 from distarray import DeviceMesh, Replicate, Shard
 from distarray.nn import Embedding, LayerNorm, Linear, Module, RMSNorm
-from distarray.nn.tiling import placed_along, spec_of, tiling_of, whole
 from distarray.parallel.heads import cut_features
+from distarray.parallel.sharding import placed_along
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,9 +66,17 @@ class _FeatureParallel(ParallelStyle):
     def _cut(self, shape: tuple[int, ...], axis: int, mesh: DeviceMesh, parts: str = "q") -> Any:
         if self.heads is None and len(parts) == 1:
             return Shard(axis)
-        full = whole(shape)
         cuts = cut_features(shape[axis], mesh.size, parts, self.heads, self.kv_heads)
-        return spec_of([[(*full[:axis], cut, *full[axis + 1 :]) for cut in own] for own in cuts])
+        held = [(cut, rank) for rank, own in enumerate(cuts) for cut in own]
+        before, after = shape[:axis], shape[axis + 1 :]
+        return da.EnumerableShardingSpec(
+            [
+                da.ShardMetadata(
+                    [0] * axis + [a] + [0] * len(after), [*before, b - a, *after], rank
+                )
+                for (a, b), rank in held
+            ]
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,7 +124,7 @@ class RowwiseParallel(_FeatureParallel):
         def summed(*args: Any, **kwargs: Any) -> Any:
             output = forward(*args, **kwargs)
             # With a single term there is no sum, and its rank alone has the output.
-            everywhere = tiling_of(output).replicated and not da.keeping_partial()
+            everywhere = output._layout.replicated
             return output if everywhere else placed_along(output, mesh, Replicate())
 
         return super().run(forward if self.output_layouts else summed, mesh, *args, **kwargs)

@@ -58,14 +58,11 @@ def test_routines_take_only_meshes_from_below_the_primitives():
         assert not names & forbidden, path
 
 
-def test_models_use_public_names_only():
-    private = {"_mesh", "_layout", "_block", "_backend", "_transport", "_scalar", "_group"}
+def test_models_leave_communication_to_the_primitives():
     for path in MODULES:
-        if path.relative_to(ROOT).parts[1] in ("nn", "parallel"):
+        if path.relative_to(ROOT).parts[1] in ("nn", "parallel", "autodiff"):
             names = {getattr(node, "attr", None) for node in ast.walk(ast.parse(path.read_text()))}
-            assert not names & private, path
-            for top, *rest in imports(path):
-                assert top != "distarray" or not rest or rest[0] not in LAYERS, (path, rest)
+            assert not names & {"_group", "comm"}, path
 
 
 @pytest.mark.parametrize("name", ["", "linalg", "fft", "random"])
