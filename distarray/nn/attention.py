@@ -11,7 +11,7 @@ from distarray.layout.grid import PLAN_CACHE_SIZE, GridLayout, replicated_layout
 from distarray.layout.plans.alignment import plan_alignment
 from distarray.layout.plans.cells import Cells, crossed_layout, leading_grid
 from distarray.layout.plans.views import projected_layout, rescaled_layout
-from distarray.nn.kernels import as_array, float_type, rowwise, run
+from distarray.nn.kernels import as_array, float_type, rowwise, run, wide_type, widened
 
 
 def causal_mask(queries: int, keys: int) -> Any:
@@ -27,6 +27,7 @@ def shared_heads(heads: Interval, group: int) -> Interval:
 
 def attend(scale: Any, first: int, group: int, q: Any, k: Any, v: Any, mask: Any = None) -> Any:
     """Attention for query heads that count from `first`, and come in groups of `group`."""
+    q, k, v = widened(q), widened(k), widened(v)
     if group > 1 and k.shape[-3] > 1 and (first % group or q.shape[-3] % group):
         own = (np.arange(q.shape[-3], like=q) + first % group) // group
         k, v = k[..., own, :, :], v[..., own, :, :]
@@ -45,7 +46,7 @@ def attend(scale: Any, first: int, group: int, q: Any, k: Any, v: Any, mask: Any
     if mask is not None and mask.dtype == bool:
         scores = np.where(mask, scores, -np.inf)
     elif mask is not None:
-        scores += mask
+        scores += widened(mask)
     peak = scores.max(axis=-1, keepdims=True)
     if mask is not None:
         # With the clamp below, this gives a query that may see no key zeros rather than NaN.
@@ -125,7 +126,7 @@ def scaled_dot_product_attention(
         arrays.append(as_array(attn_mask))
         if np.broadcast_shapes(arrays[3].shape, scores) != scores:
             raise ValueError(f"a mask of shape {arrays[3].shape} does not broadcast to {scores}")
-    factor = dtype.type(arrays[0].shape[-1] ** -0.5 if scale is None else scale)
+    factor = wide_type(dtype).type(arrays[0].shape[-1] ** -0.5 if scale is None else scale)
     group = scores[-3] // max(arrays[1].shape[-3], 1) if len(scores) > 2 else 1
 
     def kernel(cell: Box | None, *blocks: Any) -> Any:
@@ -139,11 +140,12 @@ def _rotate(x: Any, cos: Any, sin: Any) -> Any:
     return x * cos + np.concatenate([x[..., half:], x[..., :half]], axis=-1) * sin
 
 
-def rotary_embedding(input: Any, offset: int = 0, *, base: float = 10000.0) -> Any:
+def rotary_embedding(input: Any, offset: Any = 0, *, base: float = 10000.0) -> Any:
     """`input`, whose positions count from `offset`, with its features rotated by position.
 
-    Feature i is paired with feature ``i + features // 2``, as in the Llama of `transformers`. It
-    sends nothing unless the features are sharded.
+    `offset` is one number, or one for each entry of the first axis. Feature i is paired with
+    feature ``i + features // 2``, as in the Llama of `transformers`. It sends nothing unless the
+    features are sharded.
     """
     x = as_array(input)
     if x.ndim < 2 or x.shape[-1] % 2:
@@ -151,7 +153,11 @@ def rotary_embedding(input: Any, offset: int = 0, *, base: float = 10000.0) -> A
             f"rotary_embedding needs shape (..., positions, an even number), not {x.shape}"
         )
     length, width = x.shape[-2:]
-    angles = np.outer(offset + np.arange(length), base ** (-np.arange(0, width, 2) / width))
+    if np.ndim(offset) and (x.ndim < 3 or np.shape(offset) not in (x.shape[:1], (1,))):
+        raise ValueError(f"offsets of shape {np.shape(offset)} are not one a row of {x.shape}")
+    positions = np.reshape(offset, (-1, *[1] * (x.ndim - 2))) + np.arange(length)
+    angles = positions[..., None] * base ** (-np.arange(0, width, 2) / width)
     cos, sin, dtype = np.cos(angles), np.sin(angles), float_type(x)
-    tables = np.hstack([cos, cos], dtype=dtype), np.hstack([-sin, sin], dtype=dtype)
-    return rowwise(_rotate, (-1,), x, *tables)
+    tables = [np.concatenate(t, -1, dtype=wide_type(dtype)) for t in ([cos, cos], [-sin, sin])]
+    tables = [table[0] for table in tables] if x.ndim == 2 else tables
+    return rowwise(_rotate, (-1,), x, *tables).astype(dtype, copy=False)

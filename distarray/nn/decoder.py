@@ -11,7 +11,7 @@ from distarray.layout.grid import PLAN_CACHE_SIZE, GridLayout, Split, even_split
 from distarray.layout.plans.cells import Cells, dividing_dims, leading_grid
 from distarray.nn.attention import attend, causal_mask, rotary_embedding, shared_heads
 from distarray.nn.cache import KVCache
-from distarray.nn.kernels import as_array, beside, float_type, run
+from distarray.nn.kernels import as_array, beside, float_type, run, wide_type, widened
 
 
 @lru_cache(PLAN_CACHE_SIZE)
@@ -91,13 +91,15 @@ def causal_self_attention(
             x.reshape(batch, length, x.shape[2] // width, width).swapaxes(1, 2) for x in parts
         ]
         if rotary_base is not None:
-            q, k = (rotary_embedding(x, offset, base=rotary_base) for x in (q, k))
+            q, k = (rotary_embedding(widened(x), offset, base=rotary_base) for x in (q, k))
         if cache is not None:
             if cell is None:
                 cache._split_as(None)
             k, v = cache.append(k, v)
         mask = None if length == 1 else beside(causal_mask(length, offset + length), q)
-        mixed = attend(dtype.type(width**-0.5), cell[1][0] if cell else 0, group, q, k, v, mask)
+        mixed = attend(
+            wide_type(dtype).type(width**-0.5), cell[1][0] if cell else 0, group, q, k, v, mask
+        )
         return mixed.swapaxes(1, 2).reshape(batch, length, features)
 
     result = run(plan, kernel, [fused], dtype)

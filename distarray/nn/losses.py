@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from distarray.nn.activations import log_softmax
-from distarray.nn.kernels import as_array, beside, on_one_mesh
+from distarray.nn.kernels import as_array, beside, float_type, on_one_mesh, widened
 
 
 def cross_entropy(
@@ -41,11 +41,11 @@ def cross_entropy(
     if (counted & ((target < 0) | (target >= count))).any():
         raise IndexError(f"cross_entropy: a target is outside the classes 0 to {count - 1}")
 
-    scores = log_softmax(logits, axis)
+    scores = log_softmax(widened(logits), axis)
     losses = -np.where(classes == np.expand_dims(target, axis), scores, 0).sum(axis=axis)
     if label_smoothing:
         losses = (1 - label_smoothing) * losses - label_smoothing * scores.mean(axis=axis)
     losses = np.where(counted, losses, 0)
-    if reduction == "none":
-        return losses
-    return losses.sum() if reduction == "sum" else losses.sum() / int(counted.sum())
+    if reduction != "none":
+        losses = losses.sum() if reduction == "sum" else losses.sum() / int(counted.sum())
+    return losses.astype(float_type(logits), copy=False)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import count
 from typing import Any, NamedTuple, Self, overload
 
-from distarray.nn.parameters import Unallocated, fill, is_parameter
+from distarray.nn.parameters import Unallocated, fill, holders, is_parameter
 
 
 class IncompatibleKeys(NamedTuple):
@@ -33,6 +33,13 @@ class Module:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.forward(*args, **kwargs)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        old = vars(self).get(name)
+        if old is not value and is_parameter(old) and not name.startswith("_"):
+            for holder in holders:
+                holder._replaced(old, value)
+        super().__setattr__(name, value)
 
     def _attributes(self) -> list[tuple[str, Any]]:
         return [(name, value) for name, value in vars(self).items() if not name.startswith("_")]

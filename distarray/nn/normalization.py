@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from distarray.nn.kernels import as_array, float_type, rowwise
+from distarray.nn.kernels import as_array, float_type, rowwise, wide_type
 
 
 def as_shape(shape: int | Sequence[int]) -> tuple[int, ...]:
@@ -25,9 +25,7 @@ def _normalize(
         )
     axes, count = tuple(range(-len(shape), 0)), prod(shape)
 
-    def normalize(block: Any, *parameters: Any) -> Any:
-        # Squares overflow float16 long before the values do.
-        y = block.astype(np.float32) if block.dtype.itemsize < 4 else block
+    def normalize(y: Any, *parameters: Any) -> Any:
         if centre:
             y = y - np.add.reduce(y, axes, keepdims=True) / count
         y = y / np.sqrt(np.add.reduce(y * y, axes, keepdims=True) / count + float(eps))
@@ -35,7 +33,7 @@ def _normalize(
             y *= parameters[0]
         if bias is not None:
             y += parameters[-1]
-        return y.astype(block.dtype, copy=False)
+        return y
 
     return rowwise(normalize, axes, x, *given)
 
@@ -56,8 +54,8 @@ def rms_norm(
 ) -> Any:
     """`input` with mean square 1 over its last axes, times `weight`.
 
-    `eps` defaults to the machine epsilon of the input.
+    `eps` defaults to the machine epsilon of the input, or of float32 if that is wider.
     """
     x = as_array(input)
-    eps = float(np.finfo(float_type(x)).eps) if eps is None else eps
+    eps = float(np.finfo(wide_type(float_type(x))).eps) if eps is None else eps
     return _normalize(x, as_shape(normalized_shape), weight, None, eps, centre=False)

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
+from weakref import WeakSet
 
 import numpy as np
 
@@ -63,6 +64,16 @@ def new_parameter(
     """A plain array filled with ``draw(generator)``, or inside `unallocated` its stand-in."""
     dtype = np.dtype(np.float32 if dtype is None else dtype)
     return Unallocated(shape, dtype) if _deferring else np.full(shape, draw(_generator), dtype)
+
+
+class Holder(Protocol):
+    """Something that keeps parameters apart from their module, as an optimiser does."""
+
+    def _replaced(self, old: Any, new: Any) -> None: ...
+
+
+holders: WeakSet[Holder] = WeakSet()
+"""Those to tell when a module gets a new array for a parameter."""
 
 
 def is_parameter(value: Any) -> bool:

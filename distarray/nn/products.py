@@ -22,7 +22,9 @@ from distarray.layout.plans.cells import (
     gathered_grid,
     leading_grid,
 )
-from distarray.nn.kernels import as_array, common_type, run
+from distarray.nn.kernels import as_array, common_type, run, wide_type, widened
+
+_TILE_ELEMENTS = 1 << 17
 
 
 @lru_cache(PLAN_CACHE_SIZE)
@@ -45,6 +47,21 @@ def _plan_linear(x: DistArray, weight: DistArray, *_: DistArray) -> Cells:
 
 def _plan_embedding(ids: DistArray, weight: DistArray) -> Cells:
     return _cells(ids._layout, weight._layout, True)
+
+
+def _times(rows: Any, weight: Any) -> Any:
+    """``rows @ weight.T``. A weight of another dtype is converted a tile at a time."""
+    if weight.dtype == rows.dtype:
+        return rows @ weight.T
+    product = np.empty_like(rows, shape=(len(rows), len(weight)), order="C")
+    for tile in _tiles(weight):
+        product[:, tile] = rows @ weight[tile].astype(rows.dtype).T
+    return product
+
+
+def _tiles(weight: Any) -> list[slice]:
+    step = max(_TILE_ELEMENTS // max(weight.shape[1], 1), 1)
+    return [slice(start, start + step) for start in range(0, len(weight), step)]
 
 
 def linear(input: Any, weight: Any, bias: Any = None) -> Any:
@@ -70,9 +87,9 @@ def linear(input: Any, weight: Any, bias: Any = None) -> Any:
     def multiply(cell: Box | None, x: Any, w: Any, b: Any = None) -> Any:
         # One matrix product, not one for each entry of the batch, which would reread the weight.
         rows = x.reshape(prod(x.shape[:-1]), x.shape[-1])
-        y = (rows @ w.T).astype(dtype, copy=False)
+        y = _times(rows.astype(wide_type(dtype), copy=False), w)
         if b is not None and (cell is None or cell[-1][0] == 0 < cell[-1][1]):
-            y += b
+            y += widened(b)
         return y.reshape(*x.shape[:-1], len(w))
 
     return run(_plan_linear, multiply, arrays, dtype)
@@ -95,12 +112,12 @@ def embedding(input: Any, weight: Any) -> Any:
 
     def look_up(cell: Box | None, indices: Any, rows: Any) -> Any:
         if cell is None or len(rows) == count:
-            return rows.take(indices, axis=0)
+            return widened(rows.take(indices, axis=0))
         if not len(rows):
-            return np.zeros_like(rows, shape=(*indices.shape, rows.shape[1]))
+            return np.zeros_like(rows, wide_type(rows.dtype), shape=(*indices.shape, rows.shape[1]))
         local = indices.astype(np.intp) - cell[-2][0]
         held = (local >= 0) & (local < len(rows))
-        found = rows.take(local * held, axis=0)
+        found = widened(rows.take(local * held, axis=0))
         found[~held] = 0
         return found
 

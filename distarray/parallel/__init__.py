@@ -1,6 +1,6 @@
 """Tensor parallelism: shard a model that was written for one device."""
 
-from distarray.parallel.optimizer import SGD, AdamW, ShardedOptimizer
+from distarray.parallel.optimizer import ShardedOptimizer
 from distarray.parallel.plans import parallelize_module
 from distarray.parallel.sharding import ModuleResharder, reshard_output, shard_parameter
 from distarray.parallel.styles import (
@@ -17,6 +17,7 @@ from distarray.parallel.transforms import (
     build_model_transform,
     register_model_transform,
 )
+from distarray.parallel.updates import SGD, AdamW
 
 __all__ = [
     "SGD",

@@ -1,90 +1,32 @@
-"""Optimisers whose state no two data-parallel ranks both hold."""
+"""An optimiser whose state no two data-parallel ranks both hold."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
 
 import distarray as da
 from distarray import DeviceMesh, DistArray
-from distarray.layout.box_layout import Layout
 from distarray.layout.plans.cells import shared_layout
 from distarray.nn import Module, Unallocated
-from distarray.nn.parameters import fill
+from distarray.nn.kernels import beside, wide_type
+from distarray.nn.parameters import fill, holders
+from distarray.parallel.gradients import Site, check_alike, global_norm, placed
+from distarray.parallel.updates import SGD, AdamW
+from distarray.primitives.movement.buckets import Move, move_together
 from distarray.primitives.movement.meshes import onto
 
+Rule = SGD | AdamW
 
-def _check_rates(rule: Any, *names: str) -> None:
-    for name in names:
-        if not getattr(rule, name) >= 0:
-            raise ValueError(f"{name} must not be negative, as it is in {rule}")
-
-
-@dataclass
-class SGD:
-    """Gradient descent, perhaps with momentum, as ``torch.optim.SGD`` does it."""
-
-    lr: float = 1e-3
-    momentum: float = 0.0
-    dampening: float = 0.0
-    weight_decay: float = 0.0
-    nesterov: bool = False
-
-    def __post_init__(self) -> None:
-        _check_rates(self, "lr", "momentum", "weight_decay")
-        if self.nesterov and (not self.momentum or self.dampening):
-            raise ValueError("nesterov needs a momentum, and no dampening")
-
-    @property
-    def slots(self) -> tuple[str, ...]:
-        """The names of the arrays that are kept for each parameter."""
-        return ("momentum_buffer",) if self.momentum else ()
-
-    def update(self, value: Any, grad: Any, state: Mapping[str, Any], step: int) -> None:
-        """Take step number `step`, counted from 1, in place on `value` and `state`."""
-        if self.weight_decay:
-            grad = grad + self.weight_decay * value
-        if self.momentum:
-            velocity = state["momentum_buffer"]
-            velocity *= self.momentum
-            velocity += grad if step == 1 else (1 - self.dampening) * grad
-            grad = grad + self.momentum * velocity if self.nesterov else velocity
-        value -= self.lr * grad
+_MASTER = "master"
+"""In the state of a narrow parameter that has taken a step: its value in float32."""
 
 
-@dataclass
-class AdamW:
-    """Adam with decoupled weight decay, as ``torch.optim.AdamW`` does it."""
-
-    lr: float = 1e-3
-    betas: tuple[float, float] = (0.9, 0.999)
-    eps: float = 1e-8
-    weight_decay: float = 1e-2
-
-    def __post_init__(self) -> None:
-        _check_rates(self, "lr", "eps", "weight_decay")
-        if not all(0 <= beta < 1 for beta in self.betas):
-            raise ValueError(f"betas must lie in [0, 1), not at {self.betas}")
-
-    @property
-    def slots(self) -> tuple[str, ...]:
-        """The names of the arrays that are kept for each parameter."""
-        return "exp_avg", "exp_avg_sq"
-
-    def update(self, value: Any, grad: Any, state: Mapping[str, Any], step: int) -> None:
-        """Take step number `step`, counted from 1, in place on `value` and `state`."""
-        first, second = self.betas
-        mean, square = state["exp_avg"], state["exp_avg_sq"]
-        mean += (1 - first) * (grad - mean)
-        square += (1 - second) * (grad * grad - square)
-        spread = np.sqrt(square / (1 - second**step)) + self.eps
-        value *= 1 - self.lr * self.weight_decay
-        value -= self.lr / (1 - first**step) * mean / spread
-
-
-def _state_site(parameter: DistArray, dp_dim: str | int) -> tuple[DeviceMesh, Layout]:
+def _state_site(parameter: Any, dp_dim: str | int) -> Site | None:
     """The parameter's boxes, each shared out among its replicas along `dp_dim`."""
+    if not isinstance(parameter, DistArray):
+        return None
     mesh: DeviceMesh = parameter.mesh.parent or parameter.mesh
     if dp_dim == "dp" and "dp" not in (mesh.names or ()):
         return parameter.mesh, parameter._layout.settled
@@ -97,63 +39,92 @@ def _by_name(parameters: Any) -> dict[str, Any]:
     pairs = list(parameters.items() if isinstance(parameters, Mapping) else parameters)
     if not all([isinstance(pair, (tuple, list)) for pair in pairs]):
         raise TypeError("gradients are matched to parameters by name; pass named_parameters()")
+    first: dict[int, str] = {}
+    for name, parameter in pairs:
+        if isinstance(parameter, Unallocated):
+            raise ValueError(f"{name} is unallocated; load the model before optimising it")
+        if (other := first.setdefault(id(parameter), name)) != name:
+            raise ValueError(f"{other} and {name} are one parameter; use named_parameters()")
     return dict(pairs)
 
 
 class ShardedOptimizer:
-    """Updates `named_parameters` in place by a `rule`, an `SGD` or an `AdamW`.
+    """Updates parameters in place.
 
     A parameter's state is sharded as the parameter is, and further over the data-parallel
-    dimension: `dp_dim` of its mesh, or of the mesh which that was taken from. Each rank updates its
-    share and then all-gathers the result. To schedule the learning rate, set ``rule.lr``.
+    dimension. Each rank updates its share, and the shares are all-gathered. Parameters of float16
+    or bfloat16 get float32 state and a float32 master copy.
+
+    Parameters
+    ----------
+    named_parameters : Module, mapping or iterable of (name, array)
+        What to update. Shard the model first.
+    rule : SGD or AdamW
+        To schedule the learning rate, set ``rule.lr``.
+    dp_dim : str or int
+        The data-parallel dimension of the parameters' mesh, or of the one it was taken from.
+    groups : mapping of str to rule, optional
+        Other rules, for the names that match these shell patterns. The first match counts.
+    max_norm : float, optional
+        Scale the gradients down so that the 2-norm of all together is at most this.
+
+    Examples
+    --------
+    >>> from distarray import nn
+    >>> layer = nn.Linear(3, 2)
+    >>> optimizer = ShardedOptimizer(layer, AdamW(), groups={"bias": AdamW(weight_decay=0)})
+    >>> optimizer.step({"weight": np.ones((2, 3)), "bias": np.ones(2)})
     """
 
     def __init__(
         self,
         named_parameters: Module | Mapping[str, Any] | Iterable[tuple[str, Any]],
-        rule: SGD | AdamW,
+        rule: Rule,
         *,
         dp_dim: str | int = "dp",
+        groups: Mapping[str, Rule] | None = None,
+        max_norm: float | None = None,
     ) -> None:
-        if not isinstance(rule, (SGD, AdamW)):
-            raise TypeError(f"rule must be an instance such as SGD(lr) or AdamW(), not {rule!r}")
-        self.rule = rule
-        self._parameters = _by_name(named_parameters)
-        first: dict[int, str] = {}
-        for name, parameter in self._parameters.items():
-            if isinstance(parameter, Unallocated):
-                raise ValueError(f"{name} is unallocated; load the model before optimising it")
-            if (other := first.setdefault(id(parameter), name)) != name:
-                raise ValueError(f"{other} and {name} are one parameter; use named_parameters()")
-        self._sites = {
-            name: _state_site(parameter, dp_dim)
-            for name, parameter in self._parameters.items()
-            if isinstance(parameter, DistArray)
-        }
-        self._steps = dict.fromkeys(self._parameters, 0)
+        self.rule, self.groups, self.max_norm = rule, dict(groups or {}), max_norm
+        for each in (rule, *self.groups.values()):
+            if not isinstance(each, (SGD, AdamW)):
+                raise TypeError(
+                    f"rule must be an instance such as SGD(lr) or AdamW(), not {each!r}"
+                )
+        if max_norm is not None and not max_norm > 0:
+            raise ValueError(f"max_norm must be positive, not {max_norm}")
+        self._parameters = parameters = _by_name(named_parameters)
+        self._patterns: dict[str, str] = {}
+        for pattern in self.groups:
+            if not (names := [name for name in parameters if fnmatchcase(name, pattern)]):
+                raise ValueError(f"{pattern!r} matches none of the parameters {list(parameters)}")
+            self._patterns = dict.fromkeys(names, pattern) | self._patterns
+        self._sites = {name: _state_site(x, dp_dim) for name, x in parameters.items()}
+        self._steps = dict.fromkeys(parameters, 0)
         self._state = {
-            name: {slot: self._zeros(name) for slot in rule.slots} for name in self._parameters
+            name: {slot: self._zeros(name) for slot in self._rule(name).slots}
+            for name in parameters
         }
+        self._names = {id(parameter): name for name, parameter in parameters.items()}
+        self._stale: set[str] = set()
+        holders.add(self)
+
+    def _replaced(self, old: Any, new: Any) -> None:
+        if id(old) in self._names:
+            self._stale.add(self._names[id(old)])
+        self._stale.discard(self._names.get(id(new), ""))
+
+    def _rule(self, name: str) -> Rule:
+        return self.groups[self._patterns[name]] if name in self._patterns else self.rule
 
     def _zeros(self, name: str) -> Any:
-        parameter, site = self._parameters[name], self._sites.get(name)
+        parameter, site = self._parameters[name], self._sites[name]
+        dtype = wide_type(parameter.dtype)
         if site is None:
-            return np.zeros_like(parameter)
-        return da.zeros(parameter.shape, parameter.dtype, mesh=site[0], placements=site[1])
+            return np.zeros_like(parameter, dtype)
+        return da.zeros(parameter.shape, dtype, mesh=site[0], placements=site[1])
 
-    def _own_share(self, name: str, array: Any) -> Any:
-        """`array`, laid out as the state of the parameter `name` is."""
-        site = self._sites.get(name)
-        if site is not None:
-            return da.distribute(array, *site)
-        return array.to_numpy() if isinstance(array, DistArray) else array
-
-    def step(self, gradients: Mapping[str, Any]) -> None:
-        """Update each parameter that has a gradient. Collective.
-
-        Gradients may have any layout. One that is `Partial` over the data-parallel dimension, as
-        `keep_partial` leaves it, is reduce-scattered, and so no rank receives all of it.
-        """
+    def _check(self, gradients: Mapping[str, Any]) -> None:
         for name, grad in gradients.items():
             if name not in self._parameters:
                 raise KeyError(f"{name!r} is not among the parameters {list(self._parameters)}")
@@ -162,25 +133,79 @@ class ShardedOptimizer:
                     f"{name} has shape {self._parameters[name].shape}, "
                     f"but its gradient has {grad.shape}"
                 )
+            if name in self._stale:
+                raise ValueError(
+                    f"the model has had a new array for {name} since this optimiser was built, so "
+                    "a step would not reach it; build the optimiser after parallelize_module, "
+                    "shard_parameter and the like"
+                )
+        if meshes := [site[0] for site in self._sites.values() if site]:
+            check_alike(gradients, max(meshes, key=lambda mesh: mesh.size))
+
+    def step(self, gradients: Mapping[str, Any]) -> float | None:
+        """Update each parameter that has a gradient. Collective.
+
+        Parameters
+        ----------
+        gradients : mapping of str to array
+            In any layout. Those that are `Partial` over the data-parallel dimension are
+            reduce-scattered in buckets. A plain one must be the same on all ranks.
+
+        Returns
+        -------
+        float or None
+            With `max_norm`, the norm of the gradients before clipping.
+        """
+        self._check(gradients)
         # In the parameters' order, which is the same on all ranks whatever the gradients' is.
-        for name, parameter in self._parameters.items():
-            if name in gradients:
-                value, grad = (self._own_share(name, x) for x in (parameter, gradients[name]))
-                self._steps[name] += 1
-                self.rule.update(value, grad, self._state[name], self._steps[name])
-                parameter[...] = value
+        names = [name for name in self._parameters if name in gradients]
+        shares = placed([gradients[name] for name in names], [self._sites[name] for name in names])
+        norm, scale = None, 1.0
+        if self.max_norm is not None:
+            norm = global_norm(shares)
+            scale = min(self.max_norm / (norm + 1e-6), 1.0)
+        targets, moves = [], []
+        for name, grad in zip(names, shares):
+            target, site = self._parameters[name], self._sites[name]
+            target = target if site is None else onto(target, site[0])
+            in_place = site is None or site[1] is target._layout
+            value = target if in_place or site is None else target.redistribute(site[1])
+            self._update(name, value, beside(grad, value) if site is None else grad, scale)
+            if not in_place:
+                targets.append(target)
+                moves.append(Move(value, target._layout.settled))
+        for k, value in move_together(moves):
+            targets[k][...] = value
+        return norm
+
+    def _update(self, name: str, value: Any, grad: Any, scale: float) -> None:
+        state, dtype, master = self._state[name], wide_type(value.dtype), value
+        if dtype != value.dtype:
+            master = value.astype(dtype)
+            if _MASTER in state:
+                # Where the parameter has been written to since, as by loading, that counts.
+                kept = state[_MASTER]
+                master = np.where(kept.astype(value.dtype) == value, kept, master)
+            state[_MASTER] = master
+        if wide_type(grad.dtype) != grad.dtype:
+            grad = grad.astype(dtype)
+        self._steps[name] += 1
+        self._rule(name).update(
+            master, grad * scale if scale < 1 else grad, state, self._steps[name]
+        )
+        if master is not value:
+            value[...] = master
 
     def state_dict(self) -> dict[str, dict[str, Any]]:
         """For each parameter its "step" and its state arrays, not copied. Fit for checkpoints."""
         return {name: {"step": self._steps[name], **own} for name, own in self._state.items()}
 
     def load_state_dict(self, state_dict: Mapping[str, Mapping[str, Any]]) -> None:
-        """Copy in a `state_dict` of any layout and rank count. Collective."""
+        """Copy in a `state_dict` of any layout, dtype and rank count. Collective."""
 
         def shapes(state: Mapping[str, Mapping[str, Any]]) -> set[tuple[str, str, Any]]:
-            return {
-                (name, key, np.shape(x)) for name, own in state.items() for key, x in own.items()
-            }
+            found = {(name, k, np.shape(x)) for name, own in state.items() for k, x in own.items()}
+            return found - {(name, _MASTER, x.shape) for name, x in self._parameters.items()}
 
         have, given = shapes(self.state_dict()), shapes(state_dict)
         if have != given:
@@ -189,6 +214,10 @@ class ShardedOptimizer:
                 f"{sorted(given - have)}"
             )
         for name, own in self._state.items():
-            self._steps[name] = int(state_dict[name]["step"])
+            saved, dtype = state_dict[name], self._parameters[name].dtype
+            self._steps[name] = int(saved["step"])
+            own.pop(_MASTER, None)
+            if _MASTER in saved and wide_type(dtype) != dtype:
+                own[_MASTER] = self._zeros(name)
             for slot, array in own.items():
-                fill(array, state_dict[name][slot])
+                fill(array, saved[slot])

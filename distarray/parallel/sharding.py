@@ -1,12 +1,15 @@
 """Sharding by hand: one parameter, or the output of one module."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import distarray as da
 from distarray import DeviceMesh, DistArray
 from distarray.layout.plans.cells import leading_grid
-from distarray.nn import Module, Unallocated
+from distarray.nn import Linear, Module, Unallocated
+from distarray.nn.kernels import round_last
 from distarray.primitives.movement.meshes import onto
 
 
@@ -70,17 +73,21 @@ class ModuleResharder(Module):
         self.use_local_output = use_local_output
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        with da.keep_partial():
-            output = self.original_module(*args, **kwargs)
-        return self._reshard(output)
+        layer = partial(self.original_module, *args, **kwargs)
+        place = partial(_each_array, lambda x: x.redistribute(self.placements))
+        if isinstance(self.original_module, Linear):
+            output = round_last(layer, place)
+        else:
+            with da.keep_partial():
+                output = layer()
+            output = place(output)
+        return _each_array(lambda x: x.to_local(), output) if self.use_local_output else output
 
-    def _reshard(self, output: Any) -> Any:
-        if type(output) in (tuple, list):
-            return type(output)(map(self._reshard, output))
-        if not isinstance(output, DistArray):
-            return output
-        output = output.redistribute(self.placements)
-        return output.to_local() if self.use_local_output else output
+
+def _each_array(change: Callable[[Any], Any], output: Any) -> Any:
+    if type(output) in (tuple, list):
+        return type(output)([_each_array(change, item) for item in output])
+    return change(output) if hasattr(output, "placements") else output
 
 
 def reshard_output(

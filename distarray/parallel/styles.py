@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 from numpy.lib.array_utils import normalize_axis_index
@@ -10,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 import distarray as da
 from distarray import DeviceMesh, Replicate, Shard
 from distarray.nn import Embedding, LayerNorm, Linear, Module, RMSNorm
+from distarray.nn.kernels import round_last
 from distarray.parallel.heads import cut_features
 from distarray.parallel.sharding import placed_along
 
@@ -43,10 +45,12 @@ class ParallelStyle(ABC):
         """Call a layer's own `forward`, and move its output to where the style wants it."""
         if self.output_layouts is None:
             output = forward(*args, **kwargs)
-        else:
+        elif isinstance(self.output_layouts, da.Partial):
             with da.keep_partial():
-                output = forward(*args, **kwargs)
-            output = placed_along(output, mesh, self.output_layouts)
+                output = placed_along(forward(*args, **kwargs), mesh, self.output_layouts)
+        else:
+            place = partial(placed_along, mesh=mesh, placement=self.output_layouts)
+            output = round_last(partial(forward, *args, **kwargs), place)
         return output.to_local() if self.use_local_output else output
 
 

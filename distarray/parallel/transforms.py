@@ -20,11 +20,12 @@ class ModelTransformConfig:
 
 
 class BaseModelTransform(ABC):
-    """The base of transforms."""
+    """The base of transforms. Keywords that a subclass has no use for are kept as `kwargs`."""
 
-    def __init__(self, cfg: ModelTransformConfig, collective: Collective) -> None:
+    def __init__(self, cfg: ModelTransformConfig, collective: Collective, **kwargs: Any) -> None:
         self.cfg = cfg
         self.collective = collective
+        self.kwargs = kwargs
 
     @abstractmethod
     def apply(self, model: Any, **kwargs: Any) -> Any:
@@ -58,15 +59,18 @@ def register_model_transform(name: str, config: type[ModelTransformConfig]) -> C
 
 
 def build_model_transform(
-    cfg: ModelTransformConfig | Mapping[str, Any], collective: Collective
+    cfg: ModelTransformConfig | Mapping[str, Any], collective: Collective, **kwargs: Any
 ) -> BaseModelTransform:
-    """The transform of `cfg`: a configuration, or a mapping of its fields and its "name"."""
+    """The transform of `cfg`: a configuration, or a mapping of its fields and its "name".
+
+    `kwargs` go to the transform's constructor.
+    """
     fields = dict(cfg) if isinstance(cfg, Mapping) else {}
     name = fields.pop("name", None) or getattr(cfg, "name", None)
     if name not in _registry:
         raise ValueError(f"no transform is registered for {cfg!r}; there are {sorted(_registry)}")
     config, transform = _registry[name]
-    return transform(config(**fields) if isinstance(cfg, Mapping) else cfg, collective)
+    return transform(config(**fields) if isinstance(cfg, Mapping) else cfg, collective, **kwargs)
 
 
 @dataclass

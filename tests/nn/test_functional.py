@@ -71,6 +71,17 @@ def test_float32_stays_float32(name):
     assert_same(function(place(X.astype(np.float32), "rows")), expected.astype(wanted), 1e-5)
 
 
+@pytest.mark.parametrize("layout", [None, "rows", "columns"])
+def test_each_row_is_rotated_from_its_own_offset(layout):
+    x, offsets = np.stack([X[:2], X[2:4]]), np.array([3, 5])
+    expected = np.stack([rotated(row, offset) for row, offset in zip(x, offsets)])
+    x = x if layout is None else place(x, layout)
+    for given in (offsets, list(offsets), place(offsets, "rows")):
+        assert_same(nn.rotary_embedding(x, given), expected, 1e-12)
+    with pytest.raises(ValueError, match="one a row"):
+        nn.rotary_embedding(x, np.arange(3))
+
+
 def test_whole_rows_stay_in_place():
     x = place(X, "uneven")
     with da.forbid_communication():

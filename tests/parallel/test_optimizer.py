@@ -1,9 +1,10 @@
+import ml_dtypes
 import numpy as np
 import pytest
 
 import distarray as da
 from distarray import Partial, Replicate, Shard, nn
-from distarray.parallel import SGD, AdamW, ShardedOptimizer
+from distarray.parallel import SGD, AdamW, ColwiseParallel, ShardedOptimizer, parallelize_module
 from tests.harness import LAYOUTS, assert_same, line, place, plane, sample
 
 W = sample(8, 6)
@@ -114,3 +115,88 @@ def test_bad_arguments_change_nothing():
         ShardedOptimizer(nn.Linear(2, 2), SGD)
     with pytest.raises(ValueError, match="lr must not be negative"):
         SGD(-1)
+
+
+@pytest.mark.parametrize("layout", [None, "half", "rows"])
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_narrow_parameters_follow_float32_ones(dtype, layout):
+    grad = np.array([1e-4, 0, 1, 1]).astype(dtype)
+    single, weight = np.ones(4, np.float32), np.ones(4, dtype)
+    weight = weight if layout is None else place(weight, layout)
+    trained(single, AdamW(), [grad.astype(np.float32)] * 20)
+    state = trained(weight, AdamW(), [grad] * 20).state_dict()["w"]
+    assert_same(state["master"], single)
+    assert_same(weight, single.astype(dtype))
+    assert state["exp_avg_sq"].dtype == np.float32 and weight[2] < 1
+
+
+def test_a_narrow_state_loads_with_or_without_its_master(mpi_tmp_path):
+    weight = place(W.astype(np.float16), "half")
+    half = {"exp_avg": weight / 8, "exp_avg_sq": weight**2}
+    full = trained(weight.copy(), ADAMW, GRADIENTS).state_dict()
+    for saved in ({"w": {"step": 3, **half}}, full):
+        da.save_checkpoint(mpi_tmp_path / "run", saved)
+        optimizer = ShardedOptimizer({"w": weight}, ADAMW)
+        like = optimizer.state_dict()
+        optimizer.load_state_dict(da.load_checkpoint(mpi_tmp_path / "run", like=like))
+        loaded = optimizer.state_dict()["w"]
+        assert loaded.keys() == saved["w"].keys()
+        for key in sorted(loaded.keys() - {"step"}):
+            assert_same(loaded[key], da.to_numpy(saved["w"][key]).astype(np.float32))
+
+
+def test_a_write_to_a_narrow_parameter_overrules_its_master():
+    weight = place(np.ones(4, np.float16), "half")
+    optimizer = trained(weight, SGD(1e-5), [np.ones(4)])
+    weight[0] = 5
+    optimizer.step({"w": np.zeros(4)})
+    assert_same(optimizer.state_dict()["w"]["master"], np.float32([5, *[1 - 1e-5] * 3]))
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_parameters_that_the_model_has_replaced_are_refused(named):
+    layer = nn.Linear(6, 8)
+    optimizer = ShardedOptimizer(layer.named_parameters() if named else layer, SGD(1))
+    bias, layer.bias = layer.bias, np.zeros(8)
+    with pytest.raises(ValueError, match="new array for bias"):
+        optimizer.step({"bias": W[:, 0]})
+    layer.bias = bias
+    optimizer.step({"bias": W[:, 0]})
+    parallelize_module(layer, line(), ColwiseParallel())
+    with pytest.raises(ValueError, match="after parallelize_module"):
+        optimizer.step({"weight": W})
+
+
+def test_gradients_that_differ_between_replicas_are_refused():
+    mesh = da.DeviceMesh((-1, 1 + (line().size == 4)), ("dp", "tp"))
+    if mesh.shape[0] == 1:
+        pytest.skip("needs data-parallel ranks")
+    weight, own = da.distribute(W, mesh["tp"], Shard(1)), W + mesh.coordinate[0]
+    optimizer = ShardedOptimizer({"w": weight}, SGD(1))
+    for gradient in (own, da.distribute(own, mesh["tp"], Shard(1))):
+        with pytest.raises(da.MismatchError, match=r"'w'.*Partial"):
+            optimizer.step({"w": gradient})
+    assert_same(weight, W)
+
+
+@pytest.mark.parametrize("plain", [False, True])
+def test_many_parameters_take_few_messages_and_are_clipped_together(plain):
+    mesh = da.DeviceMesh((-1, 1 + (line().size == 4)), ("dp", "tp"))
+    values = {f"w{k}": sample(k + 1, 6, seed=k) for k in range(9)}
+    cuts = [Shard(1), Replicate(), Shard(1)] * 3
+    weights = {n: da.distribute(w, mesh["tp"], cut) for (n, w), cut in zip(values.items(), cuts)}
+    grads = {
+        n: da.distribute(w, mesh, [Partial(), *weights[n].placements]) for n, w in values.items()
+    }
+    if plain:
+        weights = {name: w.copy() for name, w in values.items()}
+    optimizer = ShardedOptimizer(weights, SGD(1), groups={"w[01]": SGD(0)}, max_norm=2)
+    with da.trace_communication() as trace:
+        norm = optimizer.step(grads)
+    assert norm == pytest.approx(np.sqrt(sum((w**2).sum() for w in values.values())))
+    for name, w in values.items():
+        assert_same(weights[name], w if name < "w2" else w - w * 2 / norm, 1e-6)
+    if mesh.shape[1] == 1 < mesh.size:
+        expected = ["all_reduce"] if plain else ["reduce_scatter", "all_reduce", "all_gather"]
+        assert [event.collective for event in trace.events] == expected
+    assert plain or len(trace.events) <= 3

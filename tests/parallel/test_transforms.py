@@ -43,6 +43,11 @@ def test_without_tensor_parallel_ranks_the_model_is_untouched(collective, level,
     assert [record.levelname for record in caplog.records] == [level]
 
 
+def test_keywords_reach_the_constructor():
+    transform = build_model_transform(TensorParallelConfig(), da.FakeCollective(), seed=3)
+    assert transform.kwargs == {"seed": 3}
+
+
 def test_transforms_register_by_name():
     @dataclass
     class ScaleConfig(ModelTransformConfig):

@@ -34,7 +34,8 @@ class Cells:
     """The box of the result that each cell gives. Where those of different cells meet, they add."""
 
 
-def _varying_dims(mesh_shape: Shape, held: Sequence[object]) -> Dims:
+def varying_dims(mesh_shape: Shape, held: Sequence[object]) -> Dims:
+    """The mesh dimensions along which `held`, which has an entry for each rank, varies."""
     at = dict(zip(coordinates(mesh_shape), held))
     dims = range(len(mesh_shape))
     return tuple([d for d in dims if any(at[c] != at[(*c[:d], 0, *c[d + 1 :])] for c in at)])
@@ -44,7 +45,7 @@ def dividing_dims(layout: Layout) -> Dims:
     """The mesh dimensions along which ranks may hold different boxes."""
     if isinstance(layout, GridLayout):
         return layout.dividing_dims
-    return _varying_dims(layout.mesh_shape, layout.held)
+    return varying_dims(layout.mesh_shape, layout.held)
 
 
 def axes_layout(layout: Layout, axes: slice) -> Layout:
@@ -104,7 +105,7 @@ def shared_layout(layout: Layout, dim: int) -> Layout:
     """`layout`, with each box shared out among its replicas along `dim`, if it has any there."""
     mesh_shape, held = layout.mesh_shape, held_boxes(layout)
     parts = mesh_shape[dim]
-    if parts == 1 or dim in _varying_dims(mesh_shape, held) or not (layout.shape and layout.size):
+    if parts == 1 or dim in varying_dims(mesh_shape, held) or not (layout.shape and layout.size):
         return layout
 
     def share(box: Box, part: int) -> Box:
@@ -134,8 +135,8 @@ def plan_sum(space: Layout, made: Layout, rank: int) -> Sum:
     mesh_shape, ranks = made.mesh_shape, range(len(coordinates(made.mesh_shape)))
     terms = list(map(_terms, held_boxes(space), held_boxes(made)))
     held = [tuple(dict.fromkeys([box for _, box in own])) for own in terms]
-    varying = _varying_dims(mesh_shape, held)
-    owed = tuple([d for d in _varying_dims(mesh_shape, terms) if d not in varying])
+    varying = varying_dims(mesh_shape, held)
+    owed = tuple([d for d in varying_dims(mesh_shape, terms) if d not in varying])
 
     def cells_by_box(members: Iterable[int]) -> dict[Box, set[Box]]:
         found: dict[Box, set[Box]] = {}
