@@ -36,6 +36,7 @@ from distarray.backends.buffers import release_buffers
 from distarray.comm.collective import Collective, FakeCollective, MPICollective
 from distarray.comm.mesh import DeviceMesh, default_mesh, on_root
 from distarray.comm.mesh_collective import MeshCollective, build_collective
+from distarray.comm.stopping import stop_flag
 from distarray.debug.printing import print as print
 from distarray.debug.visualizing import visualize
 from distarray.errors import (
@@ -108,6 +109,7 @@ __all__ = [
     "map_overlap",
     "on_root",
     "release_buffers",
+    "stop_flag",
     "synchronize",
     "to_numpy",
     "trace_communication",

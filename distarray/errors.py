@@ -18,7 +18,7 @@ class UnsupportedError(DistArrayError, TypeError):
 
 
 class SubclassError(UnsupportedError):
-    """An operand whose class changes what operations mean. A routine that meets one gathers."""
+    """A plain operand of a class or dtype that blocks lack. A routine that meets one gathers."""
 
 
 class DeviceError(DistArrayError, ValueError):

@@ -43,11 +43,25 @@ class DistArray(Operators, Methods, ScalarProtocols):
 
     __hash__ = ScalarProtocols.__hash__
 
-    def __new__(cls, shape: Any = None, dtype: Any = None, *rest: Any, order: Any = None) -> Any:
-        """``ndarray(shape, dtype)`` is `empty`. Other arguments are likelier data than a shape."""
-        if rest or not isinstance(shape, tuple):
+    def __new__(
+        cls,
+        shape: Any = None,
+        dtype: Any = None,
+        buffer: Any = None,
+        offset: int = 0,
+        strides: Any = None,
+        order: Any = None,
+    ) -> Any:
+        """As ``numpy.ndarray``: `empty`, or with a `buffer` as `frombuffer`."""
+        lengths = shape if isinstance(shape, (tuple, list)) else [shape]
+        if not all([hasattr(n, "__index__") and not np.ndim(n) for n in lengths]):
             raise TypeError("make a DistArray with distribute(), DistArray.from_local() or empty()")
-        return CREATORS["empty"](shape, dtype, order)
+        if buffer is None and strides is None:
+            return CREATORS["empty"](shape, dtype, order)
+        if isinstance(buffer, DistArray):
+            raise UnsupportedError("a DistArray is no buffer; use its view() and reshape()")
+        plain = np.ndarray(shape, dtype, buffer, offset, strides, order)
+        return replicate(DistArray, resolve_mesh(None), plain)
 
     @staticmethod
     def from_local(

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from distarray.arrays.nests import find_arrays
+from distarray.arrays.serials import number_arrays, serial_of
 from distarray.arrays.validation import digest
 from distarray.backends.host import HOST, Backend
 from distarray.comm.mesh import DeviceMesh
@@ -48,8 +49,7 @@ def compare_call(
         if named.get("root") is not None:
             named.pop("array", None)
         facts = {
-            name: _describe(value, mesh._backend, name not in _OVERWRITTEN)
-            for name, value in named.items()
+            name: _describe(value, mesh, name not in _OVERWRITTEN) for name, value in named.items()
         }
         mesh._transport.compare(name_of(function), facts)
     return True
@@ -73,6 +73,7 @@ def checked(function: F) -> F:
             result = function(*args, **kwargs)
             if not compared and isinstance(result, Sharded) and not result._layout.replicated:
                 compare_call(function, args, kwargs, result._mesh)
+            number_arrays(result)
             return result
         finally:
             current.operation = None
@@ -87,18 +88,20 @@ def _by_name(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> d
         return {**{f"argument {k}": value for k, value in enumerate(args, 1)}, **kwargs}
 
 
-def _describe(value: Any, backend: Backend, read: bool) -> str:
+def _describe(value: Any, mesh: DeviceMesh, read: bool) -> str:
     """Text that differs when `value` does. The elements of arrays count only if they are `read`."""
     if isinstance(value, Sharded):
-        return _describe_distributed(value, read)
+        serial = serial_of(value, mesh)
+        return (f"array {serial}, a " if serial else "") + _describe_distributed(value, read)
     if isinstance(value, _LITERALS):
         return _shortened(repr(value))
     if isinstance(value, slice):
-        return "slice" + _describe((value.start, value.stop, value.step), backend, read)
+        return "slice" + _describe((value.start, value.stop, value.step), mesh, read)
     if isinstance(value, dict):
-        return _describe(sorted(value.items(), key=lambda item: str(item[0])), backend, read)
+        return _describe(sorted(value.items(), key=lambda item: str(item[0])), mesh, read)
     if isinstance(value, (list, tuple)):
-        return _shortened(f"({', '.join([_describe(item, backend, read) for item in value])})")
+        return _shortened(f"({', '.join([_describe(item, mesh, read) for item in value])})")
+    backend = mesh._backend
     if isinstance(value, (np.ndarray, backend.xp.ndarray)):
         text = f"plain {value.dtype} array of shape {value.shape}"
         if isinstance(value, np.ndarray):

@@ -9,7 +9,8 @@ import numpy as np
 from distarray.arrays.checking import compare_call
 from distarray.arrays.nests import find_arrays as find_arrays
 from distarray.arrays.nests import map_nested as map_nested
-from distarray.arrays.registry import ROUTINES, Routine
+from distarray.arrays.registry import ROUTINES, WIDENERS, Routine, widened
+from distarray.arrays.serials import number_arrays
 from distarray.backends.host import is_device_array
 from distarray.errors import SubclassError, UnsupportedError
 from distarray.graph.links import catch_up, keep_links, tree_of
@@ -20,6 +21,7 @@ from distarray.primitives.movement.meshes import common_mesh, onto
 from distarray.primitives.movement.redistribution import assign, redistribute
 from distarray.settings import CHECK
 from distarray.supervision.ledger import current
+from distarray.supervision.solo import refuse_sharded, solo
 
 _MUTATORS = (
     operator.setitem,
@@ -39,6 +41,8 @@ def call(function: Any, *args: Any, **kwargs: Any) -> Any:
 
 def dispatch(function: Any, key: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Call `function`, whose routine is registered under `key`."""
+    if function in WIDENERS and (result := widened(function, args, kwargs)) is not NotImplemented:
+        return result
     routine = ROUTINES.get(key)
     if routine is None or not routine.always:
         arrays = find_arrays(kwargs.values(), find_arrays(args, []))
@@ -56,6 +60,8 @@ def _run_together(
 ) -> Any:
     """Run the routine or else gather, noting the user's operation for ranks to compare."""
     outer = current.operation
+    if solo.get() and not (routine and routine.metadata):
+        refuse_sharded(*find_arrays(kwargs.values(), find_arrays(args, [])))
     try:
         if outer is None:
             current.operation = function
@@ -71,6 +77,8 @@ def _run_together(
             return gather_and_run(function, args, kwargs)
     finally:
         current.operation = outer
+    if CHECK and outer is None:
+        number_arrays(result)
     base = result._base if isinstance(result, Sharded) else None
     if base is not None and base._scalar and outer is None and result._writeable:
         return _detached(result, function)
@@ -178,6 +186,8 @@ _NUMPY_OVERRIDE = np.ndarray.__array_ufunc__
 def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Call a method of `ufunc` on operands of which at least one is distributed."""
     function = ufunc if method == "__call__" else getattr(ufunc, method)
+    if function in WIDENERS and (result := widened(function, inputs, kwargs)) is not NotImplemented:
+        return result
     arrays = find_arrays(kwargs.values(), find_arrays(inputs, []))
     if all([x._layout.replicated for x in arrays]):
         # Nothing vouches that a plain operand is the same on all ranks, so neither is the result.

@@ -5,6 +5,8 @@ from distarray.graph.storage import release
 from distarray.layout.strides import is_fortran
 
 _LETTERS = {"C": "c_contiguous", "F": "f_contiguous", "W": "writeable", "O": "owndata"}
+_NAMES = _LETTERS | {"A": "aligned", "X": "writebackifcopy"}
+_NAMES |= {"B": "behaved", "CA": "carray", "FA": "farray"}
 
 
 class Flags:
@@ -37,6 +39,18 @@ class Flags:
         return self.f_contiguous or self.c_contiguous
 
     @property
+    def behaved(self) -> bool:
+        return self.writeable
+
+    @property
+    def carray(self) -> bool:
+        return self.behaved and self.c_contiguous
+
+    @property
+    def farray(self) -> bool:
+        return self.behaved and self.fnc
+
+    @property
     def owndata(self) -> bool:
         return self._array._base is None
 
@@ -55,10 +69,15 @@ class Flags:
         array._writeable = bool(allowed)
 
     def __getitem__(self, name: str) -> bool:
-        return bool(getattr(self, _LETTERS.get(name, name.lower())))
+        if not hasattr(self, attribute := _NAMES.get(name, name.lower())):
+            raise KeyError("Unknown flag")
+        return bool(getattr(self, attribute))
 
     def __setitem__(self, name: str, value: bool) -> None:
-        setattr(self, _LETTERS.get(name, name.lower()), value)
+        setattr(self, _NAMES.get(name, name.lower()), value)
+
+    def __eq__(self, other: object) -> bool:
+        return all([self[name] == getattr(other, name, None) for name in _LETTERS.values()])
 
     def __repr__(self) -> str:
         return "".join(f"  {name.upper()} : {self[name]}\n" for name in _LETTERS.values())

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from distarray.arrays.serials import numbered
 from distarray.arrays.specs import (
     ChunkShardingSpec,
     EnumerableShardingSpec,
@@ -48,6 +49,7 @@ def _adopt(block: Any, mesh: DeviceMesh) -> Block:
     return block
 
 
+@numbered
 def from_local(kind: type[A], block: Any, mesh: DeviceMesh, placements: Any, shape: Any) -> A:
     """See `DistArray.from_local`."""
     if shape is not None:
@@ -84,6 +86,7 @@ def from_local(kind: type[A], block: Any, mesh: DeviceMesh, placements: Any, sha
     return result
 
 
+@numbered
 def from_local_shards(
     kind: type[A], blocks: Sequence[Any], spec: Any, shape: Any, mesh: DeviceMesh, dtype: Any
 ) -> A:

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from itertools import product
 from typing import Any
 
@@ -11,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from distarray.arrays.array import DistArray
 from distarray.arrays.local_blocks import as_shape, shared_dtype
 from distarray.arrays.operands import as_array, mesh_of, operand, store
+from distarray.arrays.serials import numbered
 from distarray.backends.host import Block, DType
 from distarray.comm.mesh import DeviceMesh
 from distarray.errors import LayoutError
@@ -18,14 +20,16 @@ from distarray.graph.loans import adopt, lend
 from distarray.graph.sharded import assemble, is_writeable
 from distarray.graph.storage import release
 from distarray.layout.box_layout import Layout, held_boxes
-from distarray.layout.boxes import Shape, extents, slices, volume
+from distarray.layout.boxes import Box, Shape, extents, slices, volume
 from distarray.layout.grid import GridLayout, unsplit
 from distarray.layout.plans.views import rescaled_layout
 from distarray.primitives.mapping.elementwise import lined_up
 from distarray.primitives.movement.halos import EXTENSIONS, Border, with_halo
 from distarray.primitives.movement.redistribution import arranged, gridded
+from distarray.supervision.solo import alone
 
 
+@numbered
 def map_blocks(
     func: Callable[..., Any],
     *arrays: Any,
@@ -41,7 +45,8 @@ def map_blocks(
     dtype is broadcast. The result has the operands' shape, or `shape`, which may change, add or
     drop axes that are not sharded, counted from the left. `with_slices` also passes ``slices=``,
     the index of the block in the whole array. The result shares no memory with the operands.
-    Without `dtype`, `func` must return the same dtype for every block.
+    Without `dtype`, `func` must return the same dtype for every block. Inside it, creation and
+    random functions give plain arrays, and sharded arrays are refused.
     """
     mesh = mesh_of(*arrays)
     operands = [operand(x, mesh) for x in arrays]
@@ -53,13 +58,18 @@ def map_blocks(
             release(x)
             rows = [(*row[:k], lend(row[k], x), *row[k + 1 :]) for row in rows]
     result = layout if shape is None else _resized(layout, as_shape(shape))
-    blocks = [
-        _owned(func(*row, **kwargs, **({"slices": slices(box)} if with_slices else {})), row, mesh)
-        for box, row in zip(layout.boxes(mesh._rank), rows)
-        if volume(box)
-    ]
+    blocks = []
+    for box, row in zip(layout.boxes(mesh._rank), rows):
+        if volume(box):
+            with _on_block("map_blocks", mesh, box):
+                made = func(*row, **kwargs, **({"slices": slices(box)} if with_slices else {}))
+                blocks.append(_owned(made, row, mesh))
     fallback = next(x.dtype for x in operands if isinstance(x, DistArray))
     return _collect(blocks, mesh, result, dtype, fallback)
+
+
+def _on_block(caller: str, mesh: DeviceMesh, box: Box) -> AbstractContextManager[None]:
+    return alone(caller, mesh._backend.xp, tuple([start for start, _ in box]))
 
 
 def _owned(made: Any, arguments: Sequence[Any], mesh: DeviceMesh) -> Block:
@@ -109,6 +119,7 @@ def _collect(
     return assemble(DistArray, mesh, layout, blocks, dtype)
 
 
+@numbered
 def map_overlap(
     func: Callable[..., Any],
     *arrays: Any,
@@ -145,7 +156,11 @@ def map_overlap(
             # Only ranks at the array's ends would find out that the value does not fit.
             np.empty(1, x.dtype)[:] = border.boundary
     padded = [with_halo(arranged(x, layout), borders) for x in operands]
-    made = [] if padded[0] is None else [_trimmed(func(*padded, **kwargs), padded[0], borders)]
+    made = []
+    if padded[0] is not None:
+        with _on_block("map_overlap", mesh, layout.boxes(mesh._rank)[0]):
+            result = mesh._backend.adopt(func(*padded, **kwargs))
+        made.append(_trimmed(result, padded[0], borders))
     dtype = out.dtype if dtype is None and out is not None else dtype
     return store(out, _collect(made, mesh, layout, dtype, operands[0].dtype))
 

@@ -228,15 +228,16 @@ class Methods(Sharded):
         """As ``ndarray.compress``."""
         return call(np.compress, condition, self, axis=axis, out=out)
 
-    def conjugate(self) -> Any:
+    def conjugate(self, out: Any = None, /) -> Any:
         """As ``ndarray.conjugate``."""
-        return np.conjugate(self) if self.dtype.kind == "c" else self  # type: ignore[call-overload]
+        changes = self.dtype.kind == "c" or out is not None
+        return np.conjugate(self, out) if changes else self  # type: ignore[call-overload]
 
     conj = conjugate
 
     def fill(self, value: Any) -> None:
         """As ``ndarray.fill``."""
-        if np.ndim(value):
+        if not (self.dtype.names and isinstance(value, tuple)) and np.ndim(value):
             raise ValueError("setting an array element with a sequence.")
         self[...] = value
 

@@ -51,7 +51,18 @@ def operand(value: Any, mesh: DeviceMesh) -> Any:
         if not all([x._layout.replicated for x in inside]):
             return onto(stack_nested(value, mesh), mesh)
         value = map_nested(lambda x: np.asarray(x) if isinstance(x, DistArray) else x, value)
-    return np.asarray(value)
+    value = converted(value)
+    return onto(value, mesh) if isinstance(value, DistArray) else value
+
+
+def converted(value: Any, *args: Any, **kwargs: Any) -> Any:
+    """``np.array(value, copy=None)``, or the `DistArray` that its ``__array__`` returns."""
+    try:
+        return np.array(value, *args, copy=None, **kwargs)
+    except ValueError:
+        if not hasattr(value, "__array__") or not isinstance(own := value.__array__(), DistArray):
+            raise
+        return own
 
 
 def stack_nested(value: Sequence[Any], mesh: DeviceMesh) -> DistArray:
@@ -69,7 +80,12 @@ def operands(*values: Any) -> list[Any]:
 def as_array(value: Any, mesh: DeviceMesh) -> DistArray:
     """`value` as an array of `mesh`. A plain one becomes replicated, without a copy."""
     value = operand(value, mesh)
-    return value if isinstance(value, DistArray) else replicate(DistArray, mesh, value)
+    if isinstance(value, DistArray):
+        return value
+    try:
+        return replicate(DistArray, mesh, value)
+    except UnsupportedError as error:  # It holds objects.
+        raise SubclassError(*error.args) from None
 
 
 def arrays(*values: Any) -> list[DistArray]:

@@ -1,12 +1,15 @@
 """Which function of ours stands in for which of NumPy's."""
 
 import inspect
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
+from operator import attrgetter
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from distarray.arrays.checking import checked
+from distarray.supervision.solo import solo
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -25,6 +28,17 @@ class Routine(NamedTuple):
 
 ROUTINES: dict[Any, Routine] = {}
 """Keyed by NumPy's function, ``np.ufunc``'s method, or ``operator.getitem`` and ``setitem``."""
+
+
+WIDENERS: dict[Any, Callable[..., Any]] = {}
+"""For each function that accumulates: what makes its calls on narrow floats, or declines."""
+
+
+def widened(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """The result of one of `WIDENERS`, or NotImplemented if it would accumulate nothing narrow."""
+    if 0 < len(args) <= 2 and getattr(args[0], "itemsize", 0) > 2 and "dtype" not in kwargs:
+        return NotImplemented
+    return WIDENERS[function](*args, **kwargs)
 
 
 def routine(
@@ -55,12 +69,29 @@ def _spell_out_site(function: Any) -> None:
         function.__signature__ = inspect.Signature(named + [p for p in site if p.name not in taken])
 
 
+def plain_when_alone(function: F, name: str) -> F:
+    """`function`, but NumPy's own of that `name` inside a function that a rank runs by itself."""
+
+    @wraps(function)
+    def create(*args: Any, **kwargs: Any) -> Any:
+        running = solo.get()
+        if running is None or kwargs.get("mesh") is not None:
+            return function(*args, **kwargs)
+        kept = {
+            k: v for k, v in kwargs.items() if k not in ("mesh", "placements", "device", "like")
+        }
+        return attrgetter(name)(running.xp)(*args, **kept)
+
+    return cast(F, create)
+
+
 def creator(*functions: Any) -> Callable[[F], F]:
     """Register a routine that also replaces its NumPy function in the ``distarray`` namespace."""
 
     def register(function: F) -> F:
         _spell_out_site(function)
-        CREATORS.update({each.__name__: checked(function) for each in functions})
+        for each in functions:
+            CREATORS[each.__name__] = plain_when_alone(checked(function), each.__name__)
         return routine(*functions, always=True)(function)
 
     return register

@@ -1,11 +1,11 @@
-"""The four reductions that can be left pending, with NumPy's meaning for every dtype."""
+"""The reductions that can be left pending, with NumPy's meaning for every dtype."""
 
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from distarray.backends.host import DType
+from distarray.backends.host import Block, DType
 from distarray.errors import UnsupportedError
 
 UFUNCS: dict[str, np.ufunc] = {
@@ -14,8 +14,18 @@ UFUNCS: dict[str, np.ufunc] = {
     "min": np.minimum,
     "max": np.maximum,
 }
+OPS = (*UFUNCS, "avg")
 LOGICAL_OPS: dict[np.ufunc, str] = {np.logical_or: "max", np.logical_and: "min"}
 _PENDING_OPS = {ufunc: op for op, ufunc in UFUNCS.items()} | LOGICAL_OPS
+
+
+WIDE = np.dtype(np.float32)
+"""What narrow floats accumulate in."""
+
+
+def is_narrow(dtype: DType) -> bool:
+    """Whether `dtype` is float16 or bfloat16."""
+    return dtype.type.__name__ in ("float16", "bfloat16")
 
 
 def pending_op(ufunc: np.ufunc) -> str | None:
@@ -26,14 +36,32 @@ def pending_op(ufunc: np.ufunc) -> str | None:
 @lru_cache(256)
 def check_reducible(op: str, dtype: DType) -> None:
     """Raise unless two values of `dtype` combine under `op` into another."""
-    if op not in UFUNCS:
-        raise ValueError(f"op must be one of {tuple(UFUNCS)}, not {op!r}")
+    if op not in OPS:
+        raise ValueError(f"op must be one of {OPS}, not {op!r}")
+    ufunc = np.true_divide if op == "avg" else UFUNCS[op]
     try:
-        closed = UFUNCS[op](np.empty(0, dtype), np.empty(0, dtype)).dtype == dtype.newbyteorder("=")
+        closed = ufunc(np.empty(0, dtype), np.empty(0, dtype)).dtype == dtype.newbyteorder("=")
     except TypeError:
         closed = False
     if not closed:
         raise UnsupportedError(f"parts of dtype {dtype} cannot be reduced by {op!r}")
+
+
+def fold(op: str, parts: Block, out: Block) -> None:
+    """Combine `parts` along their first axis, in order, into `out`. Narrow floats round once."""
+    ufunc = np.add if op == "avg" else UFUNCS[op]
+    widens = is_narrow(out.dtype) and op not in ("min", "max")
+    total = parts[0, ...].astype(WIDE) if widens else out
+    if len(parts) > 1:
+        ufunc(total if widens else parts[0], parts[1], out=total)
+    elif not widens:
+        out[...] = parts[0]
+    for part in parts[2:]:
+        ufunc(total, part, out=total)
+    if op == "avg":
+        total /= len(parts)
+    if widens:
+        out[...] = total
 
 
 @lru_cache(256)

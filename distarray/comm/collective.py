@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from distarray.backends.host import HOST, Backend, Block, DType, is_device_array
-from distarray.backends.reducers import UFUNCS, check_reducible
+from distarray.backends.reducers import OPS, check_reducible, fold
 from distarray.comm.devices import open_backend
 from distarray.comm.groups import solitary, subgroup, transport_of
-from distarray.comm.transport import Transport, fold
+from distarray.comm.transport import Transport
 from distarray.errors import DistArrayError
 from distarray.settings import config
 
 
 def _check_op(name: str, op: object, dtype: DType) -> None:
-    if not isinstance(op, str) or op not in UFUNCS:
-        raise ValueError(f"{name}: op must be one of the strings {tuple(UFUNCS)}, not {op!r}")
+    if not isinstance(op, str) or op not in OPS:
+        raise ValueError(f"{name}: op must be one of the strings {OPS}, not {op!r}")
     check_reducible(op, dtype)
 
 
@@ -122,7 +122,7 @@ class Collective:
         self._transport.barrier()
 
     def all_reduce(self, array: Block, op: str = "sum") -> None:
-        """Reduce `array` over the ranks, in place, by "sum", "prod", "min" or "max"."""
+        """Reduce `array` over the ranks, in place, by "sum", "avg", "prod", "min" or "max"."""
         backend = self._check_output("all_reduce", array)
         _check_op("all_reduce", op, array.dtype)
         self._transport.all_reduce(array, op, backend)
@@ -179,7 +179,7 @@ class Collective:
         _check_op("reduce_scatter", op, input.dtype)
         parts = backend.empty(input.shape, input.dtype)
         self._transpose(parts, input, backend, "reduce_scatter")
-        fold(UFUNCS[op], parts, output)
+        fold(op, parts, output)
 
     def all_to_all(self, output: Block, input: Block) -> None:
         """Fill ``output[k]`` on rank r with ``input[r]`` of rank k."""
@@ -247,6 +247,9 @@ class FakeCollective(Collective):
                 "start several ranks with mpirun and use MPICollective"
             )
         super().__init__(solitary(), open_backend(device_type or config.device, solitary()))
+
+    def _among(self, ranks: Sequence[int]) -> Collective:
+        return self
 
 
 def collective_on(transport: Transport, backend: Backend) -> Collective:

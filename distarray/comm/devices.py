@@ -54,7 +54,7 @@ def _open_cuda(group: Transport) -> Verdict:
         except ImportError as error:
             raise DeviceError(
                 f"device 'cuda' needs CuPy, which cannot be imported ({error}); "
-                "pip install 'distarray[cuda12]' or 'distarray[cuda13]'"
+                "pip install cupy-cuda12x, or cupy-cuda13x for CUDA 13"
             ) from None
         _cuda.append(CudaBackend(_local_rank(group)))
     return own_verdict(load_mpi())

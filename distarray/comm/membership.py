@@ -1,21 +1,26 @@
 """A rank's place in a group, and the gate through which it enters each collective."""
 
 from collections.abc import Callable, Iterable, Sequence
+from threading import get_ident
 from typing import Any
 
 from distarray.backends.threads import Seat, own_seat
 from distarray.comm.messages import Mail, Message, message_bytes
 from distarray.settings import CHECK
-from distarray.supervision import trace
+from distarray.supervision import trace, turns
 from distarray.supervision.callers import locate_call
 from distarray.supervision.comparison import Intent, require_agreement
 from distarray.supervision.deadlock import Wait
 from distarray.supervision.ledger import Group, Ledger, current, label
+from distarray.supervision.solo import refuse_alone, solo
 from distarray.supervision.whereabouts import blocking
 
 
 class Membership:
     """The base of `Transport`: it forbids, compares, notes and traces collectives."""
+
+    comparisons = 0
+    """How often the members have compared their calls."""
 
     def __init__(self, members: Group, rank: int, seats: Sequence[Seat]) -> None:
         self.comm: Any = None
@@ -30,6 +35,7 @@ class Membership:
     @blocking
     def connect(self, make_comm: Callable[[], Any]) -> None:
         """Get the communicator, and learn where the members sit unless that is known."""
+        turns.refuse_in_child()
         self.comm = make_comm()
         self.seats = self.seats or self.comm.allgather(own_seat())
 
@@ -47,6 +53,10 @@ class Membership:
         balance: int = 0,
     ) -> None:
         """Every member calls this once per collective, before it sends. See `Ledger.enter`."""
+        if running := solo.get():
+            refuse_alone(running)
+        if get_ident() != turns.holder:
+            turns.take()
         if trace.forbidden.get():
             trace.refuse(collective)
         if CHECK:
@@ -57,6 +67,10 @@ class Membership:
     @blocking
     def compare(self, operation: str, facts: dict[str, str]) -> None:
         """Raise on all members unless all pass the same. It is neither traced nor forbidden."""
+        if running := solo.get():
+            refuse_alone(running)
+        turns.take()
+        self.comparisons += 1
         self._ledger.enter(None, "a DISTARRAY_CHECK comparison", 0, None, None)
         mine = Intent(operation, facts, locate_call())
         require_agreement(self.members, self.comm.allgather(mine))

@@ -7,7 +7,7 @@ from functools import lru_cache
 from math import prod
 from typing import Any, Self, TypeVar
 
-from distarray.backends.host import Backend
+from distarray.backends.host import HOST, Backend
 from distarray.comm.agreement import from_root
 from distarray.comm.collective import Collective, collective_on
 from distarray.comm.devices import open_backend
@@ -17,6 +17,7 @@ from distarray.errors import MeshError
 from distarray.layout.boxes import Shape
 from distarray.layout.grid import Dims, coordinates, group_ranks
 from distarray.settings import config
+from distarray.supervision.solo import alone
 
 T = TypeVar("T")
 
@@ -236,6 +237,12 @@ def check_rank(rank: Any, mesh: DeviceMesh, role: str) -> int:
 def on_root(func: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     """Run ``func(*args)`` on rank 0 of the default mesh; all ranks get its result or exception.
 
-    Collective. The result is pickled. `func` itself must do nothing collective.
+    Collective. The result is pickled. `func` itself must do nothing collective; the arrays that it
+    makes or draws are plain.
     """
-    return from_root(default_mesh()._transport, lambda: func(*args, **kwargs))
+
+    def run() -> T:
+        with alone("on_root", HOST.xp, ()):
+            return func(*args, **kwargs)
+
+    return from_root(default_mesh()._transport, run)

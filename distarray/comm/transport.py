@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from distarray.backends.host import HOST, Backend, Block
-from distarray.backends.reducers import UFUNCS
+from distarray.backends.reducers import fold
 from distarray.comm.membership import Membership
 from distarray.comm.messages import Envelope, Mail, Message, message_bytes, portion
 from distarray.comm.pickles import check_seal, seal, unseal
@@ -242,7 +242,7 @@ class Transport(Membership):
         native = _native_op(op, dtype)
         if native is None:
             for part in self._pieces(block):
-                self._reduce_by_exchange(part, UFUNCS[op], backend)
+                self._reduce_by_exchange(part, op, backend)
         elif backend is not HOST:
             rounds = self._rounds(block.nbytes)
             for index in range(rounds):
@@ -273,14 +273,14 @@ class Transport(Membership):
         step = max(-(-flat.size // self._rounds(block.nbytes)), 1)
         return [flat[start : start + step] for start in range(0, flat.size, step)]
 
-    def _reduce_by_exchange(self, flat: Block, ufunc: np.ufunc, backend: Backend) -> None:
+    def _reduce_by_exchange(self, flat: Block, op: str, backend: Backend) -> None:
         """Reduce in rank order with NumPy's own ufunc, which gives all members the same bits."""
         if flat.nbytes * self.size <= min(_GATHERED_REDUCTION_BYTES, config.max_message_bytes):
             parts = backend.empty((self.size, flat.size), flat.dtype)
             incoming = envelope_of([[parts]], backend)
             self.comm.Allgather(envelope_of([[flat]], backend).pack().single, incoming.single)
             incoming.unpack()
-            fold(ufunc, parts, flat)
+            fold(op, parts, flat)
             return
         peers = [peer for peer in range(self.size) if peer != self.rank]
         shares = [flat[start:stop] for start, stop in split_evenly((0, flat.size), self.size)]
@@ -288,7 +288,7 @@ class Transport(Membership):
         parts[self.rank] = shares[self.rank]
         sends, receives = {k: [shares[k]] for k in peers}, {k: [parts[k]] for k in peers}
         self._all_to_all(sends, receives, backend, flat.nbytes)
-        fold(ufunc, parts, shares[self.rank])
+        fold(op, parts, shares[self.rank])
         self._all_gather({k: [share] for k, share in enumerate(shares)}, backend, flat.nbytes)
 
     @blocking
@@ -323,16 +323,6 @@ class Transport(Membership):
         self._broadcast([data], root, HOST)
         check_seal(data)
         return value if mine else unseal(data)
-
-
-def fold(ufunc: np.ufunc, parts: Block, out: Block) -> None:
-    """Combine `parts` along their first axis, in order, into `out`."""
-    if len(parts) == 1:
-        out[...] = parts[0]
-    else:
-        ufunc(parts[0], parts[1], out=out)
-    for part in parts[2:]:
-        ufunc(out, part, out=out)
 
 
 @lru_cache(256)

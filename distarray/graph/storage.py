@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from distarray.graph import queue
 from distarray.layout.strides import Strides
+from distarray.supervision.solo import refuse_sharded, solo
 
 T = TypeVar("T")
 
@@ -93,6 +94,8 @@ class writing:
 
     def __enter__(self) -> None:
         check_writeable(self._array)
+        if solo.get():
+            refuse_sharded(self._array)
         release(self._array)
 
     def __exit__(self, *_: object) -> None:

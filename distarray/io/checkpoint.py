@@ -1,5 +1,6 @@
 """Checkpoints: trees of arrays and values, saved atomically and restored on any mesh."""
 
+import json
 import os
 import zlib
 from collections.abc import Iterator
@@ -37,6 +38,7 @@ def _meshes(tree: Any) -> Iterator[DeviceMesh]:
 
 
 def _widest_mesh(tree: Any) -> DeviceMesh:
+    trees.check_extent(tree)
     return max(_meshes(tree), key=lambda mesh: mesh.size, default=None) or default_mesh()
 
 
@@ -51,7 +53,8 @@ def save_checkpoint(path: Any, tree: Any) -> None:
 
     Collective; each rank writes its own parts, and replicas are written once. All that is not
     sharded must be equal on all ranks. Whenever the job dies, the directory `path` holds either
-    its old checkpoint or the new one.
+    its old checkpoint or the new one. A tree that could not be loaded again is refused first, and
+    so is a call from a signal handler: see `stop_flag`.
     """
     mesh, encoder, nodes = _widest_mesh(tree), trees.Encoder(), []
     group = mesh._transport
@@ -86,6 +89,9 @@ def save_checkpoint(path: Any, tree: Any) -> None:
 def _summary(x: Any, mesh: DeviceMesh, place: str) -> str:
     """What ranks compare of an array. Nothing else vouches that a plain one is the same on all."""
     if _is_extension(x.dtype) and not x.dtype.type.__module__.startswith("ml_dtypes"):
+        raise UnsupportedError(f"{place} has dtype {x.dtype}, which a checkpoint cannot hold")
+    stored = _stored_dtype(x.dtype)
+    if npy.loadable(npy.header(x.shape, stored), place).dtype != stored:
         raise UnsupportedError(f"{place} has dtype {x.dtype}, which a checkpoint cannot hold")
     if isinstance(x, DistArray):
         _check_reach(x, mesh, place)
@@ -127,6 +133,10 @@ def _is_extension(dtype: DType) -> bool:
     return dtype.isbuiltin == 2
 
 
+def _stored_dtype(dtype: DType) -> DType:
+    return np.dtype(f"u{dtype.itemsize}") if _is_extension(dtype) else dtype
+
+
 def _write(path: str, value: Any, mesh: DeviceMesh) -> dict[str, Any]:
     """Write an array's file, and return what the manifest says of it."""
     distributed = isinstance(value, DistArray)
@@ -137,7 +147,7 @@ def _write(path: str, value: Any, mesh: DeviceMesh) -> dict[str, Any]:
     else:
         x = as_array(value, saved_layouts.outermost(value._mesh))
     group, checksum = x._mesh._transport, Checksum()
-    header = npy.header(x.shape, np.dtype(f"u{x.itemsize}") if _is_extension(x.dtype) else x.dtype)
+    header = npy.header(x.shape, _stored_dtype(x.dtype))
 
     def create() -> None:
         Path(path).write_bytes(header)
@@ -169,7 +179,8 @@ def load_checkpoint(
     group = mesh._transport
     agree(group, "load_checkpoint", lambda: {"paths": identity(path)})
     path = os.fsdecode(path)
-    saved, sources = from_root(group, lambda: _survey(path))
+    text, sources = from_root(group, lambda: _survey(path))
+    saved = json.loads(text)
     loaded: dict[Any, Any] = {}
 
     def array(index: int, like: Any, place: str) -> Any:
@@ -193,11 +204,14 @@ def load_checkpoint(
         return trees.decode(saved["tree"], like, array)
 
 
-def _survey(path: str) -> tuple[dict[str, Any], list[Raw]]:
-    """The manifest and its arrays, with every check that does not take reading them."""
+def _survey(path: str) -> tuple[str, list[Raw]]:
+    """The manifest and its arrays, with every check that does not take reading them.
+
+    The manifest travels as text, since pickle gives up on a shallower tree than JSON does.
+    """
     saved = manifest.read(path)
     with reading(os.path.join(path, manifest.NAME), "a checkpoint's manifest"):
-        return saved, list(map(partial(_describe, path), saved["arrays"]))
+        return json.dumps(saved), list(map(partial(_describe, path), saved["arrays"]))
 
 
 def _describe(path: str, entry: dict[str, Any]) -> Raw:

@@ -6,14 +6,17 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
+from math import prod
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.lib import format as npy_format
 
 from distarray.arrays.array import DistArray
 from distarray.backends.host import DType
 from distarray.comm.agreement import from_root
+from distarray.errors import UnsupportedError
 from distarray.io.arguments import name_of
 from distarray.io.drafts import replacing_together
 from distarray.io.errors import FileFormatError, reading
@@ -26,6 +29,9 @@ MAGIC = npy_format.MAGIC_PREFIX
 
 MAX_HEADER_BYTES = 1 << 20
 """A header is parsed as a Python literal, which takes memory out of proportion to its length."""
+_MAX_AXES = 64
+MAX_ITEM_BYTES = 1 << 30
+"""The largest element. An empty array could claim any, and routines make samples of its dtype."""
 
 
 def read_header(file: Any, name: str, limit: int = MAX_HEADER_BYTES) -> Raw:
@@ -57,7 +63,25 @@ def read_header(file: Any, name: str, limit: int = MAX_HEADER_BYTES) -> Raw:
         raise FileFormatError(f"{name} holds pickled objects, which are never loaded")
     if min(shape, default=0) < 0 or dtype.shape:
         raise FileFormatError(f"{name} is corrupt: its header claims shape {shape} of {dtype}")
+    _check_claim(name, shape, dtype)
     return Raw(name, shape, dtype, file.tell(), fortran)
+
+
+def _check_claim(name: str, shape: Shape, dtype: DType) -> None:
+    claim = f"{name} claims shape {shape} of {dtype}"
+    extent = prod([n or 1 for n in shape]) * (dtype.itemsize or 1)
+    if len(shape) > _MAX_AXES or extent > np.iinfo(np.intp).max:
+        raise FileFormatError(f"{claim}, which is more than any array can have")
+    if dtype.itemsize > MAX_ITEM_BYTES:
+        raise FileFormatError(f"{claim}: over the limit of {MAX_ITEM_BYTES} bytes an element")
+
+
+def loadable(header: bytes, name: str) -> Raw:
+    """What a load would make of the `header` of an array that is about to be saved."""
+    try:
+        return read_header(io.BytesIO(header), "its file")
+    except FileFormatError as error:
+        raise UnsupportedError(f"{name} is not saved, as it could not be loaded: {error}") from None
 
 
 def _whole(data: bytes, length: int, name: str) -> bytes:
@@ -109,6 +133,7 @@ class Encoded:
     def __init__(self, x: DistArray) -> None:
         fortran = x.flags.f_contiguous and not x.flags.c_contiguous
         self.header = header(x.shape, x.dtype, fortran)
+        loadable(self.header, "the array")
         self.body: DistArray = x.T if fortran else x
 
     @property

@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from distarray.arrays.array import DistArray
 from distarray.arrays.construction import empty
+from distarray.arrays.serials import numbered
 from distarray.arrays.specs import resolve_layout
 from distarray.backends.host import DType
 from distarray.backends.reducers import check_reducible
@@ -159,6 +160,7 @@ def filled(
     return permute(result, order) if transposed else result
 
 
+@numbered
 def read_array(source: Source, mesh: DeviceMesh, placements: Any) -> DistArray:
     """`source` as a distributed array. Collective."""
 

@@ -105,6 +105,8 @@ def read_tiles(x: DistArray, read: Handler, label: str, chunk: Shape | None = No
     If the file is decoded a `chunk` at a time, tiles keep to the edges of chunks.
     """
     mesh = x._mesh
+    if not x.itemsize:  # However many elements a header claims, there is nothing to read.
+        return
     if x.nbytes > SHORT_RUN_BYTES and (_shares_chunks(x, chunk) if chunk else _is_scattered(x)):
         with progress(label, x.size, mesh._rank) as advance:
             for tiles_of in _even_rounds(x, chunk):
@@ -130,6 +132,8 @@ def read_tiles(x: DistArray, read: Handler, label: str, chunk: Shape | None = No
 
 def write_tiles(x: DistArray, write: Handler, label: str) -> None:
     """Hand each element of `x` to `write` once, on some rank. Collective, and so are errors."""
+    if not x.itemsize:
+        return
     x, mesh = settled(x), x._mesh
     if _is_scattered(x):
         write_rounds(x, _even_rounds(x), write, label)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,43 @@ _GENERATORS: dict[str, Any] = {
     "numpy.Generator": np.random.Generator,
     "numpy.RandomState": np.random.RandomState,
 }
+
+
+MAX_DEPTH = 100
+"""How deep a saved tree may be. JSON's parser takes up to three Python calls for each level."""
+MAX_ITEMS = 10_000_000
+"""How many values it may have outside arrays. Every rank reads the whole manifest."""
+
+
+def check_extent(tree: Any) -> None:
+    """Raise if `tree` is past the limits, in a time that repeated branches do not add to."""
+    known: dict[int, tuple[Any, int, int]] = {}
+
+    def measure(value: Any, level: int) -> tuple[int, int]:
+        """The depth of `value`, and the number of its items."""
+        if not isinstance(value, (Mapping, list, tuple)):
+            return 0, 1
+        if id(value) not in known and level < MAX_DEPTH:
+            depth, count = 0, 1 + len(value)
+            items = chain(value, value.values()) if isinstance(value, Mapping) else value
+            for item in items if count <= MAX_ITEMS else ():
+                below, within = measure(item, level + 1)
+                depth, count = max(depth, below), count + within - 1
+            known[id(value)] = value, depth + 1, count
+        _, depth, count = known.get(id(value), (value, 1, 1))
+        if level + depth > MAX_DEPTH:
+            raise UnsupportedError(
+                f"the tree is nested more than {MAX_DEPTH} deep, or contains itself; "
+                "a checkpoint cannot hold that"
+            )
+        if count > MAX_ITEMS:
+            raise UnsupportedError(
+                f"the tree has more than {MAX_ITEMS:,} items, which a checkpoint cannot hold; "
+                "make arrays of its long lists"
+            )
+        return depth, count
+
+    measure(tree, 0)
 
 
 def leaves(tree: Any) -> Iterator[Any]:
@@ -48,10 +86,12 @@ class Encoder:
         if value is None or isinstance(value, (int, float, str)):
             self.summary[place] = repr(value)
             if isinstance(value, float) and not math.isfinite(value):
-                return {"type": "float", "value": repr(value)}
+                return {"type": "float", "value": repr(float(value))}
             return value
         if isinstance(value, Mapping):
             items = {_key(key, place): item for key, item in value.items()}
+            if len(items) < len(value):
+                raise UnsupportedError(f"{place} has keys that would be saved as the same key")
             self.summary[place] = f"a dict with keys {list(items)}"
             pairs = [
                 [Encoder().encode(key), self.encode(item, f"{place}[{key!r}]")]

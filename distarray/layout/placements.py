@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from distarray.errors import LayoutError
 
-PARTIAL_OPS = ("sum", "prod", "min", "max")
+PARTIAL_OPS = ("sum", "prod", "min", "max", "avg")
 
 
 @dataclass(frozen=True, repr=False)

@@ -16,10 +16,11 @@ from distarray.arrays.dispatch import find_arrays, gather_and_run, run_locally
 from distarray.arrays.operands import arrays
 from distarray.arrays.registry import CREATORS, routine
 from distarray.errors import CommunicationForbiddenError, UnsupportedError
-from distarray.primitives.mapping.callbacks import alone, map_slices
+from distarray.primitives.mapping.callbacks import map_slices
 from distarray.primitives.movement.redistribution import replicated
 from distarray.primitives.reducing.reduction import scalar_if_0d
 from distarray.routines.manipulation.axes import moveaxis
+from distarray.supervision.solo import alone
 
 
 def _whole(value: Any) -> Any:
@@ -39,7 +40,7 @@ def _on_first_slices(kernel: Callable[..., Any], xs: Sequence[DistArray], cores:
     """`kernel` on all ranks, for the first index of all but the last `cores` axes of `xs`."""
     firsts = [x[(slice(1),) * (x.ndim - core) + (...,)] for x, core in zip(xs, cores)]
     blocks = [x._mesh._backend.copy(replicated(x)._block) for x in firsts]
-    with alone():
+    with alone("vectorize or apply_along_axis", np):
         return kernel(*blocks)
 
 

@@ -7,6 +7,10 @@ from distarray.errors import MismatchError
 from distarray.supervision.deadlock import by_ranks
 
 _SIDES_SHOWN = 4
+_SETS = (
+    "A loop over a set of strings, such as `a.keys() & b.keys()`, takes another order on each "
+    "rank: loop over sorted(...), or give all ranks one PYTHONHASHSEED."
+)
 
 
 class Intent(NamedTuple):
@@ -46,4 +50,4 @@ def require_agreement(ranks: Sequence[int], intents: Sequence[Intent]) -> None:
     else:
         title = "ranks are in different operations"
         advice = "Every rank of a mesh must make the same calls on sharded arrays, in order."
-    raise MismatchError("\n".join([title, *[f"  {line}" for line in sides], advice]))
+    raise MismatchError("\n".join([title, *[f"  {line}" for line in sides], advice, _SETS]))

@@ -13,6 +13,7 @@ from typing import Any
 
 from distarray.errors import LaunchError
 from distarray.settings import config
+from distarray.supervision import turns
 
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 
@@ -66,9 +67,18 @@ def _shown_if_stuck() -> Iterator[None]:
         faulthandler.cancel_dump_traceback_later()
 
 
+def _is_fresh_worker() -> bool:
+    """Whether multiprocessing started this interpreter, by "spawn" or "forkserver"."""
+    return any([word.startswith("from multiprocessing.") for word in sys.orig_argv])
+
+
 @cache
 def load_mpi() -> Any:
     """``mpi4py.MPI``, initialised; None for a single process without an MPI library."""
+    if _yet_to_join():
+        if _is_fresh_worker():
+            return None  # It has inherited the launcher's variables, but is no rank.
+        turns.refuse_in_child()
     try:
         with warnings.catch_warnings(), _shown_if_stuck():
             warnings.filterwarnings("ignore", "suspicious MPI execution environment")

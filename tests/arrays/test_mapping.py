@@ -3,7 +3,8 @@ import pytest
 import scipy.ndimage
 
 import distarray as da
-from tests.harness import LAYOUTS, assert_same, line, place, sample
+from distarray import Replicate, Shard
+from tests.harness import LAYOUTS, assert_same, line, place, plane, sample
 
 A, B = sample(7, 5), sample(7, 5, seed=1)
 
@@ -80,3 +81,66 @@ def test_a_boundary_that_does_not_fit_raises_on_all_ranks(boundary):
     x = da.arange(8)
     with pytest.raises(ValueError, match=r"NaN|no number"), da.forbid_communication():
         da.map_overlap(np.negative, x, depth=1, boundary=boundary)
+
+
+MAKERS = [
+    "arange(2)",
+    "ones(2, placements=[da.Shard(0)])",
+    "array([1, 2])",
+    "linspace(0, 1, 2)",
+    "eye(2)[1]",
+    "mgrid[:2, :2][1][0]",
+    "r_[3, 4]",
+    "fft.fftfreq(2)",
+    "meshgrid([1, 2], [3])[0][0]",
+    "random.default_rng(3).normal(size=2)",
+    "random.RandomState(3).permutation(2)",
+]
+
+
+@pytest.mark.parametrize("source", MAKERS)
+def test_a_block_function_makes_plain_arrays(source):
+    whole = np.arange(8.0).reshape(4, 2)
+    expected = whole + eval("np." + source.replace(", placements=[da.Shard(0)]", ""))
+
+    def function(block):
+        made = eval("da." + source)
+        assert not isinstance(made, da.DistArray)
+        return block + made
+
+    x = da.distribute(whole)
+    assert_same(da.map_blocks(function, x), expected)
+    assert_same(da.map_overlap(function, x, depth={0: 1}, boundary=0), expected)
+    assert_same(da.on_root(function, whole), expected)
+    if x.device == "cpu":
+        assert_same(np.apply_along_axis(function, 1, x), expected)
+
+
+def test_blocks_draw_numbers_of_their_own_and_leave_the_generator_in_step():
+    x = da.zeros(64, mesh=plane(), placements=[Replicate(), Shard(0)])
+
+    def noise():
+        rng = da.random.default_rng(0)
+        da.random.seed(1)
+        draws = [lambda b: rng.random(b.shape)] * 2 + [lambda b: da.random.rand(*b.shape)]
+        made = [da.map_blocks(draw, x) for draw in draws]
+        da.map_blocks(lambda b: da.random.seed(b.size) or b, x)
+        assert rng.random() == np.random.default_rng(0).random()
+        assert da.random.rand() == np.random.RandomState(1).rand()
+        for each in made:
+            each.validate()
+        return np.concatenate(made).to_numpy()
+
+    assert len(np.unique(noise())) == 3 * 64
+    assert_same(noise(), noise())
+
+
+@pytest.mark.skipif(line().size == 1, reason="one rank has the whole array")
+@pytest.mark.parametrize(
+    "source", ["b + x.sum()", "b + x[0]", "x * 2", "x.__iadd__(1)", "x.__setitem__(0, 1)"]
+)
+def test_a_block_function_may_not_use_a_sharded_array(source):
+    x = da.arange(24.0)
+    with pytest.raises(da.CommunicationForbiddenError, match="function given to map_blocks"):
+        da.map_blocks(lambda b: eval(source, {"b": b, "x": x}), x)
+    assert x.sum() == 276

@@ -86,3 +86,29 @@ def test_a_reduce_scatter_in_rounds(layout, monkeypatch):
     for mesh in (line(), plane()):
         parts = da.distribute(a, mesh, [da.Partial()] * mesh.ndim)
         assert_same(parts.redistribute(target.spec, mesh=target.mesh), a)
+
+
+@pytest.mark.parametrize("mesh", [line, plane])
+def test_an_average_of_parts(mesh):
+    mesh, values = mesh(), sample(6, 4)
+    parts, mean = [da.Partial("avg")] * mesh.ndim, values * (mesh.size - 1) / 2
+    x = da.DistArray.from_local(values * mesh.rank, mesh, parts)
+    with da.forbid_communication():
+        y = sum([x, 2 * x])[1:].T
+    assert y.placements == tuple(parts)
+    assert_same((y, x.sum(0), x + 1), (3 * mean[1:].T, mean.sum(0), mean + 1))
+    for last in (da.Shard(1), da.Replicate(), da.Owner(0)):
+        assert_same(x.redistribute([*parts[1:], last]), mean)
+    sharded = da.distribute(values, mesh)
+    assert_same(sharded.redistribute(parts), values)
+    assert_same(da.ones(3, mesh=mesh, placements=parts), np.ones(3))
+    x[0], x[1, 1], mean[0], mean[1, 1] = 5, 7, 5, 7
+    assert_same(x, mean)
+
+
+def test_pythons_sum_of_partial_arrays_stays_partial():
+    p = place(sample(6, 4), "partial")
+    with da.forbid_communication():
+        total = sum([p, p])
+    assert total.placements == p.placements
+    assert_same(total, 2 * sample(6, 4))

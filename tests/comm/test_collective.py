@@ -99,3 +99,18 @@ def test_build_collective_picks_the_kind():
         da.build_collective(tp_size=5)
     with pytest.raises(ValueError, match="rank 0 of 1"):
         da.FakeCollective(world_size=2)
+
+
+def test_a_fake_collective_is_its_own_subgroups():
+    fake = da.FakeCollective()
+    assert fake.local is fake.tp_world is fake.dp_world is fake
+
+
+def test_averages(group):
+    stack, mine = inputs(group, group.world_size, 5)
+    total, share = mine.copy(), np.empty(5)
+    group.all_reduce(total, "avg")
+    group.reduce_scatter(share, mine, "avg")
+    assert_same((total, share), (stack.mean(0), stack.mean(0)[group.rank]))
+    with pytest.raises(da.UnsupportedError, match="avg"):
+        group.all_reduce(np.ones(2, int), "avg")

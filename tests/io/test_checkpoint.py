@@ -195,3 +195,41 @@ def test_the_first_format_version_still_opens():
     assert (loaded["total"], loaded["scalar"]) == (15, np.float32(0.5))
     expected = [np.random.default_rng(7), np.random.default_rng(8), np.random.RandomState(9)]
     assert [g.random() for g in loaded["generators"]] == [g.random() for g in expected]
+
+
+def _nested(depth, wrap, value=1):
+    for _ in range(depth):
+        value = wrap(value)
+    return value
+
+
+def _cyclic():
+    tree = {}
+    tree["a"] = tree["b"] = tree
+    return tree
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: _nested(101, lambda v: [v]), "100 deep"),
+        (lambda: _nested(5000, lambda v: {"k": v}), "100 deep"),
+        (lambda: {_nested(300, lambda v: (v,)): 1}, "100 deep"),
+        (_cyclic, "contains itself"),
+        (lambda: _nested(60, lambda v: [v, v]), "10,000,000 items"),
+        (lambda: np.zeros(1, [("f" * (1 << 20), "i1")]), "could not be loaded"),
+        (lambda: np.zeros(1, _nested(110, lambda v: [("f", v)], "i1")), "could not be loaded"),
+        (lambda: np.zeros(1, [("w", ml_dtypes.bfloat16)]), "cannot hold"),
+    ],
+)
+def test_what_could_not_be_loaded_is_refused_before_anything_is_replaced(folder, make, cause):
+    da.save_checkpoint(folder / "state", {"step": 1})
+    with pytest.raises(da.UnsupportedError, match=cause):
+        da.save_checkpoint(folder / "state", make())
+    assert da.load_checkpoint(folder / "state") == {"step": 1}
+
+
+@pytest.mark.parametrize("wrap", [lambda v: [v], lambda v: {"k": v}])
+def test_the_deepest_tree_loads(folder, wrap):
+    da.save_checkpoint(folder / "state", _nested(100, wrap))
+    assert da.load_checkpoint(folder / "state") == _nested(100, wrap)

@@ -224,3 +224,36 @@ def test_progress_shows_on_a_terminal_of_rank_0(folder, monkeypatch, terminal):
     for verb in ("writing", "reading"):
         shown = f"{verb} {folder}/a.npy: 100%" in screen.getvalue()
         assert shown == (terminal and line().rank == 0)
+
+
+def _claim(folder, descr, shape):
+    def write():
+        with open(folder / "claim.npy", "wb") as file:
+            fields = {"descr": descr, "fortran_order": False, "shape": shape}
+            np.lib.format.write_array_header_1_0(file, fields)
+
+    da.on_root(write)
+    return folder / "claim.npy"
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize(
+    ("descr", "shape"),
+    [("V0", (10**15,)), ([], (10**8, 10**8)), ("f8", (10**15, 0)), ("f8", (0, 10**15))],
+)
+def test_a_size_that_takes_no_bytes_takes_no_time(folder, descr, shape):
+    x = da.load(_claim(folder, descr, shape))
+    da.save(folder / "again.npy", x)
+    da.save_checkpoint(folder / "state", x)
+    assert (
+        da.load(folder / "again.npy").shape == da.load_checkpoint(folder / "state").shape == shape
+    )
+
+
+@pytest.mark.parametrize(
+    ("descr", "shape"),
+    [("V0", (10**30,)), ("f8", (0, 2**62)), ("f8", (0,) * 65), ("V2000000000", (0,))],
+)
+def test_a_claim_past_the_limits_is_refused(folder, descr, shape):
+    with pytest.raises(da.FileFormatError, match="claims shape"):
+        da.load(_claim(folder, descr, shape))

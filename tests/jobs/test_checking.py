@@ -29,6 +29,21 @@ MISTAKES = {
     "da.zeros(4 + rank)": ["= 4", "= 5"],
     "x.redistribute([da.Owner(rank)])": ["Owner(0)", "Owner(1)"],
     "x.to_numpy(root=rank)": ["root = 0", "root = 1"],
+    **{
+        f"[(a[rank] - a[1 - rank]).sum() for a in [[{maker} for _ in 'ab']]]": [
+            "subtract at <string>:1",
+            "PYTHONHASHSEED",
+        ]
+        for maker in (
+            "x + 1",
+            "da.ones(12)",
+            "da.random.default_rng(0).normal(size=12)",
+            "da.DistArray.from_local(own)",
+            "da.map_blocks(abs, x)",
+            "da.save('x.npy', x) or da.load('x.npy')",
+        )
+    },
+    "np.split(x.reshape(2, 6).T, 2, 1)[rank].sum()": ["PYTHONHASHSEED"],
     "x.sum() if rank else x.mesh.collective.barrier()": ["rank 0: barrier", "rank 1: sum"],
 }
 INNOCENT = [
@@ -40,6 +55,8 @@ INNOCENT = [
     "da.distribute(None if rank else own, root=0)",
     "da.DistArray.from_local(own[rank:]).sum()",
     "np.apply_along_axis(lambda row: row, 1, x.reshape(4, 3))",
+    "(da.DistArray.from_local(own) if rank else da.DistArray.from_local(-own)) + 1",
+    "da.map_blocks(lambda b: b + da.ones(len(b)), lopsided) + x",
     "quietly(lambda: x * x + 1)",
 ]
 SOURCE = """

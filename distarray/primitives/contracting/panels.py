@@ -2,18 +2,25 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
-from distarray.backends.host import Block, DType
+from distarray.backends.host import Backend, Block, DType
+from distarray.backends.reducers import WIDE, is_narrow
 from distarray.comm.mesh import DeviceMesh
 from distarray.graph.sharded import A, Sharded, allocate, grid_of
+from distarray.layout.boxes import split_evenly
 from distarray.layout.grid import SMALL_BLOCK, GridLayout
-from distarray.layout.plans.alignment import Labels, plan_alignment
-from distarray.layout.plans.panels import plan_panels
+from distarray.layout.plans.alignment import Label, Labels, plan_alignment
+from distarray.layout.plans.panels import MIN_WIDTH, plan_panels
 from distarray.primitives.contracting.labels import Result, apply
 from distarray.primitives.movement.exchange import fetch
 from distarray.primitives.movement.redistribution import gridded
+from distarray.primitives.reducing.reduction import keeping_partial
 from distarray.primitives.viewing import views
+from distarray.settings import config
+
+_MOST_SLABS = 8
 
 
 def contract(
@@ -30,13 +37,22 @@ def contract(
     """
     operands, free = list(map(gridded, operands)), result.labels
     grids = tuple(map(grid_of, operands))
-    alignment, wanted = plan_alignment(grids, tuple(labels), free, frozenset())
-    plan = plan_panels(grids, wanted, tuple(labels), free)
+    if result.dtype == WIDE and any([is_narrow(x.dtype) for x in operands]):
+        kernel = partial(_in_slabs, kernel, labels, free, operands[0]._mesh._backend)
+    whole: frozenset[Label] = frozenset()
+    alignment, wanted = plan_alignment(grids, tuple(labels), free, whole)
     layout = alignment.result_layout(free, result.shape, free, "sum")
+    too_large = layout.largest * result.dtype.itemsize > config.gather_limit
+    if too_large and layout.pending and layout.size > 1 and not keeping_partial():
+        # Summing parts would leave all of that on every rank, so share out the result instead.
+        whole = frozenset(chain(*labels)) - {*free, None}
+        alignment, wanted = plan_alignment(grids, tuple(labels), free, whole)
+        layout = alignment.result_layout(free, result.shape, free, "sum")
+    plan = plan_panels(grids, wanted, tuple(labels), free)
     if plan is None:
         if takes_out and layout.largest >= SMALL_BLOCK:
             kernel = partial(_into_pool, kernel, layout, operands[0]._mesh, result.dtype)
-        return apply(kernel, operands, labels, [result])[0]
+        return apply(kernel, operands, labels, [result], whole=whole)[0]
 
     label, cuts = plan
     total = allocate(type(operands[0]), operands[0]._mesh, layout, result.dtype)
@@ -61,6 +77,33 @@ def contract(
     for cut in cuts:
         multiply(slice(*cut))
     return total
+
+
+def _in_slabs(
+    kernel: Callable[..., Any],
+    labels: Sequence[Labels],
+    free: Labels,
+    backend: Backend,
+    *blocks: Block,
+    out: Block | None = None,
+) -> Block:
+    """`kernel` on a slab of the summed axes at a time, since it makes wide copies of its blocks."""
+    lengths = {k: n for own, b in zip(labels, blocks) for k, n in zip(own, b.shape)}
+    summed = max(
+        [k for k in lengths if k not in (*free, None)], key=lengths.__getitem__, default=None
+    )
+    count = min(max([b.size for b in blocks]) // SMALL_BLOCK, _MOST_SLABS)
+    count = 1 if summed is None else max(min(count, lengths[summed] // MIN_WIDTH), 1)
+    for start, stop in split_evenly((0, lengths.get(summed, 0)), count):
+        cut = {summed: slice(start, stop)} if count > 1 else {}
+        slabs = [
+            b[(*[cut.get(k, slice(None)) for k in own], ...)] for own, b in zip(labels, blocks)
+        ]
+        if start:
+            out += kernel(*slabs)
+        else:
+            out = backend.adopt(kernel(*slabs)) if out is None else kernel(*slabs, out=out)
+    return out
 
 
 def _into_pool(

@@ -23,6 +23,7 @@ from distarray.layout.grid import PLAN_CACHE_SIZE
 from distarray.primitives.mapping.plans import Plan, plan_call
 from distarray.primitives.movement.exchange import fetch
 from distarray.settings import config
+from distarray.supervision.solo import refuse_sharded, solo
 
 NUMBERS = frozenset([bool, int, float, complex, np.float64, np.float32, np.int64, np.int32])
 
@@ -57,6 +58,8 @@ def apply(
     plan = _plans.get(tuple(key)) or _plan(tuple(key), function, operands, like, out, shifts)
     if plan is None:
         return None
+    if solo.get():
+        refuse_sharded(*[x for x in (*operands, out) if isinstance(x, Sharded)])
     if plan.size >= queue.large or (plan.dims and fusing.get()):
         return _as_operation(plan, operands, like, out)
     blocks = []

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -17,23 +16,7 @@ from distarray.layout.plans.alignment import broadcast_labels, plan_alignment
 from distarray.primitives.movement.exchange import fetch
 from distarray.primitives.movement.gathering import announce_gather
 from distarray.primitives.movement.redistribution import gridded
-from distarray.settings import mode
-from distarray.supervision.trace import forbid_communication
-
-_alone: ContextVar[bool] = ContextVar("alone", default=False)
-
-
-@contextmanager
-def alone() -> Iterator[None]:
-    """Ranks go their own ways in here: communication raises, and new arrays are not sharded."""
-    synchronize()  # The user's code may write to the blocks that it gets.
-    with mode(_alone, True), forbid_communication():
-        yield
-
-
-def running_alone() -> bool:
-    """Whether this is inside `alone`."""
-    return _alone.get()
+from distarray.supervision.solo import alone
 
 
 @contextmanager
@@ -67,7 +50,8 @@ def map_slices(kernel: Callable[..., Any], operands: Sequence[A], cores: Sequenc
 
     def run() -> list[tuple[Shape, DType]]:
         if box is not None and (volume(box) or 0 in loop):
-            with alone():
+            synchronize()  # The kernel may write to the blocks that it gets.
+            with alone("vectorize or apply_along_axis", np):
                 blocks = kernel(*[own[0] for own in fetched])
                 made.extend(map(backend.adopt, blocks if isinstance(blocks, tuple) else [blocks]))
         return [(block.shape[len(loop) :], block.dtype) for block in made]

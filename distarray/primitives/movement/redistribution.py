@@ -5,8 +5,7 @@ from math import prod
 from typing import Any
 
 from distarray.backends.host import Block
-from distarray.backends.reducers import UFUNCS, check_reducible, identity
-from distarray.comm.transport import fold
+from distarray.backends.reducers import check_reducible, fold, identity, is_narrow
 from distarray.graph.links import link
 from distarray.graph.sharded import (
     A,
@@ -131,8 +130,8 @@ def fill(
     dividing = layout.dividing_dims if isinstance(layout, GridLayout) else owed
     scattered = tuple([dim for dim in owed if dim in dividing])
     everywhere = tuple([dim for dim in owed if dim not in dividing])
-    if not everywhere:
-        return _reduce_scatter(x, Pending(have.op, scattered), layout, blocks, wait)
+    if not everywhere or (scattered and is_narrow(x.dtype)):  # Two steps would round twice.
+        return _reduce_scatter(x, Pending(have.op, owed), layout, blocks, wait)
     if x._layout.largest < layout.largest:
         # Reduce while the blocks are still small.
         rest = tuple([dim for dim in have.dims if dim not in everywhere])
@@ -183,7 +182,7 @@ def _reduce_scatter(
                 arrive()
             for stack, block, (part, box) in zip(parts, blocks, boxes):
                 if stack.size:
-                    fold(UFUNCS[pending.op], stack, block[within(part, box)])
+                    fold(pending.op, stack, block[within(part, box)])
 
         if arrive:
             return finish
@@ -202,7 +201,8 @@ def _fill_parts(x: Sharded, layout: Layout, pending: Pending, blocks: Sequence[B
     """Make parts that reduce to `x`."""
     plan, sources = plan_transfer(x._layout, layout, x._mesh._rank), blocks_of(x)
     copies: Dims = pending.dims
-    if isinstance(x._layout, GridLayout) and set(plan.dims) <= set(pending.dims):
+    within_parts = pending.op != "avg" and set(plan.dims) <= set(pending.dims)
+    if isinstance(x._layout, GridLayout) and within_parts:
         # What a rank holds, padded with the identity, is a part already.
         for block in blocks:
             block[...] = identity(pending.op, block.dtype)

@@ -72,13 +72,16 @@ def _tabulate(mesh: DeviceMesh, row: Sequence[int]) -> Any:
     return table
 
 
-def deal(mesh: DeviceMesh, blocks: Sequence[Block], counts: Sequence[int]) -> list[Block]:
-    """Send rank k the next ``counts[k]`` elements of each block. What comes is in rank order."""
+def deal(mesh: DeviceMesh, blocks: list[Block], counts: Sequence[int]) -> None:
+    """Send rank k the next ``counts[k]`` elements of each block.
+
+    What comes is in rank order, and replaces the block in the list, which frees that.
+    """
     table = _tabulate(mesh, counts)
-    results = [mesh._backend.empty((int(table[:, mesh._rank].sum()),), b.dtype) for b in blocks]
-    for block, result in zip(blocks, results):
-        _deal_into(result, mesh, block, table)
-    return results
+    for k in range(len(blocks)):
+        result = mesh._backend.empty((int(table[:, mesh._rank].sum()),), blocks[k].dtype)
+        _deal_into(result, mesh, blocks[k], table)
+        blocks[k] = result
 
 
 def deal_evenly(line: A, block: Block, counts: Sequence[int], arrange: Callable[[Block], Any]) -> A:

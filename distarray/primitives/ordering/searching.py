@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from distarray.backends.host import Block
+from distarray.backends.host import Block, DType
 from distarray.graph.sharded import A, Sharded, grid_of
 from distarray.layout.grid import Pending
 from distarray.primitives.movement.redistribution import gridded
 from distarray.primitives.ordering.lines import cuts_of, even_line, items
 from distarray.primitives.reducing.reduction import settle_fresh
-from distarray.primitives.selecting.routing import Route
+from distarray.primitives.selecting import routes
 
 Answer = Callable[[Block, Block, int], Block]
 """Answers 1-D queries from a block of the table, given how many elements to count before it.
@@ -19,7 +19,7 @@ The answer for the whole table must be the sum of the blocks' answers, counting 
 """
 
 
-def look_up(table: Sharded, queries: A, answer: Answer, side: str) -> A:
+def look_up(table: Sharded, queries: A, answer: Answer, side: str, dtype: DType) -> A:
     """The answer to each of `queries`, laid out as they are, from a `table` that is spread.
 
     A query that equals the first element of a block goes to that block if `side` is "right", else
@@ -38,9 +38,17 @@ def look_up(table: Sharded, queries: A, answer: Answer, side: str) -> A:
     cuts = cuts_of(line)
     holders = [rank for rank, (start, stop) in enumerate(cuts) if start < stop] or [0]
     firsts = items(line, np.array([cuts[rank][0] for rank in holders[1:]], np.intp))
-    peers = backend.adopt(holders)[xp.searchsorted(backend.adopt(firsts), flat, side)]
-    route = Route(mesh._transport, backend, peers)
-    answers = route.back(answer(line._block, route.forth(flat), cuts[mesh._rank][0]))
+    ranks, edges = backend.adopt(holders), backend.adopt(firsts)
+    answers = backend.empty(flat.shape, dtype)
+    routes.ask(
+        mesh._transport,
+        backend,
+        [flat],
+        lambda values: ranks[xp.searchsorted(edges, values, side)],
+        lambda values: answer(line._block, values, cuts[mesh._rank][0]),
+        answers,
+        layout.largest,
+    )
     return queries._make(mesh, layout, answers.reshape(queries._block.shape))
 
 

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from distarray.backends.host import HOST, Backend, Block
-from distarray.graph.sharded import A, Sharded
-from distarray.layout.grid import SMALL_BLOCK
+from distarray.comm.mesh import DeviceMesh
+from distarray.graph.sharded import A, Sharded, grid_of
+from distarray.layout.grid import SMALL_BLOCK, GridLayout
 from distarray.primitives.movement.redistribution import replicated
 from distarray.primitives.ordering.lines import (
     cuts_of,
@@ -23,6 +24,7 @@ from distarray.primitives.ordering.lines import (
     items,
     line_of,
 )
+from distarray.primitives.selecting.routing import look_up
 
 _MOST_SAMPLES = 1024
 """Of each rank. So many keep the ranks' shares within a few percent of each other."""
@@ -38,7 +40,7 @@ def sort(line: A) -> A:
     """`line` in ascending order. Elements that compare equal, as 0.0 and -0.0 do, may swap."""
     mesh, backend = line._mesh, line._mesh._backend
     if line.dtype.kind not in "biuf":
-        return sort_together([line])[0]
+        return sort_together(line)[0]
     block = backend.copy(line._block)
     if mesh.size > 1 and line.size:
         # Partitioning first leaves one sort to do, where sorting first would leave a merge as well.
@@ -48,12 +50,34 @@ def sort(line: A) -> A:
     return even_line(line_of(line, block))
 
 
-def sort_together(lines: Sequence[A], keys: int = 1) -> list[A]:
-    """All `lines` in the stable order of the first `keys`, of which the last counts most."""
-    lines = list(lines)
-    for key in range(keys):
-        lines = _sort_by(lines, key)
-    return lines
+def sort_together(key: A, rider: A | None = None, *, keep_key: bool = True) -> list[A]:
+    """The line `key` in stable order, then `rider`, if there is one, in that same order."""
+    kind, mesh, layout = type(key), key._mesh, grid_of(key)
+    order = stable_order(key._block, mesh._backend)
+    blocks = [key._block[order]]
+    del key  # Here and below, a block that only this call still holds is freed at once.
+    blocks += [] if rider is None else [rider._block[order]]
+    del rider, order
+    return _merged(kind, mesh, layout, blocks, keep_key)
+
+
+def sort_with_positions(line: A, *, keep_key: bool = True) -> list[A]:
+    """`line` in stable order, and where each of those elements came from."""
+    blocks = [stable_order(line._block, line._mesh._backend)]
+    blocks.insert(0, line._block[blocks[0]])
+    blocks[1] += cuts_of(line)[line._mesh._rank][0]
+    return _merged(type(line), line._mesh, grid_of(line), blocks, keep_key)
+
+
+def argsort(*keys: A) -> A:
+    """The stable order of lines of `keys`, of which the last counts most.
+
+    Only the order is carried from pass to pass, so more keys take no more memory.
+    """
+    order = sort_with_positions(keys[0], keep_key=False)
+    for key in keys[1:]:
+        order = sort_together(look_up(key, order), order.pop(), keep_key=False)
+    return order[0]
 
 
 def select(line: Sharded, positions: Any) -> Any:
@@ -100,26 +124,33 @@ def stable_order(block: Block, backend: Backend, axis: int = -1) -> Block:
     ordered = xp.take_along_axis(block, order, -1)
     before, after = ordered[..., :-1], ordered[..., 1:]
     rises = (before != after) & (before == before)
+    del ordered, before, after
     if not rises.all():
         # Sort by (run of equal values, position), packed into one integer.
-        order[..., 1:] += xp.cumsum(rises, axis=-1) << 32
+        runs = xp.cumsum(rises, axis=-1, dtype=np.int32).astype(np.int64)
+        runs <<= 32
+        order[..., 1:] += runs
         order.sort()
         order &= (1 << 32) - 1
     return xp.moveaxis(order, -1, axis)
 
 
-def _sort_by(lines: list[A], key: int) -> list[A]:
-    line = lines[key]
-    mesh, backend = line._mesh, line._mesh._backend
-    order = stable_order(line._block, backend)
-    blocks = [each._block[order] for each in lines]
-    if mesh.size == 1 or not line.size:
-        return [line._make(mesh, line._layout, block) for block in blocks]
-    blocks = deal(mesh, blocks, _split_sorted(line, blocks[key]))
-    # Sorted runs have arrived in the order of their positions, and a stable sort merges them.
-    order = backend.xp.argsort(blocks[key], kind="stable")
-    layout = line_of(line, order)._layout
-    return [even_line(line._make(mesh, layout, block[order])) for block in blocks]
+def _merged(
+    kind: type[A], mesh: DeviceMesh, layout: GridLayout, blocks: list[Block], keep_key: bool
+) -> list[A]:
+    """Lines from `blocks` in `layout`, of which the first is sorted. It empties the list."""
+    if mesh.size > 1 and layout.size:
+        deal(mesh, blocks, _split_sorted(kind._make(mesh, layout, blocks[0])))
+        # Sorted runs have arrived in the order of their positions, and a stable sort merges them.
+        order = mesh._backend.xp.argsort(blocks[0], kind="stable")
+        layout = grid_of(line_of(kind._make(mesh, layout, blocks[0]), order))
+        del blocks[: not keep_key]
+        for k in range(len(blocks)):
+            blocks[k] = blocks[k][order]
+        del order
+    else:
+        del blocks[: not keep_key]
+    return [even_line(kind._make(mesh, layout, blocks.pop(0))) for _ in range(len(blocks))]
 
 
 def _sample_counts(line: Sharded) -> list[int]:
@@ -138,13 +169,14 @@ def _random_sample(line: Sharded) -> Any:
     return np.sort(_share(line, line._block[line._mesh._backend.adopt(picks)], counts))
 
 
-def _split_sorted(line: Sharded, ordered: Block) -> list[int]:
-    """How many elements of this rank's `ordered` block go to each rank.
+def _split_sorted(line: Sharded) -> list[int]:
+    """How many elements of this rank's block, which is sorted, go to each rank.
 
     A splitter is a (value, rank, index): elements of equal value fall before it if they come from
     a lower rank, or from a lower index of its own.
     """
     mesh, backend, counts = line._mesh, line._mesh._backend, _sample_counts(line)
+    ordered = line._block
     picks = [
         (2 * np.arange(count) + 1) * (stop - start) // max(2 * count, 1)
         for count, (start, stop) in zip(counts, cuts_of(line))

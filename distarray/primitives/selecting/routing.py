@@ -4,16 +4,16 @@ The first axes of the array are the indexed ones, one for each index array. Indi
 through `bounds.resolved`, and have equally many axes, at least one.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from itertools import accumulate
+import operator
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from distarray.backends.host import HOST, Backend, Block
+from distarray.backends.host import Backend, Block
 from distarray.backends.reducers import UFUNCS, identity
-from distarray.comm.transport import Transport
 from distarray.graph.sharded import A, Sharded, allocate, assemble, grid_of
 from distarray.graph.storage import check_writeable, writing
 from distarray.layout.boxes import Box, Shape, extents
@@ -30,6 +30,8 @@ from distarray.layout.plans.views import projected_layout
 from distarray.primitives.contracting.labels import Result, apply
 from distarray.primitives.movement.exchange import fetch
 from distarray.primitives.movement.redistribution import arranged, assign, gridded, replicated
+from distarray.primitives.selecting import routes
+from distarray.primitives.selecting.routes import Route, entries
 from distarray.primitives.viewing.views import without_axes
 
 Update = Callable[[Block, tuple[Block, ...], Block], object]
@@ -37,69 +39,6 @@ Update = Callable[[Block, tuple[Block, ...], Block], object]
 
 _FEW_EDGES = 16
 """Up to here, comparing indices with every edge beats a binary search, which cannot vectorise."""
-
-
-class Route:
-    """Carries each of a rank's items to the member of `group` that `peers` names for it.
-
-    Items arrive sender by sender, in the order of `senders`, and each sender's keep their order.
-    Making a route, and each use of it, is collective.
-    """
-
-    def __init__(
-        self, group: Transport, backend: Backend, peers: Block, senders: Iterable[int] = ()
-    ) -> None:
-        self._group, self._backend = group, backend
-        members, xp = range(group.size), backend.xp
-        sent = np.zeros(group.size, np.int64)
-        if peers.size:
-            sent[:] = backend.to_host(xp.bincount(peers, minlength=group.size))
-        received = sent.copy()
-        others = [k for k in members if k != group.rank]
-        mail = [{k: [counts[k : k + 1]] for k in others} for counts in (sent, received)]
-        group.all_to_all(mail[0], mail[1], HOST, sent.nbytes)
-        busiest = np.array([max(sent[others].sum(), received[others].sum())])
-        group.all_reduce(busiest, "max", HOST)
-        self._busiest = int(busiest[0])
-        self._outgoing = _stretches(sent.tolist(), members)
-        self._incoming = _stretches(received.tolist(), list(senders) or members)
-        self._arrivals = int(received.sum())
-        if self._busiest:
-            # NumPy sorts narrow integers by radix.
-            self._order = xp.argsort(peers.astype(np.min_scalar_type(group.size)), kind="stable")
-
-    def forth(self, items: Block) -> Block:
-        """What the members send this rank of their `items`, which lie along the first axis."""
-        if not self._busiest:
-            return items
-        arrived = self._backend.empty((self._arrivals, *items.shape[1:]), items.dtype)
-        self._swap(_entries(items, (self._order,)), self._outgoing, arrived, self._incoming)
-        return arrived
-
-    def back(self, answers: Block) -> Block:
-        """The answers to this rank's items, given its `answers` to those that arrived."""
-        if not self._busiest:
-            return answers
-        shape = (len(self._order), *answers.shape[1:])
-        returned, result = (self._backend.empty(shape, answers.dtype) for _ in range(2))
-        self._swap(answers, self._incoming, returned, self._outgoing)
-        result[self._order] = returned
-        return result
-
-    def _swap(
-        self, source: Block, parts: dict[int, slice], target: Block, places: dict[int, slice]
-    ) -> None:
-        sends = {k: [source[part]] for k, part in parts.items()}
-        receives = {k: [target[place]] for k, place in places.items()}
-        receives.pop(self._group.rank)[0][...] = sends.pop(self._group.rank)[0]
-        volume = self._busiest * prod(source.shape[1:]) * source.itemsize
-        self._group.all_to_all(sends, receives, self._backend, volume)
-
-
-def _stretches(counts: list[int], order: Sequence[int]) -> dict[int, slice]:
-    """Where each member's items lie, if they are laid end to end in `order`."""
-    stops = accumulate([counts[k] for k in order])
-    return {k: slice(stop - counts[k], stop) for k, stop in zip(order, stops)}
 
 
 def look_up(x: A, indices: Sequence[A]) -> A:
@@ -122,15 +61,19 @@ def look_up(x: A, indices: Sequence[A]) -> A:
     holders = directory(grid_of(x), depth, asking)
     group, local_shape = mesh._group(holders.dims), extents(box)
     if group.size == 1:
-        return x._make(mesh, layout, _entries(x._block, key))
+        return x._make(mesh, layout, entries(x._block, key))
     columns = [_listed(index, local_shape[: len(shape)], backend) for index in key]
-    route = Route(group, backend, _holders_of(columns, holders, backend))
-    asked = [route.forth(column) for column in columns]
-    if len(asked[0]):
-        answers = _entries(x._block, _within_block(asked, x))
-    else:
-        answers = backend.empty((0, *local_shape[len(shape) :]), x.dtype)
-    return x._make(mesh, layout, route.back(answers).reshape(local_shape))
+    result = backend.empty((len(columns[0]), *local_shape[len(shape) :]), x.dtype)
+    routes.ask(
+        group,
+        backend,
+        columns,
+        lambda *asked: _holders_of(asked, holders, backend),
+        lambda *asked: entries(x._block, _within_block(asked, x)),
+        result,
+        asking.largest,
+    )
+    return x._make(mesh, layout, result.reshape(local_shape))
 
 
 def scatter(x: A, indices: Sequence[A], value: A, update: Update) -> None:
@@ -172,37 +115,75 @@ def _scatter_on_grid(x: A, indices: list[A], value: A, update: Update, shape: Sh
     columns = [_listed(index, extents(box), backend) for index in key]
     if not uniform:
         columns.append(_listed(fetched[0], extents(box), backend))
+    columns, fetched = (
+        [backend.copy(b) if backend.may_overlap(b, x._block) else b for b in blocks]
+        for blocks in (columns, fetched if uniform else [])
+    )
+
+    def write(*arrived: Block) -> None:
+        if x._block.size:
+            update(x._block, _within_block(arrived[:depth], x), *arrived[depth:], *fetched)
+
     holders = directory(table, depth, asking)
     group = mesh._group(holders.dims)
-    if group.size > 1:
-        peers = _holders_of(columns, holders, backend)
-        if spread:
-            columns = _in_global_order(x, columns, peers, asking, holders)
-        else:
-            mine = backend.xp.flatnonzero(peers == group.rank)
-            columns = [_entries(column, (mine,)) for column in columns]
-    *key, values = [
-        backend.copy(column) if backend.may_overlap(column, x._block) else column
-        for column in (columns + fetched if uniform else columns)
-    ]
-    if x._block.size:
-        update(x._block, _within_block(key, x), values)
+    if group.size == 1:
+        write(*columns)
+    elif spread:
+        _in_global_order(x, columns, depth, asking, holders, write, update is operator.setitem)
+    else:
+        mine = backend.xp.flatnonzero(_holders_of(columns, holders, backend) == group.rank)
+        write(*[entries(column, (mine,)) for column in columns])
 
 
 def _in_global_order(
-    x: Sharded, columns: list[Block], peers: Block, asking: GridLayout, holders: Directory
-) -> list[Block]:
+    x: Sharded,
+    columns: list[Block],
+    depth: int,
+    asking: GridLayout,
+    holders: Directory,
+    write: Callable[..., None],
+    overwrites: bool,
+) -> None:
     """Route `columns` so that writes arrive in the order in which NumPy would make them."""
-    mesh, backend = x._mesh, x._mesh._backend
+    mesh, backend, xp = x._mesh, x._mesh._backend, x._mesh._backend.xp
     group = mesh._group(holders.dims)
     boxes = [asking.boxes(rank)[0] for rank in group_ranks(mesh._shape, holders.dims, mesh._rank)]
-    route = Route(group, backend, peers, sorted(range(group.size), key=boxes.__getitem__))
-    columns = [route.forth(column) for column in columns]
+    item_bytes = max(map(routes.row_bytes, columns))
+    room = routes.room_for(asking.largest, item_bytes)
     if run_count(asking) == 1:
-        return columns
+        if overwrites:
+            columns = _without_overwritten(columns, depth, item_bytes, backend)
+        senders = sorted(range(group.size), key=boxes.__getitem__)
+        route = Route(group, backend, _holders_of(columns, holders, backend), room, senders)
+        route.deliver(columns, write)
+        return
+
+    def write_in_order(positions: Block, *arrived: Block) -> None:
+        order = xp.argsort(positions, kind="stable")
+        write(*[entries(column, (order,)) for column in arrived])
+
+    # The ranks' writes interleave, so each round takes one stretch of the whole.
     positions = flat_positions(boxes[group.rank], asking.shape, backend).reshape(-1)
-    order = backend.xp.argsort(route.forth(positions), kind="stable")
-    return [_entries(column, (order,)) for column in columns]
+    edges = xp.searchsorted(positions, xp.arange(0, asking.size + room, room))
+    for start, stop in pairwise(backend.to_host(edges).tolist()):
+        stretch = [column[start:stop] for column in (positions, *columns)]
+        route = Route(group, backend, _holders_of(stretch[1:], holders, backend), room)
+        route.deliver(stretch, write_in_order)
+
+
+def _without_overwritten(
+    columns: list[Block], depth: int, item_bytes: int, backend: Backend
+) -> list[Block]:
+    """The writes that no later one of their batch undoes, if that spares half of them."""
+    xp, count = backend.xp, len(columns[0])
+    kept = xp.ones(count, bool)
+    for part in routes.batches(count, routes.batch_count(count, item_bytes)):
+        twins = routes.last_twins([column[part] for column in columns[:depth]], item_bytes, backend)
+        if twins is not None:
+            kept[part] = twins == xp.arange(len(twins))
+    if 2 * int(xp.count_nonzero(kept)) > count:
+        return columns
+    return [column[kept] for column in columns]
 
 
 def totals(like: A, indices: Sequence[A], value: A, op: str) -> A:
@@ -246,7 +227,8 @@ def _listed(block: Block, shape: Shape, backend: Backend) -> Block:
 
 def _holders_of(columns: Sequence[Block], holders: Directory, backend: Backend) -> Block:
     xp = backend.xp
-    peers = xp.full(len(columns[0]), holders.base, np.int32)
+    most = holders.base + sum([max(steps, default=0) for *_, steps in holders.axes])
+    peers = xp.full(len(columns[0]), holders.base, np.min_scalar_type(most))
     for axis, edges, steps in holders.axes:
         if len(edges) > _FEW_EDGES:
             cuts = xp.searchsorted(xp.asarray(edges, np.intp), columns[axis], "right")
@@ -254,17 +236,10 @@ def _holders_of(columns: Sequence[Block], holders: Directory, backend: Backend) 
             cuts = xp.zeros(len(peers), np.uint8)
             for edge in edges:
                 cuts += columns[axis] >= edge
-        peers += xp.asarray(steps, np.int32).take(cuts)
+        peers += xp.asarray(steps, peers.dtype).take(cuts)
     return peers
 
 
 def _within_block(key: Sequence[Block], x: Sharded) -> tuple[Block, ...]:
     box = x._layout.boxes(x._mesh._rank)[0]
     return tuple([index - start if start else index for index, (start, _) in zip(key, box)])
-
-
-def _entries(block: Block, key: Sequence[Block]) -> Block:
-    # `take` is the faster, but would first copy all of a block that is not contiguous.
-    if len(key) == 1 and block.flags.c_contiguous:
-        return block.take(key[0], axis=0)
-    return block[tuple(key)]

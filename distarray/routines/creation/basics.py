@@ -14,7 +14,7 @@ from distarray.arrays.array import DistArray
 from distarray.arrays.construction import generate
 from distarray.arrays.dispatch import find_arrays
 from distarray.arrays.local_blocks import as_shape
-from distarray.arrays.operands import mesh_of, operand, write
+from distarray.arrays.operands import converted, mesh_of, operand, write
 from distarray.arrays.registry import creator
 from distarray.arrays.specs import resolve_layout
 from distarray.backends.host import Block, DType, is_device_array
@@ -24,7 +24,6 @@ from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import Box, Shape, extents
 from distarray.layout.placements import Replicate
 from distarray.layout.strides import fortran_strides
-from distarray.primitives.mapping.callbacks import running_alone
 from distarray.routines.mathematics.elementwise import fitted, strides_for
 
 
@@ -40,8 +39,6 @@ def site(
     if mesh is None and isinstance(like, DistArray):
         mesh = like._mesh
     mesh = resolve_mesh(mesh, device)
-    if placements is None and running_alone():
-        placements = [Replicate()] * mesh.ndim
     return mesh, resolve_layout(placements, shape, mesh)
 
 
@@ -127,7 +124,12 @@ def _like(make: Callable[..., DistArray]) -> Callable[..., DistArray]:
             if where.get("placements") is None and shape == model.shape:
                 where["placements"] = model._layout
         strides = strides_for(order, model) if shape == model.shape else None
-        fortran = order == "F" or (strides is not None and strides == fortran_strides(shape))
+        kept = order == "A" or (order == "K" and len(shape) == model.ndim)
+        fortran = (
+            order == "F"
+            or (kept and model.flags.fnc)
+            or (strides is not None and strides == fortran_strides(shape))
+        )
         result = make(
             shape, model.dtype if dtype is None else dtype, "F" if fortran else "C", **where
         )
@@ -198,7 +200,9 @@ def array(
         return result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result
     if copy is False:
         raise ValueError("Unable to avoid copy: distributing a plain array copies its parts.")
-    plain = np.array(object, dtype, copy=None, order=order, **depth)
+    plain = converted(object, dtype, order=order, **depth)
+    if isinstance(plain, DistArray):
+        return array(plain, dtype, copy=copy, order=order, **depth, **where)
     if inside and where.get("mesh") is None:
         where["mesh"] = mesh_of(object)
     if inside and where.get("placements") is None:

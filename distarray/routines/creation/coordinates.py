@@ -19,6 +19,7 @@ from distarray.primitives.viewing import views
 from distarray.routines.creation.basics import site
 from distarray.routines.creation.ranges import arange
 from distarray.routines.manipulation.axes import reshape
+from distarray.supervision.solo import solo
 
 
 def _only(shape: Shape, axis: int) -> Shape:
@@ -106,6 +107,8 @@ class _GridMaker:
         self.sparse = sparse
 
     def __getitem__(self, key: Any) -> Any:
+        if running := solo.get():
+            return (running.xp.ogrid if self.sparse else running.xp.mgrid)[key]
         if isinstance(key, slice):
             return spaced(key)
         vectors = list(np.ogrid[tuple(map(_with_plain_bounds, key))])

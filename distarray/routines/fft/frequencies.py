@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from distarray.arrays.array import DistArray
-from distarray.arrays.registry import routine
+from distarray.arrays.registry import plain_when_alone, routine
 from distarray.routines.creation.ranges import arange
 
 
@@ -29,6 +29,10 @@ def rfftfreq(n: Any, d: Any = 1.0, device: Any = None, **where: Any) -> Any:
     """As ``numpy.fft.rfftfreq``, but distributed. Takes ``mesh`` and ``placements``."""
     n, spacing = _spacing(n, d)
     return arange(n // 2 + 1, device=device, **where) * spacing
+
+
+fftfreq = plain_when_alone(fftfreq, "fft.fftfreq")
+rfftfreq = plain_when_alone(rfftfreq, "fft.rfftfreq")
 
 
 def _rolled_by_half(x: Any, axes: Any, sign: int) -> Any:

@@ -24,6 +24,7 @@ from distarray.primitives.viewing import views
 from distarray.routines.indexing.keys import AdvancedKey, advanced_key
 from distarray.routines.mathematics.elementwise import fitted
 
+_MOST_AXES = 64
 _TOTALS: dict[np.ufunc, str] = {np.add: "sum", np.minimum: "min", np.maximum: "max"}
 
 
@@ -119,6 +120,10 @@ def _integer_indices(key: AdvancedKey) -> tuple[list[DistArray], Shape]:
     indices: list[DistArray] = []
     for index in key.indices:
         indices += compaction.nonzero(index) if index.dtype == bool else [index]
+    # Ranks that hold none of the entries would never meet NumPy's limits on the number of axes.
+    ndim = max([index.ndim for index in indices])
+    if max(key.view.ndim, key.view.ndim - len(indices) + ndim) >= _MOST_AXES:
+        np.empty((1,) * key.view.ndim)[(np.zeros((1,) * ndim, int),) * len(indices)] = 0
     try:
         return indices, np.broadcast_shapes(*[index.shape for index in indices])
     except ValueError:

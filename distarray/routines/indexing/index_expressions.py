@@ -12,6 +12,7 @@ from distarray.primitives.viewing import views
 from distarray.routines.creation.basics import asarray
 from distarray.routines.creation.ranges import arange, linspace
 from distarray.routines.manipulation.joining import concatenate
+from distarray.supervision.solo import solo
 
 
 def _values(key: slice) -> Any:
@@ -28,10 +29,12 @@ class _Joiner:
     go among the new ones.
     """
 
-    def __init__(self, *settings: int) -> None:
-        self._settings = settings
+    def __init__(self, name: str, *settings: int) -> None:
+        self._name, self._settings = name, settings
 
     def __getitem__(self, key: Any) -> Any:
+        if running := solo.get():
+            return getattr(running.xp, self._name)[key]
         items = list(key) if isinstance(key, tuple) else [key]
         given: list[int] = []
         if items and isinstance(items[0], str):
@@ -55,4 +58,4 @@ class _Joiner:
         return joined if find_arrays(items, []) else asarray(np.asarray(joined))
 
 
-CREATORS.update(r_=_Joiner(0, 1, -1), c_=_Joiner(-1, 2, 0))
+CREATORS.update(r_=_Joiner("r_", 0, 1, -1), c_=_Joiner("c_", -1, 2, 0))

@@ -15,6 +15,7 @@ from distarray.arrays.array import DistArray
 from distarray.arrays.operands import arrays, proxy, store
 from distarray.arrays.registry import routine
 from distarray.layout.plans.alignment import Label, Labels
+from distarray.layout.strides import fortran_strides
 from distarray.primitives.contracting.labels import Result
 from distarray.primitives.contracting.panels import contract
 from distarray.primitives.movement.redistribution import settled
@@ -98,6 +99,8 @@ def _subscripts(arguments: Sequence[Any]) -> tuple[str, Sequence[Any]]:
     alphabet = string.ascii_uppercase + string.ascii_lowercase
 
     def word(sublist: Any) -> str:
+        if not all([item is Ellipsis or 0 <= item < len(alphabet) for item in sublist]):
+            raise ValueError(f"subscript is not within the valid range [0, {len(alphabet)})")
         return "".join("..." if item is Ellipsis else alphabet[item] for item in sublist)
 
     paired = len(arguments) // 2 * 2
@@ -156,6 +159,9 @@ def einsum(*arguments: Any, out: Any = None, optimize: Any = False, **kwargs: An
     ]
     result = Result(free, tuple([lengths[label] for label in free]), trial.dtype)
     made = finish(contract(kernel, operands, aligned, result))
+    order = (kwargs.get("order") or "K").upper()
+    if order == "F" or (order == "A" and all([x.flags.f_contiguous for x in operands])):
+        made._strides = fortran_strides(made.shape)
     return store(out, made, kwargs.get("casting", "safe"))
 
 

@@ -10,8 +10,11 @@ import numpy as np
 from distarray.arrays.array import DistArray
 from distarray.arrays.operands import arrays, proxy
 from distarray.arrays.registry import routine
+from distarray.backends.host import Block
 from distarray.layout.grid import SMALL_BLOCK
 from distarray.primitives.movement.redistribution import replicated
+from distarray.primitives.ordering.lines import cuts_of, even_line, items
+from distarray.primitives.ordering.searching import look_up
 from distarray.primitives.reducing.reduction import scalar_if_0d
 from distarray.routines.mathematics.elementwise import pointwise
 
@@ -53,32 +56,50 @@ def interp(
     dtype = np.interp(trials[0], trials[1], trials[2], left, right, period).dtype
     if knots.shape != heights.shape:
         raise ValueError("fp and xp are not of the same length.")
-    points, knots, heights = points.astype(float), knots.astype(float), heights.astype(dtype)
-    if period is None:
-        return _interpolate(points, knots, heights, left, right)
-    period = abs(period)
-    order = np.argsort(knots % period)
-    knots, heights = (knots % period)[order], heights[order]
-    around = np.concatenate([knots[-1:] - period, knots, knots[:1] + period])
-    return _interpolate(
-        points % period, around, np.concatenate([heights[-1:], heights, heights[:1]])
-    )
+    knots, heights = knots.astype(float, copy=False), heights.astype(dtype, copy=False)
+    if period is not None:
+        period, left, right = abs(period), None, None
+        knots, heights = _around(knots % period, heights, period)
+        points = points.astype(float, copy=False) % period
+    return scalar_if_0d(_interpolate(points, even_line(knots), even_line(heights), left, right))
 
 
-def _interpolate(points: Any, knots: Any, heights: Any, left: Any = None, right: Any = None) -> Any:
-    xp = points._mesh._backend.xp
-    left = heights[0].item() if left is None else left
-    right = heights[-1].item() if right is None else right
+def _around(knots: Any, heights: Any, period: Any) -> tuple[Any, Any]:
+    """One period of the table in order, and a point of each of its neighbours."""
+    order = np.argsort(knots)
+    knots = knots[order]
+    heights = heights[order]
+    del order
+    knots = np.concatenate([knots[-1:] - period, knots, knots[:1] + period])
+    knots = even_line(knots)
+    heights = np.concatenate([heights[-1:], heights, heights[:1]])
+    return knots, even_line(heights)
 
-    def line(x: Any, x0: Any, x1: Any, f0: Any, f1: Any) -> Any:
-        with np.errstate(all="ignore"):
-            slope = (f1 - f0) / (x1 - x0)
-            value = slope * (x - x0) + f0
-            # Next to an infinite height, only one of the two ends gives a number.
-            value = xp.where(xp.isnan(value), slope * (x - x1) + f1, value)
-        value = xp.where((x == x0) | ((f0 == f1) & ~xp.isnan(x)), f0, value)
-        return xp.where(x < x0, left, xp.where(x > x1, right, xp.where(x == x1, f1, value)))
 
-    above = np.clip(np.searchsorted(knots, points, "right"), 1, len(knots) - 1)
-    ends = knots[above - 1], knots[above], heights[above - 1], heights[above]
-    return scalar_if_0d(pointwise(line, points, *ends))
+def _interpolate(
+    points: DistArray, knots: DistArray, heights: DistArray, left: Any, right: Any
+) -> DistArray:
+    """Each point is answered by the rank that holds the knot before it."""
+    backend, cuts = knots._mesh._backend, cuts_of(knots)
+    xp, stop = backend.xp, cuts[knots._mesh._rank][1]
+    edges = np.minimum([stop for _, stop in cuts], len(knots) - 1)
+    # From this rank's last knot to the next rank's first.
+    own = knots._block, heights._block
+    gap = [
+        xp.concatenate([block[-1:], backend.adopt(items(x, edges)[knots._mesh._rank, None])])
+        for x, block in zip((knots, heights), own)
+    ]
+    own = xp.ascontiguousarray(own[0]), xp.ascontiguousarray(own[1])
+    first = cuts[knots._mesh._rank][0] == 0
+
+    def answer(block: Block, values: Block, _: int) -> Block:
+        if not len(block):
+            return xp.zeros(len(values), heights.dtype)
+        result = xp.interp(values, *own, left if first else 0, right)
+        if stop < len(knots):
+            beyond = values > block[-1]
+            result[beyond] = xp.interp(values[beyond], *gap)
+            result[values >= gap[0][1]] = 0  # If all ranks are asked, their answers are summed.
+        return result
+
+    return look_up(knots, points, answer, "right", heights.dtype)

@@ -11,14 +11,13 @@ from distarray.arrays.array import DistArray
 from distarray.arrays.operands import MISSING, as_array, mesh_of, proxy, store
 from distarray.arrays.registry import routine
 from distarray.backends.host import Backend, Block, DType
-from distarray.backends.reducers import LOGICAL_OPS, identity, pending_op
+from distarray.backends.reducers import LOGICAL_OPS, WIDE, identity, is_narrow, pending_op
 from distarray.layout.plans.alignment import broadcast_labels
 from distarray.primitives.contracting.labels import Result, apply
 from distarray.primitives.movement.redistribution import gridded, replicated
 from distarray.primitives.reducing.reduction import (
     block_states,
     finish,
-    keeping_partial,
     merge_states,
     reduce_plainly,
     scalar_if_0d,
@@ -164,18 +163,16 @@ def reduce(
             )
         return store(out, scalar_if_0d(result))
 
-    # Half precision is summed in single, as NumPy does within one pass.
-    widens = result_type == np.float16 and op == "sum" and not keeping_partial()
-    working = np.dtype(np.float32) if widens else result_type
-    options = {"dtype": working} if widens else {}
+    options = {}
     if seeded and op in ("min", "max"):
-        options["initial"] = identity(op, working)
-    linear = op == "sum" and len(operands) == 1 and working == x.dtype
+        options["initial"] = identity(op, result_type)
+    exact = result_type == x.dtype or (is_narrow(x.dtype) and result_type == WIDE)
+    linear = op == "sum" and len(operands) == 1 and exact
     run = partial(
         reduce_blocks,
         partial(kernel, **options),
         axes=axes,
-        dtype=working,
+        dtype=result_type,
         keepdims=keepdims,
         op=op,
     )
@@ -183,7 +180,7 @@ def reduce(
     result = scalar_if_0d(settle_fresh(result)) if ufunc in LOGICAL_OPS else finish(result)
     if seeded:
         result = ufunc(start["initial"], result)
-    return store(out, result.astype(result_type) if widens else result)
+    return store(out, result)
 
 
 def _reduce_in_order(

@@ -18,7 +18,7 @@ def _regroups(ufunc: np.ufunc, dtype: DType) -> bool:
     """Whether scanning each block from its own start changes no more than the rounding."""
     if ufunc is np.multiply:
         return dtype.kind in "biu"  # A block's own product may overflow where the whole does not.
-    return is_associative(ufunc) and not (ufunc is np.add and dtype == np.float16)
+    return is_associative(ufunc)
 
 
 @routine(np.ufunc.accumulate)

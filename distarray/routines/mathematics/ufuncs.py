@@ -8,6 +8,7 @@ import numpy as np
 from distarray.arrays.array import DistArray
 from distarray.arrays.operands import mesh_of, operand, writable
 from distarray.arrays.registry import routine
+from distarray.backends.reducers import is_narrow
 from distarray.graph.storage import writing
 from distarray.layout.strides import fortran_strides, result_strides
 from distarray.primitives.mapping.arithmetic import apply
@@ -29,7 +30,8 @@ def call_ufunc(ufunc: np.ufunc, *inputs: Any, out: Sequence[Any] = (), **kwargs:
     order = kwargs.pop("order", "K")
     kernel = mesh._backend.kernel(ufunc, kwargs, masked=where is not True)
     if where is not True:
-        args.append(operand(where, mesh))
+        mask = operand(where, mesh)
+        args.append(mask.astype(bool) if isinstance(where, (list, tuple)) else mask)
     elif ufunc.nout == 1 and order == "K" and not kwargs:
         like = next(x for x in (*args, *outs) if isinstance(x, DistArray))
         if (result := apply(ufunc, args, like, outs[0] if outs else None)) is not None:
@@ -49,10 +51,12 @@ def _keeping_parts(ufunc: np.ufunc, args: list[Any], outs: list[Any]) -> DistArr
         return None
     first, others = parts[0], [x for x in args if not any(x is part for part in parts)]
     alike = all(x._layout is first._layout and x.dtype == first.dtype for x in (*parts, *outs))
-    if not alike or first._layout.pending.op != "sum" or first.dtype.kind not in "iufc":  # type: ignore[union-attr]
+    if not alike or first._layout.pending.op not in ("sum", "avg"):  # type: ignore[union-attr]
+        return None
+    if first.dtype.kind not in "iufc" and not is_narrow(first.dtype):
         return None
     if ufunc in (np.add, np.subtract, np.negative, np.positive):
-        linear = not others
+        linear = all([type(x) in (int, float) and x == 0 for x in others])  # As in sum([p, q]).
     else:
         scales = ufunc is np.multiply or (ufunc is np.true_divide and args[0] is first)
         linear = scales and len(others) == 1 and _is_safe_factor(others[0])

@@ -10,51 +10,94 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from distarray.arrays.array import DistArray
-from distarray.arrays.operands import arrays, proxy
+from distarray.arrays.operands import arrays, operands, proxy
 from distarray.arrays.registry import routine
-from distarray.backends.host import Block
+from distarray.backends.host import Backend, Block
 from distarray.graph.sharded import allocate, map_local
 from distarray.layout.grid import row_layout
 from distarray.primitives.movement.redistribution import arranged, gridded, replicated
 from distarray.primitives.ordering import sorting
-from distarray.primitives.ordering.lines import cuts_of, even_line, line_of, positions_of
+from distarray.primitives.ordering.lines import even_line, line_of, positions_of
 from distarray.primitives.ordering.searching import cheaper_whole, look_up
+from distarray.primitives.selecting.routes import batch_count, batches
 from distarray.routines.mathematics.elementwise import pointwise
+
+_SHORT_TABLE = 1 << 10
 
 
 def _distinct(
     line: DistArray, index: bool, inverse: bool, counts: bool, equal_nan: bool
 ) -> list[Any]:
     """The sorted distinct values of a line, and what else was asked for, in NumPy's order."""
-    mesh = line._mesh
     # Each rank first drops its own repeats, so few distinct values mean little to send.
-    values, *local = mesh._backend.xp.unique(line._block, index, inverse, True, equal_nan=equal_nan)
-    candidates = line_of(line, values)
-    riders = {}
-    if index:
-        riders["index"] = local[0] + cuts_of(line)[mesh._rank][0]
-    if inverse:
-        riders["origin"] = positions_of(candidates)._block
-    if counts:
-        riders["counts"] = local[-1]
-    lines = [even_line(line._make(mesh, candidates._layout, b)) for b in (values, *riders.values())]
-    ordered, *moved = sorting.sort_together(lines) if riders else [sorting.sort(lines[0])]
-    carried = dict(zip(riders, moved))
+    values = line_of(line, _own_distinct(line, equal_nan))
+    more = index or inverse or counts
+    if not more or 4 * values.size <= line.size:
+        values = even_line(values)
+        values = sorting.sort(values)
+        values = values[_run_starts(values, equal_nan)]
+        if not more:
+            return [values]
+        if 2 * values.size * line._mesh.size <= line.size and (values == values).all():
+            return [values, *_by_search(line, values, index, inverse, counts)]
+    del values
+    return _by_sorting(line, index, inverse, counts, equal_nan)
 
-    starts: Any = allocate(DistArray, mesh, ordered._layout, np.dtype(bool))
+
+def _own_distinct(line: DistArray, equal_nan: bool) -> Block:
+    xp = line._mesh._backend.xp
+    ordered, starts = xp.sort(line._block), xp.ones(len(line._block), bool)
+    starts[1:] = _differ(equal_nan, ordered[:-1], ordered[1:])
+    return ordered[starts]
+
+
+def _run_starts(ordered: DistArray, equal_nan: bool) -> Any:
+    starts: Any = allocate(DistArray, ordered._mesh, ordered._layout, np.dtype(bool))
     starts[:1] = True
     starts[1:] = pointwise(partial(_differ, equal_nan), ordered[:-1], ordered[1:])
-    results = [ordered[starts]]
+    return starts
+
+
+def _by_search(line: DistArray, values: Any, index: bool, inverse: bool, counts: bool) -> list[Any]:
+    """What goes with distinct `values` that are few enough for each rank to look its own up."""
+    numbers, results = np.searchsorted(values, line), []
     if index:
-        results.append(carried["index"][starts])
+        results.append(np.full_like(values, line.size, np.intp))
+        np.minimum.at(results[-1], numbers, positions_of(line))
     if inverse:
-        numbers = allocate(DistArray, mesh, candidates._layout, np.dtype(np.intp))
-        numbers[carried["origin"]] = np.cumsum(starts) - 1
-        results.append(line._make(mesh, line._layout, numbers._block[local[-2]]))
+        results.append(numbers)
     if counts:
-        before = np.cumsum(carried["counts"]) - carried["counts"]
-        results.append(np.diff(before[starts], append=line.size))
+        results.append(np.zeros_like(values, np.intp))
+        np.add.at(results[-1], numbers, 1)
     return results
+
+
+def _by_sorting(
+    line: DistArray, index: bool, inverse: bool, counts: bool, equal_nan: bool
+) -> list[Any]:
+    ordered, *origins = (
+        sorting.sort_with_positions(line) if index or inverse else [sorting.sort(line)]
+    )
+    starts = _run_starts(ordered, equal_nan)
+    results = [ordered[starts]]
+    del ordered
+    if index:
+        results.append(origins[0][starts])
+    if inverse:
+        results.append(_numbered(origins.pop(), starts))
+    if counts:
+        results.append(np.diff(np.flatnonzero(starts), append=line.size))
+    return results
+
+
+def _numbered(origins: DistArray, starts: Any) -> Any:
+    """The line that has at each of `origins` the number of the run that this is part of."""
+    numbers: Any = allocate(DistArray, origins._mesh, origins._layout, origins.dtype)
+    runs = np.cumsum(starts)
+    runs -= 1
+    for half in (0, 1):  # Routing copies what it sends.
+        numbers[origins[half::2]] = runs[half::2]
+    return numbers
 
 
 def _differ(equal_nan: bool, before: Block, after: Block) -> Block:
@@ -139,16 +182,48 @@ def isin(
     *,
     kind: Any = None,
 ) -> DistArray:
-    queries, table = arrays(element, test_elements)
+    element, given = operands(element, test_elements)
+    if isinstance(element, DistArray) and (
+        given is None or getattr(given, "dtype", 0) == np.object_
+    ):
+        # As of a set, which NumPy takes as one object. Only the host can compare objects.
+        host = element._mesh._backend.to_host
+        np.isin(proxy(element, small=True), given, kind=kind)
+        return map_local(gridded(element), lambda block: np.isin(host(block), given, invert=invert))
+    queries, table = arrays(element, given)
     np.isin(proxy(queries, small=True), proxy(table, small=True), kind=kind)
-    xp = table._mesh._backend.xp
+    backend = table._mesh._backend
     if cheaper_whole(table, queries):
-        whole = replicated(table)._block
-        return map_local(gridded(queries), lambda block: xp.isin(block, whole, invert=invert))
-    if not queries._layout.replicated:
-        table = sorting.sort(even_line(table))
-    found = look_up(table, queries, lambda block, values, _: xp.isin(values, block), "right")
-    return map_local(found, xp.logical_not) if invert else found
+        contains = _member_test(replicated(table)._block, backend)
+        found = map_local(gridded(queries), contains)
+    else:
+        table = gridded(table) if queries._layout.replicated else sorting.sort(even_line(table))
+        contains = _member_test(table._block, backend, not queries._layout.replicated)
+        found = look_up(table, queries, lambda _, v, __: contains(v), "right", np.dtype(bool))
+    return map_local(found, backend.xp.logical_not) if invert else found
+
+
+def _member_test(table: Block, backend: Backend, ordered: bool = False) -> Callable[[Block], Block]:
+    """``isin(values, table)`` in batches, since NumPy's takes several copies of both."""
+    xp, short = backend.xp, table.size <= _SHORT_TABLE
+    table = table.reshape(-1) if ordered or short else xp.sort(table, None)
+
+    def among(values: Block) -> Block:
+        # A search would compare signed with unsigned integers as floats.
+        if short or {values.dtype.kind, table.dtype.kind} == {"i", "u"}:
+            return xp.isin(values, table)
+        order, found = xp.argsort(values), xp.empty(len(values), bool)
+        values = values[order]  # In order, they find the table in the cache.
+        found[order] = table[xp.minimum(xp.searchsorted(table, values), len(table) - 1)] == values
+        return found
+
+    def contains(values: Block) -> Block:
+        flat, found = values.reshape(-1), xp.empty(values.size, bool)
+        for part in batches(flat.size, 2 * batch_count(flat.size, flat.itemsize) - 1):
+            found[part] = among(flat[part])
+        return found.reshape(values.shape)
+
+    return contains
 
 
 def _comparable(*values: Any) -> list[Any]:
@@ -172,7 +247,10 @@ def intersect1d(
 
 @routine(np.union1d)
 def union1d(ar1: Any, ar2: Any) -> Any:
-    return np.unique(np.concatenate(_comparable(ar1, ar2)))
+    first, second = map(np.unique, _comparable(ar1, ar2))
+    both = np.concatenate([first, second[np.isin(second, first, invert=True)]])
+    del first, second
+    return np.unique(both)  # Each may have brought a NaN.
 
 
 @routine(np.setdiff1d)

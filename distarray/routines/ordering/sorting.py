@@ -17,7 +17,7 @@ from distarray.layout.grid import even_split, replicated_layout
 from distarray.primitives.contracting.labels import Result, apply
 from distarray.primitives.movement.redistribution import assign, gridded, replicated
 from distarray.primitives.ordering import sorting
-from distarray.primitives.ordering.lines import even_line, positions_of, unordered_line
+from distarray.primitives.ordering.lines import even_line, unordered_line
 from distarray.primitives.ordering.searching import cheaper_whole, look_up
 from distarray.primitives.reducing.reduction import scalar_if_0d
 from distarray.primitives.viewing import views
@@ -82,10 +82,6 @@ def _fields_first(x: DistArray, order: Any) -> DistArray:
     return map_local(x, lambda block: block[names].astype(packed))
 
 
-def _order_of(*keys: DistArray) -> DistArray:
-    return sorting.sort_together([*keys, positions_of(keys[0])], len(keys))[-1]
-
-
 def _reversed(x: DistArray) -> Any:
     """Numbers whose order is the reverse, with NaN still last. Doing this twice undoes it."""
     return ~x if x.dtype.kind in "biu" else -x
@@ -120,8 +116,8 @@ def sort(
 
     def on_lines(line: DistArray) -> DistArray:
         if order is not None:
-            return sorting.sort_together([_fields_first(line, order), line])[1]
-        return sorting.sort_together([line])[0] if keeps_ties else sorting.sort(line)
+            return sorting.sort_together(_fields_first(line, order), line)[1]
+        return sorting.sort_together(line)[0] if keeps_ties else sorting.sort(line)
 
     as_line = even_line if keeps_ties or x.dtype.kind not in "biuf" else unordered_line
     return _along([x], axis, x.dtype, on_blocks, on_lines, as_line)
@@ -136,7 +132,7 @@ def argsort(
     def on_blocks(block: Block) -> Block:
         return sorting.stable_order(block, x._mesh._backend, axis)
 
-    return _along([_fields_first(x, order)], axis, _INDEX, on_blocks, _order_of)
+    return _along([_fields_first(x, order)], axis, _INDEX, on_blocks, sorting.argsort)
 
 
 routine(np.sort)(_either_way(sort))
@@ -153,7 +149,7 @@ def lexsort(keys: Any, axis: Any = -1) -> Any:
     if not columns[0].ndim:
         return np.lexsort([np.asarray(column) for column in columns], axis)
     axis, xp = normalize_axis_index(axis, columns[0].ndim), columns[0]._mesh._backend.xp
-    return _along(columns, axis, _INDEX, lambda *blocks: xp.lexsort(blocks, axis), _order_of)
+    return _along(columns, axis, _INDEX, lambda *blocks: xp.lexsort(blocks, axis), sorting.argsort)
 
 
 def _lexsort_of_any_sequence(keys: Any, axis: Any = -1) -> Any:
@@ -215,7 +211,7 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Dist
         return xp.searchsorted(block, values, side) + before
 
     if not cheaper_whole(table, queries):
-        return scalar_if_0d(look_up(table, queries, answer, side))
+        return scalar_if_0d(look_up(table, queries, answer, side, _INDEX))
     whole = replicated(table)._block
     return scalar_if_0d(map_local(gridded(queries), lambda v: xp.searchsorted(whole, v, side)))
 

@@ -13,7 +13,7 @@ from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import Box
 from distarray.routines.random import choosing
 from distarray.routines.random.drawing import placed
-from distarray.routines.random.sampler import Sampler, distribution
+from distarray.routines.random.sampler import Sampler, distribution, plain_when_alone
 from distarray.routines.random.seeding import shared_seed
 from distarray.routines.random.stream import Stream
 
@@ -43,6 +43,7 @@ class Generator(Sampler):
         """Independent generators, the same on all ranks."""
         return list(map(Generator, self.bit_generator.spawn(n_children)))
 
+    @plain_when_alone
     def choice(
         self,
         a: Any,
@@ -56,14 +57,17 @@ class Generator(Sampler):
         """As NumPy's. Collective if `a` or `p` is distributed, or a large draw has weights."""
         return choosing.choice(self, a, size, replace, p, where, axis, shuffle=shuffle)
 
+    @plain_when_alone
     def permutation(self, x: Any, axis: int = 0, **where: Any) -> Any:
         """As NumPy's. For an integer it sends nothing; an array's elements move."""
         return choosing.permutation(self, x, axis, where)
 
+    @plain_when_alone
     def permuted(self, x: Any, *, axis: int | None = None, out: Any = None) -> Any:
         """As NumPy's. Collective."""
         return choosing.permuted(self, x, axis, out)
 
+    @plain_when_alone
     def shuffle(self, x: Any, axis: int = 0) -> None:
         """As NumPy's. A distributed array keeps its layout, and its elements move."""
         choosing.shuffle(self, x, axis=axis)

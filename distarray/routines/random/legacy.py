@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from distarray.comm.mesh import DeviceMesh, default_mesh
+from distarray.errors import CommunicationForbiddenError
 from distarray.routines.random import choosing
-from distarray.routines.random.sampler import Sampler, distribution
+from distarray.routines.random.sampler import Sampler, distribution, plain_when_alone
 from distarray.routines.random.seeding import shared_seed
+from distarray.supervision.solo import solo
 
 
 class RandomState(Sampler):
@@ -28,6 +30,7 @@ class RandomState(Sampler):
     def seed(self, seed: Any = None) -> None:
         """Start again from `seed`. Collective if it is None."""
         self._source.seed(shared_seed(seed))
+        self._branches = None
 
     def get_state(self, legacy: bool = True) -> Any:
         """The state, which is the same on all ranks."""
@@ -36,6 +39,7 @@ class RandomState(Sampler):
     def set_state(self, state: Any) -> None:
         """Go back to what `get_state` returned."""
         self._source.set_state(state)
+        self._branches = None
 
     def rand(self, *shape: int, **where: Any) -> Any:
         """Uniform numbers in [0, 1)."""
@@ -45,6 +49,7 @@ class RandomState(Sampler):
         """Standard normal numbers."""
         return self.standard_normal(shape, **where) if shape else self._source.randn()
 
+    @plain_when_alone
     def choice(
         self, a: Any, size: Any = None, replace: bool = True, p: Any = None, **where: Any
     ) -> Any:
@@ -53,10 +58,12 @@ class RandomState(Sampler):
             raise ValueError("a must be 1-dimensional")
         return choosing.choice(self, a, size, replace, p, where)
 
+    @plain_when_alone
     def permutation(self, x: Any, **where: Any) -> Any:
         """As NumPy's. For an integer it sends nothing; an array's elements move."""
         return choosing.permutation(self, x, 0, where)
 
+    @plain_when_alone
     def shuffle(self, x: Any) -> None:
         """As NumPy's. A distributed array keeps its layout, and its elements move."""
         choosing.shuffle(self, x)
@@ -72,6 +79,13 @@ _unseeded: dict[DeviceMesh, RandomState] = {}
 def _hidden(mesh: DeviceMesh | None = None) -> RandomState:
     if _seeded:
         return _seeded[0]
+    if running := solo.get():  # Ranks cannot agree on a seed from here.
+        if running.place is None:
+            raise CommunicationForbiddenError("random numbers must be drawn by all ranks alike")
+        if None not in running.streams:
+            running.streams[None] = _unseeded.get(default_mesh()) or RandomState()
+        hidden: RandomState = running.streams[None]
+        return hidden
     with mesh or default_mesh() as mesh:
         if mesh not in _unseeded:
             _unseeded[mesh] = RandomState()
@@ -80,6 +94,9 @@ def _hidden(mesh: DeviceMesh | None = None) -> RandomState:
 
 def seed(seed: Any = None) -> None:
     """Seed the hidden state, and NumPy's, from which other libraries draw. Collective if None."""
+    if solo.get():
+        _hidden().seed(seed)
+        return
     seed = shared_seed(seed)
     _seeded[:] = [RandomState(seed)]
     np.random.seed(seed)
@@ -87,6 +104,9 @@ def seed(seed: Any = None) -> None:
 
 def set_state(state: Any) -> None:
     """Put the hidden state back to what ``get_state`` returned."""
+    if solo.get():
+        _hidden().set_state(state)
+        return
     restored = _seeded[0] if _seeded else RandomState(0)
     restored.set_state(state)
     _seeded[:] = [restored]

@@ -1,25 +1,48 @@
 """What `Generator` and `RandomState` share: the distributions."""
 
+import builtins
+import pickle
+from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from functools import wraps
+from hashlib import blake2b
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from distarray.arrays.array import DistArray
 from distarray.arrays.local_blocks import as_shape
 from distarray.arrays.operands import operands, store
+from distarray.arrays.serials import numbered
 from distarray.comm.mesh import DeviceMesh
 from distarray.errors import CommunicationForbiddenError
 from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import Shape
-from distarray.primitives.mapping.callbacks import running_alone
 from distarray.routines.random.drawing import draw, is_small, on_host, placed, site_for
+from distarray.supervision.solo import Solo, solo
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 _WHERE = ("mesh", "placements", "device")
 _SCALARS = (int, float, np.generic, type(None))
 
 _VECTORS = {"dirichlet": "alpha", "multinomial": "pvals", "multivariate_hypergeometric": "colors"}
 """Distributions of vectors, and the parameter whose last axis is as long as one."""
+
+
+def plain_when_alone(method: F) -> F:
+    """`method`, but NumPy's own inside a function that a rank runs by itself."""
+
+    @wraps(method)
+    def drawing(self: "Sampler", /, *args: Any, **kwargs: Any) -> Any:
+        running = solo.get()
+        if running is None:
+            return method(self, *args, **kwargs)
+        kept = {key: value for key, value in kwargs.items() if key not in _WHERE}
+        drawn = getattr(self._source, method.__name__)(*args, **kept)
+        return drawn if running.xp is np or not np.ndim(drawn) else running.xp.asarray(drawn)
+
+    return cast(F, numbered(drawing))
 
 
 def distribution(name: str, parameters: str = "", options: str = "") -> Callable[..., Any]:
@@ -41,7 +64,7 @@ def distribution(name: str, parameters: str = "", options: str = "") -> Callable
 
     method.__name__ = method.__qualname__ = name
     method.__doc__ = f"As NumPy's ``{name}({', '.join(names)})``; arrays are distributed."
-    return method
+    return plain_when_alone(method)
 
 
 class Sampler:
@@ -52,17 +75,39 @@ class Sampler:
     """
 
     _numpys: Any
+    _made_alone = False
+    _branches: "tuple[builtins.bytes, Counter[tuple[int, ...]]] | None" = None
+    """A digest of the state, and how many streams each place has branched off it."""
 
     @property
     def _source(self) -> Any:
         """NumPy's own generator. A rank that drew from it by itself would fall out of step."""
-        if running_alone():
-            raise CommunicationForbiddenError("random numbers must be drawn by all ranks alike")
-        return self._numpys
+        running = solo.get()
+        if running is None or self._made_alone:
+            return self._numpys
+        if self not in running.streams:
+            running.streams[self] = self._branch(running)
+        return running.streams[self]
 
     @_source.setter
     def _source(self, source: Any) -> None:
-        self._numpys = source
+        self._numpys, self._made_alone = source, solo.get() is not None
+
+    def _branch(self, running: Solo) -> Any:
+        """A generator for one call of a block function. Replicas of the block get the same."""
+        if running.place is None:
+            raise CommunicationForbiddenError("random numbers must be drawn by all ranks alike")
+        source = self._numpys
+        legacy = isinstance(source, np.random.RandomState)
+        state = source.get_state(legacy=False) if legacy else source.bit_generator.state
+        digest = blake2b(pickle.dumps(state, 4), digest_size=16).digest()
+        if self._branches is None or self._branches[0] != digest:
+            self._branches = digest, Counter()
+        counts = self._branches[1]
+        counts[running.place] += 1
+        key = counts[running.place], *running.place
+        seed = np.random.SeedSequence(int.from_bytes(digest), spawn_key=key)
+        return type(source)((np.random.MT19937 if legacy else np.random.PCG64)(seed))
 
     beta = distribution("beta", "a b")
     binomial = distribution("binomial", "n p")
@@ -104,6 +149,7 @@ class Sampler:
         """Random bytes, the same on all ranks."""
         return self._source.bytes(length)
 
+    @plain_when_alone
     def multivariate_normal(
         self,
         mean: Any,

@@ -7,11 +7,12 @@ import numpy as np
 from distarray.arrays.array import DistArray
 from distarray.arrays.dispatch import map_nested
 from distarray.comm.mesh import on_root
+from distarray.supervision.solo import solo
 
 
 def shared_seed(seed: Any) -> Any:
     """`seed` as NumPy takes it. Collective if it is None."""
-    if seed is None:
+    if seed is None and not solo.get():
         return on_root(lambda: np.random.SeedSequence().generate_state(4).tolist())
     return map_nested(lambda x: x.tolist() if isinstance(x, DistArray) else x, seed)
 

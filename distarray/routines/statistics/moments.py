@@ -33,7 +33,7 @@ def _count(operands: list[DistArray], axes: tuple[int, ...], keepdims: bool) -> 
 
 def _divided(total: DistArray, count: Any) -> DistArray:
     """``total / count`` in the dtype of `total`."""
-    weak = isinstance(count, np.generic) and total.dtype.kind in "fc" and total.itemsize > 2
+    weak = isinstance(count, np.generic) and total.dtype.kind in "fc"
     quotient: DistArray = (total / (count.item() if weak else count)).astype(
         total.dtype, copy=False
     )
@@ -53,14 +53,13 @@ def mean(
     operands = with_mask(a, where, out)
     x, keepdims = operands[0], keepdims is not MISSING and bool(keepdims)
     axes = reduced_axes(axis, x.ndim)
-    half = dtype is None and x.dtype == np.float16
-    if dtype is None and (half or x.dtype.kind in "biu"):
-        dtype = np.float32 if half else np.float64
+    if dtype is None and x.dtype.kind in "biu":
+        dtype = np.float64
     count = _count(operands, axes, keepdims)
     if isinstance(count, np.generic) and not count:
         warn("Mean of empty slice", RuntimeWarning)
     result = _divided(reduce(np.add, x, axes, dtype, None, keepdims, where=where), count)
-    return store(out, result.astype(np.float16) if half else result)
+    return store(out, result)
 
 
 def lost_freedom(ddof: Any, correction: Any) -> Any:
@@ -91,18 +90,16 @@ def var(
     if dtype is None and x.dtype.kind in "biu":
         dtype = np.float64
     if mean is MISSING or mean is None:
-        wide = np.float32 if dtype is None and x.dtype == np.float16 else dtype
-        total = settle_fresh(reduce(np.add, x, axes, wide, None, True, where=where))
+        total = settle_fresh(reduce(np.add, x, axes, dtype, None, True, where=where))
         mean = _divided(total, _count([x, *mask], axes, True))
     center = as_array(mean, x._mesh)
     np.broadcast_to(proxy(center), x.shape)
     result_type = np.dtype(dtype or np.empty(0, x.dtype).real.dtype).newbyteorder("=")
-    working = np.dtype(np.float32) if result_type == np.float16 else result_type
 
     def squared_deviations(block: Block, *others: Block) -> Block:
         # Tile by tile: the deviations stay in cache, and no temporary is as large as the block.
         others = tuple([xp.broadcast_to(other, block.shape) for other in others])
-        sums = xp.zeros([1 if k in axes else n for k, n in enumerate(block.shape)], working)
+        sums = xp.zeros([1 if k in axes else n for k, n in enumerate(block.shape)], result_type)
         for tile in tiles(whole(block.shape), x._mesh._backend.tile_elements):
             deviation = block[within(tile)] - others[0][within(tile)]
             square = (
@@ -112,13 +109,13 @@ def var(
             )
             masked = {"where": others[1][within(tile)]} if mask else {}
             place = within(tuple([(0, 1) if k in axes else cut for k, cut in enumerate(tile)]))
-            sums[place] += xp.sum(square, axes, working, keepdims=True, **masked)
+            sums[place] += xp.sum(square, axes, result_type, keepdims=True, **masked)
         return sums if keepdims else sums.squeeze(axes)
 
     freedom = _count([x, *mask], axes, keepdims) - ddof
     if isinstance(freedom, np.number) and freedom <= 0:
         warn("Degrees of freedom <= 0 for slice", RuntimeWarning)
-    total = reduce_blocks(squared_deviations, [x, center, *mask], axes, working, keepdims)
+    total = reduce_blocks(squared_deviations, [x, center, *mask], axes, result_type, keepdims)
     result = _divided(scalar_if_0d(settle_fresh(total)), np.maximum(freedom, 0))
     return store(out, result.astype(result_type, copy=False))
 

@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from distarray.arrays.array import DistArray
 from distarray.arrays.dispatch import run_locally
-from distarray.arrays.operands import MISSING, arrays, as_array, proxy, store
+from distarray.arrays.operands import MISSING, arrays, as_array, proxy, store, write
 from distarray.arrays.registry import routine
 from distarray.backends.host import Block
 from distarray.primitives.contracting.labels import Result, apply
@@ -20,6 +20,7 @@ from distarray.primitives.ordering import sorting
 from distarray.primitives.ordering.lines import even_line, items, unordered_line
 from distarray.primitives.reducing.reduction import scalar_if_0d
 from distarray.primitives.viewing import views
+from distarray.routines.mathematics.elementwise import fitted
 from distarray.routines.ordering.sorting import few_lanes, lanes
 from distarray.supervision.callers import warn
 
@@ -76,15 +77,17 @@ def _interpolated(q: Any, method: str, weak: bool, line: DistArray, count: int) 
 
 
 def _weighted(q: Any, line: DistArray, count: int, weights: DistArray) -> Any:
-    ordered, weights = sorting.sort_together([line, weights])
-    cumulative = np.cumsum(weights[:count], dtype=float)
+    order = sorting.argsort(line)
+    cumulative = np.cumsum(weights[order][:count], dtype=float)
     total = float(cumulative[-1])
     if not 0 < total < np.inf:
         raise ValueError("Weights included NaN, inf or were all zero.")
-    fractions = (cumulative / total).astype(q.dtype if q.dtype.kind == "f" else float)
+    cumulative /= total
+    fractions = cumulative.astype(q.dtype if q.dtype.kind == "f" else float, copy=False)
     # Leading values without weight are not even the 0-quantile.
     first = int(np.searchsorted(fractions, 0, "right"))
-    return items(ordered, np.clip(np.asarray(np.searchsorted(fractions, q)), first, count - 1))
+    places = np.clip(np.asarray(np.searchsorted(fractions, q)), first, count - 1)
+    return items(line, items(order, places))
 
 
 def _of_line(pick: Pick, skips_nan: bool, lines: Sequence[DistArray]) -> Any:
@@ -180,7 +183,12 @@ def _quantile(function: Callable[..., Any], skips_nan: bool, percent: bool) -> N
             options = {} if weights is None else {"weights": weights}
             return function(block, q, axis, method=method, **options)
 
-        return _summarise(on_blocks, pick, skips_nan, operands, axis, out, keepdims)
+        result = _summarise(on_blocks, pick, skips_nan, operands, axis, None, keepdims)
+        if out is None:
+            return result
+        # NumPy's last step is a ufunc, whose result broadcasts to `out`.
+        write(out, fitted(result, np.shape(out)))
+        return out
 
 
 def _lined_up(weights: DistArray, x: DistArray, axis: Any) -> DistArray:

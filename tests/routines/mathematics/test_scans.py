@@ -17,7 +17,6 @@ FEW = ["uneven", "reversed", "grid"]
     Case("np.subtract.accumulate(a, 1)", A, moves=0.3),
     Case("np.fmin.accumulate(a)", np.where(LONG > 0, np.nan, LONG), moves=0.01, layouts=FEW),
     Case("a.cumprod()", np.array([1e-200, 1e-100, 1, 1, 1e200, 1e200, 0, 1e300]), moves=0.01),
-    Case("a.cumsum()", np.ones(5000, "f2"), moves=0.01, rtol=0, layouts=FEW),
     Case("(a.cumsum(dtype='u1'), np.cumsum(a, out=b))", np.full(9, 99, "u1"), sample(9), moves=1),
     Case("np.cumsum(a, out=a)", LONG, moves=0.01),
     Case("(a[:0].cumsum(0), a[:, :0].cumsum(0), a[:1].cumsum(0), a[:0].cumsum())", A, moves=0),

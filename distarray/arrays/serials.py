@@ -1,0 +1,61 @@
+"""For ``DISTARRAY_CHECK``: a number for each sharded array, which is the same on all its ranks.
+
+Arrays of one shape and layout differ only in their blocks, which ranks cannot compare. But all
+ranks make them in the same order.
+"""
+
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+from distarray.comm.mesh import DeviceMesh
+from distarray.graph.sharded import Sharded
+from distarray.settings import CHECK
+from distarray.supervision.ledger import Group, current
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_serials: dict[int, str] = {}
+_latest: dict[Group, tuple[int, int]] = {}
+"""Numbers start again at each comparison, so an array that a rank made alone shifts few others."""
+
+
+def _arrays_in(value: Any) -> Iterator[Sharded]:
+    if isinstance(value, Sharded):
+        yield value
+    elif isinstance(value, (dict, list, tuple)):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _arrays_in(item)
+
+
+def number_arrays(result: Any) -> None:
+    """Number the new sharded arrays in what a call of the user's returns."""
+    for x in _arrays_in(result):
+        if id(x) not in _serials and not x._layout.replicated:
+            group = x._mesh._transport
+            compared, made = _latest.get(group.members, (0, 0))
+            made = made + 1 if compared == group.comparisons else 1
+            _latest[group.members] = group.comparisons, made
+            _serials[id(x)] = f"{group.comparisons}.{made}"
+            weakref.finalize(x, _serials.pop, id(x)).atexit = False
+
+
+def serial_of(x: Sharded, mesh: DeviceMesh) -> str | None:
+    """The number of `x`, if all ranks of `mesh` share it. Other sub-meshes count for themselves."""
+    return _serials.get(id(x)) if x._mesh._transport is mesh._transport else None
+
+
+def numbered(function: F) -> F:
+    """Number the results of a function whose calls are not compared, if checks are on."""
+    if not CHECK:
+        return function
+
+    @wraps(function)
+    def numbering(*args: Any, **kwargs: Any) -> Any:
+        result = function(*args, **kwargs)
+        if current.operation is None:
+            number_arrays(result)
+        return result
+
+    return cast(F, numbering)

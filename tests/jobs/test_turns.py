@@ -1,0 +1,92 @@
+"""Collectives from forked children and from threads give right sums, or name the cause."""
+
+import pytest
+
+from tests.jobs.crowd import job
+
+IMPORTS = "import multiprocessing, threading, time\nimport distarray as da\n"
+
+
+@job("""
+    import asyncio, multiprocessing, threading
+    from concurrent.futures import ThreadPoolExecutor
+
+    def total(i):
+        return float((x * i).sum())
+
+    def refusal(work):
+        try:
+            work()
+        except da.CommunicationForbiddenError as error:
+            return str(error)
+
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        assert "forked child" in refusal(lambda: pool.map(total, range(4)))
+        assert pool.map(np.sum, [x.to_numpy()]) == [66]
+
+    gate = threading.Barrier(2)
+
+    def racing(i):
+        gate.wait()
+        said = refusal(lambda: total(i))
+        gate.wait()
+        return said
+
+    with ThreadPoolExecutor(2) as pool:
+        assert all(["second thread" in said for said in pool.map(racing, range(2))])
+        for i in range(3):  # One after another, the order is the program's.
+            assert pool.submit(total, i).result() == total(i) == 66 * i
+    assert asyncio.run(asyncio.to_thread(total, 2)) == 132
+
+    began, over = [], []
+
+    def background():
+        began.append(total(1))
+        while not over:
+            time.sleep(0.001)
+
+    thread = threading.Thread(target=background)
+    thread.start()
+    while not began:
+        thread.join(0.05)
+    assert "second thread" in refusal(lambda: total(2))
+    over.append(True)
+    thread.join()
+    assert (began, total(3)) == ([66], 198)
+""")
+def test_workers_are_refused_and_the_job_goes_on(done):
+    assert done.returncode == 0
+
+
+@job("""
+    from concurrent.futures import ThreadPoolExecutor
+    with ThreadPoolExecutor(2) as pool:
+        sums = list(pool.map(lambda i: float((x * i).sum()), range(40)))
+    assert sums == [66 * i for i in range(40)], "wrong sums"
+""")
+def test_a_pool_of_threads_never_gives_wrong_sums(done):
+    assert "wrong sums" not in done.stderr
+    assert done.returncode == 0 or "second thread" in done.stderr
+
+
+@pytest.mark.thorough
+@job(
+    """
+    def total(n):
+        return int(da.arange(n).sum())
+
+    if __name__ == "__main__":
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            try:
+                pool.map(total, [4])
+            except da.CommunicationForbiddenError as error:
+                print(error)
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            assert pool.map(total, [4, 5]) == [6, 10]
+        assert total(6) == 15
+    """,
+    prelude=IMPORTS,
+)
+def test_a_worker_never_starts_mpi(done):
+    assert done.returncode == 0
+    assert done.stdout.count("forked child") == 2

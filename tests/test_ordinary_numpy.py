@@ -1,0 +1,53 @@
+"""Calls that NumPy's own tests make, and that a program could."""
+
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+import distarray as da
+from tests.harness import Case, assert_same, cases, place, sample
+
+A, INTS = sample(6, 4), sample(12, dtype=int) % 4
+FEW = ["rows", "uneven", "replicated"]
+
+
+@cases(
+    Case("(np.isin(a, {1, 2}), np.isin(a, [None, 1], invert=True))", INTS, moves=0, layouts=FEW),
+    Case("np.isin(a, [2**70, 3])", INTS, moves=0, layouts=FEW),
+    Case("np.percentile(a, 50, out=np.zeros(1))", A, moves=4, small=True, layouts=FEW),
+    Case("np.add(a, 1, out=a, where=[1, 0, 1, 0])", A, moves=0, layouts=FEW),
+    Case("a.conjugate(a)", sample(6, dtype=complex), moves=0, layouts=FEW),
+    Case("a.fill((1, 2))", sample(6, dtype="i2,f4"), moves=0, layouts=FEW),
+    Case("np.einsum(a, [0, 52])", A, moves=0, layouts=FEW),
+    Case("np.einsum('ij,kj', a, a, order='F').flags.f_contiguous", A, moves=4, layouts=FEW),
+    Case("np.ones_like(a.T, shape=(3, 5)).flags.f_contiguous", A, moves=0, layouts=FEW),
+    Case("[a.flags[k] for k in 'A B CA FA X'.split()]", A, moves=0, layouts=FEW),
+    Case("a.copy().flags == a.copy().flags != a.T.flags", A, moves=0, layouts=FEW),
+    Case("a.reshape(2, 6, *[1] * 62)[(np.array([0]),) * 64] = 1", INTS, moves=0, layouts=FEW),
+)
+def test_against_numpy(case):
+    case.check()
+
+
+def test_ndarray():
+    assert (da.ndarray(3).shape, da.ndarray([2, 3], "i2", order="F").strides) == ((3,), (2, 4))
+    assert_same(da.ndarray(shape=(2,), buffer=np.arange(4), offset=8, dtype=int), np.arange(1, 3))
+    with pytest.raises(TypeError, match="distribute"):
+        da.DistArray(np.ones((2, 2)))
+
+
+@pytest.mark.host_only
+def test_an_operand_that_holds_objects_gathers():
+    with pytest.warns(da.GatherWarning):
+        found = np.searchsorted(da.arange(8), [Fraction(5, 2)])
+    assert_same(found, np.array([3]))
+
+
+def test_an_object_whose_array_is_distributed():
+    class Field:
+        def __array__(self, dtype=None, copy=None):
+            return da.array(A)
+
+    assert_same(da.asarray(Field()), A)
+    assert_same(np.concatenate([place(A, "rows"), Field()]), np.concatenate([A, A]))
