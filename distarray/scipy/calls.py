@@ -1,0 +1,188 @@
+"""Route a call of SciPy's: to SciPy itself, to a distributed version, or else to the gather."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial, wraps
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from distarray.arrays.array import DistArray
+from distarray.arrays.checking import checked
+from distarray.arrays.operands import as_array, mesh_of, write
+from distarray.arrays.validation import digest
+from distarray.backends.host import HOST
+from distarray.comm.mesh import DeviceMesh
+from distarray.primitives.movement.gathering import announce_gather
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Distributed:
+    """The base of what is spread over ranks without being an array, such as a sparse matrix."""
+
+    def _whole_bytes(self) -> int:
+        """The bytes that `_whole` puts on each rank."""
+        return 0
+
+    def _whole(self) -> Any:
+        """What SciPy's own functions take in its place. Collective."""
+        return self
+
+
+class Version(NamedTuple):
+    """A distributed implementation. It may return NotImplemented, and so leave the call to SciPy.
+
+    It gets all of SciPy's parameters by name, with SciPy's defaults filled in.
+    """
+
+    function: Callable[..., Any]
+    creates: bool
+    """Whether it runs even if no argument is distributed, as ``distarray.zeros`` does."""
+    on_host: bool
+    """Whether it hands blocks to SciPy, so that those on a GPU must visit the host."""
+    gathers: str
+    """The cases, if any, in which it gathers; for the docs."""
+
+
+VERSIONS: dict[Any, Version] = {}
+"""Keyed by SciPy's function."""
+
+
+def version(
+    *functions: Any, creates: bool = False, on_host: bool = True, gathers: str = ""
+) -> Callable[[F], F]:
+    """Register the distributed version of SciPy's `functions`."""
+
+    def register(implementation: F) -> F:
+        for function in functions:
+            VERSIONS[function] = Version(implementation, creates, on_host, gathers)
+        return implementation
+
+    return register
+
+
+def family(*functions: Any, **options: Any) -> Callable[[F], F]:
+    """As `version`, for an implementation that first gets the function that it stands for."""
+
+    def register(implementation: F) -> F:
+        for function in functions:
+            version(function, **options)(partial(implementation, function))
+        return implementation
+
+    return register
+
+
+def entrance(function: Any, module: str, name: str) -> Callable[..., Any]:
+    """What our `module` shows for SciPy's `function`."""
+
+    @wraps(function)
+    def public(*args: Any, **kwargs: Any) -> Any:
+        return call(function, *args, **kwargs)
+
+    public.__module__, public.__qualname__ = module, name
+    return checked(public)
+
+
+def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call one of SciPy's functions on arguments that may be distributed."""
+    found, ours = _operands(args, kwargs), VERSIONS.get(function)
+    if ours is not None and (ours.creates or any(map(is_sharded, found))):
+        arrays = [x.wait() for x in found if isinstance(x, DistArray)]
+        named = _by_name(function, args, kwargs)
+        if ours.on_host and any([x._mesh._backend is not HOST for x in arrays]):
+            result = _by_way_of_host(ours.function, named, arrays)
+        else:
+            result = ours.function(**named)
+        if result is not NotImplemented:
+            return result
+    return gather_and_call(function, args, kwargs) if found else function(*args, **kwargs)
+
+
+def is_sharded(value: Any) -> bool:
+    """Whether some rank lacks part of `value`."""
+    if isinstance(value, DistArray):
+        return not value._layout.replicated
+    return isinstance(value, Distributed)
+
+
+def _operands(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    # SciPy only hands `args=` on to the user's own function.
+    return _find([*args, *[value for name, value in kwargs.items() if name != "args"]], [])
+
+
+def _find(values: Iterable[Any], found: list[Any]) -> list[Any]:
+    for value in values:
+        if isinstance(value, (DistArray, Distributed)):
+            found.append(value)
+        elif isinstance(value, (list, tuple)):
+            _find(value, found)
+    return found
+
+
+def _mapped(change: Callable[[Any], Any], value: Any) -> Any:
+    """`value` with `change` applied inside lists and tuples. SciPy's result classes stay whole."""
+    if type(value) in (list, tuple):
+        return type(value)([_mapped(change, item) for item in value])
+    if isinstance(value, tuple) and hasattr(value, "_make"):
+        return value._make([_mapped(change, item) for item in value])
+    return change(value)
+
+
+def _by_name(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    bound = inspect.signature(function).bind(*args, **kwargs)
+    bound.apply_defaults()
+    named = dict(bound.arguments)
+    for name, parameter in bound.signature.parameters.items():
+        if parameter.kind is parameter.VAR_KEYWORD:
+            named |= named.pop(name)
+    return named
+
+
+def _by_way_of_host(
+    function: Callable[..., Any], named: dict[str, Any], arrays: Sequence[DistArray]
+) -> Any:
+    device, copies = mesh_of(*arrays).device, {id(x): x.to_device("cpu") for x in arrays}
+    result = function(**{k: _mapped(lambda x: copies.get(id(x), x), v) for k, v in named.items()})
+    outputs = [x for x in (named.get("output"), named.get("out")) if isinstance(x, DistArray)]
+    for output in outputs:
+        write(output, copies[id(output)].to_device(device))
+    originals = {id(copies[id(x)]): x for x in outputs}
+
+    def back(x: Any) -> Any:
+        return originals.get(id(x), x).to_device(device) if isinstance(x, DistArray) else x
+
+    return _mapped(back, result)
+
+
+def gather_and_call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Run SciPy's own function on whole copies, and write back those that it has changed."""
+    found = {id(x): x for x in _operands(args, kwargs)}
+    arrays = {key: x for key, x in found.items() if isinstance(x, DistArray)}
+    sizes = [x.nbytes if key in arrays else x._whole_bytes() for key, x in found.items()]
+    if nbytes := sum([n for n, x in zip(sizes, found.values()) if is_sharded(x)]):
+        announce_gather(nbytes, getattr(function, "__name__", None))
+    copies = {key: x.to_numpy() if key in arrays else x._whole() for key, x in found.items()}
+    before = {key: digest(copies[key], HOST) for key in arrays}
+
+    def whole(value: Any) -> Any:
+        copy = copies.get(id(value), value)
+        return copy[()] if id(value) in arrays and value._scalar else copy
+
+    result = function(
+        *_mapped(whole, tuple(args)), **{k: _mapped(whole, kwargs[k]) for k in kwargs}
+    )
+    for key, x in arrays.items():
+        if x.flags.writeable and digest(copies[key], HOST) != before[key]:
+            write(x, copies[key])
+    if not arrays:
+        return result
+    originals = {id(copies[key]): x for key, x in arrays.items()}
+    return _mapped(partial(_shared, originals, mesh_of(*arrays.values())), result)
+
+
+def _shared(originals: Mapping[int, DistArray], mesh: DeviceMesh, value: Any) -> Any:
+    if id(value) in originals:
+        return originals[id(value)]
+    is_numeric = type(value) is np.ndarray and value.dtype.kind in "biufc"
+    return as_array(value, mesh) if is_numeric else value
