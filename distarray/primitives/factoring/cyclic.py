@@ -7,6 +7,8 @@ on one rank makes the search for its pivot local.
 from collections.abc import Callable, Iterator, Sequence
 from typing import Generic
 
+import numpy as np
+
 from distarray.backends.host import Block, DType
 from distarray.comm.agreement import together
 from distarray.graph.sharded import A, assemble
@@ -18,16 +20,25 @@ from distarray.primitives.movement.redistribution import redistribute, settled
 MIN_WIDTH = 64
 """The narrowest panel. A matrix no wider than this is not worth dealing out."""
 MAX_WIDTH = 256
+_STRIP_ELEMENTS = 1 << 20
+"""Bounds the temporary of an update."""
+
+
+def subtract_product(target: Block, left: Block, right: Block) -> None:
+    """``target -= left @ right``, some rows at a time."""
+    step = max(_STRIP_ELEMENTS // max(target.shape[1], 1), 256)
+    for start in range(0, len(target), step):
+        target[start : start + step] -= left[start : start + step] @ right
 
 
 class CyclicMatrix(Generic[A]):
     """A writable copy of a matrix: panel k is on rank ``k % size``. Making one is an all-to-all."""
 
-    def __init__(self, x: A, dtype: DType) -> None:
+    def __init__(self, x: A, dtype: DType, widest: int = MAX_WIDTH) -> None:
         x = settled(x)
         self._kind, self._mesh = type(x), x._mesh
         (rows, columns), size, self.backend = x.shape, x._mesh.size, x._mesh._backend
-        width = min(max(columns // (8 * size), MIN_WIDTH), MAX_WIDTH)
+        width = min(max(columns // (8 * size), MIN_WIDTH), widest)
         self.panels = [(k, min(k + width, columns)) for k in range(0, columns, width)]
         """The columns of each panel."""
         dealt = [self.panels[rank::size] for rank in range(size)]
@@ -47,6 +58,20 @@ class CyclicMatrix(Generic[A]):
     def columns_from(self, start: int) -> Block:
         """A view of this rank's panels that start at `start` or later, side by side."""
         return self._block[:, self._width * sum([first < start for first, _ in self._own]) :]
+
+    def columns_before(self, start: int) -> Block:
+        """A view of this rank's other panels."""
+        return self._block[:, : self._width * sum([first < start for first, _ in self._own])]
+
+    def indices_from(self, start: int) -> Block:
+        """Which columns of the matrix `columns_from` gives."""
+        ranges = [np.arange(*panel) for panel in self._own if panel[0] >= start]
+        return np.concatenate([np.arange(0), *ranges])
+
+    def total(self, part: Block) -> Block:
+        """The sum of all ranks' C-contiguous `part`s, in its place."""
+        self._mesh._transport.all_reduce(part, "sum", self.backend)
+        return part
 
     def share(
         self,

@@ -1,4 +1,4 @@
-"""Eigenvalues of stacks of matrices. One sharded matrix is left to the gather, and its warning."""
+"""Eigenvalues. One sharded matrix is left to the gather, unless it is Hermitian and too large."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from distarray.arrays.array import DistArray
 from distarray.arrays.registry import routine
+from distarray.routines.linalg import large
 from distarray.routines.linalg.stacks import check_matrices, packed, stacked
 
 
@@ -14,13 +15,19 @@ def _each(kernel: Any, a: DistArray) -> Any:
     return stacked(kernel, [a]) if a.ndim > 2 else NotImplemented
 
 
-@routine(np.linalg.eigh, gathers="one sharded matrix; a stack of them is distributed")
+@routine(np.linalg.eigh, gathers=large.IF_SMALL)
 def eigh(a: DistArray, UPLO: str = "L") -> Any:
+    check_matrices(a, square=True)
+    if large.is_large(a):
+        return large.eigh(a, UPLO, vectors=True)
     return _each(lambda linalg, block: linalg.eigh(block, UPLO), a)
 
 
-@routine(np.linalg.eigvalsh, gathers="one sharded matrix; a stack of them is distributed")
+@routine(np.linalg.eigvalsh, gathers=large.IF_SMALL)
 def eigvalsh(a: DistArray, UPLO: str = "L") -> Any:
+    check_matrices(a, square=True)
+    if large.is_large(a):
+        return large.eigh(a, UPLO, vectors=False)
     return _each(lambda linalg, block: linalg.eigvalsh(block, UPLO), a)
 
 

@@ -11,12 +11,10 @@ import numpy as np
 
 from distarray.arrays.array import DistArray
 from distarray.backends.host import Backend, Block, DType
-from distarray.primitives.factoring.cyclic import CyclicMatrix
+from distarray.primitives.factoring.cyclic import CyclicMatrix, subtract_product
 
 _LEAF = 8
 """Below this many rows or columns, recursion costs more than matrix products save."""
-_STRIP_ELEMENTS = 1 << 20
-"""Bounds the temporary of an update."""
 
 
 def _substitute(triangle: Block, sides: Block, *, upper: bool = False, unit: bool = False) -> None:
@@ -35,12 +33,6 @@ def _substitute(triangle: Block, sides: Block, *, upper: bool = False, unit: boo
             row /= triangle[i, i]
 
 
-def _subtract_product(target: Block, left: Block, right: Block) -> None:
-    step = max(_STRIP_ELEMENTS // max(target.shape[1], 1), 256)
-    for start in range(0, len(target), step):
-        target[start : start + step] -= left[start : start + step] @ right
-
-
 def _pivot_columns(panel: Any, order: Any, start: int, stop: int) -> None:
     """Factor some columns of a host `panel` in place, swapping its rows and those of `order`."""
     if stop - start > _LEAF:
@@ -54,7 +46,8 @@ def _pivot_columns(panel: Any, order: Any, start: int, stop: int) -> None:
     for j in range(start, stop):
         column = panel[j:, j]
         column -= panel[j:, start:j] @ panel[start:j, j]
-        if (pivot := j + abs(column).argmax()) != j:
+        sizes = abs(column.real) + abs(column.imag) if column.dtype.kind == "c" else abs(column)
+        if (pivot := j + sizes.argmax()) != j:
             panel[j], panel[pivot] = panel[pivot], panel[j].copy()
             order[j], order[pivot] = order[pivot], order[j]
         if column[0]:
@@ -84,17 +77,20 @@ def _is_odd(order: list[int]) -> bool:
 class Elimination:
     """Gaussian elimination with partial pivoting, applied also to a block of right-hand `sides`.
 
-    `sides` has all rows of some columns, perhaps none, and is overwritten. Collective.
+    `a` is square or tall. `sides` has all rows of some columns, perhaps none, and is overwritten.
+    Collective.
     """
 
     @np.errstate(all="ignore")
     def __init__(self, a: DistArray, dtype: DType, sides: Block = None) -> None:
-        self._matrix = matrix = CyclicMatrix(a, dtype)
+        self.factors = matrix = CyclicMatrix(a, dtype)
+        """U, and L below its diagonal, as LAPACK leaves them."""
         self._sides, self._dtype = sides, dtype
         n, backend = len(a), matrix.backend
-        self.pivots = np.empty(n, dtype)
+        self.pivots = np.empty(a.shape[1], dtype)
         """The diagonal of U, the same on all ranks."""
-        rows = np.arange(n)
+        self.rows = rows = np.arange(n)
+        """The order of the rows of `a` in ``L @ U``."""
         for start, stop in matrix.panels:
             width, kernel = stop - start, partial(_lu_panel, backend, start)
             shapes = [((n - start, width), dtype), ((n - start,), rows.dtype)]
@@ -102,11 +98,13 @@ class Elimination:
             self.pivots[start:stop] = backend.to_host(panel.diagonal())
             rows[start:] = rows[start:][backend.to_host(order)]
             moved = (order != backend.xp.arange(n - start)).nonzero()[0]
+            done = matrix.columns_before(start)
+            done[start + moved] = done[start + order[moved]]
             for block in (matrix.columns_from(stop), sides):
                 if block is not None and block.size:
                     block[start + moved] = block[start + order[moved]]
                     _substitute(panel[:width], block[start:stop], unit=True)
-                    _subtract_product(block[stop:], panel[width:], block[start:stop])
+                    subtract_product(block[stop:], panel[width:], block[start:stop])
         self.sign = -1 if _is_odd(rows.tolist()) else 1
         """The determinant of the row swaps."""
 
@@ -115,12 +113,12 @@ class Elimination:
         """Turn the right-hand sides into solutions. Collective."""
         if not self.pivots.all():
             raise np.linalg.LinAlgError("Singular matrix")
-        for start, stop in reversed(self._matrix.panels):
+        for start, stop in reversed(self.factors.panels):
             shapes = [((stop, stop - start), self._dtype)]
-            (panel,) = self._matrix.share((start, stop), shapes, partial(_top, stop))
+            (panel,) = self.factors.share((start, stop), shapes, partial(_top, stop))
             if self._sides.size:
                 _substitute(panel[start:], self._sides[start:stop], upper=True)
-                _subtract_product(self._sides[:start], panel[:start], self._sides[start:stop])
+                subtract_product(self._sides[:start], panel[:start], self._sides[start:stop])
 
 
 def _top(stop: int, block: Block) -> list[Block]:
@@ -147,5 +145,5 @@ def lower_cholesky(a: DistArray, dtype: DType) -> CyclicMatrix[DistArray]:
         for (first, last), block in matrix.own_panels():
             if first >= stop:
                 rows = below[first - stop :]
-                _subtract_product(block[first:], rows, rows[: last - first].conj().T)
+                subtract_product(block[first:], rows, rows[: last - first].conj().T)
     return matrix

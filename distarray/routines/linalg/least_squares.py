@@ -12,7 +12,8 @@ from distarray.backends.host import DType
 from distarray.graph.sharded import grid_of
 from distarray.primitives.factoring.tsqr import Compression, by_rows
 from distarray.primitives.reducing.reduction import settle_fresh
-from distarray.routines.linalg.orthogonal import is_square, tall_core
+from distarray.routines.linalg.large import IF_SMALL, is_large
+from distarray.routines.linalg.orthogonal import is_small_square, tall_core
 from distarray.routines.linalg.stacks import (
     check_matrices,
     precisions,
@@ -28,18 +29,18 @@ def _noise(a: DistArray, dtype: DType) -> Any:
     return max(a.shape[-2:]) * np.finfo(dtype).eps
 
 
-@routine(np.linalg.lstsq, gathers="one sharded square matrix")
+@routine(np.linalg.lstsq, gathers=IF_SMALL)
 def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     a, b = arrays(a, b)
     if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
         raise np.linalg.LinAlgError(f"Incompatible dimensions: {a.shape} and {b.shape}")
-    if is_square(a) and not a._layout.replicated:
+    if is_small_square(a) and not a._layout.replicated:
         return NotImplemented
     working, dtype = precisions(a, b)
     sides = b[:, None] if b.ndim == 1 else b
     rcond = float(_noise(a, working) if rcond is None else rcond)
     (m, n), count = a.shape, sides.shape[1]
-    few = count <= max(n, 8) and n + count < m
+    few = count <= max(n, 8) and n + count < m and not is_large(a)
     x, residuals, rank, s = (_fit_together if few else _fit_apart)(a, sides, rcond, working)
     return (
         (x[:, 0] if b.ndim == 1 else x).astype(dtype),
@@ -73,7 +74,7 @@ def _fit_apart(a: DistArray, b: DistArray, rcond: float, working: DType) -> tupl
     return x, settle_fresh((abs(b - u @ projected) ** 2).sum(axis=0)), rank, values
 
 
-@routine(np.linalg.pinv, gathers="one sharded square matrix")
+@routine(np.linalg.pinv, gathers=IF_SMALL)
 def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = MISSING) -> Any:
     if rtol is not MISSING:
         if rcond is not None:
@@ -84,8 +85,12 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = MISS
     if a.ndim > 2:
         options = {"hermitian": True} if hermitian else {}
         return stacked(lambda linalg, *blocks: linalg.pinv(*blocks, **options), [a, rcond], (2, 0))
-    if is_square(a) or rcond.ndim or not a.size:
+    if is_small_square(a) or rcond.ndim or not a.size:
         return NotImplemented
+    if is_large(a):
+        u, s, vh = np.linalg.svd(a, False, hermitian=hermitian)
+        rank = int((s > rcond * s[0]).sum())
+        return (vh[:rank].conj().T / s[:rank]) @ u[:, :rank].conj().T
     if a.shape[0] < a.shape[1]:
         return transposed(pinv(a.T, rcond))
     working, dtype = precisions(a)
@@ -94,14 +99,14 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = MISS
     return transposed(compression.expand(inverse.conj().T).astype(dtype, copy=False))
 
 
-@routine(np.linalg.matrix_rank, gathers="one sharded square matrix")
+@routine(np.linalg.matrix_rank, gathers=IF_SMALL)
 def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:
     if rtol is not None and tol is not None:
         raise ValueError("`tol` and `rtol` can't be both set.")
     a = as_array(A, mesh_of(A, tol, rtol))
     if a.ndim < 2:
         return int((a != 0).any())
-    if is_square(a):
+    if is_small_square(a):
         return NotImplemented
     s = np.linalg.svd(a, compute_uv=False, hermitian=hermitian)
     if tol is None:
@@ -110,19 +115,18 @@ def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any =
     return (s > as_array(tol, a._mesh)[..., None]).sum(axis=-1)
 
 
-@routine(np.linalg.cond, gathers="one sharded square matrix")
+@routine(np.linalg.cond, gathers=IF_SMALL)
 def cond(x: DistArray, p: Any = None) -> Any:
     spectral = p in (None, 2, -2)
     check_matrices(x, square=not spectral)
     if x.ndim > 2:
         return stacked(lambda linalg, block: linalg.cond(block, p), [x])
-    if not x.size or (spectral and is_square(x)):
+    if not x.size or (spectral and is_small_square(x)):
         return NotImplemented
     working, dtype = precisions(x)
     if spectral:
-        return shared(
-            x, np.linalg.cond(x._mesh._backend.to_host(tall_core(x)), p), real_type(dtype)
-        )
+        extremes = to_numpy(np.linalg.svdvals(x.astype(working, copy=False)))[[0, -1]]
+        return shared(x, np.linalg.cond(np.diag(extremes), p), real_type(dtype))
     try:
         inverse = np.linalg.inv(x.astype(working, copy=False))
         with np.errstate(all="ignore"):

@@ -2,7 +2,8 @@
 
 NumPy's own function runs on the small core of a tall matrix (see `tsqr`), and the long
 factor is expanded from its result. Long factors are sharded, and short ones replicated. A square
-matrix has no small core, so one that is sharded is left to the gather, and its warning.
+matrix has no small core, so one that is sharded is left to the gather, and its warning. What is
+beyond the gather's limit goes to `large`.
 """
 
 from typing import Any
@@ -10,11 +11,13 @@ from typing import Any
 import numpy as np
 
 from distarray.arrays.array import DistArray
+from distarray.arrays.operands import as_array
 from distarray.arrays.registry import routine
 from distarray.backends.host import Block
 from distarray.primitives.factoring.tsqr import Compression, by_rows
 from distarray.primitives.movement.gathering import check_gather
 from distarray.primitives.movement.redistribution import replicated
+from distarray.routines.linalg import large
 from distarray.routines.linalg.stacks import (
     check_matrices,
     packed,
@@ -26,9 +29,9 @@ from distarray.routines.linalg.stacks import (
 )
 
 
-def is_square(a: DistArray) -> bool:
-    """Whether `a` is one square matrix."""
-    return a.ndim == 2 and a.shape[0] == a.shape[1]
+def is_small_square(a: DistArray) -> bool:
+    """Whether `a` is one square matrix that may be gathered."""
+    return a.ndim == 2 and a.shape[0] == a.shape[1] and not large.is_large(a)
 
 
 def tall_core(a: DistArray) -> Block:
@@ -46,13 +49,15 @@ def _completed(compression: Compression[DistArray], unitary: Block, xp: Any) -> 
     return full
 
 
-@routine(np.linalg.qr, gathers="one sharded square matrix")
+@routine(np.linalg.qr, gathers=large.IF_SMALL)
 def qr(a: DistArray, mode: str = "reduced") -> Any:
     check_matrices(a)
     if a.ndim > 2:
         return stacked(lambda linalg, block: linalg.qr(block, mode), [a])
-    if is_square(a) or mode not in ("reduced", "complete", "r", "raw"):
+    if is_small_square(a) or mode not in ("reduced", "complete", "r", "raw"):
         return NotImplemented
+    if large.is_large(a):
+        return large.qr(a, mode)
     (m, n), (working, dtype), xp = a.shape, precisions(a), a._mesh._backend.xp
     if m < n:
         return _wide_qr(a, mode)
@@ -84,7 +89,7 @@ def _wide_qr(a: DistArray, mode: str) -> Any:
     return r if mode == "r" else packed(factors, [shared(a, q, dtype), r])
 
 
-@routine(np.linalg.svd, gathers="one sharded square matrix")
+@routine(np.linalg.svd, gathers=large.IF_SMALL)
 def svd(
     a: DistArray, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
 ) -> Any:
@@ -92,8 +97,11 @@ def svd(
     if a.ndim > 2:
         options = {"hermitian": True} if hermitian else {}
         return stacked(lambda linalg, x: linalg.svd(x, full_matrices, compute_uv, **options), [a])
-    if is_square(a):
+    if is_small_square(a):
         return NotImplemented
+    if large.is_large(a):
+        whole = np.tril(a) + np.tril(a, -1).conj().T if hermitian else a
+        return large.svd(as_array(whole, a._mesh), full_matrices, compute_uv)
     (working, dtype), xp, wide = precisions(a), a._mesh._backend.xp, a.shape[0] < a.shape[1]
     if not compute_uv:
         return shared(a, xp.linalg.svd(tall_core(a), compute_uv=False), real_type(dtype))
@@ -110,6 +118,6 @@ def svd(
     )
 
 
-@routine(np.linalg.svdvals, gathers="one sharded square matrix")
+@routine(np.linalg.svdvals, gathers=large.IF_SMALL)
 def svdvals(x: DistArray, /) -> Any:
     return svd(x, compute_uv=False)

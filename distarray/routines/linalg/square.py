@@ -9,14 +9,13 @@ from distarray.arrays.construction import empty
 from distarray.arrays.dispatch import run_locally
 from distarray.arrays.operands import arrays
 from distarray.arrays.registry import routine
-from distarray.layout.box_layout import Layout
-from distarray.layout.grid import default_layout, placed_layout
-from distarray.layout.placements import Shard
+from distarray.layout.grid import default_layout
 from distarray.primitives.contracting.labels import Result, apply
 from distarray.primitives.factoring import cyclic
 from distarray.primitives.movement.redistribution import arranged, assign, redistribute, replicated
 from distarray.routines.creation.basics import eye
 from distarray.routines.linalg.elimination import Elimination, lower_cholesky
+from distarray.routines.linalg.large import by_columns
 from distarray.routines.linalg.stacks import (
     check_matrices,
     packed,
@@ -36,10 +35,6 @@ def _is_one_panel(a: DistArray) -> bool:
 def _on_one_panel(function: Any, *operands: DistArray, **kwargs: Any) -> Any:
     whole = list(map(replicated, operands))
     return run_locally(function, whole, kwargs, whole)
-
-
-def _by_columns(x: DistArray) -> Layout:
-    return placed_layout(x._mesh._shape, x.shape, (Shard(1),) * x._mesh.ndim)
 
 
 @routine(np.linalg.solve)
@@ -76,7 +71,7 @@ def _solve_by_columns(a: DistArray, b: DistArray) -> Any:
 def _eliminate(a: DistArray, b: DistArray) -> DistArray:
     """The solutions for the columns of `b`, sharded by column."""
     working, dtype = precisions(a, b)
-    x = empty(b._mesh, _by_columns(b), working)
+    x = empty(b._mesh, by_columns(b._mesh, b.shape), working)
     assign(x, b)
     Elimination(a, working, x._block).back_substitute()
     solutions: DistArray = x.astype(dtype, copy=False)
@@ -90,7 +85,7 @@ def inv(a: DistArray) -> Any:
         return stacked(lambda linalg, block: linalg.inv(block), [a])
     if _is_one_panel(a):
         return arranged(_on_one_panel(np.linalg.inv, a), a._layout.settled)
-    identity = eye(len(a), dtype=a.dtype, mesh=a._mesh, placements=_by_columns(a))
+    identity = eye(len(a), dtype=a.dtype, mesh=a._mesh, placements=by_columns(a._mesh, a.shape))
     return arranged(_eliminate(a, identity), a._layout.settled)
 
 

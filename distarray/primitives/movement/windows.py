@@ -1,0 +1,119 @@
+"""Windows: each block with the elements around it, and nothing made up beyond the array's ends.
+
+The array's own ends are a window's ends too, so a kernel may apply any boundary rule of its own
+there. What a periodic rule needs of the far end is put at the window's far end.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from distarray.backends.host import Block, DType
+from distarray.comm.agreement import together
+from distarray.graph.sharded import A, Sharded, assemble, grid_of
+from distarray.layout.boxes import Interval, volume
+from distarray.layout.grid import Split, interval_order
+from distarray.primitives.movement.exchange import deliver
+from distarray.primitives.selecting.routing import Route
+
+
+class Window(NamedTuple):
+    """A rank's block with its surroundings, for reading."""
+
+    block: Block
+    inner: tuple[slice, ...]
+    """Where the rank's own elements lie in `block`."""
+    offsets: tuple[int, ...]
+    """The index in the array minus that in `block`, for those elements and their neighbours."""
+
+
+def _reach(cut: Interval, length: int, depth: int, periodic: bool) -> tuple[Interval, Interval]:
+    """The indices within `depth` of `cut`: those beside it, and those at the axis's other end."""
+    if cut[0] == cut[1]:
+        return (0, 0), (0, 0)
+    low, high = cut[0] - depth, cut[1] + depth
+    start, stop = max(low, 0), min(high, length)
+    if periodic and low < 0:
+        return (start, stop), (max(length + low, stop), length)
+    return (start, stop), (0, min(high - length, start) if periodic and high > length else 0)
+
+
+def window_of(x: Sharded, depths: Sequence[int], periodic: Collection[int] = ()) -> Window | None:
+    """This rank's window on a settled grid, or None if its block is empty. Only halos move."""
+    layout, mesh = grid_of(x), x._mesh
+    box = layout.box(mesh._rank)
+    cut_axes = [k for k, split in enumerate(layout.splits) if len(interval_order(split)) > 1]
+    axes = [axis for axis in cut_axes if depths[axis]]
+
+    def reach(axis: int, cut: Interval) -> tuple[Interval, Interval]:
+        return _reach(cut, x.shape[axis], depths[axis] if axis in axes else 0, axis in periodic)
+
+    window, places = None, []
+    if box is not None and volume(box):
+        places = [_places(*reach(axis, cut)) for axis, cut in enumerate(box)]
+        offsets = [reach(k, cut)[0][0] - places[k][0].start for k, cut in enumerate(box)]
+        inner = tuple([slice(a - offset, b - offset) for (a, b), offset in zip(box, offsets)])
+        shape = tuple([max(near.stop, far.stop) for near, far in places])
+        block = mesh._backend.empty(shape, x.dtype) if axes else x._block
+        window = Window(block, inner, tuple(offsets))
+    if not axes or not x.size:
+        return window
+    for sides in product(*[range(1 + (k in axes and k in periodic)) for k in range(x.ndim)]):
+        splits = [
+            Split(dims, tuple([reach(axis, cut)[side] for cut in cuts]))
+            for axis, ((dims, cuts), side) in enumerate(zip(layout.splits, sides))
+        ]
+        key = tuple([place[side] for place, side in zip(places, sides)])
+        deliver(x, layout.replace(splits=splits), [window.block[key]] if window else [])
+    return window
+
+
+def _places(near: Interval, far: Interval) -> tuple[slice, slice]:
+    """Where two intervals lie if they are laid end to end in their order."""
+    a, b = near[1] - near[0], far[1] - far[0]
+    return (slice(b, a + b), slice(0, b)) if far < near else (slice(0, a), slice(a, a + b))
+
+
+def map_windows(
+    kernel: Callable[..., Block],
+    operands: Sequence[A],
+    depths: Sequence[int],
+    periodic: Collection[int],
+    dtype: DType,
+) -> A:
+    """The inner part of ``kernel(*windows)``, a new block, for operands on one settled grid.
+
+    All ranks raise what the kernel raises on any.
+    """
+    x, windows = operands[0], [window_of(each, depths, periodic) for each in operands]
+    blocks = []
+    with together(x._mesh._transport):
+        if windows[0] is not None:
+            made = kernel(*windows)[windows[0].inner]
+            blocks.append(made if made.flags.c_contiguous else x._mesh._backend.copy(made))
+    return assemble(type(x), x._mesh, x._layout, blocks, dtype)
+
+
+def ask_holders(
+    answer: Callable[[Block], Block], x: Sharded, cells: Block, questions: Block, blank: Block
+) -> Block:
+    """The answers to this rank's `questions`, each from the rank that holds its cell of `x`.
+
+    Row k of `cells` indexes the leading axes of the grid `x`, which include all that are sharded.
+    `blank` is the answer to no questions. All ranks raise what `answer` raises on any.
+    """
+    layout, mesh = grid_of(x), x._mesh
+    starts = [sorted([a for a, b in split.cuts if a < b]) for split in layout.splits]
+    holders = np.reshape([layout.holder(cell) for cell in product(*starts)], list(map(len, starts)))
+    key = [
+        np.searchsorted(own, cells[:, axis], "right") - 1 if len(own) > 1 else 0
+        for axis, own in enumerate(starts)
+    ]
+    peers = np.broadcast_to(holders[tuple(key)], len(cells))
+    route = Route(mesh._group(layout.dividing_dims), mesh._backend, peers)
+    asked = route.forth(questions)
+    with together(mesh._transport):
+        answers = answer(asked).astype(blank.dtype, copy=False) if len(asked) else blank
+    return route.back(answers)

@@ -1,0 +1,6 @@
+"""``scipy.interpolate``."""
+
+from distarray.scipy import mirrors as _mirrors
+from distarray.scipy.interpolate.grids import RegularGridInterpolator as RegularGridInterpolator
+
+_mirrors.mirror(__name__)

@@ -1,0 +1,7 @@
+"""``scipy.linalg``."""
+
+from distarray.scipy import mirrors as _mirrors
+from distarray.scipy.linalg import direct as _direct  # noqa: F401
+from distarray.scipy.linalg import spectral as _spectral  # noqa: F401
+
+_mirrors.mirror(__name__)
