@@ -12,8 +12,9 @@ from distarray.backends.host import Block
 from distarray.comm.agreement import together
 from distarray.graph.sharded import allocate, grid_of
 from distarray.layout.grid import Pending, Split
+from distarray.layout.plans.views import projected_layout
 from distarray.primitives.movement.exchange import fetch
-from distarray.primitives.movement.redistribution import gridded
+from distarray.primitives.movement.redistribution import arranged, gridded
 from distarray.primitives.reducing.reduction import settle_fresh
 from distarray.routines.creation.ranges import arange
 from distarray.scipy.blocks import along, check_finite, moved, plain
@@ -55,13 +56,14 @@ def _detrend(data: Any, axis: int, type: str, bp: Any, overwrite_data: bool) -> 
     dtype = signal.detrend(np.ones(2, data.dtype), type=type).dtype
     if type in ("constant", "c"):
         return data - np.mean(data, axis, keepdims=True)
-    result = as_array(data, mesh_of(data, bp)).astype(dtype)
+    result = gridded(as_array(data, mesh_of(data, bp))).astype(dtype)
     lines = moved(result, axis, -1)
     edges = np.unique(np.append([0, lines.shape[-1]], plain(bp))).tolist()
     if edges[-1] > lines.shape[-1]:
         raise ValueError("Breakpoints must be less than length of data along given axis.")
     check_finite(data)
-    times = arange(lines.shape[-1], mesh=result._mesh)
+    beside = projected_layout(lines._layout, lines.shape[-1:])
+    times = arranged(arange(lines.shape[-1], mesh=result._mesh), beside)
     for start, stop in pairwise(edges):
         piece, n = lines[..., start:stop], stop - start
         centred = times[start:stop] - (start + stop - 1) / 2
