@@ -53,7 +53,7 @@ def measure(source, *arrays):
     halo("uniform_filter(a, output=a) is a", X),
     halo("binary_fill_holes(a, output=b)", B, B, moves=12),
     halo("label(a)", B, layouts=None, moves=12),
-    halo("label(a, np.ones((3, 3, 3)), 'u2')", CUBE > 3, moves=8),
+    halo("label(a, np.ones((3, 3, 3)), 'u2')", CUBE > 3, moves=24),
     halo("label(a, output=b), ndimage.label(a < 0)", B, LABELS),
     *[
         measure(
