@@ -14,6 +14,7 @@ from distarray.arrays.methods import Methods
 from distarray.arrays.operators import Operators
 from distarray.arrays.registry import CREATORS, ROUTINES
 from distarray.arrays.scalars import ScalarProtocols
+from distarray.arrays.signatures import Signatures
 from distarray.arrays.specs import ShardingSpec, ShardMetadata, resolve_layout, shards_of, spec_of
 from distarray.arrays.striding import AS_STRIDED, strided_copy
 from distarray.backends.host import HOST, Block, is_device_array
@@ -33,7 +34,7 @@ from distarray.primitives.movement.redistribution import redistribute, replicate
 from distarray.settings import CHECK
 
 
-class DistArray(Operators, Methods, ScalarProtocols):
+class DistArray(Signatures, Operators, Methods, ScalarProtocols):
     """An array spread over the ranks of a mesh, which NumPy's functions accept.
 
     Make one with `distribute`, `from_local` or a creation function such as ``distarray.zeros``.

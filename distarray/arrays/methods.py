@@ -1,5 +1,6 @@
 """ndarray's methods, each a call of the NumPy function that does the same."""
 
+import inspect
 import operator
 import os
 from collections.abc import Callable, Iterator
@@ -27,11 +28,15 @@ from distarray.settings import CHECK
 from distarray.supervision.ledger import current
 
 
-def _method(function: Any) -> Callable[..., Any]:
+def _method(function: Any, model: Any = None) -> Callable[..., Any]:
+    """`function` as a method. If it is written in C, a `model` has to show its parameters."""
+
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         return dispatch(function, function, (self, *args), kwargs)
 
-    method.__name__ = function.__name__
+    first, *rest = inspect.signature(model or function).parameters.values()
+    vars(method)["__signature__"] = inspect.Signature([first.replace(name="self"), *rest])
+    method.__name__, method.__qualname__ = function.__name__, f"DistArray.{function.__name__}"
     method.__doc__ = f"As ``ndarray.{function.__name__}``."
     return method
 
@@ -84,10 +89,14 @@ class Methods(Sharded):
     searchsorted, nonzero = _method(np.searchsorted), _method(np.nonzero)
     take, put, repeat = _method(np.take), _method(np.put), _method(np.repeat)
     ravel, squeeze, swapaxes = _method(np.ravel), _method(np.squeeze), _method(np.swapaxes)
-    diagonal, trace, dot = _method(np.diagonal), _method(np.trace), _method(np.dot)
-    round = _method(np.round)
-    astype, view = _method(np.ndarray.astype), _method(np.ndarray.view)
-    byteswap, getfield = _method(np.ndarray.byteswap), _method(np.ndarray.getfield)
+    diagonal, trace, round = _method(np.diagonal), _method(np.trace), _method(np.round)
+    dot = _method(np.dot, lambda a, b, out=None: ...)
+    astype = _method(
+        np.ndarray.astype, lambda a, dtype, order="K", casting="unsafe", subok=True, copy=True: ...
+    )
+    view = _method(np.ndarray.view, lambda a, dtype=..., type=...: ...)
+    byteswap = _method(np.ndarray.byteswap, lambda a, inplace=False: ...)
+    getfield = _method(np.ndarray.getfield, lambda a, dtype, offset=0: ...)
     data, ctypes = _no_buffer("data"), _no_buffer("ctypes")
 
     def __class_getitem__(cls, parameters: Any) -> GenericAlias:

@@ -149,7 +149,7 @@ def _insert_run(x: DistArray, where: Any, values: Any, axis: int) -> DistArray:
     new = views.with_new_axes(new, range(x.ndim - new.ndim)) if new.ndim < x.ndim else new
     new = new if where.ndim else moveaxis(new, 0, axis)
     run = np.broadcast_to(new, (*x.shape[:axis], new.shape[axis], *x.shape[axis + 1 :]))
-    parts = [x[_at(axis, slice(index))], run, x[_at(axis, slice(index, None))]]
+    parts: list[Any] = [x[_at(axis, slice(index))], run, x[_at(axis, slice(index, None))]]
     return as_array(np.concatenate(parts, axis), x._mesh)
 
 

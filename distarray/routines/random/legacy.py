@@ -1,5 +1,6 @@
 """`RandomState`, and the hidden one behind functions such as ``distarray.random.rand``."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -116,6 +117,8 @@ def _function(name: str) -> Callable[..., Any]:
     def function(*args: Any, **kwargs: Any) -> Any:
         return getattr(_hidden(kwargs.get("mesh")), name)(*args, **kwargs)
 
+    _, *parameters = inspect.signature(getattr(RandomState, name)).parameters.values()
+    vars(function)["__signature__"] = inspect.Signature(parameters)
     function.__name__ = function.__qualname__ = name
     function.__module__ = "distarray.random"
     function.__doc__ = getattr(RandomState, name).__doc__

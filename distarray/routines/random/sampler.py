@@ -1,6 +1,7 @@
 """What `Generator` and `RandomState` share: the distributions."""
 
 import builtins
+import inspect
 import pickle
 from collections import Counter
 from collections.abc import Callable
@@ -62,6 +63,12 @@ def distribution(name: str, parameters: str = "", options: str = "") -> Callable
         size, out = bound.pop("size", None), bound.pop("out", None)
         return self._draw(name, values, bound, size, out, where)
 
+    numpys = getattr(np.random.Generator, name, None) or getattr(np.random.RandomState, name)
+    shown = [*inspect.signature(numpys).parameters.values()]
+    shown += [
+        inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=None) for key in _WHERE
+    ]
+    vars(method)["__signature__"] = inspect.Signature(shown)
     method.__name__ = method.__qualname__ = name
     method.__doc__ = f"As NumPy's ``{name}({', '.join(names)})``; arrays are distributed."
     return plain_when_alone(method)
