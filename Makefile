@@ -13,7 +13,7 @@ MPIRUN := $(BIN)/mpirun $(FLAGS_$(MPI))
 # Both launchers end a job that runs for longer than this many seconds.
 export MPIEXEC_TIMEOUT ?= 900
 
-.PHONY: demo test test-serial test-mpi test-slow test-stand-in test-cupy-api test-gpu lint bench
+.PHONY: demo test test-serial test-mpi test-slow test-stand-in test-cupy-api test-gpu lint stubs bench
 
 demo: $(VENV)/.examples
 	$(MPIRUN) -n 2 $(BIN)/python examples/pca.py
@@ -56,6 +56,9 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+stubs: $(VENV)/.dev
+	$(BIN)/python -m tests.stubs
 
 bench: $(VENV)/.examples
 	$(MPIRUN) -n 2 $(BIN)/python -m benchmarks $(ARGS)

@@ -13,6 +13,7 @@ from random import Random
 import pytest
 
 import distarray as da
+from distarray.backends.llvm import launching
 from distarray.graph import queue
 from tests.harness import line
 from tests.random_programs.deferring import DeferringWriter
@@ -41,6 +42,7 @@ def shrink_thresholds(patch, rng):
         (backend, "tile_elements", rng.choice([2, 7, 16, 1 << 16])),
         # The rest decide nothing that is sent, so ranks may differ in them.
         (backend, "chain_elements", own.choice([2, 5, 16, 1 << 14])),
+        (launching, "eagerness", own.choice([launching.eagerness] * 15 + [1e12])),
         (queue, "_LONGEST", own.choice([2, 9, 512, 512])),
         (queue, "_LOOP_LENGTH", own.choice([1, 6, 32])),
         (queue, "_ORPHAN_BLOCKS", own.choice([0, 3])),
