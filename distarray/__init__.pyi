@@ -169,6 +169,7 @@ from numpy import show_config as show_config
 from numpy import show_runtime as show_runtime
 from numpy import signedinteger as signedinteger
 from numpy import single as single
+from distarray.comm.stopping import stop_flag as stop_flag
 from numpy import str_ as str_
 from numpy import strings as strings
 from distarray.graph.queue import synchronize as synchronize
@@ -1133,9 +1134,9 @@ __all__ = [
     "sctypeDict", "searchsorted", "select", "set_printoptions", "setbufsize", "setdiff1d", "seterr",
     "seterrcall", "setxor1d", "shape", "shares_memory", "short", "show_config", "show_runtime",
     "sign", "signbit", "signedinteger", "sin", "sinc", "single", "sinh", "size", "sort",
-    "sort_complex", "spacing", "split", "sqrt", "square", "squeeze", "stack", "std", "str_",
-    "strings", "subtract", "sum", "swapaxes", "synchronize", "take", "take_along_axis", "tan",
-    "tanh", "tensordot", "test", "testing", "tile", "timedelta64", "to_numpy", "trace",
+    "sort_complex", "spacing", "split", "sqrt", "square", "squeeze", "stack", "std", "stop_flag",
+    "str_", "strings", "subtract", "sum", "swapaxes", "synchronize", "take", "take_along_axis",
+    "tan", "tanh", "tensordot", "test", "testing", "tile", "timedelta64", "to_numpy", "trace",
     "trace_communication", "transpose", "trapezoid", "tri", "tril", "tril_indices",
     "tril_indices_from", "trim_zeros", "triu", "triu_indices", "triu_indices_from", "true_divide",
     "trunc", "typecodes", "typename", "typing", "ubyte", "ufunc", "uint", "uint16", "uint32",
@@ -1153,5 +1154,6 @@ from distarray import linalg as linalg
 from distarray import nn as nn
 from distarray import parallel as parallel
 from distarray import random as random
+from distarray import scipy as scipy
 from distarray import special as special
 from distarray import testing as testing
