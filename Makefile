@@ -4,6 +4,8 @@ MPI ?= mpich
 VENV ?= $(if $(filter mpich,$(MPI)),.venv,.venv-$(MPI))
 RANKS ?= 1 2 3 4
 CUDA ?= cuda12
+NEWEST_PYTHON ?= 3.15
+EXTRA ?= dev
 
 BIN := $(abspath $(VENV))/bin
 FLAGS_openmpi := --allow-run-as-root --oversubscribe --bind-to none --mca pml ob1 \
@@ -13,20 +15,43 @@ MPIRUN := $(BIN)/mpirun $(FLAGS_$(MPI))
 # Both launchers end a job that runs for longer than this many seconds.
 export MPIEXEC_TIMEOUT ?= 900
 
-.PHONY: demo test test-serial test-mpi test-slow test-stand-in test-cupy-api test-gpu lint stubs bench
+# Without cached bytecode, each rank of each job would compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+ENGINE_TESTS := tests/arrays tests/backends tests/comm tests/graph tests/programs \
+	tests/test_pitfalls.py tests/test_random_programs.py
+
+.PHONY: demo test test-all test-serial test-mpi test-newest test-slow test-stand-in \
+	test-cupy-api test-gpu lint stubs bench
 
 demo: $(VENV)/.examples
 	$(MPIRUN) -n 2 $(BIN)/python examples/pca.py
 
-test: test-serial test-mpi
+test:
+	$(MAKE) test-mpi RANKS=2 ARGS="--sample 4"
+	$(MAKE) test-mpi RANKS=3 ARGS="tests/comm tests/test_pitfalls.py tests/test_random_programs.py"
+	$(MAKE) test-serial
+
+test-all:
+	$(MAKE) test-mpi ARGS=--thorough
+	$(MAKE) test-mpi RANKS=2 ARGS=--defer-all
+	$(MAKE) test-serial ARGS=--thorough
 
 test-serial: $(VENV)/.dev
 	$(BIN)/python -m pytest -q --serial $(ARGS)
 
-test-mpi: $(VENV)/.dev
+test-mpi: $(VENV)/.$(EXTRA)
 	for n in $(RANKS); do \
 		$(MPIRUN) -n $$n $(BIN)/python -m pytest -q --with-mpi --ranks $$n $(ARGS) || exit 1; \
 	done
+
+# The engine leans on the interpreter's reference counts and frames, so it meets the newest too.
+test-newest: .venv-newest/bin/python
+	$(MAKE) test-mpi VENV=.venv-newest EXTRA=test RANKS=2 ARGS="--thorough $(ENGINE_TESTS)"
+
+.venv-newest/bin/python:
+	micromamba create --yes --quiet --prefix ./.venv-newest --channel conda-forge \
+		python=$(NEWEST_PYTHON) pip
 
 test-slow: $(VENV)/.dev
 	$(BIN)/python -m pytest -q --serial --slow $(ARGS)
@@ -63,7 +88,7 @@ stubs: $(VENV)/.dev
 bench: $(VENV)/.examples
 	$(MPIRUN) -n 2 $(BIN)/python -m benchmarks $(ARGS)
 
-$(VENV)/.examples $(VENV)/.dev $(VENV)/.$(CUDA): $(VENV)/.%: setup.cfg
+$(VENV)/.examples $(VENV)/.dev $(VENV)/.test $(VENV)/.$(CUDA): $(VENV)/.%: setup.cfg
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable ".[$(MPI),$*]"
 	touch $@

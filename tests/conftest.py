@@ -63,6 +63,8 @@ def pytest_configure(config):
     harness.most_combinations = config.getoption("--sample")
     if config.getoption("--defer-all"):
         queue.large = 1
+        # While warnings are errors, every operation runs on its own line.
+        config.addinivalue_line("filterwarnings", "default::RuntimeWarning")
     if config.getoption("--compile-all"):
         launching.eagerness = 1e12
     if config.getoption("--with-mpi"):
@@ -90,7 +92,7 @@ def pytest_ignore_collect(collection_path, config):
 def pytest_collection_modifyitems(config, items):
     slow = config.getoption("--slow")
     items[:] = [item for item in items if bool(item.get_closest_marker("slow")) == slow]
-    if not config.getoption("--thorough"):
+    if not (slow or config.getoption("--thorough")):
         items[:] = [item for item in items if not item.get_closest_marker("thorough")]
     for item in items:
         if not _is_serial(item.path):

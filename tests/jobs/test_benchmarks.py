@@ -2,10 +2,13 @@
 
 import json
 
+import pytest
+
 from benchmarks import planning
 from tests.launcher import run
 
 
+@pytest.mark.thorough
 def test_the_suite_reports_every_contender(tmp_path):
     parts = ("--parts", "kernels", "programs", "sweeps", "--no-peers")
     run("-m", "benchmarks", "--size", 64, "--rounds", 2, *parts, "--out", tmp_path, ranks=2)

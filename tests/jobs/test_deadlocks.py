@@ -1,5 +1,7 @@
 """Every way to leave ranks waiting ends the job, and no correct job is ended."""
 
+import pytest
+
 from tests.jobs.crowd import job
 
 NO_THREADS = """\
@@ -216,6 +218,7 @@ def test_an_exception_under_the_users_own_hook(done):
     assert "own hook: 'lost'" in done.stdout
 
 
+@pytest.mark.thorough
 @job(
     """
     if rank == 0:
@@ -280,6 +283,7 @@ def test_a_mesh_of_some_ranks_is_watched_without_the_others(done):
     assert_ended(done, f"rank 1: waiting in sum at {done.at(8)}, for rank 2")
 
 
+@pytest.mark.thorough
 @job(
     """
     for _ in range(2):

@@ -28,7 +28,9 @@ def assert_matches_scikit_learn(output):
     np.testing.assert_allclose(table[:, 2], model.explained_variance_ratio_, atol=1e-6)
 
 
-@pytest.mark.parametrize("ranks", [1, 2, 3, 4])
+@pytest.mark.parametrize(
+    "ranks", [3, *[pytest.param(n, marks=pytest.mark.thorough) for n in (1, 2, 4)]]
+)
 def test_pca_matches_scikit_learn(digits, ranks):
     assert_matches_scikit_learn(run(PCA_SCRIPT, digits, ranks=ranks).stdout)
 
@@ -72,6 +74,7 @@ def test_custom_spec():
     assert "same as NumPy: True" in output
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_package_runs_the_example_from_elsewhere(source, digits, tmp_path):
     def call(*command):
@@ -86,6 +89,7 @@ def test_an_installed_package_runs_the_example_from_elsewhere(source, digits, tm
         (package,) = tmp_path.glob("*.whl")
     call(*pip, "install", "--no-deps", "--target", "site", package)
     assert (tmp_path / "site" / "distarray" / "py.typed").exists()
+    assert (tmp_path / "site" / "distarray" / "arrays" / "signatures.pyi").exists()
     options = {"cwd": tmp_path, "env": {"PYTHONPATH": os.fspath(tmp_path / "site")}}
     where = run("-c", "import distarray; print(distarray.__file__)", ranks=None, **options).stdout
     assert where.startswith(str(tmp_path))

@@ -112,6 +112,7 @@ def _kill_while_saving(folder, name):
     assert _whole_step(folder / name) >= steps[-1]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", list(READERS)[1:])
 def test_a_file_is_whole_at_every_moment(tmp_path, name):
     _kill_while_saving(tmp_path, name)

@@ -16,6 +16,7 @@ CONTINUATION = (
 slow = pytest.mark.slow
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("ranks", "flags"),
     [
@@ -34,6 +35,7 @@ def test_gpt2_with_real_weights_chooses_the_tokens_of_transformers(ranks, flags)
     np.testing.assert_allclose(shares, [1 / ranks] * ranks, atol=0.03)
 
 
+@pytest.mark.thorough
 def test_training_on_a_2x2_mesh_follows_the_loss_curve_of_one_rank():
     curves = []
     for ranks in (1, 4):

@@ -10,6 +10,7 @@ def solve(ranks, steps):
     return traffic, float(error.split()[-1])
 
 
+@pytest.mark.thorough
 def test_converges_at_second_order_with_one_transpose_a_transform():
     (line, coarse), (plane, fine) = solve(3, steps=4), solve(4, steps=8)
     assert line == f"mesh (1, 3), {2 + 8 * 4} transposes"

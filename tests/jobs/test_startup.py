@@ -66,6 +66,7 @@ def test_an_asynchronous_move_that_is_never_used_completes(tmp_path):
         assert run_source(source + ending, tmp_path, ranks=2).stderr == ""
 
 
+@pytest.mark.thorough
 def test_the_suite_fails_loudly(tmp_path):
     """A failure on one rank ends the run, and a run without the MPI tests is no pass."""
     (tmp_path / "conftest.py").write_text((ROOT / "tests" / "conftest.py").read_text())

@@ -79,7 +79,7 @@ def _by_sorting(
         sorting.sort_with_positions(line) if index or inverse else [sorting.sort(line)]
     )
     starts = _run_starts(ordered, equal_nan)
-    results = [ordered[starts]]
+    results: list[Any] = [ordered[starts]]
     del ordered
     if index:
         results.append(origins[0][starts])
