@@ -31,10 +31,10 @@ from distarray.layout.placements import Placement, Replicate
 
 
 def _meshes(tree: Any) -> Iterator[DeviceMesh]:
-    """The outermost mesh of each distributed array in `tree`."""
+    """The outermost mesh of each distributed array or sparse matrix in `tree`."""
     for value in trees.leaves(tree):
-        if isinstance(value, DistArray):
-            yield saved_layouts.outermost(value._mesh)
+        if isinstance(mesh := getattr(value, "mesh", None), DeviceMesh):
+            yield saved_layouts.outermost(mesh)
 
 
 def _widest_mesh(tree: Any) -> DeviceMesh:
@@ -49,7 +49,7 @@ def _check_reach(x: DistArray, mesh: DeviceMesh, place: str) -> None:
 
 
 def save_checkpoint(path: Any, tree: Any) -> None:
-    """Save nested dicts, lists and tuples of arrays, random generators and JSON values.
+    """Save nested dicts, lists and tuples of arrays, sparse matrices, generators and JSON values.
 
     Collective; each rank writes its own parts, and replicas are written once. All that is not
     sharded must be equal on all ranks. Whenever the job dies, the directory `path` holds either
@@ -79,7 +79,7 @@ def save_checkpoint(path: Any, tree: Any) -> None:
             try:
                 sync(os.path.join(root, folder))
                 sync(root)
-                manifest.write(root, entries, nodes[0])
+                manifest.write(root, entries, nodes[0], 2 if encoder.has_sparse else 1)
             finally:
                 manifest.prune(root)
 

@@ -15,7 +15,8 @@ from distarray.io.errors import FileFormatError, reading
 
 NAME = "manifest.json"
 FORMAT = "distarray-checkpoint"
-VERSION = 1
+VERSION = 2
+"""The newest that is read. A save has the oldest that can express its tree."""
 
 _OWN_CHECKSUM = re.compile(rb'(?<="manifest_crc32": ")[0-9a-f]{8}')
 _FOLDER = re.compile(r"arrays-[0-9a-f]{8}")
@@ -30,9 +31,9 @@ def _own_checksum(text: bytes) -> str:
     return hexadecimal(zlib.crc32(_OWN_CHECKSUM.sub(b"0" * 8, text, 1)))
 
 
-def write(path: str, arrays: list[dict[str, Any]], tree: Any) -> None:
+def write(path: str, arrays: list[dict[str, Any]], tree: Any, version: int) -> None:
     """Replace the manifest of the directory `path`, which is what commits a checkpoint."""
-    head = {"format": FORMAT, "version": VERSION, "manifest_crc32": hexadecimal(0)}
+    head = {"format": FORMAT, "version": version, "manifest_crc32": hexadecimal(0)}
     text = json.dumps({**head, "arrays": arrays, "tree": tree}, indent=1).encode() + b"\n"
     draft = Draft(os.path.join(path, NAME))
     with discarding(draft.path):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from importlib import import_module
 from itertools import chain
 from typing import Any
 
@@ -75,12 +76,16 @@ class Encoder:
         """Each array, after its place in the tree."""
         self.summary: dict[str, Any] = {}
         """For each place, what all ranks must have there."""
+        self.has_sparse = False
         self._numbers: dict[int, int] = {}
 
     def encode(self, value: Any, place: str = "tree") -> Any:
         """The node for `value`."""
         if isinstance(value, (DistArray, np.ndarray, np.generic)):
             return {"type": "array", "index": self._number(value, place)}
+        if hasattr(value, "tocsr"):
+            self.has_sparse = True
+            return {"type": "sparse", "parts": self.encode(_sparse().taken_apart(value), place)}
         if hasattr(value, "__cuda_array_interface__"):
             return self.encode(value.get(), place)
         if value is None or isinstance(value, (int, float, str)):
@@ -117,6 +122,11 @@ class Encoder:
         return self._numbers[id(array)]
 
 
+def _sparse() -> Any:
+    """Imported late, since SciPy is optional."""
+    return import_module("distarray.scipy.sparse.files")
+
+
 def _key(key: Any, place: str) -> Any:
     if isinstance(key, tuple):
         return tuple([_key(part, place) for part in key])
@@ -138,7 +148,8 @@ def _generator_state(value: Any, place: str) -> tuple[str, dict[str, Any]]:
     else:
         raise UnsupportedError(
             f"{place} is a {type(value).__name__}, but a checkpoint holds dicts, lists, tuples, "
-            "arrays, random generators and JSON values; of a model, save its state_dict()"
+            "arrays, sparse matrices, random generators and JSON values; of a model, save its "
+            "state_dict()"
         )
     if (name := state["bits"]["bit_generator"]) not in _BIT_GENERATORS:
         raise UnsupportedError(f"{place} draws from {name}, which is not one of {_BIT_GENERATORS}")
@@ -171,6 +182,8 @@ def decode(node: Any, like: Any, array: Callable[[int, Any, str], Any], place: s
         return float(node["value"])
     if kind == "generator":
         return _generator(node["class"], decode(node["state"], None, array, place))
+    if kind == "sparse":
+        return _sparse().put_together(decode(node["parts"], None, array, place), like)
     if kind == "dict":
         items = {decode(key, None, array): item for key, item in node["items"]}
         like = {} if like is None else like

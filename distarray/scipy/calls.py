@@ -108,15 +108,17 @@ def is_sharded(value: Any) -> bool:
 
 def _operands(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
     # SciPy only hands `args=` on to the user's own function.
-    return _find([*args, *[value for name, value in kwargs.items() if name != "args"]], [])
+    return operands_in([*args, *[value for name, value in kwargs.items() if name != "args"]])
 
 
-def _find(values: Iterable[Any], found: list[Any]) -> list[Any]:
+def operands_in(values: Iterable[Any]) -> list[Any]:
+    """All that is distributed among `values`, and within lists and tuples there."""
+    found = []
     for value in values:
         if isinstance(value, (DistArray, Distributed)):
             found.append(value)
         elif isinstance(value, (list, tuple)):
-            _find(value, found)
+            found += operands_in(value)
     return found
 
 

@@ -64,11 +64,13 @@ def install() -> None:
     sys.meta_path.append(_Mirrors())
 
 
-def stand_in(original: Any, module: str, make: Callable[..., Any], *also: type) -> Any:
+def stand_in(
+    original: Any, module: str, make: Callable[..., Any], counts: Callable[[Any], bool]
+) -> Any:
     """A class to show in place of SciPy's `original`, for which calling it means `make`.
 
-    Its instances are those of `original` and of `also`. A class derived from it is an ordinary
-    subclass of `original`.
+    Its instances are those of `original`, and whatever `counts`. A class derived from it is an
+    ordinary subclass of `original`.
     """
 
     class StandIn(type(original)):  # type: ignore[misc]
@@ -76,10 +78,10 @@ def stand_in(original: Any, module: str, make: Callable[..., Any], *also: type) 
             return (make if cls is shown else super().__call__)(*args, **kwargs)
 
         def __instancecheck__(cls, value: Any) -> bool:
-            return issubclass(type(value), cls)
+            return issubclass(type(value), cls) or (cls is shown and counts(value))
 
         def __subclasscheck__(cls, kind: type) -> bool:
-            return issubclass(kind, (original, *also)) if cls is shown else cls in kind.__mro__
+            return issubclass(kind, original) if cls is shown else cls in kind.__mro__
 
     fields = {"__module__": module, "__doc__": make.__doc__ or original.__doc__}
     shown = StandIn(original.__name__, (original,), fields)

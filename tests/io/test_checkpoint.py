@@ -134,7 +134,7 @@ DAMAGE = [
     (lambda path: (path / "manifest.json").unlink(), r"No checkpoint .*manifest\.json"),
     (lambda path: os.truncate(path / "manifest.json", 99), r"manifest\.json is corrupt"),
     (_edit("1234567", "1234568"), r"manifest\.json is corrupt: its checksum"),
-    (_edit('"version": 1', '"version": 2'), "version 2, which is newer"),
+    (_edit('"version": 1', '"version": 3'), "version 3, which is newer"),
     (_edit('"file": "', '"file": "../'), r"manifest\.json points outside its directory"),
     (_link_out, "points outside its directory"),
 ]

@@ -10,6 +10,13 @@ MODULES = "fft integrate interpolate linalg ndimage signal sparse spatial specia
 FEW = ["rows", "uneven", "grid"]
 
 
+def dense(value):
+    """`value` with its sparse matrices made dense, to be compared."""
+    if isinstance(value, (tuple, list)):
+        return list(map(dense, value))
+    return value.toarray() if hasattr(value, "toarray") else value
+
+
 class Call(Case):
     """A `Case` in which SciPy's modules are SciPy's for plain operands, and else ours."""
 
@@ -22,6 +29,9 @@ class Call(Case):
         def run(*operands):
             package = scipy if isinstance(operands[0], np.ndarray) else distarray.scipy
             modules = {name: getattr(package, name) for name in MODULES if name in self.source}
-            return eval(code, {"np": np, **modules, **dict(zip("abcd", operands))})
+            return eval(
+                code,
+                {"np": np, "dense": dense, "b": None, **modules, **dict(zip("abcd", operands))},
+            )
 
         check(run, *self.arrays, **self.options)

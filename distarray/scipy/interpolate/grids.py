@@ -127,7 +127,7 @@ RegularGridInterpolator = stand_in(
     interpolate.RegularGridInterpolator,
     "distarray.scipy.interpolate",
     GridInterpolator,
-    GridInterpolator,
+    lambda value: isinstance(value, GridInterpolator),
 )
 
 

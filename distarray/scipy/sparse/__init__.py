@@ -1,0 +1,9 @@
+"""``scipy.sparse``. Its constructors give matrices that are sharded by rows."""
+
+from distarray.scipy import mirrors as _mirrors
+from distarray.scipy.sparse import building as _building
+from distarray.scipy.sparse import files as _files  # noqa: F401
+from distarray.scipy.sparse.building import from_local as from_local
+
+globals().update(_building.CLASSES)
+_mirrors.mirror(__name__)
