@@ -21,6 +21,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 class Distributed:
     """The base of what is spread over ranks without being an array, such as a sparse matrix."""
 
+    def _is_sharded(self) -> bool:
+        """Whether some rank lacks part of it."""
+        return True
+
     def _whole_bytes(self) -> int:
         """The bytes that `_whole` puts on each rank."""
         return 0
@@ -103,7 +107,7 @@ def is_sharded(value: Any) -> bool:
     """Whether some rank lacks part of `value`."""
     if isinstance(value, DistArray):
         return not value._layout.replicated
-    return isinstance(value, Distributed)
+    return isinstance(value, Distributed) and value._is_sharded()
 
 
 def _operands(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:

@@ -82,7 +82,8 @@ def call(source, *arrays, **options):
     call("sparse.spdiags(a, [-2, 0, 1, 12], 7, 11), sparse.spdiags(a[0], 0)", X.T),
     call("sparse.eye_array(5, 7, k=1), sparse.eye(6, k=-9), sparse.identity(3, 'i1')", X),
     call(
-        "(lambda M: (M * b, M * M, 2 * M, b.T * M, M**3, M**0, M[1], M.getcol(2), M.getH()))(sparse.csr_matrix(a))",
+        "(lambda M: (M * b, M * M, 2 * M, b.T * M, M**3, M**0, M[1], M.getcol(2), M.getH()))"
+        "(sparse.csr_matrix(a))",
         SQUARE,
         X,
         moves=200,

@@ -61,7 +61,8 @@ def _as_matrix(value: Any, mesh: DeviceMesh) -> Any:
     return sparse.csr_array(value if is_sparse(value) else np.atleast_2d(np.asarray(value)))
 
 
-def _as_rows(value: Any, mesh: DeviceMesh) -> Rows:
+def as_rows(value: Any, mesh: DeviceMesh) -> Rows:
+    """Any dense or sparse matrix, with its rows cut evenly on `mesh`. For reading."""
     matrix = _as_matrix(value, mesh)
     return matrix if isinstance(matrix, Rows) else storage.from_whole(mesh._on("cpu"), matrix)
 
@@ -308,7 +309,7 @@ def _tiled(
 ) -> Any:
     """The matrix made of the blocks in `grid`, which has `counts` rows and columns of them."""
     mesh = mesh_for(list(grid.values()))
-    blocks = {place: _as_rows(x, mesh) for place, x in grid.items()}
+    blocks = {place: as_rows(x, mesh) for place, x in grid.items()}
     starts = []
     for axis, count in enumerate(counts):
         sizes = [{x.shape[axis] for at, x in blocks.items() if at[axis] == k} for k in range(count)]
@@ -348,7 +349,7 @@ def _block_diag(mats: Any, format: Any, dtype: Any) -> Any:
 @family(sparse.tril, sparse.triu, on_host=False)
 def _triangle(function: Any, A: Any, k: int, format: Any) -> Any:
     mesh = mesh_for(A)
-    rows = rows_of(A, mesh) if is_sparse(A) else _as_rows(A, mesh)
+    rows = rows_of(A, mesh) if is_sparse(A) else as_rows(A, mesh)
     kept = rows.with_block(function(rows.block, k + rows.span[0]))
     return _finished(_kind_of([A]), kept, mesh, format)
 

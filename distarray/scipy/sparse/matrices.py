@@ -436,7 +436,7 @@ class SparseArray(Distributed):
         return matrix.row.copy(), matrix.col.copy()
 
     def __getitem__(self, key: Any) -> Any:
-        """Slices and vectors of indices, for either axis, and single elements. Other keys gather."""
+        """Slices, vectors of indices for either axis, and single elements. Other keys gather."""
         pair = selecting.as_pair(key, self.shape)
         scalars = [isinstance(k, int) for k in pair or ()]
         if pair is None or (sum(scalars) == 1 and self._scipys is sparse.csr_array):

@@ -34,7 +34,7 @@ def _diagonal_split(rows: Split, k: int, length: int) -> Split:
 
 
 def diagonal_entries(mesh: DeviceMesh, rows: Split, values: Any, k: int) -> Triplets:
-    """This rank's entries of a diagonal that starts with `values`, with rows counted from its own."""
+    """This rank's entries of a diagonal that starts with `values`. Its first row counts as 0."""
     split = _diagonal_split(rows, k, len(values))
     along = np.arange(*split.cuts[mesh._rank])
     first = rows.cuts[mesh._rank][0]

@@ -116,7 +116,7 @@ class Rows:
         return ghosts, compressed(block.data, indices, block.indptr, ghosts.length)
 
     def planned(self) -> tuple[Ghosts, Any]:
-        """The plan for the columns in use, and the block with columns numbered by it. Collective."""
+        """The plan for the columns in use, and the block as numbered by it. Collective."""
         ghosts, block = self._plan
         block.data = self.values._block
         return ghosts, block
