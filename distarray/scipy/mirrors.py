@@ -81,7 +81,7 @@ def stand_in(
             return issubclass(type(value), cls) or (cls is shown and counts(value))
 
         def __subclasscheck__(cls, kind: type) -> bool:
-            return issubclass(kind, original) if cls is shown else cls in kind.__mro__
+            return (original if cls is shown else cls) in kind.__mro__
 
     fields = {"__module__": module, "__doc__": make.__doc__ or original.__doc__}
     shown = StandIn(original.__name__, (original,), fields)

@@ -22,10 +22,10 @@ X, Z, V = sample(12, 8), sample(8, 6, 4, dtype=complex), sample(15)
     Call("(fft.irfft(a), fft.hfft(a), fft.ihfft(a))", X, moves=0, layouts=["rows"]),
     Call("(fft.fftshift(a), fft.ifftshift(a, 0))", X, moves=4),
     Call("(fft.fht(a, 0.1, 0.5), fft.ifht(a, 0.1, 0.5))", X, moves=4),
-    Call("fft.rfft(a)", Z, moves=0),
-    Call("fft.dctn(a, axes=(0, 0))", X, moves=0),
-    Call("fft.dct(a, 5)", X, moves=0),
-    Call("fft.fftn(a, (0, 2))", X, moves=0),
+    Call("fft.rfft(a)", Z, moves=0, raises=TypeError),
+    Call("fft.dctn(a, axes=(0, 0))", X, moves=0, raises=ValueError),
+    Call("fft.dct(a, 5)", X, moves=0, raises=ValueError),
+    Call("fft.fftn(a, (0, 2))", X, moves=0, raises=ValueError),
 )
 def test_against_scipy(case):
     case.check()

@@ -22,8 +22,8 @@ def grid(source, *arrays, **options):
     grid("interpolate.interpn(GRID, a, b)", VALUES, SPOTS, layouts=None),
     grid("interpolate.interpn(GRID, a, b * 1.5, 'nearest', False, -1)", VALUES, SPOTS),
     grid("interpolate.interpn(GRID, a, b * 1.5, 'pchip', False, None)", VALUES, SPOTS[0]),
-    grid("interpolate.interpn(GRID, a, b * 1.5)", VALUES, SPOTS),
-    grid("interpolate.interpn(GRID, a, b)", VALUES[1:], SPOTS),
+    grid("interpolate.interpn(GRID, a, b * 1.5)", VALUES, SPOTS, raises=ValueError),
+    grid("interpolate.interpn(GRID, a, b)", VALUES[1:], SPOTS, raises=ValueError),
     grid("interpolate.interpn(GRID, a, [0.5, 0.25])", sample(20, 7, 4, dtype=int), small=True),
     grid(
         "interpolate.RegularGridInterpolator(GRID, a)((b[0, :, :1], b[1, :, 1]))",
@@ -39,7 +39,7 @@ def grid(source, *arrays, **options):
     Call(
         "spatial.distance.cdist(a, b, 'minkowski', p=3, out=c) is c", A, B, sample(17, 9), moves=3
     ),
-    Call("spatial.distance.cdist(a, b, 'nearness')", A, B, moves=3),
+    Call("spatial.distance.cdist(a, b, 'nearness')", A, B, moves=3, raises=ValueError),
     Call("special.softmax(a, 0), special.log_softmax(a), special.erf(a)", A, moves=1),
     Call("special.logsumexp(a), special.logsumexp(a * 300, 0)", A, moves=1, small=True),
     Call(

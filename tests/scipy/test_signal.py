@@ -29,16 +29,16 @@ def call(source, *arrays, **options):
     call(f"[signal.correlate2d(a, b, mode, 'symm') {MODES}", X, TAPS * 1j, moves=6),
     call(f"[signal.convolve2d(a, b, mode, fillvalue=2) {MODES}", X.astype(int), TAPS, moves=6),
     call(f"[signal.correlate2d(b, a, mode) {MODES}", X, TAPS, small=True),
-    call("signal.convolve(a, a.T, 'valid')", X),
+    call("signal.convolve(a, a.T, 'valid')", X, raises=ValueError),
     call(f"signal.lfilter({BA}, a)", V, moves=0.1, layouts=None),
     call(f"signal.lfilter({BA}, a, 0, b)", X, sample(3, 14), small=True),
     call("signal.lfilter([1, 2, 3], 2.0, a, 0), signal.lfilter(2.0, 1, a)", X.astype(int)),
-    call(f"signal.lfilter({BA}, a, zi=[1, 2])", V),
+    call(f"signal.lfilter({BA}, a, zi=[1, 2])", V, raises=ValueError),
     call(f"signal.sosfilt({SOS}, a)", V, moves=0.1),
     call(f"signal.sosfilt({SOS}, a, 0, b)", X, sample(3, 2, 14), small=True),
     call(f"signal.filtfilt({BA}, a), signal.filtfilt({BA}, a, 0, 'even', 5)", V),
     call(f"signal.filtfilt({BA}, a, 0, method='gust')", X),
-    call(f"signal.filtfilt({BA}, a)", V[:9]),
+    call(f"signal.filtfilt({BA}, a)", V[:9], raises=ValueError),
     call(
         f"[signal.sosfiltfilt({SOS}, a, 0, kind) for kind in ('odd', 'constant', None)]",
         PAIR,
@@ -48,7 +48,7 @@ def call(source, *arrays, **options):
     call("signal.welch(a, nperseg=8, axis=0, nfft=12, return_onesided=False)", X * 1j, small=True),
     call("signal.welch(a, nperseg=8, axis=0, average='median')", X, small=True),
     call("signal.detrend(a), signal.detrend(a, 0, bp=[4, 5]), signal.detrend(a, 0, 'c')", X),
-    call("signal.detrend(a)", np.where(V > 4, np.nan, V)),
+    call("signal.detrend(a)", np.where(V > 4, np.nan, V), raises=ValueError),
 )
 def test_against_scipy(case):
     case.check()

@@ -42,14 +42,14 @@ def numbers(source):
     call("[f(A, b, maxiter=9) for f in (L.cg, L.gmres, L.bicgstab)]", GENERAL * np.nan, B),
     call("[f(A, b, maxiter=9) for f in (L.cg, L.gmres, L.bicgstab)]", GENERAL * 0, B),
     call("L.lsqr(A, b)[:3]", TALL, B * np.nan),
-    call("L.cg(A, b)", TALL, B),
-    call("L.gmres(A, b)", GENERAL, B[1:]),
-    call("L.bicgstab(A, b, atol=-1)", GENERAL, B),
-    call("L.lsqr(A, b)", TALL, B[1:]),
-    call("L.eigsh(A, 2)", TALL),
-    call("L.eigsh(A, 0)", POSITIVE),
-    call("L.eigsh(A, 2, which='XX')", POSITIVE),
-    call("L.svds(A, 8)", TALL),
+    call("L.cg(A, b)", TALL, B, raises=ValueError),
+    call("L.gmres(A, b)", GENERAL, B[1:], raises=ValueError),
+    call("L.bicgstab(A, b, atol=-1)", GENERAL, B, raises=ValueError),
+    call("L.lsqr(A, b)", TALL, B[1:], raises=ValueError),
+    call("L.eigsh(A, 2)", TALL, raises=ValueError),
+    call("L.eigsh(A, 0)", POSITIVE, raises=ValueError),
+    call("L.eigsh(A, 2, which='XX')", POSITIVE, raises=ValueError),
+    call("L.svds(A, 8)", TALL, raises=ValueError),
     call("L.eigsh(A, 3, return_eigenvectors=False)", POSITIVE, small=True, moves=400),
     call("L.svds(A, 3, return_singular_vectors=False)", TALL, small=True, moves=400),
     call(
@@ -131,7 +131,7 @@ def test_subclasses_and_scipys_own_operators_get_distributed_vectors():
 
     own = theirs.LinearOperator((N, N), product, dtype=float)
     assert isinstance(own, linalg.LinearOperator) and not isinstance(own, Ring)
-    for a in Ring(float, (N, N)), own, (own + Ring(float, (N, N))) / 2:
+    for a in Ring(float, (N, N)), own, (Ring(float, (N, N)) + own) / 2:
         x, _ = linalg.cg(a, place(B, "rows"), rtol=1e-13)
         assert_same(product(x), B, 1e-11)
 

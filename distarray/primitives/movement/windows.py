@@ -16,7 +16,7 @@ from distarray.graph.sharded import A, Sharded, assemble, grid_of
 from distarray.layout.boxes import Interval, volume
 from distarray.layout.grid import Split, interval_order
 from distarray.primitives.movement.exchange import deliver
-from distarray.primitives.selecting.routing import Route
+from distarray.primitives.selecting.routes import Route, room_for, row_bytes
 
 
 class Window(NamedTuple):
@@ -97,12 +97,18 @@ def map_windows(
 
 
 def ask_holders(
-    answer: Callable[[Block], Block], x: Sharded, cells: Block, questions: Block, blank: Block
+    answer: Callable[[Block], Block],
+    x: Sharded,
+    cells: Block,
+    questions: Block,
+    blank: Block,
+    most: int,
 ) -> Block:
     """The answers to this rank's `questions`, each from the rank that holds its cell of `x`.
 
     Row k of `cells` indexes the leading axes of the grid `x`, which include all that are sharded.
-    `blank` is the answer to no questions. All ranks raise what `answer` raises on any.
+    `blank` is the answer to no questions, and no rank has more than `most`. All ranks raise what
+    `answer` raises on any.
     """
     layout, mesh = grid_of(x), x._mesh
     starts = [sorted([a for a, b in split.cuts if a < b]) for split in layout.splits]
@@ -112,8 +118,19 @@ def ask_holders(
         for axis, own in enumerate(starts)
     ]
     peers = np.broadcast_to(holders[tuple(key)], len(cells))
-    route = Route(mesh._group(layout.dividing_dims), mesh._backend, peers)
-    asked = route.forth(questions)
+    answers, failures = np.empty((len(cells), *blank.shape[1:]), blank.dtype), []
+
+    def answer_or_note(asked: Block) -> Block:
+        try:
+            return answer(asked).astype(blank.dtype, copy=False)
+        except Exception as error:  # The rounds must go on, for the others' sake.
+            failures.append(error)
+            return np.zeros((len(asked), *blank.shape[1:]), blank.dtype)
+
+    room = room_for(4 * most, max(row_bytes(questions), row_bytes(blank)))
+    route = Route(mesh._group(layout.dividing_dims), mesh._backend, peers, room)
+    route.ask([questions], answer_or_note, answers)
     with together(mesh._transport):
-        answers = answer(asked).astype(blank.dtype, copy=False) if len(asked) else blank
-    return route.back(answers)
+        if failures:
+            raise failures[0]
+    return answers

@@ -116,7 +116,8 @@ class GridInterpolator:
 
         trial = self._local([np.arange(6.0)], np.ones((6, 1), x.dtype), method)([0.0])
         blank = np.empty((0, *tail), trial.dtype)
-        values, layout = ask_holders(answer, x, cells, at, blank), grid_of(points)
+        layout = grid_of(points)
+        values = ask_holders(answer, x, cells, at, blank, layout.largest // count)
         blocks = [values.reshape(*block.shape[:-1], *tail) for block in blocks_of(points)]
         splits = layout.splits[:-1] + grid_of(x).splits[count:]
         layout = layout.replace(shape=points.shape[:-1] + tail, splits=splits)

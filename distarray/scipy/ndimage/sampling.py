@@ -78,7 +78,8 @@ def _map_coordinates(input: Any, coordinates: Any, output: Any, **options: Any) 
         local = (asked - window.offsets).T
         return ndimage.map_coordinates(window.block, local, blank.dtype, **options)
 
-    values, grid = ask_holders(answer, x, cells, at, blank), grid_of(points)
+    grid = grid_of(points)
+    values = ask_holders(answer, x, cells, at, blank, grid.largest // x.ndim)
     blocks = [values.reshape(block.shape[1:]) for block in blocks_of(points)]
     layout = grid.replace(shape=shape, splits=grid.splits[1:])
     return delivered(output, assemble(DistArray, x._mesh, layout, blocks, blank.dtype))

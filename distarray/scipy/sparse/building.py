@@ -205,7 +205,9 @@ def _eye(function: Any, n: Any, dtype: Any, format: Any, m: Any = None, k: int =
         return NotImplemented
     m, n, mesh = int(n if m is None else m), int(m if n is None else n), resolve_mesh(None)
     model = function(min(m, n, 1), dtype=dtype, format=format)
-    ones = np.broadcast_to(np.ones((), model.dtype), max(diagonal_length((m, n), k), 0))
+    if (length := diagonal_length((m, n), k)) < 0:
+        raise ValueError(f"Offset {k} is out of bounds for shape {(m, n)}")
+    ones = np.broadcast_to(np.ones((), model.dtype), length)
     rows = _banded(mesh, (m, n), {k: ones}, model.dtype)
     return _finished(_kind_of([model]), rows, mesh, format)
 

@@ -19,7 +19,9 @@ from distarray.layout.grid import GridLayout, Split, even_split, replicated_layo
 from distarray.primitives.movement.ghosts import Ghosts
 from distarray.primitives.movement.meshes import common_mesh, move
 from distarray.primitives.movement.redistribution import arranged
-from distarray.primitives.selecting.routing import Route
+from distarray.primitives.selecting.routes import Route
+
+_ROUND_ENTRIES = 1 << 22
 
 Splits = tuple[Split, Split]
 """How the rows are cut, and how the vectors are that the matrix multiplies."""
@@ -212,12 +214,17 @@ def from_triplets(mesh: DeviceMesh, splits: Splits, triplets: Triplets) -> Rows:
                     f"which exceeds matrix dimension {length_of(split)}"
                 )
     narrow = np.int32 if max(length_of(splits[0]), n) < 2**31 else np.int64
-    route = Route(
-        mesh._transport, HOST, np.searchsorted([b for _, b in splits[0].cuts], rows, "right")
-    )
-    rows, columns = (route.forth(x.astype(narrow, copy=False)) for x in (rows, columns))
-    entries = route.forth(values), (rows - start, columns)
-    return Rows(mesh, splits, sparse.coo_array(entries, shape=(stop - start, n)))
+    peers = np.searchsorted([edge for _, edge in splits[0].cuts], rows, "right")
+    arrived = [(np.empty(0, narrow), np.empty(0, narrow), values[:0])]
+
+    def take(rows: Block, columns: Block, values: Block) -> None:
+        arrived.append(((rows - start).astype(narrow), columns, values))
+
+    route = Route(mesh._transport, HOST, peers, _ROUND_ENTRIES)
+    route.deliver([rows.astype(np.int64, copy=False), columns.astype(narrow), values], take)
+    rows, columns, values = map(np.concatenate, zip(*arrived))
+    arrived.clear()
+    return Rows(mesh, splits, sparse.coo_array((values, (rows, columns)), shape=(stop - start, n)))
 
 
 def from_dense(mesh: DeviceMesh, x: Any) -> Rows:

@@ -97,9 +97,9 @@ def large(source, *arrays, **options):
     large("(np.linalg.pinv(a), np.linalg.cond(a))", sample(9, 9)),
     large("np.linalg.lstsq(a, a[0] + 1)", sample(9, 9)),
     large("np.linalg.matrix_rank(a)", HARD["repeated"]),
-    large("np.linalg.svd(a)", np.full((9, 9), np.nan)),
-    large("np.linalg.eigh(a)", sample(9, 8)),
-    large("np.linalg.eigh(a, 'X')", sample(9, 9)),
+    large("np.linalg.svd(a)", np.full((9, 9), np.nan), raises=np.linalg.LinAlgError),
+    large("np.linalg.eigh(a)", sample(9, 8), raises=np.linalg.LinAlgError),
+    large("np.linalg.eigh(a, 'X')", sample(9, 9), raises=ValueError),
 )
 def test_against_numpy(case):
     case.check()

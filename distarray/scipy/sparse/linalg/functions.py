@@ -24,7 +24,7 @@ def _norm(x: Any, ord: Any, axis: Any) -> Any:
         power = 2 if ord is None else ord
         return (abs(a) ** power).sum(axes) ** (1 / power) if 0 < power < np.inf else NotImplemented
     if ord in (None, "f", "fro"):
-        return np.linalg.norm(a.data).to_device(x._device)  # type: ignore[attr-defined]
+        return np.linalg.norm(a.data.to_device(x._device))
     if ord == 2:
         return call(linalg.svds, a, 1, return_singular_vectors=False)[0]
     sums = abs(a).sum(axes[abs(ord) != 1])

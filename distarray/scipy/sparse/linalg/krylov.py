@@ -149,7 +149,8 @@ def _cycle(
     dtype, steps = system.space.dtype, len(basis)
     rotation = scipy.linalg.get_lapack_funcs("lartg", dtype=dtype)
     triangle, sides = np.zeros((steps + 1, steps), dtype), np.zeros(steps + 1, dtype)
-    w, turns = system.preconditioned(r), []
+    w = system.preconditioned(r)
+    turns: list[Any] = []
     sides[0] = length = norm(w)
     for j, column in enumerate(triangle.T):
         basis[j] = w * (1 / length)

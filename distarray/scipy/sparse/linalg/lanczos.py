@@ -26,7 +26,7 @@ _RANKINGS: dict[str, Callable[[Block], Block]] = {
 }
 """For ascending eigenvalues, keys that are least for those that are wanted most."""
 _CERTAINTY = 1e-3
-"""A runner-up is beaten if its residual is less than this share of its distance from the winners."""
+"""A runner-up is beaten if its residual is below this share of its distance from the winners."""
 
 
 class _Lanczos:
@@ -52,7 +52,9 @@ class _Lanczos:
             image = self._space.fit(self._product(self.basis[j]))
             w, sizes = orthogonalized(image, self.basis[: j + 1])
             if not np.isfinite(length := float(norm(w))):
-                raise linalg.ArpackError(-9999)
+                raise linalg.ArpackError(
+                    -9999, {-9999: "A product with the operator is not finite."}
+                )
             self._projection[j, : j + 1] = sizes.real
             closed = length <= self.epsilon * np.linalg.norm(sizes)
             self._next, length = (None, 0.0) if closed else (w / length, length)
@@ -92,7 +94,7 @@ def _eigenpairs(
         if np.shape(v0) not in ((n,), (n, 1)):
             raise ValueError(f"v0 must have shape {(n,)}, not {np.shape(v0)}")
         if not (length := norm(v0 := space.copy(v0))):
-            raise linalg.ArpackError(-9)
+            raise linalg.ArpackError(-9, {-9: "Starting vector is zero."})
         v0 = v0 / length
     size = min(max(ncv or max(2 * k + 1, 20), k + 2 * rivals + 2), n)
     lanczos, found = _Lanczos(product, space, size, v0, _seed(space, rng)), None

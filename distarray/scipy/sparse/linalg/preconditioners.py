@@ -51,7 +51,7 @@ def jacobi(A: Any) -> LinearOperator:
         return lambda x: x * (factors if x.ndim == 1 else factors[:, None])
 
     forth, back = scaling(inverse), scaling(inverse.conj() if space.dtype.kind == "c" else inverse)
-    made = LinearOperator(a.shape, forth, back, forth, space.dtype, back)
+    made: LinearOperator = LinearOperator(a.shape, forth, back, forth, space.dtype, back)
     made._mesh, made._splits = space.mesh, a._splits
     return made
 
@@ -94,6 +94,6 @@ def block_jacobi(A: Any, solver: Any = linalg.splu) -> LinearOperator:
             own[...] = np.reshape(solve(own), own.shape)
         return dense_from(rows.mesh, split, own).to_device(mesh.device)
 
-    made = LinearOperator(A.shape, apply, dtype=dtype)
+    made: LinearOperator = LinearOperator(A.shape, apply, dtype=dtype)
     made._mesh, made._splits = mesh, (split, split)
     return made

@@ -12,6 +12,7 @@ from distarray.layout.boxes import Box
 from distarray.layout.grid import GridLayout
 from distarray.layout.plans.views import stacked_layout
 from distarray.primitives.movement.redistribution import arranged, redistribute
+from distarray.primitives.reducing.reduction import keep_partial
 from distarray.scipy.blocks import plain, rows_layout
 from distarray.scipy.calls import is_sharded
 from distarray.scipy.sparse.linalg.operators import LinearOperator
@@ -22,7 +23,7 @@ _NOISE_RUN = 1 << 14
 
 
 class Space:
-    """The vectors along an `axis` of `a`. They lie as `a` would have them, or else as `like` does."""
+    """The vectors along an `axis` of `a`. They lie as suits `a`, or else as `like` does."""
 
     def __init__(self, a: LinearOperator, axis: int, dtype: DType, *like: Any) -> None:
         self.dtype, self.length = dtype, a.shape[axis]
@@ -87,6 +88,7 @@ def orthogonalized(w: Any, basis: Any) -> tuple[Any, Any]:
     """
     total = 0
     for _ in range(2):
-        sizes = plain(basis @ w.conj()).conj() if w.dtype.kind == "c" else plain(basis @ w)
+        with keep_partial():  # So that the sums go straight to all ranks.
+            sizes = (basis @ (w.conj() if w.dtype.kind == "c" else w)).to_numpy().conj()
         w, total = w - sizes @ basis, total + sizes
     return w, total
