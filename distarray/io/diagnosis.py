@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distarray.io.dialect import Dialect
+from distarray.io.dialect import SPREADSHEET_ERROR, Dialect
 
 _DELIMITERS = {";": "semicolons", "\t": "tabs", "|": "bars", ",": "commas", None: "spaces"}
 _WITH_COMMAS = re.compile(r"[-+]?[\d.]*,[\d.,]*\d([eE][-+]?\d+)?")
 _DECIMAL_COMMAS = "converters=lambda s: float(s.replace(',', '.'))"
-_SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
 _SHOWN = 80
 
 
@@ -45,7 +44,6 @@ def explain(dialect: Dialect, refused: Line, opening: Sequence[Line]) -> str:
     cause = (
         _title(dialect, refused, opening)
         or _encoding(text)
-        or _error_cell(text, refused.text)
         or _delimiter(dialect, text)
         or _cells(dialect, refused, opening[0])
     )
@@ -54,7 +52,8 @@ def explain(dialect: Dialect, refused: Line, opening: Sequence[Line]) -> str:
 
 def _title(dialect: Dialect, refused: Line, opening: Sequence[Line]) -> str | None:
     cells = _split(dialect.content(refused.text), dialect.delimiter)
-    if refused != opening[0] or not all(map(_has_words, cells)):
+    failed = any([re.fullmatch(SPREADSHEET_ERROR, cell.strip()) for cell in cells])
+    if refused != opening[0] or failed or not all(map(_has_words, cells)):
         return None
     # A row of data with one bad cell must not be taken for a header: skipping it would lose it.
     for line in opening[1:]:
@@ -64,23 +63,17 @@ def _title(dialect: Dialect, refused: Line, opening: Sequence[Line]) -> str | No
     return None
 
 
-def _error_cell(content: str, text: str) -> str | None:
-    if found := _SPREADSHEET_ERROR.match(text, len(content)):
-        return (
-            f"has the spreadsheet error {found[0]}, whose # starts a comment; pass comments=None "
-            "and converters= to read it, or use genfromtxt(comments=None)"
-        )
+def undecoded(text: str) -> str | None:
+    """The complaint about `text`, if it has bytes that could not be decoded."""
+    if re.search("[\udc80-\udcff]", text):
+        return "has bytes that are not in its encoding; pass encoding=, such as 'cp1252'"
     return None
 
 
 def _encoding(text: str) -> str | None:
-    if re.search("[\udc80-\udcff]", text):
-        return "has bytes that are not in its encoding; pass encoding=, such as 'cp1252'"
     if "\0" in text:
-        return (
-            "has null bytes; pass encoding='utf-16-le' if it is that, or use load if it is binary"
-        )
-    return None
+        return "has null bytes; pass the encoding= that it has, or use load if it is binary"
+    return undecoded(text)
 
 
 def _delimiter(dialect: Dialect, text: str) -> str | None:
@@ -144,6 +137,11 @@ def _cell(
         return (
             f"has an empty cell in column {column}; pass converters=lambda s: float(s.strip() or "
             "'nan'), or use genfromtxt with filling_values="
+        )
+    if re.fullmatch(SPREADSHEET_ERROR, cell):
+        return (
+            f"has the spreadsheet error {cell} in column {column}; use genfromtxt to read it as "
+            "NaN (with comments=None if it is NumPy's), or pass converters= or usecols="
         )
     has = f"has {cell!r} in column {column}"
     if cell[0] in "\"'" and not dialect.quote:

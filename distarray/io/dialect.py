@@ -15,10 +15,23 @@ from distarray.io.lines import MARK, Batch, RawBatch
 _END_OF_FILE = "\x1a"
 _TYPESET = {0x2212: "-"} | {ord(c) + 0xFEE0: c for c in "0123456789+-."}
 """The minus sign and the full-width forms."""
+_FAILURES = (
+    "DIV/0 VALUE REF NUM NULL NAME SPILL CALC ERROR FIELD WERT BEZUG ZAHL VALEUR NOMBRE NOM NUL "
+    "VALOR VALORE RIF NOME NULO WAARDE VERW GETAL NAAM DEEL/0"
+)
+SPREADSHEET_ERROR = rf"#(?:N/A(?: N/A)?|N/[DB]|N[VA]|[¡¿]?(?:{_FAILURES.replace(' ', '|')})[!?])"
+"""What spreadsheets put in a cell that has no value, in the commonest languages."""
+_ERROR_IN_BYTES = re.compile(SPREADSHEET_ERROR.replace("[¡¿]?", r"[\x80-\xff]*").encode())
+_COMMENT = "\uffff"
+"""A character that no text has, which stands in for the marks of real comments."""
 
 
 def _holds_text(dtype: DType) -> bool:
     return any([_holds_text(dtype[name].base) for name in dtype.names or ()]) or dtype.kind in "SU"
+
+
+def _has_error_cells(data: bytes) -> bool:
+    return b"#" in data and bool(_ERROR_IN_BYTES.search(data))
 
 
 def _as_text(value: Any) -> Any:
@@ -40,10 +53,15 @@ class Dialect:
         self.holds_text = _holds_text(self.dtype)
         marks = _as_text(options["comments"]) or ()
         self._comments = [marks] if isinstance(marks, str) else list(map(_as_text, marks))
+        edge = re.escape(self.delimiter) if isinstance(self.delimiter, str) else r"\s"
+        error = rf"{SPREADSHEET_ERROR}[ \"']*(?:{edge}|[;\t#\r\n]|$)"
+        marked = "|".join(map(re.escape, filter(None, self._comments))) or "(?!)"
+        self._comment = re.compile(f"(?!{error})(?:{marked})")
 
     def parse_batch(self, batch: Batch) -> Any:
         """As `parse`, but faster where the bytes need no tidying."""
-        if isinstance(batch, RawBatch) and self.function is np.loadtxt and not self.holds_text:
+        plain = self.function is np.loadtxt and not self.holds_text
+        if plain and isinstance(batch, RawBatch) and not _has_error_cells(batch.data):
             with suppress(ValueError, OSError):
                 return self.call(batch.as_path(), ndmin=2, encoding=batch.codec)
         return self.parse(list(batch))
@@ -61,9 +79,23 @@ class Dialect:
 
     def call(self, lines: list[str] | str, **options: Any) -> Any:
         """NumPy's function, which does not warn here if `lines` hold no row."""
+        if isinstance(lines, list) and re.search(SPREADSHEET_ERROR, "".join(lines)):
+            marked, options["comments"] = self.unmistakable(lines)
+            lines = list(marked)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*(contained no data|Empty input file)")
             return self.function(lines, **(self.options | options))
+
+    def unmistakable(self, lines: Iterable[str], skip: int = 0) -> tuple[Iterator[str], Any]:
+        """`lines`, and a ``comments=`` with which NumPy takes no cell like #N/A for a comment."""
+
+        def marked() -> Iterator[str]:
+            inside = False
+            for number, line in enumerate(lines):
+                found, inside = self._scan(line, inside) if number >= skip else (None, False)
+                yield line[: found.start()] + _COMMENT + line[found.end() :] if found else line
+
+        return marked(), _COMMENT if self._comments else None
 
     def accepts(self, lines: list[str]) -> bool:
         """Whether `lines` parse."""
@@ -99,9 +131,8 @@ class Dialect:
 
     def content(self, line: str) -> str:
         """`line` without its comment and its end."""
-        for mark in self._comments:
-            line = line.partition(mark)[0]
-        return line.rstrip("\r\n")
+        found, _ = self._scan(line, False)
+        return (line[: found.start()] if found else line).rstrip("\r\n")
 
     def is_row(self, line: str) -> bool:
         """Whether `line` is more than blanks and a comment."""
@@ -127,21 +158,27 @@ class Dialect:
         count, inside = 0, False
         for line in lines if limit != 0 else ():
             if self.quote and self.quote in line:
-                inside = self._ends_inside(line, inside)
+                _, inside = self._scan(line, inside)
             yield line, not inside
             if limit is not None and not inside and self.is_row(line):
                 count += 1
                 if count == limit:
                     return
 
-    def _ends_inside(self, line: str, inside: bool) -> bool:
-        """A quote opens only at the start of a cell, or right after the one that closed it."""
+    def _scan(self, line: str, inside: bool) -> tuple[re.Match[str] | None, bool]:
+        """The mark of the comment in `line`, and whether the line ends inside quotes.
+
+        A quote opens only at the start of a cell, or right after the one that closed it.
+        """
+        if not inside and not (self.quote and self.quote in line):
+            marked = any([mark in line for mark in self._comments])
+            return self._comment.search(line) if marked else None, False
         may_open = not inside
-        for character in line:
+        for position, character in enumerate(line):
             if character == self.quote and (inside or may_open):
                 inside, may_open = not inside, True
             elif not inside:
-                if character in self._comments:
-                    break
+                if found := self._comment.match(line, position):
+                    return found, False
                 may_open = character == self.delimiter if self.delimiter else character.isspace()
-        return inside
+        return None, inside

@@ -133,10 +133,10 @@ def _exchange(a: str, b: str) -> bool:
 
 
 @contextmanager
-def replacing(path: str) -> Iterator[str]:
+def replacing(path: str, directory: bool = False) -> Iterator[str]:
     """Gives a file to write, which replaces `path` if the block succeeds. Not collective."""
     with blaming(path):
-        draft = Draft(path)
+        draft = Draft(path, directory)
         with discarding(draft.path):
             yield draft.path
             draft.commit()

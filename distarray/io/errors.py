@@ -27,8 +27,8 @@ def reading(name: str, what: str) -> Iterator[None]:
 
 
 def library(module: str, purpose: str) -> Any:
-    """A module of the ``io`` extra."""
+    """A module that is needed only for some formats."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise ImportError(f"{purpose} needs {module}: pip install 'distarray[io]'") from error
+        raise ImportError(f"{purpose} needs {module}: pip install {module}") from error

@@ -1,7 +1,6 @@
-"""`load` and `save`, which choose a format by the file's suffix."""
+"""`load` and `save`, which choose a format and hand the work to it."""
 
 import io
-import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -9,12 +8,24 @@ from typing import Any
 
 import numpy as np
 
+from distarray.arrays.array import DistArray
 from distarray.arrays.operands import as_array, mesh_of
 from distarray.arrays.registry import routine
 from distarray.comm.agreement import from_all, from_root, together
 from distarray.comm.mesh import DeviceMesh, resolve_mesh
 from distarray.errors import UnsupportedError
-from distarray.io import hdf5, netcdf, npy, npz, safetensors, zarr
+from distarray.io import (
+    detection,
+    hdf5,
+    netcdf,
+    netcdf_output,
+    npy,
+    npz,
+    safetensors,
+    zarr,
+    zarr_output,
+)
+from distarray.io.appending import append
 from distarray.io.arguments import (
     agree,
     identity,
@@ -25,25 +36,22 @@ from distarray.io.arguments import (
     on_host,
     without_objects,
 )
+from distarray.io.packing import LostDigits, decoded, is_packed
 from distarray.io.sources import Joined, Selected, Source, read_array
 from distarray.io.streams import funnel, opened
+from distarray.io.strings import fixed_width
+from distarray.supervision.callers import warn
 
-_HDF5, _NETCDF = (".h5", ".hdf5", ".hdf", ".he5"), (".nc", ".nc4", ".netcdf")
 _READERS: dict[str, Callable[[str, str | None], Source]] = {
-    ".safetensors": safetensors.describe,
-    ".json": safetensors.describe_indexed,
-    ".zarr": zarr.describe,
-    **dict.fromkeys(_HDF5, hdf5.describe),
-    **dict.fromkeys(_NETCDF, netcdf.describe),
+    "safetensors": safetensors.describe,
+    "safetensors.index": safetensors.describe_indexed,
+    "zarr": zarr.describe,
+    "hdf5": hdf5.describe,
+    "netcdf": netcdf.describe,
 }
-_WRITERS = {".safetensors": safetensors.write, ".zarr": zarr.write} | dict.fromkeys(
-    _HDF5, hdf5.write
-)
+_APPENDABLE: dict[str | None, Any] = {"zarr": zarr_output, "hdf5": hdf5, "netcdf": netcdf_output}
+_WRITERS = _APPENDABLE | {"safetensors": safetensors}
 _DEFAULT_KEY = "data"
-
-
-def _suffix(file: Any) -> str:
-    return os.path.splitext(name_of(file).rstrip("/"))[1].lower() if is_path(file) else ""
 
 
 def load(
@@ -57,15 +65,46 @@ def load(
     key: str | None = None,
     axis: int = 0,
     index: Any = None,
+    decode: bool | None = None,
+    format: str | None = None,
     mesh: DeviceMesh | None = None,
     placements: Any = None,
     device: str | None = None,
 ) -> Any:
     """The array in a .npy, .npz, safetensors, HDF5, Zarr or netCDF file.
 
-    Collective; each rank reads its own part. `key` names one of several arrays, a list of files is
-    joined along `axis`, and `index` picks a region of the result, which is all that is read.
-    Without a key, a ``.npz`` file gives a mapping. Pickles are refused whatever `allow_pickle` is.
+    Collective; each rank reads its own part.
+
+    Parameters
+    ----------
+    file : path, open file, or a list of them
+        Several are joined along `axis`, and must not declare different units.
+    mmap_mode, allow_pickle, fix_imports, encoding, max_header_size
+        As in ``numpy.load``, but the array is always read, and pickles never are.
+    key : str, optional
+        Names one of several arrays.
+    axis : int
+        The axis along which files are joined.
+    index : integers, slices, None and ..., optional
+        A region of the result, which is all that is read.
+    decode : bool, optional
+        Whether to apply ``scale_factor`` and ``add_offset``, and give NaN for missing values. By
+        default netCDF is decoded, and packed data of other formats is left raw with a warning.
+    format : {"npy", "npz", "safetensors", "hdf5", "netcdf", "zarr"}, optional
+        By default the content and the suffix tell.
+    mesh, placements, device : optional
+        Where the result goes.
+
+    Returns
+    -------
+    DistArray
+        Or, for a ``.npz`` file without `key`, a mapping of them.
+
+    Examples
+    --------
+    >>> da.save("x.h5", da.arange(6), key="x")
+    >>> da.load(["x.h5", "x.h5"], index=slice(4, 8)).tolist()
+    [4, 5, 0, 1]
     """
     mesh = resolve_mesh(mesh, device)
     group, several = mesh._transport, isinstance(file, (list, tuple))
@@ -75,15 +114,19 @@ def load(
         _check_arguments(files, mmap_mode)
         paths = {f"paths (number {k})" if several else "paths": f for k, f in enumerate(files)}
         arguments = {"keys": key, "axes": axis, "indices": _comparable(index)}
+        arguments |= {"decode=": decode, "formats": format and detection.by_name(format)}
         return {what: identity(each) for what, each in paths.items()} | arguments
 
     agree(group, "load", request)
     if not all(map(is_path, files)):
         with together(group):
             files = [_seekable(each) for each in files]
-    archives = from_root(group, lambda: list(map(_is_archive, files)))
+    if format:
+        formats = [detection.by_name(format)] * len(files)
+    else:
+        formats = from_root(group, lambda: list(map(detection.format_of, files)))
     with ExitStack() as stack:
-        if archives == [True] and key is None and not several:
+        if formats == ["npz"] and key is None and not several:
             with together(group):
                 handle = stack.enter_context(open(file, "rb")) if is_path(file) else files[0]
                 start, keys = handle.tell(), npz.keys(handle)
@@ -94,31 +137,55 @@ def load(
 
             return npz.Archive(keys, read, stack.pop_all())
         describe = partial(_describe, key=key, limit=max_header_size, stack=stack)
-        if any(archives) or not all(map(is_path, files)):
+        if "npz" in formats or not all(map(is_path, files)):
             with together(group):
-                sources = list(map(describe, files, archives))
+                sources = list(map(describe, files, formats))
             agree(group, "load", lambda: {"arrays": [(s.shape, s.dtype) for s in sources]})
         else:
-            mine = files[group.rank :: group.size]
-            shares = from_all(group, lambda: [describe(each, False) for each in mine])
+            mine = list(zip(files, formats))[group.rank :: group.size]
+            shares = from_all(group, lambda: [describe(*each) for each in mine])
             sources = [shares[k % group.size][k // group.size] for k in range(len(files))]
         for source in sources:
             if isinstance(source, npz.Member) and index is None:
                 source.verify(group)
-        source = Joined(sources, axis) if several else sources[0]
-        return read_array(source if index is None else Selected(source, index), mesh, placements)
+        decoding = [each == "netcdf" if decode is None else decode for each in formats]
+        if decode is None:
+            _warn_if_packed([source for source, on in zip(sources, decoding) if not on])
+
+        def read_all(exact: bool) -> DistArray:
+            parts = [decoded(s, exact) if on else s for s, on in zip(sources, decoding)]
+            source = Joined(parts, axis) if several else parts[0]
+            return read_array(
+                source if index is None else Selected(source, index), mesh, placements
+            )
+
+        try:
+            return read_all(exact=False)
+        except LostDigits:
+            pass
+        return read_all(exact=True)
 
 
-def _describe(file: Any, archive: bool, key: str | None, limit: int, stack: ExitStack) -> Source:
-    if archive:
+def _warn_if_packed(sources: Sequence[Source]) -> None:
+    if packed := [source.name for source in sources if is_packed(source.attributes)]:
+        warn(
+            f"{packed[0]} is packed with scale_factor or add_offset, and is loaded as stored; "
+            "pass decode=True for the values, or decode=False if that is meant",
+            UserWarning,
+        )
+
+
+def _describe(file: Any, format: str, key: str | None, limit: int, stack: ExitStack) -> Source:
+    if format == "npz":
         return npz.member(file, key, stack)
-    if not is_path(file):
-        source = npy.InOpenFile(file, limit)
-        stack.callback(file.seek, source.end)
-        return source
-    if _suffix(file) in _READERS:
-        return _READERS[_suffix(file)](name_of(file), key)
-    return npy.describe(name_of(file), key, limit)
+    if is_path(file):
+        describe = _READERS.get(format, partial(npy.describe, limit=limit))
+        return fixed_width(describe(name_of(file), key))
+    if format != "npy":
+        raise UnsupportedError(f"{format} is read from a path, not from an open file")
+    source = npy.InOpenFile(file, limit)
+    stack.callback(file.seek, source.end)
+    return source
 
 
 def _comparable(index: Any) -> str:
@@ -152,41 +219,54 @@ def _seekable(file: Any) -> Any:
     return file
 
 
-def _is_archive(file: Any) -> bool:
-    """NumPy tells its two formats apart by content, whatever they are called."""
-    if is_path(file):
-        if _suffix(file) in _READERS:
-            return False
-        if os.path.exists(file) and not (os.path.isfile(file) or os.path.isdir(file)):
-            raise UnsupportedError(f"{name_of(file)} is a pipe or device, which ranks cannot share")
-        with open(file, "rb") as handle:
-            return _is_archive(handle)
-    position = file.tell()
-    start: bytes = file.read(len(npz.MAGIC))
-    file.seek(position)
-    return start == npz.MAGIC
-
-
 @routine(np.save, always=True)
-def save(file: Any, arr: Any, allow_pickle: bool = True, *, key: str | None = None) -> None:
-    """Write `arr` to a .npy, safetensors, HDF5 or Zarr file, atomically.
+def save(
+    file: Any,
+    arr: Any,
+    allow_pickle: bool = True,
+    *,
+    key: str | None = None,
+    append_axis: int | None = None,
+) -> None:
+    """Write an array to a .npy, safetensors, HDF5, netCDF or Zarr file, atomically.
 
-    Collective; each rank writes its own part. Only a ``.npy`` or ``.npz`` file of replicated or
-    plain arrays is written by each rank that calls, with no communication. With `key`, the file's
-    other arrays stay; a dict of arrays replaces them all. Other suffixes get ``.npy`` added.
+    Collective, and no rank holds more than its blocks and a few tiles. Only a ``.npy`` or ``.npz``
+    file of replicated or plain arrays is written by each rank that calls, with no communication.
+
+    Parameters
+    ----------
+    file : path or open file
+        The suffix names the format. Any other gets ``.npy`` added.
+    arr : array or dict of arrays
+        A dict replaces the whole file, unless it is appended.
+    allow_pickle : bool
+        Has no effect: pickles are never written.
+    key : str, optional
+        The name of the array. The file's other arrays stay, and so do this one's attributes.
+    append_axis : int, optional
+        Add `arr` to the end of this axis of an HDF5, netCDF or Zarr array, which is made if need
+        be. An `arr` with one axis fewer than the stored array is one step.
+
+    Examples
+    --------
+    >>> for step in range(3):
+    ...     da.save("run.nc", da.full((1, 4), step), key="u", append_axis=0)
+    >>> da.load("run.nc").shape
+    (3, 4)
     """
     if is_path(arr) and not (is_path(file) or hasattr(file, "write")):
         raise TypeError("save takes the file first, and then the array")
-    suffix = _suffix(file)
-    if suffix in _WRITERS:
-        _save_named(name_of(file), arr, key, suffix)
-    elif suffix in _NETCDF:
-        raise UnsupportedError(f"netCDF is only read; save {name_of(file)} as .h5 or .zarr")
-    elif suffix == ".npz" and isinstance(arr, Mapping) and key is None:
+    format = detection.by_suffix(file)
+    if append_axis is not None and format not in _APPENDABLE:
+        raise UnsupportedError(f"append_axis= is for .h5, .nc and .zarr, not {name_of(file)}")
+    if format in _WRITERS:
+        _save_named(name_of(file), arr, key, format, append_axis)
+    elif format == "npz" and isinstance(arr, Mapping) and key is None:
         npz.write(file, arr)
     elif key is not None:
         raise ValueError(
-            f"key= is for .safetensors, .h5 and .zarr, not {name_of(file)}; for .npz, use savez"
+            f"key= is for .safetensors, .h5, .nc and .zarr, not {name_of(file)}; "
+            "for .npz, use savez"
         )
     elif is_path(file) and not name_of(file).endswith(".npy"):
         _save_npy(name_of(file) + ".npy", arr)
@@ -210,9 +290,9 @@ def _save_npy(file: Any, value: Any) -> None:
         funnel(file, x._mesh, [(encoded.body, encoded.tiles)], encoded.stream)
 
 
-def _save_named(path: str, value: Any, key: str | None, suffix: str) -> None:
+def _save_named(path: str, value: Any, key: str | None, format: Any, axis: int | None) -> None:
     several = isinstance(value, Mapping)
-    values = value if several else {key or ("" if suffix == ".zarr" else _DEFAULT_KEY): value}
+    values = value if several else {key or ("" if format == "zarr" else _DEFAULT_KEY): value}
     mesh = mesh_of(*values.values())
 
     def request() -> dict[str, Any]:
@@ -220,9 +300,12 @@ def _save_named(path: str, value: Any, key: str | None, suffix: str) -> None:
             raise ValueError(
                 "name arrays by strings: one by key=, or several by the keys of a dict"
             )
-        return {"paths": identity(path), "keys": list(values)}
+        return {"paths": identity(path), "keys": list(values), "append_axis=": axis}
 
     agree(mesh._transport, "save", request)
     named = {k: as_array(each, mesh) for k, each in values.items()}
     agree(mesh._transport, "save", lambda: {repr(k): (x.shape, x.dtype) for k, x in named.items()})
-    _WRITERS[suffix](path, mesh, named, not several)
+    if axis is None:
+        _WRITERS[format].write(path, mesh, named, not several)
+    else:
+        append(_APPENDABLE[format], path, mesh, named, axis)

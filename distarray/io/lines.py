@@ -4,13 +4,14 @@ import bz2
 import codecs
 import gzip
 import io
+import json
 import locale
 import lzma
 import os
 import sys
 import zlib
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -28,13 +29,6 @@ COMPRESSORS: dict[str, Callable[..., Any]] = {
     ".bz2": bz2.open,
     ".xz": lzma.open,
     ".lzma": lzma.open,
-}
-_MARKS = {
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
 }
 MARK = "\ufeff"
 
@@ -106,20 +100,11 @@ def compressor(path: str) -> Callable[..., Any] | None:
 
 
 def _codec_of(path: str, encoding: str | None) -> str:
-    """A byte order mark overrules `encoding`."""
-    if not os.path.isfile(path):
+    """`encoding`, or else the kind of Unicode that the file begins with."""
+    if encoding or not os.path.isfile(path):
         return codec(encoding)
     with (compressor(path) or open)(path, "rb") as file:
-        start = file.read(4)
-    return next((name for mark, name in _MARKS.items() if start.startswith(mark)), codec(encoding))
-
-
-def unmarking(path: str, encoding: str | None) -> str | None:
-    """The ``encoding=`` with which NumPy drops the file's byte order mark, if it has one."""
-    name = _codec_of(path, encoding)
-    if encoding == "bytes" or not name.startswith("utf"):
-        return encoding
-    return "utf-8-sig" if name == "utf-8" else name
+        return json.detect_encoding(file.read(4))
 
 
 class Span(NamedTuple):
@@ -155,31 +140,35 @@ def survey(path: str, encoding: str | None, skip: int) -> Span | None:
     size = os.path.getsize(path)
     if compressor(path) or not os.path.isfile(path) or not size:
         return None
-    name = _codec_of(path, encoding)
+    name = _codec_of(path, encoding).removesuffix("-sig")
     if not is_bytewise(name):
         return None
     with open(path, "rb") as file:
-        if file.read(len(codecs.BOM_UTF8)) != codecs.BOM_UTF8:
-            file.seek(0)
         for count in range(skip + 1):
             start, line = file.tell(), file.readline(BATCH_BYTES)
             ends_in_returns = b"\r" in line.removesuffix(b"\n").removesuffix(b"\r")
             if ends_in_returns or (count < skip and not line.endswith(b"\n")):
                 return None
-    return Span(path, name, start, size)
+    return Span(path, "utf-8-sig" if name == "utf-8" else name, start, size)
 
 
 @contextmanager
-def _all_lines(file: Any, encoding: str | None) -> Iterator[Iterable[str]]:
+def all_lines(file: Any, encoding: str | None) -> Iterator[Iterable[str]]:
+    """The lines of a path, an open file or a list, as text."""
     if not is_path(file):
         name = codec(encoding)
         yield (line.decode(name, UNDECODED) if isinstance(line, bytes) else line for line in file)
         return
     path = name_of(file)
-    with reading(path, "text"):
-        options: Any = {"encoding": _codec_of(path, encoding), "errors": UNDECODED}
-        with (compressor(path) or open)(path, "rt", **options) as lines:
-            yield lines
+
+    def read() -> Generator[str, None, None]:
+        with reading(path, "text"):
+            options: Any = {"encoding": _codec_of(path, encoding), "errors": UNDECODED}
+            with (compressor(path) or open)(path, "rt", **options) as lines:
+                yield from lines
+
+    with closing(read()) as lines:
+        yield lines
 
 
 def is_pipe(file: Any) -> bool:
@@ -191,7 +180,7 @@ def is_pipe(file: Any) -> bool:
 
 def drain(file: Any, encoding: str | None) -> list[str]:
     """All the lines of a pipe."""
-    with _all_lines(file, encoding) as lines:
+    with all_lines(file, encoding) as lines:
         return list(lines)
 
 
@@ -207,7 +196,7 @@ class Stream:
         self, rows: Callable[[Iterable[str]], Iterator[tuple[str, bool]]]
     ) -> Iterator[Batch]:
         """All batches. `rows` passes lines on, and says of each whether a batch may end there."""
-        with _all_lines(self._file, self._encoding) as lines:
+        with all_lines(self._file, self._encoding) as lines:
             for position, group in enumerate(_grouped(rows(islice(lines, self._skip, None)))):
                 group[0] = group[0].removeprefix(MARK)
                 text = "".join(group).encode(errors="surrogatepass")

@@ -1,57 +1,38 @@
-"""A progress line for long loads and saves."""
+"""Progress bars for long loads and saves."""
 
 import sys
-import time
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
 
 QUIET_SECONDS = 1.0
 """Work that ends sooner shows nothing."""
 
-_REDRAW_SECONDS = 0.2
+_FORMAT = "{l_bar}{bar}| {elapsed}<{remaining}"
 
 
-@dataclass
-class _Task:
-    label: str
-    total: int
-    done: int = 0
-    due: float = field(default_factory=lambda: time.monotonic() + QUIET_SECONDS)
-    width: int = 0
+@cache
+def _bar_type() -> Any:
+    """tqdm without its monitor thread and its lock between processes, which ranks do not need."""
+    from tqdm import tqdm
 
-
-_tasks: list[_Task] = []
-"""Those under way, outermost first: a checkpoint, and the array of it that is being written."""
-
-
-def _draw() -> None:
-    outer = _tasks[0]
-    if time.monotonic() >= outer.due:
-        line = ", ".join([f"{t.label}: {min(t.done / t.total, 1):4.0%}" for t in _tasks])
-        print("\r" + line.ljust(outer.width), end="", file=sys.stderr, flush=True)
-        outer.due, outer.width = time.monotonic() + _REDRAW_SECONDS, max(len(line), outer.width)
+    kind: Any = type("Bar", (tqdm,), {"monitor_interval": 0})
+    kind.set_lock(threading.RLock())
+    return kind
 
 
 @contextmanager
-def progress(label: str, total: int, rank: int) -> Iterator[Callable[[int], None]]:
+def progress(label: str, total: int, rank: int) -> Iterator[Callable[[int], object]]:
     """Gives a function that counts work done out of this rank's `total`.
 
-    Only rank 0 shows anything, and only on a terminal. Ranks have like shares, so its own stands
-    for the whole.
+    Only rank 0 shows a bar. Ranks have like shares, so its own stands for the whole. Launchers give
+    their ranks pipes, so the bar does not ask for a terminal.
     """
-    if rank or not total or sys.stderr is None or not sys.stderr.isatty():
+    if rank or not total or sys.stderr is None:
         yield lambda amount: None
         return
-
-    def advance(amount: int) -> None:
-        task.done += amount
-        _draw()
-
-    _tasks.append(task := _Task(label, total))
-    try:
-        yield advance
-    finally:
-        _tasks.pop()
-        if task.width:
-            print("\r" + " " * task.width + "\r", end="", file=sys.stderr, flush=True)
+    pace = {"delay": QUIET_SECONDS, "mininterval": QUIET_SECONDS / 2, "miniters": 1}
+    with _bar_type()(desc=label, total=total, leave=False, bar_format=_FORMAT, **pace) as bar:
+        yield lambda amount: bar.update(min(amount, total - bar.n))

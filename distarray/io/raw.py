@@ -1,7 +1,9 @@
 """Arrays that lie in a file as plain bytes: the body of .npy, safetensors and simple HDF5 files."""
 
+import mmap
 import os
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -10,16 +12,14 @@ import numpy as np
 
 from distarray.arrays.array import DistArray
 from distarray.backends.host import DType
-from distarray.comm.agreement import together
+from distarray.comm.agreement import from_root, together
 from distarray.io import transfer
 from distarray.io.checksum import Checksum
 from distarray.io.drafts import start_sync
 from distarray.io.errors import FileFormatError
-from distarray.io.sources import Region, Source
+from distarray.io.sources import SEEK_BYTES, Region, Source
 from distarray.layout.boxes import Box, Shape, runs
 
-_SEEK_BYTES = 32 << 10
-"""Skipping a gap costs about as much as reading this much."""
 _EARLY_BYTES = 1 << 20
 """A run of this length goes to the disk while the next is being written."""
 
@@ -74,7 +74,7 @@ class Raw(Source):
                 span, widest_gap = span + (n - 1) * step, max(widest_gap, step - span)
         if not widest_gap and out.flags.c_contiguous and out.dtype == self.dtype:
             self._fill(file, start, bytes_of(out))
-        elif out.size == 1 or (widest_gap <= _SEEK_BYTES and span <= transfer.BUFFER_BYTES):
+        elif out.size == 1 or (widest_gap <= SEEK_BYTES and span <= transfer.BUFFER_BYTES):
             buffer = np.empty(span, np.uint8)
             self._fill(file, start, buffer)
             out[...] = np.ndarray(out.shape, self.dtype, buffer, strides=steps)
@@ -103,6 +103,32 @@ def write_at(descriptor: int, offset: int, data: Any) -> None:
         rest, offset = rest[count:], offset + count
 
 
+@contextmanager
+def write_only(path: str) -> Iterator[int]:
+    """A descriptor for writing part of a file that other ranks write too; see `lengthen`."""
+    descriptor = os.open(path, os.O_WRONLY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def lengthen(path: str, start: int, stop: int) -> None:
+    """Make room for bytes that ranks are about to write. One rank calls, before any opens the file.
+
+    An NFS client that believes it knows a whole page sends all of it, and so overwrites a
+    neighbour's bytes with zeros. It believes so of a page beyond the end of the file, of one that
+    it has cached, and of one that it may read first. So the file gets its length, this client
+    forgets the page where the header ends, and ranks open the file for writing only.
+    """
+    with write_only(path) as descriptor:
+        if os.fstat(descriptor).st_size < stop:
+            os.ftruncate(descriptor, stop)
+        if hasattr(os, "posix_fadvise"):
+            first, last = start - start % mmap.PAGESIZE, stop + mmap.PAGESIZE
+            os.posix_fadvise(descriptor, first, last - first, os.POSIX_FADV_DONTNEED)
+
+
 def write_raw(
     x: DistArray,
     path: str,
@@ -119,8 +145,7 @@ def write_raw(
 
     def write(box: Box, part: Any) -> None:
         if not descriptors:
-            descriptors.append(os.open(path, os.O_WRONLY))
-            stack.callback(os.close, descriptors[0])
+            descriptors.append(stack.enter_context(write_only(path)))
         part = part if dtype is None else part.astype(dtype, copy=False)
         data, (length, starts) = bytes_of(part), runs(box, x.shape)
         length *= part.itemsize
@@ -132,6 +157,7 @@ def write_raw(
             if checksum:
                 checksum.add(place, run)
 
+    from_root(x._mesh._transport, lambda: lengthen(path, offset, offset + x.nbytes))
     with ExitStack() as stack:
         transfer.write_tiles(x, write, label)
         with together(x._mesh._transport), stack.pop_all():

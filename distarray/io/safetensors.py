@@ -134,6 +134,7 @@ def _lay_out(path: str, draft: str, named: Mapping[str, DistArray], keep: bool) 
     offsets = {key: 8 + len(text) + entries[key]["data_offsets"][0] for key in tensors}
     with open(draft, "wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)
+        file.truncate(8 + len(text) + edge)
         for key, tensor in kept.items():
             with open(path, "rb") as original:
                 original.seek(tensor.offset)

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from math import prod
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -17,8 +19,8 @@ from distarray.backends.host import DType
 from distarray.backends.reducers import check_reducible
 from distarray.comm.mesh import DeviceMesh
 from distarray.graph.sharded import blocks_of
+from distarray.io import transfer
 from distarray.io.errors import FileFormatError
-from distarray.io.transfer import read_tiles
 from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import Box, Shape
 from distarray.layout.plans.views import permuted_layout
@@ -30,6 +32,9 @@ Region = tuple[range, ...]
 """The indices wanted along each axis: ascending, and at least one."""
 
 _KEYS_SHOWN = 12
+_SYNONYMS = {"gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
+SEEK_BYTES = 32 << 10
+"""Skipping a gap costs about as much as reading this much."""
 
 
 class Source(ABC):
@@ -42,6 +47,10 @@ class Source(ABC):
     """Whether the first axis is the one that varies fastest in the file."""
     chunk: Shape | None = None
     """The shape of the pieces that can only be decoded whole, if there are such."""
+    attributes: Mapping[str, Any] = MappingProxyType({})
+    """Those that say what the values mean; see `packing.conventional`."""
+    unwritten: Any = None
+    """What the format reads where nothing was written, if that stands for a missing value."""
 
     @abstractmethod
     def read(self, region: Region, out: Any) -> None:
@@ -91,6 +100,32 @@ class Selected(Source):
         self._source.read(tuple(inner), out[(*view, ...)])
 
 
+class Taken(Source):
+    """``np.take(source, indices, axis)``, for indices that are in bounds and not negative."""
+
+    def __init__(self, source: Source, indices: Any, axis: int) -> None:
+        self._source, self._indices, self._axis = source, indices, axis
+        self.name, self.dtype = source.name, source.dtype
+        self.shape = (*source.shape[:axis], len(indices), *source.shape[axis + 1 :])
+        self.chunk = source.chunk and (*source.chunk[:axis], 1, *source.chunk[axis + 1 :])
+
+    def read(self, region: Region, out: Any) -> None:
+        axis, before = self._axis, (slice(None),) * self._axis
+        wanted = self._indices[as_slices(region)[axis]]
+        order = np.argsort(wanted, kind="stable")
+        ascending = wanted[order]
+        # Near neighbours are read together, in stretches that take bounded room.
+        step_bytes = prod(out.shape[axis + 1 :]) * out.itemsize
+        longest = max(transfer.BUFFER_BYTES * len(wanted) // max(out.nbytes, 1), 1)
+        apart = (np.diff(ascending) - 1) * step_bytes > SEEK_BYTES
+        edges = np.flatnonzero(apart | (np.diff(ascending // longest) > 0)) + 1
+        for places in np.split(order, edges):
+            span = range(wanted[places[0]], wanted[places[-1]] + 1)
+            part = np.empty((*out.shape[:axis], len(span), *out.shape[axis + 1 :]), out.dtype)
+            self._source.read((*region[:axis], span, *region[axis + 1 :]), part)
+            out[(*before, places)] = part.take(wanted[places] - span.start, axis)
+
+
 class Joined(Source):
     """``np.concatenate(sources, axis)``."""
 
@@ -105,6 +140,7 @@ class Joined(Source):
                     f"{source.name} has shape {source.shape} and {first.name} has {first.shape}: "
                     f"files joined along axis {axis} must agree along all others"
                 )
+        check_units([(source.name, source.attributes) for source in sources])
         self._sources, self._axis, self.chunk = sources, axis, first.chunk
         self.name, self.fortran = f"{first.name} and {len(sources) - 1} more", first.fortran
         self.shape = (*before, sum([source.shape[axis] for source in sources]), *after)
@@ -120,6 +156,22 @@ class Joined(Source):
                 target = out[(*[slice(None)] * axis, part)]
                 source.read((*region[:axis], own, *region[axis + 1 :]), target)
             start = stop
+
+
+def check_units(parts: Sequence[tuple[str, Mapping[str, Any]]]) -> None:
+    """Raise if `parts`, the names and attributes of arrays to be joined, declare other units."""
+    for what in ("units", "calendar"):
+        declared = {
+            _SYNONYMS.get(str(attributes[what]), str(attributes[what])): name
+            for name, attributes in reversed(parts)
+            if what in attributes
+        }
+        if len(declared) > 1:
+            listed = " and ".join([f"{name} has {v!r}" for v, name in list(declared.items())[-2:]])
+            raise FileFormatError(
+                f"files with different {what} cannot be joined: {listed}. Read them one by one and "
+                "convert them; distarray.xarray.open_mfdataset converts times"
+            )
 
 
 def choose(name: str, arrays: Mapping[str, Callable[[], Source]], key: str | None) -> Source:
@@ -169,5 +221,7 @@ def read_array(source: Source, mesh: DeviceMesh, placements: Any) -> DistArray:
         source.read(*((region[::-1], out.T) if source.fortran else (region, out)))
 
     layout = resolve_layout(placements, source.shape, mesh)
-    fill = partial(read_tiles, read=read, label=f"reading {source.name}", chunk=source.chunk)
+    fill = partial(
+        transfer.read_tiles, read=read, label=f"reading {source.name}", chunk=source.chunk
+    )
     return filled(mesh, layout, source.dtype, fill, source.fortran)

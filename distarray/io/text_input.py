@@ -3,7 +3,7 @@
 import inspect
 import operator
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate, islice, zip_longest
@@ -20,7 +20,7 @@ from distarray.comm.agreement import from_all, from_root, together
 from distarray.comm.mesh import DeviceMesh, resolve_mesh
 from distarray.io import lines
 from distarray.io.arguments import agree, identity, is_path, name_of
-from distarray.io.diagnosis import Line, explain
+from distarray.io.diagnosis import Line, explain, undecoded
 from distarray.io.dialect import Dialect
 from distarray.io.errors import FileFormatError
 from distarray.io.progress import progress
@@ -78,7 +78,7 @@ class _Table:
         self._check(name, skip)
 
     def _gather(
-        self, batches: Iterable[lines.Batch], advance: Callable[[int], None] | None = None
+        self, batches: Iterable[lines.Batch], advance: Callable[[int], object] | None = None
     ) -> None:
         """Parse this rank's share of `batches`: all that it cut itself, or its turns."""
 
@@ -254,10 +254,18 @@ def _on_every_rank(
     placements: Any,
 ) -> Any:
     agree(mesh._transport, function.__name__, lambda: {"paths": identity(file)})
-    with together(mesh._transport):
-        if is_path(file):
-            options = options | {"encoding": lines.unmarking(name_of(file), options["encoding"])}
-        result = function(file, **options)
+    dialect = Dialect(function, **(options | {"dtype": float}))
+
+    def checked(texts: Iterable[str]) -> Iterator[str]:
+        for number, text in enumerate(texts, 1):
+            suspect = number > options[dialect.skip] and not text.isascii()
+            if suspect and (cause := undecoded(dialect.content(text))):
+                raise FileFormatError(f"{name_of(file)}: line {number} {cause}")
+            yield text.removeprefix(lines.MARK)
+
+    with together(mesh._transport), lines.all_lines(file, options["encoding"]) as texts:
+        marked, marks = dialect.unmistakable(checked(texts), options[dialect.skip])
+        result = function(marked, **(options | {"comments": marks}))
     shapes = [column.shape for column in (result if isinstance(result, list) else [result])]
     agree(mesh._transport, function.__name__, lambda: {"text, with shapes": shapes})
     return _distributed(result, mesh, placements)

@@ -26,7 +26,7 @@ from distarray.io.arguments import (
 )
 from distarray.io.drafts import replacing_together
 from distarray.io.progress import progress
-from distarray.io.raw import write_at
+from distarray.io.raw import lengthen, write_at, write_only
 from distarray.io.streams import funnel, opened
 from distarray.layout.boxes import Box, tiles, whole
 from distarray.primitives.movement.redistribution import settled
@@ -112,10 +112,12 @@ def _write_together(
             with together(group):
                 data = b"".join([encode(part) for _, part in parts])
             sizes = group.all_gather_objects(len(data))
-            with together(group), open(draft, "r+b") as file:
-                write_at(file.fileno(), edge + sum(sizes[: group.rank]), data)
+            from_root(group, partial(lengthen, draft, edge, edge + sum(sizes)))
+            with together(group), write_only(draft) as descriptor:
+                write_at(descriptor, edge + sum(sizes[: group.rank]), data)
             edge += sum(sizes)
             advance(group.size)
-        with together(group), open(draft, "r+b") as file:
-            write_at(file.fileno(), edge, footer if group.rank == 0 else b"")
-            os.fsync(file.fileno())
+        from_root(group, partial(lengthen, draft, edge, edge + len(footer)))
+        with together(group), write_only(draft) as descriptor:
+            write_at(descriptor, edge, footer if group.rank == 0 else b"")
+            os.fsync(descriptor)

@@ -4,19 +4,31 @@ Where blocks are long runs of the file, each rank handles its own and nothing is
 are not, the work goes in rounds: each rank handles one long tile, and an exchange does the rest.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from itertools import islice
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from distarray.arrays.array import DistArray
-from distarray.comm.agreement import together
+from distarray.comm.agreement import from_root, together
+from distarray.comm.mesh import DeviceMesh
 from distarray.graph.sharded import assemble, blocks_of, placed_blocks
 from distarray.io.progress import progress
 from distarray.layout.box_layout import as_boxes, box_layout
-from distarray.layout.boxes import Box, Shape, extents, run_axis, tiles, volume, whole, within
+from distarray.layout.boxes import (
+    Box,
+    Shape,
+    extents,
+    run_axis,
+    slices,
+    tiles,
+    volume,
+    whole,
+    within,
+)
 from distarray.primitives.movement.exchange import deliver, fetch
 from distarray.primitives.movement.redistribution import settled
 
@@ -163,3 +175,54 @@ def write_rounds(x: DistArray, rounds: Iterable[Round], write: Handler, label: s
                 for box, part in parts:
                     write(box, part)
             advance(sum([volume(box) for boxes in tiles_of for box in boxes]))
+
+
+class Sink(NamedTuple):
+    """Where a library puts an array: ``put(index, part)``, from `origin` of what it stores."""
+
+    put: Callable[[tuple[slice, ...], Any], None]
+    chunk: Shape | None = None
+    origin: Shape | None = None
+
+
+def write_chunks(x: DistArray, sink: Sink, label: str, writers: int) -> None:
+    """Have the first `writers` ranks put `x`, no two into the same chunk. Collective."""
+    origin, idle = sink.origin or (0,) * x.ndim, x._mesh.size - writers
+
+    def shifted(box: Box, sign: int) -> Box:
+        return tuple([(a + sign * by, b + sign * by) for (a, b), by in zip(box, origin)])
+
+    limit = min(tile_elements(x), -(-x.size // writers))
+    placed = chunk_tiles(shifted(whole(x.shape), 1), sink.chunk or (1,) * x.ndim, limit)
+    boxes = [shifted(box, -1) for box in placed] if x.size else []
+    rounds = ([*turn, *[[]] * idle] for turn in dealt(boxes, writers))
+    write_rounds(x, rounds, lambda box, part: sink.put(slices(shifted(box, 1)), part), label)
+
+
+def write_through_root(
+    mesh: DeviceMesh,
+    named: Mapping[str, DistArray],
+    opening: Callable[[], AbstractContextManager[Mapping[str, Sink]]],
+    path: str,
+) -> None:
+    """Write arrays to the sinks that rank 0 alone opens. Collective."""
+    group = mesh._transport
+    sinks: dict[str, Sink] = {}
+
+    def begin() -> dict[str, tuple[Shape | None, Shape | None]]:
+        sinks.update(stack.enter_context(opening()))
+        return {key: (sink.chunk, sink.origin) for key, sink in sinks.items()}
+
+    with ExitStack() as stack:
+        for key, (chunk, origin) in from_root(group, begin).items():
+            sink = sinks.get(key, Sink(lambda index, part: None, chunk, origin))
+            write_chunks(named[key], sink, f"writing {key} to {path}", 1)
+        from_root(group, stack.close)
+
+
+def copy_tiles(source: Any, target: Any, chunk: Shape | None) -> None:
+    """Copy one of a library's arrays to another, on this rank alone."""
+    if 0 not in source.shape:
+        limit = BUFFER_BYTES // max(np.dtype(source.dtype).itemsize, 8)
+        for box in chunk_tiles(whole(source.shape), chunk or (1,) * source.ndim, limit):
+            target[slices(box) or ...] = source[slices(box) or ...]

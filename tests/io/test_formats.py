@@ -2,10 +2,10 @@
 
 import json
 import os
-import warnings
 
 import h5py
 import ml_dtypes
+import netCDF4
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -15,10 +15,6 @@ import distarray as da
 from distarray import Shard
 from distarray.io import hdf5
 from tests.harness import assert_same, line, place, sample
-
-with warnings.catch_warnings():
-    warnings.filterwarnings("ignore", "numpy.ndarray size changed")
-    import netCDF4
 
 A, B = sample(7, 6), sample(5, dtype="i2")
 
@@ -107,7 +103,7 @@ def test_no_key_is_needed_for_one_array(folder, suffix):
         assert_same(da.load(folder / f"f.{suffix}"), a)
 
 
-@pytest.mark.parametrize("suffix", ["h5", "zarr"])
+@pytest.mark.parametrize("suffix", ["h5", "zarr", "nc"])
 def test_groups(folder, suffix):
     path = folder / f"f.{suffix}"
     da.save(path, da.distribute(A), key="run/a")

@@ -61,7 +61,7 @@ INDICES = [np.s_[2], np.s_[1:6, ::2], np.s_[::-2, None, -1], np.s_[..., 1], np.s
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("seek", [0, 1 << 20])
 def test_regions_of_joined_files(folder, small_tiles, monkeypatch, order, seek):
-    monkeypatch.setattr(raw, "_SEEK_BYTES", seek)
+    monkeypatch.setattr(raw, "SEEK_BYTES", seek)
     parts = [A[:, :2].astype("f4"), A[:, :0], A[:, 2:]]
     paths = [folder / f"{k}.npy" for k in range(3)]
     da.on_root(lambda: [np.save(p, np.asarray(a, order=order)) for p, a in zip(paths, parts)])
@@ -213,17 +213,15 @@ def test_a_corrupt_archive(folder, write):
         da.load(folder / "a.npz")["a"]
 
 
-@pytest.mark.parametrize("terminal", [False, True])
-def test_progress_shows_on_a_terminal_of_rank_0(folder, monkeypatch, terminal):
-    screen = io.StringIO()
-    screen.isatty = lambda: terminal
-    monkeypatch.setattr(sys, "stderr", screen)
-    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+@pytest.mark.parametrize("long", [False, True])
+def test_progress_of_long_work_shows_in_the_pipe_of_rank_0(folder, monkeypatch, long):
+    monkeypatch.setattr(sys, "stderr", pipe := io.StringIO())
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0 if long else 1e6)
     da.save(folder / "a.npy", da.distribute(A))
     da.load(folder / "a.npy")
     for verb in ("writing", "reading"):
-        shown = f"{verb} {folder}/a.npy: 100%" in screen.getvalue()
-        assert shown == (terminal and line().rank == 0)
+        shown = f"{verb} {folder}/a.npy: 100%" in pipe.getvalue()
+        assert shown == (long and line().rank == 0)
 
 
 def _claim(folder, descr, shape):

@@ -45,6 +45,11 @@ SAVED_BY_PEOPLE = {
     "quotes": "\r\n".join(map(_quoted, ROWS)),
     "minus signs": CSV.replace("-", "\u2212"),
     "utf-16": CSV.encode("utf-16"),
+    "utf-16, big-endian": ("\ufeff" + CSV).encode("utf-16-be"),
+    "utf-16, unmarked": CSV.encode("utf-16-le"),
+    "utf-32": CSV.encode("utf-32"),
+    "bom and comment": "\ufeff# made\n" + CSV,
+    "comments like errors": "#N/A marks gaps\n#TODO!\n" + CSV.replace("\n", " # no #REF! here\n"),
     "latin-1 comment": b"# Gr\xf6\xdfe\n" + CSV.encode(),
     "end of file mark": CSV + "\x1a",
 }
@@ -138,6 +143,10 @@ AMBIGUOUS = [
     ("\n# c\n" + _with(9, "1,,3"), "line 11 .* empty cell in column 2.*converters="),
     (_with(1, "1,n/a,3"), "line 1 .* 'n/a' in column 2"),
     (_with(3, "1,2,#DIV/0!"), "line 3 .* spreadsheet error #DIV/0!.*comments=None"),
+    (_with(1, "#N/A,2,3"), "line 1 .* spreadsheet error #N/A in column 1"),
+    (_with(6, "#WERT!,2,3"), "line 6 .* spreadsheet error #WERT! in column 1"),
+    (_with(2, "#N/A,#N/A,#N/A"), "line 2 .* spreadsheet error #N/A"),
+    ("1\n#¡DIV/0!\n3\n", "line 2 .* spreadsheet error #¡DIV/0!"),
     (_with(8, ",,"), "line 8 .* only empty cells; pass comments=',,'"),
     (_with(5, "1,n/a,3"), "line 5 .* 'n/a' in column 2.*converters="),
     (_with(12, '1,"2,5",3'), "line 12 .*quotechar="),
@@ -180,6 +189,30 @@ def test_genfromtxt(saved, options):
     )
     assert isinstance(x, da.DistArray)
     assert_same(x, np.genfromtxt(path, delimiter=",", **options))
+
+
+def test_an_error_cell_is_a_cell(saved):
+    path = saved("# a,b\n1,2 # one\n#N/A,4\n5,#REF!\n")
+    table = np.array([[1, 2], [np.nan, 4], [5, np.nan]])
+    assert_same(da.genfromtxt(path, delimiter=","), table)
+    assert_same(da.genfromtxt(path, delimiter=",", names=True)["a"], table[:, 0])
+    assert_same(da.loadtxt(path, delimiter=",", usecols=1, max_rows=2), table[:2, 1])
+    cell = lambda text: np.nan if text[0] == "#" else float(text)  # noqa: E731
+    assert_same(da.loadtxt(path, delimiter=",", converters=cell), table)
+    quoted = saved('"a\n#b",#N/A\n#N/A,c#d\n', "quoted")
+    for dtype in (str, object):
+        got = da.loadtxt(quoted, dtype, delimiter=",", quotechar='"')
+        assert got.tolist() == [["a\n#b", "#N/A"], ["#N/A", "c"]]
+    with pytest.raises(ValueError, match=r"line 1 .* #N/A in column 2"):
+        da.loadtxt(saved("1 #N/A\n2 #N/A\n", "spaces"))
+
+
+def test_whole_tables_are_decoded_like_any_other(saved):
+    options = {"delimiter": ",", "names": True, "dtype": None, "skip_header": 1}
+    for content in ("title\na,b\n1,x\n".encode("utf-16"), b"Gr\xf6\xdfe\na,b\n1,x # \xe9\n"):
+        assert da.genfromtxt(saved(content), autostrip=True, **options).tolist() == (1, "x")
+    with pytest.raises(ValueError, match=r"line 3 .*encoding="):
+        da.genfromtxt(saved(b"title\na,b\n1,\xe9\n"), **options)
 
 
 def _numpys(a, **options):
