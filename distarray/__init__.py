@@ -16,6 +16,7 @@ from distarray import random as random
 from distarray import routines as _routines  # noqa: F401
 from distarray import special as special
 from distarray import testing as testing
+from distarray.after_import import import_after as _import_after
 from distarray.arrays.array import DistArray
 from distarray.arrays.construction import broadcast_from_worker0, distribute, to_numpy
 from distarray.arrays.fusing import fuse
@@ -120,7 +121,7 @@ __all__ = sorted({*__all__, *_io.__all__, *[n for n in _np.__all__ if not n.star
 
 def __getattr__(name: str) -> _Any:
     """NumPy's own object, unless it would make a plain array where ours makes a distributed one."""
-    if name in ("nn", "parallel", "scipy"):
+    if name in ("nn", "parallel", "scipy", "xarray"):
         return _import_module(f"{__name__}.{name}")
     if name in _CREATORS:
         value = _CREATORS[name]
@@ -137,3 +138,4 @@ def __dir__() -> list[str]:
 
 
 _install_excepthook()
+_import_after("xarray", "distarray.xarray")

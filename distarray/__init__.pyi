@@ -1157,3 +1157,4 @@ from distarray import random as random
 from distarray import scipy as scipy
 from distarray import special as special
 from distarray import testing as testing
+from distarray import xarray as xarray

@@ -29,7 +29,6 @@ def check(source, **options):
         "a.shift(time=2).roll(time=-1)",
         "a.rolling(time=3).mean()",
         "a.coarsen(level=2).mean()",
-        "a.resample(time='YS').max()",
         "a.weighted(np.cos(a) ** 2).mean('time')",
         "xr.concat([a, a], 'copy')",
         "xr.dot(a, a, dim='time')",
@@ -47,7 +46,11 @@ def test_results_stay_distributed(source):
 
 @pytest.mark.parametrize(
     "source",
-    ["a.groupby('time.month') - a.groupby('time.month').mean()", "a.median('time')"],
+    [
+        "a.groupby('time.month') - a.groupby('time.month').mean()",
+        "a.resample(time='YS').max()",
+        "a.median('time')",
+    ],
 )
 def test_results_that_take_an_exchange(source):
     check(source, moves=2)

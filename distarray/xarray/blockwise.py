@@ -1,0 +1,109 @@
+"""Functions that need some dimensions whole, run on each rank's part of the others."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from distarray.arrays.array import DistArray
+from distarray.arrays.operands import as_array, mesh_of
+from distarray.errors import GatherLimitError
+from distarray.primitives.mapping.callbacks import map_slices
+from distarray.settings import config
+
+
+def by_blocks(
+    function: Callable[..., Any], args: Sequence[Any], cores: Sequence[int], verify: bool = False
+) -> Any:
+    """`function` of NumPy blocks of `args`, each with its last `cores` axes whole. Collective.
+
+    With `verify`, it raises unless the function is seen to treat each slice on its own.
+    """
+    mesh = mesh_of(*args)
+    cut = [k for k, arg in enumerate(args) if isinstance(arg, DistArray) or _loops(arg, cores[k])]
+    operands, own_cores = [as_array(args[k], mesh) for k in cut], [cores[k] for k in cut]
+    loop = np.broadcast_shapes(*[x.shape[: x.ndim - n] for x, n in zip(operands, own_cores)])
+
+    def call(blocks: Sequence[Any]) -> Any:
+        given = dict(zip(cut, blocks))
+        return function(*[given.get(k, arg) for k, arg in enumerate(args)])
+
+    def kernel(*blocks: Any) -> Any:
+        hosted = list(map(mesh._backend.to_host, blocks))
+        results = call(hosted)
+        results = tuple(map(np.asarray, results if isinstance(results, tuple) else (results,)))
+        if verify:
+            _verify(call, hosted, own_cores, results, loop)
+        return tuple([r.copy() if _borrows(r, hosted) else r for r in results])
+
+    results = map_slices(kernel, operands, own_cores)
+    return tuple(results) if len(results) > 1 else results[0]
+
+
+def _loops(arg: Any, core: int) -> bool:
+    return isinstance(arg, np.ndarray) and arg.ndim > core
+
+
+def _borrows(result: Any, blocks: Sequence[Any]) -> bool:
+    return not result.flags.writeable or any([np.may_share_memory(result, b) for b in blocks])
+
+
+def _verify(
+    call: Callable[..., Any], blocks: Sequence[Any], cores: Sequence[int], results: Any, loop: Any
+) -> None:
+    """Raise unless some slices, taken alone, give what they gave as part of the blocks."""
+    own = np.broadcast_shapes(*[b.shape[: b.ndim - n] for b, n in zip(blocks, cores)])
+    if any([n == 1 < whole for n, whole in zip(own, loop)]):
+        raise ValueError("a block is too thin to tell whether its slices are independent")
+
+    def pick(array: Any, ndim: int, fraction: float) -> Any:
+        starts = [int(fraction * (n - 1)) for n in array.shape[:ndim]]
+        return array[(*[slice(start, start + 1) for start in starts], ...)]
+
+    places = (0, 0.5, 1)
+    calls = [call([pick(b, b.ndim - n, at) for b, n in zip(blocks, cores)]) for at in places]
+    for k, result in enumerate(results):
+        got = np.stack([each[k] if isinstance(each, tuple) else each for each in calls])
+        wanted = np.stack([pick(result, len(own), at) for at in places])
+        if result.dtype.kind in "fc":
+            tolerance = 1e3 * float(np.finfo(result.dtype).eps)
+            scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+            np.testing.assert_allclose(got, wanted, tolerance, tolerance * scale, strict=True)
+        else:
+            np.testing.assert_array_equal(got, wanted, strict=True)
+
+
+def without_gather(function: Callable[..., Any], args: Sequence[Any], cores: Sequence[int]) -> Any:
+    """`function` of `args`, of which nobody has said whether it treats each slice on its own.
+
+    It gets the distributed arrays if it can work with them. If it would gather them it gets blocks,
+    unless their results turn out to depend on one another; then it gathers after all.
+    """
+    try:
+        with config.override(gather_limit=0):
+            return function(*args)
+    except (GatherLimitError, TypeError):
+        pass
+    try:
+        with config.override(gather_limit=0):
+            return by_blocks(function, args, cores, verify=True)
+    except Exception:
+        return function(*args)
+
+
+def fill_forward(x: Any, limit: int | None, axis: int) -> Any:
+    """`x` with each NaN replaced by the last number before it, at most `limit` steps back."""
+    lines = np.moveaxis(x, axis, -1)
+
+    def fill(values: Any) -> Any:
+        steps = np.arange(
+            values.shape[-1], dtype=np.min_scalar_type(-values.shape[-1]), like=values
+        )
+        last = np.maximum.accumulate(np.where(values == values, steps, 0), axis=-1)
+        if limit is not None and limit < len(steps):
+            last = np.where(steps - last <= limit, last, steps)
+        return np.take_along_axis(values, last, -1)
+
+    # A lone series cannot be made whole on each rank, but a scan along it is distributed anyway.
+    alone = x.size <= x.shape[axis] or x._layout.replicated
+    return np.moveaxis(fill(lines) if alone else by_blocks(fill, [lines], [1]), -1, axis)

@@ -1,0 +1,217 @@
+"""Where xarray is told about distributed arrays.
+
+xarray lets other libraries take over its work only for lazy, chunked arrays such as Dask's. So some
+of its inner functions are wrapped here. Each wrapper leaves any call without a distributed array to
+the original.
+"""
+
+import functools
+import importlib
+import inspect
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from distarray.arrays.array import DistArray
+from distarray.arrays.operands import as_array
+from distarray.errors import UnsupportedError
+from distarray.io.arguments import is_ordinary, on_host
+from distarray.io.drafts import replacing
+from distarray.xarray import blockwise, grouping, internals, selection, writing
+from distarray.xarray.opening import Backend
+from distarray.xarray.stored import is_distributed, is_spread
+
+HOOKS: dict[str, Callable[..., Any]] = {}
+"""By ``module:name`` under xarray: a function of the original and of its arguments."""
+
+
+def install() -> None:
+    """Wrap all of `HOOKS`, or none if one is missing, and register the engine."""
+    found = []
+    for place, hook in HOOKS.items():
+        module, _, path = place.partition(":")
+        *owners, name = path.split(".")
+        owner = functools.reduce(getattr, owners, importlib.import_module(f"xarray.{module}"))
+        found.append((owner, name, _wrapped(getattr(owner, name), hook)))
+    for owner, name, wrapper in found:
+        setattr(owner, name, wrapper)
+    internals.BACKEND_ENTRYPOINTS["distarray"] = (None, Backend)
+
+
+def _wrapped(original: Any, hook: Callable[..., Any]) -> Any:
+    @functools.wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return hook(original, *args, **kwargs)
+
+    return wrapper
+
+
+def _hook(*places: str) -> Callable[[Callable[..., Any]], None]:
+    return lambda hook: HOOKS.update(dict.fromkeys(places, hook))
+
+
+def _variables(obj: Any) -> list[xr.Variable]:
+    if isinstance(obj, xr.DataTree):
+        return [variable for node in obj.subtree for variable in node.variables.values()]
+    if isinstance(obj, xr.DataArray):
+        return [obj.variable, *obj.coords.variables.values()]
+    return list(obj.variables.values())
+
+
+def _indexing(function: Callable[..., Any]) -> Callable[..., Any]:
+    """xarray indexes array-API arrays by the standard's rules, which lack most of NumPy's."""
+
+    def hook(original: Any, adapter: Any, indexer: Any, *value: Any) -> Any:
+        if isinstance(adapter.array, DistArray):
+            return function(adapter.array, indexer.tuple, *value)
+        return original(adapter, indexer, *value)
+
+    return hook
+
+
+_ADAPTER = "core.indexing:ArrayApiIndexingAdapter"
+HOOKS[f"{_ADAPTER}._oindex_get"] = _indexing(selection.get_outer)
+HOOKS[f"{_ADAPTER}._oindex_set"] = _indexing(selection.set_outer)
+HOOKS[f"{_ADAPTER}._vindex_get"] = _indexing(selection.get_points)
+HOOKS[f"{_ADAPTER}._vindex_set"] = _indexing(selection.set_points)
+
+
+@_hook("computation.computation:to_like_array")
+def _labels_for_idxmax(original: Any, labels: Any, like: Any) -> Any:
+    """Every rank has the labels already. Those that are objects, as cftime's dates, stay plain."""
+    if not isinstance(like, DistArray):
+        return original(labels, like)
+    return labels if labels.dtype.hasobject else as_array(labels, like._mesh)
+
+
+@_hook("core.missing:push")
+def _push(original: Any, array: Any, n: Any, axis: int, **options: Any) -> Any:
+    if isinstance(array, DistArray):
+        return blockwise.fill_forward(array, n, axis)
+    return original(array, n, axis, **options)
+
+
+@_hook("computation.apply_ufunc:apply_variable_ufunc")
+def _apply(original: Any, func: Any, *args: Any, **options: Any) -> Any:
+    declared = options.get("vectorize") or options.get("dask") == "parallelized"
+    variables = [arg if isinstance(arg, xr.Variable) else None for arg in args]
+    if (options.get("dask") == "allowed" and not declared) or not any(
+        [is_spread(variable) for variable in variables if variable is not None]
+    ):
+        return original(func, *args, **options)
+    signature, dtypes = options["signature"], options.get("output_dtypes")
+    cores = list(map(len, signature.input_core_dims))
+    if options.get("vectorize"):
+        excluded = options.get("exclude_dims", frozenset())
+        cored = signature.to_gufunc_string(excluded) if signature.all_core_dims else None
+        func = np.vectorize(func, otypes=dtypes, signature=cored)
+    run = blockwise.by_blocks if declared else blockwise.without_gather
+    return original(lambda *data: run(func, data, cores), *args, **(options | {"vectorize": False}))
+
+
+def _keeps_attrs(options: dict[str, Any]) -> bool:
+    asked = options.get("keep_attrs")
+    return bool(xr.get_options()["keep_attrs"] if asked is None else asked)  # "default" is true.
+
+
+@_hook("core.groupby:DataArrayGroupByBase.reduce", "core.groupby:DatasetGroupByBase.reduce")
+def _reduce_groups(original: Any, grouped: Any, func: Any, dim: Any = None, **options: Any) -> Any:
+    keep = _keeps_attrs(options)
+    ours = ("axis", "keep_attrs", "shortcut", "keepdims", "numeric_only")
+    passed = {name: value for name, value in options.items() if name not in ours}
+
+    def reducer(variable: xr.Variable, dims: list[Any]) -> xr.Variable:
+        whole = len(dims) == variable.ndim != 1 and isinstance(grouped._obj, xr.Dataset)
+        return variable.reduce(func, None if whole else dims, keep_attrs=keep, **passed)
+
+    if options.get("axis") is None and "keepdims" not in options:
+        numeric_only = options.get("numeric_only", False)
+        result = grouping.reduce_groups(grouped, reducer, dim, keep, numeric_only)
+        if result is not NotImplemented:
+            return result
+    return original(grouped, func, dim, **options)
+
+
+@_hook("core.groupby:GroupBy.quantile")
+def _quantile_of_groups(
+    original: Any, grouped: Any, q: Any, dim: Any = None, **options: Any
+) -> Any:
+    keep = _keeps_attrs(options)
+    passed: dict[str, Any] = options | {"keep_attrs": keep}
+    result = NotImplemented
+
+    def reducer(variable: xr.Variable, dims: list[Any]) -> xr.Variable:
+        return variable.quantile(q, dims, **passed) if dims else variable
+
+    if grouped._stacked_dim is None:
+        levels = np.asarray(q, np.float64)
+        result = grouping.reduce_groups(grouped, reducer, dim, keep, False, quantile=levels)
+    return original(grouped, q, dim, **options) if result is NotImplemented else result
+
+
+@_hook(
+    "core._aggregations:contains_only_chunked_or_numpy",
+    "core.groupby:contains_only_chunked_or_numpy",
+)
+def _suits_flox(original: Any, obj: Any) -> Any:
+    """A variable that is not read yet would pass for NumPy's, and flox would gather it."""
+    return original(obj) and not any(map(is_distributed, _variables(obj)))
+
+
+@_hook("backends.api:_dataset_from_backend_dataset")
+def _finish_opening(
+    original: Any, dataset: Any, file: Any, engine: Any, *args: Any, **kw: Any
+) -> Any:
+    """xarray's cache and its copy on writing would gather, and Dask would read from threads."""
+    if engine not in ("distarray", Backend):
+        return original(dataset, file, engine, *args, **kw)
+    ours = {name: v._data for name, v in dataset.variables.items()}
+    dataset = original(dataset, file, engine, None, *args[1:], **kw)
+    for name in ours.keys() - dataset.xindexes.keys():
+        dataset.variables[name].data = ours[name]
+    return dataset
+
+
+@_hook("backends.writers:to_netcdf")
+def _to_netcdf(original: Any, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+    if not any(map(is_distributed, _variables(dataset))):
+        return original(dataset, *args, **kwargs)
+    options = inspect.signature(original).bind(dataset, *args, **kwargs).arguments
+    path = options.pop("path_or_file", None)
+    if options.pop("multifile", False):
+        _refuse("save_mfdataset")
+    if any(map(is_spread, _variables(dataset))) or (
+        options.get("mode") == "a" and is_ordinary(path)
+    ):
+        return writing.to_netcdf(path=path, **options)
+    # As with np.save, each rank that calls can write replicated data by itself.
+    options["dataset"] = plain = dataset.copy()
+    for variable in filter(is_distributed, _variables(plain)):
+        variable.data = on_host(variable.data)
+    if not is_ordinary(path) or not options.get("compute", True):
+        return original(path_or_file=path, **options)
+    with replacing(os.path.expanduser(os.fsdecode(path))) as draft:
+        return original(path_or_file=draft, **options)
+
+
+@_hook("backends.writers:to_zarr")
+def _to_zarr(original: Any, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+    run = writing.to_zarr if any(map(is_distributed, _variables(dataset))) else original
+    return run(dataset, *args, **kwargs)
+
+
+@_hook("backends.writers:_datatree_to_netcdf", "backends.writers:_datatree_to_zarr")
+def _write_tree(original: Any, tree: Any, *args: Any, **kwargs: Any) -> Any:
+    if any(map(is_distributed, _variables(tree))):
+        _refuse("a DataTree")
+    return original(tree, *args, **kwargs)
+
+
+def _refuse(what: str) -> None:
+    raise UnsupportedError(
+        f"{what} cannot write distributed data; call distarray.xarray.to_netcdf or to_zarr for "
+        "each dataset, with mode='a' and group= for several in one file"
+    )

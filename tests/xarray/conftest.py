@@ -1,0 +1,1 @@
+from tests.folders import folder, small_tiles  # noqa: F401

@@ -1,0 +1,235 @@
+import os
+
+import netCDF4
+import numpy as np
+import pytest
+import xarray as xr
+
+import distarray as da
+import distarray.xarray as dx
+from distarray.xarray import stored, writing
+from tests.harness import line
+from tests.xarray.weather import assert_alike, distributed, is_sharded, weather
+
+PLAIN = weather(24)
+PACKING = {"dtype": "i2", "scale_factor": np.float32(0.125), "add_offset": np.float32(280)}
+PACKING["_FillValue"] = -9999
+pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
+formats = pytest.mark.parametrize("suffix", ["nc", "zarr"])
+
+
+def write_plainly(dataset, path, **options):
+    write = dataset.to_zarr if path.suffix == ".zarr" else dataset.to_netcdf
+    da.on_root(lambda: write(path, **options) and None)
+    return path
+
+
+def write(dataset, path, **options):
+    with da.config.override(gather_limit=0):
+        (dx.to_zarr if path.suffix == ".zarr" else dx.to_netcdf)(dataset, path, **options)
+
+
+def assert_holds(path, expected, **options):
+    xr.testing.assert_identical(da.on_root(xr.load_dataset, path, **options), expected)
+
+
+@pytest.fixture
+def elements_read(monkeypatch):
+    """Gives the count of this rank's so far."""
+    counts, read = [], stored.LazyVariable.read
+    monkeypatch.setattr(
+        stored.LazyVariable, "read", lambda *a: counts.append(a[2].size) or read(*a)
+    )
+    return lambda: sum(counts)
+
+
+@formats
+@pytest.mark.parametrize("calendar", ["standard", "360_day"])
+def test_opening_gives_xarrays_dataset(folder, suffix, calendar):
+    plain = weather(24, calendar).assign(name=("lon", np.array([*"abcdef"], object)))
+    plain["edges"] = (("time", "side"), np.stack([plain.time, plain.time], 1))
+    plain.time.attrs["bounds"], plain.time.encoding["units"] = "edges", "days since 2000-01-01"
+    path = write_plainly(plain, folder / f"f.{suffix}", encoding={"heat": PACKING})
+    for dataset in (
+        dx.open_dataset(path, shard="lon"),
+        xr.open_dataset(path, engine="distarray", shard="lon"),
+    ):
+        with da.forbid_communication():
+            assert "DistArray" in repr(dataset)
+        assert dataset.heat.data.placements == (da.Shard(2),)
+        assert dataset["count"].data.placements == (da.Shard(0),)
+        assert [type(dataset[k].data) for k in ("zone", "edges", "name")] == [np.ndarray] * 3
+        xr.testing.assert_identical(dataset.as_numpy(), xr.load_dataset(path))
+    assert dx.open_dataset(path, mask_and_scale=False, chunks={}).heat.data.dtype == np.int16
+    assert "heat" not in dx.open_dataset(path, drop_variables="heat")
+    with pytest.raises(ValueError, match="shard='x' is none of the dimensions"):
+        dx.open_dataset(path, shard="x")
+    with pytest.raises(FileNotFoundError, match="missing"):
+        dx.open_dataset(folder / f"missing.{suffix}")
+
+
+@pytest.fixture
+def months(folder):
+    for k, (_, part) in enumerate(PLAIN[["heat", "series"]].resample(time="MS")):
+        write_plainly(part, folder / f"{9 - k}.nc")
+    return str(folder / "*.nc")
+
+
+def test_each_rank_reads_its_part_of_what_was_selected(months, elements_read):
+    dataset = dx.open_mfdataset(months)
+    assert elements_read() == 0
+    region = {"time": slice("2000-11-20", "2001-01-15"), "lat": slice(70, -20, -1), "lon": 120}
+    assert_alike(part := dataset.heat.sel(region), PLAIN.heat.sel(region))
+    assert elements_read() == part.data.to_local().size
+    assert_alike(dataset.load(), PLAIN[["heat", "series"]])
+    assert is_sharded(dataset.heat)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "a.isel(time=[20, 3, 3, -1], lon=[5, 0])",
+        "a.isel(time=p(1, 20), lat=slice(1, None, 2), lon=p(-1, 2))",
+        "a.isel(time=[]).T",
+        "a[3, 2, 1]",
+        "a.reindex(lon=[0, 1, 60]).shift(time=1).roll(lat=2)",
+        "xr.concat([a, a + 1], 'time').sortby('lat', ascending=False)",
+        "xr.concat([a, a.copy()], 'member').where(a > 280)",
+        "a.groupby('time.month') - a.groupby('time.month').mean()",
+        "a.rolling(time=2).mean() + a.coarsen(lon=1).max() + xr.full_like(a, 1)",
+        "a.stack(cell=['lat', 'lon']).pad(time=1)",
+    ],
+)
+def test_unread_variables_act_as_arrays(months, source):
+    names = {"xr": xr, "p": lambda *values: xr.DataArray(np.array(values), dims="p")}
+    with da.config.override(gather_limit=0):
+        result = eval(source, {**names, "a": dx.open_mfdataset(months).heat})
+    assert_alike(result, eval(source, {**names, "a": PLAIN.heat}))
+
+
+def test_writes_to_an_opened_variable_last(months):
+    actual, expected = dx.open_mfdataset(months), PLAIN[["heat", "series"]].copy(deep=True)
+    before = actual.copy(deep=True)
+    for dataset in (actual, expected):
+        dataset.heat[{"time": [0, 20], "lon": [1, 2]}] = 0
+        dataset.heat[1][2:] = 1
+        dataset["series"] += 1
+    assert_alike(actual, expected)
+    assert_alike(before, PLAIN[["heat", "series"]])
+
+
+def test_xarrays_options_for_several_files(months, folder):
+    def trim(part):
+        return part[["heat"]].isel(lat=[1, 2])
+
+    assert_alike(dx.open_mfdataset(months, preprocess=trim, parallel=True), trim(PLAIN))
+    assert_alike(xr.open_mfdataset(months, engine="distarray"), PLAIN[["heat", "series"]])
+    da.on_root((folder / "bad.nc").write_bytes, b"")
+    with pytest.raises((OSError, ValueError), match=r"bad\.nc"):
+        dx.open_mfdataset(months)
+    assert dx.open_mfdataset(months, errors="ignore").sizes["time"] == 24
+    nested = dx.open_mfdataset([folder / "9.nc"] * 2, combine="nested", concat_dim="member")
+    assert nested.heat.data.shape == (2, 6, 8, 6)
+    with pytest.raises(FileNotFoundError, match="no file matches"):
+        dx.open_mfdataset(str(folder / "*.zarr"))
+
+
+def test_joined_files_may_differ_in_packing_but_not_in_units(folder):
+    early, late = (
+        PLAIN[["heat"]].isel(time=slice(9)),
+        100 * PLAIN[["heat"]].isel(time=slice(9, None)),
+    )
+    paths = [write_plainly(early, folder / "1.nc", encoding={"heat": PACKING}), folder / "2.nc"]
+    write_plainly(late, paths[1])
+    write(dx.open_mfdataset(paths), folder / "both.nc")
+    assert_holds(folder / "both.nc", xr.concat([early, late], "time"))
+    late.heat.attrs["units"] = "degC"
+    write_plainly(late, paths[1])
+    with pytest.raises(da.FileFormatError, match=r"different units.*degC"):
+        dx.open_mfdataset(paths)
+
+
+def test_a_file_that_was_replaced_is_not_read(folder):
+    dataset = dx.open_dataset(path := write_plainly(PLAIN, folder / "f.nc"))
+    write(dataset[["heat"]] + 1, path)
+    assert_holds(path, PLAIN[["heat"]] + 1)
+    with pytest.raises(da.FileFormatError, match="has been replaced"):
+        dataset.series.load()
+
+
+@formats
+@pytest.mark.parametrize("layout", ["columns", "boxes"])
+def test_xarray_reads_back_what_is_written(folder, small_tiles, suffix, layout):
+    plain = PLAIN.assign(
+        when=PLAIN.heat.idxmax("time").drop_attrs(),
+        lag=PLAIN.time.diff("time").reindex_like(PLAIN).variable,
+    )
+    path = folder / f"f.{suffix}"
+    chunks = {"chunks": (5, 8, 4)} if suffix == "zarr" else {"chunksizes": (5, 8, 4), "zlib": True}
+    write(distributed(plain, layout), path, encoding={"heat": PACKING | chunks})
+    assert_holds(path, plain)
+    encoding = da.on_root(lambda: xr.load_dataset(path).heat.encoding)
+    assert {name: encoding[name] for name in PACKING | chunks} == PACKING | chunks
+    assert os.listdir(folder) == [path.name]
+
+
+def test_options_of_netcdf(folder):
+    path, dataset = folder / "f.nc", distributed(PLAIN)
+    write(dataset.transpose("time", ...), path, format="NETCDF3_64BIT", unlimited_dims=["time"])
+    assert_holds(path, PLAIN.transpose("time", ...))
+    with netCDF4.Dataset(path) as file:
+        assert file.data_model == "NETCDF3_64BIT_OFFSET" and file.dimensions["time"].isunlimited()
+    write(dataset[["series"]], path)
+    write(dataset.heat, path, mode="a", group="inner")
+    write(dataset[["land"]], path, mode="a")
+    assert_holds(path, PLAIN[["series", "land"]])
+    assert_holds(path, PLAIN.heat.to_dataset(), group="inner")
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_options_of_zarr(folder, version):
+    path, dataset, expected = folder / "f.zarr", distributed(PLAIN), PLAIN.copy(deep=True)
+    encoding = {"heat": PACKING | {"chunks": (7, 8, 3)}}
+    write(dataset.isel(time=slice(10)), path, zarr_format=version, encoding=encoding)
+    with pytest.raises(FileExistsError, match="mode='w'"):
+        write(dataset, path)
+    write(dataset.isel(time=slice(10, None)).transpose("lon", ...), path, append_dim="time")
+    assert_holds(path, PLAIN)
+    patch = dataset[["heat"]].isel(time=slice(5, 16)).drop_vars(["height", "zone"]) + 1
+    write(patch, path, region="auto")
+    expected.heat[5:16] += 1
+    assert_holds(path, expected)
+
+
+@formats
+def test_a_failed_write_leaves_the_old_content(folder, monkeypatch, suffix):
+    path = write_plainly(PLAIN, folder / f"f.{suffix}")
+    monkeypatch.setattr(writing._Encoder, "__call__", lambda *_: 1 / 0)
+    for options in ({"mode": "w"}, {"append_dim": "time"} if suffix == "zarr" else {"mode": "a"}):
+        with pytest.raises(ZeroDivisionError):
+            write(distributed(PLAIN).assign_attrs(title="new"), path, **options)
+    with pytest.raises(ValueError, match="unexpected encoding"):
+        write(distributed(PLAIN), path, mode="w", encoding={"heat": {"zip": True}})
+    assert_holds(path, PLAIN)
+    assert os.listdir(folder) == [path.name]
+
+
+def test_xarrays_own_methods_work_or_say_what_to_call(folder):
+    dataset = distributed(PLAIN)
+    with da.config.override(gather_limit=0):
+        dataset.to_netcdf(folder / "f.nc")
+        dataset.heat.to_zarr(folder / "f.zarr")
+    assert_holds(folder / "f.nc", PLAIN)
+    assert_holds(folder / "f.zarr", PLAIN.heat.to_dataset())
+    replicated = distributed(PLAIN, "replicated")
+    if line().rank == 0:
+        replicated.to_netcdf(folder / "alone.nc")
+    replicated.to_netcdf(folder / "all.nc")
+    for name in ("alone.nc", "all.nc"):
+        assert_holds(folder / name, PLAIN)
+    with pytest.raises(da.UnsupportedError, match="as_numpy"):
+        dx.to_netcdf(dataset, None)
+    with pytest.raises(da.UnsupportedError, match=r"distarray\.xarray\.to_netcdf"):
+        xr.save_mfdataset([dataset], [folder / "g.nc"])
+    with pytest.raises(da.UnsupportedError, match=r"distarray\.xarray\.to_netcdf"):
+        xr.DataTree(dataset).to_zarr(folder / "g.zarr")
