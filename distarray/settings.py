@@ -47,7 +47,16 @@ CHECK = _switch("DISTARRAY_CHECK", False)
 
 @dataclass(slots=True)
 class Config:
-    """Settings of the job. Every rank must have the same values."""
+    """Settings of the job. Every rank must have the same values.
+
+    Each attribute starts from the environment variable ``DISTARRAY_<NAME>``; docs/api.md lists
+    them. Assign to one, or change it for a while with `override`.
+
+    Examples
+    --------
+    >>> with da.config.override(defer=False):
+    ...     y = 2 * da.ones(100_000)  # Computed on this line.
+    """
 
     device: str = os.environ.get("DISTARRAY_DEVICE") or "cpu"
     """Where the blocks of a mesh live unless it says otherwise."""

@@ -40,6 +40,20 @@ class DistArray(Signatures, Operators, Methods, ScalarProtocols):
     Make one with `distribute`, `from_local` or a creation function such as ``distarray.zeros``.
     Metadata, ``repr``, `to_local` and anything on replicated arrays are local. All else is
     collective: every rank of the mesh must make the call.
+
+    Parameters
+    ----------
+    shape, dtype, buffer, offset, strides, order
+        As for ``numpy.ndarray``, which makes an uninitialised array. Prefer `empty`.
+
+    Examples
+    --------
+    >>> x = da.arange(6.0).reshape(3, 2)
+    >>> float(np.sum(x * x))
+    55.0
+    >>> x[1:].to_numpy()
+    array([[2., 3.],
+           [4., 5.]])
     """
 
     __hash__ = ScalarProtocols.__hash__
@@ -73,6 +87,23 @@ class DistArray(Signatures, Operators, Methods, ScalarProtocols):
         Without `shape` this is one small all-gather; blocks may be uneven, and a rank with nothing
         may pass None. With `shape` nothing is sent, so the block must fit the default split or the
         spec, and a misfit raises on that rank alone.
+
+        Parameters
+        ----------
+        block : array or None
+            This rank's part.
+        mesh : DeviceMesh, optional
+            The ranks that hold the result; by default `default_mesh`.
+        placements : sequence of placements, or a spec, optional
+            One for each mesh dimension. By default each shards an axis.
+        shape : tuple of int, optional
+            The global shape.
+
+        Examples
+        --------
+        >>> x = da.DistArray.from_local(np.ones((2, 3)), placements=[da.Shard(0)])
+        >>> x.shape == (2 * x.mesh.size, 3)
+        True
         """
         mesh = resolve_mesh(mesh, "cuda" if mesh is None and is_device_array(block) else None)
         return local_blocks.from_local(DistArray, block, mesh, placements, shape)
@@ -90,6 +121,26 @@ class DistArray(Signatures, Operators, Methods, ScalarProtocols):
 
         Nothing is sent, unless some rank holds nothing and so has to be told the dtype. To avoid
         that, give `dtype` on all ranks.
+
+        Parameters
+        ----------
+        blocks : sequence of arrays
+            This rank's parts.
+        spec : ShardingSpec
+            The boxes of all ranks.
+        shape : tuple of int
+            The global shape.
+        mesh : DeviceMesh, optional
+            The ranks that hold the result; by default `default_mesh`.
+        dtype : dtype, optional
+            That of the blocks.
+
+        Examples
+        --------
+        >>> x = da.arange(6)
+        >>> doubled = [2 * block for block in x.local_shards()]
+        >>> da.DistArray.from_local_shards(doubled, x.spec, x.shape).tolist()
+        [0, 2, 4, 6, 8, 10]
         """
         mesh = resolve_mesh(mesh)
         return local_blocks.from_local_shards(DistArray, blocks, spec, shape, mesh, dtype)
@@ -164,13 +215,29 @@ class DistArray(Signatures, Operators, Methods, ScalarProtocols):
         return sum(map(volume, self._layout.boxes(self._mesh._rank))) * self.itemsize
 
     def local_shards(self) -> list[Block]:
-        """This rank's blocks, not copied, in the order of its entries in `shards`. Local."""
+        """This rank's blocks, not copied, in the order of its entries in `shards`. Local.
+
+        Examples
+        --------
+        >>> x = da.zeros(4, int)
+        >>> for block in x.local_shards():
+        ...     block += 1
+        >>> x.tolist()
+        [1, 1, 1, 1]
+        """
         if isinstance(link := self._storage.pending, Link) and (delay := link.delay()):
             raise StaleViewError(f"this array's blocks are {delay}; call wait() on all ranks first")
         return lend_all(self)
 
     def to_local(self) -> Block:
-        """This rank's block, not copied; empty if it holds nothing. Local."""
+        """This rank's block, not copied; empty if it holds nothing. Local.
+
+        Examples
+        --------
+        >>> x = da.zeros((6, 2))
+        >>> x.to_local().shape == x.local_shape
+        True
+        """
         shape, blocks = self.local_shape, self.local_shards()
         return blocks[0] if blocks else self._mesh._backend.empty(shape, self.dtype)
 
@@ -179,6 +246,16 @@ class DistArray(Signatures, Operators, Methods, ScalarProtocols):
         """A copy of the whole array in host memory: on every rank, or on `root` and None elsewhere.
 
         Collective unless the array is replicated. No limit applies.
+
+        Parameters
+        ----------
+        root : int, optional
+            The one rank that gets the array.
+
+        Examples
+        --------
+        >>> da.arange(3).to_numpy()
+        array([0, 1, 2])
         """
         mesh = self._mesh
         if root is None:
@@ -196,6 +273,20 @@ class DistArray(Signatures, Operators, Methods, ScalarProtocols):
 
         With `async_op` the transfer only starts, from a snapshot, and completes when the result is
         first used or `wait` is called.
+
+        Parameters
+        ----------
+        placements : sequence of placements, or a spec
+            One for each mesh dimension; None for the default layout.
+        mesh : DeviceMesh, optional
+            By default the array's own.
+        async_op : bool
+            Whether to return before the data has arrived.
+
+        Examples
+        --------
+        >>> da.ones((4, 4)).redistribute([da.Shard(1)]).placements == (da.Shard(1),)
+        True
         """
         mesh = self._mesh if mesh is None else resolve_mesh(mesh)
         layout = resolve_layout(placements, self.shape, mesh)
@@ -204,13 +295,30 @@ class DistArray(Signatures, Operators, Methods, ScalarProtocols):
         return result
 
     def wait(self) -> "DistArray":
-        """Complete whatever is pending on the blocks, and return the array."""
+        """Finish what the blocks wait for, and return the array.
+
+        That may be deferred work, a transfer in flight, or a write to a reshape of the array. For
+        the last it is collective.
+
+        Examples
+        --------
+        >>> moving = da.ones((4, 4)).redistribute([da.Shard(1)], async_op=True)
+        >>> block = moving.wait().to_local()
+        """
         blocks_of(self)
         return self
 
     @checked
     def rebalance(self) -> "DistArray":
-        """A copy whose sharded axes are split evenly again. Collective."""
+        """A copy whose sharded axes are split evenly again. Collective.
+
+        Examples
+        --------
+        >>> x = da.arange(100)
+        >>> small = x[x < 12].rebalance()
+        >>> small.local_shape == da.empty(12).local_shape
+        True
+        """
         placements = self.placements
         if placements is None or any(isinstance(p, Owner) for p in placements):
             return self.redistribute(None)
@@ -229,7 +337,12 @@ class DistArray(Signatures, Operators, Methods, ScalarProtocols):
         return result
 
     def validate(self) -> None:
-        """Raise `ValueError` on every rank if replicas differ. Collective; sends only digests."""
+        """Raise `ValueError` on every rank if replicas differ. Collective; sends only digests.
+
+        Examples
+        --------
+        >>> da.ones(4, placements=[da.Replicate()]).validate()
+        """
         validation.validate(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:

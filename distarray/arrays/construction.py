@@ -29,6 +29,22 @@ def distribute(
 
     With ``root=None`` every rank has the same array and copies its own part; nothing is sent. With
     ``root=k`` only rank k needs the array, and scatters it; that is collective.
+
+    Parameters
+    ----------
+    array : array_like
+        The whole array.
+    mesh : DeviceMesh, optional
+        The ranks that hold the result; by default `default_mesh`.
+    placements : sequence of placements, or a spec, optional
+        One for each mesh dimension. By default each shards an axis.
+    root : int, optional
+        The one rank that has `array`.
+
+    Examples
+    --------
+    >>> da.distribute(np.eye(4), placements=[da.Shard(1)]).shape
+    (4, 4)
     """
     if not isinstance(placements, ShardingSpec) or is_sharding(placements):
         return place(array, mesh, placements, root)
@@ -70,7 +86,21 @@ def _held_by(array: Any, mesh: DeviceMesh, root: int) -> DistArray:
 
 
 def broadcast_from_worker0(array: Any, mesh: DeviceMesh | None = None) -> DistArray:
-    """Rank 0's array, replicated. Collective; other ranks pass None."""
+    """Rank 0's array, replicated. Collective; other ranks pass None.
+
+    Parameters
+    ----------
+    array : array_like or None
+        Only rank 0's is read.
+    mesh : DeviceMesh, optional
+        The ranks that hold the result; by default `default_mesh`.
+
+    Examples
+    --------
+    >>> values = np.arange(3) if da.default_mesh().rank == 0 else None
+    >>> da.broadcast_from_worker0(values).tolist()
+    [0, 1, 2]
+    """
     mesh = resolve_mesh(mesh)
     return place(array, mesh, [Replicate()] * mesh.ndim, 0)
 
@@ -99,6 +129,18 @@ def to_numpy(value: Any, root: int | None = None) -> Any:
     """`value` as a NumPy array on every rank, or on `root` and None elsewhere.
 
     Collective if it is a sharded array. Other values are taken to be the same on all ranks.
+
+    Parameters
+    ----------
+    value : DistArray or array_like
+        What to convert.
+    root : int, optional
+        The one rank that gets the array.
+
+    Examples
+    --------
+    >>> da.to_numpy(da.arange(3))
+    array([0, 1, 2])
     """
     if isinstance(value, (list, tuple)):
         value = operand(value, resolve_mesh(None))

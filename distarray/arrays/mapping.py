@@ -41,12 +41,31 @@ def map_blocks(
     """The array whose blocks are ``func(*blocks, **kwargs)``. Collective.
 
     The arrays are lined up and broadcast as for a ufunc, so nothing moves if they share a layout.
-    `func` is not called on empty blocks; if a rank has no others and `dtype` is not given, the
-    dtype is broadcast. The result has the operands' shape, or `shape`, which may change, add or
-    drop axes that are not sharded, counted from the left. `with_slices` also passes ``slices=``,
-    the index of the block in the whole array. The result shares no memory with the operands.
-    Without `dtype`, `func` must return the same dtype for every block. Inside it, creation and
-    random functions give plain arrays, and sharded arrays are refused.
+    The result shares no memory with them.
+
+    Parameters
+    ----------
+    func : callable
+        It is not called on empty blocks. Inside it, creation and random functions give plain
+        arrays, and sharded arrays are refused.
+    *arrays : DistArray or array_like
+        The operands.
+    dtype : dtype, optional
+        The result's. Without it, `func` must return the same dtype for every block, and if a rank
+        has only empty blocks, the dtype is broadcast.
+    shape : tuple of int, optional
+        The result's, if not the operands'. It may change, add or drop axes that are not sharded,
+        counted from the left.
+    with_slices : bool
+        Whether `func` also gets ``slices=``, the index of the block in the whole array.
+    **kwargs
+        Passed on to `func`.
+
+    Examples
+    --------
+    >>> x = da.array([[3, 1], [0, 2]], placements=[da.Shard(0)])
+    >>> da.map_blocks(np.sort, x, axis=1).tolist()
+    [[1, 3], [0, 2]]
     """
     mesh = mesh_of(*arrays)
     operands = [operand(x, mesh) for x in arrays]
@@ -131,11 +150,32 @@ def map_overlap(
 ) -> Any:
     """As `map_blocks` on arrays of one shape, but each block comes with a halo. Collective.
 
-    `depth` is the halo's width, or a (before, after) pair; it may exceed a block's. `boundary` says
-    what lies beyond the array, in ``np.pad``'s words: "constant" (zero), a number, "edge",
-    "reflect", "symmetric" or "wrap". Give either for all axes, as a sequence with one for each, or
-    as a dict by axis. `func` returns the shape that it got, and the halo is then cut off, or the
-    shape of the block alone. Only halos move, once the arrays share a layout.
+    Only halos move, once the arrays share a layout. Give `depth` and `boundary` for all axes, as a
+    sequence with one for each, or as a dict by axis.
+
+    Parameters
+    ----------
+    func : callable
+        It returns the shape that it got, and the halo is then cut off, or the shape of the block
+        alone.
+    *arrays : DistArray
+        The operands.
+    depth : int or (int, int)
+        The halo's width, or its widths before and after. It may exceed a block's.
+    boundary : str or number
+        What lies beyond the array, in ``np.pad``'s words: "constant" (zero), a number, "edge",
+        "reflect", "symmetric" or "wrap".
+    out : DistArray, optional
+        Where the result is written.
+    dtype : dtype, optional
+        The result's.
+    **kwargs
+        Passed on to `func`.
+
+    Examples
+    --------
+    >>> da.map_overlap(lambda u: u[2:] - u[:-2], da.arange(6), depth=1, boundary="edge").tolist()
+    [1, 2, 2, 2, 2, 1]
     """
     mesh = mesh_of(*arrays, out)
     operands = [as_array(x, mesh) for x in arrays]

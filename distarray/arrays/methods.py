@@ -237,7 +237,7 @@ class Methods(Sharded):
         """As ``ndarray.compress``."""
         return call(np.compress, condition, self, axis=axis, out=out)
 
-    def conjugate(self, out: Any = None, /) -> Any:
+    def conjugate(self, out: Any = None) -> Any:
         """As ``ndarray.conjugate``."""
         changes = self.dtype.kind == "c" or out is not None
         return np.conjugate(self, out) if changes else self  # type: ignore[call-overload]

@@ -59,6 +59,21 @@ CREATORS: dict[str, Any] = {}
 """What ``distarray.<name>`` is, for NumPy's functions that make arrays from nothing."""
 
 
+_SITE = """
+
+It takes NumPy's parameters, and these.
+
+Parameters
+----------
+mesh : DeviceMesh, optional
+    The ranks that hold the result; by default `default_mesh`.
+placements : sequence of placements, or a spec, optional
+    One for each mesh dimension. By default each shards an axis.
+device : str, optional
+    "cpu" or "cuda"; by default that of the mesh.
+"""
+
+
 def _spell_out_site(function: Any) -> None:
     """Show the keywords behind ``**where`` to `help` and to clients that inspect signatures."""
     *named, last = inspect.signature(function).parameters.values()
@@ -67,6 +82,7 @@ def _spell_out_site(function: Any) -> None:
         site = [inspect.Parameter(name, last.KEYWORD_ONLY, default=None) for name in names]
         taken = {parameter.name for parameter in named}
         function.__signature__ = inspect.Signature(named + [p for p in site if p.name not in taken])
+        function.__doc__ = inspect.cleandoc(function.__doc__ or "") + _SITE
 
 
 def plain_when_alone(function: F, name: str) -> F:
@@ -101,6 +117,19 @@ def implements(numpy_function: Callable[..., Any]) -> Callable[[F], F]:
     """Have the decorated function handle `numpy_function` whenever it meets a `DistArray`.
 
     It gets the arguments as the caller gave them, and replaces any earlier implementation.
+
+    Parameters
+    ----------
+    numpy_function : callable
+        One that NumPy dispatches by ``__array_function__``.
+
+    Examples
+    --------
+    >>> @da.implements(np.sinc)
+    ... def sinc(x):
+    ...     return da.map_blocks(np.sinc, x)
+    >>> np.sinc(da.zeros(2)).tolist()
+    [1.0, 1.0]
     """
     if isinstance(numpy_function, np.ufunc) or not callable(numpy_function):
         raise TypeError(

@@ -32,7 +32,22 @@ def _integers(values: Iterable[Any]) -> tuple[int, ...]:
 
 @dataclass(frozen=True)
 class ShardMetadata:
-    """One box of an array, and the rank of the mesh that holds it."""
+    """One box of an array, and the rank of the mesh that holds it.
+
+    Parameters
+    ----------
+    offsets : sequence of int
+        The box's first index along each axis.
+    sizes : sequence of int
+        Its length along each.
+    rank : int
+        Its holder.
+
+    Examples
+    --------
+    >>> da.ShardMetadata((2, 0), (2, 3), rank=0).slices
+    (slice(2, 4, None), slice(0, 3, None))
+    """
 
     offsets: Sequence[int]
     sizes: Sequence[int]
@@ -62,7 +77,16 @@ def _shard(box: Box, rank: int) -> ShardMetadata:
 
 
 class PlacementSpec(ABC):
-    """Says where a whole array lives."""
+    """Says where a whole array lives. A subclass needs only `owner`.
+
+    Examples
+    --------
+    >>> class OnLastRank(da.PlacementSpec):
+    ...     def owner(self, mesh):
+    ...         return mesh.size - 1
+    >>> len(da.ones(4, placements=OnLastRank()).shards)
+    1
+    """
 
     @abstractmethod
     def owner(self, mesh: DeviceMesh) -> int:
@@ -71,7 +95,19 @@ class PlacementSpec(ABC):
 
 @dataclass(frozen=True)
 class DevicePlacementSpec(PlacementSpec):
-    """The whole array lives on `rank`."""
+    """The whole array lives on `rank`.
+
+    Parameters
+    ----------
+    rank : int
+        The holder's number in the mesh.
+
+    Examples
+    --------
+    >>> x = da.ones(4, placements=da.DevicePlacementSpec(0))
+    >>> [shard.rank for shard in x.shards]
+    [0]
+    """
 
     rank: int
 
@@ -100,7 +136,16 @@ def _noted(shard: Callable[..., Any]) -> Any:
 
 
 class ShardingSpec(ABC):
-    """Says how an array is cut. A subclass needs only `build_metadata`."""
+    """Says how an array is cut. A subclass needs only `build_metadata`.
+
+    Examples
+    --------
+    >>> class Cyclic(da.ShardingSpec):
+    ...     def build_metadata(self, shape, mesh):
+    ...         return [da.ShardMetadata([k], [1], k % mesh.size) for k in range(shape[0])]
+    >>> Cyclic().shard(np.arange(5)).tolist()
+    [0, 1, 2, 3, 4]
+    """
 
     _exact: Layout | None = None
     """The layout that ``x.spec`` came from, which may say more than its boxes do."""
@@ -115,7 +160,22 @@ class ShardingSpec(ABC):
         """Boxes that tile `shape`; identical ones are replicas. Must be the same on all ranks."""
 
     def shard(self, array: Any, mesh: DeviceMesh | None = None, *, root: int | None = None) -> Any:
-        """`array` as a `DistArray` cut by this spec, as `distribute` does it."""
+        """`array` as a `DistArray` cut by this spec, as `distribute` does it.
+
+        Parameters
+        ----------
+        array : array_like
+            The whole array.
+        mesh : DeviceMesh, optional
+            The ranks that hold the result; by default `default_mesh`.
+        root : int, optional
+            The one rank that has `array`, and scatters it. By default all have it.
+
+        Examples
+        --------
+        >>> da.ChunkShardingSpec(1).shard(np.ones((2, 6))).shape
+        (2, 6)
+        """
         # Construction needs specs, so this one call has to look the other way.
         from distarray.arrays.construction import place
 
@@ -124,7 +184,23 @@ class ShardingSpec(ABC):
 
 @dataclass(frozen=True)
 class ChunkShardingSpec(ShardingSpec):
-    """Consecutive chunks of `axis`, of `sizes` (default: even), on `ranks` (default: all)."""
+    """Consecutive chunks of one axis, one for each of some ranks.
+
+    Parameters
+    ----------
+    axis : int
+        The axis that is cut.
+    ranks : sequence of int, optional
+        Who holds each chunk; by default all ranks, in order.
+    sizes : sequence of int, optional
+        The chunks' lengths; by default as even as they can be.
+
+    Examples
+    --------
+    >>> x = da.ChunkShardingSpec(0).shard(np.ones((6, 2)))
+    >>> sum(shard.sizes[0] for shard in x.shards)
+    6
+    """
 
     axis: int
     ranks: Sequence[int] | None = None
@@ -160,7 +236,20 @@ class ChunkShardingSpec(ShardingSpec):
 
 @dataclass(frozen=True)
 class EnumerableShardingSpec(ShardingSpec):
-    """Any boxes, none or many a rank. Identical boxes are replicas."""
+    """Any boxes, none or many a rank. Identical boxes are replicas.
+
+    Parameters
+    ----------
+    shards : sequence of ShardMetadata
+        Boxes that tile the array.
+
+    Examples
+    --------
+    >>> last = da.default_mesh().size - 1
+    >>> boxes = [da.ShardMetadata((0,), (1,), last), da.ShardMetadata((1,), (4,), 0)]
+    >>> da.arange(5, placements=da.EnumerableShardingSpec(boxes)).tolist()
+    [0, 1, 2, 3, 4]
+    """
 
     shards: Sequence[ShardMetadata]
 
@@ -177,7 +266,18 @@ def hull(shards: Sequence[ShardMetadata]) -> Shape:
 
 
 def infer_sharding_spec(shards: Sequence[ShardMetadata]) -> ShardingSpec:
-    """A `ChunkShardingSpec` if one gives these boxes, else an `EnumerableShardingSpec`."""
+    """A `ChunkShardingSpec` if one gives these boxes, else an `EnumerableShardingSpec`.
+
+    Parameters
+    ----------
+    shards : sequence of ShardMetadata
+        Boxes that tile an array.
+
+    Examples
+    --------
+    >>> type(da.infer_sharding_spec(da.zeros((8, 2)).shards)).__name__
+    'ChunkShardingSpec'
+    """
     shards = list(shards)
     if not shards:
         raise LayoutError("infer_sharding_spec needs at least one shard")

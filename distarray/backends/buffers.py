@@ -99,6 +99,11 @@ def _watch() -> None:
 
 
 def release_buffers() -> None:
-    """Give this rank's idle pooled buffers back to the system. Not collective."""
+    """Give this rank's idle pooled buffers back to the system. Not collective.
+
+    Examples
+    --------
+    >>> da.release_buffers()
+    """
     with _lock:
         _buffers.clear()

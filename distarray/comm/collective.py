@@ -22,8 +22,22 @@ def _check_op(name: str, op: object, dtype: DType) -> None:
 class Collective:
     """A group of ranks, and the collectives among them, for any fixed-size dtype.
 
-    Every rank of the group must make each call. Inputs may have any strides; outputs must be
-    C-contiguous. Unless a subclass says otherwise, the whole group is data-parallel.
+    Get one from ``mesh.collective`` or `build_collective`. Every rank of the group must make each
+    call. Inputs may have any strides; outputs must be C-contiguous. Unless a subclass says
+    otherwise, the whole group is data-parallel.
+
+    Parameters
+    ----------
+    transport, backend : private
+        What the group sends through, and where its arrays live.
+
+    Examples
+    --------
+    >>> group = da.default_mesh().collective
+    >>> counts = np.ones(2, int)
+    >>> group.all_reduce(counts, "sum")
+    >>> counts.tolist() == [group.world_size] * 2
+    True
     """
 
     def __init__(self, transport: Transport, backend: Backend) -> None:
@@ -228,7 +242,21 @@ class Collective:
 
 
 class MPICollective(Collective):
-    """The ranks of an mpi4py communicator (default: all). Constructing it is collective."""
+    """The ranks of an mpi4py communicator (default: all). Constructing it is collective.
+
+    Parameters
+    ----------
+    comm : mpi4py.MPI.Comm, optional
+        The ranks; by default all.
+    device : str, optional
+        "cpu" or "cuda"; by default ``config.device``.
+
+    Examples
+    --------
+    >>> group = da.MPICollective()
+    >>> group.all_gather_objects(group.rank) == list(range(group.world_size))
+    True
+    """
 
     def __init__(self, comm: Any = None, *, device: str | None = None) -> None:
         transport = transport_of(comm)
@@ -238,7 +266,20 @@ class MPICollective(Collective):
 
 
 class FakeCollective(Collective):
-    """One rank, and no MPI."""
+    """One rank, and no MPI.
+
+    Parameters
+    ----------
+    rank, world_size : int
+        They must be 0 and 1.
+    device_type : str, optional
+        "cpu" or "cuda"; by default ``config.device``.
+
+    Examples
+    --------
+    >>> da.FakeCollective().all_gather_objects("alone")
+    ['alone']
+    """
 
     def __init__(self, rank: int = 0, world_size: int = 1, device_type: str | None = None) -> None:
         if (rank, world_size) != (0, 1):

@@ -23,11 +23,29 @@ T = TypeVar("T")
 
 
 class DeviceMesh:
-    """The ranks of `comm` (default: all), laid out row-major in a grid of `shape`.
+    """Ranks laid out row-major in a grid.
 
-    One entry of `shape` may be -1; the default is one dimension. Constructing a mesh is
-    collective. Meshes are equal when their ranks, shape, names and device are. ``with mesh:``
-    makes it the default mesh.
+    Constructing a mesh is collective. Meshes are equal when their ranks, shape, names and device
+    are. ``with mesh:`` makes it the default mesh, and ``mesh[name]`` is a sub-mesh.
+
+    Parameters
+    ----------
+    shape : int or sequence of int, optional
+        The number of ranks along each dimension, of which one may be -1. By default there is one
+        dimension.
+    names : sequence of str, optional
+        A name for each dimension.
+    comm : mpi4py.MPI.Comm, optional
+        The ranks; by default all.
+    device : str, optional
+        "cpu" or "cuda"; by default ``config.device``.
+
+    Examples
+    --------
+    >>> mesh = da.DeviceMesh((-1, 1), ("dp", "tp"))
+    >>> mesh["tp"].size
+    1
+    >>> x = da.zeros((4, 4), mesh=mesh, placements=[da.Shard(0), da.Replicate()])
     """
 
     _transport: Transport
@@ -212,6 +230,12 @@ def default_mesh() -> DeviceMesh:
     """The mesh of the innermost ``with mesh:``, else all ranks in one dimension.
 
     The first call outside any ``with`` starts MPI and is collective.
+
+    Examples
+    --------
+    >>> with da.DeviceMesh(names=["rows"]):
+    ...     da.default_mesh().names
+    ('rows',)
     """
     if entered := _entered.get():
         return entered[-1]
@@ -239,6 +263,18 @@ def on_root(func: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
 
     Collective. The result is pickled. `func` itself must do nothing collective; the arrays that it
     makes or draws are plain.
+
+    Parameters
+    ----------
+    func : callable
+        What to run.
+    *args, **kwargs
+        Its arguments.
+
+    Examples
+    --------
+    >>> import time
+    >>> start = da.on_root(time.time)  # The same on all ranks.
     """
 
     def run() -> T:

@@ -9,9 +9,21 @@ from distarray.errors import MeshError
 
 
 class MeshCollective(Collective):
-    """The ranks of `comm` (default: all) as a ("dp", "tp") mesh with `tp_size` ranks along "tp".
+    """Ranks as a ("dp", "tp") mesh. Constructing it is collective.
 
-    Constructing it is collective.
+    Parameters
+    ----------
+    tp_size : int
+        The number of ranks along "tp". It must divide the number of ranks.
+    comm : mpi4py.MPI.Comm, optional
+        The ranks; by default all.
+    device : str, optional
+        "cpu" or "cuda"; by default ``config.device``.
+
+    Examples
+    --------
+    >>> da.MeshCollective(tp_size=1).mesh.names
+    ('dp', 'tp')
     """
 
     def __init__(self, tp_size: int = 1, *, comm: Any = None, device: str | None = None) -> None:
@@ -52,6 +64,18 @@ def build_collective(tp_size: int = 1, device: str | None = None) -> Collective:
 
     That is a `MeshCollective` if `tp_size` is above 1, else an `MPICollective` for several ranks
     and a `FakeCollective` for one.
+
+    Parameters
+    ----------
+    tp_size : int
+        The number of ranks in each tensor-parallel group.
+    device : str, optional
+        "cpu" or "cuda"; by default ``config.device``.
+
+    Examples
+    --------
+    >>> da.build_collective().world_size == da.default_mesh().size
+    True
     """
     if tp_size != 1:
         return MeshCollective(tp_size, device=device)

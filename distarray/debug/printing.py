@@ -25,6 +25,18 @@ def print(*values: Any, **options: Any) -> None:
     """As the built-in ``print``, but once, and with sharded arrays shown as NumPy would.
 
     Collective. Rank 0 of the arrays' mesh prints, or without arrays rank 0 of the default mesh.
+
+    Parameters
+    ----------
+    *values
+        What to print.
+    **options
+        ``sep``, ``end``, ``file`` and ``flush``, as for the built-in.
+
+    Examples
+    --------
+    >>> import io
+    >>> da.print("x =", da.arange(4), file=io.StringIO())
     """
     meshes: list[DeviceMesh] = []
     shown = _prepared(values, meshes)

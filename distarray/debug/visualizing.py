@@ -54,6 +54,16 @@ def visualize(x: DistArray) -> Picture:
     """A picture of which rank holds which part of `x`; print it, or end a notebook cell with it.
 
     Not collective. Columns are ranges of the last axis, and rows ranges of all the others.
+
+    Parameters
+    ----------
+    x : DistArray
+        The array to draw.
+
+    Examples
+    --------
+    >>> "rank 0" in str(da.visualize(da.zeros((4, 4))))
+    True
     """
     layout = as_boxes(x._layout)
     how = x.placements or f"{len(layout.holders)} boxes"

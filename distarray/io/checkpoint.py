@@ -55,6 +55,17 @@ def save_checkpoint(path: Any, tree: Any) -> None:
     sharded must be equal on all ranks. Whenever the job dies, the directory `path` holds either
     its old checkpoint or the new one. A tree that could not be loaded again is refused first, and
     so is a call from a signal handler: see `stop_flag`.
+
+    Parameters
+    ----------
+    path : str or path
+        A directory that all ranks can reach.
+    tree : dict, list or tuple
+        What to save.
+
+    Examples
+    --------
+    >>> da.save_checkpoint("run", {"u": da.ones(8), "step": 3})
     """
     mesh, encoder, nodes = _widest_mesh(tree), trees.Encoder(), []
     group = mesh._transport
@@ -174,6 +185,24 @@ def load_checkpoint(
 
     An array takes the mesh and layout of its counterpart in the tree `like`. One that has none goes
     on `mesh`, with its saved placements if they fit and else the default. Checksums are verified.
+
+    Parameters
+    ----------
+    path : str or path
+        The checkpoint's directory.
+    like : tree, optional
+        Arrays, placements or specs, in the places of those that should follow them.
+    mesh : DeviceMesh, optional
+        For the other arrays; by default that of the arrays in `like`, or `default_mesh`.
+    device : str, optional
+        "cpu" or "cuda"; by default ``config.device``.
+
+    Examples
+    --------
+    >>> da.save_checkpoint("run", {"u": da.ones(8), "step": 3})
+    >>> state = da.load_checkpoint("run")
+    >>> state["step"], state["u"].shape
+    (3, (8,))
     """
     mesh = resolve_mesh(_widest_mesh(like) if mesh is None else mesh, device)
     group = mesh._transport

@@ -10,7 +10,19 @@ PARTIAL_OPS = ("sum", "prod", "min", "max", "avg")
 
 @dataclass(frozen=True, repr=False)
 class Shard:
-    """The mesh dimension splits `axis`; by default as ``np.array_split`` does."""
+    """The mesh dimension splits `axis`; by default as ``np.array_split`` does.
+
+    Parameters
+    ----------
+    axis : int
+        The axis of the array.
+
+    Examples
+    --------
+    >>> columns = da.ones((3, 8), placements=[da.Shard(1)])
+    >>> columns.local_shape[0]
+    3
+    """
 
     axis: int
 
@@ -23,12 +35,30 @@ class Shard:
 
 @dataclass(frozen=True)
 class Replicate:
-    """Every coordinate of the mesh dimension holds the same data."""
+    """Every coordinate of the mesh dimension holds the same data.
+
+    Examples
+    --------
+    >>> da.ones((4, 2), placements=[da.Replicate()]).local_shape
+    (4, 2)
+    """
 
 
 @dataclass(frozen=True, repr=False)
 class Partial:
-    """Every coordinate holds one part; the array means the parts reduced by `op`."""
+    """Every coordinate holds one part; the array means the parts reduced by `op`.
+
+    Parameters
+    ----------
+    op : str
+        "sum", "avg", "prod", "min" or "max".
+
+    Examples
+    --------
+    >>> x = da.DistArray.from_local(np.ones(2), placements=[da.Partial("sum")])
+    >>> x.tolist() == [x.mesh.size] * 2
+    True
+    """
 
     op: str = "sum"
 
@@ -42,7 +72,19 @@ class Partial:
 
 @dataclass(frozen=True, repr=False)
 class Owner:
-    """One coordinate of the mesh dimension holds the data, and the others nothing."""
+    """One coordinate of the mesh dimension holds the data, and the others nothing.
+
+    Parameters
+    ----------
+    coordinate : int
+        The holder's position along the mesh dimension.
+
+    Examples
+    --------
+    >>> x = da.ones(4, placements=[da.Owner(0)])
+    >>> [shard.rank for shard in x.shards]
+    [0]
+    """
 
     coordinate: int
 

@@ -79,7 +79,16 @@ forbidden: ContextVar[bool] = ContextVar("forbidden", default=False)
 
 @contextmanager
 def trace_communication() -> Iterator[Trace]:
-    """Record this rank's communication in a `Trace`. Not collective."""
+    """Record this rank's communication in a `Trace`. Not collective.
+
+    Examples
+    --------
+    >>> x = da.ones(100)
+    >>> with da.trace_communication() as trace:
+    ...     total = x.sum()
+    >>> trace.bytes_sent <= 8
+    True
+    """
     trace = Trace()
     with mode(traces, (*traces.get(), trace)):
         yield trace
@@ -87,7 +96,14 @@ def trace_communication() -> Iterator[Trace]:
 
 @contextmanager
 def forbid_communication() -> Iterator[None]:
-    """Make any operation that has to communicate raise, on every rank, before it sends."""
+    """Make any operation that has to communicate raise, on every rank, before it sends.
+
+    Examples
+    --------
+    >>> x = da.ones(8)
+    >>> with da.forbid_communication():
+    ...     y = 2 * x + 1
+    """
     with mode(forbidden, True):
         yield
 

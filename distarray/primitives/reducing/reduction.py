@@ -34,13 +34,29 @@ _keeping: ContextVar[bool] = ContextVar("keep_partial", default=False)
 
 @contextmanager
 def keep_partial() -> Iterator[None]:
-    """Make sum, mean, prod, min, max and contractions return `Partial` arrays and send nothing."""
+    """Make sum, mean, prod, min, max and contractions return `Partial` arrays and send nothing.
+
+    Examples
+    --------
+    >>> x = da.ones((8, 2))
+    >>> with da.keep_partial():
+    ...     total = x.sum(axis=0) + (2 * x).sum(axis=0)
+    >>> total.tolist()  # One reduction, here.
+    [24.0, 24.0]
+    """
     with mode(_keeping, True):
         yield
 
 
 def keeping_partial() -> bool:
-    """Whether the user is inside `keep_partial`."""
+    """Whether the user is inside `keep_partial`.
+
+    Examples
+    --------
+    >>> with da.keep_partial():
+    ...     da.keeping_partial()
+    True
+    """
     return _keeping.get()
 
 

@@ -57,13 +57,13 @@ def test_what_cupy_lacks_runs_on_the_host_and_shows():
 
 
 @cases(
-    Case("a[np.array([0, 40])]", V, moves=2),
-    Case("a[np.array([-41, 0])] = 1", V, moves=2),
-    Case("np.put(a, [40], 1)", V, moves=2),
+    Case("a[np.array([0, 40])]", V, moves=2, raises=IndexError),
+    Case("a[np.array([-41, 0])] = 1", V, moves=2, raises=IndexError),
+    Case("np.put(a, [40], 1)", V, moves=2, raises=IndexError),
     Case("np.linalg.slogdet(a[:6]).sign", A, moves=4, gathers=True),
-    Case("np.take(a, np.array([40]))", V, moves=2),
+    Case("np.take(a, np.array([40]))", V, moves=2, raises=IndexError),
     Case("a[np.array([3, 5, 3, 3])] = np.arange(4.0)", V, moves=2),
-    Case("np.linalg.inv(a[:6] * 0)", A, moves=4, gathers=True),
+    Case("np.linalg.inv(a[:6] * 0)", A, moves=4, gathers=True, raises=np.linalg.LinAlgError),
 )
 def test_where_cupy_differs_silently_we_follow_numpy(case):
     case.check()
