@@ -71,6 +71,7 @@ class ShardedOptimizer:
     Examples
     --------
     >>> from distarray import nn
+    >>> from distarray.parallel import AdamW, ShardedOptimizer
     >>> layer = nn.Linear(3, 2)
     >>> optimizer = ShardedOptimizer(layer, AdamW(), groups={"bias": AdamW(weight_decay=0)})
     >>> optimizer.step({"weight": np.ones((2, 3)), "bias": np.ones(2)})
