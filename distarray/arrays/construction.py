@@ -107,8 +107,8 @@ def broadcast_from_worker0(array: Any, mesh: DeviceMesh | None = None) -> DistAr
 
 def empty(mesh: DeviceMesh, layout: Layout, dtype: DType) -> DistArray:
     """An uninitialised array."""
-    if layout.pending:
-        check_reducible(layout.pending.op, dtype)
+    if layout.partial:
+        check_reducible(layout.partial.op, dtype)
     return allocate(DistArray, mesh, layout, dtype)
 
 
@@ -120,8 +120,8 @@ def generate(
     for box, block in zip(layout.boxes(mesh._rank), blocks_of(result)):
         if volume(box):
             fill(block, box)
-    if layout.pending:
-        keep_one_copy(result, layout.pending, blocks_of(result))
+    if layout.partial:
+        keep_one_copy(result, layout.partial, blocks_of(result))
     return result
 
 

@@ -24,7 +24,7 @@ def as_text(x: Sharded, show: type[str] | None = None) -> str:
     ]
     if delay:
         return "\n".join([*lines, f"<{delay}; wait() completes it>"])
-    what = f"part (to be reduced by {layout.pending.op})" if layout.pending else "block"
+    what = f"part (to be reduced by {layout.partial.op})" if layout.partial else "block"
     for box, block in placed_blocks(x)[:_BLOCKS_SHOWN]:
         lines.append(f"local {what} {describe(box)}:")
         lines.append(textwrap.indent(str(mesh._backend.to_host(block)), "  "))

@@ -162,7 +162,7 @@ def _from_blocks(
 ) -> A:
     boxes = layout.boxes(mesh._rank)
     exact = [(b.shape, b.dtype) for b in blocks] == [(extents(box), dtype) for box in boxes]
-    if exact and not (layout.pending or layout.replicated):
+    if exact and not (layout.partial or layout.replicated):
         return assemble(kind, mesh, layout, [adopt(b, mesh._backend) for b in blocks], dtype)
     if exact and layout.replicated:
         return replicate(kind, mesh, blocks[0])
@@ -170,8 +170,8 @@ def _from_blocks(
     if any(block.dtype != dtype for block in blocks if block.size):
         found = [str(block.dtype) for block in blocks]
         raise LayoutError(f"the blocks of rank {mesh._rank} have dtypes {found}, not all {dtype}")
-    if layout.pending:
-        check_reducible(layout.pending.op, dtype)
+    if layout.partial:
+        check_reducible(layout.partial.op, dtype)
     fitting = [
         b for b in blocks if b.size or ([b.shape] == list(map(extents, boxes)) and b.dtype == dtype)
     ]

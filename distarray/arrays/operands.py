@@ -127,7 +127,7 @@ def writable(target: Any, mesh: DeviceMesh) -> DistArray:
             "move them with to_device('cpu')"
         )
     view = as_array(target, mesh)
-    if isinstance(target, DistArray) and target._layout.pending and not view._layout.pending:
+    if isinstance(target, DistArray) and target._layout.partial and not view._layout.partial:
         raise UnsupportedError(
             f"a Partial array of {target._mesh!r} cannot be written from {mesh!r}"
         )

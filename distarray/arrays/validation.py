@@ -45,8 +45,8 @@ def _is_foreign_number(dtype: DType) -> bool:
 
 def validate(x: Sharded) -> None:
     """See `DistArray.validate`."""
-    mesh, pending = x._mesh, x._layout.pending
-    part = tuple([mesh.coordinate[dim] for dim in pending.dims]) if pending else ()
+    mesh, partial = x._mesh, x._layout.partial
+    part = tuple([mesh.coordinate[dim] for dim in partial.dims]) if partial else ()
     mine = [(box, part, digest(block, mesh._backend)) for box, block in placed_blocks(x)]
     copies: dict[Any, dict[bytes, list[int]]] = {}
     for rank, listed in enumerate(mesh._transport.all_gather_objects(mine)):

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from distarray.backends.awareness import Verdict
+from distarray.backends.awareness import Support
 from distarray.backends.buffers import allocate
 from distarray.backends.insides import data_address
 from distarray.backends.llvm.launching import run_compiled
@@ -33,7 +33,7 @@ class Backend:
     """How many elements to work on at a time for temporaries to stay in cache."""
     chain_elements = 1 << 14
     """The same for a chain of operations, which has several temporaries at once."""
-    verdict = Verdict(True, "blocks are in host memory")
+    support = Support(True, "blocks are in host memory")
     """Whether MPI gets the blocks' own memory."""
 
     def describe(self) -> str:

@@ -1,4 +1,4 @@
-"""The reductions that can be left pending, with NumPy's meaning for every dtype."""
+"""The reductions that can be left partial, with NumPy's meaning for every dtype."""
 
 from functools import lru_cache
 from typing import Any
@@ -16,7 +16,7 @@ UFUNCS: dict[str, np.ufunc] = {
 }
 OPS = (*UFUNCS, "avg")
 LOGICAL_OPS: dict[np.ufunc, str] = {np.logical_or: "max", np.logical_and: "min"}
-_PENDING_OPS = {ufunc: op for op, ufunc in UFUNCS.items()} | LOGICAL_OPS
+_PARTIAL_OPS = {ufunc: op for op, ufunc in UFUNCS.items()} | LOGICAL_OPS
 
 
 WIDE = np.dtype(np.float32)
@@ -28,9 +28,9 @@ def is_narrow(dtype: DType) -> bool:
     return dtype.type.__name__ in ("float16", "bfloat16")
 
 
-def pending_op(ufunc: np.ufunc) -> str | None:
+def partial_op(ufunc: np.ufunc) -> str | None:
     """The `Partial` operation that merges what `ufunc` makes of each block, if there is one."""
-    return _PENDING_OPS.get(ufunc)
+    return _PARTIAL_OPS.get(ufunc)
 
 
 @lru_cache(256)

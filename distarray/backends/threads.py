@@ -18,7 +18,7 @@ _NODE_SIZE_VARIABLES = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE")
 _our_count: str | None = None
 
 
-class Seat(NamedTuple):
+class Affinity(NamedTuple):
     """Where a rank runs."""
 
     host: str
@@ -28,37 +28,42 @@ class Seat(NamedTuple):
     user_set_threads: bool
 
 
-def own_seat() -> Seat:
+def own_affinity() -> Affinity:
     """Where this rank runs."""
     affinity = getattr(os, "sched_getaffinity", None)
     cores = affinity(0) if affinity else range(os.cpu_count() or 1)
     counts = [int(os.environ.get(name) or 1) for name in _NODE_SIZE_VARIABLES]
     settings = {name: os.environ[name] for name in _COUNT_VARIABLES if os.environ.get(name)}
     user_set = bool(settings) and settings != {"OMP_NUM_THREADS": _our_count}
-    return Seat(socket.gethostname(), frozenset(cores), max(counts), user_set)
+    return Affinity(socket.gethostname(), frozenset(cores), max(counts), user_set)
 
 
-def fair_thread_count(seats: Sequence[Seat]) -> int:
+def fair_thread_count(affinities: Sequence[Affinity]) -> int:
     """The most threads that every rank can have. One count for all keeps replicas bit-equal."""
-    hosts: dict[str, list[Seat]] = {}
-    for seat in seats:
-        hosts.setdefault(seat.host, []).append(seat)
+    hosts: dict[str, list[Affinity]] = {}
+    for affinity in affinities:
+        hosts.setdefault(affinity.host, []).append(affinity)
     shares = []
     for local in hosts.values():
-        cores = frozenset().union(*[seat.cores for seat in local])
+        cores = frozenset().union(*[affinity.cores for affinity in local])
         # Ranks outside this communicator compete for the cores too, unless ranks are bound.
-        unbound = all(seat.cores == cores for seat in local) and len(cores) == os.cpu_count()
+        unbound = (
+            all(affinity.cores == cores for affinity in local) and len(cores) == os.cpu_count()
+        )
         sharing = max(len(local), local[0].neighbours if unbound else 1)
-        shares += [len(cores) // sharing, *[len(seat.cores) for seat in local]]
+        shares += [len(cores) // sharing, *[len(affinity.cores) for affinity in local]]
     return max(min(shares), 1)
 
 
-def share_cores(seats: Sequence[Seat]) -> None:
+def share_cores(affinities: Sequence[Affinity]) -> None:
     """Lower this rank's thread pools to the fair count, unless the user chose one."""
     global _our_count
-    if any(seat.user_set_threads for seat in seats) or max(len(seats), seats[0].neighbours) == 1:
+    if (
+        any(affinity.user_set_threads for affinity in affinities)
+        or max(len(affinities), affinities[0].neighbours) == 1
+    ):
         return
-    count = min(fair_thread_count(seats), int(_our_count or 1 << 30))
+    count = min(fair_thread_count(affinities), int(_our_count or 1 << 30))
     for library in ThreadpoolController().lib_controllers:
         library.set_num_threads(min(count, library.num_threads or count))
     # For libraries that are loaded later, such as SciPy's own BLAS.

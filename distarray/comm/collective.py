@@ -65,8 +65,12 @@ class Collective:
         return self._group.size
 
     def _neighbours(self) -> list[int]:
-        seats = self._group.seats
-        return [rank for rank, seat in enumerate(seats) if seat.host == seats[self.rank].host]
+        affinities = self._group.affinities
+        return [
+            rank
+            for rank, affinity in enumerate(affinities)
+            if affinity.host == affinities[self.rank].host
+        ]
 
     @property
     def local(self) -> "Collective":

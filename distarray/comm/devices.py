@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from distarray.backends.awareness import Verdict, own_verdict
+from distarray.backends.awareness import Support, own_support
 from distarray.backends.host import HOST, Backend
 from distarray.comm.agreement import from_all
 from distarray.comm.transport import Transport
@@ -38,16 +38,16 @@ def open_backend(device: Any, group: Transport) -> Backend:
         return HOST
     check_device(device)
     if not any([ranks.issuperset(group.members) for ranks in _opened]):
-        verdicts = from_all(group, lambda: _open_cuda(group))
-        if _cuda[0].verdict.direct:
-            rank = min(range(group.size), key=lambda k: verdicts[k].direct)
-            where = f" on rank {rank}" if len(set(verdicts)) > 1 else ""
-            _cuda[0].verdict = Verdict(verdicts[rank].direct, verdicts[rank].reason + where)
+        supports = from_all(group, lambda: _open_cuda(group))
+        if _cuda[0].support.direct:
+            rank = min(range(group.size), key=lambda k: supports[k].direct)
+            where = f" on rank {rank}" if len(set(supports)) > 1 else ""
+            _cuda[0].support = Support(supports[rank].direct, supports[rank].reason + where)
         _opened.append(frozenset(group.members))
     return _cuda[0]
 
 
-def _open_cuda(group: Transport) -> Verdict:
+def _open_cuda(group: Transport) -> Support:
     if not _cuda:
         try:
             from distarray.backends.cuda.backend import CudaBackend
@@ -57,7 +57,7 @@ def _open_cuda(group: Transport) -> Verdict:
                 "pip install cupy-cuda12x, or cupy-cuda13x for CUDA 13"
             ) from None
         _cuda.append(CudaBackend(_local_rank(group)))
-    return own_verdict(load_mpi())
+    return own_support(load_mpi())
 
 
 def _local_rank(group: Transport) -> int:
@@ -65,4 +65,6 @@ def _local_rank(group: Transport) -> int:
     for variable in _LOCAL_RANK_VARIABLES:
         if os.environ.get(variable, "").isdigit():
             return int(os.environ[variable])
-    return [seat.host for seat in group.seats[: group.rank]].count(group.seats[group.rank].host)
+    return [affinity.host for affinity in group.affinities[: group.rank]].count(
+        group.affinities[group.rank].host
+    )

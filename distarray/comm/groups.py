@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from distarray.backends.threads import own_seat, share_cores
+from distarray.backends.threads import own_affinity, share_cores
 from distarray.comm.transport import Transport
 from distarray.errors import LaunchError, MeshError
 from distarray.supervision.failure import install_excepthook
 from distarray.supervision.launch import load_mpi
-from distarray.supervision.watchdog import meeting
+from distarray.supervision.watchdog import start_watching
 
 _transports: dict[tuple[int, ...], Transport] = {}
 
@@ -22,7 +22,7 @@ _transports: dict[tuple[int, ...], Transport] = {}
 @cache
 def solitary() -> Transport:
     """A group of one rank that needs no MPI."""
-    return Transport((0,), 0, [own_seat()])
+    return Transport((0,), 0, [own_affinity()])
 
 
 def transport_of(comm: Any = None) -> Transport:
@@ -46,9 +46,9 @@ def transport_of(comm: Any = None) -> Transport:
     if members not in _transports:
         install_excepthook()
         transport = Transport(members, comm.rank, ())
-        with meeting(comm, members):
+        with start_watching(comm, members):
             transport.connect(comm.Dup)
-        share_cores(transport.seats)
+        share_cores(transport.affinities)
         _transports[members] = transport
     return _transports[members]
 
@@ -61,8 +61,8 @@ def subgroup(parent: Transport, ranks: Sequence[int]) -> Transport:
     if members not in _transports:
         everyone = parent.comm.Get_group()
         group = everyone.Incl(ranks)
-        seats = [parent.seats[rank] for rank in ranks]
-        transport = Transport(members, group.rank, seats)
+        affinities = [parent.affinities[rank] for rank in ranks]
+        transport = Transport(members, group.rank, affinities)
         transport.connect(lambda: parent.comm.Create_group(group))
         _transports[members] = transport
         group.Free()

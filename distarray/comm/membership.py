@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterable, Sequence
 from threading import get_ident
 from typing import Any
 
-from distarray.backends.threads import Seat, own_seat
+from distarray.backends.threads import Affinity, own_affinity
 from distarray.comm.messages import Mail, Message, message_bytes
 from distarray.settings import CHECK
 from distarray.supervision import trace, turns
 from distarray.supervision.callers import locate_call
-from distarray.supervision.comparison import Intent, require_agreement
+from distarray.supervision.comparison import Call, require_agreement
 from distarray.supervision.deadlock import Wait
 from distarray.supervision.ledger import Group, Ledger, current, label
 from distarray.supervision.solo import refuse_alone, solo
-from distarray.supervision.whereabouts import blocking
+from distarray.supervision.status import blocking
 
 
 class Membership:
@@ -22,12 +22,12 @@ class Membership:
     comparisons = 0
     """How often the members have compared their calls."""
 
-    def __init__(self, members: Group, rank: int, seats: Sequence[Seat]) -> None:
+    def __init__(self, members: Group, rank: int, affinities: Sequence[Affinity]) -> None:
         self.comm: Any = None
         """A communicator of our own, or None without MPI."""
         self.members = members
         """Each member's rank in COMM_WORLD."""
-        self.seats = seats
+        self.affinities = affinities
         self.rank = rank
         self.size = len(members)
         self._ledger = Ledger(members)
@@ -37,7 +37,7 @@ class Membership:
         """Get the communicator, and learn where the members sit unless that is known."""
         turns.refuse_in_child()
         self.comm = make_comm()
-        self.seats = self.seats or self.comm.allgather(own_seat())
+        self.affinities = self.affinities or self.comm.allgather(own_affinity())
 
     @property
     def awaited(self) -> Wait:
@@ -72,7 +72,7 @@ class Membership:
         turns.take()
         self.comparisons += 1
         self._ledger.enter(None, "a DISTARRAY_CHECK comparison", 0, None, None)
-        mine = Intent(operation, facts, locate_call())
+        mine = Call(operation, facts, locate_call())
         require_agreement(self.members, self.comm.allgather(mine))
 
     def _begin(

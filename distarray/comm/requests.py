@@ -7,7 +7,7 @@ from typing import Any
 
 from distarray.supervision.deadlock import Wait
 from distarray.supervision.launch import before_finalize, load_mpi, running_mpi
-from distarray.supervision.whereabouts import blocking
+from distarray.supervision.status import blocking
 
 _in_flight: list["Flight"] = []
 

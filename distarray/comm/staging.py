@@ -14,7 +14,7 @@ class DeviceEnvelope(Envelope):
     def __init__(self, messages: Sequence[Message], backend: Any, *, copy: bool = False) -> None:
         super().__init__(messages, backend, copy=copy)
         self._backend = backend
-        direct = backend.verdict.direct and self.buffer.size
+        direct = backend.support.direct and self.buffer.size
         self._twin = None if direct else backend.pinned(self.buffer.size)
 
     def _in_place(self, backend: Backend) -> Any:

@@ -17,7 +17,7 @@ from distarray.layout.boxes import split_evenly
 from distarray.settings import config
 from distarray.supervision import trace
 from distarray.supervision.launch import load_mpi
-from distarray.supervision.whereabouts import blocking
+from distarray.supervision.status import blocking
 
 _ROUND_BYTES = 1 << 23
 _ROUND_BYTES_PER_PEER = 1 << 18

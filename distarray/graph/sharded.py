@@ -163,7 +163,7 @@ def allocate(
 
 
 def map_local(x: A, kernel: Callable[[Block], Block]) -> A:
-    """`x` with a shape-preserving `kernel` applied to each block, pending parts included."""
+    """`x` with a shape-preserving `kernel` applied to each block, even if it is partial."""
     if isinstance(x._block, BlockList):
         dtype = kernel(x._mesh._backend.empty((0,) * x.ndim, x.dtype)).dtype
         return x._make(x._mesh, x._layout, BlockList(map(kernel, x._block), dtype))

@@ -29,8 +29,8 @@ def _placement(word: dict[str, Any]) -> Placement:
 
 
 def record(x: DistArray) -> dict[str, Any]:
-    """The layout of `x`, with any pending reduction done, as JSON."""
-    mesh, layout, top = x._mesh, x._layout.settled, outermost(x._mesh)
+    """The layout of `x`, with any parts reduced, as JSON."""
+    mesh, layout, top = x._mesh, x._layout.reduced, outermost(x._mesh)
     placements = layout.placements
     usual = placements is not None and layout is placed_layout(mesh._shape, x.shape, placements)
     return {

@@ -200,15 +200,15 @@ def filled(
     transposed: bool,
 ) -> DistArray:
     """A new array with `layout`. `fill` gets it with no reduction owed, and maybe `transposed`."""
-    if layout.pending:
-        check_reducible(layout.pending.op, dtype)
+    if layout.partial:
+        check_reducible(layout.partial.op, dtype)
     order = tuple(range(len(layout.shape)))[:: -1 if transposed else 1]
     stored = permuted_layout(layout, order)
-    result = empty(mesh, stored.settled, dtype)
+    result = empty(mesh, stored.reduced, dtype)
     fill(result)
-    if stored.pending:
+    if stored.partial:
         result = DistArray._make(mesh, stored, result._block)
-        keep_one_copy(result, stored.pending, blocks_of(result))
+        keep_one_copy(result, stored.partial, blocks_of(result))
     return permute(result, order) if transposed else result
 
 

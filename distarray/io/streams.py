@@ -14,7 +14,7 @@ from distarray.io.drafts import replacing
 from distarray.io.progress import progress
 from distarray.io.transfer import collect
 from distarray.layout.boxes import Box, volume
-from distarray.primitives.movement.redistribution import settled
+from distarray.primitives.movement.redistribution import reduced
 
 Parts = Iterator[Any]
 """The tiles of some arrays in order, as NumPy arrays."""
@@ -67,7 +67,7 @@ def funnel(
     def stream() -> Parts:
         with progress(f"writing {name_of(file)}", total, group.rank) as advance:
             for x, boxes in arrays:
-                x = settled(x)
+                x = reduced(x)
                 for box in boxes:
                     wanted = [[box] * (rank == writer) for rank, writer in enumerate(writers)]
                     yield from [part for _, part in collect(x, wanted)]

@@ -29,7 +29,7 @@ from distarray.io.progress import progress
 from distarray.io.raw import lengthen, write_at, write_only
 from distarray.io.streams import funnel, opened
 from distarray.layout.boxes import Box, tiles, whole
-from distarray.primitives.movement.redistribution import settled
+from distarray.primitives.movement.redistribution import reduced
 
 _TEXT_BYTES = 32
 """About what an element takes as text."""
@@ -101,7 +101,7 @@ def _row_tiles(x: DistArray) -> list[Box]:
 def _write_together(
     path: str, x: DistArray, encode: Callable[[Any], bytes], header: bytes, footer: bytes
 ) -> None:
-    x, group, boxes = settled(x), x._mesh._transport, _row_tiles(x)
+    x, group, boxes = reduced(x), x._mesh._transport, _row_tiles(x)
     with (
         replacing_together(group, path) as draft,
         progress(f"writing {path}", len(boxes), group.rank) as advance,

@@ -30,7 +30,7 @@ from distarray.layout.boxes import (
     within,
 )
 from distarray.primitives.movement.exchange import deliver, fetch
-from distarray.primitives.movement.redistribution import settled
+from distarray.primitives.movement.redistribution import reduced
 
 BUFFER_BYTES = 16 << 20
 """The largest tile. A rank holds a few at a time, besides its blocks."""
@@ -97,7 +97,7 @@ def _even_rounds(x: DistArray, chunk: Shape | None = None) -> Iterator[Round]:
 
 
 def collect(x: DistArray, tiles_of: Round) -> list[tuple[Box, Any]]:
-    """This rank's tiles of a round, on the host, from the settled array `x`. Collective."""
+    """This rank's tiles of a round, on the host, from the non-partial `x`. Collective."""
     mesh = x._mesh
     blocks = fetch(x, box_layout(mesh._shape, x.shape, tiles_of))
     return list(zip(tiles_of[mesh._rank], map(mesh._backend.to_host, blocks)))
@@ -146,7 +146,7 @@ def write_tiles(x: DistArray, write: Handler, label: str) -> None:
     """Hand each element of `x` to `write` once, on some rank. Collective, and so are errors."""
     if not x.itemsize:
         return
-    x, mesh = settled(x), x._mesh
+    x, mesh = reduced(x), x._mesh
     if _is_scattered(x):
         write_rounds(x, _even_rounds(x), write, label)
         return
@@ -167,7 +167,7 @@ def write_tiles(x: DistArray, write: Handler, label: str) -> None:
 
 def write_rounds(x: DistArray, rounds: Iterable[Round], write: Handler, label: str) -> None:
     """Hand `write` the tiles that `rounds` give this rank. Collective, and so are errors."""
-    x = settled(x)
+    x = reduced(x)
     with progress(label, x.size, x._mesh._rank) as advance:
         for tiles_of in rounds:
             parts = collect(x, tiles_of)

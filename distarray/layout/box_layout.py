@@ -18,7 +18,7 @@ class BoxLayout:
     Identical boxes are replicas. As with grids, *wanted* boxes need not tile the array.
     """
 
-    pending = None
+    partial = None
     placements = None
     replicated = False
     owners = ()
@@ -53,7 +53,7 @@ class BoxLayout:
         return max(sum(map(volume, boxes)) for boxes in self.held)
 
     @property
-    def settled(self) -> "BoxLayout":
+    def reduced(self) -> "BoxLayout":
         """This layout: a box layout owes no reduction."""
         return self
 

@@ -29,7 +29,7 @@ class Split(NamedTuple):
     cuts: tuple[Interval, ...]
 
 
-class Pending(NamedTuple):
+class PartialDims(NamedTuple):
     """A reduction that is still owed over some mesh dimensions."""
 
     op: str
@@ -49,17 +49,17 @@ class GridLayout:
         shape: Shape,
         splits: tuple[Split, ...],
         owners: tuple[tuple[int, int], ...],
-        pending: Pending | None,
+        partial: PartialDims | None,
     ) -> None:
         self.mesh_shape = mesh_shape
         self.shape = shape
         self.splits = splits
         self.owners = owners
         """(mesh dimension, coordinate) for each dimension that one coordinate holds."""
-        self.pending = pending
+        self.partial = partial
         self.size = prod(shape)
         self.sharded_axes = tuple([axis for axis, split in enumerate(splits) if split.dims])
-        self.replicated = not (self.sharded_axes or owners or pending)
+        self.replicated = not (self.sharded_axes or owners or partial)
         self._asked: tuple[int, tuple[Box, ...]] = -1, ()
         """The last answer of `boxes`: a process nearly always asks about its own rank."""
 
@@ -113,9 +113,9 @@ class GridLayout:
                 placed[dim] = Shard(axis)
         for dim, owner in self.owners:
             placed[dim] = Owner(owner)
-        if self.pending:
-            for dim in self.pending.dims:
-                placed[dim] = Partial(self.pending.op)
+        if self.partial:
+            for dim in self.partial.dims:
+                placed[dim] = Partial(self.partial.op)
         return tuple(placed)
 
     @cached_property
@@ -135,7 +135,7 @@ class GridLayout:
             "shape": self.shape,
             "splits": self.splits,
             "owners": self.owners,
-            "pending": self.pending,
+            "partial": self.partial,
         }
         return grid_layout(**(fields | changes))
 
@@ -146,13 +146,13 @@ class GridLayout:
         return self.replace(shape=tuple(shape), splits=splits)
 
     @cached_property
-    def _settled(self) -> "GridLayout":
-        return self.replace(pending=None)
+    def _reduced(self) -> "GridLayout":
+        return self.replace(partial=None)
 
     @property
-    def settled(self) -> "GridLayout":
-        """This layout once its pending reduction is done."""
-        return self._settled if self.pending else self
+    def reduced(self) -> "GridLayout":
+        """This layout once its parts, if it is partial, have been reduced."""
+        return self._reduced if self.partial else self
 
     def __repr__(self) -> str:
         cuts = {axis: self.splits[axis].cuts for axis in self.sharded_axes}
@@ -167,10 +167,10 @@ def grid_layout(
     shape: Shape,
     splits: Iterable[Split],
     owners: Iterable[tuple[int, int]] = (),
-    pending: Pending | None = None,
+    partial: PartialDims | None = None,
 ) -> GridLayout:
     """The one `GridLayout` object with these contents."""
-    key = (mesh_shape, shape, tuple(map(_canonical, splits)), tuple(sorted(owners)), pending)
+    key = (mesh_shape, shape, tuple(map(_canonical, splits)), tuple(sorted(owners)), partial)
     layout = _interned.get(key)
     if layout is None:
         layout = _interned[key] = GridLayout(*key)
@@ -302,9 +302,9 @@ def placed_layout(mesh_shape: Shape, shape: Shape, placements: tuple[Placement, 
             ops[dim] = placement.op
     if len(set(ops.values())) > 1:
         raise LayoutError(f"{placements} mix Partial operations, whose order would matter")
-    pending = Pending(next(iter(ops.values())), tuple(ops)) if ops else None
+    partial = PartialDims(next(iter(ops.values())), tuple(ops)) if ops else None
     splits = [even_split(n, axis_dims, mesh_shape) for n, axis_dims in zip(shape, dims)]
-    return grid_layout(mesh_shape, shape, splits, owners, pending)
+    return grid_layout(mesh_shape, shape, splits, owners, partial)
 
 
 @lru_cache(PLAN_CACHE_SIZE)
@@ -312,7 +312,7 @@ def lifted_layout(layout: GridLayout, mesh_shape: Shape, dims: Dims) -> GridLayo
     """`layout`, of the sub-mesh along ascending `dims`, as replicated over the rest of a mesh."""
     splits = [Split(tuple([dims[d] for d in split.dims]), split.cuts) for split in layout.splits]
     owners = [(dims[dim], owner) for dim, owner in layout.owners]
-    pending = layout.pending
-    if pending:
-        pending = Pending(pending.op, tuple([dims[d] for d in pending.dims]))
-    return grid_layout(mesh_shape, layout.shape, splits, owners, pending)
+    partial = layout.partial
+    if partial:
+        partial = PartialDims(partial.op, tuple([dims[d] for d in partial.dims]))
+    return grid_layout(mesh_shape, layout.shape, splits, owners, partial)

@@ -70,7 +70,7 @@ def _with_room(x: Any, positions: int) -> Any:
     shape = (*x.shape[:-2], positions, x.shape[-1])
     if not isinstance(x, DistArray):
         return np.empty_like(x, shape=shape, order="C")
-    layout = x._layout.settled
+    layout = x._layout.reduced
     if isinstance(layout, GridLayout):
         return allocate(DistArray, x._mesh, layout.with_axis(x.ndim - 2, positions), x.dtype)
     held = [dict.fromkeys([(*b[:-2], (0, positions), b[-1]) for b in own]) for own in layout.held]

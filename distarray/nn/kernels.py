@@ -13,12 +13,12 @@ from distarray.arrays.operands import arrays
 from distarray.backends.host import DType
 from distarray.graph.sharded import assemble, blocks_of
 from distarray.layout.box_layout import Layout, held_boxes
-from distarray.layout.grid import PLAN_CACHE_SIZE, Pending, default_layout
+from distarray.layout.grid import PLAN_CACHE_SIZE, PartialDims, default_layout
 from distarray.layout.plans.cells import Cells, plan_sum
 from distarray.layout.plans.views import projected_layout
 from distarray.primitives.contracting.cells import add_up, arguments
 from distarray.primitives.movement.exchange import fetch
-from distarray.primitives.movement.redistribution import all_reduce, settled
+from distarray.primitives.movement.redistribution import all_reduce, reduced
 from distarray.primitives.reducing.reduction import finish, keep_partial
 
 _SINGLE = np.dtype(np.float32)
@@ -78,12 +78,12 @@ def beside(array: Any, model: Any) -> Any:
 
 
 def on_one_mesh(operands: Sequence[Any]) -> Sequence[DistArray] | None:
-    """`operands` as settled arrays of one mesh, or None if all are plain."""
+    """`operands` as non-partial arrays of one mesh, or None if all are plain."""
     mesh = getattr(operands[0], "_mesh", None)
     for x in operands:
-        if not isinstance(x, DistArray) or x._mesh is not mesh or x._layout.pending:
+        if not isinstance(x, DistArray) or x._mesh is not mesh or x._layout.partial:
             spread = any([isinstance(x, DistArray) for x in operands])
-            return list(map(settled, arrays(*operands))) if spread else None
+            return list(map(reduced, arrays(*operands))) if spread else None
     return operands
 
 
@@ -110,13 +110,13 @@ def run(
     total = plan_sum(cells.space, made, mesh._rank)
     otherwise = default_layout(mesh._shape, made.shape) if total.stacked else made
     result = add_up(ready[0], total, [kernel(*row) for row in rows], wide_type(dtype), otherwise)
-    if total.owed and not result._layout.pending:  # Boxes cannot be `Partial`.
+    if total.owed and not result._layout.partial:  # Boxes cannot be `Partial`.
         for block in blocks_of(result):
-            all_reduce(result, Pending("sum", total.owed), [block])
+            all_reduce(result, PartialDims("sum", total.owed), [block])
     result = finish(result) if total.owed else result
     if result.dtype == dtype:
         return result
-    if result._layout.pending and (dtypes := _unrounded.get()) is not None:
+    if result._layout.partial and (dtypes := _unrounded.get()) is not None:
         dtypes.append(dtype)
         return result
     return assemble(

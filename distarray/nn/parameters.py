@@ -88,7 +88,7 @@ def fill(parameter: Any, value: Any) -> None:
     elif not isinstance(parameter, DistArray):
         parameter[...] = np.asarray(value[...], like=parameter)
     else:
-        mesh, layout, dtype = parameter._mesh, parameter._layout.settled, parameter.dtype
+        mesh, layout, dtype = parameter._mesh, parameter._layout.reduced, parameter.dtype
         boxes = [box for box in layout.boxes(mesh._rank) if volume(box) or not layout.placements]
         blocks = [mesh._backend.adopt(np.asarray(value[slices(box)], dtype)) for box in boxes]
         parameter[...] = assemble(DistArray, mesh, layout, blocks, dtype)

@@ -60,7 +60,7 @@ def placed(gradients: Sequence[Any], sites: Sequence[Site | None]) -> list[Any]:
         if isinstance(grad, DistArray) and site is None:
             moves[k] = Move(grad, replicated_layout(grad.mesh.shape, grad.shape))
         elif isinstance(grad, DistArray) and site is not None:
-            moves[k] = Move(grad, site[1] if grad.mesh == site[0] else grad._layout.settled)
+            moves[k] = Move(grad, site[1] if grad.mesh == site[0] else grad._layout.reduced)
     moved, positions = list(gradients), list(moves)
     for k, grad in move_together(list(moves.values())):
         moved[positions[k]] = grad
@@ -83,7 +83,7 @@ def _square(block: Any) -> float:
 
 
 def global_norm(gradients: Sequence[Any]) -> float:
-    """The 2-norm of settled `gradients` laid end to end. One all-reduce of one number."""
+    """The 2-norm of non-partial `gradients` laid end to end. One all-reduce of one number."""
     spread = [x for x in gradients if isinstance(x, DistArray)]
     total = sum([_square(x) for x in gradients if not isinstance(x, DistArray)])
     if spread:

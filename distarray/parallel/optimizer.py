@@ -29,8 +29,8 @@ def _state_site(parameter: Any, dp_dim: str | int) -> Site | None:
         return None
     mesh: DeviceMesh = parameter.mesh.parent or parameter.mesh
     if dp_dim == "dp" and "dp" not in (mesh.names or ()):
-        return parameter.mesh, parameter._layout.settled
-    return mesh, shared_layout(onto(parameter, mesh)._layout.settled, mesh._dim(dp_dim))
+        return parameter.mesh, parameter._layout.reduced
+    return mesh, shared_layout(onto(parameter, mesh)._layout.reduced, mesh._dim(dp_dim))
 
 
 def _by_name(parameters: Any) -> dict[str, Any]:
@@ -174,7 +174,7 @@ class ShardedOptimizer:
             self._update(name, value, beside(grad, value) if site is None else grad, scale)
             if not in_place:
                 targets.append(target)
-                moves.append(Move(value, target._layout.settled))
+                moves.append(Move(value, target._layout.reduced))
         for k, value in move_together(moves):
             targets[k][...] = value
         return norm

@@ -40,7 +40,7 @@ def check_finite(*operands: Any) -> None:
 
 
 def lined_up(*operands: DistArray) -> list[DistArray]:
-    """Arrays of one shape on one settled grid, that of the first which is sharded. For reading."""
+    """Arrays of one shape on the grid of the first sharded one, not partial. Only read them."""
     lead = next((x for x in operands if not x._layout.replicated), operands[0])
     grid = gridded(lead)
     return [grid if x is lead else arranged(x, grid._layout) for x in operands]

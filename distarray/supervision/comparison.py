@@ -13,7 +13,7 @@ _SETS = (
 )
 
 
-class Intent(NamedTuple):
+class Call(NamedTuple):
     """A rank's next step."""
 
     operation: str
@@ -23,14 +23,14 @@ class Intent(NamedTuple):
     """The user's line, which may differ."""
 
 
-def require_agreement(ranks: Sequence[int], intents: Sequence[Intent]) -> None:
+def require_agreement(ranks: Sequence[int], intents: Sequence[Call]) -> None:
     """Raise, with each side, unless all `ranks` intend the same."""
     first = intents[0]
     if all([(operation, facts) == first[:2] for operation, facts, _ in intents]):
         return
     same_operation = all([intent.operation == first.operation for intent in intents])
 
-    def side(intent: Intent) -> str:
+    def side(intent: Call) -> str:
         shown = [
             f"{name} = {fact}"
             for name, fact in intent.facts.items()

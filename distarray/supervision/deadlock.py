@@ -40,7 +40,7 @@ class Fault:
     """A mistake from which the job cannot recover."""
 
     title: str
-    witnesses: frozenset[int]
+    involved: frozenset[int]
     """The ranks whose reports prove it."""
     details: tuple[str, ...] = ()
 
@@ -48,7 +48,7 @@ class Fault:
 def find_fault(reports: Reports) -> Fault | None:
     """The fault that `reports`, which need not be of all ranks, prove."""
     groups = sorted({group for report in reports.values() for group in report.entries})
-    for find in (_disagreement, _desertion):
+    for find in (_mismatch, _early_exit):
         for group in groups:
             members = {rank: reports[rank] for rank in group if rank in reports}
             if fault := find(group, members):
@@ -56,7 +56,7 @@ def find_fault(reports: Reports) -> Fault | None:
     return _cycle(reports)
 
 
-def _disagreement(group: Group, members: Reports) -> Fault | None:
+def _mismatch(group: Group, members: Reports) -> Fault | None:
     by_number: dict[int, dict[int, Entry]] = {}
     for rank, report in members.items():
         for entry in report.entries.get(group, ()):
@@ -79,7 +79,7 @@ def _sides(entered: Mapping[int, Entry]) -> list[str]:
     return by_ranks({rank: f"entered {_show(entry)}" for rank, entry in entered.items()})
 
 
-def _desertion(group: Group, members: Reports) -> Fault | None:
+def _early_exit(group: Group, members: Reports) -> Fault | None:
     gone = {rank: report.count(group) for rank, report in members.items() if report.left}
     fewest = min(gone.values(), default=None)
     ahead = {r: m for r, m in members.items() if fewest is not None and m.count(group) > fewest}
@@ -110,7 +110,7 @@ def _absent(wait: Wait, reports: Reports) -> set[int]:
     return {rank for rank in group if rank in reports and reports[rank].count(group) < number}
 
 
-def whereabouts(reports: Reports) -> list[str]:
+def describe_ranks(reports: Reports) -> list[str]:
     """Lines that say where the ranks are."""
     waits = {report.wait for report in reports.values() if report.wait}
     absent = {wait: _absent(wait, reports) for wait in waits}
@@ -131,10 +131,10 @@ def _show(entry: Entry) -> str:
 
 def by_ranks(texts: Mapping[int, str]) -> list[str]:
     """One line for each distinct text, after the ranks that have it."""
-    camps: dict[str, list[int]] = {}
+    groups: dict[str, list[int]] = {}
     for rank in sorted(texts):
-        camps.setdefault(texts[rank], []).append(rank)
-    return [f"{name_ranks(ranks)}: {text}" for text, ranks in camps.items()]
+        groups.setdefault(texts[rank], []).append(rank)
+    return [f"{name_ranks(ranks)}: {text}" for text, ranks in groups.items()]
 
 
 def name_ranks(ranks: Iterable[int]) -> str:

@@ -15,14 +15,14 @@ class _Ending:
     """Rides on a SystemExit. One that is dropped with no Python code running was never caught."""
 
     def __init__(self, code: Any, location: str) -> None:
-        self._manner = f"by sys.exit({code or 0!r}) at {location}"
+        self._reason = f"by sys.exit({code or 0!r}) at {location}"
         self._status = code % 256 if isinstance(code, int) else int(code is not None)
 
     def __del__(self) -> None:
         if sys.is_finalizing() or sys._getframe().f_back is not None:
             return
         if threading.current_thread() is threading.main_thread():
-            _endings.append((self._manner, self._status))
+            _endings.append((self._reason, self._status))
 
 
 def _origin(error: BaseException) -> str:
@@ -61,7 +61,7 @@ def observe_exits() -> None:
         runner.set_abort_status = observed_status
 
 
-def manner_of_exit() -> tuple[str, int]:
+def exit_reason() -> tuple[str, int]:
     """How this process is ending, in words, and its status: 0 unless known to be another."""
     if _endings:
         return _endings[0]

@@ -26,7 +26,7 @@ class Entry(NamedTuple):
 
 
 _REMEMBERED = 128
-_LINES_PER_GLANCE = 32
+_LINES_PER_SAMPLE = 32
 """Finding the user's line takes microseconds, so in a tight loop few entries have it."""
 
 
@@ -65,7 +65,7 @@ class Ledger:
     __slots__ = ("_lines_left", "entries")
 
     def __init__(self, group: Group) -> None:
-        self._lines_left = _LINES_PER_GLANCE
+        self._lines_left = _LINES_PER_SAMPLE
         # Making the communicator is the group's first collective.
         self.entries: deque[tuple[Any, ...]] = deque(
             [(1, 0, 0, "making a mesh", 0, None)], _REMEMBERED
@@ -94,9 +94,9 @@ class Ledger:
             (last[0] + 1, hash((last[1], code, nbytes)), last[2] + balance, text, nbytes, line)
         )
 
-    def glance(self) -> int:
+    def sample(self) -> int:
         """How many collectives have been entered. The next few will note their lines."""
-        self._lines_left = _LINES_PER_GLANCE
+        self._lines_left = _LINES_PER_SAMPLE
         return int(self.entries[-1][0])
 
     def snapshot(self) -> tuple[Entry, ...]:

@@ -2,7 +2,7 @@
 
 A thread on each rank looks at the ledgers a few times a second. While they advance it sends
 nothing. When the rank waits for long, or leaves, it reports to the first rank of its `Watch`, which
-applies the rule of `deadlock`. A rank that leaves stays to hear that all have left, which MPI's
+applies the rule of `deadlock`. A rank that leaves stays to receive that all have left, which MPI's
 finalisation would wait for anyway, so that the ledgers of every job are compared in the end.
 """
 
@@ -17,16 +17,16 @@ from typing import Any
 from distarray.settings import config
 from distarray.supervision import failure
 from distarray.supervision.callers import describe_call, locate_call
-from distarray.supervision.deadlock import Fault, Report, find_fault, whereabouts
-from distarray.supervision.exits import manner_of_exit, observe_exits
+from distarray.supervision.deadlock import Fault, Report, describe_ranks, find_fault
+from distarray.supervision.exits import exit_reason, observe_exits
 from distarray.supervision.launch import before_finalize, load_mpi, running_mpi
 from distarray.supervision.ledger import Group, ledgers
-from distarray.supervision.whereabouts import entries, own_report
+from distarray.supervision.status import entries, own_report
 
 _TICK_SECONDS = 0.2
 _REPORT_SECONDS = 1.0
 _CONFIRM_SECONDS = 1.5
-"""A fault counts once its witnesses have repeated it, this long after it was first seen."""
+"""A fault counts once the ranks involved have repeated it, this long after it was first seen."""
 _GRACE_SECONDS = 5.0
 """How long a rank that exits with an error lets the others end by themselves."""
 
@@ -37,68 +37,70 @@ _ADVICE = (
 )
 
 
-def _say(title: str, lines: list[str], advice: str) -> None:
+def _print_message(title: str, lines: list[str], advice: str) -> None:
     text = "\n".join([f"distarray: {title}", *[f"  {line}" for line in lines], advice, ""])
     os.write(2, text.encode())  # Whatever has become of sys.stderr.
 
 
 def _warn_of_wait(lines: list[str]) -> None:
-    _say(
+    _print_message(
         f"warning: a wait has lasted over {config.wait_warning:g} s",
         lines,
         "The job goes on, as a rank may only be slow. DISTARRAY_WAIT_WARNING sets the time.",
     )
 
 
-class Judge:
+class Detector:
     """The latest report of each rank of a watch, and what follows from them."""
 
     def __init__(self, size: int) -> None:
         self._size = size
         self._reports: dict[int, Report] = {}
-        self._heard: dict[int, float] = {}
+        self._received: dict[int, float] = {}
         self._changed: dict[int, float] = {}
-        self._suspicion: Fault | None = None
-        self._suspected = 0.0
-        self._news = self._warned = False
+        self._candidate: Fault | None = None
+        self._first_seen = 0.0
+        self._unchecked = self._warned = False
 
-    def hear(self, rank: int, report: Report) -> None:
+    def receive(self, rank: int, report: Report) -> None:
         """Take note of a report."""
-        self._heard[rank], self._news = time.monotonic(), True
+        self._received[rank], self._unchecked = time.monotonic(), True
         if self._reports.get(rank) != report:
-            self._reports[rank], self._changed[rank] = report, self._heard[rank]
+            self._reports[rank], self._changed[rank] = report, self._received[rank]
 
-    def deliberate(self) -> bool:
+    def check(self) -> bool:
         """End the job if it is at fault; else tell whether all ranks have left."""
-        if not self._news:
+        if not self._unchecked:
             return False
-        self._news, reports = False, self._reports
+        self._unchecked, reports = False, self._reports
         over = sum([report.left for report in reports.values()]) == self._size
         fault = find_fault(reports)
-        if fault != self._suspicion:
-            self._suspicion, self._suspected = fault, time.monotonic()
+        if fault != self._candidate:
+            self._candidate, self._first_seen = fault, time.monotonic()
         if fault and (over or self._confirmed(fault)):
-            lines = [*whereabouts(self._fresh(fault.witnesses)), *fault.details]
-            _say(f"{fault.title}; ending the job", lines, _ADVICE)
+            lines = [*describe_ranks(self._fresh(fault.involved)), *fault.details]
+            _print_message(f"{fault.title}; ending the job", lines, _ADVICE)
             failure.abort(1)
-        waits = [self._heard[k] - self._changed[k] for k, report in reports.items() if report.wait]
+        waits = [
+            self._received[k] - self._changed[k] for k, report in reports.items() if report.wait
+        ]
         if max(waits, default=0) > config.wait_warning and not (self._warned or fault):
             self._warned = True
-            _warn_of_wait(whereabouts(self._fresh(frozenset())))
+            _warn_of_wait(describe_ranks(self._fresh(frozenset())))
         return over
 
     def _confirmed(self, fault: Fault) -> bool:
-        due = self._suspected + _CONFIRM_SECONDS
-        waiting = [rank for rank in fault.witnesses if self._reports[rank].wait]
-        return all([self._heard[rank] > due for rank in waiting])
+        due = self._first_seen + _CONFIRM_SECONDS
+        waiting = [rank for rank in fault.involved if self._reports[rank].wait]
+        return all([self._received[rank] > due for rank in waiting])
 
-    def _fresh(self, witnesses: frozenset[int]) -> dict[int, Report]:
+    def _fresh(self, involved: frozenset[int]) -> dict[int, Report]:
         """The reports, without those of ranks that may have moved on since."""
         recently = time.monotonic() - 3 * _REPORT_SECONDS
         return {
             rank: report
             for rank, report in self._reports.items()
-            if report.left or rank in witnesses or self._heard[rank] > recently
+            if report.left or rank in involved or self._received[rank] > recently
         }
 
 
@@ -109,14 +111,14 @@ class Watch:
         self.members = members
         self.released = False
         self._comm = comm
-        self._judge = Judge(len(members)) if comm.rank == 0 else None
+        self._detector = Detector(len(members)) if comm.rank == 0 else None
         self._sending: list[Any] = []
 
     def report(self, report: Report) -> None:
-        """Tell the judge, unless it is so busy that it has yet to take the last report."""
+        """Tell the detector, unless it is so busy that it has yet to take the last report."""
         rank = self.members[self._comm.rank]
-        if self._judge:
-            self._judge.hear(rank, report)
+        if self._detector:
+            self._detector.receive(rank, report)
         elif self._sent() or report.left:
             self._sending.append(self._comm.issend((rank, report), 0))
 
@@ -129,7 +131,7 @@ class Watch:
         self._sending = [request for request in self._sending if not request.Test()]
         return not self._sending
 
-    def attend(self) -> bool:
+    def poll(self) -> bool:
         """Deal with what has arrived. Returns whether this watch is over."""
         # A probe that finds nothing may be the one that makes MPI fetch a message.
         while message := self._comm.improbe() or self._comm.improbe():
@@ -138,16 +140,16 @@ class Watch:
                 self.released = True
             elif content == _FLUSH:
                 failure.flush_output()
-            elif self._judge:
-                self._judge.hear(*content)
-        if self._judge and not self.released and self._judge.deliberate():
+            elif self._detector:
+                self._detector.receive(*content)
+        if self._detector and not self.released and self._detector.check():
             self.released = True
             self.tell_all(_RELEASE)
         return self.released and self._sent()
 
 
 class Watchdog:
-    """This process's watches, and the thread that attends to them."""
+    """This process's watches, and the thread that polls them."""
 
     def __init__(self) -> None:
         self.watches: list[Watch] = []
@@ -171,7 +173,7 @@ class Watchdog:
         seen, still_since, reported, was_waiting, warned = None, 0.0, 0.0, False, False
         while not self._stop.wait(_TICK_SECONDS):
             now = time.monotonic()
-            latest = [ledger.glance() for ledger in ledgers.copy().values()]
+            latest = [ledger.sample() for ledger in ledgers.copy().values()]
             if latest != seen:
                 seen, still_since = latest, now
             still = now - still_since
@@ -188,15 +190,15 @@ class Watchdog:
                     for watch in self.watches:
                         watch.report(report)
             for watch in self.watches if self._may_send else ():
-                watch.attend()
+                watch.poll()
 
-    def _silence(self) -> None:
+    def _stop_thread(self) -> None:
         self._stop.set()
         if self._thread is not threading.current_thread():
             self._thread.join(_GRACE_SECONDS)
 
     def _have_all_flush(self) -> None:
-        self._silence()
+        self._stop_thread()
         for watch in self.watches:
             watch.tell_all(_FLUSH)
 
@@ -206,7 +208,7 @@ class Watchdog:
     def on_exit(self) -> None:
         """Leave, as the interpreter does."""
         if self.watches and os.getpid() == self._process and running_mpi():
-            self._leave(*manner_of_exit())
+            self._leave(*exit_reason())
 
     def _leave(self, place: str, status: int) -> None:
         self._stop.set()
@@ -216,10 +218,10 @@ class Watchdog:
             failure.flush_output()
             for watch in self.watches:
                 watch.report(Report(entries(), place, left=True))
-            while not all([watch.attend() for watch in self.watches]):
+            while not all([watch.poll() for watch in self.watches]):
                 if status and time.monotonic() - began > _GRACE_SECONDS:
                     title = f"rank {failure.world_rank()} left {place}; ending the job"
-                    _say(title, [], "The other ranks were still running.")
+                    _print_message(title, [], "The other ranks were still running.")
                     failure.abort(status)
                 time.sleep(pause)
                 pause = min(pause * 1.5, _TICK_SECONDS / 10)
@@ -238,7 +240,7 @@ def _is_watched(members: Group) -> bool:
 
 
 @contextmanager
-def meeting(comm: Any, members: Group) -> Iterator[None]:
+def start_watching(comm: Any, members: Group) -> Iterator[None]:
     """Surround the first collectives among the ranks of `comm`, and watch over them from then on.
 
     Until ranks have met, nothing can be learnt of the absent ones, and a long wait only warns.

@@ -1,7 +1,7 @@
 import pytest
 
 from distarray import LaunchError
-from distarray.backends.awareness import judge
+from distarray.backends.awareness import detect_support
 
 
 @pytest.mark.parametrize(
@@ -23,9 +23,9 @@ from distarray.backends.awareness import judge
     ],
 )
 def test_only_a_clear_yes_counts(library, query, environment, direct):
-    assert judge(library, query, environment).direct == direct
+    assert detect_support(library, query, environment).direct == direct
 
 
 def test_an_unclear_override_is_refused():
     with pytest.raises(LaunchError, match="1 or 0"):
-        judge("MPICH", None, {"DISTARRAY_CUDA_AWARE": "maybe"})
+        detect_support("MPICH", None, {"DISTARRAY_CUDA_AWARE": "maybe"})

@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from distarray.supervision.deadlock import Report, find_fault, name_ranks, whereabouts
+from distarray.supervision.deadlock import Report, describe_ranks, find_fault, name_ranks
 from distarray.supervision.ledger import Ledger, ledgers
 
 ALL, ROWS, COLUMNS = (0, 1, 2, 3), [(0, 1), (2, 3)], [(0, 2), (1, 3)]
@@ -32,7 +32,7 @@ def test_a_rank_may_leave_once_it_has_entered_everything():
     root, sender = report((ALL, "gather"), waiting=True), report((ALL, "gather"), left=True)
     assert find_fault({0: root, 1: sender, 2: sender}) is None
     fault = find_fault({0: root, 1: sender, 2: report(left=True)})
-    assert (fault.title, fault.witnesses) == ("deadlock", {0, 1, 2})
+    assert (fault.title, fault.involved) == ("deadlock", {0, 1, 2})
 
 
 def test_a_rank_outside_the_group_may_leave():
@@ -49,15 +49,15 @@ def test_the_first_disagreement_is_shown():
 def test_a_disagreement_is_found_long_after_it_is_forgotten():
     sides = [report((ALL, name), *[(ALL, "later")] * 1000) for name in ("sum", "max")]
     fault = find_fault(dict(enumerate(sides)))
-    assert fault.witnesses == {0, 1}
+    assert fault.involved == {0, 1}
     assert not any("later" in line for line in fault.details)
 
 
 def test_a_cycle_needs_every_link():
     groups = [ROWS[0], COLUMNS[1], COLUMNS[0], ROWS[1]]
     reports = {rank: report((group, "sum"), waiting=True) for rank, group in enumerate(groups)}
-    assert find_fault(reports).witnesses == set(ALL)
-    assert whereabouts(reports)[1] == "rank 1: waiting somewhere, for rank 3"
+    assert find_fault(reports).involved == set(ALL)
+    assert describe_ranks(reports)[1] == "rank 1: waiting somewhere, for rank 3"
     for rank in ALL:
         assert find_fault({**reports, rank: report()}) is None
 

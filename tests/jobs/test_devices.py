@@ -24,7 +24,7 @@ OPEN = """
         {}
     assert not sys.modules.get("cupy")
     try:
-        outcome = da.DeviceMesh(device="cuda")._backend.verdict
+        outcome = da.DeviceMesh(device="cuda")._backend.support
     except da.DeviceError as error:
         outcome = error
     da.print(*da.default_mesh().collective.all_gather_objects(str(outcome)), sep="\\n")

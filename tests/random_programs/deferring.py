@@ -100,7 +100,7 @@ class DeferringWriter(Writer):
     def stencil(self):
         """Shifted slices, perhaps in a loop, written to their own array or to another."""
         name, a = self.target()
-        if name is None or self.program.ours[name]._layout.pending:
+        if name is None or self.program.ours[name]._layout.partial:
             return
         margins = [self.pick(0, 1, 2, 2) * (n > 2) for n in a.shape]
 

@@ -114,12 +114,12 @@ class Program:
     def has_own_blocks(self, name):
         """Whether the blocks of `name` are its values, and the only place where it has them."""
         x = self.ours[name]
-        return not x._layout.pending and tree_of(x) is None and not x._scalar
+        return not x._layout.partial and tree_of(x) is None and not x._scalar
 
     def look(self, name, blocks=None):
         """Compare this rank's blocks of `name`, or the `blocks` that it got earlier. Local."""
         x = self.ours[name]
-        if x._layout.pending or (blocks is not None and tree_of(x) is not None):
+        if x._layout.partial or (blocks is not None and tree_of(x) is not None):
             return
         try:
             blocks = x.local_shards() if blocks is None else blocks

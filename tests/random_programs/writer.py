@@ -232,7 +232,7 @@ class Writer:
 
         body = []
         for k in range(self.number(1, 4)):
-            writable = a.flags.writeable and a.ndim and not self.program.ours[name]._layout.pending
+            writable = a.flags.writeable and a.ndim and not self.program.ours[name]._layout.partial
             form = self.pick(f"t{k}", f"t{k}", *[f"{name}[...]", f"{name}[...] +"] * bool(writable))
             body.append(f"{form}= {chain()}")
             terms += [form] * (form == f"t{k}")

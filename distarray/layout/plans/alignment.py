@@ -12,7 +12,7 @@ from distarray.layout.grid import (
     PLAN_CACHE_SIZE,
     Dims,
     GridLayout,
-    Pending,
+    PartialDims,
     Split,
     even_split,
     grid_layout,
@@ -60,7 +60,7 @@ def _result_layout(
     alignment: Alignment, labels: Labels, shape: Shape, free: Labels, op: str
 ) -> GridLayout:
     layout, dims = alignment.layout(labels, shape), alignment.contracted_dims(free)
-    return layout.replace(pending=Pending(op, dims)) if dims else layout
+    return layout.replace(partial=PartialDims(op, dims)) if dims else layout
 
 
 @lru_cache(PLAN_CACHE_SIZE)

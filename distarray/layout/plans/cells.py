@@ -12,7 +12,7 @@ from distarray.layout.grid import (
     PLAN_CACHE_SIZE,
     Dims,
     GridLayout,
-    Pending,
+    PartialDims,
     Split,
     coordinates,
     default_layout,
@@ -155,7 +155,7 @@ def plan_sum(space: Layout, made: Layout, rank: int) -> Sum:
     if not _is_tiling_grid(made) or held != held_boxes(made):
         layout = simplest_layout(mesh_shape, made.shape, [list(filter(volume, h)) for h in held])
     if owed and isinstance(layout, GridLayout):
-        layout = layout.replace(pending=Pending("sum", owed))
+        layout = layout.replace(partial=PartialDims("sum", owed))
     group = group_ranks(mesh_shape, owed, rank)
     seen = {term for member in group[: group.index(rank)] for term in terms[member]}
     counted = [k for k, term in enumerate(terms[rank]) if term not in {*seen, *terms[rank][:k]}]

@@ -34,7 +34,7 @@ def grown_layout(layout: Layout, shape: Shape, offsets: Shape) -> GridLayout:
         split if old == new else _grown_split(split, new, offset, layout.mesh_shape)
         for split, old, new, offset in zip(layout.splits, layout.shape, shape, offsets)
     ]
-    return layout.replace(shape=shape, splits=splits, pending=None)
+    return layout.replace(shape=shape, splits=splits, partial=None)
 
 
 def _grown_split(split: Split, length: int, offset: int, mesh_shape: Shape) -> Split:
@@ -51,7 +51,7 @@ def _grown_split(split: Split, length: int, offset: int, mesh_shape: Shape) -> S
 
 def joined_layout(layouts: Sequence[Layout], shape: Shape, axis: int) -> GridLayout:
     """A layout for arrays laid end to end along `axis`, after that of the largest sharded one."""
-    spread = [k for k, layout in enumerate(layouts) if not layout.settled.replicated]
+    spread = [k for k, layout in enumerate(layouts) if not layout.reduced.replicated]
     if not spread:
         return replicated_layout(layouts[0].mesh_shape, shape)
     lead = max(spread, key=lambda k: layouts[k].size)

@@ -44,7 +44,7 @@ class Transfer:
 
 @lru_cache(PLAN_CACHE_SIZE)
 def plan_transfer(held: Layout, wanted: Layout, rank: int) -> Transfer:
-    """Plan the exchange for `rank`. Parts of a pending reduction count as replicas."""
+    """Plan the exchange for `rank`. The parts of a partial array count as replicas."""
     if isinstance(held, GridLayout) and isinstance(wanted, GridLayout):
         return _plan_grids(held, wanted, rank)
     return _plan_boxes(as_boxes(held), as_boxes(wanted), rank)

@@ -68,7 +68,7 @@ def _select_grid(layout: GridLayout, selection: Selection, shape: Shape) -> Grid
         elif dims:
             holder = next(k for k, (start, stop) in enumerate(cuts) if start <= item < stop)
             owners += zip(dims, coordinates(tuple([layout.mesh_shape[d] for d in dims]))[holder])
-    return grid_layout(layout.mesh_shape, shape, splits, owners, layout.pending)
+    return grid_layout(layout.mesh_shape, shape, splits, owners, layout.partial)
 
 
 def _select_box(box: Box, selection: Selection) -> Box | None:

@@ -43,7 +43,7 @@ def contract(
     alignment, wanted = plan_alignment(grids, tuple(labels), free, whole)
     layout = alignment.result_layout(free, result.shape, free, "sum")
     too_large = layout.largest * result.dtype.itemsize > config.gather_limit
-    if too_large and layout.pending and layout.size > 1 and not keeping_partial():
+    if too_large and layout.partial and layout.size > 1 and not keeping_partial():
         # Summing parts would leave all of that on every rank, so share out the result instead.
         whole = frozenset(chain(*labels)) - {*free, None}
         alignment, wanted = plan_alignment(grids, tuple(labels), free, whole)

@@ -15,7 +15,7 @@ from distarray.graph.sharded import A, assemble
 from distarray.layout.box_layout import Layout, box_layout
 from distarray.layout.boxes import Interval, Shape
 from distarray.primitives.movement.exchange import deliver
-from distarray.primitives.movement.redistribution import redistribute, settled
+from distarray.primitives.movement.redistribution import redistribute, reduced
 
 MIN_WIDTH = 64
 """The narrowest panel. A matrix no wider than this is not worth dealing out."""
@@ -35,7 +35,7 @@ class CyclicMatrix(Generic[A]):
     """A writable copy of a matrix: panel k is on rank ``k % size``. Making one is an all-to-all."""
 
     def __init__(self, x: A, dtype: DType, widest: int = MAX_WIDTH) -> None:
-        x = settled(x)
+        x = reduced(x)
         self._kind, self._mesh = type(x), x._mesh
         (rows, columns), size, self.backend = x.shape, x._mesh.size, x._mesh._backend
         width = min(max(columns // (8 * size), MIN_WIDTH), widest)

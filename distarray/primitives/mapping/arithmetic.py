@@ -47,7 +47,7 @@ def apply(
     """``function(*operands)``, perhaps into `out`. None leaves the call to `elementwise`.
 
     `function` is a ufunc with one result, or one of those in `programs`. The operands must be
-    settled grids on the mesh of `like`, NumPy arrays or numbers. With `shifts`, they are rolled.
+    non-partial grids on the mesh of `like`, NumPy arrays or numbers. `shifts` rolls them.
     """
     key = [function, shifts, None if out is None else out._form or out._describe()]
     for x in operands:

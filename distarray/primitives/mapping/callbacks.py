@@ -30,7 +30,7 @@ def map_slices(kernel: Callable[..., Any], operands: Sequence[A], cores: Sequenc
     """The results of `kernel` on blocks of `operands`, whose last `cores` axes it needs whole.
 
     The other axes broadcast. The kernel returns a block, or a tuple of them, that has those axes
-    and then any of its own. One small all-gather settles their lengths and the dtypes, which are
+    and then any of its own. One small all-gather agrees their lengths and the dtypes, which are
     promoted where ranks differ, or raises on all ranks what the kernel raised on any.
     """
     operands = list(map(gridded, operands))

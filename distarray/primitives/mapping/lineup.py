@@ -13,7 +13,7 @@ from distarray.layout.boxes import Shape
 from distarray.layout.grid import PLAN_CACHE_SIZE, replicated_layout
 from distarray.layout.plans.alignment import broadcast_labels, plan_alignment
 from distarray.layout.strides import Strides, compact, result_strides
-from distarray.primitives.movement.redistribution import gridded, settled
+from distarray.primitives.movement.redistribution import gridded, reduced
 
 
 def is_array(x: Any) -> bool:
@@ -60,10 +60,10 @@ def result_dtypes(
 def line_up(
     operands: Sequence[Any], outs: Sequence[Sharded], shape: Shape, like: Sharded
 ) -> tuple[list[Any], Layout]:
-    """The operands, settled, and the layout to compute in. Only partial arrays and boxes move."""
-    operands = [settled(x) if isinstance(x, Sharded) else x for x in operands]
+    """The operands, with partial ones reduced, and the layout to compute in."""
+    operands = [reduced(x) if isinstance(x, Sharded) else x for x in operands]
     if outs:
-        return operands, outs[0]._layout.settled
+        return operands, outs[0]._layout.reduced
     spread = [x._layout for x in operands if isinstance(x, Sharded) and not x._layout.replicated]
     if not spread:
         return operands, replicated_layout(like._mesh._shape, shape)

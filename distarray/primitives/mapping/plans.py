@@ -53,11 +53,11 @@ class Plan:
 def plan_call(
     function: Any, operands: Sequence[Any], like: Sharded, out: Sharded | None, shifts: Shape
 ) -> Plan | None:
-    """Raise what NumPy would. None unless all arrays are settled grids of one mesh."""
+    """Raise what NumPy would. None unless all arrays are non-partial grids of one mesh."""
     mesh, outs = like._mesh, [] if out is None else [out]
     arrays = [x for x in (*operands, *outs) if isinstance(x, Sharded)]
     layouts = [x._layout for x in arrays]
-    if not all([type(each) is GridLayout and not each.pending for each in layouts]):
+    if not all([type(each) is GridLayout and not each.partial for each in layouts]):
         return None
     # Nothing vouches that a plain operand is the same on all ranks, so neither is the result.
     plain = any([type(x) is np.ndarray and x.ndim for x in operands])

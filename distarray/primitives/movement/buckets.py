@@ -14,7 +14,7 @@ from distarray.layout.boxes import Box, extents, intersect, volume, within
 from distarray.layout.grid import (
     PLAN_CACHE_SIZE,
     Dims,
-    Pending,
+    PartialDims,
     group_ranks,
     replicated_layout,
     sized_split,
@@ -26,7 +26,7 @@ BUCKET_BYTES = 1 << 24
 
 
 class Move(NamedTuple):
-    """An array, and the settled layout on its mesh that it is wanted in."""
+    """An array, and the non-partial layout on its mesh that it is wanted in."""
 
     array: Any
     layout: Layout
@@ -46,12 +46,12 @@ def _inside(small: Layout, large: Layout) -> bool:
 def _collective(held: Layout, wanted: Layout, owed: Dims) -> tuple[str, Dims] | None:
     """The collective that the move is, and its mesh dimensions; None if it is none of the three."""
     before, after = (varying_dims(x.mesh_shape, held_boxes(x)) for x in (held, wanted))
-    if held.pending:
-        owed = held.pending.dims if held.pending.op == "sum" else ()
+    if held.partial:
+        owed = held.partial.dims if held.partial.op == "sum" else ()
     if owed and _inside(wanted, held):
         return "reduce_scatter" if set(owed) & set(after) else "all_reduce", owed
     dims = tuple([dim for dim in before if dim not in after])
-    if owed or held.pending or not dims or not _inside(held, wanted):
+    if owed or held.partial or not dims or not _inside(held, wanted):
         return None
     for rank, boxes in enumerate(held_boxes(wanted)):
         pooled = [box for k in group_ranks(held.mesh_shape, dims, rank) for box in held.boxes(k)]
@@ -74,7 +74,7 @@ def move_together(moves: Sequence[Move]) -> Iterator[tuple[int, Any]]:
 
     for position, (x, layout, owed) in enumerate(moves):
         collective = _collective(x._layout, layout, owed)
-        narrow = (owed or x._layout.pending) and x.dtype.name in ("float16", "bfloat16")
+        narrow = (owed or x._layout.partial) and x.dtype.name in ("float16", "bfloat16")
         dtype = np.dtype(np.float32) if narrow else x.dtype
         nbytes = max(x._layout.largest, layout.largest) * dtype.itemsize
         if collective is None or (nbytes > BUCKET_BYTES and not (owed or narrow)):
@@ -115,7 +115,7 @@ def _send(moves: Sequence[Move], collective: str, dims: Dims, dtype: DType) -> l
         cut, own = whole.with_axis(0, whole.size, sized_split(sizes, over)), parts[group._rank]
 
     packed = allocate(
-        kind, group, cut if gathers else whole.replace(pending=Pending("sum", over)), dtype
+        kind, group, cut if gathers else whole.replace(partial=PartialDims("sum", over)), dtype
     )
     for k, box, slot in _unpacked(blocks_of(packed)[0], own if gathers else every):
         slot[...] = _region(moves[k].array, box)

@@ -24,7 +24,7 @@ def deliver(
     """Fill `targets`, one for each of this rank's `wanted` boxes, from `x`, of the same dtype.
 
     With ``wait=False`` the transfer only starts, from a snapshot. `name` replaces "all_to_all" in
-    traces. A pending reduction is neither done nor disturbed: parts move as replicas would.
+    traces. A partial array stays partial: its parts move as replicas would.
     `in_place` vouches that targets overlap `x` only where they hold the same elements.
     """
     plan = plan_transfer(x._layout, wanted, x._mesh._rank)

@@ -30,7 +30,7 @@ class Border(NamedTuple):
 
 
 def with_halo(x: Sharded, borders: Sequence[Border]) -> Block | None:
-    """A padded copy of this rank's block of a settled grid; None if that block is empty.
+    """A padded copy of this rank's block of a non-partial grid; None if that block is empty.
 
     Axes are filled in turn, each with the halos of the earlier ones, which brings the corners.
     """

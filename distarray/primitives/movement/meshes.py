@@ -17,7 +17,7 @@ from distarray.layout.grid import (
     replicated_layout,
 )
 from distarray.primitives.movement.exchange import deliver
-from distarray.primitives.movement.redistribution import redistribute, settled
+from distarray.primitives.movement.redistribution import redistribute, reduced
 
 
 def _top(mesh: DeviceMesh) -> tuple[DeviceMesh, Dims]:
@@ -49,8 +49,8 @@ def _reaches(x: Sharded, mesh: DeviceMesh) -> bool:
 
 
 def _precedence(x: Sharded) -> tuple[bool, int, bool]:
-    # Pending parts cannot be described on another mesh, and would have to be reduced first.
-    return not x._layout.replicated, x._mesh.size, x._layout.pending is not None
+    # A partial array's parts cannot be described on another mesh, and would be reduced first.
+    return not x._layout.replicated, x._mesh.size, x._layout.partial is not None
 
 
 def common_mesh(arrays: Sequence[Sharded]) -> DeviceMesh:
@@ -87,7 +87,7 @@ def onto(x: A, mesh: DeviceMesh) -> A:
     elif dims is not None:
         layout = _lifted(x._layout, mesh, dims)
     else:
-        x = settled(onto(x, _top(x._mesh)[0]))
+        x = reduced(onto(x, _top(x._mesh)[0]))
         held = [[box for box in boxes if volume(box)] for boxes in held_boxes(x._layout)]
         layout = simplest_layout(mesh._shape, x.shape, held)
     blocks = blocks_of(x) if dims is not None or x._layout.replicated else _filled_blocks(x)
@@ -110,12 +110,12 @@ def move(x: A, mesh: DeviceMesh, layout: Layout, *, wait: bool = True) -> A:
         moved._mesh, moved._layout, moved._form = mesh, layout, None
         return moved
     # Unrelated meshes: each rank gets its boxes from the ranks of its own copy of `x`.
-    x, group = settled(x), x._mesh._transport
+    x, group = reduced(x), x._mesh._transport
     position = {member: rank for rank, member in enumerate(mesh._transport.members)}
     if group.size <= mesh.size and all(member in position for member in group.members):
         boxes = [layout.boxes(position[member]) for member in group.members]
     else:
         boxes = group.all_gather_objects(layout.boxes(mesh._rank))
-    result = allocate(type(x), mesh, layout.settled, x.dtype)
+    result = allocate(type(x), mesh, layout.reduced, x.dtype)
     deliver(x, box_layout(x._mesh._shape, x.shape, boxes), blocks_of(result))
-    return redistribute(result, layout) if layout.pending else result
+    return redistribute(result, layout) if layout.partial else result

@@ -1,4 +1,4 @@
-"""Redistribution and assignment on one mesh: exchanges that also settle or create `Partial`s."""
+"""Redistribution and assignment on one mesh: exchanges that also reduce or create `Partial`s."""
 
 from collections.abc import Sequence
 from math import prod
@@ -22,7 +22,7 @@ from distarray.layout.boxes import extents, within
 from distarray.layout.grid import (
     Dims,
     GridLayout,
-    Pending,
+    PartialDims,
     default_layout,
     replicated_layout,
     sized_split,
@@ -38,8 +38,8 @@ _STACK_BYTES = 1 << 24
 
 def redistribute(x: A, layout: Layout, *, wait: bool = True) -> A:
     """A copy of `x` with `layout`. With ``wait=False`` its last step completes on first use."""
-    if layout.pending:
-        check_reducible(layout.pending.op, x.dtype)
+    if layout.partial:
+        check_reducible(layout.partial.op, x.dtype)
     result = allocate(type(x), x._mesh, layout, x.dtype)
     finish = fill(x, layout, blocks_of(result), wait=wait)
     if finish:
@@ -51,7 +51,7 @@ def arranged(x: A, layout: Layout) -> A:
     """`x` with `layout`, for reading: it shares memory with `x` wherever that saves a copy."""
     if layout is x._layout:
         return x
-    if layout.pending or x._layout.pending or x._layout.replicated:
+    if layout.partial or x._layout.partial or x._layout.replicated:
         # The program may hold a replica's memory, and change it under work that is deferred.
         result = redistribute(x, layout)
     else:
@@ -60,23 +60,23 @@ def arranged(x: A, layout: Layout) -> A:
     return result
 
 
-def settled(x: A) -> A:
-    """`x` with any pending reduction done, for reading."""
-    return arranged(x, x._layout.settled)
+def reduced(x: A) -> A:
+    """`x` with its parts reduced if it is partial. That may be `x` itself, so only read it."""
+    return arranged(x, x._layout.reduced)
 
 
-def settled_view(x: A) -> A:
-    """`x` settled, and behaving as a view of it: what views that parts do not have start from."""
-    result = settled(x)
+def reduced_view(x: A) -> A:
+    """As `reduced`, but writes reach `x`. For views that cannot be taken part by part."""
+    result = reduced(x)
     if result is not x:
         link(x, result, assign)
     return result
 
 
 def gridded(x: A) -> A:
-    """`x` settled and on a grid, for reading: what most mechanisms start from."""
+    """`x` on a grid layout, and not partial. That may be `x` itself, so only read it."""
     if isinstance(x._layout, GridLayout):
-        return settled(x)
+        return reduced(x)
     return arranged(x, default_layout(x._mesh._shape, x.shape))
 
 
@@ -94,15 +94,15 @@ def assign(target: Sharded, value: Any) -> None:
     layout, mesh = target._layout, target._mesh
     if isinstance(value, Sharded) and value.shape == target.shape:
         if value.dtype != target.dtype:
-            value = settled(value)
-            if layout.pending or plan_transfer(value._layout, layout, mesh._rank).pattern:
+            value = reduced(value)
+            if layout.partial or plan_transfer(value._layout, layout, mesh._rank).pattern:
                 value = map_local(value, lambda block: mesh._backend.copy(block, target.dtype))
         with writing(target):
             fill(value, layout, blocks_of(target))
         return
-    wanted = projected_layout(layout.settled, value.shape)
+    wanted = projected_layout(layout.reduced, value.shape)
     if isinstance(value, Sharded):
-        parts = fetch(settled(value), wanted)
+        parts = fetch(reduced(value), wanted)
     else:
         parts = [mesh._backend.adopt(value[within(box)]) for box in wanted.boxes(mesh._rank)]
     with writing(target):
@@ -111,19 +111,19 @@ def assign(target: Sharded, value: Any) -> None:
             parts = list(map(mesh._backend.copy, parts))
         for block, part in zip(blocks, parts):
             block[...] = part
-        if layout.pending:
-            keep_one_copy(target, layout.pending, blocks)
+        if layout.partial:
+            keep_one_copy(target, layout.partial, blocks)
 
 
 def fill(
     x: Sharded, layout: Layout, blocks: Sequence[Block], *, wait: bool = True
 ) -> Finish | None:
     """Fill this rank's `blocks` of an array with `layout` so that it means what `x` does."""
-    have, want = x._layout.pending, layout.pending
+    have, want = x._layout.partial, layout.partial
     if have == want:
         return deliver(x, layout, blocks, wait=wait)
     if want and not (have and have.op == want.op and set(want.dims) < set(have.dims)):
-        _fill_parts(settled(x), layout, want, blocks)
+        _fill_parts(reduced(x), layout, want, blocks)
         return None
     assert have is not None
     owed = tuple([dim for dim in have.dims if not want or dim not in want.dims])
@@ -131,44 +131,44 @@ def fill(
     scattered = tuple([dim for dim in owed if dim in dividing])
     everywhere = tuple([dim for dim in owed if dim not in dividing])
     if not everywhere or (scattered and is_narrow(x.dtype)):  # Two steps would round twice.
-        return _reduce_scatter(x, Pending(have.op, owed), layout, blocks, wait)
+        return _reduce_scatter(x, PartialDims(have.op, owed), layout, blocks, wait)
     if x._layout.largest < layout.largest:
         # Reduce while the blocks are still small.
         rest = tuple([dim for dim in have.dims if dim not in everywhere])
-        smaller = grid_of(x).replace(pending=Pending(have.op, rest) if rest else None)
+        smaller = grid_of(x).replace(partial=PartialDims(have.op, rest) if rest else None)
         return fill(redistribute(x, smaller), layout, blocks, wait=wait)
     if scattered:
-        _reduce_scatter(x, Pending(have.op, scattered), layout, blocks, True)
+        _reduce_scatter(x, PartialDims(have.op, scattered), layout, blocks, True)
     else:
         deliver(x, layout, blocks)
-    return all_reduce(x, Pending(have.op, everywhere), blocks, wait=wait)
+    return all_reduce(x, PartialDims(have.op, everywhere), blocks, wait=wait)
 
 
 def all_reduce(
-    like: Sharded, pending: Pending, blocks: Sequence[Block], *, wait: bool = True
+    like: Sharded, partial: PartialDims, blocks: Sequence[Block], *, wait: bool = True
 ) -> Finish | None:
-    """Reduce this rank's block, if it has one, in place over the `pending` dimensions."""
-    group, backend = like._mesh._group(pending.dims), like._mesh._backend
+    """Reduce this rank's block, if it has one, in place over the `partial` dimensions."""
+    group, backend = like._mesh._group(partial.dims), like._mesh._backend
     block = blocks[0] if blocks else backend.empty((0,), like.dtype)
     if not block.flags.c_contiguous:
         dense = backend.copy(block)
-        group.all_reduce(dense, pending.op, backend)
+        group.all_reduce(dense, partial.op, backend)
         block[...] = dense
     elif wait:
-        group.all_reduce(block, pending.op, backend)
-    elif flight := group.start_all_reduce(block, pending.op, backend):
+        group.all_reduce(block, partial.op, backend)
+    elif flight := group.start_all_reduce(block, partial.op, backend):
         return flight.wait
     return None
 
 
 def _reduce_scatter(
-    x: Sharded, pending: Pending, layout: Layout, blocks: Sequence[Block], wait: bool
+    x: Sharded, partial: PartialDims, layout: Layout, blocks: Sequence[Block], wait: bool
 ) -> Finish | None:
     """Stack the parts along a new sharded axis, fetch that whole, and fold it."""
-    mesh, count = x._mesh, prod([x._mesh._shape[dim] for dim in pending.dims])
-    held = stacked_layout(x._layout.settled, count)
+    mesh, count = x._mesh, prod([x._mesh._shape[dim] for dim in partial.dims])
+    held = stacked_layout(x._layout.reduced, count)
     assert isinstance(held, GridLayout)
-    held = held.with_axis(0, count, sized_split([1] * count, pending.dims))
+    held = held.with_axis(0, count, sized_split([1] * count, partial.dims))
     stacked = assemble(type(x), mesh, held, [block[None] for block in blocks_of(x)], x.dtype)
 
     def start(share: Layout) -> Finish | None:
@@ -182,7 +182,7 @@ def _reduce_scatter(
                 arrive()
             for stack, block, (part, box) in zip(parts, blocks, boxes):
                 if stack.size:
-                    fold(pending.op, stack, block[within(part, box)])
+                    fold(partial.op, stack, block[within(part, box)])
 
         if arrive:
             return finish
@@ -190,33 +190,33 @@ def _reduce_scatter(
         return None
 
     if not wait:
-        return start(layout.settled)
+        return start(layout.reduced)
     rounds = -(-count * layout.largest * x.dtype.itemsize // _STACK_BYTES)
-    for share in shares_of(layout.settled, rounds):
+    for share in shares_of(layout.reduced, rounds):
         start(share)
     return None
 
 
-def _fill_parts(x: Sharded, layout: Layout, pending: Pending, blocks: Sequence[Block]) -> None:
+def _fill_parts(x: Sharded, layout: Layout, partial: PartialDims, blocks: Sequence[Block]) -> None:
     """Make parts that reduce to `x`."""
     plan, sources = plan_transfer(x._layout, layout, x._mesh._rank), blocks_of(x)
-    copies: Dims = pending.dims
-    within_parts = pending.op != "avg" and set(plan.dims) <= set(pending.dims)
+    copies: Dims = partial.dims
+    within_parts = partial.op != "avg" and set(plan.dims) <= set(partial.dims)
     if isinstance(x._layout, GridLayout) and within_parts:
         # What a rank holds, padded with the identity, is a part already.
         for block in blocks:
-            block[...] = identity(pending.op, block.dtype)
+            block[...] = identity(partial.op, block.dtype)
         for held, kept in plan.keeps:
             blocks[kept.block][kept.key] = sources[held.block][held.key]
         copies = tuple([dim for dim in copies if dim not in x._layout.dividing_dims])
     else:
         deliver(x, layout, blocks)
-    keep_one_copy(x, Pending(pending.op, copies), blocks)
+    keep_one_copy(x, PartialDims(partial.op, copies), blocks)
 
 
-def keep_one_copy(like: Sharded, pending: Pending, blocks: Sequence[Block]) -> None:
+def keep_one_copy(like: Sharded, partial: PartialDims, blocks: Sequence[Block]) -> None:
     """Turn copies of a value into parts of it."""
     coordinate = like._mesh.coordinate
-    if pending.op in ("sum", "prod") and any([coordinate[dim] for dim in pending.dims]):
+    if partial.op in ("sum", "prod") and any([coordinate[dim] for dim in partial.dims]):
         for block in blocks:
-            block[...] = identity(pending.op, block.dtype)
+            block[...] = identity(partial.op, block.dtype)

@@ -41,7 +41,7 @@ def _reach(cut: Interval, length: int, depth: int, periodic: bool) -> tuple[Inte
 
 
 def window_of(x: Sharded, depths: Sequence[int], periodic: Collection[int] = ()) -> Window | None:
-    """This rank's window on a settled grid, or None if its block is empty. Only halos move."""
+    """This rank's window on a non-partial grid, or None if its block is empty. Only halos move."""
     layout, mesh = grid_of(x), x._mesh
     box = layout.box(mesh._rank)
     cut_axes = [k for k, split in enumerate(layout.splits) if len(interval_order(split)) > 1]
@@ -83,7 +83,7 @@ def map_windows(
     periodic: Collection[int],
     dtype: DType,
 ) -> A:
-    """The inner part of ``kernel(*windows)``, a new block, for operands on one settled grid.
+    """The inner part of ``kernel(*windows)``, a new block, for operands on one non-partial grid.
 
     All ranks raise what the kernel raises on any.
     """

@@ -6,10 +6,10 @@ import numpy as np
 
 from distarray.backends.host import Block, DType
 from distarray.graph.sharded import A, Sharded, grid_of
-from distarray.layout.grid import Pending
+from distarray.layout.grid import PartialDims
 from distarray.primitives.movement.redistribution import gridded
 from distarray.primitives.ordering.lines import cuts_of, even_line, items
-from distarray.primitives.reducing.reduction import settle_fresh
+from distarray.primitives.reducing.reduction import reduce_in_place
 from distarray.primitives.selecting import routes
 
 Answer = Callable[[Block, Block, int], Block]
@@ -30,9 +30,9 @@ def look_up(table: Sharded, queries: A, answer: Answer, side: str, dtype: DType)
     layout, flat = grid_of(queries), queries._block.reshape(-1)
     if layout.replicated:
         table = gridded(table)
-        parts = layout.replace(pending=Pending("sum", grid_of(table).dividing_dims))
+        parts = layout.replace(partial=PartialDims("sum", grid_of(table).dividing_dims))
         part = answer(table._block, flat, 0).reshape(layout.shape)
-        return settle_fresh(queries._make(mesh, parts, part))
+        return reduce_in_place(queries._make(mesh, parts, part))
 
     line = even_line(table)
     cuts = cuts_of(line)

@@ -1,4 +1,4 @@
-"""Reductions: finish pending ones, and merge states that no `Partial` can express."""
+"""Reductions: finish partial ones, and merge states that no `Partial` can express."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from distarray.backends import loops
 from distarray.backends.host import Block, DType
-from distarray.backends.reducers import LOGICAL_OPS, pending_op
+from distarray.backends.reducers import LOGICAL_OPS, partial_op
 from distarray.graph import queue
 from distarray.graph.sharded import A, assemble, blocks_of, grid_of, placed_blocks
 from distarray.layout.box_layout import Layout
@@ -19,7 +19,7 @@ from distarray.layout.boxes import Box, volume
 from distarray.layout.grid import (
     PLAN_CACHE_SIZE,
     GridLayout,
-    Pending,
+    PartialDims,
     interval_order,
     sized_split,
     unsplit,
@@ -60,24 +60,24 @@ def keeping_partial() -> bool:
     return _keeping.get()
 
 
-def settle_fresh(x: A) -> A:
-    """Do the pending reduction of `x` in its own blocks, which nothing else may use."""
-    pending = x._layout.pending
-    if pending is None:
+def reduce_in_place(x: A) -> A:
+    """Reduce the parts of `x` in its own blocks, which nothing else may use."""
+    partial = x._layout.partial
+    if partial is None:
         return x
-    all_reduce(x, pending, blocks_of(x))
-    return x._make(x._mesh, x._layout.settled, x._block)
+    all_reduce(x, partial, blocks_of(x))
+    return x._make(x._mesh, x._layout.reduced, x._block)
 
 
 def finish(x: A) -> A:
     """Turn a fresh result into what a reduction or contraction returns."""
-    return scalar_if_0d(x if _keeping.get() else settle_fresh(x))
+    return scalar_if_0d(x if _keeping.get() else reduce_in_place(x))
 
 
 def scalar_if_0d(x: A) -> A:
     """A fresh result as a routine returns it: if it is 0-d, a scalar that all ranks have."""
     if not x._layout.shape:
-        x = x if x._layout.pending else replicated(x)
+        x = x if x._layout.partial else replicated(x)
         if x._base is not None:
             x = x._make(x._mesh, x._layout, x._block)  # Its views must see a scalar as their base.
         x._scalar = True
@@ -88,15 +88,15 @@ class _PlainReduction(NamedTuple):
     axes: tuple[int, ...]
     op: str
     layout: GridLayout
-    """The result's, while it is pending."""
+    """The result's, while it is partial."""
 
 
 @lru_cache(PLAN_CACHE_SIZE, typed=True)
 def _plan_plain(
     ufunc: np.ufunc, layout: Layout, source: DType, axis: Any, dtype: Any, keepdims: bool, rank: int
 ) -> _PlainReduction | None:
-    op = pending_op(ufunc)
-    if not isinstance(layout, GridLayout) or layout.pending or layout.owners or op is None:
+    op = partial_op(ufunc)
+    if not isinstance(layout, GridLayout) or layout.partial or layout.owners or op is None:
         return None
     result = source if dtype is None else np.dtype(dtype)
     # Half precision is summed in single, and 1 is no identity for a complex infinity.
@@ -110,7 +110,7 @@ def _plan_plain(
     reduced = layout.replace(
         shape=tuple([1 if k in axes else layout.shape[k] for k in kept]),
         splits=[unsplit(1) if k in axes else layout.splits[k] for k in kept],
-        pending=Pending(op, dims) if dims else None,
+        partial=PartialDims(op, dims) if dims else None,
     )
     return _PlainReduction(axes, op, reduced)
 
@@ -134,27 +134,27 @@ def reduce_plainly(ufunc: np.ufunc, x: A, axis: Any, dtype: Any, keepdims: bool)
         block = backend.adopt(loops.reduce(ufunc, x._block, axes, dtype, keepdims))
     else:
         block = backend.adopt(ufunc.reduce(x._block, None, dtype))
-    if layout.pending and (not _keeping.get() or ufunc in LOGICAL_OPS):
+    if layout.partial and (not _keeping.get() or ufunc in LOGICAL_OPS):
         if layout.shape and not block.flags.c_contiguous:
             block = backend.copy(block)
-        mesh._group(layout.pending.dims).all_reduce(block, op, backend)
-        layout = layout._settled
+        mesh._group(layout.partial.dims).all_reduce(block, op, backend)
+        layout = layout._reduced
     result = x._make(mesh, layout, block)
     result._scalar = not layout.shape
     return result
 
 
 def sum_parts(x: A, linear: Callable[[A], A]) -> A:
-    """``linear(x)``, applied part by part if `x` is a pending sum, which then stays pending.
+    """``linear(x)``, applied part by part if `x` is a partial sum, which then stays partial.
 
     `linear` must send nothing, and return a fresh array.
     """
-    pending = x._layout.pending
-    if pending is None or pending.op != "sum":
+    partial = x._layout.partial
+    if partial is None or partial.op != "sum":
         return linear(x)
-    result = linear(x._make(x._mesh, x._layout.settled, x._block))
-    more = result._layout.pending.dims if result._layout.pending else ()
-    layout = grid_of(result).replace(pending=Pending("sum", tuple(sorted(pending.dims + more))))
+    result = linear(x._make(x._mesh, x._layout.reduced, x._block))
+    more = result._layout.partial.dims if result._layout.partial else ()
+    layout = grid_of(result).replace(partial=PartialDims("sum", tuple(sorted(partial.dims + more))))
     return x._make(x._mesh, layout, result._block)
 
 

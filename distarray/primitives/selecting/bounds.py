@@ -8,11 +8,11 @@ import numpy as np
 from distarray.backends.host import Block
 from distarray.comm.agreement import together
 from distarray.graph.sharded import A, Sharded, blocks_of, map_local
-from distarray.primitives.movement.redistribution import settled
+from distarray.primitives.movement.redistribution import reduced
 
 
 def check_extremes(arrays: Sequence[Sharded], check: Callable[[int, int], object]) -> None:
-    """Call ``check(k, value)`` on the least and greatest value of each block of settled array k.
+    """Call ``check(k, value)`` on the least and greatest value of each block of array k.
 
     What it raises on any rank is raised on all. That takes one small all-reduce, unless all the
     arrays are replicated.
@@ -27,8 +27,8 @@ def check_extremes(arrays: Sequence[Sharded], check: Callable[[int, int], object
 
 
 def as_intp(x: A) -> A:
-    """`x` settled and as the integers that index, for reading."""
-    return map_local(settled(x), lambda block: block.astype(np.intp, copy=False))
+    """The values of `x` as ``intp``, not partial. Only read them."""
+    return map_local(reduced(x), lambda block: block.astype(np.intp, copy=False))
 
 
 def resolved(indices: Sequence[A], axes: Sequence[int], lengths: Sequence[int]) -> list[A]:

@@ -122,7 +122,7 @@ def lies_in_runs(x: Sharded, depth: int) -> bool:
     """Whether `expand` can write to `x` through a mask of `depth` axes."""
     layout = x._layout
     return isinstance(layout, GridLayout) and not (
-        layout.pending or layout.dims_of(range(1, depth))
+        layout.partial or layout.dims_of(range(1, depth))
     )
 
 

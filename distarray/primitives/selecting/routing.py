@@ -189,7 +189,7 @@ def _without_overwritten(
 def totals(like: A, indices: Sequence[A], value: A, op: str) -> A:
     """For each entry of an array `like` this, the reduction of the `value`s that are sent to it.
 
-    Each rank fills a whole table from the indices that it holds, and the result is left pending.
+    Each rank fills a whole table from the indices that it holds, and the result is left partial.
     """
     depth, xp = len(indices), like._mesh._backend.xp
     shape = np.broadcast_shapes(*[index.shape for index in indices])

@@ -9,7 +9,7 @@ from distarray.layout.grid import GridLayout, default_layout, replicated_layout,
 from distarray.layout.plans.reshaping import flat_layout, reshaped_layout, run_count
 from distarray.layout.strides import reshaped_strides
 from distarray.primitives.movement.exchange import deliver
-from distarray.primitives.movement.redistribution import assign, redistribute, settled
+from distarray.primitives.movement.redistribution import assign, redistribute, reduced
 from distarray.primitives.viewing.views import view
 
 
@@ -53,7 +53,7 @@ def _reshaped_copy(x: A, shape: Shape) -> A:
     if layout is not None:
         blocks = [mesh._backend.copy(block).reshape(new) for block, new in _new_shapes(x, layout)]
         return assemble(type(x), mesh, layout, blocks, x.dtype)
-    x = settled(x)
+    x = reduced(x)
     dims = x._layout.dividing_dims if isinstance(x._layout, GridLayout) else None
     if dims is None or run_count(grid_of(x)) > mesh.size:
         # Blocks of many short runs would make a long plan: turn them into rows first.

@@ -31,7 +31,7 @@ def _layouts(
 def sliding_windows(x: A, lengths: Sequence[int], axes: Sequence[int]) -> A:
     """Read-only windows of positive `lengths` along `axes`, which follow later writes to `x`."""
     mesh, backend, held = x._mesh, x._mesh._backend, x._layout
-    grid = held.settled if isinstance(held, GridLayout) else default_layout(mesh._shape, x.shape)
+    grid = held.reduced if isinstance(held, GridLayout) else default_layout(mesh._shape, x.shape)
     layout, covered = _layouts(grid, lengths, axes)
     plan = plan_transfer(held, covered, mesh._rank)
     in_place = held is grid and plan.pattern is None

@@ -87,7 +87,7 @@ class Node:
 
 def _root(form: Form) -> Node | bool:
     layout = form.layout
-    usable = type(layout) is GridLayout and not layout.pending and layout.shape
+    usable = type(layout) is GridLayout and not layout.partial and layout.shape
     form.subscripts = bool(usable) and form.dtype.kind in "biufc" and Node(form, (), True)
     root: Node | bool = form.subscripts
     return root
@@ -96,7 +96,7 @@ def _root(form: Form) -> Node | bool:
 def locate(x: Sharded, key: Any) -> tuple[Node, tuple[Any, ...]] | None:
     """The plan of ``x[key]`` and the index into this rank's block.
 
-    None unless `key` is a valid basic index, and `x` a settled grid of numbers.
+    None unless `key` is a valid basic index, and `x` a non-partial grid of numbers.
     """
     form = x._form or x._describe()
     node: Any = form.subscripts or _root(form)

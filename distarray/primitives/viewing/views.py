@@ -78,8 +78,8 @@ def broadcast(x: A, shape: Shape) -> A:
 
 
 def diagonal(x: A, offset: int = 0) -> A:
-    """The diagonal of the last two axes, as the last axis. `x` must be settled."""
-    assert not x._layout.pending
+    """The diagonal of the last two axes, as the last axis. `x` must not be partial."""
+    assert not x._layout.partial
     layout, parts = plan_diagonal(x._layout, offset, x._mesh._rank)
     sources, xp = blocks_of(x), x._mesh._backend.xp
     blocks = []

@@ -74,7 +74,7 @@ def zeros(shape: Any, dtype: Any = None, order: str = "C", **where: Any) -> Dist
     """As ``numpy.zeros``."""
     shape, dtype = _shape_and_dtype(shape, dtype)
     mesh, layout = site(shape, **where)
-    if layout.pending:
+    if layout.partial:
         return full(shape, 0, dtype, order, **where)
     mesh._backend.check_dtype(dtype)
     # The system zeroes such blocks page by page, and only those that get used.

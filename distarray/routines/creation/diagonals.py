@@ -10,7 +10,7 @@ from distarray.arrays.construction import generate
 from distarray.arrays.operands import arrays, proxy
 from distarray.arrays.registry import routine
 from distarray.layout.grid import default_layout
-from distarray.primitives.movement.redistribution import assign, settled_view
+from distarray.primitives.movement.redistribution import assign, reduced_view
 from distarray.primitives.viewing import views
 
 
@@ -19,7 +19,7 @@ def diagonal(a: DistArray, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> D
     np.diagonal(proxy(a), offset, axis1, axis2)
     pair = [normalize_axis_index(axis, a.ndim) for axis in (axis1, axis2)]
     a, offset = views.permute(a, [k for k in range(a.ndim) if k not in pair] + pair), int(offset)
-    result = views.diagonal(settled_view(a), offset)
+    result = views.diagonal(reduced_view(a), offset)
     result._writeable = False
     return result
 

@@ -29,7 +29,7 @@ def integers(value: Any, mesh: DeviceMesh) -> DistArray:
 
 
 def check_range(indices: Sequence[DistArray], lengths: Sequence[int], complaint: str) -> None:
-    """Raise `ValueError` on all ranks unless settled `indices` are in range of their `lengths`."""
+    """Raise `ValueError` on all ranks unless `indices` are in range of their `lengths`."""
 
     def check(k: int, index: int) -> None:
         if not 0 <= index < lengths[k]:

@@ -128,7 +128,7 @@ def _cycled(values: DistArray, layout: Layout) -> Any:
     def fill(block: Block, box: Box) -> None:
         block[...] = flat_positions(box, layout.shape, mesh._backend) % values.size
 
-    return values.ravel()[generate(mesh, layout.settled, np.dtype(np.intp), fill)]
+    return values.ravel()[generate(mesh, layout.reduced, np.dtype(np.intp), fill)]
 
 
 def _target(name: str, a: Any, mesh: DeviceMesh) -> DistArray:

@@ -18,7 +18,7 @@ from distarray.layout.plans.alignment import Label, Labels
 from distarray.layout.strides import fortran_strides
 from distarray.primitives.contracting.labels import Result
 from distarray.primitives.contracting.panels import contract
-from distarray.primitives.movement.redistribution import settled
+from distarray.primitives.movement.redistribution import reduced
 from distarray.primitives.reducing.reduction import finish
 from distarray.primitives.viewing import views
 
@@ -190,6 +190,6 @@ def _without_repeats(x: DistArray, labels: Labels) -> tuple[DistArray, Labels]:
                     f"dimensions of {x.shape} for collapsing index {label!r} don't match"
                 )
             rest = [axis for axis in range(x.ndim) if axis not in pair]
-            diagonal = views.diagonal(views.permute(settled(x), rest + pair))
+            diagonal = views.diagonal(views.permute(reduced(x), rest + pair))
             return _without_repeats(diagonal, (*[labels[axis] for axis in rest], label))
     return x, labels

@@ -11,7 +11,7 @@ from distarray.arrays.registry import routine
 from distarray.backends.host import DType
 from distarray.graph.sharded import grid_of
 from distarray.primitives.factoring.tsqr import Compression, by_rows
-from distarray.primitives.reducing.reduction import settle_fresh
+from distarray.primitives.reducing.reduction import reduce_in_place
 from distarray.routines.linalg.large import IF_SMALL, is_large
 from distarray.routines.linalg.orthogonal import is_small_square, tall_core
 from distarray.routines.linalg.stacks import (
@@ -67,11 +67,11 @@ def _fit_apart(a: DistArray, b: DistArray, rcond: float, working: DType) -> tupl
     # LAPACK takes a cut-off outside (0, 1) to mean the machine's precision.
     cutoff = rcond if 0 < rcond < 1 else np.finfo(float).epsneg
     rank = int((values > cutoff * values.max(initial=0)).sum())
-    projected = settle_fresh(u[:, :rank].conj().T @ b)
-    x = settle_fresh(vh[:rank].conj().T @ (projected / s[:rank, None]))
+    projected = reduce_in_place(u[:, :rank].conj().T @ b)
+    x = reduce_in_place(vh[:rank].conj().T @ (projected / s[:rank, None]))
     if rank < a.shape[1] or rank == len(a):
         return x, shared(a, values[:0]), rank, values
-    return x, settle_fresh((abs(b - u @ projected) ** 2).sum(axis=0)), rank, values
+    return x, reduce_in_place((abs(b - u @ projected) ** 2).sum(axis=0)), rank, values
 
 
 @routine(np.linalg.pinv, gathers=IF_SMALL)

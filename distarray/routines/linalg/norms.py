@@ -9,7 +9,7 @@ from distarray.arrays.array import DistArray
 from distarray.arrays.operands import proxy
 from distarray.arrays.registry import routine
 from distarray.backends.host import Block
-from distarray.primitives.reducing.reduction import scalar_if_0d, settle_fresh
+from distarray.primitives.reducing.reduction import reduce_in_place, scalar_if_0d
 from distarray.primitives.viewing import views
 from distarray.routines.mathematics.reductions import reduce_blocks
 
@@ -29,7 +29,7 @@ def _euclidean(x: DistArray, axes: Axes) -> Any:
         flat = block.ravel("K")
         return xp.asarray(xp.vdot(flat, flat).real).reshape((1,) * block.ndim)
 
-    return np.sqrt(settle_fresh(reduce_blocks(squares, [x], axes, real, True)))
+    return np.sqrt(reduce_in_place(reduce_blocks(squares, [x], axes, real, True)))
 
 
 def _of_vectors(x: Any, order: Any, axes: Axes) -> Any:

@@ -13,7 +13,7 @@ from distarray.arrays.operands import store
 from distarray.arrays.registry import routine
 from distarray.layout.plans.alignment import broadcast_labels
 from distarray.primitives.contracting.labels import Result, apply
-from distarray.primitives.movement.redistribution import replicated, settled
+from distarray.primitives.movement.redistribution import reduced, replicated
 from distarray.routines.linalg.stacks import check_matrices
 
 
@@ -71,7 +71,7 @@ def matrix_power(a: Any, n: Any) -> Any:
     check_matrices(a, square=True)
     n = operator.index(n)
     if n == 0:
-        identity = np.zeros_like(settled(a))
+        identity = np.zeros_like(reduced(a))
         np.einsum("...ii->...i", identity)[...] = 1
         return identity
     if n < 0:

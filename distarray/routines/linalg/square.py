@@ -48,7 +48,7 @@ def solve(a: Any, b: Any) -> Any:
         sides = replicated(b[:, None] if b.ndim == 1 else b) if b.ndim <= 2 else b
         x = stacked(lambda linalg, *blocks: linalg.solve(*blocks), [a, sides], (2, 2))
         return x[..., 0] if b.ndim == 1 else x
-    layout = default_layout(b._mesh._shape, b.shape) if b._layout.replicated else b._layout.settled
+    layout = default_layout(b._mesh._shape, b.shape) if b._layout.replicated else b._layout.reduced
     if a._layout.replicated or _is_one_panel(a):
         return arranged(_solve_by_columns(replicated(a), b), layout)
     if b.ndim == 1:
@@ -84,9 +84,9 @@ def inv(a: DistArray) -> Any:
     if a.ndim > 2:
         return stacked(lambda linalg, block: linalg.inv(block), [a])
     if _is_one_panel(a):
-        return arranged(_on_one_panel(np.linalg.inv, a), a._layout.settled)
+        return arranged(_on_one_panel(np.linalg.inv, a), a._layout.reduced)
     identity = eye(len(a), dtype=a.dtype, mesh=a._mesh, placements=by_columns(a._mesh, a.shape))
-    return arranged(_eliminate(a, identity), a._layout.settled)
+    return arranged(_eliminate(a, identity), a._layout.reduced)
 
 
 @routine(np.linalg.cholesky)
@@ -97,9 +97,9 @@ def cholesky(a: DistArray, /, *, upper: bool = False) -> Any:
     if a.ndim > 2:
         return stacked(lambda linalg, block: linalg.cholesky(block), [a])
     if _is_one_panel(a):
-        return arranged(_on_one_panel(np.linalg.cholesky, a), a._layout.settled)
+        return arranged(_on_one_panel(np.linalg.cholesky, a), a._layout.reduced)
     working, dtype = precisions(a)
-    return lower_cholesky(a, working).collect(a._layout.settled, dtype)
+    return lower_cholesky(a, working).collect(a._layout.reduced, dtype)
 
 
 def _signed_log(a: DistArray) -> tuple[Any, Any]:

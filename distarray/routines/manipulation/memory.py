@@ -27,7 +27,7 @@ def byteswap(x: DistArray, inplace: bool = False) -> DistArray:
 
 @routine(np.ndarray.getfield, always=True)
 def getfield(x: DistArray, dtype: Any, offset: int = 0) -> DistArray:
-    if x._layout.pending:
+    if x._layout.partial:
         raise UnsupportedError("the parts of a Partial array have no fields; redistribute it first")
     return views.reinterpret(x, lambda block: block.getfield(dtype, offset))
 

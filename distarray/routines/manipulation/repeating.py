@@ -19,7 +19,7 @@ from distarray.graph.sharded import grid_of
 from distarray.layout.grid import PLAN_CACHE_SIZE
 from distarray.layout.plans.growth import spread_along
 from distarray.primitives.mapping.arithmetic import apply
-from distarray.primitives.movement.redistribution import assign, gridded, redistribute, settled
+from distarray.primitives.movement.redistribution import assign, gridded, redistribute, reduced
 from distarray.primitives.viewing import views
 from distarray.routines.creation.basics import zeros
 from distarray.routines.manipulation.axes import ravel, reshape
@@ -30,7 +30,7 @@ from distarray.routines.mathematics.elementwise import copy, strides_for
 @routine(np.roll)
 def roll(a: Any, shift: Any, axis: Any = None) -> DistArray:
     """The result has the layout of `a`; only what crosses the edge of a block is sent."""
-    x = settled(arrays(a, shift)[0])
+    x = reduced(arrays(a, shift)[0])
     if axis is None:
         rolled = reshape(roll(ravel(x), shift, 0), x.shape)
         return rolled if rolled._layout is x._layout else redistribute(rolled, x._layout)

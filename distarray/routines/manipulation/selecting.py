@@ -34,7 +34,7 @@ def _at(axis: int, index: Any) -> tuple[Any, ...]:
 
 def _ones_along(x: DistArray, axis: int, dtype: Any) -> DistArray:
     """A one for each position along `axis`, on the ranks that hold that position of `x`."""
-    layout, length = x._layout.settled, x.shape[axis]
+    layout, length = x._layout.reduced, x.shape[axis]
     if isinstance(layout, GridLayout):
         layout = layout.replace(shape=(length,), splits=[layout.splits[axis]])
     else:

@@ -17,7 +17,7 @@ from distarray.layout.strides import Strides, fortran_strides, is_fortran, resul
 from distarray.primitives.mapping.arithmetic import apply
 from distarray.primitives.mapping.callbacks import failing_together
 from distarray.primitives.mapping.elementwise import elementwise
-from distarray.primitives.movement.redistribution import settled, settled_view
+from distarray.primitives.movement.redistribution import reduced, reduced_view
 from distarray.primitives.reducing.reduction import scalar_if_0d
 from distarray.primitives.viewing import views
 
@@ -134,7 +134,7 @@ def astype(
         return x
     backend = x._mesh._backend
     if casting == "same_value" and target != x.dtype:
-        x = settled(x)
+        x = reduced(x)
         blocks = blocks_of(x)
         with failing_together(x._mesh):
             for block in blocks:
@@ -142,7 +142,7 @@ def astype(
 
     if order == "K" and (result := _applied(programs.cast_to(target), [x])) is not None:
         return result
-    result = map_local(x if target == x.dtype else settled(x), lambda b: backend.copy(b, target))
+    result = map_local(x if target == x.dtype else reduced(x), lambda b: backend.copy(b, target))
     result._strides = strides
     return scalar_if_0d(result) if x._scalar else result
 
@@ -185,8 +185,8 @@ def fitted(value: Any, shape: tuple[int, ...]) -> Any:
 
 def _linear_view(x: DistArray, kernel: Callable[[Any], Any]) -> DistArray:
     """A view of one part of each element. Only the parts of a sum have such parts."""
-    pending = x._layout.pending
-    result = views.reinterpret(x if pending and pending.op == "sum" else settled_view(x), kernel)
+    partial = x._layout.partial
+    result = views.reinterpret(x if partial and partial.op == "sum" else reduced_view(x), kernel)
     result._scalar = x._scalar
     return result
 
@@ -200,7 +200,7 @@ def real(val: DistArray) -> DistArray:
 def imag(val: DistArray) -> DistArray:
     if val.dtype.kind == "c":
         return _linear_view(val, lambda block: block.imag)
-    zeros = val._make(val._mesh, val._layout.settled, val._block)
+    zeros = val._make(val._mesh, val._layout.reduced, val._block)
     zeros = map_local(zeros, val._mesh._backend.xp.zeros_like)
     zeros.setflags(write=False)
     return scalar_if_0d(zeros) if val._scalar else zeros
@@ -213,4 +213,4 @@ def view(x: DistArray, dtype: Any = None, type: Any = None) -> DistArray:
         raise UnsupportedError("a DistArray cannot be viewed as another class; use to_numpy()")
     if dtype is None or dtype is DistArray or np.dtype(dtype) == x.dtype:
         return views.reinterpret(x, lambda block: block[...])
-    return views.retyped(settled_view(x), np.dtype(dtype))
+    return views.retyped(reduced_view(x), np.dtype(dtype))

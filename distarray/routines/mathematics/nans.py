@@ -9,7 +9,7 @@ from distarray.arrays.array import DistArray
 from distarray.arrays.operands import MISSING, arrays, as_array, mesh_of, store
 from distarray.arrays.registry import routine
 from distarray.primitives.movement.redistribution import gridded
-from distarray.primitives.reducing.reduction import scalar_if_0d, settle_fresh
+from distarray.primitives.reducing.reduction import reduce_in_place, scalar_if_0d
 from distarray.routines.mathematics.elementwise import pointwise
 from distarray.routines.mathematics.reductions import reduce, with_mask
 from distarray.routines.statistics import moments
@@ -86,7 +86,7 @@ def _present(x: DistArray, mask: list[DistArray], dtype: Any, out: Any) -> Any:
 
 
 def _count(present: DistArray, axis: Any, keepdims: Any) -> Any:
-    return scalar_if_0d(settle_fresh(reduce(np.add, present, axis, np.intp, None, keepdims)))
+    return scalar_if_0d(reduce_in_place(reduce(np.add, present, axis, np.intp, None, keepdims)))
 
 
 @routine(np.nanmean)

@@ -37,7 +37,7 @@ def _rounded(result: Any, dtype: DType, out: Any, casting: str) -> Any:
     out = out[0] if isinstance(out, tuple) else out
     if result.dtype == WIDE and (out is None or is_narrow(out.dtype)):
         dtype = dtype if out is None else out.dtype
-        if isinstance(result, DistArray) and result._layout.pending:
+        if isinstance(result, DistArray) and result._layout.partial:
             parts = map_local(result, lambda block: block.astype(dtype))
             parts._scalar, result = result._scalar, parts
         else:

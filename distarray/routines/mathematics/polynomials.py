@@ -14,7 +14,7 @@ from distarray.layout.boxes import split_evenly
 from distarray.layout.grid import default_layout
 from distarray.primitives.contracting.labels import Result, apply
 from distarray.primitives.movement.gathering import check_gather
-from distarray.primitives.movement.redistribution import replicated, settled
+from distarray.primitives.movement.redistribution import reduced, replicated
 from distarray.primitives.reducing.reduction import scalar_if_0d
 from distarray.routines.creation.ranges import arange
 from distarray.routines.mathematics.elementwise import pointwise
@@ -43,7 +43,7 @@ def polyval(p: Any, x: Any) -> Any:
     p = replicated(p)  # Every point needs every coefficient.
     if p.ndim == 1:
         return scalar_if_0d(pointwise(partial(p._mesh._backend.xp.polyval, p._block), x))
-    y = np.zeros_like(settled(x))
+    y = np.zeros_like(reduced(x))
     for row in p:
         y = y * x + row
     return y
@@ -56,7 +56,7 @@ def _combine(ufunc: np.ufunc, a1: Any, a2: Any) -> Any:
     longer = max(pair, key=len)
     for k, x in enumerate(pair):
         if len(x) < len(longer):
-            pair[k] = np.zeros_like(settled(longer), x.dtype)
+            pair[k] = np.zeros_like(reduced(longer), x.dtype)
             pair[k][len(longer) - len(x) :] = x
     return ufunc(*pair)
 
@@ -105,7 +105,7 @@ def _order(m: Any) -> int:
 
 def _powers(p: DistArray) -> DistArray:
     """The numbers from ``len(p)`` down to 1, to go with the coefficients `p`."""
-    layout = p._layout.settled if p.ndim == 1 else None
+    layout = p._layout.reduced if p.ndim == 1 else None
     return arange(len(p), 0, -1, mesh=p._mesh, placements=layout)
 
 

@@ -11,7 +11,7 @@ from distarray.arrays.array import DistArray
 from distarray.arrays.operands import MISSING, as_array, mesh_of, proxy, store
 from distarray.arrays.registry import routine
 from distarray.backends.host import Backend, Block, DType
-from distarray.backends.reducers import LOGICAL_OPS, WIDE, identity, is_narrow, pending_op
+from distarray.backends.reducers import LOGICAL_OPS, WIDE, identity, is_narrow, partial_op
 from distarray.layout.plans.alignment import broadcast_labels
 from distarray.primitives.contracting.labels import Result, apply
 from distarray.primitives.movement.redistribution import gridded, replicated
@@ -19,9 +19,9 @@ from distarray.primitives.reducing.reduction import (
     block_states,
     finish,
     merge_states,
+    reduce_in_place,
     reduce_plainly,
     scalar_if_0d,
-    settle_fresh,
     sum_parts,
 )
 from distarray.primitives.reducing.scan import relay
@@ -36,7 +36,7 @@ _ASSOCIATIVE = (
 
 def is_associative(ufunc: np.ufunc) -> bool:
     """Whether a run of `ufunc` may be regrouped."""
-    return pending_op(ufunc) is not None or ufunc in _ASSOCIATIVE
+    return partial_op(ufunc) is not None or ufunc in _ASSOCIATIVE
 
 
 def working_dtype(ufunc: np.ufunc, x: DistArray, dtype: Any, out: Any) -> Any:
@@ -79,7 +79,7 @@ def reduce_blocks(
 ) -> DistArray:
     """Run `kernel`, which reduces `axes`, on blocks of `operands`, which broadcast to the first.
 
-    The result is fresh, and pending by `op` if an axis was sharded. With ``op=None`` the kernel
+    The result is fresh, and partial by `op` if an axis was sharded. With ``op=None`` the kernel
     gets `axes` whole.
     """
     shape = operands[0].shape
@@ -141,7 +141,7 @@ def reduce(
     dtype = working_dtype(ufunc, x, dtype, out)
     result_type = _result_dtype(ufunc, small, x.dtype, axes, dtype, seeded)
     start = {"initial": np.asarray(initial).astype(result_type)[()]} if seeded else {}
-    op = pending_op(ufunc)
+    op = partial_op(ufunc)
 
     def kernel(block: Block, *mask: Block, **options: Any) -> Block:
         options |= {"where": mask[0]} if mask else {}
@@ -177,7 +177,7 @@ def reduce(
         op=op,
     )
     result = sum_parts(x, lambda part: run([part])) if linear else run(operands)
-    result = scalar_if_0d(settle_fresh(result)) if ufunc in LOGICAL_OPS else finish(result)
+    result = scalar_if_0d(reduce_in_place(result)) if ufunc in LOGICAL_OPS else finish(result)
     if seeded:
         result = ufunc(start["initial"], result)
     return store(out, result)
@@ -237,4 +237,6 @@ def count_nonzero(a: DistArray, axis: Any = None, *, keepdims: bool = False) -> 
         counts = xp.count_nonzero(block, None if axis is None else axes, keepdims=keepdims)
         return xp.asarray(counts, np.intp)
 
-    return scalar_if_0d(settle_fresh(reduce_blocks(kernel, [a], axes, np.dtype(np.intp), keepdims)))
+    return scalar_if_0d(
+        reduce_in_place(reduce_blocks(kernel, [a], axes, np.dtype(np.intp), keepdims))
+    )

@@ -8,9 +8,9 @@ from numpy.lib.array_utils import normalize_axis_index
 from distarray.arrays.operands import as_array, mesh_of, store
 from distarray.arrays.registry import routine
 from distarray.backends.host import Block
-from distarray.backends.reducers import identity, pending_op
+from distarray.backends.reducers import identity, partial_op
 from distarray.primitives.contracting.labels import Result, apply
-from distarray.primitives.reducing.reduction import settle_fresh
+from distarray.primitives.reducing.reduction import reduce_in_place
 from distarray.primitives.viewing import views
 from distarray.routines.mathematics.reductions import working_dtype
 
@@ -34,7 +34,7 @@ def reduceat(
     trial = np.ones([1] * x.ndim, x.dtype)
     result_type = ufunc.reduceat(trial, np.zeros([1] * starts.ndim, int), axis, dtype).dtype
     axis = normalize_axis_index(axis, x.ndim)
-    length, op = x.shape[axis], pending_op(ufunc)
+    length, op = x.shape[axis], partial_op(ufunc)
     for index in starts[(starts < 0) | (starts >= length)][:1]:
         raise IndexError(f"index {index} out-of-bounds in {ufunc.__name__}.reduceat [0, {length})")
     stops = np.maximum(np.append(starts[1:], length), starts + 1)
@@ -66,4 +66,4 @@ def reduceat(
         op=op or "sum",
         locate=True,
     )
-    return store(out, settle_fresh(result))
+    return store(out, reduce_in_place(result))

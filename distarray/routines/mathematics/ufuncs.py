@@ -25,8 +25,8 @@ def call_ufunc(ufunc: np.ufunc, *inputs: Any, out: Sequence[Any] = (), **kwargs:
     mesh = mesh_of(*inputs, *out, where)
     args = [operand(value, mesh) for value in inputs]
     outs = [None if target is None else writable(target, mesh) for target in out]
-    if where is True and not kwargs and (pending := _keeping_parts(ufunc, args, outs)) is not None:
-        return out[0] if out else scalar_if_0d(pending)
+    if where is True and not kwargs and (partial := _keeping_parts(ufunc, args, outs)) is not None:
+        return out[0] if out else scalar_if_0d(partial)
     order = kwargs.pop("order", "K")
     kernel = mesh._backend.kernel(ufunc, kwargs, masked=where is not True)
     if where is not True:
@@ -45,13 +45,13 @@ def call_ufunc(ufunc: np.ufunc, *inputs: Any, out: Sequence[Any] = (), **kwargs:
 
 
 def _keeping_parts(ufunc: np.ufunc, args: list[Any], outs: list[Any]) -> DistArray | None:
-    """The result, still pending, if the call is linear in parts of a sum; else None."""
-    parts = [x for x in args if isinstance(x, DistArray) and x._layout.pending]
+    """The result, still partial, if the call is linear in parts of a sum; else None."""
+    parts = [x for x in args if isinstance(x, DistArray) and x._layout.partial]
     if not parts or any(out is None for out in outs):
         return None
     first, others = parts[0], [x for x in args if not any(x is part for part in parts)]
     alike = all(x._layout is first._layout and x.dtype == first.dtype for x in (*parts, *outs))
-    if not alike or first._layout.pending.op not in ("sum", "avg"):  # type: ignore[union-attr]
+    if not alike or first._layout.partial.op not in ("sum", "avg"):  # type: ignore[union-attr]
         return None
     if first.dtype.kind not in "iufc" and not is_narrow(first.dtype):
         return None

@@ -23,7 +23,7 @@ from distarray.layout.grid import GridLayout, default_layout
 from distarray.layout.plans.views import projected_layout
 from distarray.primitives.mapping.callbacks import failing_together
 from distarray.primitives.movement.exchange import fetch
-from distarray.primitives.movement.redistribution import settled
+from distarray.primitives.movement.redistribution import reduced
 from distarray.routines.creation.basics import site
 from distarray.routines.random.partition import Tiling
 
@@ -46,7 +46,7 @@ def site_for(shape: Shape, inputs: Any, where: Mapping[str, Any]) -> tuple[Devic
         for x in inputs:
             fits = isinstance(x, DistArray) and x.shape == shape and x._mesh == mesh
             if fits and not x._layout.replicated:
-                return mesh, x._layout.settled
+                return mesh, x._layout.reduced
     return mesh, layout
 
 
@@ -87,8 +87,8 @@ def draw(
     tiling = Tiling(shape, axes, int.from_bytes(source.bytes(16)))
     for name, x in spread.items():
         assert isinstance(layout, GridLayout)
-        wanted = projected_layout(tiling.covering(layout.settled), x.shape)
-        varying[name] = next(map(mesh._backend.to_host, fetch(settled(x), wanted)), None)
+        wanted = projected_layout(tiling.covering(layout.reduced), x.shape)
+        varying[name] = next(map(mesh._backend.to_host, fetch(reduced(x), wanted)), None)
 
     def fill(block: Block, box: Box) -> None:
         outer = {name: tiling.cover(box) if name in spread else whole(shape) for name in varying}

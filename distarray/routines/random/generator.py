@@ -91,7 +91,7 @@ class Generator(Sampler):
             raise OverflowError("high - low range exceeds valid bounds")
         if (width < 0).any():
             raise ValueError("high - low < 0")
-        result = self._jumped(np.dtype(float), mesh, layout.settled)
+        result = self._jumped(np.dtype(float), mesh, layout.reduced)
         result *= width
         result += low
         return placed(result, mesh, layout)

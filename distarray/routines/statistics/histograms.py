@@ -13,7 +13,7 @@ from distarray.arrays.registry import routine
 from distarray.backends.host import Block
 from distarray.primitives.contracting.labels import Result, apply
 from distarray.primitives.movement.redistribution import gridded, replicated
-from distarray.primitives.reducing.reduction import settle_fresh
+from distarray.primitives.reducing.reduction import reduce_in_place
 from distarray.routines.statistics.bin_widths import estimate_bins
 from distarray.supervision.callers import warn
 
@@ -22,7 +22,7 @@ def _tally(kernel: Callable[..., Block], samples: Sequence[DistArray], like: Any
     """The sum, replicated, of what `kernel` counts in blocks of `samples`, which have one shape."""
     labels = [tuple(range(samples[0].ndim))] * len(samples)
     result = Result((None,) * like.ndim, like.shape, like.dtype)
-    return replicated(settle_fresh(apply(kernel, samples, labels, [result])[0]))
+    return replicated(reduce_in_place(apply(kernel, samples, labels, [result])[0]))
 
 
 def _plain(value: Any) -> Any:

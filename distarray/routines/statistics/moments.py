@@ -13,7 +13,7 @@ from distarray.arrays.registry import routine
 from distarray.backends.host import Block
 from distarray.layout.boxes import tiles, whole, within
 from distarray.primitives.movement.redistribution import gridded
-from distarray.primitives.reducing.reduction import scalar_if_0d, settle_fresh
+from distarray.primitives.reducing.reduction import reduce_in_place, scalar_if_0d
 from distarray.primitives.viewing import views
 from distarray.routines.mathematics.reductions import reduce, reduce_blocks, reduced_axes, with_mask
 from distarray.supervision.callers import warn
@@ -28,7 +28,7 @@ def _count(operands: list[DistArray], axes: tuple[int, ...], keepdims: bool) -> 
     def kernel(block: Block, mask: Block) -> Block:
         return xp.sum(xp.broadcast_to(mask, block.shape), axes, np.intp, keepdims=keepdims)
 
-    return settle_fresh(reduce_blocks(kernel, operands, axes, np.dtype(np.intp), keepdims))
+    return reduce_in_place(reduce_blocks(kernel, operands, axes, np.dtype(np.intp), keepdims))
 
 
 def _divided(total: DistArray, count: Any) -> DistArray:
@@ -90,7 +90,7 @@ def var(
     if dtype is None and x.dtype.kind in "biu":
         dtype = np.float64
     if mean is MISSING or mean is None:
-        total = settle_fresh(reduce(np.add, x, axes, dtype, None, True, where=where))
+        total = reduce_in_place(reduce(np.add, x, axes, dtype, None, True, where=where))
         mean = _divided(total, _count([x, *mask], axes, True))
     center = as_array(mean, x._mesh)
     np.broadcast_to(proxy(center), x.shape)
@@ -116,7 +116,7 @@ def var(
     if isinstance(freedom, np.number) and freedom <= 0:
         warn("Degrees of freedom <= 0 for slice", RuntimeWarning)
     total = reduce_blocks(squared_deviations, [x, center, *mask], axes, result_type, keepdims)
-    result = _divided(scalar_if_0d(settle_fresh(total)), np.maximum(freedom, 0))
+    result = _divided(scalar_if_0d(reduce_in_place(total)), np.maximum(freedom, 0))
     return store(out, result.astype(result_type, copy=False))
 
 
@@ -147,7 +147,7 @@ def average(
     else:
         w = _along(as_array(weights, x._mesh), x.shape, axis)
         dtype = np.result_type(x.dtype, w.dtype, *["f8"] * (x.dtype.kind in "biu"))
-        scale = settle_fresh(reduce(np.add, w, axis, dtype, None, keepdims))
+        scale = reduce_in_place(reduce(np.add, w, axis, dtype, None, keepdims))
         if (scale == 0).any():
             raise ZeroDivisionError("Weights sum to zero, can't be normalized")
         result = reduce(np.add, np.multiply(x, w, dtype=dtype), axis, None, None, keepdims) / scale

@@ -134,8 +134,8 @@ def _factored(a: DistArray) -> tuple[Any, Elimination]:
     assign(beyond, a[:, m:])
     elimination = Elimination(a[:, :m], working, beyond._block)
     if m >= n:
-        return elimination.factors.collect(a._layout.settled, a.dtype), elimination
-    both = empty(a._mesh, a._layout.settled, a.dtype)
+        return elimination.factors.collect(a._layout.reduced, a.dtype), elimination
+    both = empty(a._mesh, a._layout.reduced, a.dtype)
     both[:, :m], both[:, m:] = (
         elimination.factors.collect(by_columns(a._mesh, (m, m)), a.dtype),
         beyond,

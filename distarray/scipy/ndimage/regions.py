@@ -13,7 +13,7 @@ from distarray.arrays.operands import arrays, as_array
 from distarray.backends.host import Block
 from distarray.backends.reducers import UFUNCS, identity
 from distarray.primitives.contracting.labels import Result, apply
-from distarray.primitives.reducing.reduction import settle_fresh
+from distarray.primitives.reducing.reduction import reduce_in_place
 from distarray.scipy.blocks import lined_up, plain
 from distarray.scipy.calls import family, version
 
@@ -58,7 +58,7 @@ class Regions:
         (parts,) = apply(
             kernel, [self.values, self.numbers], [axes] * 2, [result], op=op, locate=True
         )
-        return settle_fresh(parts).to_numpy()
+        return reduce_in_place(parts).to_numpy()
 
     def shown(self, table: Any) -> Any:
         """The entries of a table that the index asked for."""

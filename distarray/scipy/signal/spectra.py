@@ -11,11 +11,11 @@ from distarray.arrays.operands import as_array, mesh_of
 from distarray.backends.host import Block
 from distarray.comm.agreement import together
 from distarray.graph.sharded import allocate, grid_of
-from distarray.layout.grid import Pending, Split
+from distarray.layout.grid import PartialDims, Split
 from distarray.layout.plans.views import projected_layout
 from distarray.primitives.movement.exchange import fetch
 from distarray.primitives.movement.redistribution import arranged, gridded
-from distarray.primitives.reducing.reduction import settle_fresh
+from distarray.primitives.reducing.reduction import reduce_in_place
 from distarray.routines.creation.ranges import arange
 from distarray.scipy.blocks import along, check_finite, moved, plain
 from distarray.scipy.calls import version
@@ -40,7 +40,9 @@ def _welch(x: Any, axis: int, **options: Any) -> Any:
     dims, cuts = held.splits[-1]
     segments = [[min(-(-edge // step), total) for edge in cut] for cut in cuts]
     reads = tuple([(a * step, (b - 1) * step + length) if a < b else (0, 0) for a, b in segments])
-    layout = held.with_axis(-1, len(trial)).replace(pending=Pending("sum", dims) if dims else None)
+    layout = held.with_axis(-1, len(trial)).replace(
+        partial=PartialDims("sum", dims) if dims else None
+    )
     parts = allocate(DistArray, x._mesh, layout, trial.dtype)
     parts._block[...] = 0
     stretches: list[Block] = fetch(x, held.with_axis(-1, n, Split(dims, reads)))
@@ -48,7 +50,7 @@ def _welch(x: Any, axis: int, **options: Any) -> Any:
         for stretch in [each for each in stretches if each.size]:
             share = ((stretch.shape[-1] - length) // step + 1) / total
             parts._block[...] = share * signal.welch(stretch, **options)[1]
-    return frequencies, moved(settle_fresh(parts), -1, axis)
+    return frequencies, moved(reduce_in_place(parts), -1, axis)
 
 
 @version(signal.detrend, on_host=False)

@@ -113,15 +113,20 @@ def test_random_values_are_those_of_the_cpu():
     assert_same(drawn, expected.to_numpy(), rtol=0)
 
 
+@pytest.mark.filterwarnings("default::RuntimeWarning")
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_a_fused_chain_is_one_kernel_with_the_same_bits(dtype, monkeypatch):
     def chain(a, b):
         return np.sqrt(abs(2 * a + b * a)) / 3 - np.exp(-(b**2))
 
-    kernels = []
-    module = importlib.import_module("distarray.backends.cuda.fused")
-    compiled = module._compiled
-    monkeypatch.setattr(module, "_compiled", lambda code: kernels.append(code) or compiled(code))
     a, b = (da.random.default_rng(k).random(line().size << 17, dtype) for k in (0, 1))
-    assert (da.fuse(chain)(a, b) == chain(a, b)).all()
+    with da.config.override(defer=False):
+        expected = chain(a, b).to_numpy()
+    kernels, module = [], importlib.import_module("distarray.backends.cuda.fused")
+    compiled = module._compiled
+    monkeypatch.setattr(
+        module, "_compiled", lambda *key: kernels.append(compiled(*key)) or kernels[-1]
+    )
+    assert_same(chain(a, b), expected, rtol=0)
     assert len(kernels) == 1
+    assert kernels[0] is not None

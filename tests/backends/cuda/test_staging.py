@@ -14,7 +14,7 @@ def test_a_message_is_staged_once_at_each_end_or_not_at_all(cupy, limit, wait):
     with da.config.override(max_message_bytes=limit), da.trace_communication() as trace:
         result = x.redistribute([da.Shard(1)], async_op=not wait).wait()
     moved = trace.bytes_sent + trace.bytes_received
-    assert trace.bytes_staged == (0 if line()._backend.verdict.direct else moved)
+    assert trace.bytes_staged == (0 if line()._backend.support.direct else moved)
     assert_same(result, A)
 
 

@@ -32,7 +32,7 @@ class Space:
         if a._splits:
             self.layout = layout_of(self.mesh, a._splits[axis])
         elif like and is_sharded(like[0]) and like[0].shape == (self.length,):
-            given = as_array(like[0], self.mesh)._layout.settled
+            given = as_array(like[0], self.mesh)._layout.reduced
             self.layout = given if isinstance(given, GridLayout) else self.layout
 
     def fit(self, x: Any) -> Any:
