@@ -39,6 +39,7 @@ from distarray.comm.mesh import DeviceMesh, default_mesh, on_root
 from distarray.comm.mesh_collective import MeshCollective, build_collective
 from distarray.comm.stopping import stop_flag
 from distarray.debug.printing import print as print
+from distarray.debug.profiling import profile
 from distarray.debug.visualizing import visualize
 from distarray.errors import (
     CommunicationForbiddenError,
@@ -57,6 +58,7 @@ from distarray.graph.queue import synchronize
 from distarray.io import *  # noqa: F403
 from distarray.layout.placements import Owner, Partial, Replicate, Shard
 from distarray.primitives.reducing.reduction import keep_partial, keeping_partial
+from distarray.routines.creation.sized import creator as _creator
 from distarray.settings import config
 from distarray.supervision.failure import install_excepthook as _install_excepthook
 from distarray.supervision.trace import forbid_communication, trace_communication
@@ -109,6 +111,7 @@ __all__ = [
     "map_blocks",
     "map_overlap",
     "on_root",
+    "profile",
     "release_buffers",
     "stop_flag",
     "synchronize",
@@ -124,13 +127,23 @@ def __getattr__(name: str) -> _Any:
     if name in ("nn", "parallel", "scipy", "xarray"):
         return _import_module(f"{__name__}.{name}")
     if name in _CREATORS:
-        value = _CREATORS[name]
+        value = _creator(name)
     elif name.startswith("_") or not hasattr(_np, name):
         raise AttributeError(f"module 'distarray' has no attribute {name!r}, and nor has NumPy")
     else:
         value = getattr(_np, name)
     globals()[name] = value
     return value
+
+
+def load_ipython_extension(shell: _Any) -> None:
+    """What ``%load_ext distarray`` calls: from then on, cells run on the ranks."""
+    _import_module(f"{__name__}.runner.notebook").load(shell)
+
+
+def unload_ipython_extension(shell: _Any) -> None:
+    """What ``%unload_ext distarray`` calls."""
+    _import_module(f"{__name__}.runner.notebook").unload(shell)
 
 
 def __dir__() -> list[str]:

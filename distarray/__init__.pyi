@@ -146,6 +146,7 @@ from numpy import poly1d as poly1d
 from numpy import polynomial as polynomial
 from distarray.debug.printing import print as print
 from numpy import printoptions as printoptions
+from distarray.debug.profiling import profile as profile
 from numpy import promote_types as promote_types
 from numpy import rec as rec
 from numpy import recarray as recarray
@@ -1126,11 +1127,11 @@ __all__ = [
     "packbits", "pad", "partition", "percentile", "permute_dims", "pi", "piecewise", "place",
     "poly", "poly1d", "polyadd", "polyder", "polydiv", "polyfit", "polyint", "polymul",
     "polynomial", "polysub", "polyval", "positive", "pow", "power", "printoptions", "prod",
-    "promote_types", "ptp", "put", "put_along_axis", "putmask", "quantile", "r_", "rad2deg",
-    "radians", "random", "ravel", "ravel_multi_index", "real", "real_if_close", "rec", "recarray",
-    "reciprocal", "record", "release_buffers", "remainder", "repeat", "require", "reshape",
-    "resize", "result_type", "right_shift", "rint", "roll", "rollaxis", "roots", "rot90", "round",
-    "row_stack", "s_", "save", "save_checkpoint", "savetxt", "savez", "savez_compressed",
+    "profile", "promote_types", "ptp", "put", "put_along_axis", "putmask", "quantile", "r_",
+    "rad2deg", "radians", "random", "ravel", "ravel_multi_index", "real", "real_if_close", "rec",
+    "recarray", "reciprocal", "record", "release_buffers", "remainder", "repeat", "require",
+    "reshape", "resize", "result_type", "right_shift", "rint", "roll", "rollaxis", "roots", "rot90",
+    "round", "row_stack", "s_", "save", "save_checkpoint", "savetxt", "savez", "savez_compressed",
     "sctypeDict", "searchsorted", "select", "set_printoptions", "setbufsize", "setdiff1d", "seterr",
     "seterrcall", "setxor1d", "shape", "shares_memory", "short", "show_config", "show_runtime",
     "sign", "signbit", "signedinteger", "sin", "sinc", "single", "sinh", "size", "sort",

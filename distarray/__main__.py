@@ -1,4 +1,4 @@
-"""``python -m distarray info``: what a job started this way would run on."""
+"""Run a NumPy program on several ranks, or show what a job would run on."""
 
 import argparse
 import platform
@@ -10,6 +10,7 @@ import distarray
 from distarray.backends.awareness import own_support
 from distarray.backends.host import HOST
 from distarray.comm.mesh import DeviceMesh
+from distarray.runner import command
 from distarray.supervision.launch import load_mpi
 
 
@@ -38,10 +39,18 @@ def report(mesh: DeviceMesh) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m distarray", description=__doc__)
-    parser.add_argument("command", choices=["info"])
-    parser.add_argument("--device", choices=["cpu", "cuda"], help="default: DISTARRAY_DEVICE")
-    distarray.print(report(DeviceMesh(device=parser.parse_args().device)))
+    """The ``distarray`` command."""
+    parser = argparse.ArgumentParser(prog="distarray", description=__doc__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    info = commands.add_parser("info", help="show the MPI library, hosts, threads and devices")
+    info.add_argument("--device", choices=["cpu", "cuda"], help="default: DISTARRAY_DEVICE")
+    run = commands.add_parser("run", help=command.SUMMARY, description=command.SUMMARY)
+    command.add_arguments(run)
+    options = parser.parse_args()
+    if options.command == "run":
+        command.run(run, options)
+    else:
+        distarray.print(report(DeviceMesh(device=options.device)))
 
 
 if __name__ == "__main__":

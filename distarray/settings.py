@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -45,6 +45,10 @@ CHECK = _switch("DISTARRAY_CHECK", False)
 """Fixed at import, so that checks which are off cost nothing."""
 
 
+on_small_bytes: list[Callable[[int], None]] = []
+"""Told of each new ``config.small_bytes``, so that the policy costs nothing while it is off."""
+
+
 @dataclass(slots=True)
 class Config:
     """Settings of the job. Every rank must have the same values.
@@ -74,6 +78,15 @@ class Config:
     """Whether a stuck job is ended. It is read when the first mesh is made."""
     wait_warning: float = _seconds("DISTARRAY_WAIT_WARNING", 60)
     """After how many seconds a wait that is no certain deadlock gets the job's one warning."""
+    small_bytes: int = _size("DISTARRAY_SMALL_BYTES", 0)
+    """New arrays and results below this size are NumPy's own, whole on every rank."""
+    exact_random: bool = _switch("DISTARRAY_EXACT_RANDOM", False)
+    """Whether large random draws are NumPy's bit for bit, which takes as long as NumPy does."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        object.__setattr__(self, name, value)
+        for tell in on_small_bytes if name == "small_bytes" else ():
+            tell(value)
 
     @property
     def check(self) -> bool:

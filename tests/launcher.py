@@ -27,14 +27,14 @@ def mpirun():
     return (launcher, *(_OPEN_MPI_FLAGS.split() if "Open MPI" in version.stdout else ()))
 
 
-def start(*arguments, ranks, env=None, cwd=None, python=sys.executable):
+def start(*arguments, ranks, env=None, cwd=None, python=sys.executable, stdin=subprocess.DEVNULL):
     """Start ``python *arguments`` on `ranks` ranks, or with ``ranks=None`` without a launcher."""
     launcher = [] if ranks is None else [*mpirun(), "-n", str(ranks)]
     return subprocess.Popen(
         [*launcher, python, *map(str, arguments)],
         env={**os.environ, "PYTHONPATH": str(ROOT), **(env or {})},
         cwd=cwd,
-        stdin=subprocess.DEVNULL,
+        stdin=stdin,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

@@ -15,6 +15,9 @@ from distarray.supervision.ledger import Group, Ledger, current, label
 from distarray.supervision.solo import refuse_alone, solo
 from distarray.supervision.status import blocking
 
+gates: list[Callable[[Group, str], None]] = []
+"""Each is called with the members and a description before a collective, and may refuse it."""
+
 
 class Membership:
     """The base of `Transport`: it forbids, compares, notes and traces collectives."""
@@ -59,6 +62,10 @@ class Membership:
             turns.take()
         if trace.forbidden.get():
             trace.refuse(collective)
+        for gate in gates:
+            gate(
+                self.members, f"{label(current.operation, collective, detail, dtype)[0]}, {nbytes}"
+            )
         if CHECK:
             text, _ = label(current.operation, collective, detail, dtype)
             self.compare(text, {"bytes": str(nbytes)} if nbytes else {})

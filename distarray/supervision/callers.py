@@ -8,7 +8,13 @@ from types import FrameType
 import numpy as np
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_LIBRARIES = (_PACKAGE, os.path.dirname(np.__file__) + os.sep, "<frozen ")
+_NUMPY = os.path.dirname(np.__file__) + os.sep
+_LIBRARIES = (_PACKAGE, _NUMPY, "<frozen ")
+
+
+def is_passage(frame: FrameType) -> bool:
+    """Whether `frame` only hands a call on to a method, under ``config.small_bytes``."""
+    return frame.f_code.co_name == "following_policy"
 
 
 def _outermost(frame: FrameType) -> tuple[FrameType, FrameType, int]:
@@ -18,7 +24,7 @@ def _outermost(frame: FrameType) -> tuple[FrameType, FrameType, int]:
         frame.f_code.co_filename.startswith(_LIBRARIES)
         or frame.f_globals.get("__name__") == "contextlib"
     ):
-        if frame.f_code.co_filename.startswith(_PACKAGE):
+        if frame.f_code.co_filename.startswith(_PACKAGE) and not is_passage(frame):
             entry = frame
         frame, depth = frame.f_back, depth + 1
     return entry, frame, depth
@@ -27,6 +33,13 @@ def _outermost(frame: FrameType) -> tuple[FrameType, FrameType, int]:
 def user_frame(frame: FrameType) -> FrameType:
     """The innermost frame, from `frame` outwards, that runs the user's code."""
     return _outermost(frame)[1]
+
+
+def is_inside(frame: FrameType | None) -> bool:
+    """Whether `frame` is distarray's, or NumPy's on distarray's behalf."""
+    while frame is not None and frame.f_code.co_filename.startswith(_NUMPY):
+        frame = frame.f_back
+    return frame is not None and frame.f_code.co_filename.startswith(_PACKAGE)
 
 
 def describe_call(frame: FrameType | None = None) -> tuple[str, str]:

@@ -15,8 +15,9 @@ from distarray.backends.host import HOST, Block
 from distarray.comm.mesh import DeviceMesh
 from distarray.layout.boxes import Box, Shape, tiles, within
 from distarray.routines.creation.basics import site
-from distarray.routines.random.drawing import is_small, on_host, placed, site_for
+from distarray.routines.random.drawing import is_exact, is_small, on_host, placed, site_for
 from distarray.routines.random.sampler import Sampler
+from distarray.settings import config
 
 _ROUNDS = 8
 _MIXERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
@@ -33,7 +34,9 @@ def choice(
     mesh = where.get("mesh") or mesh_of(a, p)
     # With weights, and for the legacy choice without replacement, NumPy goes through all of `a`.
     reads_all = p is not None or not (replace or isinstance(source, np.random.Generator))
-    if a.dtype.hasobject or (is_small(shape) and (is_small((count,)) or not reads_all)):
+    small = is_small(shape) and (is_small((count,)) or not reads_all)
+    # With replacement and no weights a choice is a draw of integers, which can be exact too.
+    if a.dtype.hasobject or small or (config.exact_random and (p is not None or not replace)):
         indices = source.choice(count, size, replace, on_host(p), **more)
     else:
         indices = _chosen(rng, count, shape, replace, p, mesh)
@@ -117,9 +120,10 @@ def permuted(rng: Sampler, x: Any, axis: int | None, out: Any) -> Any:
         result = permutation(rng, x.reshape(-1), 0, {}).reshape(x.shape)
     else:
         axis = normalize_axis_index(axis, x.ndim)
-        if is_small(x.shape):
-            order = rng._source.permuted(np.indices(x.shape)[axis], axis=axis)
-            order = placed(order, *site_for(x.shape, [x], {}))
+        if is_exact(x.shape):
+            indices = np.broadcast_to(np.indices(x.shape, sparse=True)[axis], x.shape).copy()
+            rng._source.permuted(indices, axis=axis, out=indices)
+            order: Any = placed(indices, *site_for(x.shape, [x], {}))
         else:
             order = np.argsort(rng.random(x.shape, mesh=x._mesh), axis)
         result = np.take_along_axis(x, order, axis)
@@ -127,7 +131,7 @@ def permuted(rng: Sampler, x: Any, axis: int | None, out: Any) -> Any:
 
 
 def _order(source: Any, count: int, mesh: DeviceMesh) -> DistArray:
-    if not is_small((count,)):
+    if not is_exact((count,)):
         return _shuffled_range(source, count, count, mesh)
     order = source.permutation(count)
     return placed(order, *site(order.shape, mesh=mesh))

@@ -2,7 +2,8 @@
 
 A *source* is NumPy's own ``Generator`` or ``RandomState``, in the same state on every rank. A small
 draw is the source's own, of which each rank keeps its part. A large one takes only a seed from the
-source, and each rank draws the tiles that it holds.
+source, and each rank draws the tiles that it holds. Under ``config.exact_random`` every rank goes
+through the whole of a large draw too, a stretch at a time.
 """
 
 from collections.abc import Callable, Mapping
@@ -17,8 +18,9 @@ from distarray.arrays.construction import empty, generate
 from distarray.arrays.operands import mesh_of, operand, write
 from distarray.backends.host import Block
 from distarray.comm.mesh import DeviceMesh
+from distarray.graph.sharded import placed_blocks
 from distarray.layout.box_layout import Layout
-from distarray.layout.boxes import Box, Shape, extents, intersect, whole, within
+from distarray.layout.boxes import Box, Shape, extents, intersect, tiles, whole, within
 from distarray.layout.grid import GridLayout, default_layout
 from distarray.layout.plans.views import projected_layout
 from distarray.primitives.mapping.callbacks import failing_together
@@ -26,9 +28,13 @@ from distarray.primitives.movement.exchange import fetch
 from distarray.primitives.movement.redistribution import reduced
 from distarray.routines.creation.basics import site
 from distarray.routines.random.partition import Tiling
+from distarray.settings import config
 
 SMALL_DRAW = 1 << 18
 """Up to this many elements, which take a few milliseconds, a draw is NumPy's own."""
+
+_STRETCH = 1 << 16
+"""How many elements of an exact draw are made at a time."""
 
 Method = Callable[..., Any]
 """``method(source, size=..., **parameters)`` draws a NumPy array."""
@@ -76,6 +82,8 @@ def draw(
     given = {name: operand(value, mesh) for name, value in parameters.items()}
     given = {name: value if np.ndim(value) else on_host(value) for name, value in given.items()}
     varying = {name: value for name, value in given.items() if np.ndim(value)}
+    if config.exact_random:
+        return streamed(source, method, given, shape, axes, mesh, layout)
     spread = {name: x for name, x in varying.items() if isinstance(x, DistArray)}
     if spread and not isinstance(layout, GridLayout):
         grid = default_layout(mesh._shape, shape)
@@ -103,6 +111,37 @@ def draw(
         return generate(mesh, layout, dtype, fill)
 
 
+def streamed(
+    source: Any,
+    method: Method,
+    parameters: Mapping[str, Any],
+    shape: Shape,
+    axes: int,
+    mesh: DeviceMesh,
+    layout: Layout,
+) -> DistArray:
+    """NumPy's own draw: every rank makes all of it, in stretches, and keeps what it holds."""
+
+    def values(source: Any, box: Box) -> Any:
+        parts = {
+            name: on_host(_part(x, box, whole(shape))) if np.ndim(x) else x
+            for name, x in parameters.items()
+        }
+        return method(source, size=extents(box[:axes]), **parts)
+
+    vector = whole(shape[axes:])
+    dtype = values(type(source)(np.random.PCG64(0)), ((0, 1),) * axes + vector).dtype
+    result = empty(mesh, layout.settled, dtype)
+    # NumPy cuts one word into several narrow integers, and drops the rest when a call ends.
+    samples = prod(shape) if dtype.itemsize < 4 else _STRETCH // prod(shape[axes:])
+    for tile in tiles(whole(shape[:axes]), samples):
+        drawn = values(source, tile + vector)
+        for box, block in placed_blocks(result):
+            if kept := intersect(tile + vector, box):
+                block[within(kept, box)] = mesh._backend.adopt(drawn[within(kept, tile + vector)])
+    return placed(result, mesh, layout)
+
+
 def _part(values: Any, box: Box, outer: Box) -> Any:
     """What falls on `box` of `values`, which broadcast to `outer`."""
     index = within(box, outer)[-1 - values.ndim : -1]
@@ -110,5 +149,10 @@ def _part(values: Any, box: Box, outer: Box) -> Any:
 
 
 def is_small(shape: Shape) -> bool:
-    """Whether a draw of `shape` is NumPy's own."""
+    """Whether a draw of `shape` is made in one call of NumPy's."""
     return prod(shape) <= SMALL_DRAW
+
+
+def is_exact(shape: Shape) -> bool:
+    """Whether a draw of `shape` has to give NumPy's values."""
+    return config.exact_random or is_small(shape)

@@ -15,11 +15,13 @@ from distarray.arrays.array import DistArray
 from distarray.arrays.local_blocks import as_shape
 from distarray.arrays.operands import operands, store
 from distarray.arrays.serials import numbered
+from distarray.arrays.small import follow_policy
 from distarray.comm.mesh import DeviceMesh
 from distarray.errors import CommunicationForbiddenError
 from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import Shape
 from distarray.routines.random.drawing import draw, is_small, on_host, placed, site_for
+from distarray.settings import config
 from distarray.supervision.solo import Solo, solo
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -71,6 +73,7 @@ def distribution(name: str, parameters: str = "", options: str = "") -> Callable
     vars(method)["__signature__"] = inspect.Signature(shown)
     method.__name__ = method.__qualname__ = name
     method.__doc__ = f"As NumPy's ``{name}({', '.join(names)})``; arrays are distributed."
+    method.size_position = count  # type: ignore[attr-defined]
     return plain_when_alone(method)
 
 
@@ -85,6 +88,9 @@ class Sampler:
     _made_alone = False
     _branches: "tuple[builtins.bytes, Counter[tuple[int, ...]]] | None" = None
     """A digest of the state, and how many streams each place has branched off it."""
+
+    def __init_subclass__(cls) -> None:
+        follow_policy(cls, [name for name in dir(cls) if not name.startswith("_")])
 
     @property
     def _source(self) -> Any:
@@ -174,7 +180,13 @@ class Sampler:
         # Asked for nothing, NumPy still checks the arguments.
         asked = size if is_small(shape) else 0
         values = self._source.multivariate_normal(mean, cov, asked, check_valid, tol, **kwargs)
-        if not is_small(shape):
+        if not is_small(shape) and config.exact_random:
+
+            def method(source: Any, size: Shape) -> Any:
+                return source.multivariate_normal(mean, cov, size, "ignore", tol, **kwargs)
+
+            values = draw(self._source, method, {}, shape, len(shape) - 1, mesh, layout)
+        elif not is_small(shape):
             factor = _square_root(cov, kwargs.get("method", "svd"))
             values = self.standard_normal(shape, mesh=mesh) @ factor.T
             values += mean

@@ -1,0 +1,1 @@
+"""``distarray run``: an unchanged NumPy program on all ranks, acting as one process."""

@@ -1,0 +1,1 @@
+"""What a program under the runner gets for NumPy and SciPy."""

@@ -1,0 +1,50 @@
+import h5py
+import matplotlib.pyplot as plt
+import netCDF4
+import numpy as np
+import pandas as pd
+from checks import large, plain, show
+from matplotlib.animation import FuncAnimation
+from PIL import Image
+
+field = np.fromfunction(lambda i, j: i * j % 17, (40, 30))
+large(field)
+plain(pd.Series(range(999)).to_numpy(), plt.get_cmap("gray")(range(999)))
+
+for turn in range(2):
+    with h5py.File("data.h5", "a") as file:
+        file.create_dataset(f"step{turn}", data=field + turn, track_times=False)
+        show(file.filename, list(file), file[f"step{turn}"][3, 4])
+    with h5py.File("data.h5") as file:
+        show(list(file), file["step0"][...])
+
+with netCDF4.Dataset("data.nc", "w", format="NETCDF3_CLASSIC") as file:
+    file.createDimension("y", 40), file.createDimension("x", 30)
+    file.createVariable("field", "f8", ("y", "x"))[:] = field
+with netCDF4.Dataset("data.nc", "a") as file:
+    file["field"][0] = -1
+    assert isinstance(file, netCDF4.Dataset)
+with netCDF4.Dataset("data.nc") as file:
+    show(file["field"][:].sum())
+
+table = pd.DataFrame({"value": field.ravel()})
+table.to_csv("table.csv")
+pd.DataFrame(field).to_csv("table.csv", mode="a")
+table.to_pickle("table.pickle")
+show(pd.read_csv("table.csv", nrows=999)["value"].sum(), pd.read_pickle("table.pickle").shape)
+Image.fromarray(field.astype(np.uint8)).save("image.png")
+
+figure, (left, right) = plt.subplots(1, 2, figsize=(2, 1), dpi=40)
+image, (curve,) = left.imshow(field), right.plot(field.ravel())
+plt.pause(0.001)
+plt.savefig("figure.png")
+show(plt.imread("figure.png").sum())
+
+
+def advance(frame):
+    field[...] = np.roll(field, 3, 0)
+    image.set_data(field)
+    curve.set_ydata(field.ravel())
+
+
+FuncAnimation(figure, advance, frames=2).save("film.gif", writer="pillow")
