@@ -405,6 +405,25 @@ def test_a_value_that_is_needed_again_and_again_is_stored(monkeypatch):
     assert max(passes) <= 5 and passes[-1] == 3
 
 
+def test_a_write_reaches_a_reshape_of_a_reshape_that_is_gone():
+    x = da.arange(30.0)
+    y = x.reshape(3, 10).reshape(5, 6)
+    x += 1
+    assert y.sum() == 465
+
+
+def test_one_rank_may_look_at_a_value_that_went_into_a_container():
+    @da.fuse
+    def function(a, name):
+        kept = {}
+        kept[name[1:]] = a[1:] + a[:-1]
+        if line().rank == 0:
+            repr(kept[name[1:]])
+        return kept[name[1:]]
+
+    assert_same(function(da.distribute(A), "name"), A[1:] + A[:-1], rtol=0)
+
+
 def test_a_mode_stays_in_its_thread():
     inside, done = threading.Event(), threading.Event()
 
