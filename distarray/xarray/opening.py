@@ -163,9 +163,12 @@ def open_dataset(
 
     Examples
     --------
-    >>> ds = distarray.xarray.open_dataset("weather.nc", shard="lat")
-    >>> ds.temperature.sel(time="2020").data.placements
-    (Shard(axis=1),)
+    >>> import xarray as xr
+    >>> import distarray.xarray as dx
+    >>> ds = xr.Dataset({"rain": (("time", "lat"), da.ones((2, 8)))}, {"time": [0, 1]})
+    >>> dx.to_netcdf(ds, "weather.nc")
+    >>> dx.open_dataset("weather.nc", shard="lat").rain.data.placements
+    (Shard(1),)
     """
     options = _for_backend(options)
     return xr.open_dataset(filename_or_obj, engine=Backend, shard=shard, mesh=mesh, **options)
@@ -201,8 +204,13 @@ def open_mfdataset(
 
     Examples
     --------
-    >>> ds = distarray.xarray.open_mfdataset("months/*.nc")
-    >>> normal = ds.temperature.groupby("time.month").mean()
+    >>> import xarray as xr
+    >>> import distarray.xarray as dx
+    >>> ds = xr.Dataset({"rain": (("time", "lat"), da.ones((2, 8)))}, {"time": [0, 1]})
+    >>> for k in range(2):
+    ...     dx.to_netcdf(ds.isel(time=[k]), f"day{k}.nc")
+    >>> dx.open_mfdataset("day*.nc").rain.shape
+    (2, 8)
     """
     mesh, options = resolve_mesh(mesh), _for_backend(options)
     group, asked = mesh._transport, paths

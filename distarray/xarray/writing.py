@@ -170,7 +170,10 @@ def to_netcdf(
 
     Examples
     --------
-    >>> distarray.xarray.to_netcdf(ds, "out.nc", encoding={"temperature": {"zlib": True}})
+    >>> import xarray as xr
+    >>> import distarray.xarray as dx
+    >>> ds = xr.Dataset({"rain": (("time", "lat"), da.ones((2, 8)))}, {"time": [0, 1]})
+    >>> dx.to_netcdf(ds, "out.nc", encoding={"rain": {"zlib": True}})
     """
     if mode not in ("w", "a"):
         raise ValueError(f"mode must be 'w' or 'a', not {mode!r}")
@@ -230,8 +233,11 @@ def to_zarr(
 
     Examples
     --------
-    >>> distarray.xarray.to_zarr(ds.isel(time=[0]), "out.zarr", mode="w")
-    >>> distarray.xarray.to_zarr(ds.isel(time=[1]), "out.zarr", append_dim="time")
+    >>> import xarray as xr
+    >>> import distarray.xarray as dx
+    >>> ds = xr.Dataset({"rain": (("time", "lat"), da.ones((2, 8)))}, {"time": [0, 1]})
+    >>> dx.to_zarr(ds.isel(time=[0]), "out.zarr", mode="w")
+    >>> dx.to_zarr(ds.isel(time=[1]), "out.zarr", append_dim="time")
     """
     library("zarr", "Zarr")
     dataset, arrays, mesh, path = _split("to_zarr", dataset, store, compute)

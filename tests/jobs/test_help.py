@@ -12,12 +12,12 @@ import distarray as da
 from distarray.arrays.registry import CREATORS
 from tests.launcher import run
 
-MODULES = ["distarray"]
+MODULES = ["distarray", "distarray.xarray"]
 
 
 def own_names():
     """All that is public and is not NumPy's, but for errors, which nobody calls."""
-    found = {"print": da.print}
+    found = {"print": da.print, "load": da.load, "save": da.save}
     for module in map(import_module, filter(find_spec, MODULES)):
         names = set(module.__all__) - set(np.__all__ if module is da else ())
         found |= {f"{module.__name__}.{name}": getattr(module, name) for name in sorted(names)}

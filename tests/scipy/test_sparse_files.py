@@ -69,7 +69,7 @@ def test_checkpoints(mpi_tmp_path):
     with da.config.override(gather_limit=0):
         da.save_checkpoint(path, tree)
         back = da.load_checkpoint(path, mesh=plane())
-    assert version_of(path) == 2 and back["a"].mesh is plane()
+    assert version_of(path) == 2 and back["a"].mesh == plane()
     for key, matrix in tree.items():
         assert (type(back[key]), back[key].format) == (type(matrix), matrix.format)
         assert_same(back[key].toarray(), da.to_numpy(matrix.toarray()))

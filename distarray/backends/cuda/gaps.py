@@ -139,6 +139,8 @@ def vecdot(a: Any, b: Any, /, *, axis: int = -1, out: Any = None) -> Any:
     a, b = cupy.moveaxis(a, axis, -1), cupy.moveaxis(b, axis, -1)
     if a.shape[-1] != b.shape[-1]:
         raise ValueError("the core dimensions differ")
+    dtype = np.vecdot.resolve_dtypes((a.dtype, b.dtype, None))[-1]
+    a, b = a.astype(dtype, copy=False), b.astype(dtype, copy=False)
     products = (a.conj() if a.dtype.kind == "c" else a) * b
     return into(out, cupy.sum(products, -1, products.dtype))
 
