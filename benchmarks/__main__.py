@@ -11,14 +11,14 @@ from mpi4py import MPI
 from threadpoolctl import threadpool_limits
 
 import distarray as da
-from benchmarks import planning, report
+from benchmarks import overhead, planning, report
 from benchmarks.contest import measure
 from benchmarks.kernels import KERNELS
 from benchmarks.libraries import Distarray, Library, installed_peers
 from benchmarks.programs import PROGRAMS
 from benchmarks.timing import WORLD, sleep_until_all_arrive
 
-PARTS = ("kernels", "programs", "sweeps", "planning")
+PARTS = ("kernels", "programs", "overhead", "sweeps", "planning")
 SWEPT = ("2*a + b*a", "a.sum(0)", "five-point stencil", "Shard(0) to Shard(1)")
 
 
@@ -78,6 +78,9 @@ def main():
             da.print(report.rows(results[part][-1]), flush=True)
     if len(results["programs"]) == len(PROGRAMS):
         da.print(report.geometric_means(results["programs"]))
+    if "overhead" in args.parts and not args.only:
+        results["overhead"] = overhead.measure(args.rounds)
+        da.print("", overhead.HEADER, *map(overhead.row, results["overhead"]), sep="\n")
     swept = [w for w in KERNELS if w.name in SWEPT and args.only in w.name]
     if "sweeps" in args.parts and swept:
         da.print(f"\n{report.SWEEP_HEADER}")
