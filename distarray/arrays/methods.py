@@ -109,17 +109,19 @@ class Methods(Sharded):
 
     def __getitem__(self, key: Any) -> Any:
         if not CHECK and (found := locate(self, key)):
-            return read(self, *found)
+            return read(self, found[0], found[1])
         return dispatch(operator.getitem, operator.getitem, (self, key), {})
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if not CHECK and (found := locate(self, key)):
             node, index = found
-            if type(value) is type(self) and value._scalar and value._layout.replicated:
+            kind = type(value)
+            if kind is type(self) and value._scalar and value._layout.replicated:
                 value = value._block[()] if self._mesh._backend is HOST else value
-            if type(value) in NUMBERS:
+                kind = type(value)
+            if kind in NUMBERS:
                 return fill(self, node, index, value)
-            if type(value) is type(self) and value.shape == node.view.layout.shape != ():
+            if kind is type(self) and value.shape == node.view.layout.shape != ():
                 target = read(self, node, index)
                 if apply(cast_to(target.dtype), (value,), self, target) is not None:
                     return None

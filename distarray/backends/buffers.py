@@ -43,9 +43,10 @@ _IDLE_REFERENCES = _references([np.empty(0)], 0)
 def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
     """An uninitialised C-ordered array."""
     nbytes = prod(shape) * dtype.itemsize
-    if not POOLED_BYTES <= nbytes <= config.pool_limit:
-        if nbytes > max(config.pool_limit, POOLED_BYTES):
-            release_buffers()
+    if nbytes < POOLED_BYTES:
+        return np.empty(shape, dtype)
+    if nbytes > config.pool_limit:
+        release_buffers()
         return np.empty(shape, dtype)
     with _lock:
         for position in range(len(_buffers) - 1, -1, -1):

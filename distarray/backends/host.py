@@ -59,9 +59,8 @@ class Backend:
         result[...] = block
         return result
 
-    def adopt(self, array: Any) -> Block:
-        """A plain array or scalar as a block, without a copy if it is on this device."""
-        return np.asarray(array)
+    adopt: Callable[[Any], Block] = staticmethod(np.asarray)
+    """A plain array or scalar as a block, without a copy if it is on this device."""
 
     def to_host(self, block: Block) -> Any:
         """`block` as a NumPy array, without a copy if it is one."""

@@ -112,13 +112,3 @@ class Envelope:
     def vector(self) -> list[Any]:
         """The MPI buffer specification for a v-collective."""
         return [self.buffer, (self.counts, self.offsets), load_mpi().BYTE]
-
-
-class BareEnvelope(Envelope):
-    """The commonest envelope, which is quick to make: one contiguous view in host memory."""
-
-    _scratch = None
-
-    def __init__(self, view: Block) -> None:
-        self.counts, self.offsets = [view.nbytes], [0]
-        self.buffer = view.ravel().view(_BYTE)

@@ -1,10 +1,10 @@
 """Non-blocking transfers in flight."""
 
 import atexit
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+from distarray.comm.messages import Envelope
 from distarray.supervision.deadlock import Wait
 from distarray.supervision.launch import before_finalize, load_mpi, running_mpi
 from distarray.supervision.status import blocking
@@ -12,14 +12,19 @@ from distarray.supervision.status import blocking
 _in_flight: list["Flight"] = []
 
 
+def complete(requests: list[Any], packed: list[Envelope]) -> None:
+    """Wait for `requests`, and put what they received in its place."""
+    for request in requests:
+        request.Wait()
+    for envelope in packed:
+        envelope.unpack()
+
+
 class Flight:
     """MPI requests, kept alive with their buffers until they complete, used or not."""
 
-    def __init__(
-        self, awaited: Wait, requests: list[Any], buffers: Any, land: Callable[[], None] | None
-    ) -> None:
-        self.awaited = awaited
-        self._requests, self._buffers, self._land = requests, buffers, land
+    def __init__(self, awaited: Wait, requests: list[Any], packed: list[Envelope]) -> None:
+        self.awaited, self._requests, self._packed = awaited, requests, packed
         _finish_before_finalize()
         _in_flight[:] = [flight for flight in _in_flight if not flight._test()]
         _in_flight.append(self)
@@ -30,12 +35,10 @@ class Flight:
     @blocking
     def wait(self) -> None:
         """Block until the data has arrived and is in its place."""
+        complete(self._requests, self._packed)
         if self in _in_flight:
-            load_mpi().Request.Waitall(self._requests)
             _in_flight.remove(self)
-        land, self._land, self._buffers = self._land, None, None
-        if land:
-            land()
+        self._requests, self._packed = [], []
 
 
 def _finish_all() -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from distarray.backends.host import HOST, Backend, DType
-from distarray.comm.messages import BareEnvelope, Envelope, Message
+from distarray.comm.messages import Envelope, Message
 from distarray.supervision.launch import load_mpi
 
 
@@ -60,8 +60,27 @@ def envelope_of(messages: Sequence[Message], backend: Backend, *, copy: bool = F
     """The envelope that suits `backend`."""
     if backend is not HOST:
         return DeviceEnvelope(messages, backend, copy=copy)
-    if not copy and len(messages) == 1 == len(messages[0]):
-        (view,) = messages[0]
-        if view.flags.c_contiguous and view.nbytes:
-            return BareEnvelope(view)
     return Envelope(messages, backend, copy=copy)
+
+
+def _bare(message: Message, backend: Backend) -> Any:
+    """The buffer specification of the commonest message, which needs no envelope; else None."""
+    if backend is HOST and len(message) == 1:
+        view = message[0]
+        if view.flags.c_contiguous and view.dtype.char in "dfl?DFiqbhBHILQe":
+            return view, load_mpi().BYTE
+    return None
+
+
+def outgoing(message: Message, backend: Backend, snapshot: bool = False) -> Any:
+    """What to give MPI to send `message`."""
+    bare = None if snapshot else _bare(message, backend)
+    return bare or envelope_of([message], backend, copy=snapshot).pack().single
+
+
+def incoming(message: Message, backend: Backend, packed: list[Envelope]) -> Any:
+    """What to give MPI to receive `message`. An envelope to unpack afterwards joins `packed`."""
+    if bare := _bare(message, backend):
+        return bare
+    packed.append(envelope_of([message], backend))
+    return packed[-1].single

@@ -11,8 +11,8 @@ from distarray.backends.reducers import fold
 from distarray.comm.membership import Membership
 from distarray.comm.messages import Envelope, Mail, Message, message_bytes, portion
 from distarray.comm.pickles import check_seal, seal, unseal
-from distarray.comm.requests import Flight
-from distarray.comm.staging import DeviceEnvelope, envelope_of
+from distarray.comm.requests import Flight, complete
+from distarray.comm.staging import DeviceEnvelope, envelope_of, incoming, outgoing
 from distarray.layout.boxes import split_evenly
 from distarray.settings import config
 from distarray.supervision import trace
@@ -23,10 +23,11 @@ _ROUND_BYTES = 1 << 23
 _ROUND_BYTES_PER_PEER = 1 << 18
 _DIRECT_GATHER_BYTES = 1 << 17
 """From here on, a rank's slot is sent straight to each peer. MPICH's Allgatherv is slower."""
+_FEW = 4
+"""So it is among this many ranks at any size, which saves packing."""
 _GATHERED_REDUCTION_BYTES = 1 << 16
 
 Addressed = Sequence[tuple[int, Message]]
-Strips = Sequence[tuple[int, Block]]
 
 
 class Transport(Membership):
@@ -59,44 +60,48 @@ class Transport(Membership):
     def broadcast(self, message: Message, root: int, backend: Backend) -> None:
         """Fill every member's `message` from that of `root`."""
         if self.size > 1:
-            sent, received = ([message], []) if self.rank == root else ([], [message])
-            self._begin("broadcast", sent, received, message_bytes(message), root)
+            self._enter("broadcast", nbytes := message_bytes(message), root)
+            if trace.traces.get():
+                trace.record("broadcast", *((nbytes, 0) if self.rank == root else (0, nbytes)))
             self._broadcast(message, root, backend)
 
     def _broadcast(self, message: Message, root: int, backend: Backend) -> None:
         rounds = self._rounds(message_bytes(message))
         for index in range(rounds):
-            envelope = envelope_of([portion(message, index, rounds)], backend)
-            if self.rank == root:
-                self.comm.Bcast(envelope.pack().single, root)
-            else:
-                self.comm.Bcast(envelope.single, root)
+            part, packed = portion(message, index, rounds), list[Envelope]()
+            mine = self.rank == root
+            self.comm.Bcast(
+                outgoing(part, backend) if mine else incoming(part, backend, packed), root
+            )
+            for envelope in packed:
                 envelope.unpack()
 
     @blocking
     def all_gather(self, slots: Mail, backend: Backend) -> None:
         """Fill slot k of every member from member k, which has filled its own."""
         if self.size > 1:
-            others = [slot for peer, slot in slots.items() if peer != self.rank]
             volume = sum(map(message_bytes, slots.values()))
-            self._begin("all_gather", [slots.get(self.rank, ())], others, volume)
+            self._enter("all_gather", volume)
+            if trace.traces.get():
+                own = message_bytes(slots.get(self.rank, ()))
+                trace.record("all_gather", own, volume - own)
             self._all_gather(slots, backend, volume)
 
     def _all_gather(self, slots: Mail, backend: Backend, volume: int) -> None:
-        rounds = self._rounds(volume)
+        rounds, rank, size = self._rounds(volume), self.rank, self.size
         for index in range(rounds):
-            if volume < _DIRECT_GATHER_BYTES * self.size:
+            if volume < _DIRECT_GATHER_BYTES * size and (size > _FEW or backend is not HOST):
                 envelope = self._envelope(slots, backend, index, rounds)
-                self.comm.Allgatherv(load_mpi().IN_PLACE, envelope.pack(only=self.rank).vector)
-                envelope.unpack(but=self.rank)
+                self.comm.Allgatherv(load_mpi().IN_PLACE, envelope.pack(only=rank).vector)
+                envelope.unpack(but=rank)
                 continue
-            peers = [(self.rank + step) % self.size for step in range(self.size)]
-            (_, own), *others = [(k, portion(slots.get(k, ()), index, rounds)) for k in peers]
-            requests, _, land = self._post([], others, backend)
-            outgoing = envelope_of([own], backend).pack()
-            requests += [self.comm.Isend(outgoing.single, peer) for peer in peers[:0:-1]]
-            load_mpi().Request.Waitall(requests)
-            land()
+            own = outgoing(portion(slots.get(rank, ()), index, rounds), backend)
+            requests, packed = [], list[Envelope]()
+            for step in range(1, size):
+                part = portion(slots.get(peer := (rank + step) % size, ()), index, rounds)
+                requests.append(self.comm.Irecv(incoming(part, backend, packed), peer))
+                requests.append(self.comm.Isend(own, (rank - step) % size))
+            complete(requests, packed)
 
     @blocking
     def all_to_all(
@@ -108,8 +113,8 @@ class Transport(Membership):
             self._all_to_all(sends, receives, backend, volume)
 
     def _all_to_all(self, sends: Mail, receives: Mail, backend: Backend, volume: int) -> None:
-        def call(outgoing: Envelope, incoming: Envelope) -> None:
-            self.comm.Alltoallv(outgoing.vector, incoming.vector)
+        def call(sent: Envelope, received: Envelope) -> None:
+            self.comm.Alltoallv(sent.vector, received.vector)
 
         self._in_rounds(call, sends, receives, backend, volume)
 
@@ -119,8 +124,8 @@ class Transport(Membership):
     ) -> None:
         """An all-to-all in which only `root` sends."""
 
-        def call(outgoing: Envelope, incoming: Envelope) -> None:
-            self.comm.Scatterv(outgoing.vector, incoming.single, root)
+        def call(sent: Envelope, received: Envelope) -> None:
+            self.comm.Scatterv(sent.vector, received.single, root)
 
         self._begin("scatter", sends.values(), receives.values(), volume, root)
         self._in_rounds(call, sends, receives, backend, volume)
@@ -129,8 +134,8 @@ class Transport(Membership):
     def gather(self, sends: Mail, receives: Mail, backend: Backend, volume: int, root: int) -> None:
         """An all-to-all in which only `root` receives."""
 
-        def call(outgoing: Envelope, incoming: Envelope) -> None:
-            self.comm.Gatherv(outgoing.single, incoming.vector, root)
+        def call(sent: Envelope, received: Envelope) -> None:
+            self.comm.Gatherv(sent.single, received.vector, root)
 
         self._begin("gather", sends.values(), receives.values(), volume, root)
         self._in_rounds(call, sends, receives, backend, volume)
@@ -145,90 +150,70 @@ class Transport(Membership):
     ) -> None:
         rounds = self._rounds(volume)
         for index in range(rounds):
-            incoming = self._envelope(receives, backend, index, rounds)
-            call(self._envelope(sends, backend, index, rounds).pack(), incoming)
-            incoming.unpack()
+            received = self._envelope(receives, backend, index, rounds)
+            call(self._envelope(sends, backend, index, rounds).pack(), received)
+            received.unpack()
 
     @blocking
     def send_receive(self, sends: Mail, receives: Mail, backend: Backend) -> None:
         """Exchange messages with a few peers. Members without any call this too."""
         largest = self._begin_exchange("send_receive", sends, receives)
         if self._rounds(largest) == 1:
-            self._swap(list(sends.items()), list(receives.items()), backend)
+            complete(*self._post(list(sends.items()), list(receives.items()), backend))
             return
-        outgoing, incoming = self._portions(sends), self._portions(receives)
-        for index in range(max([len(parts) for _, parts in outgoing + incoming])):
-            self._swap(
-                [(peer, parts[index]) for peer, parts in outgoing if index < len(parts)],
-                [(peer, parts[index]) for peer, parts in incoming if index < len(parts)],
-                backend,
-            )
+        both = self._portions(sends), self._portions(receives)
+        for index in range(max([len(parts) for _, parts in both[0] + both[1]])):
+            now = [[(k, parts[index]) for k, parts in own if index < len(parts)] for own in both]
+            complete(*self._post(now[0], now[1], backend))
 
     @blocking
     def swap_strips(
-        self, sends: Strips, receives: Strips, backend: Backend, wait: bool, joined: bool
+        self, sends: Addressed, receives: Addressed, backend: Backend, wait: bool, joined: bool
     ) -> Flight | None:
         """As `send_receive`, with a message for each strip. Unless it is to `wait`, it only starts.
 
         `joined` says that it will complete together with the exchange before.
         """
         balance = sent = received = 0
-        for peer, strip in sends:
+        for peer, (strip,) in sends:
             balance, sent = balance + hash((self.rank, peer, strip.nbytes)), sent + strip.nbytes
-        for peer, strip in receives:
+        for peer, (strip,) in receives:
             balance -= hash((peer, self.rank, strip.nbytes))
             received += strip.nbytes
         self._enter("send_receive", 0, None, None, balance)
         if trace.traces.get():
             trace.record("send_receive", sent, received, joined)
-        outgoing, incoming = (
-            [(peer, (strip,)) for peer, strip in strips]
-            if self._rounds(total) == 1
-            else [(k, part) for k, strip in strips for part in self._portions({k: [strip]})[0][1]]
-            for strips, total in ((sends, sent), (receives, received))
-        )
+        if sent + received > _ROUND_BYTES or sent + received > config.max_message_bytes:
+            sends, receives = (
+                [(k, part) for k, strip in own for part in self._portions({k: strip})[0][1]]
+                for own in (sends, receives)
+            )
         if wait:
-            self._swap(outgoing, incoming, backend)
+            complete(*self._post(sends, receives, backend))
             return None
-        return Flight(self.awaited, *self._post(outgoing, incoming, backend))
-
-    def _swap(self, sends: Addressed, receives: Addressed, backend: Backend) -> None:
-        if sends or receives:
-            requests, _, land = self._post(sends, receives, backend)
-            load_mpi().Request.Waitall(requests)
-            land()
+        return Flight(self.awaited, *self._post(sends, receives, backend))
 
     def start_exchange(self, sends: Mail, receives: Mail, backend: Backend, name: str) -> Flight:
         """Start sending a snapshot of `sends`; `receives` are filled once the flight is awaited."""
         self._begin_exchange(name, sends, receives)
-        outgoing, incoming = (
-            [(peer, part) for peer, parts in self._portions(mail) for part in parts]
-            for mail in (sends, receives)
-        )
-        return Flight(self.awaited, *self._post(outgoing, incoming, backend, snapshot=True))
+        parts = [[(k, p) for k, own in self._portions(m) for p in own] for m in (sends, receives)]
+        return Flight(self.awaited, *self._post(parts[0], parts[1], backend, snapshot=True))
 
     def _portions(self, mail: Mail) -> list[tuple[int, list[Message]]]:
         counts = {peer: self._rounds(message_bytes(message)) for peer, message in mail.items()}
         return [(k, [portion(mail[k], i, n) for i in range(n)]) for k, n in counts.items()]
 
     def _post(
-        self,
-        sends: Addressed,
-        receives: Addressed,
-        backend: Backend,
-        snapshot: bool = False,
-    ) -> tuple[list[Any], list[Envelope], Callable[[], None]]:
+        self, sends: Addressed, receives: Addressed, backend: Backend, snapshot: bool = False
+    ) -> tuple[list[Any], list[Envelope]]:
+        """The requests, which keep their buffers alive, and the envelopes to unpack after them."""
         # One tag does: all ranks post in program order, and MPI messages do not overtake.
-        incoming = [envelope_of([message], backend) for _, message in receives]
-        requests = [self.comm.Irecv(e.single, peer) for e, (peer, _) in zip(incoming, receives)]
-        outgoing = [envelope_of([message], backend, copy=snapshot).pack() for _, message in sends]
-        requests += [self.comm.Isend(e.single, peer) for e, (peer, _) in zip(outgoing, sends)]
-
-        def land() -> None:
-            for envelope in incoming:
-                envelope.unpack()
-
-        return requests, incoming + outgoing, land
+        requests, packed = [], list[Envelope]()
+        for peer, message in receives:
+            requests.append(self.comm.Irecv(incoming(message, backend, packed), peer))
+        for peer, message in sends:
+            requests.append(self.comm.Isend(outgoing(message, backend, snapshot), peer))
+        return requests, packed
 
     @blocking
     def all_reduce(self, block: Block, op: str, backend: Backend) -> None:
@@ -266,7 +251,7 @@ class Transport(Membership):
         self._begin("all_reduce", ((block,),), ((block,),), block.nbytes, op, block.dtype)
         parts = self._pieces(block)
         requests = [self.comm.Iallreduce(load_mpi().IN_PLACE, part, native) for part in parts]
-        return Flight(self.awaited, requests, parts, None)
+        return Flight(self.awaited, requests, [])
 
     def _pieces(self, block: Block) -> list[Block]:
         flat = block.reshape(-1)
@@ -277,9 +262,9 @@ class Transport(Membership):
         """Reduce in rank order with NumPy's own ufunc, which gives all members the same bits."""
         if flat.nbytes * self.size <= min(_GATHERED_REDUCTION_BYTES, config.max_message_bytes):
             parts = backend.empty((self.size, flat.size), flat.dtype)
-            incoming = envelope_of([[parts]], backend)
-            self.comm.Allgather(envelope_of([[flat]], backend).pack().single, incoming.single)
-            incoming.unpack()
+            packed: list[Envelope] = []
+            self.comm.Allgather(outgoing([flat], backend), incoming([parts], backend, packed))
+            complete([], packed)
             fold(op, parts, flat)
             return
         peers = [peer for peer in range(self.size) if peer != self.rank]

@@ -14,6 +14,7 @@ from distarray.layout.strides import Strides, compact, memory_order
 
 _WRITEABLE = 0x0400
 """NPY_ARRAY_WRITEABLE."""
+_new = object.__new__
 
 
 class BlockList(list[Block]):
@@ -51,23 +52,29 @@ def form_of(mesh: DeviceMesh, layout: Layout, strides: Strides, dtype: DType) ->
 class Sharded:
     """The base of `DistArray`. Only `_held` and `_storage` differ between ranks."""
 
+    __slots__ = (
+        *("_mesh", "_layout", "_held", "_storage", "_form", "_base", "_writeable", "_scalar"),
+        "__weakref__",
+    )
     _mesh: DeviceMesh
     _layout: Layout
     _held: Any
     """The block as it is now, or the `Op` that stands for it. Read `_block` instead."""
-    _storage: Storage = UNSHARED
-    _form: Form | None = None
+    _storage: Storage
+    _form: Form | None
     """None until it is asked for, unless the strides are not C's."""
-    _base: "Self | None" = None
+    _base: "Self | None"
     """For a view, the array that owns the blocks."""
-    _writeable = True
-    _scalar = False
+    _writeable: bool
+    _scalar: bool
     """Whether this 0-d array stands for a NumPy scalar."""
 
     @classmethod
-    def _make(cls, mesh: DeviceMesh, layout: Layout, block: Block) -> Self:
-        array = object.__new__(cls)
+    def _make(cls, mesh: DeviceMesh, layout: Layout, block: Block, form: Any = None) -> Self:
+        array = _new(cls)
         array._mesh, array._layout, array._held = mesh, layout, block
+        array._storage, array._form, array._base = UNSHARED, form, None
+        array._writeable, array._scalar = True, False
         return array
 
     @property

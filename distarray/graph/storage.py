@@ -103,6 +103,15 @@ class writing:
             pending.note_write()
 
 
+def write(x: Any, index: Any, value: Any) -> None:
+    """Assign to part of this rank's block inside `writing`, if that has anything to do."""
+    if x._storage.pending or queue.read or not x._writeable:
+        with writing(x):
+            x._held[index] = value
+    else:
+        x._held[index] = value
+
+
 def storage_of(x: Any) -> Storage:
     """The storage of `x`, made its own so that it can be shared."""
     if x._storage is DEFERRED:

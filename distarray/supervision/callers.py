@@ -1,8 +1,10 @@
 """Find out which of the user's lines, and which operation, the library is working for."""
 
+import contextlib
 import os
 import sys
 import warnings
+from functools import lru_cache
 from types import FrameType
 
 import numpy as np
@@ -17,13 +19,15 @@ def is_passage(frame: FrameType) -> bool:
     return frame.f_code.co_name == "following_policy"
 
 
+@lru_cache(4096)
+def _is_library(filename: str) -> bool:
+    return filename.startswith(_LIBRARIES) or filename == contextlib.__file__
+
+
 def _outermost(frame: FrameType) -> tuple[FrameType, FrameType, int]:
     """Our frame that the user's code entered, the user's frame, and how far up that lies."""
     entry, depth = frame, 0
-    while frame.f_back is not None and (
-        frame.f_code.co_filename.startswith(_LIBRARIES)
-        or frame.f_globals.get("__name__") == "contextlib"
-    ):
+    while _is_library(frame.f_code.co_filename) and frame.f_back is not None:
         if frame.f_code.co_filename.startswith(_PACKAGE) and not is_passage(frame):
             entry = frame
         frame, depth = frame.f_back, depth + 1
@@ -32,7 +36,9 @@ def _outermost(frame: FrameType) -> tuple[FrameType, FrameType, int]:
 
 def user_frame(frame: FrameType) -> FrameType:
     """The innermost frame, from `frame` outwards, that runs the user's code."""
-    return _outermost(frame)[1]
+    while _is_library(frame.f_code.co_filename) and frame.f_back is not None:
+        frame = frame.f_back
+    return frame
 
 
 def is_inside(frame: FrameType | None) -> bool:

@@ -25,6 +25,7 @@ VIEWS = [
     lambda x: x[:5, :38:2],
     lambda x: x[5:10, 1:20],
     lambda x: x[:19, :5].T,
+    lambda x: x[4::-1, 18::-1],
     lambda x: x[:5, :1],
     lambda x: x[0, :19],
 ]
@@ -38,7 +39,8 @@ def loads(monkeypatch):
     monkeypatch.setattr(launching, "eagerness", 1e15)
     monkeypatch.setattr(machine, "load", lambda *args: loaded.append(args) or load(*args))
     launching._plan.cache_clear()
-    launching._chain_of.cache_clear()
+    launching._loop_of.cache_clear()
+    launching._siblings.cache_clear()
     return loaded
 
 
@@ -122,7 +124,7 @@ def test_every_cast(loads, alone, count):
 def random_program(seed):
     def program(*arrays):
         choose = random.Random(seed).choice
-        values = [choose(VIEWS[: 4 if k == 0 else None])(x) for k, x in enumerate(arrays)]
+        values = [choose(VIEWS[: 5 if k == 0 else None])(x) for k, x in enumerate(arrays)]
         target = values[0]
         while len(values) < 12:
             function = choose([*NATIVE, *CALLED[:8], *[np.add, np.multiply, np.where] * 5])

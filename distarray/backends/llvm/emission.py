@@ -14,7 +14,7 @@ from distarray.backends.insides import DATA_OFFSET, ITEMS_OFFSET, TAKE_FLAGS
 from distarray.backends.llvm.builder import Builder, DType, Vector, real_of
 from distarray.backends.llvm.memory import Lanes, Stride
 from distarray.backends.llvm.operations import DOUBT, cast, operation_of, raise_flags
-from distarray.backends.llvm.stages import Stage, Staging, Value, loop_of
+from distarray.backends.llvm.stages import Stage, Staging, Value, loop_of, plan_stages
 from distarray.backends.programs import Program
 
 FLAGS = 2 * DOUBT
@@ -30,6 +30,17 @@ class Signature(NamedTuple):
     dtypes: tuple[DType, ...]
     strides: tuple[Stride, ...]
     ndim: int
+    flat: bool
+    """Whether each tile is one row, which NumPy's loops can read where it lies."""
+
+    def staging(self) -> Staging:
+        """The stages of the loop."""
+
+        def direct(value: Value) -> bool:
+            stride, same = self.strides[~value[0]], self.dtypes[~value[0]] == value[1]
+            return stride is Stride.SCALAR or (stride is Stride.UNIT and self.flat and same)
+
+        return plan_stages(self.program, direct)
 
 
 def emit(name: str, signature: Signature, staging: Staging) -> str:
@@ -41,7 +52,7 @@ def emit(name: str, signature: Signature, staging: Staging) -> str:
 
 class _Function:
     def __init__(self, signature: Signature, staging: Staging) -> None:
-        self.program, self.dtypes, self.strides, self.ndim = signature
+        self.program, self.dtypes, self.strides, self.ndim, _ = signature
         self.stages, self.slots = staging
         kernels = [kernel for kernel, _ in self.program.steps]
         used = [*self.dtypes, *[x for k in kernels for x in (*(k.takes or ()), k.gives, k.dtype)]]
@@ -83,7 +94,7 @@ class _Function:
         for stage in self.stages:
             for kernel, arguments in [self.program.steps[number] for number in stage.calls]:
                 for k, dtype in zip(arguments, kernel.takes or ()):
-                    if (k, dtype) not in self.slots:
+                    if k < 0 and self.strides[~k] is Stride.SCALAR:
                         place = b.let(f"alloca [{b.width * dtype.itemsize} x i8], align 64")
                         lanes, self.constants[k, dtype] = Lanes(b, "0", None), place
                         x = lanes.load(self.dtypes[~k], self.starts[~k], Stride.SCALAR)
@@ -176,8 +187,8 @@ class _Function:
         pointers, steps, length = (b.offset("%call", 32 * k) for k in range(3))
         b.do(f"store i64 {b.integer('mul', self.height, self.width)}, ptr {length}")
         for k, value in enumerate(values):
-            step = value[1].itemsize if value in self.tiles else 0
-            place = self.tiles.get(value) or self.constants[value]
+            step = 0 if value in self.constants else value[1].itemsize
+            place = self.tiles.get(value) or self.constants.get(value) or self.origins[~value[0]]
             b.do(f"store ptr {place}, ptr {b.offset(pointers, 8 * k)}")
             b.do(f"store i64 {step}, ptr {b.offset(steps, 8 * k)}")
         function, data = (f"inttoptr (i64 {at} to ptr)" for at in loop_of(kernel) or ())

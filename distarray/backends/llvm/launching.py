@@ -1,11 +1,10 @@
 """Decide when compiling a program has come to pay, and run its loop on given operands."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
-from itertools import count
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,8 +13,8 @@ from distarray.backends.llvm.builder import DType
 from distarray.backends.llvm.emission import FLAGS, SCRATCH_ELEMENTS, Signature, emit
 from distarray.backends.llvm.memory import Stride
 from distarray.backends.llvm.operations import DOUBT, operation_of
-from distarray.backends.llvm.stages import Staging, loop_of, plan_stages
-from distarray.backends.programs import Program
+from distarray.backends.llvm.stages import Staging, loop_of
+from distarray.backends.programs import Kernel, Program
 
 eagerness = 1.0
 """How many times over a saving counts. Tests raise it to compile at first sight."""
@@ -24,33 +23,38 @@ eagerness = 1.0
 _LOADING, _COMPILING, _COMPILING_STEP = 0.06, 0.005, 0.0004
 _ELEMENT, _ROW, _CALL = 0.5e-9, 8e-9, 1.5e-6
 
-_TILE_ELEMENTS, _SQUARE_SIDE, _THIN = 4096, 16, 1 << 13
+_TILE_ELEMENTS, _SQUARE_SIDE, _LONG_ROW, _THIN = 4096, 16, 200, 1 << 13
 _ERRORS = 1 | 2 | 8
 """NumPy's flags for division by zero, overflow and invalid values."""
 _MOST_DOUBTS, _MOST_SLOTS, _MOST_LOOPS = 16, 96, 4096
-_names = count()
 
 
 @dataclass(eq=False, slots=True)
-class _Chain:
-    """A program on operands of given dtypes, with its loop for each way of striding."""
+class _Loop:
+    """The machine code for a signature, or what it would have saved so far."""
 
+    signature: Signature
     staging: Staging
-    loops: dict[Signature, Callable[..., int]] = field(default_factory=dict)
-    savings: dict[Signature, float] = field(default_factory=dict)
-    """What each missing loop would have saved so far."""
+    siblings: list["_Loop"]
+    """The compiled loops of the same program and dtypes."""
+    function: Callable[..., int] | None = None
+    saving: float = 0
     doubts: int = 0
 
 
-class _Launch(NamedTuple):
-    chain: _Chain
-    signature: Signature
+@dataclass(eq=False, slots=True)
+class _Launch:
+    """A loop, and how it works through operands of given shapes and strides."""
+
+    loop: _Loop
+    shape: list[int]
+    strides: list[list[int]]
+    tile: list[int]
     geometry: bytes
     tiles: int
-    shape: list[int]
-    tile: list[int]
-    strides: list[list[int]]
     saving: float
+    conversions: list[tuple[int, DType]]
+    """The inputs that are no arrays, each with the dtype of the 0-d array to pass for it."""
 
 
 class _Totals:
@@ -66,29 +70,26 @@ def run_compiled(
     by_numpy: Callable[[list[Any], list[Any], tuple[int, ...]], None],
 ) -> bool:
     """Run the program, or return False. Tiles that meet an error are run `by_numpy` instead."""
-    weak = _scalar_dtypes(program)
-    if weak is None:
+    operands = [*inputs, *outputs]
+    traits = [(x.dtype, x.shape, x.strides) if type(x) is np.ndarray else type(x) for x in operands]
+    launch = _plan(program, tuple(traits), order)
+    if launch is None or launch.loop.doubts > _MOST_DOUBTS:
         return False
-    arrays = [np.asarray(x, None if hasattr(x, "dtype") else weak[k]) for k, x in enumerate(inputs)]
-    operands = (*arrays, *outputs)
-    launch = _plan(program, tuple([(x.dtype, x.shape, x.strides) for x in operands]), order)
-    if launch is None or launch.chain.doubts > _MOST_DOUBTS:
+    if launch.loop.function is None:
+        launch = _borrowed(launch) or launch
+    function = launch.loop.function or _compile_if_due(launch)
+    if function is None:
         return False
-    loop = launch.chain.loops.get(launch.signature)
-    if loop is None:
-        if launch.chain.loops and prod(launch.shape) <= _THIN:
-            launch = _as_column(launch) or launch
-        loop = launch.chain.loops.get(launch.signature) or _compile_if_due(launch)
-        if loop is None:
-            return False
-    first, watched = 0, _ERRORS | DOUBT
-    while first < launch.tiles and (stop := loop(operands, launch.geometry, first, watched)) >= 0:
+    for k, dtype in launch.conversions:
+        operands[k] = np.asarray(operands[k], dtype)
+    arrays, first, watched = tuple(operands), 0, _ERRORS | DOUBT
+    while first < launch.tiles and (stop := function(arrays, launch.geometry, first, watched)) >= 0:
         number, flags = divmod(stop, FLAGS)
         parts = _tile_of(launch, number, operands)
         given = [part if getattr(x, "ndim", 0) else x for x, part in zip(inputs, parts)]
         by_numpy(given, parts[len(inputs) :], tuple(range(len(launch.shape))))
         first, watched = number + 1, watched & ~flags | DOUBT
-        launch.chain.doubts += flags >= DOUBT
+        launch.loop.doubts += flags >= DOUBT
     return True
 
 
@@ -96,35 +97,37 @@ def _is_supported(dtype: DType) -> bool:
     return dtype.isnative and (dtype.kind in "biu" or dtype.char in "fdFD")
 
 
-@lru_cache(1024)
-def _scalar_dtypes(program: Program) -> dict[int, DType] | None:
-    """The dtype that each input takes if it is a Python number. None if no loop can be made."""
-    found: dict[int, DType] = {}
-    for kernel, arguments in program.steps:
-        takes = kernel.takes or ()
-        known = len(takes) < 4 and (operation_of(kernel) or loop_of(kernel))
-        if not known or not all(map(_is_supported, (*takes, kernel.gives, kernel.dtype))):
-            return None
-        found |= {~k: dtype for k, dtype in zip(arguments, takes) if k < 0}
-    return found if machine.is_available() else None
+def _can_emit(kernel: Kernel) -> bool:
+    dtypes = (*(kernel.takes or ()), kernel.gives, kernel.dtype)
+    usable = len(dtypes) < 6 and all(map(_is_supported, dtypes))
+    return usable and bool(operation_of(kernel) or loop_of(kernel))
 
 
-@lru_cache(1024)
-def _chain_of(program: Program, dtypes: tuple[DType, ...], scalars: tuple[bool, ...]) -> _Chain:
-    return _Chain(plan_stages(program, scalars))
+def _depends_on_strides(kernel: Kernel, arguments: tuple[int, ...], operands: list[Any]) -> bool:
+    """Whether NumPy might take another of its loops than it does for a scratch tile."""
+    strides = [step for k in (*arguments, 0) for step in operands[~k if k < 0 else -1][2]]
+    if not kernel.exact and min(strides, default=0) < 0:
+        return True
+    # It takes shortcuts for an exponent that repeats, if it happens to see that it does.
+    _, shape, steps = operands[~arguments[-1] if arguments[-1] < 0 else -1]
+    return "power" in kernel.name and (shape not in ((), operands[-1][1]) or 0 in steps)
 
 
 @lru_cache(4096)
-def _plan(program: Program, operands: tuple[Any, ...], order: tuple[int, ...]) -> _Launch | None:
+def _plan(program: Program, traits: tuple[Any, ...], order: tuple[int, ...]) -> _Launch | None:
+    if not (all([_can_emit(kernel) for kernel, _ in program.steps]) and machine.is_available()):
+        return None
+    taken = {~k: x for kernel, own in program.steps for k, x in zip(own, kernel.takes or ())}
+    conversions = {
+        k: np.dtype(kind) if issubclass(kind, np.generic) else taken[k]
+        for k, kind in enumerate(traits)
+        if isinstance(kind, type)
+    }
+    operands = [(conversions[k], (), ()) if k in conversions else x for k, x in enumerate(traits)]
     dtypes, shapes, _ = zip(*operands)
-    exponents = [own[1] for kernel, own in program.steps if "power" in kernel.name and own[1] < 0]
-    # NumPy takes shortcuts for an exponent that repeats, if it happens to see that it does.
-    if any([shapes[~k] not in ((), shapes[-1]) or 0 in operands[~k][2] for k in exponents]):
+    if any([_depends_on_strides(*step, operands) for step in program.steps]):
         return None
     if not all(map(_is_supported, dtypes)):
-        return None
-    chain = _chain_of(program, dtypes, tuple([not shape for shape in shapes]))
-    if len(set(chain.staging.slots.values())) > _MOST_SLOTS:
         return None
     shape, strides = _merge_axes(operands, order)
     kinds = [
@@ -133,12 +136,31 @@ def _plan(program: Program, operands: tuple[Any, ...], order: tuple[int, ...]) -
         else Stride.SCALAR
         for dtype, lengths, own in zip(dtypes, shapes, strides)
     ]
-    return _launch(chain, Signature(program, dtypes, tuple(kinds), len(shape)), shape, strides)
+    calls = not all([operation_of(kernel) for kernel, _ in program.steps])
+    flat = calls and shape[-1] >= _LONG_ROW and not _is_crosswise(strides)
+    loop = _loop_of(Signature(program, dtypes, tuple(kinds), len(shape), flat))
+    if len(set(loop.staging.slots.values())) > _MOST_SLOTS:
+        return None
+    return _launch(loop, shape, strides, list(conversions.items()))
 
 
-def _merge_axes(
-    operands: tuple[Any, ...], order: tuple[int, ...]
-) -> tuple[list[int], list[list[int]]]:
+@lru_cache(1024)
+def _loop_of(signature: Signature) -> _Loop:
+    scalars = tuple([stride is Stride.SCALAR for stride in signature.strides])
+    return _Loop(signature, signature.staging(), _siblings(*signature[:2], scalars))
+
+
+@lru_cache(1024)
+def _siblings(*_: object) -> list[_Loop]:
+    return []
+
+
+def _is_crosswise(strides: list[list[int]]) -> bool:
+    """Whether an operand is transposed, so that only square tiles use its cache lines well."""
+    return any([0 < abs(own[-2]) < abs(own[-1]) for own in strides])
+
+
+def _merge_axes(operands: list[Any], order: tuple[int, ...]) -> tuple[list[int], list[list[int]]]:
     """The fewest axes, but at least three, that visit the elements in `order`; and the strides."""
     whole = operands[-1][1]
     lengths: list[int] = []
@@ -156,17 +178,17 @@ def _merge_axes(
 
 
 def _launch(
-    chain: _Chain, signature: Signature, shape: list[int], strides: list[list[int]]
+    loop: _Loop, shape: list[int], strides: list[list[int]], conversions: list[tuple[int, DType]]
 ) -> _Launch:
-    room = SCRATCH_ELEMENTS if chain.staging.slots else _TILE_ELEMENTS
-    crosswise = any([0 < abs(own[-2]) < abs(own[-1]) for own in strides])
-    width = min(shape[-1], room // _SQUARE_SIDE if crosswise else room)
-    tile = [1] * (len(shape) - 2) + [min(room // width, shape[-2]), width]
+    room = SCRATCH_ELEMENTS if loop.staging.slots else _TILE_ELEMENTS
+    width = min(shape[-1], room // _SQUARE_SIDE if _is_crosswise(strides) else room)
+    height = 1 if loop.signature.flat else min(room // width, shape[-2])
+    tile = [1] * (len(shape) - 2) + [height, width]
     counts = [-(-length // step) for length, step in zip(shape, tile)]
     axes = [n for axis in zip(shape, tile, counts) for n in axis]
-    geometry = np.array([prod(counts), *axes, *[step for own in strides for step in own]], np.int64)
-    saving = _saving(signature, shape)
-    return _Launch(chain, signature, geometry.tobytes(), prod(counts), shape, tile, strides, saving)
+    numbers = [prod(counts), *axes, *[step for own in strides for step in own]]
+    geometry, saving = np.array(numbers, np.int64).tobytes(), _saving(loop.signature, shape)
+    return _Launch(loop, shape, strides, tile, geometry, prod(counts), saving, conversions)
 
 
 def _saving(signature: Signature, shape: list[int]) -> float:
@@ -177,31 +199,37 @@ def _saving(signature: Signature, shape: list[int]) -> float:
     return max(passes, 0) * size * _ELEMENT + calls * _CALL + len(steps) * _ROW * prod(shape[:-1])
 
 
-def _as_column(launch: _Launch) -> _Launch | None:
-    """The launch as rows of one element, which any loop of its chain can run."""
-    signature = next(iter(launch.chain.loops))
-    if prod(launch.shape[: 1 - signature.ndim]) > 1:
+def _borrowed(launch: _Launch) -> _Launch | None:
+    """For a thin cell at the edge of a block: a launch of the loop that its interior has."""
+    thin = launch.loop.siblings and prod(launch.shape) <= _THIN
+    return _as_column(launch, launch.loop.siblings[0]) if thin else None
+
+
+@lru_cache(1024)
+def _as_column(launch: _Launch, loop: _Loop) -> _Launch | None:
+    """`launch` as rows of one element, which a loop for any strides can run."""
+    ndim = loop.signature.ndim
+    if prod(launch.shape[: 1 - ndim]) > 1:
         return None
-    shape = [*[1] * signature.ndim, *launch.shape, 1][-signature.ndim :]
-    strides = [[*[0] * signature.ndim, *own, 0][-signature.ndim :] for own in launch.strides]
-    return _launch(launch.chain, signature, shape, strides)
+    shape = [*[1] * ndim, *launch.shape, 1][-ndim:]
+    strides = [[*[0] * ndim, *own, 0][-ndim:] for own in launch.strides]
+    return _launch(loop, shape, strides, launch.conversions)
 
 
 def _compile_if_due(launch: _Launch) -> Callable[..., int] | None:
-    chain, signature, saving = launch.chain, launch.signature, launch.saving * eagerness
-    chain.savings[signature] = chain.savings.get(signature, 0) + saving
-    _Totals.saving += saving
+    loop, signature = launch.loop, launch.loop.signature
+    loop.saving += launch.saving * eagerness
+    _Totals.saving += launch.saving * eagerness
     gathered = signature.strides.count(Stride.ANY)
-    size = len(signature.program.steps) + 2 * len(chain.staging.slots) + 4 * gathered
+    size = len(signature.program.steps) + 2 * len(loop.staging.slots) + 4 * gathered
     cost = _COMPILING + _COMPILING_STEP * size
-    if chain.savings[signature] < cost or _Totals.saving < cost + _LOADING:
-        return None
-    if _Totals.loops >= _MOST_LOOPS * eagerness:
-        return None
-    _Totals.loops += 1
-    name = f"loop{next(_names)}"
-    chain.loops[signature] = machine.load(name, emit(name, signature, chain.staging))
-    return chain.loops[signature]
+    due = loop.saving >= cost and _Totals.saving >= cost + _LOADING
+    if due and _Totals.loops < _MOST_LOOPS * eagerness:
+        _Totals.loops += 1
+        name = f"loop{_Totals.loops}"
+        loop.function = machine.load(name, emit(name, signature, loop.staging))
+        loop.siblings.append(loop)
+    return loop.function
 
 
 def _tile_of(launch: _Launch, number: int, operands: Sequence[Any]) -> list[Any]:

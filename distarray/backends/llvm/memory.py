@@ -1,11 +1,11 @@
 """Load and store vectors, whatever the stride and however few elements are left in the row."""
 
-from enum import Enum
+from enum import StrEnum
 
 from distarray.backends.llvm.builder import Builder, DType, Vector, real_of, stored_type
 
 
-class Stride(Enum):
+class Stride(StrEnum):
     """How an operand's address changes along a row."""
 
     SCALAR = "not at all, in any direction"

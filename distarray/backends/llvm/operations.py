@@ -1,6 +1,7 @@
 """The kernels whose results IEEE 754 or two's complement fix, so that LLVM's bits are NumPy's."""
 
 from collections.abc import Callable
+from fractions import Fraction
 from functools import cache, partial
 from typing import Any
 
@@ -94,6 +95,29 @@ def _second_zero_wins() -> bool:
     return all([result.tobytes() == x.tobytes() for result, x in pairs])
 
 
+def _product(b: Builder, x: Vector, y: Vector) -> Vector:
+    if not x.imag:
+        return _multiply(b, x, y)
+    (p, q), (r, s) = x.parts, y.parts
+    real = _intrinsic("fma", b, p, r, _negative(b, _multiply(b, q, s)))
+    return Vector(x.dtype, real.name, _intrinsic("fma", b, p, s, _multiply(b, q, r)).name)
+
+
+@cache
+def _fuses(dtype: DType) -> bool:
+    """Whether NumPy's complex products are those of `_product`, as they are where FMA is fast."""
+    x, y = np.exp(1j * np.arange(74.0)).astype(dtype).reshape(2, -1)
+
+    def fused(a: Any, b: Any, rest: Any) -> Any:
+        return type(a)(Fraction(float(a)) * Fraction(float(b)) + Fraction(float(rest)))
+
+    return all(
+        (z.real, z.imag) == (fused(p, r, -(q * s)), fused(p, s, q * r))
+        for other, products in ((y, x * y), (x, np.square(x)))
+        for p, q, r, s, z in zip(x.real, x.imag, other.real, other.imag, products)
+    )
+
+
 def _logical(operation: Operation, b: Builder, *operands: Vector) -> Vector:
     return operation(b, *[cast(b, x, BOOL) for x in operands])
 
@@ -121,9 +145,8 @@ _OPERATIONS: dict[str, tuple[str, Operation]] = {
     "fabs": ("f", _absolute),
     "add": ("iufc", _add),
     "subtract": ("iufc", _subtract),
-    # NumPy multiplies complex numbers with fused instructions where the processor has them.
-    "multiply": ("biuf", _multiply),
-    "square": ("iuf", lambda b, x: _multiply(b, x, x)),
+    "multiply": ("biufc", _product),
+    "square": ("iufc", lambda b, x: _product(b, x, x)),
     "divide": ("f", _divide),
     "reciprocal": ("f", lambda b, x: _divide(b, b.constant(x.dtype, 1), x)),
     "maximum": ("biuf", partial(_extreme, "gt")),
@@ -159,8 +182,11 @@ def operation_of(kernel: Kernel) -> Operation | None:
     operands: Any = takes[1:] if name == "where" else takes
     if operands[0].kind not in kinds or any([each != operands[0] for each in operands]):
         return None
-    unsure = name in ("maximum", "minimum") and takes[0].kind == "f" and not _second_zero_wins()
-    return None if unsure else operation
+    if name in ("maximum", "minimum") and takes[0].kind == "f" and not _second_zero_wins():
+        return None
+    if name in ("multiply", "square") and takes[0].kind == "c" and not _fuses(takes[0]):
+        return None
+    return operation
 
 
 def cast(b: Builder, x: Vector, dtype: DType) -> Vector:

@@ -1,6 +1,6 @@
 """Cut a program into stages: loops of our own, between which NumPy's loops run on scratch tiles."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from itertools import count
 from typing import NamedTuple
 
@@ -41,8 +41,8 @@ def loop_of(kernel: Kernel) -> tuple[int, int] | None:
     return inner_loop(ufunc, f"{''.join([x.char for x in kernel.takes])}->{kernel.gives.char}")
 
 
-def plan_stages(program: Program, scalars: Sequence[bool]) -> Staging:
-    """Each step runs as late as it can. `scalars` tells which inputs need no scratch tile."""
+def plan_stages(program: Program, direct: Callable[[Value], bool]) -> Staging:
+    """Each step runs as late as it can. `direct` tells which inputs a call reads where they lie."""
     steps, outputs, in_place = program
     called = [operation_of(kernel) is None for kernel, _ in steps]
     ready: list[int] = []
@@ -83,7 +83,7 @@ def plan_stages(program: Program, scalars: Sequence[bool]) -> Staging:
                 read(k, stage)
             elif k >= 0 and held(k) == (k, dtype):
                 keep((k, dtype), at[k] + called[k], 2 * stage + 1)
-            elif k >= 0 or not scalars[~k]:
+            elif k >= 0 or not direct((k, dtype)):
                 read(k, stage)
                 keep((k, dtype), stage, 2 * stage + 1)
         if called[number]:

@@ -1,14 +1,15 @@
 """Labelled work: run a kernel on blocks whose axes are lined up by labels, as in einsum."""
 
 from collections.abc import Callable, Collection, Sequence
-from contextlib import nullcontext
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from distarray.backends.host import DType
 from distarray.backends.reducers import identity
 from distarray.comm.agreement import together
-from distarray.graph.sharded import A, assemble, grid_of
-from distarray.layout.boxes import Shape
+from distarray.graph.sharded import A, grid_of
+from distarray.layout.boxes import Interval, Shape
+from distarray.layout.grid import PLAN_CACHE_SIZE, GridLayout
 from distarray.layout.plans.alignment import Label, Labels, plan_alignment
 from distarray.primitives.movement.exchange import fetch
 from distarray.primitives.movement.gathering import announce_gather
@@ -46,34 +47,71 @@ def apply(
     `may_raise` on some values, all ranks raise what any does, at the price of a small all-reduce.
     """
     operands = list(map(gridded, operands))
-    mesh, backend = operands[0]._mesh, operands[0]._mesh._backend
-    free = results[0].labels
+    mesh = operands[0]._mesh
     grids = tuple(map(grid_of, operands))
-    alignment, wanted = plan_alignment(grids, tuple(labels), free, frozenset(whole))
-    if alignment.gathers:
-        moving = [(x, want) for x, want in zip(operands, wanted) if want is not x._layout]
+    plan = plan_labelled(grids, tuple(labels), tuple(results), frozenset(whole), op, mesh._rank)
+    if plan.gathers:
+        moving = [(x, want) for x, want in zip(operands, plan.wanted) if want is not x._layout]
         announce_gather(sum([want.largest * x.dtype.itemsize for x, want in moving]))
-    fetched = list(map(fetch, operands, wanted))
-    layouts = [alignment.result_layout(result.labels, result.shape, free, op) for result in results]
+    kernel = partial(kernel, cuts=plan.cuts) if locate else kernel
+    return run_labelled(plan, kernel, operands, may_raise)
 
+
+class Labelled(NamedTuple):
+    """The plan of labelled work."""
+
+    wanted: tuple[GridLayout, ...]
+    results: list[tuple[GridLayout, DType]]
+    op: str
+    gathers: bool
+    cuts: dict[Label, Interval]
+    idle: bool
+    """Whether this rank has nothing to compute."""
+
+
+@lru_cache(PLAN_CACHE_SIZE)
+def plan_labelled(
+    grids: tuple[GridLayout, ...],
+    labels: tuple[Labels, ...],
+    results: tuple[Result, ...],
+    whole: frozenset[Label],
+    op: str,
+    rank: int,
+) -> Labelled:
+    """See `apply`."""
+    free = results[0].labels
+    alignment, wanted = plan_alignment(grids, labels, free, whole)
+    made = [(alignment.result_layout(r.labels, r.shape, free, op), r.dtype) for r in results]
     cuts = {
         label: cut
         for want, own in zip(wanted, labels)
-        for box in want.boxes(mesh._rank)
+        for box in want.boxes(rank)
         for label, cut in zip(own, box)
     }
-    made = None
-    with together(mesh._transport) if may_raise else nullcontext():
-        if fetched[0] and all([cuts[label][0] < cuts[label][1] for label in alignment.splits]):
-            made = kernel(*[blocks[0] for blocks in fetched], **({"cuts": cuts} if locate else {}))
-    if made is not None:
-        blocks = list(map(backend.adopt, made if isinstance(made, tuple) else (made,)))
-        assert [b.dtype for b in blocks] == [result.dtype for result in results]
-    else:
-        shapes = [layout.local_shape(mesh._rank) for layout in layouts]
-        blocks = [backend.empty(shape, result.dtype) for shape, result in zip(shapes, results)]
-        for block in blocks:
+    busy = wanted[0].boxes(rank) and all([cuts[k][0] < cuts[k][1] for k in alignment.splits])
+    return Labelled(wanted, made, op, alignment.gathers, cuts, not busy)
+
+
+def run_labelled(
+    plan: Labelled, kernel: Callable[..., Any], operands: Sequence[A], may_raise: bool = False
+) -> list[A]:
+    """The steps of `apply`, for operands that are settled grids."""
+    like, made = operands[0], None
+    mesh, backend = like._mesh, like._mesh._backend
+    fetched = list(map(fetch, operands, plan.wanted))
+    if may_raise:
+        with together(mesh._transport):
+            made = None if plan.idle else kernel(*next(zip(*fetched)))
+    elif not plan.idle:
+        made = kernel(*next(zip(*fetched)))
+    results = []
+    for k, (layout, dtype) in enumerate(plan.results):
+        if plan.idle:
+            block = backend.empty(layout.local_shape(mesh._rank), dtype)
             if block.size:
-                block[...] = identity(op, block.dtype)
-    kind = type(operands[0])
-    return [assemble(kind, mesh, lay, [block], block.dtype) for lay, block in zip(layouts, blocks)]
+                block[...] = identity(plan.op, dtype)
+        else:
+            block = backend.adopt(made[k] if isinstance(made, tuple) else made)
+            assert block.dtype == dtype
+        results.append(like._make(mesh, layout, block))
+    return results

@@ -34,7 +34,6 @@ _COPIED_SHARE = 8
 """An operand that the program can change is copied if it is at most this fraction of the result."""
 
 _plans: dict[Any, Plan | None] = {}
-_new = object.__new__
 
 
 def apply(
@@ -75,14 +74,14 @@ def apply(
                 function(*blocks, out=(out._held,))
         result: A = out
         return result
-    result, form = _new(type(like)), plan.result
-    result._mesh, result._layout, result._form = form.mesh, form.layout, form
+    form = plan.result
     if plan.box:
-        result._held = function(*blocks)
-    elif plan.box is None:
-        result._held = form.mesh._backend.empty(plan.shape, form.dtype)
-    else:
-        result._held, result._scalar = form.mesh._backend.adopt(function(*blocks)), True
+        return like._make(form.mesh, form.layout, function(*blocks), form)
+    if plan.box is None:
+        block = form.mesh._backend.empty(plan.shape, form.dtype)
+        return like._make(form.mesh, form.layout, block, form)
+    result = like._make(form.mesh, form.layout, form.mesh._backend.adopt(function(*blocks)), form)
+    result._scalar = True
     return result
 
 
@@ -117,7 +116,7 @@ def _bring(plan: Plan, operands: Sequence[Any], blocks: list[Any]) -> None:
     for k, halo in plan.halos.items():
         block = blocks[k]
         for part in halo.sends:
-            sends.append((plan.peers[part.peer], block[part.key]))
+            sends.append((plan.peers[part.peer], (block[part.key],)))
         if len(halo.keeps) == 1 and not halo.receives:
             blocks[k] = block[halo.keeps[0].key]
             continue
@@ -125,7 +124,7 @@ def _bring(plan: Plan, operands: Sequence[Any], blocks: list[Any]) -> None:
         for part in halo.keeps:
             padded[part.place] = block[part.key]
         for part in halo.receives:
-            receives.append((plan.peers[part.peer], padded[part.place]))
+            receives.append((plan.peers[part.peer], (padded[part.place],)))
     if plan.dims:
         _swap(plan, sends, receives, True)
 
@@ -135,9 +134,8 @@ def _fetch(x: Sharded, wanted: Any) -> Block:
 
 
 def _swap(plan: Plan, sends: list[Any], receives: list[Any], wait: bool) -> None:
-    mesh, joined = plan.result.mesh, bool(passes.arrivals)
-    group = mesh._group(plan.dims)
-    flight = group.swap_strips(sends, receives, mesh._backend, wait, joined and not wait)
+    mesh, joined = plan.result.mesh, not wait and bool(passes.arrivals)
+    flight = mesh._group(plan.dims).swap_strips(sends, receives, mesh._backend, wait, joined)
     if flight:
         passes.arrivals.append(flight.wait)
 
@@ -156,9 +154,7 @@ def _as_operation(plan: Plan, operands: Sequence[Any], like: A, out: Any) -> A:
             if site is None or (x._storage.pending and x._storage is not DEFERRED):
                 settle(x)
         inputs = _inputs(plan, operands, site is not None)
-        result: A = like._make(form.mesh, form.layout, None) if out is None else out
-        if out is None:
-            result._form = form
+        result: A = like._make(form.mesh, form.layout, None, form) if out is None else out
         if plan.box is None:
             if out is None:
                 result._held = backend.empty(plan.shape, form.dtype)
@@ -208,7 +204,7 @@ def _inputs(plan: Plan, operands: Sequence[Any], deferring: bool) -> list[Any]:
         elif k in plan.halos:
             halo, pieces = plan.halos[k], []
             sends += [
-                (plan.peers[part.peer], _strip(x, part.source, part.key)) for part in halo.sends
+                (plan.peers[part.peer], (_strip(x, part.source, part.key),)) for part in halo.sends
             ]
             for part in halo.keeps:
                 # A value that is read at shifted positions is stored, or chains would only grow.
@@ -216,7 +212,7 @@ def _inputs(plan: Plan, operands: Sequence[Any], deferring: bool) -> list[Any]:
                 pieces.append(block if type(block) is Op else _region(x, part.box, block[part.key]))
             for part in halo.receives:
                 pieces.append(Region(part.box, backend.empty(part.shape, x.dtype), backend))
-                receives.append((plan.peers[part.peer], pieces[-1].block))
+                receives.append((plan.peers[part.peer], (pieces[-1].block,)))
             deferring = deferring and bool(halo.keeps)
             inputs[k] = pieces[0] if len(pieces) == 1 else Patchwork(pieces)
         elif box and k in plan.cuts:

@@ -10,12 +10,13 @@ import numpy as np
 
 from distarray.backends.host import HOST
 from distarray.graph.sharded import A, Form, Sharded, form_of
-from distarray.graph.storage import DEFERRED, UNSHARED, storage_of, writing
+from distarray.graph.storage import DEFERRED, UNSHARED, check_writeable, storage_of, write
 from distarray.layout.grid import GridLayout, replicated_layout
 from distarray.layout.plans.views import local_index, plan_selection
 from distarray.layout.strides import selected_strides
 
 _MOST_EDGES = 1 << 13
+_NOWHERE = slice(0)
 _new = object.__new__
 
 
@@ -24,7 +25,7 @@ class Node:
 
     __slots__ = (
         *("axis", "children", "edges", "element", "held", "holder", "length", "selection"),
-        *("integers", "source", "view"),
+        *("integers", "shape", "source", "view"),
     )
 
     def __init__(self, source: Form, selection: tuple[Any, ...], integers: bool) -> None:
@@ -80,6 +81,7 @@ class Node:
             self.holder = None if layout.replicated else layout.holder(selection)
             view = replicated_layout(mesh._shape, ())
         strides = selected_strides(layout.shape, source.strides, selection)
+        self.shape = view.local_shape(mesh._rank)
         self.view = form_of(mesh, view, strides, source.dtype)
         form: Form = self.view
         return form
@@ -111,11 +113,13 @@ def locate(x: Sharded, key: Any) -> tuple[Node, tuple[Any, ...]] | None:
             item = _token(item, key, len(index))
             if item is NotImplemented:
                 return None
-        edge = node.edges.get(item) or node.follow(item)
-        if edge is None:
-            return None
-        node = edge[0]
-        index += (edge[1],)
+        try:
+            node, local = node.edges[item]
+        except KeyError:
+            if (edge := node.follow(item)) is None:
+                return None
+            node, local = edge
+        index += (local,)
     if node.view is None:
         node.finish()
     return node, index
@@ -136,34 +140,38 @@ def _token(item: Any, key: Any, position: int) -> Any:
 
 def read(x: A, node: Node, index: tuple[Any, ...]) -> A:
     """The view, or the element as a scalar that all ranks have."""
-    form, result = node.view, _new(type(x))
-    result._mesh, result._layout, result._form = form.mesh, form.layout, form
+    form = node.view
     if node.element:
-        block, backend = x._block, form.mesh._backend
-        value = backend.adopt(block[index]) if node.held else backend.empty((), form.dtype)
+        backend = form.mesh._backend
+        value = backend.adopt(x._block[index]) if node.held else _missing(x)
         if node.holder is not None:
             group = form.mesh._group(x._layout.dividing_dims)  # type: ignore[union-attr]
             group.broadcast([value], node.holder, backend)
-        result._held, result._scalar = value, True
+        result = x._make(form.mesh, form.layout, value, form)
+        result._scalar = True
         return result
     storage = x._storage
-    result._storage = storage_of(x) if storage is UNSHARED or storage is DEFERRED else storage
-    if node.held:
-        result._held = x._held[index]
-    else:
-        result._held = form.mesh._backend.empty(form.layout.local_shape(form.mesh._rank), x.dtype)
-    result._base = x if x._base is None else x._base
-    if not x._writeable:
-        result._writeable = False
+    if storage is UNSHARED or storage is DEFERRED:
+        storage = storage_of(x)
+    # As `_make` and `as_view` would, which together take as long again.
+    result = _new(type(x))
+    result._mesh, result._layout, result._form = form.mesh, form.layout, form
+    result._held = x._held[index] if node.held else form.mesh._backend.empty(node.shape, form.dtype)
+    result._storage, result._base = storage, x if x._base is None else x._base
+    result._writeable, result._scalar = x._writeable, False
     return result
+
+
+def _missing(x: Sharded) -> Any:
+    """Room for an element that another rank has. This one too brings `x` up to date."""
+    return x._mesh._backend.empty((), x._block.dtype)
 
 
 def fill(x: Sharded, node: Node, index: tuple[Any, ...], number: Any) -> None:
     """Write `number` to all that is selected. All ranks raise if it does not fit."""
-    with writing(x):
-        if not (node.held and node.element and x._mesh._backend is HOST):
-            cell = np.empty((), x.dtype)
-            cell[()] = number
-            number = cell[()]
-        if node.held:
-            x._held[index] = number
+    if not (node.held and node.element and x._mesh._backend is HOST):
+        check_writeable(x)
+        cell = np.empty((), x.dtype)
+        cell[()] = number
+        number = cell[()]
+    write(x, index if node.held else _NOWHERE, number)
