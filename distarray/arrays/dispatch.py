@@ -44,11 +44,19 @@ def dispatch(function: Any, key: Any, args: Sequence[Any], kwargs: Mapping[str, 
     if function in WIDENERS and (result := widened(function, args, kwargs)) is not NotImplemented:
         return result
     routine = ROUTINES.get(key)
-    if routine is None or not routine.always:
-        arrays = find_arrays(kwargs.values(), find_arrays(args, []))
-        if arrays and all([x._layout.replicated for x in arrays]):
-            return run_locally(function, args, kwargs, arrays)
-    return _run_together(function, routine, args, args, kwargs)
+    arrays = find_arrays(args, [])
+    if kwargs:
+        find_arrays(kwargs.values(), arrays)
+    if not (routine and routine.always) and arrays and _all_replicated(arrays):
+        return run_locally(function, args, kwargs, arrays)
+    return _run_together(function, routine, args, args, kwargs, arrays)
+
+
+def _all_replicated(arrays: Sequence[Sharded]) -> bool:
+    for x in arrays:  # noqa: SIM110
+        if not x._layout.replicated:
+            return False
+    return True
 
 
 def _run_together(
@@ -57,18 +65,19 @@ def _run_together(
     routine_args: Sequence[Any],
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
+    arrays: Sequence[Sharded],
 ) -> Any:
     """Run the routine or else gather, noting the user's operation for ranks to compare."""
     outer = current.operation
     if solo.get() and not (routine and routine.metadata):
-        refuse_sharded(*find_arrays(kwargs.values(), find_arrays(args, [])))
+        refuse_sharded(*arrays)
     try:
         if outer is None:
             current.operation = function
             if CHECK and not (routine and routine.metadata):
                 compare_call(function, args, kwargs)
             if not (routine and routine.metadata):
-                catch_up(find_arrays(kwargs.values(), find_arrays(args, [])))
+                catch_up(arrays)
         try:
             result = routine.function(*routine_args, **kwargs) if routine else NotImplemented
         except SubclassError:
@@ -189,13 +198,13 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict
     if function in WIDENERS and (result := widened(function, inputs, kwargs)) is not NotImplemented:
         return result
     arrays = find_arrays(kwargs.values(), find_arrays(inputs, []))
-    if all([x._layout.replicated for x in arrays]):
+    if _all_replicated(arrays):
         # Nothing vouches that a plain operand is the same on all ranks, so neither is the result.
         plain = method == "__call__" and any(map(_is_plain_array, inputs))
         return run_locally(function, inputs, kwargs, arrays, plain=plain)
     key = ufunc if ufunc.signature and ufunc in ROUTINES else getattr(np.ufunc, method)
     routine = ROUTINES.get(key) if key is not ufunc or method == "__call__" else None
-    return _run_together(function, routine, (ufunc, *inputs), inputs, kwargs)
+    return _run_together(function, routine, (ufunc, *inputs), inputs, kwargs, arrays)
 
 
 def _is_plain_array(value: Any) -> bool:

@@ -22,6 +22,7 @@ from distarray.graph.storage import become
 from distarray.layout.strides import reshaped_strides
 from distarray.primitives.mapping.arithmetic import NUMBERS, apply
 from distarray.primitives.reducing.reduction import reduce_plainly
+from distarray.primitives.viewing.iteration import iterate
 from distarray.primitives.viewing.reshaping import reshape
 from distarray.primitives.viewing.subscripts import fill, locate, read
 from distarray.settings import CHECK
@@ -133,7 +134,7 @@ class Methods(Sharded):
     def __iter__(self) -> Iterator[Any]:
         if not self._layout.shape:
             raise TypeError("iteration over a 0-d array")
-        return map(self.__getitem__, range(len(self)))
+        return iterate(self)
 
     def __contains__(self, value: Any) -> bool:
         return bool(np.any(self == value))

@@ -10,6 +10,7 @@ import numpy as np
 from distarray.arrays.dispatch import call_ufunc, dispatch, is_foreign
 from distarray.backends.insides import NoLoopError
 from distarray.graph.sharded import Sharded
+from distarray.primitives.contracting.products import multiply
 from distarray.primitives.mapping import arithmetic
 from distarray.settings import CHECK
 
@@ -109,6 +110,7 @@ def _dispatched(ufunc: np.ufunc) -> tuple[Binary, Binary]:
 
 
 _power, _square, _sqrt = _forward(np.power), _unary(np.square), _unary(np.sqrt)
+_matmul, _rmatmul = _dispatched(np.matmul)
 
 
 class Operators(Sharded):
@@ -127,7 +129,7 @@ class Operators(Sharded):
     __xor__, __rxor__, __ixor__ = _family(np.bitwise_xor)
     __rpow__, __ipow__ = _reflected(np.power), _in_place(np.power)
     __divmod__, __rdivmod__ = _dispatched(np.divmod)
-    __matmul__, __rmatmul__ = _dispatched(np.matmul)
+    __rmatmul__ = _rmatmul
     __imatmul__ = _in_place(np.matmul)
     __lt__, __le__ = _forward(np.less), _forward(np.less_equal)
     __gt__, __ge__ = _forward(np.greater), _forward(np.greater_equal)
@@ -135,6 +137,10 @@ class Operators(Sharded):
     __ne__ = _comparison(operator.ne, np.not_equal)
     __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
     __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
+
+    def __matmul__(self, other: Any) -> Any:
+        result = multiply(np.matmul, self, other)
+        return _matmul(self, other) if result is None else result
 
     def __pow__(self, other: Any) -> Any:
         # ndarray takes the same shortcuts, and they show in the last bit and in bool's result type.

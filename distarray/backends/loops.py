@@ -15,6 +15,8 @@ from distarray.backends.buffers import allocate
 _LARGE = 1 << 13
 NARROW, _WIDE = 48, 1024
 """Rows with fewer elements than the first are joined into rows with about as many as the second."""
+_SHORT = 16
+"""Up to this length, rows are reduced a column at a time."""
 _REGROUPABLE = (np.add, np.minimum, np.maximum, np.logical_or, np.logical_and)
 _SLAB_BYTES = 1 << 19
 _CACHE_PERIOD = 1 << 12
@@ -64,7 +66,23 @@ def reduce(ufunc: np.ufunc, block: Any, axes: tuple[int, ...], dtype: Any, keepd
             if head < flat.size:
                 ufunc(total, ufunc.reduce(flat[head:].reshape(-1, width), 0, dtype), out=total)
             return total.reshape((1,) * (len(axes) * keepdims) + kept)
+    short = axes == (block.ndim - 1,) and 1 < block.shape[-1] <= _SHORT
+    if short and _is_dense(block) and ufunc in _REGROUPABLE and block.dtype.char in "?ilfdFD":
+        return _reduce_columns(ufunc, block, dtype).reshape(block.shape[:-1] + (1,) * keepdims)
     return ufunc.reduce(block, axes, dtype, keepdims=keepdims)
+
+
+def _reduce_columns(ufunc: np.ufunc, block: Any, dtype: Any) -> Any:
+    """Reduce short rows by combining whole columns, of as many rows as stay in cache."""
+    rows = block.reshape(-1, block.shape[-1])
+    total = allocate((len(rows),), ufunc.reduce(rows[:0], 1, dtype).dtype)
+    for start in range(0, len(rows), _LARGE // 2):
+        first, *others = rows[start : start + _LARGE // 2].T
+        part = total[start : start + _LARGE // 2]
+        part[...] = first
+        for column in others:
+            ufunc(part, column, out=part, dtype=part.dtype, casting="unsafe")
+    return total
 
 
 def transform(

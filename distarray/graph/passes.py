@@ -18,6 +18,9 @@ from distarray.layout.plans.tiles import Tile, plan_tiles
 Error = tuple[Op, str]
 """An operation, and NumPy's words for a floating-point error."""
 
+SMALL_SHARE = 8
+"""An input is cheap to copy if it is at most this fraction of the result."""
+
 arrivals: list[Callable[[], None]] = []
 """Waits for the halos that are in flight."""
 
@@ -44,17 +47,21 @@ def fresh_region(op: Op) -> Region:
 
 
 def overwrites_input(op: Op, chain: Iterable[Op]) -> bool:
-    """Whether the write `op` changes elements that its `chain` reads at other indices."""
+    """Whether the write `op` changes elements that its `chain` reads at other indices.
+
+    Small inputs of that kind, such as a row of the target, are copied instead; so call it only
+    when `op` is next to run.
+    """
     target, backend = op.target, op.backend
-    return target is not None and any(
-        x.block is not None
-        and x.root == target.root
-        and x.key != target.key
-        and _origin(x) != _origin(target)
-        and backend.overlaps(x.block, target.block)
-        for each in chain
-        for x in each.regions
-    )
+    if target is None:
+        return False
+    for x in [x for each in chain for x in each.regions if x.block is not None]:
+        elsewhere = x.root == target.root and x.key != target.key and _origin(x) != _origin(target)
+        if elsewhere and backend.overlaps(x.block, target.block):
+            if x.block.size * SMALL_SHARE > target.block.size:
+                return True
+            x.place(x.block.copy("K"), backend)
+    return False
 
 
 def _origin(region: Region) -> Any:

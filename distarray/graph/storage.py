@@ -28,10 +28,12 @@ class Pending:
 class Storage:
     """One set of blocks. `pending` is None for as long as they are sure to be ready."""
 
-    __slots__ = ("__weakref__", "pending")
+    __slots__ = ("__weakref__", "pending", "version")
 
     def __init__(self, pending: Pending | None = None) -> None:
         self.pending = pending
+        self.version = 0
+        """How often the blocks have been written to. All ranks count alike."""
 
 
 UNSHARED = Storage()
@@ -99,8 +101,14 @@ class writing:
         release(self._array)
 
     def __exit__(self, *_: object) -> None:
-        if pending := self._array._storage.pending:
-            pending.note_write()
+        note_write(self._array._storage)
+
+
+def note_write(storage: Storage) -> None:
+    """Count a write, which may be a deferred one."""
+    storage.version += 1
+    if storage.pending:
+        storage.pending.note_write()
 
 
 def write(x: Any, index: Any, value: Any) -> None:
@@ -110,6 +118,7 @@ def write(x: Any, index: Any, value: Any) -> None:
             x._held[index] = value
     else:
         x._held[index] = value
+        x._storage.version += 1
 
 
 def storage_of(x: Any) -> Storage:

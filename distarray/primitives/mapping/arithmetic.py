@@ -17,7 +17,7 @@ from distarray.graph.loans import is_on_loan
 from distarray.graph.ops import Op, Patchwork, Region
 from distarray.graph.sharded import A, Sharded
 from distarray.graph.sites import watched_errors
-from distarray.graph.storage import DEFERRED, check_writeable, settle, writing
+from distarray.graph.storage import DEFERRED, check_writeable, note_write, settle, writing
 from distarray.layout.boxes import Shape, volume
 from distarray.layout.grid import PLAN_CACHE_SIZE
 from distarray.primitives.mapping.plans import Plan, plan_call
@@ -29,9 +29,6 @@ NUMBERS = frozenset([bool, int, float, complex, np.float64, np.float32, np.int64
 
 fusing: ContextVar[bool] = ContextVar("fusing", default=False)
 """Whether this is inside `fuse`."""
-
-_COPIED_SHARE = 8
-"""An operand that the program can change is copied if it is at most this fraction of the result."""
 
 _plans: dict[Any, Plan | None] = {}
 
@@ -172,8 +169,8 @@ def _as_operation(plan: Plan, operands: Sequence[Any], like: A, out: Any) -> A:
             if out is not None:
                 out._held.forget_array()
             result._held, result._storage, op.array = op, DEFERRED, ref(result)
-        elif pending := out._storage.pending:
-            pending.note_write()
+        else:
+            note_write(out._storage)
         queue.submit(op)
         if urgent:
             queue.run([op] if op.target is None else [])
@@ -249,7 +246,7 @@ def _unprotected(op: Op, plan: Plan, operands: Sequence[Any]) -> bool:
                     continue
             elif op.backend is not HOST and not isinstance(given, Sharded):
                 continue  # Its upload is a copy.
-            if x.block.size > max(volume(plan.box) // _COPIED_SHARE, 1):
+            if x.block.size > max(volume(plan.box) // passes.SMALL_SHARE, 1):
                 found = True
             else:
                 x.place(x.block.copy("K"), op.backend)

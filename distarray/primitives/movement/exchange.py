@@ -1,11 +1,13 @@
 """Exchange: get each rank the boxes it wants. All movement of array data comes down to this."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 from distarray.backends.host import Block
 from distarray.graph.sharded import Sharded, blocks_of
 from distarray.layout.box_layout import Layout
-from distarray.layout.boxes import extents
+from distarray.layout.boxes import Shape, extents
+from distarray.layout.grid import PLAN_CACHE_SIZE
 from distarray.layout.plans.transfers import Piece, Transfer, plan_transfer
 
 Finish = Callable[[], None]
@@ -43,22 +45,28 @@ def deliver(
             # In one dimension NumPy copes with overlap only if the strides are equal.
             smears = target.ndim == 1 and source.strides != target.strides
             target[...] = backend.copy(source) if smears else source
-    return _communicate(x, plan, sources, lambda p: targets[p.block][p.key], wait, name)
+    return _communicate(x, plan, sources, targets, wait, name)
 
 
 def _communicate(
     x: Sharded,
     plan: Transfer,
     sources: Sequence[Block],
-    target: Callable[[Piece], Block],
+    targets: Sequence[Block],
     wait: bool = True,
     name: str | None = None,
 ) -> Finish | None:
     if plan.pattern is None:
         return None
     group, backend = x._mesh._group(plan.dims), x._mesh._backend
-    sends = {k: [sources[p.block][p.key] for p in pieces] for k, pieces in plan.sends.items()}
-    receives = {k: list(map(target, pieces)) for k, pieces in plan.receives.items()}
+    if plan.pattern == "all_gather" and wait:
+        slots = {group.rank: _cut(targets, [kept for _, kept in plan.keeps])}
+        for k, pieces in plan.receives.items():
+            slots[k] = _cut(targets, pieces)
+        group.all_gather(slots, backend)
+        return None
+    sends = {k: _cut(sources, pieces) for k, pieces in plan.sends.items()}
+    receives = {k: _cut(targets, pieces) for k, pieces in plan.receives.items()}
     nbytes = plan.volume * x.dtype.itemsize
     name = name if name and plan.pattern == "all_to_all" else plan.pattern
     if not wait:
@@ -67,8 +75,6 @@ def _communicate(
         group.send_receive(sends, receives, backend)
     elif plan.pattern == "all_to_all":
         group.all_to_all(sends, receives, backend, nbytes, name)
-    elif plan.pattern == "all_gather":
-        group.all_gather({**receives, group.rank: [target(p) for _, p in plan.keeps]}, backend)
     elif plan.pattern == "broadcast":
         group.broadcast(next(iter((sends or receives).values()), ()), plan.root, backend)
     elif plan.pattern == "scatter":
@@ -82,18 +88,38 @@ def fetch(x: Sharded, wanted: Layout) -> list[Block]:
     """A block for each of this rank's `wanted` boxes. Read-only: it may be a view of `x`."""
     if wanted is x._layout:
         return blocks_of(x)
-    plan = plan_transfer(x._layout, wanted, x._mesh._rank)
-    sources, boxes = blocks_of(x), wanted.boxes(x._mesh._rank)
-    # An all-gather sends from the place that it receives into, so that cannot be a view.
-    views = {
-        kept.block: sources[held.block][held.key]
-        for held, kept in plan.keeps
-        if kept.box == boxes[kept.block] and plan.pattern != "all_gather"
-    }
-    empty = x._mesh._backend.empty
-    blocks = [views[k] if k in views else empty(extents(b), x.dtype) for k, b in enumerate(boxes)]
-    for held, kept in plan.keeps:
-        if kept.block not in views:
-            blocks[kept.block][kept.key] = sources[held.block][held.key]
-    _communicate(x, plan, sources, lambda piece: blocks[piece.block][piece.key])
+    plan, makings = _plan_fetch(x._layout, wanted, x._mesh._rank)
+    sources, blocks = blocks_of(x), []
+    for shape, keeps in makings:
+        if shape is None:
+            blocks.append(sources[keeps[0][0].block][keeps[0][0].key])
+            continue
+        blocks.append(block := x._mesh._backend.empty(shape, x._held.dtype))
+        for held, kept in keeps:
+            block[kept.key] = sources[held.block][held.key]
+    _communicate(x, plan, sources, blocks)
     return blocks
+
+
+@lru_cache(PLAN_CACHE_SIZE)
+def _plan_fetch(
+    held: Layout, wanted: Layout, rank: int
+) -> tuple[Transfer, list[tuple[Shape | None, list[tuple[Piece, Piece]]]]]:
+    """Also, for each wanted box: its shape, or None if a view will do, and what the rank has."""
+    plan, boxes = plan_transfer(held, wanted, rank), wanted.boxes(rank)
+    keeps: list[list[tuple[Piece, Piece]]] = [[] for _ in boxes]
+    for pair in plan.keeps:
+        keeps[pair[1].block].append(pair)
+    # An all-gather sends from the place that it receives into, so that cannot be a view.
+    views = [own and own[0][1].box == box for own, box in zip(keeps, boxes)]
+    shapes = [
+        None if view and plan.pattern != "all_gather" else extents(box)
+        for view, box in zip(views, boxes)
+    ]
+    return plan, list(zip(shapes, keeps))
+
+
+def _cut(blocks: Sequence[Block], pieces: list[Piece]) -> list[Block]:
+    if len(pieces) == 1:
+        return [blocks[pieces[0].block][pieces[0].key]]
+    return [blocks[piece.block][piece.key] for piece in pieces]

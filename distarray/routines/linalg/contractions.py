@@ -18,6 +18,7 @@ from distarray.layout.plans.alignment import Label, Labels
 from distarray.layout.strides import fortran_strides
 from distarray.primitives.contracting.labels import Result
 from distarray.primitives.contracting.panels import contract
+from distarray.primitives.contracting.products import multiply
 from distarray.primitives.movement.redistribution import reduced
 from distarray.primitives.reducing.reduction import finish
 from distarray.primitives.viewing import views
@@ -60,6 +61,8 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> DistArray:
 
 @routine(np.dot)
 def dot(a: Any, b: Any, out: Any = None) -> Any:
+    if out is None and type(a) is DistArray and (product := multiply(np.dot, a, b)) is not None:
+        return product
     a, b = arrays(a, b)
     if not a.ndim or not b.ndim:
         return store(out, a * b, "no")

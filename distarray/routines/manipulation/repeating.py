@@ -30,7 +30,9 @@ from distarray.routines.mathematics.elementwise import copy, strides_for
 @routine(np.roll)
 def roll(a: Any, shift: Any, axis: Any = None) -> DistArray:
     """The result has the layout of `a`; only what crosses the edge of a block is sent."""
-    x = reduced(arrays(a, shift)[0])
+    if getattr(shift, "ndim", None) == 0 and shift.dtype.kind in "iu":
+        shift = int(shift)
+    x = reduced(a if type(a) is DistArray and type(shift) is int else arrays(a, shift)[0])
     if axis is None:
         rolled = reshape(roll(ravel(x), shift, 0), x.shape)
         return rolled if rolled._layout is x._layout else redistribute(rolled, x._layout)
