@@ -13,18 +13,15 @@ import numpy as np
 from distarray.arrays.dispatch import call, dispatch
 from distarray.arrays.flags import Flags
 from distarray.arrays.flat import FlatIterator
-from distarray.backends.host import HOST
-from distarray.backends.programs import cast_to
 from distarray.comm.agreement import from_root
 from distarray.graph.links import catch_up
 from distarray.graph.sharded import Sharded
 from distarray.graph.storage import become
 from distarray.layout.strides import reshaped_strides
-from distarray.primitives.mapping.arithmetic import NUMBERS, apply
 from distarray.primitives.reducing.reduction import reduce_plainly
 from distarray.primitives.viewing.iteration import iterate
 from distarray.primitives.viewing.reshaping import reshape
-from distarray.primitives.viewing.subscripts import fill, locate, read
+from distarray.primitives.viewing.subscripts import brackets
 from distarray.settings import CHECK
 from distarray.supervision.ledger import current
 
@@ -108,25 +105,8 @@ class Methods(Sharded):
             raise TypeError("len() of unsized object")
         return self._layout.shape[0]
 
-    def __getitem__(self, key: Any) -> Any:
-        if not CHECK and (found := locate(self, key)):
-            return read(self, found[0], found[1])
-        return dispatch(operator.getitem, operator.getitem, (self, key), {})
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        if not CHECK and (found := locate(self, key)):
-            node, index = found
-            kind = type(value)
-            if kind is type(self) and value._scalar and value._layout.replicated:
-                value = value._block[()] if self._mesh._backend is HOST else value
-                kind = type(value)
-            if kind in NUMBERS:
-                return fill(self, node, index, value)
-            if kind is type(self) and value.shape == node.view.layout.shape != ():
-                target = read(self, node, index)
-                if apply(cast_to(target.dtype), (value,), self, target) is not None:
-                    return None
-        dispatch(operator.setitem, operator.setitem, (self, key, value), {})
+    __getitem__ = brackets(operator.getitem, dispatch)
+    __setitem__ = brackets(operator.setitem, dispatch)
 
     def __delitem__(self, key: Any) -> None:
         raise ValueError("cannot delete array elements")

@@ -111,13 +111,16 @@ def note_write(storage: Storage) -> None:
         storage.pending.note_write()
 
 
-def write(x: Any, index: Any, value: Any) -> None:
-    """Assign to part of this rank's block inside `writing`, if that has anything to do."""
-    if x._storage.pending or queue.read or not x._writeable:
+def write(x: Any, index: Any, value: Any, stand_in: Any = None) -> None:
+    """Assign to this rank's block, inside `writing` if that has anything to do.
+
+    A rank that lacks the element assigns to a `stand_in`, and so raises if the others do.
+    """
+    if x._storage.pending or queue.read or not x._writeable or solo.get():
         with writing(x):
-            x._held[index] = value
+            (x._held if stand_in is None else stand_in)[index] = value
     else:
-        x._held[index] = value
+        (x._held if stand_in is None else stand_in)[index] = value
         x._storage.version += 1
 
 

@@ -33,11 +33,11 @@ def cut_lengths(like: Sharded, layout: GridLayout, own: int) -> list[int]:
     mesh, split = like._mesh, layout.splits[0]
     dims = tuple(sorted([*split.dims, *[dim for dim, _ in layout.owners]]))
     group = mesh._group(dims)
-    counts = np.full(group.size, own, np.int64)
+    counts = np.array([own] * group.size, np.int64)
     group.all_gather({k: [counts[k : k + 1]] for k in range(group.size)}, HOST)
     lengths = [0] * len(split.cuts)
     for rank, count in zip(group_ranks(mesh._shape, dims, mesh._rank), counts.tolist()):
-        if layout.box(rank) is not None:
+        if not layout.owners or layout.box(rank) is not None:
             lengths[cut_index(coordinates(mesh._shape)[rank], split.dims, mesh._shape)] = count
     return lengths
 
@@ -56,7 +56,12 @@ def _outcome(
 ) -> tuple[GridLayout, list[Block]]:
     """The layout of what `chooser` yields of an array with `layout`, and its part on this rank."""
     depth = chooser.ndim
-    blocks = fetch(chooser, layout.replace(shape=chooser.shape, splits=layout.splits[:depth]))
+    leading = (
+        layout.replace(shape=chooser.shape, splits=layout.splits[:depth])
+        if depth < len(layout.shape)
+        else layout
+    )
+    blocks = fetch(chooser, leading)
     if chooser._layout.replicated:
         lengths = [int(count(chooser._block[start:stop])) for start, stop in layout.splits[0].cuts]
     else:

@@ -4,19 +4,32 @@ What an index does to an axis is looked up in a graph that grows with use. Indic
 effect on the layout lead to the same node, so ``a[i, :j]`` plans once for each j, whatever i is.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from distarray.backends.host import HOST
-from distarray.graph.sharded import A, Form, Sharded, form_of
-from distarray.graph.storage import DEFERRED, UNSHARED, check_writeable, storage_of, write
+from distarray.backends.host import HOST, Block
+from distarray.backends.programs import cast_to
+from distarray.graph import queue
+from distarray.graph.sharded import Form, Sharded, form_of
+from distarray.graph.storage import (
+    DEFERRED,
+    UNSHARED,
+    check_writeable,
+    settle,
+    storage_of,
+    write,
+    writing,
+)
 from distarray.layout.grid import GridLayout, replicated_layout
 from distarray.layout.plans.views import local_index, plan_selection
 from distarray.layout.strides import selected_strides
+from distarray.primitives.mapping.arithmetic import NUMBERS, apply
+from distarray.settings import CHECK
 
 _MOST_EDGES = 1 << 13
-_NOWHERE = slice(0)
+_READ: Any = object()
 _new = object.__new__
 
 
@@ -24,7 +37,7 @@ class Node:
     """What the first few items of an index come to. They are the `selection` or equivalent."""
 
     __slots__ = (
-        *("axis", "children", "edges", "element", "held", "holder", "length", "selection"),
+        *("axis", "cell", "children", "edges", "element", "held", "holder", "length", "selection"),
         *("integers", "shape", "source", "view"),
     )
 
@@ -41,19 +54,21 @@ class Node:
         self.view: Any = None
         """The form of the result if the index ends here; see `finish`."""
 
-    def follow(self, item: Any) -> tuple["Node", Any] | None:
+    def follow(self, item: Any) -> tuple["Node", Any]:
         """Add the edge for None, an integer, a slice's indices or [the axes after an ellipsis]."""
         layout: Any = self.source.layout
         rest = layout.shape[self.axis :]
         local: Any = None
+        if item is NotImplemented:
+            return _DEAD_END, None
         if item is None:
             chosen: tuple[Any, ...] = (None,)
         elif type(item) is str:
             if len(item) > len(rest):
-                return None
+                return _DEAD_END, None
             chosen, local = tuple(map(range, rest[: len(rest) - len(item)])), ...
         elif not rest or (type(item) is int and not -rest[0] <= item < rest[0]):
-            return None
+            return _DEAD_END, None
         else:
             index = item % rest[0] if type(item) is int else range(*item)
             box = layout.boxes(self.source.mesh._rank)
@@ -70,13 +85,15 @@ class Node:
         self.edges[item] = node, local
         return node, local
 
-    def finish(self) -> Form:
+    def finish(self) -> Form | None:
         """Plan the result."""
         source, mesh = self.source, self.source.mesh
         layout: Any = source.layout
         selection = self.selection + tuple(map(range, layout.shape[self.axis :]))
         view, parts = plan_selection(layout, selection, mesh._rank)
         self.held, self.element = bool(parts), self.integers and not view.shape
+        on_host = self.element and mesh._backend is HOST
+        self.cell = np.empty((), source.dtype) if on_host else None
         if self.element:
             self.holder = None if layout.replicated else layout.holder(selection)
             view = replicated_layout(mesh._shape, ())
@@ -87,47 +104,88 @@ class Node:
         return form
 
 
-def _root(form: Form) -> Node | bool:
+class _DeadEnd(Node):
+    """Where an index leads that is not basic, or not valid."""
+
+    def __init__(self) -> None:
+        self.edges, self.view, self.length = {}, None, 0
+
+    def follow(self, item: Any) -> tuple[Node, Any]:
+        return self, None
+
+    def finish(self) -> None:
+        return None
+
+
+_DEAD_END = _DeadEnd()
+
+
+def _root(form: Form) -> Node:
     layout = form.layout
-    usable = type(layout) is GridLayout and not layout.partial and layout.shape
-    form.subscripts = bool(usable) and form.dtype.kind in "biufc" and Node(form, (), True)
-    root: Node | bool = form.subscripts
+    usable = type(layout) is GridLayout and not layout.pending and layout.shape and not CHECK
+    root = form.subscripts = (
+        Node(form, (), True) if usable and form.dtype.kind in "biufc" else _DEAD_END
+    )
     return root
 
 
-def locate(x: Sharded, key: Any) -> tuple[Node, tuple[Any, ...]] | None:
-    """The plan of ``x[key]`` and the index into this rank's block.
+def brackets(function: Any, dispatch: Callable[..., Any]) -> Callable[..., Any]:
+    """The method for ``operator.getitem`` or ``setitem``, in one piece: calls cost too much.
 
-    None unless `key` is a valid basic index, and `x` a non-partial grid of numbers.
+    Anything but a basic index into a settled grid of numbers is left to `dispatch`.
     """
-    form = x._form or x._describe()
-    node: Any = form.subscripts or _root(form)
-    if not node:
-        return None
-    index: tuple[Any, ...] = ()
-    for item in key if type(key) is tuple else (key,):
-        kind = type(item)
-        if kind is slice:
-            item = item.indices(node.length)
-        elif kind is not int and item is not None:
-            item = _token(item, key, len(index))
-            if item is NotImplemented:
-                return None
-        try:
-            node, local = node.edges[item]
-        except KeyError:
-            if (edge := node.follow(item)) is None:
-                return None
-            node, local = edge
-        index += (local,)
-    if node.view is None:
-        node.finish()
-    return node, index
+
+    def method(x: Any, key: Any, value: Any = _READ, /) -> Any:
+        node = (x._form or x._describe()).subscripts or _root(x._form)
+        index: tuple[Any, ...] = ()
+        for item in key if type(key) is tuple else (key,):
+            if type(item) is not int and item is not None:
+                item = (
+                    item.indices(node.length) if type(item) is slice else _token(item, key, index)
+                )
+            try:
+                node, local = node.edges[item]
+            except KeyError:
+                node, local = node.follow(item)
+            index += (local,)
+        form = node.view or node.finish()
+        if form is None:
+            return dispatch(function, function, (x, key) if value is _READ else (x, key, value), {})
+        if value is not _READ:
+            if type(value) in NUMBERS and node.cell is not None:
+                if node.held:
+                    return write(x, index, value)
+                return write(x, (), value, node.cell)
+            if not _assign(x, key, value, node, index):
+                dispatch(function, function, (x, key, value), {})
+            return None
+        # As `_make` and `as_view` would, which together take as long again.
+        result = _new(type(x))
+        result._mesh, result._layout, result._form = form.mesh, form.layout, form
+        if node.element:
+            storage, result._base, result._writeable, result._scalar = UNSHARED, None, True, True
+            if x._storage.pending or queue.written:
+                settle(x)
+            if node.holder is None:
+                result._held = form.mesh._backend.adopt(x._held[index])
+            else:
+                result._held = _shared_element(x, node, index)
+        else:
+            storage = x._storage
+            if storage is UNSHARED or storage is DEFERRED:
+                storage = storage_of(x)
+            result._held = x._held[index] if node.held else _nothing(node)
+            result._base = x if x._base is None else x._base
+            result._writeable, result._scalar = x._writeable, False
+        result._storage = storage
+        return result
+
+    return method
 
 
-def _token(item: Any, key: Any, position: int) -> Any:
+def _token(item: Any, key: Any, before: tuple[Any, ...]) -> Any:
     if item is ...:
-        after = key[position + 1 :] if type(key) is tuple else ()
+        after = key[len(before) + 1 :] if type(key) is tuple else ()
         if all([other is not ... for other in after]):
             return "".join([":" for other in after if other is not None])
     elif isinstance(item, Sharded):
@@ -138,40 +196,28 @@ def _token(item: Any, key: Any, position: int) -> Any:
     return NotImplemented
 
 
-def read(x: A, node: Node, index: tuple[Any, ...]) -> A:
-    """The view, or the element as a scalar that all ranks have."""
-    form = node.view
-    if node.element:
-        backend = form.mesh._backend
-        value = backend.adopt(x._block[index]) if node.held else _missing(x)
-        if node.holder is not None:
-            group = form.mesh._group(x._layout.dividing_dims)  # type: ignore[union-attr]
-            group.broadcast([value], node.holder, backend)
-        result = x._make(form.mesh, form.layout, value, form)
-        result._scalar = True
-        return result
-    storage = x._storage
-    if storage is UNSHARED or storage is DEFERRED:
-        storage = storage_of(x)
-    # As `_make` and `as_view` would, which together take as long again.
-    result = _new(type(x))
-    result._mesh, result._layout, result._form = form.mesh, form.layout, form
-    result._held = x._held[index] if node.held else form.mesh._backend.empty(node.shape, form.dtype)
-    result._storage, result._base = storage, x if x._base is None else x._base
-    result._writeable, result._scalar = x._writeable, False
-    return result
+def _nothing(node: Node) -> Block:
+    return node.source.mesh._backend.empty(node.shape, node.source.dtype)
 
 
-def _missing(x: Sharded) -> Any:
-    """Room for an element that another rank has. This one too brings `x` up to date."""
-    return x._mesh._backend.empty((), x._block.dtype)
+def _shared_element(x: Any, node: Node, index: tuple[Any, ...]) -> Block:
+    backend = x._mesh._backend
+    value = backend.adopt(x._held[index]) if node.held else _nothing(node)
+    x._mesh._group(x._layout.dividing_dims).broadcast([value], node.holder, backend)
+    return value
 
 
-def fill(x: Sharded, node: Node, index: tuple[Any, ...], number: Any) -> None:
-    """Write `number` to all that is selected. All ranks raise if it does not fit."""
-    if not (node.held and node.element and x._mesh._backend is HOST):
+def _assign(x: Any, key: Any, value: Any, node: Node, index: tuple[Any, ...]) -> bool:
+    """Write a number, or an array of the selection's shape; False for anything else."""
+    if type(value) is type(x) and value._scalar and value._layout.replicated:
+        value = value._block[()] if x._mesh._backend is HOST else value
+    if type(value) in NUMBERS:
         check_writeable(x)
         cell = np.empty((), x.dtype)
-        cell[()] = number
-        number = cell[()]
-    write(x, index if node.held else _NOWHERE, number)
+        cell[()] = value
+        with writing(x):
+            if node.held:
+                x._held[index] = cell[()]
+        return True
+    alike = type(value) is type(x) and value._layout.shape == node.view.layout.shape != ()
+    return alike and apply(cast_to(x._held.dtype), (value,), x, x[key]) is not None

@@ -81,6 +81,8 @@ class AdvancedKey(NamedTuple):
 
 def advanced_key(x: DistArray, key: Any) -> AdvancedKey:
     """Take `key` apart. Any arrays in it must reach the mesh of `x`."""
+    if type(key) is DistArray and key.dtype == bool and key.shape == x.shape != ():
+        return AdvancedKey(x, [as_array(key, x._mesh)], list(range(x.ndim)), 0)
     items = [_item(item, x._mesh) for item in (key if isinstance(key, tuple) else (key,))]
     spans = list(map(_stand_ins, items))
     basic = basic_selection(tuple([part for span in spans for part in span]), x.shape)
