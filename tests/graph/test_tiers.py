@@ -18,7 +18,7 @@ pytestmark = [pytest.mark.host_only, pytest.mark.filterwarnings("ignore::Runtime
 
 DTYPES = [np.dtype(code) for code in "?bBhHiIlLfdFD"]
 NATIVE = [getattr(np, name) for name in operations._OPERATIONS if name not in ("cast", "where")]
-CALLED = [np.exp, np.log, np.sin, np.tanh, np.arctan2, np.hypot, np.floor_divide, np.remainder]
+CALLED = [np.exp, np.log, np.sin, np.tanh, np.arctan2, np.hypot, np.floor_divide, np.fmod]
 CALLED += [np.sign, np.fmax, np.signbit, scipy.special.erf]
 VIEWS = [
     lambda x: x[:5, :19],
@@ -103,7 +103,9 @@ def accepts(ufunc, dtype):
 def test_every_operation_on_every_dtype(loads, alone, count):
     for dtype in share(DTYPES, count):
         ufuncs = [ufunc for ufunc in NATIVE + CALLED if accepts(ufunc, dtype)]
-        arrays = [awkward(dtype, np.random.default_rng(k), (23, 41)) for k in range(2)]
+        if dtype.kind == "f":
+            ufuncs.remove(np.remainder)  # On these values it leaves the whole tile to NumPy.
+        arrays = [awkward(dtype, np.random.default_rng(k), (230, 41)) for k in range(2)]
         before = len(loads)
         check(lambda *x, us=ufuncs: [u(*x[: u.nin]) for u in us], arrays, alone)
         assert len(loads) > before
@@ -158,6 +160,16 @@ def test_random_chains(loads, alone, count):
 def test_undefined_casts_are_left_to_numpy(loads, alone):
     x = np.resize([1.5, np.nan, 1e30, -np.inf], (20, 400))
     check(lambda x: [(x * 2).astype(np.int64) + 1], [x], alone)
+    assert loads
+
+
+@pytest.mark.parametrize("dtype", "fd")
+def test_remainders_near_whole_quotients(loads, alone, dtype):
+    rng = np.random.default_rng(0)
+    y = rng.normal(0, 3, (50, 400)).astype(dtype)
+    x = rng.integers(-99, 99, y.shape).astype(dtype) * y
+    near = np.nextafter(x, rng.choice([-np.inf, np.inf], x.shape).astype(dtype))
+    check(lambda x, near, y: [x % y, near % y, (x + 1) % y], [x, near, y], alone)
     assert loads
 
 

@@ -71,7 +71,9 @@ def run_compiled(
 ) -> bool:
     """Run the program, or return False. Tiles that meet an error are run `by_numpy` instead."""
     operands = [*inputs, *outputs]
-    traits = [(x.dtype, x.shape, x.strides) if type(x) is np.ndarray else type(x) for x in operands]
+    traits: Any = [
+        (x.dtype, x.shape, x.strides) if type(x) is np.ndarray else type(x) for x in operands
+    ]
     launch = _plan(program, tuple(traits), order)
     if launch is None or launch.loop.doubts > _MOST_DOUBTS:
         return False

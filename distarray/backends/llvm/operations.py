@@ -118,6 +118,23 @@ def _fuses(dtype: DType) -> bool:
     )
 
 
+def _remainder(b: Builder, x: Vector, y: Vector) -> Vector:
+    """One fused step is exact, given the whole quotient; the rounded one may be too large by 1."""
+    quotient, zero = _intrinsic("floor", b, _divide(b, x, y)), b.constant(x.dtype, 0)
+    limit = b.constant(x.dtype, 2 ** (np.finfo(x.dtype).nmant - 1))
+    exact = _compare("lt", b, _absolute(b, quotient), limit)
+    _doubt_unless(b, _and(b, exact, _against_infinity("lt", b, y)))
+    first = _intrinsic("fma", b, _negative(b, quotient), y, x)
+    second = _intrinsic("fma", b, _subtract(b, b.constant(x.dtype, 1), quotient), y, x)
+    wrong = _where(
+        b,
+        _compare("lt", b, y, zero),
+        _compare("gt", b, first, zero),
+        _compare("lt", b, first, zero),
+    )
+    return _intrinsic("copysign", b, _where(b, wrong, second, first), y)
+
+
 def _logical(operation: Operation, b: Builder, *operands: Vector) -> Vector:
     return operation(b, *[cast(b, x, BOOL) for x in operands])
 
@@ -148,6 +165,7 @@ _OPERATIONS: dict[str, tuple[str, Operation]] = {
     "multiply": ("biufc", _product),
     "square": ("iufc", lambda b, x: _product(b, x, x)),
     "divide": ("f", _divide),
+    "remainder": ("f", _remainder),
     "reciprocal": ("f", lambda b, x: _divide(b, b.constant(x.dtype, 1), x)),
     "maximum": ("biuf", partial(_extreme, "gt")),
     "minimum": ("biuf", partial(_extreme, "lt")),
@@ -221,10 +239,14 @@ def _in_range(b: Builder, x: Vector, dtype: DType) -> Vector:
     limits = np.iinfo(dtype)
     above = _compare("ge", b, x, b.constant(x.dtype, limits.min))
     fits = _and(b, above, _compare("lt", b, x, b.constant(x.dtype, limits.max + 1)))
-    lanes = b.let(f"bitcast {b.typed(fits)} to i{b.width}")
-    doubt = b.let(f"select i1 {b.let(f'icmp eq i{b.width} {lanes}, -1')}, i32 0, i32 {DOUBT}")
-    raise_flags(b, doubt)
+    _doubt_unless(b, fits)
     return _where(b, fits, x, b.constant(x.dtype, 0))
+
+
+def _doubt_unless(b: Builder, sure: Vector) -> None:
+    lanes = b.let(f"bitcast {b.typed(sure)} to i{b.width}")
+    all_sure = b.let(f"icmp eq i{b.width} {lanes}, -1")
+    raise_flags(b, b.let(f"select i1 {all_sure}, i32 0, i32 {DOUBT}"))
 
 
 def raise_flags(b: Builder, flags: str) -> str:

@@ -95,7 +95,7 @@ def plan_labelled(
 def run_labelled(
     plan: Labelled, kernel: Callable[..., Any], operands: Sequence[A], may_raise: bool = False
 ) -> list[A]:
-    """The steps of `apply`, for operands that are settled grids."""
+    """The steps of `apply`, for operands that are non-partial grids."""
     like, made = operands[0], None
     mesh, backend = like._mesh, like._mesh._backend
     fetched = list(map(fetch, operands, plan.wanted))

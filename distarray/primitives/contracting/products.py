@@ -34,9 +34,9 @@ def multiply(function: Any, a: A, b: Any) -> A | None:
 
 @lru_cache(PLAN_CACHE_SIZE)
 def _plan(a: Form, b: Form, limit: int) -> Labelled | None:
-    """For settled grids of floats, if the product is small and needs no panels."""
+    """For non-partial grids of floats, if the product is small and needs no panels."""
     grids: Any = a.layout, b.layout
-    usable = [type(g) is GridLayout and not g.pending and 0 < len(g.shape) < 3 for g in grids]
+    usable = [type(g) is GridLayout and not g.partial and 0 < len(g.shape) < 3 for g in grids]
     if not all(usable) or a.mesh is not b.mesh or all([grid.replicated for grid in grids]):
         return None
     if grids[0].shape[-1] != grids[1].shape[0] or not {a.dtype.char, b.dtype.char} <= set("fdFD"):

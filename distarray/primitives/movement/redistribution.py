@@ -62,7 +62,7 @@ def arranged(x: A, layout: Layout) -> A:
 
 def reduced(x: A) -> A:
     """`x` with its parts reduced if it is partial. That may be `x` itself, so only read it."""
-    return arranged(x, x._layout.reduced) if x._layout.pending else x
+    return arranged(x, x._layout.reduced) if x._layout.partial else x
 
 
 def reduced_view(x: A) -> A:

@@ -19,7 +19,7 @@ _BATCH = 256
 def iterate(x: Any) -> Iterator[Any]:
     """``x[0]``, ``x[1]`` and so on, each as it is when the loop gets there."""
     layout, start = x._layout, 0
-    spread = type(layout) is GridLayout and layout.sharded_axes and not layout.pending
+    spread = type(layout) is GridLayout and layout.sharded_axes and not layout.partial
     numbers = x.ndim == 1 and x.dtype.kind in "biufc" and x._mesh._backend is HOST
     if spread and numbers and not CHECK and not (storage := storage_of(x)).pending:
         version, scalar = storage.version, replicated_layout(x._mesh._shape, ())

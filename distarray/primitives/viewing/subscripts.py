@@ -98,7 +98,7 @@ class Node:
             self.holder = None if layout.replicated else layout.holder(selection)
             view = replicated_layout(mesh._shape, ())
         strides = selected_strides(layout.shape, source.strides, selection)
-        self.shape = view.local_shape(mesh._rank)
+        self.shape = view.local_shape(mesh._rank)  # type: ignore[union-attr]
         self.view = form_of(mesh, view, strides, source.dtype)
         form: Form = self.view
         return form
@@ -122,7 +122,7 @@ _DEAD_END = _DeadEnd()
 
 def _root(form: Form) -> Node:
     layout = form.layout
-    usable = type(layout) is GridLayout and not layout.pending and layout.shape and not CHECK
+    usable = type(layout) is GridLayout and not layout.partial and layout.shape and not CHECK
     root = form.subscripts = (
         Node(form, (), True) if usable and form.dtype.kind in "biufc" else _DEAD_END
     )
@@ -132,7 +132,7 @@ def _root(form: Form) -> Node:
 def brackets(function: Any, dispatch: Callable[..., Any]) -> Callable[..., Any]:
     """The method for ``operator.getitem`` or ``setitem``, in one piece: calls cost too much.
 
-    Anything but a basic index into a settled grid of numbers is left to `dispatch`.
+    Anything but a basic index into a non-partial grid of numbers is left to `dispatch`.
     """
 
     def method(x: Any, key: Any, value: Any = _READ, /) -> Any:
