@@ -24,7 +24,7 @@ from distarray.graph import queue
 from distarray.graph.ops import Op
 from distarray.primitives.movement.gathering import check_gather
 from distarray.routines.random import drawing
-from distarray.supervision import trace, whereabouts
+from distarray.supervision import status, trace
 from distarray.supervision.deadlock import Wait
 
 Place = tuple[str, int]
@@ -157,7 +157,7 @@ class Recorder:
 
     def _kind(self, frame: FrameType) -> int:
         code = frame.f_code
-        if code in whereabouts._blocking:
+        if code in status._blocking:
             return COLLECTIVE
         if code in (check_gather.__code__, unwrap(DistArray.to_numpy).__code__):
             return _GATHER
