@@ -84,7 +84,7 @@ def shrunk(result: Any, operands: Any = ()) -> Any:
         # An element counts as 8 bytes at least, so that a mask stays with the array that it is of.
         if not isinstance(x, DistArray) or x.size * max(x.itemsize, 8) >= limit:
             return x
-        if id(x) in owners or id(x.base) in owners or x._layout.pending:
+        if id(x) in owners or id(x.base) in owners or x._layout.partial:
             return x
         whole = x.to_numpy()
         return whole[()] if x._scalar else np.asfortranarray(whole) if x.flags.fnc else whole

@@ -5,7 +5,7 @@ import os
 import secrets
 import sys
 
-from distarray.backends.threads import own_seat
+from distarray.backends.threads import own_affinity
 from distarray.errors import LaunchError
 from distarray.supervision.launch import launched_ranks
 from distarray.supervision.launchers import launcher, was_launched
@@ -56,7 +56,7 @@ def run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
         parser.error(f"-n asks for {options.ranks} ranks, but the launcher has {launched_ranks()}")
 
     seeded = os.environ.get("PYTHONHASHSEED", "").isdigit()
-    ranks = options.ranks or len(own_seat().cores)
+    ranks = options.ranks or len(own_affinity().cores)
     if not was_launched() and ranks > 1:
         if not seeded:
             os.environ["PYTHONHASHSEED"] = str(secrets.randbits(32))

@@ -5,7 +5,7 @@ import os
 import sys
 from typing import Any
 
-from distarray.backends.threads import own_seat
+from distarray.backends.threads import own_affinity
 from distarray.errors import LaunchError
 from distarray.supervision.launchers import launcher
 
@@ -42,7 +42,7 @@ def _client(shell: Any) -> Any:
         except OSError:
             pass  # No cluster is running.
     cluster = ipyparallel.Cluster(
-        engines="mpi", n=int(ranks or len(own_seat().cores)), log_level=40
+        engines="mpi", n=int(ranks or len(own_affinity().cores)), log_level=40
     )
     cluster.config.MPIEngineSetLauncher.mpi_cmd = launcher()
     cluster.engine_timeout = 120

@@ -131,7 +131,7 @@ def streamed(
 
     vector = whole(shape[axes:])
     dtype = values(type(source)(np.random.PCG64(0)), ((0, 1),) * axes + vector).dtype
-    result = empty(mesh, layout.settled, dtype)
+    result = empty(mesh, layout.reduced, dtype)
     # NumPy cuts one word into several narrow integers, and drops the rest when a call ends.
     samples = prod(shape) if dtype.itemsize < 4 else _STRETCH // prod(shape[axes:])
     for tile in tiles(whole(shape[:axes]), samples):

@@ -34,7 +34,7 @@ def _change(original: Any, *args: Any, **kwargs: Any) -> Any:
 def _temporary_folder(original: Any, *args: Any, **kwargs: Any) -> Any:
     """One folder for all ranks, if they see the same disks."""
     act = partial(original, *args, **kwargs)
-    if step.for_program() and len({seat.host for seat in step.group().seats}) == 1:
+    if step.for_program() and len({each.host for each in step.group().affinities}) == 1:
         return step.once(act)
     return step.apart(act)
 
