@@ -1,6 +1,8 @@
 """Non-blocking transfers in flight."""
 
 import atexit
+import os
+import threading
 from functools import cache
 from typing import Any
 
@@ -46,7 +48,14 @@ def _finish_all() -> None:
         _in_flight[0].wait()
 
 
+def _finish_before_fork() -> None:
+    """A child that waited for a transfer would take its parent's messages."""
+    if threading.current_thread() is threading.main_thread():
+        _finish_all()
+
+
 @cache
 def _finish_before_finalize() -> None:
     before_finalize(_finish_all)
     atexit.register(_finish_all)
+    os.register_at_fork(before=_finish_before_fork)

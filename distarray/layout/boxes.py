@@ -1,7 +1,7 @@
 """Boxes: half-open index ranges, one per axis."""
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from math import prod
 from typing import Any
 
@@ -13,6 +13,15 @@ Box = tuple[Interval, ...]
 def whole(shape: Sequence[int]) -> Box:
     """The box that covers `shape`."""
     return tuple([(0, n) for n in shape])
+
+
+def broadcast_shapes(*shapes: Sequence[int]) -> Shape:
+    """As NumPy's, which stops at 32 axes where arrays may have 64."""
+    lengths = [set(own) - {1} or {1} for own in zip_longest(*map(reversed, shapes), fillvalue=1)]
+    if any([len(own) > 1 for own in lengths]):
+        listed = " ".join(map(str, shapes))
+        raise ValueError(f"shape mismatch: objects cannot be broadcast to a single shape: {listed}")
+    return tuple([n for (n,) in reversed(lengths)])
 
 
 def extents(box: Box) -> Shape:

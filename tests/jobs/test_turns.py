@@ -24,6 +24,15 @@ IMPORTS = "import multiprocessing, threading, time\nimport distarray as da\n"
         assert "forked child" in refusal(lambda: pool.map(total, range(4)))
         assert pool.map(np.sum, [x.to_numpy()]) == [66]
 
+    line = da.arange(2.0**18)
+    steps = line[1:] - line[:-1]  # Its halo is in flight.
+
+    def own_largest(_):
+        return steps.to_local().max()
+
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.map(own_largest, [0]) == [steps.max()] == [1]
+
     gate = threading.Barrier(2)
 
     def racing(i):

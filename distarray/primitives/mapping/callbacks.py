@@ -9,9 +9,10 @@ import numpy as np
 from distarray.backends.host import Block, DType
 from distarray.comm.agreement import from_all, together
 from distarray.comm.mesh import DeviceMesh
-from distarray.graph.queue import synchronize
+from distarray.graph.loans import lend
 from distarray.graph.sharded import A, assemble, grid_of
-from distarray.layout.boxes import Shape, volume
+from distarray.graph.storage import release
+from distarray.layout.boxes import Shape, broadcast_shapes, volume
 from distarray.layout.plans.alignment import broadcast_labels, plan_alignment
 from distarray.primitives.movement.exchange import fetch
 from distarray.primitives.movement.gathering import announce_gather
@@ -36,7 +37,7 @@ def map_slices(kernel: Callable[..., Any], operands: Sequence[A], cores: Sequenc
     operands = list(map(gridded, operands))
     mesh, backend = operands[0]._mesh, operands[0]._mesh._backend
     loops = [x.shape[: x.ndim - core] for x, core in zip(operands, cores)]
-    loop = np.broadcast_shapes(*loops)
+    loop = broadcast_shapes(*loops)
     free = tuple(range(len(loop)))
     whole = [[(k, axis) for axis in range(core)] for k, core in enumerate(cores)]
     labels = tuple([(*broadcast_labels(own, loop), *core) for own, core in zip(loops, whole)])
@@ -50,9 +51,11 @@ def map_slices(kernel: Callable[..., Any], operands: Sequence[A], cores: Sequenc
 
     def run() -> list[tuple[Shape, DType]]:
         if box is not None and (volume(box) or 0 in loop):
-            synchronize()  # The kernel may write to the blocks that it gets.
+            for x in operands:
+                release(x)
+            lent = [lend(own[0], x) for own, x in zip(fetched, operands)]
             with alone("vectorize or apply_along_axis", np):
-                blocks = kernel(*[own[0] for own in fetched])
+                blocks = kernel(*lent)
                 made.extend(map(backend.adopt, blocks if isinstance(blocks, tuple) else [blocks]))
         return [(block.shape[len(loop) :], block.dtype) for block in made]
 

@@ -12,6 +12,7 @@ from distarray.arrays.construction import generate
 from distarray.arrays.registry import creator
 from distarray.backends.host import Block, is_device_array
 from distarray.comm.mesh import resolve_mesh
+from distarray.graph.loans import adopt
 from distarray.graph.sharded import assemble, replicate
 from distarray.layout.boxes import Box, within
 from distarray.primitives.mapping.callbacks import failing_together
@@ -31,8 +32,10 @@ def _sharing(plain: Any, where: dict[str, Any]) -> Any:
     mesh, layout = site(plain.shape, **where)
     if plain.flags.writeable:
         return replicate(DistArray, mesh, plain)
-    mesh._backend.check_dtype(plain.dtype)
-    blocks = [mesh._backend.adopt(plain[within(box)]) for box in layout.boxes(mesh._rank)]
+    backend = mesh._backend
+    backend.check_dtype(plain.dtype)
+    # What is read-only here may still change under another name, or in a mapped file.
+    blocks = [adopt(backend.adopt(plain[within(box)]), backend) for box in layout.boxes(mesh._rank)]
     result = assemble(DistArray, mesh, layout, blocks, plain.dtype)
     result._writeable = False
     return result
