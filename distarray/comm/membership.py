@@ -24,6 +24,8 @@ class Membership:
 
     comparisons = 0
     """How often the members have compared their calls."""
+    steps = 0
+    """How many elementwise calls this member has made on arrays that are sharded among them."""
 
     def __init__(self, members: Group, rank: int, affinities: Sequence[Affinity]) -> None:
         self.comm: Any = None

@@ -7,24 +7,18 @@ import numpy as np
 
 from distarray.backends.host import HOST
 from distarray.comm.mesh import default_mesh
-
-_received: dict[int, int] = {}
-"""How often each signal has come. All flags share it, so that one does not blind another."""
-
-
-def _count(number: int, _frame: object) -> None:
-    _received[number] = _received.get(number, 0) + 1
+from distarray.supervision.interruptions import count_signal, received
 
 
 class _StopFlag:
     def __init__(self, signals: tuple[int, ...]) -> None:
-        self._before = {number: _received.get(number, 0) for number in signals}
+        self._before = {number: received.get(number, 0) for number in signals}
         for number in signals:
-            signal.signal(number, _count)
+            signal.signal(number, count_signal)
         self._group = default_mesh()._transport
 
     def __call__(self) -> bool:
-        seen = np.array([any([_received.get(k, 0) > n for k, n in self._before.items()])], np.int64)
+        seen = np.array([any([received.get(k, 0) > n for k, n in self._before.items()])], np.int64)
         self._group.all_reduce(seen, "max", HOST)
         return bool(seen[0])
 

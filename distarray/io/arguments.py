@@ -13,7 +13,7 @@ from distarray.arrays.operands import operand
 from distarray.comm.agreement import from_all
 from distarray.comm.transport import Transport
 from distarray.errors import UnsupportedError
-from distarray.supervision.interruptions import refuse_if_interrupted
+from distarray.supervision.interruptions import progress, refuse_if_apart, refuse_if_interrupted
 
 T = TypeVar("T")
 
@@ -43,8 +43,9 @@ def name_of(file: Any) -> str:
 
 def agree(group: Transport, operation: str, describe: Callable[[], dict[str, Any]]) -> None:
     """Raise on all ranks unless `describe` gives the same on all. Collective."""
-    if group.size > 1 and operation.startswith("sav"):
+    if operation.startswith("sav"):
         refuse_if_interrupted(operation)
+        refuse_if_apart(operation, group.all_gather_objects(progress(group.steps)))
     mine: dict[str, Any] = {}
 
     def digest() -> bytes:

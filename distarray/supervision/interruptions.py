@@ -3,11 +3,29 @@
 import inspect
 import signal
 import sys
+from collections.abc import Sequence
 from itertools import pairwise
 from traceback import walk_stack, walk_tb
 from types import FrameType
+from typing import Any
 
 from distarray.errors import CommunicationForbiddenError
+
+_REMEDY = "Make `stop = distarray.stop_flag()` before the loop, and save once `stop()` is true"
+
+received: dict[int, int] = {}
+"""How often each signal has come. All stop flags share it, so that one does not blind another."""
+
+
+def count_signal(number: int, _frame: object) -> None:
+    """The handler behind `stop_flag`."""
+    received[number] = received.get(number, 0) + 1
+
+
+def _handlers() -> list[Any]:
+    """The program's own signal handlers."""
+    found = filter(callable, map(signal.getsignal, signal.valid_signals()))
+    return [each for each in found if each not in (count_signal, signal.default_int_handler)]
 
 
 def _handles_signal(frame: FrameType, interrupted: FrameType) -> bool:
@@ -19,7 +37,7 @@ def _handles_signal(frame: FrameType, interrupted: FrameType) -> bool:
 
 
 def _in_handler() -> bool:
-    installed = [getattr(signal.getsignal(k), "__code__", None) for k in signal.valid_signals()]
+    installed = [getattr(handler, "__code__", None) for handler in _handlers()]
     frames = [frame for frame, _ in walk_stack(sys._getframe())]
     # Looking at a running frame's variables keeps their values alive, so do that only where
     # something refers to the calling frame, as a handler's argument does.
@@ -44,6 +62,24 @@ def refuse_if_interrupted(operation: str) -> None:
     if _in_handler():
         raise CommunicationForbiddenError(
             f"{operation} is refused in a signal handler, and while handling its exception: a "
-            "signal finds each rank at a different step. Make `stop = distarray.stop_flag()` "
-            f"before the loop, and save once `stop()` is true"
+            f"signal finds each rank at a different step, or within one. {_REMEDY}"
+        )
+
+
+def progress(steps: int) -> tuple[int, bool]:
+    """What a rank that has made so many `steps` tells the others before a save."""
+    return steps, bool(_handlers())
+
+
+def refuse_if_apart(operation: str, reports: Sequence[tuple[int, bool]]) -> None:
+    """Raise if a flag that a handler set may have let the ranks out of a loop at different steps.
+
+    Where no rank has a handler, one that did more than the rest has only looked at some array.
+    """
+    steps, handled = zip(*reports)
+    if any(handled) and min(steps) != max(steps):
+        raise CommunicationForbiddenError(
+            f"{operation} is refused: ranks have made from {min(steps)} to {max(steps)} operations "
+            "on sharded arrays, as when each leaves a loop once its own signal handler has run. "
+            + _REMEDY
         )

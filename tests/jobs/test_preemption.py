@@ -87,3 +87,30 @@ def test_the_documented_job_survives(tmp_path, number):
 """)
 def test_a_save_in_a_handler_is_refused(done):
     assert done.returncode == 0
+
+
+@job("""
+    import signal
+
+    if rank == 0:
+        x[:3] * 2
+    da.save("looked.npy", x)  # With no handler, that is no sign of anything.
+
+    stopping = []
+    signal.signal(signal.SIGTERM, lambda *_: stopping.append(True))
+    for step in range(9):
+        x += 1
+        if step == 3 + 2 * rank:
+            signal.raise_signal(signal.SIGTERM)
+        if stopping:
+            break
+    for save in (da.save_checkpoint, da.save):
+        try:
+            save("state", x)
+        except da.CommunicationForbiddenError as error:
+            print(error)
+    assert not os.path.exists("state") and not os.path.exists("state.npy")
+""")
+def test_a_flag_of_the_programs_own_never_saves_different_steps(done):
+    assert done.returncode == 0
+    assert done.stdout.count("stop_flag") == 4

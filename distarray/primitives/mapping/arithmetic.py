@@ -56,6 +56,8 @@ def apply(
         return None
     if solo.get():
         refuse_sharded(*[x for x in (*operands, out) if isinstance(x, Sharded)])
+    if plan.size:
+        like._mesh._transport.steps += 1
     if plan.size >= queue.large or (plan.dims and fusing.get()):
         return _as_operation(plan, operands, like, out)
     blocks = []
