@@ -32,6 +32,7 @@ from distarray.primitives.movement.gathering import check_gather
 from distarray.primitives.movement.meshes import move
 from distarray.primitives.movement.redistribution import redistribute, replicated
 from distarray.settings import CHECK
+from distarray.supervision.solo import solo
 
 
 class DistArray(Signatures, Operators, Methods, ScalarProtocols):
@@ -76,7 +77,7 @@ class DistArray(Signatures, Operators, Methods, ScalarProtocols):
         if isinstance(buffer, DistArray):
             raise UnsupportedError("a DistArray is no buffer; use its view() and reshape()")
         plain = np.ndarray(shape, dtype, buffer, offset, strides, order)
-        return replicate(DistArray, resolve_mesh(None), plain)
+        return plain if solo.get() else replicate(DistArray, resolve_mesh(None), plain)
 
     @staticmethod
     def from_local(

@@ -10,7 +10,7 @@ from distarray.errors import CommunicationForbiddenError
 from distarray.supervision.callers import describe_call
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Solo:
     """One call of a function that other ranks make on other data, or not at all."""
 
@@ -25,15 +25,19 @@ class Solo:
 
 
 solo: ContextVar[Solo | None] = ContextVar("solo", default=None)
+under_way: list[Solo] = []
+"""Those of all threads. One that such a function starts does not inherit `solo`."""
 
 
 @contextmanager
 def alone(caller: str, xp: Any, place: tuple[int, ...] | None = None) -> Iterator[None]:
     """Ranks go their own ways in here: new arrays are plain, and sharded ones are refused."""
-    token = solo.set(Solo(caller, xp, place))
+    token = solo.set(running := Solo(caller, xp, place))
+    under_way.append(running)
     try:
         yield
     finally:
+        under_way.remove(running)
         solo.reset(token)
 
 

@@ -15,6 +15,7 @@ from typing import NoReturn
 
 from distarray.errors import CommunicationForbiddenError
 from distarray.supervision.callers import describe_call, user_frame
+from distarray.supervision.solo import refuse_alone, under_way
 
 _PLUMBING = frozenset(
     ["threading", "queue", "selectors", "concurrent", "multiprocessing", "asyncio"]
@@ -69,6 +70,8 @@ def take() -> None:
     """Get the turn for this thread, or raise."""
     global holder, _task
     refuse_in_child()
+    for running in under_way[:1]:
+        refuse_alone(running)
     me, main = threading.get_ident(), threading.main_thread().ident or 0
     with _lock:
         frames = sys._current_frames()

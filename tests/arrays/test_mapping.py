@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import scipy.ndimage
@@ -95,6 +97,7 @@ MAKERS = [
     "meshgrid([1, 2], [3])[0][0]",
     "random.default_rng(3).normal(size=2)",
     "random.RandomState(3).permutation(2)",
+    "loadtxt(['1 2'])",
 ]
 
 
@@ -114,6 +117,25 @@ def test_a_block_function_makes_plain_arrays(source):
     assert_same(da.on_root(function, whole), expected)
     if x.device == "cpu":
         assert_same(np.apply_along_axis(function, 1, x), expected)
+
+
+@pytest.mark.host_only
+def test_a_block_function_reads_files_by_itself(tmp_path):
+    def through_a_file(block):
+        da.save(tmp_path / "own.npy", block)
+        return da.load(tmp_path / "own.npy") + da.ndarray(block.shape, float, block)
+
+    assert_same(da.map_blocks(through_a_file, da.arange(8.0)), 2 * np.arange(8.0))
+
+
+@pytest.mark.skipif(line().size == 1, reason="one rank has the whole array")
+def test_a_thread_of_a_block_function_may_not_communicate():
+    def threaded(block):
+        with ThreadPoolExecutor(1) as pool:
+            return block + pool.submit(lambda: float(da.arange(4).sum())).result()
+
+    with pytest.raises(da.CommunicationForbiddenError, match="function given to map_blocks"):
+        da.map_blocks(threaded, da.arange(24.0))
 
 
 def test_blocks_draw_numbers_of_their_own_and_leave_the_generator_in_step():
