@@ -36,7 +36,8 @@ WIDENERS: dict[Any, Callable[..., Any]] = {}
 
 def widened(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """The result of one of `WIDENERS`, or NotImplemented if it would accumulate nothing narrow."""
-    if 0 < len(args) <= 2 and getattr(args[0], "itemsize", 0) > 2 and "dtype" not in kwargs:
+    wide = 0 < len(args) <= 2 and getattr(args[0], "itemsize", 0) > 2
+    if wide and "dtype" not in kwargs and "weights" not in kwargs:
         return NotImplemented
     return WIDENERS[function](*args, **kwargs)
 

@@ -5,6 +5,7 @@ same call in float32, so no routine needs to know of narrow floats.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -84,9 +85,17 @@ def _by_dtype(
 
 
 def _by_cast(
-    function: Callable[..., Any], signature: str, operands: str, *, only_half: bool = False
+    function: Callable[..., Any],
+    signature: str,
+    operands: str,
+    *,
+    only_half: bool = False,
+    only_asked: bool = False,
 ) -> None:
-    """Have `function` accumulate widely by casting the parameters named in `operands`."""
+    """Have `function` accumulate widely by casting the parameters named in `operands`.
+
+    Some do so already for bfloat16 (`only_half`), or unless given a ``dtype`` (`only_asked`).
+    """
     names, cast = signature.split(), operands.split()
 
     def widened(*args: Any, **kwargs: Any) -> Any:
@@ -100,6 +109,8 @@ def _by_cast(
             if not is_narrow(dtype := np.dtype(given["dtype"])):
                 return NotImplemented
             changes["dtype"] = WIDE
+        elif only_asked:
+            return NotImplemented
         # Of two factors one will do, as promotion takes care of the other.
         chosen = [min(found, key=lambda name: found[name].size)] if len(cast) == 2 else found
         changes |= {name: found[name].astype(WIDE) for name in chosen}
@@ -137,11 +148,20 @@ def _multi_dot(arrays: Sequence[Any], *, out: Any = None) -> Any:
     return _rounded(np.linalg.multi_dot(_cast(arrays)), dtype, out, "no")
 
 
-def _add_at(a: Any, *rest: Any) -> Any:
+def _histogram(
+    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> Any:
+    if (dtype := _narrow_type([weights])) is None:
+        return NotImplemented
+    counts, edges = np.histogram(a, bins, range, density, weights.astype(WIDE))
+    return counts if density else counts.astype(dtype), edges
+
+
+def _at(ufunc: np.ufunc, a: Any, *rest: Any) -> Any:
     if not isinstance(a, (DistArray, np.ndarray)) or not is_narrow(a.dtype):
         return NotImplemented
-    total = a.astype(WIDE)
-    np.add.at(total, *rest)
+    total: Any = a.astype(WIDE)
+    ufunc.at(total, *rest)
     a[...] = total
     return None
 
@@ -152,7 +172,9 @@ for _function in (np.sum, np.prod, np.mean, np.var, np.std, np.cumsum, np.cumpro
 for _function in (np.cumulative_sum, np.cumulative_prod, np.linalg.trace):
     _by_dtype(_function, "x")
 _by_dtype(np.trace, "a offset axis1 axis2 dtype out")
-for _function in (np.add, np.multiply, np.hypot, np.logaddexp, np.logaddexp2):
+for _name in ("add", "subtract", "multiply", "divide", "hypot", "logaddexp", "logaddexp2"):
+    _function = getattr(np, _name)
+    WIDENERS[_function.at] = partial(_at, _function)
     _by_dtype(_function.reduce, "array axis dtype out")
     _by_dtype(_function.accumulate, "array axis dtype out")
     _by_dtype(_function.reduceat, "array indices axis dtype out")
@@ -170,6 +192,9 @@ for _function in (np.linalg.norm, np.linalg.vector_norm, np.linalg.matrix_norm):
 _by_cast(np.dot, "a b out", "a b")
 _by_cast(np.linalg.tensordot, "x1 x2", "x1 x2")
 _by_cast(np.linalg.matrix_power, "a", "a", only_half=True)
+_by_cast(np.polyval, "p x", "p x")
+_by_cast(np.cov, "m y", "m y", only_asked=True)
+_by_cast(np.corrcoef, "x y", "x y", only_asked=True)
 _by_cast(np.average, "a axis weights", "a weights")
 _by_cast(np.trapezoid, "y x dx", "y x dx")
-WIDENERS.update({np.einsum: _einsum, np.linalg.multi_dot: _multi_dot, np.add.at: _add_at})
+WIDENERS.update({np.einsum: _einsum, np.linalg.multi_dot: _multi_dot, np.histogram: _histogram})

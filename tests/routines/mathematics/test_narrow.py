@@ -19,6 +19,10 @@ CALLS = [
     ("a.sum(0, keepdims=True)", ONES),
     ("np.add.reduce(a, 0, a.dtype)", ONES),
     ("np.add.reduceat(a, [0, 2500])", ONES),
+    ("np.subtract.reduce(a, 0)", ONES),
+    ("np.polyval(a[:, 0], a[0])", ONES),
+    ("np.cov(a.T, dtype=a.dtype)", ONES * np.arange(2600)[:, None] % 2),
+    ("np.histogram(np.zeros(2600), [0, 1], weights=a[:, 0])[0]", ONES),
     ("a.mean(0)", TALL),
     ("np.nanmean(a, 0)", TALL),
     ("np.nansum(a, 0)", ONES),
@@ -77,6 +81,8 @@ def test_einsum_and_at(dtype):
     counts = da.zeros(4, dtype)
     np.add.at(counts, da.zeros(4096, int), 1)
     _assert_equal(counts, np.array([4096, 0, 0, 0], dtype))
+    np.subtract.at(counts, da.zeros(4096, int), 1)
+    _assert_equal(counts, np.zeros(4, dtype))
 
 
 @NARROW
