@@ -46,6 +46,7 @@ WORK = {
     "unique_all, one value": "np.unique_all(same)",
     "unique_counts": "np.unique_counts(i)",
     "intersect1d": "np.intersect1d(i, low)",
+    "intersect1d with indices": "np.intersect1d(i, low, return_indices=True)",
     "union1d": "np.union1d(i, low)",
     "setxor1d": "np.setxor1d(i, low)",
     "quantile": "np.quantile(x, np.linspace(0, 1, 11))",
@@ -53,6 +54,9 @@ WORK = {
     "fft": "np.fft.fft(x)",
     "rfft": "np.fft.rfft(x)",
     "fft of a prime length": "np.fft.fft(prime)",
+    "irfft": "np.fft.irfft(x)",
+    "histogram2d": "np.histogram2d(x, y)",
+    "polyfit of degree 3": "np.polyfit(x, y, 3)",
     "wide.T @ wide": "wide.T @ wide",
     "half.T @ half": "half.T @ half",
     "half.var(0)": "half.var(0)",
@@ -105,14 +109,13 @@ def peak(source, operands):
     code, ranks = compile(source, "<work>", "eval"), da.default_mesh().collective
     inputs = {name: getattr(operands, name) for name in code.co_names if name in vars(Operands)}
     with da.config.override(pool_limit=0, gather_limit=operands.elements):
-        for x in inputs.values():
-            x.wait()
+        da.synchronize()
         gc.collect()
         tracemalloc.start()
         result = eval(code, {"np": np, **inputs})
-        made = result if isinstance(result, tuple) else [] if result is None else [result]
-        for x in (*made, *inputs.values()):
-            x.wait()
+        made = result if isinstance(result, (tuple, list)) else [result]
+        made = [x.wait() for x in made if isinstance(x, da.DistArray)]
+        da.synchronize()
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     block = max([x.nbytes for x in (*made, *inputs.values())]) / ranks.world_size

@@ -19,15 +19,38 @@ FEW = ["rows", "uneven", "replicated"]
     Case("np.add(a, 1, out=a, where=[1, 0, 1, 0])", A, moves=0, layouts=FEW),
     Case("a.conjugate(a)", sample(6, dtype=complex), moves=0, layouts=FEW),
     Case("a.fill((1, 2))", sample(6, dtype="i2,f4"), moves=0, layouts=FEW),
-    Case("np.einsum(a, [0, 52])", A, moves=0, layouts=FEW),
+    Case("np.einsum(a, [0, 52])", A, moves=0, raises=ValueError, layouts=FEW),
     Case("np.einsum('ij,kj', a, a, order='F').flags.f_contiguous", A, moves=4, layouts=FEW),
     Case("np.ones_like(a.T, shape=(3, 5)).flags.f_contiguous", A, moves=0, layouts=FEW),
     Case("[a.flags[k] for k in 'A B CA FA X'.split()]", A, moves=0, layouts=FEW),
     Case("a.copy().flags == a.copy().flags != a.T.flags", A, moves=0, layouts=FEW),
-    Case("a.reshape(2, 6, *[1] * 62)[(np.array([0]),) * 64] = 1", INTS, moves=0, layouts=FEW),
+    Case(
+        "a.reshape(2, 6, *[1] * 62)[(np.array([0]),) * 64] = 1",
+        INTS,
+        moves=0,
+        raises=IndexError,
+        layouts=FEW,
+    ),
 )
 def test_against_numpy(case):
     case.check()
+
+
+def test_more_than_32_axes():
+    shape = (6, *[1] * 38, 4)
+    x, a = da.distribute(A).reshape(shape), A.reshape(shape)
+    assert_same(da.ones(shape) + x * x[0], 1 + a * a[0])
+    assert_same(x[da.array([5, 0])].sum(0), a[[5, 0]].sum(0))
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize("value", ["åäö", np.finfo("g").tiny, np.array((1, 2), "i2,i4"), b"ab"])
+def test_a_list_of_arrays_without_axes(value):
+    expected = np.array([np.array(value)] * 2)
+    assert_same(da.array([da.array(value)] * 2), expected)
+    target = da.zeros(2, expected.dtype)
+    target[:] = [da.array(value)] * 2
+    assert_same(target, expected)
 
 
 def test_ndarray():

@@ -50,9 +50,18 @@ def operand(value: Any, mesh: DeviceMesh) -> Any:
     if isinstance(value, (list, tuple)) and (inside := find_arrays(value, [])):
         if not all([x._layout.replicated for x in inside]):
             return onto(stack_nested(value, mesh), mesh)
-        value = map_nested(lambda x: np.asarray(x) if isinstance(x, DistArray) else x, value)
+        value = with_plain_arrays(value)
     value = converted(value)
     return onto(value, mesh) if isinstance(value, DistArray) else value
+
+
+def with_plain_arrays(value: Any) -> Any:
+    """Nested lists with NumPy's arrays for the replicated ones, which it would take as numbers."""
+
+    def plain(x: Any) -> Any:
+        return np.asarray(x)[() if x._scalar else ...] if isinstance(x, DistArray) else x
+
+    return map_nested(plain, value)
 
 
 def converted(value: Any, *args: Any, **kwargs: Any) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from distarray.backends.host import Backend, DType
 from distarray.graph.sharded import Sharded, grid_of
 from distarray.layout.box_layout import BoxLayout, Layout
-from distarray.layout.boxes import Shape
+from distarray.layout.boxes import Shape, broadcast_shapes
 from distarray.layout.grid import PLAN_CACHE_SIZE, replicated_layout
 from distarray.layout.plans.alignment import broadcast_labels, plan_alignment
 from distarray.layout.strides import Strides, compact, result_strides
@@ -36,7 +36,7 @@ def result_shape(operands: Sequence[Any], outs: Sequence[Sharded]) -> Shape:
 @lru_cache(PLAN_CACHE_SIZE)
 def _broadcast(shapes: tuple[Shape, ...]) -> Shape:
     try:
-        return shapes[0] if len(set(shapes)) == 1 else np.broadcast_shapes(*shapes)
+        return shapes[0] if len(set(shapes)) == 1 else broadcast_shapes(*shapes)
     except ValueError:
         listed = " ".join(map(str, shapes))
         raise ValueError(f"operands could not be broadcast together with shapes {listed}") from None

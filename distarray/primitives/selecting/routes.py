@@ -16,13 +16,16 @@ from distarray.layout.boxes import split_evenly
 _BATCH_BYTES = 1 << 16
 """Less than this is not worth a round of its own."""
 _MOST_BATCHES = 6
+_INDEX_BYTES = 8
 _REPEAT_BYTES = 1 << 12
 """Less than this is not worth a search for repeats."""
 
 
 def batch_count(items: int, item_bytes: int) -> int:
     """In how many batches to work through a block, so that temporaries stay small beside it."""
-    return max(min(items * item_bytes // _BATCH_BYTES, _MOST_BATCHES), 1)
+    working = max(item_bytes, _INDEX_BYTES)  # Each item has indices among its temporaries.
+    most = _MOST_BATCHES * working // max(item_bytes, 1)
+    return max(min(items * working // _BATCH_BYTES, most), 1)
 
 
 def batches(length: int, count: int) -> list[slice]:

@@ -16,7 +16,7 @@ from distarray.backends.host import Backend, Block
 from distarray.backends.reducers import UFUNCS, identity
 from distarray.graph.sharded import A, Sharded, allocate, assemble, grid_of
 from distarray.graph.storage import check_writeable, writing
-from distarray.layout.boxes import Box, Shape, extents
+from distarray.layout.boxes import Box, Shape, broadcast_shapes, extents
 from distarray.layout.grid import GridLayout, default_layout, group_ranks
 from distarray.layout.plans.reshaping import run_count
 from distarray.layout.plans.routes import (
@@ -45,7 +45,7 @@ def look_up(x: A, indices: Sequence[A]) -> A:
     """``x[*indices]``. It lies as the indices do; if those are replicated, it is shared out."""
     mesh, backend, depth = x._mesh, x._mesh._backend, len(indices)
     x, indices = gridded(x), list(map(gridded, indices))
-    shape = np.broadcast_shapes(*[index.shape for index in indices])
+    shape = broadcast_shapes(*[index.shape for index in indices])
     preferred = cheapest_layout(tuple(map(grid_of, indices)), shape, ())
     spread = grid_of(x).dims_of(range(depth))
     if (spread or not preferred.replicated) and prod(x.shape[:depth]) * mesh.size <= prod(shape):
@@ -83,7 +83,7 @@ def scatter(x: A, indices: Sequence[A], value: A, update: Update) -> None:
     overlap `x`. If they are replicated, each rank picks out its own writes and nothing is sent.
     """
     check_writeable(x)
-    shape = np.broadcast_shapes(*[index.shape for index in indices])
+    shape = broadcast_shapes(*[index.shape for index in indices])
     if not (prod(shape) and x.size):
         return
     indices, value = list(map(gridded, indices)), gridded(value)
@@ -192,7 +192,7 @@ def totals(like: A, indices: Sequence[A], value: A, op: str) -> A:
     Each rank fills a whole table from the indices that it holds, and the result is left partial.
     """
     depth, xp = len(indices), like._mesh._backend.xp
-    shape = np.broadcast_shapes(*[index.shape for index in indices])
+    shape = broadcast_shapes(*[index.shape for index in indices])
     labels = index_labels([each.shape for each in (*indices, value)], shape + like.shape[depth:])
     result = Result((*[None] * depth, *labels[-1][len(shape) :]), like.shape, like.dtype)
 

@@ -14,7 +14,7 @@ from distarray.arrays.array import DistArray
 from distarray.arrays.construction import generate
 from distarray.arrays.dispatch import find_arrays
 from distarray.arrays.local_blocks import as_shape
-from distarray.arrays.operands import converted, mesh_of, operand, write
+from distarray.arrays.operands import converted, mesh_of, operand, with_plain_arrays, write
 from distarray.arrays.registry import creator
 from distarray.arrays.specs import resolve_layout
 from distarray.backends.host import Block, DType, is_device_array
@@ -200,7 +200,7 @@ def array(
         return result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result
     if copy is False:
         raise ValueError("Unable to avoid copy: distributing a plain array copies its parts.")
-    plain = converted(object, dtype, order=order, **depth)
+    plain = converted(with_plain_arrays(object) if inside else object, dtype, order=order, **depth)
     if isinstance(plain, DistArray):
         return array(plain, dtype, copy=copy, order=order, **depth, **where)
     if inside and where.get("mesh") is None:

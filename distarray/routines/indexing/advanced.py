@@ -13,7 +13,7 @@ from distarray.backends.host import Block
 from distarray.backends.programs import where
 from distarray.graph import queue
 from distarray.graph.storage import check_writeable
-from distarray.layout.boxes import Shape
+from distarray.layout.boxes import Shape, broadcast_shapes
 from distarray.primitives.mapping.arithmetic import apply
 from distarray.primitives.mapping.elementwise import elementwise
 from distarray.primitives.movement.redistribution import assign
@@ -125,7 +125,7 @@ def _integer_indices(key: AdvancedKey) -> tuple[list[DistArray], Shape]:
     if max(key.view.ndim, key.view.ndim - len(indices) + ndim) >= _MOST_AXES:
         np.empty((1,) * key.view.ndim)[(np.zeros((1,) * ndim, int),) * len(indices)] = 0
     try:
-        return indices, np.broadcast_shapes(*[index.shape for index in indices])
+        return indices, broadcast_shapes(*[index.shape for index in indices])
     except ValueError:
         listed = " ".join([str(index.shape) for index in indices])
         raise IndexError(

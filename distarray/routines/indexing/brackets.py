@@ -7,7 +7,7 @@ import numpy as np
 
 from distarray.arrays.array import DistArray
 from distarray.arrays.dispatch import find_arrays, run_locally
-from distarray.arrays.operands import mesh_of, operand, write
+from distarray.arrays.operands import mesh_of, operand, with_plain_arrays, write
 from distarray.arrays.registry import routine
 from distarray.graph.storage import check_writeable
 from distarray.layout.grid import replicated_layout
@@ -122,8 +122,8 @@ def assignable(value: Any, target: DistArray) -> Any:
         return value
     if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
         return np.asarray(value)
-    if isinstance(value, (list, tuple)) and not all(
-        x._layout.replicated for x in find_arrays(value, [])
-    ):
-        return operand(value, mesh_of(target, value))
+    if isinstance(value, (list, tuple)) and (inside := find_arrays(value, [])):
+        if not all([x._layout.replicated for x in inside]):
+            return operand(value, mesh_of(target, value))
+        value = with_plain_arrays(value)
     return np.asarray(value, target.dtype)

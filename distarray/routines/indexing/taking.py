@@ -14,7 +14,7 @@ from distarray.comm.mesh import DeviceMesh
 from distarray.graph.sharded import grid_of
 from distarray.graph.storage import check_writeable
 from distarray.layout.box_layout import Layout
-from distarray.layout.boxes import Box
+from distarray.layout.boxes import Box, broadcast_shapes
 from distarray.layout.grid import default_layout
 from distarray.layout.plans.alignment import broadcast_labels
 from distarray.primitives.contracting.labels import Result, apply
@@ -94,7 +94,7 @@ def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
     fits = all([n == m or 1 in (n, m) for n, m in zip(*lanes)])
     if grid_of(x).splits[axis].dims or not (fits and x.size and index.size):
         return c_ordered(x[_key_along(x, index, axis)])
-    shape = np.broadcast_shapes(lanes[0], index.shape)
+    shape = broadcast_shapes(lanes[0], index.shape)
     labels = [list(broadcast_labels(each.shape, shape)) for each in (x, index)]
     labels[0][axis] = "lane"
     xp = x._mesh._backend.xp

@@ -11,6 +11,7 @@ import numpy as np
 from distarray.arrays import operands
 from distarray.arrays.operands import store
 from distarray.arrays.registry import routine
+from distarray.layout.boxes import broadcast_shapes
 from distarray.layout.plans.alignment import broadcast_labels
 from distarray.primitives.contracting.labels import Result, apply
 from distarray.primitives.movement.redistribution import reduced, replicated
@@ -45,7 +46,7 @@ def cross(
     pair = [np.moveaxis(x, own, -1) for x, own in zip(pair, (axisa, axisb))]
     empties: list[Any] = [np.empty((0, x.shape[-1]), x.dtype) for x in pair]
     trial = np.cross(*empties)
-    loop = np.broadcast_shapes(*[x.shape[:-1] for x in pair])
+    loop = broadcast_shapes(*[x.shape[:-1] for x in pair])
     if prod(loop) == 1:
         pair = list(map(replicated, pair))  # Two vectors of three: there is nothing to share out.
     labels = [(*broadcast_labels(x.shape[:-1], loop), own) for x, own in zip(pair, "ab")]

@@ -8,6 +8,7 @@ import numpy as np
 from distarray.arrays.array import DistArray
 from distarray.backends.host import DType
 from distarray.graph.sharded import replicate
+from distarray.layout.boxes import broadcast_shapes
 from distarray.layout.plans.alignment import broadcast_labels
 from distarray.primitives.contracting.labels import Result, apply
 from distarray.primitives.reducing.reduction import scalar_if_0d
@@ -24,7 +25,7 @@ def stacked(
     loops = [x.shape[: x.ndim - rank] for x, rank in zip(operands, ranks)]
     cores = [x.shape[len(own) :] for x, own in zip(operands, loops)]
     trial = kernel(np.linalg, *[np.empty((0, *c), x.dtype) for x, c in zip(operands, cores)])
-    loop = np.broadcast_shapes(*loops)
+    loop = broadcast_shapes(*loops)
     labels = [(*broadcast_labels(own, loop), *"ij"[:rank]) for own, rank in zip(loops, ranks)]
     results = [
         Result((*range(len(loop)), *[None] * (t.ndim - 1)), loop + t.shape[1:], t.dtype)

@@ -13,6 +13,7 @@ from distarray.arrays.local_blocks import as_shape
 from distarray.arrays.operands import arrays, operands, proxy
 from distarray.arrays.registry import routine
 from distarray.errors import UnsupportedError
+from distarray.layout.boxes import broadcast_shapes
 from distarray.layout.grid import default_layout
 from distarray.layout.strides import is_fortran, memory_order, reshaped_strides
 from distarray.primitives.viewing import reshaping, views
@@ -121,7 +122,7 @@ for _ndim in (1, 2, 3):
 @routine(np.broadcast_arrays)
 def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[DistArray, ...]:
     inputs = arrays(*args)
-    shape = np.broadcast_shapes(*[x.shape for x in inputs])
+    shape = broadcast_shapes(*[x.shape for x in inputs])
     return tuple([x if x.shape == shape else views.broadcast(x, shape) for x in inputs])
 
 

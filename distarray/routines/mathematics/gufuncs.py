@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from distarray.arrays.array import DistArray
 from distarray.arrays.operands import as_array, mesh_of, store
 from distarray.backends.host import DType
-from distarray.layout.boxes import Shape
+from distarray.layout.boxes import Shape, broadcast_shapes
 from distarray.layout.grid import PLAN_CACHE_SIZE
 from distarray.layout.plans.alignment import Labels, broadcast_labels
 from distarray.primitives.contracting.labels import Result, apply
@@ -49,7 +49,7 @@ def _describe(
     if any(name not in lengths for core in cores for name in core):
         return None  # Only the ufunc's own code knows such an axis's length.
     loops = [shape[: len(shape) - len(core)] for shape, core in zip(shapes, cores)]
-    loop = np.broadcast_shapes(*loops)
+    loop = broadcast_shapes(*loops)
     labels = [(*broadcast_labels(own, loop), *core) for own, core in zip(loops, cores)]
     trials = [(0, *shape[len(own) :]) for shape, own in zip(shapes, loops)]
     if ufunc in _CONTRACTIONS:

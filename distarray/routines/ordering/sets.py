@@ -241,8 +241,10 @@ def intersect1d(
         first, second = map(np.unique, _comparable(ar1, ar2))
         return first[np.isin(first, second)]
     (first, here), (second, there) = (np.unique(x, True) for x in _comparable(ar1, ar2))
+    there = there[np.isin(second, first)]
     shared = np.isin(first, second)
-    return first[shared], here[shared], there[np.isin(second, first)]
+    del second
+    return first[shared], here[shared], there
 
 
 @routine(np.union1d)

@@ -14,6 +14,7 @@ from distarray.backends.host import Block
 from distarray.primitives.contracting.labels import Result, apply
 from distarray.primitives.movement.redistribution import gridded, replicated
 from distarray.primitives.reducing.reduction import reduce_in_place
+from distarray.primitives.selecting.routes import batch_count, batches
 from distarray.routines.statistics.bin_widths import estimate_bins
 from distarray.supervision.callers import warn
 
@@ -100,8 +101,12 @@ def _joint(
         raise ValueError("the coordinates of the samples must be vectors of one length")
 
     def count(*blocks: Block) -> Block:
-        points, weighted = xp.stack(blocks[: len(columns)], 1), blocks[len(columns) :] or [None]
-        return xp.histogramdd(points, [cut._block for cut in cuts], weights=weighted[0])[0]
+        length, total = len(blocks[0]), 0
+        for part in batches(length, batch_count(length, blocks[0].itemsize)):
+            points = xp.stack([block[part] for block in blocks[: len(columns)]], 1)
+            weighted = blocks[-1][part] if len(blocks) > len(columns) else None
+            total += xp.histogramdd(points, [cut._block for cut in cuts], weights=weighted)[0]
+        return total
 
     like = np.broadcast_to(0.0, [len(each) - 1 for each in edges])
     counts = _tally(count, [*columns, *_weights(weights, columns[0])], like)
