@@ -17,6 +17,7 @@ FEW = ["rows", "uneven", "replicated"]
     Case("np.isin(a, [2**70, 3])", INTS, moves=0, layouts=FEW),
     Case("np.percentile(a, 50, out=np.zeros(1))", A, moves=4, small=True, layouts=FEW),
     Case("np.add(a, 1, out=a, where=[1, 0, 1, 0])", A, moves=0, layouts=FEW),
+    Case("(a.view(np.ndarray), a.view('i8', np.ndarray))", A, moves=0, layouts=FEW),
     Case("a.conjugate(a)", sample(6, dtype=complex), moves=0, layouts=FEW),
     Case("a.fill((1, 2))", sample(6, dtype="i2,f4"), moves=0, layouts=FEW),
     Case("np.einsum(a, [0, 52])", A, moves=0, raises=ValueError, layouts=FEW),

@@ -81,6 +81,30 @@ def checked(function: F) -> F:
     return cast(F, checking)
 
 
+def numbered(function: F) -> F:
+    """As `checked`, for a function whose arguments may differ, except for the sharded ones."""
+    if not CHECK:
+        return function
+
+    @wraps(function)
+    def numbering(*args: Any, **kwargs: Any) -> Any:
+        if current.operation is not None:
+            return function(*args, **kwargs)
+        found = find_arrays(kwargs.values(), find_arrays(args, []))
+        if sharded := [x for x in found if not x._layout.replicated]:
+            mesh = max([x._mesh for x in sharded], key=lambda mesh: mesh.size)
+            if mesh.size > 1:
+                facts = {
+                    f"operand {k}": _describe(x, mesh, False) for k, x in enumerate(sharded, 1)
+                }
+                mesh._transport.compare(name_of(function), facts)
+        result = function(*args, **kwargs)
+        number_arrays(result)
+        return result
+
+    return cast(F, numbering)
+
+
 def _by_name(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
     try:
         return dict(inspect.signature(function).bind(*args, **kwargs).arguments)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from distarray.arrays.serials import numbered
+from distarray.arrays.checking import numbered
 from distarray.arrays.specs import (
     ChunkShardingSpec,
     EnumerableShardingSpec,

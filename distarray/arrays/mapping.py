@@ -10,9 +10,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from distarray.arrays.array import DistArray
+from distarray.arrays.checking import numbered
 from distarray.arrays.local_blocks import as_shape, shared_dtype
 from distarray.arrays.operands import as_array, mesh_of, operand, store
-from distarray.arrays.serials import numbered
 from distarray.backends.host import Block, DType
 from distarray.comm.mesh import DeviceMesh
 from distarray.errors import LayoutError

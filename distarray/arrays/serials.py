@@ -5,16 +5,12 @@ ranks make them in the same order.
 """
 
 import weakref
-from collections.abc import Callable, Iterator, Mapping
-from functools import wraps
-from typing import Any, TypeVar, cast
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from distarray.comm.mesh import DeviceMesh
 from distarray.graph.sharded import Sharded
-from distarray.settings import CHECK
-from distarray.supervision.ledger import Group, current
-
-F = TypeVar("F", bound=Callable[..., Any])
+from distarray.supervision.ledger import Group
 
 _serials: dict[int, str] = {}
 _latest: dict[Group, tuple[int, int]] = {}
@@ -44,18 +40,3 @@ def number_arrays(result: Any) -> None:
 def serial_of(x: Sharded, mesh: DeviceMesh) -> str | None:
     """The number of `x`, if all ranks of `mesh` share it. Other sub-meshes count for themselves."""
     return _serials.get(id(x)) if x._mesh._transport is mesh._transport else None
-
-
-def numbered(function: F) -> F:
-    """Number the results of a function whose calls are not compared, if checks are on."""
-    if not CHECK:
-        return function
-
-    @wraps(function)
-    def numbering(*args: Any, **kwargs: Any) -> Any:
-        result = function(*args, **kwargs)
-        if current.operation is None:
-            number_arrays(result)
-        return result
-
-    return cast(F, numbering)

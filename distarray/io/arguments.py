@@ -43,9 +43,6 @@ def name_of(file: Any) -> str:
 
 def agree(group: Transport, operation: str, describe: Callable[[], dict[str, Any]]) -> None:
     """Raise on all ranks unless `describe` gives the same on all. Collective."""
-    if operation.startswith("sav"):
-        refuse_if_interrupted(operation)
-        refuse_if_apart(operation, group.all_gather_objects(progress(group.steps)))
     mine: dict[str, Any] = {}
 
     def digest() -> bytes:
@@ -62,6 +59,20 @@ def agree(group: Transport, operation: str, describe: Callable[[], dict[str, Any
                     f"{operation} is collective, but ranks pass different {what}: "
                     f"{first.get(what)} on rank 0 and {other.get(what)} on rank {rank}"
                 )
+
+
+def agree_to_save(group: Transport, operation: str, describe: Callable[[], dict[str, Any]]) -> None:
+    """As `agree`, and raise too if a signal may have left the ranks at different steps."""
+    refuse_if_interrupted(operation)
+    refuse_if_apart(operation, group.all_gather_objects(progress(group.steps)))
+    agree(group, operation, describe)
+
+
+def check_keys(keys: Iterable[Any]) -> None:
+    """Refuse names that a file would cut short, so that one array could replace another."""
+    for key in keys:
+        if "\0" in str(key):
+            raise ValueError(f"an array cannot be saved as {key!r}, which has a null character")
 
 
 def is_spread(values: Iterable[Any]) -> bool:

@@ -20,7 +20,7 @@ from distarray.comm.mesh import DeviceMesh, default_mesh, resolve_mesh
 from distarray.comm.transport import Transport
 from distarray.errors import MeshError, UnsupportedError
 from distarray.io import manifest, npy, saved_layouts, trees
-from distarray.io.arguments import agree, identity
+from distarray.io.arguments import agree, agree_to_save, identity
 from distarray.io.checksum import Checksum, combine, file_checksum
 from distarray.io.drafts import blaming, discarding, replacing_together, sync
 from distarray.io.errors import FileFormatError, library, reading
@@ -75,7 +75,7 @@ def save_checkpoint(path: Any, tree: Any) -> None:
         contents = encoder.summary | {p: _summary(x, mesh, p) for p, x in encoder.arrays}
         return {"paths": identity(path)} | {f"values at {p}": v for p, v in contents.items()}
 
-    agree(group, "save_checkpoint", request)
+    agree_to_save(group, "save_checkpoint", request)
     path = os.fsdecode(path)
     total = sum([x.nbytes for _, x in encoder.arrays])
     with _directory(group, path) as root, progress(f"saving {path}", total, group.rank) as advance:

@@ -28,6 +28,8 @@ from distarray.io import (
 from distarray.io.appending import append
 from distarray.io.arguments import (
     agree,
+    agree_to_save,
+    check_keys,
     identity,
     is_ordinary,
     is_path,
@@ -282,7 +284,7 @@ def _save_npy(file: Any, value: Any) -> None:
         return
     x = as_array(value, mesh_of(value))
     group = x._mesh._transport
-    agree(group, "save", lambda: {"paths": identity(file), "arrays": (x.shape, x.dtype)})
+    agree_to_save(group, "save", lambda: {"paths": identity(file), "arrays": (x.shape, x.dtype)})
     if from_root(group, lambda: is_ordinary(file)):
         npy.write(name_of(file), x)
     else:
@@ -300,9 +302,10 @@ def _save_named(path: str, value: Any, key: str | None, format: Any, axis: int |
             raise ValueError(
                 "name arrays by strings: one by key=, or several by the keys of a dict"
             )
+        check_keys(values)
         return {"paths": identity(path), "keys": list(values), "append_axis=": axis}
 
-    agree(mesh._transport, "save", request)
+    agree_to_save(mesh._transport, "save", request)
     named = {k: as_array(each, mesh) for k, each in values.items()}
     agree(mesh._transport, "save", lambda: {repr(k): (x.shape, x.dtype) for k, x in named.items()})
     if axis is None:

@@ -139,7 +139,8 @@ class Encoded:
     @property
     def tiles(self) -> list[Box]:
         """The parts in which the body is streamed."""
-        return list(long_tiles(self.body.shape, tile_elements(self.body), 1))
+        body = self.body
+        return list(long_tiles(body.shape, tile_elements(body), 1)) if body.itemsize else []
 
     def stream(self, handle: Any, parts: Parts) -> None:
         """Write to an open file, taking the tiles from `parts`."""

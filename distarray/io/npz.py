@@ -15,7 +15,7 @@ from distarray.arrays.operands import arrays
 from distarray.arrays.registry import routine
 from distarray.comm.transport import Transport
 from distarray.io import npy
-from distarray.io.arguments import is_path, is_spread, name_of, on_host, without_objects
+from distarray.io.arguments import check_keys, is_path, is_spread, name_of, on_host, without_objects
 from distarray.io.checksum import file_checksum
 from distarray.io.errors import FileFormatError, reading
 from distarray.io.raw import Raw
@@ -143,6 +143,7 @@ def write(file: Any, named: Mapping[str, Any], compression: int = zipfile.ZIP_ST
                 with archive.open(f"{key}.npy", "w", force_zip64=True) as entry:
                     write_member(entry)
 
+    check_keys(named)
     if not is_spread(named.values()):
         plain = [without_objects(on_host(value)) for value in named.values()]
         with opened(file) as handle:

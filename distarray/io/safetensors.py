@@ -131,6 +131,11 @@ def _lay_out(path: str, draft: str, named: Mapping[str, DistArray], keep: bool) 
         entries[key] = {"dtype": code, "shape": tensor.shape, "data_offsets": span}
     text = json.dumps(entries, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
+    if 8 + len(text) > _MAX_HEADER_BYTES:
+        raise UnsupportedError(
+            f"{path} is not saved, as it could not be loaded: its header would have over "
+            f"{_MAX_HEADER_BYTES:,} bytes"
+        )
     offsets = {key: 8 + len(text) + entries[key]["data_offsets"][0] for key in tensors}
     with open(draft, "wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from distarray.arrays.array import DistArray
+from distarray.arrays.checking import numbered
 from distarray.arrays.construction import empty
-from distarray.arrays.serials import numbered
 from distarray.arrays.specs import resolve_layout
 from distarray.backends.host import DType
 from distarray.backends.reducers import check_reducible

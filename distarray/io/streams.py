@@ -9,7 +9,7 @@ from typing import Any
 from distarray.arrays.array import DistArray
 from distarray.comm.agreement import from_all
 from distarray.comm.mesh import DeviceMesh
-from distarray.io.arguments import agree, identity, is_ordinary, is_path, name_of
+from distarray.io.arguments import agree_to_save, identity, is_ordinary, is_path, name_of
 from distarray.io.drafts import replacing
 from distarray.io.progress import progress
 from distarray.io.transfer import collect
@@ -59,7 +59,7 @@ def funnel(
     rank that has a buffer of its own.
     """
     group = mesh._transport
-    agree(group, "saving", lambda: {"paths": identity(file)})
+    agree_to_save(group, "saving", lambda: {"paths": identity(file)})
     names = from_all(group, lambda: _shared_name(file))
     writers = [rank if name is None else names.index(name) for rank, name in enumerate(names)]
     total = sum([x.size for x, _ in arrays])

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from distarray.arrays.array import DistArray
+from distarray.arrays.checking import numbered
 from distarray.arrays.construction import to_numpy
 from distarray.arrays.operands import arrays
 from distarray.backends.host import DType
@@ -87,6 +88,7 @@ def on_one_mesh(operands: Sequence[Any]) -> Sequence[DistArray] | None:
     return operands
 
 
+@numbered
 def run(
     plan: Callable[..., Cells | None],
     kernel: Callable[..., Any],

@@ -18,7 +18,7 @@ from distarray.comm.agreement import from_root
 from distarray.comm.mesh import DeviceMesh
 from distarray.errors import UnsupportedError
 from distarray.io import netcdf, zarr_output
-from distarray.io.arguments import agree, identity, is_path
+from distarray.io.arguments import agree_to_save, identity, is_path
 from distarray.io.drafts import replacing_together, sync
 from distarray.io.errors import library
 from distarray.io.transfer import Sink, write_through_root
@@ -121,7 +121,7 @@ def _split(
     arrays = {name: v.data for name, v in dataset.variables.items() if is_distributed(v)}
     mesh = mesh_of(*arrays.values())
     shapes = {str(name): (v.shape, v.dtype) for name, v in dataset.variables.items()}
-    agree(
+    agree_to_save(
         mesh._transport,
         operation,
         lambda: {"paths": identity(path), "variables": sorted(shapes.items())},

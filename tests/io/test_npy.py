@@ -243,9 +243,17 @@ def test_a_size_that_takes_no_bytes_takes_no_time(folder, descr, shape):
     x = da.load(_claim(folder, descr, shape))
     da.save(folder / "again.npy", x)
     da.save_checkpoint(folder / "state", x)
+    da.savez(folder / "again.npz", x=x)
+    assert da.load(folder / "again.npz", key="x").shape == shape
     assert (
         da.load(folder / "again.npy").shape == da.load_checkpoint(folder / "state").shape == shape
     )
+
+
+@pytest.mark.parametrize("name", ["a.npz", "a.h5"])
+def test_a_key_that_would_be_cut_short_is_refused(folder, name):
+    with pytest.raises(ValueError, match="null character"):
+        da.save(folder / name, {"a": da.zeros(4), "a\0b": da.ones(4)})
 
 
 @pytest.mark.parametrize(

@@ -40,9 +40,13 @@ MISTAKES = {
             "da.random.default_rng(0).normal(size=12)",
             "da.DistArray.from_local(own)",
             "da.map_blocks(abs, x)",
+            "da.nn.gelu(x)",
+            "da.r_[x, 1]",
+            "da.savetxt('x.txt', x) or da.loadtxt('x.txt')",
             "da.save('x.npy', x) or da.load('x.npy')",
         )
     },
+    "da.map_overlap(abs, [x + 1, x + 2][rank], depth=1, boundary=0)": ["map_overlap", "HASHSEED"],
     "np.split(x.reshape(2, 6).T, 2, 1)[rank].sum()": ["PYTHONHASHSEED"],
     "x.sum() if rank else x.mesh.collective.barrier()": ["rank 0: barrier", "rank 1: sum"],
 }
@@ -57,6 +61,7 @@ INNOCENT = [
     "np.apply_along_axis(lambda row: row, 1, x.reshape(4, 3))",
     "(da.DistArray.from_local(own) if rank else da.DistArray.from_local(-own)) + 1",
     "da.map_blocks(lambda b: b + da.ones(len(b)), lopsided) + x",
+    "da.map_blocks(lambda b, shift: b + shift, x, shift=rank)",
     "quietly(lambda: x * x + 1)",
 ]
 SOURCE = """

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from distarray.arrays.array import DistArray
+from distarray.arrays.checking import numbered
 from distarray.arrays.construction import empty, generate
 from distarray.arrays.dispatch import find_arrays, run_locally
 from distarray.arrays.local_blocks import as_shape
@@ -106,6 +107,7 @@ class _GridMaker:
     def __init__(self, sparse: bool) -> None:
         self.sparse = sparse
 
+    @numbered
     def __getitem__(self, key: Any) -> Any:
         if running := solo.get():
             return (running.xp.ogrid if self.sparse else running.xp.mgrid)[key]

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from distarray.arrays.checking import numbered
 from distarray.arrays.dispatch import find_arrays
 from distarray.arrays.operands import arrays
 from distarray.arrays.registry import CREATORS
@@ -32,6 +33,7 @@ class _Joiner:
     def __init__(self, name: str, *settings: int) -> None:
         self._name, self._settings = name, settings
 
+    @numbered
     def __getitem__(self, key: Any) -> Any:
         if running := solo.get():
             return getattr(running.xp, self._name)[key]

@@ -209,8 +209,9 @@ def imag(val: DistArray) -> DistArray:
 @routine(np.ndarray.view)
 def view(x: DistArray, dtype: Any = None, type: Any = None) -> DistArray:
     a_class = inspect.isclass(dtype) and issubclass(dtype, (np.ndarray, DistArray))
-    if type not in (None, DistArray) or (a_class and dtype is not DistArray):
+    kind, dtype = (dtype, None) if a_class else (type, dtype)
+    if kind not in (None, DistArray, np.ndarray):
         raise UnsupportedError("a DistArray cannot be viewed as another class; use to_numpy()")
-    if dtype is None or dtype is DistArray or np.dtype(dtype) == x.dtype:
+    if dtype is None or np.dtype(dtype) == x.dtype:
         return views.reinterpret(x, lambda block: block[...])
     return views.retyped(reduced_view(x), np.dtype(dtype))

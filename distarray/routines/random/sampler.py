@@ -12,9 +12,9 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from distarray.arrays.array import DistArray
+from distarray.arrays.checking import numbered
 from distarray.arrays.local_blocks import as_shape
 from distarray.arrays.operands import operands, store
-from distarray.arrays.serials import numbered
 from distarray.arrays.small import follow_policy
 from distarray.comm.mesh import DeviceMesh
 from distarray.errors import CommunicationForbiddenError
