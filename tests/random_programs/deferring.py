@@ -39,7 +39,7 @@ class DeferringWriter(Writer):
         x, y, z = self.pick(name, f"({name} + 1)"), self.term(name, a), self.term(name, a)
         return self.pick(
             f"({x} * 2 + {y} - {z}) % 17",
-            f"({x} - {y}) ** 2 % 13",
+            f"(({x} - {y}) // 1) ** 2 % 13",
             f"np.where({x} > {y}, {z}, {x})",
             f"np.maximum(1 * {x} + {y}, {z}) % 11",
             f"np.clip({x} * 1 - {y}, -9, 9)",
