@@ -14,10 +14,13 @@ from typing import Any
 import numpy as np
 
 from distarray.backends.headroom import headroom
+from distarray.backends.pages import new_bytes
 from distarray.settings import config
 
 POOLED_BYTES = 1 << 18
 """Smaller blocks come straight from NumPy."""
+POOLED_ZEROS = range(POOLED_BYTES, 1 << 26)
+"""At these sizes, clearing a buffer beats having the kernel do so page by page."""
 
 _ALIGNMENT = 64
 """A cache line. Vector stores that straddle two make an elementwise pass a fifth slower."""
@@ -77,10 +80,10 @@ def _fresh(nbytes: int) -> Any:
             _watching.set()
             threading.Thread(target=_watch, name="distarray-pool", daemon=True).start()
     try:
-        return np.empty(nbytes, np.uint8)
+        return new_bytes(nbytes)
     except MemoryError:
         release_buffers()
-        return np.empty(nbytes, np.uint8)
+        return new_bytes(nbytes)
 
 
 def _relieve(total: int) -> None:

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from distarray.backends.awareness import Support
-from distarray.backends.buffers import allocate
+from distarray.backends.buffers import POOLED_ZEROS, allocate
 from distarray.backends.insides import data_address
 from distarray.backends.llvm.launching import run_compiled
+from distarray.backends.llvm.machine import is_available
 from distarray.backends.programs import Program, Report
 from distarray.backends.tiles import run_tiles
 from distarray.errors import UnsupportedError
@@ -43,6 +45,14 @@ class Backend:
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Block:
         """An uninitialised C-ordered block."""
         return allocate(shape, dtype)
+
+    def zeros(self, shape: tuple[int, ...], dtype: DType) -> Block:
+        """A block of zeros. A very large one takes no memory until it is written to."""
+        if self.xp is not np or prod(shape) * dtype.itemsize not in POOLED_ZEROS:
+            return self.xp.zeros(shape, dtype)
+        block = allocate(shape, dtype)
+        block.reshape(-1).view(np.uint8).fill(0)
+        return block
 
     def empty_in_order(
         self, shape: tuple[int, ...], dtype: DType, order: Sequence[int] | None
@@ -93,6 +103,10 @@ class Backend:
             report and config.compile and run_compiled(program, inputs, outputs, order, by_numpy)
         ):
             by_numpy(inputs, outputs, order)
+
+    def fuses(self) -> bool:
+        """Whether a program that recurs becomes one loop, in which ``where`` costs little."""
+        return config.compile and is_available()
 
     def reduce(
         self, ufunc: np.ufunc, block: Block, axes: tuple[int, ...], **keywords: Any

@@ -32,6 +32,13 @@ _open_capsule = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object, ctypes.c_ch
 TAKE_FLAGS = _pointer_at(_open_capsule(_umath._UFUNC_API, None) + 28 * 8).value
 """The address of ``PyUFunc_getfperr``, which returns the floating-point flags and clears them."""
 
+_traced = ctypes.c_uint, ctypes.c_size_t
+track = ctypes.PYFUNCTYPE(ctypes.c_int, *_traced, ctypes.c_size_t)(
+    ("PyTraceMalloc_Track", ctypes.pythonapi)
+)
+"""Tells ``tracemalloc`` of memory: its domain, its address and its size."""
+untrack = ctypes.PYFUNCTYPE(ctypes.c_int, *_traced)(("PyTraceMalloc_Untrack", ctypes.pythonapi))
+
 
 def data_address(array: Any) -> int:
     """Where the first element of a NumPy array lies."""

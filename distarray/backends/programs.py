@@ -77,6 +77,11 @@ def clip(block: Any, low: Any, high: Any, out: Any = (None,)) -> Any:
     return np.clip(block, low, high, out=out[0])
 
 
+def select(block: Any, mask: Any) -> Any:
+    """``block[mask]``. It alone is not elementwise, so it is never a step of a `Program`."""
+    return block[mask]
+
+
 Step = tuple[Kernel, tuple[int, ...]]
 """A kernel and its arguments: k for the result of step k, and ~k for input k."""
 

@@ -12,6 +12,7 @@ from operator import attrgetter
 from typing import Any
 
 from distarray.backends.host import Block
+from distarray.backends.programs import select
 from distarray.graph.ops import Op, Region, chain_of
 from distarray.graph.passes import Error, Pass, await_halos, copy_of, fresh_region
 from distarray.graph.schedule import Group, choose
@@ -65,12 +66,14 @@ def make_room() -> Site:
     return site
 
 
-def submit(op: Op) -> None:
-    """Queue `op`. It may run before this returns."""
-    op.position, known = next(_positions), len(read)
-    _State.length += 1
-    ops.append(op)
-    _note_memory(op)
+def submit(*new: Op) -> None:
+    """Queue operations, of which the last needs the others. They may run before this returns."""
+    known = len(read)
+    for op in new:
+        op.position = next(_positions)
+        ops.append(op)
+        _note_memory(op)
+    _State.length += len(new)
     if len(read) > max(known, _ORPHAN_BLOCKS):
         orphans = sum([size for array, size in read.values() if array() is None])
         if orphans > max(_ORPHAN_BYTES, _ORPHAN_BLOCKS * volume(op.box) * op.dtype.itemsize):
@@ -135,7 +138,10 @@ def run(
 
 
 def _run_group(group: Group, errors: list[Error], last: Op | None, consume: Any) -> Any:
-    start = time.perf_counter()
+    start, first = time.perf_counter(), group.roots[0]
+    if first.kernel.function is select:
+        _store(first, select(*[x.block for x in first.inputs]))
+        return _observe([first], start)
     results = {op: op.target or fresh_region(op) for op in group.results()}
     work, answer = Pass(group.ops, results, staged=group.closed), None
     try:
@@ -150,15 +156,23 @@ def _run_group(group: Group, errors: list[Error], last: Op | None, consume: Any)
             op.site.warn("a deferred write was interrupted, and left its target half updated")
         raise
     errors += work.errors()
-    for observe in observers:
-        observe(work.ops, time.perf_counter() - start)
+    _observe(work.ops, start)
     for op, region in results.items():
-        op.inputs = op.regions = []
-        if op.target is None:
-            op.place(region.block, op.backend)
-            if (array := op.array()) is not None:
-                array._computed(op.block)
+        _store(op, region.block)
     return answer
+
+
+def _observe(done: list[Op], start: float) -> None:
+    for observe in observers:
+        observe(done, time.perf_counter() - start)
+
+
+def _store(op: Op, block: Block) -> None:
+    op.inputs = op.regions = []
+    if op.target is None:
+        op.place(block, op.backend)
+        if (array := op.array()) is not None:
+            array._computed(block)
 
 
 def synchronize() -> None:
@@ -189,6 +203,8 @@ def compute_part(x: Op, box: Box) -> Block:
     with lock:
         if written and any([r.block is not None and r.root in written for r in _regions(x)]):
             run()
+        if picks := [op for op in chain_of([x]) if op.inputs and op.kernel.function is select]:
+            run(picks)
         if x.block is not None:
             return x.backend.copy(x.at(box))
         part = Region(box, x.backend.empty(extents(box), x.dtype), x.backend)

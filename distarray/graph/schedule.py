@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from math import inf
 
+from distarray.backends.programs import select
 from distarray.graph.ops import Op, Patchwork, Region, chain_of
 from distarray.graph.passes import overwrites_input
 
@@ -30,6 +31,7 @@ def choose(
         if now and op.runs and op.cost > STORING_COST:
             op.site.reused.add(op.kernel)
         stored = op.expires < op.until or (shared and op.cost > STORING_COST) or op in wanted
+        stored = stored or (now and op.kernel.function is select)
         until = op.until
         if stored or op.target is not None:
             chosen.append(op)
@@ -67,14 +69,14 @@ class Group:
     def __init__(self, first: Op) -> None:
         self.roots = [first]
         self.ops = dict.fromkeys(chain_of([first]))
-        self.closed = overwrites_input(first, self.ops)
-        """Whether it is a write that has to run by itself."""
+        self.closed = first.kernel.function is select or overwrites_input(first, self.ops)
+        """Whether it has to run by itself."""
 
     def admit(self, op: Op) -> bool:
         """Add `op`, unless an element could then be read or written out of turn."""
         first = self.roots[0]
         alike = (op.box, op.order, op.backend) == (first.box, first.order, first.backend)
-        if self.closed or not alike:
+        if self.closed or not alike or op.kernel.function is select:
             return False
         chain = chain_of([op], self.ops)
         targets = [root.target for root in self.roots if root.target is not None]

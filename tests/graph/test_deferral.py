@@ -440,3 +440,91 @@ def test_a_mode_stays_in_its_thread():
     done.set()
     other.join()
     assert (total.placements, total.mesh) == ((Replicate(),), line())
+
+
+def escape(a, b):
+    z, c, count = a + 1j * b, 0.3 * b + 0j, np.zeros_like(a, dtype=int)
+    for n in range(4):
+        inside = abs(z) < 2
+        count[inside] = n
+        z[inside] = z[inside] ** 2 + c[inside]
+    return z, count
+
+
+def guarded(a, b):
+    a[a < 0] = 0
+    a[a > 0] = np.log(a[a > 0]) / a.max()
+    b[b > -1] += 1
+    return a, b
+
+
+def kept_and_overwritten(a, b):
+    mask = a > 0
+    kept, other = a[mask] * 2, b[mask]
+    b += 1
+    a[mask] = kept + other
+    return a, kept, other
+
+
+def mask_changed(a, b):
+    mask = a > 0
+    picked = b[mask] + 1
+    mask[...] = mask[:, ::-1].copy()
+    a[mask] = picked
+    return (a,)
+
+
+def another_mask(a, b):
+    mask = a > 0
+    a[mask] = b[mask[:, ::-1]] * a[mask] + np.roll(b[mask] * 2, 1)
+    return a, b[mask][1:] - b[mask][:-1], b[mask].max()
+
+
+@pytest.mark.parametrize(
+    "program", [escape, guarded, kept_and_overwritten, mask_changed, another_mask]
+)
+def test_masked_programs(program):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("default")
+        results = program(*[da.distribute(x, line(), [Shard(0)]) for x in (A, B)])
+        for result, expected in zip(results, program(A.copy(), B.copy())):
+            np.testing.assert_allclose(da.to_numpy(result), expected, 1e-13)
+    assert not caught
+
+
+def test_assignment_from_the_same_mask_picks_nothing_out(monkeypatch):
+    a, b = (da.distribute(x, line(), [Shard(0)]) for x in (A, B))
+    mask, names = a > 0, []
+    monkeypatch.setattr(
+        queue, "observers", [lambda ops, _: names.extend(op.kernel.name for op in ops)]
+    )
+    a[mask] = a[mask] ** 2 + b[mask]
+    assert_same(a, np.where(A > 0, A**2 + B, A))
+    assert "square" in names and "select" not in names
+
+
+def test_a_loop_over_a_vector_fetches_it_once_and_sees_writes():
+    x = da.arange(9.0, mesh=line())
+    with da.trace_communication() as trace:
+        assert [float(value) for value in x] == list(range(9))
+    assert len(trace.events) <= 1
+    for k, value in enumerate(x[:-1]):
+        x[k + 1] += value
+    assert_same(x, np.arange(9.0).cumsum())
+    block, seen = x.to_local(), []
+    for value in x:
+        seen.append(float(value))
+        block[...] = -1
+    assert seen == [0] + [-1] * 8
+
+
+def test_a_row_of_the_target_is_copied_rather_than_the_result(allocations):
+    paths = abs(np.random.default_rng(0).normal(size=(300 * line().size,) * 2))
+    x = da.distribute(paths, line(), [Shard(0)])
+    allocations.clear()
+    for k in (0, 7, 299):
+        for each in (x, paths):
+            each[:] = np.minimum(each, np.add.outer(each[:, k], each[k]))
+    da.synchronize()
+    assert not allocations
+    assert_same(x, paths)

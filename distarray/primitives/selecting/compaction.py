@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from distarray.backends.host import HOST, Block
+from distarray.graph.selections import assign_in_one_pass, select_later
 from distarray.graph.sharded import A, Sharded, assemble, blocks_of, grid_of, placed_blocks
-from distarray.graph.storage import check_writeable, writing
+from distarray.graph.storage import DEFERRED, check_writeable, settle, writing
 from distarray.layout.grid import (
     GridLayout,
     coordinates,
@@ -89,6 +90,10 @@ def compress(x: A, mask: A) -> A:
     x, mask = _in_runs(x, mask)
     xp = x._mesh._backend.xp
     layout, masks = _outcome(grid_of(x), mask, xp.count_nonzero)
+    if x._storage is DEFERRED:
+        settle(x)
+    if (result := select_later(x, mask, layout)) is not None:
+        return result
     blocks = [block[chosen] for block, chosen in zip(blocks_of(x), masks)]
     return assemble(type(x), x._mesh, layout, blocks, x.dtype)
 
@@ -137,6 +142,8 @@ def expand(x: A, mask: A, fit: Callable[[int], A]) -> None:
     backend = x._mesh._backend
     layout, masks = _outcome(grid_of(x), gridded(mask), backend.xp.count_nonzero)
     value = gridded(fit(layout.shape[0]))
+    if value._layout is layout and assign_in_one_pass(x, mask, value):
+        return
     parts = fetch(value, projected_layout(layout, value.shape))
     with writing(x):
         for block, *read in zip(blocks_of(x), masks, parts):

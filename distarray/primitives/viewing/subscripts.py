@@ -17,6 +17,7 @@ from distarray.graph.storage import (
     DEFERRED,
     UNSHARED,
     check_writeable,
+    note_write,
     settle,
     storage_of,
     write,
@@ -220,4 +221,13 @@ def _assign(x: Any, key: Any, value: Any, node: Node, index: tuple[Any, ...]) ->
                 x._held[index] = cell[()]
         return True
     alike = type(value) is type(x) and value._layout.shape == node.view.layout.shape != ()
+    shared = alike and value._storage is x._storage and not x._storage.pending and node.held
+    if (
+        shared
+        and value._form is node.view
+        and x._mesh._backend.same_view(value._held, x._held[index])
+    ):
+        check_writeable(x)
+        note_write(x._storage)
+        return True  # It is the end of ``x[key] += y``.
     return alike and apply(cast_to(x._held.dtype), (value,), x, x[key]) is not None

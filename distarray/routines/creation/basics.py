@@ -77,8 +77,7 @@ def zeros(shape: Any, dtype: Any = None, order: str = "C", **where: Any) -> Dist
     if layout.partial:
         return full(shape, 0, dtype, order, **where)
     mesh._backend.check_dtype(dtype)
-    # The system zeroes such blocks page by page, and only those that get used.
-    blocks = [mesh._backend.xp.zeros(extents(box), dtype) for box in layout.boxes(mesh._rank)]
+    blocks = [mesh._backend.zeros(extents(box), dtype) for box in layout.boxes(mesh._rank)]
     return _ordered(assemble(DistArray, mesh, layout, blocks, dtype), order)
 
 

@@ -153,7 +153,9 @@ def _lined_up(value: DistArray, shape: Shape, rest: Shape, position: int) -> Dis
     """`value`, checked to fit the result of indexing, with the axes of the indices first."""
     full = (*rest[:position], *shape, *rest[position:])
     value = _padded(fitted(value, full), len(full))
-    return views.permute(value, _result_order(len(full), position, len(shape)))
+    return (
+        views.permute(value, _result_order(len(full), position, len(shape))) if position else value
+    )
 
 
 def _fill_where(x: DistArray, mask: DistArray, value: DistArray) -> None:
