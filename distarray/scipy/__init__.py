@@ -14,4 +14,4 @@ Examples
 from distarray.scipy import mirrors as _mirrors
 
 _mirrors.install()
-_mirrors.mirror(__name__)
+__getattr__ = _mirrors.mirror(__name__)

@@ -14,6 +14,7 @@ from distarray.arrays.validation import digest
 from distarray.backends.host import HOST
 from distarray.comm.mesh import DeviceMesh
 from distarray.primitives.movement.gathering import announce_gather
+from distarray.supervision.solo import solo
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -91,7 +92,7 @@ def entrance(function: Any, module: str, name: str) -> Callable[..., Any]:
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call one of SciPy's functions on arguments that may be distributed."""
     found, ours = _operands(args, kwargs), VERSIONS.get(function)
-    if ours is not None and (ours.creates or any(map(is_sharded, found))):
+    if ours is not None and (any(map(is_sharded, found)) or (ours.creates and may_create())):
         arrays = [x.wait() for x in found if isinstance(x, DistArray)]
         named = _by_name(function, args, kwargs)
         if ours.on_host and any([x._mesh._backend is not HOST for x in arrays]):
@@ -101,6 +102,11 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if result is not NotImplemented:
             return result
     return gather_and_call(function, args, kwargs) if found else function(*args, **kwargs)
+
+
+def may_create() -> bool:
+    """Whether a call with plain arguments may give a sharded result: not on a rank by itself."""
+    return solo.get() is None
 
 
 def is_sharded(value: Any) -> bool:

@@ -17,8 +17,11 @@ from distarray.scipy.calls import entrance
 _PREFIX = "distarray."
 
 
-def mirror(name: str) -> None:
-    """Have our module `name` answer for each name of SciPy's that it does not define itself."""
+def mirror(name: str) -> Callable[[str], Any]:
+    """Have our module `name` answer for each name of SciPy's that it does not define itself.
+
+    Returns its ``__getattr__``, which type checkers must see assigned.
+    """
     module, original = sys.modules[name], import_module(name.removeprefix(_PREFIX))
 
     def look_up(attribute: str) -> Any:
@@ -37,6 +40,7 @@ def mirror(name: str) -> None:
         return value
 
     vars(module).update(__getattr__=look_up, __dir__=lambda: dir(original))
+    return look_up
 
 
 class _Mirrors(MetaPathFinder, Loader):

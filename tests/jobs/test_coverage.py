@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from tests.coverage_page import PAGE, VERSION, kind, numpy_functions, render
+from tests.coverage_page import PAGE, VERSION, kind, numpy_functions, render, scipy_versions
 from tests.launcher import ROOT
 
 
@@ -19,3 +19,11 @@ def test_every_routine_is_named_in_a_test():
     }
     names = [name for function, name in numpy_functions().items() if kind(function) != "gathers"]
     assert [name for name in names if name.split(".")[-1] not in words] == []
+
+
+def test_every_version_of_scipys_is_named_in_a_test():
+    paths = (ROOT / "tests" / "scipy").glob("*.py")
+    words = {word for path in paths for word in re.findall(r"\w+", path.read_text())}
+    assert [
+        name for names in scipy_versions().values() for name in names if name not in words
+    ] == []

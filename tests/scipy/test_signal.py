@@ -29,6 +29,7 @@ def call(source, *arrays, **options):
     call(f"[signal.correlate2d(a, b, mode, 'symm') {MODES}", X, TAPS * 1j, moves=6),
     call(f"[signal.convolve2d(a, b, mode, fillvalue=2) {MODES}", X.astype(int), TAPS, moves=6),
     call(f"[signal.correlate2d(b, a, mode) {MODES}", X, TAPS, small=True),
+    call("signal.correlate2d(b, a, 'valid')", X, TAPS + 1j, small=True),
     call("signal.convolve(a, a.T, 'valid')", X, raises=ValueError),
     call(f"signal.lfilter({BA}, a)", V, moves=0.1, layouts=None),
     call(f"signal.lfilter({BA}, a, 0, b)", X, sample(3, 14), small=True),

@@ -33,7 +33,7 @@ def numbers(source):
     call("L.cg(A, b, 'Mb', atol=1e-2)", POSITIVE.astype("f4"), B.astype("f4"), rtol=1e-5),
     call("L.bicgstab(A, b)", Z, B),
     call("L.bicgstab(A, b, M=sparse.eye_array(20) / 25, maxiter=2)", GENERAL, B.astype(int)),
-    call("L.gmres(A, b)", GENERAL, B),
+    call("L.gmres(A, b)", GENERAL, B, layouts=["rows", "partial", "half", "owner"]),
     call("L.gmres(A, b, b, restart=3, maxiter=2, M=np.diag(1 / np.arange(1, 21)))", Z, B),
     call(numbers("L.lsqr(A, b, calc_var=True, iter_lim=5)"), TALL, B, small=True),
     call(numbers("L.lsqr(A, b, 2.0, 1e-2, x0=np.ones(20))"), TALL.T, B[:8], small=True),

@@ -59,7 +59,9 @@ def call(source, *arrays, **options):
     call(
         "sparse.vstack([A, B]), sparse.hstack([A, b]), sparse.block_diag([A, B.T])", A, B, moves=60
     ),
-    call("sparse.block_array([[A, None], [B, A.T]])", A, SQUARE),
+    call("sparse.block_array([[A, None], [B, A.T]]), sparse.bmat([[A], [b]])", A, SQUARE),
+    call("sparse.diags([a, -a[1:]], [0, 1]) * a", V),
+    call("sparse.linalg.matrix_power(A, 5)", SQUARE, moves=200),
     call("sparse.hstack([A, B])", A, SQUARE, raises=ValueError),
     call("sparse.kron(A, B), sparse.kron(B[:1], A), sparse.kron(np.eye(2), b)", A, X, moves=200),
     call("sparse.kronsum(A, B), sparse.kronsum(B, np.ones((2, 2)))", SQUARE, X[:4], moves=200),
@@ -201,3 +203,33 @@ def test_kinds():
     assert type(sparse.eye_array(3, format="lil")) is scipy.sparse.lil_array
     with da.forbid_communication():
         assert "3 stored" in repr(a.T)
+
+
+@pytest.mark.parametrize("left", ["csr_array", "csc_matrix"])
+@pytest.mark.parametrize("right", ["csc_array", "csr_matrix"])
+def test_the_left_operand_decides_what_an_operator_means(left, right):
+    def results(first, second):
+        a, b = getattr(first, left)(SQUARE), getattr(second, right)(SQUARE[::-1])
+        return [a * b, a - b, a @ b, a + b]
+
+    expected = results(scipy.sparse, scipy.sparse)
+    for modules in (sparse, sparse), (scipy.sparse, sparse), (sparse, scipy.sparse):
+        for ours, theirs in zip(results(*modules), expected):
+            assert sparse.isspmatrix(ours) == sparse.isspmatrix(theirs)
+            assert_same(ours.toarray(), theirs.toarray())
+
+
+def test_a_rank_by_itself_builds_scipys_own():
+    def doubled(block):
+        return (sparse.eye_array(len(block)) + sparse.csr_array(np.eye(len(block)))) @ block
+
+    with line()._on("cpu"):
+        assert_same(da.map_blocks(doubled, da.distribute(V)), 2 * V)
+
+
+def test_the_tests_of_kind():
+    names = (
+        "isspmatrix_bsr isspmatrix_coo isspmatrix_csr isspmatrix_dia isspmatrix_dok isspmatrix_lil"
+    )
+    found = [name for name in names.split() if getattr(sparse, name)(sparse.csr_matrix(A))]
+    assert found == ["isspmatrix_csr"]

@@ -19,4 +19,4 @@ def __ua_function__(method: _Any, args: _Sequence[_Any], kwargs: _Mapping[str, _
     return _calls.call(method, *args, **kwargs)
 
 
-_mirrors.mirror(__name__)
+__getattr__ = _mirrors.mirror(__name__)

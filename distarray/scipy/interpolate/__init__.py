@@ -3,4 +3,4 @@
 from distarray.scipy import mirrors as _mirrors
 from distarray.scipy.interpolate.grids import RegularGridInterpolator as RegularGridInterpolator
 
-_mirrors.mirror(__name__)
+__getattr__ = _mirrors.mirror(__name__)

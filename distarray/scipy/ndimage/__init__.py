@@ -6,4 +6,4 @@ from distarray.scipy.ndimage import neighbourhoods as _neighbourhoods  # noqa: F
 from distarray.scipy.ndimage import regions as _regions  # noqa: F401
 from distarray.scipy.ndimage import sampling as _sampling  # noqa: F401
 
-_mirrors.mirror(__name__)
+__getattr__ = _mirrors.mirror(__name__)

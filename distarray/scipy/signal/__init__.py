@@ -5,4 +5,4 @@ from distarray.scipy.signal import convolving as _convolving  # noqa: F401
 from distarray.scipy.signal import recursive as _recursive  # noqa: F401
 from distarray.scipy.signal import spectra as _spectra  # noqa: F401
 
-_mirrors.mirror(__name__)
+__getattr__ = _mirrors.mirror(__name__)

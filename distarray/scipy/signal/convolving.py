@@ -126,6 +126,8 @@ def _planar(function: Any, in1: Any, in2: Any, mode: str, boundary: str, fillval
         return NotImplemented
     part, margins = _part(x, y, mode, (0, 1)), [m - 1 for m in y.shape]
     if function is signal.correlate2d:
+        if mode == "valid" and y.size > x.size:  # SciPy then swaps them, and conjugates the other.
+            x, y = x.conj(), y.conj()
         y = _mirrored(y)
         if mode == "same":
             part = tuple([(m // 2, m // 2 + n) for n, m in zip(x.shape, y.shape)])

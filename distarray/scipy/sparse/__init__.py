@@ -6,4 +6,4 @@ from distarray.scipy.sparse import files as _files  # noqa: F401
 from distarray.scipy.sparse.building import from_local as from_local
 
 globals().update(_building.CLASSES)
-_mirrors.mirror(__name__)
+__getattr__ = _mirrors.mirror(__name__)

@@ -15,7 +15,7 @@ from distarray.comm.mesh import DeviceMesh, resolve_mesh
 from distarray.errors import LayoutError
 from distarray.layout.boxes import flat_range_boxes
 from distarray.layout.grid import sized_split
-from distarray.scipy.calls import call, family, is_sharded, operands_in, version
+from distarray.scipy.calls import call, family, is_sharded, may_create, operands_in, version
 from distarray.scipy.mirrors import stand_in
 from distarray.scipy.sparse import storage
 from distarray.scipy.sparse.legacy import SparseMatrix
@@ -102,7 +102,7 @@ def _construct(
     host, turned = mesh._on("cpu"), form == "csc"
     if not any(map(is_sharded, operands_in([arg1]))):
         whole = call(original, arg1, shape=shape, dtype=dtype, **options)
-        if whole.ndim != 2:
+        if whole.ndim != 2 or not may_create():
             return whole
         return kind(storage.from_whole(host, whole.T if turned else whole), mesh.device, turned)
     if isinstance(arg1, tuple):

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from distarray.arrays.array import DistArray
 from distarray.primitives.movement.gathering import announce_gather
-from distarray.scipy.sparse.matrices import SparseArray, is_sparse
+from distarray.scipy.sparse.matrices import KINDS, SparseArray, is_sparse
 
 
 class SparseMatrix(SparseArray):
@@ -30,8 +30,8 @@ class SparseMatrix(SparseArray):
         return super().__mul__(other) if is_number else self._product(other)
 
     def __rmul__(self, other: Any) -> Any:
-        is_number = not is_sparse(other) and not np.ndim(other)
-        return super().__mul__(other) if is_number else self._product(other, reflected=True)
+        is_dense = not is_sparse(other) and np.ndim(other)
+        return self._product(other, reflected=True) if is_dense else super().__rmul__(other)
 
     def __pow__(self, exponent: Any) -> Any:
         return matrix_power(self, exponent)
@@ -62,6 +62,9 @@ class SparseMatrix(SparseArray):
             return self.nnz
         ones = np.ones(self._stored.block.nnz, np.intp)
         return self._like(self._stored.with_values(ones)).count_nonzero(axis)
+
+
+KINDS.append(SparseMatrix)
 
 
 def matrix_power(a: SparseArray, exponent: Any) -> Any:

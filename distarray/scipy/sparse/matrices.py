@@ -288,10 +288,19 @@ class SparseArray(Distributed):
     def _near(self, other: Any) -> DeviceMesh:
         return other._mesh if isinstance(other, DistArray) else self.mesh
 
+    def _left_operand(self, other: Any) -> Any:
+        """The sparse `other` as one of ours. The left operand decides what an operator means."""
+        if isinstance(other, SparseArray):
+            return other
+        kind = KINDS[isinstance(other, sparse.spmatrix)]
+        return kind(from_whole(self._stored.mesh, other), self._device)
+
     def _combine(self, name: str, other: Any) -> Any:
         """SciPy's elementwise method `name`."""
         if (x := self._operand(other)) is None:
             return NotImplemented
+        if is_sparse(x) and name.startswith("__r"):
+            return self._left_operand(x)._combine(f"__{name[3:]}", self)
         stored, is_number = self._stored, not is_sparse(x) and not np.ndim(x)
         if is_number and name in ("multiply", "__truediv__"):
             return self._elementwise(name, x)
@@ -300,7 +309,7 @@ class SparseArray(Distributed):
         if not is_sparse(x):
             return self._with_dense(name, x)
         if x.shape != self.shape or name == "__truediv__":
-            if name.strip("_r") in ("add", "sub"):
+            if name in ("__add__", "__sub__"):
                 raise ValueError(f"inconsistent shapes {self.shape} and {x.shape}")
             return self._gathered(name, x)
         theirs = rows_of(x.T if self._turned else x, stored.mesh).cut_as(stored.mesh, stored.splits)
@@ -344,6 +353,8 @@ class SparseArray(Distributed):
         return self._product(other)
 
     def __rmatmul__(self, other: Any) -> Any:
+        if is_sparse(other) and other.ndim == 2:
+            return self._left_operand(other)._product(self)
         return self._product(other, reflected=True)
 
     def dot(self, other: Any) -> Any:
@@ -353,7 +364,8 @@ class SparseArray(Distributed):
     def __mul__(self, other: Any) -> Any:
         return self._combine("multiply", other)
 
-    __rmul__ = __mul__
+    def __rmul__(self, other: Any) -> Any:
+        return self._left_operand(other).__mul__(self) if is_sparse(other) else self.__mul__(other)
 
     def __pow__(self, exponent: Any) -> Any:
         return self._elementwise("power", exponent)
@@ -447,6 +459,9 @@ class SparseArray(Distributed):
     def __setitem__(self, key: Any, value: Any) -> None:
         self._gathered("__setitem__", key, value)
 
+
+KINDS = [SparseArray]
+"""Our class for SciPy's sparse arrays, and then that for its older matrices."""
 
 for _name in _ELEMENTWISE.split():
     setattr(SparseArray, _name, partialmethod(SparseArray._elementwise, _name))

@@ -38,7 +38,7 @@ def times_sparse(a: Rows, b: Rows) -> Rows:
 def at_entries(a: Rows, x: Any) -> Block:
     """The elements of the matrix `x`, which broadcasts to `a`, at this rank's entries of `a`."""
     if x.shape[0] == a.shape[0]:
-        columns = a.block.indices if x.shape[1] > 1 else 0
+        columns = 0 if x.shape[1] == 1 else a.block.indices
         return cut_by(a.mesh, a.splits[0], x)[a.row_numbers() - a.span[0], columns]
     if x.shape[1] == 1:
         return np.asarray(x).reshape(1)

@@ -3,4 +3,4 @@
 from distarray.scipy import mirrors as _mirrors
 from distarray.scipy.spatial import pairs as _pairs  # noqa: F401
 
-_mirrors.mirror(__name__)
+__getattr__ = _mirrors.mirror(__name__)

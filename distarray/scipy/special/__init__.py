@@ -3,4 +3,4 @@
 from distarray.scipy import mirrors as _mirrors
 from distarray.scipy.special import exponentials as _exponentials  # noqa: F401
 
-_mirrors.mirror(__name__)
+__getattr__ = _mirrors.mirror(__name__)

@@ -9,4 +9,4 @@ from distarray.scipy.sparse.linalg.operators import LinearOperator as LinearOper
 from distarray.scipy.sparse.linalg.preconditioners import block_jacobi as block_jacobi
 from distarray.scipy.sparse.linalg.preconditioners import jacobi as jacobi
 
-_mirrors.mirror(__name__)
+__getattr__ = _mirrors.mirror(__name__)
