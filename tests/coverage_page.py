@@ -68,7 +68,8 @@ def scipy_section():
     lines += ["Its other functions gather, and warn.", "", "| Module | Names |", "|---|---|"]
     cases = {}
     for module, versions in scipy_versions().items():
-        names = [*SCIPY_CLASSES.get(module, ()), *versions]
+        names = [name for name, version in versions.items() if version.gathers != "always"]
+        names = [*SCIPY_CLASSES.get(module, ()), *names]
         lines += [f"| `{module}` | {', '.join(f'`{name}`' for name in names)} |"]
         for name, version in versions.items():
             cases.setdefault(version.gathers, []).append(f"`{module}.{name}`")

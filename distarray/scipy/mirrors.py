@@ -87,6 +87,6 @@ def stand_in(
         def __subclasscheck__(cls, kind: type) -> bool:
             return (original if cls is shown else cls) in kind.__mro__
 
-    fields = {"__module__": module, "__doc__": make.__doc__ or original.__doc__}
+    fields = {"__module__": module, "__doc__": vars(make).get("__doc__") or original.__doc__}
     shown = StandIn(original.__name__, (original,), fields)
     return shown

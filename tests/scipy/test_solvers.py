@@ -198,3 +198,14 @@ def test_svds(a, which):
     (u, s, vh), expected = (x.to_numpy() for x in factors), theirs.svds(a, 3, which=which, rng=0)
     assert_same(s, expected[1], 1e-11)
     assert_same(u * s @ vh, expected[0] * expected[1] @ expected[2], 1e-9)
+
+
+def test_superlu_gathers_its_matrix_and_each_right_hand_side():
+    a, expected = sparse.csc_array(GENERAL), np.linalg.solve(GENERAL, B)
+    with pytest.warns(da.GatherWarning):
+        factors = linalg.splu(a)
+        solves = factors.solve, linalg.factorized(a), linalg.spilu(a.to_scipy(), 0).solve
+    assert factors.L.shape == (N, N)
+    for solve in solves:
+        with pytest.warns(da.GatherWarning, match="solve"):
+            assert_same(solve(place(B, "rows")), expected)

@@ -181,6 +181,8 @@ def test_other_methods_gather_and_write_back():
     assert_equal(a, whole)
     with pytest.warns(da.GatherWarning, match="connected_components"):
         assert sparse.csgraph.connected_components(poisson(3))[0] == 1
+    with pytest.warns(da.GatherWarning, match="lil_array"):
+        assert sparse.lil_array(a)[0, 0] == 5
     with da.config.override(gather_limit=10), pytest.raises(da.GatherLimitError):
         a.todok()
 

@@ -5,5 +5,5 @@ from distarray.scipy.sparse import building as _building
 from distarray.scipy.sparse import files as _files  # noqa: F401
 from distarray.scipy.sparse.building import from_local as from_local
 
-globals().update(_building.CLASSES)
+globals().update(_building.CLASSES | _building.GATHERING_CLASSES)
 __getattr__ = _mirrors.mirror(__name__)

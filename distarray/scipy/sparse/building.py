@@ -183,6 +183,13 @@ CLASSES = {
 }
 
 
+GATHERING_CLASSES = {
+    kind.__name__: stand_in(kind, "distarray.scipy.sparse", partial(call, kind), lambda _: False)
+    for form in ("bsr", "dia", *_EDITABLE)
+    for kind in (getattr(sparse, f"{form}_array"), getattr(sparse, f"{form}_matrix"))
+}
+
+
 def _banded(mesh: DeviceMesh, shape: tuple[int, int], diagonals: Any, dtype: Any) -> Rows:
     """The matrix with the vectors `diagonals`, by offset. Zeros are not stored."""
     mesh = mesh._on("cpu")

@@ -1,6 +1,7 @@
 """``scipy.sparse.linalg``. Its solvers take dense, sparse and matrix-free operators."""
 
 from distarray.scipy import mirrors as _mirrors
+from distarray.scipy.sparse.linalg import factors as _factors  # noqa: F401
 from distarray.scipy.sparse.linalg import functions as _functions  # noqa: F401
 from distarray.scipy.sparse.linalg import krylov as _krylov  # noqa: F401
 from distarray.scipy.sparse.linalg import lanczos as _lanczos  # noqa: F401
