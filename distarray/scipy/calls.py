@@ -1,22 +1,28 @@
 """Route a call of SciPy's: to SciPy itself, to a distributed version, or else to the gather."""
 
 import inspect
+import math
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial, wraps
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from distarray.arrays import small
 from distarray.arrays.array import DistArray
 from distarray.arrays.checking import checked
 from distarray.arrays.operands import as_array, mesh_of, write
 from distarray.arrays.validation import digest
 from distarray.backends.host import HOST
 from distarray.comm.mesh import DeviceMesh
+from distarray.io.arguments import is_path
 from distarray.primitives.movement.gathering import announce_gather
-from distarray.supervision.solo import solo
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+Size = Callable[..., float]
+"""Gets a call's arguments by name, and says about how many bytes its result takes."""
 
 
 class Distributed:
@@ -42,8 +48,8 @@ class Version(NamedTuple):
     """
 
     function: Callable[..., Any]
-    creates: bool
-    """Whether it runs even if no argument is distributed, as ``distarray.zeros`` does."""
+    creates: Size | None
+    """For one that runs even if no argument is distributed: the size of what it would make."""
     on_host: bool
     """Whether it hands blocks to SciPy, so that those on a GPU must visit the host."""
     gathers: str
@@ -55,7 +61,7 @@ VERSIONS: dict[Any, Version] = {}
 
 
 def version(
-    *functions: Any, creates: bool = False, on_host: bool = True, gathers: str = ""
+    *functions: Any, creates: Size | None = None, on_host: bool = True, gathers: str = ""
 ) -> Callable[[F], F]:
     """Register the distributed version of SciPy's `functions`."""
 
@@ -92,7 +98,10 @@ def entrance(function: Any, module: str, name: str) -> Callable[..., Any]:
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call one of SciPy's functions on arguments that may be distributed."""
     found, ours = _operands(args, kwargs), VERSIONS.get(function)
-    if ours is not None and (any(map(is_sharded, found)) or (ours.creates and may_create())):
+    if ours is not None and (
+        any(map(is_sharded, found))
+        or (ours.creates and may_create(ours.creates, **_by_name(function, args, kwargs)))
+    ):
         arrays = [x.wait() for x in found if isinstance(x, DistArray)]
         named = _by_name(function, args, kwargs)
         if ours.on_host and any([x._mesh._backend is not HOST for x in arrays]):
@@ -104,9 +113,22 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return gather_and_call(function, args, kwargs) if found else function(*args, **kwargs)
 
 
-def may_create() -> bool:
-    """Whether a call with plain arguments may give a sharded result: not on a rank by itself."""
-    return solo.get() is None
+def may_create(size: Size, /, **named: Any) -> bool:
+    """Whether a call with plain arguments may give a sharded result.
+
+    It may not on a rank that runs by itself, or if the result is below ``config.small_bytes``.
+    """
+    return small.in_step() and (not small.limit or size(**named) >= small.limit)
+
+
+def any_size(**_: Any) -> float:
+    """The `Size` of a version that is to run however small its result is."""
+    return math.inf
+
+
+def file_size(file: Any) -> int:
+    """The bytes in `file`; 0 if it is open, or is for SciPy to complain of."""
+    return os.path.getsize(file) if is_path(file) and os.path.isfile(file) else 0
 
 
 def is_sharded(value: Any) -> bool:

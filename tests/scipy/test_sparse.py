@@ -235,3 +235,13 @@ def test_the_tests_of_kind():
     )
     found = [name for name in names.split() if getattr(sparse, name)(sparse.csr_matrix(A))]
     assert found == ["isspmatrix_csr"]
+
+
+def test_small_matrices_stay_scipys_under_the_policy():
+    with da.config.override(small_bytes=4000):
+        small, large = poisson(3), poisson(20)
+        assert type(small) is type(sparse.csr_array(A)) is scipy.sparse.csr_array
+        assert type(sparse.eye(3)) is scipy.sparse.dia_matrix
+        assert type(large @ np.ones(400)) is np.ndarray and type(large.sum()) is np.float64
+        assert isinstance(large @ np.ones((400, 2)), da.DistArray)
+    assert da.on_root(lambda: type(sparse.eye_array(3))) is scipy.sparse.dia_array

@@ -12,7 +12,7 @@ from distarray.io.arguments import is_path
 from distarray.io.lines import compressor
 from distarray.io.text_input import loadtxt
 from distarray.io.text_output import savetxt
-from distarray.scipy.calls import call, version
+from distarray.scipy.calls import call, file_size, version
 from distarray.scipy.sparse import storage
 from distarray.scipy.sparse.legacy import SparseMatrix
 from distarray.scipy.sparse.matrices import SparseArray
@@ -45,7 +45,11 @@ def _header(path: str) -> tuple[Any, ...]:
         return *info, next(k for k, line in enumerate(file, 1) if line.strip()[:1] not in b"%")
 
 
-@version(scipy.io.mmread, creates=True, gathers="an open file; a dense matrix")
+@version(
+    scipy.io.mmread,
+    creates=lambda source, **_: file_size(source),
+    gathers="an open file; a dense matrix",
+)
 def _mmread(source: Any, spmatrix: bool) -> Any:
     mesh, kind = resolve_mesh(None), SparseMatrix if spmatrix else SparseArray
     host = mesh._on("cpu")

@@ -27,6 +27,29 @@ _EDITABLE = ("lil", "dok")
 """Forms that are asked for in order to set elements one by one. They stay SciPy's own."""
 
 
+_ENTRY_BYTES = 12
+
+
+def _extent(matrix: Any) -> int:
+    """How many entries a plain matrix has, or rows or columns if those are more."""
+    return int(max(np.size(matrix), *np.shape(matrix), 0))
+
+
+def _eye_bytes(n: Any, m: Any = None, **_: Any) -> int:
+    return _ENTRY_BYTES * max(int(m or 0), int(n or 0))
+
+
+def _diags_bytes(diagonals: Any, offsets: Any, shape: Any, **_: Any) -> int:
+    lengths = map(np.size, diagonals if np.ndim(offsets) else [diagonals])
+    return int(
+        _ENTRY_BYTES * np.size(offsets) * max(lengths if shape is None else shape, default=0)
+    )
+
+
+def _kron_bytes(A: Any, B: Any, **_: Any) -> int:
+    return _ENTRY_BYTES * _extent(A) * _extent(B)
+
+
 def mesh_for(*values: Any) -> DeviceMesh:
     """The mesh of the first sparse matrix among `values`, or else that of the arrays."""
     matrices = [x for x in operands_in(values) if isinstance(x, SparseArray)]
@@ -102,7 +125,7 @@ def _construct(
     host, turned = mesh._on("cpu"), form == "csc"
     if not any(map(is_sharded, operands_in([arg1]))):
         whole = call(original, arg1, shape=shape, dtype=dtype, **options)
-        if whole.ndim != 2 or not may_create():
+        if whole.ndim != 2 or not may_create(lambda: _ENTRY_BYTES * _extent(whole)):
             return whole
         return kind(storage.from_whole(host, whole.T if turned else whole), mesh.device, turned)
     if isinstance(arg1, tuple):
@@ -206,7 +229,7 @@ def _banded(mesh: DeviceMesh, shape: tuple[int, int], diagonals: Any, dtype: Any
     return Rows(mesh, splits, block)
 
 
-@family(sparse.eye_array, sparse.eye, sparse.identity, creates=True, on_host=False)
+@family(sparse.eye_array, sparse.eye, sparse.identity, creates=_eye_bytes, on_host=False)
 def _eye(function: Any, n: Any, dtype: Any, format: Any, m: Any = None, k: int = 0) -> Any:
     if _stays_plain(format):
         return NotImplemented
@@ -219,7 +242,7 @@ def _eye(function: Any, n: Any, dtype: Any, format: Any, m: Any = None, k: int =
     return _finished(_kind_of([model]), rows, mesh, format)
 
 
-@family(sparse.diags_array, sparse.diags, creates=True, on_host=False)
+@family(sparse.diags_array, sparse.diags, creates=_diags_bytes, on_host=False)
 def _diags(function: Any, diagonals: Any, offsets: Any, shape: Any, format: Any, dtype: Any) -> Any:
     if _stays_plain(format, diagonals):
         return NotImplemented
@@ -251,7 +274,7 @@ def _diags(function: Any, diagonals: Any, offsets: Any, shape: Any, format: Any,
     return _finished(_kind_of([model]), _banded(mesh, (m, n), chosen, model.dtype), mesh, format)
 
 
-@version(sparse.spdiags, creates=True, on_host=False)
+@version(sparse.spdiags, creates=lambda data, **_: _ENTRY_BYTES * np.size(data), on_host=False)
 def _spdiags(data: Any, diags: Any, m: Any, n: Any, format: Any) -> Any:
     if _stays_plain(format, data):
         return NotImplemented
@@ -287,7 +310,7 @@ def _is_matrix(value: Any) -> bool:
     return not is_sparse(value) or value.ndim == 2
 
 
-@version(sparse.kron, creates=True, on_host=False)
+@version(sparse.kron, creates=_kron_bytes, on_host=False)
 def _kron(A: Any, B: Any, format: Any) -> Any:
     if _stays_plain(format, A, B) or not (_is_matrix(A) and _is_matrix(B)):
         return NotImplemented
@@ -296,7 +319,7 @@ def _kron(A: Any, B: Any, format: Any) -> Any:
     return _finished(_kind_of([A, B]), rows, mesh, format)
 
 
-@version(sparse.kronsum, creates=True, on_host=False)
+@version(sparse.kronsum, creates=_kron_bytes, on_host=False)
 def _kronsum(A: Any, B: Any, format: Any) -> Any:
     if _stays_plain(format, A, B) or not (_is_matrix(A) and _is_matrix(B)):
         return NotImplemented

@@ -11,7 +11,7 @@ from distarray.comm.mesh import resolve_mesh
 from distarray.io.arguments import is_path
 from distarray.io.formats import load
 from distarray.io.npz import savez, savez_compressed
-from distarray.scipy.calls import version
+from distarray.scipy.calls import file_size, version
 from distarray.scipy.sparse import storage
 from distarray.scipy.sparse.building import CLASSES
 from distarray.scipy.sparse.legacy import SparseMatrix
@@ -66,7 +66,7 @@ def _describe(file: Any) -> tuple[str, str, tuple[int, ...], list[str]]:
         return form, kind, tuple(archive["shape"].tolist()), list(archive)
 
 
-@version(sparse.load_npz, creates=True, gathers="an open file, or the DIA or BSR form")
+@version(sparse.load_npz, creates=file_size, gathers="an open file, or the DIA or BSR form")
 def _load_npz(file: Any) -> Any:
     if is_path(file):
         form, kind, shape, keys = from_root(resolve_mesh(None)._transport, lambda: _describe(file))

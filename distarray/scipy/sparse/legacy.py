@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from distarray.arrays.array import DistArray
+from distarray.arrays.small import follow_policy
 from distarray.primitives.movement.gathering import announce_gather
 from distarray.scipy.sparse.matrices import KINDS, SparseArray, is_sparse
 
@@ -65,6 +66,7 @@ class SparseMatrix(SparseArray):
 
 
 KINDS.append(SparseMatrix)
+follow_policy(SparseMatrix, ["__mul__", "__rmul__", "getnnz"])
 
 
 def matrix_power(a: SparseArray, exponent: Any) -> Any:

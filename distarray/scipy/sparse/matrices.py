@@ -12,6 +12,7 @@ from scipy import sparse
 from distarray.arrays.array import DistArray
 from distarray.arrays.dispatch import is_foreign
 from distarray.arrays.operands import operand, store
+from distarray.arrays.small import follow_policy
 from distarray.backends.host import DType
 from distarray.comm.mesh import DeviceMesh
 from distarray.scipy.blocks import plain
@@ -424,8 +425,13 @@ class SparseArray(Distributed):
         full = explicit or self.nnz == self.shape[0] * self.shape[1]
         return found if full else getattr(np, f"{name}imum")(found, self.dtype.type(0))
 
-    max = partialmethod(_extreme, "max")
-    min = partialmethod(_extreme, "min")
+    def max(self, *args: Any, **kwargs: Any) -> Any:
+        """The largest element. Along an axis it gathers."""
+        return self._extreme("max", *args, **kwargs)
+
+    def min(self, *args: Any, **kwargs: Any) -> Any:
+        """The smallest element. Along an axis it gathers."""
+        return self._extreme("min", *args, **kwargs)
 
     # Parts
 
@@ -462,6 +468,9 @@ class SparseArray(Distributed):
 
 KINDS = [SparseArray]
 """Our class for SciPy's sparse arrays, and then that for its older matrices."""
+
+_DENSE = "__matmul__ __rmatmul__ __getitem__ dot sum mean max min count_nonzero trace diagonal"
+follow_policy(SparseArray, f"{_DENSE} toarray todense nonzero".split())
 
 for _name in _ELEMENTWISE.split():
     setattr(SparseArray, _name, partialmethod(SparseArray._elementwise, _name))

@@ -5,7 +5,7 @@ from typing import Any
 
 from scipy.sparse import linalg
 
-from distarray.scipy.calls import call, family, gather_and_call
+from distarray.scipy.calls import any_size, call, family, gather_and_call
 
 
 class Factors:
@@ -18,7 +18,9 @@ class Factors:
         return getattr(vars(self).get("_whole"), name)
 
 
-@family(linalg.splu, linalg.spilu, linalg.factorized, creates=True, on_host=False, gathers="always")
+@family(
+    linalg.splu, linalg.spilu, linalg.factorized, creates=any_size, on_host=False, gathers="always"
+)
 def _factor(function: Any, **named: Any) -> Any:
     whole = gather_and_call(function, (), named)
     return partial(call, whole) if callable(whole) else Factors(whole)

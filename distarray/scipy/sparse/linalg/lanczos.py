@@ -133,6 +133,10 @@ def _seed(space: Space, rng: Any) -> int:
     return from_root(space.mesh._transport, lambda: drawn)
 
 
+def _vector_bytes(A: Any, **_: Any) -> int:
+    return int(8 * max(np.shape(A), default=0))
+
+
 def _is_ours(*operands: Any) -> bool:
     """Whether to distribute. With no vector given, one of our operators is reason enough."""
     return any([is_sharded(x) or issubclass(type(x), LinearOperator) for x in operands])
@@ -140,7 +144,7 @@ def _is_ours(*operands: Any) -> bool:
 
 @version(
     linalg.eigsh,
-    creates=True,
+    creates=_vector_bytes,
     on_host=False,
     gathers="`M`; `sigma` without `OPinv`; a `mode` other than the normal one",
 )
@@ -180,7 +184,7 @@ def _eigsh(
     return (shown, vectors[order].T) if return_eigenvectors else shown
 
 
-@version(linalg.svds, creates=True, on_host=False)
+@version(linalg.svds, creates=_vector_bytes, on_host=False)
 def _svds(
     A: Any,
     k: int,

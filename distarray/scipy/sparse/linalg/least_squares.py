@@ -23,14 +23,14 @@ class _SolutionLength:
     """The length of the solution so far, from rotations that make the triangle lower."""
 
     def __init__(self) -> None:
-        self._cos, self._sin, self._last, self.reduced = 1.0, 0.0, 0.0, 0.0
+        self._cos, self._sin, self._last, self.fixed = 1.0, 0.0, 0.0, 0.0
 
     def update(self, rho: float, theta: float, phi: float) -> float:
         """The length, once the triangle has the row ``(rho, theta)`` and the right side `phi`."""
         diagonal, side = self._cos * rho, phi - self._sin * rho * self._last
-        length, radius = hypot(self.reduced, side / diagonal), hypot(diagonal, theta)
+        length, radius = hypot(self.fixed, side / diagonal), hypot(diagonal, theta)
         self._cos, self._sin, self._last = -diagonal / radius, theta / radius, side / radius
-        self.reduced = hypot(self.reduced, self._last)
+        self.fixed = hypot(self.fixed, self._last)
         return length
 
 
@@ -96,6 +96,6 @@ def _lsqr(
         code = reasons.index(True) + 1 if any(reasons) else 0
         if show and not images.mesh.rank:
             print(f"LSQR {step:6d}  residual {residual:10.3e}  normal {angle:8.1e}  istop {code}")
-    square = residual**2 - (damp * lengths.reduced) ** 2
+    square = residual**2 - (damp * lengths.fixed) ** 2
     undamped = copysign(sqrt(abs(square)), square) if damp > 0 else residual
     return x, code, step, undamped, residual, of_a, of_a * of_inverse, slope, of_x, variances

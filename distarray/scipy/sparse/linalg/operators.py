@@ -11,10 +11,11 @@ from scipy.sparse import linalg
 
 from distarray.arrays.array import DistArray
 from distarray.arrays.dispatch import is_foreign
+from distarray.arrays.small import follow_policy
 from distarray.comm.mesh import DeviceMesh
 from distarray.routines.creation.basics import zeros
 from distarray.scipy.blocks import plain
-from distarray.scipy.calls import Distributed, is_sharded, version
+from distarray.scipy.calls import Distributed, any_size, is_sharded, may_create, version
 from distarray.scipy.sparse.matrices import SparseArray, is_sparse
 from distarray.scipy.sparse.storage import Splits, from_whole
 
@@ -72,8 +73,11 @@ class LinearOperator(linalg.LinearOperator, Distributed, metaclass=_CountingScip
 
     def _init_dtype(self) -> None:
         if self.dtype is None:  # type: ignore[has-type]
+            n = self.shape[1]
+            shared = self._mesh or may_create(lambda: 8 * n)
             try:
-                self.dtype = self.matvec(zeros(self.shape[1], np.int8, mesh=self._mesh)).dtype
+                trial = zeros(n, np.int8, mesh=self._mesh) if shared else np.zeros(n, np.int8)
+                self.dtype = self.matvec(trial).dtype
             except OverflowError:
                 self.dtype = np.dtype(int)
 
@@ -193,6 +197,9 @@ class LinearOperator(linalg.LinearOperator, Distributed, metaclass=_CountingScip
         )
 
 
+follow_policy(LinearOperator, ["matvec", "rmatvec", "matmat", "rmatmat", "dot", "__rmul__"])
+
+
 def _by_columns(product: Product, x: Any) -> Any:
     return np.stack([product(x[:, k]) for k in range(x.shape[1])], axis=1)
 
@@ -270,7 +277,7 @@ def _of_matrix(a: Any) -> LinearOperator:
     return made
 
 
-@version(linalg.aslinearoperator, creates=True, on_host=False)
+@version(linalg.aslinearoperator, creates=any_size, on_host=False)
 def as_operator(A: Any) -> LinearOperator:
     """A dense or sparse matrix, or an operator of SciPy's, as one of ours."""
     if issubclass(type(A), LinearOperator):

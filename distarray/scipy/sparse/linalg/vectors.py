@@ -33,7 +33,8 @@ class Space:
             self.layout = layout_of(self.mesh, a._splits[axis])
         elif like and is_sharded(like[0]) and like[0].shape == (self.length,):
             given = as_array(like[0], self.mesh)._layout.reduced
-            self.layout = given if isinstance(given, GridLayout) else self.layout
+            if isinstance(given, GridLayout) and given.sharded_axes:
+                self.layout = given
 
     def fit(self, x: Any) -> Any:
         """`x` as one of these vectors, for reading."""
