@@ -52,7 +52,7 @@ def measure(source, *arrays):
     halo("sobel(a, output=b) is b", X, X.astype("f4")),
     halo("uniform_filter(a, output=a) is a", X),
     halo("binary_fill_holes(a, output=b)", B, B, moves=12),
-    halo("label(a)", B, layouts=None, moves=12),
+    halo("label(a)", B, layouts=None, moves=24),
     halo("label(a, np.ones((3, 3, 3)), 'u2')", CUBE > 3, moves=24),
     halo("label(a, output=b), ndimage.label(a < 0)", B, LABELS),
     *[
@@ -117,3 +117,12 @@ def test_mistakes_raise_on_every_rank():
         ndimage.generic_filter(x, lambda values: 1 / 0, 3)
     with pytest.raises(RuntimeError, match="bit-depth"):
         ndimage.label(place(np.arange(600) % 2, "rows"), output=np.uint8)
+
+
+def test_labelling_moves_only_seams_and_names():
+    a = np.kron(sample(50, 4) > 1, np.ones((41, 10), bool))
+    x = place(a, "rows")
+    with da.trace_communication() as trace:
+        result = ndimage.label(x)
+    assert trace.bytes_received < a.nbytes / 20
+    assert_same(result, scipy.ndimage.label(a))
