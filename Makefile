@@ -62,7 +62,7 @@ test-stand-in: $(VENV)/.dev
 	$(STAND_IN) $(MAKE) test-mpi RANKS=2 ARGS="--layouts rows,columns,replicated,boxes,partial"
 	$(STAND_IN) DISTARRAY_CUDA_AWARE=1 $(MAKE) test-mpi RANKS=3 ARGS="tests/arrays tests/backends tests/comm"
 	$(STAND_IN) $(MPIRUN) -n 2 $(BIN)/python -m benchmarks.gpu --size 64 --rounds 2
-	$(STAND_IN) $(MPIRUN) -n 2 $(BIN)/python -m benchmarks --size 64 --rounds 2 \
+	$(STAND_IN) $(MPIRUN) -n 2 $(BIN)/python -m benchmarks --size 64 --rounds 2 --seconds 0.02 \
 		--parts kernels programs --out $(VENV)/benchmark-results
 
 # Real CuPy imports without a GPU. It is kept apart, in the version that the stand-in imitates.

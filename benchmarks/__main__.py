@@ -1,4 +1,4 @@
-"""Compare distarray with serial NumPy, hand-written mpi4py and whichever peers are installed."""
+"""Compare distarray with NumPy, mpi4py by hand and with Numba, and the peers that are installed."""
 
 import argparse
 import json
@@ -19,7 +19,7 @@ from benchmarks.programs import PROGRAMS
 from benchmarks.timing import WORLD, sleep_until_all_arrive
 
 PARTS = ("kernels", "programs", "overhead", "sweeps", "planning")
-SWEPT = ("2*a + b*a", "a.sum(0)", "five-point stencil", "Shard(0) to Shard(1)")
+SWEPT = ("2*a + b*a", "five-point stencil", "conjugate gradients")
 
 
 def parse():
@@ -45,10 +45,10 @@ def even(size, unit):
 
 
 def sweep(workload, args):
-    """Ten times the data on all ranks, and the same data on 1, 2, 4, ... of them."""
+    """Sizes from a 64th up on all ranks, and the largest on 1, 2, 4, ... of them."""
     counts = [1 << k for k in range(WORLD.size.bit_length()) if 1 << k < WORLD.size]
-    points = [(args.size / 2 * 10**0.5, WORLD.size), (args.size / 2, WORLD.size)]
-    for size, count in [*points, *[(args.size / 2, count) for count in reversed(counts)]]:
+    points = [(args.size >> k, WORLD.size) for k in range(6, -1, -1) if args.size >> k >= 32]
+    for size, count in [*points, *[(args.size, count) for count in reversed(counts)]]:
         comm = WORLD.Split(0 if WORLD.rank < count else MPI.UNDEFINED)
         if comm:
             yield measure(workload, even(size, 2 * count), comm, [], args.rounds, args.seconds / 4)
@@ -77,11 +77,11 @@ def main():
             results[part].append(measure(workload, size, WORLD, peers, args.rounds, args.seconds))
             da.print(report.rows(results[part][-1]), flush=True)
     if len(results["programs"]) == len(PROGRAMS):
-        da.print(report.geometric_means(results["programs"]))
+        da.print(report.geometric_mean(results["programs"]))
     if "overhead" in args.parts and not args.only:
         results["overhead"] = overhead.measure(args.rounds)
         da.print("", overhead.HEADER, *map(overhead.row, results["overhead"]), sep="\n")
-    swept = [w for w in KERNELS if w.name in SWEPT and args.only in w.name]
+    swept = [w for w in KERNELS + PROGRAMS if w.name in SWEPT and args.only in w.name]
     if "sweeps" in args.parts and swept:
         da.print(f"\n{report.SWEEP_HEADER}")
         for workload in swept:

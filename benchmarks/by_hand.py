@@ -1,4 +1,7 @@
-"""The building blocks of the hand-written mpi4py versions. Rows are split evenly."""
+"""The building blocks of the hand-written mpi4py versions. Rows are split evenly.
+
+All large buffers are made once, outside the timing.
+"""
 
 from typing import Any
 
@@ -13,27 +16,41 @@ def summed(comm: Any, xp: Any, part: Any) -> Any:
     return total
 
 
-def all_rows(comm: Any, xp: Any, rows: Any) -> Any:
-    whole = xp.empty((comm.size * len(rows), *rows.shape[1:]), rows.dtype)
-    comm.Allgather(rows, whole)
-    return whole
+class Transposer:
+    """Between a share of axis 0 and a share of axis 1, by ``Alltoall`` and one local copy."""
+
+    def __init__(self, comm: Any, xp: Any, shape: tuple[int, ...], dtype: Any) -> None:
+        count, length, *rest = shape
+        self._comm, self._split = comm, (count, comm.size, length // comm.size, *rest)
+        self._packed = xp.empty((comm.size, count, length // comm.size, *rest), dtype)
+        self._columns = xp.empty_like(self._packed)
+
+    def to_columns(self, rows: Any) -> Any:
+        self._packed[...] = rows.reshape(self._split).swapaxes(0, 1)
+        self._comm.Alltoall(self._packed, self._columns)
+        return self._columns.reshape(-1, *self._split[2:])
+
+    def to_rows(self, rows: Any) -> Any:
+        """Fill `rows` from what `to_columns` returned."""
+        self._comm.Alltoall(self._columns, self._packed)
+        rows.reshape(self._split)[...] = self._packed.swapaxes(0, 1)
+        return rows
 
 
-def to_columns(comm: Any, xp: Any, rows: Any) -> Any:
-    """From a share of axis 0 to a share of axis 1: pack, then ``Alltoall``."""
-    count, _, *rest = rows.shape
-    packed = xp.ascontiguousarray(rows.reshape(count, comm.size, -1, *rest).swapaxes(0, 1))
-    columns = xp.empty_like(packed)
-    comm.Alltoall(packed, columns)
-    return columns.reshape(comm.size * count, -1, *rest)
+def transformed(xp: Any, name: str, x: Any, axis: int, out: Any) -> Any:
+    """A Fourier transform along one axis, into `out`."""
+    if xp is np:
+        return getattr(np.fft, name)(x, axis=axis, out=out)
+    out[...] = getattr(xp.fft, name)(x, axis=axis)
+    return out
 
 
-def to_rows(comm: Any, xp: Any, columns: Any) -> Any:
-    """The reverse of `to_columns`."""
-    parts = xp.ascontiguousarray(columns).reshape(comm.size, -1, *columns.shape[1:])
-    arrived = xp.empty_like(parts)
-    comm.Alltoall(parts, arrived)
-    return arrived.swapaxes(0, 1).reshape(parts.shape[1], -1, *columns.shape[2:])
+def five_points(xp: Any, u: Any, new: Any, centre: bool, weight: float) -> None:
+    """Set the interior of `new` to `weight` times the sum of the neighbours, in place."""
+    out = xp.add(u[:-2, 1:-1], u[2:, 1:-1], out=new[1:-1, 1:-1])
+    for term in (u[1:-1, :-2], u[1:-1, 2:], u[1:-1, 1:-1])[: 2 + centre]:
+        out += term
+    out *= weight
 
 
 class Ghosts:

@@ -4,8 +4,11 @@ import ctypes
 import gc
 import re
 import statistics
+import time
 from collections.abc import Callable, Sequence
-from functools import partial
+from contextlib import suppress
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,9 +21,8 @@ from benchmarks.libraries import Distarray, Library
 from benchmarks.timing import interleave, ratio_quartiles, sleep_until_all_arrive
 from benchmarks.workload import Workload
 
-OURS, FUSED, BY_HAND, SERIAL = "distarray", "fused", "by hand", "NumPy"
-STANDARD = 4096, 2, "cpu"
-"""The size, rank count and device to which the targets apply."""
+OURS, COMPILED, BY_HAND, SERIAL = "distarray", "Numba", "by hand", "NumPy"
+_MOST_CALLS, _WARMING_SECONDS = 5000, 0.5
 
 
 class Contender(NamedTuple):
@@ -31,13 +33,14 @@ class Contender(NamedTuple):
     """Runs the work, and returns the bytes that this rank received."""
 
 
-def _of_library(lib: Library, workload: Workload, inputs: list[Any], fused: bool) -> Contender:
+def _of_library(lib: Library, workload: Workload, inputs: list[Any]) -> Contender:
     arguments = [lib.put(x) for x in inputs]
     if workload.prepare and arguments[0] is not None:
         arguments = workload.prepare(lib, *arguments)
-    work = partial(da.fuse(workload.program) if fused else workload.program, lib, *arguments)
-    waits = type(lib).finish is not Library.finish and getattr(lib, "xp", None) is not np
-    run = (lambda: lib.finish(work())) if waits else work
+    work = lib.bind(workload, arguments)
+
+    def run() -> Any:
+        return lib.finish(work())
 
     def received() -> int:
         with da.trace_communication() as trace:
@@ -47,20 +50,20 @@ def _of_library(lib: Library, workload: Workload, inputs: list[Any], fused: bool
     return Contender(run, lib.get, lib.alone, received if isinstance(lib, Distarray) else None)
 
 
-def _by_hand(comm: Any, ours: Distarray, workload: Workload, inputs: list[Any]) -> Contender:
+def _by_hand(comm: Any, ours: Distarray, make: Any, axis: Any, inputs: list[Any]) -> Contender:
     xp = ours.xp
     wire = comm if xp is np else Staging(comm)
     rows = [xp.array(da.to_numpy(x.to_local())) for x in inputs]
-    work = workload.by_hand(wire, xp, *rows)
+    work = make(wire, xp, *rows)
 
     def get(result: Any) -> Any:
-        if workload.axis is None:
+        if axis is None:
             return da.to_numpy(result)
         parts = comm.gather(da.to_numpy(result))
-        return parts and np.concatenate(parts, workload.axis)
+        return parts and np.concatenate(parts, axis)
 
     def received() -> int:
-        workload.by_hand(counting := Counting(wire), xp, *rows)()
+        make(counting := Counting(wire), xp, *rows)()
         return counting.received
 
     return Contender(work if xp is np else lambda: ours.finish(work()), get, False, received)
@@ -71,6 +74,19 @@ def _once(comm: Any, contender: Contender, work: Callable[[], Any]) -> Any:
         return work() if comm.rank == 0 or not contender.alone else None
     finally:
         sleep_until_all_arrive(comm)
+
+
+def _first_seconds(comm: Any, contender: Contender) -> float:
+    """The time of the first call, with whatever it plans, allocates or compiles."""
+
+    def timed() -> float:
+        start = time.perf_counter()
+        with suppress(Exception):  # `_fault` meets it again.
+            contender.run()
+        return time.perf_counter() - start
+
+    comm.Barrier()
+    return comm.allreduce(_once(comm, contender, timed) or 0, MPI.MAX)
 
 
 def _fault(comm: Any, contender: Contender, expected: Any, *, excused: bool) -> str | None:
@@ -120,11 +136,14 @@ def measure(
     ours, shapes = Distarray(mesh), workload.shapes(size)
     site = {"mesh": mesh, "placements": [da.Shard(0)]}
     inputs = [da.random.default_rng(k).random(shape, **site) for k, shape in enumerate(shapes)]
-    entrants = {SERIAL: Library(), OURS: ours} | ({FUSED: ours} if workload.fuses else {})
-    entrants |= {peer.name: peer for peer in peers if workload.peers}
-    contenders = {n: _of_library(lib, workload, inputs, n == FUSED) for n, lib in entrants.items()}
+    entrants = {SERIAL: Library(), OURS: ours} | {p.name: p for p in peers if workload.peers}
+    contenders = {name: _of_library(lib, workload, inputs) for name, lib in entrants.items()}
     if workload.by_hand:
-        contenders[BY_HAND] = _by_hand(comm, ours, workload, inputs)
+        contenders[BY_HAND] = _by_hand(comm, ours, workload.by_hand, workload.axis, inputs)
+    if workload.compiled and mesh.device == "cpu" and find_spec("numba"):
+        make = getattr(import_module("benchmarks.compiled"), workload.compiled)
+        contenders[COMPILED] = _by_hand(comm, ours, make, workload.axis, inputs)
+    first = {name: _first_seconds(comm, contender) for name, contender in contenders.items()}
     expected = _once(comm, contenders[SERIAL], contenders[SERIAL].run)
     faults = {
         name: _fault(comm, contender, expected, excused=entrants.get(name) in peers)
@@ -135,19 +154,27 @@ def measure(
     peaks = {name: _peak_bytes(comm, contender) for name, contender in contenders.items()}
     runs = {name: contender.run for name, contender in contenders.items()}
     alone = [name for name, contender in contenders.items() if contender.alone]
-    times = interleave(runs, rounds, workload.calls, comm=comm, alone=alone, seconds=seconds)
-    baseline = BY_HAND if workload.by_hand else SERIAL
-    standard = (size, comm.size, mesh.device) == STANDARD
-    targets = {OURS: workload.target, FUSED: workload.fused_target} if standard else {}
+    # Chains are compiled once that pays, so what is timed is the steady state of a long run.
+    interleave(
+        {OURS: runs[OURS]}, 8, _MOST_CALLS, comm=comm, seconds=min(seconds, _WARMING_SECONDS)
+    )
+    times = interleave(runs, rounds, _MOST_CALLS, comm=comm, alone=alone, seconds=seconds)
+    baseline = next(name for name in (COMPILED, BY_HAND, SERIAL) if name in contenders)
+    standard = (comm.size, mesh.device) == (2, "cpu") and (COMPILED in runs) == bool(
+        workload.compiled
+    )
+    target = dict(workload.targets).get(size) if standard else None
     results: dict[str, Any] = {name: {"fault": fault} for name, fault in faults.items() if fault}
     for name, contender in contenders.items():
         results[name] = {
             "seconds": statistics.median(times[name]),
             "ratio_quartiles": ratio_quartiles(times[name], times[baseline]),
-            "target": targets.get(name),
+            "first_seconds": first[name],
+            "over_numpy": ratio_quartiles(times[name], times[SERIAL])[1],
+            "target": target if name == OURS else None,
             "peak_bytes": peaks[name],
             "bytes_moved": comm.allreduce(contender.received()) if contender.received else None,
             "all_seconds": times[name],
         }
     described = {"work": workload.name, "size": size, "shapes": shapes, "ranks": comm.size}
-    return described | {"standard": standard, "baseline": baseline, "contenders": results}
+    return described | {"baseline": baseline, "contenders": results}

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 import distarray as da
-from benchmarks.by_hand import all_rows, summed
+from benchmarks.by_hand import summed
 from benchmarks.workload import Workload
 from examples import gpt2_model
 
@@ -106,7 +106,8 @@ def by_hand(comm, xp, marker):
                 x = block(f"h.{layer}.", x, caches[layer], start)
             logits = w["wte.weight"] @ _normalised(x[-1], w["ln_f.weight"], w["ln_f.bias"])
             best = int(logits.argmax())
-            bids = all_rows(comm, xp, xp.asarray([[float(logits[best]), best + words.start]]))
+            bids = xp.empty((comm.size, 2))
+            comm.Allgather(xp.asarray([[float(logits[best]), best + words.start]]), bids)
             start = len(tokens)
             tokens.append(int(bids[int(bids[:, 0].argmax()), 1]))
         return np.array(tokens[len(PROMPT) :])
@@ -120,7 +121,6 @@ GPT2 = Workload(
     lambda lib, model: np.array(list(model.generate(PROMPT, TOKENS))),
     by_hand,
     axis=None,
-    fuses=True,
     peers=False,
     prepare=prepare,
 )

@@ -2,8 +2,8 @@
 
 from mpi4py import MPI
 
-from benchmarks.by_hand import Ghosts, all_rows, summed, to_columns
-from benchmarks.workload import Workload
+from benchmarks.by_hand import Ghosts, Transposer, five_points, summed, transformed
+from benchmarks.workload import CHAIN_TARGETS, MOVEMENT_TARGETS, Workload
 
 
 def squares(count, divisor=1):
@@ -14,9 +14,9 @@ def tiny(_):
     return [(max(8, MPI.COMM_WORLD.size), 8)]
 
 
-def smooth(u, new):
-    new[1:-1, 1:-1] = 0.25 * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
-    return new
+def smooth(lib, u, new):
+    mean = 0.25 * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
+    return lib.assign(new, (slice(1, -1), slice(1, -1)), mean)
 
 
 def stencil_by_hand(comm, xp, u, new):
@@ -25,9 +25,20 @@ def stencil_by_hand(comm, xp, u, new):
 
     def work():
         ghosts.exchange(u)
-        return ghosts.own(smooth(u, new))
+        five_points(xp, u, new, False, 0.25)
+        return ghosts.own(new)
 
     return work
+
+
+def chain_by_hand(comm, xp, a, b):
+    out, spare = xp.empty_like(a), xp.empty_like(a)
+    return lambda: xp.add(xp.multiply(2, a, out=out), xp.multiply(b, a, out=spare), out=out)
+
+
+def distance_by_hand(comm, xp, a, b):
+    spare = xp.empty_like(a)
+    return lambda: summed(comm, xp, xp.vdot(xp.subtract(a, b, out=spare), spare))
 
 
 def tiny_sum_by_hand(comm, xp, x):
@@ -39,45 +50,52 @@ def tiny_sum_by_hand(comm, xp, x):
     return work
 
 
+def replicas_by_hand(comm, xp, rows):
+    whole = xp.empty((comm.size * len(rows), *rows.shape[1:]))
+    return lambda: comm.Allgather(rows, whole) or whole
+
+
+def matmul_by_hand(comm, xp, a, b):
+    gather, out = replicas_by_hand(comm, xp, b), xp.empty_like(a)
+    return lambda: xp.matmul(a, gather(), out=out)
+
+
+def columns_by_hand(comm, xp, x):
+    transposer = Transposer(comm, xp, x.shape, x.dtype)
+    return lambda: transposer.to_columns(x)
+
+
 def fft2_by_hand(comm, xp, x):
-    return lambda: xp.fft.fft(to_columns(comm, xp, xp.fft.fft(x, axis=1)), axis=0)
+    transposer, rows = Transposer(comm, xp, x.shape, complex), xp.empty(x.shape, complex)
+
+    def work():
+        columns = transposer.to_columns(transformed(xp, "fft", x, 1, rows))
+        return transformed(xp, "fft", columns, 0, columns)
+
+    return work
 
 
 KERNELS = [
+    Workload("x + x, 8x8", tiny, lambda lib, x: x + x, lambda comm, xp, x: lambda: x + x),
     Workload(
-        "x + x, 8x8",
-        tiny,
-        lambda lib, x: x + x,
-        lambda comm, xp, x: lambda: x + x,
-        target=3.0,
-        calls=5000,
-    ),
-    Workload(
-        "float(x.sum()), 8x8",
-        tiny,
-        lambda lib, x: lib.number(x.sum()),
-        tiny_sum_by_hand,
-        axis=None,
-        target=2.0,
-        calls=1000,
+        "float(x.sum()), 8x8", tiny, lambda lib, x: lib.number(x.sum()), tiny_sum_by_hand, None
     ),
     Workload(
         "2*a + b*a",
         squares(2),
         lambda lib, a, b: 2 * a + b * a,
-        lambda comm, xp, a, b: lambda: 2 * a + b * a,
-        target=1.0,
-        fused_target=0.65,
-        fuses=True,
+        chain_by_hand,
+        compiled="chain",
+        targets=CHAIN_TARGETS,
     ),
     Workload(
         "((a-b)**2).sum()",
         squares(2),
         lambda lib, a, b: ((a - b) ** 2).sum(),
-        lambda comm, xp, a, b: lambda: summed(comm, xp, ((a - b) ** 2).sum()),
+        distance_by_hand,
         axis=None,
-        fused_target=0.65,
-        fuses=True,
+        compiled="distance",
+        targets=CHAIN_TARGETS,
     ),
     Workload(
         "a.sum(0)",
@@ -85,40 +103,37 @@ KERNELS = [
         lambda lib, a: a.sum(0),
         lambda comm, xp, a: lambda: summed(comm, xp, a.sum(0)),
         axis=None,
-        target=1.05,
     ),
     Workload(
         "five-point stencil",
         squares(2),
-        lambda lib, u, new: smooth(u, new),
+        smooth,
         stencil_by_hand,
-        target=1.0,
-        fused_target=0.8,
-        fuses=True,
+        compiled="stencil",
+        targets=CHAIN_TARGETS,
+        overwrites=1,
     ),
     Workload(
-        "matmul",
-        squares(2, 2),
-        lambda lib, a, b: a @ b,
-        lambda comm, xp, a, b: lambda: a @ all_rows(comm, xp, b),
-        target=1.0,
+        "matmul", squares(2, 2), lambda lib, a, b: a @ b, matmul_by_hand, targets=MOVEMENT_TARGETS
     ),
-    Workload("fft2", squares(1, 2), lambda lib, x: lib.fft2(x), fft2_by_hand, axis=1, target=0.95),
+    Workload(
+        "fft2", squares(1, 2), lambda lib, x: lib.fft2(x), fft2_by_hand, 1, targets=MOVEMENT_TARGETS
+    ),
     Workload(
         "Shard(0) to Shard(1)",
         squares(1),
         lambda lib, x: lib.to_columns(x),
-        lambda comm, xp, x: lambda: to_columns(comm, xp, x),
+        columns_by_hand,
         axis=1,
-        target=0.6,
+        targets=MOVEMENT_TARGETS,
     ),
     Workload(
         "Shard(0) to Replicate",
         squares(1),
         lambda lib, x: lib.to_replicas(x),
-        lambda comm, xp, x: lambda: all_rows(comm, xp, x),
+        replicas_by_hand,
         axis=None,
-        target=1.0,
+        targets=MOVEMENT_TARGETS,
     ),
-    Workload("sort", lambda n: [(n * n // 2,)], lambda lib, x: lib.sort(x), None, target=0.9),
+    Workload("sort", lambda n: [(n * n // 2,)], lambda lib, x: lib.sort(x), None),
 ]

@@ -4,6 +4,8 @@ import atexit
 import os
 import shutil
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -28,6 +30,15 @@ class Library:
         """A copy of `x` as this library's array. Collective."""
         return x.to_numpy(root=0)
 
+    def assign(self, x: Any, key: Any, value: Any) -> Any:
+        """`x`, after ``x[key] = value``."""
+        x[key] = value
+        return x
+
+    def bind(self, workload: Any, arguments: list[Any]) -> Callable[[], Any]:
+        """The work to be timed."""
+        return partial(workload.program, self, *arguments)
+
     def finish(self, result: Any) -> Any:
         """`result`, once all work on it is done."""
         return result
@@ -51,6 +62,7 @@ class Distarray(Library):
         return x.copy()
 
     def finish(self, result):
+        da.synchronize()
         if self.xp is not np:
             self.xp.cuda.get_current_stream().synchronize()
         return result
@@ -163,7 +175,52 @@ class Dask(Library):
         raise NotImplementedError("dask.array has no sort")
 
 
+class Jax(Library):
+    """Jitted, in the process of rank 0, with XLA's threads on all the cores."""
+
+    name, package = "JAX", "jax"
+
+    def __init__(self) -> None:
+        self._jax = import_module("jax")
+        self._jax.config.update("jax_platforms", "cpu")
+        self._jax.config.update("jax_enable_x64", True)
+        self.fft2, self.sort = self._jax.numpy.fft.fft2, self._jax.numpy.sort
+
+    def put(self, x):
+        whole = x.to_numpy(root=0)
+        return None if whole is None else self._jax.numpy.array(whole)
+
+    def assign(self, x, key, value):
+        return x.at[key].set(value)
+
+    def bind(self, workload, arguments):
+        donated = () if workload.overwrites is None else (workload.overwrites,)
+        function = self._jax.jit(partial(workload.program, self), donate_argnums=donated)
+
+        def work():
+            result = function(*arguments)
+            for k in donated:
+                arguments[k] = result
+            return result
+
+        return work
+
+    def finish(self, result):
+        return result.block_until_ready()
+
+    def get(self, result):
+        return np.array(result)
+
+    def number(self, x):
+        return x
+
+    def to_columns(self, x):
+        raise NotImplementedError("threads share their memory")
+
+    to_replicas = to_columns
+
+
 def installed_peers() -> list[Library]:
     """The peers that are installed. Collective."""
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # PyTorch then asks for huge pages too.
-    return [kind() for kind in (DTensor, Heat, Dask) if find_spec(kind.package)]
+    return [kind() for kind in (Jax, DTensor, Heat, Dask) if find_spec(kind.package)]

@@ -1,12 +1,14 @@
 """Whole programs. Each hand-written version does the same arithmetic on a rank's rows."""
 
+from functools import partial
+
 import numpy as np
 
-from benchmarks.by_hand import Ghosts, summed, to_columns, to_rows
+from benchmarks.by_hand import Ghosts, Transposer, five_points, summed, transformed
 from benchmarks.gpt2 import GPT2
-from benchmarks.workload import Workload
+from benchmarks.workload import CHAIN_TARGETS, MOVEMENT_TARGETS, STEPS, Workload
 
-CLUSTERS, STEPS = 8, 10
+CLUSTERS = 8
 
 
 def pca(lib, x):
@@ -16,11 +18,11 @@ def pca(lib, x):
 
 
 def pca_by_hand(comm, xp, x):
-    count = len(x) * comm.size
+    count, z = len(x) * comm.size, xp.empty_like(x)
 
     def work():
-        z = x - summed(comm, xp, x.sum(0)) / count
-        z /= xp.sqrt(summed(comm, xp, (z**2).sum(0)) / count)
+        xp.subtract(x, summed(comm, xp, x.sum(0)) / count, out=z)
+        xp.divide(z, xp.sqrt(summed(comm, xp, xp.einsum("ij,ij->j", z, z)) / count), out=z)
         return xp.linalg.eigvalsh(summed(comm, xp, z.T @ z) / (count - 1))
 
     return work
@@ -40,34 +42,32 @@ def kmeans(lib, x):
 
 
 def kmeans_by_hand(comm, xp, x):
+    scores, members = xp.empty((2, len(x), CLUSTERS))
+
     def work():
         centres = xp.asarray(_first_centres(x.shape[1]))
         for _ in range(STEPS // 2):
-            labels = ((centres**2).sum(1) - 2 * (x @ centres.T)).argmin(1)
-            members = (labels[:, None] == xp.arange(CLUSTERS)).astype(float)
-            sizes = xp.maximum(summed(comm, xp, members.sum(0)), 1)
+            xp.matmul(x, -2 * centres.T, out=scores)
+            labels = xp.add(scores, (centres**2).sum(1), out=scores).argmin(1)
+            xp.take(xp.eye(CLUSTERS), labels, 0, members)
+            sizes = xp.maximum(summed(comm, xp, xp.bincount(labels, minlength=CLUSTERS)), 1)
             centres = summed(comm, xp, members.T @ x) / sizes[:, None]
         return centres
 
     return work
 
 
-def _poisson(p, q):
-    q[1:-1, 1:-1] = 4 * p[1:-1, 1:-1] - p[:-2, 1:-1] - p[2:, 1:-1] - p[1:-1, :-2] - p[1:-1, 2:]
-
-
-def _solve(xp, b, dot, exchange):
-    """Conjugate gradients for Poisson's equation, with zero on the edges."""
-    x, r, q = xp.zeros_like(b), xp.zeros_like(b), xp.zeros_like(b)
+def conjugate_gradients(lib, b):
+    """For Poisson's equation, with zero on the edges."""
+    x, r, q = np.zeros_like(b), np.zeros_like(b), np.zeros_like(b)
     r[1:-1, 1:-1] = b[1:-1, 1:-1]
-    p, residual = r.copy(), dot(r, r)
+    p, residual = r.copy(), np.vdot(r, r)
     for _ in range(STEPS):
-        exchange(p)
-        _poisson(p, q)
-        step = residual / dot(p, q)
+        q[1:-1, 1:-1] = 4 * p[1:-1, 1:-1] - p[:-2, 1:-1] - p[2:, 1:-1] - p[1:-1, :-2] - p[1:-1, 2:]
+        step = residual / np.vdot(p, q)
         x += step * p
         r -= step * q
-        previous, residual = residual, dot(r, r)
+        previous, residual = residual, np.vdot(r, r)
         p = r + residual / previous * p
     return x
 
@@ -75,17 +75,33 @@ def _solve(xp, b, dot, exchange):
 def conjugate_gradients_by_hand(comm, xp, b):
     ghosts = Ghosts(comm, xp)
     b = ghosts.pad(b)
+    x, r, p, q, spare = (xp.zeros_like(b) for _ in range(5))
 
     def dot(u, v):
         return summed(comm, xp, xp.vdot(ghosts.own(u), ghosts.own(v)))
 
-    return lambda: ghosts.own(_solve(xp, b, dot, ghosts.exchange))
+    def work():
+        x[...] = 0
+        r[1:-1, 1:-1] = b[1:-1, 1:-1]
+        p[...], residual = r, dot(r, r)
+        for _ in range(STEPS):
+            ghosts.exchange(p)
+            inner = xp.multiply(4, p[1:-1, 1:-1], out=q[1:-1, 1:-1])
+            for term in (p[:-2, 1:-1], p[2:, 1:-1], p[1:-1, :-2], p[1:-1, 2:]):
+                inner -= term
+            step = residual / dot(p, q)
+            xp.add(x, xp.multiply(step, p, out=spare), out=x)
+            xp.subtract(r, xp.multiply(step, q, out=spare), out=r)
+            previous, residual = residual, dot(r, r)
+            xp.add(r, xp.multiply(residual / previous, p, out=p), out=p)
+        return ghosts.own(x)
+
+    return work
 
 
-def _diffuse(start, exchange):
+def heat(lib, start):
     u, new = start.copy(), start.copy()
     for _ in range(STEPS):
-        exchange(u)
         new[1:-1, 1:-1] = 0.2 * (
             u[1:-1, 1:-1] + u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]
         )
@@ -96,7 +112,18 @@ def _diffuse(start, exchange):
 def heat_by_hand(comm, xp, start):
     ghosts = Ghosts(comm, xp)
     start = ghosts.pad(start)
-    return lambda: ghosts.own(_diffuse(start, ghosts.exchange))
+    pair = start.copy(), start.copy()
+
+    def work():
+        u, new = pair
+        u[...] = new[...] = start
+        for _ in range(STEPS):
+            ghosts.exchange(u)
+            five_points(xp, u, new, True, 0.2)
+            u, new = new, u
+        return ghosts.own(u)
+
+    return work
 
 
 def autocorrelation(lib, x):
@@ -105,34 +132,49 @@ def autocorrelation(lib, x):
 
 
 def autocorrelation_by_hand(comm, xp, x):
+    transposer, rows = Transposer(comm, xp, x.shape, complex), xp.empty(x.shape, complex)
+
     def work():
-        spectrum = xp.fft.fft(to_columns(comm, xp, xp.fft.fft2(x)), axis=0)
-        power = spectrum.real**2 + spectrum.imag**2
-        return xp.fft.ifft2(to_rows(comm, xp, xp.fft.ifft(power, axis=0))).real
+        transformed(xp, "fft", transformed(xp, "fft", x, 2, rows), 1, rows)
+        columns = transposer.to_columns(rows)
+        transformed(xp, "fft", columns, 0, columns)
+        real, imag = (xp.square(part, out=part) for part in (columns.real, columns.imag))
+        real += imag
+        imag[...] = 0
+        transformed(xp, "ifft", columns, 0, columns)
+        transposer.to_rows(rows)
+        return transformed(xp, "ifft", transformed(xp, "ifft", rows, 2, rows), 1, rows).real
 
     return work
 
 
-def _nothing(_):
-    pass
-
-
-def _program(name, shapes, program, by_hand, axis=0):
-    return Workload(name, shapes, program, by_hand, axis, fuses=True, peers=False)
-
+_program = partial(Workload, peers=False)
 
 PROGRAMS = [
     _program("PCA", lambda n: [(n * n // 64, 64)], pca, pca_by_hand, None),
     _program("k-means", lambda n: [(n * n // 32, 16)], kmeans, kmeans_by_hand, None),
     _program(
         "conjugate gradients",
-        lambda n: [(n, n // 2)],
-        lambda lib, b: _solve(np, b, np.vdot, _nothing),
+        lambda n: [(n, n)],
+        conjugate_gradients,
         conjugate_gradients_by_hand,
+        compiled="conjugate_gradients",
+        targets=CHAIN_TARGETS,
     ),
     _program(
-        "heat equation", lambda n: [(n, n // 2)], lambda lib, u: _diffuse(u, _nothing), heat_by_hand
+        "heat equation",
+        lambda n: [(n, n)],
+        heat,
+        heat_by_hand,
+        compiled="heat",
+        targets=CHAIN_TARGETS,
     ),
-    _program("3-D FFT", lambda n: [(n // 32,) * 3], autocorrelation, autocorrelation_by_hand),
+    _program(
+        "3-D FFT",
+        lambda n: [(n // 32,) * 3],
+        autocorrelation,
+        autocorrelation_by_hand,
+        targets=MOVEMENT_TARGETS,
+    ),
     GPT2,
 ]

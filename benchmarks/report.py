@@ -5,16 +5,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks.contest import FUSED, OURS
+from benchmarks.contest import OURS, SERIAL
 from benchmarks.timing import format_seconds
 
 Result = dict[str, Any]
 
 HEADER = (
     f"{'work':<24}{'contender':<11}{'median':>11}{'ratio':>8}  {'quartiles':<16}"
-    f"{'target':<13}{'peak memory':>12}{'moved':>11}"
+    f"{'target':<13}{'first call':>11}{'peak memory':>12}{'moved':>11}"
 )
-PROGRAM_TARGETS = {OURS: 1.0, FUSED: 0.8}
 
 
 def _bytes(count: int | None) -> str:
@@ -41,37 +40,32 @@ def rows(result: Result) -> str:
         spread = "baseline" if name == result["baseline"] else f"{low:.2f} to {high:.2f}"
         lines.append(
             f"{start}{format_seconds(each['seconds']):>11}{middle:>8.2f}  {spread:<16}"
-            f"{_verdict(middle, each['target']):<13}"
+            f"{_verdict(middle, each['target']):<13}{format_seconds(each['first_seconds']):>11}"
             f"{_bytes(each['peak_bytes']):>12}{_bytes(each['bytes_moved']):>11}"
         )
     return "\n".join(lines)
 
 
-def geometric_means(programs: Sequence[Result]) -> str:
+def geometric_mean(programs: Sequence[Result]) -> str:
     """The whole programs' summary."""
-    lines = []
-    for name, target in PROGRAM_TARGETS.items():
-        ratios = [result["contenders"][name]["ratio_quartiles"][1] for result in programs]
-        mean = statistics.geometric_mean(ratios)
-        title = "" if lines else "geometric mean"
-        verdict = _verdict(mean, target if programs[0]["standard"] else None)
-        lines.append(f"{title:<24}{name:<22}{mean:>8.2f}{'':<18}{verdict}")
-    return "\n".join(lines)
+    ratios = [result["contenders"][OURS]["ratio_quartiles"][1] for result in programs]
+    return f"{'geometric mean':<24}{OURS:<22}{statistics.geometric_mean(ratios):>8.2f}"
 
 
 def sweep_row(result: Result) -> str:
     """One line for a point of a sweep."""
-    ours, baseline = (result["contenders"][name] for name in (OURS, result["baseline"]))
+    ours, *others = (result["contenders"][name] for name in (OURS, result["baseline"], SERIAL))
+    times = "".join(f"{format_seconds(each['seconds']):>12}" for each in (ours, *others))
+    ratio = ours["ratio_quartiles"][1]
     return (
-        f"{result['work']:<24}{result['size']:>6}{result['ranks']:>6}"
-        f"{format_seconds(ours['seconds']):>12}{format_seconds(baseline['seconds']):>12}"
-        f"{ours['ratio_quartiles'][1]:>8.2f}{_bytes(ours['peak_bytes']):>13}"
+        f"{result['work']:<24}{result['size']:>6}{result['ranks']:>6}{times}{ratio:>8.2f}"
+        f"{1 / ours['over_numpy']:>10.2f}  {_verdict(ratio, ours['target'])}"
     )
 
 
 SWEEP_HEADER = (
-    f"{'work':<24}{'size':>6}{'ranks':>6}{'distarray':>12}{'baseline':>12}{'ratio':>8}"
-    f"{'peak memory':>13}"
+    f"{'work':<24}{'size':>6}{'ranks':>6}{'distarray':>12}{'baseline':>12}{'NumPy':>12}"
+    f"{'ratio':>8}{'speed-up':>10}  target"
 )
 
 
@@ -81,7 +75,7 @@ def chart(results: Sequence[Result], title: str, path: Path) -> None:
 
     figure = Figure((9, 1.5 + 0.45 * len(results)), layout="constrained")
     axes = figure.subplots()
-    points: dict[str, list[tuple[float, ...]]] = {OURS: [], FUSED: []}
+    points: dict[str, list[tuple[float, ...]]] = {OURS: []}
     for row, result in enumerate(results):
         for name, each in result["contenders"].items():
             if name != result["baseline"] and "fault" not in each:
@@ -91,12 +85,12 @@ def chart(results: Sequence[Result], title: str, path: Path) -> None:
         places = [row + 0.12 * (k - (len(points) - 1) / 2) for row, *_ in found]
         errors = [[m - low for _, low, m, _ in found], [high - m for _, _, m, high in found]]
         ratios = [middle for _, _, middle, _ in found]
-        axes.errorbar(ratios, places, xerr=errors, fmt="oDs^v<"[k], markersize=5, label=name)
+        axes.errorbar(ratios, places, xerr=errors, fmt="oDs^v<>"[k], markersize=5, label=name)
     axes.axvline(1, color="black", linewidth=1)
     axes.set_xscale("log")
     axes.xaxis.set_major_formatter("{x:g}")
     axes.set_yticks(range(len(results)), [result["work"] for result in results])
     axes.set(ylim=(len(results) - 0.5, -0.5), title=title)
-    axes.set_xlabel("time over hand-written mpi4py's (for sort, serial NumPy's); less is better")
+    axes.set_xlabel("time over the baseline's: Numba's, else that by hand; less is better")
     axes.legend(loc="lower right")
     figure.savefig(path, dpi=110)

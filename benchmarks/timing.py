@@ -44,7 +44,8 @@ def interleave(
             sleep_until_all_arrive(comm)
         return comm.allreduce(elapsed, MPI.MAX) / count
 
-    counts = {name: min(calls, int(_ROUND_SECONDS / timed(name, 1)) + 1) for name in contenders}
+    length = min(_ROUND_SECONDS, seconds / 10)
+    counts = {name: min(calls, int(length / timed(name, 1)) + 1) for name in contenders}
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for round_number in range(rounds):
         for name in sorted(contenders, reverse=bool(round_number % 2)):

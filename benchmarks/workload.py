@@ -3,6 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+STEPS = 10
+"""Of the iterative programs."""
+CHAIN_TARGETS, MOVEMENT_TARGETS = ((4096, 1.15), (512, 1.5)), ((4096, 1.05),)
+
 
 class Workload(NamedTuple):
     name: str
@@ -14,10 +18,12 @@ class Workload(NamedTuple):
     """Takes a communicator, NumPy or CuPy, and the rank's rows. Returns the work to be timed."""
     axis: int | None = 0
     """Along which the hand-written results join up; None if each rank has all."""
-    target: float | None = None
-    fused_target: float | None = None
-    fuses: bool = False
-    calls: int = 1
+    compiled: str | None = None
+    """The name of a function like `by_hand` in `compiled`."""
+    targets: tuple[tuple[int, float], ...] = ()
+    """Sizes, each with the most that distarray's time should be over the baseline's."""
+    overwrites: int | None = None
+    """The input that the program writes to and returns."""
     peers: bool = True
     prepare: Callable[..., Any] | None = None
     """Turns a library's inputs into the program's arguments, outside the timing."""

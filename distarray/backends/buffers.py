@@ -19,8 +19,6 @@ from distarray.settings import config
 
 POOLED_BYTES = 1 << 18
 """Smaller blocks come straight from NumPy."""
-POOLED_ZEROS = range(POOLED_BYTES, 1 << 26)
-"""At these sizes, clearing a buffer beats having the kernel do so page by page."""
 
 _ALIGNMENT = 64
 """A cache line. Vector stores that straddle two make an elementwise pass a fifth slower."""
@@ -43,22 +41,23 @@ def _references(buffers: list[Any], position: int) -> int:
 _IDLE_REFERENCES = _references([np.empty(0)], 0)
 
 
-def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
-    """An uninitialised C-ordered array."""
+def allocate(shape: tuple[int, ...], dtype: np.dtype[Any], zeroed: bool = False) -> Any:
+    """A C-ordered array. If it is `zeroed` and fresh, it takes no memory until it is written to."""
     nbytes = prod(shape) * dtype.itemsize
-    if nbytes < POOLED_BYTES:
-        return np.empty(shape, dtype)
-    if nbytes > config.pool_limit:
-        release_buffers()
-        return np.empty(shape, dtype)
+    if not POOLED_BYTES <= nbytes <= config.pool_limit:
+        if nbytes >= POOLED_BYTES:
+            release_buffers()
+        return np.zeros(shape, dtype) if zeroed else np.empty(shape, dtype)
     with _lock:
         for position in range(len(_buffers) - 1, -1, -1):
             fits = nbytes + _ALIGNMENT <= _buffers[position].size <= nbytes + nbytes // 8
             if fits and _references(_buffers, position) == _IDLE_REFERENCES:
                 buffer = _buffers.pop(position)
+                if zeroed:
+                    buffer[: nbytes + _ALIGNMENT] = 0
                 break
         else:
-            buffer = _fresh(nbytes)
+            buffer = _fresh(nbytes, zeroed)
         _buffers.append(buffer)
     return np.ndarray(shape, dtype, buffer, -addressof(c_char.from_buffer(buffer)) % _ALIGNMENT)
 
@@ -68,7 +67,7 @@ def _pooled_bytes() -> int:
         return sum([buffer.size for buffer in _buffers])
 
 
-def _fresh(nbytes: int) -> Any:
+def _fresh(nbytes: int, zeroed: bool) -> Any:
     # Slices of an array differ by a row or two; a little slack lets them share buffers.
     nbytes += nbytes // 64
     total = _pooled_bytes() + nbytes
@@ -80,10 +79,10 @@ def _fresh(nbytes: int) -> Any:
             _watching.set()
             threading.Thread(target=_watch, name="distarray-pool", daemon=True).start()
     try:
-        return new_bytes(nbytes)
+        return new_bytes(nbytes, zeroed)
     except MemoryError:
         release_buffers()
-        return new_bytes(nbytes)
+        return new_bytes(nbytes, zeroed)
 
 
 def _relieve(total: int) -> None:

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from distarray.backends.awareness import Support
-from distarray.backends.buffers import POOLED_ZEROS, allocate
+from distarray.backends.buffers import allocate
 from distarray.backends.insides import data_address
 from distarray.backends.llvm.launching import run_compiled
 from distarray.backends.llvm.machine import is_available
@@ -47,12 +46,8 @@ class Backend:
         return allocate(shape, dtype)
 
     def zeros(self, shape: tuple[int, ...], dtype: DType) -> Block:
-        """A block of zeros. A very large one takes no memory until it is written to."""
-        if self.xp is not np or prod(shape) * dtype.itemsize not in POOLED_ZEROS:
-            return self.xp.zeros(shape, dtype)
-        block = allocate(shape, dtype)
-        block.reshape(-1).view(np.uint8).fill(0)
-        return block
+        """A C-ordered block of zeros."""
+        return allocate(shape, dtype, True) if self.xp is np else self.xp.zeros(shape, dtype)
 
     def empty_in_order(
         self, shape: tuple[int, ...], dtype: DType, order: Sequence[int] | None

@@ -21,10 +21,11 @@ _starts = cycle(range(0, 1 << 16, 65 * 64))
 """Blocks that all began with a page would compete for the same sets of the cache."""
 
 
-def new_bytes(nbytes: int) -> Any:
-    """An uninitialised array of bytes."""
+def new_bytes(nbytes: int, zeroed: bool) -> Any:
+    """An array of bytes."""
+    make = np.zeros if zeroed else np.empty
     if nbytes not in SIZES:
-        return np.empty(nbytes, np.uint8)
+        return make(nbytes, np.uint8)
     start = next(_starts)
     # The last page is a huge one too if little of it would be left over.
     length = (start + nbytes + nbytes // 8) // _HUGE * _HUGE
@@ -33,7 +34,7 @@ def new_bytes(nbytes: int) -> Any:
         first = -data_address(np.frombuffer(memory, np.uint8)) % _HUGE
         memory.madvise(mmap.MADV_HUGEPAGE, first, length)
     except OSError:  # No memory, or a kernel without huge pages.
-        return np.empty(nbytes, np.uint8)
+        return make(nbytes, np.uint8)
     buffer = np.ndarray(nbytes, np.uint8, memory, first + start)
     known = np.lib.tracemalloc_domain, data_address(buffer)
     track(*known, nbytes)

@@ -14,7 +14,7 @@ from typing import Any
 from distarray.backends.host import Block
 from distarray.backends.programs import select
 from distarray.graph.ops import Op, Region, chain_of
-from distarray.graph.passes import Error, Pass, await_halos, copy_of, fresh_region
+from distarray.graph.passes import Error, Pass, arrivals, await_halos, copy_of, fresh_region
 from distarray.graph.schedule import Group, choose
 from distarray.graph.sites import Site, current_site
 from distarray.layout.boxes import Box, extents, volume
@@ -185,8 +185,9 @@ def synchronize() -> None:
     >>> y = 2 * da.ones(100_000) + 1
     >>> da.synchronize()
     """
-    with lock:
-        run([op for op in ops if op.array() is not None])
+    if ops or arrivals or _State.running:
+        with lock:
+            run([op for op in ops if op.array() is not None])
 
 
 def stream(x: Op, consume: Consumer) -> Any:

@@ -31,7 +31,7 @@ def choose(
         if now and op.runs and op.cost > STORING_COST:
             op.site.reused.add(op.kernel)
         stored = op.expires < op.until or (shared and op.cost > STORING_COST) or op in wanted
-        stored = stored or (now and op.kernel.function is select)
+        stored = stored or (now > 0 and op.kernel.function is select)
         until = op.until
         if stored or op.target is not None:
             chosen.append(op)

@@ -10,14 +10,27 @@ from tests.launcher import run
 
 @pytest.mark.thorough
 def test_the_suite_reports_every_contender(tmp_path):
-    parts = ("--parts", "kernels", "programs", "sweeps", "--no-peers")
-    run("-m", "benchmarks", "--size", 64, "--rounds", 2, *parts, "--out", tmp_path, ranks=2)
+    parts = ("--parts", "kernels", "programs", "overhead", "sweeps", "--no-peers")
+    run(
+        "-m",
+        "benchmarks",
+        "--size",
+        64,
+        "--rounds",
+        2,
+        "--seconds",
+        0.02,
+        *parts,
+        "--out",
+        tmp_path,
+        ranks=2,
+    )
     results = json.loads((tmp_path / "results.json").read_text())
     heat = next(each for each in results["programs"] if each["work"] == "heat equation")
-    assert set(heat["contenders"]) == {"NumPy", "distarray", "fused", "by hand"}
+    assert set(heat["contenders"]) == {"NumPy", "distarray", "Numba", "by hand"}
     assert (
         0
-        < heat["contenders"]["fused"]["bytes_moved"]
+        < heat["contenders"]["distarray"]["bytes_moved"]
         <= heat["contenders"]["by hand"]["bytes_moved"]
     )
     assert {point["ranks"] for point in results["sweeps"]} == {1, 2}
