@@ -124,7 +124,7 @@ __all__ = sorted({*__all__, *_io.__all__, *[n for n in _np.__all__ if not n.star
 
 def __getattr__(name: str) -> _Any:
     """NumPy's own object, unless it would make a plain array where ours makes a distributed one."""
-    if name in ("nn", "parallel", "scipy", "xarray"):
+    if name in ("autodiff", "nn", "parallel", "scipy", "torch", "xarray"):
         return _import_module(f"{__name__}.{name}")
     if name in _CREATORS:
         value = _creator(name)

@@ -17,6 +17,7 @@ from distarray.arrays.scalars import ScalarProtocols
 from distarray.arrays.signatures import Signatures
 from distarray.arrays.specs import ShardingSpec, ShardMetadata, resolve_layout, shards_of, spec_of
 from distarray.arrays.striding import AS_STRIDED, strided_copy
+from distarray.arrays.tracing import MAKE_ALIKE, called_by_program, recorder
 from distarray.backends.host import HOST, Block, is_device_array
 from distarray.comm.mesh import DeviceMesh, check_rank, resolve_mesh
 from distarray.errors import LayoutError, StaleViewError, UnsupportedError
@@ -382,6 +383,8 @@ class DistArray(Signatures, Operators, Methods, ScalarProtocols):
         others = [kind for kind in types if not issubclass(kind, (DistArray, np.ndarray))]
         if others and not all([hasattr(kind, "__cuda_array_interface__") for kind in others]):
             return NotImplemented
+        if function in MAKE_ALIKE and (record := recorder.get()) and called_by_program():
+            return record(function, args, kwargs, True)
         if (args and args[0] is self) or find_arrays(kwargs.values(), find_arrays(args, [])):
             return dispatch(function, function, args, kwargs)
         opened = [list(arg) if _hides_arrays(arg) else arg for arg in args]

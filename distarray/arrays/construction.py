@@ -1,6 +1,7 @@
 """Ways in and out: from whole arrays and from generated blocks, and back to NumPy."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from distarray.arrays.array import DistArray
 from distarray.arrays.checking import checked
 from distarray.arrays.operands import operand
 from distarray.arrays.specs import ShardingSpec, is_sharding, resolve_layout
+from distarray.arrays.tracing import traceable
 from distarray.backends.host import Block, DType, is_device_array
 from distarray.backends.reducers import check_reducible
 from distarray.comm.agreement import from_root
@@ -21,6 +23,7 @@ from distarray.layout.placements import Replicate
 from distarray.primitives.movement.redistribution import assign, keep_one_copy
 
 
+@partial(traceable, creates=True)
 @checked
 def distribute(
     array: Any, mesh: DeviceMesh | None = None, placements: Any = None, *, root: int | None = None
@@ -125,6 +128,7 @@ def generate(
     return result
 
 
+@traceable
 def to_numpy(value: Any, root: int | None = None) -> Any:
     """`value` as a NumPy array on every rank, or on `root` and None elsewhere.
 

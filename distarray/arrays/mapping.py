@@ -13,6 +13,7 @@ from distarray.arrays.array import DistArray
 from distarray.arrays.checking import numbered
 from distarray.arrays.local_blocks import as_shape, shared_dtype
 from distarray.arrays.operands import as_array, mesh_of, operand, store
+from distarray.arrays.tracing import traceable
 from distarray.backends.host import Block, DType
 from distarray.comm.mesh import DeviceMesh
 from distarray.errors import LayoutError
@@ -30,6 +31,7 @@ from distarray.supervision.solo import alone
 
 
 @numbered
+@traceable
 def map_blocks(
     func: Callable[..., Any],
     *arrays: Any,
@@ -139,6 +141,7 @@ def _collect(
 
 
 @numbered
+@traceable
 def map_overlap(
     func: Callable[..., Any],
     *arrays: Any,

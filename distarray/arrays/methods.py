@@ -4,7 +4,7 @@ import inspect
 import operator
 import os
 from collections.abc import Callable, Iterator
-from functools import wraps
+from functools import partial, wraps
 from types import GenericAlias
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 from distarray.arrays.dispatch import call, dispatch
 from distarray.arrays.flags import Flags
 from distarray.arrays.flat import FlatIterator
+from distarray.arrays.tracing import traceable
 from distarray.comm.agreement import from_root
 from distarray.graph.links import catch_up
 from distarray.graph.sharded import Sharded
@@ -88,7 +89,6 @@ class Methods(Sharded):
     take, put, repeat = _method(np.take), _method(np.put), _method(np.repeat)
     ravel, squeeze, swapaxes = _method(np.ravel), _method(np.squeeze), _method(np.swapaxes)
     diagonal, trace, round = _method(np.diagonal), _method(np.trace), _method(np.round)
-    dot = _method(np.dot, lambda a, b, out=None: ...)
     astype = _method(
         np.ndarray.astype, lambda a, dtype, order="K", casting="unsafe", subok=True, copy=True: ...
     )
@@ -198,10 +198,15 @@ class Methods(Sharded):
         """As ``ndarray.reshape``."""
         return call(np.reshape, self, _one_tuple(shape), order=order, copy=copy)
 
+    def dot(self, b: Any, out: Any = None) -> Any:
+        """As ``ndarray.dot``."""
+        return np.dot(self, b, out)  # type: ignore[call-overload]
+
     def flatten(self, order: str = "C") -> Any:
         """As ``ndarray.flatten``."""
         return call(np.ndarray.flatten, self, order)
 
+    @partial(traceable, creates=True)
     def copy(self, order: str = "C") -> Any:
         """A copy with the same layout."""
         result = call(np.copy, self, order=order)

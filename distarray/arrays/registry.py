@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 
 from distarray.arrays.checking import checked
+from distarray.arrays.tracing import traceable
 from distarray.supervision.solo import solo
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -108,7 +109,8 @@ def creator(*functions: Any) -> Callable[[F], F]:
     def register(function: F) -> F:
         _spell_out_site(function)
         for each in functions:
-            CREATORS[each.__name__] = plain_when_alone(checked(function), each.__name__)
+            made = plain_when_alone(checked(function), each.__name__)
+            CREATORS[each.__name__] = traceable(made, creates=True)
         return routine(*functions, always=True)(function)
 
     return register

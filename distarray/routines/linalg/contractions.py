@@ -117,18 +117,25 @@ def _expand(word: str, ndim: int) -> Labels:
     return (*before, *range(len(before) + len(after) - ndim, 0), *after)
 
 
+def labelled(arguments: Sequence[Any]) -> tuple[Sequence[Any], list[Labels], Labels]:
+    """The operands of a call of einsum, the labels of their axes, and those of the result's."""
+    subscripts, values = _subscripts(arguments)
+    ndims = list(map(np.ndim, values))
+    trial = np.einsum(subscripts, *[np.ones((1,) * ndim) for ndim in ndims])
+    inputs, arrow, output = subscripts.partition("->")
+    if not arrow:
+        counts = Counter(filter(str.isalpha, inputs))
+        output = "..." + "".join(sorted(letter for letter, n in counts.items() if n == 1))
+    return values, list(map(_expand, inputs.split(","), ndims)), _expand(output, trial.ndim)
+
+
 @routine(np.einsum)
 def einsum(*arguments: Any, out: Any = None, optimize: Any = False, **kwargs: Any) -> Any:
     subscripts, values = _subscripts(arguments)
     operands = arrays(*values)
     smalls = [np.ones((1,) * x.ndim, x.dtype) for x in operands]
     trial = np.einsum(subscripts, *smalls, **kwargs)
-    inputs, arrow, output = subscripts.partition("->")
-    labels = [_expand(word, x.ndim) for word, x in zip(inputs.split(","), operands)]
-    if not arrow:
-        counts = Counter(filter(str.isalpha, inputs))
-        output = "..." + "".join(sorted(letter for letter, n in counts.items() if n == 1))
-    free = _expand(output, trial.ndim)
+    _, labels, free = labelled((subscripts, *smalls))
     for k, x in enumerate(operands):
         operands[k], labels[k] = _without_repeats(x, labels[k])
     if len(operands) == 1 and len(free) == len(labels[0]) > 0 and out is None and not kwargs:

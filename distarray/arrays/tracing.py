@@ -1,0 +1,36 @@
+"""How `distarray.autodiff` gets to see calls that none of NumPy's protocols would show it."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+F = TypeVar("F", bound=Callable[..., Any])
+Recorder = Callable[[Any, Sequence[Any], Mapping[str, Any], bool], Any]
+"""Makes a call. The flag says that the result is a new array for the program to write to."""
+
+recorder: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
+"""Set while a function is being differentiated."""
+
+MAKE_ALIKE = frozenset([np.copy, np.empty_like, np.full_like, np.ones_like, np.zeros_like])
+"""Those of NumPy's functions that make such an array from a distributed one."""
+
+
+def called_by_program() -> bool:
+    """Whether the function that asks was called from outside this package."""
+    return not sys._getframe(2).f_globals.get("__name__", "").startswith("distarray.")
+
+
+def traceable(function: F, *, creates: bool = False) -> F:
+    """`function`, whose calls go to the `recorder` if there is one."""
+
+    @wraps(function)
+    def tracing(*args: Any, **kwargs: Any) -> Any:
+        if (record := recorder.get()) is None:
+            return function(*args, **kwargs)
+        return record(tracing, args, kwargs, creates and called_by_program())
+
+    return cast(F, tracing)

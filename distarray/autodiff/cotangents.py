@@ -1,0 +1,307 @@
+"""Add up the terms of a cotangent. Partial terms are added as they are, and reduced once."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distarray.arrays.array import DistArray
+from distarray.arrays.construction import distribute, to_numpy
+from distarray.autodiff.keys import has_indices, is_basic
+from distarray.autodiff.tape import Memory, Variable, innermost, is_array
+from distarray.backends.host import DType
+from distarray.comm.mesh import DeviceMesh
+from distarray.graph.links import tree_of
+from distarray.graph.sharded import assemble, map_local
+from distarray.layout.box_layout import Layout
+from distarray.layout.boxes import Shape, extents
+from distarray.layout.grid import PLAN_CACHE_SIZE, Dims, replicated_layout
+from distarray.layout.plans.cells import dividing_dims
+from distarray.layout.plans.views import projected_layout
+from distarray.primitives.movement.buckets import Move, move_together
+from distarray.primitives.movement.exchange import fetch
+from distarray.primitives.movement.meshes import move, onto
+from distarray.primitives.movement.redistribution import settled
+from distarray.primitives.reducing.reduction import keep_partial
+from distarray.routines.creation.basics import zeros
+
+
+class Fresh(NamedTuple):
+    """A term that nothing else uses, so that others may be added into it."""
+
+    array: Any
+
+
+class Scatter(NamedTuple):
+    """A term that is zero but at `key`."""
+
+    key: Any
+    array: Any
+
+
+class Owed(NamedTuple):
+    """Boxes, which cannot be `Partial`, that have yet to be summed over the mesh `dims`."""
+
+    array: DistArray
+    dims: Dims
+
+
+@lru_cache(PLAN_CACHE_SIZE)
+def _wide(dtype: DType) -> DType:
+    return np.dtype(np.float32) if dtype.itemsize == 2 else dtype
+
+
+def is_partial(x: Any) -> bool:
+    """Whether `x` owes a reduction."""
+    return isinstance(x, DistArray) and x._layout.pending is not None
+
+
+def stands_alone(x: Any) -> bool:
+    """Whether `x` is an array that is no view of another."""
+    if isinstance(x, DistArray):
+        return x._base is None and x._writeable and tree_of(x) is None
+    return type(x) is np.ndarray and x.base is None
+
+
+def able_to_take(x: Any, value: Any) -> Any:
+    """`x`, which is the caller's own, traced if it must be for `value` to be written to it."""
+    if isinstance(value, Variable) and not (isinstance(x, Variable) and x._tape is value._tape):
+        return value._tape.wrap(x, None, Memory.OWN)
+    return x
+
+
+class Home:
+    """The shape, dtype and place of a value, which its cotangent takes. Narrow floats widen."""
+
+    __slots__ = ("dtype", "layout", "mesh", "model", "shape")
+
+    def __init__(self, value: Any) -> None:
+        value = innermost(value)
+        self.shape: Shape = value.shape
+        self.dtype = _wide(value.dtype)
+        self.mesh: Any = None
+        self.layout: Any = None
+        self.model: Any = None
+        """For a plain array that is not NumPy's: an empty one of its library."""
+        if isinstance(value, DistArray):
+            self.mesh, self.layout = value._mesh, value._layout.settled
+        elif is_array(value) and not isinstance(value, np.ndarray):
+            self.model = np.empty_like(value, shape=0)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def zeros(self, to_take: Any = None) -> Any:
+        """Zeros that lie here, and to which `to_take` can be written."""
+        made: Any
+        if self.mesh is not None:
+            made = zeros(self.shape, self.dtype, mesh=self.mesh, placements=self.layout)
+        elif self.model is not None:
+            made = np.zeros(self.shape, self.dtype, like=self.model)
+        else:
+            made = np.zeros(self.shape, self.dtype)
+        return able_to_take(made, to_take)
+
+    def spread(self, g: Any) -> Any:
+        """`g` broadcast to this shape and layout, in no more memory than it has."""
+        if self.mesh is None or isinstance(g, Variable) or not self.shape:
+            return np.broadcast_to(g if self.mesh is not None else self.local(g), self.shape)
+        mesh, g = self.mesh, np.asarray(g) if not is_array(g) else g
+        if not isinstance(g, DistArray):
+            g = distribute(g, mesh, replicated_layout(mesh._shape, g.shape))
+        elif g._mesh is not mesh and not g._layout.replicated:
+            return np.broadcast_to(g, self.shape)
+        parts = fetch(settled(onto(g, mesh)), projected_layout(self.layout, g.shape))
+        boxes = self.layout.boxes(mesh._rank)
+        blocks = [np.broadcast_to(part, extents(box)) for part, box in zip(parts, boxes)]
+        result = assemble(DistArray, mesh, self.layout, blocks, g.dtype)
+        result._writeable = False
+        return result
+
+    def fit(self, g: Any) -> Any:
+        """The term `g` of what this value was broadcast and cast to, as a term of its own."""
+        if g.shape != self.shape:
+            extra = g.ndim - len(self.shape)
+            if extra < 0:
+                g, extra = g[(None,) * -extra], 0
+            ones = [k for k, n in enumerate(self.shape, extra) if n != g.shape[k]]
+            with keep_partial():
+                g = g.sum(axis=tuple(ones), keepdims=True) if ones else g
+                g = g.sum(axis=tuple(range(extra))) if extra else g
+        if g.dtype == self.dtype:
+            return g
+        return map_local(g, self._cast) if is_partial(g) else self._cast(g)
+
+    def _cast(self, g: Any) -> Any:
+        return (g if self.dtype.kind == "c" else g.real).astype(self.dtype)
+
+    def local(self, g: Any) -> Any:
+        """`g` as a plain array of this value's library."""
+        if isinstance(g, Variable):
+            return g
+        if self.model is None:
+            return g if isinstance(g, (np.ndarray, np.generic)) else to_numpy(g)
+        if isinstance(g, DistArray):
+            return move(g, g._mesh, replicated_layout(g._mesh._shape, g.shape))._block
+        return np.asarray(g, like=self.model)
+
+    def place(self, g: Any) -> Any:
+        """`g` exactly here."""
+        if self.mesh is None:
+            return self.local(g)
+        if isinstance(g, DistArray) and g._mesh is self.mesh and g._layout is self.layout:
+            return g
+        return distribute(g, self.mesh, self.layout)
+
+    def receive(self, g: Any) -> Any:
+        """`g` here if that finishes a sum or saves work. Moving any other would only add traffic."""
+        if self.mesh is None or is_partial(g):
+            return self.place(g)
+        value = innermost(g)
+        whole = not isinstance(value, DistArray) or value._layout.replicated
+        return self.place(g) if whole and not self.layout.replicated else g
+
+    def target(self, mesh: DeviceMesh, value: Any) -> Layout | None:
+        """The layout of `value`, which lies here, on a `mesh` that its cotangent lies on."""
+        if self.mesh is None or self.layout.replicated:
+            return replicated_layout(mesh._shape, self.shape)
+        if mesh not in (self.mesh, self.mesh.parent):
+            return None
+        layout: Layout = onto(innermost(value), mesh)._layout.settled
+        return layout
+
+
+class Total:
+    """The terms that one node has received."""
+
+    __slots__ = ("_home", "_owed", "_own", "_parts", "_sum")
+
+    def __init__(self, home: Home) -> None:
+        self._home, self._own = home, False
+        self._sum: Any = None
+        self._parts: dict[Any, Any] = {}
+        self._owed: dict[Any, Owed] = {}
+
+    def add(self, term: Any) -> None:
+        """Take an array, or a `Fresh`, `Scatter` or `Owed`."""
+        if type(term) is Scatter:
+            return self._scatter(*term)
+        if type(term) is Owed:
+            return self._owe(term)
+        own = type(term) is Fresh
+        given = term.array if own else term
+        g = self._home.fit(given)
+        if is_partial(g):
+            key = id(g._mesh), g._layout
+            self._parts[key] = self._parts[key] + g if key in self._parts else g
+        else:
+            self._add(g, own or (g is not given and stands_alone(g)))
+        return None
+
+    def _add(self, g: Any, own: bool) -> None:
+        total = self._sum
+        if total is None:
+            self._sum, self._own = g, own
+        elif self._own and type(total) is type(g) is np.ndarray:
+            total += g
+        else:
+            self._sum, self._own = total + g, True
+
+    def _scatter(self, key: Any, g: Any) -> None:
+        total = self._sum = able_to_take(self._writeable(), g)
+        if has_indices(key):
+            np.add.at(total, key, g)
+        elif is_basic(key) and g.shape:
+            part = total[key]
+            part += g
+        else:
+            total[key] += g
+
+    def _owe(self, term: Owed) -> None:
+        x, dims = term
+        key = id(x._mesh), x._layout, dims
+        self._owed[key] = Owed(self._owed[key].array + x, dims) if key in self._owed else term
+
+    def _writeable(self) -> Any:
+        if self._sum is None:
+            self._sum = self._home.zeros()
+        else:
+            g = self._home.receive(self._sum)
+            if not is_array(g) or getattr(g, "_scalar", False):
+                self._sum = self._home.zeros(g)
+                self._sum[...] = g
+            elif not (self._own or (g is not self._sum and stands_alone(g))):
+                self._sum = g.copy()
+            else:
+                self._sum = g
+        self._own = True
+        return self._sum
+
+    def _pay(self) -> None:
+        if self._owed:
+            moves = [Move(x, x._layout, dims) for x, dims in self._owed.values()]
+            for _, g in move_together(moves):
+                self._add(g, False)
+            self._owed = {}
+
+    def _reduce(self) -> None:
+        self._pay()
+        for g in self._parts.values():
+            self._add(self._home.place(g), True)
+        self._parts = {}
+
+    def value(self) -> Any:
+        """The sum, for reading."""
+        self._reduce()
+        return self._home.zeros() if self._sum is None else self._home.receive(self._sum)
+
+    def own(self) -> Any:
+        """The sum, for writing."""
+        self._reduce()
+        return self._writeable()
+
+    def terms(self) -> Iterator[Any]:
+        """Arrays that add up to the sum. Some may be partial."""
+        self._pay()
+        yield from self._parts.values()
+        if self._sum is not None:
+            yield self._sum
+
+    def shrink(self, value: Any) -> None:
+        """Reduce at once the terms that are larger than this rank's share of the leaf `value`."""
+        moves = [(g, g._layout.pending.dims) for g in self._parts.values()]
+        for g, dims in [*moves, *self._owed.values()]:
+            layout = self._home.target(g._mesh, value)
+            if layout is None or not set(dims).isdisjoint(dividing_dims(layout)):
+                return self._reduce()
+        return None
+
+
+def gradients(totals: Sequence[Total], values: Sequence[Any], *, partial: bool) -> list[Any]:
+    """The cotangents of the leaves `values`, which share no memory. Sums go in buckets.
+
+    Each lies as its value does; or with `partial` as it came, and then it may be `Partial`.
+    """
+    moves, owners = [], []
+    for total, value in zip(totals, values):
+        due = [Move(x, x._layout, dims) for x, dims in total._owed.values()]
+        total._owed = {}
+        for key, g in [] if partial else list(total._parts.items()):
+            if (layout := total._home.target(g._mesh, value)) is not None:
+                due.append(Move(total._parts.pop(key), layout))
+        moves += due
+        owners += [total] * len(due)
+    for position, g in move_together(moves):
+        owners[position]._add(g, False)
+    return [_left_partial(total) if partial else total._home.place(total.own()) for total in totals]
+
+
+def _left_partial(total: Total) -> Any:
+    if not total._parts:
+        return total.own()
+    part = total._parts.pop(next(iter(total._parts)))
+    if total._sum is None and not total._parts:
+        return part
+    return part + distribute(total.value(), part._mesh, part._layout)

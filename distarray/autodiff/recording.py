@@ -1,0 +1,319 @@
+"""The one door: run a call on traced arrays, and add what its rule needs to the graph."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distarray.arrays.array import DistArray
+from distarray.autodiff.cotangents import Fresh, Home, stands_alone
+from distarray.autodiff.table import CONSTANT, Expansion, Pullback, Rule, entry_of
+from distarray.autodiff.tape import (
+    Kept,
+    Memory,
+    Node,
+    Tape,
+    Variable,
+    clock,
+    innermost,
+    is_array,
+    is_inexact,
+    refuse,
+    root_of,
+    save_readers,
+)
+from distarray.autodiff.trees import leaves, map_some
+from distarray.graph.links import tree_of
+
+
+class Step(NamedTuple):
+    """The call that makes a view of its first argument, without that argument."""
+
+    function: Any
+    rule: Rule
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+
+    def __call__(self, x: Any) -> Any:
+        return self.function(x, *self.args, **self.kwargs)
+
+
+def name_of(function: Any) -> str:
+    """`function` as a program would write it."""
+    owner = getattr(function, "__self__", None)
+    name = getattr(function, "__name__", repr(function)).strip("_")
+    return f"{owner.__name__}.{name}" if isinstance(owner, np.ufunc) else name
+
+
+def find_traced(values: Iterable[Any], found: list[Any]) -> list[Any]:
+    """Add to `found` the traced arrays among `values`, at any depth of lists and tuples."""
+    for value in values:
+        if isinstance(value, Variable):
+            found.append(value)
+        elif isinstance(value, (list, tuple)):
+            find_traced(value, found)
+    return found
+
+
+def newest_tape(found: Sequence[Variable]) -> Tape:
+    """The tape of the innermost differentiation. To it, other tapes' arrays are constants."""
+    tape = found[0]._tape
+    for x in found:
+        tape = x._tape if x._tape.level > tape.level else tape
+    return tape
+
+
+def read(x: Variable) -> Node | None:
+    """Bring `x` up to date with the writes to its root, and return its node."""
+    root, tape = root_of(x), x._tape
+    for region in tape.regions:
+        if root._born < region.start:
+            region.touch(root)
+    if x._version != root._version:
+        step, parent = x._step, x._parent
+        active = read(parent) is not None
+        x._value, x._version = step(parent._value), root._version
+        x._node = None
+        if active:
+            given = _bind(step.function, step.rule, (parent, *step.args), step.kwargs)
+            x._node = _node(tape, step.function, step.rule, given, x)
+    return x._node if tape.live else None
+
+
+def value_of(x: Any, tape: Tape) -> Any:
+    """`x` without the tracing of `tape`. What is in it must have been `read`."""
+    if isinstance(x, Variable):
+        return x._value if x._tape is tape else x
+    if isinstance(x, (list, tuple)):
+        return map_some(tape.traces, lambda each: each._value, x)
+    return x
+
+
+def prepare_write(x: Variable) -> None:
+    """Make it safe to change the elements of `x`."""
+    root = root_of(x)
+    read(root)
+    if root._memory is Memory.BORROWED:
+        root._value, root._memory, root._readers = _copy(root._value), Memory.OWN, []
+        root._version = next(clock)
+    elif root._readers:
+        save_readers(root)
+    read(x)
+
+
+def _copy(value: Any) -> Any:
+    return value.copy("K") if is_array(value) else value
+
+
+def escape(x: Variable) -> Any:
+    """The value of `x`, which has no gradient, for the program to do with as it likes."""
+    prepare_write(x)
+    root_of(x)._memory = Memory.ESCAPED
+    return x._value
+
+
+def shares_memory(view: Any, x: Any) -> bool:
+    """Whether `view`, the result of a call on `x`, is a view of it. The same on all ranks."""
+    view, x = innermost(view), innermost(x)
+    if isinstance(view, DistArray) and isinstance(x, DistArray):
+        linked = tree_of(x) is not None and tree_of(x) is tree_of(view)
+        return view is x or linked or view._base is (x if x._base is None else x._base)
+    if isinstance(view, DistArray) or isinstance(x, DistArray):
+        return False
+    return is_array(view) and is_array(x) and bool(np.may_share_memory(view, x))
+
+
+def as_operand(x: Any) -> Any:
+    """`x`, or if it is a nested list, the array that NumPy would make of it."""
+    if not isinstance(x, (list, tuple)):
+        return x
+    if any([isinstance(leaf, (Variable, DistArray)) for leaf in leaves(x)]):
+        return np.stack([as_operand(item) for item in x])
+    return np.asarray(x)
+
+
+def apply(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """``function(*args, **kwargs)``, where some argument is traced."""
+    found = find_traced(kwargs.values(), find_traced(args, []))
+    tape, entry = newest_tape(found), entry_of(function)
+    found = [x for x in found if x._tape is tape]
+    active = any([read(x) is not None for x in found])
+    if entry is CONSTANT:
+        return _call(tape, function, args, kwargs)
+    if isinstance(entry, Expansion) and tape.live and (active or entry.always):
+        return _expanded(entry.function, function, args, kwargs)
+    if not active:
+        return _without_gradient(tape, function, entry, args, kwargs, found)
+    if entry is None:
+        return _without_rule(tape, function, args, kwargs)
+    operands = [name for pullback in entry.pullbacks for name in pullback.of]
+    if any([isinstance(x, (list, tuple)) for x in args]):
+        named = zip(args, [*entry.parameters, *[""] * len(args)])
+        args = [as_operand(x) if name in operands else x for x, name in named]
+    given = _bind(function, entry, args, kwargs)
+    for name, x in given.items():
+        if name not in operands and any(map(has_gradient, find_traced([x], []))):
+            refuse(f"{name_of(function)} has no derivative with respect to {name}")
+    value = _call(tape, function, args, kwargs)
+    if not is_inexact(value):
+        return value
+    result = _wrap(tape, value, function, entry, args, kwargs)
+    if not (args and result is args[0]):
+        result._node = _node(tape, function, entry, given, result)
+    return result
+
+
+def has_gradient(x: Any) -> bool:
+    """Whether `x` depends on an argument that is being differentiated."""
+    return isinstance(x, Variable) and (read(x) is not None or has_gradient(x._value))
+
+
+def _call(tape: Tape, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    named = {name: value_of(x, tape) for name, x in kwargs.items()}
+    return function(*[value_of(x, tape) for x in args], **named)
+
+
+def _expanded(
+    expansion: Callable[..., Any], function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    try:
+        return expansion(*args, **kwargs)
+    except TypeError:
+        try:
+            inspect.signature(expansion).bind(*args, **kwargs)
+        except TypeError as misfit:
+            refuse(f"{name_of(function)} has no derivative rule for these arguments: it {misfit}")
+        raise
+
+
+def _bind(
+    function: Any, rule: Rule, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> dict[str, Any]:
+    given = dict(zip(rule.parameters, args), **kwargs)
+    if kwargs or len(args) > 2:
+        unknown = [name for name in kwargs if name not in rule.parameters]
+        unknown += ["out"] * (given.get("out") is not None)
+        if unknown or len(args) > len(rule.parameters):
+            what = f"{unknown[0]}=" if unknown else f"{len(args)} arguments"
+            refuse(f"{name_of(function)} has no derivative rule with {what}")
+    return given
+
+
+def _wrap(
+    tape: Tape, value: Any, function: Any, rule: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    if not (isinstance(rule, Rule) and rule.view):
+        return tape.wrap(value)
+    if not args:
+        refuse(f"give {name_of(function)} its array as a positional argument")
+    source = args[0]
+    if not tape.traces(source) or not shares_memory(value, source):
+        return tape.wrap(value)
+    if value is source._value:
+        return source
+    view = tape.wrap(value)
+    view._root, view._parent, view._version = root_of(source), source, root_of(source)._version
+    rest = [list(x) if type(x) is list else x for x in args[1:]]
+    view._step = Step(function, rule, rest, kwargs)
+    return view
+
+
+def _node(tape: Tape, function: Any, rule: Rule, given: dict[str, Any], result: Any) -> Node:
+    def node_of(name: str) -> Any:
+        return x._node if tape.traces(x := given.get(name)) else None
+
+    chosen: list[Pullback] = []
+    parents, scale = [], result._value.size
+    for each in rule.pullbacks:
+        if any(nodes := list(map(node_of, each.of))):
+            chosen.append(each)
+            parents += nodes
+            scale = max([scale, *[given[name]._value.size for name in each.of if node_of(name)]])
+    kept: dict[str, Kept] = {}
+    for name in dict.fromkeys([name for each in chosen for name in each.needs]):
+        if name == "ans" or name in given:
+            kept[name] = tape.keep(result if name == "ans" else given[name], scale)
+    extras = [_extras(each, list(map(node_of, each.of))) for each in chosen]
+
+    def pullback(g: Any) -> list[Any]:
+        terms = []
+        for each, extra in zip(chosen, extras):
+            named = {name: kept[name].get() for name in each.needs if name in kept}
+            term = each.function(g, **named, **extra)
+            if len(each.of) > 1:
+                terms += term
+            else:
+                terms.append(Fresh(term) if term is not g and stands_alone(term) else term)
+        return terms
+
+    return Node(Home(result), parents, pullback, "terms" if rule.parts else "value")
+
+
+def _extras(pullback: Pullback, nodes: list[Any]) -> dict[str, Any]:
+    if "wanted" in pullback.needs:
+        return {"wanted": [node is not None for node in nodes]}
+    return {"home": nodes[0].home} if "home" in pullback.needs else {}
+
+
+def _without_gradient(
+    tape: Tape,
+    function: Any,
+    entry: Any,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    found: list[Any],
+) -> Any:
+    """The results are traced too, so that values with a gradient can be written to them."""
+    for x in found if entry is None and not isinstance(function, np.ufunc) else ():
+        prepare_write(x)  # It may write to them.
+    value = _call(tape, function, args, kwargs)
+    if isinstance(entry, Rule) and entry.view and args and shares_memory(value, args[0]):
+        return _wrap(tape, value, function, entry, args, kwargs)
+
+    def traced(made: Any) -> Any:
+        if aliases := [x for x in found if shares_memory(made, x)]:
+            for x in aliases:
+                escape(x)
+            return made
+        if any([shares_memory(made, x) for x in (*args, *kwargs.values()) if is_array(x)]):
+            return made
+        return tape.wrap(made) if tape.live else made
+
+    return map_some(can_take_gradient, traced, value)
+
+
+def can_take_gradient(x: Any) -> bool:
+    """Whether `x` is an array to which a value with a gradient might be written."""
+    plain = innermost(x)
+    if not is_inexact(plain) or not is_array(plain) or getattr(plain, "_scalar", False):
+        return False
+    return type(plain) is np.ndarray or not isinstance(plain, np.ndarray)
+
+
+def _without_rule(tape: Tape, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if isinstance(function, np.ufunc):
+        value = _call(tape, function, args, kwargs)
+        if not any(map(is_inexact, leaves(value))):
+            return value
+    return refuse(
+        f"{name_of(function)} has no derivative rule. Give it one with custom_vjp, or pass it "
+        "stop_gradient(x) if its result is to count as a constant"
+    )
+
+
+def record(
+    value: Any, operands: Sequence[Any], tape: Tape, pullback: Callable[[Any], Sequence[Any]]
+) -> Any:
+    """`value`, a new array made of `operands`, traced. For what does not fit the table."""
+    parents = [x._node if tape.traces(x) and tape.live else None for x in operands]
+    if not any(parents) or not is_inexact(value):
+        return tape.wrap(value) if tape.live and can_take_gradient(value) else value
+    return tape.wrap(value, Node(Home(value), parents, pullback))
+
+
+def opened(operands: Sequence[Any]) -> tuple[Tape, list[Any], list[bool]]:
+    """The tape of some traced `operands`, their values, and which of them need a cotangent."""
+    tape = newest_tape(find_traced(operands, []))
+    wanted = [tape.traces(x) and read(x) is not None for x in operands]
+    return tape, [value_of(x, tape) for x in operands], wanted

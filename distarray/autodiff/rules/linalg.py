@@ -1,0 +1,171 @@
+"""Solving, factorising and norms."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from distarray.autodiff.recording import apply, as_operand
+from distarray.autodiff.rules.reductions import root, squares
+from distarray.autodiff.table import constant, define, expand
+from distarray.autodiff.tape import refuse
+from distarray.autodiff.transforms import stop_gradient
+from distarray.primitives.reducing.reduction import keep_partial
+
+constant(np.linalg.matrix_rank)
+
+
+def _adjoint(x: Any) -> Any:
+    return np.conjugate(x.mT) if x.dtype.kind == "c" else x.mT
+
+
+def _solve(a: Any, b: Any) -> Any:
+    return np.linalg.solve(a, b)
+
+
+def _solve_by_both(g: Any, a: Any, ans: Any, wanted: list[bool]) -> tuple[Any, Any]:
+    by_b = np.linalg.solve(a.mT, g)
+    with keep_partial():
+        return -by_b @ ans.mT if wanted[0] else None, by_b
+
+
+define(_solve, "a b", a_and_b=_solve_by_both)
+define(np.linalg.inv, "a", a=lambda g, ans: -ans.mT @ g @ ans.mT)
+
+
+@expand(np.linalg.solve)
+def _solve_any(a: Any, b: Any) -> Any:
+    a, b = as_operand(a), as_operand(b)
+    if b.ndim == 1:
+        return apply(_solve, (a, b[:, None]), {})[..., 0]
+    return apply(_solve, (a, b), {})
+
+
+def _lower_half(x: Any) -> Any:
+    """The lower triangle, with half of the diagonal."""
+    return (np.tril(x) + np.tril(x, -1)) / 2
+
+
+def _of_lower_triangle(g: Any) -> Any:
+    """The cotangent `g` of a Hermitian matrix, as that of the triangle that NumPy reads."""
+    return _lower_half(g + _adjoint(g))
+
+
+def _cholesky(a: Any) -> Any:
+    return np.linalg.cholesky(a)
+
+
+def _by_cholesky(g: Any, ans: Any) -> Any:
+    inner = np.linalg.solve(ans.mT, _lower_half(ans.mT @ g))
+    return _of_lower_triangle(np.linalg.solve(ans.mT, _adjoint(inner)))
+
+
+define(_cholesky, "a", a=_by_cholesky)
+
+
+@expand(np.linalg.cholesky)
+def _cholesky_either(a: Any, /, *, upper: bool = False) -> Any:
+    lower = apply(_cholesky, (_adjoint(a) if upper else a,), {})
+    return _adjoint(lower) if upper else lower
+
+
+def _log_abs_det(a: Any) -> Any:
+    return np.linalg.slogdet(a)[1]
+
+
+define(_log_abs_det, "a", a=lambda g, a: g[..., None, None] * np.linalg.inv(a).mT)
+define(np.linalg.det, "a", a=lambda g, a, ans: (g * ans)[..., None, None] * np.linalg.inv(a).mT)
+
+
+@expand(np.linalg.slogdet)
+def _slogdet(a: Any) -> Any:
+    if a.dtype.kind == "c":
+        refuse("slogdet has no derivative rule for complex matrices")
+    known = np.linalg.slogdet(stop_gradient(a))
+    return known._replace(logabsdet=apply(_log_abs_det, (a,), {}))
+
+
+def _by_eigenvalues(g: Any, a: Any) -> Any:
+    vectors = np.linalg.eigh(a)[1]
+    return _of_lower_triangle(np.conjugate(vectors) * g[..., None, :] @ vectors.mT)
+
+
+def _by_eigenvectors(g: Any, a: Any, ans: Any) -> Any:
+    values = np.linalg.eigvalsh(a)
+    gaps = values[..., None, :] - values[..., None]
+    mixing = (ans.mT @ g) / np.where(np.eye(values.shape[-1], dtype=bool), np.inf, gaps)
+    return _of_lower_triangle(ans @ mixing @ ans.mT)
+
+
+def _eigenvalues(a: Any) -> Any:
+    return np.linalg.eigvalsh(a)
+
+
+def _eigenvectors(a: Any) -> Any:
+    return np.linalg.eigh(a)[1]
+
+
+def _by_singular_values(g: Any, x: Any) -> Any:
+    left, _, right = np.linalg.svd(x, full_matrices=False)
+    return np.conjugate(left * g[..., None, :] @ right)
+
+
+define(_eigenvalues, "a", a=_by_eigenvalues)
+define(_eigenvectors, "a", a=_by_eigenvectors)
+define(np.linalg.svdvals, "x", x=_by_singular_values)
+
+
+@expand(np.linalg.eigvalsh)
+def _eigvalsh(a: Any, UPLO: str = "L") -> Any:
+    return apply(_eigenvalues, (_adjoint(a) if UPLO.upper() == "U" else a,), {})
+
+
+@expand(np.linalg.eigh)
+def _eigh(a: Any, UPLO: str = "L") -> Any:
+    if a.dtype.kind == "c":
+        refuse("eigh has no derivative rule for complex matrices; eigvalsh has")
+    a = a.mT if UPLO.upper() == "U" else a
+    return type(np.linalg.eigh(np.eye(1)))(_eigvalsh(a), apply(_eigenvectors, (a,), {}))
+
+
+@expand(np.linalg.svd)
+def _svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
+    if compute_uv:
+        refuse("svd has a derivative rule for the singular values alone: compute_uv=False")
+    return np.linalg.svdvals(a)
+
+
+@expand(np.linalg.vector_norm)
+def _vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
+    if ord in (2, None):
+        return root(squares(x).sum(axis, keepdims=keepdims))
+    if ord in (np.inf, -np.inf):
+        return (np.max if ord > 0 else np.min)(abs(x), axis, keepdims=keepdims)
+    if ord == 0:
+        return (x != 0).sum(axis, keepdims=keepdims).astype(x.real.dtype)
+    if isinstance(ord, str):
+        raise ValueError(f"Invalid norm order {ord!r} for vectors")
+    if ord == 1:
+        return abs(x).sum(axis, keepdims=keepdims)
+    return (abs(x) ** ord).sum(axis, keepdims=keepdims) ** (1 / ord)
+
+
+@expand(np.linalg.norm)
+def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    x = as_operand(x)
+    np.linalg.norm(np.ones((1,) * x.ndim), ord, axis)
+    axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
+    if ord in (None, "fro", "f") or len(axes) == 1:
+        return _vector_norm(x, axis=axes, keepdims=keepdims, ord=ord if len(axes) == 1 else 2)
+    matrices = np.moveaxis(x, axes, (-2, -1))
+    if ord in ("nuc", 2, -2):
+        values = np.linalg.svdvals(matrices)
+    else:
+        values = abs(matrices).sum(-2 if ord in (1, -1) else -1)
+    norms = values.sum(-1) if ord == "nuc" else values.max(-1) if ord > 0 else values.min(-1)
+    return np.expand_dims(norms, axes) if keepdims else norms
+
+
+@expand(np.linalg.matrix_norm)
+def _matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Any:
+    return _norm(x, ord, (-2, -1), keepdims)

@@ -1,0 +1,57 @@
+"""The backward pass: visit the nodes from the newest to the oldest, the same on every rank."""
+
+from collections.abc import Iterable, Mapping
+from heapq import heappop, heappush
+from typing import Any
+
+from distarray.autodiff.cotangents import Total
+from distarray.autodiff.tape import Node, Tape
+
+
+def sweep(tape: Tape, seeds: Iterable[tuple[Node, Any]], inputs: Mapping[Node, Any]) -> list[Total]:
+    """What reaches each leaf of `inputs`, which gives its value, from the cotangents `seeds`.
+
+    Unless the tape is lasting, each node lets go of its values as soon as it is done.
+    """
+    totals: dict[Node, Any] = {leaf: Total(leaf.home) for leaf in inputs}
+    waiting: list[tuple[int, Node]] = []
+
+    def give(node: Node, term: Any) -> None:
+        if node not in totals:
+            totals[node] = [] if node.takes == "list" else Total(node.home)
+            heappush(waiting, (-node.order, node))
+        if node.takes == "list":
+            totals[node].append(term)
+            return
+        totals[node].add(term)
+        if node in inputs:
+            totals[node].shrink(inputs[node])
+
+    def visit(node: Node, total: Any) -> None:
+        assert node.pullback is not None
+        if node.takes == "terms":
+            cotangents = total.terms()
+        elif node.takes == "list":
+            cotangents = [total]
+        else:
+            cotangents = [total.own() if node.takes == "own" else total.value()]
+        for g in cotangents:
+            for parent, term in zip(node.parents, node.pullback(g), strict=True):
+                if parent is not None and term is not None:
+                    give(parent, term)
+        if not tape.lasting:
+            node.pullback, node.parents = None, ()
+
+    def leave_regions(order: int) -> None:
+        for region in [region for region in tape.recomputed if region.start > order]:
+            tape.recomputed.remove(region)
+            region.forget()
+
+    for node, seed in seeds:
+        give(node, seed)
+    while waiting:
+        node = heappop(waiting)[1]
+        leave_regions(node.order)
+        visit(node, totals.pop(node))
+    leave_regions(0)
+    return [totals[leaf] for leaf in inputs]

@@ -1,0 +1,50 @@
+"""Arguments and results that are lists, tuples and dicts of arrays, nested to any depth."""
+
+from collections.abc import Callable
+from typing import Any
+
+
+def map_tree(change: Callable[[Any], Any], tree: Any) -> Any:
+    """`tree` with `change` applied to each leaf. None is no leaf."""
+    if isinstance(tree, (list, tuple)):
+        items = [map_tree(change, item) for item in tree]
+        return tree._make(items) if hasattr(tree, "_make") else type(tree)(items)
+    if isinstance(tree, dict):
+        return {key: map_tree(change, item) for key, item in tree.items()}
+    return None if tree is None else change(tree)
+
+
+def map_some(chosen: Callable[[Any], bool], change: Callable[[Any], Any], tree: Any) -> Any:
+    """`tree` with the `chosen` leaves changed. A container without any stays the same object."""
+    if not isinstance(tree, (list, tuple, dict)):
+        return change(tree) if chosen(tree) else tree
+    if not any(map(chosen, leaves(tree))):
+        return tree
+    if isinstance(tree, dict):
+        return {key: map_some(chosen, change, item) for key, item in tree.items()}
+    items = [map_some(chosen, change, item) for item in tree]
+    return tree._make(items) if hasattr(tree, "_make") else type(tree)(items)
+
+
+def leaves(tree: Any) -> list[Any]:
+    """The leaves, in the order in which `map_tree` meets them."""
+    if isinstance(tree, (list, tuple, dict)):
+        items = tree.values() if isinstance(tree, dict) else tree
+        return [leaf for item in items for leaf in leaves(item)]
+    return [] if tree is None else [tree]
+
+
+def matching_leaves(model: Any, tree: Any, what: str) -> list[Any]:
+    """What `tree` has at each leaf of `model`. None stands for a whole branch of them."""
+    if model is None or tree is None:
+        return [None] * len(leaves(model))
+    if isinstance(model, dict) and isinstance(tree, dict) and model.keys() == tree.keys():
+        pairs = [(model[key], tree[key]) for key in model]
+    elif not isinstance(model, (list, tuple, dict)):
+        return [tree]
+    elif isinstance(model, dict) or not isinstance(tree, (list, tuple)) or len(tree) != len(model):
+        wanted = list(model) if isinstance(model, dict) else len(model)
+        raise TypeError(f"{what} must be a {type(model).__name__} of {wanted}, not {tree!r}")
+    else:
+        pairs = list(zip(model, tree))
+    return [leaf for part, given in pairs for leaf in matching_leaves(part, given, what)]
