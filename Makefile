@@ -22,7 +22,7 @@ ENGINE_TESTS := tests/arrays tests/backends tests/comm tests/graph tests/program
 	tests/test_pitfalls.py tests/test_random_programs.py
 
 .PHONY: demo test test-all test-serial test-mpi test-newest test-slow test-stand-in \
-	test-cupy-api test-gpu lint stubs bench
+	test-cupy-api test-gpu test-torch lint stubs bench
 
 demo: $(VENV)/.examples
 	$(MPIRUN) -n 2 $(BIN)/python examples/pca.py
@@ -71,6 +71,13 @@ test-cupy-api: $(VENV)/.dev $(VENV)/cupy
 
 $(VENV)/cupy: | $(VENV)/.dev
 	$(BIN)/python -m pip install --quiet --target $@ cupy-cuda12x==14.3.0
+
+# PyTorch is large, so it is kept apart from the other tests.
+test-torch: $(VENV)/.dev $(VENV)/torch
+	PYTHONPATH=$(abspath $(VENV))/torch $(MAKE) test-mpi RANKS="3 4" ARGS=tests/test_torch.py
+
+$(VENV)/torch: | $(VENV)/.dev
+	$(BIN)/python -m pip install --quiet --target $@ torch==2.13.0
 
 test-gpu: $(VENV)/.dev $(VENV)/.$(CUDA)
 	$(MPIRUN) -n 2 $(BIN)/python -m distarray info --device cuda

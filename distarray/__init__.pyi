@@ -1149,6 +1149,7 @@ __all__ = [
 __version__: str
 __array_api_version__: str
 __array_namespace_info__: Any
+from distarray import autodiff as autodiff
 from distarray import fft as fft
 from distarray import io as io
 from distarray import linalg as linalg
@@ -1158,4 +1159,5 @@ from distarray import random as random
 from distarray import scipy as scipy
 from distarray import special as special
 from distarray import testing as testing
+from distarray import torch as torch
 from distarray import xarray as xarray

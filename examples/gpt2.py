@@ -19,6 +19,20 @@ def peak_memory():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
+def report(model, mesh, prompt_length, times):
+    """Print the speed, from the `times` at the start and at each token, and the memory."""
+    da.print(f"\nprompt of {prompt_length} tokens: {times[1] - times[0]:.2f} s")
+    if len(times) > 2:
+        da.print(f"decoding: {(len(times) - 2) / (times[-1] - times[1]):.1f} tokens a second")
+    total = sum(parameter.nbytes for parameter in model.parameters())
+    own = sum(parameter.local_nbytes for parameter in model.parameters())
+    for rank, (held, peak) in enumerate(mesh.collective.all_gather_objects((own, peak_memory()))):
+        da.print(
+            f"rank {rank}: {held / 2**20:.0f} MiB of weights ({held / total:.0%}), "
+            f"peak memory {peak / 2**20:.0f} MiB"
+        )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--prompt", default="The meaning of life is")
@@ -52,17 +66,7 @@ def main():
             da.print(text, end="", flush=True)
             unprinted.clear()
     da.print(tokenizer.decode(unprinted))
-
-    da.print(f"\nprompt of {len(prompt)} tokens: {times[1] - times[0]:.2f} s")
-    if len(times) > 2:
-        da.print(f"decoding: {(len(times) - 2) / (times[-1] - times[1]):.1f} tokens a second")
-    total = sum(parameter.nbytes for parameter in model.parameters())
-    own = sum(parameter.local_nbytes for parameter in model.parameters())
-    for rank, (held, peak) in enumerate(mesh.collective.all_gather_objects((own, peak_memory()))):
-        da.print(
-            f"rank {rank}: {held / 2**20:.0f} MiB of weights ({held / total:.0%}), "
-            f"peak memory {peak / 2**20:.0f} MiB"
-        )
+    report(model, mesh, len(prompt), times)
 
 
 if __name__ == "__main__":

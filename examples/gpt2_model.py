@@ -106,14 +106,14 @@ class GPT2(nn.Module):
 
 def find_model(name):
     """The folder of a model: `name` itself, or a download from the Hugging Face hub."""
-    files = ["config.json", "model.safetensors", "tokenizer.json"]
+    files = ["config.json", "model*.safetensors*", "tokenizer.json"]
     if Path(name).is_dir():
         folder = Path(name)
     else:
         from huggingface_hub import snapshot_download
 
         folder = Path(snapshot_download(name, allow_patterns=files))
-    if missing := [file for file in files if not (folder / file).exists()]:
+    if missing := [file for file in files if not any(folder.glob(file))]:
         raise FileNotFoundError(f"{name} lacks {' and '.join(missing)}")
     return folder
 

@@ -31,21 +31,8 @@ class MLP(nn.Module):
     def forward(self, x):
         return self.down(nn.relu(self.up(x)))
 
-    def loss_and_gradients(self, x, labels):
-        hidden = nn.relu(self.up(x))
-        logits = self.down(hidden)
-        one_hot = labels[:, None] == np.arange(CLASSES, like=labels.to_local())
-        d_logits = (nn.softmax(logits) - one_hot) / len(x)
-        d_hidden = (d_logits @ self.down.weight) * (hidden > 0)
-        # These sum over the batch. Left pending, the optimiser finishes them by reduce-scatter.
-        with da.keep_partial():
-            gradients = {
-                "up.weight": d_hidden.T @ x,
-                "up.bias": d_hidden.sum(axis=0),
-                "down.weight": d_logits.T @ hidden,
-                "down.bias": d_logits.sum(axis=0),
-            }
-        return nn.cross_entropy(logits, labels), gradients
+    def loss(self, x, labels):
+        return nn.cross_entropy(self(x), labels)
 
 
 def main():
@@ -70,13 +57,14 @@ def main():
     model = MLP(images.shape[1], args.hidden)
     parallelize_module(model, mesh["tp"], {"up": ColwiseParallel(), "down": RowwiseParallel()})
     optimizer = ShardedOptimizer(model.named_parameters(), AdamW(lr=1e-2))
+    loss_and_gradients = nn.value_and_grad(model, model.loss)
 
     da.print(f"{mesh.shape[0]} data-parallel by {mesh.shape[1]} tensor-parallel ranks")
     for epoch in range(1, args.epochs + 1):
         order, total = rng.permutation(train), 0.0
         for start in range(0, len(order), args.batch_size):
             rows = order[start : start + args.batch_size]
-            loss, gradients = model.loss_and_gradients(*batch(rows))
+            loss, gradients = loss_and_gradients(*batch(rows))
             optimizer.step(gradients)
             total += float(loss) * len(rows)
         da.print(f"epoch {epoch:2}: loss {total / len(order):.5f}")

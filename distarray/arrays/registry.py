@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 
 from distarray.arrays.checking import checked
-from distarray.arrays.tracing import traceable
 from distarray.supervision.solo import solo
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -109,8 +108,7 @@ def creator(*functions: Any) -> Callable[[F], F]:
     def register(function: F) -> F:
         _spell_out_site(function)
         for each in functions:
-            made = plain_when_alone(checked(function), each.__name__)
-            CREATORS[each.__name__] = traceable(made, creates=True)
+            CREATORS[each.__name__] = plain_when_alone(checked(function), each.__name__)
         return routine(*functions, always=True)(function)
 
     return register

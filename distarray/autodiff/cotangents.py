@@ -22,7 +22,7 @@ from distarray.layout.plans.views import projected_layout
 from distarray.primitives.movement.buckets import Move, move_together
 from distarray.primitives.movement.exchange import fetch
 from distarray.primitives.movement.meshes import move, onto
-from distarray.primitives.movement.redistribution import settled
+from distarray.primitives.movement.redistribution import reduced
 from distarray.primitives.reducing.reduction import keep_partial
 from distarray.routines.creation.basics import zeros
 
@@ -54,13 +54,13 @@ def _wide(dtype: DType) -> DType:
 
 def is_partial(x: Any) -> bool:
     """Whether `x` owes a reduction."""
-    return isinstance(x, DistArray) and x._layout.pending is not None
+    return isinstance(x, DistArray) and x._layout.partial is not None
 
 
 def stands_alone(x: Any) -> bool:
     """Whether `x` is an array that is no view of another."""
     if isinstance(x, DistArray):
-        return x._base is None and x._writeable and tree_of(x) is None
+        return not (x._layout.replicated or x._base is not None or tree_of(x)) and x._writeable
     return type(x) is np.ndarray and x.base is None
 
 
@@ -85,7 +85,7 @@ class Home:
         self.model: Any = None
         """For a plain array that is not NumPy's: an empty one of its library."""
         if isinstance(value, DistArray):
-            self.mesh, self.layout = value._mesh, value._layout.settled
+            self.mesh, self.layout = value._mesh, value._layout.reduced
         elif is_array(value) and not isinstance(value, np.ndarray):
             self.model = np.empty_like(value, shape=0)
 
@@ -113,7 +113,7 @@ class Home:
             g = distribute(g, mesh, replicated_layout(mesh._shape, g.shape))
         elif g._mesh is not mesh and not g._layout.replicated:
             return np.broadcast_to(g, self.shape)
-        parts = fetch(settled(onto(g, mesh)), projected_layout(self.layout, g.shape))
+        parts = fetch(reduced(onto(g, mesh)), projected_layout(self.layout, g.shape))
         boxes = self.layout.boxes(mesh._rank)
         blocks = [np.broadcast_to(part, extents(box)) for part, box in zip(parts, boxes)]
         result = assemble(DistArray, mesh, self.layout, blocks, g.dtype)
@@ -156,7 +156,7 @@ class Home:
         return distribute(g, self.mesh, self.layout)
 
     def receive(self, g: Any) -> Any:
-        """`g` here if that finishes a sum or saves work. Moving any other would only add traffic."""
+        """`g` here if that finishes a sum or saves work. Any other move would only add traffic."""
         if self.mesh is None or is_partial(g):
             return self.place(g)
         value = innermost(g)
@@ -169,7 +169,7 @@ class Home:
             return replicated_layout(mesh._shape, self.shape)
         if mesh not in (self.mesh, self.mesh.parent):
             return None
-        layout: Layout = onto(innermost(value), mesh)._layout.settled
+        layout: Layout = onto(innermost(value), mesh)._layout.reduced
         return layout
 
 
@@ -271,7 +271,7 @@ class Total:
 
     def shrink(self, value: Any) -> None:
         """Reduce at once the terms that are larger than this rank's share of the leaf `value`."""
-        moves = [(g, g._layout.pending.dims) for g in self._parts.values()]
+        moves = [(g, g._layout.partial.dims) for g in self._parts.values()]
         for g, dims in [*moves, *self._owed.values()]:
             layout = self._home.target(g._mesh, value)
             if layout is None or not set(dims).isdisjoint(dividing_dims(layout)):

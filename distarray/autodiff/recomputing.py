@@ -114,7 +114,7 @@ class _SecondRun:
     def run(self) -> list[Kept]:
         """Run with the older arrays as they were, and then put them back as they are."""
         tape, recipe, inputs = self._tape, self.recipe, self.recipe.inputs.values()
-        now = [(x, x._value, x._node, x._memory, x._readers) for x, _, _ in inputs]
+        now = [(x, (x._value, x._node, x._memory, x._readers)) for x, _, _ in inputs]
         outside = tape.live, tape.regions
         try:
             for x, kept, node in inputs:
@@ -125,7 +125,7 @@ class _SecondRun:
             found = _fingerprint(tape, _rebound(recipe.function)(*args, **kwargs), recipe)
         finally:
             tape.live, tape.regions = outside
-            for x, *state in now:
+            for x, state in now:
                 x._value, x._node, x._memory, x._readers = state
                 x._version = next(clock)
         if len(self._values) != recipe.count or not _alike(found, recipe.fingerprint):
@@ -155,7 +155,7 @@ def _rebound(function: Any) -> Any:
 
 
 def _fingerprint(tape: Tape, result: Any, recipe: _Recipe) -> list[tuple[float, float]]:
-    """For each array that a run returned or wrote to: a measure of this rank's part, and its slack."""
+    """A measure of this rank's part of each array that a run returned or wrote, with its slack."""
     written = [x for x, _, node in recipe.inputs.values() if x._node is not node]
     prints = []
     for x in [x for x in (*leaves(result), *written) if tape.traces(x) and is_inexact(x)]:
@@ -163,8 +163,7 @@ def _fingerprint(tape: Tape, result: Any, recipe: _Recipe) -> list[tuple[float, 
         value = innermost(x)
         blocks = blocks_of(value) if isinstance(value, DistArray) else [value]
         blocks = [b.astype(np.float32) if b.dtype.itemsize == 2 else b for b in blocks]
-        slack = 1e-5 if x.dtype.name in ("float32", "complex64") else 1e-2
-        slack = 1e-12 if x.dtype.name in ("float64", "complex128") else slack
+        slack = {2: 1e-2, 4: 1e-5}.get(value.itemsize // (1 + (value.dtype.kind == "c")), 1e-12)
         with np.errstate(all="ignore"):
             prints.append((sum([float(np.vdot(b, b).real) for b in blocks]), slack))
     return prints
@@ -227,9 +226,7 @@ def checkpoint(f: F) -> F:
             recipe.fingerprint = _fingerprint(tape, result, recipe)
         finally:
             tape.regions.pop()
-        region.recipe = (
-            tape.regions[-1].keep(lambda: Kept(recipe)) if tape.regions else Kept(recipe)
-        )
+        region.recipe = tape.keep_made(lambda: Kept(recipe))
         return result
 
     return cast(F, checkpointed)

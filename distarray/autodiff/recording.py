@@ -118,10 +118,17 @@ def shares_memory(view: Any, x: Any) -> bool:
     view, x = innermost(view), innermost(x)
     if isinstance(view, DistArray) and isinstance(x, DistArray):
         linked = tree_of(x) is not None and tree_of(x) is tree_of(view)
-        return view is x or linked or view._base is (x if x._base is None else x._base)
-    if isinstance(view, DistArray) or isinstance(x, DistArray):
-        return False
-    return is_array(view) and is_array(x) and bool(np.may_share_memory(view, x))
+        if view is x or linked or view._base is (x if x._base is None else x._base):
+            return True
+    # NumPy makes the views of replicated arrays, which therefore know no base.
+    view, x = (_whole_block(each) for each in (view, x))
+    return type(view) is type(x) and is_array(x) and bool(np.may_share_memory(view, x))
+
+
+def _whole_block(x: Any) -> Any:
+    if isinstance(x, DistArray):
+        return x._block if x._layout.replicated else None
+    return x.view(np.ndarray) if isinstance(x, np.ndarray) else x
 
 
 def as_operand(x: Any) -> Any:
@@ -221,7 +228,7 @@ def _wrap(
 
 def _node(tape: Tape, function: Any, rule: Rule, given: dict[str, Any], result: Any) -> Node:
     def node_of(name: str) -> Any:
-        return x._node if tape.traces(x := given.get(name)) else None
+        return given[name]._node if tape.traces(given.get(name)) else None
 
     chosen: list[Pullback] = []
     parents, scale = [], result._value.size

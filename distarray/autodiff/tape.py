@@ -176,9 +176,17 @@ class Tape:
         """Keep `x`, which has just been read by an operation on traced arrays of size `scale`."""
         if not is_array(x) and not any(map(is_array, leaves(x))):
             return Kept(list(x) if type(x) is list else x)
-        if self.regions:
-            return self.regions[-1].keep(lambda: self.protect(x, scale))
-        return self.protect(x, scale)
+        return self.keep_made(lambda: self.protect(x, scale))
+
+    def keep_sparse(self, matrix: Any) -> Kept:
+        """Keep a constant sparse matrix."""
+        large = matrix.nnz >= _HELD_ELEMENTS and not self.lasting
+        held = large and self.held.add(getattr(matrix, "data", None))
+        return self.keep_made(lambda: Kept(matrix if held else matrix.copy()))
+
+    def keep_made(self, make: Callable[[], Kept]) -> Kept:
+        """``make()``, unless a region will compute it again."""
+        return self.regions[-1].keep(make) if self.regions else make()
 
     def protect(self, x: Any, scale: int) -> Kept:
         """`keep`, whatever region this is in."""

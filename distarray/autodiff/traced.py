@@ -1,6 +1,7 @@
 """What a differentiated function sees in place of an array."""
 
 import operator
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from distarray.arrays.array import DistArray
 from distarray.arrays.construction import distribute
 from distarray.arrays.tracing import recorder
+from distarray.autodiff import sparse
 from distarray.autodiff.keys import plain_key
 from distarray.autodiff.recording import (
     apply,
@@ -23,18 +25,19 @@ from distarray.autodiff.tape import Memory, Tape, Variable, innermost, is_array,
 from distarray.autodiff.writes import REMEDY, call_with_out, is_scalar, write
 from distarray.settings import mode
 
-_METADATA = frozenset(
-    ["itemsize", "nbytes", "strides", "device", "mesh", "placements", "spec", "shards", "local_shape", "local_slices", "local_nbytes", "_layout", "_mesh", "_scalar"]
-)
-_SAME_AS_FUNCTIONS = frozenset(
-    ["all", "any", "argmax", "argmin", "argpartition", "argsort", "cumprod", "cumsum", "diagonal", "dot", "max", "mean", "min", "nonzero", "prod", "ravel", "repeat", "round", "searchsorted", "squeeze", "std", "sum", "swapaxes", "take", "trace", "var"]
-)
+_METADATA = """itemsize nbytes strides device mesh placements spec shards local_shape local_slices
+local_nbytes _layout _mesh _scalar"""
+_SAME_AS_FUNCTIONS = """all any argmax argmin argpartition argsort cumprod cumsum diagonal dot max
+mean min nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var"""
+_FORWARDED, _METHODS = frozenset(_METADATA.split()), frozenset(_SAME_AS_FUNCTIONS.split())
 
 
 def _operator(ufunc: np.ufunc, *, reflected: bool = False) -> Callable[[Any, Any], Any]:
     def method(self: Any, other: Any) -> Any:
         if getattr(type(other), "__array_ufunc__", True) is None and not reflected:
             return NotImplemented
+        if sparse.is_sparse(other):
+            return sparse.product(ufunc, self, other, reflected)
         return apply(ufunc, (other, self) if reflected else (self, other), {})
 
     return method
@@ -154,9 +157,9 @@ class Traced(Variable):
         return _as_created(self._tape, made, args)
 
     def __getattr__(self, name: str) -> Any:
-        if name in _METADATA:
+        if name in _FORWARDED:
             return getattr(innermost(self), name)
-        if name in _SAME_AS_FUNCTIONS:
+        if name in _METHODS:
             return lambda *args, **kwargs: getattr(np, name)(self, *args, **kwargs)
         if name.startswith("_") or not hasattr(innermost(self), name):
             raise AttributeError(f"a traced array has no attribute {name!r}")
@@ -171,6 +174,8 @@ class Traced(Variable):
         return escape(self) if aliases else self._value
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        if sparse.scipy_is_asking(sys._getframe(1)):
+            return np.array(None)
         whole = not isinstance(value := innermost(self), DistArray) or value._layout.replicated
         remedy = f"np.array and np.asarray take like=x, and np.stack joins a list. {REMEDY}"
         value = self._constant("a NumPy array", aliases=whole and not copy, remedy=remedy)

@@ -31,7 +31,8 @@ from distarray.settings import mode
 
 _HELD = (
     "While a gradient is taken, the differentiated arguments and any large matrix that has been "
-    "multiplied by are read-only outside the trace, as the backward pass needs them. Write to a copy."
+    "multiplied by are read-only outside the trace, as the backward pass needs them. "
+    "Write to a copy."
 )
 
 

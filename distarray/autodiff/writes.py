@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from math import prod
 from typing import Any
 
@@ -114,7 +115,7 @@ def _undo(g: Any, path: list[Step], key: Any, sign: int, wanted: bool) -> Any:
             taken = np.where(_written_last(part, key, taken.shape), taken, 0)
     if not sign:
         part[key] = 0
-        for outer, inner in list(zip(views, views[1:]))[::-1]:
+        for outer, inner in list(pairwise(views))[::-1]:
             if not shares_memory(inner, outer):  # A reshape, for which `g` has the wrong strides.
                 outer[...] = inner.reshape(outer.shape)
     return None if taken is None else Fresh(taken)

@@ -92,6 +92,16 @@ def describe(path: str, key: str | None) -> Source:
     return choose(path, {k: partial(_tensor, path, k, e, start) for k, e in entries.items()}, key)
 
 
+def describe_all(path: str) -> dict[str, Source]:
+    """Every tensor of a file, or of the set of files that an index lists."""
+    if path.endswith(".json"):
+        with open(path, "rb") as file, reading(path, "an index of safetensors files"):
+            keys = list(json.load(file)["weight_map"])
+        return {key: describe_indexed(path, key) for key in keys}
+    entries, _, start = _read_header(path)
+    return {key: _tensor(path, key, entry, start) for key, entry in entries.items()}
+
+
 def describe_indexed(path: str, key: str | None) -> Source:
     """The tensor `key` of the set of files that a ``.safetensors.index.json`` lists."""
 

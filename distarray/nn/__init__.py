@@ -1,4 +1,4 @@
-"""Neural-network layers that work alike on plain and distributed arrays. There is no autograd.
+"""Neural-network layers that work alike on plain and distributed arrays.
 
 Write a model for one device, then shard it with `distarray.parallel`.
 """
@@ -9,6 +9,7 @@ from distarray.nn.functional import *  # noqa: F403
 from distarray.nn.layers import (
     GELU,
     CrossEntropyLoss,
+    Dropout,
     Embedding,
     LayerNorm,
     Linear,
@@ -19,10 +20,12 @@ from distarray.nn.layers import (
 )
 from distarray.nn.module import Module, ModuleList, Sequential
 from distarray.nn.parameters import Unallocated, manual_seed, unallocated
+from distarray.nn.training import value_and_grad
 
 __all__ = [
     "GELU",
     "CrossEntropyLoss",
+    "Dropout",
     "Embedding",
     "KVCache",
     "LayerNorm",
@@ -38,5 +41,6 @@ __all__ = [
     "functional",
     "manual_seed",
     "unallocated",
+    "value_and_grad",
 ]
 __all__ += functional.__all__

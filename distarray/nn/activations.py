@@ -8,6 +8,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.polynomial import chebyshev
 
+from distarray.autodiff.recording import apply
+from distarray.autodiff.table import define
+from distarray.autodiff.tape import Variable
 from distarray.nn.kernels import as_array, rowwise
 
 _TAIL_END = 26.0
@@ -30,7 +33,7 @@ def _tail_coefficients(degree: int) -> list[float]:
     return list(map(float, chebyshev.cheb2poly(chebyshev.chebinterpolate(scaled_tail, degree))))
 
 
-def _exact_gelu(x: Any) -> Any:
+def _normal_cdf(x: Any) -> Any:
     # NumPy has no erf, so the normal distribution's tail is interpolated from the one in `math`.
     z = np.minimum(np.abs(x) * math.sqrt(0.5), _TAIL_END)
     unit = _to_unit(z)
@@ -38,15 +41,42 @@ def _exact_gelu(x: Any) -> Any:
     for coefficient in reversed(_tail_coefficients(22 if x.dtype.itemsize > 4 else 10)):
         tail = tail * unit + coefficient
     tail = 0.5 * tail * np.exp(-z * z)
-    return x * np.where(x < 0, tail, 1 - tail)
+    return np.where(x < 0, tail, 1 - tail)
+
+
+def _exact_gelu(x: Any) -> Any:
+    return x * _normal_cdf(x)
+
+
+def _exact_gelu_back(g: Any, x: Any) -> list[Any]:
+    return [g * (_normal_cdf(x) + x * np.exp(-0.5 * x * x) / math.sqrt(2 * math.pi))]
+
+
+_LINEAR, _CUBIC = math.sqrt(2 / math.pi), 0.044715 * math.sqrt(2 / math.pi)
 
 
 def _tanh_gelu(x: Any) -> Any:
-    return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x)))
+    return (0.5 * np.tanh(x * (_LINEAR + _CUBIC * x * x)) + 0.5) * x
+
+
+def _tanh_gelu_back(g: Any, x: Any) -> list[Any]:
+    square = x * x
+    t = np.tanh(x * (_LINEAR + _CUBIC * square))
+    return [0.5 * g * (1 + t + x * (1 - t * t) * (_LINEAR + 3 * _CUBIC * square))]
+
+
+def _over_sigmoid(x: Any) -> Any:
+    with np.errstate(over="ignore"):
+        return 1 + np.exp(-x)
 
 
 def _silu(x: Any) -> Any:
-    return x * np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x)))
+    return x / _over_sigmoid(x)
+
+
+def _silu_back(g: Any, x: Any) -> list[Any]:
+    sigmoid = 1 / _over_sigmoid(x)
+    return [(x * (1 - sigmoid) + 1) * sigmoid * g]
 
 
 def _softmax(x: Any, axis: int) -> Any:
@@ -54,35 +84,56 @@ def _softmax(x: Any, axis: int) -> Any:
     return weights / weights.sum(axis=axis, keepdims=True)
 
 
+def _softmax_back(g: Any, x: Any, axis: int) -> list[Any]:
+    weights = _softmax(x, axis)
+    return [weights * (g - (g * weights).sum(axis=axis, keepdims=True))]
+
+
 def _log_softmax(x: Any, axis: int) -> Any:
     shifted = x - x.max(axis=axis, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(axis=axis, keepdims=True))
 
 
+def _log_softmax_back(g: Any, x: Any, axis: int) -> list[Any]:
+    return [g - _softmax(x, axis) * g.sum(axis=axis, keepdims=True)]
+
+
+def _relu(x: Any) -> Any:
+    return np.maximum(x, 0)
+
+
+define(_relu, "x", x=lambda g, ans: g * (ans > 0))
+
+
 def relu(input: Any) -> Any:
     """``max(input, 0)``."""
-    return np.maximum(input, 0)
+    return apply(_relu, (input,), {}) if isinstance(input, Variable) else _relu(input)
 
 
 def gelu(input: Any, approximate: str = "none") -> Any:
     """`input` times its normal distribution function, or with "tanh" GPT-2's approximation."""
     if approximate not in ("none", "tanh"):
         raise ValueError(f"gelu: approximate must be 'none' or 'tanh', not {approximate!r}")
-    return rowwise(_tanh_gelu if approximate == "tanh" else _exact_gelu, (), as_array(input))
+    if approximate == "tanh":
+        return rowwise(_tanh_gelu, _tanh_gelu_back, (), as_array(input))
+    return rowwise(_exact_gelu, _exact_gelu_back, (), as_array(input))
 
 
 def silu(input: Any) -> Any:
     """`input` times its sigmoid."""
-    return rowwise(_silu, (), as_array(input))
+    return rowwise(_silu, _silu_back, (), as_array(input))
+
+
+def _along(function: Any, pullback: Any, x: Any, dim: int) -> Any:
+    axis = normalize_axis_index(dim, x.ndim)
+    return rowwise(partial(function, axis=axis), partial(pullback, axis=axis), (axis,), x)
 
 
 def softmax(input: Any, dim: int = -1) -> Any:
     """Exponentials that sum to 1 along `dim`. Two small all-reduces if that axis is sharded."""
-    x = as_array(input)
-    return rowwise(partial(_softmax, axis=dim), (normalize_axis_index(dim, x.ndim),), x)
+    return _along(_softmax, _softmax_back, as_array(input), dim)
 
 
 def log_softmax(input: Any, dim: int = -1) -> Any:
     """The logarithm of `softmax`, without its underflow."""
-    x = as_array(input)
-    return rowwise(partial(_log_softmax, axis=dim), (normalize_axis_index(dim, x.ndim),), x)
+    return _along(_log_softmax, _log_softmax_back, as_array(input), dim)

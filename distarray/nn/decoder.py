@@ -1,17 +1,24 @@
-"""The attention of a decoder as one operation, from fused projections to merged heads."""
+"""The attention of a decoder as one operation, from the projections to merged heads."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
+
 from distarray.arrays.array import DistArray
+from distarray.autodiff.recording import has_gradient
+from distarray.autodiff.tape import refuse
 from distarray.layout.box_layout import Layout, box_layout, held_boxes, simplest_layout
-from distarray.layout.boxes import Box, volume
+from distarray.layout.boxes import Box, Interval, Shape, volume
 from distarray.layout.grid import PLAN_CACHE_SIZE, GridLayout, Split, even_split, unsplit
 from distarray.layout.plans.cells import Cells, dividing_dims, leading_grid
-from distarray.nn.attention import attend, causal_mask, rotary_embedding, shared_heads
+from distarray.nn.attending import Attention
+from distarray.nn.attention import shared_heads
 from distarray.nn.cache import KVCache
-from distarray.nn.kernels import as_array, beside, float_type, run, wide_type, widened
+from distarray.nn.kernels import Backward, as_array, beside, float_type, run, wide_type, widened
+from distarray.nn.rotary import rotate, rotation
 
 
 @lru_cache(PLAN_CACHE_SIZE)
@@ -35,22 +42,57 @@ def _split_heads(layout: Layout, heads: int, width: int) -> GridLayout:
 
 
 @lru_cache(PLAN_CACHE_SIZE)
-def _cells(space: GridLayout, length: int, kv_heads: int, width: int) -> Cells:
-    """A cell is some rows of the batch by a run of query heads."""
+def _cells(
+    space: GridLayout, length: int, kv_heads: int, width: int, fused: bool, *extras: int
+) -> Cells:
+    """A cell is some rows of the batch by a run of query heads.
+
+    `extras` are the lengths of operands that have a row for each of the batch.
+    """
     (batch, heads), (by_rows, (dims, cuts)) = space.shape, space.splits
-    features = Split(dims, tuple([(a * width, b * width) for a, b in cuts]))
-    splits = [by_rows, unsplit(length), features]
-    made = space.replace(shape=(batch, length, heads * width), splits=splits)
+    group = heads // kv_heads
+
+    def projection(count: int, own: Sequence[Interval]) -> GridLayout:
+        features = Split(dims, tuple([(a * width, b * width) for a, b in own]))
+        splits = [by_rows, unsplit(length), features]
+        return space.replace(shape=(batch, length, count * width), splits=splits)
 
     def boxes(cell: Box) -> list[Box]:
         rows, own = cell
-        shared = shared_heads(own, heads // kv_heads)
+        shared = shared_heads(own, group)
         parts = zip((0, heads, heads + kv_heads), (own, shared, shared))
         return [(rows, (0, length), ((k + a) * width, (k + b) * width)) for k, (a, b) in parts]
 
-    held = [[box for cell in own for box in boxes(cell)] for own in held_boxes(space)]
-    shape = (batch, length, (heads + 2 * kv_heads) * width)
-    return Cells(space, (box_layout(space.mesh_shape, shape, held),), made)
+    made = projection(heads, cuts)
+    wanted: list[Layout]
+    if fused:
+        held = [[box for cell in own for box in boxes(cell)] for own in held_boxes(space)]
+        wanted = [
+            box_layout(space.mesh_shape, (batch, length, (heads + 2 * kv_heads) * width), held)
+        ]
+    else:
+        wanted = [made, *[projection(kv_heads, [shared_heads(cut, group) for cut in cuts])] * 2]
+    return Cells(space, (*wanted, *[space.with_axis(1, n) for n in extras]), made)
+
+
+def _head_width(shapes: list[Shape], heads: int, kv_heads: int) -> int:
+    counts = [heads + 2 * kv_heads] if len(shapes) == 1 else [heads, kv_heads, kv_heads]
+    if heads > 0 and heads % kv_heads == 0 and len(shapes[0]) == 3:
+        width = shapes[0][2] // counts[0]
+        if shapes == [(*shapes[0][:2], count * width) for count in counts]:
+            return width
+    raise ValueError(
+        f"shape {' and '.join(map(str, shapes))} is not (batch, positions, features) for {heads} "
+        f"query heads in groups, and {kv_heads} heads each of keys and values"
+    )
+
+
+def _for_each_row(name: str, value: Any, shape: Shape, kinds: str) -> Any:
+    x = as_array(value)
+    if x.shape != shape or x.dtype.kind not in kinds:
+        what = "integers" if kinds == "iu" else "booleans or integers"
+        raise ValueError(f"{name} must be {what} of shape {shape}, not {x.dtype} of {x.shape}")
+    return x
 
 
 def causal_self_attention(
@@ -60,49 +102,95 @@ def causal_self_attention(
     *,
     cache: KVCache | None = None,
     rotary_base: float | None = None,
+    padding_mask: Any = None,
+    positions: Any = None,
 ) -> Any:
-    """Causal, grouped-query attention on `qkv` of shape (batch, positions, features). Collective.
+    """Causal, grouped-query attention, from the projections to the merged heads. Collective.
 
-    The features are `heads` queries, then `kv_heads` keys and as many values; those of the result
-    are the `heads` outputs. With a `cache` the positions follow the ones in it, and join them. With
-    a `rotary_base`, queries and keys get `rotary_embedding`. It sends nothing if each rank has the
-    keys and values of its queries, as after ``ColwiseParallel(heads=..., parts="qkv")``.
+    It sends nothing if each rank has the keys and values of its queries, as after
+    ``ColwiseParallel(heads=..., parts=...)``. It works in tiles, so memory is linear in the length.
+
+    Parameters
+    ----------
+    qkv : array, or tuple of three
+        Of shape (batch, length, features): the queries, keys and values, fused in that order or
+        apart. The result is shaped like the queries.
+    heads, kv_heads : int
+        How many heads the queries have, and the keys and values if they have fewer.
+    cache : KVCache, optional
+        The positions follow the ones in it, and join them. It is not for training.
+    rotary_base : float, optional
+        Apply `rotary_embedding` with this base to queries and keys.
+    padding_mask : array of shape (batch, cached length + length), optional
+        False or 0 at padding, which nothing attends to.
+    positions : array of shape (batch, length), optional
+        For the rotation. By default each row counts its tokens that are not padding.
+
+    Examples
+    --------
+    >>> from distarray import nn
+    >>> q, k, v = np.ones((2, 3, 8)), np.ones((2, 3, 4)), np.ones((2, 3, 4))
+    >>> nn.causal_self_attention((q, k, v), 2, 1, padding_mask=[[0, 1, 1], [1, 1, 1]]).shape
+    (2, 3, 8)
     """
-    fused, kv_heads = as_array(qkv), kv_heads or heads
-    if fused.ndim != 3 or heads < 1 or heads % kv_heads or fused.shape[2] % (heads + 2 * kv_heads):
-        raise ValueError(
-            f"shape {fused.shape} is not (batch, positions, features) for {heads} query heads in "
-            f"groups, and {kv_heads} heads each of keys and values"
-        )
-    length, width = fused.shape[1], fused.shape[2] // (heads + 2 * kv_heads)
-    dtype, group = float_type(fused), heads // kv_heads
-    offset = 0 if cache is None else len(cache)
+    apart = isinstance(qkv, (tuple, list)) and len(qkv) == 3 and hasattr(qkv[0], "shape")
+    arrays, kv_heads = list(map(as_array, qkv if apart else [qkv])), kv_heads or heads
+    width = _head_width([x.shape for x in arrays], heads, kv_heads)
+    (batch, length, _), dtype = arrays[0].shape, float_type(*arrays)
+    offset, scale = 0 if cache is None else len(cache), wide_type(dtype).type(width**-0.5)
+    if cache is not None and any(map(has_gradient, arrays)):
+        refuse("a KVCache keeps no gradients; call causal_self_attention without one to train")
+    padded, placed, extras = padding_mask is not None, positions is not None, []
+    if padded:
+        extras.append(_for_each_row("padding_mask", padding_mask, (batch, offset + length), "biu"))
+    if placed:
+        extras.append(_for_each_row("positions", positions, (batch, length), "iu"))
+    lengths, group = [x.shape[1] for x in extras], heads // kv_heads
 
-    def plan(x: DistArray) -> Cells:
+    def plan(x: DistArray, *_: DistArray) -> Cells:
         space = _split_heads(x._layout, heads, width)
-        return _cells(space if cache is None else cache._split_as(space), length, kv_heads, width)
+        space = space if cache is None else cache._split_as(space)
+        return _cells(space, length, kv_heads, width, not apart, *lengths)
 
-    def kernel(cell: Box | None, *parts: Any) -> Any:
-        if cell is None:
+    def by_head(x: Any) -> Any:
+        return x.reshape(len(x), length, x.shape[2] // width, width).swapaxes(1, 2)
+
+    def merged(x: Any) -> Any:
+        return x.swapaxes(1, 2).reshape(len(x), length, x.shape[1] * width)
+
+    def prepared(cell: Box | None, blocks: Sequence[Any]) -> tuple[Any, ...]:
+        """The cell's `Attention`, its rotation, and the queries, keys, values and mask."""
+        if cell is None and not apart:
             edges = 0, heads * width, (heads + kv_heads) * width, None
-            parts = tuple([parts[0][..., a:b] for a, b in pairwise(edges)])
-        batch, _, features = parts[0].shape
-        q, k, v = [
-            x.reshape(batch, length, x.shape[2] // width, width).swapaxes(1, 2) for x in parts
-        ]
+            blocks = [*[blocks[0][..., a:b] for a, b in pairwise(edges)], *blocks[1:]]
+        q, k, v = map(by_head, blocks[:3])
+        mask, turn = (blocks[3] != 0)[:, None, None] if padded else None, None
         if rotary_base is not None:
-            q, k = (rotary_embedding(widened(x), offset, base=rotary_base) for x in (q, k))
+            steps = blocks[-1][:, None] if placed else range(offset, offset + length)
+            if mask is not None and not placed:
+                steps = np.cumsum(mask[:, 0], -1)[..., offset:] - 1
+            turn = [beside(t, q) for t in rotation(steps, width, rotary_base, wide_type(dtype))]
+            q, k = rotate(widened(q), *turn), rotate(widened(k), *turn)
+        return Attention(scale, cell[1][0] if cell else 0, group, offset), turn, q, k, v, mask
+
+    def kernel(cell: Box | None, *blocks: Any) -> Any:
+        attention, _, q, k, v, mask = prepared(cell, blocks)
         if cache is not None:
             if cell is None:
                 cache._split_as(None)
             k, v = cache.append(k, v)
-        mask = None if length == 1 else beside(causal_mask(length, offset + length), q)
-        mixed = attend(
-            wide_type(dtype).type(width**-0.5), cell[1][0] if cell else 0, group, q, k, v, mask
-        )
-        return mixed.swapaxes(1, 2).reshape(batch, length, features)
+        return merged(attention.attend(q, k, v, mask))
 
-    result = run(plan, kernel, [fused], dtype)
+    def backward(cell: Box | None, _: Any, g: Any, *blocks: Any) -> list[Any]:
+        attention, turn, *operands = prepared(cell, blocks)
+        q, k, v, _ = attention.pull_back(by_head(g), *operands)
+        if turn:
+            q, k = rotate(q, turn[0], -turn[1]), rotate(k, turn[0], -turn[1])
+        terms = list(map(merged, (q, k, v)))
+        terms = [np.concatenate(terms, -1)] if cell is None and not apart else terms
+        return terms + [None] * len(lengths)
+
+    result = run(plan, kernel, arrays + extras, dtype, Backward(backward))
     if cache is not None:
         cache._length = offset + length  # A rank without heads counts positions too.
     return result

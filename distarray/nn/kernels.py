@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import lru_cache
-from typing import Any
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,15 +12,19 @@ from distarray.arrays.array import DistArray
 from distarray.arrays.checking import numbered
 from distarray.arrays.construction import to_numpy
 from distarray.arrays.operands import arrays
+from distarray.arrays.operands import as_array as on_mesh
+from distarray.autodiff.cotangents import Fresh, Home, Owed, stands_alone
+from distarray.autodiff.recording import has_gradient, opened, record
+from distarray.autodiff.tape import Variable, refuse
 from distarray.backends.host import DType
 from distarray.graph.sharded import assemble, blocks_of
 from distarray.layout.box_layout import Layout, held_boxes
-from distarray.layout.grid import PLAN_CACHE_SIZE, PartialDims, default_layout
-from distarray.layout.plans.cells import Cells, plan_sum
+from distarray.layout.grid import PLAN_CACHE_SIZE, Dims, PartialDims, default_layout
+from distarray.layout.plans.cells import Cells, is_tiling_grid, plan_sum
 from distarray.layout.plans.views import projected_layout
 from distarray.primitives.contracting.cells import add_up, arguments
 from distarray.primitives.movement.exchange import fetch
-from distarray.primitives.movement.redistribution import all_reduce, reduced
+from distarray.primitives.movement.redistribution import all_reduce, redistribute, reduced
 from distarray.primitives.reducing.reduction import finish, keep_partial
 
 _SINGLE = np.dtype(np.float32)
@@ -88,34 +93,50 @@ def on_one_mesh(operands: Sequence[Any]) -> Sequence[DistArray] | None:
     return operands
 
 
+class Backward(NamedTuple):
+    """The derivative of a kernel, which runs on the same cells.
+
+    ``kernel(cell, wanted, g, *blocks)`` gets the cotangent of the cell's term, and gives a new term
+    for each block of the operands that are `wanted`. It must not close over any large array.
+    """
+
+    kernel: Callable[..., Sequence[Any]]
+    unread: tuple[int, ...] = ()
+    """The operands that it gets None for."""
+    added: tuple[int, ...] = ()
+    """The operands that are added once to each box of the result, whatever the cells."""
+
+
 @numbered
 def run(
     plan: Callable[..., Cells | None],
     kernel: Callable[..., Any],
     operands: Sequence[Any],
     dtype: Any,
+    backward: Backward,
 ) -> Any:
     """The array of which ``kernel(cell, *blocks)`` gives a term for each cell of the plan.
 
     ``plan(*operands)`` gets them on one mesh. If all are plain, or it returns None, the kernel
     gets the whole operands, and None for a cell. It computes in the `wide_type` of `dtype`.
     """
+    for x in operands:
+        if isinstance(x, Variable):
+            return _run_traced(plan, kernel, operands, dtype, backward)
     ready = on_one_mesh(operands)
     if ready is None:
-        model = next((x for x in operands if type(x) is not np.ndarray), operands[0])
-        return kernel(None, *[beside(x, model) for x in operands]).astype(dtype, copy=False)
+        return kernel(None, *_side_by_side(operands)).astype(dtype, copy=False)
     cells = plan(*ready)
     if cells is None:
         return kernel(None, *ready).astype(dtype, copy=False)
-    mesh, made = ready[0]._mesh, cells.made
+    mesh = ready[0]._mesh
     rows = arguments(cells.space.boxes(mesh._rank), list(map(fetch, ready, cells.wanted)))
-    total = plan_sum(cells.space, made, mesh._rank)
-    otherwise = default_layout(mesh._shape, made.shape) if total.stacked else made
-    result = add_up(ready[0], total, [kernel(*row) for row in rows], wide_type(dtype), otherwise)
-    if total.owed and not result._layout.partial:  # Boxes cannot be `Partial`.
+    terms = [kernel(*row) for row in rows]
+    result, owed = _sum_of(terms, ready[0], cells.space, cells.made, wide_type(dtype))
+    if owed and not result._layout.partial:  # Boxes cannot be `Partial`.
         for block in blocks_of(result):
-            all_reduce(result, PartialDims("sum", total.owed), [block])
-    result = finish(result) if total.owed else result
+            all_reduce(result, PartialDims("sum", owed), [block])
+    result = finish(result) if owed else result
     if result.dtype == dtype:
         return result
     if result._layout.partial and (dtypes := _unrounded.get()) is not None:
@@ -124,6 +145,110 @@ def run(
     return assemble(
         DistArray, mesh, result._layout, [b.astype(dtype) for b in blocks_of(result)], dtype
     )
+
+
+def _side_by_side(operands: Sequence[Any]) -> list[Any]:
+    given = [x for x in operands if x is not None and not isinstance(x, np.generic)]
+    model = next((x for x in given if type(x) is not np.ndarray), given[0])
+    return [None if x is None else beside(x, model) for x in operands]
+
+
+def _sum_of(
+    terms: list[Any], like: DistArray, space: Layout, made: Layout, dtype: DType, home: Any = None
+) -> tuple[DistArray, Dims]:
+    """The array that the cells' `terms` make, and the mesh dimensions that it owes a sum over."""
+    total = plan_sum(space, made, like._mesh._rank)
+    otherwise = (home or default_layout(made.mesh_shape, made.shape)) if total.stacked else made
+    return add_up(like, total, terms, dtype, otherwise), total.owed
+
+
+def untraced(x: Any) -> Any:
+    """The values of `x`, for reading now."""
+    return untraced(opened([x])[1][0]) if isinstance(x, Variable) else x
+
+
+def _run_traced(
+    plan: Callable[..., Cells | None],
+    kernel: Callable[..., Any],
+    operands: Sequence[Any],
+    dtype: Any,
+    backward: Backward,
+) -> Any:
+    tape, values, wanted = opened(operands)
+    if not any(wanted):
+        return record(run(plan, kernel, values, dtype, backward), operands, tape, list)
+    if any(map(has_gradient, values)):
+        refuse("the functions of distarray.nn have no second derivatives")
+    values, kept = list(map(untraced, values)), list(operands)
+    ready = on_one_mesh(values)
+    cells = plan(*ready) if ready else None
+    layouts = [x._layout for x in ready or ()]
+    first = cells and cells.wanted[0]
+    if ready and first and is_tiling_grid(first) and first.largest > layouts[0].largest:
+        values[0] = redistribute(ready[0], first)  # Kept, so as not to gather it a second time.
+        kept[0] = tape.wrap(values[0])
+    result = run(lambda *_: cells, kernel, values, dtype, backward)
+    scale = max([result.size, *[x.size for x, w in zip(values, wanted) if w]])
+    saved = [None if k in backward.unread else tape.keep(x, scale) for k, x in enumerate(kept)]
+    home, dtypes = Home(result), [wide_type(x.dtype) for x in values]
+
+    def pullback(g: Any) -> Sequence[Any]:
+        if has_gradient(g):
+            refuse("the functions of distarray.nn have no second derivatives")
+        g, given = untraced(g), [each and untraced(each.get()) for each in saved]
+        if cells is None:
+            terms = backward.kernel(None, wanted, *_whole([g, *given]))
+            return [Fresh(t) if stands_alone(t) else t for t in terms]
+        if not isinstance(g, DistArray) or g._mesh is not home.mesh:
+            g = home.place(g)
+        return _pull_back(cells, backward, wanted, g, given, list(zip(layouts, dtypes)))
+
+    return record(result, operands, tape, pullback)
+
+
+def _whole(operands: list[Any]) -> list[Any]:
+    ready = on_one_mesh([x for x in operands if x is not None])
+    if ready is None:
+        return _side_by_side([as_array(operands[0]), *operands[1:]])
+    each = iter(ready)
+    return [None if x is None else next(each) for x in operands]
+
+
+def _pull_back(
+    cells: Cells,
+    backward: Backward,
+    wanted: list[bool],
+    g: DistArray,
+    operands: list[Any],
+    forms: list[tuple[Layout, DType]],
+) -> list[Any]:
+    """The forward plan in reverse: fetch the boxes that it made, and add up those that it read."""
+    mesh, own = g._mesh, cells.space.boxes(g._mesh._rank)
+    fetched = [
+        [None] if x is None else fetch(reduced(on_mesh(x, mesh)), layout)
+        for x, layout in zip(operands, cells.wanted)
+    ]
+    rows = arguments(own, [fetch(g, cells.made), *fetched])
+    made = [backward.kernel(cell, wanted, *blocks) for cell, *blocks in rows]
+    edges = list(accumulate([len(each) if len(own) == 1 else 1 for each in fetched], initial=0))
+
+    def total(k: int) -> Any:
+        (layout, dtype), space = forms[k], cells.made if k in backward.added else cells.space
+        terms = [t for row in made for t in row[edges[k] : edges[k + 1]]]
+        terms = [mesh._backend.adopt(t.astype(dtype, copy=False)) for t in terms]
+        result, owed = _sum_of(terms, g, space, cells.wanted[k], dtype, layout)
+        return Owed(result, owed) if owed and not result._layout.partial else Fresh(result)
+
+    return [total(k) if is_wanted else None for k, is_wanted in enumerate(wanted)]
+
+
+def summed_to(term: Any, model: Any) -> Any:
+    """The `term` of what the block `model` was broadcast to, as one of `model`."""
+    if term.shape == model.shape or isinstance(term, DistArray):
+        return term
+    lead = term.ndim - model.ndim
+    ones = [k for k, n in enumerate(model.shape, lead) if n != term.shape[k]]
+    return term.sum(axis=(*range(lead), *ones)).reshape(model.shape)
 
 
 @lru_cache(PLAN_CACHE_SIZE)
@@ -135,11 +260,17 @@ def _row_cells(axes: tuple[int, ...], layout: Layout, *others: Layout) -> Cells 
     return Cells(layout, (layout, *[projected_layout(layout, o.shape) for o in others]), layout)
 
 
-def rowwise(function: Callable[..., Any], axes: tuple[int, ...], *operands: Any) -> Any:
+def rowwise(
+    function: Callable[..., Any],
+    pullback: Callable[..., Sequence[Any]],
+    axes: tuple[int, ...],
+    *operands: Any,
+) -> Any:
     """``function(*operands)``, which mixes elements along `axes` alone, in floating point.
 
     The result has the shape of the first operand, to which the others broadcast. It runs on the
-    bare blocks unless one of `axes` is sharded.
+    bare blocks unless one of `axes` is sharded. ``pullback(g, *operands)`` gives a new term, of the
+    result's shape, for each operand that can have one.
     """
     dtype = float_type(*operands)
     wide = wide_type(dtype)
@@ -147,4 +278,11 @@ def rowwise(function: Callable[..., Any], axes: tuple[int, ...], *operands: Any)
     def kernel(_: Any, x: Any, *others: Any) -> Any:
         return function(x.astype(wide, copy=False), *map(widened, others))
 
-    return run(lambda *xs: _row_cells(axes, *[x._layout for x in xs]), kernel, operands, dtype)
+    def backward(_: Any, wanted: list[bool], g: Any, x: Any, *others: Any) -> list[Any]:
+        terms = pullback(g, x.astype(wide, copy=False), *map(widened, others))
+        return [summed_to(t, b) if w else None for t, b, w in zip(terms, (x, *others), wanted)]
+
+    def plan(*xs: DistArray) -> Cells | None:
+        return _row_cells(axes, *[x._layout for x in xs])
+
+    return run(plan, kernel, operands, dtype, Backward(backward))

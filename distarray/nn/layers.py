@@ -1,12 +1,28 @@
 """Layers, with the names, arguments and weight shapes of ``torch.nn``. The default is float32."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from distarray.nn import functional
 from distarray.nn.module import Module
 from distarray.nn.normalization import as_shape
 from distarray.nn.parameters import new_parameter
+
+
+def _uniform(bound: float, rest: tuple[int, ...], rng: Any, rows: range) -> Any:
+    return rng.uniform(-bound, bound, (len(rows), *rest))
+
+
+def _normal(width: int, zero_row: int | None, rng: Any, rows: range) -> Any:
+    table = rng.standard_normal((len(rows), width))
+    if zero_row is not None and zero_row in rows:
+        table[zero_row - rows.start] = 0
+    return table
+
+
+def _filled(value: float, rng: Any, rows: range) -> float:
+    return value
 
 
 class Linear(Module):
@@ -18,7 +34,7 @@ class Linear(Module):
         bound = max(in_features, 1) ** -0.5
 
         def uniform(*shape: int) -> Any:
-            return new_parameter(shape, dtype, lambda rng: rng.uniform(-bound, bound, shape))
+            return new_parameter(shape, dtype, partial(_uniform, bound, shape[1:]))
 
         self.in_features, self.out_features = in_features, out_features
         self.weight = uniform(out_features, in_features)
@@ -31,7 +47,7 @@ class Linear(Module):
 class Embedding(Module):
     """A table of shape (num_embeddings, embedding_dim), whose rows integers look up.
 
-    The row `padding_idx` starts as zeros.
+    The row `padding_idx` starts as zeros, and gets no gradient.
     """
 
     def __init__(
@@ -46,21 +62,14 @@ class Embedding(Module):
             raise ValueError(f"padding_idx {padding_idx} is not one of {num_embeddings} rows")
         shape = self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
         self.padding_idx = None if padding_idx is None else padding_idx % num_embeddings
-
-        def draw(rng: Any) -> Any:
-            table = rng.standard_normal(shape)
-            if padding_idx is not None:
-                table[padding_idx] = 0
-            return table
-
-        self.weight = new_parameter(shape, dtype, draw)
+        self.weight = new_parameter(shape, dtype, partial(_normal, embedding_dim, self.padding_idx))
 
     def forward(self, input: Any) -> Any:
-        return functional.embedding(input, self.weight)
+        return functional.embedding(input, self.weight, self.padding_idx)
 
 
 def _constant(value: float, shape: tuple[int, ...], dtype: Any, wanted: bool) -> Any:
-    return new_parameter(shape, dtype, lambda _: value) if wanted else None
+    return new_parameter(shape, dtype, partial(_filled, value)) if wanted else None
 
 
 class LayerNorm(Module):
@@ -123,6 +132,29 @@ class SiLU(Module):
 
     def forward(self, input: Any) -> Any:
         return functional.silu(input)
+
+
+class Dropout(Module):
+    """`functional.dropout`, while the module is `training`.
+
+    Parameters
+    ----------
+    p : float
+        The probability that an element becomes zero.
+
+    Examples
+    --------
+    >>> from distarray import nn
+    >>> nn.Dropout(0.5).eval()(np.ones(2))
+    array([1., 1.])
+    """
+
+    def __init__(self, p: float = 0.5) -> None:
+        functional.dropout(0.0, p, training=False)
+        self.p = p
+
+    def forward(self, input: Any) -> Any:
+        return functional.dropout(input, self.p, self.training)
 
 
 class Softmax(Module):

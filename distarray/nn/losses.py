@@ -4,8 +4,65 @@ from typing import Any
 
 import numpy as np
 
-from distarray.nn.activations import log_softmax
-from distarray.nn.kernels import as_array, beside, float_type, on_one_mesh, widened
+from distarray.arrays.array import DistArray
+from distarray.layout.boxes import Box
+from distarray.layout.plans.cells import Cells
+from distarray.layout.plans.views import projected_layout
+from distarray.nn.kernels import (
+    Backward,
+    as_array,
+    beside,
+    float_type,
+    on_one_mesh,
+    run,
+    untraced,
+    wide_type,
+)
+
+
+def _plan(logits: DistArray, target: DistArray, *_: DistArray) -> Cells:
+    """A cell is a box of the logits."""
+    rows = projected_layout(logits._layout, target.shape)
+    return Cells(logits._layout, (logits._layout, rows, rows, rows), rows)
+
+
+def _losses(logits: Any, target: Any, axis: int, smoothing: float) -> Any:
+    """The loss of each target. The targets, and the result, keep the axis of classes."""
+    count, dtype = logits.shape[axis], wide_type(float_type(logits))
+    values = untraced(logits).astype(dtype, copy=False)
+    peak = values.max(axis=axis, keepdims=True)
+    log_total = np.log(np.exp(values - peak).sum(axis=axis, keepdims=True))
+
+    def located(cell: Box | None, x: Any, target: Any) -> tuple[tuple[Any, ...], Any]:
+        """The index in `x` of each target, and whether it is there."""
+        local = target.astype(np.intp) - (cell[axis][0] if cell else 0)
+        held = (local >= 0) & (local < x.shape[axis])
+        grids = [beside(grid, x) for grid in np.indices(target.shape, sparse=True)]
+        return (*grids[:axis], local * held, *grids[axis + 1 :]), held
+
+    def kernel(cell: Box | None, x: Any, target: Any, peak: Any, log_total: Any) -> Any:
+        if not x.size:
+            return np.zeros_like(peak)
+        (index, held), x = located(cell, x, target), x.astype(dtype, copy=False)
+        losses = np.where(held, log_total + (1 - smoothing) * (peak - x[index]), 0)
+        if smoothing:
+            losses += (peak - x).sum(axis=axis, keepdims=True) * (smoothing / count)
+        return losses
+
+    def backward(
+        cell: Box | None, _: Any, g: Any, x: Any, target: Any, peak: Any, log_total: Any
+    ) -> list[Any]:
+        term = x.astype(dtype, copy=False) - peak
+        np.exp(term, out=term)
+        term *= g * np.exp(-log_total)
+        if smoothing:
+            term -= g * (smoothing / count)
+        if x.size:
+            index, held = located(cell, x, target)
+            term[index] -= held * g * (1 - smoothing)
+        return [term, None, None, None]
+
+    return run(_plan, kernel, [logits, target, peak, log_total], dtype, Backward(backward))
 
 
 def cross_entropy(
@@ -34,18 +91,16 @@ def cross_entropy(
             f"not {logits.shape} and {target.shape}"
         )
     count = logits.shape[axis]
-    classes: Any = np.arange(count).reshape(count, *[1] * (logits.ndim - axis - 1))
-    given = logits, target, classes
-    logits, target, classes = on_one_mesh(given) or [beside(x, logits) for x in given]
+    if ready := on_one_mesh([untraced(logits), target]):
+        target = ready[1]
+    else:
+        target = beside(target, untraced(logits))
     counted = target != ignore_index
     if (counted & ((target < 0) | (target >= count))).any():
         raise IndexError(f"cross_entropy: a target is outside the classes 0 to {count - 1}")
 
-    scores = log_softmax(widened(logits), axis)
-    losses = -np.where(classes == np.expand_dims(target, axis), scores, 0).sum(axis=axis)
-    if label_smoothing:
-        losses = (1 - label_smoothing) * losses - label_smoothing * scores.mean(axis=axis)
-    losses = np.where(counted, losses, 0)
+    losses = _losses(logits, np.expand_dims(target, axis), axis, float(label_smoothing))
+    losses = np.where(counted, np.squeeze(losses, axis), 0)
     if reduction != "none":
         losses = losses.sum() if reduction == "sum" else losses.sum() / int(counted.sum())
     return losses.astype(float_type(logits), copy=False)

@@ -1,12 +1,16 @@
 """Modules: trees of named parameters."""
 
 import operator
+import os
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from fnmatch import fnmatchcase
 from itertools import count
+from types import MappingProxyType
 from typing import Any, NamedTuple, Self, overload
 
-from distarray.nn.parameters import Unallocated, fill, holders, is_parameter
+from distarray.nn.parameters import Unallocated, fill, holders, initialized, is_parameter
+from distarray.nn.stored import stored_state
 
 
 class IncompatibleKeys(NamedTuple):
@@ -20,12 +24,15 @@ class Module:
     """The base of layers and models. Calling one calls its `forward`.
 
     Its attributes that are arrays are its parameters, and those that are modules its submodules,
-    unless their names start with an underscore. An array that has several names is a tied
-    parameter, and stays one when it is sharded or loaded.
+    unless they are buffers or their names start with an underscore. An array that has several names
+    is a tied parameter, and stays one when it is sharded or loaded.
     """
 
     training = True
-    """Set by `train` and `eval`, for a model's own use. No layer of this package reads it."""
+    """Set by `train` and `eval`. `Dropout` reads it."""
+    _buffers: Mapping[str, bool] = MappingProxyType({})
+    """The attributes that are buffers, and whether each is in the `state_dict`."""
+    _frozen: frozenset[str] = frozenset()
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """What the module computes."""
@@ -98,45 +105,120 @@ class Module:
         return self.train(False)
 
     def _slots(self) -> Iterator[tuple[str, "Module", str, Any]]:
-        """For each parameter: its dotted name, its module, its name there, and its value."""
+        """For each parameter and buffer: its dotted name, module, name there, and value."""
         for prefix, module in self.named_modules():
             for name, value in module._attributes():
                 if is_parameter(value):
                     yield _join(prefix, name), module, name, value
 
-    def named_parameters(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Any]]:
-        """Each parameter once, under the first of its dotted names; or only the module's own."""
+    def _named(self, buffers: bool, prefix: str, recurse: bool) -> Iterator[tuple[str, Any]]:
         first: dict[int, tuple[str, Any]] = {}
-        for name, value in self.state_dict().items():
-            if recurse or "." not in name:
+        for name, module, own, value in self._slots():
+            if (own in module._buffers) == buffers and (recurse or "." not in name):
                 first.setdefault(id(value), (_join(prefix, name), value))
         return iter(first.values())
+
+    def named_parameters(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Any]]:
+        """Each parameter once, under the first of its dotted names; or only the module's own."""
+        return self._named(False, prefix, recurse)
 
     def parameters(self, recurse: bool = True) -> Iterator[Any]:
         """Each parameter once."""
         return (value for _, value in self.named_parameters(recurse=recurse))
 
+    def named_buffers(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Any]]:
+        """Each buffer once, under the first of its dotted names; or only the module's own."""
+        return self._named(True, prefix, recurse)
+
+    def buffers(self, recurse: bool = True) -> Iterator[Any]:
+        """Each buffer once."""
+        return (value for _, value in self.named_buffers(recurse=recurse))
+
+    def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
+        """Make `name` an attribute that is state, but no parameter: it gets no gradient.
+
+        Parameters
+        ----------
+        name : str
+            Whatever array the attribute is later bound to is the buffer.
+        tensor : array or None
+            Its value.
+        persistent : bool
+            Whether it is in the `state_dict`.
+
+        Examples
+        --------
+        >>> from distarray import nn
+        >>> module = nn.Module()
+        >>> module.register_buffer("mean", np.zeros(2))
+        >>> list(module.state_dict()), list(module.parameters())
+        (['mean'], [])
+        """
+        if not name or "." in name or name.startswith("_"):
+            raise KeyError(f"a buffer's name has no dot and no leading underscore: got {name!r}")
+        if tensor is not None and not is_parameter(tensor):
+            raise TypeError(f"a buffer is an array or None, not {tensor!r}")
+        self._buffers = {**self._buffers, name: persistent}
+        setattr(self, name, tensor)
+
+    def requires_grad_(self, requires_grad: bool = True, pattern: str = "*") -> Self:
+        """Freeze parameters, or thaw them. A frozen one gets no gradient and no optimiser state.
+
+        Parameters
+        ----------
+        requires_grad : bool
+            False to freeze.
+        pattern : str
+            Which parameters of this module and those below it, as a shell pattern of dotted names.
+
+        Examples
+        --------
+        >>> from distarray import nn
+        >>> layer = nn.Linear(3, 2).requires_grad_(False, "bias")
+        >>> list(nn.value_and_grad(layer, lambda: layer(np.ones(3)).sum())()[1])
+        ['weight']
+        """
+        slots = list(self._slots())
+        chosen = {id(value) for name, _, _, value in slots if fnmatchcase(name, pattern)}
+        if not chosen and pattern != "*":
+            raise ValueError(f"{pattern!r} matches none of {[name for name, *_ in slots]}")
+        for _, module, name, value in slots:
+            if id(value) in chosen:
+                module._frozen = (
+                    module._frozen - {name} if requires_grad else module._frozen | {name}
+                )
+        return self
+
+    def _trainable(self) -> dict[str, Any]:
+        """The `named_parameters` that are floats, and are frozen under none of their names."""
+        frozen = {id(value) for _, module, name, value in self._slots() if name in module._frozen}
+        named = self.named_parameters()
+        return {n: x for n, x in named if id(x) not in frozen and x.dtype.kind not in "biu"}
+
     def state_dict(self) -> dict[str, Any]:
-        """The parameters themselves, not copies, under all of their dotted names."""
-        return {name: value for name, _, _, value in self._slots()}
+        """The parameters and buffers themselves, not copies, under all of their dotted names."""
+        return {name: x for name, module, own, x in self._slots() if module._buffers.get(own, True)}
 
     def replace_parameters(self, replacements: Mapping[str, Any]) -> None:
         """Rebind parameters, given by dotted name, under all the names that they are tied to."""
-        state = self.state_dict()
+        state = {name: value for name, _, _, value in self._slots()}
         new = {id(state[name]): value for name, value in replacements.items()}
         for _, module, name, value in list(self._slots()):
             if id(value) in new:
                 setattr(module, name, new[id(value)])
 
     def load_state_dict(
-        self, state_dict: Mapping[str, Any], strict: bool = True
+        self, state_dict: Mapping[str, Any] | str | os.PathLike[str], strict: bool = True
     ) -> IncompatibleKeys:
         """Copy values into the parameters, which keep their layouts and dtypes. Collective.
 
         A value is a distributed array, or anything with a `shape` that takes slices, such as a
-        memory map or an HDF5 dataset: of that, each rank reads only its own part. One name of a
-        tied parameter is enough. Names and shapes are checked before anything is written.
+        memory map or an HDF5 dataset: of that, each rank reads only its own part. So it does if
+        `state_dict` is the path of a safetensors file, or of an index of them. One name of a tied
+        parameter is enough. Names and shapes are checked before anything is written.
         """
+        if isinstance(state_dict, (str, os.PathLike)):
+            state_dict = stored_state(os.fspath(state_dict))
         own = self.state_dict()
         given = {id(own[name]): name for name in state_dict if name in own}
         keys = IncompatibleKeys(
@@ -161,6 +243,24 @@ class Module:
             fill(allocated.get(name, own[name]), value)
         self.replace_parameters(allocated)
         return keys
+
+    def initialize(self) -> Self:
+        """Give `Unallocated` parameters their first values. Sends nothing.
+
+        A rank allocates only its own shards. The values are those that the layers would have drawn
+        outside `unallocated`, whatever the layouts.
+
+        Examples
+        --------
+        >>> from distarray import nn
+        >>> with nn.unallocated():
+        ...     layer = nn.Linear(3, 2)
+        >>> layer.initialize().weight.shape
+        (2, 3)
+        """
+        waiting = {n: x for n, x in self.named_parameters() if isinstance(x, Unallocated)}
+        self.replace_parameters(initialized(waiting))
+        return self
 
     def __repr__(self) -> str:
         shapes = [f"{name}={p.shape}" for name, p in self._attributes() if is_parameter(p)]

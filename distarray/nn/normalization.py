@@ -25,17 +25,32 @@ def _normalize(
         )
     axes, count = tuple(range(-len(shape), 0)), prod(shape)
 
+    scaled, shifted, eps = weight is not None, bias is not None, float(eps)
+
+    def mean(y: Any) -> Any:
+        return np.add.reduce(y, axes, keepdims=True) / count
+
+    def standardized(y: Any) -> tuple[Any, Any]:
+        y = y - mean(y) if centre else y
+        spread = np.sqrt(mean(y * y) + eps)
+        return y / spread, spread
+
     def normalize(y: Any, *parameters: Any) -> Any:
-        if centre:
-            y = y - np.add.reduce(y, axes, keepdims=True) / count
-        y = y / np.sqrt(np.add.reduce(y * y, axes, keepdims=True) / count + float(eps))
-        if weight is not None:
+        y = standardized(y)[0]
+        if scaled:
             y *= parameters[0]
-        if bias is not None:
+        if shifted:
             y += parameters[-1]
         return y
 
-    return rowwise(normalize, axes, x, *given)
+    def pullback(g: Any, y: Any, *parameters: Any) -> list[Any]:
+        y, spread = standardized(y)
+        inner = g * parameters[0] if scaled else g
+        by_input = inner - y * mean(inner * y)
+        by_input = (by_input - mean(inner) if centre else by_input) / spread
+        return [by_input, *([g * y] if scaled else []), *([+g] if shifted else [])]
+
+    return rowwise(normalize, pullback, axes, x, *given)
 
 
 def layer_norm(

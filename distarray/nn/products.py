@@ -1,10 +1,12 @@
 """Products with a weight matrix, which stays where it is: `linear` and `embedding`.
 
 Each rank multiplies the blocks that it has. If the weight is cut along the summed axis, the terms
-take one all-reduce, or none inside `keep_partial`.
+take one all-reduce, or none inside `keep_partial`. Only along a mesh dimension named "dp", which
+cuts the batch, is it the weight that is gathered.
 """
 
-from functools import lru_cache
+import operator
+from functools import lru_cache, reduce
 from math import prod
 from typing import Any
 
@@ -21,16 +23,19 @@ from distarray.layout.plans.cells import (
     dividing_dims,
     gathered_grid,
     leading_grid,
+    pooled_layout,
 )
-from distarray.nn.kernels import as_array, common_type, run, wide_type, widened
+from distarray.nn.kernels import Backward, as_array, common_type, run, wide_type, widened
 
 _TILE_ELEMENTS = 1 << 17
 
 
 @lru_cache(PLAN_CACHE_SIZE)
-def _cells(x: Layout, weight: Layout, lookup: bool) -> Cells:
+def _cells(x: Layout, weight: Layout, lookup: bool, names: tuple[str, ...] | None) -> Cells:
     """A cell is some rows of the input by one box of the weight."""
     rows = leading_grid(x, len(x.shape) if lookup else len(x.shape) - 1)
+    if names and "dp" in names and (dp := names.index("dp")) in rows.dividing_dims:
+        weight = pooled_layout(weight, dp) if dp in dividing_dims(weight) else weight
     rows = gathered_grid(rows, dividing_dims(weight))
     first, second = axes_layout(weight, slice(1)), axes_layout(weight, slice(1, 2))
     space = crossed_layout(rows, weight)
@@ -42,11 +47,11 @@ def _cells(x: Layout, weight: Layout, lookup: bool) -> Cells:
 
 
 def _plan_linear(x: DistArray, weight: DistArray, *_: DistArray) -> Cells:
-    return _cells(x._layout, weight._layout, False)
+    return _cells(x._layout, weight._layout, False, x._mesh._names)
 
 
 def _plan_embedding(ids: DistArray, weight: DistArray) -> Cells:
-    return _cells(ids._layout, weight._layout, True)
+    return _cells(ids._layout, weight._layout, True, ids._mesh._names)
 
 
 def _times(rows: Any, weight: Any) -> Any:
@@ -62,6 +67,22 @@ def _times(rows: Any, weight: Any) -> Any:
 def _tiles(weight: Any) -> list[slice]:
     step = max(_TILE_ELEMENTS // max(weight.shape[1], 1), 1)
     return [slice(start, start + step) for start in range(0, len(weight), step)]
+
+
+def _linear_back(_: Any, wanted: list[bool], g: Any, x: Any, w: Any, b: None = None) -> list[Any]:
+    rows, terms = g.reshape(prod(g.shape[:-1]), g.shape[-1]), [None] * len(wanted)
+    if wanted[0]:
+        parts = [slice(None)] if w.dtype == rows.dtype or not len(w) else _tiles(w)
+        products = (rows[:, part] @ w[part].astype(rows.dtype, copy=False) for part in parts)
+        terms[0] = reduce(operator.iadd, products).reshape(x.shape)
+    if wanted[1]:
+        terms[1] = rows.T @ x.reshape(len(rows), x.shape[-1]).astype(rows.dtype, copy=False)
+    if any(wanted[2:]):
+        terms[2] = rows.sum(axis=0)
+    return terms
+
+
+_LINEAR_BACK = Backward(_linear_back, unread=(2,), added=(2,))
 
 
 def linear(input: Any, weight: Any, bias: Any = None) -> Any:
@@ -92,21 +113,24 @@ def linear(input: Any, weight: Any, bias: Any = None) -> Any:
             y += widened(b)
         return y.reshape(*x.shape[:-1], len(w))
 
-    return run(_plan_linear, multiply, arrays, dtype)
+    return run(_plan_linear, multiply, arrays, dtype, _LINEAR_BACK)
 
 
-def embedding(input: Any, weight: Any) -> Any:
+def embedding(input: Any, weight: Any, padding_idx: int | None = None) -> Any:
     """The rows of `weight` that the integers `input` name. Collective.
 
     A weight that is sharded by rows (vocabulary-parallel) takes one all-reduce. An index outside
-    the table, a negative one too, is an `IndexError` on every rank.
+    the table, a negative one too, is an `IndexError` on every rank. The row `padding_idx` gets no
+    gradient.
     """
     ids, weight = as_array(input), as_array(weight)
     if ids.dtype.kind not in "iu":
         raise TypeError(f"embedding needs integer indices, not {ids.dtype}")
     if weight.ndim != 2:
         raise ValueError(f"embedding needs a weight with 2 axes, not shape {weight.shape}")
-    count = weight.shape[0]
+    count, width = weight.shape
+    if padding_idx is not None and not -count <= padding_idx < count:
+        raise ValueError(f"padding_idx {padding_idx} is not one of {count} rows")
     if ((ids < 0) | (ids >= count)).any():
         raise IndexError(f"embedding: an index is outside the table's range of 0 to {count - 1}")
 
@@ -121,4 +145,13 @@ def embedding(input: Any, weight: Any) -> Any:
         found[~held] = 0
         return found
 
-    return run(_plan_embedding, look_up, [ids, weight], weight.dtype)
+    def add_rows(cell: Box | None, _: Any, g: Any, indices: Any, rows: None) -> list[Any]:
+        (first, last), (left, right) = cell[-2:] if cell else ((0, count), (0, width))
+        held = (indices >= first) & (indices < last)
+        if padding_idx is not None:
+            held &= indices != padding_idx % count
+        total = np.zeros_like(g, shape=(last - first, right - left), order="C")
+        np.add.at(total, indices[held].astype(np.intp) - first, g[held])
+        return [None, total]
+
+    return run(_plan_embedding, look_up, [ids, weight], weight.dtype, Backward(add_rows, (1,)))

@@ -2,7 +2,13 @@
 
 from distarray.parallel.optimizer import ShardedOptimizer
 from distarray.parallel.plans import parallelize_module
-from distarray.parallel.sharding import ModuleResharder, reshard_output, shard_parameter
+from distarray.parallel.preparing import PrepareModuleInput, PrepareModuleOutput
+from distarray.parallel.sharding import (
+    ModuleResharder,
+    fully_shard,
+    reshard_output,
+    shard_parameter,
+)
 from distarray.parallel.styles import (
     ColwiseParallel,
     ParallelStyle,
@@ -27,12 +33,15 @@ __all__ = [
     "ModelTransformConfig",
     "ModuleResharder",
     "ParallelStyle",
+    "PrepareModuleInput",
+    "PrepareModuleOutput",
     "RowwiseParallel",
     "SequenceParallel",
     "ShardedOptimizer",
     "TensorParallelConfig",
     "TensorParallelTransform",
     "build_model_transform",
+    "fully_shard",
     "parallelize_module",
     "register_model_transform",
     "reshard_output",

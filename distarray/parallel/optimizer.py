@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 import distarray as da
-from distarray import DeviceMesh, DistArray
-from distarray.layout.plans.cells import shared_layout
 from distarray.nn import Module, Unallocated
 from distarray.nn.kernels import beside, wide_type
 from distarray.nn.parameters import fill, holders
-from distarray.parallel.gradients import Site, check_alike, global_norm, placed
+from distarray.parallel.gradients import check_alike, global_norm, placed
+from distarray.parallel.sharding import shared_site
 from distarray.parallel.updates import SGD, AdamW
 from distarray.primitives.movement.buckets import Move, move_together
 from distarray.primitives.movement.meshes import onto
@@ -23,19 +22,9 @@ _MASTER = "master"
 """In the state of a narrow parameter that has taken a step: its value in float32."""
 
 
-def _state_site(parameter: Any, dp_dim: str | int) -> Site | None:
-    """The parameter's boxes, each shared out among its replicas along `dp_dim`."""
-    if not isinstance(parameter, DistArray):
-        return None
-    mesh: DeviceMesh = parameter.mesh.parent or parameter.mesh
-    if dp_dim == "dp" and "dp" not in (mesh.names or ()):
-        return parameter.mesh, parameter._layout.reduced
-    return mesh, shared_layout(onto(parameter, mesh)._layout.reduced, mesh._dim(dp_dim))
-
-
 def _by_name(parameters: Any) -> dict[str, Any]:
     if isinstance(parameters, Module):
-        parameters = parameters.named_parameters()
+        parameters = parameters._trainable()
     pairs = list(parameters.items() if isinstance(parameters, Mapping) else parameters)
     if not all([isinstance(pair, (tuple, list)) for pair in pairs]):
         raise TypeError("gradients are matched to parameters by name; pass named_parameters()")
@@ -58,7 +47,7 @@ class ShardedOptimizer:
     Parameters
     ----------
     named_parameters : Module, mapping or iterable of (name, array)
-        What to update. Shard the model first.
+        What to update; of a module, what is not frozen. Shard the model first.
     rule : SGD or AdamW
         To schedule the learning rate, set ``rule.lr``.
     dp_dim : str or int
@@ -100,7 +89,7 @@ class ShardedOptimizer:
             if not (names := [name for name in parameters if fnmatchcase(name, pattern)]):
                 raise ValueError(f"{pattern!r} matches none of the parameters {list(parameters)}")
             self._patterns = dict.fromkeys(names, pattern) | self._patterns
-        self._sites = {name: _state_site(x, dp_dim) for name, x in parameters.items()}
+        self._sites = {name: shared_site(x, dp_dim) for name, x in parameters.items()}
         self._steps = dict.fromkeys(parameters, 0)
         self._state = {
             name: {slot: self._zeros(name) for slot in self._rule(name).slots}

@@ -1,22 +1,27 @@
-"""Sharding by hand: one parameter, or the output of one module."""
+"""Sharding without a plan: one parameter, all over the data-parallel ranks, or an output."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import distarray as da
 from distarray import DeviceMesh, DistArray
-from distarray.layout.plans.cells import leading_grid
+from distarray.autodiff.tape import innermost
+from distarray.layout.plans.cells import leading_grid, shared_layout
 from distarray.nn import Linear, Module, Unallocated
 from distarray.nn.kernels import round_last
+from distarray.parallel.gradients import Site
 from distarray.primitives.movement.meshes import onto
+
+M = TypeVar("M", bound=Module)
 
 
 def placed_along(x: Any, mesh: DeviceMesh, placement: Any) -> Any:
     """`x` with `placement` along the one dimension of `mesh`, and as it was along any others."""
     top, (dim,) = mesh._parent or (mesh, (0,))
-    if not isinstance(x, DistArray) or (x._layout.replicated and x.mesh not in (mesh, top)):
+    value = innermost(x)
+    if not isinstance(value, DistArray) or (x._layout.replicated and x.mesh not in (mesh, top)):
         return da.distribute(x, mesh, placement)
     if x.mesh == mesh:
         return x if x.placements == (placement,) else x.redistribute(placement)
@@ -25,7 +30,7 @@ def placed_along(x: Any, mesh: DeviceMesh, placement: Any) -> Any:
             f"an input that is sharded over {x.mesh!r} cannot meet parameters on {mesh!r}; "
             "distribute it over their mesh, or over the one which that was taken from"
         )
-    layout = onto(x, top)._layout
+    layout = onto(value, top)._layout
     current = layout.placements or leading_grid(layout, x.ndim - 1).placements
     wanted = (*current[:dim], placement, *current[dim + 1 :])
     return x if (x.mesh, x.placements) == (top, wanted) else x.redistribute(wanted, mesh=top)
@@ -60,6 +65,54 @@ def shard_parameter(
         )
     mesh = mesh or getattr(state[name], "mesh", None) or da.default_mesh()
     module.replace_parameters({name: sharded(state[name], mesh, placements, root)})
+
+
+def shared_site(parameter: Any, dp_dim: str | int) -> Site | None:
+    """The parameter's boxes, each shared out among its replicas along `dp_dim`."""
+    if not isinstance(parameter, DistArray):
+        return None
+    mesh: DeviceMesh = parameter.mesh.parent or parameter.mesh
+    if dp_dim == "dp" and "dp" not in (mesh.names or ()):
+        return parameter.mesh, parameter._layout.reduced
+    return mesh, shared_layout(onto(parameter, mesh)._layout.reduced, mesh._dim(dp_dim))
+
+
+def fully_shard(module: M, mesh: DeviceMesh) -> M:
+    """Shard every parameter of `module` over the data-parallel ranks too, and return the module.
+
+    A layer then gathers its own parameters for as long as it runs, in the forward and again in the
+    backward pass, and reduce-scatters their gradients. Call it after `parallelize_module`. Each
+    rank keeps a part of what it has, so nothing is sent.
+
+    Parameters
+    ----------
+    module : Module
+        Its parameters may be plain, unallocated, or sharded over a sub-mesh of `mesh`.
+    mesh : DeviceMesh
+        It has a dimension named "dp", over which the batch is to be sharded.
+
+    Examples
+    --------
+    >>> from distarray import nn
+    >>> from distarray.parallel import fully_shard
+    >>> layer = fully_shard(nn.Linear(4, 8), da.DeviceMesh((-1,), "dp"))
+    >>> layer.weight.mesh.names
+    ('dp',)
+    """
+    if "dp" not in (mesh.names or ()):
+        raise da.MeshError(f"fully_shard needs a mesh with a dimension named 'dp', not {mesh!r}")
+    mesh, made = mesh.parent or mesh, {}
+    for name, parameter in module.named_parameters():
+        own = getattr(parameter, "mesh", None)
+        if own is not None and (own.parent or own) != mesh:
+            raise da.MeshError(f"{name} lies on {own!r}, which was not taken from {mesh!r}")
+        placements = [da.Replicate()] * mesh.ndim if own is None else parameter.spec
+        outline = da.empty(parameter.shape, bool, mesh=own or mesh, placements=placements)
+        made[name] = sharded(
+            parameter, mesh, shared_layout(onto(outline, mesh)._layout, mesh._dim("dp"))
+        )
+    module.replace_parameters(made)
+    return module
 
 
 class ModuleResharder(Module):

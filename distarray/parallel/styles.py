@@ -16,26 +16,42 @@ from distarray.parallel.heads import cut_features
 from distarray.parallel.sharding import placed_along
 
 
+def check_placement(name: str, placement: Any) -> None:
+    """Refuse a style's argument that is neither None nor a placement."""
+    if not isinstance(placement, (Shard, Replicate, da.Partial, type(None))):
+        raise TypeError(
+            f"{name} must be one placement, that along the tensor-parallel mesh, not {placement!r}"
+        )
+
+
+def from_block(x: Any, mesh: DeviceMesh, placement: Any) -> Any:
+    """The array of which a plain `x` is this rank's block. A distributed `x` stays as it is."""
+    if placement is None or hasattr(x, "placements"):
+        return x
+    if isinstance(placement, Replicate):
+        return da.distribute(x, mesh, placement)
+    return da.DistArray.from_local(x, mesh, [placement])
+
+
 @dataclass(frozen=True, kw_only=True)
 class ParallelStyle(ABC):
     """The base of styles.
 
     `output_layouts` is the placement of the output along the tensor-parallel mesh, if not the
-    style's own. With `use_local_output` the layer returns this rank's plain block.
+    style's own. With `use_local_output` the layer returns this rank's plain block. With
+    `input_layouts` a plain input is this rank's block under that placement, and not the whole.
     """
 
     kinds: ClassVar[tuple[type[Module], ...]]
     """The modules that the style applies to."""
 
+    input_layouts: Any = None
     output_layouts: Any = None
     use_local_output: bool = False
 
     def __post_init__(self) -> None:
-        if not isinstance(self.output_layouts, (Shard, Replicate, da.Partial, type(None))):
-            raise TypeError(
-                "output_layouts must be one placement, that along the tensor-parallel mesh, "
-                f"not {self.output_layouts!r}"
-            )
+        check_placement("input_layouts", self.input_layouts)
+        check_placement("output_layouts", self.output_layouts)
 
     @abstractmethod
     def layouts(self, module: Module, mesh: DeviceMesh) -> dict[str, Any]:
@@ -43,6 +59,10 @@ class ParallelStyle(ABC):
 
     def run(self, forward: Callable[..., Any], mesh: DeviceMesh, *args: Any, **kwargs: Any) -> Any:
         """Call a layer's own `forward`, and move its output to where the style wants it."""
+        if self.input_layouts is not None and args:
+            args = (from_block(args[0], mesh, self.input_layouts), *args[1:])
+        elif self.input_layouts is not None and "input" in kwargs:
+            kwargs["input"] = from_block(kwargs["input"], mesh, self.input_layouts)
         if self.output_layouts is None:
             output = forward(*args, **kwargs)
         elif isinstance(self.output_layouts, da.Partial):

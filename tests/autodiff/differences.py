@@ -38,10 +38,10 @@ def _received(trace):
 
 
 def check_derivative(f, *arrays, layouts=None, moves=0):
-    """The pullback may move twice what `f` does, `moves` all-to-alls of the operands, and crumbs."""
+    """The pullback may move twice what `f` does, `moves` times the operands, and crumbs."""
     expected = f(*[a.copy() for a in arrays])
     value, pullback = vjp(f, *arrays)
-    assert_same(leaves(value), [np.asarray(y) for y in leaves(expected)], 1e-11)
+    assert_same(leaves(value), list(map(da.to_numpy, leaves(expected))), 1e-11)
     seeds = map_tree(lambda y: noise(*y.shape, dtype=y.dtype, seed=7), expected)
     slopes = pullback(seeds)
     assert [(g.shape, g.dtype) for g in slopes] == [(a.shape, a.dtype) for a in arrays]
@@ -75,7 +75,7 @@ def _check_placed(f, arrays, combination, seeds, slopes, moves):
 
     def like_its_value(g):
         y = next(each)
-        return da.distribute(g, y.mesh, y._layout.settled) if isinstance(y, da.DistArray) else g
+        return da.distribute(g, y.mesh, y._layout.reduced) if isinstance(y, da.DistArray) else g
 
     given = map_tree(like_its_value, seeds)
     with warnings.catch_warnings(), da.trace_communication() as backward:
@@ -85,7 +85,7 @@ def _check_placed(f, arrays, combination, seeds, slopes, moves):
     assert_same(placed, list(arrays))
     for g, x in zip(found, placed):
         assert type(g) is type(x)
-        assert not isinstance(x, da.DistArray) or g._layout is x._layout.settled
+        assert not isinstance(x, da.DistArray) or g._layout is x._layout.reduced
     if len(set(combination)) == 1 and combination[0] in METERED:
         allowed = 2 * _received(forward) + moves * sum(a.nbytes for a in arrays)
         assert _received(backward) <= allowed + 48 * line().size ** 2, f"{forward}\n{backward}"

@@ -1,8 +1,12 @@
 import numpy as np
 import pytest
+import scipy.sparse
 from scipy import special
 
+import distarray as da
+from distarray.autodiff import grad
 from tests.autodiff.differences import check_derivative, function_of, noise
+from tests.harness import assert_same
 
 A, B, V, W = noise(7, 6), noise(7, 6, seed=1), noise(6), noise(7)
 T, M, S = noise(4, 5, 6), noise(6, 5), noise()
@@ -22,7 +26,11 @@ BINARY = "maximum minimum fmax fmin remainder fmod arctan2 hypot logaddexp logad
 ELEMENTWISE = [
     *[(f"np.{name}(a)", x) for name in UNARY.split() for x in (A, Z)],
     *[(f"np.{name}(a)", A) for name in REAL.split()],
-    *[(f"np.{name}(a + 2)", x) for name in ["sqrt", "log", "log2", "log10", "arccosh"] for x in (A, Z)],
+    *[
+        (f"np.{name}(a + 2)", x)
+        for name in ["sqrt", "log", "log2", "log10", "arccosh"]
+        for x in (A, Z)
+    ],
     *[(f"np.{name}(a, b)", A, B) for name in BINARY.split()],
 ]
 
@@ -112,8 +120,8 @@ CASES = [
     ("np.linalg.slogdet(a)[1], np.linalg.matrix_power(a, 3), np.linalg.eigh(a)[1] ** 2", SQUARE, 9),
     ("[np.linalg.norm(a, k, 0) for k in (None, 1, 3, np.inf)], np.linalg.norm(a)", A, 1),
     ("[np.linalg.norm(a, k) for k in ('fro', 1, -np.inf, 2, 'nuc')], np.linalg.svdvals(a)", A, 9),
-    ("da.distribute(a, placements=da.Shard(1)) ** 2", A, 1),
-    ("x = da.distribute(a, placements=da.Partial()); x.redistribute(da.Replicate()) ** 2", A, 1),
+    ("da.distribute(a, da.default_mesh(), da.Shard(1)) ** 2", A, 1),
+    ("da.distribute(a, da.default_mesh(), da.Partial()).redistribute(da.Replicate()) ** 2", A, 1),
 ]
 
 
@@ -145,3 +153,20 @@ def test_special_functions():
     for name in names.split():
         check_derivative(getattr(special, name), abs(A), layouts=["rows"])
     check_derivative(special.xlogy, A, abs(B), layouts=["rows"])
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize("kind", ["csr_array", "csc_array", "csr_matrix"])
+def test_sparse_products(kind):
+    def products(a, v, w):
+        return matrix @ a.T, matrix.dot(v), w @ matrix, a @ matrix.T
+
+    dense = np.triu(np.tril(A, 1), -1)
+    for library, layouts in (scipy.sparse, ["replicated"]), (da.scipy.sparse, ["rows", "boxes"]):
+        matrix = getattr(library, kind)(dense)
+        check_derivative(products, B, V, W, layouts=layouts, moves=2)
+        if kind == "csr_matrix":
+            assert_same(grad(lambda v: (matrix * v).sum())(V), dense.sum(0))  # noqa: B023
+        else:
+            with pytest.raises(da.UnsupportedError, match="only the matrix product"):
+                grad(lambda a: (a * matrix).sum())(A)  # noqa: B023

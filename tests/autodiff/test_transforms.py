@@ -8,11 +8,16 @@ import pytest
 import distarray as da
 from distarray.autodiff import checkpoint, custom_vjp, grad, stop_gradient, value_and_grad, vjp
 from tests.autodiff.differences import check_derivative, function_of, noise
-from tests.harness import assert_same, place, plane
+from tests.harness import assert_same, line, place, plane
 
 A, B, V = noise(8, 6), noise(8, 6, seed=1), noise(6)
 both = pytest.mark.parametrize("put", [np.copy, lambda a: place(a, "rows")], ids=["plain", "rows"])
-several_ranks = pytest.mark.skipif("line().size == 1", reason="one rank sends nothing")
+
+
+@pytest.fixture
+def several_ranks():
+    if line().size == 1:
+        pytest.skip("one rank sends nothing")
 
 
 def heat(u, k, steps=3):
@@ -88,7 +93,7 @@ def test_what_cannot_have_a_gradient_is_refused():
         ("np.add.reduceat(a, [0, 2]).sum()", "add.reduceat"),
         ("a.prod(where=b > 0)", "where="),
         ("np.pad(a, 1, 'mean').sum()", "pad"),
-        ("np.sum(b, initial=a[0, 0])", "initial"),
+        ("np.sum(a, initial=a[0, 0])", "initial"),
         ("da.map_blocks(np.sin, da.distribute(a)).sum()", "custom_vjp"),
     ],
 )
@@ -171,9 +176,8 @@ def test_second_derivatives(put):
     assert grad(lambda x: x * grad(lambda y: x * y * y)(x))(2.0) == pytest.approx(24)
 
 
-@several_ranks
 @pytest.mark.parametrize("layout", ["rows", "columns", "grid"])
-def test_a_stencils_adjoint_moves_only_halos(layout):
+def test_a_stencils_adjoint_moves_only_halos(layout, several_ranks):
     u, k = (place(noise(64, 64, seed=seed), layout) for seed in (0, 1))
     with da.trace_communication() as forward:
         y, pullback = vjp(heat, u, k)
@@ -182,8 +186,7 @@ def test_a_stencils_adjoint_moves_only_halos(layout):
     assert 0 < backward.bytes_received <= 2 * forward.bytes_received + 64 * 8 * 3
 
 
-@several_ranks
-def test_the_terms_of_replicated_arguments_are_reduced_once_and_together():
+def test_the_terms_of_replicated_arguments_are_reduced_once_and_together(several_ranks):
     def f(weights, x):
         for w in weights * 2:
             x = np.tanh(x @ w) if w.ndim == 2 else x + w

@@ -41,3 +41,9 @@ def test_a_stencils_messages_do_not_grow_with_the_ranks():
     results = planning.measure((64, 1024), repeats=1)
     for name, messages in (("stencil, 1-D mesh", 1), ("stencil, 2-D mesh", 3)):
         assert [each["messages"] for each in results if each["plan"] == name] == [messages] * 2
+
+
+@pytest.mark.thorough
+def test_the_cost_of_derivatives_is_reported():
+    output = run("-m", "benchmarks.derivatives", "--size", 32, "--rounds", 2, ranks=2).stdout
+    assert "transformer" in output.splitlines()[-1]

@@ -12,7 +12,7 @@ import distarray as da
 from distarray.arrays.registry import CREATORS
 from tests.launcher import run
 
-MODULES = ["distarray", "distarray.xarray"]
+MODULES = ["distarray", "distarray.autodiff", "distarray.xarray"]
 
 
 def own_names():

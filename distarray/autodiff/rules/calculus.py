@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.stride_tricks import sliding_window_view
 
 from distarray.autodiff.recording import apply, as_operand
 from distarray.autodiff.rules.views import along
 from distarray.autodiff.table import define, expand
 from distarray.autodiff.tape import refuse
+from distarray.primitives.reducing.reduction import keep_partial
 
 
 def _ends(a: Any, axis: int) -> tuple[Any, Any]:
@@ -64,7 +66,7 @@ def _slopes(f: Any, spacing: Any, axis: int, edge_order: int) -> Any:
 
 
 @expand(np.gradient)
-def _gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> Any:
+def _gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: Any = 1) -> Any:
     axes = normalize_axis_tuple(range(f.ndim) if axis is None else axis, f.ndim)
     np.gradient(np.zeros([min(n, 3) for n in f.shape]), axis=axes, edge_order=edge_order)
     if len(spacings) <= 1 and not any(map(np.ndim, spacings)):
@@ -75,7 +77,7 @@ def _gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> 
     return slopes[0] if len(slopes) == 1 else tuple(slopes)
 
 
-def _convolve(a: Any, v: Any, mode: str) -> Any:
+def _convolve(a: Any, v: Any, mode: Any) -> Any:
     return np.convolve(a, v, mode)
 
 
@@ -83,7 +85,10 @@ def _unconvolved(g: Any, own: int, other: Any) -> Any:
     """The cotangent of an operand of length `own`."""
     missing = own + len(other) - 1 - len(g)
     full = np.pad(g, (missing // 2, missing - missing // 2)) if missing else g
-    return np.convolve(full, other[::-1], "valid")
+    if own >= len(other):
+        return np.convolve(full, other[::-1], "valid")
+    with keep_partial():  # A convolution would gather the shorter of two long arrays.
+        return np.einsum("i,ij->j", other, sliding_window_view(full, own))
 
 
 define(
@@ -100,7 +105,7 @@ def _convolve_arrays(a: Any, v: Any, mode: str = "full") -> Any:
 
 
 @expand(np.correlate)
-def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
+def _correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
     a, v = as_operand(a), np.conjugate(as_operand(v))
     return (
         np.convolve(a, v[::-1], mode) if len(a) >= len(v) else np.convolve(v, a[::-1], mode)[::-1]

@@ -15,6 +15,7 @@ from distarray.autodiff.recording import (
 )
 from distarray.autodiff.table import TABLE, expand
 from distarray.autodiff.tape import Variable, innermost
+from distarray.routines.creation.sized import creator
 
 _PLACES = ("mesh", "placements", "device")
 
@@ -37,9 +38,9 @@ def _add_alike(function: Any, empty: Any = None) -> None:
 
 for _name in ("empty_like", "zeros_like", "ones_like"):
     _add_alike(getattr(np, _name))
-    _add_alike(CREATORS[_name])
+    _add_alike(creator(_name))
 _add_alike(np.full_like, np.empty_like)
-_add_alike(CREATORS["full_like"], CREATORS["empty_like"])
+_add_alike(creator("full_like"), creator("empty_like"))
 
 
 @expand(np.array, always=True)
@@ -84,7 +85,7 @@ def _meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: Any =
 def _add_ours(name: str) -> None:
     """``distarray.<name>`` is NumPy's function, whose result is then distributed."""
 
-    @expand(CREATORS[name], always=TABLE[getattr(np, name)].always)
+    @expand(creator(name), always=TABLE[getattr(np, name)].always)
     def ours(*args: Any, **options: Any) -> Any:
         place = {key: options.pop(key) for key in _PLACES if options.get(key) is not None}
         options = {key: x for key, x in options.items() if key not in (*_PLACES, "like")}
@@ -94,6 +95,6 @@ def _add_ours(name: str) -> None:
         return distribute(made, place.get("mesh"), place.get("placements"))
 
 
-for _name, _creator in CREATORS.items():
-    if _creator not in TABLE and hasattr(TABLE.get(getattr(np, _name)), "always"):
+for _name in CREATORS:
+    if creator(_name) not in TABLE and hasattr(TABLE.get(getattr(np, _name)), "always"):
         _add_ours(_name)

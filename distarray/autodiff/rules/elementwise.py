@@ -16,7 +16,7 @@ def _same(g: Any) -> Any:
 
 
 def _power_by_base(g: Any, x: Any, y: Any) -> Any:
-    if np.ndim(y) == 0 and isinstance(y, (int, float, np.generic)):
+    if isinstance(y, (int, float, np.number)):
         return g * y * x ** (y - 1) if y != 0 else g * 0
     return g * y * x ** np.where(y == 0, 1, y - 1)
 

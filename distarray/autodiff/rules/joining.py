@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from distarray.autodiff.recording import apply, as_operand, opened, record
+from distarray.autodiff.recording import apply, as_operand, has_gradient, opened, record
 from distarray.autodiff.rules.views import along
 from distarray.autodiff.table import define, expand
-from distarray.autodiff.tape import Variable, is_array, refuse
+from distarray.autodiff.tape import is_array, refuse
 
 
 def _arrays(values: Any) -> list[Any]:
@@ -138,7 +138,7 @@ def _pad_by_mode(
 ) -> Any:
     if mode not in ("constant", "edge", "reflect", "symmetric", "wrap") or reflect_type != "even":
         refuse("pad has derivative rules for constant, edge, wrap, and even reflect and symmetric")
-    if isinstance(constant_values, Variable) and not constant_values.ndim:
+    if has_gradient(constant_values) and not constant_values.ndim:
         outside = np.pad(np.zeros_like(array), pad_width, constant_values=1)
         return np.pad(array, pad_width) + outside * constant_values
     return apply(_pad, (as_operand(array), pad_width, mode, constant_values), {})
@@ -153,7 +153,7 @@ def _unrepeated(g: Any, home: Any, repeats: Any, axis: int | None = None) -> Any
     else:
         total = np.zeros_like(g, shape=shape)
         sources = np.repeat(np.arange(shape[axis]), repeats)
-        np.add.at(total, (slice(None),) * axis + (sources,), g)
+        np.add.at(np.moveaxis(total, axis, 0), sources, np.moveaxis(g, axis, 0))
     return total.reshape(home.shape)
 
 

@@ -1,6 +1,7 @@
 """Views, and other rearrangements of one array."""
 
 import operator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -151,7 +152,7 @@ def _array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
     else:
         parts = np.array_split(np.broadcast_to(0, ary.shape[axis]), indices_or_sections)
         edges = [0, *np.cumsum(list(map(len, parts))).tolist()]
-    return [along(ary, axis, slice(a, b)) for a, b in zip(edges, edges[1:])]
+    return [along(ary, axis, slice(a, b)) for a, b in pairwise(edges)]
 
 
 @expand(np.split, always=True)

@@ -117,6 +117,25 @@ def shared_layout(layout: Layout, dim: int) -> Layout:
     return simplest_layout(mesh_shape, layout.shape, [list(filter(volume, s)) for s in shares])
 
 
+def pooled_layout(layout: Layout, dim: int) -> Layout:
+    """`layout` once the ranks along `dim` have pooled their boxes. It undoes `shared_layout`."""
+    if isinstance(layout, GridLayout):
+        return gathered_grid(layout, (dim,))
+    held = []
+    for rank in range(len(layout.held)):
+        pool = {box for k in group_ranks(layout.mesh_shape, (dim,), rank) for box in layout.held[k]}
+        joined: list[Box] = []
+        for box in sorted(filter(volume, pool)):
+            if joined and volume(both := _hull([joined[-1], box])) == volume(joined[-1]) + volume(
+                box
+            ):
+                joined[-1] = both
+            else:
+                joined.append(box)
+        held.append(joined)
+    return simplest_layout(layout.mesh_shape, layout.shape, held)
+
+
 class Sum(NamedTuple):
     """How the terms that cells give become an array."""
 
@@ -152,7 +171,7 @@ def plan_sum(space: Layout, made: Layout, rank: int) -> Sum:
         return _plan_stack(made, terms, rank)
 
     layout = made
-    if not _is_tiling_grid(made) or held != held_boxes(made):
+    if not is_tiling_grid(made) or held != held_boxes(made):
         layout = simplest_layout(mesh_shape, made.shape, [list(filter(volume, h)) for h in held])
     if owed and isinstance(layout, GridLayout):
         layout = layout.replace(partial=PartialDims("sum", owed))
@@ -169,7 +188,8 @@ def _terms(cells: Sequence[Box], boxes: Sequence[Box]) -> list[tuple[Box, Box]]:
     return [(cells[k % len(cells)], boxes[k % len(boxes)]) for k in range(number)]
 
 
-def _is_tiling_grid(layout: Layout) -> bool:
+def is_tiling_grid(layout: Layout) -> bool:
+    """Whether `layout` is a grid that an array could have."""
     return isinstance(layout, GridLayout) and layout.shape == tuple(
         [sum([stop - start for start, stop in cuts]) for _, cuts in layout.splits]
     )

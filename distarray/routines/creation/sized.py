@@ -17,6 +17,7 @@ from distarray.arrays.array import DistArray
 from distarray.arrays.construction import distribute
 from distarray.arrays.nests import find_arrays
 from distarray.arrays.registry import CREATORS
+from distarray.arrays.tracing import called_by_program, recorder, traceable
 from distarray.errors import UnsupportedError
 
 Function = Callable[..., Any]
@@ -221,14 +222,19 @@ SIZED: dict[str, Any] = {
 """Stand-ins for NumPy's functions. Each has NumPy's own as ``__wrapped__``."""
 
 
+@cache
 def creator(name: str) -> Any:
     """``distarray.<name>``: ours, but sized while the policy is on and no place is asked for."""
     function = CREATORS[name]
-    if name not in SIZED or not isfunction(function):
+    if not isfunction(function):
         return function
+    if name not in SIZED:
+        return traceable(function, creates=True)
 
     @wraps(function)
     def create(*args: Any, **kwargs: Any) -> Any:
+        if record := recorder.get():
+            return record(create, args, kwargs, called_by_program())
         if not small.limit or _PLACING & kwargs.keys() or small.is_for_distarray():
             return function(*args, **kwargs)
         return SIZED[name](*args, **kwargs)
