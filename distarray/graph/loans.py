@@ -46,6 +46,7 @@ def lend(block: Block, x: Sharded) -> Block:
     backend = x._mesh._backend
     if x._layout.replicated or not block.size:
         return block
+    x._storage.lendings += 1
     loans = list(_loans.get(id(backend.root(block)), {}).values())
     if backend is not HOST:
         for whole in () if loans else blocks_of(x if x._base is None else x._base):

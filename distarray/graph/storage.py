@@ -28,12 +28,16 @@ class Pending:
 class Storage:
     """One set of blocks. `pending` is None for as long as they are sure to be ready."""
 
-    __slots__ = ("__weakref__", "pending", "version")
+    __slots__ = ("__weakref__", "copy", "lendings", "pending", "version")
 
     def __init__(self, pending: Pending | None = None) -> None:
         self.pending = pending
         self.version = 0
         """How often the blocks have been written to. All ranks count alike."""
+        self.lendings = 0
+        """How often this rank has handed them to the program."""
+        self.copy: Any = None
+        """The blocks in another layout, if they are kept."""
 
 
 UNSHARED = Storage()

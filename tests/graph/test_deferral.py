@@ -503,6 +503,7 @@ def test_assignment_from_the_same_mask_picks_nothing_out(monkeypatch):
     assert "square" in names and "select" not in names
 
 
+@pytest.mark.host_only
 def test_a_loop_over_a_vector_fetches_it_once_and_sees_writes():
     x = da.arange(9.0, mesh=line())
     with da.trace_communication() as trace:

@@ -22,6 +22,7 @@ from distarray.layout.boxes import Shape, volume
 from distarray.layout.grid import PLAN_CACHE_SIZE
 from distarray.primitives.mapping.plans import Plan, plan_call
 from distarray.primitives.movement.exchange import fetch
+from distarray.primitives.movement.reuse import fetch_again
 from distarray.settings import config
 from distarray.supervision.solo import refuse_sharded, solo
 
@@ -111,7 +112,7 @@ def _bring(plan: Plan, operands: Sequence[Any], blocks: list[Any]) -> None:
     for k, index in plan.cuts.items():
         blocks[k] = backend.adopt(blocks[k][index]) if plan.box is not None else None
     for k, wanted in plan.fetches.items():
-        blocks[k] = _fetch(operands[k], wanted)
+        blocks[k] = _fetch(plan, operands[k], wanted)
     for k, halo in plan.halos.items():
         block = blocks[k]
         for part in halo.sends:
@@ -128,8 +129,9 @@ def _bring(plan: Plan, operands: Sequence[Any], blocks: list[Any]) -> None:
         _swap(plan, sends, receives, True)
 
 
-def _fetch(x: Sharded, wanted: Any) -> Block:
-    return next(iter(fetch(x, wanted)), None)
+def _fetch(plan: Plan, x: Sharded, wanted: Any) -> Block:
+    again = plan.reuses and x.shape == plan.result.layout.shape
+    return next(iter((fetch_again if again else fetch)(x, wanted)), None)
 
 
 def _swap(plan: Plan, sends: list[Any], receives: list[Any], wait: bool) -> None:
@@ -198,7 +200,7 @@ def _inputs(plan: Plan, operands: Sequence[Any], deferring: bool) -> list[Any]:
     backend, inputs, sends, receives = plan.result.mesh._backend, list(operands), [], []
     for k, x in enumerate(operands):
         if k in plan.fetches:
-            block = _fetch(x, plan.fetches[k])
+            block = _fetch(plan, x, plan.fetches[k])
             inputs[k] = box and _region(x, box, block)
         elif k in plan.halos:
             halo, pieces = plan.halos[k], []

@@ -70,12 +70,24 @@ def line_up(
     for layout in spread:
         if layout.shape == shape and (isinstance(layout, BoxLayout) or len(set(spread)) == 1):
             return operands, layout
+    if (spectrum := spectrum_among(operands, shape)) is not None:
+        return operands, spectrum._layout
     operands = [gridded(x) if isinstance(x, Sharded) else x for x in operands]
     grids = tuple([grid_of(x) for x in operands if isinstance(x, Sharded)])
     # Plain operands cost nothing wherever the result lies, but may bring axes of their own.
     grids += (replicated_layout(like._mesh._shape, shape),)
     labels = tuple([broadcast_labels(grid.shape, shape) for grid in grids])
     return operands, plan_alignment(grids, labels, labels[-1], elementwise=True)[1][-1]
+
+
+def spectrum_among(operands: Sequence[Any], shape: Shape) -> Sharded | None:
+    """An operand that lies as a Fourier transform leaves it, from where the inverse is cheapest."""
+    for x in operands:
+        if isinstance(x, Sharded) and x.shape == shape and x.dtype.kind == "c" and not x._strides:
+            axes = getattr(x._layout, "sharded_axes", ())
+            if axes and 0 not in axes and shape[0] >= x._mesh.size:
+                return x
+    return None
 
 
 def strides_of_result(operands: Sequence[Any], shape: Shape) -> Strides:

@@ -39,6 +39,8 @@ class Plan:
     """For each operand that all ranks have whole: the index of this rank's part."""
     fetches: dict[int, GridLayout]
     """For each that takes a full exchange: the boxes wanted."""
+    reuses: bool
+    """Whether they are fetched to meet a spectrum, as a solver's wave numbers are at every step."""
     halos: dict[int, Halo]
     dims: Dims
     """The mesh dimensions that halos cross."""
@@ -87,6 +89,7 @@ def plan_call(
             return None
         else:
             fetches[k] = wanted
+    spectrum = lineup.spectrum_among(operands, shape)
     kernel = _kernel(function, operands, dtype)
     dims = tuple(sorted({dim for halo in halos.values() for dim in halo.dims}))
     return Plan(
@@ -98,6 +101,7 @@ def plan_call(
         tuple(memory_order(shape, strides)),
         cuts,
         fetches,
+        spectrum is not None and spectrum._layout is layout,
         halos,
         dims,
         {rank: k for k, rank in enumerate(group_ranks(mesh._shape, dims, mesh._rank))},

@@ -1,0 +1,69 @@
+"""Layouts that nobody asked for are cheap ones."""
+
+import numpy as np
+import pytest
+
+import distarray as da
+from distarray import Shard
+from tests.harness import line
+
+pytestmark = pytest.mark.skipif(line().size == 1, reason="one rank sends nothing")
+
+U, K = np.random.default_rng(0).random((2, 24, 24))
+
+
+def rows(x):
+    return da.distribute(x, line(), [Shard(0)])
+
+
+def traced(function):
+    with da.trace_communication() as trace:
+        result = function()
+    return result, trace
+
+
+def filtered(u, k):
+    result, trace = traced(lambda: np.fft.ifft2(k * np.fft.fft2(u)).real + u)
+    expected = np.fft.ifft2(da.to_numpy(k) * np.fft.fft2(U)).real + U
+    np.testing.assert_allclose(da.to_numpy(result), expected)
+    return [event.collective for event in trace.events].count("all_to_all")
+
+
+@pytest.mark.parametrize("factor", [1, 1j])
+def test_a_filter_takes_three_transposes_and_then_two(factor):
+    u, k = rows(U), rows(K * factor)
+    assert [filtered(u, k) for _ in range(3)] == [3, 2, 2]
+    k[3] = 0
+    assert [filtered(u, k) for _ in range(2)] == [3, 2]
+    assert filtered(u, k[:, ::-1]) == 3
+
+
+def test_a_kept_copy_is_dropped_when_one_rank_writes_to_its_block():
+    u, k = rows(U), rows(K)
+    filtered(u, k)
+    if line().rank == 1:
+        k.to_local()[...] = 7
+    assert filtered(u, k) == 3
+    block = k.to_local() if line().rank == 0 else np.empty(0)
+    for value in range(2):
+        block[...] = value
+        assert filtered(u, k) == 3
+
+
+def test_differences_of_all_pairs_come_out_in_rows():
+    x = rows(U[:, :1])
+    d = x.T - x
+
+    def square_some():
+        d[d > 0] = d[d > 0] ** 2
+
+    assert d.placements == (Shard(0),)
+    assert traced(square_some)[1].bytes_received <= 16 * line().size
+
+
+@pytest.mark.host_only
+def test_rolling_by_the_elements_of_an_array_sends_only_halos():
+    f, steps = rows(U), rows(np.array([0, 1, 1, 0, -1, -1]))
+    rolled, trace = traced(lambda: [np.roll(f, step, 0) for step in steps])
+    assert len(trace.events) == 1 + 4
+    np.testing.assert_array_equal(da.to_numpy(rolled[-1]), np.roll(U, -1, 0))
