@@ -106,12 +106,36 @@ define(_relu, "x", x=lambda g, ans: g * (ans > 0))
 
 
 def relu(input: Any) -> Any:
-    """``max(input, 0)``."""
+    """``max(input, 0)``.
+
+    Parameters
+    ----------
+    input : array
+        Plain or distributed.
+
+    Examples
+    --------
+    >>> da.nn.relu(da.array([-1.0, 2.0])).tolist()
+    [0.0, 2.0]
+    """
     return apply(_relu, (input,), {}) if isinstance(input, Variable) else _relu(input)
 
 
 def gelu(input: Any, approximate: str = "none") -> Any:
-    """`input` times its normal distribution function, or with "tanh" GPT-2's approximation."""
+    """`input` times its normal distribution function.
+
+    Parameters
+    ----------
+    input : array
+        Plain or distributed.
+    approximate : str
+        "none", or "tanh" for GPT-2's approximation.
+
+    Examples
+    --------
+    >>> da.nn.gelu(da.array([0.0, 10.0])).tolist()
+    [0.0, 10.0]
+    """
     if approximate not in ("none", "tanh"):
         raise ValueError(f"gelu: approximate must be 'none' or 'tanh', not {approximate!r}")
     if approximate == "tanh":
@@ -120,7 +144,18 @@ def gelu(input: Any, approximate: str = "none") -> Any:
 
 
 def silu(input: Any) -> Any:
-    """`input` times its sigmoid."""
+    """`input` times its sigmoid.
+
+    Parameters
+    ----------
+    input : array
+        Plain or distributed.
+
+    Examples
+    --------
+    >>> da.nn.silu(da.zeros(2)).tolist()
+    [0.0, 0.0]
+    """
     return rowwise(_silu, _silu_back, (), as_array(input))
 
 
@@ -130,10 +165,36 @@ def _along(function: Any, pullback: Any, x: Any, dim: int) -> Any:
 
 
 def softmax(input: Any, dim: int = -1) -> Any:
-    """Exponentials that sum to 1 along `dim`. Two small all-reduces if that axis is sharded."""
+    """Exponentials that sum to 1 along `dim`. Two small all-reduces if that axis is sharded.
+
+    Parameters
+    ----------
+    input : array
+        Plain or distributed.
+    dim : int
+        The axis along which values are normalised.
+
+    Examples
+    --------
+    >>> da.nn.softmax(da.zeros(4)).tolist()
+    [0.25, 0.25, 0.25, 0.25]
+    """
     return _along(_softmax, _softmax_back, as_array(input), dim)
 
 
 def log_softmax(input: Any, dim: int = -1) -> Any:
-    """The logarithm of `softmax`, without its underflow."""
+    """The logarithm of `softmax`, without its underflow.
+
+    Parameters
+    ----------
+    input : array
+        Plain or distributed.
+    dim : int
+        The axis along which values are normalised.
+
+    Examples
+    --------
+    >>> da.nn.log_softmax(da.array([0.0, -1000.0])).tolist()
+    [0.0, -1000.0]
+    """
     return _along(_log_softmax, _log_softmax_back, as_array(input), dim)

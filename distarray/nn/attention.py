@@ -17,7 +17,18 @@ from distarray.nn.kernels import Backward, as_array, float_type, run, wide_type
 
 
 def causal_mask(queries: int, keys: int) -> Any:
-    """Which of `keys` positions each of the last `queries` of them may attend to."""
+    """Which of `keys` positions each of the last `queries` of them may attend to.
+
+    Parameters
+    ----------
+    queries, keys : int
+        How many there are of each.
+
+    Examples
+    --------
+    >>> da.nn.causal_mask(2, 3).tolist()
+    [[True, True, False], [True, True, True]]
+    """
     return np.tri(queries, keys, keys - queries, dtype=bool)
 
 
@@ -82,10 +93,28 @@ def scaled_dot_product_attention(
 ) -> Any:
     """``softmax(query @ key.mT * scale + attn_mask) @ value``. Collective.
 
-    It sends nothing if each rank has the keys and values of its query heads. A boolean mask is True
-    where attention is allowed. With `is_causal` query i sees, of those, only keys 0 to i; queries
-    that follow cached keys need `causal_mask` instead. With `enable_gqa`, consecutive query heads
-    share one head of `key` and `value`. It works in tiles, so memory is linear in the length.
+    It sends nothing if each rank has the keys and values of its query heads. It works in tiles, so
+    memory is linear in the length.
+
+    Parameters
+    ----------
+    query, key, value : array
+        Of shape (..., heads, positions, features).
+    attn_mask : array, optional
+        It is added to the scores. A boolean one is True where attention is allowed.
+    is_causal : bool
+        Whether query i sees, of the keys allowed, only 0 to i. Queries that follow cached keys need
+        `causal_mask` instead.
+    scale : float, optional
+        By default one over the square root of the number of features.
+    enable_gqa : bool
+        Whether consecutive query heads share one head of `key` and `value`.
+
+    Examples
+    --------
+    >>> x = da.ones((1, 4, 5, 8), placements=[da.Shard(1)])
+    >>> da.nn.scaled_dot_product_attention(x, x, x, is_causal=True).shape
+    (1, 4, 5, 8)
     """
     arrays = [as_array(x) for x in (query, key, value)]
     _check_shapes(*[x.shape for x in arrays], grouped=enable_gqa)

@@ -26,7 +26,22 @@ def _filled(value: float, rng: Any, rows: range) -> float:
 
 
 class Linear(Module):
-    """``input @ weight.T + bias``, with a `weight` of shape (out_features, in_features)."""
+    """``input @ weight.T + bias``, with a `weight` of shape (out_features, in_features).
+
+    Parameters
+    ----------
+    in_features, out_features : int
+        The lengths of the last axis of the input and of the output.
+    bias : bool
+        Whether the layer has one.
+    dtype : dtype, optional
+        That of the parameters.
+
+    Examples
+    --------
+    >>> da.nn.Linear(4, 3)(da.ones((8, 4))).shape
+    (8, 3)
+    """
 
     def __init__(
         self, in_features: int, out_features: int, bias: bool = True, *, dtype: Any = None
@@ -45,9 +60,21 @@ class Linear(Module):
 
 
 class Embedding(Module):
-    """A table of shape (num_embeddings, embedding_dim), whose rows integers look up.
+    """A table whose rows integers look up.
 
-    The row `padding_idx` starts as zeros, and gets no gradient.
+    Parameters
+    ----------
+    num_embeddings, embedding_dim : int
+        The number of rows, and their length.
+    padding_idx : int, optional
+        A row that starts as zeros, and gets no gradient.
+    dtype : dtype, optional
+        That of the parameters.
+
+    Examples
+    --------
+    >>> da.nn.Embedding(10, 4)(da.array([1, 7, 1])).shape
+    (3, 4)
     """
 
     def __init__(
@@ -73,7 +100,26 @@ def _constant(value: float, shape: tuple[int, ...], dtype: Any, wanted: bool) ->
 
 
 class LayerNorm(Module):
-    """`functional.layer_norm` over last axes of `normalized_shape`."""
+    """`layer_norm` as a layer.
+
+    Parameters
+    ----------
+    normalized_shape : int or tuple of int
+        The lengths of the last axes, over which values are normalised.
+    eps : float
+        It is added to the variance.
+    elementwise_affine : bool
+        Whether the layer has parameters.
+    bias : bool
+        Whether those include a bias.
+    dtype : dtype, optional
+        That of the parameters.
+
+    Examples
+    --------
+    >>> da.nn.LayerNorm(4)(da.ones((2, 4))).shape
+    (2, 4)
+    """
 
     def __init__(
         self,
@@ -93,7 +139,24 @@ class LayerNorm(Module):
 
 
 class RMSNorm(Module):
-    """`functional.rms_norm` over last axes of `normalized_shape`."""
+    """`rms_norm` as a layer.
+
+    Parameters
+    ----------
+    normalized_shape : int or tuple of int
+        The lengths of the last axes, over which values are normalised.
+    eps : float, optional
+        It is added to the mean square.
+    elementwise_affine : bool
+        Whether the layer has a weight.
+    dtype : dtype, optional
+        That of the parameters.
+
+    Examples
+    --------
+    >>> da.nn.RMSNorm(4)(da.ones((2, 4))).shape
+    (2, 4)
+    """
 
     def __init__(
         self,
@@ -111,14 +174,31 @@ class RMSNorm(Module):
 
 
 class ReLU(Module):
-    """`functional.relu`."""
+    """`relu` as a layer.
+
+    Examples
+    --------
+    >>> da.nn.ReLU()(da.array([-1.0, 2.0])).tolist()
+    [0.0, 2.0]
+    """
 
     def forward(self, input: Any) -> Any:
         return functional.relu(input)
 
 
 class GELU(Module):
-    """`functional.gelu`."""
+    """`gelu` as a layer.
+
+    Parameters
+    ----------
+    approximate : str
+        "none", or "tanh" for GPT-2's approximation.
+
+    Examples
+    --------
+    >>> da.nn.GELU()(da.zeros(2)).tolist()
+    [0.0, 0.0]
+    """
 
     def __init__(self, approximate: str = "none") -> None:
         self.approximate = approximate
@@ -128,7 +208,13 @@ class GELU(Module):
 
 
 class SiLU(Module):
-    """`functional.silu`."""
+    """`silu` as a layer.
+
+    Examples
+    --------
+    >>> da.nn.SiLU()(da.zeros(2)).tolist()
+    [0.0, 0.0]
+    """
 
     def forward(self, input: Any) -> Any:
         return functional.silu(input)
@@ -158,7 +244,18 @@ class Dropout(Module):
 
 
 class Softmax(Module):
-    """`functional.softmax`."""
+    """`softmax` as a layer.
+
+    Parameters
+    ----------
+    dim : int
+        The axis along which values are normalised.
+
+    Examples
+    --------
+    >>> da.nn.Softmax()(da.zeros(2)).tolist()
+    [0.5, 0.5]
+    """
 
     def __init__(self, dim: int = -1) -> None:
         self.dim = dim
@@ -168,7 +265,23 @@ class Softmax(Module):
 
 
 class CrossEntropyLoss(Module):
-    """`functional.cross_entropy`."""
+    """`cross_entropy` as a layer.
+
+    Parameters
+    ----------
+    ignore_index : int
+        Targets equal to this count for nothing.
+    reduction : str
+        "mean", "sum" or "none".
+    label_smoothing : float
+        The share of each target that is spread evenly over all classes.
+
+    Examples
+    --------
+    >>> loss = da.nn.CrossEntropyLoss()(da.zeros((4, 2)), da.array([0, 1, 1, 0]))
+    >>> round(float(loss), 3)
+    0.693
+    """
 
     def __init__(
         self, *, ignore_index: int = -100, reduction: str = "mean", label_smoothing: float = 0.0

@@ -75,9 +75,25 @@ def cross_entropy(
 ) -> Any:
     """The negative log-likelihood of the classes `target` under the logits `input`. Collective.
 
-    Classes lie along axis 1 of `input`, or its only axis. Logits that are sharded by class stay so:
-    only a few numbers for each target are sent. Targets equal to `ignore_index` count for nothing.
-    `reduction` is "mean", "sum" or "none".
+    Logits that are sharded by class stay so: only a few numbers for each target are sent.
+
+    Parameters
+    ----------
+    input : array
+        Classes lie along its axis 1, or its only axis.
+    target : array of int
+        The right classes.
+    ignore_index : int
+        Targets equal to this count for nothing.
+    reduction : str
+        "mean", "sum" or "none".
+    label_smoothing : float
+        The share of each target that is spread evenly over all classes.
+
+    Examples
+    --------
+    >>> round(float(da.nn.cross_entropy(da.zeros((4, 2)), da.array([0, 1, 1, 0]))), 3)
+    0.693
     """
     logits, target = as_array(input), as_array(target)
     axis = min(logits.ndim - 1, 1)

@@ -26,6 +26,17 @@ class Module:
     Its attributes that are arrays are its parameters, and those that are modules its submodules,
     unless they are buffers or their names start with an underscore. An array that has several names
     is a tied parameter, and stays one when it is sharded or loaded.
+
+    Examples
+    --------
+    >>> class Residual(da.nn.Module):
+    ...     def __init__(self):
+    ...         self.inner = da.nn.Linear(4, 4)
+    ...
+    ...     def forward(self, x):
+    ...         return x + self.inner(x)
+    >>> list(Residual().state_dict())
+    ['inner.weight', 'inner.bias']
     """
 
     training = True
@@ -273,7 +284,19 @@ def _join(prefix: str, name: str) -> str:
 
 
 class ModuleList(Module):
-    """Submodules named "0", "1" and so on."""
+    """Submodules named "0", "1" and so on.
+
+    Parameters
+    ----------
+    modules : iterable of Module, optional
+        The first ones.
+
+    Examples
+    --------
+    >>> layers = da.nn.ModuleList(da.nn.Linear(2, 2, bias=False) for _ in range(2))
+    >>> list(layers.state_dict())
+    ['0.weight', '1.weight']
+    """
 
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         self.extend(() if modules is None else modules)
@@ -314,6 +337,17 @@ class Sequential(ModuleList):
     """Modules of which each is applied to the output of the one before.
 
     A single mapping gives them names. A slice shares its modules, and keeps their names.
+
+    Parameters
+    ----------
+    *modules : Module
+        The steps, in order.
+
+    Examples
+    --------
+    >>> model = da.nn.Sequential(da.nn.Linear(4, 8), da.nn.ReLU(), da.nn.Linear(8, 2))
+    >>> model(da.ones((6, 4))).shape
+    (6, 2)
     """
 
     def __init__(self, *modules: Any) -> None:

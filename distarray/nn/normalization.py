@@ -60,7 +60,24 @@ def layer_norm(
     bias: Any = None,
     eps: float = 1e-5,
 ) -> Any:
-    """`input` with mean 0 and variance 1 over its last axes, times `weight`, plus `bias`."""
+    """`input` with mean 0 and variance 1 over its last axes, times `weight`, plus `bias`.
+
+    Parameters
+    ----------
+    input : array
+        Plain or distributed.
+    normalized_shape : int or tuple of int
+        The lengths of the last axes, over which values are normalised.
+    weight, bias : array, optional
+        Of `normalized_shape`.
+    eps : float
+        It is added to the variance.
+
+    Examples
+    --------
+    >>> da.nn.layer_norm(da.array([[1.0, 3.0]]), 2, eps=0).tolist()
+    [[-1.0, 1.0]]
+    """
     return _normalize(as_array(input), as_shape(normalized_shape), weight, bias, eps, centre=True)
 
 
@@ -69,7 +86,22 @@ def rms_norm(
 ) -> Any:
     """`input` with mean square 1 over its last axes, times `weight`.
 
-    `eps` defaults to the machine epsilon of the input, or of float32 if that is wider.
+    Parameters
+    ----------
+    input : array
+        Plain or distributed.
+    normalized_shape : int or tuple of int
+        The lengths of the last axes, over which values are normalised.
+    weight : array, optional
+        Of `normalized_shape`.
+    eps : float, optional
+        It is added to the mean square. The default is the machine epsilon of the input, or of
+        float32 if that is wider.
+
+    Examples
+    --------
+    >>> da.nn.rms_norm(da.array([[2.0, -2.0]]), 2, eps=0).tolist()
+    [[1.0, -1.0]]
     """
     x = as_array(input)
     eps = float(np.finfo(wide_type(float_type(x))).eps) if eps is None else eps

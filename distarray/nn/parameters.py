@@ -37,6 +37,24 @@ class Unallocated:
     """A parameter that has no memory until `Module.load_state_dict` or `Module.initialize`.
 
     Once it is sharded, `mesh` and `spec` say where its values will go.
+
+    Parameters
+    ----------
+    shape : tuple of int
+        The parameter's.
+    dtype : dtype
+        The parameter's.
+    mesh : DeviceMesh, optional
+        Who will hold it.
+    spec : ShardingSpec, optional
+        How it will be cut.
+
+    Examples
+    --------
+    >>> with da.nn.unallocated():
+    ...     layer = da.nn.Linear(4, 3)
+    >>> isinstance(layer.weight, da.nn.Unallocated), layer.weight.shape
+    (True, (3, 4))
     """
 
     shape: tuple[int, ...]
@@ -63,7 +81,14 @@ _generator, _noise = np.random.default_rng(0), np.random.default_rng([0, 1])
 
 @contextmanager
 def unallocated() -> Iterator[None]:
-    """Make the layers that are built inside it hold `Unallocated` parameters."""
+    """Make the layers that are built inside it hold `Unallocated` parameters.
+
+    Examples
+    --------
+    >>> with da.nn.unallocated():
+    ...     layer = da.nn.Linear(4, 3, bias=False)
+    >>> _ = layer.load_state_dict({"weight": np.ones((3, 4))})
+    """
     outer = _series.get()
     with mode(_series, [] if outer is None else outer):
         yield
@@ -73,6 +98,15 @@ def manual_seed(seed: int) -> None:
     """Restart the generators of first values, and of dropout and sampling.
 
     They start from 0, so that all ranks draw alike.
+
+    Parameters
+    ----------
+    seed : int
+        The same on all ranks.
+
+    Examples
+    --------
+    >>> da.nn.manual_seed(0)
     """
     global _generator, _noise
     _generator, _noise = np.random.default_rng(seed), np.random.default_rng([seed, 1])

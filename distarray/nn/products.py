@@ -91,6 +91,21 @@ def linear(input: Any, weight: Any, bias: Any = None) -> Any:
     A weight that is sharded by rows gives an output that is sharded alike, and one that is sharded
     by columns takes one all-reduce. An input that does not fit the weight's cuts is gathered over
     the weight's mesh first.
+
+    Parameters
+    ----------
+    input : array
+        Of shape (..., in).
+    weight : array
+        Of shape (out, in).
+    bias : array, optional
+        Of shape (out,).
+
+    Examples
+    --------
+    >>> weight = da.ones((6, 4), placements=[da.Shard(0)])
+    >>> da.nn.linear(np.ones((2, 4)), weight).shape
+    (2, 6)
     """
     arrays = [as_array(x) for x in (input, weight, bias) if x is not None]
     shapes = [x.shape for x in arrays]
@@ -119,9 +134,19 @@ def linear(input: Any, weight: Any, bias: Any = None) -> Any:
 def embedding(input: Any, weight: Any, padding_idx: int | None = None) -> Any:
     """The rows of `weight` that the integers `input` name. Collective.
 
-    A weight that is sharded by rows (vocabulary-parallel) takes one all-reduce. An index outside
-    the table, a negative one too, is an `IndexError` on every rank. The row `padding_idx` gets no
-    gradient.
+    Parameters
+    ----------
+    input : array of int
+        An index outside the table, a negative one too, is an `IndexError` on every rank.
+    weight : array
+        The table. If it is sharded by rows (vocabulary-parallel), that takes one all-reduce.
+    padding_idx : int, optional
+        A row that gets no gradient.
+
+    Examples
+    --------
+    >>> da.nn.embedding(np.array([2, 0]), da.eye(3)).tolist()
+    [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
     """
     ids, weight = as_array(input), as_array(weight)
     if ids.dtype.kind not in "iu":

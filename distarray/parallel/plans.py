@@ -21,10 +21,26 @@ def parallelize_module(
 ) -> M:
     """Shard `module` in place over `mesh` as `plan` says, and return it.
 
-    `mesh` has one dimension, or one named "tp". A pattern is a dotted name with shell wildcards
-    between the dots, such as ``"layers.*.mlp.up"``; a bare style is for `module` itself. Plain
-    parameters that no style cuts become replicated. They must be the same on all ranks: each keeps
-    its part, and nothing is sent. After an error the module is unchanged.
+    Plain parameters that no style cuts become replicated. They must be the same on all ranks: each
+    keeps its part, and nothing is sent. After an error the module is unchanged.
+
+    Parameters
+    ----------
+    module : Module
+        The model.
+    mesh : DeviceMesh
+        It has one dimension, or one named "tp".
+    plan : mapping of patterns to styles, or a style
+        A pattern is a dotted name with shell wildcards between the dots, such as
+        ``"layers.*.mlp.up"``. A bare style is for `module` itself.
+
+    Examples
+    --------
+    >>> from distarray.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+    >>> mlp = da.nn.Sequential(da.nn.Linear(4, 16), da.nn.ReLU(), da.nn.Linear(16, 4))
+    >>> plan = {"0": ColwiseParallel(), "2": RowwiseParallel()}
+    >>> parallelize_module(mlp, da.default_mesh(), plan)(np.ones((2, 4))).shape
+    (2, 4)
     """
     mesh = _tensor_mesh(mesh)
     styled = _match(module, {"": plan} if isinstance(plan, ParallelStyle) else plan)

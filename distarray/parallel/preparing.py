@@ -55,6 +55,8 @@ class PrepareModuleInput(ParallelStyle):
         The same for keyword arguments.
     use_local_output : bool
         Give the module this rank's plain blocks.
+    output_layouts : None
+        Refused; see `PrepareModuleOutput`.
 
     Examples
     --------
@@ -105,6 +107,8 @@ class PrepareModuleOutput(ParallelStyle):
         Where they are to go.
     use_local_output : bool
         Return this rank's plain blocks.
+    input_layouts : None
+        Refused; see `PrepareModuleInput`.
 
     Examples
     --------

@@ -52,11 +52,30 @@ def shard_parameter(
     mesh: DeviceMesh | None = None,
     root: int | None = None,
 ) -> None:
-    """Replace the parameter `name` by one that is distributed by `placements` or a spec.
+    """Replace a parameter by a distributed one.
 
-    The name may be dotted, and parameters of `module` that are tied to it stay tied. `mesh`
-    defaults to the parameter's own, else the default mesh. Each rank keeps its part of its own copy
-    and nothing is sent, unless `root` names the rank whose values count, or they are sharded.
+    Each rank keeps its part of its own copy and nothing is sent, unless `root` is given or the
+    values are sharded.
+
+    Parameters
+    ----------
+    module : Module
+        Its parameters that are tied to this one stay tied.
+    name : str
+        The parameter's, which may be dotted.
+    placements : placement, sequence of them, or a spec
+        How it is cut.
+    mesh : DeviceMesh, optional
+        By default the parameter's own, else `default_mesh`.
+    root : int, optional
+        The rank whose values count.
+
+    Examples
+    --------
+    >>> layer = da.nn.Linear(4, 6)
+    >>> da.parallel.shard_parameter(layer, "weight", da.Shard(0))
+    >>> layer.weight.placements
+    (Shard(0),)
     """
     state = module.state_dict()
     if name not in state:
@@ -116,7 +135,23 @@ def fully_shard(module: M, mesh: DeviceMesh) -> M:
 
 
 class ModuleResharder(Module):
-    """`original_module`, followed by a reshard of its output. See `reshard_output`."""
+    """`original_module`, followed by a reshard of its output. See `reshard_output`.
+
+    Parameters
+    ----------
+    original_module : Module
+        The module that is run.
+    placements : placement, sequence of them, or a spec
+        Those of the output.
+    use_local_output : bool
+        Whether the output is this rank's block as a plain array.
+
+    Examples
+    --------
+    >>> layer = da.parallel.ModuleResharder(da.nn.ReLU(), da.Replicate())
+    >>> layer(da.ones(4)).placements
+    (Replicate(),)
+    """
 
     def __init__(
         self, original_module: Module, placements: Any, *, use_local_output: bool = False
@@ -146,10 +181,23 @@ def _each_array(change: Callable[[Any], Any], output: Any) -> Any:
 def reshard_output(
     module: Module, placements: Any, *, use_local_output: bool = False
 ) -> ModuleResharder:
-    """`module`, with its output redistributed by `placements` or a spec.
+    """`module`, with its output redistributed.
 
-    The module runs inside `keep_partial`, so a last sum that is wanted sharded costs one
-    reduce-scatter. With `use_local_output` the result is this rank's plain block. In a tuple or
-    list each distributed array is resharded; plain outputs pass unchanged.
+    The module runs inside `keep_partial`, so a last sum that is wanted sharded costs one reduce-
+    scatter. In a tuple or list each distributed array is resharded; plain outputs pass unchanged.
+
+    Parameters
+    ----------
+    module : Module
+        The module that is run.
+    placements : placement, sequence of them, or a spec
+        Those of the output.
+    use_local_output : bool
+        Whether the output is this rank's block as a plain array.
+
+    Examples
+    --------
+    >>> da.parallel.reshard_output(da.nn.ReLU(), da.Shard(1))(da.ones((4, 4))).placements
+    (Shard(1),)
     """
     return ModuleResharder(module, placements, use_local_output=use_local_output)

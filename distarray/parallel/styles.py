@@ -35,11 +35,21 @@ def from_block(x: Any, mesh: DeviceMesh, placement: Any) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class ParallelStyle(ABC):
-    """The base of styles.
+    """The base of styles, which say how `parallelize_module` cuts a layer's parameters.
 
-    `output_layouts` is the placement of the output along the tensor-parallel mesh, if not the
-    style's own. With `use_local_output` the layer returns this rank's plain block. With
-    `input_layouts` a plain input is this rank's block under that placement, and not the whole.
+    Parameters
+    ----------
+    input_layouts : placement, optional
+        If given, a plain input is this rank's block under this placement, and not the whole.
+    output_layouts : placement, optional
+        That of the output along the tensor-parallel mesh, if not the style's own.
+    use_local_output : bool
+        Whether the output is this rank's block as a plain array.
+
+    Examples
+    --------
+    >>> isinstance(da.parallel.ColwiseParallel(), da.parallel.ParallelStyle)
+    True
     """
 
     kinds: ClassVar[tuple[type[Module], ...]]
@@ -107,9 +117,27 @@ class _FeatureParallel(ParallelStyle):
 class ColwiseParallel(_FeatureParallel):
     """Cut the output features of a `Linear` or `Embedding`. The output is sharded alike.
 
-    With `heads`, cuts fall between attention heads; `kv_heads` is the number of key/value heads, if
-    there are fewer. `parts` says what the layer projects to: some of "q", "k" and "v", as in "qkv"
-    for a fused weight, or a number of equal fused parts. Each rank gets its share of each part.
+    Parameters
+    ----------
+    input_layouts : placement, optional
+        If given, a plain input is this rank's block under this placement, and not the whole.
+    output_layouts : placement, optional
+        That of the output along the tensor-parallel mesh, if not the style's own.
+    use_local_output : bool
+        Whether the output is this rank's block as a plain array.
+    heads, kv_heads : int, optional
+        The numbers of attention heads and, if there are fewer, of key/value heads. Cuts then fall
+        between heads.
+    parts : str or int
+        What the layer projects to: some of "q", "k" and "v", as in "qkv" for a fused weight, or a
+        number of equal fused parts. Each rank gets its share of each part.
+
+    Examples
+    --------
+    >>> style = da.parallel.ColwiseParallel()
+    >>> layer = da.parallel.parallelize_module(da.nn.Linear(4, 8), da.default_mesh(), style)
+    >>> layer.weight.placements
+    (Shard(0),)
     """
 
     parts: str | int = "q"
@@ -138,6 +166,25 @@ class RowwiseParallel(_FeatureParallel):
 
     The ranks' terms are summed by an all-reduce, or with ``output_layouts=Shard(axis)`` by a
     reduce-scatter. Give the `heads` and `kv_heads` of the `ColwiseParallel` layer before it.
+
+    Parameters
+    ----------
+    input_layouts : placement, optional
+        If given, a plain input is this rank's block under this placement, and not the whole.
+    output_layouts : placement, optional
+        That of the output along the tensor-parallel mesh, if not the style's own.
+    use_local_output : bool
+        Whether the output is this rank's block as a plain array.
+    heads, kv_heads : int, optional
+        The numbers of attention heads and, if there are fewer, of key/value heads. Cuts then fall
+        between heads.
+
+    Examples
+    --------
+    >>> style = da.parallel.RowwiseParallel()
+    >>> layer = da.parallel.parallelize_module(da.nn.Linear(8, 4), da.default_mesh(), style)
+    >>> layer.weight.placements
+    (Shard(1),)
     """
 
     def layouts(self, module: Module, mesh: DeviceMesh) -> dict[str, Any]:
@@ -160,6 +207,24 @@ class SequenceParallel(ParallelStyle):
 
     The next `ColwiseParallel` layer gathers the output. If several read it, gather it once with
     ``output_layouts=Replicate()``.
+
+    Parameters
+    ----------
+    input_layouts : placement, optional
+        If given, a plain input is this rank's block under this placement, and not the whole.
+    output_layouts : placement, optional
+        That of the output along the tensor-parallel mesh, if not the style's own.
+    use_local_output : bool
+        Whether the output is this rank's block as a plain array.
+    sequence_dim : int
+        The axis of the positions.
+
+    Examples
+    --------
+    >>> style = da.parallel.SequenceParallel()
+    >>> norm = da.parallel.parallelize_module(da.nn.LayerNorm(4), da.default_mesh(), style)
+    >>> norm(da.ones((2, 6, 4), placements=[da.Shard(1)])).placements
+    (Shard(1),)
     """
 
     kinds = (LayerNorm, RMSNorm)

@@ -13,14 +13,41 @@ logger = logging.getLogger(__name__)
 
 @dataclass
 class ModelTransformConfig:
-    """The base of the transforms' configurations."""
+    """The base of the transforms' configurations.
+
+    Examples
+    --------
+    >>> from dataclasses import dataclass
+    >>> @dataclass
+    ... class PruningConfig(da.parallel.ModelTransformConfig):
+    ...     threshold: float = 0.01
+    """
 
     name: ClassVar[str]
     """The name that `register_model_transform` was given."""
 
 
 class BaseModelTransform(ABC):
-    """The base of transforms. Keywords that a subclass has no use for are kept as `kwargs`."""
+    """The base of transforms. A subclass needs only `apply`.
+
+    Parameters
+    ----------
+    cfg : ModelTransformConfig
+        Its configuration.
+    collective : Collective
+        The ranks that it works for.
+    **kwargs
+        Keywords that a subclass has no use for. They are kept as `kwargs`.
+
+    Examples
+    --------
+    >>> class Evaluate(da.parallel.BaseModelTransform):
+    ...     def apply(self, model, **kwargs):
+    ...         return model.eval()
+    >>> transform = Evaluate(da.parallel.ModelTransformConfig(), da.build_collective())
+    >>> transform.apply(da.nn.ReLU()).training
+    False
+    """
 
     def __init__(self, cfg: ModelTransformConfig, collective: Collective, **kwargs: Any) -> None:
         self.cfg = cfg
@@ -38,7 +65,24 @@ _registry: dict[str, tuple[type[ModelTransformConfig], type[BaseModelTransform]]
 
 
 def register_model_transform(name: str, config: type[ModelTransformConfig]) -> Callable[[T], T]:
-    """A class decorator, by which `build_model_transform` finds the transform of a `config`."""
+    """A class decorator, by which `build_model_transform` finds the transform of a `config`.
+
+    Parameters
+    ----------
+    name : str
+        What a mapping calls the transform.
+    config : type
+        Its subclass of `ModelTransformConfig`.
+
+    Examples
+    --------
+    >>> class EvaluateConfig(da.parallel.ModelTransformConfig): ...
+    >>> @da.parallel.register_model_transform("evaluate", EvaluateConfig)
+    ... class Evaluate(da.parallel.BaseModelTransform):
+    ...     def apply(self, model, **kwargs):
+    ...         return model.eval()
+    >>> transform = da.parallel.build_model_transform({"name": "evaluate"}, da.build_collective())
+    """
 
     def register(transform: T) -> T:
         if not issubclass(config, ModelTransformConfig) or not issubclass(
@@ -61,9 +105,22 @@ def register_model_transform(name: str, config: type[ModelTransformConfig]) -> C
 def build_model_transform(
     cfg: ModelTransformConfig | Mapping[str, Any], collective: Collective, **kwargs: Any
 ) -> BaseModelTransform:
-    """The transform of `cfg`: a configuration, or a mapping of its fields and its "name".
+    """The transform that is registered for a configuration.
 
-    `kwargs` go to the transform's constructor.
+    Parameters
+    ----------
+    cfg : ModelTransformConfig or mapping
+        The configuration, or its fields and its "name".
+    collective : Collective
+        The ranks.
+    **kwargs
+        Passed on to the transform's constructor.
+
+    Examples
+    --------
+    >>> fields = {"name": "tensor_parallel"}
+    >>> type(da.parallel.build_model_transform(fields, da.build_collective())).__name__
+    'TensorParallelTransform'
     """
     fields = dict(cfg) if isinstance(cfg, Mapping) else {}
     name = fields.pop("name", None) or getattr(cfg, "name", None)
@@ -75,14 +132,45 @@ def build_model_transform(
 
 @dataclass
 class TensorParallelConfig(ModelTransformConfig):
-    """Configures `TensorParallelTransform`: the keywords for the model's ``apply_tp``."""
+    """Configures `TensorParallelTransform`.
+
+    Parameters
+    ----------
+    custom_model_kwargs : dict
+        The keywords for the model's ``apply_tp``.
+
+    Examples
+    --------
+    >>> da.parallel.TensorParallelConfig({"sequence_parallel": True}).name
+    'tensor_parallel'
+    """
 
     custom_model_kwargs: dict[str, Any] = field(default_factory=dict)
 
 
 @register_model_transform("tensor_parallel", TensorParallelConfig)
 class TensorParallelTransform(BaseModelTransform):
-    """Lets a model shard itself over the tensor-parallel ranks of a `MeshCollective`."""
+    """Lets a model shard itself over the tensor-parallel ranks of a `MeshCollective`.
+
+    Parameters
+    ----------
+    cfg : TensorParallelConfig
+        Its configuration.
+    collective : Collective
+        The ranks.
+    **kwargs
+        Keywords for other transforms. They are kept as `kwargs`.
+
+    Examples
+    --------
+    >>> from distarray import nn, parallel
+    >>> class Model(nn.Sequential):
+    ...     def apply_tp(self, tp_mesh):
+    ...         parallel.parallelize_module(self, tp_mesh, {"0": parallel.ColwiseParallel()})
+    >>> ranks = da.MeshCollective(tp_size=da.default_mesh().size)
+    >>> transform = parallel.TensorParallelTransform(parallel.TensorParallelConfig(), ranks)
+    >>> model = transform.apply(Model(nn.Linear(4, 8)))
+    """
 
     cfg: TensorParallelConfig
 

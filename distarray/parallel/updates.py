@@ -15,7 +15,27 @@ def _check_rates(rule: Any, *names: str) -> None:
 
 @dataclass
 class SGD:
-    """Gradient descent, perhaps with momentum, as ``torch.optim.SGD`` does it."""
+    """Gradient descent, perhaps with momentum, as ``torch.optim.SGD`` does it.
+
+    Parameters
+    ----------
+    lr : float
+        The learning rate.
+    momentum, dampening : float
+        The share of the old velocity that is kept, and of the gradient that is left out.
+    weight_decay : float
+        This multiple of a parameter is added to its gradient.
+    nesterov : bool
+        Whether momentum is Nesterov's.
+
+    Examples
+    --------
+    >>> weight = da.ones(2)
+    >>> optimizer = da.parallel.ShardedOptimizer({"w": weight}, da.parallel.SGD(lr=0.5))
+    >>> _ = optimizer.step({"w": da.ones(2)})
+    >>> weight.tolist()
+    [0.5, 0.5]
+    """
 
     lr: float = 1e-3
     momentum: float = 0.0
@@ -47,7 +67,24 @@ class SGD:
 
 @dataclass
 class AdamW:
-    """Adam with decoupled weight decay, as ``torch.optim.AdamW`` does it."""
+    """Adam with decoupled weight decay, as ``torch.optim.AdamW`` does it.
+
+    Parameters
+    ----------
+    lr : float
+        The learning rate.
+    betas : (float, float)
+        How slowly the means of the gradient and of its square forget.
+    eps : float
+        It is added to the denominator.
+    weight_decay : float
+        Each step shrinks a parameter by the share ``lr * weight_decay``.
+
+    Examples
+    --------
+    >>> optimizer = da.parallel.ShardedOptimizer({"w": da.ones(2)}, da.parallel.AdamW(lr=0.1))
+    >>> _ = optimizer.step({"w": da.ones(2)})
+    """
 
     lr: float = 1e-3
     betas: tuple[float, float] = (0.9, 0.999)

@@ -3,7 +3,6 @@
 import inspect
 import re
 from importlib import import_module
-from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -12,13 +11,13 @@ import distarray as da
 from distarray.arrays.registry import CREATORS
 from tests.launcher import run
 
-MODULES = ["distarray", "distarray.autodiff", "distarray.xarray"]
+MODULES = ["distarray", *[f"distarray.{name}" for name in ("nn", "parallel", "autodiff", "xarray")]]
 
 
 def own_names():
     """All that is public and is not NumPy's, but for errors, which nobody calls."""
     found = {"print": da.print, "load": da.load, "save": da.save}
-    for module in map(import_module, filter(find_spec, MODULES)):
+    for module in map(import_module, MODULES):
         names = set(module.__all__) - set(np.__all__ if module is da else ())
         found |= {f"{module.__name__}.{name}": getattr(module, name) for name in sorted(names)}
     for name, member in vars(da.DistArray).items():
@@ -39,7 +38,7 @@ def undocumented(value):
     section = re.split(r"\n\w+\n---", text.partition("Parameters\n---")[2])[0]
     listed = re.findall(r"\w+", " ".join(re.findall(r"^(\S[^:\n]*)", section, re.M)))
     parameters = inspect.signature(value).parameters if callable(value) else ()
-    missing = [name for name in parameters if name not in (*listed, "self")]
+    missing = [name for name in parameters if name not in (*listed, "self") and name[0] != "_"]
     return missing + ["an example"] * (">>>" not in text)
 
 
