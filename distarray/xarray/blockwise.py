@@ -1,6 +1,8 @@
 """Functions that need some dimensions whole, run on each rank's part of the others."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -56,11 +58,15 @@ def _verify(
     if any([n == 1 < whole for n, whole in zip(own, loop)]):
         raise ValueError("a block is too thin to tell whether its slices are independent")
 
-    def pick(array: Any, ndim: int, fraction: float) -> Any:
-        starts = [int(fraction * (n - 1)) for n in array.shape[:ndim]]
+    def pick(array: Any, ndim: int, place: Sequence[int]) -> Any:
+        starts = np.minimum(place[len(own) - ndim :], np.array(array.shape[:ndim], int) - 1)
         return array[(*[slice(start, start + 1) for start in starts], ...)]
 
-    places = (0, 0.5, 1)
+    places = {tuple([int(fraction * (n - 1)) for n in own]) for fraction in (0, 0.5, 1)}
+    for array, ndim in [(b, b.ndim - n) for b, n in zip(blocks, cores)] + [
+        (result, len(own)) for result in results
+    ]:
+        places |= {(0,) * (len(own) - ndim) + at[:ndim] for at in _extremes(array)}
     calls = [call([pick(b, b.ndim - n, at) for b, n in zip(blocks, cores)]) for at in places]
     for k, result in enumerate(results):
         got = np.stack([each[k] if isinstance(each, tuple) else each for each in calls])
@@ -73,22 +79,31 @@ def _verify(
             np.testing.assert_array_equal(got, wanted, strict=True)
 
 
-def without_gather(function: Callable[..., Any], args: Sequence[Any], cores: Sequence[int]) -> Any:
-    """`function` of `args`, of which nobody has said whether it treats each slice on its own.
+def _extremes(array: Any) -> list[tuple[int, ...]]:
+    """Where the largest and least elements are, and a NaN: mixing with neighbours shows there."""
+    if array.dtype.kind not in "biuf" or not array.size:
+        return []
+    tops = [array == extreme.reduce(array, None) for extreme in (np.fmax, np.fmin)]
+    return [np.unravel_index(mask.argmax(), array.shape) for mask in (*tops, array != array)]
 
-    It gets the distributed arrays if it can work with them. If it would gather them it gets blocks,
-    unless their results turn out to depend on one another; then it gathers after all.
+
+def without_gather(
+    function: Callable[..., Any], args: Sequence[Any], cores: Sequence[int], declared: bool
+) -> Any:
+    """`function` of `args`, which are gathered only if neither they nor their blocks will do.
+
+    A function that is `declared` to treat each slice on its own gets blocks first. Any other gets
+    the distributed arrays first, and its results for blocks count only if they bear that out.
     """
-    try:
-        with config.override(gather_limit=0):
-            return function(*args)
-    except (GatherLimitError, TypeError):
-        pass
-    try:
-        with config.override(gather_limit=0):
-            return by_blocks(function, args, cores, verify=True)
-    except Exception:
-        return function(*args)
+    whole, parts = partial(function, *args), partial(by_blocks, function, args, cores, not declared)
+    with config.override(gather_limit=0):
+        if declared:
+            with suppress(GatherLimitError):
+                return parts()
+        for attempt in [whole] if declared else [whole, parts]:
+            with suppress(Exception):  # The last resort raises it again, if it is the function's.
+                return attempt()
+    return parts() if declared else whole()
 
 
 def fill_forward(x: Any, limit: int | None, axis: int) -> Any:

@@ -79,6 +79,48 @@ HOOKS[f"{_ADAPTER}._vindex_get"] = _indexing(selection.get_points)
 HOOKS[f"{_ADAPTER}._vindex_set"] = _indexing(selection.set_points)
 
 
+@_hook("core.dataset:Dataset._validate_indexers")
+def _indexers(original: Any, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+    return ((dim, _plain_scalar(item)) for dim, item in original(dataset, *args, **kwargs))
+
+
+@_hook("core.variable:Variable._broadcast_indexes")
+def _key(original: Any, variable: Any, key: Any) -> Any:
+    return original(variable, tuple(map(_plain_scalar, _items(variable, key))))
+
+
+def _items(variable: Any, key: Any) -> tuple[Any, ...]:
+    key = variable._item_key_to_tuple(key)
+    return key if isinstance(key, tuple) else (key,)
+
+
+def _plain_scalar(item: Any) -> Any:
+    """xarray knows that an index without axes drops a dimension only if it is NumPy's."""
+    if isinstance(item, xr.Variable) and not item.ndim and is_distributed(item):
+        return item.copy(data=item.data.to_numpy())
+    return item.to_numpy() if isinstance(item, DistArray) and not item.ndim else item
+
+
+@_hook("core.variable:Variable.__getitem__")
+def _look_up(original: Any, variable: Any, key: Any) -> Any:
+    """A plain coordinate would gather a field of indices into it, such as `argmax` gives."""
+    for item in _items(variable, key):
+        field = isinstance(item, xr.Variable) and item.ndim > 1 and is_spread(item)
+        if field and not is_distributed(variable) and variable.dtype.kind in "biufcmM":
+            data = as_array(variable.values, item.data._mesh)
+            variable = variable.to_base_variable().copy(data=data)
+    return original(variable, key)
+
+
+@_hook("core.groupby:_resolve_group")
+def _labels_of_groups(original: Any, *args: Any) -> Any:
+    """xarray lists the members of all groups, so every rank needs all the labels."""
+    labels = original(*args)
+    if isinstance(labels, xr.DataArray) and is_distributed(labels.variable):
+        return labels.copy(deep=False, data=labels.values)
+    return labels
+
+
 @_hook("computation.computation:to_like_array")
 def _labels_for_idxmax(original: Any, labels: Any, like: Any) -> Any:
     """Every rank has the labels already. Those that are objects, as cftime's dates, stay plain."""
@@ -108,8 +150,11 @@ def _apply(original: Any, func: Any, *args: Any, **options: Any) -> Any:
         excluded = options.get("exclude_dims", frozenset())
         cored = signature.to_gufunc_string(excluded) if signature.all_core_dims else None
         func = np.vectorize(func, otypes=dtypes, signature=cored)
-    run = blockwise.by_blocks if declared else blockwise.without_gather
-    return original(lambda *data: run(func, data, cores), *args, **(options | {"vectorize": False}))
+
+    def run(*data: Any) -> Any:
+        return blockwise.without_gather(func, data, cores, bool(declared))
+
+    return original(run, *args, **(options | {"vectorize": False}))
 
 
 def _keeps_attrs(options: dict[str, Any]) -> bool:

@@ -123,7 +123,7 @@ def _split(
     shapes = {str(name): (v.shape, v.dtype) for name, v in dataset.variables.items()}
     agree_to_save(
         mesh._transport,
-        operation,
+        f"saving with {operation}",
         lambda: {"paths": identity(path), "variables": sorted(shapes.items())},
     )
     for name, x in list(arrays.items()):
