@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,8 @@ from distarray.io.dialect import SPREADSHEET_ERROR, Dialect
 _DELIMITERS = {";": "semicolons", "\t": "tabs", "|": "bars", ",": "commas", None: "spaces"}
 _WITH_COMMAS = re.compile(r"[-+]?[\d.]*,[\d.,]*\d([eE][-+]?\d+)?")
 _DECIMAL_COMMAS = "converters=lambda s: float(s.replace(',', '.'))"
+_DRESSED = re.compile(r"\(?[-+]?[$€£]? ?\d[\d.,']*( \d{3}[\d.,]*)* ?[-)%€]?")
+"""A number as accountants and other countries write it."""
 _SHOWN = 80
 
 
@@ -50,6 +53,30 @@ def explain(dialect: Dialect, refused: Line, opening: Sequence[Line]) -> str:
     return f"line {refused.number} ({shown!r}) {cause}"
 
 
+def misread(dialect: Dialect, text: str) -> str | None:
+    """The complaint about a line with numbers that genfromtxt takes for missing values."""
+    if not dialect.forgives or not _signs_of_notation(dialect.delimiter).search(text):
+        return None
+    cells, used = dialect.content(text).split(dialect.delimiter), dialect.options["usecols"]
+    if len(cells) == 1 and (cause := _other_delimiter(dialect, cells[0])):
+        return cause
+    used = range(len(cells)) if used is None else np.ravel(used).tolist()
+    for column, cell in enumerate(cells):
+        wanted = column in used or column - len(cells) in used
+        if wanted and _DRESSED.fullmatch(cell := cell.strip().strip('"')) and not _is_number(cell):
+            return (
+                f"has {cell!r} in column {column + 1}, which is taken for a missing value; "
+                "pass converters= to read it as a number"
+            )
+    return None
+
+
+@cache
+def _signs_of_notation(delimiter: str | None) -> re.Pattern[str]:
+    signs = "".join([sign for sign in ";|\t,(%$€£'" if sign not in (delimiter or "\t")])
+    return re.compile(rf"[{signs}]|\d-(?!\d)" + r"|\d \d" * bool(delimiter and delimiter != " "))
+
+
 def _title(dialect: Dialect, refused: Line, opening: Sequence[Line]) -> str | None:
     cells = _split(dialect.content(refused.text), dialect.delimiter)
     failed = any([re.fullmatch(SPREADSHEET_ERROR, cell.strip()) for cell in cells])
@@ -79,6 +106,10 @@ def _encoding(text: str) -> str | None:
 def _delimiter(dialect: Dialect, text: str) -> str | None:
     if dialect.function is not np.loadtxt or '"' in text.replace('";"', "").strip('"'):
         return None
+    return _other_delimiter(dialect, text)
+
+
+def _other_delimiter(dialect: Dialect, text: str) -> str | None:
     if all([_is_numeric(cell) for cell in _split(text, dialect.delimiter)]) and (
         dialect.delimiter or len(text.split()) > 1
     ):

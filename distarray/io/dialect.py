@@ -51,6 +51,15 @@ class Dialect:
         self.skip = "skiprows" if function is np.loadtxt else "skip_header"
         self.converts = options.get("converters") is not None
         self.holds_text = _holds_text(self.dtype)
+        missing = str(options.get("missing_values"))
+        self.forgives = (
+            function is np.genfromtxt
+            and options["dtype"] is not None
+            and isinstance(self.delimiter, (str, type(None)))
+            and not (self.holds_text or self.dtype.hasobject or self.converts)
+        )
+        """Whether all cells are to be numbers, and one that is none passes for a missing value."""
+        self._reads_notation = self.forgives and missing.isascii() and '"' not in missing
         marks = _as_text(options["comments"]) or ()
         self._comments = [marks] if isinstance(marks, str) else list(map(_as_text, marks))
         edge = re.escape(self.delimiter) if isinstance(self.delimiter, str) else r"\s"
@@ -71,7 +80,7 @@ class Dialect:
         if self.holds_text:
             "".join(map(self.content, lines)).encode()  # Fails on bytes that were not decoded.
         try:
-            return self.call(lines, ndmin=2)
+            return self.call(list(self.legible(lines)), ndmin=2)
         except ValueError:
             if (tidied := self.tidy(lines)) == lines:
                 raise
@@ -118,16 +127,21 @@ class Dialect:
             return [line if self.is_row(line) else "" for line in lines]
         lines = [line.removeprefix(MARK) if self.is_row(line) else "" for line in lines]
         if self.converts or self.function is not np.loadtxt:
-            return lines
-        lines = [line if line.isascii() else line.translate(_TYPESET) for line in lines]
-        if self.quote:
-            return lines
+            return list(self.legible(lines))
+        return list(map(self._in_plain_notation, lines))
+
+    def legible(self, lines: Iterable[str]) -> Iterable[str]:
+        """`lines`, such that genfromtxt takes no quoted or typeset number for a missing one."""
+        return map(self._in_plain_notation, lines) if self._reads_notation else lines
+
+    def _in_plain_notation(self, line: str) -> str:
+        line = line if line.isascii() else line.translate(_TYPESET)
+        if self.quote or '"' not in line:
+            return line
         if self.delimiter is None:
-            quoted = re.compile(r'(?<!\S)"([^"\s]+)"(?!\S)')
-        else:
-            edge = re.escape(self.delimiter)
-            quoted = re.compile(rf'(?<![^{edge}]) *"([^"{edge}]*)" *(?![^{edge}\r\n])')
-        return [quoted.sub(r"\1", line) for line in lines]
+            return re.sub(r'(?<!\S)"([^"\s]+)"(?!\S)', r"\1", line)
+        edge = re.escape(self.delimiter)
+        return re.sub(rf'(?<![^{edge}]) *"([^"{edge}]*)" *(?![^{edge}\r\n])', r"\1", line)
 
     def content(self, line: str) -> str:
         """`line` without its comment and its end."""

@@ -20,7 +20,7 @@ from distarray.comm.agreement import from_all, from_root, together
 from distarray.comm.mesh import DeviceMesh, resolve_mesh
 from distarray.io import lines
 from distarray.io.arguments import agree, identity, is_path, name_of
-from distarray.io.diagnosis import Line, explain, undecoded
+from distarray.io.diagnosis import Line, explain, misread, undecoded
 from distarray.io.dialect import Dialect
 from distarray.io.errors import FileFormatError
 from distarray.io.progress import progress
@@ -29,6 +29,7 @@ from distarray.io.transfer import spread
 from distarray.layout.boxes import Box, Shape, extents, whole
 from distarray.layout.grid import default_layout
 from distarray.layout.plans.views import permuted_layout
+from distarray.supervision.callers import warn
 
 _OPENING_ROWS = 30
 """How many rows are kept to tell how long a header is."""
@@ -45,6 +46,8 @@ class _Report:
     shape: Shape = (0,)
     dtype: DType | None = None
     refused: Line | None = None
+    doubted: tuple[int, str] | None = None
+    """The first line that was read, though hardly as it is meant, and the cause."""
     cut_in_quotes: bool = False
 
 
@@ -76,6 +79,11 @@ class _Table:
             if not any([report.refused for report in self.reports]):
                 agree(group, "reading text", lambda: {"text, with checksums": stream.checksum})
         self._check(name, skip)
+        starts = accumulate([report.line_count for report in self.reports], initial=skip + 1)
+        for start, report in zip(starts, self.reports):
+            if report.doubted:
+                warn(f"{name}: line {start + report.doubted[0]} {report.doubted[1]}", UserWarning)
+                break
 
     def _gather(
         self, batches: Iterable[lines.Batch], advance: Callable[[int], object] | None = None
@@ -115,6 +123,9 @@ class _Table:
             index = min(dialect.first_refused(texts), len(texts) - 1)
             report.refused = Line(index, texts[index])
         else:
+            if dialect.forgives:
+                causes = enumerate(map(partial(misread, dialect), batch))
+                report.doubted = next(((k, cause) for k, cause in causes if cause), None)
             if part.size:
                 report.shape, report.dtype = part.shape, part.dtype
                 self.parts.append(part)
@@ -254,18 +265,24 @@ def _on_every_rank(
     placements: Any,
 ) -> Any:
     agree(mesh._transport, function.__name__, lambda: {"paths": identity(file)})
-    dialect = Dialect(function, **(options | {"dtype": float}))
+    dtype, doubts = options["dtype"], list[str]()
+    plain = isinstance(dtype, (type, str, np.dtype))  # genfromtxt takes more than np.dtype does.
+    dialect = Dialect(function, **(options | {"dtype": dtype if plain else None}))
 
     def checked(texts: Iterable[str]) -> Iterator[str]:
         for number, text in enumerate(texts, 1):
             suspect = number > options[dialect.skip] and not text.isascii()
             if suspect and (cause := undecoded(dialect.content(text))):
                 raise FileFormatError(f"{name_of(file)}: line {number} {cause}")
+            if number > options[dialect.skip] and not doubts and (cause := misread(dialect, text)):
+                doubts.append(f"{name_of(file)}: line {number} {cause}")
             yield text.removeprefix(lines.MARK)
 
     with together(mesh._transport), lines.all_lines(file, options["encoding"]) as texts:
-        marked, marks = dialect.unmistakable(checked(texts), options[dialect.skip])
+        marked, marks = dialect.unmistakable(dialect.legible(checked(texts)), options[dialect.skip])
         result = function(marked, **(options | {"comments": marks}))
+    for doubt in doubts:
+        warn(doubt, UserWarning)
     shapes = [column.shape for column in (result if isinstance(result, list) else [result])]
     agree(mesh._transport, function.__name__, lambda: {"text, with shapes": shapes})
     return _distributed(result, mesh, placements)

@@ -1,6 +1,7 @@
 import gzip
 import io
 import os
+import re
 import warnings
 
 import numpy as np
@@ -247,3 +248,34 @@ def test_savetxt_of_other_arrays_and_to_other_files(folder, small_tiles):
     with pytest.raises(TypeError):
         da.savetxt(folder / "bad", da.distribute(records))
     assert sorted(os.listdir(folder)) == ["open", "t", "t.gz"]
+
+
+GENFROMTXT = {"shared out": {}, "whole": {"skip_footer": 1}}
+
+
+@pytest.mark.parametrize("how", GENFROMTXT)
+def test_genfromtxt_reads_quoted_and_typeset_numbers(saved, how):
+    path = saved('"1.5","","-2"\n\u22123.5,\uff11\uff12,4\n' * 5)
+    got = da.genfromtxt(path, delimiter=",", **GENFROMTXT[how])
+    assert_same(got[:8], np.array([[1.5, np.nan, -2], [-3.5, 12, 4]] * 4))
+    assert da.genfromtxt(path, str, delimiter=",")[0].tolist() == ['"1.5"', '""', '"-2"']
+
+
+@pytest.mark.parametrize("how", GENFROMTXT)
+@pytest.mark.parametrize(
+    ("delimiter", "cell"),
+    [(",", "(3.75)"), (",", "3.75-"), (",", "12%"), (";", "3,75"), (";", "1 200"), (None, "$5")],
+)
+def test_genfromtxt_says_which_number_it_takes_for_missing(saved, how, delimiter, cell):
+    rows = [["1", "2"]] * 20 + [["2020-01-01", cell], ["3", "4"]]
+    path = saved("\n".join(map((delimiter or " ").join, rows)))
+    options = {"delimiter": delimiter, **GENFROMTXT[how]}
+    with pytest.warns(UserWarning, match=f"line 21 has '{re.escape(cell)}' in column 2"):
+        assert_same(da.genfromtxt(path, **options), np.genfromtxt(path, **options))
+    options["usecols"] = 0
+    assert_same(da.genfromtxt(path, **options), np.genfromtxt(path, **options))
+
+
+def test_genfromtxt_names_the_delimiter_that_the_file_has(saved):
+    with pytest.warns(UserWarning, match="line 1 is separated by semicolons; pass delimiter=';'"):
+        da.genfromtxt(saved("1;2.5\n3;4\n"), delimiter=",")
