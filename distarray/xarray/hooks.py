@@ -8,8 +8,7 @@ the original.
 import functools
 import importlib
 import inspect
-import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,10 +18,9 @@ from distarray.arrays.array import DistArray
 from distarray.arrays.operands import as_array
 from distarray.errors import UnsupportedError
 from distarray.io.arguments import is_ordinary, on_host
-from distarray.io.drafts import replacing
-from distarray.xarray import blockwise, grouping, internals, selection, writing
+from distarray.xarray import blockwise, grouping, internals, replicas, selection, writing
 from distarray.xarray.opening import Backend
-from distarray.xarray.stored import is_distributed, is_spread
+from distarray.xarray.stored import is_distributed, is_spread, is_unread
 
 HOOKS: dict[str, Callable[..., Any]] = {}
 """By ``module:name`` under xarray: a function of the original and of its arguments."""
@@ -110,6 +108,20 @@ def _look_up(original: Any, variable: Any, key: Any) -> Any:
             data = as_array(variable.values, item.data._mesh)
             variable = variable.to_base_variable().copy(data=data)
     return original(variable, key)
+
+
+@_hook("core.variable:Variable.set_dims")
+def _add_dims(original: Any, variable: Any, dim: Any, shape: Any = None) -> Any:
+    """xarray reads a variable to give it a dimension, as it does to files of one step each."""
+    if is_unread(variable._data):
+        names = [dim] if isinstance(dim, str) else list(dim)
+        lengths = dim if isinstance(dim, Mapping) else {}
+        lengths = lengths if shape is None else dict(zip(names, shape))
+        for name in names:
+            if name not in variable.dims and lengths.get(name, 1) == 1:
+                data = variable._data.with_new_axis()
+                variable = variable._replace(dims=(name, *variable.dims), data=data)
+    return original(variable, dim, shape)
 
 
 @_hook("core.groupby:_resolve_group")
@@ -232,20 +244,31 @@ def _to_netcdf(original: Any, dataset: Any, *args: Any, **kwargs: Any) -> Any:
         options.get("mode") == "a" and is_ordinary(path)
     ):
         return writing.to_netcdf(path=path, **options)
-    # As with np.save, each rank that calls can write replicated data by itself.
-    options["dataset"] = plain = dataset.copy()
-    for variable in filter(is_distributed, _variables(plain)):
-        variable.data = on_host(variable.data)
+    options["dataset"] = _plain(dataset)
     if not is_ordinary(path) or not options.get("compute", True):
         return original(path_or_file=path, **options)
-    with replacing(os.path.expanduser(os.fsdecode(path))) as draft:
-        return original(path_or_file=draft, **options)
+    return replicas.write(path, lambda draft: original(path_or_file=draft, **options))
 
 
 @_hook("backends.writers:to_zarr")
 def _to_zarr(original: Any, dataset: Any, *args: Any, **kwargs: Any) -> Any:
-    run = writing.to_zarr if any(map(is_distributed, _variables(dataset))) else original
-    return run(dataset, *args, **kwargs)
+    if not any(map(is_distributed, _variables(dataset))):
+        return original(dataset, *args, **kwargs)
+    options = inspect.signature(original).bind(dataset, *args, **kwargs).arguments
+    path, mode = options.pop("store", None), options.pop("mode", None)
+    parts = [options.get(name) for name in ("group", "append_dim", "region")]
+    afresh = mode in (None, "w", "w-") and not any(parts) and options.get("compute", True)
+    if any(map(is_spread, _variables(dataset))) or not (afresh and writing.is_local(path)):
+        return writing.to_zarr(path=path, mode=mode, **options)
+    options |= {"dataset": _plain(dataset), "mode": "w"}
+    return replicas.write(path, lambda draft: original(store=draft, **options), True, mode == "w")
+
+
+def _plain(dataset: xr.Dataset) -> xr.Dataset:
+    plain = dataset.copy()
+    for variable in filter(is_distributed, _variables(plain)):
+        variable.data = on_host(variable.data)
+    return plain
 
 
 @_hook("backends.writers:_datatree_to_netcdf", "backends.writers:_datatree_to_zarr")

@@ -14,8 +14,9 @@ from distarray.errors import UnsupportedError
 from distarray.io import detection, netcdf
 from distarray.io.arguments import agree, is_path
 from distarray.io.sources import check_units
+from distarray.layout.placements import Shard
 from distarray.xarray.internals import expand_paths
-from distarray.xarray.stored import LazyVariable, Unread, briefly_open
+from distarray.xarray.stored import LazyVariable, Unread, briefly_open, is_distributed, is_unread
 
 LARGE_BYTES = 32 << 20
 """Coordinates, bounds, times and strings are whole on every rank up to this size."""
@@ -213,10 +214,10 @@ def open_mfdataset(
     (2, 8)
     """
     mesh, options = resolve_mesh(mesh), _for_backend(options)
-    group, asked = mesh._transport, paths
+    group, asked = mesh._transport, os.fsdecode(paths) if is_path(paths) else list(paths)
     combining = {name: options.pop(name) for name in _FOR_COMBINING if name in options}
     agree(group, "open_mfdataset", lambda: {"paths": asked})
-    paths = from_root(group, lambda: expand_paths(asked))
+    paths = from_root(group, lambda: expand_paths([asked] if _exists(asked) else asked))
     if not paths:
         raise FileNotFoundError(f"no file matches {asked!r}")
 
@@ -239,8 +240,22 @@ def open_mfdataset(
     combined = xr.open_mfdataset(paths, engine=Backend, preprocess=prepare, **combining, **options)
     if shard is not None:
         _check_shard(shard, combined, "the files")
+        for variable in filter(is_distributed, combined.variables.values()):
+            if shard in variable.dims:  # It may be a dimension that combining has made.
+                variable.data = _sharded(variable._data, variable.get_axis_num(shard), mesh)
     _reconcile(combined, parts)
     return combined
+
+
+def _exists(paths: Any) -> bool:
+    return is_path(paths) and os.path.exists(paths)
+
+
+def _sharded(data: Any, axis: int, mesh: DeviceMesh) -> Any:
+    if is_unread(data):
+        return data.sharded_along(axis)
+    x = data.get_duck_array() if isinstance(data, Unread) else data
+    return x.redistribute([Shard(axis)] * mesh.ndim)
 
 
 def _flat(paths: Any) -> list[Any]:

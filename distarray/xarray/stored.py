@@ -3,11 +3,10 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import xarray as xr
-from numpy.lib.array_utils import normalize_axis_index
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from distarray.arrays.array import DistArray
@@ -61,16 +60,20 @@ def _inode(path: str) -> int | None:
 class Unread(NDArrayOperatorsMixin, LazyArray):
     """What xarray holds in place of a `DistArray` until the values are needed.
 
-    Reading is collective, and the array is kept. `axis` is the one to shard, if one was asked for.
+    It stands for ``source.transpose(order)``, so that files are read in their own order. `axis` is
+    the axis of the source to shard, if one was asked for. Reading is collective; the array is kept.
     """
 
-    def __init__(self, source: Source, mesh: DeviceMesh, axis: int | None) -> None:
+    def __init__(
+        self, source: Source, mesh: DeviceMesh, axis: int | None, order: Sequence[int] = ()
+    ) -> None:
         self._source, self._mesh, self._axis = source, mesh, axis
+        self._order = list(order or range(len(source.shape)))
         self._array: DistArray | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._source.shape
+        return tuple([self._source.shape[axis] for axis in self._order])
 
     @property
     def dtype(self) -> Any:
@@ -82,36 +85,55 @@ class Unread(NDArrayOperatorsMixin, LazyArray):
             source, mesh = self._source, self._mesh
             agree(mesh._transport, "reading", lambda: {"variables": (source.name, source.shape)})
             placements = None if self._axis is None else [Shard(self._axis)] * mesh.ndim
-            self._array = read_array(source, mesh, placements)
+            x = read_array(source, mesh, placements)
+            self._array = x if self._order == sorted(self._order) else x.transpose(self._order)
         return self._array
+
+    def sharded_along(self, axis: int) -> "Unread":
+        """The same, to be read in another layout."""
+        return Unread(self._source, self._mesh, self._order[axis], self._order)
+
+    def with_new_axis(self) -> "Unread":
+        """``self[None]``."""
+        order = [0, *[axis + 1 for axis in self._order]]
+        axis = None if self._axis is None else self._axis + 1
+        return Unread(Selected(self._source, (None, ...)), self._mesh, axis, order)
+
+    def _selected(self, key: Sequence[Any]) -> "Unread":
+        """Each axis indexed on its own."""
+        source = self._source
+        basic: list[Any] = [slice(None)] * self.ndim
+        for axis, item in zip(self._order, key):
+            item = item if selection.is_basic(item) else np.asarray(item)[()]
+            if selection.is_basic(item):
+                basic[axis] = item
+            else:
+                source = Taken(source, np.arange(source.shape[axis])[item], axis)
+        kept = [axis for axis, item in enumerate(basic) if isinstance(item, slice)]
+        order = [kept.index(axis) for axis in self._order if axis in kept]
+        sharded = kept.index(self._axis) if self._axis in kept else None
+        return Unread(Selected(source, tuple(basic)), self._mesh, sharded, order)
 
     def __getitem__(self, indexer: Any) -> Any:
         return self._oindex_get(indexer)
 
     def _oindex_get(self, indexer: Any) -> Any:
-        if self._array is not None:
-            return selection.get_outer(self._array, indexer.tuple)
-        key = [k if selection.is_basic(k) else np.asarray(k)[()] for k in indexer.tuple]
-        source = self._source
-        for axis, item in enumerate(key):
-            if not selection.is_basic(item):
-                source = Taken(source, np.arange(source.shape[axis])[item], axis)
-        source = Selected(source, tuple([k if selection.is_basic(k) else slice(None) for k in key]))
-        kept = [axis for axis, item in enumerate(key) if not isinstance(item, (int, np.integer))]
-        return Unread(source, self._mesh, kept.index(self._axis) if self._axis in kept else None)
+        if self._array is None:
+            return self._selected(indexer.tuple)
+        return selection.get_outer(self._array, indexer.tuple)
 
     def _vindex_get(self, indexer: Any) -> Any:
         if self._array is not None:
             return selection.get_points(self._array, indexer.tuple)
-        source, key = self._source, list(indexer.tuple)
+        around: list[Any] = [slice(None)] * self.ndim
+        key = list(indexer.tuple)
         for axis, item in enumerate(key):
             if isinstance(item, slice):
-                source, key[axis] = Selected(source, (*[slice(None)] * axis, item)), slice(None)
+                around[axis], key[axis] = item, slice(None)
             elif isinstance(item, np.ndarray):
                 wanted, places = np.unique(np.arange(self.shape[axis])[item], return_inverse=True)
-                source, key[axis] = Taken(source, wanted, axis), places.reshape(item.shape)
-        around = Unread(source, self._mesh, self._axis)
-        return selection.get_points(around.get_duck_array(), tuple(key))
+                around[axis], key[axis] = wanted, places.reshape(item.shape)
+        return selection.get_points(self._selected(around).get_duck_array(), tuple(key))
 
     def __setitem__(self, indexer: Any, value: Any) -> None:
         self.get_duck_array()[indexer.tuple] = value
@@ -123,7 +145,9 @@ class Unread(NDArrayOperatorsMixin, LazyArray):
         selection.set_points(self.get_duck_array(), indexer.tuple, value)
 
     def transpose(self, order: Any) -> Any:
-        return self.get_duck_array().transpose(order)
+        if self._array is None:
+            return Unread(self._source, self._mesh, self._axis, [self._order[k] for k in order])
+        return self._array.transpose(order)
 
     def astype(self, dtype: Any, **options: Any) -> Any:
         return self.get_duck_array().astype(dtype, **options)
@@ -133,9 +157,9 @@ class Unread(NDArrayOperatorsMixin, LazyArray):
             return function(*[a.dtype if isinstance(a, Unread) else a for a in args])
         if function is np.concatenate and len(args) == 1 and set(kwargs) <= {"axis"}:
             parts: Sequence[Any] = args[0]
-            if all([isinstance(part, Unread) and part._array is None for part in parts]):
-                axis = normalize_axis_index(kwargs.get("axis", 0), self.ndim)
-                return Unread(Joined([p._source for p in parts], axis), self._mesh, self._axis)
+            if all([is_unread(part) and part._order == self._order for part in parts]):
+                joined = Joined([p._source for p in parts], self._order[kwargs.get("axis", 0)])
+                return Unread(joined, self._mesh, self._axis, self._order)
         return function(*map_nested(_read, args), **{k: _read(v) for k, v in kwargs.items()})
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
@@ -144,7 +168,7 @@ class Unread(NDArrayOperatorsMixin, LazyArray):
 
     def __deepcopy__(self, memo: Any) -> Any:
         if self._array is None:
-            return Unread(self._source, self._mesh, self._axis)
+            return Unread(self._source, self._mesh, self._axis, self._order)
         return self._array.copy()
 
     def __repr__(self) -> str:
@@ -156,6 +180,11 @@ class Unread(NDArrayOperatorsMixin, LazyArray):
 
 def _read(value: Any) -> Any:
     return value.get_duck_array() if isinstance(value, Unread) else value
+
+
+def is_unread(data: Any) -> TypeGuard[Unread]:
+    """Whether the values of `data` are still only in their files."""
+    return isinstance(data, Unread) and data._array is None
 
 
 def is_distributed(variable: xr.Variable) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import xarray as xr
@@ -101,11 +101,16 @@ def _sample(variable: xr.Variable) -> xr.Variable:
     return xr.Variable(variable.dims, values, variable.attrs, encoding)
 
 
+def is_local(path: Any) -> bool:
+    """Whether `path` names a place in the file system."""
+    return is_path(path) and "://" not in os.fsdecode(path)
+
+
 def _split(
     operation: str, data: Any, path: Any, compute: bool
 ) -> tuple[xr.Dataset, dict[Any, DistArray], DeviceMesh, str]:
     """The dataset with blanks for its distributed arrays; those; their mesh; and the path."""
-    if not is_path(path) or "://" in os.fsdecode(path) or not compute:
+    if not is_local(path) or not compute:
         raise UnsupportedError(
             f"{operation} writes distributed data at once, to a path that all ranks share. For "
             "anything else, call as_numpy() on all ranks, and write the result on one"
@@ -208,7 +213,7 @@ def to_netcdf(
 
 def to_zarr(
     dataset: xr.Dataset | xr.DataArray,
-    store: Any,
+    path: Any = None,
     mode: Any = None,
     *,
     encoding: Any = None,
@@ -223,8 +228,8 @@ def to_zarr(
     ----------
     dataset : xarray.Dataset or xarray.DataArray
         Its variables may be distributed or plain. Plain ones are taken from rank 0.
-    store : path
-        The directory.
+    path : path
+        The directory. xarray's name for it, `store`, is accepted too.
     mode, encoding, **options : optional
         As in ``xarray.Dataset.to_zarr``: `group`, `append_dim`, `region`, `consolidated`,
         `zarr_format` and so on. Any chunks are safe.
@@ -240,7 +245,7 @@ def to_zarr(
     >>> dx.to_zarr(ds.isel(time=[1]), "out.zarr", append_dim="time")
     """
     library("zarr", "Zarr")
-    dataset, arrays, mesh, path = _split("to_zarr", dataset, store, compute)
+    dataset, arrays, mesh, path = _split("to_zarr", dataset, options.pop("store", path), compute)
     ranks, encoding = mesh._transport, encoding or {}
     options.pop("chunkmanager_store_kwargs", None)
 
@@ -253,7 +258,7 @@ def to_zarr(
             trimmed = opened._validate_and_autodetect_region(dataset)
             opened._validate_encoding(encoding)
             internals.dump_to_store(trimmed, outline.attach(opened), outline, encoding=encoding)
-        _sync_new_files(folder)
+        sync_new_files(folder)
         return {
             name: (
                 array.path,
@@ -280,7 +285,8 @@ def to_zarr(
         return
     exists = from_root(ranks, lambda: zarr_output.holds_store(path))
     if exists and not options.get("group") and (mode or options.get("append_dim") or "w-") == "w-":
-        raise FileExistsError(f"{path} exists; pass mode='w' to replace it, or 'a' to add to it")
+        refuse_to_replace(path)
+    from_root(ranks, lambda: make_parents(path))
     with replacing_together(ranks, path, directory=True) as draft:
         if exists and (mode != "w" or options.get("group")):
             from_root(
@@ -288,6 +294,16 @@ def to_zarr(
                 partial(shutil.copytree, path, draft, copy_function=_link, dirs_exist_ok=True),
             )
         write(draft)
+
+
+def refuse_to_replace(path: str) -> NoReturn:
+    """Raise for a store that is there, as xarray does unless told otherwise."""
+    raise FileExistsError(f"{path} exists; pass mode='w' to replace it, or 'a' to add to it")
+
+
+def make_parents(path: str) -> None:
+    """zarr makes the directories above a store."""
+    os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)
 
 
 def _link(source: str, target: str) -> None:
@@ -298,7 +314,8 @@ def _link(source: str, target: str) -> None:
         shutil.copy2(source, target)
 
 
-def _sync_new_files(folder: str) -> None:
+def sync_new_files(folder: str) -> None:
+    """Flush to disk all under `folder` that it does not share with another store."""
     for at, _, files in os.walk(folder):
         for path in [f"{at}/{name}" for name in files]:
             if os.stat(path).st_nlink == 1:

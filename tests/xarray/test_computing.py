@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.ndimage
 import scipy.signal
 import xarray as xr
 
@@ -8,7 +9,7 @@ from tests.harness import line
 from tests.xarray.weather import assert_alike, distributed, is_sharded, weather
 
 PLAIN = weather()
-NAMES = {"np": np, "xr": xr, "signal": scipy.signal}
+NAMES = {"np": np, "xr": xr, "signal": scipy.signal, "ndimage": scipy.ndimage}
 NAMES |= {"p": lambda *values: xr.DataArray(np.array(values), dims="p")}
 pytestmark = pytest.mark.filterwarnings("ignore:(Degrees of freedom|All-NaN|Mean of empty)")
 
@@ -39,6 +40,12 @@ def check(source, layouts=("rows", "columns"), plain=PLAIN, events=None):
         "a.drop_vars('time').isel(time=a.fillna(0).argmax('time'))",
         "a.idxmax('time')",
         "a.idxmin('lat')",
+        "ds[['heat', 'series']].idxmax('time')",
+        "a.sel(time=ds.series.idxmax())",
+        "ds.isel(a.argmax(...))",
+        "a[ds.series.argmax('time').data]",
+        "a.isel(lat=a.fillna(0).argmax('lat'))",
+        "a.quantile(0.5)",
         "a.interp(lat=np.linspace(-80, 60, 11))",
         "a.interp(time=a.time[:-1] + np.timedelta64(1, 'D'))",
         "a.fillna(0).interp(lat=p(1.0, 20), lon=p(5.0, 100))",
@@ -59,8 +66,23 @@ def test_nothing_is_gathered(source):
     check(source)
 
 
-def test_a_function_that_mixes_its_slices_is_given_the_whole():
-    source = "xr.apply_ufunc(lambda x: np.asarray(x).cumsum(0), a.fillna(0))"
+@pytest.mark.parametrize(
+    "source",
+    [
+        "xr.apply_ufunc(lambda x: np.asarray(x).cumsum(0), a.fillna(0))",
+        # All is zero but for one element, at the edge of a block on 2, 3 and 4 ranks.
+        *[
+            "xr.apply_ufunc(lambda x: ndimage.maximum_filter(np.asarray(x), 3),"
+            f" xr.zeros_like(a) + (a.time == a.time[{step}]) * (a.lat == 10) * (a.lon == 60))"
+            for step in (39, 59)
+        ],
+        "a.groupby_bins(ds.series, [0, 0.5, 1]).mean()",
+        "a.groupby(ds.land).mean()",
+        "ds.series.interpolate_na('time')",
+    ],
+)
+@pytest.mark.filterwarnings("ignore::distarray.GatherWarning")
+def test_what_needs_the_whole_of_an_array_gets_it(source):
     assert_alike(run(source, distributed(PLAIN)), run(source, PLAIN))
 
 

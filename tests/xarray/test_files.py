@@ -85,6 +85,16 @@ def test_each_rank_reads_its_part_of_what_was_selected(months, elements_read):
     assert is_sharded(dataset.heat)
 
 
+def test_files_of_one_step_are_joined_before_they_are_read(folder, elements_read):
+    paths = [write_plainly(PLAIN.heat[k], folder / f"{k}.nc") for k in range(5)]
+    for files in (iter(paths), folder / "?.nc"):
+        before = elements_read()
+        dataset = dx.open_mfdataset(files, combine="nested", concat_dim="time", shard="time")
+        assert_alike(part := dataset.heat.T.isel(lon=2), PLAIN.heat[:5].T.isel(lon=2))
+        assert part.data.placements == (da.Shard(1),)
+        assert elements_read() - before == part.data.to_local().size
+
+
 @pytest.mark.parametrize(
     "source",
     [
@@ -92,6 +102,11 @@ def test_each_rank_reads_its_part_of_what_was_selected(months, elements_read):
         "a.isel(time=p(1, 20), lat=slice(1, None, 2), lon=p(-1, 2))",
         "a.isel(time=[]).T",
         "a[3, 2, 1]",
+        "a.transpose('lon', 'time', 'lat').isel(time=3, lon=[4, 1]).expand_dims('member', 1)",
+        "a.T.isel(time=p(1, 20), lat=slice(1, None, 2), lon=p(-1, 2))",
+        "xr.concat([a.T, a.T[::2]], 'lon')",
+        "xr.concat([a.T, a[..., ::2]], 'lon')",
+        "a.expand_dims(member=2, run=1)",
         "a.reindex(lon=[0, 1, 60]).shift(time=1).roll(lat=2)",
         "xr.concat([a, a + 1], 'time').sortby('lat', ascending=False)",
         "xr.concat([a, a.copy()], 'member').where(a > 280)",
@@ -221,15 +236,30 @@ def test_xarrays_own_methods_work_or_say_what_to_call(folder):
         dataset.heat.to_zarr(folder / "f.zarr")
     assert_holds(folder / "f.nc", PLAIN)
     assert_holds(folder / "f.zarr", PLAIN.heat.to_dataset())
-    replicated = distributed(PLAIN, "replicated")
-    if line().rank == 0:
-        replicated.to_netcdf(folder / "alone.nc")
-    replicated.to_netcdf(folder / "all.nc")
-    for name in ("alone.nc", "all.nc"):
-        assert_holds(folder / name, PLAIN)
     with pytest.raises(da.UnsupportedError, match="as_numpy"):
         dx.to_netcdf(dataset, None)
     with pytest.raises(da.UnsupportedError, match=r"distarray\.xarray\.to_netcdf"):
         xr.save_mfdataset([dataset], [folder / "g.nc"])
     with pytest.raises(da.UnsupportedError, match=r"distarray\.xarray\.to_netcdf"):
         xr.DataTree(dataset).to_zarr(folder / "g.zarr")
+
+
+@formats
+def test_replicated_data_is_written_by_whichever_ranks_call(folder, suffix):
+    replicated = distributed(PLAIN, "replicated")
+    method = xr.Dataset.to_zarr if suffix == "zarr" else xr.Dataset.to_netcdf
+    with da.forbid_communication():
+        if line().rank == 0:
+            method(replicated, folder / f"alone.{suffix}")
+        method(replicated, path := folder / f"all.{suffix}")
+        opened = dx.open_dataset(path)
+        method(replicated, path)  # As a rank that lags behind would.
+    assert_alike(opened, PLAIN)
+    assert_holds(folder / f"alone.{suffix}", PLAIN)
+    if suffix == "zarr":
+        with pytest.raises(FileExistsError, match="mode='w'"):
+            method(replicated[["heat"]], path)
+    line().collective.barrier()
+    method(replicated[["heat"]], path, mode="w")
+    assert_holds(path, PLAIN[["heat"]])
+    assert len(os.listdir(folder)) == 2
