@@ -244,8 +244,9 @@ def to_zarr(
     >>> dx.to_zarr(ds.isel(time=[0]), "out.zarr", mode="w")
     >>> dx.to_zarr(ds.isel(time=[1]), "out.zarr", append_dim="time")
     """
-    library("zarr", "Zarr")
-    dataset, arrays, mesh, path = _split("to_zarr", dataset, options.pop("store", path), compute)
+    path = options.pop("store", path)
+    path = path.root if isinstance(path, library("zarr", "Zarr").storage.LocalStore) else path
+    dataset, arrays, mesh, path = _split("to_zarr", dataset, path, compute)
     ranks, encoding = mesh._transport, encoding or {}
     options.pop("chunkmanager_store_kwargs", None)
 

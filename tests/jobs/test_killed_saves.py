@@ -28,6 +28,8 @@ for step in itertools.count(1):
     x = da.full({SHAPE}, step, "i4")
     if name == "checkpoint":
         da.save_checkpoint(name, {{"step": step, "arrays": [x, x.T]}})
+    elif name.startswith("steps"):
+        da.save(name, x[None], append_axis=0)
     else:
         da.save(name, x)
     if step == 1:
@@ -56,6 +58,7 @@ READERS = {
     "x.h5": _hdf5,
     "x.zarr": lambda path: zarr.open_array(path, mode="r")[...],
 }
+APPENDED = {".h5": _hdf5, ".nc": _hdf5, ".zarr": READERS["x.zarr"]}
 
 
 def _wait_for(condition):
@@ -76,6 +79,10 @@ def _signal(pids, number):
 
 
 def _whole_step(path):
+    if path.stem == "steps":
+        steps = APPENDED[path.suffix](path)
+        assert (np.arange(1, len(steps) + 1) == steps.T).all()
+        return len(steps)
     a = READERS[path.name](path)
     assert a.shape == SHAPE
     assert a.min() == a.max() > 0
@@ -116,6 +123,20 @@ def _kill_while_saving(folder, name):
 @pytest.mark.parametrize("name", list(READERS)[1:])
 def test_a_file_is_whole_at_every_moment(tmp_path, name):
     _kill_while_saving(tmp_path, name)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("suffix", APPENDED)
+def test_appended_steps_outlast_a_kill_and_the_next_job_goes_on(tmp_path, suffix):
+    _kill_while_saving(tmp_path, name := f"steps{suffix}")
+    step = _whole_step(tmp_path / name) + 1
+    source = f"""
+        import distarray as da
+
+        da.save({name!r}, da.full({SHAPE}, {step}, "i4"), append_axis=0)
+    """
+    launcher.run_source(source, tmp_path, ranks=3)
+    assert _whole_step(tmp_path / name) == step
 
 
 def test_a_killed_job_resumes_on_other_ranks(tmp_path):

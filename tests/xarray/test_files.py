@@ -4,6 +4,7 @@ import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
+import zarr
 
 import distarray as da
 import distarray.xarray as dx
@@ -233,7 +234,7 @@ def test_xarrays_own_methods_work_or_say_what_to_call(folder):
     dataset = distributed(PLAIN)
     with da.config.override(gather_limit=0):
         dataset.to_netcdf(folder / "f.nc")
-        dataset.heat.to_zarr(folder / "f.zarr")
+        dataset.heat.to_zarr(zarr.storage.LocalStore(folder / "f.zarr"))
     assert_holds(folder / "f.nc", PLAIN)
     assert_holds(folder / "f.zarr", PLAIN.heat.to_dataset())
     with pytest.raises(da.UnsupportedError, match="as_numpy"):
