@@ -42,9 +42,7 @@ def open_field(files, name=None):
         usual = {"latitude": "lat", "longitude": "lon", "valid_time": "time"}
         return part.rename({old: new for old, new in usual.items() if old in part.dims})
 
-    with xr.open_dataset(files[0], engine="distarray") as first:
-        shard = "latitude" if "latitude" in first.dims else "lat"
-    dataset = dx.open_mfdataset(files, shard=shard, preprocess=rename, **options)
+    dataset = dx.open_mfdataset(files, shard="lat", preprocess=rename, **options)
     fields = [k for k, v in dataset.items() if set(v.squeeze().dims) == {"time", "lat", "lon"}]
     if not fields or (name and name not in fields):
         raise ValueError(f"need a variable over time, lat and lon; the files have {fields}")

@@ -193,7 +193,7 @@ def open_mfdataset(
     paths : str or nested list of paths
         A pattern such as ``"run/*.nc"``, or the files.
     shard, mesh : optional
-        As in `open_dataset`.
+        As in `open_dataset`. `shard` is a dimension of the combined dataset.
     preprocess : callable, optional
         Applied on all ranks to each file's dataset, before they are combined.
     **options
