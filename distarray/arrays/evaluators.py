@@ -16,7 +16,7 @@ _TABLES = {**dict.fromkeys(_COEFFICIENTS, ("c", 1)), "polyvalfromroots": ("r", 0
 
 def refuse_lost_tensor(caller: FrameType) -> None:
     """Raise if `caller` is an evaluator that has ignored ``tensor=True``, where it matters."""
-    if is_passage(caller) and caller.f_back:
+    while is_passage(caller) and caller.f_back:
         caller = caller.f_back
     name = caller.f_code.co_name
     if name not in _TABLES or caller.f_globals.get("__package__") != "numpy.polynomial":

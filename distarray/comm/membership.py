@@ -65,9 +65,8 @@ class Membership:
         if trace.forbidden.get():
             trace.refuse(collective)
         for gate in gates:
-            gate(
-                self.members, f"{label(current.operation, collective, detail, dtype)[0]}, {nbytes}"
-            )
+            text, _ = label(current.operation, collective, detail, dtype)
+            gate(self.members, f"{text}, {nbytes}")
         if CHECK:
             text, _ = label(current.operation, collective, detail, dtype)
             self.compare(text, {"bytes": str(nbytes)} if nbytes else {})

@@ -44,6 +44,8 @@ def _record(ours: Block, theirs: Block, adopted: bool, backend: Backend) -> None
 def lend(block: Block, x: Sharded) -> Block:
     """`block`, a ready part of `x`, for the program to do with as it likes."""
     backend = x._mesh._backend
+    if pending := x._storage.pending:
+        pending.note_loan()
     if x._layout.replicated or not block.size:
         return block
     x._storage.lendings += 1

@@ -24,6 +24,9 @@ class Pending:
     def note_write(self) -> None:
         """The blocks have been written to."""
 
+    def note_loan(self) -> None:
+        """The program can write to the blocks unseen from now on."""
+
 
 class Storage:
     """One set of blocks. `pending` is None for as long as they are sure to be ready."""

@@ -8,7 +8,7 @@ from typing import Any
 from distarray.comm.mesh import default_mesh
 from distarray.errors import GatherWarning
 from distarray.runner import imports, step
-from distarray.runner.arrays import disguise
+from distarray.runner.arrays import disguise, picking
 from distarray.runner.effects import files, folders, seeds
 from distarray.runner.libraries import hdf, jit, plots
 from distarray.settings import config
@@ -27,6 +27,7 @@ def enter() -> None:
     warnings.filterwarnings("ignore", category=GatherWarning, append=True)
     step.begin(default_mesh()._transport)
     disguise.install()
+    picking.install()
     imports.install()
     adapters: dict[str, Callable[[Any], None]] = {**jit.ADAPTERS}
     if step.group().size > 1:

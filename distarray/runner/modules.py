@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from distarray import testing
-from distarray.arrays.registry import CREATORS
 from distarray.routines.creation.sized import SIZED
-from distarray.runner.arrays import array_files, draws, results
+from distarray.runner.arrays import array_files, draws, purity, results
 from distarray.runner.effects import clocks
 
+_CALLING_BACK = {"vectorize": purity.vectorize, "apply_along_axis": purity.apply_along_axis}
 _CHANGES: dict[str, Callable[[], Mapping[str, Any]]] = {
-    "numpy": lambda: SIZED | array_files.FUNCTIONS | {"vectorize": CREATORS["vectorize"]},
+    "numpy": lambda: SIZED | array_files.FUNCTIONS | _CALLING_BACK,
     "numpy.random": lambda: draws.NAMES,
     "numpy.testing": lambda: {name: getattr(testing, name) for name in np.testing.__all__},
     **clocks.CHANGES,
@@ -82,7 +82,7 @@ def stand_in(module: ModuleType) -> ModuleType:
 
 def original(value: Any) -> Any:
     """What `value` stands in for, if it is a stand-in."""
-    if value is CREATORS["vectorize"]:
+    if value is purity.vectorize:
         return np.vectorize
     home = getattr(value, "__module__", None)
     ours = isinstance(value, StandIn) or (isinstance(home, str) and home.startswith("distarray."))

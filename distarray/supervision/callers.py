@@ -43,7 +43,7 @@ def user_frame(frame: FrameType) -> FrameType:
 
 def is_inside(frame: FrameType | None) -> bool:
     """Whether `frame` is distarray's, or NumPy's on distarray's behalf."""
-    while frame is not None and frame.f_code.co_filename.startswith(_NUMPY):
+    while frame is not None and (is_passage(frame) or frame.f_code.co_filename.startswith(_NUMPY)):
         frame = frame.f_back
     return frame is not None and frame.f_code.co_filename.startswith(_PACKAGE)
 

@@ -216,7 +216,7 @@ SIZED: dict[str, Any] = {
     **{name: _sized(name, _shaped) for name in ("zeros", "ones", "empty", "full")},
     **{name: _sized(name, _converting) for name in _CONVERTERS.split()},
     **{name: _sized(name, _as_given) for name in ("asarray_chkfinite", "require", "lexsort")},
-    **{name: _sized(name, _as_given) for name in ("bmat", "nditer", "from_dlpack")},
+    **{name: _sized(name, _as_given) for name in ("nditer", "from_dlpack")},
     **{name: _Indexed(name) for name in ("mgrid", "r_", "c_")},
 }
 """Stand-ins for NumPy's functions. Each has NumPy's own as ``__wrapped__``."""

@@ -117,8 +117,9 @@ class Rewriter(ast.NodeTransformer):
         return node
 
 
-def _nested(code: CodeType) -> list[CodeType]:
-    inner = [_nested(each) for each in code.co_consts if isinstance(each, CodeType)]
+def nested(code: CodeType) -> list[CodeType]:
+    """`code`, and that of all functions inside it."""
+    inner = [nested(each) for each in code.co_consts if isinstance(each, CodeType)]
     return [code, *[each for codes in inner for each in codes]]
 
 
@@ -129,21 +130,21 @@ def compile_own(source: str, filename: str) -> CodeType:
         code: CodeType = compile(tree, filename, "exec", dont_inherit=True)
     except RecursionError:  # A generated formula, of thousands of terms.
         return compile(source, filename, "exec", dont_inherit=True)
-    _sources.update({each: (source, code) for each in _nested(code) if HOOKS in each.co_names})
+    _sources.update({each: (source, code) for each in nested(code) if HOOKS in each.co_names})
     return code
 
 
 def as_written(code: CodeType) -> CodeType:
     """The code that Python would have made of the function whose code is `code`."""
-    rewritten = [each for each in _nested(code) if HOOKS in each.co_names]
+    rewritten = [each for each in nested(code) if HOOKS in each.co_names]
     if not rewritten:
         return code
     if rewritten[0] in _sources:
         source, module = _sources[rewritten[0]]
-        namesakes = [each for each in _nested(module) if _place(each) == _place(code)]
+        namesakes = [each for each in nested(module) if _place(each) == _place(code)]
     else:  # A notebook's cell, which IPython has compiled.
         source, namesakes = "".join(linecache.getlines(code.co_filename)), [code]
-    plain = _nested(compile(source, code.co_filename, "exec", dont_inherit=True))
+    plain = nested(compile(source, code.co_filename, "exec", dont_inherit=True))
     return [each for each in plain if _place(each) == _place(code)][namesakes.index(code)]
 
 

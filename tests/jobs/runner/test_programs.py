@@ -21,6 +21,11 @@ def test_side_effects_happen_once_and_ranks_stay_in_step(tmp_path, count):
     assert out.startswith("name? Ada second the\nrest\n")
 
 
+@pytest.mark.parametrize("count", COUNTS)
+def test_loops_that_pick_through_large_arrays(tmp_path, count):
+    assert_as_python(tmp_path, "picks.py", count=count)
+
+
 @pytest.mark.thorough
 def test_files_and_pictures_of_libraries(tmp_path):
     assert_as_python(tmp_path, "libraries.py")

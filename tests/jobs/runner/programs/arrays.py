@@ -117,6 +117,13 @@ for turn in range(4):
     line[-1] = 5
     show(line[998], line[-1], half[7], line.max(), line[[0, 999]], sum(line))
 
+# A function with side effects gets every element, in order.
+np.random.seed(4)
+calls = []
+show(np.vectorize(lambda v: v + np.random.random())(big), np.random.random())
+show(np.apply_along_axis(lambda row: calls.append(row[0]) or len(calls), 1, big), calls)
+large(np.vectorize(lambda v: np.floor(v / 2))(big), np.apply_along_axis(np.sort, 1, big))
+
 # Seeded draws.
 np.random.seed(5)
 for rng in (np.random, default_rng(6), np.random.RandomState(7), npr.Generator(npr.MT19937(8))):

@@ -1,5 +1,6 @@
 """What the programs assert beyond their output, of which only one rank's is seen."""
 
+import contextlib
 import sys
 
 
@@ -27,3 +28,12 @@ def agreed(value):
 
 def show(*values):
     print(agreed(" ".join(map(str, values))))
+
+
+@contextlib.contextmanager
+def nothing_sent():
+    if "distarray" not in sys.modules:
+        yield
+        return
+    with sys.modules["distarray"].forbid_communication():
+        yield
