@@ -37,6 +37,9 @@ def main():
     for kind in unchanged.PROGRAMS if args.kinds is None else args.kinds:
         contenders = {"distarray run": measure(*runner, script, args.rounds, kind)}
         numpys = measure(python, script, args.rounds, kind)
+        # Cores slow each other down, and this shows by how much.
+        copies = (*launcher(), "-n", args.n, python, script, args.rounds, kind)
+        contenders["copies of python"] = measure(*copies)
         if kind == "large":
             with tempfile.TemporaryDirectory() as folder:
                 changed = Path(folder, script.name)

@@ -17,7 +17,7 @@ from distarray.backends.host import HOST
 from distarray.graph.loans import is_on_loan
 from distarray.graph.sharded import placed_blocks
 from distarray.graph.storage import Pending, storage_of, writing
-from distarray.layout.boxes import Box, intersect, slices, whole, within
+from distarray.layout.boxes import Box, Shape, intersect, slices, whole, within
 from distarray.layout.grid import GridLayout
 from distarray.settings import CHECK, config
 
@@ -32,8 +32,8 @@ class Mirror(Pending):
 
     def __init__(self, base: DistArray) -> None:
         self.whole = np.asarray(base.to_numpy(), order="F" if base.flags.fnc else "C")
-        self.views: dict[int, tuple[Any, Any]] = {}
-        """By the ``id`` of arrays of this storage: the same view of the copy, if it is known."""
+        self.views: dict[int, tuple[Any, Shape, Any]] = {}
+        """By the ``id`` of arrays of this storage: the same view of the copy or None, and its shape."""
         self.journal: list[tuple[Any, Any]] = []
         """The view and the key of each write since the blocks caught up. A full one means all."""
         self._blocks = base._make(base._mesh, base._layout, base._block)
@@ -43,13 +43,13 @@ class Mirror(Pending):
     def register(self, x: DistArray, view: Any) -> Any:
         """Note that `view` of the copy has the elements of `x`."""
         views, key = self.views, id(x)
-        views[key] = view, ref(x, lambda _: views.pop(key, None))
+        views[key] = view, x._layout.shape, ref(x, lambda _: views.pop(key, None))
         return view
 
     def view_of(self, x: DistArray) -> Any:
         """`x` in the copy, or None. Collective the first time, unless `x` has been picked."""
         known = self.views.get(id(x))
-        if known and (known[0] is None or known[0].shape == x._layout.shape):
+        if known and known[1] == x._layout.shape:
             return known[0]
         if not small.in_step():
             return None

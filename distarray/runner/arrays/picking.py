@@ -46,10 +46,6 @@ def _is_own(frame: FrameType) -> bool:
     return _own_files[filename]
 
 
-def _is_basic(key: Any) -> bool:
-    return _BASIC.issuperset(map(type, key)) if type(key) is tuple else type(key) in _BASIC
-
-
 def _reading(original: Method) -> Method:
     unwrapped = unwrap(original)
 
@@ -57,41 +53,46 @@ def _reading(original: Method) -> Method:
         frame, mirror = _getframe(1), x._storage.pending
         if not (_own_files.get(frame.f_code.co_filename) or _is_own(frame)):
             return original(x, key)
-        if type(mirror) is Mirror:
-            if (type(key) is int or _is_basic(key)) and (view := mirror.view_of(x)) is not None:
-                part = view[key]
-                if type(part) is not _ndarray:
-                    return part
-                result = unwrapped(x, key)
-                if result._storage is x._storage:
-                    mirror.register(result, part)
-                return result
+        for item in key if type(key) is tuple else (key,):
+            if type(item) not in _BASIC:
+                return original(x, key)
+        if type(mirror) is not Mirror:
+            result = original(x, key)
+            if type(result) is not DistArray or result._layout.size * 8 < small.limit:
+                count_pick(x)
+            return result
+        if (view := mirror.view_of(x)) is None:
             return original(x, key)
-        result = original(x, key)
-        if (type(result) is not DistArray or result.size * 8 < small.limit) and _is_basic(key):
-            count_pick(x)
+        if type(part := view[key]) is not _ndarray:
+            return part
+        result = unwrapped(x, key)
+        if result._storage is x._storage:
+            mirror.register(result, part)
         return result
 
     return following_policy
 
 
 def _writing(original: Method) -> Method:
-    def following_policy(x: Any, key: Any, value: Any) -> None:
-        frame, mirror = _getframe(1), x._storage.pending
+    def following_policy(x: Any, key: Any, value: Any) -> Any:
+        frame, mirror, is_element = _getframe(1), x._storage.pending, True
         if not (_own_files.get(frame.f_code.co_filename) or _is_own(frame)):
+            return original(x, key, value)
+        for item in key if type(key) is tuple else (key,):
+            if type(item) not in _INTEGERS:
+                if type(item) not in _BASIC:
+                    return original(x, key, value)
+                is_element = False
+        if type(mirror) is not Mirror:
             original(x, key, value)
-        elif type(mirror) is not Mirror:
-            original(x, key, value)
-            if _INTEGERS.issuperset(map(type, key if type(key) is tuple else (key,))):
-                count_pick(x)
-        else:
-            plain = value if type(value) in _NUMBERS else _mirrored(value)
-            if plain is not None and (type(key) is int or _is_basic(key)):
-                view = mirror.view_of(x) if x._writeable and solo.get() is None else None
-                if view is not None and view[key].size * 8 < small.limit:
-                    view[key] = plain
-                    return mirror.note_pick(view, key)
-            original(x, key, value)
+            return count_pick(x) if is_element else None
+        plain = value if type(value) in _NUMBERS else _mirrored(value)
+        if plain is not None and x._writeable and solo.get() is None:
+            view = mirror.view_of(x)
+            if view is not None and (is_element or view[key].size * 8 < small.limit):
+                view[key] = plain
+                return mirror.note_pick(view, key)
+        return original(x, key, value)
 
     return following_policy
 

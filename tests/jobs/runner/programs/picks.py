@@ -41,7 +41,7 @@ for order in "CF":
         for k in range(150):
             v, i, j, seen = choices.choice(views), choices.randrange(15), choices.randrange(15), 0
             exec(choices.choice(BULK if choices.random() < turn / 40 else STEPS))
-            log.append(seen)
+            log.append((k, seen))
         show(zlib.crc32(repr(log).replace("-0.", "0.").encode()), zlib.crc32((a + 0).tobytes()))
 
 # Once a loop has picked for a while, it sends nothing.
