@@ -39,7 +39,8 @@ _UNWRAPPED = {"redistribute", "rebalance", "to_device", "wait", "to_numpy", "to_
 _UNWRAPPED |= {"local_shards", "validate"}
 _OPERATORS = "add sub mul truediv floordiv mod divmod pow matmul lshift rshift and or xor"
 _SPECIAL = (
-    "lt le gt ge eq ne neg pos abs invert getitem round copy deepcopy array_ufunc array_function"
+    "lt le gt ge eq ne neg pos abs invert getitem iter round copy deepcopy "
+    "array_ufunc array_function"
 )
 
 _followers: list[tuple[type, list[str]]] = []
@@ -128,6 +129,8 @@ def _shrinking(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
                 raise
             left_plain("an array of objects")
             return _with_numpy(name, args, kwargs)
+        if name == "__iter__" and limit and args[0].ndim == 1 and not is_for_distarray():
+            return map(shrunk, result)
         if isinstance(result, DistArray):
             if result._layout.size * 8 >= limit:
                 return result

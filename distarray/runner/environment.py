@@ -10,7 +10,7 @@ from distarray.errors import GatherWarning
 from distarray.runner import imports, step
 from distarray.runner.arrays import disguise, picking
 from distarray.runner.effects import files, folders, seeds
-from distarray.runner.libraries import hdf, jit, plots
+from distarray.runner.libraries import hdf, jit, plots, tables
 from distarray.settings import config
 
 SMALL_BYTES = 1 << 20
@@ -29,7 +29,8 @@ def enter() -> None:
     disguise.install()
     picking.install()
     imports.install()
-    adapters: dict[str, Callable[[Any], None]] = {**jit.ADAPTERS}
+    adapters: dict[str, Callable[[Any], None]] = {**jit.ADAPTERS, **tables.ADAPTERS}
+    adapters |= disguise.ADAPTERS
     if step.group().size > 1:
         seeds.install()
         files.install()

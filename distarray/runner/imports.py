@@ -41,11 +41,21 @@ class _AdaptingLoader(SourceFileLoader):
 class _Finder(MetaPathFinder):
     """Lets the other finders find a module, and chooses its loader."""
 
+    def __init__(self) -> None:
+        self._sought: set[str] = set()
+        """Another finder may ask all others too, and so this one again."""
+
     def find_spec(
         self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        others = [each for each in sys.meta_path if each is not self and hasattr(each, "find_spec")]
-        spec = next(filter(None, (each.find_spec(fullname, path, target) for each in others)), None)
+        if fullname in self._sought:
+            return None
+        finders = [each for each in sys.meta_path if hasattr(each, "find_spec")]
+        self._sought.add(fullname)
+        try:
+            spec = next(filter(None, (f.find_spec(fullname, path, target) for f in finders)), None)
+        finally:
+            self._sought.remove(fullname)
         if spec is not None and spec.origin and type(spec.loader) is SourceFileLoader:
             if fullname in _adapters:
                 spec.loader = _AdaptingLoader(fullname, spec.origin)

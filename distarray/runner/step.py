@@ -73,7 +73,12 @@ def being_apart(apart: bool = True) -> Iterator[None]:
 
 
 def for_program(through: tuple[str, ...] | None = None) -> bool:
-    """Whether all ranks are making this call because the user's code did.
+    """Whether all ranks are making this call, and it `is_programs_call`."""
+    return is_programs_call(through) and together()
+
+
+def is_programs_call(through: tuple[str, ...] | None = None) -> bool:
+    """Whether this call is being made because the user's code asked.
 
     Between that code and here there may be any library or, given `through`, those modules alone.
     """
@@ -86,7 +91,7 @@ def for_program(through: tuple[str, ...] | None = None) -> bool:
             if through is not None and module.partition(".")[0] not in through:
                 return False
         frame = frame.f_back
-    return together()
+    return True
 
 
 def once(compute: Callable[[], T]) -> T:

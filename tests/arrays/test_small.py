@@ -35,6 +35,7 @@ def test_small_results_are_numpys_and_large_ones_are_not(layout):
         is_partial = any([isinstance(p, da.Partial) for p in getattr(got, "placements", 0) or ()])
         assert type(got) is type(expected) or is_partial, source
         assert_same(got, expected)
+    assert {type(value) for value in x.ravel()} == {np.float64}
     assert type(x + 1) is type(x > 0) is type(x.T) is da.DistArray
 
 

@@ -173,9 +173,9 @@ def _as_operation(plan: Plan, operands: Sequence[Any], like: A, out: Any) -> A:
             if out is not None:
                 out._held.forget_array()
             result._held, result._storage, op.array = op, DEFERRED, ref(result)
-        else:
-            note_write(out._storage)
         queue.submit(op)
+        if op.target is not None:
+            note_write(out._storage)
         if urgent:
             queue.run([op] if op.target is None else [])
     return result

@@ -4,6 +4,7 @@ import dis
 import gc
 import sys
 from functools import lru_cache
+from inspect import signature
 from types import CodeType, FrameType
 from typing import Any
 
@@ -12,9 +13,9 @@ import numpy as np
 from distarray.arrays import small
 from distarray.arrays.array import DistArray
 from distarray.debug.authorship import is_own
-from distarray.primitives.viewing.unsharding import whole_in_place
 from distarray.routines.text import Excerpt
 from distarray.runner import step
+from distarray.runner.arrays.unsharding import whole_in_place
 
 
 @lru_cache(1024)
@@ -72,8 +73,17 @@ def _view(original: Any, x: DistArray, *args: Any, **kwargs: Any) -> Any:
         return original(x, *args, **kwargs)
     if kinds == [np.ndarray]:
         return original(x, *[each for each in given if each is not np.ndarray])
-    small.left_plain(f"an array of class {kinds[0].__name__}")
-    return whole_in_place(x).view(*args, **kwargs)
+    return whole_in_place(x, kinds[0]).view(*args, **kwargs)
+
+
+def _new(original: Any, kind: type, data: Any = None, *args: Any, **kwargs: Any) -> Any:
+    """A masked array or a matrix that the program makes without a copy shares memory too."""
+    if type(data) is DistArray and step.is_programs_call(("numpy",)):
+        given = signature(original).bind(kind, data, *args, **kwargs)
+        given.apply_defaults()
+        if not given.arguments["copy"] and small.in_step():
+            data = whole_in_place(data, kind)
+    return original(kind, data, *args, **kwargs)
 
 
 def _interface(x: DistArray) -> dict[str, Any]:
@@ -101,3 +111,11 @@ def install() -> None:
     step.replace(kind, "view", _view)
     kind.__array_interface__, kind.data = property(_interface), property(_data)
     kind.__buffer__ = _buffer
+    step.replace(np.matrix, "__new__", _new)
+
+
+def _adapt_masked(ma: Any) -> None:
+    step.replace(ma.MaskedArray, "__new__", _new)
+
+
+ADAPTERS = {"numpy.ma.core": _adapt_masked}

@@ -75,8 +75,9 @@ class Mirror(Pending):
             return int(offset + rest - starts)
         return None
 
-    def note_pick(self, view: Any, key: Any) -> None:
-        """``view[key]`` has been written to."""
+    def note_pick(self, x: DistArray, view: Any, key: Any) -> None:
+        """``view[key]``, which stands for ``x[key]``, has been written to."""
+        x._storage.version += 1
         if len(self.journal) < _LONGEST_JOURNAL:
             self.journal.append((view, key))
 

@@ -91,8 +91,17 @@ def _writing(original: Method) -> Method:
             view = mirror.view_of(x)
             if view is not None and (is_element or view[key].size * 8 < small.limit):
                 view[key] = plain
-                return mirror.note_pick(view, key)
+                return mirror.note_pick(x, view, key)
         return original(x, key, value)
+
+    return following_policy
+
+
+def _iterating(original: Method) -> Method:
+    def following_policy(x: Any) -> Any:
+        if x.ndim and _is_own(_getframe(1)):
+            return map(x.__getitem__, range(len(x)))
+        return original(x)
 
     return following_policy
 
@@ -138,7 +147,7 @@ def _method(name: str, original: Method) -> Method:
             if plain and not updates:
                 return numpys(*plain)
             if plain and x._writeable and solo.get() is None:
-                mirror.note_pick(plain[0], ...)
+                mirror.note_pick(x, plain[0], ...)
                 numpys(*plain)
                 return x
         return original(x, *args, **kwargs)
@@ -175,6 +184,7 @@ def install() -> None:
         **{name: partial(_method, name) for name in (*_READING, *_UPDATING)},
         "__getitem__": _reading,
         "__setitem__": _writing,
+        "__iter__": _iterating,
         "__array_ufunc__": _ufunc,
         "__array_function__": _function,
     }

@@ -137,3 +137,18 @@ def test_the_profile_follows_the_output(tmp_path):
     assert result.stdout == "done\n" and result.stderr.count("distarray profile on 2 ranks") == 1
     assert "job.py:3 runs as plain NumPy: an array of class Field" in result.stderr
     assert "rank 1" in (tmp_path / "timeline.json").read_text()
+
+
+@pytest.mark.thorough
+def test_work_is_deferred_and_warns_on_its_own_line(tmp_path):
+    source = """
+        import numpy as np
+        from distarray.graph import queue
+        for x in np.arange(999.0), np.arange(-299_999.0, 1):
+            y = 1 / x
+            z = 2 / x
+        print(len(queue.ops))
+    """
+    result = run(source, tmp_path)
+    assert result.stdout == "2\n"
+    assert [result.stderr.count(f"job.py:{k}: RuntimeWarning: divide") for k in (4, 5)] == [1, 1]

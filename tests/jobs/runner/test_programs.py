@@ -32,6 +32,11 @@ def test_files_and_pictures_of_libraries(tmp_path):
 
 
 @pytest.mark.thorough
+def test_scipy_is_redirected(tmp_path):
+    assert_as_python(tmp_path, "sciences.py")
+
+
+@pytest.mark.thorough
 def test_numba_compiles_the_scripts_functions(tmp_path):
     assert_as_python(tmp_path, "compiled.py")
 

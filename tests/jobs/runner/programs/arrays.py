@@ -94,9 +94,20 @@ field = source.view(Field)
 field[3] = 5
 source[4] = 6
 show(type(field * 2), source.sum(), field.sum(), type(np.zeros_like(field)))
+source = np.zeros((40, 40))
+earlier, part = source[5:], source[::-1, 2:].view(Field)
+part[30] = 1
+earlier[2] += 2
+earlier *= 3
+source[8] = 4
+show(earlier[:5, 2], part[29:34, 0], source.sum(), earlier.sum(), earlier.view(Field).sum())
+for share in (np.asmatrix, np.ma.array, lambda a: np.ma.masked_invalid(a, copy=False)):
+    source = np.zeros((40, 40))
+    share(source)[3, 4] = 5
+    show(source.sum())
 show(np.empty(999, object)[5], np.full(999, None)[0], big.astype(object)[9, 9])
 show(np.array([{}] * 999).shape, np.ma.masked_less(big, 99).mean(), np.matrix(big).T.shape)
-show(np.ma.array(big, mask=big > 9).sum(), np.vectorize(lambda v: v % 7)(big).sum())
+show(np.ma.array(big + 0, mask=big > 9).sum(), np.vectorize(lambda v: v % 7)(big).sum())
 buffer = io.BytesIO()
 np.save(buffer, big)
 show(len(buffer.getvalue()), pickle.loads(pickle.dumps(big))[-1, -1], copy.deepcopy(big)[9, 9])

@@ -3,6 +3,7 @@ import matplotlib.pyplot as plt
 import netCDF4
 import numpy as np
 import pandas as pd
+import xarray as xr
 from checks import large, plain, show
 from matplotlib.animation import FuncAnimation
 from PIL import Image
@@ -28,6 +29,8 @@ with netCDF4.Dataset("data.nc") as file:
     show(file["field"][:].sum())
 
 table = pd.DataFrame({"value": field.ravel()})
+table.loc[field.ravel() > 15, "value"] = 0
+show(table[field.ravel() > 9].shape, float(xr.DataArray(field).sum()))
 table.to_csv("table.csv")
 pd.DataFrame(field).to_csv("table.csv", mode="a")
 table.to_pickle("table.pickle")
