@@ -3,7 +3,7 @@
 import dis
 import gc
 import sys
-from functools import lru_cache
+from functools import lru_cache, partial
 from inspect import signature
 from types import CodeType, FrameType
 from typing import Any
@@ -76,14 +76,16 @@ def _view(original: Any, x: DistArray, *args: Any, **kwargs: Any) -> Any:
     return whole_in_place(x, kinds[0]).view(*args, **kwargs)
 
 
-def _new(original: Any, kind: type, data: Any = None, *args: Any, **kwargs: Any) -> Any:
-    """A masked array or a matrix that the program makes without a copy shares memory too."""
-    if type(data) is DistArray and step.is_programs_call(("numpy",)):
-        given = signature(original).bind(kind, data, *args, **kwargs)
+def _sharing(kind: type, name: str, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A `kind` that the program makes of the argument `name` with no copy shares memory too."""
+    if DistArray in map(type, (*args, *kwargs.values())) and step.is_programs_call(("numpy",)):
+        given = signature(original).bind(*args, **kwargs)
         given.apply_defaults()
-        if not given.arguments["copy"] and small.in_step():
-            data = whole_in_place(data, kind)
-    return original(kind, data, *args, **kwargs)
+        x = given.arguments[name]
+        if type(x) is DistArray and not given.arguments["copy"] and small.in_step():
+            given.arguments[name] = whole_in_place(x, kind)
+            return original(*given.args, **given.kwargs)
+    return original(*args, **kwargs)
 
 
 def _interface(x: DistArray) -> dict[str, Any]:
@@ -111,11 +113,14 @@ def install() -> None:
     step.replace(kind, "view", _view)
     kind.__array_interface__, kind.data = property(_interface), property(_data)
     kind.__buffer__ = _buffer
-    step.replace(np.matrix, "__new__", _new)
+    step.replace(np.matrix, "__new__", partial(_sharing, np.matrix, "data"))
 
 
 def _adapt_masked(ma: Any) -> None:
-    step.replace(ma.MaskedArray, "__new__", _new)
+    step.replace(ma.MaskedArray, "__new__", partial(_sharing, ma.MaskedArray, "data"))
+    for name in ("masked_where", "masked_invalid"):
+        step.replace(ma.core, name, partial(_sharing, ma.MaskedArray, "a"))
+        setattr(ma, name, getattr(ma.core, name))
 
 
-ADAPTERS = {"numpy.ma.core": _adapt_masked}
+ADAPTERS = {"numpy.ma": _adapt_masked}

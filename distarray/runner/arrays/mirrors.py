@@ -33,7 +33,7 @@ class Mirror(Pending):
     def __init__(self, base: DistArray) -> None:
         self.whole = np.asarray(base.to_numpy(), order="F" if base.flags.fnc else "C")
         self.views: dict[int, tuple[Any, Shape, Any]] = {}
-        """By the ``id`` of arrays of this storage: the same view of the copy or None, and its shape."""
+        """By an array's ``id``: the same view of the copy or None, and its shape."""
         self.journal: list[tuple[Any, Any]] = []
         """The view and the key of each write since the blocks caught up. A full one means all."""
         self._blocks = base._make(base._mesh, base._layout, base._block)
