@@ -13,6 +13,8 @@ from distarray.supervision.trace import format_bytes
 
 _SHORT_MESSAGE = 1 << 14
 """Below this, a message takes as long as an empty one."""
+_MANY = 100
+"""Runs or collectives of one line, from which on it is worth vectorising."""
 _SHORT_SECONDS = 1e-4
 """An operation on arrays that takes less than this is mostly overhead."""
 
@@ -106,21 +108,22 @@ def _remedies(line: Line, ranks: int) -> Iterator[tuple[float, str]]:
         return
     shared = line.repeated * (1 - 1 / max(ranks, 2))
     traffic = f"{format_bytes(line.bytes_sent)} in {line.collectives} collectives"
+    is_short = line.bytes_sent < _SHORT_MESSAGE * ranks * line.collectives
     if line.reasons:
         causes = " and ".join(line.reasons)
-        text = f"{causes} cannot be distributed; use plain numeric arrays and NumPy's functions"
+        text = f"{causes} cannot be distributed; use NumPy's functions on whole, plain arrays"
         yield line.communicating + shared, text
     elif line.gathers:
         text = "gathers a whole array on every rank; reduce or thin it first, or do so less often"
         yield line.communicating + shared, text
-    elif line.collectives and line.bytes_sent < _SHORT_MESSAGE * ranks * line.collectives:
+    elif line.collectives > _MANY and is_short:
         text = f"sends {traffic}; work on whole arrays, not on an element or a row at a time"
         overhead = line.computing if line.computing < _SHORT_SECONDS * line.collectives else 0
         yield line.communicating + overhead, text
-    elif line.collectives:
+    elif line.collectives and not is_short:
         text = f"moves {traffic}; work along the axes that are not split (the first one is)"
         yield line.communicating, text
-    if line.runs > 100 and line.repeated < _SHORT_SECONDS * line.runs:
+    if line.runs > _MANY and line.repeated < _SHORT_SECONDS * line.runs:
         yield (
             line.repeated,
             f"every rank runs it {line.runs} times; make the loop one array operation",

@@ -247,6 +247,8 @@ class Recorder:
             _, self._activity, self._is_inside, began = self._stack.pop()
             if left == COLLECTIVE != self._activity:
                 self._note_collective(frame, began, now)
+            elif self._activity == COMPUTING and self._kinds[frame.f_code] == _GATHER:
+                self._activity = REPEATED  # The rest of the call is on the whole array.
             self._mark = perf_counter()
         return self._on_return
 

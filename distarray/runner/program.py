@@ -17,8 +17,9 @@ from distarray.graph.queue import synchronize
 from distarray.runner import environment, step
 from distarray.runner.effects import streams
 from distarray.runner.imports import OwnLoader
+from distarray.settings import CHECK
 from distarray.supervision import failure
-from distarray.supervision.callers import is_passage
+from distarray.supervision.callers import is_inside
 from distarray.supervision.launch import running_mpi
 
 _PATIENCE_SECONDS = 4.0
@@ -139,15 +140,15 @@ def _show(error: BaseException) -> None:
 
 
 def _tidy(error: BaseException | None, seen: set[int]) -> None:
-    """Take the runner's frames out of the tracebacks of `error` and its causes."""
+    """Take distarray's frames out of the tracebacks of `error` and its causes."""
     if error is None or id(error) in seen:
         return
     seen.add(id(error))
     kept = None
     for frame, line, instruction in reversed(_entries(error.__traceback__)):
         filename = frame.f_code.co_filename
-        hidden = filename.startswith((step.RUNNER, "<frozen importlib")) or is_passage(frame)
-        if not hidden and not filename.endswith(("creation/sized.py", "comm/agreement.py")):
+        is_ours = filename.startswith(authorship.PACKAGE) or is_inside(frame)
+        if (CHECK or not is_ours) and not filename.startswith((step.RUNNER, "<frozen importlib")):
             kept = TracebackType(kept, frame, instruction, line)
     error.__traceback__ = kept
     _tidy(error.__cause__, seen)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from benchmarks import planning
-from tests.launcher import run
+from tests.launcher import ROOT, run
 
 
 @pytest.mark.thorough
@@ -47,3 +47,9 @@ def test_a_stencils_messages_do_not_grow_with_the_ranks():
 def test_the_cost_of_derivatives_is_reported():
     output = run("-m", "benchmarks.derivatives", "--size", 32, "--rounds", 2, ranks=2).stdout
     assert "transformer" in output.splitlines()[-1]
+
+
+@pytest.mark.slow
+def test_the_runners_benchmark_gets_numpys_results():
+    report = run("-m", "benchmarks.runner", "--rounds", 1, ranks=None, cwd=ROOT).stdout
+    assert report.count("geometric mean") == 3 and "Start-up" in report

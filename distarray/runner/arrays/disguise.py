@@ -73,12 +73,14 @@ def _view(original: Any, x: DistArray, *args: Any, **kwargs: Any) -> Any:
         return original(x, *args, **kwargs)
     if kinds == [np.ndarray]:
         return original(x, *[each for each in given if each is not np.ndarray])
+    small.left_plain(f"an array of class {kinds[0].__name__}")
     return whole_in_place(x, kinds[0]).view(*args, **kwargs)
 
 
 def _sharing(kind: type, name: str, original: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A `kind` that the program makes of the argument `name` with no copy shares memory too."""
     if DistArray in map(type, (*args, *kwargs.values())) and step.is_programs_call(("numpy",)):
+        small.left_plain(f"an array of class {kind.__name__}")
         given = signature(original).bind(*args, **kwargs)
         given.apply_defaults()
         x = given.arguments[name]

@@ -119,6 +119,7 @@ def count_pick(x: DistArray) -> None:
     if picks >= _FEWEST_PICKS and picks * _BYTES_PER_PICK >= base.nbytes and small.in_step():
         base._picks = 0
         if _can_be_mirrored(base) and x._storage is base._storage:
+            small.left_plain("a loop that picks through a large array")
             base._storage.pending = Mirror(base)
 
 

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from distarray.arrays import small
 from distarray.arrays.array import DistArray
 from distarray.errors import UnsupportedError
 from distarray.graph.links import Link
@@ -41,7 +40,6 @@ def whole_in_place(x: DistArray, kind: type) -> Any:
     """NumPy's own array, whose memory `x` and its relatives share from now on. Collective."""
     if x._layout.replicated:
         return x.to_local()
-    small.left_plain(f"an array of class {kind.__name__}")
     base, storage = x if x._base is None else x._base, storage_of(x)
     check_gather(base.nbytes, f"viewing a DistArray as a {kind.__name__}")
     remains, view = storage.pending, None

@@ -40,6 +40,7 @@ CELLS = [
     ("x.max() if x.mesh.rank else x.sum()", False, "rank 1: enters all_reduce by max"),
     (ONE_ENGINE, True, "MismatchError"),
     ("with open('log', 'a') as f:\n    f.write('once')\nprint(open('log').read())", True, "once"),
+    ("%matplotlib inline\nfrom matplotlib.pyplot import *\nplot(x)\nshow()", True, "<Figure"),
     ("%%time\nprint(x.sum())", True, "498501.0"),
     ("%unload_ext distarray", True, ""),
     ("x", False, "name 'x' is not"),
