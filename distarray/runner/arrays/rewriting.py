@@ -126,7 +126,7 @@ def nested(code: CodeType) -> list[CodeType]:
 def compile_own(source: str, filename: str) -> CodeType:
     """The code of a module of the user's."""
     try:
-        tree = Rewriter().visit(ast.parse(source, filename))
+        tree = Rewriter().visit(compile(source, filename, "exec", ast.PyCF_ONLY_AST, True))
         code: CodeType = compile(tree, filename, "exec", dont_inherit=True)
     except RecursionError:  # A generated formula, of thousands of terms.
         return compile(source, filename, "exec", dont_inherit=True)

@@ -46,6 +46,7 @@ def test_a_mistake_is_named(tmp_path, arguments, message):
     (tmp_path / "job.py").write_text("x = (")
     result = launcher.finish(start(tmp_path, *RUN, *arguments))
     assert result.returncode and message in result.stderr and "distarray/" not in result.stderr
+    assert "Traceback" not in result.stderr
 
 
 @pytest.mark.thorough
