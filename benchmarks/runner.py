@@ -18,8 +18,14 @@ def output_of(*command):
     return subprocess.run(words, stdout=subprocess.PIPE, text=True, check=True, timeout=600).stdout
 
 
-def measure(*command):
-    return json.JSONDecoder().raw_decode(output_of(*command))[0]
+def measure(commands, kind, rounds):
+    """Each command's least time and result for each program. They take turns."""
+    best = {name: {} for name in commands}
+    for _ in range(rounds):
+        for name, command in commands.items():
+            results, _ = json.JSONDecoder().raw_decode(output_of(*command, 3, kind))
+            best[name] = {key: min(new, best[name].get(key, new)) for key, new in results.items()}
+    return best
 
 
 def start_up(*command, rounds):
@@ -29,23 +35,22 @@ def start_up(*command, rounds):
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.runner", description=__doc__)
     parser.add_argument("-n", type=int, default=2, help="ranks")
-    parser.add_argument("--rounds", type=int, default=5, help="the least time of these counts")
+    parser.add_argument("--rounds", type=int, default=4, help="launches, each with three runs")
     parser.add_argument("--kinds", nargs="*", choices=unchanged.PROGRAMS)
     args = parser.parse_args()
     script, python = Path(unchanged.__file__), sys.executable
     runner = (python, "-m", "distarray", "run", "-n", args.n)
     for kind in unchanged.PROGRAMS if args.kinds is None else args.kinds:
-        contenders = {"distarray run": measure(*runner, script, args.rounds, kind)}
-        numpys = measure(python, script, args.rounds, kind)
-        # Cores slow each other down, and this shows by how much.
-        copies = (*launcher(), "-n", args.n, python, script, args.rounds, kind)
-        contenders["copies of python"] = measure(*copies)
-        if kind == "large":
-            with tempfile.TemporaryDirectory() as folder:
+        commands = {"NumPy": (python, script), "distarray run": (*runner, script)}
+        with tempfile.TemporaryDirectory() as folder:
+            if kind == "large":
                 changed = Path(folder, script.name)
                 changed.write_text(script.read_text().replace("import numpy", "import distarray"))
-                job = (*launcher(), "-n", args.n, python, changed, args.rounds, kind)
-                contenders["changed import"] = measure(*job)
+                commands["changed import"] = (*launcher(), "-n", args.n, python, changed)
+            elif kind == "small":  # Cores slow each other down, and this shows by how much.
+                commands["copies of python"] = (*launcher(), "-n", args.n, python, script)
+            contenders = measure(commands, kind, args.rounds)
+        numpys = contenders.pop("NumPy")
         print(f"\n| {kind} | NumPy, ms | {' | '.join(contenders)} |")
         speeds = []
         for name, (seconds, result) in numpys.items():

@@ -33,6 +33,7 @@ class Engine:
         self._cells = 0
         self._guard = Rendezvous(_is_busy) if step.group().size > 1 else None
         shell: Any = get_ipython()
+        shell.user_ns.pop("open", None)  # IPython's own, which calls Python's directly.
         shell.ast_transformers.append(Rewriter())
         shell.events.register("post_execute", self._end_cell)
 

@@ -39,7 +39,11 @@ CELLS = [
     ("if x.mesh.rank:\n    raise KeyError('mine')\nx.sum()", False, "raised on rank 1 of 2"),
     ("x.max() if x.mesh.rank else x.sum()", False, "rank 1: enters all_reduce by max"),
     (ONE_ENGINE, True, "MismatchError"),
-    ("with open('log', 'a') as f:\n    f.write('once')\nprint(open('log').read())", True, "once"),
+    (
+        "with open('log', 'a') as f:\n    f.write('once')\nx.sum()\nprint(open('log').read())",
+        True,
+        "once",
+    ),
     ("%matplotlib inline\nfrom matplotlib.pyplot import *\nplot(x)\nshow()", True, "<Figure"),
     ("%%time\nprint(x.sum())", True, "498501.0"),
     ("%unload_ext distarray", True, ""),
