@@ -8,6 +8,8 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from distarray.supervision.callers import is_passage
+
 F = TypeVar("F", bound=Callable[..., Any])
 Recorder = Callable[[Any, Sequence[Any], Mapping[str, Any], bool], Any]
 """Makes a call. The flag says that the result is a new array for the program to write to."""
@@ -21,7 +23,10 @@ MAKE_ALIKE = frozenset([np.copy, np.empty_like, np.full_like, np.ones_like, np.z
 
 def called_by_program() -> bool:
     """Whether the function that asks was called from outside this package."""
-    return not sys._getframe(2).f_globals.get("__name__", "").startswith("distarray.")
+    caller = sys._getframe(2)
+    while is_passage(caller) and caller.f_back:
+        caller = caller.f_back
+    return not caller.f_globals.get("__name__", "").startswith("distarray.")
 
 
 def traceable(function: F, *, creates: bool = False) -> F:
