@@ -3,7 +3,6 @@
 import ctypes
 from collections.abc import Callable
 from functools import cache
-from importlib.util import find_spec
 from typing import Any
 
 _Loop = ctypes.CFUNCTYPE(
@@ -13,8 +12,12 @@ _Loop = ctypes.CFUNCTYPE(
 
 @cache
 def is_available() -> bool:
-    """Whether llvmlite is installed."""
-    return find_spec("llvmlite") is not None
+    """Whether llvmlite is installed, with an LLVM that reads our text."""
+    try:
+        from llvmlite import __version__
+    except ImportError:
+        return False
+    return tuple(map(int, __version__.split(".")[:2])) >= (0, 45)
 
 
 @cache
