@@ -26,7 +26,7 @@ _LITERALS = (
     *(bool, int, float, complex, str, bytes, range, type, type(None), type(...)),
     *(np.generic, np.dtype, Shard, Replicate, Partial, Owner),
 )
-_OVERWRITTEN = ("out", "dst")
+_OVERWRITTEN = ("out", "dst", "output")
 """Parameters whose arrays may be uninitialised."""
 _LONGEST = 120
 

@@ -30,7 +30,9 @@ def call(source, *arrays, **options):
     call("linalg.solve_triangular(a, b)", A, B[1:], raises=ValueError),
     call("linalg.solve_triangular(a, b)", np.where(A > 2, np.inf, A), B, raises=ValueError),
     call("linalg.solve_triangular(a, b)", np.stack([HEAVY, HEAVY.T] * 2), B),
-    call("linalg.cholesky(a), linalg.cholesky(a, True), linalg.cho_factor(a)", POSITIVE),
+    call(
+        "linalg.cholesky(a), linalg.cholesky(a, True), np.triu(linalg.cho_factor(a)[0])", POSITIVE
+    ),
     call(
         "[linalg.cho_solve(linalg.cho_factor(a, low), b) for low in (0, 1)]", POSITIVE, B, moves=24
     ),
