@@ -31,6 +31,7 @@ def test_against_scipy(case):
     case.check()
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("kind", [1, 2, 3, 4])
 @pytest.mark.parametrize("name", ["dct", "idct", "dst", "idst"])
 def test_one_sharded_vector(name, kind):

@@ -14,6 +14,7 @@ MODULES = "fft integrate interpolate io linalg ndimage signal signal.windows spa
 MODULES += " sparse.csgraph spatial spatial.distance special stats optimize linalg.lapack"
 
 
+@pytest.mark.thorough
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize("name", MODULES.split())
 def test_every_name_resolves(name):

@@ -84,6 +84,7 @@ def test_an_iteration_is_scipys_and_moves_only_the_boundary(name):
     assert trace.bytes_received <= (products + 1) * (2 * 24 * 8 + 200)
 
 
+@pytest.mark.thorough
 def test_preconditioners():
     scales = sparse.diags_array(np.logspace(0, 2, 64))
     a, b = scales @ poisson(8) @ scales, place(sample(64), "rows")
@@ -151,6 +152,7 @@ def assert_eigenpairs(a, pairs, expected):
     np.testing.assert_allclose(vectors.conj().T @ vectors, np.eye(len(values)), atol=1e-12)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("which", ["LM", "SM", "LA", "SA", "BE"])
 def test_eigsh_selects_and_orders_as_scipy_does(which):
     a = scipy.sparse.diags_array(np.sinh(np.linspace(-2.05, 2, 24)))

@@ -13,6 +13,7 @@ A = sample(11, 11) * (sample(11, 11, seed=1) > 2) / 3
 Z = A + 1j * A[::-1]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("kind", ["csr_array", "csc_matrix", "coo_array", "dia_array"])
 def test_npz_both_ways(kind, mpi_tmp_path):
     path, theirs = mpi_tmp_path / "a.npz", getattr(scipy.sparse, kind)(Z[:7])
@@ -79,6 +80,7 @@ def test_checkpoints(mpi_tmp_path):
     assert_same(restored.toarray(), Z[:5])
 
 
+@pytest.mark.thorough
 def test_version_1_opens_and_is_written_without_sparse_matrices(mpi_tmp_path):
     old = Path(__file__).parents[1] / "io" / "checkpoint-v1"
     assert version_of(old) == 1

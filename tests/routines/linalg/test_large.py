@@ -66,6 +66,7 @@ SHAPES = {"tall": sample(70, 20), "nearly square": sample(25, 21, dtype=complex)
 SHAPES |= {"wide": sample(12, 3) @ sample(3, 30), "one column": sample(9, 1)}
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", [*HARD, *SHAPES])
 def test_svd(name):
     a = (HARD | SHAPES)[name]
@@ -125,5 +126,4 @@ def test_a_rank_needs_a_few_times_its_block(monkeypatch, name, blocks):
         getattr(np.linalg, name)(x)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-    print(name, peak / x.local_nbytes)
     assert peak < blocks * x.nbytes / line().size + 3e6

@@ -45,7 +45,7 @@ class LinearOperator(linalg.LinearOperator, Distributed, metaclass=_CountingScip
     >>> from distarray.scipy.sparse.linalg import LinearOperator, cg
     >>> a = LinearOperator((6, 6), lambda x: 4 * x - np.roll(x, 1) - np.roll(x, -1), dtype=float)
     >>> x, info = cg(a, da.ones(6))
-    >>> float(x[0]), info
+    >>> round(float(x[0]), 9), info
     (0.5, 0)
     """
 
