@@ -35,6 +35,8 @@ test:
 test-all:
 	$(MAKE) test-mpi ARGS=--thorough
 	$(MAKE) test-mpi RANKS=2 ARGS=--defer-all
+	$(MAKE) test-mpi RANKS=2 ARGS="--compile-all \
+		tests/graph/test_deferral.py tests/test_random_programs.py"
 	$(MAKE) test-serial ARGS=--thorough
 
 test-serial: $(VENV)/.dev

@@ -105,8 +105,7 @@ class Methods(Sharded):
             raise TypeError("len() of unsized object")
         return self._layout.shape[0]
 
-    __getitem__ = brackets(operator.getitem, dispatch)
-    __setitem__ = brackets(operator.setitem, dispatch)
+    __getitem__, __setitem__ = brackets(dispatch)
 
     def __delitem__(self, key: Any) -> None:
         raise ValueError("cannot delete array elements")

@@ -225,7 +225,8 @@ def _compile_if_due(launch: _Launch) -> Callable[..., int] | None:
     gathered = signature.strides.count(Stride.ANY)
     size = len(signature.program.steps) + 2 * len(loop.staging.slots) + 4 * gathered
     cost = _COMPILING + _COMPILING_STEP * size
-    due = loop.saving >= cost and _Totals.saving >= cost + _LOADING
+    # What has recurred tends to recur as often again, so half its cost will do for one loop.
+    due = 2 * loop.saving >= cost and _Totals.saving >= cost + _LOADING
     if due and _Totals.loops < _MOST_LOOPS * eagerness:
         _Totals.loops += 1
         name = f"loop{_Totals.loops}"

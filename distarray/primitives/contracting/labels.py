@@ -98,12 +98,14 @@ def run_labelled(
     """The steps of `apply`, for operands that are non-partial grids."""
     like, made = operands[0], None
     mesh, backend = like._mesh, like._mesh._backend
-    fetched = list(map(fetch, operands, plan.wanted))
+    blocks = []
+    for x, wanted in zip(operands, plan.wanted):
+        blocks += [x._block] if wanted is x._layout else fetch(x, wanted)
     if may_raise:
         with together(mesh._transport):
-            made = None if plan.idle else kernel(*next(zip(*fetched)))
+            made = None if plan.idle else kernel(*blocks)
     elif not plan.idle:
-        made = kernel(*next(zip(*fetched)))
+        made = kernel(*blocks)
     results = []
     for k, (layout, dtype) in enumerate(plan.results):
         if plan.idle:

@@ -25,11 +25,10 @@ def multiply(function: Any, a: A, b: Any) -> A | None:
     outer = current.operation
     current.operation = outer or function
     try:
-        result: Any = finish(run_labelled(plan, a._mesh._backend.xp.matmul, (a, b))[0])
+        result: A = run_labelled(plan, a._mesh._backend.xp.matmul, (a, b))[0]  # type: ignore[assignment]
+        return finish(result) if result._layout.partial or not result._layout.shape else result
     finally:
         current.operation = outer
-    made: A = result
-    return made
 
 
 @lru_cache(PLAN_CACHE_SIZE)

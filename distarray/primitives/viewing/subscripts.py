@@ -4,6 +4,7 @@ What an index does to an axis is looked up in a graph that grows with use. Indic
 effect on the layout lead to the same node, so ``a[i, :j]`` plans once for each j, whatever i is.
 """
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -21,7 +22,6 @@ from distarray.graph.storage import (
     settle,
     storage_of,
     write,
-    writing,
 )
 from distarray.layout.grid import GridLayout, replicated_layout
 from distarray.layout.plans.views import local_index, plan_selection
@@ -30,16 +30,15 @@ from distarray.primitives.mapping.arithmetic import NUMBERS, apply
 from distarray.settings import CHECK
 
 _MOST_EDGES = 1 << 13
-_READ: Any = object()
-_new = object.__new__
+_new, _indices = object.__new__, slice.indices
 
 
 class Node:
     """What the first few items of an index come to. They are the `selection` or equivalent."""
 
     __slots__ = (
-        *("axis", "cell", "children", "edges", "element", "held", "holder", "length", "selection"),
-        *("integers", "shape", "source", "view"),
+        *("adopt", "axis", "cell", "children", "edges", "element", "held", "holder", "integers"),
+        *("length", "selection", "shape", "source", "view"),
     )
 
     def __init__(self, source: Form, selection: tuple[Any, ...], integers: bool) -> None:
@@ -93,6 +92,7 @@ class Node:
         selection = self.selection + tuple(map(range, layout.shape[self.axis :]))
         view, parts = plan_selection(layout, selection, mesh._rank)
         self.held, self.element = bool(parts), self.integers and not view.shape
+        self.adopt = mesh._backend.adopt
         on_host = self.element and mesh._backend is HOST
         self.cell = np.empty((), source.dtype) if on_host else None
         if self.element:
@@ -109,7 +109,7 @@ class _DeadEnd(Node):
     """Where an index leads that is not basic, or not valid."""
 
     def __init__(self) -> None:
-        self.edges, self.view, self.length = {}, None, 0
+        self.edges, self.view, self.cell, self.length = {}, None, None, 0
 
     def follow(self, item: Any) -> tuple[Node, Any]:
         return self, None
@@ -130,58 +130,70 @@ def _root(form: Form) -> Node:
     return root
 
 
-def brackets(function: Any, dispatch: Callable[..., Any]) -> Callable[..., Any]:
-    """The method for ``operator.getitem`` or ``setitem``, in one piece: calls cost too much.
+def _locate(x: Any, key: Any) -> tuple[Node, tuple[Any, ...]]:
+    """The plan of ``x[key]``, whose `view` is None if there is none, and this rank's index."""
+    node = (x._form or x._describe()).subscripts or _root(x._form)
+    index: tuple[Any, ...] = ()
+    for item in key if type(key) is tuple else (key,):
+        if type(item) is not int and item is not None:
+            item = item.indices(node.length) if type(item) is slice else _token(item, key, index)
+        try:
+            node, local = node.edges[item]
+        except KeyError:
+            node, local = node.follow(item)
+        index += (local,)
+    if node.view is None:
+        node.finish()
+    return node, index
+
+
+def brackets(dispatch: Callable[..., Any]) -> tuple[Callable[..., Any], Callable[..., None]]:
+    """``__getitem__`` and ``__setitem__``. They avoid calls, each of which costs as much as NumPy.
 
     Anything but a basic index into a non-partial grid of numbers is left to `dispatch`.
     """
 
-    def method(x: Any, key: Any, value: Any = _READ, /) -> Any:
-        node = (x._form or x._describe()).subscripts or _root(x._form)
-        index: tuple[Any, ...] = ()
-        for item in key if type(key) is tuple else (key,):
-            if type(item) is not int and item is not None:
-                item = (
-                    item.indices(node.length) if type(item) is slice else _token(item, key, index)
-                )
-            try:
-                node, local = node.edges[item]
-            except KeyError:
-                node, local = node.follow(item)
-            index += (local,)
-        form = node.view or node.finish()
-        if form is None:
-            return dispatch(function, function, (x, key) if value is _READ else (x, key, value), {})
-        if value is not _READ:
-            if type(value) in NUMBERS and node.cell is not None:
-                if node.held:
-                    return write(x, index, value)
-                return write(x, (), value, node.cell)
-            if not _assign(x, key, value, node, index):
-                dispatch(function, function, (x, key, value), {})
-            return None
-        # As `_make` and `as_view` would, which together take as long again.
-        result = _new(type(x))
-        result._mesh, result._layout, result._form = form.mesh, form.layout, form
+    def getitem(self: Any, key: Any) -> Any:
+        try:  # Integers and slices along edges that are known.
+            node, index = self._form.subscripts, ()
+            for item in key if type(key) is tuple else (key,):
+                node, local = node.edges[item if type(item) is int else _indices(item, node.length)]
+                index += (local,)  # type: ignore[assignment]
+            form = node.view
+            mesh = form.mesh
+        except (AttributeError, KeyError, TypeError):
+            node, index = _locate(self, key)
+            if (form := node.view) is None:
+                return dispatch(operator.getitem, operator.getitem, (self, key), {})
+            mesh = form.mesh
+        result, storage = _new(type(self)), self._storage
+        result._mesh, result._layout, result._form = mesh, form.layout, form
         if node.element:
-            storage, result._base, result._writeable, result._scalar = UNSHARED, None, True, True
-            if x._storage.pending or queue.written:
-                settle(x)
-            if node.holder is None:
-                result._held = form.mesh._backend.adopt(x._held[index])
-            else:
-                result._held = _shared_element(x, node, index)
-        else:
-            storage = x._storage
-            if storage is UNSHARED or storage is DEFERRED:
-                storage = storage_of(x)
-            result._held = x._held[index] if node.held else _nothing(node)
-            result._base = x if x._base is None else x._base
-            result._writeable, result._scalar = x._writeable, False
-        result._storage = storage
+            if storage.pending or queue.written:
+                settle(self)
+            result._held = node.adopt(self._held[index]) if node.held else _nothing(node)
+            if node.holder is not None:
+                group = mesh._group(self._layout.dividing_dims)
+                group.broadcast([result._held], node.holder, mesh._backend)
+            result._storage, result._base = UNSHARED, None
+            result._writeable = result._scalar = True
+            return result
+        shareable = storage is not UNSHARED and storage is not DEFERRED
+        result._storage = storage if shareable else storage_of(self)
+        result._held = self._held[index] if node.held else _nothing(node)
+        result._base = self if self._base is None else self._base
+        result._writeable, result._scalar = self._writeable, False
         return result
 
-    return method
+    def setitem(self: Any, key: Any, value: Any) -> None:
+        node, index = _locate(self, key)
+        if node.cell is not None and type(value) in NUMBERS:
+            return write(self, index, value) if node.held else write(self, (), value, node.cell)
+        if node.view is None or not _assign(self, key, value, node, index):
+            dispatch(operator.setitem, operator.setitem, (self, key, value), {})
+        return None
+
+    return getitem, setitem
 
 
 def _token(item: Any, key: Any, before: tuple[Any, ...]) -> Any:
@@ -201,24 +213,15 @@ def _nothing(node: Node) -> Block:
     return node.source.mesh._backend.empty(node.shape, node.source.dtype)
 
 
-def _shared_element(x: Any, node: Node, index: tuple[Any, ...]) -> Block:
-    backend = x._mesh._backend
-    value = backend.adopt(x._held[index]) if node.held else _nothing(node)
-    x._mesh._group(x._layout.dividing_dims).broadcast([value], node.holder, backend)
-    return value
-
-
 def _assign(x: Any, key: Any, value: Any, node: Node, index: tuple[Any, ...]) -> bool:
     """Write a number, or an array of the selection's shape; False for anything else."""
     if type(value) is type(x) and value._scalar and value._layout.replicated:
         value = value._block[()] if x._mesh._backend is HOST else value
     if type(value) in NUMBERS:
-        check_writeable(x)
-        cell = np.empty((), x.dtype)
-        cell[()] = value
-        with writing(x):
-            if node.held:
-                x._held[index] = cell[()]
+        cell = np.empty((), x._held.dtype)
+        write(x, (), value, cell)  # So that all ranks raise if it does not fit.
+        if node.held:
+            x._held[index] = cell[()]
         return True
     alike = type(value) is type(x) and value._layout.shape == node.view.layout.shape != ()
     shared = alike and value._storage is x._storage and not x._storage.pending and node.held

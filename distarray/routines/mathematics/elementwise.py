@@ -68,6 +68,9 @@ def clip(
 
     args = [operand(value, mesh) for value in (a, min, max, *masks)]
     outs = [] if out is None else [writable(out, mesh)]
+    floats = isinstance(args[0], DistArray) and args[0].dtype.kind == "f"
+    if floats and (min is None) != (max is None) and not (masks or kwargs):
+        return np.maximum(a, min, out=out) if max is None else np.minimum(a, max, out=out)
     result = None if masks or kwargs else _applied(programs.clip, args, *outs)
     if result is None:
         result = elementwise(kernel, args, outs, takes_out=True)[0]
