@@ -20,7 +20,7 @@ from distarray.graph.sharded import Sharded
 from distarray.graph.storage import become
 from distarray.layout.strides import reshaped_strides
 from distarray.primitives.reducing.reduction import reduce_plainly
-from distarray.primitives.viewing.iteration import iterate
+from distarray.primitives.viewing.elements import iterate
 from distarray.primitives.viewing.reshaping import reshape
 from distarray.primitives.viewing.subscripts import brackets
 from distarray.settings import CHECK

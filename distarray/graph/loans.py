@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import as_strided
 from distarray.backends.host import HOST, Backend, Block
 from distarray.backends.insides import other_references
 from distarray.graph.sharded import Sharded, blocks_of
-from distarray.graph.storage import release
+from distarray.graph.storage import release, storage_of
 
 
 class _Loan(NamedTuple):
@@ -48,7 +48,7 @@ def lend(block: Block, x: Sharded) -> Block:
         pending.note_loan()
     if x._layout.replicated or not block.size:
         return block
-    x._storage.lendings += 1
+    storage_of(x).lendings += 1
     loans = list(_loans.get(id(backend.root(block)), {}).values())
     if backend is not HOST:
         for whole in () if loans else blocks_of(x if x._base is None else x._base):

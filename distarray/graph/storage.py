@@ -31,7 +31,7 @@ class Pending:
 class Storage:
     """One set of blocks. `pending` is None for as long as they are sure to be ready."""
 
-    __slots__ = ("__weakref__", "copy", "lendings", "pending", "version")
+    __slots__ = ("__weakref__", "copy", "lendings", "pending", "version", "walk")
 
     def __init__(self, pending: Pending | None = None) -> None:
         self.pending = pending
@@ -41,6 +41,8 @@ class Storage:
         """How often this rank has handed them to the program."""
         self.copy: Any = None
         """The blocks in another layout, if they are kept."""
+        self.walk: Any = None
+        """Which elements have been read of late."""
 
 
 UNSHARED = Storage()
@@ -64,8 +66,8 @@ class InFlight(Pending):
 
 
 def _roots(x: Any) -> list[int]:
-    blocks = x._held if isinstance(x._held, list) else [x._held]
-    return [id(x._mesh._backend.root(block)) for block in blocks]
+    held, root = x._held, x._mesh._backend.root
+    return list(map(id, map(root, held))) if isinstance(held, list) else [id(root(held))]
 
 
 def settle(x: Any) -> None:

@@ -67,3 +67,26 @@ def test_rolling_by_the_elements_of_an_array_sends_only_halos():
     rolled, trace = traced(lambda: [np.roll(f, step, 0) for step in steps])
     assert len(trace.events) == 1 + 4
     np.testing.assert_array_equal(da.to_numpy(rolled[-1]), np.roll(U, -1, 0))
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize("step", [(1, 1), (-1, 0), (1, -1)])
+def test_a_loop_along_a_line_reads_ahead(step):
+    plain = np.random.default_rng(0).random((700, 700))
+    keys = [(k * step[0], k * step[1]) for k in range(700)]
+    x = rows(plain)
+    values, trace = traced(lambda: [float(x[key]) for key in keys])
+    assert values == [plain[key] for key in keys]
+    assert len(trace.events) < 16
+
+
+def test_a_loop_that_reads_ahead_sees_writes_and_its_own_end():
+    plain = np.random.default_rng(0).random((40, 40))
+    x = rows(plain)
+    for k in range(40):
+        assert x[k, k] == plain[k, k]
+        if k % 15 == 14:
+            x[k + 1 :] += 1
+            plain[k + 1 :] += 1
+    with pytest.raises(IndexError):
+        x[40, 40]

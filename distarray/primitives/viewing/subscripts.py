@@ -27,6 +27,7 @@ from distarray.layout.grid import GridLayout, replicated_layout
 from distarray.layout.plans.views import local_index, plan_selection
 from distarray.layout.strides import selected_strides
 from distarray.primitives.mapping.arithmetic import NUMBERS, apply
+from distarray.primitives.viewing.elements import shared_element
 from distarray.settings import CHECK
 
 _MOST_EDGES = 1 << 13
@@ -171,10 +172,11 @@ def brackets(dispatch: Callable[..., Any]) -> tuple[Callable[..., Any], Callable
         if node.element:
             if storage.pending or queue.written:
                 settle(self)
-            result._held = node.adopt(self._held[index]) if node.held else _nothing(node)
-            if node.holder is not None:
-                group = mesh._group(self._layout.dividing_dims)
-                group.broadcast([result._held], node.holder, mesh._backend)
+            if node.holder is None:
+                result._held = node.adopt(self._held[index])
+            else:
+                own = self._held[index] if node.held else None
+                result._held = shared_element(self, key, own, node.holder)
             result._storage, result._base = UNSHARED, None
             result._writeable = result._scalar = True
             return result

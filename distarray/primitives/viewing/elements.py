@@ -1,0 +1,87 @@
+"""Give all ranks one element of a sharded array; in a loop that steps evenly, many at once.
+
+The ranks read ahead only if none has ever lent its block to the program, which could change it
+unseen, and stop at the first write.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from operator import add, index, sub
+from typing import Any
+from weakref import ref
+
+import numpy as np
+
+from distarray.backends.host import HOST, Block
+from distarray.errors import StaleViewError
+from distarray.graph.loans import is_on_loan
+from distarray.graph.storage import storage_of
+
+_STREAK, _BATCH = 8, 512
+
+
+@dataclass(slots=True)
+class Walk:
+    """The latest elements that were read from one version of an array."""
+
+    array: Any
+    """A weak reference."""
+    version: int
+    last: tuple[int, ...]
+    step: tuple[int, ...] = ()
+    streak: int = 0
+    ahead: list[Any] = field(default_factory=list)
+    """The elements that lie further along, the nearest last."""
+
+
+def iterate(x: Any) -> Iterator[Any]:
+    """``x[0]``, ``x[1]`` and so on, each as it is when the loop gets there."""
+    if x.ndim == 1 and not x._layout.replicated:
+        storage = storage_of(x)
+        storage.walk = Walk(ref(x), storage.version, (-1,), (1,), _STREAK - 1)
+    yield from map(x.__getitem__, range(len(x)))
+
+
+def shared_element(x: Any, key: Any, own: Block | None, holder: int) -> Block:
+    """``x[key]``, which is `own` on the ranks that hold it, and None on the others."""
+    storage, mesh = storage_of(x), x._mesh
+    at = tuple(map(index, key)) if type(key) is tuple else (index(key),)
+    walk = storage.walk
+    if walk is None or walk.array() is not x or walk.version != storage.version:
+        walk = storage.walk = Walk(ref(x), storage.version, at)
+    elif at == tuple(map(add, walk.last, walk.step)):
+        walk.streak += 1
+    else:
+        walk.step, walk.streak, walk.ahead = tuple(map(sub, at, walk.last)), 0, []
+    walk.last = at
+    if walk.streak % _BATCH == _STREAK and any(walk.step) and not storage.pending:
+        walk.ahead = _read_ahead(x, at, walk.step) if mesh._backend is HOST else []
+    if walk.ahead:
+        value = np.asarray(walk.ahead.pop())
+        if storage.lendings and own is not None and own.tobytes() != value.tobytes():
+            raise StaleViewError(
+                "an array was written through to_local() inside a loop over its elements, which "
+                "other ranks cannot see; call to_local() once before the loop"
+            )
+        return value
+    value = mesh._backend.empty((), x.dtype) if own is None else mesh._backend.adopt(own)
+    mesh._group(x._layout.dividing_dims).broadcast([value], holder, mesh._backend)
+    return value
+
+
+def _read_ahead(x: Any, start: tuple[int, ...], step: tuple[int, ...]) -> list[Any]:
+    shape, block = np.array(x.shape), x._block
+    path = np.array(start) + np.arange(_BATCH)[:, None] * step
+    path = path[((path >= -shape) & (path < shape)).all(1)] % shape
+    (box,) = x._layout.boxes(x._mesh._rank) or [((0, 0),) * x.ndim]
+    low, high = np.array(box).T
+    mine = ((path >= low) & (path < high)).all(1)
+    lent = x._storage.lendings or is_on_loan(id(HOST.root(block)))
+    own = block[tuple((path[mine] - low).T)] if mine.any() else np.empty(0, x.dtype)
+    parts = x._mesh._transport.all_gather_objects(None if lent else (mine.tobytes(), own.tobytes()))
+    if None in parts:
+        return []
+    values = np.empty(len(path), x.dtype)
+    for held, data in parts:
+        values[np.frombuffer(held, bool)] = np.frombuffer(data, x.dtype)
+    return list(values[::-1])
