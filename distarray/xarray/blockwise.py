@@ -10,7 +10,10 @@ import numpy as np
 from distarray.arrays.array import DistArray
 from distarray.arrays.operands import as_array, mesh_of
 from distarray.errors import GatherLimitError
+from distarray.graph.sharded import grid_of
+from distarray.layout.placements import Shard
 from distarray.primitives.mapping.callbacks import map_slices
+from distarray.primitives.movement.redistribution import gridded
 from distarray.settings import config
 
 
@@ -25,6 +28,9 @@ def by_blocks(
     cut = [k for k, arg in enumerate(args) if isinstance(arg, DistArray) or _loops(arg, cores[k])]
     operands, own_cores = [as_array(args[k], mesh) for k in cut], [cores[k] for k in cut]
     loop = np.broadcast_shapes(*[x.shape[: x.ndim - n] for x, n in zip(operands, own_cores)])
+    if verify and max(loop, default=0) > mesh.size:
+        longest = int(np.argmax(loop)) - len(loop)
+        operands = [_thickened(x, n, longest) for x, n in zip(operands, own_cores)]
 
     def call(blocks: Sequence[Any]) -> Any:
         given = dict(zip(cut, blocks))
@@ -35,11 +41,20 @@ def by_blocks(
         results = call(hosted)
         results = tuple(map(np.asarray, results if isinstance(results, tuple) else (results,)))
         if verify:
-            _verify(call, hosted, own_cores, results, loop)
+            _verify(call, hosted, own_cores, results, loop, mesh.size)
         return tuple([r.copy() if _borrows(r, hosted) else r for r in results])
 
     results = map_slices(kernel, operands, own_cores)
     return tuple(results) if len(results) > 1 else results[0]
+
+
+def _thickened(x: DistArray, core: int, axis: int) -> DistArray:
+    """`x`, split along loop `axis` (from the last) if its blocks may be single slices."""
+    x, loop = gridded(x), x.shape[: x.ndim - core]
+    split = [k for k in grid_of(x).sharded_axes if k < len(loop)]
+    if len(loop) < -axis or all([loop[k] > x.mesh.size for k in split]):
+        return x
+    return x.redistribute([Shard(len(loop) + axis)] * x.mesh.ndim)
 
 
 def _loops(arg: Any, core: int) -> bool:
@@ -51,12 +66,17 @@ def _borrows(result: Any, blocks: Sequence[Any]) -> bool:
 
 
 def _verify(
-    call: Callable[..., Any], blocks: Sequence[Any], cores: Sequence[int], results: Any, loop: Any
+    call: Callable[..., Any],
+    blocks: Sequence[Any],
+    cores: Sequence[int],
+    results: Any,
+    loop: Any,
+    ranks: int,
 ) -> None:
     """Raise unless some slices, taken alone, give what they gave as part of the blocks."""
     own = np.broadcast_shapes(*[b.shape[: b.ndim - n] for b, n in zip(blocks, cores)])
-    if any([n == 1 < whole for n, whole in zip(own, loop)]):
-        raise ValueError("a block is too thin to tell whether its slices are independent")
+    if any([n == 1 < whole <= ranks for n, whole in zip(own, loop)]):
+        raise ValueError("the blocks are too thin to tell whether their slices are independent")
 
     def pick(array: Any, ndim: int, place: Sequence[int]) -> Any:
         starts = np.minimum(place[len(own) - ndim :], np.array(array.shape[:ndim], int) - 1)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, NoReturn
 
 import xarray as xr
 from xarray.backends import BackendEntrypoint
@@ -78,6 +78,15 @@ class Backend(BackendEntrypoint):
             axis = dims.index(shard) if shard in dims else None
             dataset.variables[name].data = Unread(LazyVariable(path, lazy, name), mesh, axis)
         return dataset
+
+    def open_datatree(self, filename_or_obj: Any, **options: Any) -> NoReturn:
+        """Refused."""
+        raise UnsupportedError(
+            "a DataTree cannot be opened as distributed data; call distarray.xarray.open_dataset "
+            "with group= for each group"
+        )
+
+    open_groups_as_dict = open_datatree
 
 
 def _path(file: Any) -> str:

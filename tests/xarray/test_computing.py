@@ -54,6 +54,8 @@ def check(source, layouts=("rows", "columns"), plain=PLAIN, events=None):
         "a.interpolate_na('lon', limit=1, method='nearest')",
         "xr.apply_ufunc(signal.detrend, a.fillna(280), input_core_dims=[['time']],"
         " output_core_dims=[['time']])",
+        "xr.apply_ufunc(signal.detrend, a.fillna(280).isel(lon=[0, 5]), input_core_dims=[['lat']],"
+        " output_core_dims=[['lat']])",
         "xr.apply_ufunc(lambda y, x: np.polyfit(x, y, 1), a.fillna(280), a.lon,"
         " input_core_dims=[['lon']] * 2, output_core_dims=[['degree']], vectorize=True)",
         "xr.apply_ufunc(lambda x: np.divmod(np.asarray(x), 7), a, output_core_dims=[[], []],"
@@ -161,11 +163,13 @@ def test_groups_take_a_handful_of_collectives(source):
         "a.groupby('time.month') - a.groupby('time.month').mean()",
     ],
 )
+@pytest.mark.thorough
 def test_other_groupings(source):
     check(source)
 
 
 @pytest.mark.parametrize("layout", ["uneven", "reversed", "owner", "grid", "half", "boxes"])
+@pytest.mark.thorough
 def test_groups_on_any_layout(layout):
     for source in ("a.resample(time='QS').mean()", "a.groupby('time.season').mean()"):
         assert_alike(run(source, distributed(PLAIN, layout)), run(source, PLAIN))

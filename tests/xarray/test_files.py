@@ -65,6 +65,8 @@ def test_opening_gives_xarrays_dataset(folder, suffix, calendar):
     assert "heat" not in dx.open_dataset(path, drop_variables="heat")
     with pytest.raises(ValueError, match="shard='x' is none of the dimensions"):
         dx.open_dataset(path, shard="x")
+    with pytest.raises(da.UnsupportedError, match="group="):
+        xr.open_datatree(path, engine="distarray")
     with pytest.raises(FileNotFoundError, match="missing"):
         dx.open_dataset(folder / f"missing.{suffix}")
 
@@ -116,6 +118,7 @@ def test_files_of_one_step_are_joined_before_they_are_read(folder, elements_read
         "a.stack(cell=['lat', 'lon']).pad(time=1)",
     ],
 )
+@pytest.mark.thorough
 def test_unread_variables_act_as_arrays(months, source):
     names = {"xr": xr, "p": lambda *values: xr.DataArray(np.array(values), dims="p")}
     with da.config.override(gather_limit=0):
@@ -134,6 +137,7 @@ def test_writes_to_an_opened_variable_last(months):
     assert_alike(before, PLAIN[["heat", "series"]])
 
 
+@pytest.mark.thorough
 def test_xarrays_options_for_several_files(months, folder):
     def trim(part):
         return part[["heat"]].isel(lat=[1, 2])
@@ -174,7 +178,7 @@ def test_a_file_that_was_replaced_is_not_read(folder):
 
 
 @formats
-@pytest.mark.parametrize("layout", ["columns", "boxes"])
+@pytest.mark.parametrize("layout", ["columns", pytest.param("boxes", marks=pytest.mark.thorough)])
 def test_xarray_reads_back_what_is_written(folder, small_tiles, suffix, layout):
     plain = PLAIN.assign(
         when=PLAIN.heat.idxmax("time").drop_attrs(),
@@ -203,6 +207,7 @@ def test_options_of_netcdf(folder):
 
 
 @pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.thorough
 def test_options_of_zarr(folder, version):
     path, dataset, expected = folder / "f.zarr", distributed(PLAIN), PLAIN.copy(deep=True)
     encoding = {"heat": PACKING | {"chunks": (7, 8, 3)}}
@@ -218,6 +223,7 @@ def test_options_of_zarr(folder, version):
 
 
 @formats
+@pytest.mark.thorough
 def test_a_failed_write_leaves_the_old_content(folder, monkeypatch, suffix):
     path = write_plainly(PLAIN, folder / f"f.{suffix}")
     monkeypatch.setattr(writing._Encoder, "__call__", lambda *_: 1 / 0)
@@ -263,4 +269,5 @@ def test_replicated_data_is_written_by_whichever_ranks_call(folder, suffix):
     line().collective.barrier()
     method(replicated[["heat"]], path, mode="w")
     assert_holds(path, PLAIN[["heat"]])
+    line().collective.barrier()
     assert len(os.listdir(folder)) == 2
