@@ -54,6 +54,12 @@ def test_a_list_of_arrays_without_axes(value):
     assert_same(target, expected)
 
 
+@pytest.mark.host_only
+@pytest.mark.parametrize("length", [0, 1, 9])
+def test_a_window_in_long_doubles(length):
+    assert_same(da.hamming(np.longdouble(length)), np.hamming(np.longdouble(length)))
+
+
 def test_ndarray():
     assert (da.ndarray(3).shape, da.ndarray([2, 3], "i2", order="F").strides) == ((3,), (2, 4))
     assert_same(da.ndarray(shape=(2,), buffer=np.arange(4), offset=8, dtype=int), np.arange(1, 3))

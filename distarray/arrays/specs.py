@@ -3,6 +3,7 @@
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache, wraps
 from itertools import accumulate, pairwise
@@ -24,6 +25,7 @@ from distarray.layout.grid import (
     replicated_layout,
 )
 from distarray.layout.placements import Placement
+from distarray.settings import mode
 
 
 def _integers(values: Iterable[Any]) -> tuple[int, ...]:
@@ -115,22 +117,19 @@ class DevicePlacementSpec(PlacementSpec):
         return self.rank
 
 
-_sharding: list[Any] = []
+_sharding: ContextVar[tuple[Any, ...]] = ContextVar("sharding", default=())
 
 
 def is_sharding(spec: "ShardingSpec") -> bool:
     """Whether the spec's own `shard` is running. That may call `distribute`, which calls it."""
-    return any(running is spec for running in _sharding)
+    return any(running is spec for running in _sharding.get())
 
 
 def _noted(shard: Callable[..., Any]) -> Any:
     @wraps(shard)
     def noting(self: Any, *args: Any, **kwargs: Any) -> Any:
-        _sharding.append(self)
-        try:
+        with mode(_sharding, (*_sharding.get(), self)):
             return shard(self, *args, **kwargs)
-        finally:
-            _sharding.pop()
 
     return noting
 

@@ -43,7 +43,7 @@ def test_routines_take_only_meshes_from_below_the_primitives():
     """What they reach as they run is checked too, by tests/routines/conftest.py."""
     allowed = {
         "comm": {"DeviceMesh", "default_mesh", "resolve_mesh", "on_root"},
-        "supervision": {"warn", "Solo", "alone", "solo"},
+        "supervision": {"warn", "user_frame", "Solo", "alone", "solo"},
     }
     scheduler = {"ops", "passes", "schedule", "sites"}
     mesh_insides = (*dir(da.DeviceMesh), *da.DeviceMesh.__annotations__)

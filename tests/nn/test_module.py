@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -73,6 +75,8 @@ def test_unallocated_parameters_are_refused_until_loaded():
     whole = Tied()
     with nn.unallocated():
         model = Tied()
+        with ThreadPoolExecutor(1) as pool:
+            assert isinstance(pool.submit(nn.Linear, 2, 2).result().weight, np.ndarray)
     assert all(isinstance(parameter, nn.Unallocated) for parameter in model.parameters())
     with pytest.raises(da.DistArrayError, match="load_state_dict"):
         model([1])

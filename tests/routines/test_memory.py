@@ -8,7 +8,7 @@ from benchmarks import memory
 from tests.harness import assert_same, line, place, sample
 
 ELEMENTS = 60_000
-BOUNDS = {"rfft": 5, "irfft": 6, "fft of a prime length": 11, "polyfit of degree 3": 16}
+BOUNDS = {"rfft": 5, "irfft": 5, "fft of a prime length": 11, "polyfit of degree 3": 16}
 
 
 def _marked(names):

@@ -9,6 +9,7 @@ from distarray.arrays.array import DistArray
 from distarray.arrays.dispatch import find_arrays, map_nested
 from distarray.arrays.registry import CREATORS
 from distarray.primitives.movement.gathering import announce_gather
+from distarray.supervision.callers import user_frame
 
 
 def _plain(value: Any) -> Any:
@@ -20,7 +21,7 @@ def bmat(obj: Any, ldict: Any = None, gdict: Any = None) -> Any:
     if spread := [x for x in find_arrays([obj], []) if not x._layout.replicated]:
         announce_gather(sum([x.nbytes for x in spread]), "bmat")
     if isinstance(obj, str) and gdict is None:
-        caller = sys._getframe(1)
+        caller = user_frame(sys._getframe())
         ldict, gdict = caller.f_locals, caller.f_globals
     return np.bmat(map_nested(_plain, obj), ldict, gdict)
 

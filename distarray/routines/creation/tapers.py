@@ -10,11 +10,16 @@ from distarray.routines.creation.basics import ones
 from distarray.routines.creation.ranges import arange
 
 
+def _real(number: Any) -> Any:
+    """`number` as a float64, or as a long double if it is one."""
+    return np.array([0.0, np.asarray(number)[()]])[1]
+
+
 def _taper(length: Any, shape: Callable[[Any, float], Any], where: dict[str, Any]) -> Any:
     """``shape(n, span)``, for `length` values of n that go evenly from -span to span."""
-    length = float(length)
+    length = _real(length)
     if length <= 1:
-        return ones(int(length == 1), **where)
+        return ones(int(length == 1), length.dtype, **where)
     return shape(arange(1 - length, length, 2.0, **where), length - 1)
 
 
@@ -49,7 +54,7 @@ def hanning(M: int, **where: Any) -> Any:
 @creator(np.kaiser)
 def kaiser(M: int, beta: float, **where: Any) -> Any:
     """As ``numpy.kaiser``."""
-    beta = float(beta)
+    beta = _real(beta)
     return _taper(
         M, lambda n, span: np.i0(beta * np.sqrt(1 - (n / span) ** 2)) / np.i0(beta), where
     )

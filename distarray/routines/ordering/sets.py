@@ -237,14 +237,20 @@ def _comparable(*values: Any) -> list[Any]:
 def intersect1d(
     ar1: Any, ar2: Any, assume_unique: bool = False, return_indices: bool = False
 ) -> Any:
+    first, second = _comparable(ar1, ar2)
     if not return_indices:
-        first, second = map(np.unique, _comparable(ar1, ar2))
+        first, second = np.unique(first), np.unique(second)
         return first[np.isin(first, second)]
-    (first, here), (second, there) = (np.unique(x, True) for x in _comparable(ar1, ar2))
-    there = there[np.isin(second, first)]
-    shared = np.isin(first, second)
-    del second
-    return first[shared], here[shared], there
+    shared, here = _distinct_among(first, second)
+    return shared, here, _distinct_among(second, shared)[1]
+
+
+def _distinct_among(x: Any, others: Any) -> tuple[Any, Any]:
+    """The distinct values of `x` that `others` has too, and where each first stands in `x`."""
+    values, places = np.unique(x, True)
+    kept = np.isin(values, others)
+    values = values[kept]
+    return values, places[kept]
 
 
 @routine(np.union1d)
