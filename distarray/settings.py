@@ -48,6 +48,9 @@ CHECK = _switch("DISTARRAY_CHECK", False)
 on_small_bytes: list[Callable[[int], None]] = []
 """Told of each new ``config.small_bytes``, so that the policy costs nothing while it is off."""
 
+INDEPENDENT = _switch("DISTARRAY_INDEPENDENT", False)
+"""Whether each process that a launcher starts is a job of its own, as in a task farm."""
+
 
 @dataclass(slots=True)
 class Config:

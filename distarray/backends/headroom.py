@@ -1,6 +1,7 @@
-"""How much more memory this process can get, before the system or a scheduler kills it."""
+"""How much memory and processor time the system, or a scheduler, lets this process have."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -20,20 +21,36 @@ def _figure(path: Path, label: str = "") -> int:
     return int(found[1])
 
 
-@cache
-def _limited_groups() -> list[tuple[Path, tuple[str, str, str]]]:
-    """The control groups around this process that limit its memory, as Slurm's and Docker's do."""
-    groups = []
+def _control_groups() -> Iterator[tuple[list[str], Path]]:
+    """Each control group around this process, as Slurm and Docker make, with its controllers."""
     with suppress(OSError):
         for line in (_PROC / "self/cgroup").read_text().splitlines():
-            _, controller, path = line.split(":", 2)
+            _, controllers, path = line.split(":", 2)
             inner = Path(path.lstrip("/"))
-            for folder in [inner, *inner.parents] if controller in _GROUP_FILES else ():
-                group, files = _GROUPS / controller / folder, _GROUP_FILES[controller]
-                with suppress(OSError, ValueError):
-                    if _figure(group / files[0]) < 1 << 60:
-                        groups.append((group, files))
+            for folder in [inner, *inner.parents]:
+                yield controllers.split(","), _GROUPS / controllers / folder
+
+
+@cache
+def _limited_groups() -> list[tuple[Path, tuple[str, str, str]]]:
+    """Those that limit its memory."""
+    groups = []
+    for (controller, *_), group in _control_groups():
+        with suppress(KeyError, OSError, ValueError):
+            if _figure(group / _GROUP_FILES[controller][0]) < 1 << 60:
+                groups.append((group, _GROUP_FILES[controller]))
     return groups
+
+
+def cpu_quota() -> float:
+    """How many cores' worth of time its control groups allow; infinite if they set no limit."""
+    quotas = [float("inf")]
+    for controllers, group in _control_groups():
+        names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if "cpu" in controllers else ["cpu.max"]
+        with suppress(OSError, ValueError):
+            time, period = map(int, " ".join([(group / n).read_text() for n in names]).split())
+            quotas += [time / period] * (time > 0)
+    return min(quotas)
 
 
 def headroom() -> float:

@@ -2,11 +2,16 @@
 
 import os
 import socket
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from threadpoolctl import ThreadpoolController
 
+from distarray.backends.headroom import cpu_quota
+
+_CPUS = Path("/sys/devices/system/cpu")
 _COUNT_VARIABLES = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -26,6 +31,10 @@ class Affinity(NamedTuple):
     neighbours: int
     """How many ranks the launcher put on this host, if it says."""
     user_set_threads: bool
+    hyperthreads: int = 1
+    """How many of `cores` are one physical core."""
+    quota: float = float("inf")
+    """The cores' worth of time that the rank's control group may use."""
 
 
 def own_affinity() -> Affinity:
@@ -35,7 +44,15 @@ def own_affinity() -> Affinity:
     counts = [int(os.environ.get(name) or 1) for name in _NODE_SIZE_VARIABLES]
     settings = {name: os.environ[name] for name in _COUNT_VARIABLES if os.environ.get(name)}
     user_set = bool(settings) and settings != {"OMP_NUM_THREADS": _our_count}
-    return Affinity(socket.gethostname(), frozenset(cores), max(counts), user_set)
+    host, siblings = socket.gethostname(), _hyperthreads(cores)
+    return Affinity(host, frozenset(cores), max(counts), user_set, siblings, cpu_quota())
+
+
+def _hyperthreads(cores: Collection[int]) -> int:
+    with suppress(OSError):
+        lists = [(_CPUS / f"cpu{k}/topology/thread_siblings_list").read_text() for k in cores]
+        return len(lists) // len(set(lists))
+    return 1
 
 
 def fair_thread_count(affinities: Sequence[Affinity]) -> int:
@@ -51,7 +68,8 @@ def fair_thread_count(affinities: Sequence[Affinity]) -> int:
             all(affinity.cores == cores for affinity in local) and len(cores) == os.cpu_count()
         )
         sharing = max(len(local), local[0].neighbours if unbound else 1)
-        shares += [len(cores) // sharing, *[len(affinity.cores) for affinity in local]]
+        usable = min(len(cores) // local[0].hyperthreads, local[0].quota)
+        shares += [int(usable // sharing), *[len(x.cores) // x.hyperthreads for x in local]]
     return max(min(shares), 1)
 
 

@@ -9,6 +9,7 @@ from distarray.comm.agreement import from_all
 from distarray.comm.transport import Transport
 from distarray.errors import DeviceError
 from distarray.supervision.launch import load_mpi
+from distarray.supervision.watchdog import thread_setup
 
 _LOCAL_RANK_VARIABLES = (
     "OMPI_COMM_WORLD_LOCAL_RANK",
@@ -56,7 +57,8 @@ def _open_cuda(group: Transport) -> Support:
                 f"device 'cuda' needs CuPy, which cannot be imported ({error}); "
                 "pip install cupy-cuda12x, or cupy-cuda13x for CUDA 13"
             ) from None
-        _cuda.append(CudaBackend(_local_rank(group)))
+        _cuda.append(backend := CudaBackend(_local_rank(group)))
+        thread_setup.append(backend.select)  # Older UCX needs a device in every thread.
     return own_support(load_mpi())
 
 

@@ -6,14 +6,26 @@ send is not what they expect, if one has left without entering what another did,
 cycle. A rank that is silent or running may yet arrive, so it proves nothing.
 """
 
-from collections.abc import Iterable, Mapping
+from bisect import bisect_left
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from functools import lru_cache
+from itertools import chain, groupby
 
-from distarray.supervision.ledger import Entry, Group
+from distarray.supervision.ledger import Entry
+
+Group = Sequence[int]
+"""Ranks in COMM_WORLD. In reports they are `abridged`."""
 
 Wait = tuple[Group, int]
 """A group, and the number of one of its collectives."""
+
+
+@lru_cache(None)
+def abridged(group: tuple[int, ...]) -> Group:
+    """`group` as a range, if it is one: that is as quick to send and to hash at any size."""
+    steps = range(group[0], group[-1] + 1, group[1] - group[0]) if len(group) > 1 else ()
+    return steps if tuple(steps) == group else group
 
 
 @dataclass(frozen=True)
@@ -47,7 +59,7 @@ class Fault:
 
 def find_fault(reports: Reports) -> Fault | None:
     """The fault that `reports`, which need not be of all ranks, prove."""
-    groups = sorted({group for report in reports.values() for group in report.entries})
+    groups = sorted({group for report in reports.values() for group in report.entries}, key=tuple)
     for find in (_mismatch, _early_exit):
         for group in groups:
             members = {rank: reports[rank] for rank in group if rank in reports}
@@ -57,11 +69,15 @@ def find_fault(reports: Reports) -> Fault | None:
 
 
 def _mismatch(group: Group, members: Reports) -> Fault | None:
-    by_number: dict[int, dict[int, Entry]] = {}
-    for rank, report in members.items():
-        for entry in report.entries.get(group, ()):
-            by_number.setdefault(entry.number, {})[rank] = entry
-    for _, entered in sorted(by_number.items()):
+    ledgers = {rank: r.entries[group] for rank, r in members.items() if group in r.entries}
+    # An entry's history covers all before it, so ranks that end alike need no more comparing.
+    distinct = {own[-1][:2]: own for own in ledgers.values()}.values()
+    histories: dict[int, set[int]] = {}
+    for entry in chain(*distinct):
+        histories.setdefault(entry.number, set()).add(entry.history)
+    suspects = [number for number, seen in histories.items() if len(seen) > 1]
+    for number in sorted({*sorted(suspects)[:1], *_unbalanced(ledgers, len(group))}):
+        entered = _entered(ledgers, number)
         if len({entry.history for entry in entered.values()}) > 1:
             # If these agree, the difference lies further back than the ledgers remember.
             alike = len({(entry.label, entry.nbytes) for entry in entered.values()}) == 1
@@ -75,6 +91,25 @@ def _mismatch(group: Group, members: Reports) -> Fault | None:
     return None
 
 
+def _entered(ledgers: Mapping[int, tuple[Entry, ...]], number: int) -> dict[int, Entry]:
+    """Collective `number` of each rank that has entered it and still remembers it."""
+    places = [(rank, own, number - own[0].number) for rank, own in ledgers.items()]
+    return {rank: own[k] for rank, own, k in places if 0 <= k < len(own)}
+
+
+def _unbalanced(ledgers: Mapping[int, tuple[Entry, ...]], size: int) -> list[int]:
+    """The first collective after which what was sent and what was expected differ, if any."""
+    if len(ledgers) < size:
+        return []
+    first = max([own[0].number for own in ledgers.values()])
+    shared = range(first, min([own[-1].number for own in ledgers.values()]) + 1)
+
+    def differs(number: int) -> bool:
+        return sum([entry.balance for entry in _entered(ledgers, number).values()]) != 0
+
+    return list(shared[bisect_left(shared, True, key=differs) :][:1])
+
+
 def _sides(entered: Mapping[int, Entry]) -> list[str]:
     return by_ranks({rank: f"entered {_show(entry)}" for rank, entry in entered.items()})
 
@@ -86,7 +121,7 @@ def _early_exit(group: Group, members: Reports) -> Fault | None:
     if fewest is None or not ahead:
         return None
     behind = [rank for rank, count in gone.items() if count == fewest]
-    missed = [e for m in ahead.values() for e in m.entries[group] if e.number == fewest + 1]
+    missed = list(_entered({r: m.entries[group] for r, m in ahead.items()}, fewest + 1).values())
     what = _show(missed[0]) if missed else "all of the collectives"
     return Fault(
         "deadlock" if any([report.wait for report in ahead.values()]) else "unmatched collective",

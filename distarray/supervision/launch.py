@@ -8,11 +8,12 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from distarray.errors import LaunchError
-from distarray.settings import config
+from distarray.settings import INDEPENDENT, config
 from distarray.supervision import turns
 
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
@@ -20,7 +21,7 @@ _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 
 def launched_ranks() -> int:
     """How many ranks the launcher says that it started."""
-    sizes = (os.environ.get(name, "") for name in _SIZE_VARIABLES)
+    sizes = (os.environ.get(name, "") for name in _SIZE_VARIABLES if not INDEPENDENT)
     return next((int(size) for size in sizes if size.isdigit()), 1)
 
 
@@ -75,6 +76,8 @@ def _is_fresh_worker() -> bool:
 @cache
 def load_mpi() -> Any:
     """``mpi4py.MPI``, initialised; None for a single process without an MPI library."""
+    if INDEPENDENT:
+        return None
     if _yet_to_join():
         if _is_fresh_worker():
             return None  # It has inherited the launcher's variables, but is no rank.
@@ -82,6 +85,9 @@ def load_mpi() -> Any:
     try:
         with warnings.catch_warnings(), _shown_if_stuck():
             warnings.filterwarnings("ignore", "suspicious MPI execution environment")
+            if not config.watchdog:
+                # Only the watchdog needs more, and Open MPI then drops a UCX that lacks threads.
+                vars(import_module("mpi4py").rc).setdefault("thread_level", "serialized")
             from mpi4py import MPI
     except (ImportError, RuntimeError, OSError) as error:
         if launched_ranks() == 1:
@@ -98,7 +104,7 @@ def load_mpi() -> Any:
             f"the launcher belongs to another MPI than the {MPI.get_vendor()[0]} that mpi4py "
             f"loaded. Use that library's own mpirun (look in {os.path.dirname(sys.executable)}), "
             "or point MPI4PY_LIBMPI at the launcher's library; under srun, choose --mpi=pmix or "
-            "--mpi=pmi2"
+            "--mpi=pmi2. If each is meant to be a job of its own, set DISTARRAY_INDEPENDENT=1"
         )
     return MPI
 

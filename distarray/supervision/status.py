@@ -7,8 +7,8 @@ from types import CodeType, FrameType
 from typing import Any, TypeVar
 
 from distarray.supervision.callers import describe_call, locate_call
-from distarray.supervision.deadlock import Report, Wait
-from distarray.supervision.ledger import Entry, Group, ledgers
+from distarray.supervision.deadlock import Group, Report, Wait, abridged
+from distarray.supervision.ledger import Entry, ledgers
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -23,14 +23,14 @@ def blocking(method: F) -> F:
 
 def entries() -> dict[Group, tuple[Entry, ...]]:
     """A snapshot of the ledgers."""
-    return {group: ledger.snapshot() for group, ledger in ledgers.copy().items()}
+    return {abridged(group): ledger.snapshot() for group, ledger in ledgers.copy().items()}
 
 
 def _wait_in(frame: FrameType | None) -> Wait | None:
     while frame is not None:
         if frame.f_code in _blocking:
             wait: Wait | None = getattr(frame.f_locals.get("self"), "awaited", None)
-            return wait
+            return wait and (abridged(tuple(wait[0])), wait[1])
         frame = frame.f_back
     return None
 

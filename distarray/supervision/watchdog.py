@@ -10,7 +10,7 @@ import atexit
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -29,6 +29,11 @@ _CONFIRM_SECONDS = 1.5
 """A fault counts once the ranks involved have repeated it, this long after it was first seen."""
 _GRACE_SECONDS = 5.0
 """How long a rank that exits with an error lets the others end by themselves."""
+
+_FEW = 64
+
+thread_setup: list[Callable[[], None]] = []
+"""What the watchdog's thread has yet to do before it next calls MPI."""
 
 _RELEASE, _FLUSH = "release", "flush"
 _ADVICE = (
@@ -62,10 +67,10 @@ class Detector:
         self._first_seen = 0.0
         self._unchecked = self._warned = False
 
-    def receive(self, rank: int, report: Report) -> None:
-        """Take note of a report."""
+    def receive(self, rank: int, report: Report | None) -> None:
+        """Take note of a report. None repeats the rank's last."""
         self._received[rank], self._unchecked = time.monotonic(), True
-        if self._reports.get(rank) != report:
+        if report and self._reports.get(rank) != report:
             self._reports[rank], self._changed[rank] = report, self._received[rank]
 
     def check(self) -> bool:
@@ -109,10 +114,11 @@ class Watch:
 
     def __init__(self, comm: Any, members: Group) -> None:
         self.members = members
-        self.released = False
+        self.released = self._asked = False
         self._comm = comm
         self._detector = Detector(len(members)) if comm.rank == 0 else None
         self._sending: list[Any] = []
+        self._last: Report | None = None
 
     def report(self, report: Report) -> None:
         """Tell the detector, unless it is so busy that it has yet to take the last report."""
@@ -120,12 +126,21 @@ class Watch:
         if self._detector:
             self._detector.receive(rank, report)
         elif self._sent() or report.left:
-            self._sending.append(self._comm.issend((rank, report), 0))
+            news, self._last = None if report == self._last else report, report
+            self._sending.append(self._comm.issend((rank, news), 0))
 
     def tell_all(self, order: str) -> None:
         """Send `order` to the other members."""
         peers = [peer for peer in range(len(self.members)) if peer != self._comm.rank]
         self._sending += [self._comm.isend(order, peer) for peer in peers]
+
+    def ask_to_flush(self) -> None:
+        """Have all members flush their output. Many, all failing, must not each tell all."""
+        if len(self.members) > _FEW and not self._detector:
+            self._sending.append(self._comm.isend(_FLUSH, 0))
+        elif not self._asked:
+            self._asked = True
+            self.tell_all(_FLUSH)
 
     def _sent(self) -> bool:
         self._sending = [request for request in self._sending if not request.Test()]
@@ -140,6 +155,8 @@ class Watch:
                 self.released = True
             elif content == _FLUSH:
                 failure.flush_output()
+                if self._detector and len(self.members) > _FEW:
+                    self.ask_to_flush()
             elif self._detector:
                 self._detector.receive(*content)
         if self._detector and not self.released and self._detector.check():
@@ -172,6 +189,8 @@ class Watchdog:
     def _run(self) -> None:
         seen, still_since, reported, was_waiting, warned = None, 0.0, 0.0, False, False
         while not self._stop.wait(_TICK_SECONDS):
+            while thread_setup:
+                thread_setup.pop()()
             now = time.monotonic()
             latest = [ledger.sample() for ledger in ledgers.copy().values()]
             if latest != seen:
@@ -200,7 +219,7 @@ class Watchdog:
     def _have_all_flush(self) -> None:
         self._stop_thread()
         for watch in self.watches:
-            watch.tell_all(_FLUSH)
+            watch.ask_to_flush()
 
     def _on_finalize(self) -> None:
         self._leave(f"by MPI.Finalize() at {locate_call()}", 0)

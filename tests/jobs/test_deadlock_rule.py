@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from distarray.supervision.deadlock import Report, describe_ranks, find_fault, name_ranks
+from distarray.supervision.deadlock import Report, abridged, describe_ranks, find_fault, name_ranks
 from distarray.supervision.ledger import Ledger, ledgers
 
 ALL, ROWS, COLUMNS = (0, 1, 2, 3), [(0, 1), (2, 3)], [(0, 2), (1, 3)]
@@ -78,3 +78,16 @@ def test_no_moment_of_a_correct_program_is_a_fault(data):
 def test_long_runs_of_ranks_are_abridged():
     assert name_ranks([3]) == "rank 3"
     assert name_ranks([*range(4, 900), 1, 0]) == "ranks 0, 1, 4-899"
+
+
+def test_even_groups_are_sent_as_ranges():
+    assert abridged(tuple(range(3, 4096, 64))) == range(3, 4096, 64)
+    for uneven in [(5,), (0, 1, 3), (2, 0, 1), (3, 1)]:
+        assert tuple(abridged(uneven)) == uneven
+
+
+def test_one_odd_rank_among_thousands_is_named():
+    world = range(4096)
+    usual, odd = (report(*[(world, "sum")] * 200, (world, name)) for name in ("sum", "max"))
+    assert find_fault(dict.fromkeys(world, usual)) is None
+    assert find_fault({**dict.fromkeys(world, usual), 77: odd}).details[1].startswith("rank 77:")

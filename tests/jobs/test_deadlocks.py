@@ -31,7 +31,7 @@ def assert_quiet_success(done):
 
 @job(
     """
-    print("said by", rank)
+    print(f"said by {rank}")
     x.sum()
     (2 ** da.array([1, 1, 1, -1])).sum()
     """

@@ -78,3 +78,23 @@ def test_a_setting_that_makes_no_sense_is_named(name):
     env = {f"DISTARRAY_{name}": "plenty"}
     done = launcher.run("-c", "import distarray", ranks=None, env=env, check=False)
     assert f"LaunchError: DISTARRAY_{name}='plenty'" in done.stderr
+
+
+@pytest.mark.launches
+def test_a_task_farm_can_ask_for_independent_processes(tmp_path):
+    source = "import distarray as da\nprint(f'{da.default_mesh().size}:{da.arange(5).sum()}')"
+    job = launcher.run_source(source, tmp_path, ranks=2, env={"DISTARRAY_INDEPENDENT": "1"})
+    assert job.stdout.count("1:10") == 2
+
+
+@pytest.mark.launches
+def test_without_the_watchdog_mpi_is_not_asked_for_concurrent_threads(tmp_path):
+    source = """
+        import distarray as da
+        assert da.ones(8).sum() == 8
+        from mpi4py import MPI
+        assert MPI.Query_thread() < MPI.THREAD_MULTIPLE
+    """
+    assert not launcher.run_source(
+        source, tmp_path, ranks=2, env={"DISTARRAY_WATCHDOG": "0"}
+    ).returncode

@@ -35,6 +35,10 @@ class CudaBackend(Backend):
         if not count:
             raise DeviceError("device 'cuda': CuPy finds no GPU; see CUDA_VISIBLE_DEVICES")
         self.index: int = local_rank % count
+        self.select()
+
+    def select(self) -> None:
+        """Make this the calling thread's GPU."""
         cupy.cuda.Device(self.index).use()
 
     def describe(self) -> str:
