@@ -72,7 +72,7 @@ def arguments(function: Any, *args: Any) -> Any:
         return args
     second = args[1]
     if function is np.dot or function is np.matmul:
-        return factors(first, second) if len(args) == 2 else args
+        return factors(first, second) if first.ndim == 2 == len(args) else args
     if function is np.where or (type(function) is np.ufunc and len(args) == function.nin):
         sizes = [x.size for x in args if type(x) is _ndarray]
         elementwise = function is np.where or not getattr(function, "signature", None)
