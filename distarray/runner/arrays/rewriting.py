@@ -14,8 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from distarray.arrays.small import in_step
 from distarray.runner.arrays import growth
-from distarray.runner.arrays.stretching import Stretching, last_name
+from distarray.runner.arrays.stretching import Calls, Stretching, last_name
 
 HOOKS = "__distarray__"
 """The built-in name under which rewritten code finds `growth`."""
@@ -31,6 +32,7 @@ _ELEMENTWISE |= {"where"}
 _GROWING = {"outer", "kron", "tile", "repeat", "dot", "matmul"}
 _MOMENTS = {"now", "utcnow", "today"}
 
+_calls: Calls = {}
 _sources: dict[CodeType, tuple[str, CodeType]] = {}
 """For each rewritten function, the source and the code of its module."""
 
@@ -58,7 +60,9 @@ class Rewriter(ast.NodeTransformer):
         self._globals: set[str] = set()
 
     def visit_Module(self, node: ast.Module) -> Any:
-        self._guess = Stretching(node, self._globals)
+        self._guess = Stretching(node, self._globals, _calls)
+        for name, keys in self._guess.outgoing.items() if in_step() else ():
+            _calls.setdefault(name, set()).update(keys)
         self._scope: ast.AST = node
         return ast.fix_missing_locations(self.generic_visit(node))
 

@@ -5,13 +5,17 @@ guess decides where a size is checked, so a wrong one costs time or memory, and 
 """
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from typing import Any
 
 _STRETCHING = {"T", "mT", "ogrid", "reshape", "transpose", "swapaxes", "moveaxis", "expand_dims"}
 _STRETCHING |= {"atleast_2d", "atleast_3d", "ix_", "c_", "vstack"}
 _KEYWORDS = {"keepdims", "sparse", "ndmin"}
 _REDUCING = {"sum", "mean", "min", "max", "std", "var", "any", "all", "prod", "norm", "dot", "len"}
 _REDUCING |= {"float", "int", "range", "ravel", "flatten", "squeeze", "item", "argmin", "argmax"}
+
+Calls = dict[str, set[Any]]
+"""By a function's name, the positions and names of the arguments that may have such an axis."""
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _Scope = _Function | ast.Module
@@ -49,16 +53,20 @@ def _statements(scope: ast.AST) -> Iterator[ast.AST]:
 class Stretching:
     """Follows such values through the assignments, attributes, calls and returns of one module."""
 
-    def __init__(self, module: ast.Module, known: set[str] | None = None) -> None:
+    def __init__(self, module: ast.Module, known: set[str], incoming: Calls) -> None:
         scopes = [module, *[node for node in ast.walk(module) if isinstance(node, _Function)]]
         self._names: dict[ast.AST, set[str]] = {scope: set() for scope in scopes}
-        self._names[module] = self._globals = set() if known is None else known
+        self._names[module] = self._globals = known
         self._members: set[str] = set()
         """Attributes that hold such a value, and functions that return one."""
         self._functions = {scope.name: scope for scope in scopes if isinstance(scope, _Function)}
         kinds = (ast.Assign, ast.AnnAssign, ast.Return, ast.Call)
         nodes = {s: [node for node in _statements(s) if isinstance(node, kinds)] for s in scopes}
         self._locals: dict[ast.AST, set[str]] = {scope: _assigned(scope) for scope in scopes[1:]}
+        self.outgoing: Calls = {}
+        """What this module passes to others, which are compiled after it."""
+        for name in incoming.keys() & self._functions.keys():
+            self._pass(incoming[name], self._functions[name])
         before = -1
         while before < (before := len(self._members) + sum(map(len, self._names.values()))):
             for scope in scopes:
@@ -73,12 +81,20 @@ class Stretching:
                 self._mark([target], scope)
             case ast.Return(value) if value and self.stretches(value, scope):
                 self._members.add(getattr(scope, "name", ""))
-            case ast.Call(function, args, keywords) if last_name(function) in self._functions:
-                callee = self._functions[last_name(function)]
-                names = [each.arg for each in (*callee.args.posonlyargs, *callee.args.args)]
-                given = dict(zip(names[names[:1] == ["self"] :], args))
-                given |= {keyword.arg: keyword.value for keyword in keywords if keyword.arg}
-                self._names[callee] |= {k for k, x in given.items() if self.stretches(x, scope)}
+            case ast.Call(function, args, keywords):
+                given = [*enumerate(args), *[(each.arg, each.value) for each in keywords]]
+                found = {key for key, value in given if self.stretches(value, scope)}
+                if (name := last_name(function)) in self._functions:
+                    self._pass(found, self._functions[name])
+                elif found:
+                    self.outgoing.setdefault(name, set()).update(found)
+
+    def _pass(self, keys: Collection[Any], callee: _Function) -> None:
+        """`callee` gets such values as its arguments `keys`, which are positions or names."""
+        names = [each.arg for each in (*callee.args.posonlyargs, *callee.args.args)]
+        positions = enumerate(names[names[:1] == ["self"] :])
+        self._names[callee] |= {name for k, name in positions if k in keys}
+        self._names[callee] |= {key for key in keys if isinstance(key, str)}
 
     def _mark(self, targets: list[ast.expr], scope: _Scope) -> None:
         for target in targets:

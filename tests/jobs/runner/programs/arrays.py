@@ -11,7 +11,7 @@ from numpy import linspace, zeros as nothing
 from numpy.random import default_rng
 
 import numpy as np
-from checks import large, plain, show
+from checks import large, plain, product, show
 
 # Every spelling of an import.
 large(nothing(999), numpy.ones(999), linspace(0, 1, 999), npr.rand(999), default_rng().random(999))
@@ -52,6 +52,7 @@ results = [
     x * x[:, np.newaxis] ** 2,
     column.T < column,
     distances(column, x),
+    product(x, second=column),
     points[:, None, :] - points[None, :, :],
     left + right,
     np.hypot(column, x),

@@ -37,3 +37,8 @@ def nothing_sent():
         return
     with sys.modules["distarray"].forbid_communication():
         yield
+
+
+def product(first, second):
+    """A function in another module than its caller."""
+    return first * second
