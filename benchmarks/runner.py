@@ -21,9 +21,10 @@ def output_of(*command):
 def measure(commands, kind, rounds):
     """Each command's least time and result for each program. They take turns."""
     best = {name: {} for name in commands}
+    runs = 30 if kind == "small" else 3
     for _ in range(rounds):
         for name, command in commands.items():
-            results, _ = json.JSONDecoder().raw_decode(output_of(*command, 3, kind))
+            results, _ = json.JSONDecoder().raw_decode(output_of(*command, runs, kind))
             best[name] = {key: min(new, best[name].get(key, new)) for key, new in results.items()}
     return best
 
@@ -35,7 +36,7 @@ def start_up(*command, rounds):
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.runner", description=__doc__)
     parser.add_argument("-n", type=int, default=2, help="ranks")
-    parser.add_argument("--rounds", type=int, default=4, help="launches, each with three runs")
+    parser.add_argument("--rounds", type=int, default=4, help="launches of each contender")
     parser.add_argument("--kinds", nargs="*", choices=unchanged.PROGRAMS)
     args = parser.parse_args()
     script, python = Path(unchanged.__file__), sys.executable
@@ -56,7 +57,7 @@ def main():
         for name, (seconds, result) in numpys.items():
             assert all(isclose(each[name][1], result) for each in contenders.values()), name
             speeds.append([seconds / each[name][0] for each in contenders.values()])
-            print(f"| {name} | {seconds * 1e3:.0f} |", *[f"{x:.2f} |" for x in speeds[-1]])
+            print(f"| {name} | {seconds * 1e3:.3g} |", *[f"{x:.2f} |" for x in speeds[-1]])
         print("| geometric mean | |", *[f"{geometric_mean(x):.2f} |" for x in zip(*speeds)])
     plain, ours = (start_up(*how, script, 1, rounds=args.rounds) for how in ([python], runner))
     print(f"\nStart-up: {plain:.2f} s under python, {ours:.2f} s under distarray run")

@@ -95,13 +95,13 @@ def blend(n, steps):
 
 PROGRAMS = {
     "small": {
-        "heat, 50 x 50": lambda: heat(50, 2000),
-        "gravity, 20 bodies": lambda: gravity(20, 1000),
-        "Runge-Kutta, 3 equations": lambda: lorenz(2000),
-        "Ising, 32 x 32": lambda: ising(32, 6000),
-        "network, 64 samples": lambda: network(1000),
-        "Gauss-Seidel, 200 x 200": lambda: seidel(200, 199),
-        "Cholesky, 200 x 200": lambda: cholesky(200, 200),
+        "heat, 50 x 50": lambda: heat(50, 200),
+        "gravity, 20 bodies": lambda: gravity(20, 100),
+        "Runge-Kutta, 3 equations": lambda: lorenz(200),
+        "Ising, 32 x 32": lambda: ising(32, 600),
+        "network, 64 samples": lambda: network(100),
+        "Gauss-Seidel, 200 x 200": lambda: seidel(200, 20),
+        "Cholesky, 200 x 200": lambda: cholesky(200, 64),
     },
     "picking": {
         "recurrence, 200,000": lambda: recurrence(200_000),

@@ -22,6 +22,7 @@ def smooth(u):
     return u[1:] + u[:-1]  # halo
 
 
+@pytest.mark.host_only
 def test_lines_are_the_users_and_count_what_they_cause(mpi_tmp_path):
     x, tracer = da.ones((64, 8)), sys.gettrace()
     with da.profile(mpi_tmp_path / "timeline.json") as p:

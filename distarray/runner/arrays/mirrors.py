@@ -17,7 +17,8 @@ from distarray.backends.host import HOST
 from distarray.graph.loans import is_on_loan
 from distarray.graph.sharded import placed_blocks
 from distarray.graph.storage import Pending, storage_of, writing
-from distarray.layout.boxes import Box, Shape, intersect, slices, whole, within
+from distarray.layout.box_layout import Layout
+from distarray.layout.boxes import Box, intersect, slices, whole, within
 from distarray.layout.grid import GridLayout
 from distarray.settings import CHECK, config
 
@@ -32,8 +33,8 @@ class Mirror(Pending):
 
     def __init__(self, base: DistArray) -> None:
         self.whole = np.asarray(base.to_numpy(), order="F" if base.flags.fnc else "C")
-        self.views: dict[int, tuple[Any, Shape, Any]] = {}
-        """By an array's ``id``: the same view of the copy or None, and its shape."""
+        self.views: dict[int, tuple[Any, Layout, Any]] = {}
+        """By an array's ``id``: the same view of the copy or None, and its layout."""
         self.journal: list[tuple[Any, Any]] = []
         """The view and the key of each write since the blocks caught up. A full one means all."""
         self._blocks = base._make(base._mesh, base._layout, base._block)
@@ -43,13 +44,13 @@ class Mirror(Pending):
     def register(self, x: DistArray, view: Any) -> Any:
         """Note that `view` of the copy has the elements of `x`."""
         views, key = self.views, id(x)
-        views[key] = view, x._layout.shape, ref(x, lambda _: views.pop(key, None))
+        views[key] = view, x._layout, ref(x, lambda _: views.pop(key, None))
         return view
 
     def view_of(self, x: DistArray) -> Any:
         """`x` in the copy, or None. Collective the first time, unless `x` has been picked."""
         known = self.views.get(id(x))
-        if known and known[1] == x._layout.shape:
+        if known and known[1].shape == x._layout.shape:
             return known[0]
         if not small.in_step():
             return None

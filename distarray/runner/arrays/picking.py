@@ -53,15 +53,18 @@ def _reading(original: Method) -> Method:
         frame, mirror = _getframe(1), x._storage.pending
         if not (_own_files.get(frame.f_code.co_filename) or _is_own(frame)):
             return original(x, key)
-        for item in key if type(key) is tuple else (key,):
-            if type(item) not in _BASIC:
-                return original(x, key)
+        if type(key) is not int:
+            for item in key if type(key) is tuple else (key,):
+                if type(item) not in _BASIC:
+                    return original(x, key)
         if type(mirror) is not Mirror:
             result = original(x, key)
             if type(result) is not DistArray or result._layout.size * 8 < small.limit:
                 count_pick(x)
             return result
-        if (view := mirror.view_of(x)) is None:
+        known = mirror.views.get(id(x))
+        view = known[0] if known and known[1] is x._layout else mirror.view_of(x)
+        if view is None:
             return original(x, key)
         if type(part := view[key]) is not _ndarray:
             return part
@@ -78,17 +81,19 @@ def _writing(original: Method) -> Method:
         frame, mirror, is_element = _getframe(1), x._storage.pending, True
         if not (_own_files.get(frame.f_code.co_filename) or _is_own(frame)):
             return original(x, key, value)
-        for item in key if type(key) is tuple else (key,):
-            if type(item) not in _INTEGERS:
-                if type(item) not in _BASIC:
-                    return original(x, key, value)
-                is_element = False
+        if type(key) is not int:
+            for item in key if type(key) is tuple else (key,):
+                if type(item) not in _INTEGERS:
+                    if type(item) not in _BASIC:
+                        return original(x, key, value)
+                    is_element = False
         if type(mirror) is not Mirror:
             original(x, key, value)
             return count_pick(x) if is_element else None
         plain = value if type(value) in _NUMBERS else _mirrored(value)
         if plain is not None and x._writeable and solo.get() is None:
-            view = mirror.view_of(x)
+            known = mirror.views.get(id(x))
+            view = known[0] if known and known[1] is x._layout else mirror.view_of(x)
             if view is not None and (is_element or view[key].size * 8 < small.limit):
                 view[key] = plain
                 return mirror.note_pick(x, view, key)
