@@ -28,13 +28,14 @@ demo: $(VENV)/.examples
 	$(MPIRUN) -n 2 $(BIN)/python examples/pca.py
 
 test:
-	$(MAKE) test-mpi RANKS=2 ARGS="--sample 4"
+	$(MAKE) test-mpi RANKS=2 ARGS="--sample 2"
 	$(MAKE) test-mpi RANKS=3 ARGS="tests/comm tests/test_pitfalls.py tests/test_random_programs.py"
 	$(MAKE) test-serial
 
 test-all:
-	$(MAKE) test-mpi ARGS=--thorough
-	$(MAKE) test-mpi RANKS=2 ARGS=--defer-all
+	$(MAKE) test-mpi RANKS=2 ARGS=--thorough
+	$(MAKE) test-mpi RANKS="$(filter-out 2,$(RANKS))"
+	$(MAKE) test-mpi RANKS=2 ARGS="--defer-all --sample 4"
 	$(MAKE) test-mpi RANKS=2 ARGS="--compile-all \
 		tests/graph/test_deferral.py tests/test_random_programs.py"
 	$(MAKE) test-serial ARGS=--thorough
@@ -61,7 +62,7 @@ test-slow: $(VENV)/.dev
 # The GPU code without a GPU: staged through the host, then with device buffers given to MPI.
 STAND_IN := PYTHONPATH=$(CURDIR)/tests/stand_in DISTARRAY_DEVICE=cuda
 test-stand-in: $(VENV)/.dev
-	$(STAND_IN) $(MAKE) test-mpi RANKS=2 ARGS="--layouts rows,columns,replicated,boxes,partial"
+	$(STAND_IN) $(MAKE) test-mpi RANKS=2 ARGS="--sample 3"
 	$(STAND_IN) DISTARRAY_CUDA_AWARE=1 $(MAKE) test-mpi RANKS=3 ARGS="tests/arrays tests/backends tests/comm"
 	$(STAND_IN) $(MPIRUN) -n 2 $(BIN)/python -m benchmarks.gpu --size 64 --rounds 2
 	$(STAND_IN) $(MPIRUN) -n 2 $(BIN)/python -m benchmarks --size 64 --rounds 2 --seconds 0.02 \

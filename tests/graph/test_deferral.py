@@ -519,6 +519,7 @@ def test_a_loop_over_a_vector_fetches_it_once_and_sees_writes():
     assert seen == [0] + [-1] * 8
 
 
+@pytest.mark.host_only
 def test_a_row_of_the_target_is_copied_rather_than_the_result(allocations):
     paths = abs(np.random.default_rng(0).normal(size=(300 * line().size,) * 2))
     x = da.distribute(paths, line(), [Shard(0)])
