@@ -23,6 +23,7 @@ from distarray.backends.cuda.calls import (
 )
 from distarray.backends.cuda.copies import check_dtype
 from distarray.backends.cuda.gaps import counterpart
+from distarray.errors import DeviceError
 
 _READ_ONLY_VIEWS = {"broadcast_to", "diagonal", "sliding_window_view"}
 _KEEP_ARRAYS = {
@@ -155,14 +156,26 @@ def _try_directly(ufunc: np.ufunc, inputs: Sequence[Any], kwargs: dict[str, Any]
     if out is not None and not (type(out) is CudaBlock and out.writeable):
         return None
     try:
-        plains = [x.plain() if type(x) is CudaBlock else x for x in inputs]
-        result = counterpart(ufunc)(*plains, **({} if out is None else {"out": out.plain()}))
+        # CuPy copies an input that overlaps the output, unless it is the same object.
+        sink = None if out is None else out.plain()
+        plains = [sink if x is out else x.plain() if type(x) is CudaBlock else x for x in inputs]
+        result = counterpart(ufunc)(*plains, **({} if out is None else {"out": sink}))
     except REFUSALS:
         return None
     if out is None:
         out = as_block(result)
         out.is_scalar = not out.ndim
     return out
+
+
+def _check_alignment(array: Any) -> None:
+    """A GPU ends the process at a misaligned read, and CuPy makes such views without a word."""
+    steps = [step for step, length in zip(array.strides, array.shape) if length > 1]
+    if array.size and any([n % array.itemsize for n in (array.data.ptr, *steps)]):
+        raise DeviceError(
+            f"this view of {array.dtype} is not aligned to its {array.itemsize} bytes, which a GPU "
+            "cannot read; copy the array first"
+        )
 
 
 def _all_plain(types: Collection[type]) -> bool:
@@ -194,6 +207,7 @@ def run(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     def wrap(value: Any) -> Any:
         if name in ("astype", "getfield", "view"):
             check_dtype(value.dtype)
+            _check_alignment(value)
         if not isinstance(value, cupy.ndarray):
             return value
         if id(value) in blocks and name != "__getitem__":

@@ -13,14 +13,17 @@ import cupy
 import cupyx
 import numpy as np
 
-from distarray.backends.cuda import gaps
+from distarray.backends.cuda import corrections, gaps
 from distarray.backends.cuda.copies import can_hold, download, upload
 from distarray.errors import DeviceError
 from distarray.supervision.trace import record_detour
 
 Function = Callable[..., Any]
 
-REFUSALS = (TypeError, ValueError, IndexError, AttributeError, NotImplementedError, DeviceError)
+REFUSALS = (
+    *(TypeError, ValueError, IndexError, AttributeError, OverflowError),
+    *(NotImplementedError, DeviceError),
+)
 _MUTATORS = {"at", "copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"}
 _MUTATING_METHODS = {"__setitem__", "fill", "partition", "setfield", "sort"}
 _NAMED_RESULTS: dict[Any, Any] = {
@@ -68,7 +71,9 @@ def call(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
     written = targets(function, args, kwargs)
     if not any([isinstance(target, np.ndarray) for target in written]):
         try:
-            return _on_device(function)(*each(_uploaded, args), **each(_uploaded, kwargs))
+            result = _on_device(function)(*each(_uploaded, args), **each(_uploaded, kwargs))
+            # Some of CuPy's functions return a view of their `out`.
+            return written[0] if len(written) == 1 and isinstance(result, cupy.ndarray) else result
         except REFUSALS:
             pass
     return _on_host(function, args, kwargs, written)
@@ -86,10 +91,10 @@ def _on_device(function: Function) -> Function:
     if isinstance(owner, np.ufunc):
         if name in ("reduce", "accumulate"):
             return partial(getattr(gaps, name), owner)
-        method: Function = getattr(gaps.counterpart(owner), name)
-        return method
-    if function in gaps.SUBSTITUTES:
-        return gaps.SUBSTITUTES[function]
+        gaps.counterpart(owner)
+        return partial(corrections.ufunc_method, owner, name)
+    if substitute := gaps.SUBSTITUTES.get(function) or corrections.FUNCTIONS.get(function):
+        return substitute
     if is_method(function):
         return lambda array, *args, **kwargs: getattr(array, name)(*args, **kwargs)
     package, *path = function.__module__.split(".")

@@ -11,6 +11,7 @@ import cupy
 import numpy as np
 
 from distarray.backends.cuda.copies import download
+from distarray.backends.cuda.corrections import UFUNCS, apart, check_casting
 from distarray.backends.reducers import identity
 
 _REDUCTIONS: dict[Any, str] = {
@@ -37,7 +38,7 @@ def counterpart(ufunc: np.ufunc) -> Any:
     """CuPy's version of one of NumPy's own ufuncs."""
     if getattr(np, ufunc.__name__, None) is not ufunc:
         raise NotImplementedError(ufunc.__name__)
-    return vecdot if ufunc is np.vecdot else getattr(cupy, ufunc.__name__)
+    return vecdot if ufunc is np.vecdot else UFUNCS.get(ufunc) or getattr(cupy, ufunc.__name__)
 
 
 def call_ufunc(
@@ -47,6 +48,8 @@ def call_ufunc(
     kernel = counterpart(ufunc)
     inputs = [cupy.asarray(x) if isinstance(x, (list, tuple)) else x for x in args[: ufunc.nin]]
     outs = args[ufunc.nin :] or (out if isinstance(out, tuple) else (out,) * ufunc.nout)
+    if "casting" in kwargs:
+        check_casting(ufunc, inputs, outs, kwargs)
     if where is True and ufunc.nout == 1 and outs[0] is not None:
         return kernel(*inputs, out=outs[0], **kwargs)
     made = kernel(*inputs, **kwargs)
@@ -212,7 +215,7 @@ def _assign(array: Any, key: Any, value: Any) -> None:
         last = order[cupy.searchsorted(flat[order], flat, "right") - 1]
         shape = cupy.shape(places)
         value = cupy.broadcast_to(value, shape).ravel()[last].reshape(shape)
-    array[key] = value
+    array[key] = apart(value, array)
 
 
 SUBSTITUTES: dict[Any, Callable[..., Any]] = {

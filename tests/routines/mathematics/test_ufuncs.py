@@ -16,7 +16,8 @@ UFUNCS = sorted(
 def test_every_ufunc(ufunc):
     for dtype in (float, np.uint8):
         operands = [sample(7, 5, dtype=dtype, seed=k) for k in range(ufunc.nin)]
-        check(ufunc, *operands, moves=0, layouts=["uneven"], rtol=0, may_raise=TypeError)
+        exact = 0 if da.config.device == "cpu" else None  # A GPU rounds in its own way.
+        check(ufunc, *operands, moves=0, layouts=["uneven"], rtol=exact, may_raise=TypeError)
 
 
 @cases(

@@ -1,0 +1,59 @@
+"""Calls on which CuPy and NumPy differ. They hold on any device, and are meant for a real GPU."""
+
+import numpy as np
+import pytest
+
+import distarray as da
+from tests.harness import Case, cases, place, sample
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+NAN, INF = np.nan, np.inf
+GAPS = np.array([[1, NAN, 5, NAN], [NAN, 7, NAN, 2], [3, 4, 9, 8], [0, NAN, NAN, 1]])
+TOPS = np.array([1.0, -1.0, 1.0, 5.0, -5.0, 0.0, 7.5, -0.0, 3.0, INF])
+BOTTOMS = np.array([0.1, 0.1, -0.1, INF, INF, -2.0, -2.5, 3.0, 0.0, 2.0])
+BYTES = np.array([0, 7, 200, 255], np.uint8)
+
+
+def on_blocks(source, *arrays, **options):
+    return Case(source, *arrays, moves=8, small=True, layouts=["rows", "replicated"], **options)
+
+
+@cases(
+    on_blocks("a[1:] = a[:-1]", sample(4000)),
+    on_blocks("np.copyto(a[3:], a[:-3])", sample(4000)),
+    on_blocks("np.histogram(a, 3)", np.array([-120, -10, 10, 100, 120], np.int8)),
+    on_blocks("np.add.reduceat(a, [0, 2, 4])", np.array([1e9, INF, 1, 2, 3, 4], "f4")),
+    on_blocks("np.quantile(a, 0.25, axis=1), np.percentile(a, [10, 90], 0)", GAPS),
+    on_blocks("a.argmax(), a.argmin(0), np.argmax(a, 1, keepdims=True)", GAPS),
+    on_blocks("np.nanargmax(a, 1)", np.array([[NAN, -INF, -INF], [1, NAN, 2]]), gathers=True),
+    on_blocks("np.clip(a, 2, 6), np.clip(a[2], a[0], 6), a[2].clip(0, a[1])", GAPS),
+    on_blocks("np.maximum.at(a, [0, 0, 1, 2], b)", GAPS[0], GAPS[1]),
+    on_blocks("np.lib.stride_tricks.sliding_window_view(a, (2, 3), (1, 0))", sample(8, 5)),
+    on_blocks("np.lib.stride_tricks.sliding_window_view(a, (2, 3), (1, 1))", sample(8, 5)),
+    on_blocks("a // b, a % b, np.divmod(a, b), a // 0.1, 1.0 % b", TOPS, BOTTOMS),
+    on_blocks("a //= b", TOPS.astype("f4"), BOTTOMS.astype("f4")),
+    on_blocks(
+        "a << b, a >> b, a >> 70, 1 << b", np.array([-5, 5, -5, 5]), np.array([2, 64, 99, -1])
+    ),
+    on_blocks("np.digitize(a, [0, 3, 1])", TOPS, raises=ValueError),
+    on_blocks("np.digitize(a, [4, 1, 0])", TOPS),
+    on_blocks("a ** -1", np.arange(1, 5), raises=ValueError),
+    on_blocks("np.add(a, b, casting='no')", TOPS, np.arange(10), raises=TypeError),
+    on_blocks("np.clip(a, -1, 300), np.where(a > 7, a, 300)", BYTES),
+    on_blocks("a.put([1, 1, 1, 2, 2], [5, 6, 7, 8, 9])", np.arange(4)),
+    on_blocks("np.put_along_axis(a, np.array([1, 1, 3, 3]), b, 0)", np.arange(4), np.arange(4) + 9),
+    on_blocks("np.cumsum(a, out=b) is b", sample(6), sample(6)),
+)
+def test_against_numpy(case):
+    case.check()
+
+
+def test_a_misaligned_view_is_refused_on_a_gpu():
+    plain = np.arange(32, dtype=np.uint8)
+    x = place(plain, "replicated")
+    if x.device == "cpu":
+        assert x[1:9].view("f8")[0] == plain[1:9].view("f8")[0]
+    else:
+        with pytest.raises(da.DeviceError, match="aligned"):
+            x[1:9].view("f8")
