@@ -9,13 +9,14 @@ import numpy as np
 from distarray.arrays.array import DistArray
 from distarray.arrays.construction import distribute, to_numpy
 from distarray.autodiff.keys import has_indices, is_basic
+from distarray.autodiff.patches import Patch, add_patches, frame, large_box, plus, scaled
 from distarray.autodiff.tape import Memory, Variable, innermost, is_array
 from distarray.backends.host import DType
 from distarray.comm.mesh import DeviceMesh
 from distarray.graph.links import tree_of
 from distarray.graph.sharded import assemble, map_local
 from distarray.layout.box_layout import Layout
-from distarray.layout.boxes import Shape, extents
+from distarray.layout.boxes import Box, Shape, extents, slices
 from distarray.layout.grid import PLAN_CACHE_SIZE, Dims, replicated_layout
 from distarray.layout.plans.cells import dividing_dims
 from distarray.layout.plans.views import projected_layout
@@ -25,6 +26,9 @@ from distarray.primitives.movement.meshes import move, onto
 from distarray.primitives.movement.redistribution import reduced
 from distarray.primitives.reducing.reduction import keep_partial
 from distarray.routines.creation.basics import zeros
+
+_MOST_PATCHES = 12
+"""A node keeps no more of them waiting, as each holds an array."""
 
 
 class Fresh(NamedTuple):
@@ -38,6 +42,20 @@ class Scatter(NamedTuple):
 
     key: Any
     array: Any
+
+
+class Scaled(NamedTuple):
+    """A multiple of another term. The factor waits for a pass that has to be made anyway."""
+
+    factor: float
+    term: Any
+
+
+class Outside(NamedTuple):
+    """A term that is `array`, but zero in `box`."""
+
+    box: Box
+    array: DistArray
 
 
 class Owed(NamedTuple):
@@ -173,51 +191,86 @@ class Home:
         return layout
 
 
+def _add_in_place(total: Any, factor: float, g: Any) -> None:
+    if factor == -1:
+        total -= g
+    else:
+        total += scaled(factor, g)
+
+
 class Total:
     """The terms that one node has received."""
 
-    __slots__ = ("_home", "_owed", "_own", "_parts", "_sum")
+    __slots__ = ("_factor", "_home", "_outsides", "_owed", "_own", "_parts", "_patches", "_sum")
 
     def __init__(self, home: Home) -> None:
-        self._home, self._own = home, False
+        self._home, self._own, self._factor = home, False, 1.0
         self._sum: Any = None
+        """Times `_factor`, the sum of the terms that are in none of the lists."""
         self._parts: dict[Any, Any] = {}
         self._owed: dict[Any, Owed] = {}
+        self._patches: list[Patch] = []
+        self._outsides: list[Outside] = []
 
-    def add(self, term: Any) -> None:
-        """Take an array, or a `Fresh`, `Scatter` or `Owed`."""
-        if type(term) is Scatter:
-            return self._scatter(*term)
-        if type(term) is Owed:
-            return self._owe(term)
-        own = type(term) is Fresh
-        given = term.array if own else term
-        g = self._home.fit(given)
-        if is_partial(g):
+    def add(self, term: Any, factor: float = 1.0) -> None:
+        """Take `factor` times an array, or a `Fresh`, `Scaled`, `Scatter`, `Outside` or `Owed`."""
+        kind = type(term)
+        if kind is Scaled:
+            self.add(term.term, factor * term.factor)
+        elif kind is Scatter:
+            self._take_scatter(term.key, term.array, factor)
+        elif kind is Outside:
+            self._outsides.append(term)
+        elif kind is Owed:
+            self._owe(term)
+        elif is_partial(g := self._home.fit(given := term.array if kind is Fresh else term)):
             key = id(g._mesh), g._layout
-            self._parts[key] = self._parts[key] + g if key in self._parts else g
+            self._parts[key] = plus(self._parts.get(key), factor, g)
         else:
-            self._add(g, own or (g is not given and stands_alone(g)))
-        return None
+            self._add(g, kind is Fresh or (g is not given and stands_alone(g)), factor)
 
-    def _add(self, g: Any, own: bool) -> None:
-        total = self._sum
-        if total is None:
-            self._sum, self._own = g, own
-        elif self._own and type(total) is type(g) is np.ndarray:
-            total += g
+    def _add(self, g: Any, own: bool, factor: float = 1.0) -> None:
+        if self._sum is None:
+            self._sum, self._own, self._factor = g, own, factor
+            return
+        total = self._multiplied()
+        if self._own and type(total) is type(g) is np.ndarray:
+            _add_in_place(total, factor, g)
         else:
-            self._sum, self._own = total + g, True
+            self._sum, self._own = plus(total, factor, g), True
 
-    def _scatter(self, key: Any, g: Any) -> None:
+    def _multiplied(self) -> Any:
+        if self._factor != 1:
+            self._sum, self._own, self._factor = scaled(self._factor, self._sum), True, 1.0
+        return self._sum
+
+    def _take_scatter(self, key: Any, g: Any, factor: float) -> None:
+        fits = isinstance(g, DistArray) and g._mesh is self._home.mesh
+        if not fits or (box := large_box(key, self._home)) is None:
+            return self._scatter(key, g, factor)
+        self._patches.append(Patch(box, factor, g))
+        return self._add_patches() if len(self._patches) >= _MOST_PATCHES else None
+
+    def _add_patches(self) -> None:
+        patches, self._patches = self._patches, []
+        if len({box for box, _, _ in patches}) == 1:
+            for box, factor, g in patches:
+                self._scatter(slices(box), g, factor)
+        elif patches:
+            self._sum, self._own = add_patches(self._multiplied(), patches, self._home), True
+        outsides, self._outsides = self._outsides, []
+        for box, g in outsides:
+            for strip in frame(box, g.shape):
+                self._scatter(strip, g[strip], 1.0)
+
+    def _scatter(self, key: Any, g: Any, factor: float) -> None:
         total = self._sum = able_to_take(self._writeable(), g)
         if has_indices(key):
-            np.add.at(total, key, g)
+            np.add.at(total, key, scaled(factor, g))
         elif is_basic(key) and g.shape:
-            part = total[key]
-            part += g
+            _add_in_place(total[key], factor, g)
         else:
-            total[key] += g
+            total[key] += scaled(factor, g)
 
     def _owe(self, term: Owed) -> None:
         x, dims = term
@@ -228,7 +281,7 @@ class Total:
         if self._sum is None:
             self._sum = self._home.zeros()
         else:
-            g = self._home.receive(self._sum)
+            g = self._home.receive(self._multiplied())
             if not is_array(g) or getattr(g, "_scalar", False):
                 self._sum = self._home.zeros(g)
                 self._sum[...] = g
@@ -240,6 +293,8 @@ class Total:
         return self._sum
 
     def _pay(self) -> None:
+        if self._patches or self._outsides:
+            self._add_patches()
         if self._owed:
             moves = [Move(x, x._layout, dims) for x, dims in self._owed.values()]
             for _, g in move_together(moves):
@@ -254,8 +309,16 @@ class Total:
 
     def value(self) -> Any:
         """The sum, for reading."""
+        return scaled(*self.factored())
+
+    def factored(self) -> tuple[float, Any]:
+        """The sum as a factor of moderate size, and an array for reading."""
         self._reduce()
-        return self._home.zeros() if self._sum is None else self._home.receive(self._sum)
+        if self._sum is None:
+            return 1.0, self._home.zeros()
+        if not 1e-3 < abs(self._factor) < 1e3:
+            self._multiplied()
+        return self._factor, self._home.receive(self._sum)
 
     def own(self) -> Any:
         """The sum, for writing."""
@@ -267,7 +330,7 @@ class Total:
         self._pay()
         yield from self._parts.values()
         if self._sum is not None:
-            yield self._sum
+            yield self._multiplied()
 
     def shrink(self, value: Any) -> None:
         """Reduce at once the terms that are larger than this rank's share of the leaf `value`."""
@@ -302,6 +365,7 @@ def _left_partial(total: Total) -> Any:
     if not total._parts:
         return total.own()
     part = total._parts.pop(next(iter(total._parts)))
+    total._pay()
     if total._sum is None and not total._parts:
         return part
     return part + distribute(total.value(), part._mesh, part._layout)

@@ -254,7 +254,7 @@ def _node(tape: Tape, function: Any, rule: Rule, given: dict[str, Any], result: 
                 terms.append(Fresh(term) if term is not g and stands_alone(term) else term)
         return terms
 
-    return Node(Home(result), parents, pullback, "terms" if rule.parts else "value")
+    return Node(Home(result), parents, pullback, rule.takes)
 
 
 def _extras(pullback: Pullback, nodes: list[Any]) -> dict[str, Any]:

@@ -16,20 +16,23 @@ def sweep(tape: Tape, seeds: Iterable[tuple[Node, Any]], inputs: Mapping[Node, A
     totals: dict[Node, Any] = {leaf: Total(leaf.home) for leaf in inputs}
     waiting: list[tuple[int, Node]] = []
 
-    def give(node: Node, term: Any) -> None:
+    def give(node: Node, term: Any, factor: float = 1.0) -> None:
         if node not in totals:
             totals[node] = [] if node.takes == "list" else Total(node.home)
             heappush(waiting, (-node.order, node))
         if node.takes == "list":
             totals[node].append(term)
             return
-        totals[node].add(term)
+        totals[node].add(term, factor)
         if node in inputs:
             totals[node].shrink(inputs[node])
 
     def visit(node: Node, total: Any) -> None:
         assert node.pullback is not None
-        if node.takes == "terms":
+        factor = 1.0
+        if node.takes == "multiple":
+            factor, *cotangents = total.factored()
+        elif node.takes == "terms":
             cotangents = total.terms()
         elif node.takes == "list":
             cotangents = [total]
@@ -38,7 +41,7 @@ def sweep(tape: Tape, seeds: Iterable[tuple[Node, Any]], inputs: Mapping[Node, A
         for g in cotangents:
             for parent, term in zip(node.parents, node.pullback(g), strict=True):
                 if parent is not None and term is not None:
-                    give(parent, term)
+                    give(parent, term, factor)
         if not tape.lasting:
             node.pullback, node.parents = None, ()
 

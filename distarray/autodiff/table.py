@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from distarray.autodiff.tape import Takes
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -25,7 +27,7 @@ class Rule:
     parameters: tuple[str, ...]
     pullbacks: tuple[Pullback, ...]
     view: bool
-    parts: bool
+    takes: Takes
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +47,13 @@ _LATER: dict[str, Callable[[Any], None]] = {}
 
 
 def define(
-    functions: Any, parameters: str, /, *, view: bool = False, parts: bool = False, **pullbacks: Any
+    functions: Any,
+    parameters: str,
+    /,
+    *,
+    view: bool = False,
+    takes: Takes = "value",
+    **pullbacks: Any,
 ) -> None:
     """Give `functions` a pullback for each argument that may be traced.
 
@@ -55,14 +63,13 @@ def define(
     casts. A pullback named ``a_and_b`` returns a term for each of the two, and may ask
     which of them are `wanted`.
 
-    The result may be a `view` of the first argument. With `parts`, the pullback can take a partial
-    cotangent as it is.
+    The result may be a `view` of the first argument. What the pullbacks `takes` is as for a `Node`.
     """
     entries = [
         Pullback(tuple(of.split("_and_")), each, tuple(inspect.signature(each).parameters)[1:])
         for of, each in pullbacks.items()
     ]
-    _enter(functions, Rule(tuple(parameters.split()), tuple(entries), view, parts))
+    _enter(functions, Rule(tuple(parameters.split()), tuple(entries), view, takes))
 
 
 def expand(*functions: Any, always: bool = False) -> Callable[[F], F]:

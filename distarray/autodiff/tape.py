@@ -21,6 +21,9 @@ _HELD_ELEMENTS, _HELD_RATIO = 1 << 16, 4
 """A constant is held, not copied, if it is this large and outweighs the traced arrays this much."""
 
 
+Takes = Literal["value", "multiple", "own", "terms", "list"]
+
+
 class NotDifferentiableError(UnsupportedError):
     """Going on would drop a gradient."""
 
@@ -53,8 +56,8 @@ def innermost(x: Any) -> Any:
 class Node:
     """One value of the forward pass. `pullback` turns its cotangent into a term for each parent.
 
-    It `takes` the whole "value" to read, the same to "own" and write to, the "terms" one by one
-    and perhaps partial, or the "list" of all that was passed to it. A leaf has no pullback.
+    It `takes` the whole "value" to read, any "multiple" of that, the value to "own" and write to,
+    the "terms" one by one and perhaps partial, or the "list" of all that was passed to it. A leaf has no pullback.
     """
 
     __slots__ = ("home", "order", "parents", "pullback", "takes")
@@ -64,7 +67,7 @@ class Node:
         home: Any,
         parents: Sequence["Node | None"] = (),
         pullback: Callable[[Any], Sequence[Any]] | None = None,
-        takes: Literal["value", "own", "terms", "list"] = "value",
+        takes: Takes = "value",
     ) -> None:
         self.order, self.home, self.parents = next(clock), home, parents
         self.pullback, self.takes = pullback, takes

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from distarray.arrays.array import DistArray
-from distarray.autodiff.cotangents import Fresh, Home, able_to_take
+from distarray.autodiff.cotangents import Fresh, Home, Outside, Scaled, able_to_take
 from distarray.autodiff.keys import is_basic, may_repeat, plain_key
+from distarray.autodiff.patches import large_box
 from distarray.autodiff.recording import (
     Step,
     apply,
@@ -32,6 +33,7 @@ from distarray.autodiff.tape import (
     refuse,
     root_of,
 )
+from distarray.layout.boxes import slices
 
 REMEDY = (
     "An array that is to take traced values must be traced itself: make it inside the function, "
@@ -74,15 +76,29 @@ def write(target: Any, key: Any, value: Any, sign: int = 0) -> None:
         read(target)
     _store(target._value, key, plain, sign)
     if before is not None or source is not None:
-        kept, path = tape.keep(key, innermost(target).size), _path(target)
-
-        def pullback(g: Any) -> tuple[Any, Any]:
-            taken = _undo(g, path, kept.get(), sign, source is not None)
-            return Fresh(g), taken
-
-        root._node = Node(Home(root), (before, source), pullback, "own")
+        root._node = _node(target, key, sign, before, source)
         root._version = next(clock)
     return None
+
+
+def _node(target: Any, key: Any, sign: int, before: Node | None, source: Node | None) -> Node:
+    home, path = Home(root_of(target)), _path(target)
+    box = None if path else large_box(key, home)
+    if key is Ellipsis and len(path) == 1 and path[0].function is operator.getitem:
+        box = large_box(path[0].args[0], home)
+    kept = target._tape.keep(key, innermost(target).size)
+
+    def in_place(g: Any) -> tuple[Any, Any]:
+        return Fresh(g), _undo(g, path, kept.get(), sign, source is not None)
+
+    def by_views(g: Any) -> tuple[Any, Any]:
+        """Most of the array was written, so it pays to leave `g` as it is."""
+        assert box is not None
+        return g if sign else Outside(box, g), Scaled(sign or 1.0, g[slices(box)])
+
+    if box:
+        return Node(home, (before, source), by_views)
+    return Node(home, (before, source), in_place, "own")
 
 
 def _store(target: Any, key: Any, value: Any, sign: int) -> None:

@@ -5,6 +5,7 @@ from scipy import special
 
 import distarray as da
 from distarray.autodiff import grad
+from distarray.graph import queue
 from tests.autodiff.differences import check_derivative, function_of, noise
 from tests.harness import assert_same
 
@@ -170,3 +171,17 @@ def test_sparse_products(kind):
         else:
             with pytest.raises(da.UnsupportedError, match="only the matrix product"):
                 grad(lambda a: (a * matrix).sum())(A)  # noqa: B023
+
+
+STENCILS = [
+    "a[1:-1, 1:-1] = 0.25 * (a[2:, 1:-1] + a[:-2, 1:-1] - a[1:-1, 2:] + 2 * a[1:-1, :-2]); a * a",
+    "f = b[1:] * (a[1:] - a[:-1]); a[1:-1] -= f[1:] - f[:-1]; a[..., 1:] = b[0, 0]; a, -f",
+    "x = a * a; x[...] = x[::-1] + b; x[1:] = x[:-1]; x[3] = 0; sum(x[k % 3 :][:7] for k in range(14))",
+]
+
+
+@pytest.mark.parametrize("source", STENCILS)
+def test_large_slices_are_added_up_in_one_pass(source, monkeypatch):
+    monkeypatch.setattr(queue, "large", 1)
+    arrays = noise(9, 8), noise(9, 8, seed=1)
+    check_derivative(function_of(source), *arrays, layouts=["uneven", "grid", "partial"], moves=2)

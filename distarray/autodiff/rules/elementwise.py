@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from distarray.autodiff.cotangents import Scaled
 from distarray.autodiff.table import constant, define, expand, once_imported
 from distarray.autodiff.traced import astype, copy
 
@@ -13,6 +14,15 @@ _LN2, _LN10 = math.log(2), math.log(10)
 
 def _same(g: Any) -> Any:
     return g
+
+
+def _negated(g: Any) -> Any:
+    return Scaled(-1.0, g)
+
+
+def _times(g: Any, factor: Any) -> Any:
+    waits = isinstance(factor, (int, float)) and g.ndim and math.isfinite(factor)
+    return Scaled(float(factor), g) if waits else g * factor
 
 
 def _power_by_base(g: Any, x: Any, y: Any) -> Any:
@@ -43,7 +53,7 @@ def _sign(g: Any, x: Any, ans: Any) -> Any:
 
 _UNARY: dict[Any, Any] = {
     np.positive: _same,
-    np.negative: lambda g: -g,
+    np.negative: _negated,
     np.conjugate: lambda g: np.conjugate(g),
     (np.absolute, np.fabs): lambda g, x: g * np.sign(np.conjugate(x) if x.dtype.kind == "c" else x),
     np.sign: _sign,
@@ -76,8 +86,8 @@ _UNARY: dict[Any, Any] = {
 }
 _BINARY: dict[Any, tuple[Any, Any]] = {
     np.add: (_same, _same),
-    np.subtract: (_same, lambda g: -g),
-    np.multiply: (lambda g, y: g * y, lambda g, x: g * x),
+    np.subtract: (_same, _negated),
+    np.multiply: (lambda g, y: _times(g, y), lambda g, x: _times(g, x)),
     np.true_divide: (lambda g, y: g / y, lambda g, y, ans: -g * ans / y),
     (np.power, np.float_power): (_power_by_base, _power_by_exponent),
     (np.maximum, np.minimum, np.fmax, np.fmin): (
@@ -102,9 +112,9 @@ _BINARY: dict[Any, tuple[Any, Any]] = {
     np.heaviside: (lambda g: None, lambda g, x: np.where(x == 0, g, 0)),
 }
 for _ufuncs, _pullback in _UNARY.items():
-    define(_ufuncs, "x dtype casting order", x=_pullback)
+    define(_ufuncs, "x dtype casting order", takes="multiple", x=_pullback)
 for _ufuncs, (_first, _second) in _BINARY.items():
-    define(_ufuncs, "x y dtype casting order", x=_first, y=_second)
+    define(_ufuncs, "x y dtype casting order", takes="multiple", x=_first, y=_second)
 
 define(
     np.where,
@@ -113,8 +123,8 @@ define(
     x=lambda g, condition: np.where(condition, g, 0),
     y=lambda g, condition: np.where(condition, 0, g),
 )
-define((copy, np.copy), "a order subok", parts=True, a=_same)
-define((astype, np.astype), "x dtype order casting subok copy", view=True, parts=True, x=_same)
+define((copy, np.copy), "a order subok", takes="terms", a=_same)
+define((astype, np.astype), "x dtype order casting subok copy", view=True, takes="terms", x=_same)
 
 constant(np.floor, np.ceil, np.trunc, np.rint, np.floor_divide, np.spacing)
 constant(np.round, np.around, np.fix, np.shape, np.ndim, np.size, np.result_type, np.can_cast)

@@ -15,5 +15,5 @@ def moved_back(g: Any, home: Any) -> Any:
     return home.place(g)
 
 
-define(redistribute, "x placements mesh async_op", parts=True, x=moved_back)
-define(distribute, "array mesh placements", parts=True, array=moved_back)
+define(redistribute, "x placements mesh async_op", takes="terms", x=moved_back)
+define(distribute, "array mesh placements", takes="terms", array=moved_back)

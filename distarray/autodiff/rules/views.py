@@ -47,22 +47,22 @@ def _ravel(a: Any) -> Any:
     return a.ravel()
 
 
-define(operator.getitem, "a key", view=True, a=lambda g, key: Scatter(key, g))
+define(operator.getitem, "a key", view=True, takes="multiple", a=lambda g, key: Scatter(key, g))
 define((_reshape, _ravel), "a shape copy", view=True, a=_as_it_was)
 define((np.squeeze, np.expand_dims), "a axis", view=True, a=_as_it_was)
-define(np.transpose, "a axes", view=True, parts=True, a=_untransposed)
+define(np.transpose, "a axes", view=True, takes="terms", a=_untransposed)
 define(
     np.swapaxes,
     "a axis1 axis2",
     view=True,
-    parts=True,
+    takes="terms",
     a=lambda g, axis1, axis2: np.swapaxes(g, axis1, axis2),
 )
 define(
     (np.matrix_transpose, np.linalg.matrix_transpose),
     "x",
     view=True,
-    parts=True,
+    takes="terms",
     x=lambda g: np.matrix_transpose(g),
 )
 define(
