@@ -57,7 +57,8 @@ class Node:
     """One value of the forward pass. `pullback` turns its cotangent into a term for each parent.
 
     It `takes` the whole "value" to read, any "multiple" of that, the value to "own" and write to,
-    the "terms" one by one and perhaps partial, or the "list" of all that was passed to it. A leaf has no pullback.
+    the "terms" one by one and perhaps partial, or the "list" of all that was passed to it. A leaf
+    has no pullback.
     """
 
     __slots__ = ("home", "order", "parents", "pullback", "takes")

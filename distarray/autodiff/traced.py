@@ -25,8 +25,8 @@ from distarray.autodiff.tape import Memory, Tape, Variable, innermost, is_array,
 from distarray.autodiff.writes import REMEDY, call_with_out, is_scalar, write
 from distarray.settings import mode
 
-_METADATA = """itemsize nbytes strides device mesh placements spec shards local_shape local_slices
-local_nbytes _layout _mesh _scalar"""
+_METADATA = """itemsize nbytes strides flags device mesh placements spec shards local_shape
+local_slices local_nbytes _layout _mesh _scalar"""
 _SAME_AS_FUNCTIONS = """all any argmax argmin argpartition argsort cumprod cumsum diagonal dot max
 mean min nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var"""
 _FORWARDED, _METHODS = frozenset(_METADATA.split()), frozenset(_SAME_AS_FUNCTIONS.split())

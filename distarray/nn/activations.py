@@ -1,6 +1,7 @@
 """Activations. Those that work element by element send nothing."""
 
 import math
+import operator
 from functools import cache, partial
 from typing import Any
 
@@ -11,7 +12,7 @@ from numpy.polynomial import chebyshev
 from distarray.autodiff.recording import apply
 from distarray.autodiff.table import define
 from distarray.autodiff.tape import Variable
-from distarray.nn.kernels import as_array, rowwise
+from distarray.nn.kernels import Job, rowwise, run_job
 
 _TAIL_END = 26.0
 """Beyond this, erfc underflows."""
@@ -139,8 +140,8 @@ def gelu(input: Any, approximate: str = "none") -> Any:
     if approximate not in ("none", "tanh"):
         raise ValueError(f"gelu: approximate must be 'none' or 'tanh', not {approximate!r}")
     if approximate == "tanh":
-        return rowwise(_tanh_gelu, _tanh_gelu_back, (), as_array(input))
-    return rowwise(_exact_gelu, _exact_gelu_back, (), as_array(input))
+        return run_job(rowwise, (_tanh_gelu, _tanh_gelu_back, ()), input)
+    return run_job(rowwise, (_exact_gelu, _exact_gelu_back, ()), input)
 
 
 def silu(input: Any) -> Any:
@@ -156,10 +157,10 @@ def silu(input: Any) -> Any:
     >>> da.nn.silu(da.zeros(2)).tolist()
     [0.0, 0.0]
     """
-    return rowwise(_silu, _silu_back, (), as_array(input))
+    return run_job(rowwise, (_silu, _silu_back, ()), input)
 
 
-def _along(function: Any, pullback: Any, x: Any, dim: int) -> Any:
+def _along(function: Any, pullback: Any, dim: int, x: Any) -> Job:
     axis = normalize_axis_index(dim, x.ndim)
     return rowwise(partial(function, axis=axis), partial(pullback, axis=axis), (axis,), x)
 
@@ -179,7 +180,7 @@ def softmax(input: Any, dim: int = -1) -> Any:
     >>> da.nn.softmax(da.zeros(4)).tolist()
     [0.25, 0.25, 0.25, 0.25]
     """
-    return _along(_softmax, _softmax_back, as_array(input), dim)
+    return run_job(_along, (_softmax, _softmax_back, operator.index(dim)), input)
 
 
 def log_softmax(input: Any, dim: int = -1) -> Any:
@@ -197,4 +198,4 @@ def log_softmax(input: Any, dim: int = -1) -> Any:
     >>> da.nn.log_softmax(da.array([0.0, -1000.0])).tolist()
     [0.0, -1000.0]
     """
-    return _along(_log_softmax, _log_softmax_back, as_array(input), dim)
+    return run_job(_along, (_log_softmax, _log_softmax_back, operator.index(dim)), input)

@@ -27,6 +27,8 @@ def _stacked(x: Any, keys: Any) -> Any:
 
 
 def _times(x: Any, shared: Any) -> Any:
+    if x.shape[:-2] == shared.shape[:-2]:
+        return x @ shared
     return (_stacked(x, shared) @ shared).reshape(*x.shape[:-1], shared.shape[-1])
 
 
@@ -88,6 +90,9 @@ class Attention(NamedTuple):
     def attend(self, q: Any, k: Any, v: Any, mask: Any = None) -> Any:
         """``softmax(q @ k.mT * scale + mask) @ v``."""
         q, k, v = self._operands(q, k, v)
+        if q.shape[-2] <= _FEWEST_QUERIES:
+            weights, total = self._weights(q, k, mask, 0)
+            return _times(weights, v) / total
         tiles = []
         for queries, keys in self._tiles(q, k):
             part = _tile_of(mask, queries, keys)
@@ -95,7 +100,7 @@ class Attention(NamedTuple):
                 q[..., queries, :], k[..., :keys, :], part, queries.start
             )
             tiles.append(_times(weights, v[..., :keys, :]) / total)
-        return tiles[0] if len(tiles) == 1 else np.concatenate(tiles, axis=-2)
+        return np.concatenate(tiles, axis=-2)
 
     def pull_back(
         self, g: Any, q: Any, k: Any, v: Any, mask: Any = None, *, by_mask: bool = False

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,8 +19,9 @@ from distarray.autodiff.tape import Variable, refuse
 from distarray.backends.host import DType
 from distarray.graph.sharded import assemble, blocks_of
 from distarray.layout.box_layout import Layout, held_boxes
-from distarray.layout.grid import PLAN_CACHE_SIZE, Dims, PartialDims, default_layout
-from distarray.layout.plans.cells import Cells, is_tiling_grid, plan_sum
+from distarray.layout.boxes import Box
+from distarray.layout.grid import PLAN_CACHE_SIZE, GridLayout, PartialDims, default_layout
+from distarray.layout.plans.cells import Cells, Sum, is_tiling_grid, plan_sum
 from distarray.layout.plans.views import projected_layout
 from distarray.primitives.contracting.cells import add_up, arguments
 from distarray.primitives.movement.exchange import fetch
@@ -129,37 +130,91 @@ def run(
     cells = plan(*ready)
     if cells is None:
         return kernel(None, *ready).astype(dtype, copy=False)
-    mesh = ready[0]._mesh
-    rows = arguments(cells.space.boxes(mesh._rank), list(map(fetch, ready, cells.wanted)))
-    terms = [kernel(*row) for row in rows]
-    result, owed = _sum_of(terms, ready[0], cells.space, cells.made, wide_type(dtype))
-    if owed and not result._layout.partial:  # Boxes cannot be `Partial`.
-        for block in blocks_of(result):
-            all_reduce(result, PartialDims("sum", owed), [block])
-    result = finish(result) if owed else result
-    if result.dtype == dtype:
+    steps = _steps(cells, ready[0]._mesh._rank, dtype, *[x._layout for x in ready])
+    return _execute(kernel, steps, ready)
+
+
+class Job(NamedTuple):
+    """The arguments of `run`, but for the operands. It closes over none of them."""
+
+    plan: Callable[..., Cells | None]
+    kernel: Callable[..., Any]
+    dtype: DType
+    backward: Backward
+
+
+class _Steps(NamedTuple):
+    """What this rank does for some `Cells`."""
+
+    own: tuple[Box, ...]
+    fetches: tuple[Layout | None, ...]
+    """For each operand the boxes to fetch, or None if they are just its block."""
+    total: Sum
+    otherwise: Layout
+    dtype: DType
+    wide: DType
+
+
+_known: dict[tuple[Any, ...], tuple[Callable[..., Any], _Steps]] = {}
+
+
+@numbered
+def run_job(prepare: Callable[..., Job], settings: tuple[Any, ...], *operands: Any) -> Any:
+    """`run` the job ``prepare(*settings, *operands)``, which depends on their metadata alone.
+
+    So a call that is repeated, as in decoding, checks and plans nothing.
+    """
+    forms = [type(x) is DistArray and (x._form or x._describe()) for x in operands]
+    if known := _known.get(key := (prepare, settings, *forms)):
+        return _execute(*known, operands)
+    operands = tuple(map(as_array, operands))
+    job = prepare(*settings, *operands)
+    if all(forms) and on_one_mesh(operands) is operands and (cells := job.plan(*operands)):
+        if len(_known) >= PLAN_CACHE_SIZE:
+            _known.clear()
+        layouts = [x._layout for x in operands]
+        _known[key] = job.kernel, _steps(cells, operands[0]._mesh._rank, job.dtype, *layouts)
+    return run(job.plan, job.kernel, operands, job.dtype, job.backward)
+
+
+@lru_cache(PLAN_CACHE_SIZE)
+def _steps(cells: Cells, rank: int, dtype: DType, *held: Layout) -> _Steps:
+    made, total = cells.made, plan_sum(cells.space, cells.made, rank)
+    fetches = [
+        None if own is wanted and isinstance(own, GridLayout) and own.boxes(rank) else wanted
+        for own, wanted in zip(held, cells.wanted)
+    ]
+    otherwise = default_layout(made.mesh_shape, made.shape) if total.stacked else made
+    return _Steps(
+        cells.space.boxes(rank), tuple(fetches), total, otherwise, dtype, wide_type(dtype)
+    )
+
+
+def _execute(kernel: Callable[..., Any], steps: _Steps, operands: Sequence[DistArray]) -> Any:
+    own, fetches, total, otherwise, dtype, wide = steps
+    fetched = []
+    for x, wanted in zip(operands, fetches):
+        fetched.append((x._block,) if wanted is None else fetch(x, wanted))
+    terms = list(starmap(kernel, arguments(own, fetched)))
+    result = add_up(operands[0], total, terms, wide, otherwise)
+    if total.owed:
+        if not result._layout.partial:  # Boxes cannot be `Partial`.
+            for block in blocks_of(result):
+                all_reduce(result, PartialDims("sum", total.owed), [block])
+        result = finish(result)
+    if dtype is wide:
         return result
     if result._layout.partial and (dtypes := _unrounded.get()) is not None:
         dtypes.append(dtype)
         return result
-    return assemble(
-        DistArray, mesh, result._layout, [b.astype(dtype) for b in blocks_of(result)], dtype
-    )
+    blocks = [block.astype(dtype) for block in blocks_of(result)]
+    return assemble(DistArray, result._mesh, result._layout, blocks, dtype)
 
 
 def _side_by_side(operands: Sequence[Any]) -> list[Any]:
     given = [x for x in operands if x is not None and not isinstance(x, np.generic)]
     model = next((x for x in given if type(x) is not np.ndarray), given[0])
     return [None if x is None else beside(x, model) for x in operands]
-
-
-def _sum_of(
-    terms: list[Any], like: DistArray, space: Layout, made: Layout, dtype: DType, home: Any = None
-) -> tuple[DistArray, Dims]:
-    """The array that the cells' `terms` make, and the mesh dimensions that it owes a sum over."""
-    total = plan_sum(space, made, like._mesh._rank)
-    otherwise = (home or default_layout(made.mesh_shape, made.shape)) if total.stacked else made
-    return add_up(like, total, terms, dtype, otherwise), total.owed
 
 
 def untraced(x: Any) -> Any:
@@ -236,7 +291,8 @@ def _pull_back(
         (layout, dtype), space = forms[k], cells.made if k in backward.added else cells.space
         terms = [t for row in made for t in row[edges[k] : edges[k + 1]]]
         terms = [mesh._backend.adopt(t.astype(dtype, copy=False)) for t in terms]
-        result, owed = _sum_of(terms, g, space, cells.wanted[k], dtype, layout)
+        plan = plan_sum(space, cells.wanted[k], mesh._rank)
+        result, owed = add_up(g, plan, terms, dtype, layout), plan.owed
         return Owed(result, owed) if owed and not result._layout.partial else Fresh(result)
 
     return [total(k) if is_wanted else None for k, is_wanted in enumerate(wanted)]
@@ -265,8 +321,8 @@ def rowwise(
     pullback: Callable[..., Sequence[Any]],
     axes: tuple[int, ...],
     *operands: Any,
-) -> Any:
-    """``function(*operands)``, which mixes elements along `axes` alone, in floating point.
+) -> Job:
+    """The job of ``function(*operands)``, in floating point. It mixes elements along `axes` alone.
 
     The result has the shape of the first operand, to which the others broadcast. It runs on the
     bare blocks unless one of `axes` is sharded. ``pullback(g, *operands)`` gives a new term, of the
@@ -274,6 +330,9 @@ def rowwise(
     """
     dtype = float_type(*operands)
     wide = wide_type(dtype)
+
+    def bare(_: Any, *blocks: Any) -> Any:
+        return function(*blocks)
 
     def kernel(_: Any, x: Any, *others: Any) -> Any:
         return function(x.astype(wide, copy=False), *map(widened, others))
@@ -285,4 +344,5 @@ def rowwise(
     def plan(*xs: DistArray) -> Cells | None:
         return _row_cells(axes, *[x._layout for x in xs])
 
-    return run(plan, kernel, operands, dtype, Backward(backward))
+    exact = all([x.dtype == wide for x in operands])
+    return Job(plan, bare if exact else kernel, dtype, Backward(backward))

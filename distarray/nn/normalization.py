@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from distarray.nn.kernels import as_array, float_type, rowwise, wide_type
+from distarray.nn.kernels import Job, float_type, rowwise, run_job, wide_type
 
 
 def as_shape(shape: int | Sequence[int]) -> tuple[int, ...]:
     """A ``normalized_shape`` argument as a tuple."""
-    return tuple(shape) if isinstance(shape, Sequence) else (shape,)
+    return tuple(shape) if isinstance(shape, (tuple, Sequence)) else (shape,)
 
 
-def _normalize(
-    x: Any, shape: tuple[int, ...], weight: Any, bias: Any, eps: float, *, centre: bool
-) -> Any:
-    given = [as_array(p) for p in (weight, bias) if p is not None]
+def _normalization(
+    shape: tuple[int, ...], eps: float | None, centre: bool, scaled: bool, x: Any, *given: Any
+) -> Job:
+    """`given` are the weight, if the result is `scaled`, and perhaps a bias."""
     if x.shape[x.ndim - len(shape) :] != shape or any([p.shape != shape for p in given]):
         raise ValueError(
             f"normalising over {shape} needs an input whose shape ends so, and parameters of that "
@@ -25,7 +25,8 @@ def _normalize(
         )
     axes, count = tuple(range(-len(shape), 0)), prod(shape)
 
-    scaled, shifted, eps = weight is not None, bias is not None, float(eps)
+    shifted = len(given) > scaled
+    eps = float(np.finfo(wide_type(float_type(x))).eps if eps is None else eps)
 
     def mean(y: Any) -> Any:
         return np.add.reduce(y, axes, keepdims=True) / count
@@ -78,7 +79,9 @@ def layer_norm(
     >>> da.nn.layer_norm(da.array([[1.0, 3.0]]), 2, eps=0).tolist()
     [[-1.0, 1.0]]
     """
-    return _normalize(as_array(input), as_shape(normalized_shape), weight, bias, eps, centre=True)
+    given = [x for x in (weight, bias) if x is not None]
+    settings = as_shape(normalized_shape), float(eps), True, weight is not None
+    return run_job(_normalization, settings, input, *given)
 
 
 def rms_norm(
@@ -103,6 +106,6 @@ def rms_norm(
     >>> da.nn.rms_norm(da.array([[2.0, -2.0]]), 2, eps=0).tolist()
     [[1.0, -1.0]]
     """
-    x = as_array(input)
-    eps = float(np.finfo(wide_type(float_type(x))).eps) if eps is None else eps
-    return _normalize(x, as_shape(normalized_shape), weight, None, eps, centre=False)
+    given = () if weight is None else (weight,)
+    settings = as_shape(normalized_shape), eps and float(eps), False, weight is not None
+    return run_job(_normalization, settings, input, *given)

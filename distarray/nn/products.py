@@ -25,7 +25,16 @@ from distarray.layout.plans.cells import (
     leading_grid,
     pooled_layout,
 )
-from distarray.nn.kernels import Backward, as_array, common_type, run, wide_type, widened
+from distarray.nn.kernels import (
+    Backward,
+    Job,
+    as_array,
+    common_type,
+    run,
+    run_job,
+    wide_type,
+    widened,
+)
 
 _TILE_ELEMENTS = 1 << 17
 
@@ -107,7 +116,12 @@ def linear(input: Any, weight: Any, bias: Any = None) -> Any:
     >>> da.nn.linear(np.ones((2, 4)), weight).shape
     (2, 6)
     """
-    arrays = [as_array(x) for x in (input, weight, bias) if x is not None]
+    if bias is None:
+        return run_job(_linear, (), input, weight)
+    return run_job(_linear, (), input, weight, bias)
+
+
+def _linear(*arrays: Any) -> Job:
     shapes = [x.shape for x in arrays]
     if (
         len(shapes[1]) != 2
@@ -119,16 +133,17 @@ def linear(input: Any, weight: Any, bias: Any = None) -> Any:
             f"bias of shape (out,), not {', '.join(map(str, shapes))}"
         )
     dtype = common_type(*[x.dtype for x in arrays])
+    wide = wide_type(dtype)
 
     def multiply(cell: Box | None, x: Any, w: Any, b: Any = None) -> Any:
         # One matrix product, not one for each entry of the batch, which would reread the weight.
-        rows = x.reshape(prod(x.shape[:-1]), x.shape[-1])
-        y = _times(rows.astype(wide_type(dtype), copy=False), w)
+        *lead, width = x.shape
+        y = _times(x.reshape(prod(lead), width).astype(wide, copy=False), w)
         if b is not None and (cell is None or cell[-1][0] == 0 < cell[-1][1]):
-            y += widened(b)
-        return y.reshape(*x.shape[:-1], len(w))
+            y += b if b.dtype is wide else b.astype(wide)
+        return y.reshape(*lead, len(w))
 
-    return run(_plan_linear, multiply, arrays, dtype, _LINEAR_BACK)
+    return Job(_plan_linear, multiply, dtype, _LINEAR_BACK)
 
 
 def embedding(input: Any, weight: Any, padding_idx: int | None = None) -> Any:

@@ -9,7 +9,7 @@ from distarray.arrays.array import DistArray
 from distarray.autodiff.recording import has_gradient
 from distarray.autodiff.tape import refuse
 from distarray.backends.host import DType
-from distarray.nn.kernels import as_array, beside, float_type, rowwise, untraced, wide_type
+from distarray.nn.kernels import as_array, beside, float_type, rowwise, run_job, untraced, wide_type
 
 
 def rotation(positions: Any, width: int, base: float, dtype: DType) -> tuple[Any, Any]:
@@ -81,4 +81,4 @@ def rotary_embedding(
     if steps.ndim > 1:
         steps = steps[(slice(None), *[None] * (x.ndim - 3))]
     tables = rotation(steps, width, base, wide_type(dtype))
-    return rowwise(rotate, _rotate_back, (-1,), x, *tables).astype(dtype, copy=False)
+    return run_job(rowwise, (rotate, _rotate_back, (-1,)), x, *tables).astype(dtype, copy=False)

@@ -67,6 +67,10 @@ class ParallelStyle(ABC):
     def layouts(self, module: Module, mesh: DeviceMesh) -> dict[str, Any]:
         """Placements or a spec for each parameter of `module` that is not to be replicated."""
 
+    def _own_place(self, output: Any, mesh: DeviceMesh) -> Any:
+        """`output` where the style puts it without `output_layouts`."""
+        return output
+
     def run(self, forward: Callable[..., Any], mesh: DeviceMesh, *args: Any, **kwargs: Any) -> Any:
         """Call a layer's own `forward`, and move its output to where the style wants it."""
         if self.input_layouts is not None and args:
@@ -74,7 +78,7 @@ class ParallelStyle(ABC):
         elif self.input_layouts is not None and "input" in kwargs:
             kwargs["input"] = from_block(kwargs["input"], mesh, self.input_layouts)
         if self.output_layouts is None:
-            output = forward(*args, **kwargs)
+            output = self._own_place(forward(*args, **kwargs), mesh)
         elif isinstance(self.output_layouts, da.Partial):
             with da.keep_partial():
                 output = placed_along(forward(*args, **kwargs), mesh, self.output_layouts)
@@ -191,14 +195,9 @@ class RowwiseParallel(_FeatureParallel):
         axis = 1 if isinstance(module, Linear) else 0
         return {"weight": self._cut(module.state_dict()["weight"].shape, axis, mesh)}
 
-    def run(self, forward: Callable[..., Any], mesh: DeviceMesh, *args: Any, **kwargs: Any) -> Any:
-        def summed(*args: Any, **kwargs: Any) -> Any:
-            output = forward(*args, **kwargs)
-            # With a single term there is no sum, and its rank alone has the output.
-            everywhere = output._layout.replicated
-            return output if everywhere else placed_along(output, mesh, Replicate())
-
-        return super().run(forward if self.output_layouts else summed, mesh, *args, **kwargs)
+    def _own_place(self, output: Any, mesh: DeviceMesh) -> Any:
+        # With a single term there is no sum, and its rank alone has the output.
+        return output if output._layout.replicated else placed_along(output, mesh, Replicate())
 
 
 @dataclass(frozen=True, kw_only=True)
