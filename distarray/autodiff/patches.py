@@ -69,13 +69,8 @@ def add_patches(total: Any, patches: Sequence[Patch], home: Any) -> Any:
         before = tuple([max([start for start, _ in cuts]) for cuts in zip(*boxes)])
         first = [min([start for start, _ in cuts]) for cuts in zip(*boxes)]
         shape = tuple([n + b - f for n, b, f in zip(home.shape, before, first)])
-        layout = grown_layout(
-            home.layout, shape, tuple([(b - f) // 2 for b, f in zip(before, first)])
-        )
-        padded, inner = (
-            empty(home.mesh, layout, home.dtype),
-            tuple([(b, b + n) for b, n in zip(before, x.shape)]),
-        )
+        padded = empty(home.mesh, grown_layout(x._layout, shape, before), home.dtype)
+        inner = tuple([(b, b + n) for b, n in zip(before, x.shape)])
         for strip in frame(inner, shape):
             padded[strip] = 0
         padded[slices(inner)] = x

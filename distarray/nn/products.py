@@ -6,11 +6,12 @@ cuts the batch, is it the weight that is gathered.
 """
 
 import operator
-from functools import lru_cache, reduce
+from functools import cache, lru_cache, reduce
 from math import prod
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_info
 
 from distarray.arrays.array import DistArray
 from distarray.layout.box_layout import Layout, held_boxes
@@ -37,6 +38,7 @@ from distarray.nn.kernels import (
 )
 
 _TILE_ELEMENTS = 1 << 17
+_FEW_ROWS, _STRIP = 32, 16
 
 
 @lru_cache(PLAN_CACHE_SIZE)
@@ -66,10 +68,35 @@ def _plan_embedding(ids: DistArray, weight: DistArray) -> Cells:
 def _times(rows: Any, weight: Any) -> Any:
     """``rows @ weight.T``. A weight of another dtype is converted a tile at a time."""
     if weight.dtype == rows.dtype:
+        if 1 < len(rows) <= _FEW_ROWS and weight.size >= _TILE_ELEMENTS and _suits_strips(weight):
+            return _times_few(rows, weight)
         return rows @ weight.T
     product = np.empty_like(rows, shape=(len(rows), len(weight)), order="C")
     for tile in _tiles(weight):
         product[:, tile] = rows @ weight[tile].astype(rows.dtype).T
+    return product
+
+
+def _suits_strips(weight: Any) -> bool:
+    return type(weight) is np.ndarray and weight.flags.c_contiguous and _blas_threads() <= 2
+
+
+@cache
+def _blas_threads() -> int:
+    pools = [pool for pool in threadpool_info() if pool["user_api"] == "blas"]
+    return max([int(pool["num_threads"]) for pool in pools], default=1)
+
+
+def _times_few(rows: Any, weight: Any) -> Any:
+    """For a large product BLAS first repacks the weight, which a few rows do not repay.
+
+    It multiplies thin strips as they are, though on one thread.
+    """
+    whole = len(weight) // _STRIP * _STRIP
+    product = np.empty((len(rows), len(weight)), rows.dtype)
+    strips = weight[:whole].reshape(-1, _STRIP, weight.shape[1]) @ rows.T
+    product[:, :whole] = strips.reshape(whole, len(rows)).T
+    product[:, whole:] = rows @ weight[whole:].T
     return product
 
 

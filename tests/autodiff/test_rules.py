@@ -100,7 +100,12 @@ CASES = [
     ("np.pad(a, 1), np.pad(a, ((2, 0), (1, 3)), 'edge'), np.pad(a, 1, constant_values=b)", A, S),
     ("[np.pad(a, (2, 9), mode) for mode in ('wrap', 'reflect', 'symmetric')]", A, 3),
     ("np.repeat(a, 2, 0), a.repeat([1, 0, 2, 1, 1, 3], 1), np.tile(a, (2, 1, 2))", A, 6),
-    ("np.diff(a, 2, 0), np.diff(a, prepend=0, append=b[:, :1]), np.trapezoid(a, b, axis=0)", A, B),
+    (
+        "np.diff(a, 2, 0), np.diff(a, prepend=0, append=b[:, :1]), np.trapezoid(a, b, axis=0)",
+        A,
+        B,
+        1,
+    ),
     ("np.gradient(a, b), np.gradient(a, np.arange(7) ** 2, axis=0, edge_order=2)", A, S, 1),
     (
         "[f(a, b, m) for f in (np.convolve, np.correlate) for m in ('full', 'same', 'valid')]",

@@ -114,6 +114,23 @@ def test_linear_and_embedding_with_any_weight(layout):
         assert_same(nn.embedding(ids, weight), W[IDS])
 
 
+@pytest.mark.parametrize("shape", [(1003, 300), (5, 30_000)])
+def test_a_few_rows_times_a_large_weight(shape, monkeypatch):
+    monkeypatch.setattr(nn.products, "_blas_threads", lambda: 1)
+    x, weight = sample(3, shape[1]), sample(*shape)
+    assert_same(nn.linear(x, weight), x @ weight.T)
+
+
+def test_a_repeated_call_sees_new_values_and_modes():
+    x, weight = place(X, "replicated"), place(W, "columns")
+    for factor in (1, 2, 4):
+        assert_same(nn.linear(x, weight), factor * X @ W.T)
+        weight *= 2
+    with da.keep_partial(), da.forbid_communication():
+        y = nn.linear(x, weight)
+    assert_same(y, 8 * X @ W.T)
+
+
 def test_the_input_moves_and_not_the_weight():
     x, weight = place(sample(64, 6), "rows"), place(W, "rows")
     y = nn.linear(x, weight)
