@@ -96,6 +96,7 @@ CASES = [
     ("np.concatenate([a, b, np.ones((1, 6))]), np.hstack([a, b]), np.append(a, b)", A, B, 1),
     ("np.stack([a, b], -1), np.vstack([a, a[0]]), np.block([[a, b], [b, a]])", A, B, 1),
     ("np.column_stack([a, b]), np.dstack([a, a]), np.meshgrid(b, b[1:])", A, W, 4),
+    ("np.insert(a, 2, b, 1), np.insert(a, [4, 1], b[:2], 1), np.insert(b, 0, a[0, 0])", A, W, 4),
     ("np.roll(a, 1, 0), np.roll(a, (2, -1), (0, 1)), np.roll(a, 5)", A),
     ("np.pad(a, 1), np.pad(a, ((2, 0), (1, 3)), 'edge'), np.pad(a, 1, constant_values=b)", A, S),
     ("[np.pad(a, (2, 9), mode) for mode in ('wrap', 'reflect', 'symmetric')]", A, 3),

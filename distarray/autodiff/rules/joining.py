@@ -167,3 +167,27 @@ def _untiled(g: Any, home: Any) -> Any:
 
 define(np.repeat, "a repeats axis", a=_unrepeated)
 define(np.tile, "A reps", A=_untiled)
+
+
+def _insert(arr: Any, obj: Any, values: Any, axis: int) -> Any:
+    return np.insert(arr, obj, values, axis)
+
+
+def _uninserted(g: Any, n: int, obj: Any, axis: int) -> tuple[Any, Any]:
+    """Where the `n` old entries along `axis` are in `g`, and where the new ones are."""
+    order = np.argsort(np.insert(np.arange(n), obj, np.arange(n, g.shape[axis])))
+    return order[:n], order[n:]
+
+
+def _insert_by_both(g: Any, arr: Any, obj: Any, axis: int) -> tuple[Any, Any]:
+    old, new = (np.take(g, at, axis) for at in _uninserted(g, arr.shape[axis], obj, axis))
+    return old, new if np.ndim(obj) or isinstance(obj, slice) else np.moveaxis(new, axis, 0)
+
+
+define(_insert, "arr obj values axis", arr_and_values=_insert_by_both)
+
+
+@expand(np.insert)
+def _insert_along(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
+    arr = np.ravel(as_operand(arr)) if axis is None else as_operand(arr)
+    return apply(_insert, (arr, obj, values, axis or 0), {})
