@@ -7,7 +7,7 @@ import distarray as da
 from distarray.autodiff import grad
 from distarray.graph import queue
 from tests.autodiff.differences import check_derivative, function_of, noise
-from tests.harness import assert_same
+from tests.harness import assert_same, place
 
 A, B, V, W = noise(7, 6), noise(7, 6, seed=1), noise(6), noise(7)
 T, M, S = noise(4, 5, 6), noise(6, 5), noise()
@@ -191,3 +191,26 @@ def test_large_slices_are_added_up_in_one_pass(source, monkeypatch):
     monkeypatch.setattr(queue, "large", 1)
     arrays = noise(9, 8), noise(9, 8, seed=1)
     check_derivative(function_of(source), *arrays, layouts=["uneven", "grid", "partial"], moves=2)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "np.roll(a, 2, 0)",
+        "np.diff(a, 2, 0)",
+        "np.gradient(a, axis=0)",
+        "np.trapezoid(a, axis=0)",
+        "np.pad(a, 2, 'wrap')",
+        "np.pad(a, 2, 'reflect')",
+        "np.concatenate([a[:1], a, a[-1:]])",
+        "a.cumsum(0)",
+        "np.convolve(a[:, 0], a[:3, 1], 'same')",
+        "np.linalg.norm(a - a.mean(0))",
+        "a.T @ (a @ a[:3])",
+    ],
+)
+def test_pullbacks_move_halos_and_sums_but_not_the_array(source):
+    f, a = function_of(source), place(noise(6000, 3), "rows")
+    with da.trace_communication() as trace:
+        grad(lambda a: (f(a) ** 2).sum())(a)
+    assert trace.bytes_received < a.nbytes / 50, str(trace)
