@@ -161,7 +161,7 @@ def _converting(name: str) -> Function:
             first = first[0]
         if type(first) is DistArray:
             return _ours(name, args, kwargs)
-        result = numpys(*args, **kwargs)
+        result = numpys(*args, **kwargs) if kwargs else numpys(*args)
         if result.size < small.few:
             return result
         # What may share memory with its source has to stay where it is.

@@ -79,8 +79,12 @@ def _function(name: str, method: str, position: int) -> Function:
         if not kwargs:
             if not args:
                 return numpys()
-            if len(args) <= position and DistArray not in map(type, args):
-                return numpys(*args)
+            if len(args) <= position:
+                for value in args:
+                    if type(value) is DistArray:
+                        break
+                else:
+                    return numpys(*args)
         if _is_for_us(_count(method, position, args, kwargs), args, kwargs):
             return _spread(RandomState, np.random.mtrand._rand, method, args, kwargs)
         return numpys(*args, **kwargs)

@@ -1,5 +1,7 @@
 """Large results of small operands. The user's code calls these: see `rewriting`."""
 
+from functools import lru_cache
+from itertools import zip_longest
 from math import prod
 from operator import *  # noqa: F403  (The rewritten code finds the operators here.)
 from typing import Any
@@ -8,6 +10,7 @@ import numpy as np
 
 from distarray.arrays import small
 from distarray.arrays.construction import distribute
+from distarray.layout.boxes import Shape
 from distarray.layout.placements import Shard
 from distarray.routines.creation.sized import large_or_plain
 from distarray.runner.effects.clocks import moment as moment
@@ -50,18 +53,27 @@ def _broadcast(operands: Any) -> Any:
     return _sharding(operands, spanning.index(True), axis)
 
 
+@lru_cache(1024)
+def _growth(first: Shape, second: Shape) -> int:
+    """The size of the broadcast, if that is larger than both; else 0."""
+    size = prod(map(max, zip_longest(reversed(first), reversed(second), fillvalue=1)))
+    return size if size > max(prod(first), prod(second)) else 0
+
+
 def pair(a: Any, b: Any) -> Any:
     """The operands of an elementwise operator, one of them distributed if the result is large."""
-    if type(a) is _ndarray is type(b) and a.size * b.size >= small.few and a.shape != b.shape:
+    both = type(a) is _ndarray is type(b)
+    if both and a.size * b.size >= small.few and _growth(a.shape, b.shape) >= small.few:
         return _broadcast((a, b))
     return a, b
 
 
 def factors(a: Any, b: Any) -> Any:
     """The same for a matrix product."""
-    if type(a) is _ndarray is type(b) and b.ndim == 2 == a.ndim and a.size * b.size >= small.few:
+    if type(a) is _ndarray is type(b) and b.ndim == 2 == a.ndim:
         count = len(a) * b.shape[1]
-        if count > max(a.size, b.size) and a.shape[1] == len(b) and _is_large(count, a, b):
+        grows = count >= small.few and count > max(a.size, b.size) and a.shape[1] == len(b)
+        if grows and _is_large(count, a, b):
             return _sharding((a, b), 0, 0)
     return a, b
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from distarray.arrays.small import in_step
 from distarray.runner.arrays import growth
-from distarray.runner.arrays.stretching import Calls, Stretching, last_name
+from distarray.runner.arrays.stretching import Calls, Stretching, is_line, last_name
 
 HOOKS = "__distarray__"
 """The built-in name under which rewritten code finds `growth`."""
@@ -88,7 +88,7 @@ class Rewriter(ast.NodeTransformer):
         )
 
     def _operator(self, node: ast.expr, kind: ast.AST, left: ast.expr, right: ast.expr) -> Any:
-        if isinstance(kind, ast.MatMult):
+        if isinstance(kind, ast.MatMult) and not (is_line(left) and is_line(right)):
             operator, check = "matmul", "factors"
         elif type(kind) in _OPERATORS and self._may_grow(left, right):
             operator, check = _OPERATORS[type(kind)], "pair"
@@ -108,6 +108,7 @@ class Rewriter(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> Any:
         name = last_name(node.func)
         grows = name in _GROWING or (name in _ELEMENTWISE and self._may_grow(*node.args))
+        grows = grows and not (name == "dot" and all(map(is_line, node.args)))
         self.generic_visit(node)
         if name in _MOMENTS and isinstance(node.func, ast.Attribute):
             return ast.copy_location(_hook("moment", node), node)

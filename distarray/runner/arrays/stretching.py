@@ -37,6 +37,14 @@ def _adds_axis(key: ast.expr) -> bool:
     return last_name(key) == "newaxis"
 
 
+def is_line(node: ast.expr) -> bool:
+    """Whether `node` looks like a part of a row or a column, as ``a[i, :j]`` does."""
+    match node:
+        case ast.Subscript(_, ast.Tuple([first, second]) as key) if not _adds_axis(key):
+            return isinstance(first, ast.Slice) != isinstance(second, ast.Slice)
+    return False
+
+
 def _has_one(shape: ast.expr) -> bool:
     parts = shape.elts if isinstance(shape, (ast.Tuple, ast.List)) else []
     return any([isinstance(part, ast.Constant) and part.value == 1 for part in parts])
