@@ -96,6 +96,8 @@ def _interpolate(
         if not len(block):
             return xp.zeros(len(values), heights.dtype)
         result = xp.interp(values, *own, left if first else 0, right)
+        if len(block) == 1 < len(knots):
+            result[values != values] = np.nan  # With one knot, NumPy gives its height for a NaN.
         if stop < len(knots):
             beyond = values > block[-1]
             result[beyond] = xp.interp(values[beyond], *gap)
