@@ -8,7 +8,7 @@ import sys
 from distarray.backends.threads import own_affinity
 from distarray.errors import LaunchError
 from distarray.supervision.launch import launched_ranks
-from distarray.supervision.launchers import launcher, was_launched
+from distarray.supervision.launchers import launcher, stdin_bypass, was_launched
 
 SUMMARY = "run a NumPy program on several ranks, with the output and files of one process"
 
@@ -31,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="an installed package whose arrays are to be distributed too; may be repeated",
     )
     add("--no-terminal", action="store_true", help=argparse.SUPPRESS)
+    add("--input", help=argparse.SUPPRESS)
     add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as `python -m` does")
     add("script", nargs=argparse.REMAINDER, help="the script and its arguments")
 
@@ -64,8 +65,12 @@ def run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
             command = [*launcher(), "-n", str(ranks)]
         except LaunchError as error:
             parser.exit(1, f"distarray run: {error}\n")
-        live = sys.stdout.isatty()
-        os.execv(command[0], [*command, *_again(*[] if live else ["--no-terminal"])])
+        hidden = [] if sys.stdout.isatty() else ["--no-terminal"]
+        hidden += [f"--input={path}"] if (path := stdin_bypass(command)) else []
+        os.execv(command[0], [*command, *_again(*hidden)])
+    if options.input and os.environ.get("OMPI_COMM_WORLD_RANK") == "0":
+        os.dup2(os.open(options.input, os.O_RDONLY | os.O_NONBLOCK), 0)
+        os.set_blocking(0, True)
     if launched_ranks() > 1 and not seeded:
         # Python takes its hash seed at the start, before ranks can agree on one.
         os.environ["PYTHONHASHSEED"] = "1"

@@ -1,5 +1,6 @@
 """Run a program under ``python`` and under ``distarray run``, and compare all that it leaves."""
 
+import re
 import shutil
 import textwrap
 from pathlib import Path
@@ -41,6 +42,7 @@ def assert_as_python(folder, *arguments, count=2, status=0, **more):
     expected, actual = map(launcher.finish, jobs)
     assert expected.returncode == status, expected.stderr
     errors = actual.stderr.replace(str(places[1]), str(places[0]))
+    errors = re.sub(r"(?s)-{40,}\nprterun .*?-{40,}\n", "", errors)  # Open MPI's note of a status.
     assert errors == expected.stderr, errors
     assert (actual.stdout, actual.returncode) == (expected.stdout, status)
     wanted, got = map(files_of, places)
