@@ -17,7 +17,6 @@ FEW = ["rows", "uneven", "replicated"]
     Case("np.isin(a, [2**70, 3])", INTS, moves=0, layouts=FEW),
     Case("np.percentile(a, 50, out=np.zeros(1))", A, moves=4, small=True, layouts=FEW),
     Case("np.add(a, 1, out=a, where=[1, 0, 1, 0])", A, moves=0, layouts=FEW),
-    Case("(a.view(np.ndarray), a.view('i8', np.ndarray))", A, moves=0, layouts=FEW),
     Case("a.conjugate(a)", sample(6, dtype=complex), moves=0, layouts=FEW),
     Case("a.fill((1, 2))", sample(6, dtype="i2,f4"), moves=0, layouts=FEW),
     Case("np.einsum(a, [0, 52])", A, moves=0, raises=ValueError, layouts=FEW),
@@ -81,3 +80,11 @@ def test_an_object_whose_array_is_distributed():
 
     assert_same(da.asarray(Field()), A)
     assert_same(np.concatenate([place(A, "rows"), Field()]), np.concatenate([A, A]))
+
+
+@pytest.mark.host_only
+@cases(
+    Case("(a.view(np.ndarray), a.view('i8', np.ndarray))", A, moves=0, layouts=FEW),
+)
+def test_views_as_numpys_class(case):
+    case.check()
