@@ -40,7 +40,8 @@ def on_blocks(source, *arrays, **options):
     on_blocks("np.digitize(a, [4, 1, 0])", TOPS),
     on_blocks("a ** -1", np.arange(1, 5), raises=ValueError),
     on_blocks("np.add(a, b, casting='no')", TOPS, np.arange(10), raises=TypeError),
-    on_blocks("np.clip(a, -1, 300), np.where(a > 7, a, 300)", BYTES),
+    on_blocks("np.clip(a, -1, 300)", BYTES),
+    on_blocks("np.where(a > 7, a, 300)", BYTES, may_raise=OverflowError),  # From NumPy 2.5 on.
     on_blocks("a.put([1, 1, 1, 2, 2], [5, 6, 7, 8, 9])", np.arange(4)),
     on_blocks("np.put_along_axis(a, np.array([1, 1, 3, 3]), b, 0)", np.arange(4), np.arange(4) + 9),
     on_blocks("np.cumsum(a, out=b) is b", sample(6), sample(6)),
