@@ -241,7 +241,7 @@ def intersect1d(
     if not return_indices:
         first, second = np.unique(first), np.unique(second)
         return first[np.isin(first, second)]
-    shared, here = _distinct_among(first, second)
+    shared, here = _distinct_among(first, np.unique(second))
     return shared, here, _distinct_among(second, shared)[1]
 
 
