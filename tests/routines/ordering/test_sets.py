@@ -51,7 +51,8 @@ def test_any_dtype(dtype):
     def sets(a):
         return np.unique(a), np.unique(a, True, True, True), np.isin(a[:99], a[500:])
 
-    check(sets, values, moves=25, layouts=["uneven"], rtol=0)
+    # Moves count in the operand's bytes, but an index has eight whatever the dtype.
+    check(sets, values, moves=25 if values.itemsize > 1 else 35, layouts=["uneven"], rtol=0)
 
 
 def test_repeats_are_not_sent():
