@@ -8,14 +8,14 @@ from weakref import ref
 
 import numpy as np
 
-from distarray.backends.host import Block, DType
+from distarray.backends.host import DType
 from distarray.backends.programs import Kernel, kernel_of, select, where
 from distarray.graph import queue
 from distarray.graph.loans import is_on_loan
 from distarray.graph.ops import Op, Patchwork, Region, chain_of
-from distarray.graph.sharded import A, Sharded
+from distarray.graph.sharded import A, Sharded, region_of
 from distarray.graph.sites import watched_errors
-from distarray.graph.storage import DEFERRED, note_write
+from distarray.graph.storage import DEFERRED, note_write, settle
 from distarray.layout.boxes import Box, volume
 from distarray.layout.grid import GridLayout
 from distarray.layout.strides import memory_order
@@ -27,9 +27,8 @@ _PACKING_COST = 6
 """What picking an element out or putting it back costs, in passes over memory."""
 
 
-def _region(x: Sharded, block: Block) -> Region:
-    box = x._layout.boxes(x._mesh._rank)[0]
-    return Region(box, block, x._mesh._backend, ref(x if x._base is None else x._base))
+def _whole(x: Sharded) -> Region:
+    return region_of(x, x._layout.boxes(x._mesh._rank)[0], x._held)
 
 
 def _may_defer(x: Sharded, mask: Sharded) -> bool:
@@ -47,7 +46,7 @@ def select_later(x: A, mask: Sharded, layout: GridLayout) -> A | None:
         if not (boxes and volume(boxes[0]) >= queue.large and _may_defer(x, mask)):
             return None
         site, kernel = queue.make_room(), kernel_of(select, None, x.dtype, x.dtype)
-        op = Op(kernel, [_region(x, x._held), _region(mask, mask._held)], boxes[0], (0,), backend)
+        op = Op(kernel, [_whole(x), _whole(mask)], boxes[0], (0,), backend)
         result = x._make(x._mesh, layout, op)
         op.site, op.watched, op.array, result._storage = site, frozenset(), ref(result), DEFERRED
         queue.submit(op)
@@ -58,11 +57,12 @@ def assign_in_one_pass(x: Sharded, mask: Sharded, value: Sharded) -> bool:
     """Queue ``x[mask] = value`` if `value` is still to be computed, from that mask's selections."""
     with queue.lock:
         backend = x._mesh._backend
+        settle(mask)
         if value._storage is not DEFERRED or not (backend.fuses() and _may_defer(x, mask)):
             return False
-        target, chosen = _region(x, x._held), _region(mask, mask._block)
+        target, chosen = _whole(x), _whole(mask)
         chain = sorted(chain_of([value._held]), key=lambda op: op.position)
-        if value._storage is not DEFERRED or not _pays(chain, chosen, target.box):
+        if not _pays(chain, chosen, target.box):
             return False
         first = np.unravel_index(int(chosen.block.argmax()), chosen.block.shape)
         order, dense = tuple(memory_order(x.shape, x._strides)), dict[Any, Op]()

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self, TypeVar
+from weakref import ref
 
 from distarray.backends.host import Block, DType
 from distarray.comm.mesh import DeviceMesh
 from distarray.graph import queue
+from distarray.graph.ops import Region
 from distarray.graph.storage import UNSHARED, Storage, settle
 from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import Box, extents
@@ -139,6 +141,11 @@ def blocks_of(x: Sharded) -> list[Block]:
 def placed_blocks(x: Sharded) -> list[tuple[Box, Block]]:
     """Each of this rank's boxes, with its block."""
     return list(zip(x._layout.boxes(x._mesh._rank), blocks_of(x)))
+
+
+def region_of(x: Sharded, box: Box, block: Block) -> Region:
+    """`block`, which is memory of `x`, as an operand of deferred work over `box`."""
+    return Region(box, block, x._mesh._backend, ref(x if x._base is None else x._base))
 
 
 def grid_of(x: Sharded) -> GridLayout:

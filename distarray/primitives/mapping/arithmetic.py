@@ -15,7 +15,7 @@ from distarray.backends.host import HOST, Block
 from distarray.graph import passes, queue
 from distarray.graph.loans import is_on_loan
 from distarray.graph.ops import Op, Patchwork, Region
-from distarray.graph.sharded import A, Sharded
+from distarray.graph.sharded import A, Sharded, region_of
 from distarray.graph.sites import watched_errors
 from distarray.graph.storage import DEFERRED, check_writeable, note_write, settle, writing
 from distarray.layout.boxes import Shape, volume
@@ -163,7 +163,7 @@ def _as_operation(plan: Plan, operands: Sequence[Any], like: A, out: Any) -> A:
                 return result
         op = Op(plan.kernel, inputs, plan.box, plan.order, backend)
         if out is not None and out._storage is not DEFERRED:
-            op.target = _region(out, plan.box, out._held)
+            op.target = region_of(out, plan.box, out._held)
         if site is None:
             _run_now(op, result)
             return result
@@ -190,10 +190,6 @@ def _run_now(op: Op, result: Sharded) -> None:
         passes.Pass([op], {op: op.target}, passes.overwrites_input(op, [op])).run()
 
 
-def _region(x: Sharded, box: Any, block: Block) -> Region:
-    return Region(box, block, x._mesh._backend, ref(x if x._base is None else x._base))
-
-
 def _inputs(plan: Plan, operands: Sequence[Any], deferring: bool) -> list[Any]:
     """The operands as inputs of an `Op`. This sends whatever other ranks need of them."""
     box: Any = plan.box
@@ -201,7 +197,7 @@ def _inputs(plan: Plan, operands: Sequence[Any], deferring: bool) -> list[Any]:
     for k, x in enumerate(operands):
         if k in plan.fetches:
             block = _fetch(plan, x, plan.fetches[k])
-            inputs[k] = box and _region(x, box, block)
+            inputs[k] = box and region_of(x, box, block)
         elif k in plan.halos:
             halo, pieces = plan.halos[k], []
             sends += [
@@ -210,7 +206,9 @@ def _inputs(plan: Plan, operands: Sequence[Any], deferring: bool) -> list[Any]:
             for part in halo.keeps:
                 # A value that is read at shifted positions is stored, or chains would only grow.
                 block = x._held if part.source == part.box else _stored(x)
-                pieces.append(block if type(block) is Op else _region(x, part.box, block[part.key]))
+                pieces.append(
+                    block if type(block) is Op else region_of(x, part.box, block[part.key])
+                )
             for part in halo.receives:
                 pieces.append(Region(part.box, backend.empty(part.shape, x.dtype), backend))
                 receives.append((plan.peers[part.peer], (pieces[-1].block,)))
@@ -221,7 +219,7 @@ def _inputs(plan: Plan, operands: Sequence[Any], deferring: bool) -> list[Any]:
             inputs[k] = Region(box, backend.adopt(block), backend)
         elif box and isinstance(x, Sharded):
             block = x._held if x._layout is plan.result.layout else _stored(x)
-            inputs[k] = block if type(block) is Op else _region(x, box, block)
+            inputs[k] = block if type(block) is Op else region_of(x, box, block)
     if plan.dims:
         _swap(plan, sends, receives, not deferring)
     return inputs
