@@ -81,6 +81,8 @@ class Config:
     """Whether a stuck job is ended. It is read when the first mesh is made."""
     wait_warning: float = _seconds("DISTARRAY_WAIT_WARNING", 60)
     """After how many seconds a wait that is no certain deadlock gets the job's one warning."""
+    host_timeout: float = _seconds("DISTARRAY_HOST_TIMEOUT", 60)
+    """After how many seconds a host that does not answer ends the job. Read with `watchdog`."""
     small_bytes: int = _size("DISTARRAY_SMALL_BYTES", 0)
     """New arrays and results below this size are NumPy's own, whole on every rank."""
     exact_random: bool = _switch("DISTARRAY_EXACT_RANDOM", False)

@@ -27,9 +27,18 @@ def mpirun():
     return (launcher, *(_OPEN_MPI_FLAGS.split() if "Open MPI" in version.stdout else ()))
 
 
-def start(*arguments, ranks, env=None, cwd=None, python=sys.executable, stdin=subprocess.DEVNULL):
-    """Start ``python *arguments`` on `ranks` ranks, or with ``ranks=None`` without a launcher."""
-    launcher = [] if ranks is None else [*mpirun(), "-n", str(ranks)]
+def is_open_mpi():
+    return len(mpirun()) > 1
+
+
+def start(
+    *arguments, ranks, env=None, cwd=None, python=sys.executable, stdin=subprocess.DEVNULL, on=None
+):
+    """Start ``python *arguments`` on `ranks` ranks, or with ``ranks=None`` without a launcher.
+
+    They run on this machine, or `on` a pair of `TwoHosts`.
+    """
+    launcher = [] if ranks is None else [*(on.mpirun(ranks) if on else mpirun()), "-n", str(ranks)]
     return subprocess.Popen(
         [*launcher, python, *map(str, arguments)],
         env={**os.environ, "PYTHONPATH": str(ROOT), **(env or {})},

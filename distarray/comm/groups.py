@@ -12,7 +12,7 @@ from typing import Any
 from distarray.backends.threads import own_affinity, share_cores
 from distarray.comm.transport import Transport
 from distarray.errors import LaunchError, MeshError
-from distarray.supervision.failure import install_excepthook
+from distarray.supervision import failure
 from distarray.supervision.launch import load_mpi
 from distarray.supervision.watchdog import start_watching
 
@@ -44,10 +44,11 @@ def transport_of(comm: Any = None) -> Transport:
     if mpi.UNDEFINED in members:
         raise MeshError("comm has spawned or connected processes; all must be in COMM_WORLD")
     if members not in _transports:
-        install_excepthook()
+        failure.install_excepthook()
         transport = Transport(members, comm.rank, ())
         with start_watching(comm, members):
             transport.connect(comm.Dup)
+        failure.hosts.update([affinity.host for affinity in transport.affinities])
         share_cores(transport.affinities)
         _transports[members] = transport
     return _transports[members]

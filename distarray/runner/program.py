@@ -105,16 +105,14 @@ class Program:
             sys.exit(status)
         group, text = step.group(), "".join(traceback.format_exception_only(error)[:1])
         if not self._all_have_failed():
-            error.add_note(
-                f"distarray: raised on rank {group.rank} of {group.size}; ending the job"
-            )
+            failure.note_origin(error, group.rank, group.size, "; ending the job")
             streams.unmute_errors()
             _show(error)
             failure.abort(status)
         texts = self._failures.allgather(text)
         if texts.index(text) == group.rank:
             if len(set(texts)) > 1:
-                error.add_note(f"distarray: raised on rank {group.rank} of {group.size}")
+                failure.note_origin(error, group.rank, group.size)
             streams.unmute_errors()
             _show(error)
         sys.exit(status)

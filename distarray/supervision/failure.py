@@ -1,7 +1,11 @@
 """End the whole job when one rank fails, instead of leaving the rest waiting."""
 
+import faulthandler
+import os
 import signal
+import socket
 import sys
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,10 +18,18 @@ from distarray.supervision.launch import load_mpi, must_start_mpi_to_fail, runni
 INTERRUPTED = 130
 
 before_abort: list[Callable[[], None]] = []
+hosts: set[str] = set()
+"""Those of all ranks that this one has met."""
 
-_START_SECONDS = 5
+_START_SECONDS = _ABORT_SECONDS = 5
 _FLUSH_SECONDS = 0.5
 """MPICH's launcher drops output that it has not forwarded by the time of an abort."""
+
+
+def note_origin(error: BaseException, rank: int, size: int, ending: str = "") -> None:
+    """Add to `error` where it was raised."""
+    host = f", on {socket.gethostname()}" if len(hosts) > 1 else ""
+    error.add_note(f"distarray: raised on rank {rank} of {size}{host}{ending}")
 
 
 class _AbortingHook:
@@ -35,9 +47,7 @@ class _AbortingHook:
             return
         try:
             world = mpi.COMM_WORLD
-            error.add_note(
-                f"distarray: raised on rank {world.rank} of {world.size}; ending the job"
-            )
+            note_origin(error, world.rank, world.size, "; ending the job")
             if isinstance(error, mpi.Exception):
                 error.add_note(
                     "distarray: MPI fails like this when ranks make different calls at once; "
@@ -89,3 +99,15 @@ def abort(status: int) -> None:
         time.sleep(_FLUSH_SECONDS)
     finally:
         running_mpi().COMM_WORLD.Abort(status)
+
+
+def abandon() -> None:
+    """End what can be reached of a job that has lost a host, and wait for nothing on the way."""
+    try:
+        threading.Thread(target=flush_output, daemon=True).start()
+        time.sleep(2 * _FLUSH_SECONDS)
+        # MPICH's abort waits for the launcher, which may be on the other side, and holds the GIL.
+        nowhere = os.open(os.devnull, os.O_WRONLY)
+        faulthandler.dump_traceback_later(_ABORT_SECONDS, file=nowhere, exit=True)
+    finally:
+        running_mpi().COMM_WORLD.Abort(1)

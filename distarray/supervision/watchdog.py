@@ -4,20 +4,24 @@ A thread on each rank looks at the ledgers a few times a second. While they adva
 nothing. When the rank waits for long, or leaves, it reports to the first rank of its `Watch`, which
 applies the rule of `deadlock`. A rank that leaves stays to receive that all have left, which MPI's
 finalisation would wait for anyway, so that the ledgers of every job are compared in the end.
+
+On several hosts, a second thread waits for one of the `lifelines` between them to break.
 """
 
 import atexit
 import os
+import socket
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 from distarray.settings import config
-from distarray.supervision import failure
+from distarray.supervision import failure, lifelines, stuck_launcher
 from distarray.supervision.callers import describe_call, locate_call
-from distarray.supervision.deadlock import Fault, Report, describe_ranks, find_fault
+from distarray.supervision.deadlock import Fault, Report, describe_ranks, find_fault, name_ranks
 from distarray.supervision.exits import exit_reason, observe_exits
 from distarray.supervision.launch import before_finalize, load_mpi, running_mpi
 from distarray.supervision.ledger import Group, ledgers
@@ -30,12 +34,15 @@ _CONFIRM_SECONDS = 1.5
 _GRACE_SECONDS = 5.0
 """How long a rank that exits with an error lets the others end by themselves."""
 
+_ANSWER_TICKS = 25
+"""How long a rank whose lifeline has broken gets to show that MPI still reaches it."""
+
 _FEW = 64
 
 thread_setup: list[Callable[[], None]] = []
 """What the watchdog's thread has yet to do before it next calls MPI."""
 
-_RELEASE, _FLUSH = "release", "flush"
+_RELEASE, _FLUSH, _RELAY, _PING, _ABANDON = "release", "flush", "relay", "ping", "abandon"
 _ADVICE = (
     "Every rank of a mesh must make the same calls on sharded arrays, in the same order. Look for "
     "one under `if rank == 0:`, for an early exit, or for a condition that differs between ranks."
@@ -119,6 +126,57 @@ class Watch:
         self._detector = Detector(len(members)) if comm.rank == 0 else None
         self._sending: list[Any] = []
         self._last: Report | None = None
+        self._pings: dict[int, Any] = {}
+        """For each rank that is to show that it is there, the request once it has been made."""
+        self.dismiss_guard: Callable[[], object] = lambda: None
+
+    def guard_hosts(self, may_send: bool) -> None:
+        """From now on, end the job if one of its hosts is lost. Collective."""
+        wanted = may_send and config.host_timeout < float("inf")
+        hosts, wishes = zip(*self._comm.allgather((socket.gethostname(), wanted)))
+        if len(set(hosts)) == 1 or not all(wishes):
+            return
+        lines = lifelines.tie(self._comm, hosts, config.host_timeout)
+        own = [(hosts[line.peer], line.address, line.port) for line in lines]
+        if doors := self._comm.gather(own if hosts[self._comm.rank] == hosts[0] else []):
+            self.dismiss_guard = stuck_launcher.guard(list(chain(*doors)))
+        if lines:
+            name, arguments = "distarray lifelines", (lines, hosts, config.host_timeout)
+            threading.Thread(target=self._guard, name=name, args=arguments, daemon=True).start()
+
+    def _guard(self, lines: list[lifelines.Lifeline], hosts: Sequence[str], seconds: float) -> None:
+        """This thread leaves MPI to the other, as a call to a lost host may never return."""
+        for line, closed in lifelines.breaks(lines):
+            if self._answers(line.peer):
+                continue
+            here, there = hosts[self._comm.rank], hosts[line.peer]
+            if closed:
+                title = f"rank {self.members[line.peer]} on {there} has died"
+                _print_message(f"{title}; ending the job", [], "It may have run out of memory.")
+            else:
+                ranks = name_ranks([k for k, host in zip(self.members, hosts) if host == there])
+                _print_message(
+                    f"lost contact with {there}, which has {ranks}; ending the job",
+                    [f"{here} gets no answer from {line.address}, by TCP or by MPI"],
+                    "That host is down, or the network to it is. DISTARRAY_HOST_TIMEOUT sets how "
+                    f"long a host may be silent, and is {seconds:g} s.",
+                )
+            # Nothing is sent to a lost host, which can crash MPI.
+            if here == hosts[0]:
+                news = _FLUSH, [peer for peer, host in enumerate(hosts) if host != there]
+            else:  # The launcher may be out of reach, and then nothing else ends these ranks.
+                news = _ABANDON, [peer for peer, host in enumerate(hosts) if host == here]
+            threading.Thread(target=self.tell, args=news, daemon=True).start()
+            failure.abandon()
+
+    def _answers(self, peer: int) -> bool:
+        """Whether `peer` is in reach, or no longer needed. MPI may have a network of its own."""
+        self._pings[peer] = None
+        for _ in range(_ANSWER_TICKS):
+            time.sleep(_TICK_SECONDS)
+            if self.released or peer not in self._pings:
+                return True
+        return False
 
     def report(self, report: Report) -> None:
         """Tell the detector, unless it is so busy that it has yet to take the last report."""
@@ -129,18 +187,18 @@ class Watch:
             news, self._last = None if report == self._last else report, report
             self._sending.append(self._comm.issend((rank, news), 0))
 
-    def tell_all(self, order: str) -> None:
-        """Send `order` to the other members."""
-        peers = [peer for peer in range(len(self.members)) if peer != self._comm.rank]
-        self._sending += [self._comm.isend(order, peer) for peer in peers]
+    def tell(self, order: str, peers: Sequence[int] = ()) -> None:
+        """Send `order` to `peers`, or else to all the other members."""
+        others = [peer for peer in peers or range(len(self.members)) if peer != self._comm.rank]
+        self._sending += [self._comm.isend(order, peer) for peer in others]
 
     def ask_to_flush(self) -> None:
         """Have all members flush their output. Many, all failing, must not each tell all."""
         if len(self.members) > _FEW and not self._detector:
-            self._sending.append(self._comm.isend(_FLUSH, 0))
+            self._sending.append(self._comm.isend(_RELAY, 0))
         elif not self._asked:
             self._asked = True
-            self.tell_all(_FLUSH)
+            self.tell(_FLUSH)
 
     def _sent(self) -> bool:
         self._sending = [request for request in self._sending if not request.Test()]
@@ -153,15 +211,23 @@ class Watch:
             content = message.recv()
             if content == _RELEASE:
                 self.released = True
+            elif content == _ABANDON:
+                failure.abandon()
             elif content == _FLUSH:
                 failure.flush_output()
-                if self._detector and len(self.members) > _FEW:
-                    self.ask_to_flush()
-            elif self._detector:
+            elif content == _RELAY:
+                failure.flush_output()
+                self.ask_to_flush()
+            elif self._detector and content != _PING:
                 self._detector.receive(*content)
+        for peer, ping in self._pings.copy().items():
+            if ping is None:
+                self._pings[peer] = self._comm.issend(_PING, peer)
+            elif ping.Test():
+                del self._pings[peer]
         if self._detector and not self.released and self._detector.check():
             self.released = True
-            self.tell_all(_RELEASE)
+            self.tell(_RELEASE)
         return self.released and self._sent()
 
 
@@ -179,7 +245,9 @@ class Watchdog:
         """Watch over the ranks of `comm`. Collective."""
         mpi = load_mpi()
         self._may_send = mpi.Query_thread() == mpi.THREAD_MULTIPLE
-        self.watches.append(Watch(comm.Dup(), members))
+        watch = Watch(comm.Dup(), members)
+        watch.guard_hosts(self._may_send)
+        self.watches.append(watch)
         if self._thread.ident is None:
             self._process = os.getpid()
             self._thread.start()
@@ -246,7 +314,8 @@ class Watchdog:
                 pause = min(pause * 1.5, _TICK_SECONDS / 10)
         except KeyboardInterrupt:
             failure.abort(failure.INTERRUPTED)
-        self.watches.clear()
+        while self.watches:
+            self.watches.pop().dismiss_guard()
 
 
 _watchdog = Watchdog()

@@ -1,5 +1,7 @@
 """One contract for all three collectives."""
 
+import socket
+
 import numpy as np
 import pytest
 from mpi4py import MPI
@@ -25,7 +27,9 @@ def inputs(group, *shape, dtype=float):
 def test_ranks_and_subgroups(group):
     assert group.dp_world_size * group.tp_world_size == group.world_size
     assert group.dp_rank * group.tp_world_size + group.tp_rank == group.rank
-    assert (group.local.world_size, group.local_rank) == (group.world_size, group.rank)
+    hosts = group.all_gather_objects(host := socket.gethostname())
+    assert group.local.world_size == hosts.count(host)
+    assert group.local_rank == hosts[: group.rank].count(host)
     assert group.dp_world.all_gather_objects(group.tp_rank) == [group.tp_rank] * group.dp_world_size
     assert (group.process_group is None) == isinstance(group, da.FakeCollective)
     assert group.default_device == da.default_mesh().device

@@ -30,11 +30,12 @@ class Job:
         """How messages name `line` of the source."""
         return f"job.py:{self.prelude.count(chr(10)) + line}"
 
-    def start(self, folder):
+    def start(self, folder, on=None):
         (folder / "job.py").write_text(self.prelude + textwrap.dedent(self.source).lstrip("\n"))
         # Ranks that wait would otherwise spin, and starve the other jobs.
         env = {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1", "OMP_NUM_THREADS": "1", **self.env}
-        return launcher.start(*self.python_flags, "job.py", ranks=self.ranks, env=env, cwd=folder)
+        arguments = *self.python_flags, "job.py"
+        return launcher.start(*arguments, ranks=self.ranks, env=env, cwd=folder, on=on)
 
     def run(self, folder):
         return launcher.finish(self.start(folder), timeout=120)
