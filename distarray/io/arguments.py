@@ -11,6 +11,7 @@ from distarray.arrays.array import DistArray
 from distarray.arrays.dispatch import find_arrays
 from distarray.arrays.operands import operand
 from distarray.comm.agreement import from_all
+from distarray.comm.shared_files import hosts_without, missing, spans_hosts
 from distarray.comm.transport import Transport
 from distarray.errors import UnsupportedError
 from distarray.supervision.interruptions import progress, refuse_if_apart, refuse_if_interrupted
@@ -61,11 +62,18 @@ def agree(group: Transport, operation: str, describe: Callable[[], dict[str, Any
                 )
 
 
-def agree_to_save(group: Transport, operation: str, describe: Callable[[], dict[str, Any]]) -> None:
-    """As `agree`, and raise too if a signal may have left the ranks at different steps."""
+def agree_to_save(
+    group: Transport, operation: str, file: Any, describe: Callable[[], dict[str, Any]] = dict
+) -> None:
+    """As `agree`, for `file` too. Also raise if a signal may have left the ranks out of step."""
     refuse_if_interrupted(operation)
     refuse_if_apart(operation, group.all_gather_objects(progress(group.steps)))
-    agree(group, operation, describe)
+    agree(group, operation, lambda: {"paths": identity(file)} | describe())
+    if is_path(file) and spans_hosts(group):
+        # Where rank 0 has the folder and others lack it, it depends on the format who writes.
+        lacking = hosts_without(group, os.path.dirname(identity(file)))
+        if group.affinities[0].host in lacking and {a.host for a in group.affinities} - {*lacking}:
+            raise missing(lacking, "The folder", name_of(file))
 
 
 def check_keys(keys: Iterable[Any]) -> None:

@@ -17,6 +17,7 @@ from distarray.arrays.specs import PlacementSpec, ShardingSpec
 from distarray.backends.host import DType
 from distarray.comm.agreement import from_root
 from distarray.comm.mesh import DeviceMesh, default_mesh, resolve_mesh
+from distarray.comm.shared_files import require_same
 from distarray.comm.transport import Transport
 from distarray.errors import MeshError, UnsupportedError
 from distarray.io import manifest, npy, saved_layouts, trees
@@ -73,9 +74,9 @@ def save_checkpoint(path: Any, tree: Any) -> None:
     def request() -> dict[str, Any]:
         nodes.append(encoder.encode(tree))
         contents = encoder.summary | {p: _summary(x, mesh, p) for p, x in encoder.arrays}
-        return {"paths": identity(path)} | {f"values at {p}": v for p, v in contents.items()}
+        return {f"values at {p}": v for p, v in contents.items()}
 
-    agree_to_save(group, "save_checkpoint", request)
+    agree_to_save(group, "save_checkpoint", path, request)
     path = os.fsdecode(path)
     total = sum([x.nbytes for _, x in encoder.arrays])
     with _directory(group, path) as root, progress(f"saving {path}", total, group.rank) as advance:
@@ -208,6 +209,7 @@ def load_checkpoint(
     group = mesh._transport
     agree(group, "load_checkpoint", lambda: {"paths": identity(path)})
     path = os.fsdecode(path)
+    require_same(group, [path])
     text, sources = from_root(group, lambda: _survey(path))
     saved = json.loads(text)
     loaded: dict[Any, Any] = {}

@@ -13,9 +13,12 @@ from contextlib import contextmanager, suppress
 from functools import cache
 
 from distarray.comm.agreement import from_root
+from distarray.comm.shared_files import ADVICE, hosts_without, named, spans_hosts
 from distarray.comm.transport import Transport
 
 _AT_FDCWD, _RENAME_EXCHANGE, _SYNC_WRITE = -100, 2, 2
+_ABANDONED_SECONDS = 3600
+"""Nothing tells whether another host's process lives, but that it has long stopped writing."""
 
 
 def sync(path: str) -> None:
@@ -84,8 +87,9 @@ class Draft:
                 raise OSError(code, os.strerror(code), path)
             if not os.access(self._target, os.W_OK):
                 raise OSError(errno.EACCES, os.strerror(errno.EACCES), path)
-        self._prefix = f".{name[:40]}.{zlib.crc32(socket.gethostname().encode()):08x}-"
-        self.path = f"{self._folder}/{self._prefix}{os.getpid()}-{secrets.token_hex(4)}.draft"
+        self._prefix, self._host = f".{name[:40]}.", zlib.crc32(socket.gethostname().encode())
+        owner = f"{self._host:08x}-{os.getpid()}"
+        self.path = f"{self._folder}/{self._prefix}{owner}-{secrets.token_hex(4)}.draft"
         if directory:
             os.mkdir(self.path)
         else:
@@ -94,12 +98,17 @@ class Draft:
             shutil.copymode(self._target, self.path)
 
     def sweep(self) -> None:
-        """Remove the drafts of the same path that killed processes of this host have left."""
-        pattern = re.compile(re.escape(self._prefix) + r"(\d{1,9})-[0-9a-f]{8}\.draft")
+        """Remove the drafts of the same path that killed processes have left."""
+        pattern = re.escape(self._prefix) + r"([0-9a-f]{8})-(\d{1,9})-[0-9a-f]{8}\.draft"
         with suppress(OSError):
-            for name in os.listdir(self._folder):
-                if (match := pattern.fullmatch(name)) and not _is_running(int(match[1])):
-                    remove(os.path.join(self._folder, name))
+            for match in filter(None, map(re.compile(pattern).fullmatch, os.listdir(self._folder))):
+                other = os.path.join(self._folder, match[0])
+                if int(match[1], 16) == self._host:
+                    abandoned = not _is_running(int(match[2]))
+                else:  # Both times are by the clock of the file server.
+                    abandoned = _last_write(self.path) - _last_write(other) > _ABANDONED_SECONDS
+                if abandoned:
+                    remove(other)
 
     def commit(self) -> None:
         """Put the draft in place, and remove what was there."""
@@ -117,6 +126,11 @@ class Draft:
         remove(self.path)
 
 
+def _last_write(path: str) -> float:
+    inside = [f"{at}/{name}" for at, folders, files in os.walk(path) for name in folders + files]
+    return max([os.lstat(each).st_mtime for each in [path, *inside]])
+
+
 def _is_running(pid: int) -> bool:
     try:
         os.kill(pid, 0)
@@ -130,6 +144,25 @@ def _exchange(a: str, b: str) -> bool:
     rename = getattr(_libc(), "renameat2", None)
     arguments = _AT_FDCWD, os.fsencode(a), _AT_FDCWD, os.fsencode(b), _RENAME_EXCHANGE
     return rename is not None and rename(*arguments) == 0
+
+
+def unseen_draft(hosts: list[str], path: str) -> FileNotFoundError:
+    """The error for `hosts` on which a draft is not to be found."""
+    cause = (
+        f"What rank 0 has begun to write is not to be seen on {named(hosts)}: the folder is "
+        f"missing there, or is local to each host. {ADVICE}"
+    )
+    return FileNotFoundError(errno.ENOENT, cause, path)
+
+
+def require_shared(group: Transport, folder: str) -> None:
+    """Raise on all members unless all see what one of them puts in `folder`. Collective."""
+    if spans_hosts(group):
+        probe = from_root(group, lambda: Draft(os.path.join(folder, "probe")).path)
+        blind = hosts_without(group, probe)
+        from_root(group, lambda: remove(probe))
+        if blind:
+            raise unseen_draft(blind, folder)
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from distarray.arrays.operands import as_array, mesh_of
 from distarray.arrays.registry import routine
 from distarray.comm.agreement import from_all, from_root, together
 from distarray.comm.mesh import DeviceMesh, resolve_mesh
+from distarray.comm.shared_files import require_same
 from distarray.errors import UnsupportedError
 from distarray.io import (
     detection,
@@ -120,6 +121,7 @@ def load(
         return {what: identity(each) for what, each in paths.items()} | arguments
 
     agree(group, "load", request)
+    require_same(group, [name_of(each) for each in files if is_path(each)])
     if not all(map(is_path, files)):
         with together(group):
             files = [_seekable(each) for each in files]
@@ -284,7 +286,7 @@ def _save_npy(file: Any, value: Any) -> None:
         return
     x = as_array(value, mesh_of(value))
     group = x._mesh._transport
-    agree_to_save(group, "save", lambda: {"paths": identity(file), "arrays": (x.shape, x.dtype)})
+    agree_to_save(group, "save", file, lambda: {"arrays": (x.shape, x.dtype)})
     if from_root(group, lambda: is_ordinary(file)):
         npy.write(name_of(file), x)
     else:
@@ -303,9 +305,9 @@ def _save_named(path: str, value: Any, key: str | None, format: Any, axis: int |
                 "name arrays by strings: one by key=, or several by the keys of a dict"
             )
         check_keys(values)
-        return {"paths": identity(path), "keys": list(values), "append_axis=": axis}
+        return {"keys": list(values), "append_axis=": axis}
 
-    agree_to_save(mesh._transport, "save", request)
+    agree_to_save(mesh._transport, "save", path, request)
     named = {k: as_array(each, mesh) for k, each in values.items()}
     agree(mesh._transport, "save", lambda: {repr(k): (x.shape, x.dtype) for k, x in named.items()})
     if axis is None:

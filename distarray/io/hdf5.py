@@ -18,6 +18,7 @@ from distarray.errors import UnsupportedError
 from distarray.io.appending import Plans, Stored
 from distarray.io.drafts import replacing, replacing_together
 from distarray.io.errors import FileFormatError, library, reading
+from distarray.io.handles import held
 from distarray.io.hdf5_updates import updating
 from distarray.io.packing import conventional, inherited
 from distarray.io.raw import write_raw
@@ -49,7 +50,7 @@ class Dataset(Source):
     def __init__(self, path: str, dataset: Any, key: str) -> None:
         if dataset.shape is None:
             raise FileFormatError(f"{key!r} in {path} has no shape and no data")
-        _check_sources(path, dataset, key)
+        self.files = (path, dataset.file.filename, *_virtual_sources(path, dataset, key))
         self.name, self._key, self._ndim = path, key, dataset.ndim
         self.shape, self.dtype = dataset.shape + dataset.dtype.shape, dataset.dtype.base
         self.chunk = dataset.chunks and dataset.chunks + dataset.dtype.shape
@@ -57,18 +58,23 @@ class Dataset(Source):
 
     def read(self, region: Region, out: Any) -> None:
         index = as_slices(region)
+        with reading(self.name, "an HDF5 file"), held(self, self._open) as dataset:
+            out[...] = dataset[(*index[: self._ndim], ...)][(..., *index[self._ndim :])]
+
+    @contextmanager
+    def _open(self) -> Iterator[Any]:
         with _opened(self.name) as file:
-            out[...] = file[self._key][(*index[: self._ndim], ...)][(..., *index[self._ndim :])]
+            yield file[self._key]
 
 
-def _check_sources(path: str, dataset: Any, key: str) -> None:
-    """HDF5 reads the fill value where a virtual dataset's source is missing."""
+def _virtual_sources(path: str, dataset: Any, key: str) -> Iterator[str]:
+    """The files behind a virtual dataset. HDF5 would read the fill value for a missing one."""
     if not dataset.is_virtual:
         return
     home, properties = os.path.dirname(dataset.file.filename), dataset.id.get_create_plist()
     prefixes = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", home or ".").split(":")
     for name, inner in {
-        (properties.get_virtual_filename(k), properties.get_virtual_dsetname(k))
+        (properties.get_virtual_filename(k), properties.get_virtual_dsetname(k)): None
         for k in range(properties.get_virtual_count())
     }:
         if "%b" in name + inner:  # A pattern, which stands for as many as there are.
@@ -78,8 +84,10 @@ def _check_sources(path: str, dataset: Any, key: str) -> None:
         places = [dataset.file.filename] if name == "." else [name] * os.path.isabs(name) + places
         if found := next(filter(os.path.isfile, places), None):
             with _opened(found) as file:
-                if inner in file:
-                    continue
+                is_there = inner in file
+            if is_there:
+                yield found
+                continue
         raise FileFormatError(
             f"{key!r} in {path} is a virtual dataset whose source is missing: {inner!r} in {name}"
         )

@@ -38,8 +38,8 @@ def write(path: str, arrays: list[dict[str, Any]], tree: Any, version: int) -> N
     draft = Draft(os.path.join(path, NAME))
     with discarding(draft.path):
         Path(draft.path).write_bytes(_OWN_CHECKSUM.sub(_own_checksum(text).encode(), text, 1))
+        draft.sweep()
         draft.commit()
-    draft.sweep()
 
 
 def read(path: str) -> dict[str, Any]:

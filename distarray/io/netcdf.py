@@ -11,6 +11,7 @@ import numpy as np
 
 from distarray.backends.host import DType
 from distarray.io.errors import FileFormatError, library, reading
+from distarray.io.handles import held
 from distarray.io.packing import conventional
 from distarray.io.sources import Region, Source, as_slices, choose
 
@@ -57,12 +58,12 @@ class Variable(Source):
     def __init__(self, path: str, variable: Any, key: str) -> None:
         self.name, self._key, self.shape = path, key, variable.shape
         self.dtype, self.chunk = stored_dtype(variable), chunk_shape(variable)
-        self.attributes = conventional(variable.__dict__)
+        self.attributes, self.files = conventional(variable.__dict__), (path,)
         if self.dtype.kind in "iuf" and self.dtype.itemsize > 1:  # Any byte may be data.
             self.unwritten = self.dtype.type(netcdf4().default_fillvals[self.dtype.str[1:]])
 
     def read(self, region: Region, out: Any) -> None:
-        with opened(self.name) as file:
+        with reading(self.name, "a netCDF file"), held(self, partial(opened, self.name)) as file:
             out[...] = file[self._key][as_slices(region) or ...]
 
 

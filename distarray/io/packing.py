@@ -52,7 +52,7 @@ class Decoded(Source):
     """
 
     def __init__(self, source: Source, exact: bool = False) -> None:
-        self._source, self.attributes = source, source.attributes
+        self._source, self.attributes, self.files = source, source.attributes, source.files
         self.name, self.shape, self.chunk = source.name, source.shape, source.chunk
         declared = source.attributes
         self._stored = self.dtype = source.dtype.newbyteorder("=")

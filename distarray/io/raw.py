@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import socket
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from distarray.backends.host import DType
 from distarray.comm.agreement import from_root, together
 from distarray.io import transfer
 from distarray.io.checksum import Checksum
-from distarray.io.drafts import start_sync
+from distarray.io.drafts import start_sync, unseen_draft
 from distarray.io.errors import FileFormatError
 from distarray.io.sources import SEEK_BYTES, Region, Source
 from distarray.layout.boxes import Box, Shape, runs
@@ -106,7 +107,10 @@ def write_at(descriptor: int, offset: int, data: Any) -> None:
 @contextmanager
 def write_only(path: str) -> Iterator[int]:
     """A descriptor for writing part of a file that other ranks write too; see `lengthen`."""
-    descriptor = os.open(path, os.O_WRONLY)
+    try:
+        descriptor = os.open(path, os.O_WRONLY)
+    except FileNotFoundError:
+        raise unseen_draft([socket.gethostname()], path) from None
     try:
         yield descriptor
     finally:

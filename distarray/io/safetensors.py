@@ -17,6 +17,7 @@ from distarray.arrays.array import DistArray
 from distarray.backends.host import DType
 from distarray.comm.agreement import from_root
 from distarray.comm.mesh import DeviceMesh
+from distarray.comm.shared_files import require_same, spans_hosts
 from distarray.errors import UnsupportedError
 from distarray.io import transfer
 from distarray.io.drafts import replacing_together
@@ -75,6 +76,7 @@ def _tensor(path: str, key: str, entry: dict[str, Any], start: int) -> Raw:
             raise FileFormatError(f"{key!r} in {path} has dtype {code}, which NumPy cannot hold")
         shape = tuple(map(operator.index, entry["shape"]))
         source = Raw(path, shape, _little_endian(dtype), start + operator.index(begin))
+        source.files = (path,)
     if source.end != start + end or min(shape, default=0) < 0:
         raise FileFormatError(
             f"{path} is corrupt: {key!r} has {end - begin} bytes for shape {shape} of {code}"
@@ -100,6 +102,19 @@ def describe_all(path: str) -> dict[str, Source]:
         return {key: describe_indexed(path, key) for key in keys}
     entries, _, start = _read_header(path)
     return {key: _tensor(path, key, entry, start) for key, entry in entries.items()}
+
+
+def describe_all_together(path: str, mesh: DeviceMesh) -> dict[str, Source]:
+    """As `describe_all`, of files that must be alike on all hosts. Collective, if on several."""
+    group = mesh._transport
+    if not spans_hosts(group):
+        return describe_all(path)
+    if len(set(group.all_gather_objects(os.path.abspath(path)))) > 1:
+        return describe_all(path)  # Each rank has been given a file of its own.
+    require_same(group, [path])
+    sources = from_root(group, lambda: describe_all(path))
+    require_same(group, [file for source in sources.values() for file in source.files])
+    return sources
 
 
 def describe_indexed(path: str, key: str | None) -> Source:

@@ -18,6 +18,7 @@ from distarray.arrays.specs import resolve_layout
 from distarray.backends.host import DType
 from distarray.backends.reducers import check_reducible
 from distarray.comm.mesh import DeviceMesh
+from distarray.comm.shared_files import require_same
 from distarray.graph.sharded import blocks_of
 from distarray.io import transfer
 from distarray.io.errors import FileFormatError
@@ -51,6 +52,8 @@ class Source(ABC):
     """Those that say what the values mean; see `packing.conventional`."""
     unwritten: Any = None
     """What the format reads where nothing was written, if that stands for a missing value."""
+    files: tuple[str, ...] = ()
+    """The paths that reading it opens, which must be alike on all hosts."""
 
     @abstractmethod
     def read(self, region: Region, out: Any) -> None:
@@ -74,6 +77,7 @@ class Selected(Source):
             )
         self._source, self._selection = source, checked[0]
         self.name, self.dtype, self.fortran = source.name, source.dtype, source.fortran
+        self.files = source.files
         kept = [item for item in self._selection if not isinstance(item, int)]
         self.shape = tuple([1 if item is None else len(item) for item in kept])
         if source.chunk:
@@ -105,7 +109,7 @@ class Taken(Source):
 
     def __init__(self, source: Source, indices: Any, axis: int) -> None:
         self._source, self._indices, self._axis = source, indices, axis
-        self.name, self.dtype = source.name, source.dtype
+        self.name, self.dtype, self.files = source.name, source.dtype, source.files
         self.shape = (*source.shape[:axis], len(indices), *source.shape[axis + 1 :])
         self.chunk = source.chunk and (*source.chunk[:axis], 1, *source.chunk[axis + 1 :])
 
@@ -145,6 +149,7 @@ class Joined(Source):
         self.name, self.fortran = f"{first.name} and {len(sources) - 1} more", first.fortran
         self.shape = (*before, sum([source.shape[axis] for source in sources]), *after)
         self.dtype = np.result_type(*{source.dtype: None for source in sources})
+        self.files = tuple([path for source in sources for path in source.files])
 
     def read(self, region: Region, out: Any) -> None:
         axis, start = self._axis, 0
@@ -224,4 +229,5 @@ def read_array(source: Source, mesh: DeviceMesh, placements: Any) -> DistArray:
     fill = partial(
         transfer.read_tiles, read=read, label=f"reading {source.name}", chunk=source.chunk
     )
+    require_same(mesh._transport, source.files)
     return filled(mesh, layout, source.dtype, fill, source.fortran)

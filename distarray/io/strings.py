@@ -7,6 +7,7 @@ import numpy as np
 
 from distarray.backends.host import DType
 from distarray.io.errors import FileFormatError
+from distarray.io.handles import keeping_open
 from distarray.io.sources import Region, Source
 from distarray.io.transfer import chunk_tiles
 from distarray.layout.boxes import extents, whole
@@ -18,11 +19,12 @@ class FixedWidth(Source):
     """A source of strings, or of records with some. Making it reads them all, to find the width."""
 
     def __init__(self, source: Source) -> None:
-        self._source, self.attributes = source, source.attributes
+        self._source, self.attributes, self.files = source, source.attributes, source.files
         self.name, self.shape, self.chunk = source.name, source.shape, source.chunk
         self.dtype = self._fixed(np.empty(0, source.dtype)).dtype
-        for tile in self._tiles():
-            self.dtype = np.promote_types(self.dtype, tile.dtype)
+        with keeping_open():
+            for tile in self._tiles():
+                self.dtype = np.promote_types(self.dtype, tile.dtype)
 
     def _tiles(self) -> Iterator[Any]:
         if 0 not in self.shape:

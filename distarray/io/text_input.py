@@ -18,6 +18,7 @@ from distarray.arrays.specs import resolve_layout
 from distarray.backends.host import DType
 from distarray.comm.agreement import from_all, from_root, together
 from distarray.comm.mesh import DeviceMesh, resolve_mesh
+from distarray.comm.shared_files import require_same
 from distarray.io import lines
 from distarray.io.arguments import agree, identity, is_path, name_of
 from distarray.io.diagnosis import Line, explain, misread, undecoded
@@ -67,8 +68,10 @@ class _Table:
         name = name_of(file)
         if from_root(group, lambda: lines.is_pipe(file)):
             file = from_root(group, partial(lines.drain, file, encoding))
-        elif is_path(file) and limit is None and not dialect.converts:
-            span = from_root(group, lambda: lines.survey(name, encoding, skip))
+        elif is_path(file):
+            require_same(group, [name])
+            if limit is None and not dialect.converts:
+                span = from_root(group, lambda: lines.survey(name, encoding, skip))
         if span:
             start, stop = span.share(group.rank, group.size)
             with progress(f"reading {span.path}", stop - start, group.rank) as advance:
@@ -265,6 +268,7 @@ def _on_every_rank(
     placements: Any,
 ) -> Any:
     agree(mesh._transport, function.__name__, lambda: {"paths": identity(file)})
+    require_same(mesh._transport, [name_of(file)] * is_path(file))
     dtype, doubts = options["dtype"], list[str]()
     plain = isinstance(dtype, (type, str, np.dtype))  # genfromtxt takes more than np.dtype does.
     dialect = Dialect(function, **(options | {"dtype": dtype if plain else None}))

@@ -16,6 +16,7 @@ from distarray.arrays.array import DistArray
 from distarray.comm.agreement import from_root, together
 from distarray.comm.mesh import DeviceMesh
 from distarray.graph.sharded import assemble, blocks_of, placed_blocks
+from distarray.io.handles import keeping_open
 from distarray.io.progress import progress
 from distarray.layout.box_layout import as_boxes, box_layout
 from distarray.layout.boxes import (
@@ -120,7 +121,8 @@ def read_tiles(x: DistArray, read: Handler, label: str, chunk: Shape | None = No
     if not x.itemsize:  # However many elements a header claims, there is nothing to read.
         return
     if x.nbytes > SHORT_RUN_BYTES and (_shares_chunks(x, chunk) if chunk else _is_scattered(x)):
-        with progress(label, x.size, mesh._rank) as advance:
+        with progress(label, x.size, mesh._rank) as advance, ExitStack() as stack:
+            stack.enter_context(keeping_open())
             for tiles_of in _even_rounds(x, chunk):
                 with together(mesh._transport):
                     parts = [np.empty(extents(box), x.dtype) for box in tiles_of[mesh._rank]]
@@ -128,10 +130,12 @@ def read_tiles(x: DistArray, read: Handler, label: str, chunk: Shape | None = No
                         read(box, part)
                 spread(x, tiles_of, parts)
                 advance(sum([volume(box) for boxes in tiles_of for box in boxes]))
+            with together(mesh._transport):  # No rank goes on while another has the file locked.
+                stack.close()
         return
     own = [(box, block) for box, block in placed_blocks(x) if volume(box)]
     total = sum([block.size for _, block in own])
-    with together(mesh._transport), progress(label, total, mesh._rank) as advance:
+    with together(mesh._transport), progress(label, total, mesh._rank) as advance, keeping_open():
         for box, block in own:
             for tile in chunk_tiles(box, chunk or (1,) * x.ndim, tile_elements(x)):
                 target = block[within(tile, box)]

@@ -2,12 +2,14 @@
 
 import base64
 import os
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from distarray.io.errors import library, reading
+from distarray.io.handles import held
 from distarray.io.packing import conventional
 from distarray.io.sources import Region, Source, as_slices, choose
 
@@ -51,11 +53,14 @@ class Array(Source):
         array = open_node(path)
         self.name, self.shape, self.dtype = path, array.shape, array.dtype
         self.chunk = tuple([max(n, 1) for n in array.chunks])
-        self.attributes = conventional(attributes_of(array))
+        self.attributes, self.files = conventional(attributes_of(array)), (path,)
 
     def read(self, region: Region, out: Any) -> None:
-        with reading(self.name, "a Zarr array"):
-            out[...] = open_node(self.name)[as_slices(region)]
+        with (
+            reading(self.name, "a Zarr array"),
+            held(self, lambda: nullcontext(open_node(self.name))) as array,
+        ):
+            out[...] = array[as_slices(region)]
 
 
 def describe(path: str, key: str | None) -> Source:

@@ -20,7 +20,7 @@ from distarray.comm.mesh import DeviceMesh
 from distarray.errors import UnsupportedError
 from distarray.io.appending import Plans, Stored
 from distarray.io.dimensions import dimension_names, growing_name
-from distarray.io.drafts import replacing, replacing_together, sync
+from distarray.io.drafts import blaming, replacing, replacing_together, require_shared, sync
 from distarray.io.errors import FileFormatError, library
 from distarray.io.packing import conventional, inherited
 from distarray.io.transfer import Sink, long_tiles, tile_elements, write_chunks
@@ -230,6 +230,7 @@ def fill(
             with suppress(FileNotFoundError):  # A chunk of fill values has no file.
                 sync(os.path.join(folder, name))
 
+    require_shared(x._mesh._transport, folder)
     unit = from_root(x._mesh._transport, lambda: array().shards or array().chunks)
     chunk = tuple([max(n, 1) for n in unit])
     write_chunks(x, Sink(put, chunk, start), label, x._mesh.size)
@@ -265,7 +266,8 @@ def make_growable(path: str, plans: Plans) -> None:
 def grow(path: str, mesh: DeviceMesh, named: Mapping[str, DistArray], plans: Plans) -> None:
     """See `Appendable`. The chunks are written first, and then the shape that shows them."""
     for key, x in named.items():
-        fill(_folder(path, key), x, f"writing {path}", plans[key].origin)
+        with blaming(path):
+            fill(_folder(path, key), x, f"writing {path}", plans[key].origin)
 
     def publish() -> None:
         for key, x in named.items():

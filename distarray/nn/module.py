@@ -229,7 +229,7 @@ class Module:
         parameter is enough. Names and shapes are checked before anything is written.
         """
         if isinstance(state_dict, (str, os.PathLike)):
-            state_dict = stored_state(os.fspath(state_dict))
+            state_dict = stored_state(os.fspath(state_dict), self.state_dict().values())
         own = self.state_dict()
         given = {id(own[name]): name for name in state_dict if name in own}
         keys = IncompatibleKeys(

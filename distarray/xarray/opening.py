@@ -10,6 +10,7 @@ from xarray.backends import BackendEntrypoint
 
 from distarray.comm.agreement import from_all, from_root
 from distarray.comm.mesh import DeviceMesh, resolve_mesh
+from distarray.comm.shared_files import require_same
 from distarray.errors import UnsupportedError
 from distarray.io import detection, netcdf
 from distarray.io.arguments import agree, is_path
@@ -67,10 +68,10 @@ class Backend(BackendEntrypoint):
         **options: Any,
     ) -> xr.Dataset:
         """The dataset, taken from those already `opened` if it is among them. Local."""
-        path = _path(filename_or_obj)
+        path, mesh = _path(filename_or_obj), resolve_mesh(mesh)
         lazy = (opened or {}).get(path)
         lazy = _open_lazily(path, **options) if lazy is None else lazy
-        dataset, mesh = lazy.copy(), resolve_mesh(mesh)
+        dataset = lazy.copy()
         if shard is not None and opened is None:
             _check_shard(shard, dataset, path)
         for name in _distributed_names(lazy):
@@ -228,7 +229,9 @@ def open_mfdataset(
     agree(group, "open_mfdataset", lambda: {"paths": asked})
     paths = from_root(group, lambda: expand_paths([asked] if _exists(asked) else asked))
     if not paths:
+        require_same(group, [asked] if isinstance(asked, str) else [])
         raise FileNotFoundError(f"no file matches {asked!r}")
+    require_same(group, [path for path in map(_path, _flat(paths)) if "://" not in path])
 
     def open_share() -> dict[str, xr.Dataset]:
         share = {}

@@ -14,6 +14,7 @@ from distarray.arrays.nests import map_nested
 from distarray.comm.mesh import DeviceMesh
 from distarray.io.arguments import agree
 from distarray.io.errors import FileFormatError, reading
+from distarray.io.handles import held
 from distarray.io.sources import Joined, Region, Selected, Source, Taken, as_slices, read_array
 from distarray.layout.placements import Shard
 from distarray.xarray import selection
@@ -26,6 +27,7 @@ class LazyVariable(Source):
     def __init__(self, path: str, dataset: xr.Dataset, name: Any) -> None:
         self._path, self._dataset, self._variable = path, dataset, dataset.variables[name]
         self.name, self._inode = f"{name} in {path}", _inode(path)
+        self.files = () if "://" in path else (path,)
         self.shape, self.dtype = self._variable.shape, self._variable.dtype
         chunk = [
             self._variable.encoding.get("preferred_chunks", {}).get(d) for d in self._variable.dims
@@ -39,7 +41,7 @@ class LazyVariable(Source):
                 f"{self._path} has been replaced or removed since it was opened; call load() on "
                 "the dataset before that, or open it again"
             )
-        with reading(self._path, "a dataset"), briefly_open(self._dataset):
+        with reading(self._path, "a dataset"), held(self, lambda: briefly_open(self._dataset)):
             out[...] = self._variable[as_slices(region)].values
 
 

@@ -18,7 +18,7 @@ from distarray.comm.agreement import from_root
 from distarray.comm.mesh import DeviceMesh
 from distarray.errors import UnsupportedError
 from distarray.io import netcdf, zarr_output
-from distarray.io.arguments import agree_to_save, identity, is_path
+from distarray.io.arguments import agree_to_save, is_path
 from distarray.io.drafts import replacing_together, sync
 from distarray.io.errors import library
 from distarray.io.transfer import Sink, write_through_root
@@ -129,7 +129,8 @@ def _split(
     agree_to_save(
         mesh._transport,
         f"saving with {operation}",
-        lambda: {"paths": identity(path), "variables": sorted(shapes.items())},
+        path,
+        lambda: {"variables": sorted(shapes.items())},
     )
     for name, x in list(arrays.items()):
         # How strings are stored depends on all of them, and bounds take their coordinate's units.

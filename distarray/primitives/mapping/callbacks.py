@@ -9,6 +9,7 @@ import numpy as np
 from distarray.backends.host import Block, DType
 from distarray.comm.agreement import from_all, together
 from distarray.comm.mesh import DeviceMesh
+from distarray.comm.shared_files import require_same
 from distarray.graph.loans import lend
 from distarray.graph.sharded import A, assemble, grid_of
 from distarray.graph.storage import release
@@ -21,8 +22,13 @@ from distarray.supervision.solo import alone
 
 
 @contextmanager
-def failing_together(mesh: DeviceMesh) -> Iterator[None]:
-    """Raise on all ranks of `mesh` what the body, which must not communicate, raises on any."""
+def failing_together(mesh: DeviceMesh, reads: Sequence[str] = ()) -> Iterator[None]:
+    """Raise on all ranks of `mesh` what the body, which must not communicate, raises on any.
+
+    The files that it `reads` must be alike on all hosts.
+    """
+    if reads:
+        require_same(mesh._transport, reads)
     with together(mesh._transport):
         yield
 

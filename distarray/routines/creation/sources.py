@@ -85,7 +85,7 @@ def fromfile(
     """As ``numpy.fromfile``. Of a binary file, each rank reads only its own part. Collective."""
     item, named = np.dtype(dtype), isinstance(file, (str, bytes, os.PathLike))
     mesh = site((), **{**where, "placements": None})[0]
-    with failing_together(mesh):
+    with failing_together(mesh, [os.fsdecode(file)] if named else []):
         if sep:
             return array(np.fromfile(file, dtype, count, sep, offset), **where)
         with open(file, "rb") if named else nullcontext(file) as stream:

@@ -23,6 +23,7 @@ from typing import Any
 import numpy as np
 
 from distarray.comm.agreement import together
+from distarray.comm.shared_files import require_same
 from distarray.runner import step
 
 _plain_open, _plain_stat, _plain_remove = io.open, os.stat, os.remove
@@ -93,6 +94,7 @@ def _sweep() -> None:
 def _still_open(path: str) -> bool:
     """Wait until the leader is here, and learn whether it is still writing. Collective."""
     if not step.once(lambda: _written[path].alive):
+        require_same(step.group(), [path])
         del _written[path]
     return path in _written
 
