@@ -10,6 +10,7 @@ from functools import cache
 from typing import Any
 
 from distarray.backends.threads import own_affinity, share_cores
+from distarray.comm.startup import require_same_settings, select_gpu
 from distarray.comm.transport import Transport
 from distarray.errors import LaunchError, MeshError
 from distarray.supervision import failure
@@ -25,8 +26,12 @@ def solitary() -> Transport:
     return Transport((0,), 0, [own_affinity()])
 
 
-def transport_of(comm: Any = None) -> Transport:
-    """The transport among the ranks of `comm` (default: all). Collective the first time."""
+def transport_of(comm: Any = None, device: str | None = None) -> Transport:
+    """The transport among the ranks of `comm` (default: all). Collective the first time.
+
+    `device` is the one that it is wanted for, if that is not the default.
+    """
+    select_gpu(device)
     mpi = load_mpi()
     if mpi is None and comm is None:
         return solitary()
@@ -48,6 +53,7 @@ def transport_of(comm: Any = None) -> Transport:
         transport = Transport(members, comm.rank, ())
         with start_watching(comm, members):
             transport.connect(comm.Dup)
+            require_same_settings(transport)
         failure.hosts.update([affinity.host for affinity in transport.affinities])
         share_cores(transport.affinities)
         _transports[members] = transport

@@ -65,7 +65,7 @@ class DeviceMesh:
         comm: Any = None,
         device: str | None = None,
     ) -> "DeviceMesh":
-        transport = transport_of(comm)
+        transport = transport_of(comm, device)
         names = None if names is None else (names,) if isinstance(names, str) else tuple(names)
         fitted = _fit_shape(shape, transport.size)
         if names is not None:

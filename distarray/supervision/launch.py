@@ -31,10 +31,10 @@ def must_start_mpi_to_fail() -> bool:
     MPICH's overlooks such a death. Open MPI 5's notices it, but now and then deadlocks as it shuts
     down with other ranks inside ``MPI_Init``.
     """
-    return _yet_to_join() and (_is_mpich_rank() or _is_open_mpi_rank())
+    return yet_to_join() and (_is_mpich_rank() or _is_open_mpi_rank())
 
 
-def _yet_to_join() -> bool:
+def yet_to_join() -> bool:
     """Whether this is one of several ranks, and has not started MPI."""
     return launched_ranks() > 1 and "mpi4py.MPI" not in sys.modules
 
@@ -58,7 +58,7 @@ def _is_open_mpi_rank() -> bool:
 @contextmanager
 def _shown_if_stuck() -> Iterator[None]:
     """Starting MPI waits for all ranks and holds the GIL, so only faulthandler can tell of it."""
-    if not (_yet_to_join() and config.watchdog and 0 < config.wait_warning < 1e9):
+    if not (yet_to_join() and config.watchdog and 0 < config.wait_warning < 1e9):
         yield
         return
     faulthandler.dump_traceback_later(config.wait_warning, file=2)
@@ -78,7 +78,7 @@ def load_mpi() -> Any:
     """``mpi4py.MPI``, initialised; None for a single process without an MPI library."""
     if INDEPENDENT:
         return None
-    if _yet_to_join():
+    if yet_to_join():
         if _is_fresh_worker():
             return None  # It has inherited the launcher's variables, but is no rank.
         turns.refuse_in_child()
