@@ -56,6 +56,11 @@ test-newest: .venv-newest/bin/python
 	micromamba create --yes --quiet --prefix ./.venv-newest --channel conda-forge \
 		python=$(NEWEST_PYTHON) pip
 
+# Two hosts are made of namespaces. Without root these tests are skipped, and say so.
+.PHONY: test-hosts
+test-hosts: $(VENV)/.dev
+	$(BIN)/python -m pytest -q -rs --serial --slow tests/jobs/test_hosts.py $(ARGS)
+
 test-slow: $(VENV)/.dev
 	$(BIN)/python -m pytest -q --serial --slow $(ARGS)
 

@@ -37,6 +37,8 @@ _BOOT = """
 _SSH = """#!/bin/sh
 while [ "${{1#-}}" != "$1" ]; do shift; done
 first=$(cat {folder}/$1); shift
+# As over a real ssh, our settings get there only if the launcher sends them.
+unset $(env | grep -o '^DISTARRAY_[A-Z_]*')
 setsid --wait nsenter --all --target $first --wdns="$PWD" sh -c "$*"; status=$?
 # As for a real ssh, no news comes over a cable that is cut.
 while [ -e {folder}/cut ]; do sleep 0.2; done
@@ -144,14 +146,18 @@ class TwoHosts(ExitStack):
         counts = self.hosts[0].run(f"grep {CABLE}: /proc/net/dev").split()
         return int(counts[1]) + int(counts[9])
 
-    def mpirun(self, ranks):
-        """The launcher, for a job with the first half of its `ranks` on the first host."""
+    def mpirun(self, ranks, exported=()):
+        """The launcher, for a job with the first half of its `ranks` on the first host.
+
+        MPICH passes on all variables of the environment, and Open MPI the `exported` ones.
+        """
         places = ",".join(f"{address}:{-(-ranks // 2)}" for address in ADDRESSES.values())
         if launcher.is_open_mpi():
             flags = "--allow-run-as-root --bind-to none --mca pml ob1 --mca btl self,sm,tcp "
             flags += f"--mca mpi_yield_when_idle 1 --mca btl_tcp_if_include {CABLE} "
             flags += f"--prtemca prte_if_include {CABLE} --prtemca prte_tmpdir_base /dev/shm "
             flags += f"--prtemca plm_ssh_agent {self._ssh} --host {places}"
+            flags += "".join(f" -x {name}" for name in exported if name.startswith("DISTARRAY_"))
         else:
             flags = f"-launcher ssh -launcher-exec {self._ssh} -iface {CABLE} -hosts {places} "
             flags += f"-genv UCX_NET_DEVICES {CABLE}"
@@ -165,7 +171,8 @@ def main():
     if obstacle():
         return print(f"skipped: {obstacle()}")
     with TwoHosts() as hosts:
-        command = [*hosts.mpirun(int(sys.argv[2])), *sys.argv[1:3], sys.executable, *sys.argv[3:]]
+        mpirun = hosts.mpirun(int(sys.argv[2]), os.environ)
+        command = [*mpirun, *sys.argv[1:3], sys.executable, *sys.argv[3:]]
         status = subprocess.call(command, stdin=subprocess.DEVNULL)
         print(f"{hosts.bytes_carried():,} bytes crossed between the hosts")
     return status

@@ -38,7 +38,9 @@ def start(
 
     They run on this machine, or `on` a pair of `TwoHosts`.
     """
-    launcher = [] if ranks is None else [*(on.mpirun(ranks) if on else mpirun()), "-n", str(ranks)]
+    launcher = []
+    if ranks is not None:
+        launcher = [*(on.mpirun(ranks, env or ()) if on else mpirun()), "-n", str(ranks)]
     return subprocess.Popen(
         [*launcher, python, *map(str, arguments)],
         env={**os.environ, "PYTHONPATH": str(ROOT), **(env or {})},

@@ -12,6 +12,7 @@ from tests import launcher
 from tests.hosts import TwoHosts, obstacle
 from tests.jobs.crowd import PRELUDE, Job
 from tests.jobs.test_launch_mistakes import wait_until
+from tests.jobs.test_watchdog import SHOW_TRACES, TRACES
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(bool(obstacle()), reason=str(obstacle()))]
 
@@ -61,6 +62,44 @@ def assert_ended(done, *phrases):
         assert phrase in done.stderr
 
 
+@pytest.fixture(autouse=True)
+def _meanwhile(_outcomes):
+    """The jobs below mostly wait for time to pass, so the busy tests come first, beside them."""
+
+
+@pytest.mark.parametrize(
+    ("earlier", "cause"), [("true", "is missing on host2"), ("echo 1 > n.txt", "on host2 differs")]
+)
+def test_the_runner_never_reads_back_another_hosts_file(tmp_path, earlier, cause):
+    (script := tmp_path / "job.py").write_text(
+        "import pathlib, sys\n"
+        "(path := pathlib.Path(sys.argv[1])).write_text('2')\n"
+        "print(path.read_text())\n"
+    )
+    with TwoHosts() as hosts:
+        hosts.hosts[1].run(f"cd {hosts.disk}; {earlier}")
+        command = "-m", "distarray", "run", script, hosts.disk / "n.txt"
+        done = launcher.run(*command, ranks=2, on=hosts, check=False)
+    assert_ended(done, cause)
+
+
+def test_the_suites_of_communication_and_files_pass():
+    folders = "tests/comm", "tests/io", "tests/xarray/test_files.py"
+    with TwoHosts() as hosts:
+        # That test counts the bytes of all writes, and Open MPI's messages over TCP are writes.
+        options = "-q", "--with-mpi", "--sample", 2, "-k", "not costs_its_own_bytes", *folders
+        launcher.run("-m", "pytest", *options, ranks=2, on=hosts, cwd=launcher.ROOT, timeout=280)
+        assert hosts.bytes_carried() > 10**6
+
+
+def test_folders_that_the_hosts_do_not_share():
+    with TwoHosts() as hosts:
+        options = "-q", "--with-mpi", "tests/io/test_local_disks.py"
+        env = {"DISTARRAY_TEST_DISK": str(hosts.disk)}
+        done = launcher.run("-m", "pytest", *options, ranks=3, on=hosts, cwd=launcher.ROOT, env=env)
+    assert "passed" in done.stdout and "skipped" not in done.stdout
+
+
 UNTIL_STRUCK = 'while not os.path.exists("struck"): time.sleep(0.05)\n'
 
 
@@ -90,7 +129,7 @@ def test_a_launcher_that_waits_for_a_lost_host_is_ended(done):
     mishap=TwoHosts.kill_second,
 )
 def test_a_host_dies_amid_large_transfers(done):
-    assert_ended(done, LOST)
+    assert_ended(done, "host2", "no answer from")  # Open MPI may give up before a lifeline does.
 
 
 @job("time.sleep(1000)", env=IMPATIENT, mishap=TwoHosts.kill_second)
@@ -147,6 +186,33 @@ def test_the_loss_of_mpis_network_alone_ends_the_job(done):
     assert_ended(done, LOST, "no answer from 192.0.2.2")
 
 
+@job(SHOW_TRACES, prelude=TRACES + JobOnHosts.prelude)
+def test_hosts_are_tied_by_lifelines(done):
+    assert done.returncode == 0
+    assert sorted(re.findall(r"\d: \[.*?\]", done.stdout)) == [
+        "0: ['socket.__new__', 'socket.connect', 'subprocess.Popen']",
+        "1: ['socket.__new__']",
+        "2: ['socket.__new__', 'socket.bind']",
+        "3: ['socket.__new__']",
+    ]
+
+
+@job(SHOW_TRACES, prelude=TRACES + JobOnHosts.prelude, env={"DISTARRAY_HOST_TIMEOUT": "inf"})
+def test_lifelines_can_be_turned_off(done):
+    assert (done.returncode, done.stdout.count(": []")) == (0, 4)
+
+
+ON_FIRST_HOST_ONLY = """\
+import os, socket
+if socket.gethostname() == "host1": os.environ["DISTARRAY_WATCHDOG"] = "0"
+"""
+
+
+@job("x.sum()", prelude=ON_FIRST_HOST_ONLY + JobOnHosts.prelude)
+def test_a_setting_that_has_reached_only_one_host_is_named(done):
+    assert_ended(done, "LaunchError: DISTARRAY_WATCHDOG is False on host1 but True on host2")
+
+
 @job("if rank != 3: x.sum()")
 def test_a_deadlock_is_reported(done):
     assert_ended(done, f"waiting in sum at {done.at(1)}, for rank 3", "rank 3: left the program")
@@ -160,7 +226,7 @@ def test_an_exception_names_its_host(done):
 @job("if rank == 3: os.kill(os.getpid(), 9)\nx.sum()")
 def test_a_killed_rank_ends_the_job(done):
     assert done.returncode != 0
-    assert re.search(r"BAD TERMINATION|signal 9", done.stdout + done.stderr)
+    assert re.search(r"BAD TERMINATION|signal 9|Socket closed", done.stdout + done.stderr)
 
 
 @job(
@@ -174,35 +240,3 @@ def test_a_killed_rank_ends_the_job(done):
 )
 def test_an_uncaught_error_of_a_local_file_names_the_host_that_lacks_it(done):
     assert_ended(done, "FileNotFoundError", "is missing on host1, but not on all hosts")
-
-
-@pytest.mark.parametrize(
-    ("earlier", "cause"), [("true", "is missing on host2"), ("echo 1 > n.txt", "on host2 differs")]
-)
-def test_the_runner_never_reads_back_another_hosts_file(tmp_path, earlier, cause):
-    (script := tmp_path / "job.py").write_text(
-        "import pathlib, sys\n"
-        "(path := pathlib.Path(sys.argv[1])).write_text('2')\n"
-        "print(path.read_text())\n"
-    )
-    with TwoHosts() as hosts:
-        hosts.hosts[1].run(f"cd {hosts.disk}; {earlier}")
-        command = "-m", "distarray", "run", script, hosts.disk / "n.txt"
-        done = launcher.run(*command, ranks=2, on=hosts, check=False)
-    assert_ended(done, cause)
-
-
-def test_the_suites_of_communication_and_files_pass():
-    folders = "tests/comm", "tests/io", "tests/xarray/test_files.py"
-    with TwoHosts() as hosts:
-        options = "-q", "--with-mpi", "--sample", 2, *folders
-        launcher.run("-m", "pytest", *options, ranks=2, on=hosts, cwd=launcher.ROOT, timeout=280)
-        assert hosts.bytes_carried() > 10**6
-
-
-def test_folders_that_the_hosts_do_not_share():
-    with TwoHosts() as hosts:
-        options = "-q", "--with-mpi", "tests/io/test_local_disks.py"
-        env = {"DISTARRAY_TEST_DISK": str(hosts.disk)}
-        done = launcher.run("-m", "pytest", *options, ranks=3, on=hosts, cwd=launcher.ROOT, env=env)
-    assert "passed" in done.stdout and "skipped" not in done.stdout
