@@ -110,6 +110,10 @@ def pytest_runtest_call(item):
         if "a GPU cannot hold dtype" not in str(error):
             raise
         pytest.skip(str(error).split(",")[0])
+    finally:
+        if simulated := sys.modules.get("tests.simulator.device"):
+            faults, simulated.faults[:] = list(simulated.faults), []
+            assert not faults
 
 
 def _end_job_if_failed(report):
