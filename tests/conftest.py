@@ -113,7 +113,7 @@ def pytest_runtest_call(item):
     finally:
         if simulated := sys.modules.get("tests.simulator.device"):
             faults, simulated.faults[:] = list(simulated.faults), []
-            assert not faults
+            assert not faults, faults[0]
 
 
 def _end_job_if_failed(report):

@@ -87,7 +87,9 @@ def _runtime(module):
             _current[0], address, 0, _memory_type(address)
         ),
         "memcpy": _copy_and_wait,
-        "memcpyAsync": lambda to, source, nbytes, _, stream: device.copy(to, source, nbytes, stream),
+        "memcpyAsync": lambda to, source, nbytes, _, stream: device.copy(
+            to, source, nbytes, stream
+        ),
         "memset": lambda address, value, nbytes: _fill(address, value, nbytes),
         "memsetAsync": _fill,
         "streamCreate": lambda: next(_handles),

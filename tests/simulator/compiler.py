@@ -26,7 +26,7 @@ def _digest(*texts):
 @cache
 def cache_folder():
     """It is beside CuPy, and changes with the simulator's own C++ and with the flags."""
-    files = sorted([_HERE / "threads.cpp", *(_HERE / "include").rglob("*.h")])
+    files = sorted([_HERE / "threads.cpp", *filter(Path.is_file, (_HERE / "include").rglob("*"))])
     folder = _CUPY.parent / "kernels" / _digest(_FLAGS[:-2], *[f.read_text() for f in files])
     folder.mkdir(parents=True, exist_ok=True)
     return folder
@@ -42,7 +42,9 @@ def _make(name, *arguments, source=None):
                 command = ["g++", *_FLAGS, *arguments, "-o", f"{path}.new"]
                 done = subprocess.run(command, input=source, capture_output=True, text=True)
                 if done.returncode:
-                    raise RuntimeError(f"g++ refuses this source:\n{source}\n{done.stderr[:4000]}")
+                    raise RuntimeError(
+                        f"g++ says:\n{done.stderr[:3000]}\nof this source:\n{source}"
+                    )
                 os.replace(f"{path}.new", path)
     return path
 

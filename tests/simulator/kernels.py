@@ -129,5 +129,10 @@ def launch(handle, grid, block, stream, address):
     if kernel.shortcut:
         with np.errstate(all="ignore"):
             kernel.shortcut(*arguments.values())
+        return
+    try:
+        entry = kernel.compiled
+    except RuntimeError as error:
+        device.faults.append(str(error))
     else:
-        kernel.compiled((ctypes.c_uint * 6)(*grid, *block), ctypes.c_void_p(address))
+        entry((ctypes.c_uint * 6)(*grid, *block), ctypes.c_void_p(address))

@@ -42,7 +42,9 @@ def _matrix(address, shape, dtype, leading, transposed=False):
     """cuBLAS stores columns, `leading` elements apart."""
     size = np.dtype(dtype).itemsize
     if leading < max(shape[transposed], 1) or address % size:
-        device.faults.append(f"cuBLAS got a {shape} matrix at {address} with columns {leading} apart")
+        device.faults.append(
+            f"cuBLAS got a {shape} matrix at {address} with columns {leading} apart"
+        )
     strides = (size, leading * size)
     return array_at(address, shape, dtype, strides[::-1] if transposed else strides)
 
@@ -156,6 +158,6 @@ def install(cupy):
         CUFFT_INVERSE=_INVERSE,
         **{f"CUFFT_{kind}": kind for kind in _TRANSFORMS},
     )
-    cupy.fft.config.enable_nd_planning = False
+    cupy.fft.config._enable_nd_planning.set(False)
     vars(cupy.cuda.thrust).update(sort=_sort, argsort=_argsort, lexsort=_lexsort)
     _watch_exports(cupy.ndarray)
