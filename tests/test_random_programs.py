@@ -39,7 +39,8 @@ def shrink_thresholds(patch, rng):
     choices = [
         (da.config, "max_message_bytes", rng.choice([1 << 30, 1 << 30, 200])),
         (queue, "large", rng.choice([1, 1, 1, 1, 12, queue.large])),
-        (backend, "tile_elements", rng.choice([2, 7, 16, 1 << 16])),
+        (backend, "tile_elements", tile := rng.choice([2, 7, 16, 1 << 16])),
+        (backend, "fold_elements", tile),
         # The rest decide nothing that is sent, so ranks may differ in them.
         (backend, "chain_elements", own.choice([2, 5, 16, 1 << 14])),
         (launching, "eagerness", own.choice([launching.eagerness] * 15 + [1e12])),

@@ -34,8 +34,12 @@ class Backend:
     """How many elements to work on at a time for temporaries to stay in cache."""
     chain_elements = 1 << 14
     """The same for a chain of operations, which has several temporaries at once."""
+    fold_elements = tile_elements
+    """The same for a reduction."""
     support = Support(True, "blocks are in host memory")
     """Whether MPI gets the blocks' own memory."""
+    direct_groups: Sequence[frozenset[int]] = ()
+    """Sets of ranks that have learnt together that the MPI of each is CUDA-aware."""
 
     def describe(self) -> str:
         """The device, for people."""
@@ -109,6 +113,29 @@ class Backend:
         """``ufunc.reduce`` on a block."""
         return ufunc.reduce(block, axes, **keywords)
 
+    def extreme(
+        self, name: str, values: Block, axes: tuple[int, ...], positions: Block = None
+    ) -> Sequence[Block]:
+        """What "argmax" or "argmin" finds along one axis or all, and where. `axes` keep length 1.
+
+        Given their `positions`, the first of equal values is the one with the lowest.
+        """
+        xp, shape = self.xp, [1 if k in axes else n for k, n in enumerate(values.shape)]
+
+        def lanes(block: Block) -> Block:
+            return xp.moveaxis(block, axes[0], -1) if len(axes) == 1 else block.reshape(-1)
+
+        def picked(block: Block, chosen: Block) -> Block:
+            return block[chosen] if block.ndim == 1 else xp.take_along_axis(block, chosen, -1)
+
+        values = lanes(values)
+        if positions is not None:
+            order = xp.argsort(lanes(positions), axis=-1)
+            values, positions = picked(values, order), picked(lanes(positions), order)
+        found = getattr(xp, name)(values, axis=-1, keepdims=True)
+        results = picked(values, found), found if positions is None else picked(positions, found)
+        return [each.reshape(shape) for each in results]
+
     def reshape_view(self, block: Block, shape: tuple[int, ...]) -> Block:
         """`block` in `shape`; `ValueError` if that takes a copy."""
         return block.reshape(shape, copy=False)
@@ -181,6 +208,18 @@ class Backend:
 
 
 HOST = Backend()
+
+
+def in_one_pass(function: Callable[..., Any], first: Any, *others: Any) -> Any:
+    """``function(first, *others)``, which for blocks on a GPU is one kernel if it can be.
+
+    It can if `function` keeps to ufuncs, ``where``, ``astype`` and reductions with ``keepdims``
+    over one set of axes. Arguments that are not blocks must be hashable. It may overwrite its
+    blocks, but the caller cannot count on that.
+    """
+    if type(first) is np.ndarray or not hasattr(first, "in_one_pass"):
+        return function(first, *others)
+    return first.in_one_pass(function, *others)
 
 
 def is_device_array(value: Any) -> bool:

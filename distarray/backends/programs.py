@@ -1,12 +1,15 @@
 """A chain of elementwise steps as data, from which tiles, machine code and GPU kernels are made."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from distarray.backends.insides import CLIP
+
+_WEAK = (int, float, complex)
 _CHEAP = {
     *("add", "subtract", "multiply", "negative", "positive", "absolute", "square", "conjugate"),
     *("less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "maximum", "minimum"),
@@ -80,6 +83,37 @@ def clip(block: Any, low: Any, high: Any, out: Any = (None,)) -> Any:
 def select(block: Any, mask: Any) -> Any:
     """``block[mask]``. It alone is not elementwise, so it is never a step of a `Program`."""
     return block[mask]
+
+
+def dtype_of(x: Any) -> np.dtype[Any]:
+    """The dtype of an array or a number."""
+    return np.dtype(getattr(x, "dtype", type(x)))
+
+
+def kernel_for(function: Any, operands: Sequence[Any], dtype: np.dtype[Any] | None) -> Kernel:
+    """Find out the dtypes in which NumPy would compute. The result is cast to `dtype`."""
+    ufunc = CLIP if function is clip else function
+    takes: Any
+    gives: Any
+    if any([x is None or dtype_of(x).kind not in "biufc" for x in operands]):
+        takes, gives = None, dtype
+    elif isinstance(ufunc, np.ufunc):
+        given = [type(x) if type(x) in _WEAK else dtype_of(x) for x in operands]
+        *takes, gives = ufunc.resolve_dtypes((*given, None))
+    elif function is where:
+        gives = np.result_type(*[x if type(x) in _WEAK else dtype_of(x) for x in operands[1:]])
+        takes = np.dtype(bool), gives, gives
+    else:
+        takes, gives = (dtype,), dtype
+    for x, taken in zip(operands, takes or ()):
+        # Comparisons and `clip` make their own sense of an integer that does not fit.
+        if type(x) is int and taken.kind in "iu" and not _fits(x, np.iinfo(taken)):
+            takes = None
+    return kernel_of(function, takes and tuple(takes), gives, gives if dtype is None else dtype)
+
+
+def _fits(value: int, limits: Any) -> bool:
+    return bool(limits.min <= value <= limits.max)
 
 
 Step = tuple[Kernel, tuple[int, ...]]

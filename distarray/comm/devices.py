@@ -45,6 +45,8 @@ def open_backend(device: Any, group: Transport) -> Backend:
             where = f" on rank {rank}" if len(set(supports)) > 1 else ""
             _cuda[0].support = Support(supports[rank].direct, supports[rank].reason + where)
         _opened.append(frozenset(group.members))
+        if all([each.direct for each in supports]):
+            _cuda[0].direct_groups = [*_cuda[0].direct_groups, _opened[-1]]
     return _cuda[0]
 
 

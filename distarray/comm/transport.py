@@ -1,7 +1,8 @@
 """The transport: every message passes through here, to be split, packed and recorded."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,14 @@ from distarray.comm.membership import Membership
 from distarray.comm.messages import Envelope, Mail, Message, message_bytes, portion
 from distarray.comm.pickles import check_seal, seal, unseal
 from distarray.comm.requests import Flight, complete
-from distarray.comm.staging import DeviceEnvelope, envelope_of, incoming, outgoing
+from distarray.comm.staging import (
+    DeviceEnvelope,
+    envelope_of,
+    incoming,
+    one_ahead,
+    outgoing,
+    prepared,
+)
 from distarray.layout.boxes import split_evenly
 from distarray.settings import config
 from distarray.supervision import trace
@@ -38,10 +46,12 @@ class Transport(Membership):
     member's bytes that is equal on all. A group of one rank sends and records nothing.
     """
 
-    def _rounds(self, volume: int) -> int:
+    def _rounds(self, volume: int, backend: Backend) -> int:
         if volume <= _ROUND_BYTES and volume <= config.max_message_bytes:
             return 1
         bound = max(_ROUND_BYTES, _ROUND_BYTES_PER_PEER * self.size)
+        if any([ranks.issuperset(self.members) for ranks in backend.direct_groups]):
+            bound = volume  # A CUDA-aware MPI cuts messages up by itself, and better.
         return max(-(-volume // max(min(bound, config.max_message_bytes), 1)), 1)
 
     def _envelope(self, mail: Mail, backend: Backend, index: int, rounds: int) -> Envelope:
@@ -66,15 +76,16 @@ class Transport(Membership):
             self._broadcast(message, root, backend)
 
     def _broadcast(self, message: Message, root: int, backend: Backend) -> None:
-        rounds = self._rounds(message_bytes(message))
-        for index in range(rounds):
-            part, packed = portion(message, index, rounds), list[Envelope]()
-            mine = self.rank == root
-            self.comm.Bcast(
-                outgoing(part, backend) if mine else incoming(part, backend, packed), root
-            )
-            for envelope in packed:
-                envelope.unpack()
+        rounds = self._rounds(message_bytes(message), backend)
+        parts = [portion(message, index, rounds) for index in range(rounds)]
+        if self.rank == root:
+            for part in one_ahead(map(prepared, parts, repeat(backend)), backend):
+                self.comm.Bcast(outgoing(part), root)
+            return
+        for part in parts:
+            packed: list[Envelope] = []
+            self.comm.Bcast(incoming(part, backend, packed), root)
+            complete([], packed)
 
     @blocking
     def all_gather(self, slots: Mail, backend: Backend) -> None:
@@ -88,19 +99,20 @@ class Transport(Membership):
             self._all_gather(slots, backend, volume)
 
     def _all_gather(self, slots: Mail, backend: Backend, volume: int) -> None:
-        rounds, rank, size = self._rounds(volume), self.rank, self.size
-        for index in range(rounds):
-            if volume < _DIRECT_GATHER_BYTES * size and (size > _FEW or backend is not HOST):
+        rounds, rank, size = self._rounds(volume, backend), self.rank, self.size
+        if volume < _DIRECT_GATHER_BYTES * size and (size > _FEW or backend is not HOST):
+            for index in range(rounds):
                 envelope = self._envelope(slots, backend, index, rounds)
                 self.comm.Allgatherv(load_mpi().IN_PLACE, envelope.pack(only=rank).vector)
                 envelope.unpack(but=rank)
-                continue
-            own = outgoing(portion(slots.get(rank, ()), index, rounds), backend)
+            return
+        parts = [portion(slots.get(rank, ()), index, rounds) for index in range(rounds)]
+        for index, own in enumerate(one_ahead(map(prepared, parts, repeat(backend)), backend)):
             requests, packed = [], list[Envelope]()
             for step in range(1, size):
                 part = portion(slots.get(peer := (rank + step) % size, ()), index, rounds)
                 requests.append(self.comm.Irecv(incoming(part, backend, packed), peer))
-                requests.append(self.comm.Isend(own, (rank - step) % size))
+                requests.append(self.comm.Isend(outgoing(own), (rank - step) % size))
             complete(requests, packed)
 
     @blocking
@@ -148,23 +160,30 @@ class Transport(Membership):
         backend: Backend,
         volume: int,
     ) -> None:
-        rounds = self._rounds(volume)
-        for index in range(rounds):
+        rounds = self._rounds(volume, backend)
+        packing = (self._envelope(sends, backend, k, rounds).pack() for k in range(rounds))
+        for index, sent in enumerate(one_ahead(packing, backend)):
             received = self._envelope(receives, backend, index, rounds)
-            call(self._envelope(sends, backend, index, rounds).pack(), received)
+            call(sent, received)
             received.unpack()
+            del sent, received  # The next round takes their memory.
 
     @blocking
     def send_receive(self, sends: Mail, receives: Mail, backend: Backend) -> None:
         """Exchange messages with a few peers. Members without any call this too."""
         largest = self._begin_exchange("send_receive", sends, receives)
-        if self._rounds(largest) == 1:
-            complete(*self._post(list(sends.items()), list(receives.items()), backend))
+        if self._rounds(largest, backend) == 1:
+            complete(*self._post(_prepare(sends.items(), backend), receives.items(), backend))
             return
-        both = self._portions(sends), self._portions(receives)
-        for index in range(max([len(parts) for _, parts in both[0] + both[1]])):
-            now = [[(k, parts[index]) for k, parts in own if index < len(parts)] for own in both]
-            complete(*self._post(now[0], now[1], backend))
+        both = self._portions(sends, backend), self._portions(receives, backend)
+        rounds = [
+            [[(k, parts[index]) for k, parts in own if index < len(parts)] for own in both]
+            for index in range(max([len(parts) for _, parts in both[0] + both[1]]))
+        ]
+        packing = ((_prepare(going, backend), coming) for going, coming in rounds)
+        for going, coming in one_ahead(packing, backend):
+            complete(*self._post(going, coming, backend))
+            del going
 
     @blocking
     def swap_strips(
@@ -185,26 +204,37 @@ class Transport(Membership):
             trace.record("send_receive", sent, received, joined)
         if sent + received > _ROUND_BYTES or sent + received > config.max_message_bytes:
             sends, receives = (
-                [(k, part) for k, strip in own for part in self._portions({k: strip})[0][1]]
+                [
+                    (k, part)
+                    for k, strip in own
+                    for part in self._portions({k: strip}, backend)[0][1]
+                ]
                 for own in (sends, receives)
             )
+        posted = self._post(_prepare(sends, backend), receives, backend)
         if wait:
-            complete(*self._post(sends, receives, backend))
+            complete(*posted)
             return None
-        return Flight(self.awaited, *self._post(sends, receives, backend))
+        return Flight(self.awaited, *posted)
 
     def start_exchange(self, sends: Mail, receives: Mail, backend: Backend, name: str) -> Flight:
         """Start sending a snapshot of `sends`; `receives` are filled once the flight is awaited."""
         self._begin_exchange(name, sends, receives)
-        parts = [[(k, p) for k, own in self._portions(m) for p in own] for m in (sends, receives)]
-        return Flight(self.awaited, *self._post(parts[0], parts[1], backend, snapshot=True))
+        going, coming = (
+            [(k, part) for k, own in self._portions(mail, backend) for part in own]
+            for mail in (sends, receives)
+        )
+        return Flight(self.awaited, *self._post(_prepare(going, backend, True), coming, backend))
 
-    def _portions(self, mail: Mail) -> list[tuple[int, list[Message]]]:
-        counts = {peer: self._rounds(message_bytes(message)) for peer, message in mail.items()}
+    def _portions(self, mail: Mail, backend: Backend) -> list[tuple[int, list[Message]]]:
+        counts = {k: self._rounds(message_bytes(message), backend) for k, message in mail.items()}
         return [(k, [portion(mail[k], i, n) for i in range(n)]) for k, n in counts.items()]
 
     def _post(
-        self, sends: Addressed, receives: Addressed, backend: Backend, snapshot: bool = False
+        self,
+        sends: list[tuple[int, Any]],
+        receives: Iterable[tuple[int, Message]],
+        backend: Backend,
     ) -> tuple[list[Any], list[Envelope]]:
         """The requests, which keep their buffers alive, and the envelopes to unpack after them."""
         # One tag does: all ranks post in program order, and MPI messages do not overtake.
@@ -212,7 +242,7 @@ class Transport(Membership):
         for peer, message in receives:
             requests.append(self.comm.Irecv(incoming(message, backend, packed), peer))
         for peer, message in sends:
-            requests.append(self.comm.Isend(outgoing(message, backend, snapshot), peer))
+            requests.append(self.comm.Isend(outgoing(message), peer))
         return requests, packed
 
     @blocking
@@ -226,19 +256,18 @@ class Transport(Membership):
             trace.record("all_reduce", nbytes, nbytes)
         native = _native_op(op, dtype)
         if native is None:
-            for part in self._pieces(block):
+            for part in self._pieces(block, backend):
                 self._reduce_by_exchange(part, op, backend)
         elif backend is not HOST:
-            rounds = self._rounds(block.nbytes)
-            for index in range(rounds):
-                envelope = DeviceEnvelope([portion([block], index, rounds)], backend)
-                envelope.pack()
+            parts = self._pieces(block, backend)
+            packing = (DeviceEnvelope([[part]], backend).pack() for part in parts)
+            for envelope in one_ahead(packing, backend):
                 self.comm.Allreduce(load_mpi().IN_PLACE, envelope.exposed(block.dtype), native)
                 envelope.unpack()
         elif nbytes <= _ROUND_BYTES and nbytes <= config.max_message_bytes:
             self.comm.Allreduce(load_mpi().IN_PLACE, block, native)
         else:
-            for part in self._pieces(block):
+            for part in self._pieces(block, backend):
                 self.comm.Allreduce(load_mpi().IN_PLACE, part, native)
 
     def start_all_reduce(self, block: Block, op: str, backend: Backend) -> Flight | None:
@@ -249,13 +278,13 @@ class Transport(Membership):
             self.all_reduce(block, op, backend)
             return None
         self._begin("all_reduce", ((block,),), ((block,),), block.nbytes, op, block.dtype)
-        parts = self._pieces(block)
+        parts = self._pieces(block, backend)
         requests = [self.comm.Iallreduce(load_mpi().IN_PLACE, part, native) for part in parts]
         return Flight(self.awaited, requests, [])
 
-    def _pieces(self, block: Block) -> list[Block]:
+    def _pieces(self, block: Block, backend: Backend) -> list[Block]:
         flat = block.reshape(-1)
-        step = max(-(-flat.size // self._rounds(block.nbytes)), 1)
+        step = max(-(-flat.size // self._rounds(block.nbytes, backend)), 1)
         return [flat[start : start + step] for start in range(0, flat.size, step)]
 
     def _reduce_by_exchange(self, flat: Block, op: str, backend: Backend) -> None:
@@ -263,7 +292,8 @@ class Transport(Membership):
         if flat.nbytes * self.size <= min(_GATHERED_REDUCTION_BYTES, config.max_message_bytes):
             parts = backend.empty((self.size, flat.size), flat.dtype)
             packed: list[Envelope] = []
-            self.comm.Allgather(outgoing([flat], backend), incoming([parts], backend, packed))
+            own = outgoing(prepared([flat], backend))
+            self.comm.Allgather(own, incoming([parts], backend, packed))
             complete([], packed)
             fold(op, parts, flat)
             return
@@ -308,6 +338,12 @@ class Transport(Membership):
         self._broadcast([data], root, HOST)
         check_seal(data)
         return value if mine else unseal(data)
+
+
+def _prepare(
+    sends: Iterable[tuple[int, Message]], backend: Backend, snapshot: bool = False
+) -> list[tuple[int, Any]]:
+    return [(peer, prepared(message, backend, snapshot)) for peer, message in sends]
 
 
 @lru_cache(256)

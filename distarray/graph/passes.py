@@ -101,7 +101,7 @@ class Pass:
     def stream(self, last: Op) -> Iterator[tuple[Tile, Block]]:
         """Run a tile at a time, and yield each tile of `last`, which is not stored."""
         backend, box = self._backend, self.box
-        tiling = plan_tiles(extents(box), last.order, backend.tile_elements)
+        tiling = plan_tiles(extents(box), last.order, backend.fold_elements)
         flat = backend.empty((prod(tiling[0].shape),), last.dtype)
         window, shape = self.results[last], None
         for tile in tiling:

@@ -1,13 +1,13 @@
 """Attention on one rank's blocks, and its derivative, a tile of queries at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from distarray.backends.host import DType
+from distarray.backends.host import DType, in_one_pass
 from distarray.nn.kernels import beside, summed_to, widened
 
 _TILE_SCORES, _FEWEST_QUERIES = 1 << 18, 32
@@ -37,6 +37,23 @@ def _tile_of(mask: Any, queries: slice, keys: int) -> Any:
         return mask
     mask = mask[..., queries, :] if mask.ndim > 1 and mask.shape[-2] > 1 else mask
     return mask[..., :keys]
+
+
+def _exponentials(scores: Any, masked: bool) -> tuple[Any, Any]:
+    """The softmax of `scores`, which it overwrites, as numerators and denominators."""
+    peak = scores.max(axis=-1, keepdims=True)
+    if masked:
+        # With the clamp below, this gives a query that may see no key zeros rather than NaN.
+        peak = np.maximum(peak, np.finfo(scores.dtype).min)
+    scores -= peak
+    total = np.add.reduce(np.exp(scores, out=scores), -1, keepdims=True)
+    return scores, np.maximum(total, 1) if masked else total
+
+
+def _softmax(scores: Any, masked: bool) -> Any:
+    weights, total = _exponentials(scores, masked)
+    weights /= total
+    return weights
 
 
 class Attention(NamedTuple):
@@ -69,8 +86,8 @@ class Attention(NamedTuple):
             seen = keys if self.causal is None else min(max(self.causal + stop, 1), keys)
             yield slice(start, stop), seen
 
-    def _weights(self, q: Any, k: Any, mask: Any, start: int) -> tuple[Any, Any]:
-        """The softmax of a tile, as numerators and denominators."""
+    def _weights(self, weigh: Callable[..., Any], q: Any, k: Any, mask: Any, start: int) -> Any:
+        """What `weigh` makes of the scores of a tile."""
         scores = _times(q, k.swapaxes(-1, -2))
         if self.causal is not None and self.causal + start + 1 < k.shape[-2]:
             late = scores[..., self.causal + start :]
@@ -79,25 +96,18 @@ class Attention(NamedTuple):
             scores = np.where(mask, scores, -np.inf)
         elif mask is not None:
             scores += widened(mask)
-        peak = scores.max(axis=-1, keepdims=True)
-        if mask is not None:
-            # With the clamp below, this gives a query that may see no key zeros rather than NaN.
-            peak = np.maximum(peak, np.finfo(scores.dtype).min)
-        scores -= peak
-        total = np.add.reduce(np.exp(scores, out=scores), -1, keepdims=True)
-        return scores, total if mask is None else np.maximum(total, 1)
+        return in_one_pass(weigh, scores, mask is not None)
 
     def attend(self, q: Any, k: Any, v: Any, mask: Any = None) -> Any:
         """``softmax(q @ k.mT * scale + mask) @ v``."""
         q, k, v = self._operands(q, k, v)
         if q.shape[-2] <= _FEWEST_QUERIES:
-            weights, total = self._weights(q, k, mask, 0)
-            return _times(weights, v) / total
+            return _times(self._weights(_softmax, q, k, mask, 0), v)
         tiles = []
         for queries, keys in self._tiles(q, k):
             part = _tile_of(mask, queries, keys)
             weights, total = self._weights(
-                q[..., queries, :], k[..., :keys, :], part, queries.start
+                _exponentials, q[..., queries, :], k[..., :keys, :], part, queries.start
             )
             tiles.append(_times(weights, v[..., :keys, :]) / total)
         return np.concatenate(tiles, axis=-2)
@@ -113,8 +123,9 @@ class Attention(NamedTuple):
         for queries, keys in self._tiles(q, k):
             rows, given = q[..., queries, :], g[..., queries, :]
             seen, values = k[..., :keys, :], v[..., :keys, :]
-            weights, total = self._weights(rows, seen, _tile_of(mask, queries, keys), queries.start)
-            weights /= total
+            weights = self._weights(
+                _softmax, rows, seen, _tile_of(mask, queries, keys), queries.start
+            )
             dv[..., :keys, :] += _stacked(weights, k).swapaxes(-1, -2) @ _stacked(given, k)
             scores = _times(given, values.swapaxes(-1, -2))
             scores -= (scores[..., None, :] @ weights[..., None])[..., 0]

@@ -16,7 +16,7 @@ from distarray.arrays.operands import as_array as on_mesh
 from distarray.autodiff.cotangents import Fresh, Home, Owed, stands_alone
 from distarray.autodiff.recording import has_gradient, opened, record
 from distarray.autodiff.tape import Variable, refuse
-from distarray.backends.host import DType
+from distarray.backends.host import DType, in_one_pass
 from distarray.graph.sharded import assemble, blocks_of
 from distarray.layout.box_layout import Layout, held_boxes
 from distarray.layout.boxes import Box
@@ -331,18 +331,19 @@ def rowwise(
     dtype = float_type(*operands)
     wide = wide_type(dtype)
 
-    def bare(_: Any, *blocks: Any) -> Any:
-        return function(*blocks)
-
-    def kernel(_: Any, x: Any, *others: Any) -> Any:
+    def widening(x: Any, *others: Any) -> Any:
         return function(x.astype(wide, copy=False), *map(widened, others))
 
+    forward = function if all([x.dtype == wide for x in operands]) else widening
+
+    def kernel(_: Any, *blocks: Any) -> Any:
+        return in_one_pass(forward, *blocks)
+
     def backward(_: Any, wanted: list[bool], g: Any, x: Any, *others: Any) -> list[Any]:
-        terms = pullback(g, x.astype(wide, copy=False), *map(widened, others))
+        terms = in_one_pass(pullback, g, x.astype(wide, copy=False), *map(widened, others))
         return [summed_to(t, b) if w else None for t, b, w in zip(terms, (x, *others), wanted)]
 
     def plan(*xs: DistArray) -> Cells | None:
         return _row_cells(axes, *[x._layout for x in xs])
 
-    exact = all([x.dtype == wide for x in operands])
-    return Job(plan, bare if exact else kernel, dtype, Backward(backward))
+    return Job(plan, kernel, dtype, Backward(backward))

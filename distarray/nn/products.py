@@ -14,6 +14,7 @@ import numpy as np
 from threadpoolctl import threadpool_info
 
 from distarray.arrays.array import DistArray
+from distarray.backends.host import in_one_pass
 from distarray.layout.box_layout import Layout, held_boxes
 from distarray.layout.boxes import Box
 from distarray.layout.grid import PLAN_CACHE_SIZE, replicated_layout
@@ -173,6 +174,13 @@ def _linear(*arrays: Any) -> Job:
     return Job(_plan_linear, multiply, dtype, _LINEAR_BACK)
 
 
+def _local_indices(indices: Any, first: int, count: int) -> tuple[Any, Any]:
+    """Where `indices` lie among `count` rows from `first` on, or 0; and which lie elsewhere."""
+    local = indices.astype(np.intp) - first
+    foreign = (local < 0) | (local >= count)
+    return np.where(foreign, 0, local), foreign
+
+
 def embedding(input: Any, weight: Any, padding_idx: int | None = None) -> Any:
     """The rows of `weight` that the integers `input` name. Collective.
 
@@ -206,10 +214,9 @@ def embedding(input: Any, weight: Any, padding_idx: int | None = None) -> Any:
             return widened(rows.take(indices, axis=0))
         if not len(rows):
             return np.zeros_like(rows, wide_type(rows.dtype), shape=(*indices.shape, rows.shape[1]))
-        local = indices.astype(np.intp) - cell[-2][0]
-        held = (local >= 0) & (local < len(rows))
-        found = widened(rows.take(local * held, axis=0))
-        found[~held] = 0
+        local, foreign = in_one_pass(_local_indices, indices, cell[-2][0], len(rows))
+        found = widened(rows.take(local, axis=0))
+        np.copyto(found, 0, where=foreign[..., None])
         return found
 
     def add_rows(cell: Box | None, _: Any, g: Any, indices: Any, rows: None) -> list[Any]:

@@ -12,6 +12,7 @@ NAN, INF = np.nan, np.inf
 GAPS = np.array([[1, NAN, 5, NAN], [NAN, 7, NAN, 2], [3, 4, 9, 8], [0, NAN, NAN, 1]])
 TOPS = np.array([1.0, -1.0, 1.0, 5.0, -5.0, 0.0, 7.5, -0.0, 3.0, INF])
 BOTTOMS = np.array([0.1, 0.1, -0.1, INF, INF, -2.0, -2.5, 3.0, 0.0, 2.0])
+SPIKED = np.where(np.arange(3000) == 7, NAN, sample(3000))
 BYTES = np.array([0, 7, 200, 255], np.uint8)
 
 
@@ -44,6 +45,16 @@ def on_blocks(source, *arrays, **options):
     on_blocks("np.where(a > 7, a, 300)", BYTES, may_raise=OverflowError),  # From NumPy 2.5 on.
     on_blocks("a.put([1, 1, 1, 2, 2], [5, 6, 7, 8, 9])", np.arange(4)),
     on_blocks("np.put_along_axis(a, np.array([1, 1, 3, 3]), b, 0)", np.arange(4), np.arange(4) + 9),
+    on_blocks("np.fmod(a, b), np.fmod(a, -1)", np.array([2**62 + 1, -(2**63)]), np.array([10, 7])),
+    on_blocks("np.logical_and(a, b)", np.array([-1, 0, 1]), np.ones(3, np.uint64)),
+    on_blocks("np.ldexp(a, b)", np.ones(2), np.array([2**32 + 1, -(2**32)])),
+    on_blocks("np.floor_divide.outer(a, b)", TOPS, BOTTOMS, gathers=True),
+    on_blocks("np.convolve(a, b), np.correlate(a, b, 'same')", SPIKED, sample(300)),
+    on_blocks("np.convolve(b, a, 'same'), np.correlate(b, a, 'same')", TOPS, TOPS[:4]),
+    on_blocks("np.correlate(b, a), np.correlate(a, b)", TOPS, TOPS[:4]),
+    on_blocks("a.cumprod()", np.array([1e-200, 1e-100, 1, 1, 1e200, 1e200, 1e-200, 1e200])),
+    on_blocks("a @ a, np.vdot(a, a), np.inner(a, a), np.vecdot(a, a)", np.full(3000, 0.75, "f2")),
+    on_blocks("np.diag(a, 1)", sample(5, 5)),
     on_blocks("np.cumsum(a, out=b) is b", sample(6), sample(6)),
 )
 def test_against_numpy(case):

@@ -37,7 +37,7 @@ def test_dlpack_shares_a_replicated_block():
 @pytest.mark.parametrize("layout", ["uneven", "owner", "boxes", "partial"])
 def test_dlpack_gives_the_whole_of_any_other_array(layout, monkeypatch):
     x = place(A, layout)
-    assert_same(np.from_dlpack(x), A)
+    assert_same(np.from_dlpack(x, device="cpu"), A)
     with pytest.raises(BufferError):
         np.from_dlpack(x, copy=False)
     monkeypatch.setattr(da.config, "gather_limit", A.nbytes - 1)

@@ -11,6 +11,7 @@ from scipy import special
 
 import distarray as da
 from distarray import Replicate, Shard
+from distarray.backends.host import HOST
 from distarray.graph import queue
 from tests.harness import LAYOUTS, assert_same, line, place, plane
 
@@ -158,7 +159,7 @@ def test_reductions(layout):
 
 
 def test_a_long_sum_in_single_precision_stays_accurate(monkeypatch):
-    monkeypatch.setattr(line()._backend, "tile_elements", 64)
+    monkeypatch.setattr(HOST, "fold_elements", 64)
     total = da.fuse(lambda x: (x * 0.1).sum())(da.ones(line().size << 16, np.float32))
     assert float(total) == pytest.approx(0.1 * (line().size << 16), rel=1e-6)
 
@@ -182,7 +183,7 @@ def several_statements(a, b):
     ],
 )
 def test_no_full_size_temporaries(function, blocks, allocations, monkeypatch):
-    monkeypatch.setattr(line()._backend, "tile_elements", 4096)
+    monkeypatch.setattr(HOST, "fold_elements", 4096)
     a, b = da.distribute(A), da.distribute(B)
     a.to_local()  # The program has let go of this again.
     allocations.clear()
@@ -326,14 +327,14 @@ def test_fuse_defers_even_if_deferral_is_off(allocations):
     a = da.distribute(A)
     allocations.clear()
     at_once(da.fuse(lambda: ((a * 2 - 1) ** 2).max()))
-    assert all(np.prod(shape) <= line()._backend.tile_elements for shape in allocations)
+    assert all(np.prod(shape) <= line()._backend.fold_elements for shape in allocations)
     assert not queue.ops
 
 
 @pytest.mark.parametrize("shape", [(700, 130), (9000, 7), (5, 9001), (40, 30, 50)])
 @pytest.mark.parametrize("dtype", ["f4", "f8", "c16"])
 def test_a_sum_has_the_same_bits_whether_or_not_its_operand_is_stored(shape, dtype, monkeypatch):
-    monkeypatch.setattr(line()._backend, "tile_elements", 4000)
+    monkeypatch.setattr(HOST, "fold_elements", 4000)
     values = np.random.default_rng(1).normal(size=shape).astype(dtype)
     for x in (place(values, "rows"), place(values, "transposed")):
         for axis in (None, 0, -1, 1, (0, -1)):

@@ -11,12 +11,13 @@ import numpy as np
 from distarray.backends.cuda import copies
 from distarray.backends.cuda.blocks import CudaBlock, Namespace, as_block, run
 from distarray.backends.cuda.calls import each, is_method
+from distarray.backends.cuda.extremes import extreme
 from distarray.backends.cuda.fused import run_as_one_kernel
+from distarray.backends.cuda.uniform import draw_uniform
 from distarray.backends.host import Backend, Block, DType, is_device_array
 from distarray.backends.programs import Program, Report
 from distarray.backends.tiles import run_tiles
 from distarray.errors import DeviceError
-from distarray.supervision.trace import record_staging
 
 
 class CudaBackend(Backend):
@@ -25,6 +26,7 @@ class CudaBackend(Backend):
     device = "cuda"
     xp = Namespace(np)
     tile_elements = chain_elements = 1 << 24
+    fold_elements = 1 << 62
 
     def __init__(self, local_rank: int) -> None:
         try:
@@ -117,8 +119,16 @@ class CudaBackend(Backend):
         order: tuple[int, ...],
         report: Report | None,
     ) -> None:
-        if not run_as_one_kernel(program, inputs, outputs):
+        if not run_as_one_kernel(program, inputs, outputs, order):
             run_tiles(self, program, inputs, outputs, order, report)
+
+    def extreme(
+        self, name: str, values: Block, axes: tuple[int, ...], positions: Block = None
+    ) -> Sequence[Block]:
+        if values.dtype.kind == "c" or not values.size:
+            return super().extreme(name, values, axes, positions)
+        given = None if positions is None else positions.plain()
+        return list(map(as_block, extreme(name, values.plain(), axes, given)))
 
     def plain_result(self, result: Block, arguments: Sequence[Any]) -> Any:
         if not isinstance(result, CudaBlock) or any(map(is_device_array, arguments)):
@@ -133,16 +143,11 @@ class CudaBackend(Backend):
         """Page-locked host bytes, from CuPy's pool."""
         return cupyx.empty_pinned((nbytes,), np.uint8)
 
-    def stage_out(self, source: Block, pinned: Any) -> None:
-        """Copy contiguous device bytes to pinned ones, and wait for them."""
-        record_staging(source.nbytes)
-        source.get(out=pinned)
+    stage_out, stage_in = staticmethod(copies.stage_out), staticmethod(copies.stage_in)
 
-    def stage_in(self, pinned: Any, target: Block) -> None:
-        """The reverse. The copy is asynchronous, so it is awaited before `pinned` can be reused."""
-        record_staging(target.nbytes)
-        target.set(pinned)
-        self.synchronize()
+    def draw_uniform(self, block: Block, *stream: Any) -> None:
+        """See `uniform.draw_uniform`."""
+        draw_uniform(block.plain(), *stream)
 
 
 _INDEXING = {"getitem", "setitem", "at", "put", "take", "take_along_axis"}

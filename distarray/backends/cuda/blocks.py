@@ -23,6 +23,7 @@ from distarray.backends.cuda.calls import (
 )
 from distarray.backends.cuda.copies import check_dtype
 from distarray.backends.cuda.gaps import counterpart
+from distarray.backends.cuda.tracing import run_traced
 from distarray.errors import DeviceError
 
 _READ_ONLY_VIEWS = {"broadcast_to", "diagonal", "sliding_window_view"}
@@ -81,6 +82,14 @@ class CudaBlock(cupy.ndarray):  # type: ignore[misc]
         """The same memory as an array of CuPy's own class."""
         return cupy.ndarray.view(self, cupy.ndarray)
 
+    def in_one_pass(self, function: Function, *others: Any) -> Any:
+        """See `host.in_one_pass`."""
+        if not any([isinstance(x, np.ndarray) for x in others]):
+            plains = [x.plain() if type(x) is CudaBlock else x for x in (self, *others)]
+            if (result := run_traced(function, plains)) is not None:
+                return each(as_block, result)
+        return function(self, *others)
+
     @property
     def flags(self) -> Flags:
         own = super().flags
@@ -107,6 +116,11 @@ class CudaBlock(cupy.ndarray):  # type: ignore[misc]
                 result = result.copy()
                 result.is_scalar = True
         return result
+
+    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+        """CuPy copies only to the host."""
+        own = self.plain().copy() if copy else self.plain()
+        return own.__dlpack__(copy=None if copy else copy, **options)
 
     def __index__(self) -> int:
         if self.ndim or self.dtype.kind not in "iu":
@@ -214,7 +228,8 @@ def run(function: Function, /, *args: Any, **kwargs: Any) -> Any:
             return blocks[id(value)]
         block = as_block(value)
         frozen = [x for x in blocks.values() if not x.writeable]
-        if name in _READ_ONLY_VIEWS or any([x.data.mem is value.data.mem for x in frozen]):
+        fixed = name in _READ_ONLY_VIEWS or (name == "diag" and value.ndim == 1)
+        if fixed or any([x.data.mem is value.data.mem for x in frozen]):
             block.writeable = False
         if not block.ndim:
             keeps = name in _KEEP_SCALARS or is_method(function)

@@ -1,5 +1,6 @@
 """Every copy between host and device, counted for `trace_communication`."""
 
+from collections import deque
 from typing import Any
 
 import cupy
@@ -8,6 +9,9 @@ import numpy as np
 from distarray.backends.host import DType
 from distarray.errors import DeviceError
 from distarray.supervision.trace import record_staging
+
+_under_way: deque[tuple[Any, Any]] = deque()
+"""Page-locked buffers, which must not go back to the pool before their events."""
 
 
 def can_hold(dtype: DType) -> bool:
@@ -30,13 +34,38 @@ def synchronize() -> None:
 
 
 def upload(host: Any) -> Any:
-    """A device copy of a NumPy array, which may be changed as soon as this returns."""
+    """A device copy of a NumPy array, which may be changed as soon as this returns.
+
+    That takes no wait, as CuPy first copies it to page-locked memory, unless it lies there.
+    """
     check_dtype(host.dtype)
     record_staging(host.nbytes)
-    return cupy.asarray(host, blocking=True)
+    return cupy.array(host, blocking=cupy.cuda.pinned_memory.is_memory_pinned(host.ctypes.data))
 
 
 def download(array: Any) -> Any:
     """A host copy of a device array. It waits for the stream."""
     record_staging(array.nbytes)
     return np.asarray(array.get(order="A"))
+
+
+def stage_out(source: Any, pinned: Any) -> Any:
+    """Start to copy contiguous device bytes to pinned ones. Returns the event of their arrival."""
+    source.get(out=pinned, blocking=False)
+    return _started(pinned)
+
+
+def stage_in(pinned: Any, target: Any) -> None:
+    """Start the reverse. `pinned` must not be written to again."""
+    target.set(pinned)
+    _started(pinned)
+
+
+def _started(pinned: Any) -> Any:
+    record_staging(pinned.nbytes)
+    while _under_way and _under_way[0][0].done:
+        _under_way.popleft()
+    event = cupy.cuda.Event(disable_timing=True)
+    event.record()
+    _under_way.append((event, pinned))
+    return event

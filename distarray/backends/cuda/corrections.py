@@ -6,8 +6,11 @@ from typing import Any
 
 import cupy
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
-from distarray.backends.cuda.copies import download
+from distarray.backends.cuda.copies import download, upload
+from distarray.backends.cuda.extremes import extreme
+from distarray.backends.cuda.ufuncs import device_ufunc
 
 
 def _is_float(*operands: Any) -> bool:
@@ -29,86 +32,36 @@ def apart(source: Any, target: Any) -> Any:
     return source.copy() if shared else source
 
 
-def _divmod(a: Any, b: Any) -> tuple[Any, Any]:
-    """From the exact remainder. CuPy rounds the quotient first, so that ``1.0 // 0.1`` is 10."""
-    rest = cupy.fmod(a, b)
-    b = cupy.asarray(b, rest.dtype)
-    late = (rest != 0) & ((rest < 0) != (b < 0))
-    whole = cupy.rint((a - rest) / b) - late
-    plain = cupy.true_divide(a, b)
-    whole = cupy.where(b == 0, plain, cupy.where(whole == 0, cupy.copysign(whole, plain), whole))
-    return whole, cupy.where(late, rest + b, cupy.where(rest == 0, cupy.copysign(rest, b), rest))
-
-
-def _dividing(name: str, part: Any, a: Any, b: Any, **kwargs: Any) -> Any:
-    if not _is_float(kwargs.get("dtype") or a, b):
-        return getattr(cupy, name)(a, b, **kwargs)
-    out = kwargs.pop("out", None)
-    if kwargs:
-        raise NotImplementedError("keywords for NumPy to honour")
-    if out is None:
-        return _divmod(a, b)[part]
-    cupy.copyto(out, _divmod(a, b)[part])
-    return out
-
-
-def _power(base: Any, exponent: Any, **kwargs: Any) -> Any:
+def power(base: Any, exponent: Any, **kwargs: Any) -> Any:
+    """CuPy raises an integer to a negative power without a word."""
     kinds = np.result_type(kwargs.get("dtype") or _empty(base), _empty(exponent)).kind
     if kinds == "i" and np.any(exponent < 0):
         raise ValueError("Integers to negative integer powers are not allowed.")
     return cupy.power(base, exponent, **kwargs)
 
 
-def _shift(name: str, a: Any, count: Any, out: Any = None, **kwargs: Any) -> Any:
-    """NumPy shifts everything out if the count is negative or too large; in C that is undefined."""
-    bits = 8 * getattr(np, name)(_empty(a), _empty(count), **kwargs).itemsize
-    scalar = not isinstance(count, cupy.ndarray)
-    if scalar and 0 <= count < bits:
-        return getattr(cupy, name)(a, count, **kwargs, **({} if out is None else {"out": out}))
-    if scalar or kwargs:
-        raise NotImplementedError(name)
-    fits = (count >= 0) & (count < bits)
-    most = getattr(cupy, name)(a, cupy.where(fits, count, bits - 1).astype(count.dtype))
-    result = cupy.where(fits, most, getattr(cupy, name)(most, 1))
-    if out is not None:
-        cupy.copyto(out, result)
-    return result if out is None else out
-
-
-UFUNCS: dict[np.ufunc, Callable[..., Any]] = {
-    np.floor_divide: partial(_dividing, "floor_divide", 0),
-    np.remainder: partial(_dividing, "remainder", 1),
-    np.divmod: partial(_dividing, "divmod", slice(None)),
-    np.power: _power,
-    np.left_shift: partial(_shift, "left_shift"),
-    np.right_shift: partial(_shift, "right_shift"),
-}
-
-
 def ufunc_method(ufunc: np.ufunc, name: str, array: Any, *args: Any, **kwargs: Any) -> Any:
     """``at``, ``reduceat`` or ``outer``, unless CuPy's would be wrong."""
     # Its reduceat subtracts running sums, which loses digits; its atomic extremes pass over NaN.
     inexact = array.dtype.kind not in "iu"
-    if ufunc in UFUNCS or (name == "reduceat" and (inexact or args[2:] or "dtype" in kwargs)):
+    if ufunc is np.power or (name == "reduceat" and (inexact or args[2:] or "dtype" in kwargs)):
         raise NotImplementedError(name)
     extremes = name == "at" and ufunc in (np.maximum, np.minimum) and inexact
     if extremes and any([cupy.isnan(x).any() for x in (array, args[-1])]):
         raise NotImplementedError(name)
-    return getattr(getattr(cupy, ufunc.__name__), name)(array, *args, **kwargs)
+    theirs = device_ufunc(ufunc) if name == "outer" else getattr(cupy, ufunc.__name__)
+    return getattr(theirs, name)(array, *args, **kwargs)
 
 
 def _position(
     name: str, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False
 ) -> Any:
     """Of several NaNs, NumPy finds the first."""
-    if out is not None or a.dtype.kind == "c":
+    if out is not None or a.dtype.kind == "c" or not (a.size and a.ndim):
         raise NotImplementedError(name)
-    options = {"axis": axis, "keepdims": keepdims is not np._NoValue and bool(keepdims)}
-    found = getattr(cupy, name)(a, **options)
-    if a.dtype.kind != "f":
-        return found
-    gaps = cupy.isnan(a)
-    return cupy.where(cupy.any(gaps, **options), cupy.argmax(gaps, **options), found)
+    axes = tuple(range(a.ndim)) if axis is None else (normalize_axis_index(axis, a.ndim),)
+    found = extreme(name, a, axes)[1]
+    return found if keepdims is not np._NoValue and keepdims else found.squeeze(axes)
 
 
 def _without_nans(name: str, a: Any, *args: Any, **kwargs: Any) -> Any:
@@ -119,6 +72,21 @@ def _without_nans(name: str, a: Any, *args: Any, **kwargs: Any) -> Any:
     return getattr(cupy, name)(a, *args[:1], **kwargs)
 
 
+def cumprod(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+    """CuPy multiplies in groups, one of which may overflow or vanish where the whole does not."""
+    result = cupy.cumprod(a, axis, dtype)
+    if out is not None or (
+        result.dtype.kind in "fc" and not (cupy.isfinite(result) & (result != 0)).all()
+    ):
+        raise NotImplementedError("cumprod")
+    return result
+
+
+def _diag(v: Any, k: int = 0) -> Any:
+    """CuPy copies the diagonal."""
+    return v.diagonal(k) if v.ndim == 2 else cupy.diag(v, k)
+
+
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None) -> Any:
     """CuPy's own passes over a NaN among the bounds."""
     if a_min is None or a_max is None or not _is_float(a, a_min, a_max):
@@ -126,10 +94,23 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None) -> Any:
     return cupy.minimum(cupy.maximum(a, a_min), a_max, out=out)
 
 
-def _histogram(a: Any, bins: Any = 10, range: Any = None, **kwargs: Any) -> Any:
-    """CuPy works the edges out in the dtype of the data, where they overflow."""
-    range = range and tuple(map(float, range))
-    return cupy.histogram(a if a.dtype.kind == "f" else a.astype(float), bins, range, **kwargs)
+def _histogram(
+    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> Any:
+    """With NumPy's edges. CuPy works them out in the dtype of the data, where they overflow."""
+    if isinstance(bins, str) or density or a.dtype.kind not in "iuf":
+        raise NotImplementedError("histogram")
+    seen = range is None and not np.ndim(bins) and a.size
+    extremes = download(cupy.stack([a.min(), a.max()])) if seen else np.empty(0, a.dtype)
+    bins = download(bins) if isinstance(bins, cupy.ndarray) else bins
+    edges = np.histogram_bin_edges(extremes, bins, range and tuple(map(float, range)))
+    dtype = np.intp if weights is None else weights.dtype
+    if weights is None and edges[-1] + 1 == edges[-1]:  # With CUB, it would open the last bin.
+        weights = cupy.ones(a.shape, np.intp)
+    counts = cupy.histogram(
+        a if a.dtype.kind == "f" else a.astype(float), upload(edges), weights=weights
+    )[0]
+    return counts.astype(dtype, copy=False), upload(edges)
 
 
 def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
@@ -162,6 +143,8 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.clip: _clip,
     np.ndarray.clip: _clip,
     np.copyto: _copyto,
+    np.cumprod: cumprod,
+    np.diag: _diag,
     np.digitize: _digitize,
     np.histogram: _histogram,
     np.lib.stride_tricks.sliding_window_view: _windows,

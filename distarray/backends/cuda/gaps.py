@@ -10,8 +10,11 @@ from typing import Any
 import cupy
 import numpy as np
 
+from distarray.backends.cuda import products
+from distarray.backends.cuda.assignment import assign
 from distarray.backends.cuda.copies import download
-from distarray.backends.cuda.corrections import UFUNCS, apart, check_casting
+from distarray.backends.cuda.corrections import check_casting, cumprod, power
+from distarray.backends.cuda.ufuncs import device_ufunc
 from distarray.backends.reducers import identity
 
 _REDUCTIONS: dict[Any, str] = {
@@ -22,8 +25,13 @@ _REDUCTIONS: dict[Any, str] = {
     np.logical_or: "any",
     np.logical_and: "all",
 }
-_SCANS: dict[Any, str] = {np.add: "cumsum", np.multiply: "cumprod"}
+_SCANS: dict[Any, Any] = {np.add: cupy.cumsum, np.multiply: cumprod}
 _UNSET: Any = np._NoValue
+_WRAPPED: dict[np.ufunc, Any] = {
+    np.vecdot: products.vecdot,
+    np.matmul: products.rounding_once(np.matmul, products.matmul),
+    np.power: power,
+}
 
 
 def into(out: Any, result: Any, casting: str = "same_kind", where: Any = True) -> Any:
@@ -35,10 +43,8 @@ def into(out: Any, result: Any, casting: str = "same_kind", where: Any = True) -
 
 
 def counterpart(ufunc: np.ufunc) -> Any:
-    """CuPy's version of one of NumPy's own ufuncs."""
-    if getattr(np, ufunc.__name__, None) is not ufunc:
-        raise NotImplementedError(ufunc.__name__)
-    return vecdot if ufunc is np.vecdot else UFUNCS.get(ufunc) or getattr(cupy, ufunc.__name__)
+    """What runs one of NumPy's own ufuncs on the device."""
+    return _WRAPPED.get(ufunc) or device_ufunc(ufunc)
 
 
 def call_ufunc(
@@ -50,7 +56,7 @@ def call_ufunc(
     outs = args[ufunc.nin :] or (out if isinstance(out, tuple) else (out,) * ufunc.nout)
     if "casting" in kwargs:
         check_casting(ufunc, inputs, outs, kwargs)
-    if where is True and ufunc.nout == 1 and outs[0] is not None:
+    if where is True and ufunc.nout == 1 and outs[0] is not None and ufunc is not np.vecdot:
         return kernel(*inputs, out=outs[0], **kwargs)
     made = kernel(*inputs, **kwargs)
     results = [made] if ufunc.nout == 1 else list(made)
@@ -126,7 +132,7 @@ def accumulate(
         raise NotImplementedError("arguments for NumPy to judge")
     if ufunc in _SCANS:
         dtype = out.dtype if dtype is None and out is not None else dtype
-        return into(out, getattr(cupy, _SCANS[ufunc])(array, axis, dtype), "unsafe")
+        return into(out, _SCANS[ufunc](array, axis, dtype), "unsafe")
     if ufunc not in (np.minimum, np.maximum, np.fmin, np.fmax):
         raise NotImplementedError(ufunc.__name__)
     result = array.astype(array.dtype if dtype is None else dtype)
@@ -135,17 +141,6 @@ def accumulate(
         lanes[step:] = counterpart(ufunc)(lanes[:-step], lanes[step:])
         step *= 2
     return into(out, result, "unsafe")
-
-
-def vecdot(a: Any, b: Any, /, *, axis: int = -1, out: Any = None) -> Any:
-    """``np.vecdot``."""
-    a, b = cupy.moveaxis(a, axis, -1), cupy.moveaxis(b, axis, -1)
-    if a.shape[-1] != b.shape[-1]:
-        raise ValueError("the core dimensions differ")
-    dtype = np.vecdot.resolve_dtypes((a.dtype, b.dtype, None))[-1]
-    a, b = a.astype(dtype, copy=False), b.astype(dtype, copy=False)
-    products = (a.conj() if a.dtype.kind == "c" else a) * b
-    return into(out, cupy.sum(products, -1, products.dtype))
 
 
 def _accumulating(ufunc: np.ufunc, a: Any, axis: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -199,25 +194,6 @@ def _getfield(array: Any, dtype: Any, offset: int = 0) -> Any:
     )
 
 
-def _assign(array: Any, key: Any, value: Any) -> None:
-    """``array[key] = value``. Of several writes to one element NumPy keeps the last, CuPy any."""
-    parts = key if isinstance(key, tuple) else (key,)
-    listed = [cupy.asarray(part) for part in parts if isinstance(part, (list, cupy.ndarray))]
-    if isinstance(value, (list, tuple)):
-        value = cupy.asarray(value, array.dtype)
-    if np.size(value) > 1 and any([part.dtype.kind in "iu" and part.size > 1 for part in listed]):
-        places = 0
-        for axis, length in enumerate(array.shape):
-            counts = cupy.arange(length).reshape(-1, *[1] * (array.ndim - axis - 1))
-            places = places * length + cupy.broadcast_to(counts, array.shape)[key]
-        flat = cupy.ravel(places)
-        order = cupy.argsort(flat)
-        last = order[cupy.searchsorted(flat[order], flat, "right") - 1]
-        shape = cupy.shape(places)
-        value = cupy.broadcast_to(value, shape).ravel()[last].reshape(shape)
-    array[key] = apart(value, array)
-
-
 SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     np.sum: partial(_accumulating, np.add),
     np.prod: partial(_accumulating, np.multiply),
@@ -234,8 +210,14 @@ SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     np.unstack: _unstack,
     np.ndarray.astype: _astype,
     np.ndarray.getfield: _getfield,
-    np.ndarray.__setitem__: _assign,
-    np.linalg.vecdot: vecdot,
+    np.ndarray.__setitem__: assign,
+    np.linalg.vecdot: products.vecdot,
+    np.convolve: products.convolve,
+    np.correlate: products.correlate,
+    **{
+        function: products.rounding_once(function, getattr(cupy, function.__name__))
+        for function in (np.dot, np.inner, np.tensordot, np.vdot)
+    },
     np.linalg.diagonal: lambda x, /, *, offset=0: cupy.diagonal(x, offset, -2, -1),
     np.linalg.svdvals: lambda x, /: cupy.linalg.svd(x, compute_uv=False),
 }

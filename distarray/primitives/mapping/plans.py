@@ -7,10 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from distarray.backends import programs
-from distarray.backends.host import DType
-from distarray.backends.insides import CLIP
-from distarray.backends.programs import Kernel, kernel_of
+from distarray.backends.programs import Kernel, dtype_of, kernel_for
 from distarray.graph.sharded import Form, Sharded, form_of
 from distarray.layout.boxes import Box, Shape, extents, volume, within
 from distarray.layout.grid import Dims, GridLayout, group_ranks
@@ -18,8 +15,6 @@ from distarray.layout.plans.halos import Halo, plan_halo
 from distarray.layout.plans.views import projected_layout
 from distarray.layout.strides import memory_order
 from distarray.primitives.mapping import lineup
-
-_WEAK = (int, float, complex)
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,7 +85,7 @@ def plan_call(
         else:
             fetches[k] = wanted
     spectrum = lineup.spectrum_among(operands, shape)
-    kernel = _kernel(function, operands, dtype)
+    kernel = kernel_for(function, operands, dtype)
     dims = tuple(sorted({dim for halo in halos.values() for dim in halo.dims}))
     return Plan(
         form_of(mesh, layout, strides, dtype),
@@ -114,37 +109,8 @@ def _all_replicated(layouts: list[Any]) -> bool:
     return all([layout.replicated for layout in layouts])
 
 
-def _dtype(x: Any) -> DType:
-    return np.dtype(getattr(x, "dtype", type(x)))
-
-
-def _kernel(function: Any, operands: Sequence[Any], dtype: DType) -> Kernel:
-    """Find out the dtypes in which NumPy would compute."""
-    ufunc = CLIP if function is programs.clip else function
-    takes: Any
-    if any([x is None or _dtype(x).kind not in "biufc" for x in operands]):
-        takes, gives = None, dtype
-    elif isinstance(ufunc, np.ufunc):
-        given = [type(x) if type(x) in _WEAK else _dtype(x) for x in operands]
-        *takes, gives = ufunc.resolve_dtypes((*given, None))
-    elif function is programs.where:
-        gives = np.result_type(*[x if type(x) in _WEAK else _dtype(x) for x in operands[1:]])
-        takes = np.dtype(bool), gives, gives
-    else:
-        takes, gives = (dtype,), dtype
-    for x, taken in zip(operands, takes or ()):
-        # Comparisons and `clip` make their own sense of an integer that does not fit.
-        if type(x) is int and taken.kind in "iu" and not _fits(x, np.iinfo(taken)):
-            takes = None
-    return kernel_of(function, takes and tuple(takes), gives, dtype)
-
-
-def _fits(value: int, limits: Any) -> bool:
-    return bool(limits.min <= value <= limits.max)
-
-
 def _may_wait(kernel: Kernel, operands: Sequence[Any]) -> Callable[[], bool] | bool:
-    function, kinds = kernel.function, {_dtype(x).kind for x in operands if x is not None}
+    function, kinds = kernel.function, {dtype_of(x).kind for x in operands if x is not None}
     if not kinds | {kernel.dtype.kind} <= set("biufc"):
         return False
     if not isinstance(function, np.ufunc):

@@ -33,7 +33,7 @@ def fold(ufunc: np.ufunc, x: Sharded, axes: tuple[int, ...], dtype: Any) -> Bloc
     rounds = ufunc in (np.add, np.multiply) and np.dtype(dtype or x.dtype).kind in "fc"
     if in_turn or not rounds:
         return loops.reduce(ufunc, block, axes, dtype, True)
-    return merge((t, block[t.key]) for t in plan_tiles(shape, order, backend.tile_elements))
+    return merge((t, block[t.key]) for t in plan_tiles(shape, order, backend.fold_elements))
 
 
 def _merge(
@@ -64,7 +64,10 @@ def _merge(
             for _, earlier in stacks.pop(place)[-2::-1]:
                 ufunc(earlier, part, out=part)
             if result is None:
-                lengths = [n if axis in kept else 1 for axis, n in enumerate(shape)]
-                result = backend.empty(tuple(lengths), part.dtype)
+                lengths = tuple([n if axis in kept else 1 for axis, n in enumerate(shape)])
+                if part.shape == lengths and part.flags.c_contiguous:
+                    result = part
+                    continue
+                result = backend.empty(lengths, part.dtype)
             result[tuple([slice(1) if k in axes else cut for k, cut in enumerate(key)])] = part
     return result

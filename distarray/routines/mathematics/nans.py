@@ -139,4 +139,9 @@ def nanvar(
     return store(out, result)
 
 
-routine(np.nanstd)(moments.root_of(nanvar))
+@routine(np.nanstd)
+def nanstd(
+    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **kwargs: Any
+) -> Any:
+    square = nanvar(a, axis, dtype, None, *args, **kwargs)
+    return store(out, np.sqrt(square).astype(square.dtype, copy=False))

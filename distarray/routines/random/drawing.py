@@ -9,14 +9,14 @@ through the whole of a large draw too, a stretch at a time.
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from distarray.arrays.array import DistArray
 from distarray.arrays.construction import empty, generate
 from distarray.arrays.operands import mesh_of, operand, write
-from distarray.backends.host import Block
+from distarray.backends.host import Block, DType
 from distarray.comm.mesh import DeviceMesh
 from distarray.graph.sharded import placed_blocks
 from distarray.layout.box_layout import Layout
@@ -109,6 +109,13 @@ def draw(
 
     with failing_together(mesh) if varying else nullcontext():
         return generate(mesh, layout, dtype, fill)
+
+
+def uniform_on_device(source: Any, dtype: DType, mesh: DeviceMesh, layout: Layout) -> DistArray:
+    """What `draw` gives for numbers in [0, 1), made by the GPU."""
+    shape, backend = layout.shape, cast(Any, mesh._backend)
+    streams = Tiling(shape, len(shape), int.from_bytes(source.bytes(16))).streams
+    return generate(mesh, layout, dtype, lambda *part: backend.draw_uniform(*part, shape, *streams))
 
 
 def streamed(

@@ -1,18 +1,16 @@
 """`Generator` and `default_rng`."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from distarray.arrays.array import DistArray
 from distarray.arrays.construction import generate
-from distarray.arrays.operands import operand
-from distarray.backends.host import Block
+from distarray.backends.host import HOST, Block, DType
 from distarray.comm.mesh import DeviceMesh
 from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import Box
 from distarray.routines.random import choosing
-from distarray.routines.random.drawing import placed
 from distarray.routines.random.sampler import Sampler, distribution, plain_when_alone
 from distarray.routines.random.seeding import shared_seed
 from distarray.routines.random.stream import Stream
@@ -72,39 +70,22 @@ class Generator(Sampler):
         """As NumPy's. A distributed array keeps its layout, and its elements move."""
         choosing.shuffle(self, x, axis=axis)
 
-    def _large(
-        self,
-        name: str,
-        values: dict[str, Any],
-        options: dict[str, Any],
-        axes: int,
-        mesh: DeviceMesh,
-        layout: Layout,
-    ) -> DistArray:
-        if name not in ("random", "uniform") or not isinstance(self.bit_generator, _CAN_JUMP):
-            return super()._large(name, values, options, axes, mesh, layout)
-        if name == "random":
-            return self._jumped(self._source.random(0, **options).dtype, mesh, layout)
-        low, high = operand(values.get("low", 0.0), mesh), operand(values.get("high", 1.0), mesh)
-        width = np.subtract(high, low, dtype=float)
-        if not np.isfinite(width).all():
-            raise OverflowError("high - low range exceeds valid bounds")
-        if (width < 0).any():
-            raise ValueError("high - low < 0")
-        result = self._jumped(np.dtype(float), mesh, layout.reduced)
-        result *= width
-        result += low
-        return placed(result, mesh, layout)
+    def _jumps(self) -> bool:
+        return isinstance(self.bit_generator, _CAN_JUMP)
 
-    def _jumped(self, dtype: np.dtype[Any], mesh: DeviceMesh, layout: Layout) -> DistArray:
-        """NumPy's own numbers in [0, 1): each rank jumps to its parts of the one stream."""
-        stream = Stream(self.bit_generator, dtype)
+    def _unit(self, dtype: DType, mesh: DeviceMesh, layout: Layout) -> DistArray:
+        """NumPy's own numbers, if each rank can jump to its parts of the one stream."""
+        if not self._jumps():
+            return super()._unit(dtype, mesh, layout)
+        stream, shape, backend = Stream(self.bit_generator, dtype), layout.shape, mesh._backend
 
         def fill(block: Block, box: Box) -> None:
-            host = block if isinstance(block, np.ndarray) else np.empty(block.shape, dtype)
-            stream.fill(host, box, layout.shape)
-            if host is not block:
-                block[...] = mesh._backend.adopt(host)
+            if backend is HOST:
+                stream.fill(block, box, shape)
+            else:
+                cast(Any, backend).draw_uniform(
+                    block, box, shape, self.bit_generator.state, shape, 1
+                )
 
         result = generate(mesh, layout, dtype, fill)
         self.bit_generator.state = stream.seek(layout.size)

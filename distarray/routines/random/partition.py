@@ -31,6 +31,11 @@ class Tiling:
         self._bits = np.random.PCG64DXSM(seed)
         self._origin = self._bits.state
 
+    @property
+    def streams(self) -> tuple[dict[str, Any], Shape, int]:
+        """The generator's first state, a tile's shape, and the spacing of the tiles' streams."""
+        return dict(self._origin), tuple(self._tile), _STREAM_SPACING
+
     def _widened(self, cut: Interval, axis: int) -> Interval:
         (start, stop), step = cut, self._tile[axis]
         if start == stop:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from functools import wraps
 from hashlib import blake2b
+from math import prod
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -14,13 +15,22 @@ import numpy as np
 from distarray.arrays.array import DistArray
 from distarray.arrays.checking import numbered
 from distarray.arrays.local_blocks import as_shape
-from distarray.arrays.operands import operands, store
+from distarray.arrays.operands import operand, operands, store
 from distarray.arrays.small import follow_policy
+from distarray.backends.host import HOST, DType
 from distarray.comm.mesh import DeviceMesh
 from distarray.errors import CommunicationForbiddenError
 from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import Shape
-from distarray.routines.random.drawing import draw, is_small, on_host, placed, site_for
+from distarray.routines.random.drawing import (
+    draw,
+    is_exact,
+    is_small,
+    on_host,
+    placed,
+    site_for,
+    uniform_on_device,
+)
 from distarray.settings import config
 from distarray.supervision.solo import Solo, solo
 
@@ -28,6 +38,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _WHERE = ("mesh", "placements", "device")
 _SCALARS = (int, float, np.generic, type(None))
+_UNIFORM = ("random", "random_sample", "uniform")
+_FEW_FOR_A_GPU = 1 << 12
+"""So many numbers the host draws and uploads as fast as it launches a kernel."""
 
 _VECTORS = {"dirichlet": "alpha", "multinomial": "pvals", "multivariate_hypergeometric": "colors"}
 """Distributions of vectors, and the parameter whose last axis is as long as one."""
@@ -205,6 +218,10 @@ class Sampler:
         values = dict(zip(values, operands(*values.values())))
         samples, vector = _shapes(name, values, np.shape(out) if out is not None else None, size)
         shape = samples + vector
+        if name in _UNIFORM and prod(shape) > _FEW_FOR_A_GPU:
+            mesh, layout = site_for(shape, inputs, where)
+            if self._builds_on_unit(shape, mesh._backend is not HOST):
+                return store(out, self._uniform(name, values, options, mesh, layout), "no")
         if is_small(shape):
             asked = None if size is None and out is None else samples
             plain = {key: on_host(value) for key, value in values.items()}
@@ -214,6 +231,41 @@ class Sampler:
             return store(out, placed(drawn, *site_for(shape, inputs, where)), "no")
         mesh, layout = site_for(shape, inputs, where)
         return store(out, self._large(name, values, options, len(samples), mesh, layout), "no")
+
+    def _jumps(self) -> bool:
+        """Whether any of the source's numbers can be had without those before it."""
+        return False
+
+    def _builds_on_unit(self, shape: Shape, on_gpu: bool) -> bool:
+        """Whether `_unit` is the fastest way to the values that a uniform draw must have."""
+        return (
+            (on_gpu or not is_small(shape)) if self._jumps() else (on_gpu and not is_exact(shape))
+        )
+
+    def _unit(self, dtype: DType, mesh: DeviceMesh, layout: Layout) -> DistArray:
+        """Numbers in [0, 1)."""
+        return uniform_on_device(self._source, dtype, mesh, layout)
+
+    def _uniform(
+        self,
+        name: str,
+        values: dict[str, Any],
+        options: dict[str, Any],
+        mesh: DeviceMesh,
+        layout: Layout,
+    ) -> DistArray:
+        if name != "uniform":
+            return self._unit(getattr(self._source, name)(0, **options).dtype, mesh, layout)
+        low, high = operand(values.get("low", 0.0), mesh), operand(values.get("high", 1.0), mesh)
+        width = np.subtract(high, low, dtype=float)
+        if not np.isfinite(width).all():
+            raise OverflowError("high - low range exceeds valid bounds")
+        if isinstance(self._source, np.random.Generator) and (width < 0).any():
+            raise ValueError("high - low < 0")
+        result = self._unit(np.dtype(float), mesh, layout.reduced)
+        result *= width
+        result += low
+        return placed(result, mesh, layout)
 
     def _large(
         self,

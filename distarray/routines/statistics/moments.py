@@ -1,6 +1,8 @@
 """Means, weighted or not, variance and standard deviation."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -10,8 +12,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from distarray.arrays.array import DistArray
 from distarray.arrays.operands import MISSING, as_array, mesh_of, proxy, store
 from distarray.arrays.registry import routine
-from distarray.backends.host import Block
+from distarray.backends.host import Backend, Block, DType, in_one_pass
 from distarray.layout.boxes import tiles, whole, within
+from distarray.primitives.mapping.elementwise import elementwise
 from distarray.primitives.movement.redistribution import gridded
 from distarray.primitives.reducing.reduction import reduce_in_place, scalar_if_0d
 from distarray.primitives.viewing import views
@@ -31,13 +34,10 @@ def _count(operands: list[DistArray], axes: tuple[int, ...], keepdims: bool) -> 
     return reduce_in_place(reduce_blocks(kernel, operands, axes, np.dtype(np.intp), keepdims))
 
 
-def _divided(total: DistArray, count: Any) -> DistArray:
+def _divided(total: Any, count: Any) -> Any:
     """``total / count`` in the dtype of `total`."""
     weak = isinstance(count, np.generic) and total.dtype.kind in "fc"
-    quotient: DistArray = (total / (count.item() if weak else count)).astype(
-        total.dtype, copy=False
-    )
-    return quotient
+    return (total / (count.item() if weak else count)).astype(total.dtype, copy=False)
 
 
 @routine(np.mean)
@@ -69,70 +69,88 @@ def lost_freedom(ddof: Any, correction: Any) -> Any:
     return ddof if correction is MISSING else correction
 
 
-@routine(np.var)
-def var(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    ddof: Any = 0,
-    keepdims: Any = False,
-    *,
-    where: Any = True,
-    mean: Any = MISSING,
-    correction: Any = MISSING,
-) -> Any:
-    ddof = lost_freedom(ddof, correction)
-    x, *mask = with_mask(a, where, out, mean)
-    np.square(np.ones(0, x.dtype))  # Ranks with empty blocks must refuse times and strings too.
-    x, keepdims = gridded(x), keepdims is not MISSING and bool(keepdims)
-    axes, xp = reduced_axes(axis, x.ndim), x._mesh._backend.xp
-    if dtype is None and x.dtype.kind in "biu":
-        dtype = np.float64
-    if mean is MISSING or mean is None:
-        total = reduce_in_place(reduce(np.add, x, axes, dtype, None, True, where=where))
-        mean = _divided(total, _count([x, *mask], axes, True))
-    center = as_array(mean, x._mesh)
-    np.broadcast_to(proxy(center), x.shape)
-    result_type = np.dtype(dtype or np.empty(0, x.dtype).real.dtype).newbyteorder("=")
+@dataclass(frozen=True)
+class _Squares:
+    """The sum of a block's squared deviations from ``center / count``, keeping `axes`."""
 
-    def squared_deviations(block: Block, *others: Block) -> Block:
+    axes: tuple[int, ...]
+    dtype: DType
+    count: Any
+    backend: Backend
+
+    def __call__(self, block: Block, center: Block, *mask: Block) -> Block:
+        xp, axes, most = self.backend.xp, self.axes, self.backend.fold_elements
+        center = center if self.count is None else _divided(center, self.count)
+        if prod(block.shape) <= most:
+            return self._of_tile(block, center, *mask)
         # Tile by tile: the deviations stay in cache, and no temporary is as large as the block.
-        others = tuple([xp.broadcast_to(other, block.shape) for other in others])
-        sums = xp.zeros([1 if k in axes else n for k, n in enumerate(block.shape)], result_type)
-        for tile in tiles(whole(block.shape), x._mesh._backend.tile_elements):
-            deviation = block[within(tile)] - others[0][within(tile)]
-            square = (
-                deviation.real**2 + deviation.imag**2
-                if deviation.dtype.kind == "c"
-                else deviation**2
-            )
-            masked = {"where": others[1][within(tile)]} if mask else {}
+        blocks = [xp.broadcast_to(each, block.shape) for each in (block, center, *mask)]
+        sums = xp.zeros([1 if k in axes else n for k, n in enumerate(block.shape)], self.dtype)
+        for tile in tiles(whole(block.shape), most):
             place = within(tuple([(0, 1) if k in axes else cut for k, cut in enumerate(tile)]))
-            sums[place] += xp.sum(square, axes, result_type, keepdims=True, **masked)
-        return sums if keepdims else sums.squeeze(axes)
+            sums[place] += self._of_tile(*[each[within(tile)] for each in blocks])
+        return sums
 
-    freedom = _count([x, *mask], axes, keepdims) - ddof
-    if isinstance(freedom, np.number) and freedom <= 0:
-        warn("Degrees of freedom <= 0 for slice", RuntimeWarning)
-    total = reduce_blocks(squared_deviations, [x, center, *mask], axes, result_type, keepdims)
-    result = _divided(scalar_if_0d(reduce_in_place(total)), np.maximum(freedom, 0))
-    return store(out, result.astype(result_type, copy=False))
+    def _of_tile(self, block: Block, center: Block, *mask: Block) -> Block:
+        gap = block - center
+        square = gap.real**2 + gap.imag**2 if gap.dtype.kind == "c" else gap**2
+        square = np.where(mask[0], square, square.dtype.type(0)) if mask else square
+        return square.sum(self.axes, self.dtype, keepdims=True)
 
 
-def root_of(variance: Callable[..., Any]) -> Callable[..., Any]:
-    """The standard deviation that goes with a `variance` routine."""
+def _root_of_share(total: Any, count: Any) -> Any:
+    return np.sqrt(_divided(total, count)).astype(total.dtype, copy=False)
 
-    def deviation(
-        a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **kwargs: Any
+
+def _spread(finish: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    """The routine that gives ``finish(sum of squared deviations, degrees of freedom)``."""
+
+    def spread(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        ddof: Any = 0,
+        keepdims: Any = False,
+        *,
+        where: Any = True,
+        mean: Any = MISSING,
+        correction: Any = MISSING,
     ) -> Any:
-        square = variance(a, axis, dtype, None, *args, **kwargs)
-        return store(out, np.sqrt(square).astype(square.dtype, copy=False))
+        ddof = lost_freedom(ddof, correction)
+        x, *mask = with_mask(a, where, out, mean)
+        np.square(np.ones(0, x.dtype))  # Ranks with empty blocks must refuse times and strings too.
+        x, keepdims = gridded(x), keepdims is not MISSING and bool(keepdims)
+        axes, backend, count = reduced_axes(axis, x.ndim), x._mesh._backend, None
+        if dtype is None and x.dtype.kind in "biu":
+            dtype = np.float64
+        if mean is MISSING or mean is None:
+            mean = reduce_in_place(reduce(np.add, x, axes, dtype, None, True, where=where))
+            count = _count([x, *mask], axes, True)
+            if mask or not count:
+                mean, count = _divided(mean, count), None
+        center = as_array(mean, x._mesh)
+        np.broadcast_to(proxy(center), x.shape)
+        result_type = np.dtype(dtype or np.empty(0, x.dtype).real.dtype).newbyteorder("=")
+        squares = _Squares(axes, result_type, count, backend)
 
-    return deviation
+        def kernel(*blocks: Block) -> Block:
+            sums = backend.adopt(in_one_pass(squares, *blocks))
+            return sums if keepdims else sums.squeeze(axes)
+
+        freedom = np.maximum(_count([x, *mask], axes, keepdims) - ddof, 0)
+        if isinstance(freedom, np.number) and not freedom:
+            warn("Degrees of freedom <= 0 for slice", RuntimeWarning)
+        total = reduce_blocks(kernel, [x, center, *mask], axes, result_type, keepdims)
+        (result,) = elementwise(partial(in_one_pass, finish), [reduce_in_place(total), freedom])
+        return store(out, scalar_if_0d(result))
+
+    return spread
 
 
-routine(np.std)(root_of(var))
+var = _spread(_divided)
+routine(np.var)(var)
+routine(np.std)(_spread(_root_of_share))
 
 
 @routine(np.average)

@@ -1,7 +1,5 @@
 """What must stay on the device, what may not, and how device and host arrays meet."""
 
-import importlib
-
 import numpy as np
 import pytest
 
@@ -113,20 +111,26 @@ def test_random_values_are_those_of_the_cpu():
     assert_same(drawn, expected.to_numpy(), rtol=0)
 
 
-@pytest.mark.filterwarnings("default::RuntimeWarning")
-@pytest.mark.parametrize("dtype", ["f4", "f8"])
-def test_a_fused_chain_is_one_kernel_with_the_same_bits(dtype, monkeypatch):
-    def chain(a, b):
-        return np.sqrt(abs(2 * a + b * a)) / 3 - np.exp(-(b**2))
-
-    a, b = (da.random.default_rng(k).random(line().size << 17, dtype) for k in (0, 1))
-    with da.config.override(defer=False):
-        expected = chain(a, b).to_numpy()
-    kernels, module = [], importlib.import_module("distarray.backends.cuda.fused")
-    compiled = module._compiled
-    monkeypatch.setattr(
-        module, "_compiled", lambda *key: kernels.append(compiled(*key)) or kernels[-1]
-    )
-    assert_same(chain(a, b), expected, rtol=0)
-    assert len(kernels) == 1
-    assert kernels[0] is not None
+@pytest.mark.parametrize(
+    "key",
+    [
+        "i",
+        "i - 4, :2",
+        "..., i[:, None], j",
+        "i, None, 1::2, j",
+        "None, 1, :, i",
+        ":, i, ..., j",
+        "1:, np.arange(5) != 2, i[:4]",
+        "[1, 1], [2, -3], [0, 0]",
+    ],
+)
+def test_of_several_writes_to_an_element_the_last_stays(key):
+    names = {"np": np, "i": np.array([3, 1, 3, 0, 1, 3]), "j": np.array([2, 2, -4, 2, 1, 2])}
+    key, expected = eval(f"np.s_[{key}]", names), sample(4, 5, 6)
+    block = place(expected, "replicated").to_local()
+    for value in (sample(*expected[key].shape, seed=1), sample(1, expected[key].shape[-1], seed=2)):
+        expected[key] = value
+        with da.trace_communication() as trace:
+            block[key] = value
+        assert not trace.detours
+        assert_same(block.get(), expected, rtol=0)

@@ -41,6 +41,8 @@ CALLS = [
     "fromstring('1 2 3', int, sep=' ')", "fromiter(range(5), 'f4')", "indices(())",
     "require([[1, 2], [3, 4]], 'f4', ['F_CONTIGUOUS', 'W'])",
 ]  # fmt: skip
+TRANSCENDENTAL = ("kaiser", "hanning", "hamming", "blackman", "logspace", "geomspace")
+"""A GPU rounds these in its own way."""
 
 
 @pytest.mark.parametrize("call", CALLS)
@@ -49,7 +51,8 @@ def test_equals_numpy_bit_for_bit_and_sends_nothing(call):
     for mesh in (line(), plane()):
         with mesh, da.forbid_communication():
             made = eval(f"da.{call}")
-        assert_same(made, expected, rtol=0)
+        rounds = mesh.device == "cuda" and call.startswith(TRANSCENDENTAL)
+        assert_same(made, expected, rtol=None if rounds else 0)
         if isinstance(made, da.DistArray) and made.size > 1:
             assert made.flags.f_contiguous == expected.flags.f_contiguous
 

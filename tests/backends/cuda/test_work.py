@@ -1,0 +1,103 @@
+"""Bounds on the launches, waits and copies that common work takes."""
+
+import sys
+
+import numpy as np
+import pytest
+
+import distarray as da
+from tests.harness import assert_same, line, place, sample
+from tests.launcher import ROOT
+
+pytestmark = pytest.mark.filterwarnings("default::RuntimeWarning")  # Errors would stop fusing.
+
+SMALL, LARGE = 8, 1024
+"""Rows on each rank."""
+
+
+def watched(device, source, rows, dtype="f8", layout="rows"):
+    """The activity of running `source`, whose `a` and `c` are then compared with NumPy's."""
+    a, b = ((9 * sample(rows * line().size, 128, seed=k)).astype(dtype) for k in (0, 1))
+    plain = {"np": np, "a": a, "b": b, "c": 0, "row": b[0].copy()}
+    ours = plain | {"a": place(a, layout), "b": place(b, layout)}
+    line()._backend.synchronize()
+    with device.watching() as activity:
+        exec(source, ours)
+        da.synchronize()
+    exec(source, plain)
+    assert_same((ours["a"], ours["c"]), (plain["a"], plain["c"]))
+    return activity
+
+
+@pytest.mark.parametrize("rows", [SMALL, LARGE])
+@pytest.mark.parametrize(
+    "source", ["a += b", "a *= a", "np.sin(a, out=a)", "a //= 0.1", "c = a % 3", "a -= row"]
+)
+def test_an_operation_is_one_launch(device, source, rows):
+    activity = watched(device, source, rows)
+    assert (len(activity.launches), activity.copies, activity.waits) == (1, [], 0)
+
+
+@pytest.mark.parametrize(
+    ("source", "dtype", "layout"),
+    [
+        ("c = a * a + a", "f8", "rows"),
+        ("c = a * a + a", "f2", "transposed"),
+        ("a += 2 * b - np.tanh(a) ** 2", "f4", "rows"),
+        (
+            "c = np.where(a > b, np.clip(a, 0, 1), np.maximum(a, b) // 0.3).astype('f4')",
+            "f8",
+            "rows",
+        ),
+        ("c = (a << 2 ^ b) % 5 + (a > 0) * 0.5 + a**2", "i4", "rows"),
+        ("c = abs(a * 1j + b) + row", "c16", "rows"),
+    ],
+)
+def test_a_chain_is_one_launch(device, source, dtype, layout):
+    activity = watched(device, source, LARGE, dtype, layout)
+    assert (activity.launches, activity.copies, activity.waits) == (["distarray_chain"], [], 0)
+
+
+@pytest.mark.parametrize("rows", [SMALL, LARGE])
+@pytest.mark.parametrize("layout", ["rows", "columns"])
+@pytest.mark.parametrize(
+    "call", ["std()", "std(0)", "std(1)", "argmax()", "argmax(0)", "argmin(1)"]
+)
+def test_spreads_and_positions_take_four_launches(device, call, layout, rows):
+    with da.trace_communication() as trace:
+        activity = watched(device, f"c = a.{call}", rows, layout=layout)
+    assert len(activity.launches) <= 4, activity.launches
+    assert activity.waits <= 2 * (line().size > 1)
+    assert max(activity.copies, default=0) <= 8 * LARGE * line().size and not trace.detours
+
+
+def test_an_assignment_through_an_index_takes_one_copy_of_the_values(device, cupy):
+    plain, index = sample(400, 64), np.random.default_rng(0).integers(0, 400, 400)
+    x, pool = place(plain, "replicated"), cupy.cuda.MemoryPool()
+    with device.watching() as activity, cupy.cuda.using_allocator(pool.malloc):
+        x[index] = x
+    plain[index] = plain.copy()
+    assert_same(x, plain)
+    assert len(activity.launches) <= 7 and pool.total_bytes() < 1.2 * plain.nbytes
+
+
+def test_a_token_of_gpt2(device, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    monkeypatch.delitem(sys.modules, "gpt2_model", raising=False)
+    from gpt2_model import GPT2, Config
+
+    def model_on(mesh):
+        da.nn.manual_seed(0)
+        model = GPT2(Config(vocab_size=500, n_positions=16, n_embd=48))
+        model.apply_tp(mesh)
+        return model
+
+    with da.DeviceMesh(device="cpu") as mesh:
+        expected = list(model_on(mesh).generate([5, 7, 9], 3))
+    tokens = model_on(line()).generate([5, 7, 9], 3)
+    found = [next(tokens), next(tokens)]
+    with device.watching() as activity, da.trace_communication() as trace:
+        found.append(next(tokens))
+    assert found == expected and not trace.detours
+    assert len(activity.launches) + len(activity.copies) <= 250
+    assert activity.waits <= len(trace.events) + 1  # The last is for the token itself.
