@@ -62,7 +62,9 @@ def build(name, source, options):
     defined = [option for option in options if option.startswith("-D")]
     meets = "true" if re.search(r"__sync|_sync\(", source) else "false"
     text = re.sub(r"extern __shared__ (.+?)\[\]", r"static \1[48 << 10]", source)
-    text += f"\nSIMULATED_ENTRY({meets}, {name})\n"
+    # A kernel may share its name with a function that it calls.
+    text, renamed = re.subn(rf"(?<=__global__ void ){re.escape(name)}(?=\()", "launched", text)
+    text += f"\nSIMULATED_ENTRY({meets}, {'launched' if renamed else name})\n"
     flags = *defined, "-include", _prepare(), "-shared", "-nostartfiles", "-xc++", "-"
     file = f"{name.partition('<')[0][:60]}-{_digest(text, defined)}.so"
     return ctypes.PyDLL(_make(file, *flags, source=text)).entry

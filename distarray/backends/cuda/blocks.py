@@ -26,6 +26,7 @@ from distarray.backends.cuda.gaps import counterpart
 from distarray.backends.cuda.tracing import run_traced
 from distarray.errors import DeviceError
 
+_BASIC = {int, slice, type(None), type(...)}
 _READ_ONLY_VIEWS = {"broadcast_to", "diagonal", "sliding_window_view"}
 _KEEP_ARRAYS = {
     *("array", "asarray", "astype", "broadcast_arrays", "broadcast_to", "copy", "getfield"),
@@ -49,6 +50,26 @@ class Flags(NamedTuple):
 
 def _method(function: Function) -> Function:
     return lambda *args, **kwargs: run(function, *args, **kwargs)
+
+
+def _reshaping(function: Function) -> Function:
+    """A method that most often makes a view, which must not take `run`'s time."""
+    theirs = getattr(cupy.ndarray, function.__name__)
+
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        view = None if kwargs else _try_view(theirs, self, args)
+        return run(function, self, *args, **kwargs) if view is None else view
+
+    return method
+
+
+def _try_view(theirs: Function, block: "CudaBlock", args: Sequence[Any]) -> Any:
+    try:
+        view = as_block(theirs(block.plain(), *args))
+    except REFUSALS:
+        return None
+    view.writeable = block.writeable or view.data.mem is not block.data.mem
+    return view if view.ndim else None
 
 
 def _operators(ufunc: np.ufunc) -> tuple[Function, Function, Function]:
@@ -109,10 +130,14 @@ class CudaBlock(cupy.ndarray):  # type: ignore[misc]
         return run(function, *args, **kwargs) if _all_plain(types) else NotImplemented
 
     def __getitem__(self, key: Any) -> Any:
+        parts = key if isinstance(key, tuple) else (key,)
+        basic = _BASIC.issuperset(map(type, parts))
+        if basic and (view := _try_view(cupy.ndarray.__getitem__, self, (key,))) is not None:
+            return view
         result = run(np.ndarray.__getitem__, self, key)
         if result.ndim == 0:
             result.is_scalar = False
-            if not any([part is ... for part in (key if isinstance(key, tuple) else (key,))]):
+            if not any([part is ... for part in parts]):
                 result = result.copy()
                 result.is_scalar = True
         return result
@@ -143,7 +168,9 @@ class CudaBlock(cupy.ndarray):  # type: ignore[misc]
     __le__, __ge__ = _operators(np.less_equal)[:2]
     __eq__, __ne__ = _comparison(np.equal, operator.eq), _comparison(np.not_equal, operator.ne)
 
-    T, real, imag = (property(_method(f)) for f in (np.transpose, np.real, np.imag))
+    reshape, transpose = _reshaping(np.ndarray.reshape), _reshaping(np.ndarray.transpose)
+    swapaxes, T = _reshaping(np.swapaxes), property(transpose)
+    real, imag = property(_method(np.real)), property(_method(np.imag))
     real = real.setter(lambda self, value: self.real.__setitem__(..., value))
     imag = imag.setter(lambda self, value: self.imag.__setitem__(..., value))
 
@@ -151,12 +178,12 @@ class CudaBlock(cupy.ndarray):  # type: ignore[misc]
 for _name in (
     *("all", "any", "argmax", "argmin", "argpartition", "argsort", "choose", "cumprod", "cumsum"),
     *("diagonal", "dot", "max", "mean", "min", "nonzero", "prod", "repeat", "round"),
-    *("searchsorted", "squeeze", "std", "sum", "swapaxes", "take", "trace", "var"),
+    *("searchsorted", "squeeze", "std", "sum", "take", "trace", "var"),
 ):
     setattr(CudaBlock, _name, _method(getattr(np, _name)))
 for _name in (
     *("astype", "byteswap", "clip", "compress", "conj", "conjugate", "copy", "fill", "flatten"),
-    *("getfield", "partition", "put", "ravel", "reshape", "sort", "transpose", "view"),
+    *("getfield", "partition", "put", "ravel", "sort", "view"),
 ):
     setattr(CudaBlock, _name, _method(getattr(np.ndarray, _name)))
 

@@ -22,10 +22,11 @@ Function = Callable[..., Any]
 
 REFUSALS = (
     *(TypeError, ValueError, IndexError, AttributeError, OverflowError),
-    *(NotImplementedError, DeviceError),
+    *(NotImplementedError, DeviceError, cupy.cuda.compiler.CompileException),
 )
 _MUTATORS = {"at", "copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"}
 _MUTATING_METHODS = {"__setitem__", "fill", "partition", "setfield", "sort"}
+_OF_REALS = {"rfft", "rfft2", "rfftn", "ihfft"}
 _NAMED_RESULTS: dict[Any, Any] = {
     function: type(function(np.ones((1, 1))))
     for function in (np.linalg.eig, np.linalg.eigh, np.linalg.qr, np.linalg.slogdet, np.linalg.svd)
@@ -71,7 +72,10 @@ def call(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
     written = targets(function, args, kwargs)
     if not any([isinstance(target, np.ndarray) for target in written]):
         try:
-            result = _on_device(function)(*each(_uploaded, args), **each(_uploaded, kwargs))
+            given = each(_uploaded, args)
+            if name_of(function) in _MUTATORS and isinstance(given[0], cupy.ndarray):
+                given = [given[0], *each(partial(corrections.apart, target=given[0]), given[1:])]
+            result = _on_device(function)(*given, **each(_uploaded, kwargs))
             # Some of CuPy's functions return a view of their `out`.
             return written[0] if len(written) == 1 and isinstance(result, cupy.ndarray) else result
         except REFUSALS:
@@ -101,6 +105,8 @@ def _on_device(function: Function) -> Function:
     if package != "numpy":
         raise NotImplementedError(name)
     theirs = _translated(function, reduce(getattr, [*path, name], cupy))
+    if name in _OF_REALS:
+        return partial(corrections.only_for, "biuf", theirs)
     return partial(_linear_algebra, function, theirs) if path == ["linalg"] else theirs
 
 

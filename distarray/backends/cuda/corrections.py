@@ -65,7 +65,7 @@ def _position(
 
 
 def _without_nans(name: str, a: Any, *args: Any, **kwargs: Any) -> Any:
-    if a.dtype.kind in "fc" and cupy.isnan(a).any():
+    if a.dtype.kind in "bc" or (a.dtype.kind == "f" and cupy.isnan(a).any()):
         raise NotImplementedError("NaNs for NumPy to treat")
     if args[1:]:
         kwargs |= dict(zip(("axis", "out"), args[1:], strict=True))
@@ -89,9 +89,37 @@ def _diag(v: Any, k: int = 0) -> Any:
 
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None) -> Any:
     """CuPy's own passes over a NaN among the bounds."""
-    if a_min is None or a_max is None or not _is_float(a, a_min, a_max):
+    bounds = [bound for bound in (a_min, a_max) if bound is not None]
+    if not bounds or not _is_float(a, *bounds):
         return cupy.clip(a, a_min, a_max, out)
-    return cupy.minimum(cupy.maximum(a, a_min), a_max, out=out)
+    if a_max is None:
+        return cupy.maximum(a, a_min, out=out)
+    return cupy.minimum(a if a_min is None else cupy.maximum(a, a_min), a_max, out=out)
+
+
+def only_for(kinds: str, theirs: Callable[..., Any], a: Any, *args: Any, **kwargs: Any) -> Any:
+    """For other kinds of dtype, CuPy's function gives another dtype or lacks NumPy's checks."""
+    if a.dtype.kind not in kinds:
+        raise NotImplementedError(a.dtype.name)
+    return theirs(a, *args, **kwargs)
+
+
+def _angle(z: Any, deg: bool = False) -> Any:
+    """CuPy's makes nothing of a real NaN, or of a zero's sign."""
+    radians = cupy.arctan2(z.imag, z.real)
+    return radians * (180 / np.pi) if deg else radians
+
+
+def _sinc(x: Any) -> Any:
+    return cupy.where(cupy.isnan(x), x, cupy.sinc(x))
+
+
+def _round(a: Any, decimals: int = 0, out: Any = None) -> Any:
+    return only_for("fc" if decimals < 0 else "iufc", cupy.round, a, decimals, out)
+
+
+def _unravel_index(indices: Any, shape: Any, order: str = "C") -> Any:
+    return cupy.unravel_index(only_for("iu", cupy.asarray, indices, np.intp), shape, order)
 
 
 def _histogram(
@@ -107,9 +135,11 @@ def _histogram(
     dtype = np.intp if weights is None else weights.dtype
     if weights is None and edges[-1] + 1 == edges[-1]:  # With CUB, it would open the last bin.
         weights = cupy.ones(a.shape, np.intp)
-    counts = cupy.histogram(
-        a if a.dtype.kind == "f" else a.astype(float), upload(edges), weights=weights
-    )[0]
+    if not np.isfinite(edges[-1]):
+        raise NotImplementedError("no place for NaNs")
+    # It would count NaNs.
+    values = cupy.fmin(a, np.inf) if a.dtype.kind == "f" else a.astype(float)
+    counts = cupy.histogram(values, upload(edges), weights=weights)[0]
     return counts.astype(dtype, copy=False), upload(edges)
 
 
@@ -130,7 +160,7 @@ def _windows(x: Any, window_shape: Any, axis: Any = None, **options: Any) -> Any
 
 
 def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
-    cupy.copyto(dst, apart(src, dst), casting, None if where is True else where)
+    cupy.copyto(dst, src, casting, None if where is True else where)
 
 
 def _for_the_host(*args: Any, **kwargs: Any) -> Any:
@@ -140,6 +170,12 @@ def _for_the_host(*args: Any, **kwargs: Any) -> Any:
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.argmax: partial(_position, "argmax"),
     np.argmin: partial(_position, "argmin"),
+    np.angle: partial(only_for, "fc", _angle),
+    np.i0: partial(only_for, "f", cupy.i0),
+    np.sinc: partial(only_for, "fc", _sinc),
+    np.round: _round,
+    np.around: _round,
+    np.unravel_index: _unravel_index,
     np.clip: _clip,
     np.ndarray.clip: _clip,
     np.copyto: _copyto,
@@ -151,6 +187,6 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys([np.put, np.ndarray.put, np.put_along_axis], _for_the_host),
     **{
         function: partial(_without_nans, function.__name__)
-        for function in (np.quantile, np.percentile, np.nanargmax, np.nanargmin)
+        for function in (np.quantile, np.percentile, np.nanargmax, np.nanargmin, np.unique_inverse)
     },
 }

@@ -131,7 +131,7 @@ inline float rsqrt(float x) { return 1 / sqrtf(x); }
 inline double rsqrt(double x) { return 1 / sqrt(x); }
 inline double sinpi(double x) { return sin(M_PI * x); }
 inline double cospi(double x) { return cos(M_PI * x); }
-inline double cyl_bessel_i0(double x) { return std::cyl_bessel_i(0.0, fabs(x)); }
+inline double cyl_bessel_i0(double x) { return fabs(x) < 714 ? std::cyl_bessel_i(0.0, fabs(x)) : x * x * INFINITY; }
 #define cyl_bessel_i0f cyl_bessel_i0
 
 // Of a number and a NaN, CUDA's min and max give the number.
