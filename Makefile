@@ -3,7 +3,6 @@ PYTHON ?= python3
 MPI ?= mpich
 VENV ?= $(if $(filter mpich,$(MPI)),.venv,.venv-$(MPI))
 RANKS ?= 1 2 3 4
-CUDA ?= cuda12
 NEWEST_PYTHON ?= 3.15
 EXTRA ?= dev
 
@@ -21,8 +20,8 @@ unexport PYTHONDONTWRITEBYTECODE
 ENGINE_TESTS := tests/arrays tests/backends tests/comm tests/graph tests/programs \
 	tests/test_pitfalls.py tests/test_random_programs.py
 
-.PHONY: demo test test-all test-serial test-mpi test-newest test-slow test-stand-in \
-	test-cupy-api test-gpu test-torch lint stubs bench
+.PHONY: demo test test-all test-serial test-mpi test-newest test-slow test-simulator \
+	test-gpu gpu-wheels test-torch lint stubs bench
 
 demo: $(VENV)/.examples
 	$(MPIRUN) -n 2 $(BIN)/python examples/pca.py
@@ -64,21 +63,19 @@ test-hosts: $(VENV)/.dev
 test-slow: $(VENV)/.dev
 	$(BIN)/python -m pytest -q --serial --slow $(ARGS)
 
-# The GPU code without a GPU: staged through the host, then with device buffers given to MPI.
-STAND_IN := PYTHONPATH=$(CURDIR)/tests/stand_in DISTARRAY_DEVICE=cuda
-test-stand-in: $(VENV)/.dev
-	$(STAND_IN) $(MAKE) test-mpi RANKS=2 ARGS="--sample 3"
-	$(STAND_IN) DISTARRAY_CUDA_AWARE=1 $(MAKE) test-mpi RANKS=3 ARGS="tests/arrays tests/backends tests/comm"
-	$(STAND_IN) $(MPIRUN) -n 2 $(BIN)/python -m benchmarks.gpu --size 64 --rounds 2
-	$(STAND_IN) $(MPIRUN) -n 2 $(BIN)/python -m benchmarks --size 64 --rounds 2 --seconds 0.02 \
-		--parts kernels programs --out $(VENV)/benchmark-results
+# The real CuPy without a GPU: staged through the host, then with device buffers given to MPI.
+SIMULATED := PYTHONPATH=$(CURDIR)/tests/simulator/startup:$(CURDIR):$(abspath $(VENV))/cupy \
+	DISTARRAY_DEVICE=cuda
+test-simulator: $(VENV)/.dev $(VENV)/cupy
+	$(SIMULATED) $(MAKE) test-mpi RANKS=2 ARGS="--sample 2"
+	$(SIMULATED) DISTARRAY_CUDA_AWARE=1 $(MAKE) test-mpi RANKS=2 ARGS="--sample 1"
+	$(SIMULATED) DISTARRAY_CUDA_AWARE=1 $(MAKE) test-mpi RANKS=3 ARGS=tests/comm
+	$(SIMULATED) $(MAKE) test-serial ARGS="tests/jobs/test_devices.py"
 
-# Real CuPy imports without a GPU. It is kept apart, in the version that the stand-in imitates.
-test-cupy-api: $(VENV)/.dev $(VENV)/cupy
-	PYTHONPATH=$(abspath $(VENV))/cupy $(BIN)/python -m pytest -q --serial tests/jobs/test_devices.py
-
+# CuPy looks for the headers of CUDA's runtime. NVRTC compiles our own kernels for a real GPU.
 $(VENV)/cupy: | $(VENV)/.dev
-	$(BIN)/python -m pip install --quiet --target $@ cupy-cuda12x==14.3.0
+	$(BIN)/python -m pip install --quiet --no-deps --target $@ cupy-cuda13x==14.2.0 \
+		cuda-pathfinder "nvidia-cuda-runtime==13.0.*" "nvidia-cuda-nvrtc==13.0.*"
 
 # PyTorch is large, so it is kept apart from the other tests.
 test-torch: $(VENV)/.dev $(VENV)/torch
@@ -87,10 +84,15 @@ test-torch: $(VENV)/.dev $(VENV)/torch
 $(VENV)/torch: | $(VENV)/.dev
 	$(BIN)/python -m pip install --quiet --target $@ torch==2.13.0
 
-test-gpu: $(VENV)/.dev $(VENV)/.$(CUDA)
-	$(MPIRUN) -n 2 $(BIN)/python -m distarray info --device cuda
-	DISTARRAY_DEVICE=cuda MPIEXEC_TIMEOUT=7200 $(MAKE) test-mpi RANKS="1 2"
-	$(MPIRUN) -n 2 $(BIN)/python -m benchmarks.gpu --strict
+# These two need no $(VENV). PYTHON has CuPy; WHEELS has what it lacks, and needs no network.
+test-gpu:
+	$(PYTHON) -m tests.on_gpu $(if $(WHEELS),--wheels $(WHEELS)) $(if $(OUT),--out $(OUT)) \
+		$(if $(BUDGET),--budget $(BUDGET)) $(ARGS)
+
+gpu-wheels:
+	$(PYTHON) -m pip download --quiet --dest $(or $(WHEELS),$(error say where: WHEELS=folder)) \
+		--only-binary :all: $(if $(GPU_PYTHON),--python-version $(GPU_PYTHON)) \
+		mpich "mpi4py>=4,<5" "pytest>=9" pytest-mpi hypothesis threadpoolctl tqdm
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -103,7 +105,7 @@ stubs: $(VENV)/.dev
 bench: $(VENV)/.examples
 	$(MPIRUN) -n 2 $(BIN)/python -m benchmarks $(ARGS)
 
-$(VENV)/.examples $(VENV)/.dev $(VENV)/.test $(VENV)/.$(CUDA): $(VENV)/.%: setup.cfg
+$(VENV)/.examples $(VENV)/.dev $(VENV)/.test: $(VENV)/.%: setup.cfg
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable ".[$(MPI),$*]"
 	touch $@

@@ -4,6 +4,7 @@ import argparse
 import statistics
 import sys
 from collections.abc import Callable
+from operator import iadd
 
 import cupy
 import cupyx
@@ -13,6 +14,8 @@ import distarray as da
 from benchmarks.timing import WORLD, format_seconds, interleave, ratio_quartiles
 
 Work = Callable[[], object]
+
+SINGLE, CHAIN, STAGED = 1.05, 0.5, 1.2
 
 
 def summed(block: cupy.ndarray) -> float:
@@ -36,21 +39,31 @@ def staged_transpose(block: cupy.ndarray) -> Work:
 def contenders(size: int) -> dict[str, tuple[Work, Work, float]]:
     """For each kind of work: ours, the same by hand, and the ratio that ours should keep within."""
     mesh = da.DeviceMesh(device="cuda")
-    block = cupy.asarray(np.random.default_rng(mesh.rank).random((size // mesh.size, size)))
-    square = cupy.asarray(np.random.default_rng(0).random((size, size)))
-    x = da.DistArray.from_local(block, mesh, [da.Shard(0)])
-    w = da.DistArray.from_local(square, mesh, [da.Replicate()])
+    rng = da.random.default_rng(0)
+    x, y, z = (rng.random((size, size), mesh=mesh, placements=[da.Shard(0)]) for _ in range(3))
+    w = rng.random((size, size // 8), mesh=mesh, placements=[da.Replicate()])
+    a, b, c, m = (cupy.array(each.to_local()) for each in (x, y, z, w))
     return {
-        "elementwise": (lambda: x * x + x, lambda: block * block + block, 1.05),
-        "reduction": (lambda: float(x.sum()), lambda: summed(block), 1.05),
-        "matmul": (lambda: x @ w, lambda: block @ square, 1.05),
-        "redistribution": (lambda: x.redistribute([da.Shard(1)]), staged_transpose(block), 1.2),
+        "add": (lambda: x + y, lambda: a + b, SINGLE),
+        "add in place": (lambda: iadd(z, y), lambda: iadd(c, b), SINGLE),
+        "exp": (lambda: np.exp(x), lambda: cupy.exp(a), SINGLE),
+        "sum": (lambda: float(x.sum()), lambda: summed(a), SINGLE),
+        "sum of rows": (lambda: x.sum(1), lambda: a.sum(1), SINGLE),
+        "std of rows": (lambda: x.std(1), lambda: a.std(1), SINGLE),
+        "matmul": (lambda: x @ w, lambda: a @ m, SINGLE),
+        "chain of 2": (lambda: x * x + x, lambda: a * a + a, CHAIN),
+        "chain of 5": (
+            lambda: np.sqrt(x * x + y * y) / 2,
+            lambda: cupy.sqrt(a * a + b * b) / 2,
+            CHAIN,
+        ),
+        "redistribution": (lambda: x.redistribute([da.Shard(1)]), staged_transpose(a), STAGED),
     }
 
 
 def awaited(work: Work) -> Work:
-    """`work`, then a wait for its kernels."""
-    return lambda: (work(), cupy.cuda.get_current_stream().synchronize())
+    """`work`, then a wait for its kernels. Its result is kept until then, or it would not run."""
+    return lambda: (work(), da.synchronize(), cupy.cuda.get_current_stream().synchronize())
 
 
 def main() -> None:
@@ -67,11 +80,12 @@ def main() -> None:
     for name, (ours, by_hand, target) in contenders(args.size).items():
         result = ours()
         result = result.to_local() if isinstance(result, da.DistArray) else result
-        np.testing.assert_allclose(da.to_numpy(result), da.to_numpy(by_hand()), rtol=1e-10)
+        assert cupy.allclose(cupy.asarray(result), by_hand(), rtol=1e-10), name
         times = interleave({"ours": awaited(ours), "by hand": awaited(by_hand)}, args.rounds)
         first, second = (format_seconds(statistics.median(series)) for series in times.values())
         ratio = ratio_quartiles(times["ours"], times["by hand"])[1]
-        da.print(f"{name:<16}{first:>12}{second:>12}{ratio:>8.2f}{target:>8.2f}")
+        verdict = "  missed" * (ratio > target)
+        da.print(f"{name:<16}{first:>12}{second:>12}{ratio:>8.2f}{target:>8.2f}{verdict}")
         missed += [name] * (ratio > target)
     if missed and args.strict:
         sys.exit(f"slower than the target: {', '.join(missed)}")

@@ -19,9 +19,9 @@ _OPEN_MPI_FLAGS = (
 
 
 @cache
-def mpirun():
+def mpirun(python=sys.executable):
     """The launcher, with the flags that it needs here."""
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    path = os.pathsep.join([str(Path(python).parent), os.environ["PATH"]])
     launcher = shutil.which("mpirun", path=path)
     version = subprocess.run([launcher, "--version"], capture_output=True, text=True, timeout=60)
     return (launcher, *(_OPEN_MPI_FLAGS.split() if "Open MPI" in version.stdout else ()))

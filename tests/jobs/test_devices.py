@@ -1,20 +1,17 @@
-"""Opening the GPU, in real jobs, and the stand-in's likeness to CuPy."""
+"""Opening the GPU in real jobs, the simulator's own checks, and the run on a GPU."""
 
-import importlib.util
+import os
 import re
-from functools import reduce
 
-import numpy as np
 import pytest
 
-from distarray.backends.programs import Program, kernel_of
-from tests import cupy_api
 from tests.launcher import ROOT, run, run_source
 
-STAND_IN = {"PYTHONPATH": f"{ROOT}:{ROOT / 'tests' / 'stand_in'}"}
+SIMULATED = {"PYTHONPATH": os.environ.get("PYTHONPATH", "")}
+ON_CPU = {"DISTARRAY_DEVICE": "cpu"}
 
-needs_cupy = pytest.mark.skipif(
-    not importlib.util.find_spec("cupy"), reason="needs CuPy: run `make test-cupy-api`"
+simulated = pytest.mark.skipif(
+    "simulator" not in SIMULATED["PYTHONPATH"], reason="run by `make test-simulator`"
 )
 
 OPEN = """
@@ -31,6 +28,7 @@ OPEN = """
 """
 
 
+@simulated
 @pytest.mark.parametrize(
     ("on_one_rank", "outcome"),
     [
@@ -40,50 +38,75 @@ OPEN = """
     ],
 )
 def test_what_one_rank_lacks_counts_for_all(on_one_rank, outcome, tmp_path):
-    env = STAND_IN | {"DISTARRAY_CUDA_AWARE": "1"}
+    env = SIMULATED | ON_CPU | {"DISTARRAY_CUDA_AWARE": "1"}
     lines = run_source(OPEN.format(on_one_rank), tmp_path, ranks=2, env=env).stdout.splitlines()
     assert [outcome in line for line in lines] == [True, True]
 
 
-@pytest.mark.launches
+@simulated
 def test_info_tells_each_ranks_device_and_why_blocks_are_staged():
-    text = run("-m", "distarray", "info", "--device", "cuda", ranks=3, env=STAND_IN).stdout
+    text = run("-m", "distarray", "info", "--device", "cuda", ranks=3, env=SIMULATED).stdout
     assert "ranks: 3, hosts: 1" in text
     assert "go through pinned host buffers: MPIX_Query_cuda_support says no" in text
     assert re.findall(r"threads, (cuda:\d)", text) == ["cuda:0", "cuda:1", "cuda:0"]
 
 
 def test_info_needs_no_cupy():
-    assert "threads, cpu" in run("-m", "distarray", "info", ranks=None).stdout
+    assert "threads, cpu" in run("-m", "distarray", "info", ranks=None, env=ON_CPU).stdout
 
 
-@needs_cupy
-def test_cupy_has_all_that_the_stand_in_offers():
-    assert set(cupy_api.RECORD.read_text().splitlines()) <= set(cupy_api.describe())
-
-
-@needs_cupy
-def test_cupy_has_every_name_that_we_spell_out():
-    sources = [*(ROOT / "distarray" / "backends" / "cuda").glob("*.py"), ROOT / "benchmarks/gpu.py"]
-    text = "".join([path.read_text() for path in sources])
-    names = set(re.findall(r"\b(cupyx?)\.([\w.]*\w)", text))
-    assert ("cupy", "copyto") in names
-    for package, path in names:
-        reduce(getattr, path.split("."), importlib.import_module(package))
-
-
-@needs_cupy
+@simulated
 def test_cupy_without_a_gpu_says_what_is_missing(tmp_path):
-    env = {"CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": f"{ROOT}:{cupy_api.location()}"}
+    bare = re.sub(r"[^:]*simulator[^:]*:", "", SIMULATED["PYTHONPATH"])
+    env = ON_CPU | {"CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": bare}
     lines = run_source(OPEN.format("pass"), tmp_path, ranks=2, env=env).stdout.splitlines()
     assert ["CuPy finds no" in line for line in lines] == [True, True]
 
 
-@needs_cupy
-def test_cupy_takes_the_declaration_of_a_fused_kernel():
-    from distarray.backends.cuda import fused
+@simulated
+@pytest.mark.parametrize(
+    ("mistake", "fault"),
+    [
+        ("x[1:] = x[:-1]", "overlaps its source"),
+        ("x.view('u1')[1:9].view('f8') + 1", "misaligned"),
+        ("cupy.putmask(x, x > 0, x[:2])", "writes over its input"),
+        ("x.set(pinned); pinned[0] = 7; x.get()", "changed during its upload"),
+        ("x += 1; MPI.buffer(x)", "while a stream was busy"),
+        ("x.get(); MPI.buffer(x)", "not CUDA-aware"),
+    ],
+)
+def test_the_simulator_objects(mistake, fault, tmp_path):
+    source = f"""
+        import cupy, cupyx, mpi4py
+        mpi4py.rc.initialize = False
+        from mpi4py import MPI
+        x, pinned = cupy.ones(8), cupyx.zeros_pinned(8)
+        {mistake}
+    """
+    job = run_source(source, tmp_path, ranks=None, env=SIMULATED, check=False)
+    assert job.returncode and fault in job.stderr
 
-    single = np.dtype("f4")
-    times, plus = (kernel_of(f, (single, single), single, single) for f in (np.multiply, np.add))
-    kernel = fused._compiled(Program(((times, (~0, ~1)), (plus, (0, ~0))), (1,), False), 2, single)
-    assert (kernel.nin, kernel.nout) == (2, 1)
+
+@simulated
+def test_the_run_on_a_gpu_goes_on_after_a_failure_and_sums_up(tmp_path):
+    files = "tests/backends/cuda/test_staging.py", "tests/backends/test_awareness.py"
+    options = {"ranks": None, "cwd": ROOT, "check": False}
+    good = run("-m", "tests.on_gpu", "--out", tmp_path, *files, env=SIMULATED, **options)
+    assert good.returncode == 0 and good.stdout.endswith("jobs: 5 passed\n"), good.stdout
+    assert (tmp_path / "summary.txt").read_text() == good.stdout
+    broken = SIMULATED | {"PYTEST_ADDOPTS": "--no-such-option"}
+    bad = run("-m", "tests.on_gpu", "--out", tmp_path, *files, env=broken, **options)
+    assert bad.returncode == 1 and bad.stdout.endswith("jobs: 1 passed, 4 failed\n"), bad.stdout
+
+
+@simulated
+@pytest.mark.parametrize(
+    "command",
+    [
+        "benchmarks.gpu --size 512 --rounds 2",
+        "benchmarks --size 64 --rounds 2 --seconds 0.02 --parts kernels programs --out {}",
+    ],
+)
+def test_the_benchmarks_run(command, tmp_path):
+    job = run("-m", *command.format(tmp_path).split(), ranks=2, env=SIMULATED, timeout=300)
+    assert "matmul" in job.stdout

@@ -93,4 +93,7 @@ class _Finder(MetaPathFinder):
 
 def install():
     os.environ["CUPY_ACCELERATORS"] = ""  # CUB comes compiled, for real GPUs.
+    # CuPy does not see NVIDIA's wheels outside site-packages.
+    if nvidia := PathFinder.find_spec("nvidia"):
+        os.environ["CUDA_PATH"] = os.path.join(nvidia.submodule_search_locations[0], "cu13")
     sys.meta_path.insert(0, _Finder())

@@ -15,6 +15,7 @@ SAME_BITS = {
     *("add", "subtract", "multiply", "divide", "floor_divide", "remainder", "fmod", "sqrt"),
     *("negative", "absolute", "copysign", "floor", "ceil", "trunc", "rint", "nextafter", "square"),
 }
+STATE = np.random.PCG64(0).state
 FOR_COMPLEX_EDGES = {"maximum", "minimum", "fmax", "fmin", "sign", "isnan", "isinf", "isfinite"}
 
 
@@ -151,3 +152,25 @@ def test_uniform_numbers_are_drawn_on_the_device_and_are_those_of_the_cpu(source
     with da.DeviceMesh(device="cpu"):
         expected = draws()
     assert_same(draws(), expected, rtol=0)
+
+
+def test_nvidias_compiler_takes_each_kind_of_kernel(cupy, device):
+    """The simulator has them compiled by g++, which is more lenient."""
+    from cupy.cuda import compiler
+
+    from tests.simulator import kernels
+
+    if line().rank:
+        return
+    x, half, waves = on_device(sample(4, 5), sample(4, 5, dtype="f2"), sample(4, 5, dtype="c8"))
+    for block in (x, half, waves):
+        in_one_pass(standardized, block, block[0], (1,))
+    for block in (x, half, x.astype("i1")):
+        block.argmax(), block // block, np.nextafter(block, block)
+    for dtype in ("f4", "f8"):
+        line()._backend.draw_uniform(x[0].astype(dtype), [(0, 5)], (5,), STATE, (5,), 1)
+    ours = {(k.source, k.options) for k in kernels.known[1:] if k.name.startswith("distarray")}
+    assert len(ours) >= 10
+    for source, options in ours:
+        options = cupy._core.core.assemble_cupy_compiler_options(options)
+        assert compiler.compile_using_nvrtc(source, options, "90")[0]

@@ -28,3 +28,39 @@ def test_collectives_take_cupy_arrays_on_a_users_stream(cupy, op):
         group.all_gather(gathered, mine)
         group.all_reduce(mine, op)
         assert_same((gathered, mine), (2 * everyones, getattr(2 * everyones, op)(0)))
+
+
+class Noting:
+    """A communicator whose transfers show among the device's work."""
+
+    def __init__(self, comm, device):
+        self.comm, self.device = comm, device
+
+    def __getattr__(self, name):
+        if name in ("Isend", "Alltoallv", "Allreduce", "Bcast"):
+            self.device.note("send")
+        return getattr(self.comm, name)
+
+
+@pytest.mark.parametrize(
+    "call", ["all_reduce(x)", "broadcast(x)", "all_to_all(y, x)", "all_gather(y, x[0])"]
+)
+def test_staging_copies_while_it_sends_and_a_cuda_aware_mpi_gets_whole_messages(
+    cupy, device, monkeypatch, call
+):
+    group = line().collective
+    if group.world_size != 2:
+        pytest.skip("needs 2 ranks")
+    x, y = (cupy.ones((2, 1 << 21)) for _ in range(2))  # Four rounds.
+    monkeypatch.setattr(group._transport, "comm", Noting(group._transport.comm, device))
+    with device.watching() as activity:
+        eval(f"group.{call}", {"group": group, "x": x, "y": y})
+    steps = "".join([kind[0] for kind, _ in activity.log if kind not in ("launch", "copy")])
+    if line()._backend.support.direct:
+        assert steps == "ws"
+    elif call.startswith("all"):
+        # The next download and the last upload are under way during each send.
+        assert steps == "ddwsu" + "dwsu" * 2 + "wsu"
+    else:
+        assert steps == ("su" * 4 if group.rank else "ddws" + "dws" * 2 + "ws")
+    assert float(x[1, -1]) == (2 if "reduce" in call else 1)
