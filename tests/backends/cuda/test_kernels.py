@@ -1,5 +1,9 @@
 """The kernels that distarray writes give NumPy's values, at the edges of each dtype too."""
 
+import ctypes
+import os
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -171,6 +175,8 @@ def test_nvidias_compiler_takes_each_kind_of_kernel(cupy, device):
         line()._backend.draw_uniform(x[0].astype(dtype), [(0, 5)], (5,), STATE, (5,), 1)
     ours = {(k.source, k.options) for k in kernels.known[1:] if k.name.startswith("distarray")}
     assert len(ours) >= 10
+    for library in Path(os.environ["CUDA_PATH"]).glob("lib/libnvrtc-builtins.so.*"):
+        ctypes.CDLL(library)  # NVRTC would not find it there.
     for source, options in ours:
         options = cupy._core.core.assemble_cupy_compiler_options(options)
         assert compiler.compile_using_nvrtc(source, options, "90")[0]
