@@ -54,6 +54,8 @@ def on_blocks(source, *arrays, **options):
     on_blocks("np.correlate(b, a), np.correlate(a, b)", TOPS, TOPS[:4]),
     on_blocks("a.cumprod()", np.array([1e-200, 1e-100, 1, 1, 1e200, 1e200, 1e-200, 1e200])),
     on_blocks("a @ a, np.vdot(a, a), np.inner(a, a), np.vecdot(a, a)", np.full(3000, 0.75, "f2")),
+    on_blocks("np.matmul(a, a.T, dtype='f4')", np.full((4, 3), 300, "f2"), gathers=True),
+    on_blocks("np.matmul(a, a[0], dtype=int)", np.full((4, 3), 100, "i1")),
     on_blocks("np.histogram(a, 3, (0, 9)), np.histogram(a, [0, 4, np.inf])", GAPS),
     on_blocks("np.histogram(a, 2, weights=a)", np.array([1, 2, 4], "f4")),
     on_blocks("np.clip(a[2], a[0], None), np.clip(a[2], None, a[0])", GAPS),

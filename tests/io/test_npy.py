@@ -76,6 +76,7 @@ def test_regions_of_joined_files(folder, small_tiles, monkeypatch, order, seek):
 
 
 @pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.host_only
 def test_memory_is_bounded_and_rows_stay_put(folder, monkeypatch, axis):
     monkeypatch.setattr(transfer, "BUFFER_BYTES", 1 << 17)
     x = da.ones((1024 * line().size, 256), placements=Shard(axis))

@@ -68,8 +68,16 @@ def _fail_if_faulty():
         os._exit(1)
 
 
+_ANY_LENGTH = ctypes.c_char * (1 << 46)
+"""A type for each length would be slow to make, and garbage that only a collection frees."""
+
+
 def bytes_at(address, count):
-    return np.frombuffer((ctypes.c_char * count).from_address(address), np.uint8)
+    return np.frombuffer(_ANY_LENGTH.from_address(address), np.uint8, count)
+
+
+def words_at(address, count):
+    return bytes_at(address, 8 * count).view(np.intp).tolist()
 
 
 def array_at(address, shape, dtype, strides=None):

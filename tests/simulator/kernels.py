@@ -38,6 +38,7 @@ _PARAMETER = re.compile(
     r" (?P<name>\w+)(?:, |$)"
 )
 _MOST_THREADS = 1024
+_DIMENSIONS = ctypes.c_uint * 6
 
 
 @dataclass
@@ -77,7 +78,7 @@ class Kernel:
     def _array(self, parameter, address):
         """A ``CArray`` is an address, a size, a shape and strides."""
         ndim, dtype = int(parameter["ndim"]), DTYPES[parameter["element"]]
-        start, size, *rest = (ctypes.c_ssize_t * (2 + 2 * ndim)).from_address(address)
+        start, size, *rest = device.words_at(address, 2 + 2 * ndim)
         shape, strides = rest[:ndim], rest[ndim:]
         steps = [step for step, length in zip(strides, shape) if length > 1]
         if size and any([n % dtype.itemsize for n in (start, *steps)]):
@@ -124,7 +125,7 @@ def launch(handle, grid, block, stream, address):
     if not 0 < np.prod(block) <= _MOST_THREADS or 0 in grid or max(grid[1:]) >= 1 << 16:
         device.faults.append(f"{kernel.name} was launched with {grid} blocks of {block} threads")
         return
-    arguments = kernel.arguments((ctypes.c_ssize_t * len(kernel.parameters)).from_address(address))
+    arguments = kernel.arguments(device.words_at(address, len(kernel.parameters)))
     kernel.check_races(arguments)
     if kernel.shortcut:
         with np.errstate(all="ignore"):
@@ -135,4 +136,4 @@ def launch(handle, grid, block, stream, address):
     except RuntimeError as error:
         device.faults.append(str(error))
     else:
-        entry((ctypes.c_uint * 6)(*grid, *block), ctypes.c_void_p(address))
+        entry(_DIMENSIONS(*grid, *block), ctypes.c_void_p(address))

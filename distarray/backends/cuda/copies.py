@@ -12,6 +12,8 @@ from distarray.supervision.trace import record_staging
 
 _under_way: deque[tuple[Any, Any]] = deque()
 """Page-locked buffers, which must not go back to the pool before their events."""
+_unawaited, _BACKLOG = 0, 1 << 26
+"""Bytes uploaded since an upload last waited. Behind a long kernel, they all lock host pages."""
 
 
 def can_hold(dtype: DType) -> bool:
@@ -36,11 +38,15 @@ def synchronize() -> None:
 def upload(host: Any) -> Any:
     """A device copy of a NumPy array, which may be changed as soon as this returns.
 
-    That takes no wait, as CuPy first copies it to page-locked memory, unless it lies there.
+    That seldom takes a wait, as CuPy first copies it to page-locked memory, unless it lies there.
     """
+    global _unawaited
     check_dtype(host.dtype)
     record_staging(host.nbytes)
-    return cupy.array(host, blocking=cupy.cuda.pinned_memory.is_memory_pinned(host.ctypes.data))
+    _unawaited += host.nbytes
+    waits = _unawaited > _BACKLOG or cupy.cuda.pinned_memory.is_memory_pinned(host.ctypes.data)
+    _unawaited *= not waits
+    return cupy.array(host, blocking=waits)
 
 
 def download(array: Any) -> Any:

@@ -43,11 +43,12 @@ def rounding_once(ours: Callable[..., Any], theirs: Callable[..., Any]) -> Calla
 
     def multiply(a: Any, b: Any, /, *args: Any, **kwargs: Any) -> Any:
         narrow = all([isinstance(x, cupy.ndarray) and is_narrow(x.dtype) for x in (a, b)])
-        if not narrow or kwargs.get("dtype") is not None:
+        if not narrow or not is_narrow(np.dtype(kwargs.get("dtype") or a.dtype)):
             return theirs(a, b, *args, **kwargs)
         if kwargs.get("out") is not None or any([isinstance(x, cupy.ndarray) for x in args]):
             raise NotImplementedError("an output")
-        dtype = ours(np.ones((1, 1), a.dtype), np.ones((1, 1), b.dtype)).dtype
+        dtype = kwargs.pop("dtype", None)
+        dtype = dtype or ours(np.ones((1, 1), a.dtype), np.ones((1, 1), b.dtype)).dtype
         if dtype == a.dtype and (result := theirs(a, b, *args, **kwargs)).size > 1:
             return result
         return theirs(a.astype(WIDE), b.astype(WIDE), *args, **kwargs).astype(dtype, copy=False)
@@ -55,8 +56,15 @@ def rounding_once(ours: Callable[..., Any], theirs: Callable[..., Any]) -> Calla
     return multiply
 
 
-def matmul(a: Any, b: Any, /, **kwargs: Any) -> Any:
-    """CuPy first copies a strided stack of matrices, which a few rows do not repay."""
+def matmul(a: Any, b: Any, /, *, dtype: Any = None, **kwargs: Any) -> Any:
+    """CuPy's casts only its result to `dtype`.
+
+    It also copies a strided stack of matrices first, which a few rows do not repay.
+    """
+    if dtype is not None:
+        if not all([np.can_cast(x.dtype, dtype, "same_kind") for x in (a, b)]):
+            raise NotImplementedError("a dtype for NumPy to judge")
+        a, b = a.astype(dtype, copy=False), b.astype(dtype, copy=False)
     stacks = all([isinstance(x, cupy.ndarray) and x.ndim > 2 and x.size for x in (a, b)])
     few = stacks and a.shape[-2] <= _FEW_ROWS and a.shape[-1] == b.shape[-2] and not kwargs
     if few and a.dtype == b.dtype and a.dtype.char in "fd" and not b.flags.c_contiguous:

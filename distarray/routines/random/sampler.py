@@ -218,7 +218,7 @@ class Sampler:
         values = dict(zip(values, operands(*values.values())))
         samples, vector = _shapes(name, values, np.shape(out) if out is not None else None, size)
         shape = samples + vector
-        if name in _UNIFORM and prod(shape) > _FEW_FOR_A_GPU:
+        if name in _UNIFORM and (prod(shape) > _FEW_FOR_A_GPU or not is_small(shape)):
             mesh, layout = site_for(shape, inputs, where)
             if self._builds_on_unit(shape, mesh._backend is not HOST):
                 return store(out, self._uniform(name, values, options, mesh, layout), "no")

@@ -173,10 +173,12 @@ def test_nvidias_compiler_takes_each_kind_of_kernel(cupy, device):
         block.argmax(), block // block, np.nextafter(block, block)
     for dtype in ("f4", "f8"):
         line()._backend.draw_uniform(x[0].astype(dtype), [(0, 5)], (5,), STATE, (5,), 1)
-    ours = {(k.source, k.options) for k in kernels.known[1:] if k.name.startswith("distarray")}
+    # Of each kind, the newest. Earlier tests may have left hundreds.
+    kinds = {k.name for k in kernels.known[1:] if k.name.startswith("distarray")}
+    ours = [k for name in kinds for k in [k for k in kernels.known[1:] if k.name == name][-8:]]
     assert len(ours) >= 10
     for library in Path(os.environ["CUDA_PATH"]).glob("lib/libnvrtc-builtins.so.*"):
         ctypes.CDLL(library)  # NVRTC would not find it there.
-    for source, options in ours:
-        options = cupy._core.core.assemble_cupy_compiler_options(options)
-        assert compiler.compile_using_nvrtc(source, options, "90")[0]
+    for kernel in ours:
+        options = cupy._core.core.assemble_cupy_compiler_options(kernel.options)
+        assert compiler.compile_using_nvrtc(kernel.source, options, "90")[0]

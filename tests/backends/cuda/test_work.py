@@ -81,6 +81,14 @@ def test_an_assignment_through_an_index_takes_one_copy_of_the_values(device, cup
     assert len(activity.launches) <= 7 and pool.total_bytes() < 1.2 * plain.nbytes
 
 
+def test_uploads_wait_only_when_they_have_locked_much_memory(device):
+    plain = np.ones(1 << 20)
+    with device.watching() as activity:
+        for _ in range(18):
+            line()._backend.adopt(plain)
+    assert activity.waits == 2
+
+
 def test_a_token_of_gpt2(device, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
     monkeypatch.delitem(sys.modules, "gpt2_model", raising=False)
