@@ -37,9 +37,10 @@ class Noting:
         self.comm, self.device = comm, device
 
     def __getattr__(self, name):
-        if name in ("Isend", "Alltoallv", "Allreduce", "Bcast"):
-            self.device.note("send")
-        return getattr(self.comm, name)
+        method = getattr(self.comm, name)
+        if name not in ("Isend", "Alltoallv", "Allreduce", "Bcast"):
+            return method
+        return lambda *args: (self.device.note("send"), method(*args))[1]
 
 
 @pytest.mark.parametrize(
