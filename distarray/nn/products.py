@@ -38,7 +38,7 @@ from distarray.nn.kernels import (
     widened,
 )
 
-_TILE_ELEMENTS = 1 << 17
+_TILE_ELEMENTS, _GPU_TILE_ELEMENTS = 1 << 17, 1 << 24
 _FEW_ROWS, _STRIP = 32, 16
 
 
@@ -78,6 +78,12 @@ def _times(rows: Any, weight: Any) -> Any:
     return product
 
 
+def _one_row(row: Any, weight: Any, *bias: Any) -> Any:
+    """The output as a column. A GPU converts the weight and adds the bias in the same kernel."""
+    total = (row * weight.astype(row.dtype, copy=False)).sum(1, keepdims=True)
+    return total + bias[0].astype(row.dtype, copy=False) if bias else total
+
+
 def _suits_strips(weight: Any) -> bool:
     return type(weight) is np.ndarray and weight.flags.c_contiguous and _blas_threads() <= 2
 
@@ -102,7 +108,8 @@ def _times_few(rows: Any, weight: Any) -> Any:
 
 
 def _tiles(weight: Any) -> list[slice]:
-    step = max(_TILE_ELEMENTS // max(weight.shape[1], 1), 1)
+    elements = _TILE_ELEMENTS if type(weight) is np.ndarray else _GPU_TILE_ELEMENTS
+    step = max(elements // max(weight.shape[1], 1), 1)
     return [slice(start, start + step) for start in range(0, len(weight), step)]
 
 
@@ -166,8 +173,14 @@ def _linear(*arrays: Any) -> Job:
     def multiply(cell: Box | None, x: Any, w: Any, b: Any = None) -> Any:
         # One matrix product, not one for each entry of the batch, which would reread the weight.
         *lead, width = x.shape
-        y = _times(x.reshape(prod(lead), width).astype(wide, copy=False), w)
-        if b is not None and (cell is None or cell[-1][0] == 0 < cell[-1][1]):
+        rows = x.reshape(prod(lead), width).astype(wide, copy=False)
+        adds = b is not None and (cell is None or cell[-1][0] == 0 < cell[-1][1])
+        if type(w) is not np.ndarray and len(rows) == 1 and (adds or w.dtype != wide):
+            return in_one_pass(_one_row, rows, w, *[b[:, None]] if adds else ()).reshape(
+                *lead, len(w)
+            )
+        y = _times(rows, w)
+        if adds:
             y += b if b.dtype is wide else b.astype(wide)
         return y.reshape(*lead, len(w))
 

@@ -8,12 +8,20 @@ import numpy as np
 
 from distarray.backends.cuda.corrections import apart
 
+BASIC = {int, slice, type(None), type(...)}
+"""The parts of an index that makes a view."""
 _SPARSE = 16
 
 
 def assign(array: Any, key: Any, value: Any) -> None:
     """``array[key] = value``, for a plain CuPy array."""
     given = key if isinstance(key, tuple) else (key,)
+    if isinstance(value, cupy.ndarray) and BASIC.issuperset(map(type, given)):
+        # CuPy's own assignment sees a plain copy only if even axes of length 1 have equal strides.
+        target = array[key]
+        if _place(target) != _place(value):
+            cupy.copyto(target, apart(value, target), "unsafe")
+        return
     parts = [cupy.asarray(part) if isinstance(part, list) else part for part in given]
     if isinstance(value, (list, tuple)):
         value = cupy.asarray(value, array.dtype)
@@ -21,6 +29,10 @@ def assign(array: Any, key: Any, value: Any) -> None:
     if np.size(value) > 1 and any([part.dtype.kind in "iu" and part.size > 1 for part in listed]):
         value = _last_values(array.shape, parts, value)
     array[key] = apart(value, array)
+
+
+def _place(array: Any) -> tuple[Any, ...]:
+    return array.data.ptr, array.shape, array.strides, array.dtype
 
 
 def _last_values(shape: tuple[int, ...], parts: list[Any], value: Any) -> Any:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import cupy
 import numpy as np
 
+from distarray.backends.cuda.assignment import BASIC
 from distarray.backends.cuda.calls import (
     REFUSALS,
     Function,
@@ -26,7 +27,6 @@ from distarray.backends.cuda.gaps import counterpart
 from distarray.backends.cuda.tracing import run_traced
 from distarray.errors import DeviceError
 
-_BASIC = {int, slice, type(None), type(...)}
 _READ_ONLY_VIEWS = {"broadcast_to", "diagonal", "sliding_window_view"}
 _KEEP_ARRAYS = {
     *("array", "asarray", "astype", "broadcast_arrays", "broadcast_to", "copy", "getfield"),
@@ -131,7 +131,7 @@ class CudaBlock(cupy.ndarray):  # type: ignore[misc]
 
     def __getitem__(self, key: Any) -> Any:
         parts = key if isinstance(key, tuple) else (key,)
-        basic = _BASIC.issuperset(map(type, parts))
+        basic = BASIC.issuperset(map(type, parts))
         if basic and (view := _try_view(cupy.ndarray.__getitem__, self, (key,))) is not None:
             return view
         result = run(np.ndarray.__getitem__, self, key)

@@ -15,7 +15,7 @@ from distarray.backends.reducers import LOGICAL_OPS, partial_op
 from distarray.graph import queue
 from distarray.graph.sharded import A, assemble, blocks_of, grid_of, placed_blocks
 from distarray.layout.box_layout import Layout
-from distarray.layout.boxes import Box, volume
+from distarray.layout.boxes import Box, extents, volume
 from distarray.layout.grid import (
     PLAN_CACHE_SIZE,
     GridLayout,
@@ -24,7 +24,7 @@ from distarray.layout.grid import (
     sized_split,
     unsplit,
 )
-from distarray.primitives.movement.exchange import fetch
+from distarray.primitives.movement.exchange import deliver
 from distarray.primitives.movement.redistribution import all_reduce, gridded, replicated
 from distarray.primitives.reducing.folding import fold
 from distarray.settings import mode
@@ -197,11 +197,23 @@ def _merging_layouts(held: GridLayout, axes: tuple[int, ...]) -> tuple[GridLayou
     return wanted, result
 
 
+def _stacked(state: A, wanted: GridLayout, axes: Sequence[int]) -> list[Block]:
+    """As `fetch`, with `axes` outermost in memory: then no rank's state has to be unpacked."""
+    mesh, order = state._mesh, [*axes, *[k for k in range(len(wanted.shape)) if k not in axes]]
+    back = [order.index(k) for k in range(len(order))]
+    blocks = [
+        mesh._backend.empty(extents(tuple([box[k] for k in order])), state.dtype).transpose(back)
+        for box in wanted.boxes(mesh._rank)
+    ]
+    deliver(state, wanted, blocks, in_place=True)
+    return blocks
+
+
 def merge_states(
     states: Sequence[A], axes: Sequence[int], kernel: Callable[..., Block], dtype: DType
 ) -> A:
     """Merge `block_states` over `axes` by ``kernel(*states)``, which keeps `axes` at length 1."""
     wanted, result = _merging_layouts(grid_of(states[0]), tuple(axes))
-    mesh, fetched = states[0]._mesh, [fetch(state, wanted) for state in states]
+    mesh, fetched = states[0]._mesh, [_stacked(state, wanted, axes) for state in states]
     blocks = [mesh._backend.adopt(kernel(*row)) for row in zip(*fetched) if row[0].size]
     return assemble(type(states[0]), mesh, result, blocks, dtype)

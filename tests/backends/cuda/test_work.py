@@ -2,6 +2,7 @@
 
 import sys
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -87,6 +88,16 @@ def test_uploads_wait_only_when_they_have_locked_much_memory(device):
         for _ in range(18):
             line()._backend.adopt(plain)
     assert activity.waits == 2
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f2", ml_dtypes.bfloat16])
+def test_one_row_meets_a_weight_of_any_dtype_in_one_launch(device, dtype):
+    row, weight = sample(1, 600, dtype="f4"), sample(300, 600, seed=1).astype(dtype)
+    placed = [place(x, "replicated") for x in (row, weight, weight[:, 0])]
+    with device.watching() as activity:
+        y = da.nn.linear(*placed)
+    assert activity.launches == ["distarray_rows"]
+    assert_same(y, row @ weight.astype("f4").T + weight[:, 0].astype("f4"))
 
 
 def test_a_token_of_gpt2(device, monkeypatch):
