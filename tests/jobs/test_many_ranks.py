@@ -1,0 +1,59 @@
+"""More ranks than most axes have elements, on meshes of one, two and three dimensions."""
+
+import pytest
+
+from tests.jobs.crowd import Job
+from tests.launcher import finish
+
+OPERATIONS = """
+    from numpy.testing import assert_allclose
+    A = np.random.default_rng(0).normal(size=(70, 45))
+    PICKS = np.random.default_rng(1).integers(0, 70, 100)
+
+    def smooth(a):
+        a = a.copy()
+        a[1:-1, 1:-1] = (a[2:, 1:-1] + a[:-2, 1:-1] + a[1:-1, 2:] + a[1:-1, :-2]) / 4
+        return a
+
+    WORK = {
+        "arithmetic": lambda a: np.exp(a) * a - a[0],
+        "reductions": lambda a: a.sum(0) + a.std() + a.argmax(0),
+        "scan": lambda a: np.cumsum(a, 0),
+        "stencil": smooth,
+        "roll": lambda a: np.roll(a, 7, 0),
+        "transposition": lambda a: a[:45] + a[:45].T,
+        "reshape": lambda a: a.reshape(9, 350) * 2,
+        "joining": lambda a: np.concatenate([a, a[::-3]]),
+        "mask": lambda a: a[a > 0.5],
+        "indices": lambda a: a[PICKS],
+        "sort": lambda a: np.sort(a, None),
+        "median": lambda a: np.median(a, 0),
+        "unique": lambda a: np.unique(np.round(a, 1)),
+        "product": lambda a: a.T @ a,
+        "fft": np.fft.fft2,
+        "solve": lambda a: np.linalg.solve(a[:45], a[:45, 0] + 1),
+        "singular values": lambda a: np.linalg.svd(a, compute_uv=False),
+    }
+
+    da.save_checkpoint("state", {"a": da.distribute(A)})
+    for shape, axes in [((32,), [0]), ((8, 4), [0, 1]), ((2, 4, 4), [1, None, 0])]:
+        placements = [da.Replicate() if axis is None else da.Shard(axis) for axis in axes]
+        a = da.distribute(A, da.DeviceMesh(shape), placements)
+        for name, work in WORK.items():
+            assert_allclose(work(a).to_numpy(), work(A), atol=1e-9, err_msg=f"{name} on {shape}")
+        for name in ("a.npy", "a.h5", "a.zarr"):
+            da.save(name, a)
+            assert (da.load(name).to_numpy() == A).all()
+        assert (da.load_checkpoint("state", like={"a": a})["a"] == a).all()
+        da.print("passed on", shape, flush=True)
+    if rank != 17:
+        x.sum()
+"""
+
+
+@pytest.mark.slow
+def test_the_main_operations_and_a_deadlock_on_32_ranks(tmp_path):
+    job = Job(OPERATIONS, ranks=32, env={"DISTARRAY_WAIT_WARNING": "inf"})
+    done = finish(job.start(tmp_path), timeout=280)
+    assert done.stdout.count("passed on") == 3, done.stderr
+    assert "rank 17: left the program" in done.stderr
