@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, groupby
 
-from distarray.supervision.ledger import Entry
+from distarray.supervision.ledger import BALANCE, HISTORY, NUMBER, Entry, Rows
 
 Group = Sequence[int]
 """Ranks in COMM_WORLD. In reports they are `abridged`."""
@@ -32,7 +32,7 @@ def abridged(group: tuple[int, ...]) -> Group:
 class Report:
     """What a rank says of itself."""
 
-    entries: Mapping[Group, tuple[Entry, ...]]
+    entries: Mapping[Group, Rows]
     """The latest collectives that it has entered in each of its groups."""
     place: str
     """Where it is, as in ``in sum at job.py:12``."""
@@ -41,7 +41,7 @@ class Report:
 
     def count(self, group: Group) -> int:
         """How many of the group's collectives it has entered."""
-        return self.entries[group][-1].number if group in self.entries else 0
+        return int(self.entries[group][-1][NUMBER]) if group in self.entries else 0
 
 
 Reports = Mapping[int, Report]
@@ -73,8 +73,8 @@ def _mismatch(group: Group, members: Reports) -> Fault | None:
     # An entry's history covers all before it, so ranks that end alike need no more comparing.
     distinct = {own[-1][:2]: own for own in ledgers.values()}.values()
     histories: dict[int, set[int]] = {}
-    for entry in chain(*distinct):
-        histories.setdefault(entry.number, set()).add(entry.history)
+    for row in chain(*distinct):
+        histories.setdefault(row[NUMBER], set()).add(row[HISTORY])
     suspects = [number for number, seen in histories.items() if len(seen) > 1]
     for number in sorted({*sorted(suspects)[:1], *_unbalanced(ledgers, len(group))}):
         entered = _entered(ledgers, number)
@@ -91,21 +91,21 @@ def _mismatch(group: Group, members: Reports) -> Fault | None:
     return None
 
 
-def _entered(ledgers: Mapping[int, tuple[Entry, ...]], number: int) -> dict[int, Entry]:
+def _entered(ledgers: Mapping[int, Rows], number: int) -> dict[int, Entry]:
     """Collective `number` of each rank that has entered it and still remembers it."""
-    places = [(rank, own, number - own[0].number) for rank, own in ledgers.items()]
-    return {rank: own[k] for rank, own, k in places if 0 <= k < len(own)}
+    places = [(rank, own, number - own[0][NUMBER]) for rank, own in ledgers.items()]
+    return {rank: Entry._make(own[k]) for rank, own, k in places if 0 <= k < len(own)}
 
 
-def _unbalanced(ledgers: Mapping[int, tuple[Entry, ...]], size: int) -> list[int]:
+def _unbalanced(ledgers: Mapping[int, Rows], size: int) -> list[int]:
     """The first collective after which what was sent and what was expected differ, if any."""
     if len(ledgers) < size:
         return []
-    first = max([own[0].number for own in ledgers.values()])
-    shared = range(first, min([own[-1].number for own in ledgers.values()]) + 1)
+    first = max([own[0][NUMBER] for own in ledgers.values()])
+    shared = range(first, min([own[-1][NUMBER] for own in ledgers.values()]) + 1)
 
     def differs(number: int) -> bool:
-        return sum([entry.balance for entry in _entered(ledgers, number).values()]) != 0
+        return bool(sum([own[number - own[0][NUMBER]][BALANCE] for own in ledgers.values()]))
 
     return list(shared[bisect_left(shared, True, key=differs) :][:1])
 

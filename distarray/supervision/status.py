@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from distarray.supervision.callers import describe_call, locate_call
 from distarray.supervision.deadlock import Group, Report, Wait, abridged
-from distarray.supervision.ledger import Entry, ledgers
+from distarray.supervision.ledger import Rows, ledgers
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -21,7 +21,7 @@ def blocking(method: F) -> F:
     return method
 
 
-def entries() -> dict[Group, tuple[Entry, ...]]:
+def entries() -> dict[Group, Rows]:
     """A snapshot of the ledgers."""
     return {abridged(group): ledger.snapshot() for group, ledger in ledgers.copy().items()}
 

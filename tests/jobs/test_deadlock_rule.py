@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from distarray.supervision.deadlock import Report, abridged, describe_ranks, find_fault, name_ranks
-from distarray.supervision.ledger import Ledger, ledgers
+from distarray.supervision.ledger import NUMBER, Ledger, ledgers
 
 ALL, ROWS, COLUMNS = (0, 1, 2, 3), [(0, 1), (2, 3)], [(0, 2), (1, 3)]
 
@@ -18,7 +18,7 @@ def report(*calls, waiting=False, left=False):
         books[group].enter(None, collective, 8, None, None)
     ledgers.clear()
     entries = {group: ledger.snapshot() for group, ledger in books.items()}
-    wait = (calls[-1][0], entries[calls[-1][0]][-1].number) if waiting else None
+    wait = (calls[-1][0], entries[calls[-1][0]][-1][NUMBER]) if waiting else None
     return Report(entries, "somewhere", wait, left)
 
 
