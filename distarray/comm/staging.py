@@ -24,8 +24,12 @@ class DeviceEnvelope(Envelope):
         self._twin = None if direct else backend.pinned(self.buffer.size)
 
     def _in_place(self, backend: Backend) -> Any:
-        """Only a lone message: a span over several would stage the gaps between them too."""
-        return super()._in_place(backend) if sum(map(bool, self.counts)) == 1 else None
+        """Only a lone message: a span over several would stage the gaps between them too.
+
+        One byte counts as contiguous with any stride, but mpi4py refuses a negative one.
+        """
+        buffer = super()._in_place(backend) if sum(map(bool, self.counts)) == 1 else None
+        return buffer if buffer is not None and buffer.strides == (1,) else None
 
     def _span(self, index: int) -> slice:
         return slice(self.offsets[index], self.offsets[index] + self.counts[index])

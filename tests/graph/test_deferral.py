@@ -200,8 +200,12 @@ def test_blocks_are_freed_without_a_collection(function):
     gc.disable()
     try:
         da.fuse(function)(a, b)
-        assert gc.collect() == 0
+        gc.set_debug(gc.DEBUG_SAVEALL)
+        gc.collect()  # Other threads may have left cycles too, but with no array in them.
+        assert not [held for held in gc.get_referents(*gc.garbage) if hasattr(held, "dtype")]
     finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
         gc.enable()
 
 
