@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import stat
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
@@ -28,7 +29,10 @@ def is_ordinary(file: Any) -> bool:
     """Whether `file` is a path that a rename may replace, unlike a pipe or ``/dev/null``."""
     if not is_path(file) or os.fsdecode(file).startswith(("/dev/std", "/dev/fd/", "/proc/")):
         return False
-    return os.path.isfile(file) or os.path.isdir(file) or not os.path.exists(file)
+    try:  # One look, since another rank's save may appear between two.
+        return stat.S_IFMT(os.stat(file).st_mode) in (stat.S_IFREG, stat.S_IFDIR)
+    except (OSError, ValueError):
+        return True
 
 
 def identity(file: Any) -> str:

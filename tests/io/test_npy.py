@@ -27,6 +27,24 @@ def test_every_layout_both_ways(folder, small_tiles, layout):
     assert os.listdir(folder) == ["a.npy"]
 
 
+def test_a_file_that_appears_during_a_save_is_replaced_and_never_emptied(tmp_path, monkeypatch):
+    path, look, others = tmp_path / "a.npy", os.stat, tmp_path / "another rank's"
+    others.write_bytes(b"whole")
+
+    def stat(name, **options):
+        try:
+            return look(name, **options)
+        except FileNotFoundError:
+            if os.fspath(name) == str(path):
+                os.link(others, path)
+            raise
+
+    monkeypatch.setattr(os, "stat", stat)
+    np.save(path, place(A, "replicated"))
+    assert others.read_bytes() == b"whole"
+    assert_same(np.load(path), A)
+
+
 ARRAYS = {
     "fortran": np.asfortranarray(A),
     "big-endian": A.astype(">i4"),
