@@ -24,6 +24,10 @@ hosts: set[str] = set()
 _START_SECONDS = _ABORT_SECONDS = 5
 _FLUSH_SECONDS = 0.5
 """MPICH's launcher drops output that it has not forwarded by the time of an abort."""
+_KILL_SECONDS = 30
+"""How long the launcher gets to end a rank. MPICH's now and then exits, and leaves one running."""
+
+_deadline = float("inf")
 
 
 def note_origin(error: BaseException, rank: int, size: int, ending: str = "") -> None:
@@ -90,10 +94,24 @@ def flush_output() -> None:
             stream.flush()
 
 
+def _exit_within(seconds: float) -> None:
+    """Have this process end by then, even if it is inside MPI and holds the GIL."""
+    global _deadline
+    if (due := time.monotonic() + seconds) < _deadline:
+        _deadline = due
+        faulthandler.dump_traceback_later(seconds, file=os.open(os.devnull, os.O_WRONLY), exit=True)
+
+
+def prepare_to_end() -> None:
+    """The job is being aborted: flush this rank's output, and make sure that it does not stay."""
+    flush_output()
+    _exit_within(_KILL_SECONDS)
+
+
 def abort(status: int) -> None:
     """Let the ranks flush their output, and end them all."""
     try:
-        flush_output()
+        prepare_to_end()
         for action in before_abort:
             action()
         time.sleep(_FLUSH_SECONDS)
@@ -106,8 +124,7 @@ def abandon() -> None:
     try:
         threading.Thread(target=flush_output, daemon=True).start()
         time.sleep(2 * _FLUSH_SECONDS)
-        # MPICH's abort waits for the launcher, which may be on the other side, and holds the GIL.
-        nowhere = os.open(os.devnull, os.O_WRONLY)
-        faulthandler.dump_traceback_later(_ABORT_SECONDS, file=nowhere, exit=True)
+        # MPICH's abort waits for the launcher, which may be on the other side.
+        _exit_within(_ABORT_SECONDS)
     finally:
         running_mpi().COMM_WORLD.Abort(1)

@@ -214,9 +214,9 @@ class Watch:
             elif content == _ABANDON:
                 failure.abandon()
             elif content == _FLUSH:
-                failure.flush_output()
+                failure.prepare_to_end()
             elif content == _RELAY:
-                failure.flush_output()
+                failure.prepare_to_end()
                 self.ask_to_flush()
             elif self._detector and content != _PING:
                 self._detector.receive(*content)

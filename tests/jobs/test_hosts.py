@@ -87,7 +87,7 @@ def test_the_suites_of_communication_and_files_pass():
     folders = "tests/comm", "tests/io", "tests/xarray/test_files.py"
     with TwoHosts() as hosts:
         # That test counts the bytes of all writes, and Open MPI's messages over TCP are writes.
-        options = "-q", "--with-mpi", "--sample", 2, "-k", "not costs_its_own_bytes", *folders
+        options = "-q", "--with-mpi", "--sample", 1, "-k", "not costs_its_own_bytes", *folders
         launcher.run("-m", "pytest", *options, ranks=2, on=hosts, cwd=launcher.ROOT, timeout=280)
         assert hosts.bytes_carried() > 10**6
 

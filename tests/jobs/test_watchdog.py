@@ -69,7 +69,7 @@ def test_all_ranks_are_told_to_flush_with_a_few_messages_each(monkeypatch, faili
     for rank in failing:
         post.watches[rank].ask_to_flush()
     for rank, watch in enumerate(post.watches):
-        monkeypatch.setattr(failure, "flush_output", lambda rank=rank: flushed.add(rank))
+        monkeypatch.setattr(failure, "prepare_to_end", lambda rank=rank: flushed.add(rank))
         watch.poll()
     assert len(flushed) == 1000
     assert len(post.sizes) < 2 * 1000
@@ -94,6 +94,20 @@ def test_all_ranks_are_told_to_flush_with_a_few_messages_each(monkeypatch, faili
 def test_the_order_to_flush_is_relayed_in_a_real_job(done):
     with open(f"{done.stderr.splitlines()[0]}/2.txt") as file:
         assert file.read() == "kept\n"
+
+
+@job(
+    """
+    from distarray.supervision import failure
+    failure._KILL_SECONDS = 0.5
+    x.sum()
+    for action in failure.before_abort if rank else ():  # All of an abort but the launcher's part.
+        action()
+    time.sleep(1000)
+    """
+)
+def test_a_rank_that_the_launcher_fails_to_kill_ends_itself(done):
+    assert (done.returncode != 0, "Traceback" in done.stderr) == (True, False)
 
 
 @job(SHOW_TRACES, prelude=TRACES + PRELUDE)
