@@ -23,7 +23,8 @@ def pca_by_hand(comm, xp, x):
     def work():
         xp.subtract(x, summed(comm, xp, x.sum(0)) / count, out=z)
         xp.divide(z, xp.sqrt(summed(comm, xp, xp.einsum("ij,ij->j", z, z)) / count), out=z)
-        return xp.linalg.eigvalsh(summed(comm, xp, z.T @ z) / (count - 1))
+        small = summed(comm, xp, z.T @ z) / (count - 1)  # Too small to repay a GPU's solver.
+        return xp.asarray(np.linalg.eigvalsh(small if xp is np else small.get()))
 
     return work
 

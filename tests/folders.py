@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -27,6 +28,6 @@ def small_tiles(monkeypatch):
     monkeypatch.setattr(transfer, "SHORT_RUN_BYTES", 40)
 
 
-with warnings.catch_warnings():
+with warnings.catch_warnings(), suppress(ImportError):
     warnings.filterwarnings("ignore", "numpy.ndarray size changed")
     import netCDF4  # noqa: F401

@@ -65,6 +65,7 @@ def on_blocks(source, *arrays, **options):
     on_blocks("np.fft.rfft(a)", sample(8, dtype="c16"), raises=TypeError),
     on_blocks("np.unique_inverse(a).values", GAPS),
     on_blocks("np.add.at(a, [0, 0, 1], a[0])", sample(4, 6)),
+    on_blocks("a[a] = a[::-1]", np.array([3, 0, 4, 1, 1, 2])),
     on_blocks("np.diag(a, 1)", sample(5, 5)),
     on_blocks("np.cumsum(a, out=b) is b", sample(6), sample(6)),
 )

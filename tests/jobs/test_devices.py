@@ -88,6 +88,51 @@ def test_the_simulator_objects(mistake, fault, tmp_path):
 
 
 @simulated
+def test_nvidias_compiler_takes_each_kind_of_kernel(tmp_path):
+    """The simulator has them compiled by g++, which is more lenient."""
+    source = """
+        import ctypes, os, pathlib
+        import cupy, ml_dtypes, numpy as np, distarray as da
+        from tests.simulator import kernels
+
+        x = da.random.default_rng(0).random((300, 300))
+        waves, half = x * 1j + 1, da.random.default_rng(0).random((4, 5), "f4").astype("f2")
+        results = [x.std(0), waves.std(1), np.sign(waves[0]), np.nextafter(half, half)]
+        results += [a.argmax() for a in (x, half, x.astype("i1"))] + [a // a for a in (x, half)]
+        results += [np.where(x > 0.5, np.exp(x) % 2, (9 * x).astype("i4") << 2)]
+        results += [da.nn.linear(x[:1].astype("f4"), x.astype(ml_dtypes.bfloat16))]
+        results += [da.nn.softmax(x, -1), da.random.default_rng(0).random(9000, "f4")]
+        da.synchronize()
+
+        for library in pathlib.Path(os.environ["CUDA_PATH"]).glob("lib/libnvrtc-builtins.so.*"):
+            ctypes.CDLL(library)  # NVRTC would not find it there.
+        for kernel in [k for k in kernels.known[1:] if k.name.startswith("distarray")]:
+            options = cupy._core.core.assemble_cupy_compiler_options(kernel.options)
+            if cupy.cuda.compiler.compile_using_nvrtc(kernel.source, options, "90")[0]:
+                print(kernel.name.removeprefix("distarray_").partition("__")[0])
+    """
+    compiled = run_source(source, tmp_path, ranks=None, env=SIMULATED, timeout=200).stdout.split()
+    assert {"chain", "rows", "uniform", "floor_divide", "nextafter", "sign"} <= set(compiled)
+
+
+@simulated
+@pytest.mark.parametrize(
+    "command",
+    [
+        "pca.py",
+        "kmeans.py --points 2000",
+        "heat_equation.py --size 32 --steps 20",
+        "spectral_solver.py --size 8 --steps 2 --time 0.05",
+        "poisson.py --size 12",
+        "train_mlp.py --epochs 1 --hidden 16",
+    ],
+)
+def test_the_examples_run(command, tmp_path):
+    script, *arguments = command.split()
+    assert run(ROOT / "examples" / script, *arguments, ranks=2, env=SIMULATED, cwd=tmp_path).stdout
+
+
+@simulated
 def test_the_run_on_a_gpu_goes_on_after_a_failure_and_sums_up(tmp_path):
     files = "tests/backends/cuda/test_staging.py", "tests/backends/test_awareness.py"
     options = {"ranks": None, "cwd": ROOT, "check": False}

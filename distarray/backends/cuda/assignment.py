@@ -23,12 +23,13 @@ def assign(array: Any, key: Any, value: Any) -> None:
             cupy.copyto(target, apart(value, target), "unsafe")
         return
     parts = [cupy.asarray(part) if isinstance(part, list) else part for part in given]
+    parts = [apart(part, array) for part in parts]
     if isinstance(value, (list, tuple)):
         value = cupy.asarray(value, array.dtype)
     listed = [part for part in parts if isinstance(part, cupy.ndarray)]
     if np.size(value) > 1 and any([part.dtype.kind in "iu" and part.size > 1 for part in listed]):
         value = _last_values(array.shape, parts, value)
-    array[key] = apart(value, array)
+    array[tuple(parts)] = apart(value, array)
 
 
 def _place(array: Any) -> tuple[Any, ...]:

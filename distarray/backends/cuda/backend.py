@@ -122,6 +122,9 @@ class CudaBackend(Backend):
         if not run_as_one_kernel(program, inputs, outputs, order):
             run_tiles(self, program, inputs, outputs, order, report)
 
+    def fuses(self) -> bool:
+        return True
+
     def extreme(
         self, name: str, values: Block, axes: tuple[int, ...], positions: Block = None
     ) -> Sequence[Block]:

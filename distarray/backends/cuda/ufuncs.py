@@ -41,7 +41,7 @@ _NEXT_NARROW = """
     const float from = in0, to = in1;
     bits = from == 0 ? (to < 0 ? 0x8001 : 1) : (from < to) == (from > 0) ? bits + 1 : bits - 1;
     memcpy(&out0, &bits, 2);
-    if (!(from < to || from > to)) out0 = from == to ? in0 : out0_type(from + to);
+    if (!(from < to || from > to)) out0 = from == to ? in1 : out0_type(from + to);
 """
 _SIGN_COMPLEX = """
     const auto re = in0.real(), im = in0.imag(), size = hypot(re, im);
