@@ -13,6 +13,7 @@ GAPS = np.array([[1, NAN, 5, NAN], [NAN, 7, NAN, 2], [3, 4, 9, 8], [0, NAN, NAN,
 TOPS = np.array([1.0, -1.0, 1.0, 5.0, -5.0, 0.0, 7.5, -0.0, 3.0, INF])
 BOTTOMS = np.array([0.1, 0.1, -0.1, INF, INF, -2.0, -2.5, 3.0, 0.0, 2.0])
 SPIKED = np.where(np.arange(3000) == 7, NAN, sample(3000))
+CUBE = sample(4, 4, 4)
 BYTES = np.array([0, 7, 200, 255], np.uint8)
 
 
@@ -66,6 +67,11 @@ def on_blocks(source, *arrays, **options):
     on_blocks("np.unique_inverse(a).values", GAPS),
     on_blocks("np.add.at(a, [0, 0, 1], a[0])", sample(4, 6)),
     on_blocks("a[a] = a[::-1]", np.array([3, 0, 4, 1, 1, 2])),
+    on_blocks(
+        "[x.ravel('K') for x in (a.T + 1, *divmod(a.T, a[0, 0]), a.T**2)]", CUBE, gathers=True
+    ),
+    on_blocks("np.where(a.swapaxes(0, 1) > 0, 1, a[0, 0]).ravel('K')", CUBE, gathers=True),
+    on_blocks("np.allclose(a, a), np.array_equal(a, -a), np.array_equiv(a, a[0])", CUBE),
     on_blocks("np.diag(a, 1)", sample(5, 5)),
     on_blocks("np.cumsum(a, out=b) is b", sample(6), sample(6)),
 )

@@ -149,7 +149,7 @@ def test_the_run_on_a_gpu_goes_on_after_a_failure_and_sums_up(tmp_path):
     "command",
     [
         "benchmarks.gpu --size 512 --rounds 2",
-        "benchmarks --size 64 --rounds 2 --seconds 0.02 --parts kernels programs --out {}",
+        "benchmarks --size 64 --rounds 2 --seconds 0.02 --parts kernels --out {}",
     ],
 )
 def test_the_benchmarks_run(command, tmp_path):

@@ -26,6 +26,7 @@ REFUSALS = (
 )
 _MUTATORS = {"at", "copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"}
 _MUTATING_METHODS = {"__setitem__", "fill", "partition", "setfield", "sort"}
+_TRUTHS = {"allclose", "array_equal", "array_equiv"}
 _OF_REALS = {"rfft", "rfft2", "rfftn", "ihfft"}
 _NAMED_RESULTS: dict[Any, Any] = {
     function: type(function(np.ones((1, 1))))
@@ -105,6 +106,8 @@ def _on_device(function: Function) -> Function:
     if package != "numpy":
         raise NotImplementedError(name)
     theirs = _translated(function, reduce(getattr, [*path, name], cupy))
+    if name in _TRUTHS:
+        return lambda *args, **kwargs: bool(theirs(*args, **kwargs))
     if name in _OF_REALS:
         return partial(corrections.only_for, "biuf", theirs)
     return partial(_linear_algebra, function, theirs) if path == ["linalg"] else theirs

@@ -1,7 +1,7 @@
 """Calls that CuPy accepts, but answers otherwise than NumPy. These take plain CuPy arrays."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import cupy
@@ -30,6 +30,33 @@ def apart(source: Any, target: Any) -> Any:
     """`source`, copied if it may overlap `target`: a ``cudaMemcpy`` between those is undefined."""
     shared = isinstance(source, cupy.ndarray) and cupy.may_share_memory(source, target)
     return source.copy() if shared else source
+
+
+def keeping_order(kernel: Callable[..., Any], *inputs: Any, **kwargs: Any) -> Any:
+    """An elementwise `kernel`, whose results lie in memory as its inputs do, and not in C order."""
+    arrays = [x for x in inputs if isinstance(x, cupy.ndarray)]
+    if "out" in kwargs or all([x.ndim < 2 or x.flags.c_contiguous for x in arrays]):
+        return kernel(*inputs, **kwargs)
+    order, back = _memory_order(tuple([(x.shape, x.strides) for x in arrays]))
+    turned = [
+        x[(*[None] * (len(order) - x.ndim), ...)].transpose(order)
+        if isinstance(x, cupy.ndarray)
+        else x
+        for x in inputs
+    ]
+    made = kernel(*turned, **kwargs)
+    return tuple([y.transpose(back) for y in made]) if type(made) is tuple else made.transpose(back)
+
+
+@lru_cache(1024)
+def _memory_order(forms: tuple[tuple[Any, Any], ...]) -> tuple[list[int], list[int]]:
+    """The axes of NumPy's result for these shapes and strides, outermost first; and the inverse."""
+    outlines = [  # They are never read.
+        np.lib.stride_tricks.as_strided(np.empty(1, "u1"), [2 - (n == 1) for n in shape], strides)
+        for shape, strides in forms
+    ]
+    order = np.argsort(np.negative(np.nditer([*outlines, None]).operands[-1].strides), stable=True)
+    return order.tolist(), order.argsort().tolist()
 
 
 def power(base: Any, exponent: Any, **kwargs: Any) -> Any:
@@ -159,6 +186,10 @@ def _windows(x: Any, window_shape: Any, axis: Any = None, **options: Any) -> Any
     return cupy.lib.stride_tricks.as_strided(x, outline.shape, outline.strides)
 
 
+def _where(condition: Any, *choices: Any) -> Any:
+    return keeping_order(cupy.where, condition, *choices) if choices else cupy.where(condition)
+
+
 def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     cupy.copyto(dst, src, casting, None if where is True else where)
 
@@ -179,6 +210,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.clip: _clip,
     np.ndarray.clip: _clip,
     np.copyto: _copyto,
+    np.where: _where,
     np.cumprod: cumprod,
     np.diag: _diag,
     np.digitize: _digitize,

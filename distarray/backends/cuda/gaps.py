@@ -13,7 +13,7 @@ import numpy as np
 from distarray.backends.cuda import products
 from distarray.backends.cuda.assignment import assign
 from distarray.backends.cuda.copies import download
-from distarray.backends.cuda.corrections import check_casting, cumprod, power
+from distarray.backends.cuda.corrections import check_casting, cumprod, keeping_order, power
 from distarray.backends.cuda.ufuncs import device_ufunc
 from distarray.backends.reducers import identity
 
@@ -30,7 +30,7 @@ _UNSET: Any = np._NoValue
 _WRAPPED: dict[np.ufunc, Any] = {
     np.vecdot: products.vecdot,
     np.matmul: products.rounding_once(np.matmul, products.matmul),
-    np.power: power,
+    np.power: partial(keeping_order, power),
 }
 
 
@@ -44,7 +44,7 @@ def into(out: Any, result: Any, casting: str = "same_kind", where: Any = True) -
 
 def counterpart(ufunc: np.ufunc) -> Any:
     """What runs one of NumPy's own ufuncs on the device."""
-    return _WRAPPED.get(ufunc) or device_ufunc(ufunc)
+    return _WRAPPED.get(ufunc) or partial(keeping_order, device_ufunc(ufunc))
 
 
 def call_ufunc(

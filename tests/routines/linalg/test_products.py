@@ -16,8 +16,11 @@ def product(source, *arrays, **options):
     Case("np.cross(a, b)", POINTS, sample(8, 3, dtype=int), moves=1),
     Case("np.cross(a, [1, 2, 3], axisc=0)", POINTS, moves=0, layouts=["rows"]),
     product("(np.linalg.cross(a.T, a[::-1].T, axis=0), np.cross(a[0], a[1]))", POINTS),
-    product("(np.cross(a[:, :2], a[::-1, 1:]), np.cross(a, a[:, 1:]))", POINTS),
-    product("np.cross(a[0, :2], a[1, :2])", POINTS),
+    # From version 2.5 on, NumPy refuses vectors of two elements.
+    product(
+        "(np.cross(a[:, :2], a[::-1, 1:]), np.cross(a, a[:, 1:]))", POINTS, may_raise=ValueError
+    ),
+    product("np.cross(a[0, :2], a[1, :2])", POINTS, may_raise=ValueError),
     product("np.linalg.cross(a, a)", A, layouts=["rows"], raises=ValueError),
     product("[np.linalg.matrix_power(a, n) for n in (0, 1, 2, 5, -2)]", A, rtol=1e-10),
     product("[np.linalg.matrix_power(a, n) for n in (0, 3)]", sample(4, 3, 3, dtype=int)),
