@@ -72,6 +72,11 @@ def on_blocks(source, *arrays, **options):
     ),
     on_blocks("np.where(a.swapaxes(0, 1) > 0, 1, a[0, 0]).ravel('K')", CUBE, gathers=True),
     on_blocks("np.allclose(a, a), np.array_equal(a, -a), np.array_equiv(a, a[0])", CUBE),
+    *[
+        Case(source, BYTES, moves=8, layouts=["owner", "replicated"], raises=OverflowError)
+        for source in ("a + 300", "a += 300", "np.clip(a, 300, 400)", "a.max(initial=300)")
+    ],
+    on_blocks("np.add(a, a, dtype=bool)", BYTES, raises=TypeError),
     on_blocks("np.diag(a, 1)", sample(5, 5)),
     on_blocks("np.cumsum(a, out=b) is b", sample(6), sample(6)),
 )

@@ -203,6 +203,8 @@ def _try_directly(ufunc: np.ufunc, inputs: Sequence[Any], kwargs: dict[str, Any]
         result = counterpart(ufunc)(*plains, **({} if out is None else {"out": sink}))
     except REFUSALS:
         return None
+    if not result.size:
+        return None
     if out is None:
         out = as_block(result)
         out.is_scalar = not out.ndim

@@ -21,8 +21,8 @@ def _empty(x: Any) -> Any:
     return np.empty(0, x.dtype) if isinstance(x, cupy.ndarray) else x
 
 
-def check_casting(ufunc: np.ufunc, inputs: list[Any], outs: Any, keywords: dict[str, Any]) -> None:
-    """CuPy applies ``casting=`` to the outputs alone."""
+def check_operands(ufunc: np.ufunc, inputs: list[Any], outs: Any, keywords: dict[str, Any]) -> None:
+    """CuPy checks the casts of outputs alone, and lets any number meet an empty array."""
     ufunc(*map(_empty, inputs), out=tuple(map(_empty, outs)), **keywords)
 
 
@@ -117,6 +117,8 @@ def _diag(v: Any, k: int = 0) -> Any:
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None) -> Any:
     """CuPy's own passes over a NaN among the bounds."""
     bounds = [bound for bound in (a_min, a_max) if bound is not None]
+    if not a.size:
+        np.clip(*map(_empty, (a, a_min, a_max)))  # CuPy would not look at the bounds.
     if not bounds or not _is_float(a, *bounds):
         return cupy.clip(a, a_min, a_max, out)
     if a_max is None:

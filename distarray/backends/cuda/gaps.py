@@ -13,7 +13,7 @@ import numpy as np
 from distarray.backends.cuda import products
 from distarray.backends.cuda.assignment import assign
 from distarray.backends.cuda.copies import download
-from distarray.backends.cuda.corrections import check_casting, cumprod, keeping_order, power
+from distarray.backends.cuda.corrections import check_operands, cumprod, keeping_order, power
 from distarray.backends.cuda.ufuncs import device_ufunc
 from distarray.backends.reducers import identity
 
@@ -54,8 +54,9 @@ def call_ufunc(
     kernel = counterpart(ufunc)
     inputs = [cupy.asarray(x) if isinstance(x, (list, tuple)) else x for x in args[: ufunc.nin]]
     outs = args[ufunc.nin :] or (out if isinstance(out, tuple) else (out,) * ufunc.nout)
-    if "casting" in kwargs:
-        check_casting(ufunc, inputs, outs, kwargs)
+    hollow = not ufunc.signature and not all([getattr(x, "size", 1) for x in inputs])
+    if hollow or "casting" in kwargs or ("dtype" in kwargs and not ufunc.signature):
+        check_operands(ufunc, inputs, outs, kwargs)
     if where is True and ufunc.nout == 1 and outs[0] is not None and ufunc is not np.vecdot:
         return kernel(*inputs, out=outs[0], **kwargs)
     made = kernel(*inputs, **kwargs)

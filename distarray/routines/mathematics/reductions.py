@@ -140,7 +140,9 @@ def reduce(
     small = tuple([min(n, 1) for n in x.shape])
     dtype = working_dtype(ufunc, x, dtype, out)
     result_type = _result_dtype(ufunc, small, x.dtype, axes, dtype, seeded)
-    start = {"initial": np.asarray(initial).astype(result_type)[()]} if seeded else {}
+    # A number of Python's has to fit.
+    given = np.asarray(initial, result_type if type(initial) in (int, float) else None)
+    start = {"initial": given.astype(result_type)[()]} if seeded else {}
     op = partial_op(ufunc)
 
     def kernel(block: Block, *mask: Block, **options: Any) -> Block:
