@@ -82,20 +82,28 @@ class _Squares:
         xp, axes, most = self.backend.xp, self.axes, self.backend.fold_elements
         center = center if self.count is None else _divided(center, self.count)
         if prod(block.shape) <= most:
-            return self._of_tile(block, center, *mask)
+            return _squared_gaps(block, center, *mask).sum(axes, self.dtype, keepdims=True)
         # Tile by tile: the deviations stay in cache, and no temporary is as large as the block.
         blocks = [xp.broadcast_to(each, block.shape) for each in (block, center, *mask)]
         sums = xp.zeros([1 if k in axes else n for k, n in enumerate(block.shape)], self.dtype)
         for tile in tiles(whole(block.shape), most):
             place = within(tuple([(0, 1) if k in axes else cut for k, cut in enumerate(tile)]))
-            sums[place] += self._of_tile(*[each[within(tile)] for each in blocks])
+            # These live until the next are made. With all of a tile's memory free at once, malloc
+            # would return it to the kernel, and each tile would start with page faults.
+            squares = _squared_gaps(*[each[within(tile)] for each in blocks])
+            sums[place] += squares.sum(axes, self.dtype, keepdims=True)
         return sums
 
-    def _of_tile(self, block: Block, center: Block, *mask: Block) -> Block:
-        gap = block - center
-        square = gap.real**2 + gap.imag**2 if gap.dtype.kind == "c" else gap**2
-        square = np.where(mask[0], square, square.dtype.type(0)) if mask else square
-        return square.sum(self.axes, self.dtype, keepdims=True)
+
+def _squared_gaps(block: Block, center: Block, *mask: Block) -> Block:
+    gap = block - center
+    if gap.dtype.kind == "c":
+        square = gap.real**2
+        square += gap.imag**2
+    else:
+        square = gap
+        square *= gap
+    return np.where(mask[0], square, square.dtype.type(0)) if mask else square
 
 
 def _root_of_share(total: Any, count: Any) -> Any:
