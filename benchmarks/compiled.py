@@ -34,6 +34,25 @@ def distance(comm, xp, a, b):
 
 
 @jit
+def _squared_gaps(a, mean):
+    total = np.zeros_like(mean)
+    for row in a:
+        for j in range(len(row)):
+            total[j] += (row[j] - mean[j]) ** 2
+    return total
+
+
+def deviation(comm, xp, a):
+    rows = comm.size * len(a)
+
+    def work():
+        mean = summed(comm, np, a.sum(0)) / rows
+        return np.sqrt(summed(comm, np, _squared_gaps(a, mean)) / rows)
+
+    return work
+
+
+@jit
 def _smooth(u, new, centre, weight):
     for i in range(1, len(u) - 1):
         up, row, down, out = u[i - 1, 1:], u[i], u[i + 1, 1:], new[i, 1:]

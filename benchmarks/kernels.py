@@ -41,6 +41,16 @@ def distance_by_hand(comm, xp, a, b):
     return lambda: summed(comm, xp, xp.vdot(xp.subtract(a, b, out=spare), spare))
 
 
+def deviation_by_hand(comm, xp, a):
+    gap, rows = xp.empty_like(a), comm.size * len(a)
+
+    def work():
+        xp.subtract(a, summed(comm, xp, a.sum(0)) / rows, out=gap)
+        return xp.sqrt(summed(comm, xp, xp.einsum("ij,ij->j", gap, gap)) / rows)
+
+    return work
+
+
 def tiny_sum_by_hand(comm, xp, x):
     def work():
         total = xp.asarray(x.sum())
@@ -103,6 +113,14 @@ KERNELS = [
         lambda lib, a: a.sum(0),
         lambda comm, xp, a: lambda: summed(comm, xp, a.sum(0)),
         axis=None,
+    ),
+    Workload(
+        "a.std(0)",
+        squares(1),
+        lambda lib, a: a.std(0),
+        deviation_by_hand,
+        axis=None,
+        compiled="deviation",
     ),
     Workload(
         "five-point stencil",
