@@ -15,6 +15,7 @@ BOTTOMS = np.array([0.1, 0.1, -0.1, INF, INF, -2.0, -2.5, 3.0, 0.0, 2.0])
 SPIKED = np.where(np.arange(3000) == 7, NAN, sample(3000))
 CUBE = sample(4, 4, 4)
 BYTES = np.array([0, 7, 200, 255], np.uint8)
+TIES = np.array([4.05, -1.55, -3.45, 0.15, 2.5, 1.005, 71.0, NAN])
 
 
 def on_blocks(source, *arrays, **options):
@@ -63,6 +64,21 @@ def on_blocks(source, *arrays, **options):
     on_blocks("np.angle(a), np.sinc(a), np.angle(-0.0 * a, True)", GAPS),
     on_blocks("np.sinc(a), np.i0(a // 50), np.unravel_index(a, (16, 16))", BYTES),
     on_blocks("np.round(a, -1)", np.array([2**53 + 25, 15, 25], np.uint64)),
+    *[
+        on_blocks("a.round(1), a.round(2), np.round(a * 100, -1), a[0].round(1)", TIES.astype(code))
+        for code in "efdF"
+    ],
+    *[
+        on_blocks(f"np.{name}(a, dtype=float), np.{name}(a > 7, 0, 'f4')", BYTES)
+        for name in ("var", "std", "nanvar", "nanstd")
+    ],
+    on_blocks("np.nanvar(a, 0, float), np.nanmean(a, 0, float)", GAPS[2:].astype("f4")),
+    on_blocks("np.nanvar(a, 0, int)", GAPS, raises=TypeError),
+    on_blocks("a.mean(dtype=int), a.var(dtype=int)", np.array([0.9, 0.9, 1.9, 4.9])),
+    on_blocks("np.nanmedian(a, 1)", np.array([[1, INF, INF, NAN], [NAN, NAN, 2, INF]])),
+    on_blocks("np.cov(a, fweights=[1, 5, 2, 0]), np.cov(a, aweights=a[0] ** 2)", CUBE[0]),
+    on_blocks("np.cov(a, None, True, False, None, np.array([1, 5, 2, 0]))", CUBE[0]),
+    on_blocks("np.interp(a, np.arange(4.0), b, np.nan, 0.5)", TOPS / 2, BYTES[::-1]),
     on_blocks("np.fft.rfft(a)", sample(8, dtype="c16"), raises=TypeError),
     on_blocks("np.unique_inverse(a).values", GAPS),
     on_blocks("np.add.at(a, [0, 0, 1], a[0])", sample(4, 6)),

@@ -76,7 +76,8 @@ def call(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
             given = each(_uploaded, args)
             if name_of(function) in _MUTATORS and isinstance(given[0], cupy.ndarray):
                 given = [given[0], *each(partial(corrections.apart, target=given[0]), given[1:])]
-            result = _on_device(function)(*given, **each(_uploaded, kwargs))
+            named = {k: each(_uploaded, v) for k, v in kwargs.items() if v is not gaps.UNSET}
+            result = _on_device(function)(*given, **named)
             # Some of CuPy's functions return a view of their `out`.
             return written[0] if len(written) == 1 and isinstance(result, cupy.ndarray) else result
         except REFUSALS:

@@ -1,5 +1,6 @@
 """Calls that CuPy accepts, but answers otherwise than NumPy. These take plain CuPy arrays."""
 
+import operator
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
@@ -10,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from distarray.backends.cuda.copies import download, upload
 from distarray.backends.cuda.extremes import extreme
+from distarray.backends.cuda.tracing import run_traced
 from distarray.backends.cuda.ufuncs import device_ufunc
 
 
@@ -144,7 +146,51 @@ def _sinc(x: Any) -> Any:
 
 
 def _round(a: Any, decimals: int = 0, out: Any = None) -> Any:
-    return only_for("fc" if decimals < 0 else "iufc", cupy.round, a, decimals, out)
+    """CuPy scales in double precision and NumPy in the array's, so they see different ties."""
+    if not (decimals and a.size and a.dtype.kind in "fc"):
+        return only_for("fc" if decimals < 0 else "iufc", cupy.round, a, decimals, out)
+    if out is not None or a.dtype.kind == "c":
+        raise NotImplementedError("round")
+    return run_traced(_rounded, (a, operator.index(decimals)))
+
+
+def _rounded(a: Any, decimals: int) -> Any:
+    scale = 10.0 ** abs(decimals)
+    return np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale
+
+
+def _moment(
+    name: str, a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **rest: Any
+) -> Any:
+    """Whatever `dtype` or `out` asks for, CuPy takes a variance's mean in the dtype of the data."""
+    if out is not None:
+        raise NotImplementedError("an output")
+    if dtype is not None:
+        if np.dtype(dtype).kind != "f" or not np.can_cast(a.dtype, dtype):
+            raise NotImplementedError("a dtype that may not hold the data")
+        a = a.astype(dtype, copy=False)
+    return getattr(cupy, name)(a, axis, None, None, *args, **rest)
+
+
+def _nanmedian(a: Any, *args: Any, **kwargs: Any) -> Any:
+    """CuPy sorts NaN as the largest finite number."""
+    if a.dtype.kind == "f" and cupy.isposinf(a).any():
+        raise NotImplementedError("infinities")
+    return cupy.nanmedian(a, *args, **kwargs)
+
+
+def _cov(*args: Any, fweights: Any = None, aweights: Any = None, **kwargs: Any) -> Any:
+    """CuPy subtracts a mean that is not weighted."""
+    if args[5:] or fweights is not None or aweights is not None:
+        raise NotImplementedError("weights")
+    return cupy.cov(*args, **kwargs)
+
+
+def _interp(x: Any, xp: Any, fp: Any, *args: Any, **kwargs: Any) -> Any:
+    """CuPy subtracts the values in their own dtype, and casts `left` and `right` to it."""
+    return cupy.interp(
+        x, xp, fp.astype(np.result_type(fp.dtype, float), copy=False), *args, **kwargs
+    )
 
 
 def _unravel_index(indices: Any, shape: Any, order: str = "C") -> Any:
@@ -208,6 +254,9 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.sinc: partial(only_for, "fc", _sinc),
     np.round: _round,
     np.around: _round,
+    np.nanmedian: _nanmedian,
+    np.cov: _cov,
+    np.interp: _interp,
     np.unravel_index: _unravel_index,
     np.clip: _clip,
     np.ndarray.clip: _clip,
@@ -222,5 +271,9 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **{
         function: partial(_without_nans, function.__name__)
         for function in (np.quantile, np.percentile, np.nanargmax, np.nanargmin, np.unique_inverse)
+    },
+    **{
+        function: partial(_moment, function.__name__)
+        for function in (np.mean, np.var, np.std, np.nanmean, np.nanvar, np.nanstd)
     },
 }

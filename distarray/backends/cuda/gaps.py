@@ -26,7 +26,7 @@ _REDUCTIONS: dict[Any, str] = {
     np.logical_and: "all",
 }
 _SCANS: dict[Any, Any] = {np.add: cupy.cumsum, np.multiply: cumprod}
-_UNSET: Any = np._NoValue
+UNSET: Any = np._NoValue
 _WRAPPED: dict[np.ufunc, Any] = {
     np.vecdot: products.vecdot,
     np.matmul: products.rounding_once(np.matmul, products.matmul),
@@ -77,13 +77,13 @@ def reduce(
     dtype: Any = None,
     out: Any = None,
     keepdims: Any = False,
-    initial: Any = _UNSET,
+    initial: Any = UNSET,
     where: Any = True,
 ) -> Any:
     """``ufunc.reduce``, with ``initial=`` and ``where=``."""
-    if ufunc in (np.fmin, np.fmax) and out is None and initial is _UNSET and where is True:
+    if ufunc in (np.fmin, np.fmax) and out is None and initial is UNSET and where is True:
         return _reduce_skipping_nans(ufunc, array, axis, dtype, keepdims)
-    name, seeded = _REDUCTIONS.get(ufunc), initial is not _UNSET and initial is not None
+    name, seeded = _REDUCTIONS.get(ufunc), initial is not UNSET and initial is not None
     out = out[0] if isinstance(out, tuple) else out
     selects = name in ("min", "max")
     if name is None or (selects and where is not True and not seeded):
