@@ -79,6 +79,29 @@ def on_blocks(source, *arrays, **options):
     on_blocks("np.cov(a, fweights=[1, 5, 2, 0]), np.cov(a, aweights=a[0] ** 2)", CUBE[0]),
     on_blocks("np.cov(a, None, True, False, None, np.array([1, 5, 2, 0]))", CUBE[0]),
     on_blocks("np.interp(a, np.arange(4.0), b, np.nan, 0.5)", TOPS / 2, BYTES[::-1]),
+    on_blocks("np.interp(a, b, b / 2)", BYTES.astype("u8"), np.array([-9, 1, 300])),
+    on_blocks(
+        "np.maximum.at(a, [0, 0, 1], b), np.minimum.at(a, [2, 3, 3], b)", TIES[:4], TIES[3:6]
+    ),
+    on_blocks("np.add.at(a, [0, 1, 1], b)", np.arange(1, 5), np.full(3, -0.5)),
+    on_blocks("np.maximum.at(a, [0, 1, 1], b)", BYTES.astype("u4"), np.array([-1, 9, -3])),
+    *[
+        on_blocks(source, *pair, gathers=True)
+        for source in (
+            "np.searchsorted(a, b), np.digitize(b, a), np.isin(a, b)",
+            "np.setdiff1d(a, b), np.intersect1d(a, b)",
+        )
+        for pair in [
+            (np.array([-2, -1, 5], "i4"), np.array([3, 5, 2**32 - 1], "u4")),
+            (np.array([-2, -1, 5]), np.array([3, 5, 2**64 - 1], "u8")),
+            (np.array([0, 2**24 + 1, 2**25]), np.array([0, 2**24, 2**26], "f4")),
+        ]
+    ],
+    on_blocks("np.polymul(a, b)", np.array([1, INF, 2, 3, 4]), TOPS[:3]),
+    on_blocks("np.polyval(b, a)", np.array([1e200, 2, INF]), np.array([0.0, 0, 1, 1])),
+    on_blocks("np.delete(a, [9])", BYTES, raises=IndexError),
+    on_blocks("np.einsum('i,i', a, a, dtype=int)", TIES, raises=TypeError),
+    on_blocks("np.fft.fftn(a, (-1, 3), (0, 1)), np.fft.rfft2(a, s=(-1, 2))", CUBE[0]),
     on_blocks("np.fft.rfft(a)", sample(8, dtype="c16"), raises=TypeError),
     on_blocks("np.unique_inverse(a).values", GAPS),
     on_blocks("np.add.at(a, [0, 0, 1], a[0])", sample(4, 6)),

@@ -153,7 +153,7 @@ class CudaBackend(Backend):
         draw_uniform(block.plain(), *stream)
 
 
-_INDEXING = {"getitem", "setitem", "at", "put", "take", "take_along_axis"}
+_INDEXING = {"getitem", "setitem", "at", "put", "take", "take_along_axis", "delete"}
 
 
 def _check_bounds(
@@ -163,7 +163,7 @@ def _check_bounds(
     hollow = np.empty(shape, np.dtype([]))
     if name == "put":
         hollow.take(key, mode=rest[1] if len(rest) > 1 else kwargs.get("mode", "raise"))
-    elif not name.startswith("take"):
+    elif name in ("getitem", "setitem", "at"):
         operator.getitem(hollow, key)
     elif kwargs.get("mode", "raise") == "raise" and len(rest) < 3:
         axis = {"axis": kwargs["axis"]} if "axis" in kwargs else {}

@@ -109,6 +109,8 @@ def _on_device(function: Function) -> Function:
     theirs = _translated(function, reduce(getattr, [*path, name], cupy))
     if name in _TRUTHS:
         return lambda *args, **kwargs: bool(theirs(*args, **kwargs))
+    if name.endswith(("fft2", "fftn")):
+        theirs = partial(corrections.transform, theirs)
     if name in _OF_REALS:
         return partial(corrections.only_for, "biuf", theirs)
     return partial(_linear_algebra, function, theirs) if path == ["linalg"] else theirs

@@ -71,15 +71,24 @@ def power(base: Any, exponent: Any, **kwargs: Any) -> Any:
 
 def ufunc_method(ufunc: np.ufunc, name: str, array: Any, *args: Any, **kwargs: Any) -> Any:
     """``at``, ``reduceat`` or ``outer``, unless CuPy's would be wrong."""
-    # Its reduceat subtracts running sums, which loses digits; its atomic extremes pass over NaN.
+    # Its reduceat subtracts running sums, which loses digits.
     inexact = array.dtype.kind not in "iu"
     if ufunc is np.power or (name == "reduceat" and (inexact or args[2:] or "dtype" in kwargs)):
         raise NotImplementedError(name)
-    extremes = name == "at" and ufunc in (np.maximum, np.minimum) and inexact
-    if extremes and any([cupy.isnan(x).any() for x in (array, args[-1])]):
+    if name == "at" and ufunc.nin == 2 and not _scatters_rightly(ufunc, array, args[-1]):
         raise NotImplementedError(name)
     theirs = device_ufunc(ufunc) if name == "outer" else getattr(cupy, ufunc.__name__)
     return getattr(theirs, name)(array, *args, **kwargs)
+
+
+def _scatters_rightly(ufunc: np.ufunc, array: Any, values: Any) -> bool:
+    """CuPy casts `values` first. Its atomic extremes pass over NaN, and round to ``float32``."""
+    common = np.result_type(array.dtype, _empty(values))
+    if ufunc not in (np.maximum, np.minimum):
+        return np.can_cast(common, array.dtype, "same_kind")
+    if common != array.dtype or common == np.float64:
+        return False
+    return common.kind in "iu" or not any([cupy.isnan(x).any() for x in (array, values)])
 
 
 def _position(
@@ -187,10 +196,9 @@ def _cov(*args: Any, fweights: Any = None, aweights: Any = None, **kwargs: Any) 
 
 
 def _interp(x: Any, xp: Any, fp: Any, *args: Any, **kwargs: Any) -> Any:
-    """CuPy subtracts the values in their own dtype, and casts `left` and `right` to it."""
-    return cupy.interp(
-        x, xp, fp.astype(np.result_type(fp.dtype, float), copy=False), *args, **kwargs
-    )
+    """CuPy compares and subtracts in the dtypes that it gets, and casts `left` and `right` too."""
+    wide = [y.astype(np.result_type(y.dtype, float), copy=False) for y in (x, xp, fp)]
+    return cupy.interp(*wide, *args, **kwargs)
 
 
 def _unravel_index(indices: Any, shape: Any, order: str = "C") -> Any:
@@ -223,7 +231,39 @@ def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
     np.digitize(np.empty(0, x.dtype), edges)
     if len(edges) > 1 and edges[0] > edges[-1]:
         raise NotImplementedError("descending bins")
-    return cupy.digitize(x, cupy.asarray(bins), right)
+    return _compared(cupy.digitize, x, cupy.asarray(bins), right)
+
+
+def _compared(theirs: Callable[..., Any], a: Any, b: Any, *args: Any, **kwargs: Any) -> Any:
+    """CuPy's searches compare as C does, where -1 is large beside an unsigned number."""
+    common = np.result_type(a.dtype, b.dtype)
+    rounds = common.kind == "f" and {a.dtype.kind, b.dtype.kind} == {"i", "u"}
+    if rounds or (a.dtype != b.dtype and theirs in (cupy.setdiff1d, cupy.intersect1d)):
+        raise NotImplementedError("two dtypes")
+    return theirs(a.astype(common, copy=False), b.astype(common, copy=False), *args, **kwargs)
+
+
+def _polyval(p: Any, x: Any) -> Any:
+    """By Horner's rule. CuPy forms the powers, which overflow sooner."""
+    y = cupy.zeros_like(x)
+    for coefficient in cupy.asarray(p):
+        y = y * x + coefficient
+    return y
+
+
+def _einsum(*operands: Any, **kwargs: Any) -> Any:
+    """CuPy casts the operands to any `dtype`."""
+    dtype, arrays = kwargs.get("dtype"), [x for x in operands if isinstance(x, cupy.ndarray)]
+    if dtype is not None and not all([np.can_cast(x.dtype, dtype) for x in arrays]):
+        raise NotImplementedError("a dtype for NumPy to judge")
+    return cupy.einsum(*operands, **kwargs)
+
+
+def transform(theirs: Callable[..., Any], a: Any, s: Any = None, *args: Any, **kwargs: Any) -> Any:
+    """Along several axes. To NumPy a length of -1 is the whole axis, and to CuPy one less."""
+    if s is not None and -1 in s:
+        raise NotImplementedError("a length of -1")
+    return theirs(a, s, *args, **kwargs)
 
 
 def _windows(x: Any, window_shape: Any, axis: Any = None, **options: Any) -> Any:
@@ -243,7 +283,7 @@ def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -
 
 
 def _for_the_host(*args: Any, **kwargs: Any) -> Any:
-    raise NotImplementedError("of several writes to one element, CuPy keeps any")
+    raise NotImplementedError("CuPy's gives another answer")
 
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
@@ -267,7 +307,16 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.digitize: _digitize,
     np.histogram: _histogram,
     np.lib.stride_tricks.sliding_window_view: _windows,
-    **dict.fromkeys([np.put, np.ndarray.put, np.put_along_axis], _for_the_host),
+    np.polyval: _polyval,
+    np.einsum: _einsum,
+    # Of several writes to one element it keeps any, and it multiplies polynomials by transforms.
+    **dict.fromkeys(
+        [np.put, np.ndarray.put, np.put_along_axis, np.polymul, np.poly], _for_the_host
+    ),
+    **{
+        function: partial(_compared, getattr(cupy, function.__name__))
+        for function in (np.searchsorted, np.isin, np.setdiff1d, np.intersect1d)
+    },
     **{
         function: partial(_without_nans, function.__name__)
         for function in (np.quantile, np.percentile, np.nanargmax, np.nanargmin, np.unique_inverse)
