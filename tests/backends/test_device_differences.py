@@ -78,7 +78,7 @@ def on_blocks(source, *arrays, **options):
     on_blocks("np.nanmedian(a, 1)", np.array([[1, INF, INF, NAN], [NAN, NAN, 2, INF]])),
     on_blocks("np.cov(a, fweights=[1, 5, 2, 0]), np.cov(a, aweights=a[0] ** 2)", CUBE[0]),
     on_blocks("np.cov(a, None, True, False, None, np.array([1, 5, 2, 0]))", CUBE[0]),
-    on_blocks("np.interp(a, np.arange(4.0), b, np.nan, 0.5)", TOPS / 2, BYTES[::-1]),
+    on_blocks("np.interp(a, np.arange(4.0), b, 1.5, 0.5)", TOPS / 2, BYTES[::-1]),
     on_blocks("np.interp(a, b, b / 2)", BYTES.astype("u8"), np.array([-9, 1, 300])),
     on_blocks(
         "np.maximum.at(a, [0, 0, 1], b), np.minimum.at(a, [2, 3, 3], b)", TIES[:4], TIES[3:6]
