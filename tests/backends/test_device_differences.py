@@ -97,6 +97,12 @@ def on_blocks(source, *arrays, **options):
             (np.array([0, 2**24 + 1, 2**25]), np.array([0, 2**24, 2**26], "f4")),
         ]
     ],
+    on_blocks(
+        "np.intersect1d(b, a, return_indices=True)",
+        np.array([-7, 2**60 + 1024, 5, -(2**63)]),
+        np.array([2**64 - 7, 5, 2**60 + 1024, 2**63], "u8"),
+        gathers=True,
+    ),
     on_blocks("np.polymul(a, b)", np.array([1, INF, 2, 3, 4]), TOPS[:3]),
     on_blocks("np.polyval(b, a)", np.array([1e200, 2, INF]), np.array([0.0, 0, 1, 1])),
     on_blocks("np.delete(a, [9])", BYTES, raises=IndexError),

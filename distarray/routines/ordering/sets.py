@@ -237,12 +237,25 @@ def _comparable(*values: Any) -> list[Any]:
 def intersect1d(
     ar1: Any, ar2: Any, assume_unique: bool = False, return_indices: bool = False
 ) -> Any:
-    first, second = _comparable(ar1, ar2)
+    first, second = _comparable(*_kept_exact(*arrays(ar1, ar2)))
     if not return_indices:
         first, second = np.unique(first), np.unique(second)
         return first[np.isin(first, second)]
     shared, here = _distinct_among(first, np.unique(second))
     return shared, here, _distinct_among(second, shared)[1]
+
+
+def _kept_exact(first: Any, second: Any) -> list[Any]:
+    """Signed integers and ``uint64`` as ``int64``, if NumPy intersects them so, as 2.6 does."""
+    pair = [first, second]
+    if {x.dtype.kind for x in pair} != {"i", "u"}:
+        return pair
+    a, b = [np.empty(0, x.dtype) for x in pair]
+    if np.intersect1d(a, b).dtype == np.result_type(a, b):
+        return pair
+    # What is negative after the cast cannot be in both.
+    pair = [x.astype(np.int64) for x in pair]
+    return [np.where(x < 0, mark, x) for x, mark in zip(pair, (-1, -2))]
 
 
 def _distinct_among(x: Any, others: Any) -> tuple[Any, Any]:
