@@ -26,6 +26,7 @@ _FLUSH_SECONDS = 0.5
 """MPICH's launcher drops output that it has not forwarded by the time of an abort."""
 _KILL_SECONDS = 30
 """How long the launcher gets to end a rank. MPICH's now and then exits, and leaves one running."""
+_TURN_SECONDS, _LAST_TURN = 2.5, 4
 
 _deadline = float("inf")
 
@@ -73,6 +74,7 @@ def _start_mpi_to_abort() -> None:
     signal.alarm(_START_SECONDS)
     with suppress(LaunchError):
         load_mpi()
+        signal.alarm(0)
         abort(1)
 
 
@@ -108,13 +110,26 @@ def prepare_to_end() -> None:
     _exit_within(_KILL_SECONDS)
 
 
+def turn_to_abort() -> int:
+    """0 on the first host, and more on later ones, under Open MPI's launcher.
+
+    If ranks of two hosts abort at once, that launcher now and then waits for ever. This goes by its
+    variables, since the ranks may not have met.
+    """
+    rank, local_rank, local_size = [
+        int(os.environ.get(f"OMPI_COMM_WORLD_{name}", 1))
+        for name in ("RANK", "LOCAL_RANK", "LOCAL_SIZE")
+    ]
+    return min(max(-((local_rank - rank) // local_size), 0), _LAST_TURN)
+
+
 def abort(status: int) -> None:
     """Let the ranks flush their output, and end them all."""
     try:
         prepare_to_end()
         for action in before_abort:
             action()
-        time.sleep(_FLUSH_SECONDS)
+        time.sleep(_FLUSH_SECONDS + _TURN_SECONDS * turn_to_abort())
     finally:
         running_mpi().COMM_WORLD.Abort(status)
 

@@ -213,6 +213,27 @@ def test_a_setting_that_has_reached_only_one_host_is_named(done):
     assert_ended(done, "LaunchError: DISTARRAY_WATCHDOG is False on host1 but True on host2")
 
 
+NOTE_THE_ABORT = """\
+import socket, types
+from distarray.supervision import failure
+from mpi4py import MPI
+def note(status):
+    open(f"{socket.gethostname()}.aborted", "w").close()
+    MPI.COMM_WORLD.Abort(status)
+world = types.SimpleNamespace(rank=rank, size=4, Abort=note)
+failure.running_mpi = lambda: types.SimpleNamespace(COMM_WORLD=world, Exception=MPI.Exception)
+MPI.COMM_WORLD.Barrier()
+"""
+
+
+def test_hosts_do_not_abort_at_once_under_open_mpi(tmp_path):
+    if not launcher.is_open_mpi():
+        pytest.skip("only Open MPI's launcher hangs on that")
+    done = JobOnHosts(NOTE_THE_ABORT + "1 / 0").run(tmp_path)
+    assert_ended(done, "ZeroDivisionError")
+    assert [path.stem for path in tmp_path.glob("*.aborted")] == ["host1"]
+
+
 @job("if rank != 3: x.sum()")
 def test_a_deadlock_is_reported(done):
     assert_ended(done, f"waiting in sum at {done.at(1)}, for rank 3", "rank 3: left the program")
