@@ -15,14 +15,7 @@ from typing import Any
 from distarray.errors import LaunchError
 from distarray.settings import INDEPENDENT, config
 from distarray.supervision import turns
-
-_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
-
-
-def launched_ranks() -> int:
-    """How many ranks the launcher says that it started."""
-    sizes = (os.environ.get(name, "") for name in _SIZE_VARIABLES if not INDEPENDENT)
-    return next((int(size) for size in sizes if size.isdigit()), 1)
+from distarray.supervision.ancestry import launched_ranks as launched_ranks
 
 
 def must_start_mpi_to_fail() -> bool:

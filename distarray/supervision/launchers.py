@@ -10,16 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from distarray.errors import LaunchError
+from distarray.supervision.ancestry import LAUNCHED
+from distarray.supervision.ancestry import was_launched as was_launched
 
-_RANK_VARIABLES = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK", "SLURM_STEP_NUM_TASKS")
 _ALLOCATION_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "PE_HOSTFILE")
-
-
-def was_launched() -> bool:
-    """Whether this process is a rank that a launcher has started."""
-    # The shell of `salloc` or `srun --pty` is a step of one task, from which jobs are launched.
-    shell = os.environ.get("SLURM_STEP_NUM_TASKS") == "1" and "SLURM_PTY_PORT" in os.environ
-    return not shell and any([name in os.environ for name in _RANK_VARIABLES])
 
 
 def _vendor() -> str:
@@ -52,7 +46,11 @@ def _is_open_mpi(path: str) -> bool:
 
 
 def launcher() -> list[str]:
-    """The start of a command that launches ranks, up to ``-n``."""
+    """The start of a command that launches ranks, up to ``-n``.
+
+    It also marks the environment, which those ranks inherit, so that none launches in its turn.
+    """
+    os.environ[LAUNCHED] = "1"
     vendor = _vendor()
     open_mpi = vendor == "Open MPI"
     # Debian installs several MPIs side by side, and tells their launchers apart by a suffix.
