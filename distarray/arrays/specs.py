@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import lru_cache, wraps
+from functools import wraps
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -15,8 +15,8 @@ from distarray.comm.mesh import DeviceMesh, check_rank
 from distarray.errors import LayoutError
 from distarray.layout.box_layout import Layout, check_tiling, held_boxes, simplest_layout
 from distarray.layout.boxes import Box, Shape, extents, split_evenly, volume, whole
+from distarray.layout.caches import cached
 from distarray.layout.grid import (
-    PLAN_CACHE_SIZE,
     GridLayout,
     Split,
     default_layout,
@@ -306,7 +306,7 @@ def shards_of(layout: Layout) -> list[ShardMetadata]:
     return [_shard(box, rank) for rank, boxes in enumerate(held_boxes(layout)) for box in boxes]
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def spec_of(layout: Layout) -> ShardingSpec:
     """A spec that gives `layout` again."""
     first = layout.sharded_axes if isinstance(layout, GridLayout) else ()

@@ -9,7 +9,11 @@ from weakref import WeakValueDictionary
 from distarray.errors import LayoutError
 from distarray.layout.box_index import BoxIndex
 from distarray.layout.boxes import Box, Shape, describe, extents, volume, whole
+from distarray.layout.caches import charge
 from distarray.layout.grid import GridLayout, Split, coordinates, cut_index, grid_layout
+
+_BOX_BYTES = 640
+"""What a box takes, with its places among the holders and in the search tree."""
 
 
 class BoxLayout:
@@ -71,6 +75,7 @@ def box_layout(mesh_shape: Shape, shape: Shape, held: Iterable[Iterable[Box]]) -
     key = (mesh_shape, shape, tuple(map(tuple, held)))
     layout = _interned.get(key)
     if layout is None:
+        charge(_BOX_BYTES * sum(map(len, key[2])) + 8 * len(key[2]))
         layout = _interned[key] = BoxLayout(*key)
     return layout
 

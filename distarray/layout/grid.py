@@ -1,7 +1,7 @@
 """Grid layouts: every rank holds one box, the product of one interval per axis."""
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import product
 from math import prod
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from distarray.errors import LayoutError
 from distarray.layout.boxes import Box, Interval, Shape, extents, split_evenly, volume
+from distarray.layout.caches import cached, charge
 from distarray.layout.placements import Owner, Partial, Placement, Replicate, Shard
 
 Dims = tuple[int, ...]
@@ -173,6 +174,7 @@ def grid_layout(
     key = (mesh_shape, shape, tuple(map(_canonical, splits)), tuple(sorted(owners)), partial)
     layout = _interned.get(key)
     if layout is None:
+        charge(128 * sum([len(cuts) for _, cuts in key[2]]))
         layout = _interned[key] = GridLayout(*key)
     return layout
 
@@ -188,9 +190,10 @@ def _canonical(split: Split) -> Split:
     return Split(split.dims, tuple(cuts))
 
 
-@lru_cache(64)
+@cached
 def coordinates(mesh_shape: Shape) -> tuple[tuple[int, ...], ...]:
     """The coordinate of every rank."""
+    charge(128 * prod(mesh_shape))
     return tuple(product(*map(range, mesh_shape)))
 
 
@@ -202,13 +205,14 @@ def cut_index(coordinate: Sequence[int] | dict[int, int], dims: Dims, mesh_shape
     return index
 
 
-@lru_cache(256)
+@cached
 def group_ranks(mesh_shape: Shape, dims: Dims, rank: int) -> tuple[int, ...]:
     """The ranks that differ from `rank` along `dims` alone, row-major over `dims`."""
     ranks = [rank]
     for dim in dims:
         stride, mine = prod(mesh_shape[dim + 1 :]), coordinates(mesh_shape)[rank][dim]
         ranks = [r + (k - mine) * stride for r in ranks for k in range(mesh_shape[dim])]
+    charge(40 * len(ranks))
     return tuple(ranks)
 
 
@@ -240,7 +244,7 @@ def interval_order(split: Split) -> list[int]:
     return sorted(filled, key=split.cuts.__getitem__)
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def replicated_layout(mesh_shape: Shape, shape: Shape) -> GridLayout:
     """Every rank holds everything."""
     return grid_layout(mesh_shape, shape, map(unsplit, shape))
@@ -262,7 +266,7 @@ def row_layout(mesh_shape: Shape, shape: Shape, dims: Dims | None = None) -> Gri
     return layout.with_axis(axis, shape[axis], even_split(shape[axis], dims, mesh_shape))
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def default_layout(mesh_shape: Shape, shape: Shape) -> GridLayout:
     """Each mesh dimension shards the first free axis at least as long as it, else the longest."""
     if not shape:
@@ -278,7 +282,7 @@ def _default_axis(shape: Shape, parts: int, taken: Sequence[int]) -> int:
     return next(fitting, shape.index(max(shape)))
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def placed_layout(mesh_shape: Shape, shape: Shape, placements: tuple[Placement, ...]) -> GridLayout:
     """The layout that `placements` mean for `shape`, with the default split."""
     if len(placements) != len(mesh_shape):
@@ -307,7 +311,7 @@ def placed_layout(mesh_shape: Shape, shape: Shape, placements: tuple[Placement, 
     return grid_layout(mesh_shape, shape, splits, owners, partial)
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def lifted_layout(layout: GridLayout, mesh_shape: Shape, dims: Dims) -> GridLayout:
     """`layout`, of the sub-mesh along ascending `dims`, as replicated over the rest of a mesh."""
     splits = [Split(tuple([dims[d] for d in split.dims]), split.cuts) for split in layout.splits]

@@ -4,13 +4,12 @@ No block has these strides. They decide, alike on all ranks, when NumPy would re
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from distarray.layout.boxes import Shape
-from distarray.layout.grid import PLAN_CACHE_SIZE
+from distarray.layout.caches import cached
 from distarray.layout.plans.views import Selection
 
 Strides = tuple[int, ...] | None
@@ -53,7 +52,7 @@ def memory_order(shape: Shape, strides: Strides) -> list[int]:
     return sorted(range(len(shape)), key=lambda axis: -abs(steps[axis]))
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def selected_strides(shape: Shape, strides: Strides, selection: Selection) -> Strides:
     """The strides of ``x[selection]``."""
     steps, kept = iter(explicit(shape, strides)), []
@@ -64,7 +63,7 @@ def selected_strides(shape: Shape, strides: Strides, selection: Selection) -> St
     return compact(tuple([n for n, _ in kept]), [step for _, step in kept])
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def result_strides(shape: Shape, operands: tuple[tuple[Shape, Strides], ...]) -> Strides:
     """The strides that order "K" gives an elementwise result of the (shape, strides) operands."""
     if len(shape) < 2 or 0 in shape:

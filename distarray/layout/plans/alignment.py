@@ -2,14 +2,14 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from itertools import product
 from math import prod
 from typing import Any
 
 from distarray.layout.boxes import Shape
+from distarray.layout.caches import cached
 from distarray.layout.grid import (
-    PLAN_CACHE_SIZE,
     Dims,
     GridLayout,
     PartialDims,
@@ -55,7 +55,7 @@ class Alignment:
         return tuple(sorted([dim for split in splits for dim in split.dims]))
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def _result_layout(
     alignment: Alignment, labels: Labels, shape: Shape, free: Labels, op: str
 ) -> GridLayout:
@@ -63,7 +63,7 @@ def _result_layout(
     return layout.replace(partial=PartialDims(op, dims)) if dims else layout
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def plan_alignment(
     layouts: tuple[GridLayout, ...],
     labels: tuple[Labels, ...],
@@ -176,7 +176,7 @@ def _existing_splits(
     return list(dict.fromkeys(found))
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def broadcast_labels(shape: Shape, full: Shape) -> Labels:
     """Label the axes of `shape` by the axis of `full` that they line up with."""
     lead = len(full) - len(shape)

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import count
 from typing import NamedTuple
 
 from distarray.layout.box_layout import Layout, box_layout, held_boxes, simplest_layout
 from distarray.layout.boxes import Box, Shape, intersect, split_evenly, volume
+from distarray.layout.caches import cached
 from distarray.layout.grid import (
-    PLAN_CACHE_SIZE,
     Dims,
     GridLayout,
     PartialDims,
@@ -100,7 +99,7 @@ def gathered_grid(layout: GridLayout, dims: Dims) -> GridLayout:
     return layout.replace(splits=map(pooled, layout.splits, layout.shape), owners=owners)
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def shared_layout(layout: Layout, dim: int) -> Layout:
     """`layout`, with each box shared out among its replicas along `dim`, if it has any there."""
     mesh_shape, held = layout.mesh_shape, held_boxes(layout)
@@ -148,7 +147,7 @@ class Sum(NamedTuple):
     stacked: bool = False
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def plan_sum(space: Layout, made: Layout, rank: int) -> Sum:
     """Plan to add the boxes `made` by the cells of `space`. Replicas of a cell count once."""
     mesh_shape, ranks = made.mesh_shape, range(len(coordinates(made.mesh_shape)))

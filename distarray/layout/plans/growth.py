@@ -1,13 +1,12 @@
 """Layouts for results that are longer than the array they are made from."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from math import prod
 
 from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import Shape
+from distarray.layout.caches import cached
 from distarray.layout.grid import (
-    PLAN_CACHE_SIZE,
     Dims,
     GridLayout,
     Split,
@@ -21,7 +20,7 @@ _TOLERATED = 1.25
 """How far beyond its even share a block may grow before all cuts are drawn anew."""
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def grown_layout(layout: Layout, shape: Shape, offsets: Shape) -> GridLayout:
     """A layout for `shape`, in which an array with `layout` lies at `offsets`.
 

@@ -1,10 +1,9 @@
 """Cut work into panels, so that no rank has to hold much more than its own blocks."""
 
-from functools import lru_cache
-
 from distarray.layout.box_layout import Layout, box_layout
 from distarray.layout.boxes import Box, Interval, extents, split_evenly
-from distarray.layout.grid import PLAN_CACHE_SIZE, GridLayout, Split
+from distarray.layout.caches import cached
+from distarray.layout.grid import GridLayout, Split
 from distarray.layout.plans.alignment import Label, Labels
 
 MIN_ELEMENTS = 1 << 16
@@ -13,7 +12,7 @@ MIN_WIDTH = 64
 """A narrower panel would slow the matrix product down."""
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def plan_panels(
     held: tuple[GridLayout, ...],
     wanted: tuple[GridLayout, ...],
@@ -44,7 +43,7 @@ def plan_panels(
     return best[0], split_evenly((0, best[1]), counts[best])
 
 
-@lru_cache(64)
+@cached
 def shares_of(layout: Layout, count: int) -> list[Layout]:
     """`count` layouts of wanted boxes, which between them cut up each box of `layout`."""
     if count <= 1 or not layout.shape:

@@ -1,14 +1,14 @@
 """What reshaping in C order does to a layout."""
 
-from functools import lru_cache
 from math import prod
 
 from distarray.layout.box_layout import Layout, held_boxes, simplest_layout
 from distarray.layout.boxes import Box, Shape, runs, volume, whole
-from distarray.layout.grid import PLAN_CACHE_SIZE, GridLayout, Split, coordinates, unsplit
+from distarray.layout.caches import cached
+from distarray.layout.grid import GridLayout, Split, coordinates, unsplit
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def reshaped_layout(layout: Layout, shape: Shape) -> Layout | None:
     """The layout that results if every rank reshapes its own blocks; None if data has to move.
 
@@ -68,7 +68,7 @@ def _reshaped_box(box: Box, old: Shape, shape: Shape) -> Box | None:
     return tuple(cuts)
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def flat_layout(layout: GridLayout) -> Layout:
     """The layout of the flattened array, with a box for each contiguous run of each block."""
     held = []

@@ -4,13 +4,12 @@ A *table* is an array whose first `depth` axes are indexed. The *requests* have 
 indices broadcast to, followed by the table's other axes.
 """
 
-from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
 from distarray.layout.boxes import Shape
+from distarray.layout.caches import cached
 from distarray.layout.grid import (
-    PLAN_CACHE_SIZE,
     Dims,
     GridLayout,
     coordinates,
@@ -28,7 +27,7 @@ def index_labels(shapes: list[Shape], shape: Shape) -> tuple[Labels, ...]:
     return tuple([broadcast_labels(own, shape[: len(own)]) for own in shapes])
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def cheapest_layout(operands: tuple[GridLayout, ...], shape: Shape, rest: Shape) -> GridLayout:
     """The layout over `shape` that indices, and values that also have axes `rest`, reach best."""
     operands += (replicated_layout(operands[0].mesh_shape, shape + rest),)
@@ -37,7 +36,7 @@ def cheapest_layout(operands: tuple[GridLayout, ...], shape: Shape, rest: Shape)
     return alignment.layout(labels[-1][: len(shape)], shape)
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def request_layouts(
     table: GridLayout, depth: int, preferred: GridLayout, spread: Dims, writing: bool
 ) -> tuple[GridLayout, GridLayout]:
@@ -82,7 +81,7 @@ class Directory(NamedTuple):
     """(axis, where each cut but the first starts, the step of each cut), in interval order."""
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def directory(table: GridLayout, depth: int, indices: GridLayout) -> Directory:
     """Where ranks that hold `indices` find the entries that they name."""
     mesh_shape = table.mesh_shape

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 from math import prod
 from typing import Any, Literal, NamedTuple
 
 from distarray.layout.box_layout import BoxLayout, Layout, as_boxes
 from distarray.layout.boxes import Box, intersect, volume, within
-from distarray.layout.grid import PLAN_CACHE_SIZE, Dims, GridLayout, coordinates, group_ranks
+from distarray.layout.caches import cached, charge
+from distarray.layout.grid import Dims, GridLayout, coordinates, group_ranks
 from distarray.layout.placements import Owner, Shard
 
 Pattern = Literal["all_gather", "all_to_all", "broadcast", "gather", "scatter", "send_receive"]
+
+_PIECE_BYTES = 512
 
 
 class Piece(NamedTuple):
@@ -41,8 +43,12 @@ class Transfer:
     sends: dict[int, list[Piece]]
     receives: dict[int, list[Piece]]
 
+    def __post_init__(self) -> None:
+        mail = [*self.sends.values(), *self.receives.values()]
+        charge(_PIECE_BYTES * (2 * len(self.keeps) + sum(map(len, mail))))
 
-@lru_cache(PLAN_CACHE_SIZE)
+
+@cached
 def plan_transfer(held: Layout, wanted: Layout, rank: int) -> Transfer:
     """Plan the exchange for `rank`. The parts of a partial array count as replicas."""
     if isinstance(held, GridLayout) and isinstance(wanted, GridLayout):

@@ -1,10 +1,10 @@
 """Choose the all-to-all that makes sharded axes whole, for work that goes axis by axis."""
 
-from functools import lru_cache
 from itertools import product
 from math import prod
 
-from distarray.layout.grid import PLAN_CACHE_SIZE, GridLayout, even_split
+from distarray.layout.caches import cached
+from distarray.layout.grid import GridLayout, even_split
 
 _FAIR = 1.25
 """The imbalance that is worth accepting to save an all-to-all."""
@@ -28,7 +28,7 @@ def moved_dims(layout: GridLayout, targets: dict[int, int]) -> GridLayout:
     return layout.replace(splits=splits)
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def plan_transpose(
     layout: GridLayout, ready: tuple[int, ...], remaining: tuple[int, ...]
 ) -> GridLayout | None:

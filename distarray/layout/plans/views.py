@@ -1,13 +1,12 @@
 """What indexing, transposing and broadcasting do to a layout."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 from distarray.layout.box_layout import Layout, box_layout, simplest_layout
 from distarray.layout.boxes import Box, Interval, Shape, volume
+from distarray.layout.caches import cached
 from distarray.layout.grid import (
-    PLAN_CACHE_SIZE,
     GridLayout,
     Split,
     coordinates,
@@ -26,7 +25,7 @@ class ViewPlan(NamedTuple):
     parts: tuple[tuple[int, Any], ...]
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def plan_selection(layout: Layout, selection: Selection, rank: int) -> ViewPlan:
     """Plan ``x[selection]``."""
     shape = tuple([1 if s is None else len(s) for s in selection if not isinstance(s, int)])
@@ -98,7 +97,7 @@ def local_index(cut: Interval, item: int | range) -> int | slice:
     return slice(0, 0)
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def permuted_layout(layout: Layout, order: tuple[int, ...]) -> Layout:
     """The layout of ``x.transpose(order)``."""
     shape = tuple([layout.shape[axis] for axis in order])
@@ -108,7 +107,7 @@ def permuted_layout(layout: Layout, order: tuple[int, ...]) -> Layout:
     return box_layout(layout.mesh_shape, shape, held)
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def stacked_layout(layout: Layout, count: int) -> Layout:
     """`layout` with a new first axis of length `count`, which is not cut."""
     shape = (count, *layout.shape)
@@ -139,7 +138,7 @@ def rescaled_layout(layout: Layout, shape: Shape) -> Layout:
     return box_layout(layout.mesh_shape, shape, held)
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def projected_layout(layout: Layout, shape: Shape) -> Layout:
     """The boxes wanted of an operand of `shape` that broadcasts to an array with `layout`."""
     if shape == layout.shape:

@@ -1,7 +1,7 @@
 """Labelled work: run a kernel on blocks whose axes are lined up by labels, as in einsum."""
 
 from collections.abc import Callable, Collection, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 from distarray.backends.host import DType
@@ -9,7 +9,8 @@ from distarray.backends.reducers import identity
 from distarray.comm.agreement import together
 from distarray.graph.sharded import A, grid_of
 from distarray.layout.boxes import Interval, Shape
-from distarray.layout.grid import PLAN_CACHE_SIZE, GridLayout
+from distarray.layout.caches import cached
+from distarray.layout.grid import GridLayout
 from distarray.layout.plans.alignment import Label, Labels, plan_alignment
 from distarray.primitives.movement.exchange import fetch
 from distarray.primitives.movement.gathering import announce_gather
@@ -69,7 +70,7 @@ class Labelled(NamedTuple):
     """Whether this rank has nothing to compute."""
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def plan_labelled(
     grids: tuple[GridLayout, ...],
     labels: tuple[Labels, ...],

@@ -1,7 +1,6 @@
 """Reduce or gather many arrays in few messages, by packing their blocks into flat buckets."""
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -11,8 +10,8 @@ from distarray.backends.host import Block, DType
 from distarray.graph.sharded import Sharded, allocate, assemble, blocks_of, placed_blocks
 from distarray.layout.box_layout import Layout, held_boxes
 from distarray.layout.boxes import Box, extents, intersect, volume, within
+from distarray.layout.caches import cached
 from distarray.layout.grid import (
-    PLAN_CACHE_SIZE,
     Dims,
     PartialDims,
     group_ranks,
@@ -42,7 +41,7 @@ def _inside(small: Layout, large: Layout) -> bool:
     )
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def _collective(held: Layout, wanted: Layout, owed: Dims) -> tuple[str, Dims] | None:
     """The collective that the move is, and its mesh dimensions; None if it is none of the three."""
     before, after = (varying_dims(x.mesh_shape, held_boxes(x)) for x in (held, wanted))

@@ -1,13 +1,12 @@
 """Exchange: get each rank the boxes it wants. All movement of array data comes down to this."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 
 from distarray.backends.host import Block
 from distarray.graph.sharded import Sharded, blocks_of
 from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import Shape, extents
-from distarray.layout.grid import PLAN_CACHE_SIZE
+from distarray.layout.caches import cached
 from distarray.layout.plans.transfers import Piece, Transfer, plan_transfer
 
 Finish = Callable[[], None]
@@ -101,7 +100,7 @@ def fetch(x: Sharded, wanted: Layout) -> list[Block]:
     return blocks
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def _plan_fetch(
     held: Layout, wanted: Layout, rank: int
 ) -> tuple[Transfer, list[tuple[Shape | None, list[tuple[Piece, Piece]]]]]:

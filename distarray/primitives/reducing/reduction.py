@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import lru_cache
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,8 +16,8 @@ from distarray.graph import queue
 from distarray.graph.sharded import A, assemble, blocks_of, grid_of, placed_blocks
 from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import Box, extents, volume
+from distarray.layout.caches import cached
 from distarray.layout.grid import (
-    PLAN_CACHE_SIZE,
     GridLayout,
     PartialDims,
     interval_order,
@@ -91,7 +91,7 @@ class _PlainReduction(NamedTuple):
     """The result's, while it is partial."""
 
 
-@lru_cache(PLAN_CACHE_SIZE, typed=True)
+@partial(cached, typed=True)
 def _plan_plain(
     ufunc: np.ufunc, layout: Layout, source: DType, axis: Any, dtype: Any, keepdims: bool, rank: int
 ) -> _PlainReduction | None:
@@ -177,7 +177,7 @@ def block_states(
     ]
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def _states_layout(layout: GridLayout, axes: tuple[int, ...]) -> GridLayout:
     for axis in axes:
         split = layout.splits[axis]
@@ -188,7 +188,7 @@ def _states_layout(layout: GridLayout, axes: tuple[int, ...]) -> GridLayout:
     return layout
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def _merging_layouts(held: GridLayout, axes: tuple[int, ...]) -> tuple[GridLayout, GridLayout]:
     """The states that each rank needs, and the result."""
     wanted = result = held

@@ -1,7 +1,6 @@
 """Arrays made of shifted, repeated or scaled copies of another."""
 
 import operator
-from functools import lru_cache
 from itertools import product
 from math import prod
 from typing import Any
@@ -16,7 +15,7 @@ from distarray.arrays.operands import arrays, as_array, mesh_of
 from distarray.arrays.registry import routine
 from distarray.backends.programs import cast_to
 from distarray.graph.sharded import grid_of
-from distarray.layout.grid import PLAN_CACHE_SIZE
+from distarray.layout.caches import cached
 from distarray.layout.plans.growth import spread_along
 from distarray.primitives.mapping.arithmetic import apply
 from distarray.primitives.movement.redistribution import assign, gridded, redistribute, reduced
@@ -51,7 +50,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> DistArray:
     return result
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def _shifts(shape: tuple[int, ...], shift: Any, axis: Any) -> tuple[int, ...]:
     """How far each axis is rolled, less whole turns."""
     pairs = np.broadcast(np.asarray(shift), normalize_axis_tuple(axis, len(shape), None, True))

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from distarray.arrays.array import DistArray
 from distarray.arrays.operands import as_array, mesh_of, store
 from distarray.backends.host import DType
 from distarray.layout.boxes import Shape, broadcast_shapes
-from distarray.layout.grid import PLAN_CACHE_SIZE
+from distarray.layout.caches import cached
 from distarray.layout.plans.alignment import Labels, broadcast_labels
 from distarray.primitives.contracting.labels import Result, apply
 from distarray.primitives.contracting.panels import contract
@@ -23,7 +22,7 @@ _CONTRACTIONS = (np.matmul, np.vecdot, np.matvec, np.vecmat)
 """Generalised ufuncs that sum over the core axis which their result lacks."""
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def _core_axes(ufunc: np.ufunc, ndims: tuple[int, ...]) -> list[list[str]]:
     """The names of the core axes of each input and output, less the optional ones left out."""
     groups = re.findall(r"\((.*?)\)", (ufunc.signature or "").replace(" ", ""))
@@ -39,7 +38,7 @@ def _core_axes(ufunc: np.ufunc, ndims: tuple[int, ...]) -> list[list[str]]:
     return cores
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def _describe(
     ufunc: np.ufunc, shapes: tuple[Shape, ...], dtypes: tuple[DType, ...], **kwargs: Any
 ) -> tuple[list[Labels], list[Result], tuple[str, ...]] | None:

@@ -1,0 +1,42 @@
+"""The caches of plans stay within their budget, whatever is planned."""
+
+import tracemalloc
+
+import pytest
+
+from distarray.layout import caches
+from distarray.layout.grid import placed_layout
+from distarray.layout.placements import Shard
+from distarray.layout.plans.transfers import plan_transfer
+from distarray.layout.plans.views import plan_selection
+
+BUDGET = 1 << 19
+
+
+def slice_anew(step):
+    plan_selection(placed_layout((256,), (10**6,), (Shard(0),)), (range(step, 10**6),), 7)
+
+
+def transpose_anew(step):
+    plan_transfer(*[placed_layout((64,), (99 + step, 99), (Shard(k),)) for k in (0, 1)], 7)
+
+
+@pytest.mark.parametrize(("plan", "steps"), [(slice_anew, 400), (transpose_anew, 60)])
+def test_new_plans_take_no_more_than_the_budget(plan, steps, monkeypatch):
+    monkeypatch.setattr(caches, "BUDGET", BUDGET)
+    caches.clear_caches()
+    tracemalloc.start()
+    try:
+        for step in range(steps):
+            plan(step)
+        assert BUDGET / 4 < tracemalloc.get_traced_memory()[1] < 1.5 * BUDGET
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_table_is_emptied_when_any_cache_fills_the_budget():
+    table = caches.Cache()
+    caches.clear_caches()
+    assert table.keep("plan", 1) == table["plan"] == 1
+    caches.Cache().keep("large", 2, caches.BUDGET)
+    assert not table
