@@ -6,7 +6,7 @@ import platform
 import numpy as np
 from threadpoolctl import threadpool_info
 
-import distarray
+import distarray.namespace
 from distarray.backends.awareness import own_support
 from distarray.backends.host import HOST
 from distarray.comm.mesh import DeviceMesh

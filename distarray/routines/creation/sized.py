@@ -19,49 +19,13 @@ from distarray.arrays.nests import find_arrays
 from distarray.arrays.registry import CREATORS
 from distarray.arrays.tracing import called_by_program, recorder, traceable
 from distarray.errors import UnsupportedError
+from distarray.layout.counts import COUNTS, grid_count
 
 Function = Callable[..., Any]
 
 _ndarray = np.ndarray
 _PLACING = frozenset(["mesh", "placements", "device", "like"])
 
-
-def _volume(shape: Any) -> Any:
-    return prod(map(int, shape)) if np.iterable(shape) else shape
-
-
-def _steps(start: Any = 0, stop: Any = None, step: Any = None, *_: Any, **__: Any) -> Any:
-    return (start if stop is None else stop - start) / (1 if step is None else step)
-
-
-def _points(start: Any, stop: Any, num: Any = 50, *_: Any, **__: Any) -> Any:
-    return num * max(getattr(start, "size", 1), getattr(stop, "size", 1))
-
-
-def _rectangle(N: Any, M: Any = None, *_: Any, **__: Any) -> Any:
-    return int(N) * int(N if M is None else M)
-
-
-def _like(a: Any = None, *_: Any, shape: Any = None, prototype: Any = None, **__: Any) -> Any:
-    return np.size(prototype if a is None else a) if shape is None else _volume(shape)
-
-
-_COUNTS: dict[str, Function] = {
-    **dict.fromkeys(["zeros", "ones", "empty", "full"], lambda shape, *_, **__: _volume(shape)),
-    **dict.fromkeys(["zeros_like", "ones_like", "empty_like", "full_like"], _like),
-    **dict.fromkeys(["linspace", "logspace", "geomspace"], _points),
-    **dict.fromkeys(
-        ["bartlett", "blackman", "hamming", "hanning", "kaiser"], lambda M, *_, **__: M
-    ),
-    "arange": _steps,
-    "eye": _rectangle,
-    "tri": _rectangle,
-    "identity": lambda n, *_, **__: _rectangle(n),
-    "indices": lambda dimensions, dtype=0, sparse=False: 0 if sparse else _volume(dimensions),
-    "fromfunction": lambda function, shape, **_: _volume(shape),
-    "meshgrid": lambda *xi, sparse=False, **_: 0 if sparse else prod(map(np.size, xi)),
-}
-"""How many elements each function is asked for."""
 
 _CONVERTERS = "array asarray asanyarray ascontiguousarray asfortranarray fromiter fromstring"
 
@@ -103,7 +67,7 @@ def _itemsize(name: str, args: Any, kwargs: Any) -> int:
 def _by_size(name: str, args: Any, kwargs: Any) -> Any:
     nbytes = 0
     with suppress(Exception):  # NumPy will say what is wrong with the arguments.
-        nbytes = _COUNTS[name](*args, **kwargs) * _itemsize(name, args, kwargs)
+        nbytes = COUNTS[name](*args, **kwargs) * _itemsize(name, args, kwargs)
     if name.endswith("_like") and args and type(args[0]) is not _ndarray:
         if isinstance(args[0], _ndarray) and nbytes >= small.limit:
             small.left_plain(f"an array of class {type(args[0]).__name__}")
@@ -114,7 +78,7 @@ def _by_size(name: str, args: Any, kwargs: Any) -> Any:
 
 
 def _counted(name: str) -> Function:
-    numpys, count = getattr(np, name), _COUNTS[name]
+    numpys, count = getattr(np, name), COUNTS[name]
 
     def make(*args: Any, **kwargs: Any) -> Any:
         try:
@@ -193,16 +157,10 @@ class _Indexed:
         items, count = key if isinstance(key, tuple) else (key,), 0
         if self._name == "mgrid":
             with suppress(Exception):
-                count = len(items) * prod(map(_length, items))
+                count = grid_count(key)
         if (count * 8 >= small.limit or find_arrays(items, [])) and small.in_step():
             return small.shrunk(CREATORS[self._name][key])
         return self.__wrapped__[key]
-
-
-def _length(key: slice) -> Any:
-    return (
-        abs(key.step) if np.iscomplexobj(key.step) else _steps(key.start or 0, key.stop, key.step)
-    )
 
 
 def _sized(name: str, make: Callable[[str], Function]) -> Function:
@@ -212,7 +170,7 @@ def _sized(name: str, make: Callable[[str], Function]) -> Function:
 
 
 SIZED: dict[str, Any] = {
-    **{name: _sized(name, _modelled if name.endswith("_like") else _counted) for name in _COUNTS},
+    **{name: _sized(name, _modelled if name.endswith("_like") else _counted) for name in COUNTS},
     **{name: _sized(name, _shaped) for name in ("zeros", "ones", "empty", "full")},
     **{name: _sized(name, _converting) for name in _CONVERTERS.split()},
     **{name: _sized(name, _as_given) for name in ("asarray_chkfinite", "require", "lexsort")},

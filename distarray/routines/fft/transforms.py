@@ -6,6 +6,7 @@ The inverse transform starts from there, and shards the leading axes again.
 
 import operator
 from collections.abc import Sequence
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -23,10 +24,13 @@ from distarray.routines.fft.blocks import FROM_HALF, TO_HALF, Step, transform_bl
 from distarray.routines.fft.four_step import transform_sharded
 from distarray.supervision.callers import warn
 
+in_numpys_order: ContextVar[bool] = ContextVar("in_numpys_order", default=False)
+"""Whether steps keep their order, and so NumPy's bits, at the price of more all-to-alls."""
+
 
 def _ready(steps: Sequence[Step]) -> list[Step]:
     """The steps that may come next. Complex ones commute, if their axes differ."""
-    if steps[0].name in TO_HALF:
+    if steps[0].name in TO_HALF or in_numpys_order.get():
         return [steps[0]]
     return [
         step
