@@ -14,6 +14,7 @@ from distarray.arrays.methods import Methods
 from distarray.arrays.operators import Operators
 from distarray.arrays.registry import CREATORS, ROUTINES
 from distarray.arrays.scalars import ScalarProtocols
+from distarray.arrays.shuffling import guard_numpy_shuffles
 from distarray.arrays.signatures import Signatures
 from distarray.arrays.specs import ShardingSpec, ShardMetadata, resolve_layout, shards_of, spec_of
 from distarray.arrays.striding import AS_STRIDED, strided_copy
@@ -21,7 +22,7 @@ from distarray.arrays.tracing import MAKE_ALIKE, called_by_program, recorder
 from distarray.backends.host import HOST, Block, is_device_array
 from distarray.comm.mesh import DeviceMesh, check_rank, resolve_mesh
 from distarray.errors import LayoutError, StaleViewError, UnsupportedError
-from distarray.graph.links import Link
+from distarray.graph.links import Link, tree_of
 from distarray.graph.loans import lend_all
 from distarray.graph.sharded import assemble, blocks_of, replicate
 from distarray.layout.boxes import slices, volume
@@ -348,16 +349,29 @@ class DistArray(Signatures, Operators, Methods, ScalarProtocols):
         validation.validate(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        backend = self._mesh._backend
         if self._layout.replicated:
-            if copy is False and self._mesh._backend is not HOST:
+            if copy is False and backend is not HOST:
                 raise ValueError("an array on a GPU cannot become a NumPy array without a copy")
-            return np.array(self._mesh._backend.to_host(self._block), dtype, copy=copy)
-        if copy is False:
+            whole = backend.to_host(self._block)
+            if self._scalar and copy is None:
+                return np.array(whole, dtype)
+            converted = np.array(whole, dtype, copy=copy)
+            if backend is HOST and tree_of(self) is None:
+                return converted
+        elif copy is False:
             raise ValueError("a sharded array cannot become a NumPy array without a copy")
-        if (caller := sys._getframe(1)).f_code is AS_STRIDED:
+        elif (caller := sys._getframe(1)).f_code is AS_STRIDED:
             return strided_copy(self, caller)
-        check_gather(self.nbytes, "converting a DistArray to a NumPy array")
-        return np.asarray(self.to_numpy(), dtype)
+        else:
+            check_gather(self.nbytes, "converting a DistArray to a NumPy array")
+            converted = np.asarray(whole := self.to_numpy(), dtype)
+        if copy or converted.dtype != whole.dtype:
+            return converted
+        # NumPy would have shared the memory, so a write has to fail rather than get lost.
+        shown = converted.view()
+        shown.flags.writeable = False
+        return shown
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if type(inputs[0]) is np.ndarray:
@@ -415,7 +429,11 @@ class DistArray(Signatures, Operators, Methods, ScalarProtocols):
         if copy is False:
             raise BufferError("a sharded array cannot be exported without a copy; see to_local()")
         check_gather(self.nbytes, "exporting a DistArray through DLPack")
-        return replicated(self)._block.__dlpack__(copy=True, **options)
+        whole = replicated(self)._block
+        if copy is None and self._mesh._backend is HOST and (max_version or (0,))[0] >= 1:
+            HOST.freeze(whole)  # Earlier versions of DLPack cannot say that it is read-only.
+            return whole.__dlpack__(**options)
+        return whole.__dlpack__(copy=True, **options)
 
     def __dlpack_device__(self) -> Any:
         return self._mesh._backend.empty((0,), np.dtype(bool)).__dlpack_device__()
@@ -433,6 +451,9 @@ class DistArray(Signatures, Operators, Methods, ScalarProtocols):
 
     def __str__(self) -> str:
         return display.as_text(self, str)
+
+
+guard_numpy_shuffles()
 
 
 def _on_host(value: Any) -> Any:

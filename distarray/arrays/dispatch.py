@@ -1,12 +1,14 @@
 """Route a NumPy call: locally if all operands are replicated, else to a routine, else gather."""
 
 import operator
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from distarray.arrays.checking import compare_call
+from distarray.arrays.evaluators import refuse_lost_tensor
 from distarray.arrays.nests import find_arrays as find_arrays
 from distarray.arrays.nests import map_nested as map_nested
 from distarray.arrays.registry import ROUTINES, WIDENERS, Routine, widened
@@ -201,6 +203,8 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict
     if _all_replicated(arrays):
         # Nothing vouches that a plain operand is the same on all ranks, so neither is the result.
         plain = method == "__call__" and any(map(_is_plain_array, inputs))
+        if plain and ufunc is np.subtract:
+            refuse_lost_tensor(sys._getframe(1))
         return run_locally(function, inputs, kwargs, arrays, plain=plain)
     key = ufunc if ufunc.signature and ufunc in ROUTINES else getattr(np.ufunc, method)
     routine = ROUTINES.get(key) if key is not ufunc or method == "__call__" else None

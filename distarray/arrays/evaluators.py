@@ -7,7 +7,6 @@ first combine the two is the only place to notice.
 from types import FrameType
 
 from distarray.errors import UnsupportedError
-from distarray.supervision.callers import is_passage
 
 _COEFFICIENTS = ("polyval", "chebval", "legval", "lagval", "hermval", "hermeval")
 _TABLES = {**dict.fromkeys(_COEFFICIENTS, ("c", 1)), "polyvalfromroots": ("r", 0)}
@@ -16,7 +15,7 @@ _TABLES = {**dict.fromkeys(_COEFFICIENTS, ("c", 1)), "polyvalfromroots": ("r", 0
 
 def refuse_lost_tensor(caller: FrameType) -> None:
     """Raise if `caller` is an evaluator that has ignored ``tensor=True``, where it matters."""
-    while is_passage(caller) and caller.f_back:
+    while caller.f_globals.get("__name__", "").startswith("distarray.") and caller.f_back:
         caller = caller.f_back
     name = caller.f_code.co_name
     if name not in _TABLES or caller.f_globals.get("__package__") != "numpy.polynomial":

@@ -46,6 +46,8 @@ def form_of(mesh: DeviceMesh, layout: Layout, strides: Strides, dtype: DType) ->
     form = _forms.get(key := (id(mesh), layout, strides, dtype))
     if form is None:
         if len(_forms) >= 4 * PLAN_CACHE_SIZE:
+            for old in list(_forms.values()):
+                old.subscripts = None  # Through its views' forms it would keep all later ones.
             _forms.clear()
         form = _forms[key] = Form(mesh, layout, strides, dtype)
     return form

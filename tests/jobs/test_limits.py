@@ -75,15 +75,21 @@ from mpi4py import MPI
 world = MPI.COMM_WORLD
 rng = np.random.default_rng(0)
 kept = da.zeros((64, 64))
+meshes = {}
+chain = first = da.zeros((151, 153))
 
 def work(rounds):
-    "Twenty operations on arrays of a new shape, and a new mesh, in each round."
-    for _ in range(rounds):
+    "Twenty operations and a new mesh in each round. Shapes come round again after `cycle` rounds."
+    global rng, chain
+    for k in range(rounds):
+        if cycle and k % cycle == 0:
+            rng = np.random.default_rng(0)
         rows, columns = map(int, rng.integers(2, 120, 2))
         comm = world.Split(0, world.rank)
         shape = [(-1, 1), (1, -1)][rows % 2]
         mesh = da.DeviceMesh(shape, (f"a{rng.integers(10**9)}", "b"), comm=comm)
         comm.Free()
+        mesh = meshes.setdefault(k % cycle, mesh) if cycle else mesh  # Plans are kept by mesh.
         x = da.ones((rows, columns), mesh=mesh)
         y = x.redistribute([da.Shard(1), da.Shard(1)], async_op=True)
         x[1:] += y[:-1] * 2
@@ -92,6 +98,8 @@ def work(rounds):
         float((x.T @ y).max() + x.mean(axis=0)[1])
         kept[rows % 64, : columns % 64] = rows
         kept.reshape(16, -1).sum()
+        chain = chain.reshape(chain.shape[::-1])
+        chain += 1
 
 def census():
     gc.collect()
@@ -101,16 +109,15 @@ def census():
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return sys.getallocatedblocks(), peak * (1 if sys.platform == "darwin" else 1024), number
 
-warm, rounds = map(int, sys.argv[1:])
+cycle, warm, rounds = map(int, sys.argv[1:])
 work(warm)
 before = census()
 work(rounds)
 after = census()
 print(before, after)
 assert after[2] == before[2], "communicators leak"
-if warm > 1000:  # The caches are full.
-    assert after[0] < 1.05 * before[0], "objects leak"
-    assert after[1] < 1.05 * before[1], "memory leaks"
+assert after[0] < (before[0] + rounds if cycle else 1.05 * before[0]), "objects leak"
+assert after[1] < 1.05 * before[1], "memory leaks"
 """
 
 
@@ -124,6 +131,9 @@ def test_four_gibibytes_move(tmp_path):
     launcher.run_source(FOUR_GIB, tmp_path, ranks=2, timeout=280)
 
 
-@pytest.mark.parametrize("rounds", [(5, 50), pytest.param((3000, 5000), marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "rounds", [(6, 60, 240), pytest.param((0, 3000, 5000), marks=pytest.mark.slow)]
+)
 def test_memory_communicators_and_caches_stay_flat(rounds):
+    """The first rounds fill the caches: soon if shapes recur, and else when they overflow."""
     print(launcher.run("-c", ENDURANCE, *rounds, ranks=2, timeout=280).stdout)

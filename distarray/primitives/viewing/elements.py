@@ -14,6 +14,7 @@ import numpy as np
 
 from distarray.backends.host import HOST, Block
 from distarray.errors import StaleViewError
+from distarray.graph.links import Link, version_of
 from distarray.graph.loans import is_on_loan
 from distarray.graph.storage import storage_of
 
@@ -26,7 +27,8 @@ class Walk:
 
     array: Any
     """A weak reference."""
-    version: int
+    state: object
+    """Its layout and version."""
     last: tuple[int, ...]
     step: tuple[int, ...] = ()
     streak: int = 0
@@ -34,11 +36,14 @@ class Walk:
     """The elements that lie further along, the nearest last."""
 
 
+def _state(x: Any) -> object:
+    return x._layout, version_of(x)
+
+
 def iterate(x: Any) -> Iterator[Any]:
     """``x[0]``, ``x[1]`` and so on, each as it is when the loop gets there."""
     if x.ndim == 1 and not x._layout.replicated:
-        storage = storage_of(x)
-        storage.walk = Walk(ref(x), storage.version, (-1,), (1,), _STREAK - 1)
+        storage_of(x).walk = Walk(ref(x), _state(x), (-1,), (1,), _STREAK - 1)
     yield from map(x.__getitem__, range(len(x)))
 
 
@@ -46,15 +51,17 @@ def shared_element(x: Any, key: Any, own: Block | None, holder: int) -> Block:
     """``x[key]``, which is `own` on the ranks that hold it, and None on the others."""
     storage, mesh = storage_of(x), x._mesh
     at = tuple(map(index, key)) if type(key) is tuple else (index(key),)
-    walk = storage.walk
-    if walk is None or walk.array() is not x or walk.version != storage.version:
-        walk = storage.walk = Walk(ref(x), storage.version, at)
+    walk, state = storage.walk, _state(x)
+    if walk is None or walk.array() is not x or walk.state != state:
+        walk = storage.walk = Walk(ref(x), state, at)
     elif at == tuple(map(add, walk.last, walk.step)):
         walk.streak += 1
     else:
         walk.step, walk.streak, walk.ahead = tuple(map(sub, at, walk.last)), 0, []
     walk.last = at
-    if walk.streak % _BATCH == _STREAK and any(walk.step) and not storage.pending:
+    # A reshape can be a view on one rank and linked on another, so links must not decide this.
+    stored = storage.pending is None or isinstance(storage.pending, Link)
+    if walk.streak % _BATCH == _STREAK and any(walk.step) and stored:
         walk.ahead = _read_ahead(x, at, walk.step) if mesh._backend is HOST else []
     if walk.ahead:
         value = np.asarray(walk.ahead.pop())

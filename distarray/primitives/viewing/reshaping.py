@@ -26,7 +26,7 @@ def reshape(x: A, shape: Shape, *, copy: bool = False) -> A:
     result = _reshaped_copy(x, shape)
     if shares and x.size:
         result._strides = strides
-        link(x, result, _resync)
+        link(x, result, _resync, reshaped=layout is None)
     return result
 
 

@@ -15,6 +15,7 @@ from distarray.primitives.movement.redistribution import redistribute
 from distarray.primitives.viewing import views
 from distarray.routines.indexing.advanced import get_advanced, set_advanced
 from distarray.routines.indexing.keys import basic_selection
+from distarray.routines.indexing.records import Record, as_record
 from distarray.routines.mathematics.elementwise import fitted
 
 
@@ -23,46 +24,12 @@ def _names_fields(x: DistArray, key: Any) -> bool:
     return x.dtype.names is not None and (listed or isinstance(key, str))
 
 
-class _Record(np.void):  # type: ignore[misc]
-    """A copy of one record. As NumPy's does, it writes through to its array; that is collective."""
-
-    _targets: tuple[Any, ...] = ()
-
-    @property
-    def dtype(self) -> Any:
-        return np.dtype((np.void, super().dtype))
-
-    def _name(self, key: Any) -> Any:
-        return self.dtype.names[key] if isinstance(key, (int, np.integer)) else key
-
-    def __getitem__(self, key: Any) -> Any:
-        value = super().__getitem__(key)
-        is_view = self._targets and isinstance(value, np.ndarray)
-        return self._targets[0][self._name(key)] if is_view else value
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        name = self._name(key)
-        if not self._targets:  # An element of a plain array that was made of records.
-            super().__setitem__(name, value)
-        for target in self._targets:
-            target[name] = value
-
-    def __repr__(self) -> str:
-        return repr(np.asarray(self).view(self.dtype)[()])
-
-
-def _as_record(element: DistArray, copy: Any) -> _Record:
-    record: _Record = copy.view((_Record, copy.dtype))[()]
-    record._targets = element, copy
-    return record
-
-
 def _as_scalar(element: DistArray) -> Any:
     scalar = redistribute(element, replicated_layout(element._mesh._shape, ()))
     if scalar.dtype.kind in "SU":
         return scalar._block[()]  # Only a real string can be joined, sliced or opened.
     if scalar.dtype.names:
-        return _as_record(element, scalar._block)
+        return as_record(element, scalar._block)
     scalar._scalar = True
     return scalar
 
@@ -120,6 +87,8 @@ def assignable(value: Any, target: DistArray) -> Any:
     """`value` as an array to assign. Python objects are converted as NumPy would, on all ranks."""
     if isinstance(value, DistArray):
         return value
+    if isinstance(value, Record):
+        value = value.current()
     if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
         return np.asarray(value)
     if isinstance(value, (list, tuple)) and (inside := find_arrays(value, [])):

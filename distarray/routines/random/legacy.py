@@ -100,7 +100,8 @@ def seed(seed: Any = None) -> None:
         return
     seed = shared_seed(seed)
     _seeded[:] = [RandomState(seed)]
-    np.random.seed(seed)
+    # With the same seed, NumPy's would repeat the numbers that ours gives.
+    np.random.seed(np.random.RandomState(seed).randint(2**32, size=8, dtype=np.uint32))
 
 
 def set_state(state: Any) -> None:
