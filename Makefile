@@ -9,6 +9,8 @@ EXTRA ?= dev
 BIN := $(abspath $(VENV))/bin
 FLAGS_openmpi := --allow-run-as-root --oversubscribe --bind-to none --mca pml ob1 \
 	--mca btl self,sm --mca mpi_yield_when_idle 1
+# Python compiles the few modules that are imported sooner than pip compiles them all.
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile
 MPIRUN := $(BIN)/mpirun $(FLAGS_$(MPI))
 
 # Both launchers end a job that runs for longer than this many seconds.
@@ -19,25 +21,32 @@ unexport PYTHONDONTWRITEBYTECODE
 
 ENGINE_TESTS := tests/arrays tests/backends tests/comm tests/graph tests/programs \
 	tests/test_pitfalls.py tests/test_random_programs.py
+COMPILED_TESTS := tests/graph/test_deferral.py tests/test_random_programs.py
 
-.PHONY: demo test test-all test-serial test-mpi test-newest test-slow test-simulator \
-	test-gpu gpu-wheels test-torch lint stubs bench
+.PHONY: demo test test-all test-matrix test-serial test-mpi test-deferred test-compiled \
+	test-newest test-oldest test-hosts test-slow test-simulator simulate-mpi simulate-serial \
+	test-torch test-gpu gpu-wheels lint stubs bench
 
 demo: $(VENV)/.examples
 	$(MPIRUN) -n 2 $(BIN)/python examples/pca.py
 
 test:
-	$(MAKE) test-mpi RANKS=2 ARGS="--sample 2"
-	$(MAKE) test-mpi RANKS=3 ARGS="tests/comm tests/test_pitfalls.py tests/test_random_programs.py"
-	$(MAKE) test-serial
+	$(MAKE) test-mpi RANKS=2 ARGS="--sample 1"
+	$(MAKE) test-mpi RANKS=3 ARGS="tests/comm tests/test_pitfalls.py"
+	$(MAKE) test-serial ARGS="--part 1/2"
 
 test-all:
 	$(MAKE) test-mpi RANKS=2 ARGS=--thorough
 	$(MAKE) test-mpi RANKS="$(filter-out 2,$(RANKS))"
-	$(MAKE) test-mpi RANKS=2 ARGS="--defer-all --sample 4"
-	$(MAKE) test-mpi RANKS=2 ARGS="--compile-all \
-		tests/graph/test_deferral.py tests/test_random_programs.py"
+	$(MAKE) test-deferred ARGS="--sample 4"
+	$(MAKE) test-compiled
 	$(MAKE) test-serial ARGS=--thorough
+
+# All that CI takes a sample of.
+test-matrix:
+	$(MAKE) lint test-all test-hosts test-simulator test-torch test-oldest
+	$(MAKE) test-all test-hosts MPI=openmpi
+	$(MAKE) test-newest ARGS=--thorough
 
 test-serial: $(VENV)/.dev
 	$(BIN)/python -m pytest -q --serial $(ARGS)
@@ -47,16 +56,30 @@ test-mpi: $(VENV)/.$(EXTRA)
 		$(MPIRUN) -n $$n $(BIN)/python -m pytest -q --with-mpi --ranks $$n $(ARGS) || exit 1; \
 	done
 
+test-deferred:
+	$(MAKE) test-mpi RANKS=2 ARGS="--defer-all $(ARGS)"
+
+test-compiled:
+	$(MAKE) test-mpi RANKS=2 ARGS="--compile-all $(COMPILED_TESTS) $(ARGS)"
+
 # The engine leans on the interpreter's reference counts and frames, so it meets the newest too.
-test-newest: .venv-newest/bin/python
-	$(MAKE) test-mpi VENV=.venv-newest EXTRA=test RANKS=2 ARGS="--thorough $(ENGINE_TESTS)"
+test-newest:
+	$(MAKE) test-mpi VENV=.venv-newest EXTRA=test RANKS=2 ARGS="$(ENGINE_TESTS) $(ARGS)"
 
 .venv-newest/bin/python:
 	micromamba create --yes --quiet --prefix ./.venv-newest --channel conda-forge \
 		python=$(NEWEST_PYTHON) pip
 
+# Each package that setup.cfg gives a floor is installed at that floor.
+test-oldest:
+	$(MAKE) test-mpi VENV=.venv-oldest EXTRA=oldest RANKS=2
+
+$(VENV)/.oldest: setup.cfg | $(VENV)/bin/python
+	sed -nE 's/^ +([A-Za-z0-9_-]+)>=([0-9.]+).*/\1==\2/p' setup.cfg > $(VENV)/floors.txt
+	$(INSTALL) --constraint $(VENV)/floors.txt --editable ".[$(MPI),test,io,xarray]" matplotlib
+	touch $@
+
 # Two hosts are made of namespaces. Without root these tests are skipped, and say so.
-.PHONY: test-hosts
 test-hosts: $(VENV)/.dev
 	$(BIN)/python -m pytest -q -rs --serial --slow tests/jobs/test_hosts.py $(ARGS)
 
@@ -64,25 +87,28 @@ test-slow: $(VENV)/.dev
 	$(BIN)/python -m pytest -q --serial --slow $(ARGS)
 
 # The real CuPy without a GPU: staged through the host, then with device buffers given to MPI.
-SIMULATED := PYTHONPATH=$(CURDIR)/tests/simulator/startup:$(CURDIR):$(abspath $(VENV))/cupy \
-	DISTARRAY_DEVICE=cuda
-test-simulator: $(VENV)/.dev $(VENV)/cupy
-	$(SIMULATED) $(MAKE) test-mpi RANKS=2 ARGS="--sample 2"
-	$(SIMULATED) DISTARRAY_CUDA_AWARE=1 $(MAKE) test-mpi RANKS=2 ARGS="--sample 1"
-	$(SIMULATED) DISTARRAY_CUDA_AWARE=1 $(MAKE) test-mpi RANKS=3 ARGS=tests/comm
-	$(SIMULATED) $(MAKE) test-serial ARGS="tests/jobs/test_devices.py"
+test-simulator:
+	$(MAKE) simulate-mpi RANKS=2 ARGS="--sample 2"
+	DISTARRAY_CUDA_AWARE=1 $(MAKE) simulate-mpi RANKS=2 ARGS="--sample 1"
+	DISTARRAY_CUDA_AWARE=1 $(MAKE) simulate-mpi RANKS=3 ARGS=tests/comm
+	$(MAKE) simulate-serial ARGS=tests/jobs/test_devices.py
+
+simulate-mpi simulate-serial: simulate-%: $(VENV)/cupy
+	PYTHONPATH=$(CURDIR)/tests/simulator/startup:$(CURDIR):$(abspath $(VENV))/cupy \
+		DISTARRAY_DEVICE=cuda $(MAKE) test-$*
 
 # CuPy looks for the headers of CUDA's runtime. NVRTC compiles our own kernels for a real GPU.
 $(VENV)/cupy: | $(VENV)/.dev
-	$(BIN)/python -m pip install --quiet --no-deps --target $@ cupy-cuda13x==14.2.0 \
-		cuda-pathfinder "nvidia-cuda-runtime==13.0.*" "nvidia-cuda-nvrtc==13.0.*"
+	$(INSTALL) --no-deps --target $@ cupy-cuda13x==14.2.0 cuda-pathfinder \
+		"nvidia-cuda-runtime==13.0.*" "nvidia-cuda-nvrtc==13.0.*"
 
 # PyTorch is large, so it is kept apart from the other tests.
-test-torch: $(VENV)/.dev $(VENV)/torch
-	PYTHONPATH=$(abspath $(VENV))/torch $(MAKE) test-mpi RANKS="3 4" ARGS=tests/test_torch.py
+test-torch: RANKS = 3 4
+test-torch: $(VENV)/torch
+	PYTHONPATH=$(abspath $(VENV))/torch $(MAKE) test-mpi RANKS="$(RANKS)" ARGS=tests/test_torch.py
 
-$(VENV)/torch: | $(VENV)/.dev
-	$(BIN)/python -m pip install --quiet --target $@ torch==2.13.0
+$(VENV)/torch: | $(VENV)/bin/python
+	$(INSTALL) --target $@ torch==2.13.0
 
 # These two need no $(VENV). PYTHON has CuPy; WHEELS has what it lacks, and needs no network.
 test-gpu:
@@ -105,7 +131,9 @@ stubs: $(VENV)/.dev
 bench: $(VENV)/.examples
 	$(MPIRUN) -n 2 $(BIN)/python -m benchmarks $(ARGS)
 
-$(VENV)/.examples $(VENV)/.dev $(VENV)/.test: $(VENV)/.%: setup.cfg
-	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable ".[$(MPI),$*]"
+$(VENV)/.examples $(VENV)/.dev $(VENV)/.test: $(VENV)/.%: setup.cfg | $(VENV)/bin/python
+	$(INSTALL) --editable ".[$(MPI),$*]"
 	touch $@
+
+%/bin/python:
+	$(PYTHON) -m venv $*

@@ -7,7 +7,9 @@ others run on every rank of ``mpirun -n N python -m pytest --with-mpi``.
 import os
 import sys
 import tempfile
+from collections import Counter
 from pathlib import Path
+from zlib import crc32
 
 import pytest
 from hypothesis import settings
@@ -30,6 +32,7 @@ def pytest_addoption(parser):
     parser.addoption("--ranks", type=int, help="fail unless MPI has this many ranks")
     parser.addoption("--layouts", help="run differential cases on these layouts alone: a,b,c")
     parser.addoption("--sample", type=int, help="run each case on only this many of its layouts")
+    parser.addoption("--part", help="K/N: deal the tests out into N parts, and run the Kth")
     parser.addoption("--defer-all", action="store_true", help="treat even tiny blocks as large")
     parser.addoption("--compile-all", action="store_true", help="compile chains at first sight")
     parser.addoption("--thorough", action="store_true", help="run the thorough tests too")
@@ -89,11 +92,23 @@ def pytest_ignore_collect(collection_path, config):
     return None
 
 
+def _part(items, part, parts):
+    """Deal out each function's cases in turn, so that a new test moves no other to another part."""
+    dealt = Counter()
+    for item in items:
+        function = item.nodeid.partition("[")[0]
+        dealt[function] += 1
+        if (crc32(function.encode()) + dealt[function]) % parts == part - 1:
+            yield item
+
+
 def pytest_collection_modifyitems(config, items):
     slow = config.getoption("--slow")
     items[:] = [item for item in items if bool(item.get_closest_marker("slow")) == slow]
     if not (slow or config.getoption("--thorough")):
         items[:] = [item for item in items if not item.get_closest_marker("thorough")]
+    if part := config.getoption("--part"):
+        items[:] = _part(items, *map(int, part.split("/")))
     for item in items:
         if not _is_serial(item.path):
             item.add_marker(pytest.mark.mpi)

@@ -155,6 +155,14 @@ def _check_traffic(trace, moves, arrays, result, small):
     assert received <= allowed, f"{received} bytes moved, over {allowed:.0f}:\n{trace}"
 
 
+def sampled(combinations):
+    """As many as ``--sample`` says. Each test gets others, so that a quick run meets them all."""
+    if not most_combinations:
+        return combinations
+    rng = Random(os.environ["PYTEST_CURRENT_TEST"])
+    return rng.sample(combinations, min(most_combinations, len(combinations)))
+
+
 def check(
     function,
     *arrays,
@@ -191,11 +199,7 @@ def check(
         ]
         # Two ranks take them all. Larger jobs are slower, and share them out.
         combinations += mixed if line().size <= 2 else mixed[line().size % 2 :: 2]
-    if most_combinations:
-        # Each test gets others, so that a quick run still meets them all.
-        rng = Random(os.environ["PYTEST_CURRENT_TEST"])
-        combinations = rng.sample(combinations, min(most_combinations, len(combinations)))
-    for combination in combinations:
+    for combination in sampled(combinations):
         try:
             _check_once(
                 function, arrays, combination, moves, small, rtol, gathers, raises, may_raise

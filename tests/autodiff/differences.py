@@ -8,7 +8,7 @@ import distarray as da
 from distarray import nn
 from distarray.autodiff import vjp
 from distarray.autodiff.trees import leaves, map_tree
-from tests.harness import LAYOUTS, assert_same, chosen_layouts, line, place
+from tests.harness import LAYOUTS, assert_same, chosen_layouts, line, place, sampled
 
 METERED = ("rows", "columns", "uneven")
 
@@ -58,7 +58,7 @@ def check_derivative(f, *arrays, layouts=None, moves=0):
     combinations = [(name,) * len(arrays) for name in names]
     if len(arrays) > 1:
         combinations += [(None, *["rows"] * (len(arrays) - 1)), ("columns", None, "uneven", None)]
-    for combination in combinations:
+    for combination in sampled(combinations):
         try:
             _check_placed(f, arrays, combination, seeds, slopes, moves)
         except Exception as error:
