@@ -1,7 +1,8 @@
-"""Functions that need some dimensions whole, run on each rank's part of the others."""
+"""Run a function that needs some dimensions whole, and split only what is declared independent."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from copy import copy
 from functools import partial
 from typing import Any
 
@@ -10,120 +11,97 @@ import numpy as np
 from distarray.arrays.array import DistArray
 from distarray.arrays.operands import as_array, mesh_of
 from distarray.errors import GatherLimitError
-from distarray.graph.sharded import grid_of
-from distarray.layout.placements import Shard
 from distarray.primitives.mapping.callbacks import map_slices
-from distarray.primitives.movement.redistribution import gridded
 from distarray.settings import config
 
+_ADVICE = (
+    "distarray: apply_ufunc gave the function whole arrays. If it treats each slice along the "
+    "core dimensions on its own, pass dask='parallelized', and each rank will get its own blocks"
+)
 
-def by_blocks(
-    function: Callable[..., Any], args: Sequence[Any], cores: Sequence[int], verify: bool = False
-) -> Any:
-    """`function` of NumPy blocks of `args`, each with its last `cores` axes whole. Collective.
 
-    With `verify`, it raises unless the function is seen to treat each slice on its own.
-    """
+def by_blocks(function: Callable[..., Any], args: Sequence[Any], cores: Sequence[int]) -> Any:
+    """`function` of NumPy blocks of `args`, each with its last `cores` axes whole. Collective."""
     mesh = mesh_of(*args)
     cut = [k for k, arg in enumerate(args) if isinstance(arg, DistArray) or _loops(arg, cores[k])]
-    operands, own_cores = [as_array(args[k], mesh) for k in cut], [cores[k] for k in cut]
-    loop = np.broadcast_shapes(*[x.shape[: x.ndim - n] for x, n in zip(operands, own_cores)])
-    if verify and max(loop, default=0) > mesh.size:
-        longest = int(np.argmax(loop)) - len(loop)
-        operands = [_thickened(x, n, longest) for x, n in zip(operands, own_cores)]
-
-    def call(blocks: Sequence[Any]) -> Any:
-        given = dict(zip(cut, blocks))
-        return function(*[given.get(k, arg) for k, arg in enumerate(args)])
 
     def kernel(*blocks: Any) -> Any:
         hosted = list(map(mesh._backend.to_host, blocks))
-        results = call(hosted)
-        results = tuple(map(np.asarray, results if isinstance(results, tuple) else (results,)))
-        if verify:
-            _verify(call, hosted, own_cores, results, loop, mesh.size)
-        return tuple([r.copy() if _borrows(r, hosted) else r for r in results])
+        given = dict(zip(cut, hosted))
+        results = _as_tuple(function(*[given.get(k, arg) for k, arg in enumerate(args)]))
+        return tuple([r.copy() if _borrows(r, hosted) else r for r in map(np.asarray, results)])
 
-    results = map_slices(kernel, operands, own_cores)
+    results = map_slices(kernel, [as_array(args[k], mesh) for k in cut], [cores[k] for k in cut])
     return tuple(results) if len(results) > 1 else results[0]
 
 
-def _thickened(x: DistArray, core: int, axis: int) -> DistArray:
-    """`x`, split along loop `axis` (from the last) if its blocks may be single slices."""
-    x, loop = gridded(x), x.shape[: x.ndim - core]
-    split = [k for k in grid_of(x).sharded_axes if k < len(loop)]
-    if len(loop) < -axis or all([loop[k] > x.mesh.size for k in split]):
-        return x
-    return x.redistribute([Shard(len(loop) + axis)] * x.mesh.ndim)
+def _as_tuple(results: Any) -> tuple[Any, ...]:
+    return results if isinstance(results, tuple) else (results,)
 
 
 def _loops(arg: Any, core: int) -> bool:
-    return isinstance(arg, np.ndarray) and arg.ndim > core
+    return isinstance(arg, (np.ndarray, DistArray)) and arg.ndim > core
 
 
 def _borrows(result: Any, blocks: Sequence[Any]) -> bool:
     return not result.flags.writeable or any([np.may_share_memory(result, b) for b in blocks])
 
 
-def _verify(
-    call: Callable[..., Any],
-    blocks: Sequence[Any],
-    cores: Sequence[int],
-    results: Any,
-    loop: Any,
-    ranks: int,
-) -> None:
-    """Raise unless some slices, taken alone, give what they gave as part of the blocks."""
-    own = np.broadcast_shapes(*[b.shape[: b.ndim - n] for b, n in zip(blocks, cores)])
-    if any([n == 1 < whole <= ranks for n, whole in zip(own, loop)]):
-        raise ValueError("the blocks are too thin to tell whether their slices are independent")
-
-    def pick(array: Any, ndim: int, place: Sequence[int]) -> Any:
-        starts = np.minimum(place[len(own) - ndim :], np.array(array.shape[:ndim], int) - 1)
-        return array[(*[slice(start, start + 1) for start in starts], ...)]
-
-    places = {tuple([int(fraction * (n - 1)) for n in own]) for fraction in (0, 0.5, 1)}
-    for array, ndim in [(b, b.ndim - n) for b, n in zip(blocks, cores)] + [
-        (result, len(own)) for result in results
-    ]:
-        places |= {(0,) * (len(own) - ndim) + at[:ndim] for at in _extremes(array)}
-    calls = [call([pick(b, b.ndim - n, at) for b, n in zip(blocks, cores)]) for at in places]
-    for k, result in enumerate(results):
-        got = np.stack([each[k] if isinstance(each, tuple) else each for each in calls])
-        wanted = np.stack([pick(result, len(own), at) for at in places])
-        if result.dtype.kind in "fc":
-            tolerance = 1e3 * float(np.finfo(result.dtype).eps)
-            scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
-            np.testing.assert_allclose(got, wanted, tolerance, tolerance * scale, strict=True)
-        else:
-            np.testing.assert_array_equal(got, wanted, strict=True)
-
-
-def _extremes(array: Any) -> list[tuple[int, ...]]:
-    """Where the largest and least elements are, and a NaN: mixing with neighbours shows there."""
-    if array.dtype.kind not in "biuf" or not array.size:
-        return []
-    tops = [array == extreme.reduce(array, None) for extreme in (np.fmax, np.fmin)]
-    return [np.unravel_index(mask.argmax(), array.shape) for mask in (*tops, array != array)]
-
-
-def without_gather(
-    function: Callable[..., Any], args: Sequence[Any], cores: Sequence[int], declared: bool
-) -> Any:
-    """`function` of `args`, which are gathered only if neither they nor their blocks will do.
-
-    A function that is `declared` to treat each slice on its own gets blocks first. Any other gets
-    the distributed arrays first, and its results for blocks count only if they bear that out.
-    """
-    whole, parts = partial(function, *args), partial(by_blocks, function, args, cores, not declared)
+def on_slices(function: Callable[..., Any], args: Sequence[Any], cores: Sequence[int]) -> Any:
+    """`function`, which its caller has declared to treat each slice on its own."""
     with config.override(gather_limit=0):
-        if declared:
-            with suppress(GatherLimitError):
-                return parts()
-        for attempt in [whole] if declared else [whole, parts]:
-            with suppress(Exception):  # The last resort raises it again, if it is the function's.
-                return attempt()
-    return parts() if declared else whole()
+        with suppress(GatherLimitError):
+            return by_blocks(function, args, cores)
+        # There is no other dimension to split, but the function may work on distributed arrays.
+        with suppress(Exception):  # The last resort raises it again, if it is the function's.
+            return function(*args)
+    return by_blocks(function, args, cores)
+
+
+def vectorized(
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    cores: Sequence[int],
+    signature: str | None,
+    dtypes: Any,
+) -> Any:
+    """``np.vectorize(function)`` of `args`. As there, the very first result sets the dtypes."""
+    looping = partial(np.vectorize, function, signature=signature)
+    if dtypes is None and any(map(_loops, args, cores)):
+        results = _as_tuple(looping()(*map(_first_slice, args, cores)))
+        if not any([result.dtype.kind in "SU" for result in results]):  # Strings take any width.
+            dtypes = [result.dtype for result in results]
+    return on_slices(looping(otypes=dtypes), args, cores)
+
+
+def _first_slice(arg: Any, core: int) -> Any:
+    first = arg[(slice(1),) * (arg.ndim - core)] if _loops(arg, core) else arg
+    return first.to_numpy() if isinstance(first, DistArray) else copy(first)
+
+
+def on_whole_arrays(function: Callable[..., Any], args: Sequence[Any]) -> Any:
+    """`function`, which may look across all dimensions, so that no block can stand for an array.
+
+    One that cannot use distributed arrays, such as a compiled one, gets gathered copies.
+    """
+    try:
+        try:
+            return function(*args)
+        except GatherLimitError:
+            raise
+        except Exception:
+            return function(*map(_read_only_copy, args))
+    except GatherLimitError as error:
+        error.add_note(_ADVICE)
+        raise
+
+
+def _read_only_copy(arg: Any) -> Any:
+    """A write to it would be lost, and the first attempt may have made that write already."""
+    if isinstance(arg, DistArray):
+        arg = np.asarray(arg).view()
+        arg.flags.writeable = False
+    return arg
 
 
 def fill_forward(x: Any, limit: int | None, axis: int) -> Any:

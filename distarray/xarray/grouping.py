@@ -5,7 +5,7 @@ dimension, or, where that would move more or there is none, ranks get whole grou
 """
 
 import warnings
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -29,10 +29,27 @@ _TOLERATED = 1.4
 """How far beyond an even share a rank's groups may go, unless the array is small."""
 _SMALL_BYTES = 1 << 20
 _SAMPLE_LENGTH = 8
+_OF_XARRAY = "array_all array_any count first last max mean median min prod std sum var"
+_OF_NUMPY = (
+    "all amax amin any argmax argmin count_nonzero max mean median min nanargmax nanargmin nanmax "
+    "nanmean nanmedian nanmin nanpercentile nanprod nanquantile nanstd nansum nanvar percentile "
+    "prod ptp quantile std sum var"
+)
+_REDUCTIONS = [getattr(internals.duck_array_ops, name) for name in _OF_XARRAY.split()]
+_REDUCTIONS += [getattr(np, name) for name in _OF_NUMPY.split()]
 
 
 class _Unsuited(Exception):
-    """All ranks must reduce group by group: a few hold most of the data, or it is no reduction."""
+    """All ranks must reduce group by group: a few hold most of the data, or a sample fails."""
+
+
+def is_plain_reduction(function: Any, options: Mapping[str, Any]) -> bool:
+    """Whether `function` is known to look along its ``axis`` alone, so that the rest may be split.
+
+    Any other gets whole groups, as distributed arrays.
+    """
+    known = any([function is each for each in _REDUCTIONS])
+    return known and not any([np.ndim(value) for value in options.values()])
 
 
 def reduce_groups(
@@ -103,8 +120,6 @@ def _reduced(
             sample = reduce_one(np.ones(few, x.dtype))
     except Exception as error:
         raise _Unsuited from error
-    if not set(dims).isdisjoint(sample.dims):  # As after cumsum, which comes this way too.
-        raise _Unsuited
     sizes = {d: variable.sizes.get(d, n) for d, n in sample.sizes.items()}
 
     def kernel(block: Any, own: Sequence[Any] = groups) -> Any:

@@ -1,4 +1,4 @@
-"""Where xarray is told about distributed arrays.
+"""Every change that distarray makes to xarray. Only a program that imports both gets them.
 
 xarray lets other libraries take over its work only for lazy, chunked arrays such as Dask's. So some
 of its inner functions are wrapped here. Each wrapper leaves any call without a distributed array to
@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from _distarray_engine import Backend
 from distarray.arrays.array import DistArray
 from distarray.arrays.operands import as_array
 from distarray.errors import UnsupportedError
 from distarray.io.arguments import is_ordinary, on_host
 from distarray.xarray import blockwise, grouping, internals, replicas, selection, writing
-from distarray.xarray.opening import Backend
 from distarray.xarray.stored import is_distributed, is_spread, is_unread
 
 HOOKS: dict[str, Callable[..., Any]] = {}
@@ -158,13 +158,15 @@ def _apply(original: Any, func: Any, *args: Any, **options: Any) -> Any:
         return original(func, *args, **options)
     signature, dtypes = options["signature"], options.get("output_dtypes")
     cores = list(map(len, signature.input_core_dims))
-    if options.get("vectorize"):
-        excluded = options.get("exclude_dims", frozenset())
-        cored = signature.to_gufunc_string(excluded) if signature.all_core_dims else None
-        func = np.vectorize(func, otypes=dtypes, signature=cored)
 
     def run(*data: Any) -> Any:
-        return blockwise.without_gather(func, data, cores, bool(declared))
+        if not declared:
+            return blockwise.on_whole_arrays(func, data)
+        if not options.get("vectorize"):
+            return blockwise.on_slices(func, data, cores)
+        excluded = options.get("exclude_dims", frozenset())
+        cored = signature.to_gufunc_string(excluded) if signature.all_core_dims else None
+        return blockwise.vectorized(func, data, cores, cored, dtypes)
 
     return original(run, *args, **(options | {"vectorize": False}))
 
@@ -184,7 +186,8 @@ def _reduce_groups(original: Any, grouped: Any, func: Any, dim: Any = None, **op
         whole = len(dims) == variable.ndim != 1 and isinstance(grouped._obj, xr.Dataset)
         return variable.reduce(func, None if whole else dims, keep_attrs=keep, **passed)
 
-    if options.get("axis") is None and "keepdims" not in options:
+    splittable = grouping.is_plain_reduction(func, passed)
+    if splittable and options.get("axis") is None and "keepdims" not in options:
         numeric_only = options.get("numeric_only", False)
         result = grouping.reduce_groups(grouped, reducer, dim, keep, numeric_only)
         if result is not NotImplemented:

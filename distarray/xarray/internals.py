@@ -15,6 +15,7 @@ from xarray.backends.writers import (
 from xarray.backends.writers import dump_to_store, get_writable_zarr_store
 from xarray.backends.zarr import encode_zarr_variable
 from xarray.conventions import encode_cf_variable
+from xarray.core import duck_array_ops
 from xarray.core.common import _is_numeric_aggregatable_dtype as is_numeric
 from xarray.core.indexing import ExplicitlyIndexedNDArrayMixin as LazyArray
 from xarray.core.nputils import NumpyVIndexAdapter as PointwiseIndexing
@@ -26,6 +27,7 @@ __all__ = [
     "LazyArray",
     "PointwiseIndexing",
     "Resample",
+    "duck_array_ops",
     "dump_to_store",
     "encode_cf_variable",
     "encode_nc3_variable",

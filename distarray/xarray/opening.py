@@ -3,11 +3,11 @@
 import os
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import Any
 
 import xarray as xr
-from xarray.backends import BackendEntrypoint
 
+from _distarray_engine import Backend
 from distarray.comm.agreement import from_all, from_root
 from distarray.comm.mesh import DeviceMesh, resolve_mesh
 from distarray.comm.shared_files import require_same
@@ -23,14 +23,6 @@ LARGE_BYTES = 32 << 20
 """Coordinates, bounds, times and strings are whole on every rank up to this size."""
 
 _PACKING = ("dtype", "scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
-_DECODERS = (
-    "mask_and_scale",
-    "decode_times",
-    "decode_timedelta",
-    "use_cftime",
-    "concat_characters",
-    "decode_coords",
-)
 _FOR_COMBINING = (
     "concat_dim",
     "compat",
@@ -52,42 +44,26 @@ _FOR_DASK = (
 )
 
 
-class Backend(BackendEntrypoint):
-    """``xarray.open_dataset(path, engine="distarray")``. It takes ``shard=`` and ``mesh=``."""
-
-    description = "Open netCDF and Zarr as arrays that are distributed over MPI ranks"
-    open_dataset_parameters = ("filename_or_obj", "drop_variables", *_DECODERS)
-
-    def open_dataset(
-        self,
-        filename_or_obj: Any,
-        *,
-        shard: Hashable = None,
-        mesh: DeviceMesh | None = None,
-        opened: Mapping[str, xr.Dataset] | None = None,
-        **options: Any,
-    ) -> xr.Dataset:
-        """The dataset, taken from those already `opened` if it is among them. Local."""
-        path, mesh = _path(filename_or_obj), resolve_mesh(mesh)
-        lazy = (opened or {}).get(path)
-        lazy = _open_lazily(path, **options) if lazy is None else lazy
-        dataset = lazy.copy()
-        if shard is not None and opened is None:
-            _check_shard(shard, dataset, path)
-        for name in _distributed_names(lazy):
-            dims = lazy.variables[name].dims
-            axis = dims.index(shard) if shard in dims else None
-            dataset.variables[name].data = Unread(LazyVariable(path, lazy, name), mesh, axis)
-        return dataset
-
-    def open_datatree(self, filename_or_obj: Any, **options: Any) -> NoReturn:
-        """Refused."""
-        raise UnsupportedError(
-            "a DataTree cannot be opened as distributed data; call distarray.xarray.open_dataset "
-            "with group= for each group"
-        )
-
-    open_groups_as_dict = open_datatree
+def open_unread(
+    file: Any,
+    *,
+    shard: Hashable = None,
+    mesh: DeviceMesh | None = None,
+    opened: Mapping[str, xr.Dataset] | None = None,
+    **options: Any,
+) -> xr.Dataset:
+    """What the engine gives xarray. It is taken from those `opened`, if it is among them. Local."""
+    path, mesh = _path(file), resolve_mesh(mesh)
+    lazy = (opened or {}).get(path)
+    lazy = _open_lazily(path, **options) if lazy is None else lazy
+    dataset = lazy.copy()
+    if shard is not None and opened is None:
+        _check_shard(shard, dataset, path)
+    for name in _distributed_names(lazy):
+        dims = lazy.variables[name].dims
+        axis = dims.index(shard) if shard in dims else None
+        dataset.variables[name].data = Unread(LazyVariable(path, lazy, name), mesh, axis)
+    return dataset
 
 
 def _path(file: Any) -> str:

@@ -56,3 +56,42 @@ def test_the_order_of_imports_does_not_matter(tmp_path, modules):
         assert "distarray" in xr.backends.list_engines()
     """
     assert not run_source(source, tmp_path, ranks=None).stderr
+
+
+def test_a_program_that_does_not_use_distarray_does_not_get_it(tmp_path):
+    source = """
+        import sys
+        import xarray as xr
+
+        hook, getitem = sys.excepthook, xr.Variable.__getitem__
+        xr.Dataset({"a": ("x", [1.0, 2.0])}).to_netcdf("a.nc")
+        assert xr.open_dataset("a.nc").a.sum() == 3
+        assert not {"distarray", "mpi4py"} & set(sys.modules)
+        assert sys.excepthook is hook and xr.Variable.__getitem__ is getitem
+
+        a = xr.open_dataset("a.nc", engine="distarray").a
+        assert type(a.data).__name__ == "DistArray" and a.sum() == 3
+    """
+    assert not run_source(source, tmp_path, ranks=None).stderr
+
+
+@pytest.mark.thorough
+def test_all_that_is_changed_in_xarray_is_listed_in_hooks(tmp_path):
+    source = """
+        import sys
+        import xarray
+
+        def members():
+            modules = {k: m for k, m in sys.modules.items() if k.partition(".")[0] == "xarray"}
+            found = {f"{k}:{n}": v for k, m in modules.items() for n, v in vars(m).items()}
+            classes = {k: v for k, v in found.items() if isinstance(v, type)}
+            own = {k: v for k, v in classes.items() if k == f"{v.__module__}:{v.__name__}"}
+            return found | {f"{k}.{n}": v for k, c in own.items() for n, v in vars(c).items()}
+
+        before = members()
+        from distarray.xarray.hooks import HOOKS
+        changed = {k for k, v in members().items() if before.get(k, v) is not v}
+        listed = {f"xarray.{place}" for place in HOOKS}
+        assert changed == listed & set(before) and len(changed) > 15, changed ^ listed
+    """
+    run_source(source, tmp_path, ranks=None)

@@ -53,9 +53,9 @@ def check(source, layouts=("rows", "columns"), plain=PLAIN, events=None):
         "a.interpolate_na('time')",
         "a.interpolate_na('lon', limit=1, method='nearest')",
         "xr.apply_ufunc(signal.detrend, a.fillna(280), input_core_dims=[['time']],"
-        " output_core_dims=[['time']])",
+        " output_core_dims=[['time']], dask='parallelized')",
         "xr.apply_ufunc(signal.detrend, a.fillna(280).isel(lon=[0, 5]), input_core_dims=[['lat']],"
-        " output_core_dims=[['lat']])",
+        " output_core_dims=[['lat']], dask='parallelized')",
         "xr.apply_ufunc(lambda y, x: np.polyfit(x, y, 1), a.fillna(280), a.lon,"
         " input_core_dims=[['lon']] * 2, output_core_dims=[['degree']], vectorize=True)",
         "xr.apply_ufunc(lambda x: np.divmod(np.asarray(x), 7), a, output_core_dims=[[], []],"
@@ -78,6 +78,11 @@ def test_nothing_is_gathered(source):
             f" xr.zeros_like(a) + (a.time == a.time[{step}]) * (a.lat == 10) * (a.lon == 60))"
             for step in (39, 59)
         ],
+        "xr.apply_ufunc(ndimage.binary_fill_holes, a.isel(lon=0) > 275)",
+        "xr.apply_ufunc(lambda x: np.frombuffer(memoryview(x), 'f4').reshape(x.shape), a)",
+        "a.fillna(0).groupby('time.month').reduce(lambda x, axis: x.sum(axis) / x.sum())",
+        "ds[['count']].resample(time='QS').reduce(lambda x, axis: x.max(axis) - x.mean())",
+        "a.fillna(0).resample(time='YS').reduce(np.sum, where=np.arange(8)[:, None] < 3)",
         "a.groupby_bins(ds.series, [0, 0.5, 1]).mean()",
         "a.groupby(ds.land).mean()",
         "ds.series.interpolate_na('time')",
@@ -86,6 +91,38 @@ def test_nothing_is_gathered(source):
 @pytest.mark.filterwarnings("ignore::distarray.GatherWarning")
 def test_what_needs_the_whole_of_an_array_gets_it(source):
     assert_alike(run(source, distributed(PLAIN)), run(source, PLAIN))
+
+
+def test_an_undeclared_function_is_called_once_and_never_on_blocks():
+    a, shapes = distributed(PLAIN).heat, []
+
+    def look(x):
+        shapes.append(x.shape)
+        return np.asarray(x)
+
+    if line().size > 1:
+        with (
+            da.config.override(gather_limit=0),
+            pytest.raises(da.GatherLimitError, match="dask='parallelized'"),
+        ):
+            xr.apply_ufunc(look, a)
+        assert shapes == [a.shape]
+
+
+@pytest.mark.parametrize("cores", [[], ["lon"]])
+@pytest.mark.parametrize("first", [0.5, -1])
+def test_the_first_result_of_all_sets_the_dtype_of_vectorize(first, cores):
+    values = np.array([first, 0.5, -1, -1, -1, 2.5])[:, None] * np.ones(2)
+    results = [
+        xr.apply_ufunc(
+            lambda v: max(0, np.max(v)),
+            xr.DataArray(data, dims=("time", "lon")),
+            input_core_dims=[cores],
+            vectorize=True,
+        )
+        for data in (da.distribute(values), values)
+    ]
+    assert_alike(*results)
 
 
 def test_idxmax_of_another_calendar():
