@@ -1,7 +1,6 @@
 """Add up the terms of a cotangent. Partial terms are added as they are, and reduced once."""
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 from distarray.arrays.array import DistArray
 from distarray.arrays.construction import distribute, to_numpy
 from distarray.autodiff.keys import has_indices, is_basic
-from distarray.autodiff.patches import Patch, add_patches, frame, large_box, plus, scaled
+from distarray.autodiff.stencils import Patch, add_patches, frame, large_box, plus, scaled
 from distarray.autodiff.tape import Memory, Variable, innermost, is_array
 from distarray.backends.host import DType
 from distarray.comm.mesh import DeviceMesh
@@ -17,7 +16,8 @@ from distarray.graph.links import tree_of
 from distarray.graph.sharded import assemble, map_local
 from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import Box, Shape, extents, slices
-from distarray.layout.grid import PLAN_CACHE_SIZE, Dims, replicated_layout
+from distarray.layout.caches import cached
+from distarray.layout.grid import Dims, replicated_layout
 from distarray.layout.plans.cells import dividing_dims
 from distarray.layout.plans.views import projected_layout
 from distarray.primitives.movement.buckets import Move, move_together
@@ -65,7 +65,7 @@ class Owed(NamedTuple):
     dims: Dims
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def _wide(dtype: DType) -> DType:
     return np.dtype(np.float32) if dtype.itemsize == 2 else dtype
 
@@ -215,7 +215,9 @@ class Total:
     def add(self, term: Any, factor: float = 1.0) -> None:
         """Take `factor` times an array, or a `Fresh`, `Scaled`, `Scatter`, `Outside` or `Owed`."""
         kind = type(term)
-        if kind is Scaled:
+        if kind in (float, complex):  # Python's complex numbers take over products with float64.
+            self.add(np.asarray(term)[()], factor)
+        elif kind is Scaled:
             self.add(term.term, factor * term.factor)
         elif kind is Scatter:
             self._take_scatter(term.key, term.array, factor)
@@ -306,6 +308,10 @@ class Total:
         for g in self._parts.values():
             self._add(self._home.place(g), True)
         self._parts = {}
+
+    def is_empty(self) -> bool:
+        """Whether no term has come."""
+        return self._sum is None and not (self._parts or self._owed or self._patches)
 
     def value(self) -> Any:
         """The sum, for reading."""

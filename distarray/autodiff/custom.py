@@ -7,16 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from distarray.arrays.array import DistArray
 from distarray.arrays.tracing import recorder
 from distarray.autodiff.cotangents import Home
-from distarray.autodiff.recording import (
-    has_gradient,
-    name_of,
-    newest_tape,
-    read,
-    shares_memory,
-)
-from distarray.autodiff.tape import Held, Node, Tape, Variable, is_array, is_inexact, refuse
+from distarray.autodiff.keeping import Kept, Seal, copy_of, is_sparse, snapshot
+from distarray.autodiff.operands import check_constant, known
+from distarray.autodiff.recording import can_take_gradient, has_gradient, name_of, newest_tape, read
+from distarray.autodiff.tape import Node, Tape, Variable, is_array, is_inexact, refuse
 from distarray.autodiff.trees import leaves, map_some, map_tree, matching_leaves
 from distarray.settings import mode
 
@@ -76,38 +73,44 @@ class custom_vjp:
             pass
         tape = newest_tape(found)
         active = any([tape.traces(x) and read(x) is not None for x in found])
-        plain, named = map_some(tape.traces, lambda x: x._value, (args, kwargs))
-        held, fixed = Held(), [k % len(args) for k in self._fixed]
+        fixed = [k % len(args) for k in self._fixed]
         if active and any(map(has_gradient, leaves([kwargs, [args[k] for k in fixed]]))):
             refuse(f"{name_of(self)} gives no cotangent for one of its traced arguments")
         if active and not self._rules:
             refuse(f"{name_of(self)} has no derivative yet; call its defvjp")
-        try:
-            for x in found:
-                held.add(x._value)
-            with mode(recorder, None):
-                result = self._rules[0](*plain, **named) if active else (self(*plain, **named), ())
-        finally:
-            held.release()
+        tape.observe(name_of(self), args, kwargs)
+        lent = {id(x): _read_only(x._value) for x in found if tape.traces(x)}
+        plain, named = map_some(tape.traces, lambda x: lent[id(x)], (args, kwargs))
+        with mode(recorder, None):
+            result = self._rules[0](*plain, **named) if active else (self(*plain, **named), ())
         if not (isinstance(result, (tuple, list)) and len(result) == 2):
             raise TypeError(f"the forward rule of {name_of(self)} must return (result, residuals)")
         if any([tape.traces(x) and has_gradient(x) for x in leaves(result)]):
             refuse(f"{name_of(self)} uses a traced array that is none of its arguments; pass it in")
-        result = map_some(tape.traces, lambda x: x._value, result)
-        outputs = _separate(result[0], [x for x in leaves((plain, named)) if is_array(x)])
-        return self._record(tape, args, fixed, outputs, result[1]) if active else outputs
+        returned, residuals = map_some(tape.traces, lambda x: x._value, result)
+        tape.observe(returned, residuals)
+        if not active:
+            outputs = snapshot(returned)
+            return map_some(can_take_gradient, tape.wrap, outputs) if tape.live else outputs
+        outputs = map_tree(lambda x: _owned(x, name_of(self)), returned)
+        traced = map_some(is_inexact, tape.wrap, outputs)
+        # A residual that is an argument or a result needs no copy of its own.
+        twins = {id(lent[id(x)]): x for x in found if tape.traces(x)}
+        twins |= {id(x): y for x, y in zip(leaves(returned), leaves(traced)) if tape.traces(y)}
+        self._record(tape, args, fixed, traced, map_tree(lambda x: twins.get(id(x), x), residuals))
+        return traced
 
     def _record(
-        self, tape: Tape, args: Sequence[Any], fixed: list[int], outputs: Any, residuals: Any
-    ) -> Any:
+        self, tape: Tape, args: Sequence[Any], fixed: list[int], traced: Any, residuals: Any
+    ) -> None:
         free = tuple([x for k, x in enumerate(args) if k not in fixed])
         parents = [x._node if tape.traces(x) else None for x in leaves(free)]
-        traced = map_some(is_inexact, tape.wrap, outputs)
-        known = {id(x._value): x for x in leaves((args, traced)) if tape.traces(x)}
-        scale = max([x.size for x in known.values() if x._node is not None])
+        scale = max([x.size for x, node in zip(leaves(free), parents) if node is not None])
         saved = [*[args[k] for k in sorted(fixed)], residuals]
-        kept = map_tree(lambda x: tape.keep(known.get(id(x), x), scale), saved)
-        homes = map_tree(lambda x: Home(x) if is_inexact(x) else False, outputs)
+        kept = map_tree(
+            lambda x: tape.keep_sparse(x) if is_sparse(x) else tape.keep(x, scale), saved
+        )
+        homes = map_tree(lambda x: Home(x) if is_inexact(x) else False, traced)
         outline, backward, name = map_tree(lambda _: True, free), self._rules[1], name_of(self)
 
         def pullback(received: list[tuple[int, Any]]) -> list[Any]:
@@ -119,7 +122,7 @@ class custom_vjp:
                 ]
             )
             g = map_tree(lambda _: next(cotangents), homes)
-            made = backward(*map_tree(lambda each: each.get(), kept), g)
+            made = backward(*map_tree(_for_the_program, kept), g)
             what = f"what the backward rule of {name} returns"
             if not isinstance(made, (tuple, list)):
                 raise TypeError(f"{what} must be a tuple, with a cotangent for each argument")
@@ -129,7 +132,6 @@ class custom_vjp:
         for k, x in enumerate(leaves(traced)):
             if tape.traces(x):
                 x._node = Node(Home(x), [joint], _numbered(k), "own")
-        return traced
 
 
 def _numbered(k: int) -> Callable[[Any], list[Any]]:
@@ -139,7 +141,7 @@ def _numbered(k: int) -> Callable[[Any], list[Any]]:
 def _checked(parent: Node | None, term: Any) -> Any:
     if parent is None or term is None:
         return None
-    term = term if is_array(term) else np.asarray(term)
+    term = copy_of(term) if is_array(term := known(term)) else np.asarray(term)
     if term.shape != parent.home.shape:
         raise ValueError(
             f"a backward rule returned shape {term.shape} for an argument of {parent.home.shape}"
@@ -147,15 +149,27 @@ def _checked(parent: Node | None, term: Any) -> Any:
     return term
 
 
-def _separate(outputs: Any, others: list[Any]) -> Any:
-    """`outputs`, of which none is a view of another or of the arguments `others`."""
+def _read_only(x: Any) -> Any:
+    if isinstance(x, Variable):
+        return copy_of(x)
+    if not isinstance(x, (np.ndarray, DistArray)) or getattr(x, "_scalar", False):
+        return snapshot(x)
+    view = x[...] if isinstance(x, DistArray) else x.view()
+    view.flags.writeable = False
+    return view
 
-    def separate(x: Any) -> Any:
-        if isinstance(x, (float, complex)):
-            return np.asarray(x)[()]
-        if is_array(x):
-            x = x.copy() if any([shares_memory(x, other) for other in others]) else x
-            others.append(x)
-        return x
 
-    return map_tree(separate, outputs)
+def _owned(x: Any, name: str) -> Any:
+    """A result that the tape alone has. The function may use its buffer again."""
+    x = np.asarray(x)[()] if isinstance(x, (float, complex)) else known(x)
+    if not is_inexact(x):
+        check_constant(x, name)
+    return copy_of(x) if is_array(x) else x
+
+
+def _for_the_program(kept: Kept) -> Any:
+    """A residual that the backward rule can overwrite without harm to other nodes."""
+    value = kept.get()
+    if isinstance(kept, Seal):
+        return _read_only(value)
+    return value if is_sparse(value) else snapshot(value)

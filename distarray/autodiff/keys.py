@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from distarray.autodiff.operands import known
 from distarray.autodiff.tape import is_array
 
 _BASIC = int, np.integer, slice, type(None), type(Ellipsis)
@@ -18,7 +19,10 @@ def plain_key(key: Any) -> Any:
     """`key` with arrays for sequences, and Python's integers for scalars that stand for them."""
 
     def item(each: Any) -> Any:
-        if isinstance(each, (list, tuple, range)):
+        if type(each) is slice:
+            ends = each.start, each.stop, each.step
+            return slice(*[None if end is None else operator.index(end) for end in ends])
+        if isinstance(each := known(each), (list, tuple, range)):
             return np.asarray(each, None if len(each) else np.intp)
         whole = getattr(each, "_scalar", False) and each.dtype.kind in "iu"
         return operator.index(each) if whole else each

@@ -1,35 +1,31 @@
 """Checkpoints: run a function again in the backward pass, in place of keeping its values.
 
 The first run builds the graph as usual, but each value to keep is only numbered. The second builds
-a graph that is thrown away, and fills in the values by their numbers.
+a graph that is thrown away, and fills in the values by their numbers. Both runs must have the
+same `Fingerprint`.
 """
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from contextvars import Context, ContextVar, copy_context
 from dataclasses import dataclass, field
 from functools import wraps
 from types import CellType, FunctionType
 from typing import Any, TypeVar, cast
 
-import numpy as np
-
-from distarray.arrays.array import DistArray
-from distarray.autodiff.recording import read
+from distarray.autodiff.fingerprints import Fingerprint
+from distarray.autodiff.keeping import Kept, Seal, copy_of
 from distarray.autodiff.tape import (
-    Kept,
     Memory,
     Node,
     NotDifferentiableError,
     Tape,
     Variable,
     clock,
-    innermost,
     is_array,
-    is_inexact,
 )
 from distarray.autodiff.trees import leaves, map_tree
-from distarray.graph.sharded import blocks_of
+from distarray.comm.agreement import together
 from distarray.supervision.callers import locate_call
 
 T = TypeVar("T")
@@ -45,10 +41,10 @@ class _Recipe:
     function: Callable[..., Any]
     arguments: Any
     context: Context
+    fingerprint: Fingerprint
     inputs: dict[int, tuple[Variable, Kept, Node | None]] = field(default_factory=dict)
     draws: list[Any] = field(default_factory=list)
     count: int = 0
-    fingerprint: list[tuple[float, float]] = field(default_factory=list)
 
 
 class _Recomputed(Kept):
@@ -72,6 +68,9 @@ class _FirstRun:
             kept = self._tape.protect(root, root._value.size)
             self.recipe.inputs[id(root)] = root, kept, root._node
 
+    def observe(self, things: Sequence[Any]) -> None:
+        self.recipe.fingerprint.add(things)
+
     def keep(self, make: Callable[[], Kept]) -> Kept:
         self.recipe.count += 1
         return _Recomputed(self, self.recipe.count - 1)
@@ -92,11 +91,14 @@ class _SecondRun:
     def __init__(self, tape: Tape, recipe: _Recipe, where: str) -> None:
         self.start, self._tape, self.recipe, self._where = next(clock), tape, recipe, where
         self._values: list[Kept] = []
-        self.draws = iter(recipe.draws)
+        self.draws, self._fingerprint = iter(recipe.draws), Fingerprint(tape)
 
     def touch(self, root: Variable) -> None:
         if id(root) not in self.recipe.inputs:
             self._refuse()
+
+    def observe(self, things: Sequence[Any]) -> None:
+        self._fingerprint.add(things)
 
     def keep(self, make: Callable[[], Kept]) -> Kept:
         self._values.append(make())
@@ -122,21 +124,26 @@ class _SecondRun:
                 x._version = next(clock)
             tape.live, tape.regions = True, [self]
             args, kwargs = map_tree(lambda each: _argument(tape, each), recipe.arguments)
-            found = _fingerprint(tape, _rebound(recipe.function)(*args, **kwargs), recipe)
+            _rebound(recipe.function)(*args, **kwargs)
         finally:
             tape.live, tape.regions = outside
             for x, state in now:
                 x._value, x._node, x._memory, x._readers = state
                 x._version = next(clock)
-        if len(self._values) != recipe.count or not _alike(found, recipe.fingerprint):
-            self._refuse()
+        first = recipe.fingerprint
+        with ExitStack() as agreements:
+            for mesh in first.meshes:  # A sharded constant may differ on some ranks alone.
+                agreements.enter_context(together(mesh._transport))
+            if (len(self._values), self._fingerprint.value) != (recipe.count, first.value):
+                self._refuse()
         return self._values
 
 
 def _argument(tape: Tape, kept: Kept) -> Any:
+    """The function gets a copy of a constant, as it may write to it."""
     value = kept.get()
     untraced = is_array(value) and not tape.traces(value)
-    return value.copy() if untraced and value not in tape.held else value
+    return copy_of(value) if untraced and not isinstance(kept, Seal) else value
 
 
 def _rebound(function: Any) -> Any:
@@ -152,28 +159,6 @@ def _rebound(function: Any) -> Any:
     copy = FunctionType(code, function.__globals__, None, defaults, cells)
     copy.__kwdefaults__ = function.__kwdefaults__
     return copy
-
-
-def _fingerprint(tape: Tape, result: Any, recipe: _Recipe) -> list[tuple[float, float]]:
-    """A measure of this rank's part of each array that a run returned or wrote, with its slack."""
-    written = [x for x, _, node in recipe.inputs.values() if x._node is not node]
-    prints = []
-    for x in [x for x in (*leaves(result), *written) if tape.traces(x) and is_inexact(x)]:
-        read(x)
-        value = innermost(x)
-        blocks = blocks_of(value) if isinstance(value, DistArray) else [value]
-        blocks = [b.astype(np.float32) if b.dtype.itemsize == 2 else b for b in blocks]
-        slack = {2: 1e-2, 4: 1e-5}.get(value.itemsize // (1 + (value.dtype.kind == "c")), 1e-12)
-        with np.errstate(all="ignore"):
-            prints.append((sum([float(np.vdot(b, b).real) for b in blocks]), slack))
-    return prints
-
-
-def _alike(first: list[tuple[float, float]], second: list[tuple[float, float]]) -> bool:
-    return len(first) == len(second) and all(
-        math.isclose(a, b, rel_tol=slack) or (math.isnan(a) and math.isnan(b))
-        for (a, slack), (b, _) in zip(first, second)
-    )
 
 
 def drawn_once(draw: Callable[[], T]) -> T:
@@ -216,14 +201,14 @@ def checkpoint(f: F) -> F:
         scale = max([x.size for x in leaves((args, kwargs)) if tape.traces(x)], default=0)
 
         def keep(x: Any) -> Kept:
-            return Kept(x) if tape.traces(x) else tape.protect(x, scale)
+            return tape.protect(x, scale) if is_array(x) and not tape.traces(x) else Kept(x)
 
-        recipe = _Recipe(_rebound(f), map_tree(keep, (args, kwargs)), copy_context())
+        arguments = map_tree(keep, (args, kwargs))
+        recipe = _Recipe(_rebound(f), arguments, copy_context(), Fingerprint(tape))
         region = _FirstRun(tape, recipe)
         tape.regions.append(region)
         try:
             result = f(*args, **kwargs)
-            recipe.fingerprint = _fingerprint(tape, result, recipe)
         finally:
             tape.regions.pop()
         region.recipe = tape.keep_made(lambda: Kept(recipe))

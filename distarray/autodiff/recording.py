@@ -2,18 +2,20 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from distarray.arrays.array import DistArray
 from distarray.autodiff.cotangents import Fresh, Home, stands_alone
+from distarray.autodiff.keeping import Kept, copy_of, snapshot
+from distarray.autodiff.operands import check_constant, known
 from distarray.autodiff.table import CONSTANT, Expansion, Pullback, Rule, entry_of
 from distarray.autodiff.tape import (
-    Kept,
     Memory,
     Node,
     Tape,
+    Unread,
     Variable,
     clock,
     innermost,
@@ -103,7 +105,7 @@ def prepare_write(x: Variable) -> None:
 
 
 def _copy(value: Any) -> Any:
-    return value.copy("K") if is_array(value) else value
+    return copy_of(value) if is_array(value) else value
 
 
 def escape(x: Variable) -> Any:
@@ -132,12 +134,12 @@ def _whole_block(x: Any) -> Any:
 
 
 def as_operand(x: Any) -> Any:
-    """`x`, or if it is a nested list, the array that NumPy would make of it."""
-    if not isinstance(x, (list, tuple)):
+    """`x`, or if it is a nested list or an array-like, the array that NumPy would make of it."""
+    if not isinstance(x := known(x), (list, tuple, range)):
         return x
     if any([isinstance(leaf, (Variable, DistArray)) for leaf in leaves(x)]):
         return np.stack([as_operand(item) for item in x])
-    return np.asarray(x)
+    return known(np.asarray(x))
 
 
 def apply(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -148,26 +150,40 @@ def apply(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     active = any([read(x) is not None for x in found])
     if entry is CONSTANT:
         return _call(tape, function, args, kwargs)
-    if isinstance(entry, Expansion) and tape.live and (active or entry.always):
-        return _expanded(entry.function, function, args, kwargs)
-    if not active:
+    expands = isinstance(entry, Expansion) and tape.live and (active or entry.always)
+    if not (active or expands):
         return _without_gradient(tape, function, entry, args, kwargs, found)
+    by_ufunc = isinstance(getattr(function, "__self__", function), np.ufunc)
+    args = [known(x, by_ufunc=by_ufunc) for x in args]
+    kwargs = {name: known(x) for name, x in kwargs.items()}
+    if expands:
+        return _expanded(entry.function, function, args, kwargs)
     if entry is None:
         return _without_rule(tape, function, args, kwargs)
-    operands = [name for pullback in entry.pullbacks for name in pullback.of]
-    if any([isinstance(x, (list, tuple)) for x in args]):
-        named = zip(args, [*entry.parameters, *[""] * len(args)])
-        args = [as_operand(x) if name in operands else x for x, name in named]
-    given = _bind(function, entry, args, kwargs)
+    return _by_rule(tape, function, entry, args, kwargs)
+
+
+def _by_rule(tape: Tape, function: Any, rule: Rule, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    operands = [name for pullback in rule.pullbacks for name in pullback.of]
+    for k, (x, name) in enumerate(zip(args, rule.parameters)):
+        if isinstance(x, (list, tuple, range)) and name in operands:
+            args[k] = as_operand(x)
+    kwargs = {name: as_operand(x) if name in operands else x for name, x in kwargs.items()}
+    given = _bind(function, rule, args, kwargs)
     for name, x in given.items():
         if name not in operands and any(map(has_gradient, find_traced([x], []))):
             refuse(f"{name_of(function)} has no derivative with respect to {name}")
+    tape.observe(function, args, kwargs)
     value = _call(tape, function, args, kwargs)
     if not is_inexact(value):
+        check_constant(value, name_of(function))
         return value
-    result = _wrap(tape, value, function, entry, args, kwargs)
+    if not (rule.view or isinstance(function, np.ufunc)):
+        aliased = any([is_array(x) and shares_memory(value, x) for x in given.values()])
+        value = copy_of(value) if aliased else value
+    result = _wrap(tape, value, function, rule, args, kwargs)
     if not (args and result is args[0]):
-        result._node = _node(tape, function, entry, given, result)
+        result._node = _node(tape, function, rule, given, result)
     return result
 
 
@@ -221,8 +237,7 @@ def _wrap(
         return source
     view = tape.wrap(value)
     view._root, view._parent, view._version = root_of(source), source, root_of(source)._version
-    rest = [list(x) if type(x) is list else x for x in args[1:]]
-    view._step = Step(function, rule, rest, kwargs)
+    view._step = Step(function, rule, snapshot(list(args[1:])), snapshot(kwargs))
     return view
 
 
@@ -272,11 +287,18 @@ def _without_gradient(
     found: list[Any],
 ) -> Any:
     """The results are traced too, so that values with a gradient can be written to them."""
-    for x in found if entry is None and not isinstance(function, np.ufunc) else ():
-        prepare_write(x)  # It may write to them.
+    if not isinstance(entry, Rule) and not isinstance(function, np.ufunc):
+        for x in found:
+            prepare_write(x)  # It may write to them.
+    is_view = isinstance(entry, Rule) and entry.view and bool(args)
+    # Of a view's source only what is used counts, so that a large table is not read for each row.
+    source = [Unread(args[0]) if tape.traces(args[0]) else None] if is_view else []
+    tape.observe(function, source, args[is_view:], kwargs)
     value = _call(tape, function, args, kwargs)
-    if isinstance(entry, Rule) and entry.view and args and shares_memory(value, args[0]):
+    if is_view and shares_memory(value, args[0]):
         return _wrap(tape, value, function, entry, args, kwargs)
+    if is_view:
+        tape.observe(value)
 
     def traced(made: Any) -> Any:
         if aliases := [x for x in found if shares_memory(made, x)]:
@@ -302,25 +324,45 @@ def _without_rule(tape: Tape, function: Any, args: Sequence[Any], kwargs: Mappin
     if isinstance(function, np.ufunc):
         value = _call(tape, function, args, kwargs)
         if not any(map(is_inexact, leaves(value))):
+            for each in leaves(value):
+                check_constant(each, name_of(function))
             return value
-    return refuse(
+    return refuse_without_rule(function)
+
+
+def refuse_without_rule(function: Any) -> NoReturn:
+    """Raise because `function` was given an array with a gradient."""
+    refuse(
         f"{name_of(function)} has no derivative rule. Give it one with custom_vjp, or pass it "
         "stop_gradient(x) if its result is to count as a constant"
     )
 
 
 def record(
-    value: Any, operands: Sequence[Any], tape: Tape, pullback: Callable[[Any], Sequence[Any]]
+    value: Any,
+    operands: Sequence[Any],
+    tape: Tape,
+    pullback: Callable[[Any], Sequence[Any]],
+    settings: Any = None,
 ) -> Any:
-    """`value`, a new array made of `operands`, traced. For what does not fit the table."""
+    """`value`, a new array made of `operands`, traced. For what does not fit the table.
+
+    `settings` are all else that decides `value`. Without them a checkpoint has to read `value` to
+    tell that a second run gave the same.
+    """
+    tape.observe(value if settings is None else settings)
     parents = [x._node if tape.traces(x) and tape.live else None for x in operands]
-    if not any(parents) or not is_inexact(value):
-        return tape.wrap(value) if tape.live and can_take_gradient(value) else value
-    return tape.wrap(value, Node(Home(value), parents, pullback))
+    if any(parents) and is_inexact(value):
+        return tape.wrap(value, Node(Home(value), parents, pullback))
+    if any(parents):
+        check_constant(value, "this call")
+    return tape.wrap(value) if tape.live and can_take_gradient(value) else value
 
 
 def opened(operands: Sequence[Any]) -> tuple[Tape, list[Any], list[bool]]:
     """The tape of some traced `operands`, their values, and which of them need a cotangent."""
     tape = newest_tape(find_traced(operands, []))
     wanted = [tape.traces(x) and read(x) is not None for x in operands]
+    operands = list(map(known, operands))
+    tape.observe(operands)
     return tape, [value_of(x, tape) for x in operands], wanted

@@ -9,11 +9,6 @@ from distarray.autodiff.recording import opened, record
 from distarray.autodiff.tape import refuse
 
 
-def is_sparse(x: Any) -> bool:
-    """Whether `x` is a sparse matrix. SciPy is not imported to find out."""
-    return hasattr(type(x), "nnz")
-
-
 def scipy_is_asking(caller: FrameType) -> bool:
     """Whether SciPy converts the operand of a product. Given an object, it lets that multiply."""
     module = caller.f_globals.get("__name__", "")
@@ -26,8 +21,13 @@ def product(ufunc: np.ufunc, x: Any, matrix: Any, on_left: bool) -> Any:
     if ufunc is not np.matmul and not by_star:
         refuse("of sparse matrices, only the matrix product with a traced array has a derivative")
     tape, (value,), (wanted,) = opened([x])
+    tape.observe(matrix)
     made = matrix @ value if on_left else value @ matrix
     if not wanted:
-        return record(made, [x], tape, list)
-    turned = tape.keep_sparse(matrix.T)
-    return record(made, [x], tape, lambda g: [turned.get() @ g if on_left else g @ turned.get()])
+        return record(made, [x], tape, list, on_left)
+    kept = tape.keep_sparse(matrix)
+
+    def pullback(g: Any) -> list[Any]:
+        return [kept.get().T @ g if on_left else g @ kept.get().T]
+
+    return record(made, [x], tape, pullback, on_left)

@@ -9,7 +9,7 @@ from weakref import ref
 
 import numpy as np
 
-from distarray.arrays.array import DistArray
+from distarray.autodiff.keeping import LARGE, Copies, Kept, Seal, copy_of, is_sharded, snapshot
 from distarray.autodiff.trees import leaves, map_some
 from distarray.errors import UnsupportedError
 from distarray.supervision.callers import locate_call
@@ -17,9 +17,8 @@ from distarray.supervision.callers import locate_call
 clock = count(1)
 """Orders tapes, nodes, arrays and writes."""
 
-_HELD_ELEMENTS, _HELD_RATIO = 1 << 16, 4
-"""A constant is held, not copied, if it is this large and outweighs the traced arrays this much."""
-
+_SEALED_RATIO = 4
+"""A constant is sealed, not copied, only if it outweighs the traced arrays this much."""
 
 Takes = Literal["value", "multiple", "own", "terms", "list"]
 
@@ -97,6 +96,7 @@ class Variable:
         "_born",
         "_memory",
         "_node",
+        "_number",
         "_parent",
         "_readers",
         "_root",
@@ -113,6 +113,14 @@ class Variable:
         self._step: Any = None
         self._readers: list[ref[Kept]] = []
         self._version = self._born = next(clock)
+        self._number, tape.count = tape.count, tape.count + 1
+
+
+class Unread:
+    """For observers, an argument whose elements the call does not read, as a write's target."""
+
+    def __init__(self, target: Variable) -> None:
+        self.target = target
 
 
 def root_of(x: Variable) -> Variable:
@@ -120,24 +128,12 @@ def root_of(x: Variable) -> Variable:
     return x if x._root is None else x._root
 
 
-class Kept:
-    """A value for the backward pass, as it was when it was kept."""
-
-    __slots__ = ("__weakref__", "value")
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def get(self) -> Any:
-        return self.value
-
-
 def save_readers(root: Variable) -> None:
     """Copy what has been kept of `root`, which is about to change."""
     copies: dict[int, tuple[Any, Any]] = {}
     for kept in [kept for reader in root._readers if (kept := reader()) is not None]:
         if id(kept.value) not in copies:
-            copies[id(kept.value)] = kept.value, kept.value.copy()
+            copies[id(kept.value)] = kept.value, copy_of(kept.value)
         kept.value = copies[id(kept.value)][1]
     root._readers = []
 
@@ -149,6 +145,9 @@ class Region(Protocol):
 
     def touch(self, root: Variable) -> None:
         """An older array is being read or written."""
+
+    def observe(self, things: Sequence[Any]) -> None:
+        """A call is being made with these arguments."""
 
     def keep(self, make: Callable[[], Kept]) -> Kept:
         """``make()``, or a stand-in for it."""
@@ -166,7 +165,15 @@ class Tape:
         """Whether the backward pass may come after the program has got control back."""
         self.regions: list[Region] = []
         self.recomputed: list[Region] = []
-        self.held = Held()
+        self.count = 0
+        """How many arrays it has traced."""
+        self.observers: list[Callable[[Sequence[Any]], None]] = []
+        """Each is shown the arguments of every call."""
+        self.take_over: Callable[[Variable], None] | None = None
+        """Makes a `SHARED` array the tape's own, before it takes a value with a gradient."""
+        self.frozen: set[int] = set()
+        """The identities of constants that are not expected to change, whatever their size."""
+        self._copies = Copies()
 
     def wrap(self, value: Any, node: Node | None = None, memory: Memory = Memory.OWN) -> Any:
         """`value` as a traced array."""
@@ -176,17 +183,22 @@ class Tape:
         """Whether `x` is one of this tape's arrays."""
         return isinstance(x, Variable) and x._tape is self
 
+    def observe(self, *things: Any) -> None:
+        """Show the function and arguments of a call, which have been `read`, to all who watch."""
+        if self.live and (self.regions or self.observers):
+            found = leaves(things)
+            for observer in (*self.observers, *[region.observe for region in self.regions]):
+                observer(found)
+
     def keep(self, x: Any, scale: int) -> Kept:
         """Keep `x`, which has just been read by an operation on traced arrays of size `scale`."""
         if not is_array(x) and not any(map(is_array, leaves(x))):
-            return Kept(list(x) if type(x) is list else x)
+            return Kept(snapshot(x))
         return self.keep_made(lambda: self.protect(x, scale))
 
     def keep_sparse(self, matrix: Any) -> Kept:
         """Keep a constant sparse matrix."""
-        large = matrix.nnz >= _HELD_ELEMENTS and not self.lasting
-        held = large and self.held.add(getattr(matrix, "data", None))
-        return self.keep_made(lambda: Kept(matrix if held else matrix.copy()))
+        return self.keep_made(lambda: self._copies.of_sparse(matrix))
 
     def keep_made(self, make: Callable[[], Kept]) -> Kept:
         """``make()``, unless a region will compute it again."""
@@ -198,55 +210,10 @@ class Tape:
             kept = Kept(x._value)
             root_of(x)._readers.append(ref(kept))
             return kept
-        return Kept(map_some(is_array, lambda each: self._constant(each, scale), x))
-
-    def _constant(self, x: Any, scale: int) -> Any:
-        x = x._value if self.traces(x) else x
-        if x in self.held or not is_array(x):
-            return x
-        large = x.size >= max(_HELD_ELEMENTS, _HELD_RATIO * scale)
-        return x if large and not self.lasting and self.held.add(x) else x.copy()
-
-
-class Held:
-    """Arrays that are read-only for a while, which saves copying them."""
-
-    def __init__(self) -> None:
-        self._arrays: dict[int, Any] = {}
-
-    def __contains__(self, x: Any) -> bool:
-        return id(x) in self._arrays
-
-    def add(self, x: Any) -> bool:
-        """Hold `x` and its base, and tell whether they are read-only now."""
-        if not isinstance(x, (np.ndarray, DistArray)):
-            return False
-        for each in (x, x.base):
-            if isinstance(each, (np.ndarray, DistArray)) and each.flags.writeable:
-                if not _can_be_let_go(each):
-                    return False
-                _set_writeable(each, False)
-                self._arrays[id(each)] = each
-        return True
-
-    def release(self) -> None:
-        """Make them writeable again."""
-        for x in sorted(self._arrays.values(), key=lambda x: is_array(x.base)):
-            _set_writeable(x, True)
-        self._arrays.clear()
-
-
-def _can_be_let_go(x: Any) -> bool:
-    """NumPy makes an array writeable only if it can tell that the memory's owner is."""
-    try:
-        _set_writeable(x, True)
-    except ValueError:
-        return False
-    return True
-
-
-def _set_writeable(x: Any, allowed: bool) -> None:
-    if isinstance(x, DistArray):
-        x._writeable = allowed
-    else:
-        x.flags.writeable = allowed
+        x = map_some(self.traces, lambda each: each._value, x)
+        if not is_array(x) or isinstance(x, Variable) or x.size < LARGE:
+            return Kept(snapshot(x))
+        if not is_sharded(x):
+            return self._copies.of_array(x)
+        outweighs = id(x) in self.frozen or x.size >= _SEALED_RATIO * scale
+        return Seal(x) if outweighs and not self.lasting and Seal.can_take(x) else Kept(copy_of(x))

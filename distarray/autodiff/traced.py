@@ -11,7 +11,9 @@ from distarray.arrays.array import DistArray
 from distarray.arrays.construction import distribute
 from distarray.arrays.tracing import recorder
 from distarray.autodiff import sparse
+from distarray.autodiff.keeping import is_sparse
 from distarray.autodiff.keys import plain_key
+from distarray.autodiff.operands import is_array_like
 from distarray.autodiff.recording import (
     apply,
     can_take_gradient,
@@ -22,7 +24,7 @@ from distarray.autodiff.recording import (
     shares_memory,
 )
 from distarray.autodiff.tape import Memory, Tape, Variable, innermost, is_array, refuse
-from distarray.autodiff.writes import REMEDY, call_with_out, is_scalar, write
+from distarray.autodiff.writes import REMEDY, call_function, call_with_out, is_scalar, write
 from distarray.settings import mode
 
 _METADATA = """itemsize nbytes strides flags device mesh placements spec shards local_shape
@@ -36,7 +38,7 @@ def _operator(ufunc: np.ufunc, *, reflected: bool = False) -> Callable[[Any, Any
     def method(self: Any, other: Any) -> Any:
         if getattr(type(other), "__array_ufunc__", True) is None and not reflected:
             return NotImplemented
-        if sparse.is_sparse(other):
+        if is_sparse(other):
             return sparse.product(ufunc, self, other, reflected)
         return apply(ufunc, (other, self) if reflected else (self, other), {})
 
@@ -84,6 +86,7 @@ class Traced(Variable):
 
     __slots__ = ()
     __array_priority__ = 100.0
+    __pandas_priority__ = 5000
 
     __add__, __radd__, __iadd__ = _family(np.add)
     __sub__, __rsub__, __isub__ = _family(np.subtract)
@@ -148,13 +151,13 @@ class Traced(Variable):
     ) -> Any:
         if not find_traced(kwargs.values(), find_traced(args, [])):
             return self._create(function, args, kwargs)
-        return (call_with_out if "out" in kwargs else apply)(function, args, kwargs)
+        return call_function(function, args, kwargs)
 
     def _create(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """A creation function that was given this array as ``like=``."""
         model = next((x for x in args if isinstance(x, DistArray)), innermost(self))
         made = function(*args, **kwargs, **{"like": model} if is_array(model) else {})
-        return _as_created(self._tape, made, args)
+        return _as_created(self._tape, function, made, [*args, *kwargs.values()])
 
     def __getattr__(self, name: str) -> Any:
         if name in _FORWARDED:
@@ -262,10 +265,13 @@ class Traced(Variable):
         return self
 
 
-def _as_created(tape: Tape, made: Any, args: Sequence[Any]) -> Any:
+def _as_created(tape: Tape, function: Any, made: Any, args: Sequence[Any]) -> Any:
     if not tape.live or not can_take_gradient(made):
         return made
-    shared = any([shares_memory(made, x) for x in args])
+    if not function.__name__.startswith("empty"):
+        tape.observe(made)
+    sources = [np.asarray(x) if is_array_like(x) and not is_array(x) else x for x in args]
+    shared = any([shares_memory(made, x) for x in sources])
     return tape.wrap(made, None, Memory.ESCAPED if shared else Memory.OWN)
 
 
@@ -281,6 +287,6 @@ def recorder_of(tape: Tape) -> Callable[..., Any]:
             made = function(*args, **kwargs)
         if not creates or any([made is x for x in args]):
             return made
-        return _as_created(tape, made, args)
+        return _as_created(tape, function, made, [*args, *kwargs.values()])
 
     return record

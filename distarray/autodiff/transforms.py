@@ -1,7 +1,6 @@
 """Functions that turn a function into its derivative."""
 
 import operator
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import wraps
@@ -10,9 +9,13 @@ from typing import Any
 import numpy as np
 
 from distarray.arrays.tracing import recorder
+from distarray.autodiff.aliases import Withdrawals
+from distarray.autodiff.arguments import OtherArguments
 from distarray.autodiff.cotangents import Home, gradients
+from distarray.autodiff.keeping import Seal, copy_of
+from distarray.autodiff.operands import check_constant, known
 from distarray.autodiff.recomputing import current_tape
-from distarray.autodiff.recording import can_take_gradient, prepare_write, read
+from distarray.autodiff.recording import prepare_write, read
 from distarray.autodiff.sweep import sweep
 from distarray.autodiff.tape import (
     Memory,
@@ -20,7 +23,6 @@ from distarray.autodiff.tape import (
     NotDifferentiableError,
     Tape,
     Variable,
-    innermost,
     is_array,
     is_inexact,
 )
@@ -29,12 +31,6 @@ from distarray.autodiff.trees import leaves, map_some, map_tree, matching_leaves
 from distarray.autodiff.writes import is_scalar
 from distarray.settings import mode
 
-_HELD = (
-    "While a gradient is taken, the differentiated arguments and any large matrix that has been "
-    "multiplied by are read-only outside the trace, as the backward pass needs them. "
-    "Write to a copy."
-)
-
 
 class Differentiation:
     """One forward pass, and the backward passes of it."""
@@ -42,13 +38,15 @@ class Differentiation:
     def __init__(self, *, lasting: bool = False) -> None:
         self.tape = Tape(Traced, lasting=lasting)
         self._inputs: dict[Node, Any] = {}
+        self._seals: list[Seal] = []
+        self.unused: list[bool] = []
+        """After `backward`, for each input whether the value did not depend on it."""
 
     def __enter__(self) -> "Differentiation":
         return self
 
     def __exit__(self, *_: object) -> None:
         self.tape.live = False
-        self.tape.held.release()
 
     def input(self, value: Any) -> Any:
         """`value` as an array to differentiate by. Writes to that do not reach `value`."""
@@ -60,36 +58,27 @@ class Differentiation:
                 "only floats, and plain or distributed arrays of floats, can be differentiated by; "
                 f"got {type(value).__name__} {kind}".strip()
             )
-        if self.tape.lasting or isinstance(value, Variable):
-            value = value.copy()
+        if self.tape.lasting or not Seal.can_take(value):
+            value, memory = copy_of(known(value)), Memory.OWN
         else:
-            self.tape.held.add(value)
+            self._seals.append(Seal(value))
+            memory = Memory.BORROWED
         leaf = Node(Home(value))
         self._inputs[leaf] = value
-        return self.tape.wrap(value, leaf, Memory.BORROWED)
-
-    def others(self, tree: Any) -> Any:
-        """Arguments that are not differentiated by, traced so that copies of them take writes."""
-        arrays = {id(x): x for x in leaves(tree) if can_take_gradient(x)}
-        owners = Counter(map(_owner, arrays.values()))
-        traced = {
-            key: self.tape.wrap(x, None, Memory.ESCAPED if owners[_owner(x)] > 1 else Memory.SHARED)
-            for key, x in arrays.items()
-        }
-        return map_some(lambda x: id(x) in traced, lambda x: traced[id(x)], tree)
+        return self.tape.wrap(value, leaf, memory)
 
     @contextmanager
-    def forward(self) -> Iterator[None]:
+    def forward(self, withdrawals: Withdrawals | None = None) -> Iterator[None]:
         """The forward pass runs in here."""
         try:
             with mode(recorder, recorder_of(self.tape)), mode(current_tape, self.tape):
                 yield
-        except ValueError as error:
+        except (AttributeError, TypeError, ValueError) as error:
             # NumPy hides an error from ``float(x)`` behind one about sequences.
             if isinstance(error.__cause__, NotDifferentiableError):
                 raise error.__cause__.with_traceback(error.__traceback__) from None
-            if "read-only" in str(error):
-                error.add_note(_HELD)
+            if withdrawals:
+                withdrawals.explain(error)
             raise
 
     def output(self, tree: Any) -> Any:
@@ -103,22 +92,26 @@ class Differentiation:
 
     def node(self, x: Any) -> Node | None:
         """The node of an output."""
-        return read(x) if self.tape.traces(x) else None
+        if self.tape.traces(x):
+            return read(x)
+        if not (is_inexact(x) or isinstance(x, (float, complex))):
+            check_constant(x, "the function")  # It might hide traced arrays.
+        return None
 
     def backward(self, seeds: Sequence[tuple[Node | None, Any]], *, partial: bool) -> list[Any]:
         """The cotangent of each input. With `partial` they stay as they came, and in float32."""
         self.tape.live = False
-        totals = sweep(self.tape, [(n, g) for n, g in seeds if n is not None], self._inputs)
-        values = list(self._inputs.values())
-        found = gradients(totals, values, partial=partial)
+        with np.errstate(all="ignore"):  # Rules may pass through 0 * inf, and mend the result.
+            totals = sweep(self.tape, [(n, g) for n, g in seeds if n is not None], self._inputs)
+            self.unused, values = [t.is_empty() for t in totals], list(self._inputs.values())
+            found = gradients(totals, values, partial=partial)
+        for seal in self._seals:
+            seal.get()
         return found if partial else list(map(_as_value_is, found, values))
 
     def scalar_gradients(self, result: Any, has_aux: bool, *, partial: bool) -> tuple[Any, Any]:
         """The `result` of a function with a scalar value, untraced, and the inputs' gradients."""
-        if has_aux and not (isinstance(result, (tuple, list)) and len(result) == 2):
-            raise TypeError(f"with has_aux the function must return a pair, not {result!r}")
-        value = result[0] if has_aux else result
-        _check_scalar(value)
+        value = _scalar_of(result, has_aux)
         node = self.node(value)
         seed = None if node is None else np.ones((), node.home.dtype)[()]
         return self.output(result), self.backward([(node, seed)], partial=partial)
@@ -128,21 +121,19 @@ def _is_subclass(x: Any) -> bool:
     return isinstance(x, (np.ma.MaskedArray, np.matrix))
 
 
-def _owner(x: Any) -> int:
-    base = innermost(x).base
-    return id(base if is_array(base) else innermost(x))
-
-
 def _as_value_is(g: Any, value: Any) -> Any:
     g = g.astype(value.dtype, copy=False)
     return g[()] if is_scalar(value) else g
 
 
-def _check_scalar(value: Any) -> None:
+def _scalar_of(result: Any, has_aux: bool) -> Any:
+    if has_aux and not (isinstance(result, (tuple, list)) and len(result) == 2):
+        raise TypeError(f"with has_aux the function must return a pair, not {result!r}")
+    value = result[0] if has_aux else result
     if isinstance(value, float) or (
         is_inexact(value) and not value.shape and value.dtype.kind != "c"
     ):
-        return
+        return value
     got = type(value).__name__
     if is_array(value) or isinstance(value, np.generic):
         got = f"shape {value.shape} and dtype {value.dtype}"
@@ -185,11 +176,15 @@ def value_and_grad(
         chosen = list(dict.fromkeys([k % len(args) for k in positions]))
         with Differentiation() as run:
             rest = [None if k in chosen else x for k, x in enumerate(args)]
-            given, kwargs = run.others((rest, kwargs))
-            for k in chosen:
-                given[k] = map_tree(run.input, args[k])
-            with run.forward():
-                result = f(*given, **kwargs)
+            inputs = {k: map_tree(run.input, args[k]) for k in chosen}
+            others = OtherArguments(run.tape)
+            given, kwargs = others.trace((tuple(rest), kwargs))
+            try:
+                with run.forward(others.withdrawals):
+                    result = f(*[inputs.get(k, x) for k, x in enumerate(given)], **kwargs)
+            finally:
+                written = others.give_back(run.output)
+            others.check(_scalar_of(result, has_aux), written)
             value, found = run.scalar_gradients(result, has_aux, partial=False)
         each = iter(found)
         slopes = {k: map_tree(lambda _: next(each), args[k]) for k in chosen}
@@ -263,7 +258,7 @@ def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[An
 
     def pullback(cotangent: Any) -> Any:
         seeds = matching_leaves(outline, cotangent, "the cotangent")
-        seeds = [g if g is None or is_array(g) else np.asarray(g) for g in seeds]
+        seeds = [g if g is None or is_array(g) else np.asarray(g) for g in map(known, seeds)]
         for g, shape in zip(seeds, shapes):
             if g is not None and g.shape != shape:
                 raise ValueError(f"a cotangent has shape {g.shape}, but its value has {shape}")
@@ -293,6 +288,6 @@ def stop_gradient(x: Any) -> Any:
         while isinstance(each, Variable):
             read(each)
             each = each._value
-        return each.copy() if is_array(each) else each
+        return copy_of(each) if is_array(each) else each
 
     return map_some(lambda each: isinstance(each, Variable), constant, x)

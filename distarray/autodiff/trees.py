@@ -1,5 +1,6 @@
 """Arguments and results that are lists, tuples and dicts of arrays, nested to any depth."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,7 @@ def map_tree(change: Callable[[Any], Any], tree: Any) -> Any:
         items = [map_tree(change, item) for item in tree]
         return tree._make(items) if hasattr(tree, "_make") else type(tree)(items)
     if isinstance(tree, dict):
-        return {key: map_tree(change, item) for key, item in tree.items()}
+        return _alike(tree, {key: map_tree(change, item) for key, item in tree.items()})
     return None if tree is None else change(tree)
 
 
@@ -21,9 +22,34 @@ def map_some(chosen: Callable[[Any], bool], change: Callable[[Any], Any], tree: 
     if not any(map(chosen, leaves(tree))):
         return tree
     if isinstance(tree, dict):
-        return {key: map_some(chosen, change, item) for key, item in tree.items()}
+        return _alike(tree, {key: map_some(chosen, change, item) for key, item in tree.items()})
     items = [map_some(chosen, change, item) for item in tree]
     return tree._make(items) if hasattr(tree, "_make") else type(tree)(items)
+
+
+def _alike(model: dict[Any, Any], items: dict[Any, Any]) -> dict[Any, Any]:
+    """`items` in a dict of the class of `model`, such as a ``defaultdict``."""
+    if type(model) is dict:
+        return items
+    made = copy.copy(model)
+    for key, item in items.items():
+        made[key] = item
+    return made
+
+
+def replace_leaves(tree: Any, change: Callable[[Any], Any]) -> Any:
+    """As `map_tree`, but in place. Only a tuple with a changed item is made anew."""
+    if isinstance(tree, tuple):
+        items = [replace_leaves(item, change) for item in tree]
+        if all([new is old for new, old in zip(items, tree)]):
+            return tree
+        return tree._make(items) if hasattr(tree, "_make") else type(tree)(items)
+    if not isinstance(tree, (list, dict)):
+        return None if tree is None else change(tree)
+    for key, item in list(tree.items() if isinstance(tree, dict) else enumerate(tree)):
+        if (new := replace_leaves(item, change)) is not item:
+            tree[key] = new
+    return tree
 
 
 def leaves(tree: Any) -> list[Any]:

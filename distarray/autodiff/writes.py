@@ -1,7 +1,10 @@
 """Writes to traced arrays. They happen in place, and their adjoints touch only what they wrote."""
 
+import inspect
 import operator
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cache
 from itertools import pairwise
 from math import prod
 from typing import Any
@@ -11,7 +14,7 @@ import numpy as np
 from distarray.arrays.array import DistArray
 from distarray.autodiff.cotangents import Fresh, Home, Outside, Scaled, able_to_take
 from distarray.autodiff.keys import is_basic, may_repeat, plain_key
-from distarray.autodiff.patches import large_box
+from distarray.autodiff.operands import known
 from distarray.autodiff.recording import (
     Step,
     apply,
@@ -23,9 +26,12 @@ from distarray.autodiff.recording import (
     shares_memory,
     value_of,
 )
+from distarray.autodiff.stencils import large_box
+from distarray.autodiff.table import entry_of
 from distarray.autodiff.tape import (
     Memory,
     Node,
+    Unread,
     Variable,
     clock,
     innermost,
@@ -69,7 +75,12 @@ def write(target: Any, key: Any, value: Any, sign: int = 0) -> None:
             "this writes a traced value to an array that the program can also reach untraced, as "
             "after np.asarray or to_local; write to a copy() of it"
         )
+    if root._memory is Memory.SHARED and source is not None and tape.take_over:
+        if not innermost(target).flags.writeable:
+            raise ValueError("assignment destination is read-only")
+        tape.take_over(root)
     prepare_write(target)
+    tape.observe(Unread(target), sign, key, value)
     plain = value_of(value, tape)
     if (holder := able_to_take(root._value, plain)) is not root._value:
         root._value, root._version = holder, next(clock)
@@ -146,6 +157,25 @@ def _written_last(target: Any, key: Any, shape: tuple[int, ...]) -> Any:
     return marks[key] == numbers
 
 
+@cache
+def _positional_names(function: Any) -> tuple[str, ...]:
+    """The parameters of `function` that can be given by position, if ``out`` is one of them."""
+    for each in (function, getattr(entry_of(function), "function", function)):
+        with suppress(TypeError, ValueError):  # Compiled functions may have no signature.
+            parameters = inspect.signature(each).parameters.values()
+            names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+            return tuple(names) if "out" in names else ()
+    return ()
+
+
+def call_function(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """`apply` for one of NumPy's functions, which may have been given ``out`` by position."""
+    if (names := _positional_names(function)) and len(names) >= len(args) > names.index("out"):
+        at = names.index("out")
+        args, kwargs = args[:at], {**dict(zip(names[at:], args[at:])), **kwargs}
+    return (call_with_out if "out" in kwargs else apply)(function, args, kwargs)
+
+
 def call_with_out(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """`apply`, with NumPy's ``out=``, and for ufuncs ``where=``."""
     options = dict(kwargs)
@@ -156,6 +186,8 @@ def call_with_out(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any])
         (out,) = out
     elementwise = isinstance(function, np.ufunc) and not function.signature
     mask = options.pop("where", True) if elementwise else True
+    if elementwise and any(map(has_gradient, (*args, out))):
+        args = [known(x, by_ufunc=True) for x in args]
     if mask is not True:  # What is masked out must not give a NaN, which would reach the gradient.
         args = [np.where(mask, x, 1) if is_array(x) else x for x in args]
     if out is None:
@@ -165,6 +197,7 @@ def call_with_out(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any])
         return out
     casting = options.pop("casting", "same_kind" if elementwise else "unsafe")
     result = function(*args, **options)
+    result = result if hasattr(result, "dtype") else np.asarray(result)
     if not np.can_cast(result.dtype, out.dtype, casting):
         raise TypeError(
             f"Cannot cast {name_of(function)} output from {result.dtype!r} to {out.dtype!r} "

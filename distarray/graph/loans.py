@@ -5,8 +5,8 @@ becomes the base of the other's views. So reference counts tell when the program
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
-from weakref import ref
+from typing import Any, NamedTuple, Protocol
+from weakref import WeakKeyDictionary, WeakSet, ref
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import as_strided
 from distarray.backends.host import HOST, Backend, Block
 from distarray.backends.insides import other_references
 from distarray.graph.sharded import Sharded, blocks_of
-from distarray.graph.storage import release, storage_of
+from distarray.graph.storage import Storage, release, storage_of
 
 
 class _Loan(NamedTuple):
@@ -26,6 +26,21 @@ class _Loan(NamedTuple):
 
 _loans: dict[int, dict[int, _Loan]] = {}
 """By allocation, and then by the weak reference whose death ends the loan."""
+
+
+class Watcher(Protocol):
+    """Something that relies on the count of writes to a storage."""
+
+    def before_loan(self) -> None:
+        """Writes are about to go uncounted."""
+
+
+_watchers: WeakKeyDictionary[Storage, WeakSet[Watcher]] = WeakKeyDictionary()
+
+
+def watch_loans(x: Sharded, watcher: Watcher) -> None:
+    """Tell `watcher`, while it lives, before the program gets to write to the blocks of `x`."""
+    _watchers.setdefault(storage_of(x), WeakSet()).add(watcher)
 
 
 def _record(ours: Block, theirs: Block, adopted: bool, backend: Backend) -> None:
@@ -49,15 +64,19 @@ def lend(block: Block, x: Sharded) -> Block:
     if x._layout.replicated or not block.size:
         return block
     storage_of(x).lendings += 1
+    if _watchers and (x._writeable or backend is not HOST):
+        for watcher in _watchers.pop(x._storage, ()):
+            watcher.before_loan()
     loans = list(_loans.get(id(backend.root(block)), {}).values())
     if backend is not HOST:
         for whole in () if loans else blocks_of(x if x._base is None else x._base):
             adopt(whole, backend)
         return block
     for loan in loans:
-        if loan.ours() is block and loan.theirs and (theirs := loan.theirs()) is not None:
+        theirs = loan.theirs() if loan.ours() is block and loan.theirs else None
+        if theirs is not None and theirs.flags.writeable == x._writeable:
             return theirs
-    _record(block, theirs := as_strided(block), False, backend)
+    _record(block, theirs := as_strided(block, writeable=x._writeable), False, backend)
     return theirs
 
 

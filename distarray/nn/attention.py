@@ -1,14 +1,14 @@
 """Attention, on arrays of shape (..., heads, positions, features)."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from distarray.layout.box_layout import Layout, box_layout, held_boxes
 from distarray.layout.boxes import Box, Interval, Shape, whole
-from distarray.layout.grid import PLAN_CACHE_SIZE, GridLayout, replicated_layout
+from distarray.layout.caches import cached
+from distarray.layout.grid import GridLayout, replicated_layout
 from distarray.layout.plans.alignment import plan_alignment
 from distarray.layout.plans.cells import Cells, crossed_layout, leading_grid
 from distarray.layout.plans.views import projected_layout, rescaled_layout
@@ -38,7 +38,7 @@ def shared_heads(heads: Interval, group: int) -> Interval:
     return (first // group, -(-last // group)) if first < last else (0, 0)
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def _cells(group: int, query: Layout, key: Layout, value: Layout, *mask: Layout) -> Cells:
     """A cell is some queries, with all their features."""
     ndim = len(query.shape)
@@ -138,5 +138,5 @@ def scaled_dot_product_attention(
         lambda cell, *blocks: attention(cell).attend(*blocks),
         arrays,
         dtype,
-        Backward(backward),
+        Backward(backward, settings=("attention", factor, is_causal)),
     )

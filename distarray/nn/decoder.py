@@ -1,7 +1,6 @@
 """The attention of a decoder as one operation, from the projections to merged heads."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -12,7 +11,8 @@ from distarray.autodiff.recording import has_gradient
 from distarray.autodiff.tape import refuse
 from distarray.layout.box_layout import Layout, box_layout, held_boxes, simplest_layout
 from distarray.layout.boxes import Box, Interval, Shape, volume
-from distarray.layout.grid import PLAN_CACHE_SIZE, GridLayout, Split, even_split, unsplit
+from distarray.layout.caches import cached
+from distarray.layout.grid import GridLayout, Split, even_split, unsplit
 from distarray.layout.plans.cells import Cells, dividing_dims, leading_grid
 from distarray.nn.attending import Attention
 from distarray.nn.attention import shared_heads
@@ -21,7 +21,7 @@ from distarray.nn.kernels import Backward, as_array, beside, float_type, run, wi
 from distarray.nn.rotary import rotate, rotation
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def _split_heads(layout: Layout, heads: int, width: int) -> GridLayout:
     """A grid of (batch, heads): as the queries lie if they are in whole heads, else an even one."""
     (batch, length, _), end = layout.shape, heads * width
@@ -41,7 +41,7 @@ def _split_heads(layout: Layout, heads: int, width: int) -> GridLayout:
     return rows.replace(shape=(batch, heads), splits=splits)
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def _cells(
     space: GridLayout, length: int, kv_heads: int, width: int, fused: bool, *extras: int
 ) -> Cells:
@@ -190,7 +190,8 @@ def causal_self_attention(
         terms = [np.concatenate(terms, -1)] if cell is None and not apart else terms
         return terms + [None] * len(lengths)
 
-    result = run(plan, kernel, arrays + extras, dtype, Backward(backward))
+    settings = "causal", heads, kv_heads, rotary_base, padded, placed
+    result = run(plan, kernel, arrays + extras, dtype, Backward(backward, settings=settings))
     if cache is not None:
         cache._length = offset + length  # A rank without heads counts positions too.
     return result

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from functools import lru_cache
 from itertools import accumulate, starmap
 from typing import Any, NamedTuple
 
@@ -20,7 +19,8 @@ from distarray.backends.host import DType, in_one_pass
 from distarray.graph.sharded import assemble, blocks_of
 from distarray.layout.box_layout import Layout, held_boxes
 from distarray.layout.boxes import Box
-from distarray.layout.grid import PLAN_CACHE_SIZE, GridLayout, PartialDims, default_layout
+from distarray.layout.caches import Cache, cached
+from distarray.layout.grid import GridLayout, PartialDims, default_layout
 from distarray.layout.plans.cells import Cells, Sum, is_tiling_grid, plan_sum
 from distarray.layout.plans.views import projected_layout
 from distarray.primitives.contracting.cells import add_up, arguments
@@ -33,7 +33,7 @@ _SINGLE = np.dtype(np.float32)
 _unrounded: ContextVar[list[DType] | None] = ContextVar("unrounded", default=None)
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def wide_type(dtype: DType) -> DType:
     """The dtype that sums of `dtype` are taken in: float32 for float16 and bfloat16."""
     return _SINGLE if dtype.name in ("float16", "bfloat16") else dtype
@@ -45,7 +45,7 @@ def widened(x: Any) -> Any:
     return x if dtype is x.dtype else x.astype(dtype, copy=False)
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def common_type(*dtypes: DType, floating: bool = False) -> DType:
     """The dtype in which `dtypes` combine. Beside another float, bfloat16 counts as float32."""
     floats = {dtype for dtype in dtypes if wide_type(dtype).kind in "fc"}
@@ -106,6 +106,8 @@ class Backward(NamedTuple):
     """The operands that it gets None for."""
     added: tuple[int, ...] = ()
     """The operands that are added once to each box of the result, whatever the cells."""
+    settings: tuple[Any, ...] = ()
+    """All but the operands that decides the kernel's result, for a checkpoint to compare."""
 
 
 @numbered
@@ -155,7 +157,7 @@ class _Steps(NamedTuple):
     wide: DType
 
 
-_known: dict[tuple[Any, ...], tuple[Callable[..., Any], _Steps]] = {}
+_known = Cache[tuple[Any, ...], tuple[Callable[..., Any], _Steps]]()
 
 
 @numbered
@@ -170,14 +172,19 @@ def run_job(prepare: Callable[..., Job], settings: tuple[Any, ...], *operands: A
     operands = tuple(map(as_array, operands))
     job = prepare(*settings, *operands)
     if all(forms) and on_one_mesh(operands) is operands and (cells := job.plan(*operands)):
-        if len(_known) >= PLAN_CACHE_SIZE:
-            _known.clear()
         layouts = [x._layout for x in operands]
-        _known[key] = job.kernel, _steps(cells, operands[0]._mesh._rank, job.dtype, *layouts)
-    return run(job.plan, job.kernel, operands, job.dtype, job.backward)
+        steps = _steps(cells, operands[0]._mesh._rank, job.dtype, *layouts)
+        _known.keep(key, (job.kernel, steps))
+    return run(
+        job.plan,
+        job.kernel,
+        operands,
+        job.dtype,
+        job.backward._replace(settings=(prepare, settings)),
+    )
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def _steps(cells: Cells, rank: int, dtype: DType, *held: Layout) -> _Steps:
     made, total = cells.made, plan_sum(cells.space, cells.made, rank)
     fetches = [
@@ -231,7 +238,9 @@ def _run_traced(
 ) -> Any:
     tape, values, wanted = opened(operands)
     if not any(wanted):
-        return record(run(plan, kernel, values, dtype, backward), operands, tape, list)
+        return record(
+            run(plan, kernel, values, dtype, backward), operands, tape, list, backward.settings
+        )
     if any(map(has_gradient, values)):
         refuse("the functions of distarray.nn have no second derivatives")
     values, kept = list(map(untraced, values)), list(operands)
@@ -258,7 +267,7 @@ def _run_traced(
             g = home.place(g)
         return _pull_back(cells, backward, wanted, g, given, list(zip(layouts, dtypes)))
 
-    return record(result, operands, tape, pullback)
+    return record(result, operands, tape, pullback, backward.settings)
 
 
 def _whole(operands: list[Any]) -> list[Any]:
@@ -307,7 +316,7 @@ def summed_to(term: Any, model: Any) -> Any:
     return term.sum(axis=(*range(lead), *ones)).reshape(model.shape)
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def _row_cells(axes: tuple[int, ...], layout: Layout, *others: Layout) -> Cells | None:
     if any(
         box[a] != (0, layout.shape[a]) for own in held_boxes(layout) for box in own for a in axes

@@ -62,7 +62,8 @@ def _losses(logits: Any, target: Any, axis: int, smoothing: float) -> Any:
             term[index] -= held * g * (1 - smoothing)
         return [term, None, None, None]
 
-    return run(_plan, kernel, [logits, target, peak, log_total], dtype, Backward(backward))
+    derivative = Backward(backward, settings=("cross entropy", smoothing))
+    return run(_plan, kernel, [logits, target, peak, log_total], dtype, derivative)
 
 
 def cross_entropy(

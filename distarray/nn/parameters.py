@@ -171,7 +171,9 @@ holders: WeakSet[Holder] = WeakSet()
 
 def is_parameter(value: Any) -> bool:
     """Whether an attribute of a module with this value is a parameter."""
-    return isinstance(value, Unallocated) or hasattr(value, "__array_function__")
+    if isinstance(value, Unallocated):
+        return True
+    return hasattr(value, "__array_function__") and not getattr(value, "_scalar", False)
 
 
 def fill(parameter: Any, value: Any) -> None:

@@ -6,7 +6,7 @@ cuts the batch, is it the weight that is gathered.
 """
 
 import operator
-from functools import cache, lru_cache, reduce
+from functools import cache, reduce
 from math import prod
 from typing import Any
 
@@ -17,7 +17,8 @@ from distarray.arrays.array import DistArray
 from distarray.backends.host import in_one_pass
 from distarray.layout.box_layout import Layout, held_boxes
 from distarray.layout.boxes import Box
-from distarray.layout.grid import PLAN_CACHE_SIZE, replicated_layout
+from distarray.layout.caches import cached
+from distarray.layout.grid import replicated_layout
 from distarray.layout.plans.cells import (
     Cells,
     axes_layout,
@@ -42,7 +43,7 @@ _TILE_ELEMENTS, _GPU_TILE_ELEMENTS = 1 << 17, 1 << 24
 _FEW_ROWS, _STRIP = 32, 16
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def _cells(x: Layout, weight: Layout, lookup: bool, names: tuple[str, ...] | None) -> Cells:
     """A cell is some rows of the input by one box of the weight."""
     rows = leading_grid(x, len(x.shape) if lookup else len(x.shape) - 1)

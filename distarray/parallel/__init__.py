@@ -1,6 +1,6 @@
 """Tensor parallelism: shard a model that was written for one device."""
 
-from distarray.parallel.optimizer import ShardedOptimizer
+from distarray.parallel.optimizer import NonFiniteGradientError, ShardedOptimizer
 from distarray.parallel.plans import parallelize_module
 from distarray.parallel.preparing import PrepareModuleInput, PrepareModuleOutput
 from distarray.parallel.sharding import (
@@ -32,6 +32,7 @@ __all__ = [
     "ColwiseParallel",
     "ModelTransformConfig",
     "ModuleResharder",
+    "NonFiniteGradientError",
     "ParallelStyle",
     "PrepareModuleInput",
     "PrepareModuleOutput",

@@ -1,56 +1,24 @@
-"""What an optimiser does with all gradients at once: compare, reduce and measure them."""
+"""What an optimiser does with all gradients at once: reduce, compare and measure them."""
 
-import zlib
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 import distarray as da
 from distarray import DeviceMesh, DistArray
+from distarray.autodiff.keeping import checksum
+from distarray.backends.host import HOST
 from distarray.graph.sharded import placed_blocks
 from distarray.layout.box_layout import Layout, as_boxes
-from distarray.layout.boxes import Box
-from distarray.layout.grid import PLAN_CACHE_SIZE, replicated_layout
+from distarray.layout.boxes import Box, volume
+from distarray.layout.caches import cached
+from distarray.layout.grid import replicated_layout
 from distarray.nn.kernels import widened
 from distarray.primitives.movement.buckets import Move, move_together
-from distarray.primitives.movement.meshes import common_mesh, onto
+from distarray.primitives.movement.meshes import onto
 
 Site = tuple[DeviceMesh, Layout]
-
-
-def check_alike(gradients: Mapping[str, Any], mesh: DeviceMesh) -> None:
-    """Raise on all ranks of `mesh` if they differ in what is taken to be the same on all.
-
-    That is a plain gradient, or one on a sub-mesh. If there are any, their checksums are gathered.
-    """
-    sums: list[tuple[tuple[Any, ...], int]] = []
-    copies: list[tuple[int | None, Any]]
-    unvouched = False
-    for name, grad in gradients.items():
-        if not isinstance(grad, DistArray):
-            copies = [(None, da.to_numpy(grad))]
-        elif grad.mesh.size < mesh.size:
-            copies = [
-                (grad.mesh.rank, grad._mesh._backend.to_host(b)) for _, b in placed_blocks(grad)
-            ]
-        else:
-            continue
-        unvouched = True
-        sums += [((name, who, k), zlib.crc32(x.tobytes())) for k, (who, x) in enumerate(copies)]
-    if not unvouched or mesh.size == 1:
-        return
-    first: dict[tuple[Any, ...], tuple[int, int]] = {}
-    for rank, listed in enumerate(mesh.collective.all_gather_objects(sums)):
-        for key, checksum in listed:
-            other, expected = first.setdefault(key, (rank, checksum))
-            if checksum != expected:
-                raise da.MismatchError(
-                    f"ranks {other} and {rank} passed different gradients for {key[0]!r}, which is "
-                    "one parameter. Shard the batch over the data-parallel ranks, or pass each "
-                    "rank's term as Partial: DistArray.from_local(term, mesh, [Partial(), ...])"
-                )
 
 
 def placed(gradients: Sequence[Any], sites: Sequence[Site | None]) -> list[Any]:
@@ -72,25 +40,51 @@ def placed(gradients: Sequence[Any], sites: Sequence[Site | None]) -> list[Any]:
     return moved
 
 
-@lru_cache(PLAN_CACHE_SIZE)
-def _first_copies(layout: Layout, rank: int) -> set[Box]:
-    return {box for box, copies in as_boxes(layout).holders.items() if copies[0][0] == rank}
+@cached
+def _copies(layout: Layout, rank: int) -> dict[Box, tuple[int, bool]]:
+    """For each box of `rank`: how many ranks hold it, and whether this is the first of them."""
+    holders = as_boxes(layout).holders
+    return {box: (len(holders[box]), holders[box][0][0] == rank) for box in holders}
+
+
+def _replicas(x: Any, mesh: DeviceMesh | None) -> list[tuple[Any, int, bool]]:
+    """This rank's blocks of `x`, each with its `_copies`."""
+    if mesh is None:
+        return [(x, 1, True)]
+    if not isinstance(x, DistArray):
+        return [(x, mesh.size, mesh.rank == 0)]
+    x = onto(x, mesh)
+    copies = _copies(x._layout, mesh.rank)
+    return [(block, *copies[box]) for box, block in placed_blocks(x) if volume(box)]
+
+
+def imbalance(x: Any, mesh: DeviceMesh | None) -> int:
+    """This rank's term of a sum that is zero if the replicas of the non-partial `x` are equal.
+
+    Each replica adds its checksum, and the first subtracts its own once for each of the others.
+    """
+    shared = [each for each in _replicas(x, mesh) if each[1] > 1]
+    return sum([checksum(block) * (1 - count if first else 1) for block, count, first in shared])
 
 
 def _square(block: Any) -> float:
     flat = widened(block).reshape(-1)
-    return float(np.vdot(flat, flat).real)
+    with np.errstate(all="ignore"):
+        total = float(np.vdot(flat, flat).real)
+        if total == np.inf:  # The values may be finite all the same.
+            flat = flat.astype(np.result_type(flat.dtype, np.float64))
+            total = float(np.vdot(flat, flat).real)
+    return total
 
 
-def global_norm(gradients: Sequence[Any]) -> float:
-    """The 2-norm of non-partial `gradients` laid end to end. One all-reduce of one number."""
-    spread = [x for x in gradients if isinstance(x, DistArray)]
-    total = sum([_square(x) for x in gradients if not isinstance(x, DistArray)])
-    if spread:
-        mesh, own = common_mesh(spread), 0.0
-        for x in [onto(x, mesh) for x in spread]:
-            counted = _first_copies(x._layout, mesh.rank)
-            own += sum([_square(block) for box, block in placed_blocks(x) if box in counted])
-        parts = [da.Partial()] * mesh.ndim
-        total += float(DistArray.from_local(np.array(own), mesh, parts, shape=()))
-    return float(total**0.5)
+def square(x: Any, mesh: DeviceMesh | None) -> float:
+    """This rank's term of the squared 2-norm of the non-partial `x`."""
+    return sum([_square(block) for block, _, first in _replicas(x, mesh) if first], 0.0)
+
+
+def add_over_ranks(terms: Sequence[Sequence[float]], mesh: DeviceMesh | None) -> Any:
+    """The sum of every rank's table of `terms`, by one all-reduce."""
+    table = np.array(terms, np.float64)
+    if mesh is not None and mesh.size > 1:
+        mesh._transport.all_reduce(table, "sum", HOST)
+    return table

@@ -1,25 +1,58 @@
 """An optimiser whose state no two data-parallel ranks both hold."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import astuple
 from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
 
 import distarray as da
+from distarray import DeviceMesh, DistArray
+from distarray.autodiff.cotangents import is_partial
 from distarray.nn import Module, Unallocated
 from distarray.nn.kernels import beside, wide_type
 from distarray.nn.parameters import fill, holders
-from distarray.parallel.gradients import check_alike, global_norm, placed
+from distarray.parallel.gradients import add_over_ranks, imbalance, placed, square
 from distarray.parallel.sharding import shared_site
-from distarray.parallel.updates import SGD, AdamW
+from distarray.parallel.updates import SGD, AdamW, GroupSchedule
 from distarray.primitives.movement.buckets import Move, move_together
-from distarray.primitives.movement.meshes import onto
+from distarray.primitives.movement.meshes import common_mesh, onto
+from distarray.supervision.solo import solo
 
 Rule = SGD | AdamW
 
 _MASTER = "master"
 """In the state of a narrow parameter that has taken a step: its value in float32."""
+
+_GRADIENTS_DIFFER = (
+    "the ranks passed different gradients for {!r}, which is one parameter. Shard the batch over "
+    "the data-parallel ranks, or pass each rank's term as Partial: DistArray.from_local(term, "
+    "mesh, [Partial(), ...])"
+)
+_RULES_DIFFER = "the ranks have different learning rates or other settings for {!r}"
+_VALUES_DIFFER = (
+    "the ranks have different values for {!r}, which is one parameter. Draw first values from the "
+    "same seed on all ranks. To train a model on each rank, do so inside `with` a mesh of that "
+    "rank alone"
+)
+
+
+class NonFiniteGradientError(da.DistArrayError, FloatingPointError):
+    """A gradient holds NaN or infinity, so `ShardedOptimizer.step` has changed nothing.
+
+    All ranks raise it, so a program may catch it and go on with the next batch.
+
+    Examples
+    --------
+    >>> from distarray.parallel import SGD, NonFiniteGradientError, ShardedOptimizer
+    >>> weight = da.ones(2)
+    >>> try:
+    ...     ShardedOptimizer({"w": weight}, SGD()).step({"w": da.full(2, np.nan)})
+    ... except NonFiniteGradientError:
+    ...     print(weight.tolist())
+    [1.0, 1.0]
+    """
 
 
 def _by_name(parameters: Any) -> dict[str, Any]:
@@ -53,7 +86,8 @@ class ShardedOptimizer:
     dp_dim : str or int
         The data-parallel dimension of the parameters' mesh, or of the one it was taken from.
     groups : mapping of str to rule, optional
-        Other rules, for the names that match these shell patterns. The first match counts.
+        Other rules, for the names that match these shell patterns. The first match counts. When
+        ``rule.lr`` is changed, their learning rates change in proportion, unless they are set too.
     max_norm : float, optional
         Scale the gradients down so that the 2-norm of all together is at most this.
 
@@ -97,6 +131,9 @@ class ShardedOptimizer:
         }
         self._names = {id(parameter): name for name, parameter in parameters.items()}
         self._stale: set[str] = set()
+        self._is_new = True
+        self._schedule = GroupSchedule()
+        self._schedule.follow(rule, self.groups.values())
         holders.add(self)
 
     def _replaced(self, old: Any, new: Any) -> None:
@@ -129,8 +166,42 @@ class ShardedOptimizer:
                     "a step would not reach it; build the optimiser after parallelize_module, "
                     "shard_parameter and the like"
                 )
-        if meshes := [site[0] for site in self._sites.values() if site]:
-            check_alike(gradients, max(meshes, key=lambda mesh: mesh.size))
+
+    def _mesh(self, gradients: Iterable[Any]) -> DeviceMesh | None:
+        """The ranks that take the step together. A plain model is one that all ranks have."""
+        spread = [x for x in gradients if isinstance(x, DistArray)]
+        meshes = [site[0] for site in self._sites.values() if site]
+        meshes += [common_mesh(spread)] if spread else []
+        if meshes:
+            return max(meshes, key=lambda mesh: mesh.size)
+        return None if solo.get() else da.default_mesh()
+
+    def _inspect(self, gradients: Mapping[str, Any], shares: Mapping[str, Any]) -> float:
+        """The norm of the gradients. Raises if a step would spoil the model, or part replicas."""
+        mesh, terms = self._mesh(gradients.values()), []
+        rules = self.rule, *self.groups.values()
+        settings = {id(rule): imbalance(np.hstack(astuple(rule)), mesh) for rule in rules}
+        for name, parameter in self._parameters.items():
+            own, share = [0.0] * 4, shares.get(name)
+            if share is not None:
+                given = share if is_partial(gradients[name]) else gradients[name]
+                own[:2] = square(share, mesh), imbalance(given, mesh)
+            own[2] = settings[id(self._rule(name))]
+            if self._is_new and not is_partial(parameter):
+                own[3] = imbalance(parameter, mesh)
+            terms.append(own)
+        totals = add_over_ranks(terms, mesh)
+        for name, (_, gradient, rule, value) in zip(self._parameters, totals):
+            if gradient or rule or value:
+                cause = _VALUES_DIFFER if value else _RULES_DIFFER if rule else _GRADIENTS_DIFFER
+                raise da.MismatchError(cause.format(name))
+        if spoilt := [n for n, row in zip(self._parameters, totals) if not np.isfinite(row[0])]:
+            raise NonFiniteGradientError(
+                f"the gradient of {spoilt[0]!r} is not finite, nor are those of {len(spoilt) - 1} "
+                "other parameters. The step was not taken, and the model is as it was"
+            )
+        self._is_new = False
+        return float(np.sqrt(sum([row[0] for row in totals])))
 
     def step(self, gradients: Mapping[str, Any]) -> float | None:
         """Update each parameter that has a gradient. Collective.
@@ -145,15 +216,21 @@ class ShardedOptimizer:
         -------
         float or None
             With `max_norm`, the norm of the gradients before clipping.
+
+        Raises
+        ------
+        NonFiniteGradientError
+            If a gradient holds NaN or infinity. Nothing is changed.
+        MismatchError
+            If replicas of a gradient differ between ranks. Nothing is changed.
         """
         self._check(gradients)
         # In the parameters' order, which is the same on all ranks whatever the gradients' is.
         names = [name for name in self._parameters if name in gradients]
         shares = placed([gradients[name] for name in names], [self._sites[name] for name in names])
-        norm, scale = None, 1.0
-        if self.max_norm is not None:
-            norm = global_norm(shares)
-            scale = min(self.max_norm / (norm + 1e-6), 1.0)
+        self._schedule.follow(self.rule, self.groups.values())
+        norm = self._inspect(gradients, dict(zip(names, shares)))
+        scale = 1.0 if self.max_norm is None else min(self.max_norm / (norm + 1e-6), 1.0)
         targets, moves = [], []
         for name, grad in zip(names, shares):
             target, site = self._parameters[name], self._sites[name]
@@ -166,7 +243,7 @@ class ShardedOptimizer:
                 moves.append(Move(value, target._layout.reduced))
         for k, value in move_together(moves):
             targets[k][...] = value
-        return norm
+        return None if self.max_norm is None else norm
 
     def _update(self, name: str, value: Any, grad: Any, scale: float) -> None:
         state, dtype, master = self._state[name], wide_type(value.dtype), value

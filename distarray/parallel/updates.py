@@ -1,6 +1,6 @@
 """The rules by which an optimiser updates a parameter."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -110,3 +110,27 @@ class AdamW:
         spread = np.sqrt(square / (1 - second**step)) + self.eps
         value *= 1 - self.lr * self.weight_decay
         value -= self.lr / (1 - first**step) * mean / spread
+
+
+class GroupSchedule:
+    """Keeps the learning rates of parameter groups in proportion to that of the main rule."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, tuple[SGD | AdamW, float, float | None]] = {}
+        """For each group's rule: the rate that it was left with, and its share of the main one."""
+        self._main: float | None = None
+
+    def follow(self, main: SGD | AdamW, groups: Iterable[SGD | AdamW]) -> None:
+        """Bring the rates of `groups` up to date. One that the program has set stays."""
+        for rule in [rule for rule in groups if rule is not main]:
+            _, last, share = self._known.get(id(rule), (rule, None, None))
+            if rule.lr == last and share is not None:
+                rule.lr = last if main.lr == self._main else main.lr * share
+            elif main.lr:
+                share = rule.lr / main.lr
+            elif rule.lr:
+                share = None  # There is no proportion to zero.
+            elif share is None:
+                share = 1.0
+            self._known[id(rule)] = rule, rule.lr, share
+        self._main = main.lr

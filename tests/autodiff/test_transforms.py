@@ -142,22 +142,6 @@ def test_a_constant_may_change_after_it_is_used(put):
 
 
 @both
-def test_a_large_matrix_is_not_copied_but_guarded(put):
-    matrix = put(np.ones((400, 200)))
-
-    def f(x):
-        y = (matrix @ x).sum()
-        matrix[0] = 0
-        return y
-
-    with pytest.raises(ValueError, match="read-only") as caught:
-        grad(f)(np.ones(200))
-    assert "backward pass needs them" in caught.value.__notes__[0]
-    pullback = vjp(f, np.ones(200))[1]
-    assert_same(pullback(1.0)[0], np.full(200, 400.0))
-
-
-@both
 def test_a_pullback_outlasts_writes_to_what_went_in_and_came_out(put):
     x = put(A)
     y, pullback = vjp(lambda x: np.exp(x * x), x)

@@ -4,7 +4,14 @@ import pytest
 
 import distarray as da
 from distarray import Partial, Replicate, Shard, nn
-from distarray.parallel import SGD, AdamW, ColwiseParallel, ShardedOptimizer, parallelize_module
+from distarray.parallel import (
+    SGD,
+    AdamW,
+    ColwiseParallel,
+    NonFiniteGradientError,
+    ShardedOptimizer,
+    parallelize_module,
+)
 from tests.harness import LAYOUTS, assert_same, line, place, plane, sample
 
 W = sample(8, 6)
@@ -69,7 +76,10 @@ def test_state_is_held_once_and_a_partial_gradient_is_scattered(whole_mesh):
     gradients = [da.distribute(g, mesh, [Partial(), Shard(1)]) for g in GRADIENTS]
     with da.trace_communication() as trace:
         state = trained(weight, ADAMW, gradients).state_dict()["w"]
-    expected = ["reduce_scatter", "all_gather"] * 3 * (mesh.shape[0] > 1)
+    expected = (
+        ["reduce_scatter", "all_reduce", "all_gather"] if mesh.shape[0] > 1 else ["all_reduce"]
+    )
+    expected *= 3 * (mesh.size > 1)
     assert [event.collective for event in trace.events] == expected
     assert sum(mesh.collective.all_gather_objects(state["exp_avg"].local_nbytes)) == W.nbytes
     assert state["exp_avg"].local_shape == (
@@ -197,6 +207,59 @@ def test_many_parameters_take_few_messages_and_are_clipped_together(plain):
     for name, w in values.items():
         assert_same(weights[name], w if name < "w2" else w - w * 2 / norm, 1e-6)
     if mesh.shape[1] == 1 < mesh.size:
-        expected = ["all_reduce"] if plain else ["reduce_scatter", "all_reduce", "all_gather"]
+        expected = ["all_reduce"] * 2 if plain else ["reduce_scatter", "all_reduce", "all_gather"]
         assert [event.collective for event in trace.events] == expected
     assert plain or len(trace.events) <= 3
+
+
+def test_a_schedule_reaches_the_groups_in_proportion():
+    weights = {name: np.zeros(1) for name in "abc"}
+    groups = {"b": SGD(0.5), "c": SGD(1)}
+    optimizer = ShardedOptimizer(weights, SGD(1), groups=groups)
+    for rate, own in (1, None), (0, None), (4, 8), (2, None):
+        optimizer.rule.lr = rate
+        if own:
+            groups["c"].lr = own
+        optimizer.step(dict.fromkeys(weights, -np.ones(1)))
+    assert [w[0] for w in weights.values()] == [7, 3.5, 1 + 8 + 4]
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.parametrize("max_norm", [None, 1])
+@pytest.mark.parametrize("layout", [None, "rows", "replicated"])
+def test_a_gradient_that_is_not_finite_changes_nothing(layout, max_norm, bad):
+    weights = {name: W.copy() if layout is None else place(W, layout) for name in "vw"}
+    optimizer, spoilt = ShardedOptimizer(weights, ADAMW, max_norm=max_norm), W.copy()
+    spoilt[-1, -1] = bad
+    with pytest.raises(NonFiniteGradientError, match="'w' is not finite"):
+        optimizer.step({"v": W, "w": spoilt})
+    assert_same(list(weights.values()), [W, W], 0)
+    for state in optimizer.state_dict().values():
+        assert state["step"] == 0 and not state["exp_avg"].any()
+
+
+def test_a_huge_gradient_is_clipped():
+    weight = np.zeros(4, np.float32)
+    ShardedOptimizer({"w": weight}, SGD(1), max_norm=2).step({"w": np.full(4, 1e30, np.float32)})
+    assert_same(weight, np.full(4, -1, np.float32), 1e-6)
+
+
+@pytest.mark.parametrize("put", [np.copy, lambda a: place(a, "replicated")])
+@pytest.mark.parametrize("what", ["gradients", "values", "learning rates"])
+def test_replicas_cannot_drift(put, what):
+    if line().size == 1:
+        pytest.skip("needs replicas")
+    odd = {what: line().rank == line().size - 1}
+    start = W + odd.get("values", 0)
+    weight = put(start)
+    optimizer = ShardedOptimizer({"w": weight}, SGD(1 + odd.get("learning rates", 0)))
+    with pytest.raises(da.MismatchError, match=f"different {what}"):
+        optimizer.step({"w": put(W[::-1] if odd.get("gradients") else W)})
+    assert (da.to_numpy(weight) == start).all()
+
+
+def test_each_rank_can_train_a_model_of_its_own():
+    weight = np.zeros(2)
+    with da.DeviceMesh((-1, 1))[1]:
+        ShardedOptimizer({"w": weight}, SGD(1)).step({"w": np.full(2, -line().rank)})
+    assert weight.tolist() == [line().rank] * 2

@@ -203,3 +203,76 @@ def test_inputs_and_outputs_of_any_module_are_moved():
     assert_same([first, second], [2 * a, a])
     with pytest.raises(ValueError, match="2 layouts for 1 positional"):
         inner(a, y=a)
+
+
+@pytest.mark.parametrize("sharded", [False, True])
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda w, view, x: (w**2).sum(),
+        lambda w, view, x: np.linalg.norm(w),
+        lambda w, view, x: abs(w).max(),
+        lambda w, view, x: np.vdot(w, w),
+        lambda w, view, x: nn.linear(sample(2, 6), w).sum(),
+        lambda w, view, x: (x @ w).sum(),
+        lambda w, view, x: (view @ x).sum(),
+    ],
+)
+def test_a_parameter_that_was_listed_beforehand_is_refused(use, sharded):
+    model = nn.Linear(6, 8)
+    if sharded:
+        parallelize_module(model, line(), ColwiseParallel())
+    weight, before = model.weight, da.to_numpy(model.weight).copy()
+    view = weight.T
+    with pytest.raises(da.UnsupportedError, match=r"test_training.py:\d+: .*inside the function"):
+        nn.value_and_grad(model, lambda: use(weight, view, model.bias))()
+    assert model.weight is weight
+    found = nn.value_and_grad(model, lambda listed: (listed[0] ** 2).sum())([weight])[1]
+    assert_same([weight, found["weight"]], [before, 2 * before])
+
+
+@pytest.mark.parametrize("put", [np.copy, da.distribute])
+def test_what_a_step_leaves_on_a_module_is_state(put):
+    class Layer(nn.Linear):
+        def forward(self, x):
+            self.output = super().forward(x)
+            self.loss = (self.output**2).mean()
+            return self.output
+
+    for warm in (False, True):
+        model, x = Layer(6, 3), sample(4, 6, dtype=np.float32)
+        if warm:
+            model(put(x))
+        step = nn.value_and_grad(model, lambda x, model=model: model(x).sum() + model.loss)
+        for scale in 1, 5:
+            assert list(step(put(scale * x))[1]) == ["weight", "bias"]
+            assert_same(model.output, scale * x @ model.weight.T + model.bias, 1e-5)
+
+
+def test_a_write_to_a_parameter_is_kept_and_a_replacement_is_refused():
+    def prune():
+        model.weight[0] = 0
+        return model(np.ones(6)).sum()
+
+    def replace():
+        model.weight = model.weight / 2
+        return model(np.ones(6)).sum()
+
+    model = nn.Linear(6, 3)
+    found = nn.value_and_grad(model, prune)()[1]
+    assert not model.weight[0].any() and found["weight"][:, 0].tolist() == [0, 1, 1]
+    with pytest.raises(da.UnsupportedError, match="replaced the parameter weight"):
+        nn.value_and_grad(model, replace)()
+
+
+@pytest.mark.parametrize("how", ["tensor", "fully"])
+def test_a_batch_for_each_rank_is_refused(how):
+    if line().size == 1:
+        pytest.skip("needs several ranks")
+    model, own = nn.Linear(6, 8), sample(4, 6, seed=line().rank)
+    if how == "fully":
+        fully_shard(model, data_mesh())
+    else:
+        parallelize_module(model, line(), ColwiseParallel())
+    with pytest.raises(da.MismatchError, match="different batches"):
+        nn.value_and_grad(model, lambda: (model(own) ** 2).mean())()

@@ -51,7 +51,7 @@ def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
 def _slopes(f: Any, spacing: Any, axis: int, edge_order: int) -> Any:
     line, slopes = np.moveaxis(f, axis, 0), np.zeros_like(f)
     into, even = np.moveaxis(slopes, axis, 0), np.ndim(spacing) == 0
-    steps: Any = None if even else _lying_along(np.diff(as_operand(spacing)), 0, f.ndim)
+    steps: Any = None if even else _lying_along(np.diff(1.0 * as_operand(spacing)), 0, f.ndim)
     if even:
         into[1:-1] = (line[2:] - line[:-2]) / (2.0 * spacing)
     else:
@@ -117,6 +117,7 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> An
     x, xp, fp = map(as_operand, (x, xp, fp))
     if len(xp) < 2 or xp.shape != fp.shape:
         refuse("interp has a derivative rule for two or more points, and as many values")
+    xp, fp = (y if y.dtype.kind in "fc" else y.astype(float) for y in (xp, fp))
     low = np.clip(np.searchsorted(xp, x, "right") - 1, 0, len(xp) - 2)
     inside = fp[low] + (x - xp[low]) * (fp[low + 1] - fp[low]) / (xp[low + 1] - xp[low])
     inside = np.where(x < xp[0], fp[0] if left is None else left, inside)

@@ -10,7 +10,6 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from distarray.autodiff.cotangents import Home
 from distarray.autodiff.recording import as_operand, opened, record, shares_memory
 from distarray.autodiff.table import define, expand
-from distarray.autodiff.tape import innermost, is_array
 from distarray.primitives.reducing.reduction import keep_partial
 from distarray.routines.linalg.contractions import labelled
 
@@ -43,7 +42,7 @@ def _contract(operands: list[Any], labels: list[list[int]], free: list[int], **o
     """``einsum`` in its form with lists of labels."""
     tape, values, wanted = opened(operands)
     value = np.einsum(*chain(*zip(values, labels)), free, **options)
-    if viewed := [x for x in values if shares_memory(value, x)]:
+    if any([shares_memory(value, x) for x in values]):
         value = value.copy()
     scale = max([value.size, *[x.size for x, w in zip(values, wanted) if w]])
     kept = [
@@ -72,22 +71,32 @@ def _contract(operands: list[Any], labels: list[list[int]], free: list[int], **o
     def pullback(g: Any) -> list[Any]:
         return [home and term(g, k, home) for k, home in enumerate(homes)]
 
-    result = record(value, operands, tape, pullback)
-    if viewed and is_array(innermost(result)):
-        # NumPy's result is a view. This one is not, so a write to it would be lost.
-        innermost(result).flags.writeable = False
-    return result
+    return record(value, operands, tape, pullback, (labels, "->", free, options))
+
+
+def _rearranged(x: Any, labels: list[int], free: list[int]) -> Any:
+    """An ``einsum`` that sums nothing, as the view that it is in NumPy."""
+    while repeated := [k for k, label in enumerate(labels) if label in labels[:k]]:
+        label = labels[second := repeated[0]]
+        first = labels.index(label)
+        if x.shape[first] != x.shape[second]:
+            raise ValueError(f"einsum: the axes of a diagonal differ in length in {x.shape}")
+        x = np.diagonal(x, 0, first, second)
+        labels = [each for k, each in enumerate(labels) if k not in (first, second)] + [label]
+    return np.transpose(x, list(map(labels.index, free)))
 
 
 def _arrays(*values: Any) -> list[Any]:
     return [x if hasattr(x, "ndim") else np.asarray(x) for x in map(as_operand, values)]
 
 
-@expand(np.einsum)
+@expand(np.einsum, always=True)
 def _einsum(*arguments: Any, **options: Any) -> Any:
     operands, labels, free = labelled(arguments)
     numbers = {label: k for k, label in enumerate(dict.fromkeys(chain(*labels, free)))}
     numbered = [[numbers[label] for label in own] for own in (*labels, free)]
+    if len(operands) == 1 and free and set(free) == set(labels[0]) and "dtype" not in options:
+        return _rearranged(_arrays(*operands)[0], *numbered)
     return _contract(_arrays(*operands), numbered[:-1], numbered[-1], **options)
 
 

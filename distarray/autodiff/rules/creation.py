@@ -79,7 +79,8 @@ def _linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> An
 def _meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: Any = "xy") -> Any:
     shapes = np.meshgrid(*[np.empty(2)] * len(xi), sparse=True, indexing=indexing)
     lines = [np.reshape(x, [-1 if n > 1 else 1 for n in s.shape]) for x, s in zip(xi, shapes)]
-    return tuple([x.copy() for x in (lines if sparse else np.broadcast_arrays(*lines))])
+    grids = lines if sparse else np.broadcast_arrays(*lines)
+    return tuple([x.copy() if copy else x for x in grids])
 
 
 def _add_ours(name: str) -> None:

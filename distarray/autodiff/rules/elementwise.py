@@ -1,6 +1,8 @@
 """Ufuncs, and other functions that work element by element."""
 
+import inspect
 import math
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,30 @@ from distarray.autodiff.table import constant, define, expand, once_imported
 from distarray.autodiff.traced import astype, copy
 
 _LN2, _LN10 = math.log(2), math.log(10)
+
+
+def mended(g: Any, term: Any) -> Any:
+    """`term`, which is `g` times a slope, with zero where that was zero times infinity or NaN.
+
+    A branch that ``where`` did not choose has the cotangent zero, whatever its slope is. The square
+    of a distance of zero has the slope zero, whatever the square root has passed back.
+    """
+    if type(term) is np.ndarray and not np.isnan(term).any():
+        return term
+    return np.where(np.isnan(term) & (g + g == g), 0, term)  # Only 0 and infinity are so.
+
+
+def mending(pullback: Any) -> Any:
+    """`pullback`, whose term has the shape of its cotangent, with that term `mended`."""
+    if len(inspect.signature(pullback).parameters) == 1:
+        return pullback
+
+    @wraps(pullback)
+    def mend(g: Any, **values: Any) -> Any:
+        term = pullback(g, **values)
+        return term if term is None or type(term) is Scaled else mended(g, term)
+
+    return mend
 
 
 def _same(g: Any) -> Any:
@@ -97,8 +123,8 @@ _BINARY: dict[Any, tuple[Any, Any]] = {
     np.remainder: (_same, lambda g, x, y: -g * (x // y)),
     np.fmod: (_same, lambda g, x, y, ans: -g * np.rint((x - ans) / y)),
     np.arctan2: (
-        lambda g, x, y: g * y / (x * x + y * y),
-        lambda g, x, y: -g * x / (x * x + y * y),
+        lambda g, x, y: g * y / np.square(np.hypot(x, y)),
+        lambda g, x, y: -g * x / np.square(np.hypot(x, y)),
     ),
     np.hypot: (
         lambda g, x, ans: g * x / _unless_zero(ans),
@@ -112,9 +138,10 @@ _BINARY: dict[Any, tuple[Any, Any]] = {
     np.heaviside: (lambda g: None, lambda g, x: np.where(x == 0, g, 0)),
 }
 for _ufuncs, _pullback in _UNARY.items():
-    define(_ufuncs, "x dtype casting order", takes="multiple", x=_pullback)
+    define(_ufuncs, "x dtype casting order", takes="multiple", x=mending(_pullback))
 for _ufuncs, (_first, _second) in _BINARY.items():
-    define(_ufuncs, "x y dtype casting order", takes="multiple", x=_first, y=_second)
+    _both = {"x": mending(_first), "y": mending(_second)}
+    define(_ufuncs, "x y dtype casting order", view=False, takes="multiple", **_both)
 
 define(
     np.where,
@@ -217,10 +244,10 @@ def _special(special: Any) -> None:
         return getattr(function := getattr(special, name), "__wrapped__", function)
 
     for name, pullback in unary.items():
-        define(ufunc(name), "x", x=pullback)
+        define(ufunc(name), "x", x=mending(pullback))
     define(
         ufunc("xlogy"),
         "x y",
-        x=lambda g, y: g * np.log(y),
-        y=lambda g, x, y: g * x / np.where(x == 0, 1, y),
+        x=mending(lambda g, y: g * np.log(y)),
+        y=mending(lambda g, x, y: g * x / np.where(x == 0, 1, y)),
     )

@@ -84,6 +84,7 @@ def _diag(v: Any, k: int = 0) -> Any:
     if v.ndim != 1:
         np.diag(np.empty((0,) * v.ndim))
         return np.diagonal(v, k)
+    k = int(k)
     steps, matrix = np.arange(len(v)), np.zeros_like(v, shape=(len(v) + abs(k),) * 2)
     matrix[steps + max(-k, 0), steps + max(k, 0)] = v
     return matrix

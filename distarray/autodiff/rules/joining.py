@@ -31,7 +31,7 @@ def _concatenate(arrays: Any, /, axis: int | None = 0, **options: Any) -> Any:
     def pullback(g: Any) -> list[Any]:
         return [along(g, axis, slice(*cut)) if w else None for cut, w in zip(cuts, wanted)]
 
-    return record(value, operands, tape, pullback)
+    return record(value, operands, tape, pullback, (axis, options))
 
 
 @expand(np.stack)
@@ -42,7 +42,7 @@ def _stack(arrays: Any, axis: int = 0, **options: Any) -> Any:
     def pullback(g: Any) -> list[Any]:
         return [along(g, axis, k) if w else None for k, w in enumerate(wanted)]
 
-    return record(np.stack(values, axis, **options), operands, tape, pullback)
+    return record(np.stack(values, axis, **options), operands, tape, pullback, (axis, options))
 
 
 @expand(np.hstack)
@@ -80,7 +80,7 @@ def _block(arrays: Any) -> Any:
         return _arrays([item])[0][(None,) * (full - np.ndim(item)) + (...,)]
 
     full = max(ndim(arrays), depth(arrays))
-    return joined(arrays)
+    return joined(arrays) if isinstance(arrays, list) else joined(arrays).copy()
 
 
 expand(np.append)(lambda arr, values, axis=None: np.concatenate([arr, values], axis))

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from distarray.autodiff.recording import apply, as_operand
+from distarray.autodiff.rules.elementwise import mended
 from distarray.autodiff.rules.reductions import root, squares
 from distarray.autodiff.table import constant, define, expand
 from distarray.autodiff.tape import refuse
@@ -73,8 +74,18 @@ def _log_abs_det(a: Any) -> Any:
     return np.linalg.slogdet(a)[1]
 
 
+def _by_determinant(g: Any, a: Any, ans: Any) -> Any:
+    if not (ans == 0).any():
+        return (g * ans)[..., None, None] * np.linalg.inv(a).mT
+    # A singular matrix has no inverse, but it has cofactors.
+    left, values, right = np.linalg.svd(a, full_matrices=False)
+    others = np.where(np.eye(a.shape[-1], dtype=bool), 1, values[..., None, :]).prod(-1)
+    phase = np.linalg.det(left) * np.linalg.det(right)
+    return (g * phase)[..., None, None] * np.conjugate(left * others[..., None, :] @ right)
+
+
 define(_log_abs_det, "a", a=lambda g, a: g[..., None, None] * np.linalg.inv(a).mT)
-define(np.linalg.det, "a", a=lambda g, a, ans: (g * ans)[..., None, None] * np.linalg.inv(a).mT)
+define(np.linalg.det, "a", a=_by_determinant)
 
 
 @expand(np.linalg.slogdet)
@@ -93,7 +104,9 @@ def _by_eigenvalues(g: Any, a: Any) -> Any:
 def _by_eigenvectors(g: Any, a: Any, ans: Any) -> Any:
     values = np.linalg.eigvalsh(a)
     gaps = values[..., None, :] - values[..., None]
-    mixing = (ans.mT @ g) / np.where(np.eye(values.shape[-1], dtype=bool), np.inf, gaps)
+    turning = ans.mT @ g
+    gaps = np.where(np.eye(values.shape[-1], dtype=bool), np.inf, gaps)
+    mixing = mended(turning, turning / gaps)
     return _of_lower_triangle(ans @ mixing @ ans.mT)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from distarray.autodiff.recording import apply, as_operand
+from distarray.autodiff.rules.elementwise import mended, mending
 from distarray.autodiff.table import define, expand
 from distarray.autodiff.transforms import stop_gradient
 
@@ -49,11 +50,13 @@ def _prod(g: Any, a: Any, axis: Any = None, keepdims: bool = False) -> Any:
     zero = a == 0
     nonzero, zeros = np.where(zero, 1, a), zero.sum(axis, keepdims=True)
     others = nonzero.prod(axis, keepdims=True) / nonzero
-    return np.where(zeros == zero, _with_axes(g, axis, keepdims) * others, 0)
+    g = _with_axes(g, axis, keepdims)
+    return np.where(zeros == zero, mended(g, g * others), 0)
 
 
 def _log_sum(g: Any, array: Any, ans: Any, axis: Any, keepdims: bool = False) -> Any:
-    return _with_axes(g, axis, keepdims) * np.exp(array - _with_axes(ans, axis, keepdims))
+    g = _with_axes(g, axis, keepdims)
+    return mended(g, g * np.exp(array - _with_axes(ans, axis, keepdims)))
 
 
 def _sums_from_the_end(x: Any, axis: int) -> Any:
@@ -94,7 +97,7 @@ define(np.prod, "a axis dtype out keepdims", a=_prod)
 define(np.logaddexp.reduce, "array axis dtype keepdims", array=_log_sum)
 define(np.cumsum, "a axis dtype out", a=_cumsum)
 define(np.cumprod, "a axis dtype out", a=_cumprod)
-define(_root, "x", x=lambda g, ans: 0.5 * g / np.where(ans == 0, np.inf, ans))
+define(_root, "x", x=mending(lambda g, ans: 0.5 * g / np.where(ans == 0, np.inf, ans)))
 
 _AS_FUNCTIONS: dict[Any, Any] = {
     np.add.reduce: np.sum,

@@ -23,7 +23,7 @@ def _untransposed(g: Any, axes: Any = None) -> Any:
 
 
 def _from_diagonal(g: Any, home: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
-    total, steps = home.zeros(g), np.arange(g.shape[-1])
+    total, steps, offset = home.zeros(g), np.arange(g.shape[-1]), operator.index(offset)
     matrices = np.moveaxis(total, (axis1, axis2), (-2, -1))
     matrices[..., steps + max(-offset, 0), steps + max(offset, 0)] = g
     return total
@@ -72,7 +72,7 @@ define(
     a=lambda g, source, destination: np.moveaxis(g, destination, source),
 )
 define(np.flip, "m axis", view=True, m=lambda g, axis=None: np.flip(g, axis))
-define(np.rot90, "m k axes", view=True, m=lambda g, k=1, axes=(0, 1): np.rot90(g, -k, axes))
+define(np.rot90, "m k axes", view=True, m=lambda g, k=1, axes=(0, 1): np.rot90(g, -int(k), axes))
 define(np.broadcast_to, "array shape subok", view=True, array=lambda g: g)
 define(np.real, "val", view=True, val=lambda g: g)
 define(np.imag, "val", view=True, val=lambda g: -1j * g)
@@ -81,7 +81,9 @@ define(np.lib.stride_tricks.sliding_window_view, "x window_shape axis", view=Tru
 define(
     np.roll,
     "a shift axis",
-    a=lambda g, shift, axis=None: np.roll(g, np.negative(shift).tolist(), axis),
+    a=lambda g, shift, axis=None: np.roll(
+        g, np.negative(np.asarray(shift, np.int64)).tolist(), axis
+    ),
 )
 define(np.triu, "m k", m=lambda g, k=0: np.triu(g, k))
 define(np.tril, "m k", m=lambda g, k=0: np.tril(g, k))
