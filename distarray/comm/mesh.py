@@ -15,7 +15,7 @@ from distarray.comm.groups import subgroup, transport_of
 from distarray.comm.transport import Transport
 from distarray.errors import MeshError
 from distarray.layout.boxes import Shape
-from distarray.layout.grid import Dims, coordinates, group_ranks
+from distarray.layout.grid import Dims, coordinate_of, group_ranks
 from distarray.settings import config
 from distarray.supervision.solo import alone
 
@@ -103,7 +103,7 @@ class DeviceMesh:
     @property
     def coordinate(self) -> tuple[int, ...]:
         """This rank's position along each dimension."""
-        return coordinates(self._shape)[self._rank]
+        return coordinate_of(self._shape, self._rank)
 
     @property
     def device(self) -> str:

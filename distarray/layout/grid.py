@@ -7,11 +7,13 @@ from math import prod
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
+import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from distarray.errors import LayoutError
-from distarray.layout.boxes import Box, Interval, Shape, extents, split_evenly, volume
+from distarray.layout.boxes import Box, Interval, Shape, extents, intersect, volume
 from distarray.layout.caches import cached, charge
+from distarray.layout.cuts import Cuts, Integers
 from distarray.layout.placements import Owner, Partial, Placement, Replicate, Shard
 
 Dims = tuple[int, ...]
@@ -23,11 +25,18 @@ SMALL_BLOCK = 1 << 15
 """Below this many elements, call overhead matters more than where a block's memory comes from."""
 
 
-class Split(NamedTuple):
+class _Split(NamedTuple):
+    dims: Dims
+    cuts: Cuts
+
+
+class Split(_Split):
     """How one axis is cut: an interval per coordinate of `dims`, in row-major order."""
 
-    dims: Dims
-    cuts: tuple[Interval, ...]
+    __slots__ = ()
+
+    def __new__(cls, dims: Dims, cuts: Sequence[Interval]) -> "Split":
+        return tuple.__new__(cls, (dims, Cuts.of(cuts)))
 
 
 class PartialDims(NamedTuple):
@@ -66,7 +75,7 @@ class GridLayout:
 
     def box(self, rank: int) -> Box | None:
         """The box of `rank`, or None if another coordinate owns the array."""
-        coordinate = coordinates(self.mesh_shape)[rank]
+        coordinate = coordinate_of(self.mesh_shape, rank)
         for dim, owner in self.owners:
             if coordinate[dim] != owner:
                 return None
@@ -86,10 +95,53 @@ class GridLayout:
         coordinate = dict(self.owners)
         for axis in self.sharded_axes:
             dims, cuts = self.splits[axis]
-            cut = next(k for k, (start, stop) in enumerate(cuts) if start <= index[axis] < stop)
-            for dim in dims[::-1]:
-                cut, coordinate[dim] = divmod(cut, self.mesh_shape[dim])
+            coordinate.update(coordinate_along(self.mesh_shape, dims, cuts.holding(index[axis])))
         return cut_index(coordinate, self.dividing_dims, self.mesh_shape)
+
+    @cached_property
+    def edges(self) -> list[tuple[Integers, Integers]]:
+        """For each axis, where each rank's cut starts and stops, to broadcast to `mesh_shape`."""
+        return [_edges(split, self.mesh_shape) for split in self.splits]
+
+    @cached_property
+    def present(self) -> Any:
+        """Whether each rank has a box, to broadcast to `mesh_shape`."""
+        present = np.ones((1,) * len(self.mesh_shape), bool)
+        for dim, owner in self.owners:
+            present = present & (np.indices(self.mesh_shape, sparse=True)[dim] == owner)
+        return present
+
+    def meeting(self, box: Box | None, rank: int, dims: Dims) -> list[tuple[int, int, Box]]:
+        """Of the ranks that differ from `rank` along `dims` alone, those whose boxes meet `box`.
+
+        For each: its rank, its number in that group, and the elements in both boxes.
+        """
+        if box is None or not volume(box):
+            return []
+        meets = np.empty(self.mesh_shape, bool)
+        meets[...] = self.present
+        for axis in self.sharded_axes:
+            (starts, stops), (start, stop) = self.edges[axis], box[axis]
+            meets &= np.maximum(starts, start) < np.minimum(stops, stop)
+        here, group = coordinate_of(self.mesh_shape, rank), group_ranks(self.mesh_shape, dims, rank)
+        meets = meets[(*[slice(None) if d in dims else at for d, at in enumerate(here)], ...)]
+        return [
+            (group[number], number, common)
+            for number in meets.ravel().nonzero()[0].tolist()
+            if (common := intersect(self.box(group[number]), box)) is not None
+        ]
+
+    def volumes(self) -> Integers:
+        """How many elements each rank holds."""
+        everyone = np.ones(self.mesh_shape, np.int64) * self.present
+        volumes: Integers = prod([stops - starts for starts, stops in self.edges], start=everyone)
+        return volumes.ravel()
+
+    @cached_property
+    def total(self) -> int:
+        """How many elements all ranks together hold, counting every replica."""
+        copies = [n for dim, n in enumerate(self.mesh_shape) if dim not in self.dividing_dims]
+        return prod([*copies, *[int(cuts.sizes.sum()) for _, cuts in self.splits]])
 
     def all_boxes(self) -> list[Box | None]:
         """The box of every rank."""
@@ -103,7 +155,7 @@ class GridLayout:
     @cached_property
     def largest(self) -> int:
         """The most elements that any rank holds."""
-        return volume(tuple([max(cuts, key=lambda c: c[1] - c[0]) for _, cuts in self.splits]))
+        return prod([cuts.longest for _, cuts in self.splits])
 
     @cached_property
     def placements(self) -> tuple[Placement, ...]:
@@ -174,20 +226,39 @@ def grid_layout(
     key = (mesh_shape, shape, tuple(map(_canonical, splits)), tuple(sorted(owners)), partial)
     layout = _interned.get(key)
     if layout is None:
-        charge(128 * sum([len(cuts) for _, cuts in key[2]]))
+        charge(1024 + (prod(mesh_shape) if key[3] else 0))
         layout = _interned[key] = GridLayout(*key)
     return layout
 
 
 def _canonical(split: Split) -> Split:
-    """Move each empty cut to the end of the one before, so that equal layouts look equal."""
-    if all([start < stop for start, stop in split.cuts]):
-        return split
-    cuts, edge = [], 0
-    for start, stop in split.cuts:
-        cuts.append((start, stop) if start < stop else (edge, edge))
-        edge = cuts[-1][1]
-    return Split(split.dims, tuple(cuts))
+    cuts = split.cuts.canonical
+    return split if cuts is split.cuts else Split(split.dims, cuts)
+
+
+@cached
+def _edges(split: Split, mesh_shape: Shape) -> tuple[Integers, Integers]:
+    dims, cuts = split
+    sizes, order = [mesh_shape[dim] for dim in dims], sorted(range(len(dims)), key=dims.__getitem__)
+    shape = [n if dim in dims else 1 for dim, n in enumerate(mesh_shape)]
+    starts, stops = (
+        edges.reshape(sizes).transpose(order).reshape(shape) for edges in (cuts.starts, cuts.stops)
+    )
+    return starts, stops
+
+
+def coordinate_of(mesh_shape: Sequence[int], rank: int) -> tuple[int, ...]:
+    """The coordinate of `rank`."""
+    coordinate = []
+    for count in mesh_shape[::-1]:
+        rank, at = divmod(rank, count)
+        coordinate.append(at)
+    return tuple(coordinate[::-1])
+
+
+def coordinate_along(mesh_shape: Shape, dims: Dims, cut: int) -> list[tuple[int, int]]:
+    """(mesh dimension, coordinate) of the ranks that hold cut number `cut` of a split by `dims`."""
+    return list(zip(dims, coordinate_of([mesh_shape[dim] for dim in dims], cut)))
 
 
 @cached
@@ -208,40 +279,46 @@ def cut_index(coordinate: Sequence[int] | dict[int, int], dims: Dims, mesh_shape
 @cached
 def group_ranks(mesh_shape: Shape, dims: Dims, rank: int) -> tuple[int, ...]:
     """The ranks that differ from `rank` along `dims` alone, row-major over `dims`."""
-    ranks = [rank]
+    ranks, here = np.array([rank]), coordinate_of(mesh_shape, rank)
     for dim in dims:
-        stride, mine = prod(mesh_shape[dim + 1 :]), coordinates(mesh_shape)[rank][dim]
-        ranks = [r + (k - mine) * stride for r in ranks for k in range(mesh_shape[dim])]
+        steps = (np.arange(mesh_shape[dim]) - here[dim]) * prod(mesh_shape[dim + 1 :])
+        ranks = np.add.outer(ranks, steps).ravel()
     charge(40 * len(ranks))
-    return tuple(ranks)
+    return tuple(ranks.tolist())
 
 
+@cached
 def unsplit(length: int) -> Split:
     """An axis that every rank holds whole."""
-    return Split((), ((0, length),))
+    return Split((), Cuts([0], [length]))
 
 
+@cached
 def even_split(length: int, dims: Dims, mesh_shape: Shape) -> Split:
     """The default split: each of `dims` in turn cuts what the one before left."""
-    cuts = [(0, length)]
+    cuts = unsplit(length).cuts
     for dim in dims:
-        cuts = [part for cut in cuts for part in split_evenly(cut, mesh_shape[dim])]
-    return Split(dims, tuple(cuts))
+        cuts = cuts.divided(mesh_shape[dim])
+    return Split(dims, cuts)
 
 
-def sized_split(sizes: Sequence[int], dims: Dims, order: Iterable[int] | None = None) -> Split:
-    """A split that gives cut k ``sizes[k]`` elements, laid end to end in `order`."""
-    cuts, edge = [(0, 0)] * len(sizes), 0
-    for k in range(len(sizes)) if order is None else order:
-        cuts[k] = (edge, edge + sizes[k])
-        edge += sizes[k]
-    return Split(dims, tuple(cuts))
+def sized_split(sizes: Any, dims: Dims, order: Any = None) -> Split:
+    """A split that gives cut k ``sizes[k]`` elements, laid end to end in `order`.
+
+    Cuts that `order` leaves out are empty.
+    """
+    starts, stops = np.zeros((2, len(sizes)), np.int64)
+    chosen = slice(None) if order is None else np.asarray(order, np.intp)
+    lengths = np.asarray(sizes, np.int64)[chosen]
+    stops[chosen] = ends = lengths.cumsum()
+    starts[chosen] = ends - lengths
+    return Split(dims, Cuts(starts, stops))
 
 
 def interval_order(split: Split) -> list[int]:
     """The indices of the non-empty cuts, from the start of the axis to its end."""
-    filled = [k for k, (start, stop) in enumerate(split.cuts) if start < stop]
-    return sorted(filled, key=split.cuts.__getitem__)
+    order: list[int] = split.cuts.order.tolist()
+    return order
 
 
 @cached
@@ -252,7 +329,7 @@ def replicated_layout(mesh_shape: Shape, shape: Shape) -> GridLayout:
 
 def owned_layout(mesh_shape: Shape, shape: Shape, rank: int) -> GridLayout:
     """One rank holds everything."""
-    owners = enumerate(coordinates(mesh_shape)[rank])
+    owners = enumerate(coordinate_of(mesh_shape, rank))
     return grid_layout(mesh_shape, shape, map(unsplit, shape), owners)
 
 

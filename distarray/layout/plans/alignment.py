@@ -9,6 +9,7 @@ from typing import Any
 
 from distarray.layout.boxes import Shape
 from distarray.layout.caches import cached
+from distarray.layout.cuts import Cuts
 from distarray.layout.grid import (
     Dims,
     GridLayout,
@@ -16,7 +17,6 @@ from distarray.layout.grid import (
     Split,
     even_split,
     grid_layout,
-    interval_order,
     unsplit,
 )
 from distarray.layout.placements import Owner, Shard
@@ -108,17 +108,17 @@ def _eccentricity(free: Labels, alignment: Alignment) -> tuple[Any, ...]:
     their sum so lands on the cuts of the unshifted view, to which it is then assigned.
     """
     axes = sorted([(dim, free.index(k)) for k, own in alignment.splits.items() for dim in own.dims])
-    sizes = [[stop - start for start, stop in cuts] for _, cuts in alignment.splits.values()]
+    sizes = [cuts.sizes for _, cuts in alignment.splits.values()]
     return len(alignment.owners), axes, sum([abs(own[0] - own[-1] - 0.5) for own in sizes])
 
 
 def _with_midpoint(splits: list[Split]) -> list[Split]:
     """`splits`, and the one halfway between the first two."""
-    if len(splits) < 2 or any([interval_order(s) != list(range(len(s.cuts))) for s in splits[:2]]):
+    if len(splits) < 2 or not (splits[0].cuts.ascending and splits[1].cuts.ascending):
         return splits
-    pairs = zip(splits[0].cuts, splits[1].cuts)
-    cuts = tuple([((a + c) // 2, (b + d) // 2) for (a, b), (c, d) in pairs])
-    return list(dict.fromkeys([*splits, Split(splits[0].dims, cuts)]))
+    (dims, a), (_, b) = splits[:2]
+    halfway = Cuts((a.starts + b.starts) // 2, (a.stops + b.stops) // 2)
+    return list(dict.fromkeys([*splits, Split(dims, halfway)]))
 
 
 def _candidates(

@@ -190,7 +190,7 @@ def _terms(cells: Sequence[Box], boxes: Sequence[Box]) -> list[tuple[Box, Box]]:
 def is_tiling_grid(layout: Layout) -> bool:
     """Whether `layout` is a grid that an array could have."""
     return isinstance(layout, GridLayout) and layout.shape == tuple(
-        [sum([stop - start for start, stop in cuts]) for _, cuts in layout.splits]
+        [int(cuts.sizes.sum()) for _, cuts in layout.splits]
     )
 
 

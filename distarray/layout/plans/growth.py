@@ -6,13 +6,13 @@ from math import prod
 from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import Shape
 from distarray.layout.caches import cached
+from distarray.layout.cuts import Cuts
 from distarray.layout.grid import (
     Dims,
     GridLayout,
     Split,
     default_layout,
     even_split,
-    interval_order,
     replicated_layout,
 )
 
@@ -37,14 +37,13 @@ def grown_layout(layout: Layout, shape: Shape, offsets: Shape) -> GridLayout:
 
 
 def _grown_split(split: Split, length: int, offset: int, mesh_shape: Shape) -> Split:
-    even, order = even_split(length, split.dims, mesh_shape), interval_order(split)
-    if not order:
+    even, order = even_split(length, split.dims, mesh_shape), split.cuts.order
+    if not len(order):
         return even
-    cuts = [(start + offset, stop + offset) for start, stop in split.cuts]
-    cuts[order[0]] = (0, cuts[order[0]][1])
-    cuts[order[-1]] = (cuts[order[-1]][0], length)
-    if max([stop - start for start, stop in cuts]) <= _TOLERATED * -(-length // len(cuts)):
-        return Split(split.dims, tuple(cuts))
+    starts, stops = split.cuts.starts + offset, split.cuts.stops + offset
+    starts[order[0]], stops[order[-1]] = 0, length
+    if (cuts := Cuts(starts, stops)).longest <= _TOLERATED * -(-length // len(cuts)):
+        return Split(split.dims, cuts)
     return even if order[0] <= order[-1] else Split(split.dims, even.cuts[::-1])
 
 

@@ -1,12 +1,12 @@
 """Plans for operands that lie almost where they are needed, but for a thin halo."""
 
-from functools import lru_cache
 from itertools import product
 from typing import Any, NamedTuple
 
 from distarray.layout.boxes import Box, Shape, extents, intersect, volume, within
-from distarray.layout.grid import PLAN_CACHE_SIZE, SMALL_BLOCK, Dims, GridLayout, group_ranks
-from distarray.layout.plans.transfers import plan_transfer
+from distarray.layout.caches import cached
+from distarray.layout.grid import SMALL_BLOCK, Dims, GridLayout
+from distarray.layout.plans.transfers import elements_kept, plan_transfer
 
 _HALO_SHARE = 8
 """A halo is at most this fraction of its array, unless it is small."""
@@ -36,7 +36,7 @@ class Halo(NamedTuple):
     receives: list[Part]
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def plan_halo(held: GridLayout, wanted: GridLayout, rank: int, shifts: Shape = ()) -> Halo | None:
     """Plan to get the `wanted` boxes, of the array rolled by `shifts`; None if that is no halo."""
     if any(shifts):
@@ -46,27 +46,30 @@ def plan_halo(held: GridLayout, wanted: GridLayout, rank: int, shifts: Shape = (
     else:
         return None
     offsets = list(product(*[(k, k - n) if k else (0,) for k, n in zip(shifts, held.shape)]))
-    has, wants = held.all_boxes(), wanted.all_boxes()
+    offsets = offsets if any(shifts) else [(0,) * len(held.shape)]
 
     def parts(sender: int, receiver: int, peer: int) -> list[Part]:
-        found = []
-        for offset in offsets if any(shifts) else [(0,) * len(held.shape)]:
-            if (box := intersect(_moved(has[sender], offset, 1), wants[receiver])) is not None:
+        found, has, wants = [], held.box(sender), wanted.box(receiver)
+        for offset in offsets:
+            if (box := intersect(_moved(has, offset, 1), wants)) is not None:
                 source = _moved(box, offset, -1) or ()
-                keys = within(source, has[sender]), within(box, wants[receiver])
+                keys = within(source, has), within(box, wants)
                 found.append(Part(peer, source, keys[0], box, keys[1], extents(box)))
         return found
 
+    def peers(own: GridLayout, theirs: GridLayout, sign: int) -> list[int]:
+        boxes = [_moved(own.box(rank), offset, sign) for offset in offsets if dims]
+        return sorted({r for box in boxes for r, _, _ in theirs.meeting(box, rank, dims)} - {rank})
+
     if dims:
-        kept = sum([volume(part.box) for k in range(len(has)) for part in parts(k, k, k)])
-        if sum(map(volume, wants)) - kept > max(held.size // _HALO_SHARE, SMALL_BLOCK):
+        kept = sum([elements_kept(held, wanted, offset) for offset in offsets])
+        if wanted.total - kept > max(held.size // _HALO_SHARE, SMALL_BLOCK):
             return None
-    peers = [peer for peer in group_ranks(held.mesh_shape, dims, rank) if peer != rank]
     return Halo(
         dims,
         sorted(parts(rank, rank, rank), key=lambda part: -volume(part.box)),
-        [part for peer in peers for part in parts(rank, peer, peer)],
-        [part for peer in peers for part in parts(peer, rank, peer)],
+        [part for peer in peers(held, wanted, 1) for part in parts(rank, peer, peer)],
+        [part for peer in peers(wanted, held, -1) for part in parts(peer, rank, peer)],
     )
 
 

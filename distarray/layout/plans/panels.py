@@ -53,10 +53,10 @@ def shares_of(layout: Layout, count: int) -> list[Layout]:
         return max(range(len(lengths)), key=lambda axis: min(lengths[axis], count))
 
     if isinstance(layout, GridLayout):
-        axis = axis_of([max([stop - start for start, stop in cuts]) for _, cuts in layout.splits])
-        dims, cuts = layout.splits[axis]
-        shares = zip(*[split_evenly(cut, count) for cut in cuts])
-        return [layout.with_axis(axis, layout.shape[axis], Split(dims, own)) for own in shares]
+        axis = axis_of([cuts.longest for _, cuts in layout.splits])
+        dims, parts = layout.splits[axis].dims, layout.splits[axis].cuts.divided(count)
+        shares = [Split(dims, parts[k::count]) for k in range(count)]
+        return [layout.with_axis(axis, layout.shape[axis], own) for own in shares]
 
     def share(box: Box, k: int) -> Box:
         axis = axis_of(list(extents(box)))

@@ -5,7 +5,7 @@ from math import prod
 from distarray.layout.box_layout import Layout, held_boxes, simplest_layout
 from distarray.layout.boxes import Box, Shape, runs, volume, whole
 from distarray.layout.caches import cached
-from distarray.layout.grid import GridLayout, Split, coordinates, unsplit
+from distarray.layout.grid import GridLayout, Split, coordinate_along, unsplit
 
 
 @cached
@@ -32,15 +32,12 @@ def reshaped_layout(layout: Layout, shape: Shape) -> Layout | None:
             if prod(shape[:new]) == before
             and (n > 1) == (length > 1)
             and not splits[new].dims
-            and all(edge * n % length == 0 for cut in cuts for edge in cut)
+            and cuts.scaled(n, length).scaled(length, n) == cuts
         ]
         if candidates:
-            n = shape[candidates[0]]
-            scaled = tuple([(start * n // length, stop * n // length) for start, stop in cuts])
-            splits[candidates[0]] = Split(dims, scaled)
+            splits[candidates[0]] = Split(dims, cuts.scaled(shape[candidates[0]], length))
         elif length == 1:
-            holder = cuts.index((0, 1))
-            owners += zip(dims, coordinates(tuple([layout.mesh_shape[d] for d in dims]))[holder])
+            owners += coordinate_along(layout.mesh_shape, dims, cuts.holding(0))
         else:
             return None
     return layout.replace(shape=shape, splits=splits, owners=owners)

@@ -7,13 +7,14 @@ indices broadcast to, followed by the table's other axes.
 from math import prod
 from typing import NamedTuple
 
+import numpy as np
+
 from distarray.layout.boxes import Shape
-from distarray.layout.caches import cached
+from distarray.layout.caches import cached, charge
+from distarray.layout.cuts import Integers
 from distarray.layout.grid import (
     Dims,
     GridLayout,
-    coordinates,
-    interval_order,
     placed_layout,
     replicated_layout,
     row_layout,
@@ -77,7 +78,7 @@ class Directory(NamedTuple):
 
     dims: Dims
     base: int
-    axes: tuple[tuple[int, list[int], list[int]], ...]
+    axes: tuple[tuple[int, Integers, Integers], ...]
     """(axis, where each cut but the first starts, the step of each cut), in interval order."""
 
 
@@ -91,8 +92,9 @@ def directory(table: GridLayout, depth: int, indices: GridLayout) -> Directory:
     axes = []
     for axis, split in enumerate(table.splits[:depth]):
         if split.dims:
-            holders = coordinates(tuple([mesh_shape[dim] for dim in split.dims]))
-            order = interval_order(split)
-            steps = [sum([stride[d] * at for d, at in zip(split.dims, holders[k])]) for k in order]
-            axes.append((axis, [split.cuts[k][0] for k in order[1:]], steps))
+            order = split.cuts.order
+            holders = np.unravel_index(order, [mesh_shape[dim] for dim in split.dims])
+            steps = np.dot([stride[dim] for dim in split.dims], holders)
+            axes.append((axis, split.cuts.starts[order[1:]], steps))
+            charge(2 * steps.nbytes)
     return Directory(dims, sum([stride[dim] * at for dim, at in elsewhere]), tuple(axes))

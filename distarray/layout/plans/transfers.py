@@ -1,14 +1,15 @@
 """Plans that get each rank the boxes it wants from the ranks that hold them."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 from distarray.layout.box_layout import BoxLayout, Layout, as_boxes
-from distarray.layout.boxes import Box, intersect, volume, within
+from distarray.layout.boxes import Box, Shape, intersect, within
 from distarray.layout.caches import cached, charge
-from distarray.layout.grid import Dims, GridLayout, coordinates, group_ranks
+from distarray.layout.grid import Dims, GridLayout
 from distarray.layout.placements import Owner, Shard
 
 Pattern = Literal["all_gather", "all_to_all", "broadcast", "gather", "scatter", "send_receive"]
@@ -61,21 +62,15 @@ def _piece(box: Box, block: int, outer: Box | None) -> Piece:
 
 
 def _plan_grids(held: GridLayout, wanted: GridLayout, rank: int) -> Transfer:
-    has, wants = held.all_boxes(), wanted.all_boxes()
-    dims = _moving_dims(held, has, wants)
-    group = group_ranks(held.mesh_shape, dims, rank)
-    keeps, sends, receives = [], {}, {}
-    if (kept := intersect(has[rank], wants[rank])) is not None:
-        keeps.append((_piece(kept, 0, has[rank]), _piece(kept, 0, wants[rank])))
-    for peer, other in enumerate(group):
-        if other == rank:
-            continue
-        if (box := intersect(has[rank], wants[other])) is not None:
-            sends[peer] = [_piece(box, 0, has[rank])]
-        if (box := intersect(has[other], wants[rank])) is not None:
-            receives[peer] = [_piece(box, 0, wants[rank])]
+    has, wants, dims = held.box(rank), wanted.box(rank), _moving_dims(held, wanted)
+    kept = intersect(has, wants)
+    keeps = [] if kept is None else [(_piece(kept, 0, has), _piece(kept, 0, wants))]
     if not dims:
         return Transfer(None, (), 0, 0, keeps, {}, {})
+    sends, receives = (
+        {k: [_piece(box, 0, own)] for r, k, box in theirs.meeting(own, rank, dims) if r != rank}
+        for own, theirs in ((has, wanted), (wants, held))
+    )
     pattern, rooted = _pattern(held, wanted, dims)
     root = 0
     for dim in dims if rooted else ():
@@ -85,38 +80,42 @@ def _plan_grids(held: GridLayout, wanted: GridLayout, rank: int) -> Transfer:
     return Transfer(pattern, dims, root, most, keeps, sends, receives)
 
 
-def _moving_dims(held: GridLayout, has: list[Box | None], wants: list[Box | None]) -> Dims:
+def _moving_dims(held: GridLayout, wanted: GridLayout) -> Dims:
     """The mesh dimensions that data may have to cross; none if all ranks have what they want."""
-    lacking = [
-        (coordinate, want)
-        for coordinate, have, want in zip(coordinates(held.mesh_shape), has, wants)
-        if want is not None and volume(want) and intersect(have, want) != want
-    ]
-    moving = {dim for dim, owner in held.owners if any(at[dim] != owner for at, _ in lacking)}
+    if held is wanted or not held.dividing_dims:
+        return ()
+    lacking = ~held.present
     for axis in held.sharded_axes:
-        dims, cuts = held.splits[axis]
-        places = coordinates(tuple([held.mesh_shape[dim] for dim in dims]))
-        for position, dim in enumerate(dims):
-            spans = _spans(zip([place[position] for place in places], cuts))
-            for at, want in lacking:
-                start, stop = spans.get(at[dim], (0, 0))
-                if want[axis][0] < start or want[axis][1] > stop:
-                    moving.add(dim)
-                    break
+        (starts, stops), (first, last) = held.edges[axis], wanted.edges[axis]
+        lacking = lacking | (first < starts) | (last > stops)
+    for first, last in wanted.edges:
+        lacking = lacking & (first < last)
+    lacking = lacking & wanted.present
+    if not np.count_nonzero(lacking):
+        return ()
+    if len(held.dividing_dims) == 1:
+        return held.dividing_dims
+    at = np.indices(held.mesh_shape, sparse=True)
+    moving = [dim for dim, owner in held.owners if (lacking & (at[dim] != owner)).any()]
+    for axis in held.sharded_axes:
+        first, last = wanted.edges[axis]
+        for dim in held.splits[axis].dims:
+            starts, stops = _spans(held, axis, dim)
+            if (lacking & ((first < starts) | (last > stops))).any():
+                moving.append(dim)
     return tuple(sorted(moving))
 
 
-def _spans(cuts: Iterator[tuple[int, tuple[int, int]]]) -> dict[int, tuple[int, int]]:
-    """For each coordinate whose cuts join up into one interval, that interval."""
-    found: dict[int, list[tuple[int, int]]] = {}
-    for coordinate, cut in cuts:
-        if cut[0] < cut[1]:
-            found.setdefault(coordinate, []).append(cut)
-    return {
-        coordinate: (min(own)[0], max(own)[1])
-        for coordinate, own in found.items()
-        if max(own)[1] - min(own)[0] == sum([stop - start for start, stop in own])
-    }
+def _spans(layout: GridLayout, axis: int, dim: int) -> tuple[Any, Any]:
+    """The interval that the cuts at each coordinate of `dim` join up into, or else an empty one."""
+    starts, stops = layout.edges[axis]
+    others = tuple([other for other in layout.splits[axis].dims if other != dim])
+    if not others:
+        return starts, stops
+    first = starts.min(others, keepdims=True, where=starts < stops, initial=layout.shape[axis])
+    last = stops.max(others, keepdims=True, where=starts < stops, initial=0)
+    joined = last - first == (stops - starts).sum(others, keepdims=True)
+    return first * joined, last * joined
 
 
 def _pattern(held: GridLayout, wanted: GridLayout, dims: Dims) -> tuple[Pattern, GridLayout | None]:
@@ -177,5 +176,14 @@ def elements_moved(held: GridLayout, wanted: GridLayout) -> int:
     """How many elements all ranks together receive."""
     if held is wanted or held.replicated:
         return 0
-    pairs = zip(held.all_boxes(), wanted.all_boxes())
-    return sum([volume(want) - volume(intersect(have, want)) for have, want in pairs])
+    return wanted.total - elements_kept(held, wanted)
+
+
+def elements_kept(held: GridLayout, wanted: GridLayout, offset: Shape = ()) -> int:
+    """How many elements all ranks together want and hold, once those are moved by `offset`."""
+    kept = (held.present & wanted.present).astype(float)  # A sum over replicas can pass 64 bits.
+    for axis, ((starts, stops), (first, last)) in enumerate(zip(held.edges, wanted.edges)):
+        if offset:
+            starts, stops = starts + offset[axis], stops + offset[axis]
+        kept = kept * np.maximum(np.minimum(stops, last) - np.maximum(starts, first), 0)
+    return int(kept.sum()) * (prod(held.mesh_shape) // int(kept.size))

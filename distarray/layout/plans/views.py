@@ -1,15 +1,19 @@
 """What indexing, transposing and broadcasting do to a layout."""
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from distarray.layout.box_layout import Layout, box_layout, simplest_layout
 from distarray.layout.boxes import Box, Interval, Shape, volume
 from distarray.layout.caches import cached
+from distarray.layout.cuts import Cuts
 from distarray.layout.grid import (
     GridLayout,
     Split,
-    coordinates,
+    coordinate_along,
     grid_layout,
     unsplit,
 )
@@ -44,29 +48,38 @@ def plan_selection(layout: Layout, selection: Selection, rank: int) -> ViewPlan:
     return ViewPlan(simplest_layout(layout.mesh_shape, shape, held), tuple(parts))
 
 
+def _unbounded_positions(indices: range, start: Any, stop: Any) -> tuple[Any, Any]:
+    """Which positions of `indices`, continued both ways, fall from `start` up to `stop`."""
+    step = indices.step if len(indices) > 1 else 1
+    if step > 0:
+        return -((indices.start - start) // step), -((indices.start - stop) // step)
+    return (indices.start - stop) // -step + 1, (indices.start - start) // -step + 1
+
+
 def _positions(indices: range, cut: Interval) -> Interval:
     """Which positions of `indices` fall inside `cut`."""
-    start, stop = cut
-    if indices.step > 0:
-        first, last = start - indices.start, stop - indices.start
-    else:
-        first, last = indices.start - stop + 1, indices.start - start + 1
-    step, count = abs(indices.step), len(indices)
-    return min(max(-(-first // step), 0), count), min(max(-(-last // step), 0), count)
+    (first, last), count = _unbounded_positions(indices, *cut), len(indices)
+    return min(max(first, 0), count), min(max(last, 0), count)
+
+
+def _select_split(split: Split, indices: range) -> Split:
+    if not split.dims:
+        return unsplit(len(indices))
+    edges = np.array(_unbounded_positions(indices, split.cuts.starts, split.cuts.stops))
+    return Split(split.dims, Cuts(*np.minimum(np.maximum(edges, 0), len(indices))))
 
 
 def _select_grid(layout: GridLayout, selection: Selection, shape: Shape) -> GridLayout:
-    splits, owners, remaining = [], list(layout.owners), iter(layout.splits)
+    splits, owners, remaining = [], list(layout.owners), zip(layout.splits, layout.shape)
     for item in selection:
         if item is None:
             splits.append(unsplit(1))
             continue
-        dims, cuts = next(remaining)
+        split, length = next(remaining)
         if isinstance(item, range):
-            splits.append(Split(dims, tuple([_positions(item, cut) for cut in cuts])))
-        elif dims:
-            holder = next(k for k, (start, stop) in enumerate(cuts) if start <= item < stop)
-            owners += zip(dims, coordinates(tuple([layout.mesh_shape[d] for d in dims]))[holder])
+            splits.append(split if item == range(length) else _select_split(split, item))
+        elif split.dims:
+            owners += coordinate_along(layout.mesh_shape, split.dims, split.cuts.holding(item))
     return grid_layout(layout.mesh_shape, shape, splits, owners, layout.partial)
 
 
@@ -129,8 +142,8 @@ def rescaled_layout(layout: Layout, shape: Shape) -> Layout:
 
     if isinstance(layout, GridLayout):
         splits = [
-            Split(dims, tuple([scale(cut, axis) for cut in cuts]))
-            for axis, (dims, cuts) in enumerate(layout.splits)
+            Split(split.dims, split.cuts.scaled(new, old)) if 0 < old != new else split
+            for split, old, new in zip(layout.splits, layout.shape, shape)
         ]
         return layout.replace(shape=shape, splits=splits)
     axes = range(len(shape))
@@ -165,7 +178,7 @@ def plan_diagonal(layout: Layout, offset: int, rank: int) -> ViewPlan:
 
     *batch, rows, columns = layout.shape
     shape = (*batch, max(min(rows + min(offset, 0), columns - max(offset, 0)), 0))
-    ranks: Sequence[int] = range(len(coordinates(layout.mesh_shape)))
+    ranks: Sequence[int] = range(prod(layout.mesh_shape))
     held = [[cross(box) for box in layout.boxes(r) if volume(cross(box))] for r in ranks]
     parts = [
         (k, offset + box[-2][0] - box[-1][0])

@@ -8,7 +8,7 @@ import numpy as np
 from distarray.backends.host import HOST, Block
 from distarray.comm.mesh import DeviceMesh
 from distarray.graph.sharded import A, Sharded, grid_of
-from distarray.layout.boxes import Interval, volume
+from distarray.layout.cuts import Cuts
 from distarray.layout.grid import GridLayout, grid_layout, row_layout, sized_split
 from distarray.primitives.movement.exchange import deliver
 from distarray.primitives.movement.redistribution import arranged, replicated
@@ -30,10 +30,10 @@ def unordered_line(x: A) -> A:
         return even_line(x)
     if layout.owners or layout.largest > _IMBALANCE * -(-x.size // count):
         return even_line(x)
-    return line_of(x, x._block.reshape(-1), list(map(volume, layout.all_boxes())))
+    return line_of(x, x._block.reshape(-1), layout.volumes())
 
 
-def cuts_of(line: Sharded) -> tuple[Interval, ...]:
+def cuts_of(line: Sharded) -> Cuts:
     """The interval of each rank."""
     return grid_of(line).splits[0].cuts
 
@@ -45,13 +45,13 @@ def positions_of(line: A) -> A:
     return line._make(line._mesh, line._layout, block)
 
 
-def line_of(like: A, block: Block, sizes: Sequence[int] | None = None) -> A:
+def line_of(like: A, block: Block, sizes: Any = None) -> A:
     """The ranks' 1-D blocks end to end. Collective, unless their `sizes` are given."""
     mesh = like._mesh
     if sizes is None:
-        sizes = _tabulate(mesh, [len(block)])[:, 0].tolist()
+        sizes = _tabulate(mesh, [len(block)])[:, 0]
     split = sized_split(sizes, tuple(range(mesh.ndim)))
-    return like._make(mesh, grid_layout(mesh._shape, (sum(sizes),), [split]), block)
+    return like._make(mesh, grid_layout(mesh._shape, (split.cuts[-1][1],), [split]), block)
 
 
 def items(line: Sharded, positions: Any) -> Any:

@@ -227,14 +227,14 @@ def _listed(block: Block, shape: Shape, backend: Backend) -> Block:
 
 def _holders_of(columns: Sequence[Block], holders: Directory, backend: Backend) -> Block:
     xp = backend.xp
-    most = holders.base + sum([max(steps, default=0) for *_, steps in holders.axes])
+    most = holders.base + sum([int(steps.max(initial=0)) for *_, steps in holders.axes])
     peers = xp.full(len(columns[0]), holders.base, np.min_scalar_type(most))
     for axis, edges, steps in holders.axes:
         if len(edges) > _FEW_EDGES:
             cuts = xp.searchsorted(xp.asarray(edges, np.intp), columns[axis], "right")
         else:
             cuts = xp.zeros(len(peers), np.uint8)
-            for edge in edges:
+            for edge in edges.tolist():
                 cuts += columns[axis] >= edge
         peers += xp.asarray(steps, peers.dtype).take(cuts)
     return peers
