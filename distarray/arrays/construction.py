@@ -14,7 +14,7 @@ from distarray.arrays.tracing import traceable
 from distarray.backends.host import Block, DType, is_device_array
 from distarray.backends.reducers import check_reducible
 from distarray.comm.agreement import from_root
-from distarray.comm.mesh import DeviceMesh, check_rank, resolve_mesh
+from distarray.comm.mesh import DeviceMesh, check_rank, resolve_mesh, unpinned
 from distarray.graph.sharded import allocate, assemble, blocks_of
 from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import Box, volume
@@ -40,7 +40,7 @@ def distribute(
     mesh : DeviceMesh, optional
         The ranks that hold the result; by default `default_mesh`.
     placements : sequence of placements, or a spec, optional
-        One for each mesh dimension. By default each shards an axis.
+        One for each mesh dimension. By default the array is cut as suits its shape.
     root : int, optional
         The one rank that has `array`.
 
@@ -59,7 +59,7 @@ def place(array: Any, mesh: DeviceMesh | None, placements: Any, root: int | None
     """`distribute`, whatever the spec's own `shard` does."""
     if isinstance(array, DistArray):
         return array.redistribute(placements, mesh=mesh)
-    mesh = resolve_mesh(mesh)
+    mesh = resolve_mesh(mesh) if mesh is not None else unpinned(resolve_mesh(None))
     if root is not None:
         return _held_by(array, mesh, check_rank(root, mesh, "root")).redistribute(placements)
     whole = _whole(array, mesh)
@@ -112,7 +112,7 @@ def empty(mesh: DeviceMesh, layout: Layout, dtype: DType) -> DistArray:
     """An uninitialised array."""
     if layout.partial:
         check_reducible(layout.partial.op, dtype)
-    return allocate(DistArray, mesh, layout, dtype)
+    return allocate(DistArray, mesh._arranged(layout.mesh_shape), layout, dtype)
 
 
 def generate(

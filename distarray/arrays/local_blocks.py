@@ -15,6 +15,7 @@ from distarray.arrays.specs import (
     ShardingSpec,
     as_placements,
     hull,
+    mesh_for,
     resolve_layout,
 )
 from distarray.backends.host import HOST, Block, DType, is_device_array
@@ -25,7 +26,7 @@ from distarray.errors import DeviceError, LayoutError, UnsupportedError
 from distarray.graph.loans import adopt
 from distarray.graph.sharded import A, Sharded, assemble, is_writeable, replicate
 from distarray.layout.box_layout import Layout, held_boxes
-from distarray.layout.boxes import Shape, extents, volume
+from distarray.layout.boxes import Shape, extents
 from distarray.layout.grid import coordinates, cut_index, placed_layout, sized_split
 from distarray.layout.placements import Shard
 
@@ -59,8 +60,10 @@ def from_local(kind: type[A], block: Any, mesh: DeviceMesh, placements: Any, sha
                 "array instead of None"
             )
         block = _adopt(block, mesh)
+        mesh = mesh_for(placements, as_shape(shape), mesh)
         layout = resolve_layout(placements, as_shape(shape), mesh)
         return _from_blocks(kind, [block], mesh, layout, block.dtype)
+    mesh = mesh_for(placements, (), mesh)
 
     def describe() -> tuple[Any, ...]:
         nonlocal block
@@ -91,6 +94,7 @@ def from_local_shards(
     kind: type[A], blocks: Sequence[Any], spec: Any, shape: Any, mesh: DeviceMesh, dtype: Any
 ) -> A:
     """See `DistArray.from_local_shards`."""
+    mesh = mesh_for(spec, as_shape(shape), mesh)
     layout = resolve_layout(spec, as_shape(shape), mesh)
     blocks = [_adopt(block, mesh) for block in blocks]
     if dtype is None:
@@ -101,9 +105,9 @@ def from_local_shards(
 def shared_dtype(blocks: Sequence[Block], mesh: DeviceMesh, layout: Layout) -> DType | None:
     """The dtype of the blocks. It has to be sent only if some rank holds no elements."""
     dtype: DType | None = blocks[0].dtype if blocks else None
-    filled = [any(map(volume, boxes)) for boxes in held_boxes(layout)]
-    if not all(filled):
-        dtype = mesh._transport.broadcast_object(dtype, filled.index(max(filled)))
+    filled = np.greater(layout.volumes(), 0)
+    if not filled.all():
+        dtype = mesh._transport.broadcast_object(dtype, int(filled.argmax()))
     return dtype
 
 

@@ -24,6 +24,7 @@ from distarray.layout.grid import (
     placed_layout,
     replicated_layout,
 )
+from distarray.layout.lattice import Lattice, is_thin
 from distarray.layout.placements import Placement
 from distarray.settings import mode
 
@@ -316,7 +317,11 @@ def spec_of(layout: Layout) -> ShardingSpec:
 
 
 def resolve_layout(placements: Any, shape: Shape, mesh: DeviceMesh) -> Layout:
-    """What a user's ``placements=`` argument means for an array of `shape`."""
+    """What a user's ``placements=`` argument means for an array of `shape`.
+
+    Given a lattice, the layout may be for the line of its ranks, which is `mesh_for` it.
+    """
+    mesh = mesh_for(placements, shape, mesh)
     if placements is None:
         return default_layout(mesh._shape, shape)
     if isinstance(placements, Layout):
@@ -326,6 +331,20 @@ def resolve_layout(placements: Any, shape: Shape, mesh: DeviceMesh) -> Layout:
     if isinstance(placements, ShardingSpec):
         return _spec_layout(placements, shape, mesh)
     return placed_layout(mesh._shape, shape, as_placements(placements))
+
+
+def mesh_for(placements: Any, shape: Shape, mesh: DeviceMesh) -> DeviceMesh:
+    """`mesh`, or if it is a lattice and the array has no need of that, the line of its ranks."""
+    if type(mesh._shape) is not Lattice:
+        return mesh
+    exact = placements._exact if isinstance(placements, ShardingSpec) else placements
+    if placements is None:
+        needed = is_thin(shape, mesh.size)
+    elif isinstance(exact, Layout):
+        needed = exact.mesh_shape == mesh._shape
+    else:
+        needed = isinstance(placements, (list, tuple)) and len(placements) == mesh.ndim
+    return mesh if needed else mesh._arranged((mesh.size,))
 
 
 def as_placements(placements: Any) -> tuple[Placement, ...]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from distarray.backends.threads import Affinity, own_affinity
 from distarray.comm.messages import Mail, Message, message_bytes
+from distarray.comm.runs import Runs
 from distarray.settings import CHECK
 from distarray.supervision import trace, turns
 from distarray.supervision.callers import locate_call
@@ -93,8 +94,14 @@ class Membership:
             )
 
     def _begin_exchange(self, name: str, sends: Mail, receives: Mail, volume: int = 0) -> int:
-        """Returns the bytes of this rank's longest message."""
+        """Returns a bound on the bytes of this rank's longest message."""
         balance, largest, rank = 0, 0, self.rank
+        if type(sends) is Runs and type(receives) is Runs:
+            balance = sends.checksum(rank, True) - receives.checksum(rank, False)
+            self._enter(name, volume, None, None, balance)
+            if trace.traces.get():
+                trace.record(name, sends.nbytes, receives.nbytes)
+            return max(sends.nbytes, receives.nbytes)
         for peer, message in sends.items():
             if size := message_bytes(message):
                 balance, largest = balance + hash((rank, peer, size)), max(largest, size)

@@ -16,6 +16,7 @@ from distarray.comm.transport import Transport
 from distarray.errors import MeshError
 from distarray.layout.boxes import Shape
 from distarray.layout.grid import Dims, coordinate_of, group_ranks
+from distarray.layout.lattice import lattice_of
 from distarray.settings import config
 from distarray.supervision.solo import alone
 
@@ -78,7 +79,7 @@ class DeviceMesh:
     @property
     def shape(self) -> tuple[int, ...]:
         """The number of ranks along each dimension."""
-        return self._shape
+        return tuple(self._shape)
 
     @property
     def names(self) -> tuple[str, ...] | None:
@@ -147,6 +148,12 @@ class DeviceMesh:
             ranks = group_ranks(self._shape, dims, self._rank)
             group = self._groups[dims] = subgroup(self._transport, ranks)
         return group
+
+    def _arranged(self, shape: Shape) -> "DeviceMesh":
+        """These ranks in `shape`, which is their line or their lattice. Collective if it is new."""
+        if shape == self._shape:
+            return self
+        return _mesh(self._transport, shape, None, self._backend, None)
 
     def _on(self, device: str | None) -> "DeviceMesh":
         """This mesh with its blocks on `device`."""
@@ -241,6 +248,7 @@ def default_mesh() -> DeviceMesh:
         return entered[-1]
     if config.device not in _worlds:
         _worlds[config.device] = DeviceMesh()
+        unpinned(_worlds[config.device])  # Now, so that making an array never communicates.
     return _worlds[config.device]
 
 
@@ -249,6 +257,17 @@ def resolve_mesh(mesh: DeviceMesh | None, device: str | None = None) -> DeviceMe
     if mesh is not None and not isinstance(mesh, DeviceMesh):
         raise TypeError(f"mesh must be a DeviceMesh, not {mesh!r}; placements come after the mesh")
     return (default_mesh() if mesh is None else mesh)._on(device)
+
+
+def unpinned(mesh: DeviceMesh) -> DeviceMesh:
+    """For a new array whose `mesh` nobody asked for: the lattice of all ranks, if that is theirs.
+
+    On it, `resolve_layout` chooses between blocks and the line's slabs.
+    """
+    world, lattice = _worlds.get(config.device), lattice_of(mesh.size)
+    if lattice is None or world is None or _entered.get() or mesh != world._with(mesh._backend):
+        return mesh
+    return mesh._arranged(lattice)
 
 
 def check_rank(rank: Any, mesh: DeviceMesh, role: str) -> int:

@@ -1,7 +1,7 @@
 """Turn views of blocks into the contiguous bytes that MPI sends and receives, and back."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import accumulate
+from itertools import accumulate, compress
 from typing import Any
 
 import numpy as np
@@ -52,15 +52,17 @@ class Envelope:
     ) -> None:
         self._messages = messages
         self._scratch: Block = None
-        self.counts = [message_bytes(message) for message in messages]
-        self.offsets = [0] * len(messages)
+        self._filled = list(compress(range(len(messages)), messages))
+        self.counts, self.offsets = [0] * len(messages), [0] * len(messages)
+        for k in self._filled:
+            self.counts[k] = message_bytes(messages[k])
         self.buffer: Any = None if copy else self._in_place(backend)
         if self.buffer is None:
-            *self.offsets, total = accumulate(self.counts, initial=0)
-            self.buffer = self._scratch = backend.empty((total,), _BYTE)
+            self.offsets[1:] = accumulate(self.counts[:-1])
+            self.buffer = self._scratch = backend.empty((sum(self.counts),), _BYTE)
 
     def _in_place(self, backend: Backend) -> Any:
-        filled = {k: self._messages[k] for k, count in enumerate(self.counts) if count}
+        filled = {k: self._messages[k] for k in self._filled if self.counts[k]}
         if not filled or not all(
             [len(m) == 1 and m[0].flags.c_contiguous for m in filled.values()]
         ):
@@ -91,7 +93,7 @@ class Envelope:
     def pack(self, only: int | None = None) -> "Envelope":
         """Put the messages, or only one, into the buffer."""
         if self._scratch is not None:
-            for index in range(len(self._messages)) if only is None else (only,):
+            for index in self._filled if only is None else (only,):
                 for view, slot in self._slots(index):
                     slot[...] = view
         return self
@@ -99,7 +101,7 @@ class Envelope:
     def unpack(self, but: int | None = None) -> None:
         """Write the buffer to the views of the messages, or of all but one."""
         if self._scratch is not None:
-            for index in range(len(self._messages)):
+            for index in self._filled:
                 for view, slot in self._slots(index) if index != but else ():
                     view[...] = slot
 

@@ -25,3 +25,11 @@ def unseal(data: Any) -> Any:
     """The value for which the array of bytes `data` stands."""
     check_seal(data)
     return pickle.loads(data.data)
+
+
+def unseal_all(data: Any, starts: Any) -> list[Any]:
+    """The values whose bytes lie end to end in `data`, from `starts` on."""
+    edges = [*starts.tolist(), len(data)]
+    for k in (data[starts] == _REFUSAL[0]).nonzero()[0]:
+        check_seal(data[edges[k] : edges[k + 1]])
+    return list(map(pickle.loads, map(data.data.__getitem__, map(slice, edges, edges[1:]))))

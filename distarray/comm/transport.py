@@ -11,8 +11,9 @@ from distarray.backends.host import HOST, Backend, Block
 from distarray.backends.reducers import fold
 from distarray.comm.membership import Membership
 from distarray.comm.messages import Envelope, Mail, Message, message_bytes, portion
-from distarray.comm.pickles import check_seal, seal, unseal
+from distarray.comm.pickles import check_seal, seal, unseal, unseal_all
 from distarray.comm.requests import Flight, complete
+from distarray.comm.runs import Runs, mail_bytes
 from distarray.comm.staging import (
     DeviceEnvelope,
     envelope_of,
@@ -21,7 +22,7 @@ from distarray.comm.staging import (
     outgoing,
     prepared,
 )
-from distarray.layout.boxes import split_evenly
+from distarray.layout.grid import unsplit
 from distarray.settings import config
 from distarray.supervision import trace
 from distarray.supervision.launch import load_mpi
@@ -54,10 +55,13 @@ class Transport(Membership):
             bound = volume  # A CUDA-aware MPI cuts messages up by itself, and better.
         return max(-(-volume // max(min(bound, config.max_message_bytes), 1)), 1)
 
-    def _envelope(self, mail: Mail, backend: Backend, index: int, rounds: int) -> Envelope:
-        return envelope_of(
-            [portion(mail.get(k, ()), index, rounds) for k in range(self.size)], backend
-        )
+    def _envelope(self, mail: Mail, backend: Backend, index: int, rounds: int) -> Any:
+        if type(mail) is Runs and rounds == 1 and backend is HOST and mail.is_envelope:
+            return mail
+        messages: list[Message] = [()] * self.size
+        for peer, message in mail.items():
+            messages[peer] = portion(message, index, rounds)
+        return envelope_of(messages, backend)
 
     @blocking
     def barrier(self) -> None:
@@ -91,12 +95,19 @@ class Transport(Membership):
     def all_gather(self, slots: Mail, backend: Backend) -> None:
         """Fill slot k of every member from member k, which has filled its own."""
         if self.size > 1:
-            volume = sum(map(message_bytes, slots.values()))
+            volume = mail_bytes(slots)
             self._enter("all_gather", volume)
             if trace.traces.get():
                 own = message_bytes(slots.get(self.rank, ()))
                 trace.record("all_gather", own, volume - own)
             self._all_gather(slots, backend, volume)
+
+    def tabulate(self, row: Sequence[int]) -> Any:
+        """Every member's `row` of integers, as a table."""
+        table = np.empty((self.size, len(row)), np.int64)
+        table[self.rank] = row
+        self.all_gather(Runs(table, np.ones(self.size, int)), HOST)
+        return table
 
     def _all_gather(self, slots: Mail, backend: Backend, volume: int) -> None:
         rounds, rank, size = self._rounds(volume, backend), self.rank, self.size
@@ -123,6 +134,17 @@ class Transport(Membership):
         if self.size > 1:
             self._begin_exchange(name, sends, receives, volume)
             self._all_to_all(sends, receives, backend, volume)
+
+    def swap_runs(self, sends: Runs, receives: Runs, backend: Backend, volume: int) -> None:
+        """An all-to-all in which this member's run for itself is copied."""
+        receives[self.rank][0][...] = sends[self.rank][0]
+        self.all_to_all(sends.without(self.rank), receives.without(self.rank), backend, volume)
+
+    def transposed(self, numbers: Any) -> Any:
+        """The entry for this member of each member's `numbers`."""
+        result, ones = np.empty_like(numbers), np.ones(self.size, int)
+        self.swap_runs(Runs(numbers, ones), Runs(result, ones), HOST, numbers.nbytes)
+        return result
 
     def _all_to_all(self, sends: Mail, receives: Mail, backend: Backend, volume: int) -> None:
         def call(sent: Envelope, received: Envelope) -> None:
@@ -297,14 +319,14 @@ class Transport(Membership):
             complete([], packed)
             fold(op, parts, flat)
             return
-        peers = [peer for peer in range(self.size) if peer != self.rank]
-        shares = [flat[start:stop] for start, stop in split_evenly((0, flat.size), self.size)]
-        parts = backend.empty((self.size, shares[self.rank].size), flat.dtype)
-        parts[self.rank] = shares[self.rank]
-        sends, receives = {k: [shares[k]] for k in peers}, {k: [parts[k]] for k in peers}
-        self._all_to_all(sends, receives, backend, flat.nbytes)
-        fold(op, parts, shares[self.rank])
-        self._all_gather({k: [share] for k, share in enumerate(shares)}, backend, flat.nbytes)
+        shares = Runs(flat, unsplit(flat.size).cuts.divided(self.size).sizes)
+        (own,) = shares[self.rank]
+        parts = backend.empty((self.size, own.size), flat.dtype)
+        parts[self.rank] = own
+        receives = Runs(parts, np.ones(self.size, int)).without(self.rank)
+        self._all_to_all(shares.without(self.rank), receives, backend, flat.nbytes)
+        fold(op, parts, own)
+        self._all_gather(shares, backend, flat.nbytes)
 
     @blocking
     def all_gather_objects(self, value: Any) -> list[Any]:
@@ -315,12 +337,12 @@ class Transport(Membership):
         payload = seal(value, self.rank)
         sizes = np.empty(self.size, np.int64)
         self.comm.Allgather(np.array(len(payload), np.int64), sizes)
-        slots = np.split(np.empty(sizes.sum(), np.uint8), sizes.cumsum()[:-1])
-        slots[self.rank][...] = np.frombuffer(payload, np.uint8)
+        slots = Runs(np.empty(sizes.sum(), np.uint8), sizes)
+        slots[self.rank][0][...] = np.frombuffer(payload, np.uint8)
         if trace.traces.get():
-            trace.record("all_gather", len(payload), int(sizes.sum()) - len(payload))
-        self._all_gather({k: [slot] for k, slot in enumerate(slots)}, HOST, int(sizes.sum()))
-        return [unseal(slot) for slot in slots]
+            trace.record("all_gather", len(payload), slots.nbytes - len(payload))
+        self._all_gather(slots, HOST, slots.nbytes)
+        return unseal_all(slots.block, slots.starts)
 
     @blocking
     def broadcast_object(self, value: Any, root: int) -> Any:

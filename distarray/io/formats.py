@@ -12,7 +12,7 @@ from distarray.arrays.array import DistArray
 from distarray.arrays.operands import as_array, mesh_of
 from distarray.arrays.registry import routine
 from distarray.comm.agreement import from_all, from_root, together
-from distarray.comm.mesh import DeviceMesh, resolve_mesh
+from distarray.comm.mesh import DeviceMesh, resolve_mesh, unpinned
 from distarray.comm.shared_files import require_same
 from distarray.errors import UnsupportedError
 from distarray.io import (
@@ -109,7 +109,7 @@ def load(
     >>> da.load(["x.h5", "x.h5"], index=slice(4, 8)).tolist()
     [4, 5, 0, 1]
     """
-    mesh = resolve_mesh(mesh, device)
+    mesh = resolve_mesh(mesh, device) if mesh is not None else unpinned(resolve_mesh(None, device))
     group, several = mesh._transport, isinstance(file, (list, tuple))
     files = list(file) if several else [file]
 

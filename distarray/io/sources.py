@@ -212,7 +212,7 @@ def filled(
     result = empty(mesh, stored.reduced, dtype)
     fill(result)
     if stored.partial:
-        result = DistArray._make(mesh, stored, result._block)
+        result = DistArray._make(result._mesh, stored, result._block)
         keep_one_copy(result, stored.partial, blocks_of(result))
     return permute(result, order) if transposed else result
 

@@ -51,10 +51,14 @@ class BoxLayout:
         """A search tree over the distinct boxes."""
         return BoxIndex(list(self.holders))
 
+    def volumes(self) -> list[int]:
+        """How many elements each rank holds."""
+        return [sum(map(volume, boxes)) for boxes in self.held]
+
     @cached_property
     def largest(self) -> int:
         """The most elements that any rank holds."""
-        return max(sum(map(volume, boxes)) for boxes in self.held)
+        return max(self.volumes())
 
     @property
     def reduced(self) -> "BoxLayout":

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,6 +35,10 @@ class Cuts(Sequence[Interval]):
     def __len__(self) -> int:
         return len(self.starts)
 
+    @overload
+    def __getitem__(self, k: int) -> Interval: ...
+    @overload
+    def __getitem__(self, k: slice) -> "Cuts": ...
     def __getitem__(self, k: Any) -> Any:
         if type(k) is slice:
             return Cuts(self.starts[k], self.stops[k])

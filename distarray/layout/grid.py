@@ -14,6 +14,7 @@ from distarray.errors import LayoutError
 from distarray.layout.boxes import Box, Interval, Shape, extents, intersect, volume
 from distarray.layout.caches import cached, charge
 from distarray.layout.cuts import Cuts, Integers
+from distarray.layout.lattice import Lattice, block_axes, is_thin
 from distarray.layout.placements import Owner, Partial, Placement, Replicate, Shard
 
 Dims = tuple[int, ...]
@@ -118,16 +119,14 @@ class GridLayout:
         """
         if box is None or not volume(box):
             return []
-        meets = np.empty(self.mesh_shape, bool)
-        meets[...] = self.present
+        meets = self.present
         for axis in self.sharded_axes:
             (starts, stops), (start, stop) = self.edges[axis], box[axis]
-            meets &= np.maximum(starts, start) < np.minimum(stops, stop)
-        here, group = coordinate_of(self.mesh_shape, rank), group_ranks(self.mesh_shape, dims, rank)
-        meets = meets[(*[slice(None) if d in dims else at for d, at in enumerate(here)], ...)]
+            meets = meets & (np.maximum(starts, start) < np.minimum(stops, stop))
+        group = group_ranks(self.mesh_shape, dims, rank)
         return [
             (group[number], number, common)
-            for number in meets.ravel().nonzero()[0].tolist()
+            for number in in_group(meets, self.mesh_shape, dims, rank).nonzero()[0].tolist()
             if (common := intersect(self.box(group[number]), box)) is not None
         ]
 
@@ -287,6 +286,13 @@ def group_ranks(mesh_shape: Shape, dims: Dims, rank: int) -> tuple[int, ...]:
     return tuple(ranks.tolist())
 
 
+def in_group(values: Any, mesh_shape: Shape, dims: Dims, rank: int) -> Any:
+    """Of `values`, which broadcast to `mesh_shape`, those of `group_ranks` for ascending `dims`."""
+    here, every = coordinate_of(mesh_shape, rank), np.empty(mesh_shape, values.dtype)
+    every[...] = values
+    return every[(*[slice(None) if d in dims else at for d, at in enumerate(here)], ...)].ravel()
+
+
 @cached
 def unsplit(length: int) -> Split:
     """An axis that every rank holds whole."""
@@ -345,13 +351,24 @@ def row_layout(mesh_shape: Shape, shape: Shape, dims: Dims | None = None) -> Gri
 
 @cached
 def default_layout(mesh_shape: Shape, shape: Shape) -> GridLayout:
-    """Each mesh dimension shards the first free axis at least as long as it, else the longest."""
+    """Each mesh dimension shards the first free axis at least as long as it, else the longest.
+
+    On a lattice, an array is in slabs if those are thick, and else in blocks.
+    """
     if not shape:
         return replicated_layout(mesh_shape, shape)
+    if type(mesh_shape) is Lattice:
+        thin = is_thin(shape, prod(mesh_shape))
+        return block_layout(mesh_shape, shape) if thin else row_layout(mesh_shape, shape)
     axes: list[int] = []
     for count in mesh_shape:
         axes.append(_default_axis(shape, count, axes))
     return placed_layout(mesh_shape, shape, tuple(map(Shard, axes)))
+
+
+def block_layout(lattice: Lattice, shape: Shape) -> GridLayout:
+    """An array that has axes, cut along as many of them as is best."""
+    return placed_layout(lattice, shape, tuple(map(Shard, block_axes(shape, lattice))))
 
 
 def _default_axis(shape: Shape, parts: int, taken: Sequence[int]) -> int:

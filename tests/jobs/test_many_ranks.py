@@ -30,15 +30,18 @@ OPERATIONS = """
         "median": lambda a: np.median(a, 0),
         "unique": lambda a: np.unique(np.round(a, 1)),
         "product": lambda a: a.T @ a,
+        "outer": lambda a: a[:, :1] * a[:1],
+        "deposit": lambda a: np.bincount((9 * abs(a)).astype(int).ravel(), a.ravel()),
         "fft": np.fft.fft2,
         "solve": lambda a: np.linalg.solve(a[:45], a[:45, 0] + 1),
         "singular values": lambda a: np.linalg.svd(a, compute_uv=False),
     }
 
     da.save_checkpoint("state", {"a": da.distribute(A)})
-    for shape, axes in [((32,), [0]), ((8, 4), [0, 1]), ((2, 4, 4), [1, None, 0])]:
-        placements = [da.Replicate() if axis is None else da.Shard(axis) for axis in axes]
-        a = da.distribute(A, da.DeviceMesh(shape), placements)
+    for shape, axes in MESHES:
+        placements = axes and [da.Replicate() if axis is None else da.Shard(axis) for axis in axes]
+        a = da.distribute(A, shape and da.DeviceMesh(shape), placements)
+        assert shape or a._layout.sharded_axes == (0, 1)
         for name, work in WORK.items():
             assert_allclose(work(a).to_numpy(), work(A), atol=1e-9, err_msg=f"{name} on {shape}")
         for name in ("a.npy", "a.h5", "a.zarr"):
@@ -52,8 +55,14 @@ OPERATIONS = """
 
 
 @pytest.mark.slow
-def test_the_main_operations_and_a_deadlock_on_32_ranks(tmp_path):
-    job = Job(OPERATIONS, ranks=32, env={"DISTARRAY_WAIT_WARNING": "inf"})
-    done = finish(job.start(tmp_path), timeout=280)
-    assert done.stdout.count("passed on") == 3, done.stderr
+@pytest.mark.parametrize(
+    ("ranks", "meshes"),
+    [(32, [((32,), [0]), ((8, 4), [0, 1]), ((2, 4, 4), [1, None, 0])]), (27, [])],
+)
+def test_the_main_operations_and_a_deadlock(ranks, meshes, tmp_path):
+    meshes = [(None, None), *meshes]
+    source = f"    MESHES = {meshes}{OPERATIONS}"
+    job = Job(source, ranks=ranks, env={"DISTARRAY_WAIT_WARNING": "inf"})
+    done = finish(job.start(tmp_path), timeout=400)
+    assert done.stdout.count("passed on") == len(meshes), done.stderr
     assert "rank 17: left the program" in done.stderr

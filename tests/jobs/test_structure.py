@@ -42,7 +42,7 @@ def test_imports_point_down_the_layers():
 def test_routines_take_only_meshes_from_below_the_primitives():
     """What they reach as they run is checked too, by tests/routines/conftest.py."""
     allowed = {
-        "comm": {"DeviceMesh", "default_mesh", "resolve_mesh", "on_root"},
+        "comm": {"DeviceMesh", "default_mesh", "resolve_mesh", "unpinned", "on_root"},
         "supervision": {"warn", "user_frame", "Solo", "alone", "solo"},
     }
     scheduler = {"ops", "passes", "schedule", "sites"}

@@ -15,10 +15,13 @@ from distarray.layout.grid import (
     GridLayout,
     PartialDims,
     Split,
+    block_layout,
+    default_layout,
     even_split,
     grid_layout,
     unsplit,
 )
+from distarray.layout.lattice import Lattice
 from distarray.layout.placements import Owner, Shard
 from distarray.layout.plans.transfers import elements_moved
 
@@ -28,6 +31,8 @@ Labels = tuple[Label, ...]
 
 _MOVE_COST = 2
 """What sending an element costs, relative to computing one."""
+_WORTH_OF_BLOCKS = 2
+"""How many times dearer a product may be, if it then lies as the arrays that it will meet."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +49,12 @@ class Alignment:
         """The layout of an operand or result whose axes have `labels`."""
         splits = [self.splits.get(label) or unsplit(n) for label, n in zip(labels, shape)]
         return grid_layout(self.mesh_shape, shape, splits, self.owners)
+
+    def layouts(
+        self, operands: Sequence[GridLayout], labels: Sequence[Labels]
+    ) -> tuple[GridLayout, ...]:
+        """The boxes wanted of each operand."""
+        return tuple([self.layout(own, each.shape) for each, own in zip(operands, labels)])
 
     def result_layout(self, labels: Labels, shape: Shape, free: Labels, op: str) -> GridLayout:
         """The layout of a result, which owes `op` where a label that is not `free` is cut."""
@@ -82,14 +93,11 @@ def plan_alignment(
     lengths.pop(None, None)
     free = tuple([label for label in free if label in lengths])
 
-    def wanted(alignment: Alignment) -> tuple[GridLayout, ...]:
-        return tuple([alignment.layout(own, each.shape) for each, own in zip(layouts, labels)])
+    shape = tuple([lengths[label] for label in free])
 
     def cost(alignment: Alignment) -> int:
-        result = alignment.layout(free, tuple([lengths[label] for label in free]))
-        parts = prod([alignment.mesh_shape[dim] for dim in alignment.contracted_dims(free)])
-        moved = sum(map(elements_moved, layouts, wanted(alignment))) + 2 * (parts - 1) * result.size
-        return _MOVE_COST * moved + result.largest
+        sent = elements_sent(alignment, layouts, labels, free)
+        return _MOVE_COST * sent + alignment.layout(free, shape).largest
 
     candidates = list(_candidates(layouts, labels, lengths, free, needed_whole, elementwise))
     best = candidates[0]
@@ -98,7 +106,43 @@ def plan_alignment(
         enough = min(costs) + min(costs) // 32
         good = [each for each, price in zip(candidates, costs) if price <= enough]
         best = min(good, key=partial(_eccentricity, free)) if elementwise else good[0]
-    return best, wanted(best)
+    contracts = len(lengths) > len(free)
+    blocks = None if needed_whole else _in_blocks(layouts, free, shape, contracts)
+    if blocks and (not contracts or cost(blocks) <= _WORTH_OF_BLOCKS * cost(best)):
+        best = blocks
+    return best, best.layouts(layouts, labels)
+
+
+def elements_sent(
+    alignment: Alignment, layouts: Sequence[GridLayout], labels: Sequence[Labels], free: Labels
+) -> int:
+    """How many elements all ranks together receive, to line operands up and to sum the parts."""
+    lengths = {k: n for each, own in zip(layouts, labels) for k, n in zip(own, each.shape)}
+    size = prod([lengths.get(label, 1) for label in free if label is not None])
+    parts = prod([alignment.mesh_shape[dim] for dim in alignment.contracted_dims(free)])
+    moved = sum(map(elements_moved, layouts, alignment.layouts(layouts, labels)))
+    return moved + 2 * (parts - 1) * size
+
+
+def _in_blocks(
+    layouts: Sequence[GridLayout], free: Labels, shape: Shape, contracts: bool
+) -> Alignment | None:
+    """On a lattice, the blocks of a new array, for a result that has no operand to take after.
+
+    That is a product, or a field made of much smaller operands, as ``x[:, None] * y`` is.
+    """
+    lattice, spread = layouts[0].mesh_shape, [x.size for x in layouts if not x.replicated]
+    if type(lattice) is not Lattice or not (spread and shape):
+        return None
+    if len(spread) < 2 if contracts else 4 * max(spread) > prod(shape):
+        return None
+    layout = block_layout(lattice, shape) if contracts else default_layout(lattice, shape)
+    splits = {free[axis]: layout.splits[axis] for axis in layout.sharded_axes}
+    return (
+        Alignment(lattice, splits, ())
+        if len(splits) > 1 or (not contracts and len(spread) > 1)
+        else None
+    )
 
 
 def _eccentricity(free: Labels, alignment: Alignment) -> tuple[Any, ...]:

@@ -1,6 +1,8 @@
 """Plans that get each rank the boxes it wants from the ranks that hold them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 from typing import Any, Literal, NamedTuple
 
@@ -9,7 +11,7 @@ import numpy as np
 from distarray.layout.box_layout import BoxLayout, Layout, as_boxes
 from distarray.layout.boxes import Box, Shape, intersect, within
 from distarray.layout.caches import cached, charge
-from distarray.layout.grid import Dims, GridLayout
+from distarray.layout.grid import Dims, GridLayout, in_group
 from distarray.layout.placements import Owner, Shard
 
 Pattern = Literal["all_gather", "all_to_all", "broadcast", "gather", "scatter", "send_receive"]
@@ -27,7 +29,10 @@ class Piece(NamedTuple):
     """The index of `box` in that block."""
 
 
-@dataclass(frozen=True)
+Pieces = dict[int, list[Piece]]
+
+
+@dataclass(frozen=True, eq=False)
 class Transfer:
     """One rank's share of an exchange. `pattern`, `dims` and `volume` are equal on all ranks."""
 
@@ -41,12 +46,26 @@ class Transfer:
     """About the most elements that any rank sends or receives."""
     keeps: list[tuple[Piece, Piece]]
     """(held, wanted) for what this rank has already."""
-    sends: dict[int, list[Piece]]
-    receives: dict[int, list[Piece]]
+    list_pieces: Callable[[], tuple[Pieces, Pieces]] = lambda: ({}, {})
+    runs: tuple[Any, Any] | None = None
+    """For an all-gather in which each member's piece is one run of the wanted block, in C order:
+    the runs' lengths and starts. Then nobody has to list the pieces."""
 
-    def __post_init__(self) -> None:
-        mail = [*self.sends.values(), *self.receives.values()]
-        charge(_PIECE_BYTES * (2 * len(self.keeps) + sum(map(len, mail))))
+    @cached_property
+    def _pieces(self) -> tuple[Pieces, Pieces]:
+        both = self.list_pieces()
+        charge(_PIECE_BYTES * sum([len(pieces) for own in both for pieces in own.values()]))
+        return both
+
+    @cached_property
+    def sends(self) -> Pieces:
+        """What goes to each peer."""
+        return self._pieces[0]
+
+    @cached_property
+    def receives(self) -> Pieces:
+        """What comes from each peer."""
+        return self._pieces[1]
 
 
 @cached
@@ -66,18 +85,37 @@ def _plan_grids(held: GridLayout, wanted: GridLayout, rank: int) -> Transfer:
     kept = intersect(has, wants)
     keeps = [] if kept is None else [(_piece(kept, 0, has), _piece(kept, 0, wants))]
     if not dims:
-        return Transfer(None, (), 0, 0, keeps, {}, {})
-    sends, receives = (
-        {k: [_piece(box, 0, own)] for r, k, box in theirs.meeting(own, rank, dims) if r != rank}
-        for own, theirs in ((has, wanted), (wants, held))
-    )
+        return Transfer(None, (), 0, 0, keeps)
+
+    def pieces(own: Box | None, theirs: GridLayout) -> Pieces:
+        return {
+            k: [_piece(box, 0, own)] for r, k, box in theirs.meeting(own, rank, dims) if r != rank
+        }
+
     pattern, rooted = _pattern(held, wanted, dims)
     root = 0
     for dim in dims if rooted else ():
         root = root * held.mesh_shape[dim] + dict(rooted.owners if rooted else ())[dim]
     copies = prod([held.mesh_shape[dim] for dim in dims if dim not in wanted.dividing_dims])
     most = max(held.largest * (copies if pattern == "all_to_all" else 1), wanted.largest)
-    return Transfer(pattern, dims, root, most, keeps, sends, receives)
+    runs = _runs(held, wants, rank, dims) if pattern == "all_gather" and wants else None
+    return Transfer(
+        pattern, dims, root, most, keeps, lambda: (pieces(has, wanted), pieces(wants, held)), runs
+    )
+
+
+def _runs(held: GridLayout, box: Box, rank: int, dims: Dims) -> tuple[Any, Any] | None:
+    """See `Transfer.runs`."""
+    counts, first, last = held.present.astype(np.int64), 0, 0
+    for (starts, stops), (start, stop) in zip(held.edges, box):
+        low, high = np.maximum(starts, start) - start, np.minimum(stops, stop) - start
+        counts = counts * np.maximum(high - low, 0)
+        first, last = first * (stop - start) + low, last * (stop - start) + high - 1
+    counts, first, last = (in_group(x, held.mesh_shape, dims, rank) for x in (counts, first, last))
+    if np.any((counts > 0) & (last - first + 1 != counts)):
+        return None
+    charge(2 * counts.nbytes)
+    return counts, first * (counts > 0)
 
 
 def _moving_dims(held: GridLayout, wanted: GridLayout) -> Dims:
@@ -98,18 +136,19 @@ def _moving_dims(held: GridLayout, wanted: GridLayout) -> Dims:
     at = np.indices(held.mesh_shape, sparse=True)
     moving = [dim for dim, owner in held.owners if (lacking & (at[dim] != owner)).any()]
     for axis in held.sharded_axes:
-        first, last = wanted.edges[axis]
+        (first, last), crossed = wanted.edges[axis], held.splits[axis].dims
         for dim in held.splits[axis].dims:
-            starts, stops = _spans(held, axis, dim)
-            if (lacking & ((first < starts) | (last > stops))).any():
-                moving.append(dim)
+            others = tuple([other for other in crossed if other != dim])
+            starts, stops = _spans(held, axis, others)
+            if not np.count_nonzero(lacking & ((first < starts) | (last > stops))):
+                crossed = others
+        moving += crossed
     return tuple(sorted(moving))
 
 
-def _spans(layout: GridLayout, axis: int, dim: int) -> tuple[Any, Any]:
-    """The interval that the cuts at each coordinate of `dim` join up into, or else an empty one."""
+def _spans(layout: GridLayout, axis: int, others: Dims) -> tuple[Any, Any]:
+    """The interval that the cuts along mesh dimensions `others` join up into, or an empty one."""
     starts, stops = layout.edges[axis]
-    others = tuple([other for other in layout.splits[axis].dims if other != dim])
     if not others:
         return starts, stops
     first = starts.min(others, keepdims=True, where=starts < stops, initial=layout.shape[axis])
@@ -158,6 +197,7 @@ def _plan_boxes(held: BoxLayout, wanted: BoxLayout, rank: int) -> Transfer:
     ]
     for receiver, _, box, common, block in sorted(outgoing):
         sends.setdefault(receiver, []).append(_piece(common, block, box))
+    charge(2 * _PIECE_BYTES * len(keeps))
     moves = any(
         source(box, receiver)[0] != receiver
         for want, receivers in wanted.holders.items()
@@ -165,11 +205,11 @@ def _plan_boxes(held: BoxLayout, wanted: BoxLayout, rank: int) -> Transfer:
         for receiver, _ in receivers
     )
     if not moves:
-        return Transfer(None, (), 0, 0, keeps, {}, {})
+        return Transfer(None, (), 0, 0, keeps)
     copies = max(map(len, wanted.holders.values()))
     most = max(held.largest * copies, wanted.largest)
     dims = tuple(range(len(held.mesh_shape)))
-    return Transfer("all_to_all", dims, 0, most, keeps, sends, receives)
+    return Transfer("all_to_all", dims, 0, most, keeps, lambda: (sends, receives))
 
 
 def elements_moved(held: GridLayout, wanted: GridLayout) -> int:

@@ -4,7 +4,8 @@ from itertools import product
 from math import prod
 
 from distarray.layout.caches import cached
-from distarray.layout.grid import GridLayout, even_split
+from distarray.layout.grid import GridLayout, default_layout, even_split
+from distarray.layout.lattice import Lattice
 
 _FAIR = 1.25
 """The imbalance that is worth accepting to save an all-to-all."""
@@ -36,7 +37,15 @@ def plan_transpose(
 
     Where the other axes are long enough to take all mesh dimensions that is a slab, and the last
     all-to-all; otherwise a pencil. None if every choice would leave half of the ranks idle.
+
+    On a lattice, a transform and its inverse end in the pencils that they started from.
     """
+    last: set[int] = set()
+    if type(layout.mesh_shape) is Lattice and not layout.owners:
+        pencils = default_layout(layout.mesh_shape, layout.shape)
+        last = set(remaining) - set(pencils.sharded_axes)
+        if last == set(remaining):
+            return pencils
     parts = prod([len(split.cuts) for split in layout.splits])
 
     def imbalance(option: GridLayout) -> float:
@@ -54,6 +63,7 @@ def plan_transpose(
     return min(
         [option for option in options if imbalance(option) <= best * _FAIR],
         key=lambda option: (
+            sum([is_whole(option, axis) for axis in last]),
             sum([not is_whole(option, axis) for axis in remaining]),
             -len(option.sharded_axes),
         ),

@@ -10,11 +10,13 @@ from distarray.backends.reducers import WIDE, is_narrow
 from distarray.comm.mesh import DeviceMesh
 from distarray.graph.sharded import A, Sharded, allocate, grid_of
 from distarray.layout.boxes import split_evenly
-from distarray.layout.grid import SMALL_BLOCK, GridLayout
+from distarray.layout.grid import SMALL_BLOCK, GridLayout, default_layout
 from distarray.layout.plans.alignment import Label, Labels, plan_alignment
 from distarray.layout.plans.panels import MIN_WIDTH, plan_panels
+from distarray.layout.plans.regridding import plan_regrid
 from distarray.primitives.contracting.labels import Result, apply
 from distarray.primitives.movement.exchange import fetch
+from distarray.primitives.movement.meshes import move
 from distarray.primitives.movement.redistribution import gridded
 from distarray.primitives.reducing.reduction import keeping_partial
 from distarray.primitives.viewing import views
@@ -35,8 +37,28 @@ def contract(
 
     If the kernel `takes_out`, it writes each panel's product straight to its place.
     """
-    operands, free = list(map(gridded, operands)), result.labels
-    grids = tuple(map(grid_of, operands))
+    operands = list(map(gridded, operands))
+    mesh, grids, free = operands[0]._mesh, tuple(map(grid_of, operands)), result.labels
+    blocks = plan_regrid(grids, tuple(labels), free) if mesh._parent is None else None
+    if blocks is None or keeping_partial():
+        return _contract(kernel, operands, labels, result, takes_out)
+    alignment, _ = plan_alignment(grids, tuple(labels), free)
+    layout = alignment.result_layout(free, result.shape, free, "sum")
+    operands = [move(x, mesh, own) for x, own in zip(operands, blocks)]
+    product = _contract(kernel, operands, labels, result, takes_out)
+    return move(
+        product, mesh, default_layout(mesh._shape, result.shape) if layout.partial else layout
+    )
+
+
+def _contract(
+    kernel: Callable[..., Any],
+    operands: list[A],
+    labels: Sequence[Labels],
+    result: Result,
+    takes_out: bool,
+) -> A:
+    grids, free = tuple(map(grid_of, operands)), result.labels
     if result.dtype == WIDE and any([is_narrow(x.dtype) for x in operands]):
         kernel = partial(_in_slabs, kernel, labels, free, operands[0]._mesh._backend)
     whole: frozenset[Label] = frozenset()

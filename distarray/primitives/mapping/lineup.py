@@ -1,7 +1,6 @@
 """What the results of an elementwise call are like, and the layout in which it moves least."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,9 @@ from distarray.backends.host import Backend, DType
 from distarray.graph.sharded import Sharded, grid_of
 from distarray.layout.box_layout import BoxLayout, Layout
 from distarray.layout.boxes import Shape, broadcast_shapes
-from distarray.layout.grid import PLAN_CACHE_SIZE, replicated_layout
+from distarray.layout.caches import cached
+from distarray.layout.grid import replicated_layout
+from distarray.layout.lattice import Lattice
 from distarray.layout.plans.alignment import broadcast_labels, plan_alignment
 from distarray.layout.strides import Strides, compact, result_strides
 from distarray.primitives.movement.redistribution import gridded, reduced
@@ -33,7 +34,7 @@ def result_shape(operands: Sequence[Any], outs: Sequence[Sharded]) -> Shape:
     return shape
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def _broadcast(shapes: tuple[Shape, ...]) -> Shape:
     try:
         return shapes[0] if len(set(shapes)) == 1 else broadcast_shapes(*shapes)
@@ -84,8 +85,8 @@ def spectrum_among(operands: Sequence[Any], shape: Shape) -> Sharded | None:
     """An operand that lies as a Fourier transform leaves it, from where the inverse is cheapest."""
     for x in operands:
         if isinstance(x, Sharded) and x.shape == shape and x.dtype.kind == "c" and not x._strides:
-            axes = getattr(x._layout, "sharded_axes", ())
-            if axes and 0 not in axes and shape[0] >= x._mesh.size:
+            axes, mesh = getattr(x._layout, "sharded_axes", ()), x._mesh
+            if axes and 0 not in axes and (shape[0] >= mesh.size or type(mesh._shape) is Lattice):
                 return x
     return None
 

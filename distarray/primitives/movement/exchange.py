@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from distarray.backends.host import Block
+from distarray.comm.runs import Runs
 from distarray.graph.sharded import Sharded, blocks_of
 from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import Shape, extents
@@ -59,6 +60,9 @@ def _communicate(
         return None
     group, backend = x._mesh._group(plan.dims), x._mesh._backend
     if plan.pattern == "all_gather" and wait:
+        if plan.runs and targets[0].flags.c_contiguous:
+            group.all_gather(Runs(targets[0].reshape(-1), *plan.runs), backend)
+            return None
         slots = {group.rank: _cut(targets, [kept for _, kept in plan.keeps])}
         for k, pieces in plan.receives.items():
             slots[k] = _cut(targets, pieces)

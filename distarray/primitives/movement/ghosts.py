@@ -3,8 +3,6 @@
 Which they are is worked out once. After that each use is one message to and from each neighbour.
 """
 
-from itertools import pairwise
-
 import numpy as np
 
 from distarray.backends.host import HOST, Block
@@ -22,16 +20,14 @@ class Ghosts:
     def __init__(self, group: Transport, split: Split, needed: Block) -> None:
         self._group, (self._start, self._stop) = group, split.cuts[group.rank]
         self._remote = np.unique(needed[(needed < self._start) | (needed >= self._stop)])
-        edges = self._remote.searchsorted([0, *[stop for _, stop in split.cuts]])
+        edges = self._remote.searchsorted(np.append(0, split.cuts.stops))
         below, count = int(edges[group.rank]), self._stop - self._start
         self._own, self.length = slice(below, below + count), count + len(self._remote)
 
-        others = [k for k in range(group.size) if k != group.rank]
-        asking, asked = np.diff(edges), np.zeros(group.size, edges.dtype)
-        mail = [{k: [counts[k : k + 1]] for k in others} for counts in (asking, asked)]
-        group.all_to_all(mail[0], mail[1], HOST, asking.nbytes)
-        spans = {k: span for k, span in enumerate(pairwise(edges.tolist())) if asking[k]}
-        self._lent = {k: np.empty(asked[k], np.int64) for k in others if asked[k]}
+        asking = np.diff(edges)
+        asked = group.transposed(asking)
+        spans = {k: (int(edges[k]), int(edges[k + 1])) for k in asking.nonzero()[0].tolist()}
+        self._lent = {k: np.empty(asked[k], np.int64) for k in asked.nonzero()[0].tolist()}
         """For each peer, which of this rank's own entries it needs."""
         self._swap(
             {

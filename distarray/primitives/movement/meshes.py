@@ -16,6 +16,8 @@ from distarray.layout.grid import (
     lifted_layout,
     replicated_layout,
 )
+from distarray.layout.lattice import Lattice
+from distarray.layout.plans.regridding import fits_line, on_mesh
 from distarray.primitives.movement.exchange import deliver
 from distarray.primitives.movement.redistribution import redistribute, reduced
 
@@ -48,6 +50,24 @@ def _reaches(x: Sharded, mesh: DeviceMesh) -> bool:
     )
 
 
+def _are_twins(a: DeviceMesh, b: DeviceMesh) -> bool:
+    """Whether one is a line of ranks, and the other their lattice."""
+    line, lattice = (b, a) if type(a._shape) is Lattice else (a, b)
+    related = a._transport is b._transport and line._parent is None
+    return related and line.ndim == 1 and type(lattice._shape) is Lattice
+
+
+def _line_or_lattice(arrays: Sequence[Sharded], lead: DeviceMesh) -> DeviceMesh:
+    """`lead` or its twin: the one that the largest array is on, if all can be described there."""
+    spread = [x for x in arrays if not x._layout.replicated]
+    twin = next((x._mesh for x in spread if _are_twins(x._mesh, lead)), None)
+    if twin is None:
+        return lead
+    line, lattice = (lead, twin) if lead.ndim == 1 else (twin, lead)
+    on_line = max(spread, key=lambda x: x.size)._mesh == line
+    return line if on_line and all([fits_line(x._layout) for x in spread]) else lattice
+
+
 def _precedence(x: Sharded) -> tuple[bool, int, bool]:
     # A partial array's parts cannot be described on another mesh, and would be reduced first.
     return not x._layout.replicated, x._mesh.size, x._layout.partial is not None
@@ -64,7 +84,7 @@ def common_mesh(arrays: Sequence[Sharded]) -> DeviceMesh:
     if any(x._mesh._backend is not first._backend for x in arrays):
         devices = sorted({x._mesh.device for x in arrays})
         raise DeviceError(f"operands are on devices {devices}; move one with to_device()")
-    lead = max(arrays, key=_precedence)._mesh
+    lead = _line_or_lattice(arrays, max(arrays, key=_precedence)._mesh)
     top = _top(lead)[0]
     widens = any(_dims_within(x._mesh, top) and not _dims_within(x._mesh, lead) for x in arrays)
     for mesh in (top,) if widens else (lead, top):
@@ -82,15 +102,18 @@ def onto(x: A, mesh: DeviceMesh) -> A:
     if x._mesh is mesh:
         return x
     dims = _dims_within(x._mesh, mesh)
+    keeps_blocks = True
     if x._layout.replicated:
         layout: Layout = replicated_layout(mesh._shape, x.shape)
+    elif _are_twins(x._mesh, mesh) and fits_line(x._layout):
+        layout = on_mesh(x._layout, mesh._shape)
     elif dims is not None:
         layout = _lifted(x._layout, mesh, dims)
     else:
-        x = reduced(onto(x, _top(x._mesh)[0]))
+        x, keeps_blocks = reduced(onto(x, _top(x._mesh)[0])), False
         held = [[box for box in boxes if volume(box)] for boxes in held_boxes(x._layout)]
         layout = simplest_layout(mesh._shape, x.shape, held)
-    blocks = blocks_of(x) if dims is not None or x._layout.replicated else _filled_blocks(x)
+    blocks = blocks_of(x) if keeps_blocks else _filled_blocks(x)
     view = as_view(assemble(type(x), mesh, layout, blocks, x.dtype), x, x._strides)
     view._scalar = x._scalar
     return view
@@ -102,6 +125,11 @@ def _filled_blocks(x: Sharded) -> list[object]:
 
 def move(x: A, mesh: DeviceMesh, layout: Layout, *, wait: bool = True) -> A:
     """A copy of `x` with `layout` on any `mesh`. Collective over the ranks of `x`'s mesh."""
+    mesh = mesh._arranged(layout.mesh_shape)
+    if _are_twins(x._mesh, mesh) and mesh.ndim == 1:
+        moved = redistribute(x, on_mesh(layout, x._mesh._shape), wait=wait)
+        moved._mesh, moved._layout, moved._form = mesh, layout, None
+        return moved
     if _reaches(x, mesh):
         return redistribute(onto(x, mesh), layout, wait=wait)
     top, dims = _top(mesh)

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from distarray.backends.host import HOST, Block
+from distarray.backends.host import Block
 from distarray.comm.mesh import DeviceMesh
+from distarray.comm.runs import Runs
 from distarray.graph.sharded import A, Sharded, grid_of
 from distarray.layout.cuts import Cuts
 from distarray.layout.grid import GridLayout, grid_layout, row_layout, sized_split
@@ -49,7 +50,7 @@ def line_of(like: A, block: Block, sizes: Any = None) -> A:
     """The ranks' 1-D blocks end to end. Collective, unless their `sizes` are given."""
     mesh = like._mesh
     if sizes is None:
-        sizes = _tabulate(mesh, [len(block)])[:, 0]
+        sizes = mesh._transport.tabulate([len(block)])[:, 0]
     split = sized_split(sizes, tuple(range(mesh.ndim)))
     return like._make(mesh, grid_layout(mesh._shape, (split.cuts[-1][1],), [split]), block)
 
@@ -64,20 +65,12 @@ def items(line: Sharded, positions: Any) -> Any:
     return backend.to_host(found._block)[inverse, ...]
 
 
-def _tabulate(mesh: DeviceMesh, row: Sequence[int]) -> Any:
-    """Every rank's `row` of counts."""
-    table = np.empty((mesh.size, len(row)), np.int64)
-    table[mesh._rank] = row
-    mesh._transport.all_gather({rank: [table[rank]] for rank in range(mesh.size)}, HOST)
-    return table
-
-
 def deal(mesh: DeviceMesh, blocks: list[Block], counts: Sequence[int]) -> None:
     """Send rank k the next ``counts[k]`` elements of each block.
 
     What comes is in rank order, and replaces the block in the list, which frees that.
     """
-    table = _tabulate(mesh, counts)
+    table = mesh._transport.tabulate(counts)
     for k in range(len(blocks)):
         result = mesh._backend.empty((int(table[:, mesh._rank].sum()),), blocks[k].dtype)
         _deal_into(result, mesh, blocks[k], table)
@@ -89,7 +82,7 @@ def deal_evenly(line: A, block: Block, counts: Sequence[int], arrange: Callable[
 
     What comes gets room on both sides, so that only the ranks' small surpluses are copied again.
     """
-    mesh, table = line._mesh, _tabulate(line._mesh, counts)
+    mesh, table = line._mesh, line._mesh._transport.tabulate(counts)
     sizes, even = table.sum(axis=0).tolist(), row_layout(mesh._shape, line.shape)
     start = sum(sizes[: mesh._rank])
     stop, (first, last) = start + sizes[mesh._rank], even.splits[0].cuts[mesh._rank]
@@ -109,11 +102,5 @@ def deal_evenly(line: A, block: Block, counts: Sequence[int], arrange: Callable[
 
 def _deal_into(result: Block, mesh: DeviceMesh, block: Block, table: Any) -> None:
     rank, most = mesh._rank, int(max(table.sum(axis=0).max(), table.sum(axis=1).max()))
-    sends, receives = _mail(block, table[rank]), _mail(result, table[:, rank])
-    receives.pop(rank)[0][...] = sends.pop(rank)[0]
-    mesh._transport.all_to_all(sends, receives, mesh._backend, most * block.itemsize)
-
-
-def _mail(block: Block, counts: Any) -> dict[int, list[Block]]:
-    cuts = sized_split(counts.tolist(), ()).cuts
-    return {rank: [block[start:stop]] for rank, (start, stop) in enumerate(cuts)}
+    sends, receives = Runs(block, table[rank]), Runs(result, table[:, rank])
+    mesh._transport.swap_runs(sends, receives, mesh._backend, most * block.itemsize)

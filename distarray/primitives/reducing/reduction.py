@@ -20,10 +20,10 @@ from distarray.layout.caches import cached
 from distarray.layout.grid import (
     GridLayout,
     PartialDims,
-    interval_order,
     sized_split,
     unsplit,
 )
+from distarray.layout.plans.views import permuted_layout
 from distarray.primitives.movement.exchange import deliver
 from distarray.primitives.movement.redistribution import all_reduce, gridded, replicated
 from distarray.primitives.reducing.folding import fold
@@ -181,7 +181,7 @@ def block_states(
 def _states_layout(layout: GridLayout, axes: tuple[int, ...]) -> GridLayout:
     for axis in axes:
         split = layout.splits[axis]
-        order = interval_order(split)
+        order = split.cuts.order
         layout = layout.with_axis(
             axis, len(order), sized_split([1] * len(split.cuts), split.dims, order)
         )
@@ -201,12 +201,14 @@ def _stacked(state: A, wanted: GridLayout, axes: Sequence[int]) -> list[Block]:
     """As `fetch`, with `axes` outermost in memory: then no rank's state has to be unpacked."""
     mesh, order = state._mesh, [*axes, *[k for k in range(len(wanted.shape)) if k not in axes]]
     back = [order.index(k) for k in range(len(order))]
-    blocks = [
-        mesh._backend.empty(extents(tuple([box[k] for k in order])), state.dtype).transpose(back)
-        for box in wanted.boxes(mesh._rank)
-    ]
-    deliver(state, wanted, blocks, in_place=True)
-    return blocks
+    turned = permuted_layout(wanted, tuple(order))
+    blocks = [mesh._backend.empty(extents(box), state.dtype) for box in turned.boxes(mesh._rank)]
+    own = [block.transpose(order) for block in blocks_of(state)]
+    held = assemble(
+        type(state), mesh, permuted_layout(state._layout, tuple(order)), own, state.dtype
+    )
+    deliver(held, turned, blocks, in_place=True)
+    return [block.transpose(back) for block in blocks]
 
 
 def merge_states(

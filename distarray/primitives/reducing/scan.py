@@ -4,12 +4,13 @@ The summary, or *carry*, is one slice across the axis. Blocks go by interval ord
 empty ones take no part.
 """
 
-from collections.abc import Callable, Container
+from collections.abc import Callable
 
 from distarray.backends.host import Block, DType
 from distarray.graph.sharded import A, assemble, grid_of, placed_blocks
 from distarray.layout.boxes import volume
-from distarray.layout.grid import GridLayout, Split, interval_order, sized_split
+from distarray.layout.cuts import Cuts
+from distarray.layout.grid import GridLayout, Split, sized_split
 from distarray.primitives.movement.exchange import fetch
 from distarray.primitives.movement.redistribution import gridded
 
@@ -20,7 +21,7 @@ class _Chain:
     def __init__(self, x: A, axis: int, dtype: DType) -> None:
         layout, self._x, self._axis, self._dtype = grid_of(x), x, axis, dtype
         split = layout.splits[axis]
-        order = interval_order(split)
+        order = split.cuts.order
         self.length = len(order)
         self.layout: GridLayout = layout.with_axis(
             axis, self.length, sized_split([1] * len(split.cuts), split.dims, order)
@@ -34,19 +35,14 @@ class _Chain:
         """A view of the last slice of `block`."""
         return block[(slice(None),) * self._axis + (slice(-1, None),)]
 
-    def receive(
-        self, carry: Block | None, distance: int, receivers: Container[int]
-    ) -> Block | None:
+    def receive(self, carry: Block | None, distance: int, receivers: range) -> Block | None:
         """At each of the places `receivers`, the `carry` from `distance` links before."""
         dims, cuts = self.layout.splits[self._axis]
-        wanted = [
-            (a - distance, b - distance) if a < b and a in receivers else (0, 0) for a, b in cuts
-        ]
+        asks = (cuts.sizes > 0) & (receivers.start <= cuts.starts) & (cuts.starts < receivers.stop)
+        wanted = Cuts((cuts.starts - distance) * asks, (cuts.stops - distance) * asks)
         blocks = [] if carry is None else [carry]
         carries = assemble(type(self._x), self._x._mesh, self.layout, blocks, self._dtype)
-        got = fetch(
-            carries, self.layout.with_axis(self._axis, self.length, Split(dims, tuple(wanted)))
-        )
+        got = fetch(carries, self.layout.with_axis(self._axis, self.length, Split(dims, wanted)))
         return got[0] if got and got[0].size else None
 
 
@@ -91,7 +87,9 @@ def relay(
     block = carry = None
     for place in range(chain.length):
         if place:
-            carry = chain.receive(None if block is None else chain.last(block), 1, [place])
+            carry = chain.receive(
+                None if block is None else chain.last(block), 1, range(place, place + 1)
+            )
         if place == chain.place:
             block = kernel(carry, chain.block)
     blocks = [] if block is None else [block]

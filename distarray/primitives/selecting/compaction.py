@@ -9,16 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from distarray.backends.host import HOST, Block
+from distarray.backends.host import Block
 from distarray.graph.selections import assign_in_one_pass, select_later
 from distarray.graph.sharded import A, Sharded, assemble, blocks_of, grid_of, placed_blocks
 from distarray.graph.storage import DEFERRED, check_writeable, settle, writing
 from distarray.layout.grid import (
     GridLayout,
-    coordinates,
-    cut_index,
-    group_ranks,
-    interval_order,
     sized_split,
 )
 from distarray.layout.plans.alignment import plan_alignment
@@ -29,26 +25,21 @@ from distarray.primitives.viewing.reshaping import reshape
 from distarray.primitives.viewing.views import permute
 
 
-def cut_lengths(like: Sharded, layout: GridLayout, own: int) -> list[int]:
+def cut_lengths(like: Sharded, layout: GridLayout, own: int) -> Any:
     """How many items each cut of the first axis yields, given this rank's `own`. Collective."""
-    mesh, split = like._mesh, layout.splits[0]
-    dims = tuple(sorted([*split.dims, *[dim for dim, _ in layout.owners]]))
-    group = mesh._group(dims)
-    counts = np.array([own] * group.size, np.int64)
-    group.all_gather({k: [counts[k : k + 1]] for k in range(group.size)}, HOST)
-    lengths = [0] * len(split.cuts)
-    for rank, count in zip(group_ranks(mesh._shape, dims, mesh._rank), counts.tolist()):
-        if not layout.owners or layout.box(rank) is not None:
-            lengths[cut_index(coordinates(mesh._shape)[rank], split.dims, mesh._shape)] = count
-    return lengths
+    mesh, split, owners = like._mesh, layout.splits[0], dict(layout.owners)
+    dims = tuple(sorted([*split.dims, *owners]))
+    counts = mesh._group(dims).tabulate([own]).reshape([mesh._shape[dim] for dim in dims])
+    counts = counts[(*[owners.get(dim, slice(None)) for dim in dims], ...)]
+    return counts.transpose([sorted(split.dims).index(dim) for dim in split.dims]).ravel()
 
 
-def compacted_layout(layout: GridLayout, depth: int, lengths: list[int]) -> GridLayout:
+def compacted_layout(layout: GridLayout, depth: int, lengths: Any) -> GridLayout:
     """`layout` with its first `depth` axes made one, whose cuts have `lengths`."""
     first = layout.splits[0]
     return layout.replace(
-        shape=(sum(lengths), *layout.shape[depth:]),
-        splits=[sized_split(lengths, first.dims, interval_order(first)), *layout.splits[depth:]],
+        shape=(int(np.sum(lengths)), *layout.shape[depth:]),
+        splits=[sized_split(lengths, first.dims, first.cuts.order), *layout.splits[depth:]],
     )
 
 

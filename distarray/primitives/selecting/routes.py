@@ -3,13 +3,14 @@
 However many items are bound for one rank, it takes only a fraction of a block at a time.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import accumulate
+from collections.abc import Callable, Iterator, Sequence
 from math import isqrt, prod
+from typing import Any
 
 import numpy as np
 
 from distarray.backends.host import HOST, Backend, Block
+from distarray.comm.runs import Runs
 from distarray.comm.transport import Transport
 from distarray.layout.boxes import split_evenly
 
@@ -65,14 +66,14 @@ class Route:
         backend: Backend,
         peers: Block,
         room: int,
-        senders: Iterable[int] = (),
+        senders: Any = slice(None),
     ) -> None:
         self._group, self._backend = group, backend
-        members, xp = range(group.size), backend.xp
+        xp = backend.xp
         sent = np.zeros(group.size, np.int64)
         if peers.size:
             sent[:] = backend.to_host(xp.bincount(peers, minlength=group.size))
-        received = self._transposed(sent)
+        received = group.transposed(sent)
         leaving = sent.sum() - sent[group.rank]
         most = np.array([leaving, received.sum() - received[group.rank], received.sum()])
         group.all_reduce(most, "max", HOST)
@@ -81,41 +82,35 @@ class Route:
             return
         self._rounds = -(-int(most[2]) // room)
         self._window = -(-int(most[2]) // self._rounds)
-        self._outgoing = _starts(sent, members)
-        self._incoming = _starts(received, list(senders) or members)
-        self._queued = self._transposed(self._incoming) if self._rounds > 1 else 0 * sent
+        self._outgoing = _starts(sent, slice(None))
+        self._incoming = _starts(received, senders)
+        self._queued = group.transposed(self._incoming) if self._rounds > 1 else 0 * sent
         """How many items each member takes from others before it takes this rank's."""
         # NumPy sorts narrow integers by radix.
         narrow = peers.astype(np.min_scalar_type(group.size), copy=False)
         self._order = xp.argsort(narrow, kind="stable")
 
-    def _transposed(self, numbers: Block) -> Block:
-        """The entry for this rank of each member's `numbers`."""
-        result, group = numbers.copy(), self._group
-        others = [k for k in range(group.size) if k != group.rank]
-        sends, receives = ({k: [row[k : k + 1]] for k in others} for row in (numbers, result))
-        group.all_to_all(sends, receives, HOST, numbers.nbytes)
-        return result
+    def _schedule(self) -> Iterator[tuple[Block, Block]]:
+        """For each round: which sorted items go to each member, and where each member's land.
 
-    def _schedule(self) -> Iterator[tuple[list[slice], list[slice]]]:
-        """For each round: which sorted items go to each member, and where each member's land."""
+        Each is a row of starts and a row of stops.
+        """
         for first in range(0, self._rounds * self._window, self._window):
             window = np.array([[first], [first + self._window]])
             going = self._outgoing + (window - self._queued).clip(0, self._sent)
             coming = (self._incoming + self._received * [[0], [1]] - first).clip(0, self._window)
-            yield list(map(slice, *going.tolist())), list(map(slice, *coming.tolist()))
+            yield going, coming
 
-    def _arrivals(self, items: Block, going: list[slice], coming: list[slice]) -> Block:
-        count = sum([place.stop - place.start for place in coming])
+    def _arrivals(self, items: Block, going: Block, coming: Block) -> Block:
+        count = int((coming[1] - coming[0]).sum())
         arrived = self._backend.empty((count, *items.shape[1:]), items.dtype)
         self._swap(items, going, arrived, coming)
         return arrived
 
-    def _swap(self, source: Block, parts: list[slice], target: Block, places: list[slice]) -> None:
-        sends = {k: [source[part]] for k, part in enumerate(parts)}
-        receives = {k: [target[place]] for k, place in enumerate(places)}
-        receives.pop(self._group.rank)[0][...] = sends.pop(self._group.rank)[0]
-        self._group.all_to_all(sends, receives, self._backend, self._busiest * row_bytes(source))
+    def _swap(self, source: Block, parts: Block, target: Block, places: Block) -> None:
+        sends = Runs(source, parts[1] - parts[0], parts[0])
+        receives = Runs(target, places[1] - places[0], places[0])
+        self._group.swap_runs(sends, receives, self._backend, self._busiest * row_bytes(source))
 
     def deliver(self, columns: Sequence[Block], take: Callable[..., object]) -> None:
         """Call `take` on each round's arrivals from `columns`, of which the first holds indices."""
@@ -143,10 +138,10 @@ class Route:
         out[self._order] = returned
 
 
-def _starts(counts: Block, order: Sequence[int]) -> Block:
+def _starts(counts: Block, order: Any) -> Block:
     """Where each member's items begin, if they are laid end to end in `order`."""
     starts = np.empty_like(counts)
-    starts[list(order)] = list(accumulate(counts[list(order)].tolist(), initial=0))[:-1]
+    starts[order] = counts[order].cumsum() - counts[order]
     return starts
 
 

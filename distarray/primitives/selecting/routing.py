@@ -17,7 +17,7 @@ from distarray.backends.reducers import UFUNCS, identity
 from distarray.graph.sharded import A, Sharded, allocate, assemble, grid_of
 from distarray.graph.storage import check_writeable, writing
 from distarray.layout.boxes import Box, Shape, broadcast_shapes, extents
-from distarray.layout.grid import GridLayout, default_layout, group_ranks
+from distarray.layout.grid import GridLayout, default_layout, in_group
 from distarray.layout.plans.reshaping import run_count
 from distarray.layout.plans.routes import (
     Directory,
@@ -147,13 +147,13 @@ def _in_global_order(
     """Route `columns` so that writes arrive in the order in which NumPy would make them."""
     mesh, backend, xp = x._mesh, x._mesh._backend, x._mesh._backend.xp
     group = mesh._group(holders.dims)
-    boxes = [asking.boxes(rank)[0] for rank in group_ranks(mesh._shape, holders.dims, mesh._rank)]
     item_bytes = max(map(routes.row_bytes, columns))
     room = routes.room_for(asking.largest, item_bytes)
     if run_count(asking) == 1:
         if overwrites:
             columns = _without_overwritten(columns, depth, item_bytes, backend)
-        senders = sorted(range(group.size), key=boxes.__getitem__)
+        starts = [in_group(each, mesh._shape, holders.dims, mesh._rank) for each, _ in asking.edges]
+        senders = np.lexsort(starts[::-1])
         route = Route(group, backend, _holders_of(columns, holders, backend), room, senders)
         route.deliver(columns, write)
         return
@@ -163,7 +163,7 @@ def _in_global_order(
         write(*[entries(column, (order,)) for column in arrived])
 
     # The ranks' writes interleave, so each round takes one stretch of the whole.
-    positions = flat_positions(boxes[group.rank], asking.shape, backend).reshape(-1)
+    positions = flat_positions(asking.boxes(mesh._rank)[0], asking.shape, backend).reshape(-1)
     edges = xp.searchsorted(positions, xp.arange(0, asking.size + room, room))
     for start, stop in pairwise(backend.to_host(edges).tolist()):
         stretch = [column[start:stop] for column in (positions, *columns)]

@@ -16,9 +16,9 @@ from distarray.arrays.dispatch import find_arrays
 from distarray.arrays.local_blocks import as_shape
 from distarray.arrays.operands import converted, mesh_of, operand, with_plain_arrays, write
 from distarray.arrays.registry import creator
-from distarray.arrays.specs import resolve_layout
+from distarray.arrays.specs import mesh_for, resolve_layout
 from distarray.backends.host import Block, DType, is_device_array
-from distarray.comm.mesh import DeviceMesh, resolve_mesh
+from distarray.comm.mesh import DeviceMesh, resolve_mesh, unpinned
 from distarray.graph.sharded import assemble
 from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import Box, Shape, extents
@@ -36,9 +36,9 @@ def site(
     like: Any = None,
 ) -> tuple[DeviceMesh, Layout]:
     """The mesh and layout that a creation function's keywords ask for."""
-    if mesh is None and isinstance(like, DistArray):
-        mesh = like._mesh
-    mesh = resolve_mesh(mesh, device)
+    if mesh is None:
+        mesh = unpinned(resolve_mesh(like._mesh if isinstance(like, DistArray) else None, device))
+    mesh = mesh_for(placements, shape, resolve_mesh(mesh, device))
     return mesh, resolve_layout(placements, shape, mesh)
 
 

@@ -14,6 +14,7 @@ from distarray.arrays.local_blocks import as_shape
 from distarray.arrays.operands import as_array, mesh_of, write
 from distarray.arrays.registry import CREATORS, creator
 from distarray.backends.host import Block
+from distarray.comm.mesh import unpinned
 from distarray.layout.boxes import Box, Shape
 from distarray.layout.plans.views import projected_layout, stacked_layout
 from distarray.primitives.viewing import views
@@ -59,7 +60,7 @@ def meshgrid(
     ]
     if found and not copy:
         return tuple(vectors) if sparse else np.broadcast_arrays(*vectors)
-    return _grid(vectors, sparse, {"mesh": mesh, **where})
+    return _grid(vectors, sparse, {"mesh": unpinned(mesh), **where})
 
 
 @creator(np.indices)

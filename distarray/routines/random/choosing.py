@@ -12,7 +12,7 @@ from distarray.arrays.construction import generate
 from distarray.arrays.local_blocks import as_shape
 from distarray.arrays.operands import arrays, as_array, mesh_of, store, write
 from distarray.backends.host import HOST, Block
-from distarray.comm.mesh import DeviceMesh
+from distarray.comm.mesh import DeviceMesh, unpinned
 from distarray.layout.boxes import Box, Shape, tiles, within
 from distarray.routines.creation.basics import site
 from distarray.routines.random.drawing import is_exact, is_small, on_host, placed, site_for
@@ -31,7 +31,7 @@ def choice(
     source, shape = rng._source, () if size is None else as_shape(size)
     a = a if isinstance(a, DistArray) and a.ndim else np.asarray(a)
     count = a.shape[axis] if a.ndim else _population(a.item())
-    mesh = where.get("mesh") or mesh_of(a, p)
+    mesh = where.get("mesh") or unpinned(mesh_of(a, p))
     # With weights, and for the legacy choice without replacement, NumPy goes through all of `a`.
     reads_all = p is not None or not (replace or isinstance(source, np.random.Generator))
     small = is_small(shape) and (is_small((count,)) or not reads_all)
@@ -93,7 +93,7 @@ def _probabilities(p: DistArray, count: int) -> Any:
 def permutation(rng: Sampler, x: Any, axis: int, where: Any) -> Any:
     """A copy of `x`, or ``arange(x)``, in random order along `axis`."""
     x = x if isinstance(x, DistArray) else np.asarray(x)
-    mesh = where.get("mesh") or mesh_of(x)
+    mesh = where.get("mesh") or unpinned(mesh_of(x))
     result: Any
     if not x.ndim and x.dtype.kind in "iu":
         result = _order(rng._source, int(x), mesh)

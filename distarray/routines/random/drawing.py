@@ -17,7 +17,7 @@ from distarray.arrays.array import DistArray
 from distarray.arrays.construction import empty, generate
 from distarray.arrays.operands import mesh_of, operand, write
 from distarray.backends.host import Block, DType
-from distarray.comm.mesh import DeviceMesh
+from distarray.comm.mesh import DeviceMesh, unpinned
 from distarray.graph.sharded import placed_blocks
 from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import Box, Shape, extents, intersect, tiles, whole, within
@@ -47,7 +47,8 @@ def on_host(value: Any) -> Any:
 
 def site_for(shape: Shape, inputs: Any, where: Mapping[str, Any]) -> tuple[DeviceMesh, Layout]:
     """Where the keywords put a draw; by default, with an input that has its shape."""
-    mesh, layout = site(shape, **{**where, "mesh": where.get("mesh") or mesh_of(*inputs)})
+    given = where.get("mesh") or unpinned(mesh_of(*inputs))
+    mesh, layout = site(shape, **{**where, "mesh": given})
     if where.get("placements") is None:
         for x in inputs:
             fits = isinstance(x, DistArray) and x.shape == shape and x._mesh == mesh

@@ -1,0 +1,103 @@
+"""At a fixed size a rank, what a rank spends must not grow with the job."""
+
+import json
+from functools import cache
+
+import pytest
+
+from tests import launcher
+
+STENCILS = [
+    "stencil_1d",
+    "stencil_2d",
+    "stencil_3d",
+    "stencil_on_a_named_mesh",
+    "staggered_grid",
+    "periodic_field_of_coordinates",
+    "conjugate_gradients",
+    "new_slices",
+]
+COUNTING = ["reductions", "masks", "nearby_indices", "objects"]
+"""Each hears a number or two from every rank, in one call of MPI."""
+DENSE = ["fft", "product", "product_of_slabs"]
+"""Each exchanges data with a row and a column of the ranks."""
+ALL = STENCILS + COUNTING + DENSE
+
+
+def stand_in(ranks, *arguments, **options):
+    return launcher.run("-m", "tests.stand_in", ranks, *arguments, ranks=None, **options).stdout
+
+
+@cache
+def spent(ranks):
+    return json.loads(stand_in(ranks, "tests.jobs.growth", *ALL))
+
+
+def growth(name, what):
+    return spent(4096)[name][what] / spent(64)[name][what]
+
+
+@pytest.mark.parametrize("name", STENCILS + COUNTING)
+def test_calls_do_not_grow(name):
+    assert growth(name, "first calls") < 1.1
+    assert growth(name, "calls") < 1.1
+
+
+@pytest.mark.parametrize("name", STENCILS)
+def test_halos_do_not_grow(name):
+    """Slabs' would grow 8-fold or 16-fold. The surface of pencils doubles."""
+    assert growth(name, "bytes") <= (2.1 if name == "stencil_3d" else 1)
+
+
+@pytest.mark.parametrize("name", COUNTING)
+def test_counts_take_a_few_numbers_a_rank(name):
+    assert spent(4096)[name]["bytes"] < 40 * 4096
+
+
+@pytest.mark.parametrize("name", DENSE)
+def test_dense_work_grows_with_the_root_of_the_ranks_at_most(name):
+    """A rank has 63 peers in its row instead of 7. With all ranks it would be 65 times as many."""
+    assert growth(name, "first calls") < 10
+    assert growth(name, "calls") < 10
+    assert growth(name, "bytes") < (1.5 if name == "fft" else 8)
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_memory_grows_by_a_few_numbers_a_rank(name):
+    assert spent(4096)[name]["memory"] - spent(64)[name]["memory"] < 640 * 4096
+
+
+TARGETS = """
+import numpy as np
+import distarray as da
+from tests.jobs.growth import stencil
+
+u = da.ones((256, 256, 256))
+with da.trace_communication() as trace:
+    stencil(u)()
+    da.synchronize()
+assert {shard.sizes for shard in u.shards} == {(8, 16, 256)}
+assert 0 < trace.bytes_sent < 100 << 10, trace
+assert np.fft.irfftn(np.fft.rfftn(u)).shards == u.shards
+
+for where in ({}, {"placements": [da.Shard(0)]}):
+    a = da.ones((4096, 4096), **where)
+    with da.trace_communication() as trace:
+        assert (a @ a).placements == a.placements
+    assert trace.bytes_received < 0.11 * a.nbytes, trace
+"""
+
+
+def test_a_stencil_a_transform_and_a_product_on_512_ranks(tmp_path):
+    (tmp_path / "targets.py").write_text(TARGETS)
+    stand_in(512, "targets", cwd=tmp_path)
+
+
+@pytest.mark.parametrize("ranks", [8, pytest.param(27, marks=pytest.mark.slow)])
+def test_the_stand_in_spends_what_a_real_rank_does(ranks):
+    names = [name for name in ALL if name != "nearby_indices"]  # Its messages depend on values.
+    env = {"DISTARRAY_WATCHDOG": "0", "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1"}
+    done = launcher.run("-m", "tests.jobs.growth", *names, ranks=ranks, env=env, timeout=240)
+    for name, real in json.loads(done.stdout).items():
+        assert spent(ranks)[name]["events"] == real["events"], name
+        assert spent(ranks)[name]["calls"] == pytest.approx(real["calls"], rel=0.15), name
