@@ -1,12 +1,14 @@
 """Tell the format of a file from its content and its name."""
 
 import os
+import re
 from typing import Any
 
 from distarray.errors import UnsupportedError
 from distarray.io import hdf5, npy, npz, zarr
 from distarray.io.arguments import is_path, name_of
 from distarray.io.errors import FileFormatError
+from distarray.io.lines import compressor
 
 _SUFFIXES = {
     ".safetensors": "safetensors",
@@ -16,14 +18,17 @@ _SUFFIXES = {
     **dict.fromkeys((".nc", ".nc4", ".netcdf"), "netcdf"),
     ".npy": "npy",
     ".npz": "npz",
+    **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), "text"),
 }
 _CLASSIC_NETCDF = (b"CDF\x01", b"CDF\x02", b"CDF\x05")
 _HDF5 = b"\x89HDF\r\n\x1a\n"
+_TEXT = re.compile(rb"\xff\xfe|\xfe\xff|[^\x00-\x08\x80][^\x00-\x08]*$")
+"""A byte order mark, or no control character. A pickle begins with 0x80."""
 _OTHERS = {
     b"\x0e\x03\x13\x01": "an HDF4 file; convert it with h4toh5",
     b"MATLAB 5.0": "a MATLAB file older than version 7.3; read it with scipy.io.loadmat",
     b"GRIB": "a GRIB file; open it with distarray.xarray.open_dataset and cfgrib",
-    b"\x1f\x8b\x08": "compressed with gzip; unpack it, or for text use loadtxt",
+    b"\x1f\x8b\x08": "compressed with gzip; unpack it, or pass format='text' if it is a table",
     b"version https://git-lfs": "a Git LFS pointer, and not the data; run git lfs pull",
 }
 
@@ -39,7 +44,7 @@ def by_name(format: str) -> str:
     name = str(format).lower().lstrip(".")
     if name not in _SUFFIXES.values() and f".{name}" not in _SUFFIXES:
         known = ", ".join(sorted(set(_SUFFIXES.values())))
-        raise ValueError(f"format={format!r} is none of {known}; for text, use loadtxt")
+        raise ValueError(f"format={format!r} is none of {known}")
     return _SUFFIXES.get(f".{name}", name)
 
 
@@ -61,7 +66,7 @@ def format_of(file: Any) -> str:
             return "npy"
         if start[8:9] == b"{" and not any(start[4:8]):
             return "safetensors"
-        if start.startswith(npz.MAGIC):
+        if start.startswith(npz.MAGIC) and not (named == "text" and _TEXT.match(start)):
             return "npz"
         if start.startswith(_CLASSIC_NETCDF):
             return "netcdf"
@@ -69,9 +74,13 @@ def format_of(file: Any) -> str:
             if named in ("hdf5", "netcdf"):
                 return named
             return "netcdf" if hdf5.is_netcdf(path) else "hdf5"
+    if compressor(path) and by_suffix(os.path.splitext(path)[0]) == "text":
+        return "text"
     for magic, what in _OTHERS.items():
         if start.startswith(magic) and named != "netcdf":  # Some builds of netCDF read HDF4.
             raise FileFormatError(f"{path} is {what}")
+    if named is None and _TEXT.match(start):
+        return "text"
     return "npy" if named in (None, "npz") else str(named)
 
 

@@ -1,19 +1,19 @@
-"""Say why a line of text was refused, and which argument mends it."""
+"""Say why a line of text was refused or may be misread, and which argument mends it."""
 
 import re
 from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
-import numpy as np
-
-from distarray.io.dialect import SPREADSHEET_ERROR, Dialect
+from distarray.io.cells import SPREADSHEET_ERROR, bare, is_number, is_plain_number, is_word
+from distarray.io.dialect import Dialect
 
 _DELIMITERS = {";": "semicolons", "\t": "tabs", "|": "bars", ",": "commas", None: "spaces"}
 _WITH_COMMAS = re.compile(r"[-+]?[\d.]*,[\d.,]*\d([eE][-+]?\d+)?")
 _DECIMAL_COMMAS = "converters=lambda s: float(s.replace(',', '.'))"
 _DRESSED = re.compile(r"\(?[-+]?[$€£]? ?\d[\d.,']*( \d{3}[\d.,]*)* ?[-)%€]?")
 """A number as accountants and other countries write it."""
+_CUT = re.compile(r"[;\t|] *[-+]?\d+,\d+")
 _SHOWN = 80
 
 
@@ -25,11 +25,7 @@ class Line(NamedTuple):
 
 
 def _is_number(cell: str) -> bool:
-    try:
-        (complex if "j" in cell else float)(cell.strip().strip("\"'"))
-    except ValueError:
-        return False
-    return True
+    return is_plain_number(cell.strip().strip("\"'"))
 
 
 def _is_numeric(cell: str) -> bool:
@@ -54,27 +50,47 @@ def explain(dialect: Dialect, refused: Line, opening: Sequence[Line]) -> str:
 
 
 def misread(dialect: Dialect, text: str) -> str | None:
-    """The complaint about a line with numbers that genfromtxt takes for missing values."""
-    if not dialect.forgives or not _signs_of_notation(dialect.delimiter).search(text):
+    """The complaint about a line that genfromtxt reads, though hardly as it is meant."""
+    whole_numbers = dialect.dtype.kind in "iu"
+    if not dialect.numeric or not _signs_of_doubt(dialect.delimiter, whole_numbers).search(text):
         return None
-    cells, used = dialect.content(text).split(dialect.delimiter), dialect.options["usecols"]
-    if len(cells) == 1 and (cause := _other_delimiter(dialect, cells[0])):
+    row, declared = dialect.split(text), str(dialect.options["missing_values"])
+    uncut = len(row) == 1 and not dialect.habits.numeric
+    if uncut and (cause := _other_delimiter(dialect, row[0])):
         return cause
-    used = range(len(cells)) if used is None else np.ravel(used).tolist()
-    for column, cell in enumerate(cells):
-        wanted = column in used or column - len(cells) in used
-        if wanted and _DRESSED.fullmatch(cell := cell.strip().strip('"')) and not _is_number(cell):
+    cut = dialect.delimiter == "," and _CUT.search(dialect.content(text))
+    if cut and any(map(is_word, map(bare, row))):
+        return (
+            f"has {cut[0]!r}, which is cut at its comma; if that is a decimal comma, pass "
+            f"delimiter={cut[0][0]!r}"
+        )
+    for column, cell in dialect.used(row).items():
+        has = f"has {(cell := bare(cell))!r} in column {column + 1}"
+        if is_number(cell):
+            if whole_numbers and re.search(r"[.,]0*[1-9]", cell):
+                return f"{has}, which does not fit {dialect.dtype}; pass a dtype= that holds it"
+        elif _DRESSED.fullmatch(cell) and cell not in declared:
+            return f"{has}, which is taken for a missing value; pass converters= to read it"
+        elif column in dialect.habits.numeric and is_word(cell) and cell not in declared:
             return (
-                f"has {cell!r} in column {column + 1}, which is taken for a missing value; "
-                "pass converters= to read it as a number"
+                f"{has}, which is taken for a missing value; pass missing_values={cell!r} if it is "
+                "one, or skip_header= or skip_footer= if the line is no data"
             )
     return None
 
 
+def rounded(dialect: Dialect, text: str) -> str | None:
+    """The complaint about a line with an integer that a float cannot hold."""
+    for column, cell in enumerate(map(bare, dialect.split(text)), 1):
+        if re.fullmatch(r"[-+]?\d{16,20}", cell) and int(cell) != float(cell):
+            return f"has {cell} in column {column}, which a float would round; pass dtype="
+    return None
+
+
 @cache
-def _signs_of_notation(delimiter: str | None) -> re.Pattern[str]:
-    signs = "".join([sign for sign in ";|\t,(%$€£'" if sign not in (delimiter or "\t")])
-    return re.compile(rf"[{signs}]|\d-(?!\d)" + r"|\d \d" * bool(delimiter and delimiter != " "))
+def _signs_of_doubt(delimiter: str | None, whole_numbers: bool) -> re.Pattern[str]:
+    plain = re.escape(delimiter or " \t") + "." * (not whole_numbers)
+    return re.compile(rf"[^-+\d\r\n eE{plain}]|\d-" + r"|\d \d" * (delimiter not in (None, " ")))
 
 
 def _title(dialect: Dialect, refused: Line, opening: Sequence[Line]) -> str | None:
@@ -104,7 +120,7 @@ def _encoding(text: str) -> str | None:
 
 
 def _delimiter(dialect: Dialect, text: str) -> str | None:
-    if dialect.function is not np.loadtxt or '"' in text.replace('";"', "").strip('"'):
+    if dialect.forgiving or '"' in text.replace('";"', "").strip('"'):
         return None
     return _other_delimiter(dialect, text)
 

@@ -5,22 +5,18 @@ import warnings
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from distarray.backends.host import DType
+from distarray.io import cells
+from distarray.io.cells import SPREADSHEET_ERROR
+from distarray.io.errors import FileFormatError
 from distarray.io.lines import MARK, Batch, RawBatch
 
 _END_OF_FILE = "\x1a"
-_TYPESET = {0x2212: "-"} | {ord(c) + 0xFEE0: c for c in "0123456789+-."}
-"""The minus sign and the full-width forms."""
-_FAILURES = (
-    "DIV/0 VALUE REF NUM NULL NAME SPILL CALC ERROR FIELD WERT BEZUG ZAHL VALEUR NOMBRE NOM NUL "
-    "VALOR VALORE RIF NOME NULO WAARDE VERW GETAL NAAM DEEL/0"
-)
-SPREADSHEET_ERROR = rf"#(?:N/A(?: N/A)?|N/[DB]|N[VA]|[¡¿]?(?:{_FAILURES.replace(' ', '|')})[!?])"
-"""What spreadsheets put in a cell that has no value, in the commonest languages."""
+_ONLY_DECIMAL_COMMAS = re.compile(r"[ ;|\t]*(?:[-+]?\d++(?:,\d++)?(?:[eE][-+]?\d+)?\b[ ;|\t]*)+\s*")
 _ERROR_IN_BYTES = re.compile(SPREADSHEET_ERROR.replace("[¡¿]?", r"[\x80-\xff]*").encode())
 _COMMENT = "\uffff"
 """A character that no text has, which stands in for the marks of real comments."""
@@ -38,38 +34,82 @@ def _as_text(value: Any) -> Any:
     return value.decode("latin-1") if isinstance(value, bytes) else value
 
 
-class Dialect:
-    """`np.loadtxt` or `np.genfromtxt`, with the `options` that apply to each line alike."""
+class Habits(NamedTuple):
+    """How a file is laid out; see `habits_of`."""
 
-    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+    delimiter: Any
+    heading: int = 0
+    """The number of lines of titles and headers."""
+    width: int | None = None
+    """Empty cells after so many come from a delimiter at the end of the row."""
+    numeric: frozenset[int] = frozenset()
+    """The columns that hold numbers, rather than labels."""
+    reads_commas: bool = True
+    """Whether a comma inside a cell may be part of a number."""
+
+
+class Dialect:
+    """`np.loadtxt` or `np.genfromtxt`, with the `options` that apply to each line alike.
+
+    It is `unaided` for `load`, whose caller gives no options, and gets NaN for missing values.
+    """
+
+    def __init__(self, function: Callable[..., Any], unaided: bool = False, **options: Any) -> None:
         if np.iterable(options["usecols"]) and not isinstance(options["usecols"], str):
             options["usecols"] = list(options["usecols"])
-        self.function, self.options = function, options
+        self.function, self.unaided, self.options = function, unaided, options
         self.dtype = np.dtype(options["dtype"])
-        self.delimiter = _as_text(options["delimiter"])
+        self.delimiter: str | None = _as_text(options["delimiter"])
         self.quote = _as_text(options.get("quotechar"))
         self.skip = "skiprows" if function is np.loadtxt else "skip_header"
         self.converts = options.get("converters") is not None
         self.holds_text = _holds_text(self.dtype)
-        missing = str(options.get("missing_values"))
-        self.forgives = (
-            function is np.genfromtxt
-            and options["dtype"] is not None
-            and isinstance(self.delimiter, (str, type(None)))
+        self.delimited = isinstance(self.delimiter, (str, type(None)))
+        self.forgiving = function is np.genfromtxt
+        """Whether a cell that is no number passes for a missing value."""
+        self.numeric = (
+            self.delimited
+            and not (self.forgiving and options["dtype"] is None)
             and not (self.holds_text or self.dtype.hasobject or self.converts)
         )
-        """Whether all cells are to be numbers, and one that is none passes for a missing value."""
-        self._reads_notation = self.forgives and missing.isascii() and '"' not in missing
+        """Whether all cells that are used are to be numbers."""
+        missing = str(options.get("missing_values"))  # A marker must stay as it is written.
+        self.reads_notation = self.numeric and missing.isascii()
+        self.reads_notation &= not re.search(r'"|\d,\d', missing)
         marks = _as_text(options["comments"]) or ()
         self._comments = [marks] if isinstance(marks, str) else list(map(_as_text, marks))
+        self.adopt(Habits(self.delimiter))
+
+    def adopt(self, habits: Habits) -> None:
+        """Read lines from now on as those of a file with these `habits`."""
+        if habits.delimiter != self.delimiter:
+            self.delimiter = self.options["delimiter"] = habits.delimiter
+        self.habits = habits
         edge = re.escape(self.delimiter) if isinstance(self.delimiter, str) else r"\s"
-        error = rf"{SPREADSHEET_ERROR}[ \"']*(?:{edge}|[;\t#\r\n]|$)"
+        error = rf"{SPREADSHEET_ERROR}[ \"']*(?:{edge}|[;,\t#\r\n]|$)"
         marked = "|".join(map(re.escape, filter(None, self._comments))) or "(?!)"
         self._comment = re.compile(f"(?!{error})(?:{marked})")
 
+    def refusal(self, message: str) -> FileFormatError:
+        """The error for a `message` that names arguments."""
+        elsewhere = ". These arguments are those of distarray.loadtxt" * self.unaided
+        return FileFormatError(message + elsewhere)
+
+    def split(self, line: str) -> list[str]:
+        """The cells of `line`."""
+        return cells.split(self.content(line), self.delimiter, self.quote)
+
+    def used(self, row: list[str]) -> dict[int, str]:
+        """Those of the cells `row` that ``usecols`` asks for, by their columns."""
+        asked = self.options["usecols"]
+        if asked is None or np.asarray(asked).dtype.kind not in "iu":  # They may be names.
+            return dict(enumerate(row))
+        present = [k for k in np.ravel(asked).tolist() if -len(row) <= k < len(row)]
+        return {k % len(row): row[k] for k in present}
+
     def parse_batch(self, batch: Batch) -> Any:
         """As `parse`, but faster where the bytes need no tidying."""
-        plain = self.function is np.loadtxt and not self.holds_text
+        plain = not (self.forgiving or self.holds_text)
         if plain and isinstance(batch, RawBatch) and not _has_error_cells(batch.data):
             with suppress(ValueError, OSError):
                 return self.call(batch.as_path(), ndmin=2, encoding=batch.codec)
@@ -126,22 +166,31 @@ class Dialect:
         if self.holds_text:
             return [line if self.is_row(line) else "" for line in lines]
         lines = [line.removeprefix(MARK) if self.is_row(line) else "" for line in lines]
-        if self.converts or self.function is not np.loadtxt:
-            return list(self.legible(lines))
-        return list(map(self._in_plain_notation, lines))
+        return list(map(self._in_plain_notation, lines)) if self.reads_notation else lines
 
     def legible(self, lines: Iterable[str]) -> Iterable[str]:
-        """`lines`, such that genfromtxt takes no quoted or typeset number for a missing one."""
-        return map(self._in_plain_notation, lines) if self._reads_notation else lines
+        """`lines`, such that genfromtxt takes no number in another notation for a missing one."""
+        if not (self.forgiving and self.reads_notation):
+            return lines
+        signs = re.compile(r"[\"'\x80-\U0010ffff]" + "|," * (self.delimiter != ","))
+        return (self._in_plain_notation(line) if signs.search(line) else line for line in lines)
 
     def _in_plain_notation(self, line: str) -> str:
-        line = line if line.isascii() else line.translate(_TYPESET)
-        if self.quote or '"' not in line:
-            return line
-        if self.delimiter is None:
-            return re.sub(r'(?<!\S)"([^"\s]+)"(?!\S)', r"\1", line)
-        edge = re.escape(self.delimiter)
-        return re.sub(rf'(?<![^{edge}]) *"([^"{edge}]*)" *(?![^{edge}\r\n])', r"\1", line)
+        width, commas = self.habits.width, self.habits.reads_commas
+        if commas and self.delimiter != "," and _ONLY_DECIMAL_COMMAS.fullmatch(line):
+            row = line.replace(",", ".")
+            if all(map(str.strip, row.split(self.delimiter))):
+                return row
+        before = self.split(line)
+        row = before.copy()
+        if width and not self.forgiving and not any(map(cells.bare, row[width:])):
+            del row[width:]
+        for column, cell in self.used(row).items():
+            if cells.is_number(cell := cells.bare(cell)) and (commas or "," not in cell):
+                row[column] = cells.in_plain_notation(cell)
+            elif self.unaided and line and cells.is_missing(cell):
+                row[column] = "nan"
+        return line if row == before else (self.delimiter or " ").join(row) + "\n"
 
     def content(self, line: str) -> str:
         """`line` without its comment and its end."""
@@ -151,6 +200,8 @@ class Dialect:
     def is_row(self, line: str) -> bool:
         """Whether `line` is more than blanks and a comment."""
         content = self.content(line)
+        if self.numeric and not self.forgiving:  # Spreadsheets save an empty row as its delimiters.
+            return bool(content.strip(f' \t"{_END_OF_FILE}{self.delimiter or ""}').strip())
         if self.delimiter and self.delimiter in content:
             return True
         if self.holds_text and self.delimiter and not self.dtype.names:

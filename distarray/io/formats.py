@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from distarray.arrays.array import DistArray
+from distarray.arrays.construction import distribute
 from distarray.arrays.operands import as_array, mesh_of
 from distarray.arrays.registry import routine
 from distarray.comm.agreement import from_all, from_root, together
@@ -43,6 +44,7 @@ from distarray.io.packing import LostDigits, decoded, is_packed
 from distarray.io.sources import Joined, Selected, Source, read_array
 from distarray.io.streams import funnel, opened
 from distarray.io.strings import fixed_width
+from distarray.io.text_input import read_table
 from distarray.supervision.callers import warn
 
 _READERS: dict[str, Callable[[str, str | None], Source]] = {
@@ -74,7 +76,7 @@ def load(
     placements: Any = None,
     device: str | None = None,
 ) -> Any:
-    """The array in a .npy, .npz, safetensors, HDF5, Zarr or netCDF file.
+    """The array in a .npy, .npz, safetensors, HDF5, Zarr or netCDF file, or in a text table.
 
     Collective; each rank reads its own part.
 
@@ -93,7 +95,7 @@ def load(
     decode : bool, optional
         Whether to apply ``scale_factor`` and ``add_offset``, and give NaN for missing values. By
         default netCDF is decoded, and packed data of other formats is left raw with a warning.
-    format : {"npy", "npz", "safetensors", "hdf5", "netcdf", "zarr"}, optional
+    format : {"npy", "npz", "safetensors", "hdf5", "netcdf", "zarr", "text"}, optional
         By default the content and the suffix tell.
     mesh, placements, device : optional
         Where the result goes.
@@ -129,6 +131,8 @@ def load(
         formats = [detection.by_name(format)] * len(files)
     else:
         formats = from_root(group, lambda: list(map(detection.format_of, files)))
+    if "text" in formats:
+        return _load_tables(files, formats, key, axis if several else None, index, mesh, placements)
     with ExitStack() as stack:
         if formats == ["npz"] and key is None and not several:
             with together(group):
@@ -168,6 +172,27 @@ def load(
         except LostDigits:
             pass
         return read_all(exact=True)
+
+
+def _load_tables(
+    files: list[Any],
+    formats: list[str],
+    key: str | None,
+    axis: int | None,
+    index: Any,
+    mesh: DeviceMesh,
+    placements: Any,
+) -> DistArray:
+    """Text has no regions to read, so whole tables are joined and indexed."""
+    if key is not None or set(formats) != {"text"} or not all(map(is_path, files)):
+        raise ValueError(
+            f"{name_of(files[formats.index('text')])} is a text table: load takes those by their "
+            "paths, without key= and without files of other formats; use loadtxt"
+        )
+    tables = [read_table(name_of(file), mesh) for file in files]
+    x: Any = tables[0] if axis is None else np.concatenate(tables, axis)
+    x = x if index is None else as_array(x[index], mesh).copy()
+    return distribute(x, mesh, placements)
 
 
 def _warn_if_packed(sources: Sequence[Source]) -> None:

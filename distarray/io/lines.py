@@ -12,7 +12,7 @@ import sys
 import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
-from itertools import islice
+from itertools import chain, islice, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +32,9 @@ COMPRESSORS: dict[str, Callable[..., Any]] = {
 }
 MARK = "\ufeff"
 
+OPENING_LINES, _OPENING_CHARACTERS = 200, 64 << 10
+"""How much of a file is looked at to find its header and its delimiter."""
+
 UNDECODED = "surrogateescape"
 """Bytes that the encoding lacks matter only if they reach a cell, and not in a skipped title."""
 
@@ -49,6 +52,10 @@ class Batch:
         """The number of lines."""
         return len(self._lines)
 
+    def may_hold(self, character: str) -> bool:
+        """False if no line has the ASCII `character`, and that is quickly seen."""
+        return True
+
 
 class RawBatch(Batch):
     """Lines that are still bytes: making a string of each can take half as long as parsing it."""
@@ -65,6 +72,9 @@ class RawBatch(Batch):
         if b"\r" in self.data:
             ends[:-1] |= (codes[:-1] == ord("\r")) & ~ends[1:]
         return int(np.count_nonzero(ends[:-1])) + 1
+
+    def may_hold(self, character: str) -> bool:
+        return character.encode() in self.data
 
     def as_path(self) -> str:
         """The lines as a file in memory, for NumPy reads in bulk only what it opens itself."""
@@ -182,6 +192,23 @@ def drain(file: Any, encoding: str | None) -> list[str]:
     """All the lines of a pipe."""
     with all_lines(file, encoding) as lines:
         return list(lines)
+
+
+def peek(file: Any, encoding: str | None, skip: int, limit: int | None) -> tuple[list[str], Any]:
+    """The first lines after `skip`, and what to read in place of `file` to get all lines.
+
+    Of an open file, at most `limit` are taken, so that the next call can go on in it.
+    """
+    count = OPENING_LINES if is_path(file) or limit is None else min(OPENING_LINES, limit)
+    with all_lines(file, encoding) as texts:
+        rest, opening, size = iter(texts), list[str](), 0
+        skipped = sum(1 for _ in islice(rest, skip if count else 0))
+        for line in islice(rest, count):
+            opening.append(line.removeprefix(MARK))
+            size += len(line)
+            if size > _OPENING_CHARACTERS and len(opening) >= 8:
+                break
+    return opening, file if is_path(file) else chain(repeat("", skipped), opening, rest)
 
 
 class Stream:

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import partial
@@ -50,6 +51,8 @@ def savetxt(
     encoding: str | None = None,
 ) -> None:
     """As ``numpy.savetxt``, atomically. Collective, unless `X` is replicated or plain."""
+    # NumPy marks the line after each newline as a comment, but a lone return ends a line too.
+    header, footer = (re.sub("\r(?!\n)", lambda _: "\r" + comments, s) for s in (header, footer))
     style = {"fmt": fmt, "delimiter": delimiter, "newline": newline, "comments": comments}
     write: Writer = partial(np.savetxt, encoding=encoding, **style)
 

@@ -15,6 +15,7 @@ from tests.harness import LAYOUTS, assert_same, line, place, sample
 A = sample(12, 3)
 ROWS = [",".join(map(str, row)) for row in A]
 CSV = "\n".join(ROWS) + "\n"
+WITH_COMMAS = CSV.replace(",", ";").replace(".", ",")
 
 
 @pytest.fixture(autouse=True)
@@ -53,14 +54,98 @@ SAVED_BY_PEOPLE = {
     "comments like errors": "#N/A marks gaps\n#TODO!\n" + CSV.replace("\n", " # no #REF! here\n"),
     "latin-1 comment": b"# Gr\xf6\xdfe\n" + CSV.encode(),
     "end of file mark": CSV + "\x1a",
+    "header": "a,b,c\n" + CSV,
+    "title": '# made\n"Run 7, May",,\n2024,,\nRate,100,\n\n"a, m",b,2m_c\n[m],[s],%\n' + CSV,
+    "no units": "a,b,c\n-,-,-\n" + CSV,
+    "latin-1 header": b"Gr\xf6\xdfe,\xb5,\xb0C\n" + CSV.encode(),
+    "semicolons": CSV.replace(",", ";"),
+    "decimal commas": "sep=;\r\na, m;b;c\r\n" + WITH_COMMAS.replace("\n", "\r\n;;\r\n"),
+    "decimal commas in utf-16": ("a\tb\tc\n" + WITH_COMMAS.replace(";", "\t")).encode("utf-16"),
+    "quoted decimal commas": re.sub("([^;\n]+)", r'"\1"', WITH_COMMAS).replace(";", ","),
+    "spaces": "a b c\n" + CSV.replace(",", "  "),
+    "spaces and decimal commas": WITH_COMMAS.replace(";", " "),
+    "bars": CSV.replace(",", " | "),
+    "empty rows": ",,\n" + CSV.replace("\n", '\n"",,\n') + ",,",
+    "last delimiter": "a,b,c,\n" + CSV.replace("\n", ",\n"),
+    "last delimiter, once": CSV.strip() + ",",
+    "last semicolon": "a;b;c\n" + WITH_COMMAS.replace("\n", ";\n"),
+}
+READERS = {
+    "load": da.load,
+    "loadtxt": da.loadtxt,
+    "loadtxt with commas": lambda path: da.loadtxt(path, delimiter=","),
 }
 
 
 @pytest.mark.parametrize("form", SAVED_BY_PEOPLE)
 def test_files_as_people_save_them(saved, form):
-    x = da.loadtxt(saved(SAVED_BY_PEOPLE[form]), delimiter=",")
-    assert_same(x, A)
-    assert x.placements == (Shard(0),)
+    path = saved(SAVED_BY_PEOPLE[form])
+    for read in READERS.values():
+        assert_same(x := read(path), A)
+        assert x.placements == (Shard(0),)
+
+
+NAN = np.nan
+TABLES = {
+    "a;b\n1,500;2\n" + "3;4\n" * 20 + "0,25;1.234,5\n": [[1.5, 2], *[[3, 4]] * 20, [0.25, 1234.5]],
+    '"1,234.5","2,000,000"\n3.5,4\n': [[1234.5, 2e6], [3.5, 4]],
+    "a,b,c\n1,NA,\n,#N/A,\n3,4,\n": [[1, NAN, NAN], [NAN, NAN, NAN], [3, 4, NAN]],
+    "a\tb\tc\n1\t\t3\n4\t5\t\n": [[1, NAN, 3], [4, 5, NAN]],
+    "1,,\n2,3,4\n": [[1, NAN, NAN], [2, 3, 4]],
+    "a,b\n1,5\n": [[1, 5]],
+    "1,5\n2,25\n": [[1, 5], [2, 25]],
+    "Run 7\np\n1.5\n2\n": [1.5, 2],
+    "PK\n1.5\n2\n": [1.5, 2],
+}
+
+
+@pytest.mark.parametrize("content", TABLES)
+def test_load_reads_a_table_without_options(saved, content):
+    assert_same(da.load(saved(content)), np.array(TABLES[content], float))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("p\n1,5\n2,25\n", "line 2 .* two numbers or one"),
+        ("Pressure, kPa\n1,5\n2,25\n", "line 2 .* two numbers or one"),
+        ("1,05\n2,25\n", "line 1 .* two numbers or one"),
+        ("a;b\n1;1,500\n2;2,250\n", "line 2 has '1,500', whose comma may be"),
+        ("1;2,5\n" * 300 + "1.250;3\n", "line 1 has '2,5', but line 301 has '1.250'"),
+        ("day,p\n2024-01-01,1.5\n2024-01-02,2\n", "line 2 .*'2024-01-01' in column 1.*loadtxt"),
+        ("id,2020\n1,2.5\n3,4.5\n", "line 1 .*'id' in column 1"),
+        ("a,b\n1,2.5\nTotal,2.5\n", "line 3 .*'Total'"),
+        ("1,2,\n" * 300 + "1,2,3\n", "line 301 .* 3 columns"),
+        ("1,2.5\n3,4.5\na,b,c\n" + CSV, "line 3 "),
+        ("1,9007199254740993,3\n", "line 1 has 9007199254740993 .* would round"),
+        ("", "has no rows"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_load_names_what_is_ambiguous(saved, content, message):
+    with pytest.raises(da.FileFormatError, match=message):
+        da.load(saved(content))
+
+
+def test_load_joins_indexes_and_places_tables(saved):
+    paths = [saved("a,b,c\n" + CSV, "t.dat"), saved(gzip.compress(CSV.encode()), "t.csv.gz")]
+    x = da.load(paths, index=np.s_[8:15], placements=Shard(1))
+    assert_same(x, np.vstack([A, A])[8:15])
+    assert x.placements == (Shard(1),)
+    with pytest.raises(ValueError, match="is a text table"):
+        da.load(paths[0], key="a")
+
+
+def test_arguments_apply_to_the_table_that_is_found(saved):
+    path = saved("Run 7\nname;t;p\n" + "".join(f"run 1, part {k};{k};{k},5\n" for k in range(9)))
+    got = da.loadtxt(path, usecols=(2, 1), max_rows=4)
+    assert_same(got, np.arange(4)[:, None] + [0.5, 0])
+    assert da.loadtxt(saved("p\n1,5\n2\n"), delimiter=";").tolist() == [1.5, 2]
+    with open(saved("2 3\na b c\n" + CSV.replace(",", " "))) as file:
+        assert da.loadtxt(file.name, max_rows=1).tolist() == [2, 3]
+        assert da.loadtxt(file, max_rows=1).tolist() == [2, 3]
+        assert_same(da.loadtxt(file, max_rows=5), A[:5])
+        assert_same(da.loadtxt(file), A[5:])
 
 
 def _labels():
@@ -131,16 +216,7 @@ def _with(number, text):
 
 
 AMBIGUOUS = [
-    ("a,b,c\n" + CSV, "line 1 .* header .*skiprows=1"),
-    ("# made\nMy results\n\na,b,c\n" + CSV, "line 2 .* title.*skiprows=4"),
     ("2024\n" + CSV, "line 2 .* 3 columns, but line 1 has 1.*skiprows=1"),
-    (CSV.replace(",", ";"), "line 1 .* semicolons; pass delimiter=';'$"),
-    (
-        CSV.replace(",", ";").replace(".", ","),
-        "line 1 .*delimiter=';'.* decimal commas converters=",
-    ),
-    (CSV.replace(",", "\t"), r"line 1 .* tabs; pass delimiter='\\t'"),
-    (CSV.replace("\n", ",\n"), r"line 1 .* empty cell; pass usecols=range\(3\)"),
     ("\n# c\n" + _with(9, "1,,3"), "line 11 .* empty cell in column 2.*converters="),
     (_with(1, "1,n/a,3"), "line 1 .* 'n/a' in column 2"),
     (_with(3, "1,2,#DIV/0!"), "line 3 .* spreadsheet error #DIV/0!.*comments=None"),
@@ -148,9 +224,8 @@ AMBIGUOUS = [
     (_with(6, "#WERT!,2,3"), "line 6 .* spreadsheet error #WERT! in column 1"),
     (_with(2, "#N/A,#N/A,#N/A"), "line 2 .* spreadsheet error #N/A"),
     ("1\n#¡DIV/0!\n3\n", "line 2 .* spreadsheet error #¡DIV/0!"),
-    (_with(8, ",,"), "line 8 .* only empty cells; pass comments=',,'"),
     (_with(5, "1,n/a,3"), "line 5 .* 'n/a' in column 2.*converters="),
-    (_with(12, '1,"2,5",3'), "line 12 .*quotechar="),
+    (_with(12, '1,"2,5",3'), "line 12 has '2,5', but line 1 has"),
     (_with(7, "1,2,3\udce9").encode(errors="surrogateescape"), "line 7 .*encoding="),
     *[
         (_with(k, "1,2"), f"line {k} .* 2 columns, but line 1 has 3.*usecols=")
@@ -166,20 +241,20 @@ def test_messages_give_line_cause_and_remedy(saved, content, message):
 
 
 def test_lines_are_counted_from_the_top_of_the_file(saved):
-    path = saved("title\na;b\n" + "1;2\n1;2\r\n1;2\r" * 10 + "1,5;2\n")
+    path = saved("title\na;b\n" + "1;2\n1;2\r\n1;2\r" * 10 + "1,500;2\n")
     for options in ({}, {"max_rows": 50}):
-        with pytest.raises(ValueError, match=r"line 33 .*'1,5' in column 1; for decimal commas"):
+        with pytest.raises(ValueError, match=r"line 33 has '1,500'.*for decimal commas"):
             da.loadtxt(path, delimiter=";", skiprows=2, **options)
 
 
 @pytest.mark.parametrize(
     "options",
     [
-        {},
+        {"skip_header": 1},
         {"skip_header": 1, "filling_values": -1, "usecols": (0, 1), "unpack": True},
         {"skip_header": 1, "usecols": 2, "max_rows": 6},
         {"names": True, "dtype": None},
-        {"skip_footer": 2},
+        {"skip_header": 1, "skip_footer": 2},
     ],
     ids=str,
 )
@@ -264,10 +339,10 @@ def test_genfromtxt_reads_quoted_and_typeset_numbers(saved, how):
 @pytest.mark.parametrize("how", GENFROMTXT)
 @pytest.mark.parametrize(
     ("delimiter", "cell"),
-    [(",", "(3.75)"), (",", "3.75-"), (",", "12%"), (";", "3,75"), (";", "1 200"), (None, "$5")],
+    [(",", "(3.75)"), (",", "3.75-"), (",", "12%"), (";", "1 200"), (None, "$5")],
 )
 def test_genfromtxt_says_which_number_it_takes_for_missing(saved, how, delimiter, cell):
-    rows = [["1", "2"]] * 20 + [["2020-01-01", cell], ["3", "4"]]
+    rows = [["1", "2"]] * 20 + [["n/a", cell], ["3", "4"]]
     path = saved("\n".join(map((delimiter or " ").join, rows)))
     options = {"delimiter": delimiter, **GENFROMTXT[how]}
     with pytest.warns(UserWarning, match=f"line 21 has '{re.escape(cell)}' in column 2"):
@@ -276,6 +351,45 @@ def test_genfromtxt_says_which_number_it_takes_for_missing(saved, how, delimiter
     assert_same(da.genfromtxt(path, **options), np.genfromtxt(path, **options))
 
 
-def test_genfromtxt_names_the_delimiter_that_the_file_has(saved):
-    with pytest.warns(UserWarning, match="line 1 is separated by semicolons; pass delimiter=';'"):
-        da.genfromtxt(saved("1;2.5\n3;4\n"), delimiter=",")
+@pytest.mark.parametrize("how", GENFROMTXT)
+def test_genfromtxt_reads_the_delimiter_and_the_commas_that_the_file_has(saved, how):
+    path = saved("a;b;c\n" + WITH_COMMAS)
+    for delimiter in (",", ";", None):
+        got = da.genfromtxt(path, delimiter=delimiter, skip_header=1, **GENFROMTXT[how])
+        assert_same(got[:11], A[:11])
+    with pytest.raises(ValueError, match="line 1 has '1,500'"):
+        da.genfromtxt(saved("1,500;2\n3;4\n"), delimiter=";", **GENFROMTXT[how])
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ("Run 7,,\na,b,c\n" + CSV, {"skip_header": 1}, "line 2 .* header .*skip_header=2"),
+        ("Run 7,,\na,b,c\n" + CSV, {"names": True}, "line 2 .* header .*skip_header=1"),
+        ("Run 7,,\na,b,c\n" + CSV, {"names": True, "dtype": None}, "line 2 .* header"),
+        ("Run,7,1\n" + CSV, {}, "line 1 has 'Run' in column 1"),
+        (CSV + "Total,1,2\n", {}, "line 13 has 'Total' in column 1"),
+        ("x;1,5\ny;2,25\n", {}, "line 1 has ';1,5', which is cut at its comma"),
+        ("1;2,5\n3;4,5\n", {"dtype": None}, "delimiter=';'"),
+        ("1,2\n3,4.5\n", {"dtype": int}, "line 2 has '4.5' in column 2"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_genfromtxt_says_when_it_takes_a_title_or_a_cut_number_for_data(
+    saved, content, options, message
+):
+    path = saved(content)
+    with pytest.warns(UserWarning, match=message):
+        got = da.genfromtxt(path, delimiter=",", **options)
+    assert_same(got, np.genfromtxt(path, delimiter=",", **options))
+
+
+def test_genfromtxt_is_quiet_about_labels_and_missing_values(saved):
+    path = saved("1,iris,NA\n2,rose,void\n3,iris,4\n5,iris,6\nTotal,,\n")
+    options = {"delimiter": ",", "missing_values": "void", "skip_footer": 1}
+    assert_same(da.genfromtxt(path, **options), np.genfromtxt(path, **options))
+
+
+def test_a_return_in_a_header_starts_no_row(folder):
+    da.savetxt(folder / "t", da.distribute(A), header="a\r1 2 3")
+    assert_same(np.loadtxt(folder / "t"), A)
