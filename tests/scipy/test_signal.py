@@ -68,3 +68,14 @@ def test_only_the_overlap_moves(name):
         result = getattr(signal, name)(x, V[:9], "same")
     assert trace.bytes_received <= 8 * 8 and result.spec == x.spec
     assert_same(result, scipy.signal.convolve(sample(5000), V[:9], "same"))
+
+
+@pytest.mark.parametrize("method", ["direct", "auto"])
+@pytest.mark.filterwarnings("ignore::distarray.GatherWarning")
+def test_a_nan_reaches_what_it_does_in_scipy(method, monkeypatch):
+    x, y = np.ones(60), np.ones(20)
+    x[5] = np.nan
+    for small in 1, 100:
+        monkeypatch.setattr("distarray.scipy.signal.convolving.SMALL_BLOCK", small)
+        result = da.scipy.signal.convolve(place(x, "rows"), place(y, "rows"), "valid", method)
+        assert_same(np.isnan(result), np.isnan(scipy.signal.convolve(x, y, "valid", method)))

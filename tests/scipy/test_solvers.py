@@ -184,6 +184,42 @@ def test_eigsh_of_a_complex_matrix_and_with_a_shift():
     assert_eigenpairs(a, linalg.eigsh(a, 2, sigma=50, OPinv=place(inverse, "rows")), nearest)
 
 
+def second_differences(n=60):
+    return scipy.sparse.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(n, n)).tolil()
+
+
+@pytest.mark.parametrize(("which", "k"), [("LA", 4), ("SA", 2)])
+def test_eigsh_resolves_small_values_beside_penalties(which, k):
+    a = second_differences(42)
+    a[0, 0], a[-1, -1] = 1e15, 1e18
+    spectrum = np.append(2 - 2 * np.cos(np.pi * np.arange(1, 41) / 41), [1e15, 1e18])
+    values = linalg.eigsh(sparse.csr_array(a), k, which=which)[0].to_numpy()
+    np.testing.assert_allclose(values, spectrum[-k:] if which == "LA" else spectrum[:k], 1e-9)
+
+
+@pytest.mark.parametrize(("scale", "dtype"), [(1e-24, "f4"), (1e24, "f4"), (1e-200, "f8")])
+def test_lanczos_at_any_scale(scale, dtype):
+    a = sparse.csr_array(thin(24, 24) + thin(24, 24).T)
+    largest, scaled = np.linalg.norm(a.toarray().to_numpy(), 2), (a * scale).astype(dtype)
+    for values in linalg.eigsh(scaled, 1)[0], linalg.svds(scaled, 1)[1]:
+        assert abs(float(values[0])) / scale == pytest.approx(largest, 1e-5)
+
+
+def test_eigsh_beyond_the_rank():
+    tall = sample(40, 2)
+    values = linalg.eigsh(place(tall @ tall.T, "rows"), 4, maxiter=5)[0].to_numpy()
+    np.testing.assert_allclose(values, np.linalg.eigvalsh(tall @ tall.T)[-4:], atol=1e-11)
+
+
+@pytest.mark.parametrize("maxiter", [1, 5])
+def test_eigsh_honours_maxiter(maxiter):
+    a, calls = sparse.csr_array(second_differences()), []
+    operator = linalg.LinearOperator(a.shape, lambda v: calls.append(1) or a @ v, dtype=float)
+    with pytest.raises(theirs.ArpackNoConvergence):
+        linalg.eigsh(operator, 3, maxiter=maxiter, v0=place(sample(60), "rows"))
+    assert 20 < len(calls) <= 20 * (maxiter + 1)
+
+
 def test_eigsh_fails_as_scipy_does():
     with pytest.raises(theirs.ArpackNoConvergence):
         linalg.eigsh(poisson(12), 4, which="SM", maxiter=1)

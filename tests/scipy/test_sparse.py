@@ -197,7 +197,7 @@ def test_the_older_classes_give_numpys_matrix():
 
 
 def test_kinds():
-    a, old = sparse.eye_array(3), sparse.eye(3, format="csc")
+    a, old = sparse.eye_array(3, format="csr"), sparse.eye(3, format="csc")
     assert isinstance(a, sparse.csr_array) and not isinstance(a.T, sparse.csr_array)
     assert isinstance(scipy.sparse.csr_array(A), sparse.csr_array)
     assert sparse.issparse(a) and not sparse.issparse(place(A, "rows"))

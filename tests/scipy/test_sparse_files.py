@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse
@@ -23,12 +24,13 @@ def test_npz_both_ways(kind, mpi_tmp_path):
         sparse.save_npz(mpi_tmp_path / "b", ours, compressed=kind == "csr_array")
     assert_same(ours.toarray(), Z[:7])
     back = scipy.sparse.load_npz(mpi_tmp_path / "b.npz")
-    assert type(back).__name__ == ("csc_matrix" if kind == "csc_matrix" else "csr_array")
+    assert type(back).__name__ == kind
+    assert_same(back.data, theirs.data)
     assert_same(back.toarray(), Z[:7])
 
 
 MARKETS = {
-    "real": (A[:, :8], {"comment": "two\nlines"}),
+    "real": (A[:, :8], {"comment": "two\nlines\r2 2 1"}),
     "integer": ((A != 0) * (2**60 + 1), {}),
     "pattern": (A, {"field": "pattern"}),
     "symmetric": (A + A.T, {"symmetry": "symmetric"}),
@@ -42,16 +44,49 @@ MARKETS = {
 def test_matrix_market_both_ways(name, mpi_tmp_path):
     (a, options), path = MARKETS[name], mpi_tmp_path / "theirs.mtx"
     da.on_root(scipy.io.mmwrite, path, scipy.sparse.coo_array(a), **options)
-    expected = scipy.io.mmread(path, spmatrix=False).toarray()
+    theirs = scipy.io.mmread(path, spmatrix=False)
+    expected = theirs.toarray()
     with da.config.override(gather_limit=0):
         ours = io.mmread(path, spmatrix=False)
         io.mmwrite(mpi_tmp_path / "ours", sparse.csc_array(a), **options)
     assert_same(ours.toarray(), expected, rtol=0)
+    assert_same([ours.data, ours.row], [theirs.data, theirs.row], rtol=0)
     back = scipy.io.mmread(mpi_tmp_path / "ours.mtx", spmatrix=False)
     assert_same(back.toarray(), expected, rtol=0)
 
 
-@pytest.mark.parametrize("body", ["2 2 2\n1 1 1\n", "2 2 1\n3 1 1\n", "2 2 1\n1 x 1\n", "2\n"])
+def market(folder, field, lines):
+    text = f"%%MatrixMarket matrix coordinate {field} general\n3 3 2\n{lines}"
+    da.on_root((folder / "a.mtx").write_bytes, text.encode())
+    return io.mmread(folder / "a.mtx", spmatrix=False)
+
+
+@pytest.mark.parametrize(
+    ("field", "lines"),
+    [
+        ("integer", "1 1 4.0\n3 3 50.\n"),
+        ("integer", "1 1 4\n3 3 5e1\n"),
+        ("real", "\r\n 1\t1 4 \r\n\r\n3 3 5.0D+01"),
+        ("real", "1 1 4 7\n3 3 50 % a remark\n\n\n"),
+    ],
+)
+def test_market_files_as_programs_write_them(field, lines, mpi_tmp_path):
+    expected = np.array([4, 0, 50], int if field == "integer" else float)
+    assert_same(market(mpi_tmp_path, field, lines).diagonal(), expected)
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "cause"),
+    [("real", "2,5", "commas"), ("integer", "2.5", "integers"), ("real", "x", "line 4")],
+)
+def test_a_market_file_is_not_read_in_part(field, value, cause, mpi_tmp_path):
+    with pytest.raises(ValueError, match=cause):
+        market(mpi_tmp_path, field, f"1 1 4\n3 3 {value}\n")
+
+
+@pytest.mark.parametrize(
+    "body", ["2 2 2\n1 1 1\n", "2 2 0\n1 1 1\n", "2 2 1\n3 1 1\n", "2 2 1\n1 x 1\n", "2\n"]
+)
 def test_a_damaged_market_file(body, mpi_tmp_path):
     path = mpi_tmp_path / "a.mtx"
     da.on_root(path.write_text, "%%MatrixMarket matrix coordinate real general\n" + body)
@@ -67,6 +102,8 @@ def version_of(path):
 def test_checkpoints(mpi_tmp_path):
     path, plain = mpi_tmp_path / "run", scipy.sparse.lil_matrix(A)
     tree = {"a": sparse.csr_array(Z[:5]), "t": sparse.csr_matrix(A).T, "plain": plain}
+    tree["coo"] = sparse.coo_array(([1.0, 2, 3], ([2, 0, 2], [1, 1, 1])))
+    tree["dia"] = sparse.diags_array([1.0, 2], offsets=[1, -2], shape=(5, 6))
     with da.config.override(gather_limit=0):
         da.save_checkpoint(path, tree)
         back = da.load_checkpoint(path, mesh=plane())
@@ -74,6 +111,7 @@ def test_checkpoints(mpi_tmp_path):
     for key, matrix in tree.items():
         assert (type(back[key]), back[key].format) == (type(matrix), matrix.format)
         assert_same(back[key].toarray(), da.to_numpy(matrix.toarray()))
+    assert_same([back["coo"].data, back["dia"].offsets], [np.arange(1.0, 4), tree["dia"].offsets])
     like = sparse.from_local(scipy.sparse.csr_array((5 * (line().rank == 0), 11)))
     restored = da.load_checkpoint(path, like={"a": like})["a"]
     assert restored.local_slices == like.local_slices

@@ -1,21 +1,30 @@
 """Matrix Market files of sparse matrices. Each rank parses, or formats, its share of the lines."""
 
 import os
-from typing import Any
+import re
+from collections.abc import Iterator
+from io import BytesIO
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.io
 
-from distarray.comm.agreement import from_root
-from distarray.comm.mesh import resolve_mesh
+from distarray.backends.host import Block
+from distarray.comm.agreement import from_root, together
+from distarray.comm.mesh import DeviceMesh, resolve_mesh
 from distarray.io.arguments import is_path
 from distarray.io.lines import compressor
-from distarray.io.text_input import loadtxt
 from distarray.io.text_output import savetxt
+from distarray.layout.boxes import split_evenly
+from distarray.scipy.blocks import joined
 from distarray.scipy.calls import call, file_size, version
 from distarray.scipy.sparse import storage
 from distarray.scipy.sparse.legacy import SparseMatrix
 from distarray.scipy.sparse.matrices import SparseArray
+
+_BATCH_BYTES = 1 << 24
+_BLANK_LINE = re.compile(rb"\n[ \t\r]*(?=\n)")
+_FORTRAN_EXPONENTS = bytes.maketrans(b"dD", b"ee")
 
 _VALUES: dict[str, list[tuple[str, type]]] = {
     "pattern": [],
@@ -38,11 +47,76 @@ def _line_type(field: str) -> np.dtype[Any]:
     return np.dtype([("row", np.int64), ("column", np.int64), *_VALUES[field]])
 
 
-def _header(path: str) -> tuple[Any, ...]:
-    """What ``mminfo`` says, and then the number of lines before the entries."""
-    info = scipy.io.mminfo(path)
-    with (compressor(path) or open)(path, "rb") as file:
-        return *info, next(k for k, line in enumerate(file, 1) if line.strip()[:1] not in b"%")
+class _Header(NamedTuple):
+    """What ``mminfo`` says of a file, and which of its bytes hold the entries."""
+
+    path: str
+    shape: tuple[int, int]
+    entries: int
+    form: str
+    field: str
+    symmetry: str
+    body: tuple[int, int]
+
+
+def _open(path: str) -> Any:
+    return (compressor(path) or open)(path, "rb")
+
+
+def _header(path: str) -> _Header:
+    m, n, count, form, field, symmetry = scipy.io.mminfo(path)
+    with _open(path) as file:
+        next(line for line in iter(file.readline, b"") if line.strip()[:1] not in b"%")
+        body = file.tell(), file.seek(0, os.SEEK_END)
+    return _Header(path, (m, n), count, form, field, symmetry, body)
+
+
+def _batches(header: _Header, mesh: DeviceMesh) -> Iterator[tuple[int, bytes]]:
+    """The lines that begin in this rank's share of the bytes, and where each batch starts."""
+    start, stop = split_evenly(header.body, mesh.size)[mesh._rank]
+    with _open(header.path) as file:
+        file.seek(start - 1)
+        file.readline()
+        while (position := file.tell()) < stop:
+            text = file.read(min(_BATCH_BYTES, stop - position) - 1) + file.readline()
+            if not text:
+                raise EOFError(f"{header.path} was truncated while it was being read")
+            yield position, text
+
+
+def _parsed(text: bytes, shape: tuple[int, int], field: str) -> tuple[Block, Block, Block]:
+    """The values, rows and columns of some lines, by SciPy's parser.
+
+    That parser stops silently at the first character that it does not expect in a number. So it
+    would read ``2,5`` as 2 and ``1D3`` as 1, and in a file of integers ``1e3`` as 1.
+    """
+    text = b"\n" + text.translate(_FORTRAN_EXPONENTS) + b"\n"
+    if b"," in text:
+        raise ValueError("it has commas, but Matrix Market has decimal points, and spaces between")
+    whole = "integer" in field and re.search(rb"\.\d*[1-9]|[eE]", text) is not None
+    count = text.count(b"\n") - 1 - len(_BLANK_LINE.findall(text))
+    header = f"%%MatrixMarket matrix coordinate {'real' if whole else field} general\n"
+    source = BytesIO(f"{header}{shape[0]} {shape[1]} {count}".encode() + text)
+    entries = scipy.io.mmread(source, spmatrix=False)
+    if whole and (entries.data % 1).any():
+        raise ValueError("its header says that the values are integers, but some are not")
+    values = entries.data.astype(_VALUES[field][0][1]) if whole else entries.data
+    return values, entries.row, entries.col
+
+
+def _own_entries(header: _Header, mesh: DeviceMesh) -> list[Block]:
+    """The values, rows and columns on this rank's lines."""
+    parts = [_parsed(b"", header.shape, header.field)]
+    for position, text in _batches(header, mesh):
+        try:
+            parts.append(_parsed(text, header.shape, header.field))
+        except (ValueError, OverflowError) as error:
+            with _open(header.path) as file:
+                before = file.read(position).count(b"\n") - 2  # The batch's own header has two.
+            line = re.match(r"Line (\d+): (.*)", str(error))
+            said = f"line {before + int(line[1])}: {line[2]}" if line else error
+            raise type(error)(f"{header.path}: {said}") from None
+    return list(map(np.concatenate, zip(*parts)))
 
 
 @version(
@@ -55,29 +129,22 @@ def _mmread(source: Any, spmatrix: bool) -> Any:
     host = mesh._on("cpu")
     if not is_path(source):
         whole = scipy.io.mmread(source, spmatrix=spmatrix)
-        dense = isinstance(whole, np.ndarray)
-        return whole if dense else kind(storage.from_whole(host, whole), mesh.device)
-    path = os.fsdecode(source)
-    m, n, count, form, field, symmetry, skip = from_root(host._transport, lambda: _header(path))
-    if form != "coordinate":
+        return whole if isinstance(whole, np.ndarray) else kind._from_scipy(whole, mesh)
+    header = from_root(host._transport, lambda: _header(os.fsdecode(source)))
+    if header.form != "coordinate":
         return NotImplemented
-    lines = np.empty(0, _line_type(field))
-    if count:
-        table = loadtxt(path, lines.dtype, "%", skiprows=skip, ndmin=1, mesh=host)
-        if len(table) != count:
-            raise ValueError(f"{path} has {len(table)} entries, but its header says {count}")
-        lines = storage.cut_by(host, storage.even(host, count), table)
-    rows, columns = lines["row"] - 1, lines["column"] - 1
-    values = np.ones(len(lines)) if field == "pattern" else lines["real"].copy()
-    if field == "complex":
-        values = values.astype(complex)
-        values.imag = lines["imag"]
-    if symmetry in _MIRRORS:
-        off = rows != columns
-        rows, columns = np.append(rows, columns[off]), np.append(columns, rows[off])
-        values = np.append(values, _MIRRORS[symmetry](values[off]))
-    splits = storage.even_splits(host, (m, n))
-    return kind(storage.from_triplets(host, splits, (rows, columns, values)), mesh.device)
+    with together(host._transport):
+        own = _own_entries(header, host)
+    entries: list[Any] = [joined(host, x) for x in own]
+    values, rows, columns = entries
+    if len(values) != header.entries:
+        raise ValueError(
+            f"{header.path} has {len(values)} entries, but its header says {header.entries}"
+        )
+    if header.symmetry in _MIRRORS:
+        mirrored, off = (_MIRRORS[header.symmetry](values), columns, rows), rows != columns
+        entries = [np.concatenate([x, y[off]]) for x, y in zip(entries, mirrored)]
+    return kind._from_triplets(mesh, header.shape, *entries)
 
 
 @version(scipy.io.mmwrite, on_host=False, gathers="a dense matrix")
@@ -91,21 +158,20 @@ def _mmwrite(target: Any, a: Any, comment: Any, field: Any, precision: Any, symm
         raise ValueError(f"Matrix Market has no field {field!r} with symmetry {symmetry!r}")
     if symmetry != "general":
         a = call(scipy.sparse.tril, a, -(symmetry == "skew-symmetric"))
-    stored = a._stored
-    rows, columns, values = stored.triplets()
+    host = a.mesh._on("cpu")
+    split = storage.even(host, len((triplets := a._triplets())[0]))
+    values, rows, columns = (storage.cut_by(host, split, x) for x in triplets)
     lines = np.empty(len(rows), _line_type(field))
-    lines["row"], lines["column"] = (
-        (columns + 1, rows + 1) if a._turned else (rows + 1, columns + 1)
-    )
+    lines["row"], lines["column"] = rows + 1, columns + 1
     for part, _ in _VALUES[field]:
         lines[part] = getattr(values, part)
     number = "%d" if "integer" in field else f"%.{precision or 17}g"
     header = [f"%%MatrixMarket matrix coordinate {field} {symmetry}"]
-    header += [f"%{line}" for line in (comment or "").split("\n")]
-    header += [f"{a.shape[0]} {a.shape[1]} {a.nnz}"]
+    header += [f"%{line}" for line in (comment or "").splitlines() or [""]]
+    header += [f"{a.shape[0]} {a.shape[1]} {len(triplets[0])}"]
     if is_path(target) and not os.fsdecode(target).endswith(".mtx"):
         target = os.fsdecode(target) + ".mtx"
-    table = storage.dense_from(stored.mesh, stored.entries, lines)
+    table = storage.dense_from(host, split, lines)
     formats = ["%d", "%d", *[number] * len(_VALUES[field])]
     savetxt(target, table, formats, header="\n".join(header), comments="")
     return None

@@ -1,7 +1,8 @@
 """Convolution and correlation in any number of dimensions.
 
 Every mode is a part of the full convolution. With one small operand, a rank fetches what its share
-of that part overlaps, and SciPy convolves it. Two large operands are Fourier transformed.
+of that part overlaps, and SciPy convolves it. Two large operands are Fourier transformed, unless
+the sums are to be direct: a transform spreads a NaN, and the largest term's rounding, everywhere.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,11 +20,12 @@ from distarray.graph.sharded import assemble, grid_of
 from distarray.layout.boxes import Box, Interval, extents, slices, volume, within
 from distarray.layout.grid import SMALL_BLOCK, Split
 from distarray.primitives.movement.exchange import fetch
+from distarray.primitives.movement.gathering import announce_gather
 from distarray.primitives.movement.redistribution import replicated
 from distarray.scipy.blocks import miniature, plain, with_whole
 from distarray.scipy.calls import family
 
-_HUGE_INTEGERS = "two large arrays of integers whose sums may pass 2**44"
+_DIRECT = "the smaller of two large arrays, if the sums are direct"
 _PADDINGS = {"wrap": "wrap", "circular": "wrap", "symm": "symmetric", "symmetric": "symmetric"}
 
 
@@ -43,18 +45,23 @@ def _part(x: DistArray, y: DistArray, mode: str, axes: Sequence[int]) -> Box:
 
 
 def _convolve(
-    full: Callable[[Block, Block], Block],
+    full: Callable[..., Block],
     x: Any,
     y: Any,
     part: Box,
     axes: Sequence[int],
     dtype: DType,
+    *,
+    direct: bool,
 ) -> Any:
-    """`part` of the convolution that `full` computes of plain arrays."""
+    """`part` of the convolution that `full` computes of plain arrays, by `direct` sums or not."""
     x, y = (x, y) if x.size >= y.size else (y, x)
     paired = any([n > 1 for axis, n in enumerate(y.shape) if axis not in axes])
-    if paired or (y.size > SMALL_BLOCK and not y._layout.replicated):
+    large = y.size > SMALL_BLOCK and not y._layout.replicated
+    if not direct and (paired or large):
         return _by_transforms(x, y, axes, dtype)[slices(part)].astype(dtype, order="C")
+    if large:
+        announce_gather(y.nbytes, "the smaller operand of a direct convolution")
     x, taps = with_whole(x, []), replicated(y)._block
     held, shares, reads = grid_of(x), [], []
     for (dims, cuts), (start, stop), n, m in zip(held.splits, part, x.shape, taps.shape):
@@ -69,7 +76,11 @@ def _convolve(
     for window, read, box in zip(fetch(x, wanted), wanted.boxes(rank), layout.boxes(rank)):
         if volume(box):
             shifted = tuple([(a + start, b + start) for (a, b), (start, _) in zip(box, part)])
-            blocks.append(np.ascontiguousarray(full(window, taps)[within(shifted, read)], dtype))
+            inside = direct and np.array_equal(np.add(extents(box), taps.shape) - 1, window.shape)
+            sums = full(window, taps, "valid") if inside else full(window, taps)
+            blocks.append(
+                np.ascontiguousarray(sums if inside else sums[within(shifted, read)], dtype)
+            )
     return assemble(DistArray, x._mesh, layout, blocks, dtype)
 
 
@@ -89,22 +100,27 @@ def _by_transforms(x: Any, y: Any, axes: Sequence[int], dtype: DType) -> Any:
     return result if dtype.kind in "fc" else np.rint(result).astype(np.int64)
 
 
-@family(signal.convolve, signal.correlate, gathers=_HUGE_INTEGERS)
+@family(signal.convolve, signal.correlate, gathers=_DIRECT)
 def _general(function: Any, in1: Any, in2: Any, mode: str, method: str) -> Any:
     x, y = arrays(in1, in2)
     dtype = function(miniature(x), miniature(y), mode, method).dtype
-    if not (x.size and y.size and x.ndim) or _needs_exact_sums(x, y, dtype):
+    if not (x.size and y.size and x.ndim):
         return NotImplemented
     y = _mirrored(y) if function is signal.correlate else y
+    method = _method(x, y, mode, dtype) if method == "auto" else method
     axes, full = range(x.ndim), partial(signal.convolve, method=method)
-    return _convolve(full, x, y, _part(x, y, mode, axes), axes, dtype)
+    return _convolve(full, x, y, _part(x, y, mode, axes), axes, dtype, direct=method == "direct")
 
 
-def _needs_exact_sums(x: Any, y: Any, dtype: DType) -> bool:
-    """Whether the operands would be transformed, and their integer sums come out rounded."""
-    if dtype.kind in "fc" or min(x.size, y.size) <= SMALL_BLOCK:
-        return False
-    return bool(np.linalg.norm(x.astype(float)) * np.linalg.norm(y.astype(float)) > 2.0**44)
+def _method(x: Any, y: Any, mode: str, dtype: DType) -> str:
+    """SciPy's choice for the whole arrays, unless a transform spares a gather and does no harm."""
+    inexact = dtype.kind in "fc"
+    if not inexact and np.linalg.norm(x.astype(float)) * np.linalg.norm(y.astype(float)) > 2.0**44:
+        return "direct"  # A transform would round these integers' sums.
+    if min(x.size, y.size) > SMALL_BLOCK and np.isfinite(x).all() and np.isfinite(y).all():
+        return "fft"
+    shapes = [np.broadcast_to(0.0, each.shape) for each in (x, y)]
+    return "direct" if dtype.kind == "b" else str(signal.choose_conv_method(*shapes, mode))
 
 
 @family(signal.fftconvolve, signal.oaconvolve)
@@ -115,14 +131,14 @@ def _transforming(function: Any, in1: Any, in2: Any, mode: str, axes: Any) -> An
         return NotImplemented
     axes = range(x.ndim) if axes is None else normalize_axis_tuple(axes, x.ndim)
     part = _part(x, y, mode, [axis for axis in axes if 1 not in (x.shape[axis], y.shape[axis])])
-    return _convolve(partial(function, axes=tuple(axes)), x, y, part, axes, dtype)
+    return _convolve(partial(function, axes=tuple(axes)), x, y, part, axes, dtype, direct=False)
 
 
-@family(signal.convolve2d, signal.correlate2d, gathers=_HUGE_INTEGERS)
+@family(signal.convolve2d, signal.correlate2d, gathers=_DIRECT)
 def _planar(function: Any, in1: Any, in2: Any, mode: str, boundary: str, fillvalue: Any) -> Any:
     (x, y), fillvalue = arrays(in1, in2), plain(fillvalue)
     dtype = function(miniature(x), miniature(y), mode, boundary, fillvalue).dtype
-    if not (x.size and y.size) or _needs_exact_sums(x, y, dtype):
+    if not (x.size and y.size):
         return NotImplemented
     part, margins = _part(x, y, mode, (0, 1)), [m - 1 for m in y.shape]
     if function is signal.correlate2d:
@@ -139,7 +155,7 @@ def _planar(function: Any, in1: Any, in2: Any, mode: str, boundary: str, fillval
         )
         padded: Any = np.pad(x.astype(dtype, copy=False), [(m, m) for m in margins], **how)
         x, part = padded, tuple([(a + m, b + m) for (a, b), m in zip(part, margins)])
-    return _convolve(signal.convolve2d, x, y, part, (0, 1), dtype)
+    return _convolve(signal.convolve2d, x, y, part, (0, 1), dtype, direct=True)
 
 
 def _mirrored(y: DistArray) -> Any:

@@ -1,77 +1,51 @@
-"""SciPy's constructors. No rank ever has more of the result than its own rows."""
+"""SciPy's functions that build matrices. No rank ever has more of the result than its own rows."""
 
-import operator
-from functools import partial
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from distarray.arrays.array import DistArray
 from distarray.arrays.operands import mesh_of, operand
-from distarray.comm.agreement import from_all
 from distarray.comm.mesh import DeviceMesh, resolve_mesh
-from distarray.errors import LayoutError
 from distarray.layout.boxes import flat_range_boxes
-from distarray.layout.grid import sized_split
-from distarray.scipy.calls import call, family, is_sharded, may_create, operands_in, version
-from distarray.scipy.mirrors import stand_in
+from distarray.scipy.calls import family, is_sharded, operands_in, version
 from distarray.scipy.sparse import storage
+from distarray.scipy.sparse.bands import Band, from_diagonals
+from distarray.scipy.sparse.classes import CLASSES, ENTRY_BYTES, extent, kind_of, mesh_for
 from distarray.scipy.sparse.legacy import SparseMatrix
-from distarray.scipy.sparse.matrices import SparseArray, is_sparse, rows_of
-from distarray.scipy.sparse.selecting import diagonal_entries, diagonal_length
-from distarray.scipy.sparse.storage import Rows, Triplets, cut_by, even, even_splits
+from distarray.scipy.sparse.matrices import SparseArray, is_sparse, model_of, rows_of
+from distarray.scipy.sparse.selecting import diagonal_length
+from distarray.scipy.sparse.storage import Rows, Triplets, even_splits
 
 _EDITABLE = ("lil", "dok")
 """Forms that are asked for in order to set elements one by one. They stay SciPy's own."""
 
 
-_ENTRY_BYTES = 12
-
-
-def _extent(matrix: Any) -> int:
-    """How many entries a plain matrix has, or rows or columns if those are more."""
-    return int(max(np.size(matrix), *np.shape(matrix), 0))
-
-
 def _eye_bytes(n: Any, m: Any = None, **_: Any) -> int:
-    return _ENTRY_BYTES * max(int(m or 0), int(n or 0))
+    return ENTRY_BYTES * max(int(m or 0), int(n or 0))
 
 
 def _diags_bytes(diagonals: Any, offsets: Any, shape: Any, **_: Any) -> int:
     lengths = map(np.size, diagonals if np.ndim(offsets) else [diagonals])
-    return int(
-        _ENTRY_BYTES * np.size(offsets) * max(lengths if shape is None else shape, default=0)
-    )
+    return int(ENTRY_BYTES * np.size(offsets) * max(lengths if shape is None else shape, default=0))
 
 
 def _kron_bytes(A: Any, B: Any, **_: Any) -> int:
-    return _ENTRY_BYTES * _extent(A) * _extent(B)
-
-
-def mesh_for(*values: Any) -> DeviceMesh:
-    """The mesh of the first sparse matrix among `values`, or else that of the arrays."""
-    matrices = [x for x in operands_in(values) if isinstance(x, SparseArray)]
-    return matrices[0].mesh if matrices else mesh_of(*values)
+    return ENTRY_BYTES * extent(A) * extent(B)
 
 
 def _stays_plain(format: Any, *values: Any) -> bool:
     return format in _EDITABLE and not any(map(is_sharded, operands_in(values)))
 
 
-def _finished(kind: type[SparseArray], rows: Rows, mesh: DeviceMesh, format: Any) -> Any:
-    matrix = kind(rows, mesh.device)
-    return matrix if format in (None, "coo", "dia", "bsr") else matrix.asformat(format)
-
-
-def _is_array(matrix: Any) -> bool:
-    return type(matrix) is SparseArray or isinstance(matrix, sparse.sparray)
-
-
-def _kind_of(matrices: Any) -> type[SparseArray]:
-    """SciPy's rule: the result is of the older kind unless an operand is of the newer."""
-    return SparseArray if any(map(_is_array, matrices)) else SparseMatrix
+def _finished(
+    kind: type[SparseArray], rows: Rows, mesh: DeviceMesh, format: Any, band: Band | None = None
+) -> Any:
+    """`rows` in `format`. If they are made of the diagonals of a `band`, the default is DIA."""
+    if band and format in (None, "dia"):
+        return kind(rows, mesh.device, form=band)
+    return kind(rows, mesh.device).asformat(format)
 
 
 def _as_matrix(value: Any, mesh: DeviceMesh) -> Any:
@@ -90,145 +64,6 @@ def as_rows(value: Any, mesh: DeviceMesh) -> Rows:
     return matrix if isinstance(matrix, Rows) else storage.from_whole(mesh._on("cpu"), matrix)
 
 
-def _from_vectors(mesh: DeviceMesh, form: str, parts: Any, shape: Any, dtype: Any) -> Rows:
-    """Triplets, or compressed rows. For the CSC form, what is returned is the transpose."""
-    data, *index = [x if is_sharded(x) else np.asarray(x) for x in parts]
-    data = data if dtype is None else data.astype(dtype, copy=False)
-    sparse.csr_array((1, 1), dtype=data.dtype)
-    if shape is not None:
-        shape = sparse.coo_array(tuple(map(operator.index, shape))).shape[
-            :: -1 if form == "csc" else 1
-        ]
-    if form.startswith("compressed"):
-        shape = shape and shape[:: -1 if form.endswith("csc") else 1]
-        shape = shape or (len(index[1]) - 1, int(index[0].max()) + 1)
-        return storage.from_compressed(mesh, even_splits(mesh, shape), data, *index)
-    if data.ndim != 1 or any([x.shape != data.shape for x in index]):
-        raise ValueError("all index and data arrays must be vectors of the same length")
-    index = index[::-1] if form == "csc" else index
-    shape = shape or tuple([int(x.max()) + 1 for x in index])
-    rows, columns, values = (cut_by(mesh, even(mesh, len(data)), x) for x in (*index, data))
-    triplets = rows.astype(np.int64), columns.astype(np.int64), values
-    return storage.from_triplets(mesh, even_splits(mesh, shape), triplets)
-
-
-def _construct(
-    original: Any,
-    arg1: Any,
-    shape: Any = None,
-    dtype: Any = None,
-    copy: bool = False,
-    **options: Any,
-) -> Any:
-    form, kind = original.__name__[:3], SparseArray if _is_array(original((1, 1))) else SparseMatrix
-    mesh = resolve_mesh(options.pop("mesh", None) or mesh_for(arg1))
-    host, turned = mesh._on("cpu"), form == "csc"
-    if not any(map(is_sharded, operands_in([arg1]))):
-        whole = call(original, arg1, shape=shape, dtype=dtype, **options)
-        if whole.ndim != 2 or not may_create(lambda: _ENTRY_BYTES * _extent(whole)):
-            return whole
-        return kind(storage.from_whole(host, whole.T if turned else whole), mesh.device, turned)
-    if isinstance(arg1, tuple):
-        if len(arg1) == 3 and form != "coo":
-            form, parts = f"compressed {form}", arg1
-        elif len(arg1) == 2 and len(arg1[1]) == 2:
-            parts = arg1[0], arg1[1][0], arg1[1][1]
-        else:
-            return call(original, arg1, shape=shape, dtype=dtype)
-        return kind(_from_vectors(host, form, parts, shape, dtype), mesh.device, turned)
-    source = arg1 if is_sparse(arg1) else operand(arg1, mesh_of(arg1))
-    if source.ndim != 2:
-        return call(original, source, shape=shape, dtype=dtype)
-    if shape is not None and tuple(shape) != source.shape:
-        raise ValueError(f"inconsistent shapes: {tuple(shape)} != {source.shape}")
-    source = source.T if turned else source
-    rows = rows_of(source, host) if is_sparse(source) else storage.from_dense(host, source)
-    if rows.mesh is not host:
-        splits = even_splits(host, rows.shape)
-        rows = Rows(host, splits, rows.cut_as(host, splits).block.copy())
-    result = kind(rows, mesh.device, turned)
-    recast = dtype is not None and np.dtype(dtype) != result.dtype
-    return result.astype(dtype) if recast else result.copy() if copy else result
-
-
-def from_local(block: Any, mesh: DeviceMesh | None = None) -> SparseArray:
-    """The sparse array of which `block` has this rank's rows. Collective; only sizes are sent.
-
-    Parameters
-    ----------
-    block : one of SciPy's sparse matrices
-        Any number of consecutive rows, with all the columns. They follow those of the rank before,
-        and are copied. The vectors that a square matrix gives and takes are cut in the same way.
-    mesh : DeviceMesh, optional
-        The default is all ranks.
-
-    Examples
-    --------
-    >>> import scipy.sparse
-    >>> from distarray.scipy import sparse
-    >>> sparse.from_local(scipy.sparse.eye_array(2, 5)).shape[1]
-    5
-    """
-    mesh, own = resolve_mesh(mesh), []
-
-    def describe() -> Any:
-        if isinstance(block, (SparseArray, DistArray)) or block is None:
-            raise TypeError("from_local takes this rank's rows as one of SciPy's own matrices")
-        own.append(sparse.csr_array(block, copy=True))
-        m, n = own[0].shape
-        return m, n, own[0].dtype
-
-    counts, widths, dtypes = zip(*from_all(mesh._transport, describe))
-    if len(set(widths)) > 1:
-        raise LayoutError(f"from_local: the ranks' blocks differ in their columns: {widths}")
-    dtype = np.result_type(*[d for d, count in zip(dtypes, counts) if count] or dtypes)
-    split = sized_split(counts, tuple(range(mesh.ndim)))
-    splits = split, split if sum(counts) == widths[0] else even(mesh, widths[0])
-    return SparseArray(Rows(mesh._on("cpu"), splits, own[0].astype(dtype, copy=False)), mesh.device)
-
-
-def _constructor(original: Any) -> Any:
-    """What stands for one of SciPy's classes. It makes, and counts as the class of, ours."""
-    form, is_array = original.__name__[:3], issubclass(original, sparse.sparray)
-
-    def counts(value: Any) -> bool:
-        ours = isinstance(value, SparseArray) and _is_array(value) == is_array
-        return ours and form in (value.format, "coo")
-
-    make = partial(_construct, original)
-    make.__doc__ = f"As SciPy's ``{original.__name__}``, sharded over ``mesh=``. Collective."
-    return stand_in(original, "distarray.scipy.sparse", make, counts)
-
-
-CLASSES = {
-    name: _constructor(getattr(sparse, name))
-    for name in ("csr_array", "csc_array", "coo_array", "csr_matrix", "csc_matrix", "coo_matrix")
-}
-
-
-GATHERING_CLASSES = {
-    kind.__name__: stand_in(kind, "distarray.scipy.sparse", partial(call, kind), lambda _: False)
-    for form in ("bsr", "dia", *_EDITABLE)
-    for kind in (getattr(sparse, f"{form}_array"), getattr(sparse, f"{form}_matrix"))
-}
-
-
-def _banded(mesh: DeviceMesh, shape: tuple[int, int], diagonals: Any, dtype: Any) -> Rows:
-    """The matrix with the vectors `diagonals`, by offset. Zeros are not stored."""
-    mesh = mesh._on("cpu")
-    splits = even_splits(mesh, shape)
-    start, stop = splits[0].cuts[mesh._rank]
-    narrow = np.int32 if max(shape) < 2**31 else np.int64
-    parts = [diagonal_entries(mesh, splits[0], diagonals[k], k) for k in sorted(diagonals)]
-    rows, columns, values = (
-        np.concatenate([np.empty(0, kind), *[p[k] for p in parts]], dtype=kind, casting="unsafe")
-        for k, kind in enumerate((narrow, narrow, dtype))
-    )
-    block = sparse.csr_array((values, (rows, columns)), shape=(stop - start, shape[1]))
-    block.eliminate_zeros()
-    return Rows(mesh, splits, block)
-
-
 @family(sparse.eye_array, sparse.eye, sparse.identity, creates=_eye_bytes, on_host=False)
 def _eye(function: Any, n: Any, dtype: Any, format: Any, m: Any = None, k: int = 0) -> Any:
     if _stays_plain(format):
@@ -238,8 +73,8 @@ def _eye(function: Any, n: Any, dtype: Any, format: Any, m: Any = None, k: int =
     if (length := diagonal_length((m, n), k)) < 0:
         raise ValueError(f"Offset {k} is out of bounds for shape {(m, n)}")
     ones = np.broadcast_to(np.ones((), model.dtype), length)
-    rows = _banded(mesh, (m, n), {k: ones}, model.dtype)
-    return _finished(_kind_of([model]), rows, mesh, format)
+    rows = from_diagonals(mesh, (m, n), {k: ones}, model.dtype)
+    return _finished(kind_of([model]), rows, mesh, format, Band((k,), max(min(m + k, n), 0)))
 
 
 @family(sparse.diags_array, sparse.diags, creates=_diags_bytes, on_host=False)
@@ -271,10 +106,14 @@ def _diags(function: Any, diagonals: Any, offsets: Any, shape: Any, format: Any,
                 f"size ({m}, {n})."
             )
         chosen[k] = np.broadcast_to(np.asarray(x), length) if len(x) == 1 else x[:length]
-    return _finished(_kind_of([model]), _banded(mesh, (m, n), chosen, model.dtype), mesh, format)
+    width = max(
+        [max(min(m + k, n - k) + max(k, 0), k + diagonal_length((m, n), k)) for k in offsets]
+    )
+    rows = from_diagonals(mesh, (m, n), chosen, model.dtype)
+    return _finished(kind_of([model]), rows, mesh, format, Band(tuple(offsets), width))
 
 
-@version(sparse.spdiags, creates=lambda data, **_: _ENTRY_BYTES * np.size(data), on_host=False)
+@version(sparse.spdiags, creates=lambda data, **_: ENTRY_BYTES * np.size(data), on_host=False)
 def _spdiags(data: Any, diags: Any, m: Any, n: Any, format: Any) -> Any:
     if _stays_plain(format, data):
         return NotImplemented
@@ -282,10 +121,11 @@ def _spdiags(data: Any, diags: Any, m: Any, n: Any, format: Any) -> Any:
     data, offsets = np.atleast_2d(operand(data, mesh)), np.atleast_1d(diags).tolist()
     sparse.spdiags(np.ones((len(data), 1), data.dtype), offsets, 1, 1, format)
     shape = (data.shape[1],) * 2 if m is None else tuple(m) if n is None else (m, n)
-    chosen = {
-        k: data[j, max(k, 0) :][: max(diagonal_length(shape, k), 0)] for j, k in enumerate(offsets)
-    }
-    return _finished(SparseMatrix, _banded(mesh, shape, chosen, data.dtype), mesh, format)
+    band = Band(tuple(offsets), data.shape[1])
+    rows = band.assemble(mesh, even_splits(mesh, shape), shape, data)
+    matrix = SparseMatrix(band.listing(rows, data), mesh.device, form=band)
+    matrix._share(data, equal=True)
+    return matrix.asformat(format)
 
 
 def _kron_rows(mesh: DeviceMesh, a: Any, b: Any) -> Rows:
@@ -316,7 +156,7 @@ def _kron(A: Any, B: Any, format: Any) -> Any:
         return NotImplemented
     mesh = mesh_for(A, B)
     rows = _kron_rows(mesh, _as_matrix(A, mesh), _as_matrix(B, mesh))
-    return _finished(_kind_of([A, B]), rows, mesh, format)
+    return _finished(kind_of([A, B]), rows, mesh, format or "coo")
 
 
 @version(sparse.kronsum, creates=_kron_bytes, on_host=False)
@@ -330,18 +170,18 @@ def _kronsum(A: Any, B: Any, format: Any) -> Any:
             raise ValueError(f"{name} is not square")
     dtype = np.result_type(a.dtype, b.dtype)
     eye_a, eye_b = (
-        _banded(mesh, x.shape, {0: np.broadcast_to(1, x.shape[0])}, dtype) for x in (a, b)
+        from_diagonals(mesh, x.shape, {0: np.broadcast_to(1, x.shape[0])}, dtype) for x in (a, b)
     )
     inner, outer = _kron_rows(mesh, eye_b, a), _kron_rows(mesh, b, eye_a)
-    return _finished(_kind_of([A, B]), inner.with_block(inner.block + outer.block), mesh, format)
+    return _finished(kind_of([A, B]), inner.with_block(inner.block + outer.block), mesh, format)
 
 
 def _tiled(
-    kind: Any, grid: dict[tuple[int, int], Any], counts: Any, format: Any, dtype: Any
+    kind: Any, grid: dict[tuple[int, int], Any], counts: Any, format: str, dtype: Any
 ) -> Any:
     """The matrix made of the blocks in `grid`, which has `counts` rows and columns of them."""
     mesh = mesh_for(list(grid.values()))
-    blocks = {place: as_rows(x, mesh) for place, x in grid.items()}
+    blocks = {place: _as_entries(x, mesh, format) for place, x in grid.items()}
     starts = []
     for axis, count in enumerate(counts):
         sizes = [{x.shape[axis] for at, x in blocks.items() if at[axis] == k} for k in range(count)]
@@ -350,12 +190,26 @@ def _tiled(
         starts.append([0, *accumulate(map(sum, sizes))])
     parts: list[Triplets] = []
     for (i, j), block in blocks.items():
-        rows, columns, values = block.triplets()
-        parts.append((rows + starts[0][i], columns + starts[1][j], values))
+        if isinstance(block, Rows):
+            rows, columns, values = block.triplets()
+        else:
+            values, rows, columns = block._triplets()
+        parts.append((rows + np.int64(starts[0][i]), columns + np.int64(starts[1][j]), values))
     rows, columns, values = map(np.concatenate, zip(*parts))
-    splits = even_splits(mesh, (starts[0][-1], starts[1][-1]))
-    triplets = rows, columns, values.astype(dtype or values.dtype, copy=False)
-    return _finished(kind, storage.from_triplets(mesh._on("cpu"), splits, triplets), mesh, format)
+    shape, values = (starts[0][-1], starts[1][-1]), values.astype(dtype or values.dtype, copy=False)
+    if format == "coo":
+        return kind._from_triplets(mesh, shape, values, rows, columns)
+    made = storage.from_triplets(mesh._on("cpu"), even_splits(mesh, shape), (rows, columns, values))
+    return _finished(kind, made, mesh, format)
+
+
+def _as_entries(value: Any, mesh: DeviceMesh, format: str) -> Any:
+    """An operand of a result in `format`. Only for COO does the order of its entries matter."""
+    if format != "coo":
+        return as_rows(value, mesh)
+    if sparse.issparse(value):
+        return SparseArray._from_scipy(sparse.coo_array(value), mesh)
+    return value if is_sparse(value) else SparseArray(as_rows(value, mesh), mesh.device)
 
 
 @family(sparse.block_array, sparse.bmat, sparse.vstack, sparse.hstack, on_host=False)
@@ -366,8 +220,11 @@ def _blocks(function: Any, blocks: Any, format: Any, dtype: Any) -> Any:
     grid = {(i, j): x for i, row in enumerate(nested) for j, x in enumerate(row) if x is not None}
     if not all(map(_is_matrix, grid.values())):
         return NotImplemented
-    kind = SparseArray if function is sparse.block_array else _kind_of(grid.values())
-    return _tiled(kind, grid, (len(nested), len(nested[0])), format, dtype)
+    kind = SparseArray if function is sparse.block_array else kind_of(grid.values())
+    models = [[model_of(x) if is_sparse(x) else None for x in row] for row in nested]
+    if format is None and all([x is not None for row in models for x in row]):
+        format = sparse.block_array(models).format
+    return _tiled(kind, grid, (len(nested), len(nested[0])), format or "coo", dtype)
 
 
 @version(sparse.block_diag, on_host=False)
@@ -375,20 +232,24 @@ def _block_diag(mats: Any, format: Any, dtype: Any) -> Any:
     if not all(map(_is_matrix, mats)):
         return NotImplemented
     grid = {(k, k): x for k, x in enumerate(mats)}
-    return _tiled(_kind_of(mats), grid, (len(mats), len(mats)), format, dtype)
+    return _tiled(kind_of(mats), grid, (len(mats), len(mats)), format or "coo", dtype)
 
 
 @family(sparse.tril, sparse.triu, on_host=False)
 def _triangle(function: Any, A: Any, k: int, format: Any) -> Any:
-    mesh = mesh_for(A)
+    mesh, kind = mesh_for(A), kind_of([A])
+    if format in (None, "coo") and isinstance(A, SparseArray) and A._order is not None:
+        data, row, col = A._triplets()
+        kept = col - row <= k if function is sparse.tril else col - row >= k
+        return kind._from_triplets(mesh, A.shape, data[kept], row[kept], col[kept])
     rows = rows_of(A, mesh) if is_sparse(A) else as_rows(A, mesh)
-    kept = rows.with_block(function(rows.block, k + rows.span[0]))
-    return _finished(_kind_of([A]), kept, mesh, format)
+    block = function(rows.block, k + rows.span[0])
+    return _finished(kind, rows.with_block(block), mesh, format or "coo")
 
 
 @version(sparse.find, on_host=False)
 def _find(A: Any) -> Any:
-    (matrix := CLASSES["csr_array"](A, copy=True)).eliminate_zeros()
+    (matrix := CLASSES["csr_array"](A).sorted_indices()).eliminate_zeros()
     return matrix.row.copy(), matrix.col.copy(), matrix.data.to_device(matrix.mesh.device)
 
 
@@ -399,5 +260,4 @@ _TESTS = {name: getattr(sparse, name) for name in sparse.__all__ if name.startsw
 def _test(function: Any, x: Any) -> bool:
     if not isinstance(x, SparseArray):
         return False
-    model = x._scipys((1, 1))
-    return bool(function(model.T if x._turned else model))
+    return bool(function(model_of(x)))

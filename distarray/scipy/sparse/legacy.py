@@ -14,7 +14,7 @@ from distarray.scipy.sparse.matrices import KINDS, SparseArray, is_sparse
 class SparseMatrix(SparseArray):
     """``*`` and ``**`` are matrix products. An ``np.matrix`` cannot be sharded, and so gathers."""
 
-    _scipys = sparse.csr_matrix
+    _suffix = "matrix"
 
     def _dense(self, x: Any) -> Any:
         if isinstance(x, DistArray) and not x._layout.replicated:
@@ -36,6 +36,10 @@ class SparseMatrix(SparseArray):
 
     def __pow__(self, exponent: Any) -> Any:
         return matrix_power(self, exponent)
+
+    def asfptype(self) -> Any:
+        """The matrix with floating-point values."""
+        return self.astype(np.result_type(self.dtype, np.float32), copy=False)
 
     def getH(self) -> Any:
         """The conjugate transpose."""
@@ -61,8 +65,7 @@ class SparseMatrix(SparseArray):
         """The number of stored entries, in all or along `axis`."""
         if axis is None:
             return self.nnz
-        ones = np.ones(self._stored.block.nnz, np.intp)
-        return self._like(self._stored.with_values(ones)).count_nonzero(axis)
+        return self._shown(self._map(lambda values: np.ones(len(values), np.intp))._sum(axis, None))
 
 
 KINDS.append(SparseMatrix)
@@ -82,4 +85,4 @@ def matrix_power(a: SparseArray, exponent: Any) -> Any:
         return a.copy()
     stored = a._stored
     block = sparse.eye_array(*stored.block.shape, k=stored.span[0], dtype=a.dtype, format="coo")
-    return a._like(stored.with_block(block))
+    return a._like(stored.with_block(block)).todia()

@@ -1,8 +1,9 @@
 """The distributed sparse array, with the operators and methods of SciPy's."""
 
 import operator
+import warnings
 from collections.abc import Callable
-from functools import partial, partialmethod
+from functools import cache, partial, partialmethod
 from typing import Any, Self
 
 import numpy as np
@@ -13,19 +14,20 @@ from distarray.arrays.array import DistArray
 from distarray.arrays.dispatch import is_foreign
 from distarray.arrays.operands import operand, store
 from distarray.arrays.small import follow_policy
-from distarray.backends.host import DType
+from distarray.backends.host import Block
 from distarray.comm.mesh import DeviceMesh
+from distarray.routines.creation.ranges import arange
 from distarray.scipy.blocks import plain
-from distarray.scipy.calls import Distributed, gather_and_call
 from distarray.scipy.sparse import products, selecting
-from distarray.scipy.sparse.storage import Rows, cut_by, dense_from, from_whole
+from distarray.scipy.sparse.bands import Band
+from distarray.scipy.sparse.forms import FORMS, Forms
+from distarray.scipy.sparse.storage import Rows, compressed, dense_from, from_whole
 
 _ELEMENTWISE = """
     arcsin arcsinh arctan arctanh ceil deg2rad expm1 floor log1p rad2deg rint sign sin sinh sqrt
-    tan tanh trunc __abs__ __neg__ __round__ power astype asfptype conj conjugate
+    tan tanh trunc __abs__ __round__ power
 """
-"""Methods that compute each stored value from itself alone."""
-_CHANGING = ("resize", "__setitem__")
+"""Methods that compute each element from itself alone, once duplicates have been summed."""
 
 
 def is_sparse(value: Any) -> bool:
@@ -40,12 +42,30 @@ def rows_of(matrix: Any, mesh: DeviceMesh) -> Rows:
     return matrix._stored.transposed() if matrix._turned else matrix._stored
 
 
-class SparseArray(Distributed):
+def model_of(value: Any) -> Any:
+    """A tiny matrix of SciPy's in the form and of the kind of `value`, or a dense one."""
+    if not is_sparse(value):
+        return np.eye(2)
+    return (value._scipys() if isinstance(value, Forms) else type(value))(np.eye(2))
+
+
+@cache
+def _form_of_result(name: str, left: type, right: Any) -> str:
+    """The form in which SciPy's method `name` of a `left` returns its result.
+
+    `right` is the class of a sparse operand, or else the number of axes of a dense one.
+    """
+    other = right(np.eye(2)) if isinstance(right, type) else np.ones((2, 2)) if right else 0
+    with warnings.catch_warnings(action="ignore"):
+        return str(getattr(left(np.eye(2)), name)(other).format)
+
+
+class SparseArray(Forms):
     """A sparse array sharded by rows, or the transpose of one, which is sharded by columns.
 
     Make one with ``csr_array`` or another of SciPy's constructors in `distarray.scipy.sparse`. It
     has the methods of SciPy's; those without a distributed version gather, and warn. All but
-    ``shape``, ``dtype``, ``nnz``, ``T``, ``repr`` and `local_slices` is collective.
+    ``shape``, ``dtype``, ``nnz``, ``format``, ``repr`` and `local_slices` is collective.
 
     Examples
     --------
@@ -57,145 +77,15 @@ class SparseArray(Distributed):
 
     __array_priority__ = 10.1
     __hash__ = None  # type: ignore[assignment]
-    ndim = 2
-    has_canonical_format = has_sorted_indices = True
-    _scipys = sparse.csr_array
-
-    def __init__(self, stored: Rows, device: str, turned: bool = False) -> None:
-        self._stored, self._device, self._turned = stored, device, turned
-
-    def _like(self, stored: Rows) -> Self:
-        """`stored` as a matrix of this kind, turned if this one is."""
-        return type(self)(stored, self._device, self._turned)
-
-    def _by_rows(self, stored: Rows) -> Self:
-        return type(self)(stored, self._device)
-
-    def _shown(self, x: DistArray) -> Any:
-        return x.to_device(self._device)
 
     def _dense(self, x: Any) -> Any:
         """A result that SciPy's older classes would give as an ``np.matrix``."""
         return x
 
-    @property
-    def mesh(self) -> DeviceMesh:
-        """The ranks that hold the matrix, and the device of its dense results."""
-        return self._stored.mesh._on(self._device)
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        """The global shape."""
-        return self._stored.shape[::-1] if self._turned else self._stored.shape
-
-    @property
-    def dtype(self) -> DType:
-        """The type of the values."""
-        return self._stored.dtype
-
-    @property
-    def nnz(self) -> int:
-        """The number of stored entries on all ranks."""
-        return self._stored.values.size
-
-    size = nnz
-
-    @property
-    def format(self) -> str:
-        """``"csr"``, or ``"csc"`` if the matrix is sharded by columns."""
-        return "csc" if self._turned else "csr"
-
-    @property
-    def local_slices(self) -> tuple[slice, slice]:
-        """Where `to_local` lies in the whole matrix."""
-        slices = slice(*self._stored.span), slice(0, self._stored.shape[1])
-        return slices[::-1] if self._turned else slices
-
-    @property
-    def data(self) -> DistArray:
-        """The stored values, as a vector in host memory. Writing to it changes the matrix."""
-        return self._stored.values
-
-    @data.setter
-    def data(self, values: Any) -> None:
-        stored = self._stored
-        if values is not stored.values:
-            if np.shape(values) != (self.nnz,):
-                raise ValueError(f"data must have shape {(self.nnz,)}, not {np.shape(values)}")
-            self._stored = stored.with_values(np.array(cut_by(stored.mesh, stored.entries, values)))
-
-    def _frozen(self, x: DistArray) -> Any:
-        x = self._shown(x)
-        x._writeable = False
-        return x
-
-    @property
-    def indices(self) -> Any:
-        """The column of each entry, or in CSC form its row. Read-only."""
-        return self._frozen(self._stored.for_entries(self._stored.block.indices))
-
-    @property
-    def indptr(self) -> Any:
-        """Where each row, or in CSC form each column, starts among the entries. Read-only."""
-        return self._frozen(self._stored.indptr())
-
-    @property
-    def coords(self) -> tuple[Any, Any]:
-        """The row and the column of each entry. Read-only."""
-        pair = self._frozen(self._stored.for_entries(self._stored.row_numbers())), self.indices
-        return pair[::-1] if self._turned else pair
-
-    row = property(lambda self: self.coords[0], doc="The row of each entry.")
-    col = property(lambda self: self.coords[1], doc="The column of each entry.")
-    real = property(lambda self: self._map(lambda block: block.real), doc="The real parts.")
-    imag = property(lambda self: self._map(lambda block: block.imag), doc="The imaginary parts.")
-
-    def to_local(self) -> Any:
-        """A copy of this rank's rows (in CSC form, columns), as one of SciPy's matrices. Local."""
-        block = self._scipys(self._stored.block, copy=True)
-        return block.T if self._turned else block
-
-    def to_scipy(self) -> Any:
-        """The whole matrix as one of SciPy's, on every rank. No limit applies."""
-        whole = self._scipys(self._stored.whole())
-        return whole.T if self._turned else whole
-
-    _whole = to_scipy
-
-    def _whole_bytes(self) -> int:
-        index = np.dtype(self._stored.index_type).itemsize
-        return self.nnz * (self.dtype.itemsize + index) + (self._stored.shape[0] + 1) * index
-
-    def _gathered(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        """SciPy's own method, on a whole copy."""
-
-        def method(whole: Any, /, *args: Any, **kwargs: Any) -> Any:
-            result = getattr(whole, name)(*args, **kwargs)
-            if name in _CHANGING:
-                self._stored = from_whole(self._stored.mesh, whole.T if self._turned else whole)
-            return result
-
-        method.__name__ = f"{self._scipys.__name__}.{name}"
-        return gather_and_call(method, (self, *args), kwargs)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not callable(getattr(self._scipys, name, None)):
-            raise AttributeError(f"a distributed {self._scipys.__name__} has no attribute {name!r}")
-        return partial(self._gathered, name)
-
-    def __repr__(self) -> str:
-        return (
-            f"<Sparse {self.format} matrix of dtype '{self.dtype}' with {self.nnz} stored elements "
-            f"and shape {self.shape}, sharded over {self.mesh!r}>"
-        )
-
-    def __reduce__(self) -> Any:
-        raise TypeError("a distributed sparse matrix cannot be pickled; use save_npz or to_scipy()")
-
     def __bool__(self) -> bool:
         if self.shape != (1, 1):
             raise ValueError("The truth value of an array with more than one element is ambiguous.")
-        return bool(self.nnz)
+        return bool(self.count_nonzero())
 
     def __len__(self) -> int:
         raise TypeError("sparse array length is ambiguous; use getnnz() or shape[0]")
@@ -203,77 +93,64 @@ class SparseArray(Distributed):
     def __iter__(self) -> Any:
         return iter(self._gathered("tocsr"))
 
-    # Forms
-
-    def transpose(self, axes: Any = None, copy: bool = False) -> Self:
-        """The transpose, which shares the entries and sends nothing."""
-        if axes not in (None, (1, 0), [1, 0]):
-            raise ValueError("sparse matrices can only be transposed by swapping their two axes")
-        return type(self)((self.copy() if copy else self)._stored, self._device, not self._turned)
-
-    T = property(transpose)
-
-    def tocsr(self, copy: bool = False) -> Self:
-        """The matrix sharded by rows."""
-        if self._turned:
-            return self._by_rows(self._stored.transposed())
-        return self.copy() if copy else self
-
-    def tocsc(self, copy: bool = False) -> Self:
-        """The matrix sharded by columns."""
-        return self.transpose().tocsr(copy).transpose()
-
-    def tocoo(self, copy: bool = True) -> Self:
-        """The matrix as it is: it has `row`, `col` and `coords` in either form."""
-        return self.copy() if copy else self
-
-    def asformat(self, format: str | None, copy: bool = False) -> Any:
-        """The matrix in another form. Any but CSR, CSC and COO gathers."""
-        if format not in ("csr", "csc", "coo", None):
-            return self._gathered("asformat", format)
-        return getattr(self, f"to{format or 'coo'}")(copy)
-
-    def toarray(self, order: Any = None, out: Any = None) -> Any:
-        """The dense matrix, sharded as this one is."""
-        stored = self._stored
-        x = self._shown(dense_from(stored.mesh, stored.splits[0], stored.block.toarray()))
-        return store(out, x.T if self._turned else x, "no")
-
     def todense(self, order: Any = None, out: Any = None) -> Any:
         """As `toarray`."""
         return self._dense(self.toarray(order, out))
 
-    def copy(self) -> Self:
-        """A matrix with values of its own."""
-        return self._like(self._stored.with_values(self._stored.block.data.copy()))
-
-    __copy__ = copy
-
-    def __deepcopy__(self, memo: Any) -> Self:
-        return self.copy()
-
-    def eliminate_zeros(self) -> None:
-        """Stop storing the entries that are zero."""
-        (block := self._stored.block.copy()).eliminate_zeros()
-        self._stored = self._stored.with_block(block)
-
-    def sum_duplicates(self) -> None:
-        """Nothing: the entries are always sorted, and without duplicates."""
-
-    sort_indices = prune = sum_duplicates
-    sorted_indices = copy
-
     # Arithmetic
 
-    def _map(self, function: Callable[[Any], Any]) -> Self:
-        """`function`, which keeps the pattern, on each block."""
-        block = self._stored.block
-        values = function(block).data
-        shared = np.may_share_memory(values, block.data)
-        return self._like(self._stored.with_values(values.copy() if shared else values))
+    def _entrywise(self, function: Callable[[Any], Any]) -> Self:
+        """`function` of one of SciPy's matrices, which keeps the pattern, on each stored value."""
+
+        def change(values: Block) -> Block:
+            n = len(values)
+            new = function(compressed(values, np.arange(n), np.array([0, n]), n)).data
+            return new.copy() if np.may_share_memory(new, values) else new
+
+        return self._map(change)
+
+    def _linear(self, name: str, /, *args: Any, **kwargs: Any) -> Self:
+        return self._entrywise(operator.methodcaller(name, *plain(args), **kwargs))
 
     def _elementwise(self, name: str, /, *args: Any, **kwargs: Any) -> Self:
-        return self._map(operator.methodcaller(name, *plain(args), **kwargs))
+        summed = self if self._order is None else self.sorted_indices()
+        return summed._linear(name, *args, **kwargs)
+
+    real = property(lambda self: self._entrywise(lambda x: x.real), doc="The real parts.")
+    imag = property(lambda self: self._entrywise(lambda x: x.imag), doc="The imaginary parts.")
+    __neg__ = partialmethod(_linear, "__neg__")
+
+    def conjugate(self, copy: bool = True) -> Self:
+        """The complex conjugate."""
+        return self._linear("conjugate") if copy or self.dtype.kind == "c" else self
+
+    conj = conjugate
+
+    def astype(self, dtype: Any, casting: Any = "unsafe", copy: bool = True) -> Self:
+        """The matrix with values of `dtype`. If that is another, duplicates are then summed."""
+        if np.dtype(dtype) == self.dtype:
+            return self.copy() if copy else self
+        (matrix := self._linear("astype", dtype, casting)).sum_duplicates()
+        return matrix
+
+    def _stored_for(self, dtype: Any) -> Rows:
+        """The rows, for a result of `dtype`. Duplicates that are integers are summed in that."""
+        narrow = self.dtype.kind in "biu" and self.dtype != dtype
+        repeated = self._order is not None and self.nnz > self._source.latest.values.size
+        return (self.astype(dtype) if narrow and repeated else self)._stored
+
+    def _result(self, name: str, other: Any, rows: Rows) -> Any:
+        """`rows`, which the method `name` has made of this matrix and `other`, in SciPy's form."""
+        theirs: Any = type(other) if is_sparse(other) else np.ndim(other)
+        theirs = other._scipys() if isinstance(other, Forms) else theirs
+        form = _form_of_result(name, self._scipys(), theirs)
+        result = self._like(rows).asformat(form)
+        banded = form == self.format == "dia" and name != "__matmul__"
+        if banded and (
+            not hasattr(other, "offsets") or np.array_equal(self.offsets, other.offsets)
+        ):
+            result._form = self._form  # The diagonals keep their order.
+        return result
 
     def _operand(self, other: Any) -> Any:
         """`other` as a sparse matrix, a number or an array. None if it has to be asked itself."""
@@ -293,8 +170,8 @@ class SparseArray(Distributed):
         """The sparse `other` as one of ours. The left operand decides what an operator means."""
         if isinstance(other, SparseArray):
             return other
-        kind = KINDS[isinstance(other, sparse.spmatrix)]
-        return kind(from_whole(self._stored.mesh, other), self._device)
+        other = other if other.format in FORMS else other.tocsr()
+        return KINDS[isinstance(other, sparse.spmatrix)]._from_scipy(other, self.mesh)
 
     def _combine(self, name: str, other: Any) -> Any:
         """SciPy's elementwise method `name`."""
@@ -302,29 +179,32 @@ class SparseArray(Distributed):
             return NotImplemented
         if is_sparse(x) and name.startswith("__r"):
             return self._left_operand(x)._combine(f"__{name[3:]}", self)
-        stored, is_number = self._stored, not is_sparse(x) and not np.ndim(x)
+        is_number = not is_sparse(x) and not np.ndim(x)
         if is_number and name in ("multiply", "__truediv__"):
-            return self._elementwise(name, x)
-        if is_number:
-            return self._like(stored.with_block(getattr(stored.block.copy(), name)(x)))
-        if not is_sparse(x):
+            return self._linear(name, x)
+        if not is_number and not is_sparse(x):
             return self._with_dense(name, x)
-        if x.shape != self.shape or name == "__truediv__":
+        if not is_number and (x.shape != self.shape or name == "__truediv__"):
             if name in ("__add__", "__sub__"):
                 raise ValueError(f"inconsistent shapes {self.shape} and {x.shape}")
             return self._gathered(name, x)
-        theirs = rows_of(x.T if self._turned else x, stored.mesh).cut_as(stored.mesh, stored.splits)
-        return self._like(stored.with_block(getattr(stored.block, name)(theirs.block)))
+        stored = self._stored
+        if is_number:
+            block = getattr(stored.block.copy(), name)(x)
+        else:
+            theirs = rows_of(x.T if self._turned else x, stored.mesh)
+            block = getattr(stored.block, name)(theirs.cut_as(stored.mesh, stored.splits).block)
+        return self._result(name, x, stored.with_block(block))
 
     def _with_dense(self, name: str, x: Any) -> Any:
         fits = x.ndim <= 2 and np.broadcast_shapes(x.shape, self.shape) == self.shape
         if not fits:
             return self._gathered(name, x)
         if name in ("multiply", "__truediv__"):
-            x = x if x.ndim == 2 else x[None]
-            factors = products.at_entries(self._stored, x.T if self._turned else x)
+            x, stored = x if x.ndim == 2 else x[None], self._stored
+            factors = products.at_entries(stored, x.T if self._turned else x)
             factors = factors if name == "multiply" else np.true_divide(1.0, factors)
-            return self._like(self._stored.with_values(self._stored.block.data * factors))
+            return self._result(name, x, stored.with_values(stored.block.data * factors))
         dense = self.toarray().to_device(self._near(x).device)
         method = getattr(dense, name, None) or partial(getattr(np, name), dense)
         return self._dense(method(x))
@@ -339,14 +219,15 @@ class SparseArray(Distributed):
         left, right = (x, self) if reflected else (self, x)
         if left.shape[-1] != right.shape[0]:
             raise ValueError(f"matmul: dimension mismatch of {left.shape} and {right.shape}")
-        mesh = self._stored.mesh
-        if is_sparse(x) and self._turned and getattr(x, "_turned", False):
-            return self._like(products.times_sparse(right._stored, left._stored))
-        if is_sparse(x):
-            return self._by_rows(products.times_sparse(rows_of(left, mesh), rows_of(right, mesh)))
+        if is_sparse(x):  # The transpose of a product is the product of the transposes.
+            stored = self._stored
+            theirs = rows_of(x.T if self._turned else x, stored.mesh)
+            factors = (theirs, stored) if self._turned else (stored, theirs)
+            return self._result("__matmul__", x, products.times_sparse(*factors))
+        stored = self._stored_for(np.result_type(self.dtype, x.dtype))
         direct = self._turned == reflected
         multiply = products.times_dense if direct else products.transpose_times_dense
-        result = multiply(self._stored, x.T if reflected else x).to_device(self._near(x).device)
+        result = multiply(stored, x.T if reflected else x).to_device(self._near(x).device)
         result = result.T if reflected and x.ndim == 2 else result
         return self._dense(result) if isinstance(other, np.matrix) else result
 
@@ -374,7 +255,7 @@ class SparseArray(Distributed):
     def _scale(self, scale: Callable[[Any, Any], Any], other: Any) -> Any:
         if is_sparse(other) or np.ndim(other):
             return NotImplemented
-        scale(self.data, plain(other))
+        scale(self._source.lend(), plain(other))
         return self
 
     __imul__ = partialmethod(_scale, operator.imul)
@@ -391,10 +272,10 @@ class SparseArray(Distributed):
         return self._shown(vector)
 
     def _sum(self, axis: Any, dtype: Any) -> Any:
-        stored, along = self._stored, self._along(axis)
         dtype = np.zeros(1, self.dtype).sum(dtype=dtype).dtype
-        if along is None:
-            return stored.values.sum(dtype=dtype)
+        if (along := self._along(axis)) is None:
+            return self._stored.values.sum(dtype=dtype)
+        stored = self._stored_for(dtype)
         if along == 1:
             sums = stored.block.sum(axis=1, dtype=dtype).astype(dtype, copy=False)
             return dense_from(stored.mesh, stored.splits[0], sums)
@@ -407,7 +288,7 @@ class SparseArray(Distributed):
 
     def mean(self, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
         """The mean of all elements, zeros included, or those along `axis`."""
-        along, (m, n) = self._along(axis), self._stored.shape
+        along, (m, n) = self._along(axis), self._source.latest.shape
         wide = self.dtype if self.dtype.kind in "fc" else np.dtype(float)
         means = self._sum(axis, wide) / (m * n if along is None else (m, n)[along])
         return store(out, self._reduced(means.astype(dtype or wide, copy=False), axis))
@@ -419,10 +300,11 @@ class SparseArray(Distributed):
     def _extreme(
         self, name: str, axis: Any = None, out: Any = None, *, explicit: bool = False
     ) -> Any:
-        if axis is not None or out is not None or 0 in self.shape or not self.nnz:
+        values = self._stored.values
+        if axis is not None or out is not None or not values.size:
             return self._gathered(name, axis, out, explicit=explicit)
-        found = self._shown(getattr(self.data, name)())
-        full = explicit or self.nnz == self.shape[0] * self.shape[1]
+        found = self._shown(getattr(values, name)())
+        full = explicit or values.size == self.shape[0] * self.shape[1]
         return found if full else getattr(np, f"{name}imum")(found, self.dtype.type(0))
 
     def max(self, *args: Any, **kwargs: Any) -> Any:
@@ -446,21 +328,44 @@ class SparseArray(Distributed):
     def setdiag(self, values: Any, k: int = 0) -> None:
         """Set diagonal `k` to a number, or its start to a vector."""
         values = self._operand(values)
-        self._stored = selecting.with_diagonal(self._stored, values, -k if self._turned else k)
+        if self.format == "coo":
+            self._become(self._with_triplets(*self._triplets_with_diagonal(values, k)))
+        elif self._order is not None:
+            self._gathered("setdiag", values, k)
+        else:
+            rows = selecting.with_diagonal(self._stored, values, -k if self._turned else k)
+            new = self._in_same_form(rows)
+            if isinstance(self._form, Band):
+                offsets = dict.fromkeys([*self._form.offsets, operator.index(k)])
+                end = max(k, 0) + len(selecting.diagonal_values(self.shape, values, k))
+                new._form = Band(tuple(offsets), max(self._form.width, end))
+            self._change_to(new)
+
+    def _triplets_with_diagonal(self, values: Any, k: int) -> list[Any]:
+        """As in SciPy, the new entries come last."""
+        values = selecting.diagonal_values(self.shape, values, k)
+        along = arange(len(values), mesh=self.mesh._on("cpu"))
+        values = values.to_device("cpu") if isinstance(values, DistArray) else values
+        new = values.astype(self.dtype), along - min(k, 0), along + max(k, 0)
+        _, row, col = old = self._triplets()
+        kept = (col - row != k) | (np.minimum(row, col) >= len(values))
+        return [np.concatenate([x[kept], y]) for x, y in zip(old, new)]
 
     def nonzero(self) -> tuple[Any, Any]:
-        """The rows and columns of the elements that are not zero, row by row."""
-        (matrix := self.tocsr(copy=True)).eliminate_zeros()
-        return matrix.row.copy(), matrix.col.copy()
+        """The rows and columns of the elements that are not zero."""
+        data, row, col = (self.tocsr() if self.format == "csc" else self)._triplets()
+        return self._shown(row[data != 0]), self._shown(col[data != 0])
 
     def __getitem__(self, key: Any) -> Any:
         """Slices, vectors of indices for either axis, and single elements. Other keys gather."""
         pair = selecting.as_pair(key, self.shape)
         scalars = [isinstance(k, int) for k in pair or ()]
-        if pair is None or (sum(scalars) == 1 and self._scipys is sparse.csr_array):
+        if pair is None or (sum(scalars) == 1 and self._suffix == "array"):
             return self._gathered("__getitem__", key)
         part = selecting.part(self._stored, *(pair[::-1] if self._turned else pair))
-        return self._shown(part.values.sum(dtype=self.dtype)) if all(scalars) else self._like(part)
+        if all(scalars):
+            return self._shown(part.values.sum(dtype=self.dtype))
+        return self._like(part).asformat("coo" if self.format == "coo" else None)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self._gathered("__setitem__", key, value)

@@ -47,11 +47,16 @@ def diagonal(a: Rows, k: int) -> DistArray:
     return dense_from(a.mesh, split, a.block.diagonal(k + a.span[0]))
 
 
+def diagonal_values(shape: tuple[int, int], values: Any, k: int) -> Any:
+    """The vector that ``setdiag`` writes at the start of diagonal `k`."""
+    if (length := diagonal_length(shape, k)) <= 0 and k:
+        raise ValueError("k exceeds array dimensions")
+    return values[:length] if np.ndim(values) else np.broadcast_to(values, length)
+
+
 def with_diagonal(a: Rows, values: Any, k: int) -> Rows:
     """`a`, with diagonal `k` set to a number or its start to a vector."""
-    if (length := diagonal_length(a.shape, k)) <= 0 and k:
-        raise ValueError("k exceeds array dimensions")
-    values = values[:length] if np.ndim(values) else np.broadcast_to(values, length)
+    values = diagonal_values(a.shape, values, k)
     rows, columns, new = diagonal_entries(a.mesh, a.splits[0], values, k)
     i, j, old = a.triplets()
     kept = (j - i != k) | (np.minimum(i, j) >= len(values))

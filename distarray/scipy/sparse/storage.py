@@ -99,6 +99,16 @@ class Rows:
         """How the stored entries are cut."""
         self.values = dense_from(mesh, self.entries, self._pattern.data)
 
+    def current(self) -> "Rows":
+        """The matrix itself, which unlike a `Listing` of it is never out of date."""
+        return self
+
+    latest = property(current)
+
+    def lend(self) -> DistArray:
+        """The values, for the program to write to."""
+        return self.values
+
     @property
     def dtype(self) -> DType:
         """The type of the values."""
@@ -188,12 +198,6 @@ class Rows:
         """A copy of an index for each entry, as a vector that lies as `values` do."""
         return dense_from(self.mesh, self.entries, numbers.astype(self.index_type))
 
-    def whole(self) -> Any:
-        """SciPy's matrix, on every rank."""
-        parts = self.values, self.for_entries(self.block.indices), self.indptr()
-        data, indices, indptr = (x.to_numpy() for x in parts)
-        return compressed(data, indices, indptr, self.shape[1])
-
 
 def from_whole(mesh: DeviceMesh, matrix: Any, splits: Splits | None = None) -> Rows:
     """One of SciPy's matrices that all ranks have. Each copies its own rows."""
@@ -233,8 +237,8 @@ def from_dense(mesh: DeviceMesh, x: Any) -> Rows:
     return Rows(mesh, splits, sparse.csr_array(cut_by(mesh, splits[0], x)))
 
 
-def from_compressed(mesh: DeviceMesh, splits: Splits, data: Any, indices: Any, indptr: Any) -> Rows:
-    """The matrix of three plain or distributed vectors, as SciPy's CSR form has them."""
+def cut_compressed(mesh: DeviceMesh, splits: Splits, data: Any, indices: Any, indptr: Any) -> Any:
+    """A copy of this rank's rows of the three plain or distributed vectors of a CSR matrix."""
     (dims, cuts), m = splits[0], length_of(splits[0])
     if not data.ndim == indices.ndim == indptr.ndim == 1:
         raise ValueError("data, indices, and indptr should be 1-D")
@@ -251,4 +255,4 @@ def from_compressed(mesh: DeviceMesh, splits: Splits, data: Any, indices: Any, i
     with together(mesh._transport):
         if columns.size and not 0 <= columns.min() <= columns.max() < length_of(splits[1]):
             raise ValueError(f"indices must be >= 0 and < {length_of(splits[1])}")
-    return Rows(mesh, splits, compressed(values, columns, own - own[0], length_of(splits[1])))
+    return compressed(values, columns, own - own[0], length_of(splits[1]))

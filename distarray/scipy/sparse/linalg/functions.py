@@ -15,7 +15,7 @@ from distarray.scipy.sparse.matrices import SparseArray
 def _norm(x: Any, ord: Any, axis: Any) -> Any:
     if not isinstance(x, SparseArray):
         raise TypeError("input is not sparse. use numpy.linalg.norm")
-    linalg.norm(x._scipys(np.diag([1.0, 2, 3])), ord, axis)
+    linalg.norm(x._scipys("csr")(np.diag([1.0, 2, 3])), ord, axis)
     axes = (0, 1) if axis is None else normalize_axis_tuple(axis, 2)
     a: Any = SparseArray(x._stored, x._device, x._turned)
     if len(axes) == 1:
@@ -24,7 +24,7 @@ def _norm(x: Any, ord: Any, axis: Any) -> Any:
         power = 2 if ord is None else ord
         return (abs(a) ** power).sum(axes) ** (1 / power) if 0 < power < np.inf else NotImplemented
     if ord in (None, "f", "fro"):
-        return np.linalg.norm(a.data.to_device(x._device))
+        return np.linalg.norm(a._stored.values.to_device(x._device))
     if ord == 2:
         return call(linalg.svds, a, 1, return_singular_vectors=False)[0]
     sums = abs(a).sum(axes[abs(ord) != 1])

@@ -15,7 +15,7 @@ from scipy.sparse import linalg
 from distarray.arrays.array import DistArray
 from distarray.scipy.blocks import plain
 from distarray.scipy.calls import version
-from distarray.scipy.sparse.linalg.operators import as_operator
+from distarray.scipy.sparse.linalg.operators import for_solver
 from distarray.scipy.sparse.linalg.vectors import Space, inner, norm, orthogonalized, working_type
 from distarray.supervision.callers import warn
 
@@ -27,7 +27,7 @@ class System:
     """``A @ x = b``, checked, with the guess `x` that a solver improves in place."""
 
     def __init__(self, A: Any, b: Any, x0: Any, M: Any, rtol: Any, atol: Any, maxiter: Any) -> None:
-        self._a, self._m = as_operator(A), None if M is None else as_operator(M)
+        self._a, self._m = for_solver(A), None if M is None else for_solver(M)
         (m, n), b = self._a.shape, b if isinstance(b, DistArray) else np.asarray(b)
         if m != n:
             raise ValueError(f"expected square matrix, but got shape={self._a.shape}")

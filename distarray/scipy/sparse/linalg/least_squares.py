@@ -8,7 +8,7 @@ from scipy.sparse import linalg
 
 from distarray.arrays.array import DistArray
 from distarray.scipy.calls import version
-from distarray.scipy.sparse.linalg.operators import as_operator
+from distarray.scipy.sparse.linalg.operators import for_solver
 from distarray.scipy.sparse.linalg.vectors import Space, norm, working_type
 
 _EPSILON = float(np.finfo(float).eps)
@@ -47,7 +47,7 @@ def _lsqr(
     calc_var: bool,
     x0: Any,
 ) -> Any:
-    a, b = as_operator(A), (b if isinstance(b, DistArray) else np.asarray(b)).squeeze()
+    a, b = for_solver(A), (b if isinstance(b, DistArray) else np.asarray(b)).squeeze()
     if b.size != a.shape[0] or b.ndim > 1:
         raise ValueError(f"dimension mismatch: A has shape {a.shape}, and b {b.shape}")
     dtype, limit = working_type(a.dtype, b.dtype), 2 * a.shape[1] if iter_lim is None else iter_lim

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from functools import cache, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -53,12 +53,18 @@ class LinearOperator(linalg.LinearOperator, Distributed, metaclass=_CountingScip
     """That of the sharded matrix within, if there is one."""
     _splits: Splits | None = None
     """How the vectors that it gives and takes are best cut, if that is known."""
+    _matrix: Any = None
+    """The dense or sparse matrix, if the operator is just that."""
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         return object.__new__(_Functions if cls is LinearOperator else cls)
 
     def _is_sharded(self) -> bool:
         return self._mesh is not None
+
+    def _as_it_is(self) -> "LinearOperator":
+        """The operator for one solve, during which its matrix need not be watched for writes."""
+        return self if self._matrix is None else _of_matrix(self._matrix, fixed=True)
 
     def _whole_bytes(self) -> int:
         return int(max(self.shape) * np.dtype(self.dtype).itemsize)
@@ -258,23 +264,41 @@ def _chain(factors: list[LinearOperator]) -> LinearOperator:
     )
 
 
-def _of_matrix(a: Any) -> LinearOperator:
-    @cache
-    def sharded(mesh: DeviceMesh) -> SparseArray:
-        return SparseArray(from_whole(mesh._on("cpu"), a), mesh.device)
+def _of_matrix(a: Any, *, fixed: bool = False) -> LinearOperator:
+    """The operator of `a`. It follows later writes to `a`, unless that is taken as `fixed`."""
+    if fixed and isinstance(a, SparseArray):
+        a = a._like(a._stored_for(np.float64))
+    shares: dict[DeviceMesh, tuple[bytes, SparseArray]] = {}
 
     def meeting(x: Any) -> Any:
         """SciPy's matrices would gather `x`, so each rank takes its rows of one."""
-        return sharded(x._mesh) if sparse.issparse(a) and is_sharded(x) else a
+        if not (sparse.issparse(a) and is_sharded(x)):
+            return a
+        state, mesh = b"" if fixed else _contents(a), x._mesh
+        if mesh not in shares or shares[mesh][0] != state:
+            shares[mesh] = state, SparseArray(from_whole(mesh._on("cpu"), a), mesh.device)
+        return shares[mesh][1]
 
     def adjoint(x: Any) -> Any:
         return (meeting(x).T @ x.conj()).conj() if a.dtype.kind == "c" else meeting(x).T @ x
 
     made = _composed(a.shape, a.dtype, lambda x: meeting(x) @ x, adjoint, [])
-    made._mesh = a.mesh if is_sharded(a) else None
+    made._mesh, made._matrix = a.mesh if is_sharded(a) else None, a
     if isinstance(a, SparseArray):
-        made._splits = a._stored.splits[::-1] if a._turned else a._stored.splits
+        splits = a._source.latest.splits
+        made._splits = splits[::-1] if a._turned else splits
     return made
+
+
+def _contents(a: Any) -> bytes:
+    """Bytes that change when one of SciPy's sparse matrices does, alike on all ranks."""
+    rows = a.tocsr()
+    return b"".join([x.tobytes() for x in (rows.data, rows.indices, rows.indptr)])
+
+
+def for_solver(A: Any) -> LinearOperator:
+    """`as_operator`, for the time of one solve."""
+    return as_operator(A)._as_it_is()
 
 
 @version(linalg.aslinearoperator, creates=any_size, on_host=False)

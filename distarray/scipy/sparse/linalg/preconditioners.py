@@ -6,7 +6,8 @@ import numpy as np
 from scipy.sparse import linalg
 
 from distarray.comm.agreement import together
-from distarray.scipy.sparse.building import as_rows, mesh_for
+from distarray.scipy.sparse.building import as_rows
+from distarray.scipy.sparse.classes import mesh_for
 from distarray.scipy.sparse.linalg.operators import LinearOperator, as_operator
 from distarray.scipy.sparse.linalg.vectors import Space, working_type
 from distarray.scipy.sparse.matrices import SparseArray, rows_of

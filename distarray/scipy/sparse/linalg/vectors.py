@@ -82,6 +82,17 @@ def norm(x: Any) -> Any:
     return np.sqrt(inner(x, x).real)
 
 
+def careful_norm(x: Any) -> float:
+    """The length, also of a vector whose squares overflow or underflow."""
+    limits = np.finfo(x.dtype)
+    with np.errstate(over="ignore", under="ignore", invalid="ignore"):
+        length = float(norm(x))
+        if np.sqrt(limits.tiny) / limits.eps < length < np.inf:
+            return length
+        largest = float(abs(x).max())
+        return largest * float(norm(x / largest)) if 0 < largest < np.inf else largest
+
+
 def orthogonalized(w: Any, basis: Any) -> tuple[Any, Any]:
     """`w` without its parts along the orthonormal rows of `basis`, and the sizes of those.
 
