@@ -3,8 +3,9 @@
 import inspect
 import math
 import os
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial, wraps
+from functools import partial, update_wrapper, wraps
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -110,7 +111,41 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             result = ours.function(**named)
         if result is not NotImplemented:
             return result
-    return gather_and_call(function, args, kwargs) if found else function(*args, **kwargs)
+    if (getattr(function, "__module__", None) or "").startswith("scipy.optimize"):
+        args = tuple(map(_with_plain_results, args))
+        kwargs = {name: _with_plain_results(value) for name, value in kwargs.items()}
+    if found and not _follows_array_api(function, found):
+        return gather_and_call(function, args, kwargs)
+    return function(*args, **kwargs)
+
+
+def _follows_array_api(function: Any, found: Sequence[Any]) -> bool:
+    """Whether SciPy's array API mode is on, and has `function` work on our arrays as they are."""
+    api = sys.modules.get("scipy._lib._array_api")
+    if not getattr(api, "SCIPY_ARRAY_API", False):
+        return False
+    limits = getattr(api, "xp_capabilities_table", {}).get(function)
+    native = limits is not None and not (limits["np_only"] or limits["cpu_only"])
+    return native and all([isinstance(x, DistArray) for x in found])
+
+
+class _PlainResults:
+    """The user's function, for compiled code that takes only NumPy's arrays from it."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        update_wrapper(self, function, updated=())
+        self._function = function
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        def plain(x: Any) -> Any:
+            return np.array(x)[() if x._scalar else ...] if isinstance(x, DistArray) else x
+
+        return _mapped(plain, self._function(*args, **kwargs))
+
+
+def _with_plain_results(value: Any) -> Any:
+    is_function = inspect.isroutine(value) or isinstance(value, partial)
+    return _PlainResults(value) if is_function else value
 
 
 def may_create(size: Size, /, **named: Any) -> bool:

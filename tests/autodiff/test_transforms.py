@@ -283,3 +283,12 @@ def test_a_checkpoint_that_does_something_else_the_second_time_is_refused():
     rng = np.random.default_rng(0)
     with pytest.raises(da.UnsupportedError, match=r"test_transforms.py:\d+: .*something else"):
         grad(lambda x: checkpoint(lambda x: x * rng.random(6))(x).sum())(V)
+
+
+@pytest.mark.host_only
+def test_scipys_optimisers_take_a_distributed_gradient():
+    both = value_and_grad(lambda x: ((x - V) ** 2).sum())
+    found = da.scipy.optimize.minimize(
+        lambda x: both(da.distribute(x)), 0 * V, jac=True, method="L-BFGS-B"
+    )
+    np.testing.assert_allclose(found.x, V, 1e-5)

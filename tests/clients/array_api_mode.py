@@ -8,6 +8,7 @@ import sklearn
 from scipy import cluster, fft, integrate, signal, special, stats
 from sklearn import decomposition, discriminant_analysis, linear_model, metrics, preprocessing
 
+import distarray as da
 from tests.clients.comparison import compare
 
 SCIPY = {m.__name__.split(".")[1]: m for m in (cluster, fft, integrate, signal, special, stats)}
@@ -73,3 +74,7 @@ def test_sklearn_classifies():
     source = "LinearDiscriminantAnalysis().fit(x, (y > 40).astype(int)).predict(x)"
     with sklearn.config_context(array_api_dispatch=True):
         compare(source, SKLEARN, moves=4)
+
+
+def test_our_scipy_gathers_nothing_that_scipy_leaves_in_place():
+    compare("stats.zscore(x)", {"stats": da.scipy.stats})
