@@ -15,7 +15,7 @@ from distarray.arrays.operands import as_array as on_mesh
 from distarray.autodiff.cotangents import Fresh, Home, Owed, stands_alone
 from distarray.autodiff.recording import has_gradient, opened, record
 from distarray.autodiff.tape import Variable, refuse
-from distarray.backends.host import DType, in_one_pass
+from distarray.backends.host import HOST, DType, in_one_pass
 from distarray.graph.sharded import assemble, blocks_of
 from distarray.layout.box_layout import Layout, held_boxes
 from distarray.layout.boxes import Box
@@ -29,6 +29,8 @@ from distarray.primitives.movement.redistribution import all_reduce, redistribut
 from distarray.primitives.reducing.reduction import finish, keep_partial
 
 _SINGLE = np.dtype(np.float32)
+_FUSED_ELEMENTS = 1 << 16
+"""From blocks of this size on, fusing a formula saves more than issuing its operations costs."""
 
 _unrounded: ContextVar[list[DType] | None] = ContextVar("unrounded", default=None)
 
@@ -325,6 +327,12 @@ def _row_cells(axes: tuple[int, ...], layout: Layout, *others: Layout) -> Cells 
     return Cells(layout, (layout, *[projected_layout(layout, o.shape) for o in others]), layout)
 
 
+def _suits_engine(x: DistArray, axes: tuple[int, ...]) -> bool:
+    """A GPU makes one kernel of a formula on bare blocks, reductions and all."""
+    is_large = x._layout.largest >= _FUSED_ELEMENTS and not x._layout.replicated
+    return is_large and (not axes or x._mesh._backend is HOST)
+
+
 def rowwise(
     function: Callable[..., Any],
     pullback: Callable[..., Sequence[Any]],
@@ -333,9 +341,10 @@ def rowwise(
 ) -> Job:
     """The job of ``function(*operands)``, in floating point. It mixes elements along `axes` alone.
 
-    The result has the shape of the first operand, to which the others broadcast. It runs on the
-    bare blocks unless one of `axes` is sharded. ``pullback(g, *operands)`` gives a new term, of the
-    result's shape, for each operand that can have one.
+    The result has the shape of the first operand, to which the others broadcast.
+    ``pullback(g, *operands)`` gives a new term, of the result's shape, for each operand that can
+    have one. Both are ordinary formulas, which the engine fuses with their neighbours. They run on
+    the bare blocks instead where that is quicker, and none of `axes` is sharded.
     """
     dtype = float_type(*operands)
     wide = wide_type(dtype)
@@ -353,6 +362,6 @@ def rowwise(
         return [summed_to(t, b) if w else None for t, b, w in zip(terms, (x, *others), wanted)]
 
     def plan(*xs: DistArray) -> Cells | None:
-        return _row_cells(axes, *[x._layout for x in xs])
+        return None if _suits_engine(xs[0], axes) else _row_cells(axes, *[x._layout for x in xs])
 
     return Job(plan, kernel, dtype, Backward(backward))
