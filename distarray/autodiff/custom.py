@@ -88,7 +88,7 @@ class custom_vjp:
         if any([tape.traces(x) and has_gradient(x) for x in leaves(result)]):
             refuse(f"{name_of(self)} uses a traced array that is none of its arguments; pass it in")
         returned, residuals = map_some(tape.traces, lambda x: x._value, result)
-        tape.observe(returned, residuals)
+        tape.observe_results(returned, residuals)
         if not active:
             outputs = snapshot(returned)
             return map_some(can_take_gradient, tape.wrap, outputs) if tape.live else outputs

@@ -16,7 +16,9 @@ import numpy as np
 from distarray.arrays.array import DistArray
 from distarray.arrays.construction import to_numpy
 from distarray.autodiff.trees import map_tree
+from distarray.backends.host import HOST
 from distarray.errors import UnsupportedError
+from distarray.graph.links import Link
 from distarray.graph.loans import is_on_loan, watch_loans
 from distarray.graph.sharded import blocks_of
 from distarray.graph.storage import storage_of
@@ -96,12 +98,13 @@ class Seal(Kept):
 
     @staticmethod
     def can_take(x: Any) -> bool:
-        """Whether `x` is worth sealing, and all writes to it are counted in its own storage."""
-        return is_sharded(x) and x.size >= LARGE and not storage_of(x.wait()).pending
+        """Whether `x` is worth sealing."""
+        return is_sharded(x) and x.size >= LARGE
 
     def _now(self) -> tuple[Any, ...]:
         storage = storage_of(self.value)
-        return storage, storage.version, self.value._layout
+        linked = storage.pending.tree.latest.version if isinstance(storage.pending, Link) else 0
+        return storage, storage.version, linked, self.value._layout
 
     def before_loan(self) -> None:
         if self._checksum is None:
@@ -123,12 +126,20 @@ class Seal(Kept):
         return self.value
 
 
+class _SparseCopy(Kept):
+    __slots__ = ("pattern",)
+
+    def __init__(self, value: Any, pattern: Any) -> None:
+        super().__init__(value)
+        self.pattern = pattern
+        """It is found by the identity of this, which must therefore stay alive."""
+
+
 class Copies:
     """Copies of large constants. One that is used again unchanged is not copied again."""
 
     def __init__(self) -> None:
         self._latest: WeakValueDictionary[Any, Kept] = WeakValueDictionary()
-        self._patterns: dict[int, Any] = {}
 
     def of_array(self, x: Any) -> Kept:
         """`x`, which is plain or replicated."""
@@ -143,13 +154,18 @@ class Copies:
 
     def of_sparse(self, matrix: Any) -> Kept:
         """`matrix`, which is SciPy's or distarray's."""
+        if matrix.nnz < LARGE:
+            return Kept(matrix.copy())
         rows = getattr(matrix, "_stored", None)
-        # Each rank compares its own entries. That the pattern is the same holds on all or on none.
-        key = id(matrix), type(matrix), matrix.shape, getattr(matrix, "_turned", None), id(rows)
-        self._patterns[id(rows)] = rows
+        form = type(matrix), matrix.format, matrix.shape, getattr(matrix, "_turned", None)
+        key = id(matrix if rows is None else rows), form
         known = self._latest.get(key)
-        if known is None or not _same_bytes(sparse_parts(known.value), sparse_parts(matrix)):
-            known = self._latest[key] = Kept(matrix.copy())
+        same = known is not None and _same_bytes(sparse_parts(known.value), sparse_parts(matrix))
+        if rows is not None:  # Each rank has compared its own entries, but all copy together.
+            rows.mesh._transport.all_reduce(vote := np.array([same], np.int64), "min", HOST)
+            same = bool(vote[0])
+        if known is None or not same:
+            known = self._latest[key] = _SparseCopy(matrix.copy(), rows)
         return known
 
 

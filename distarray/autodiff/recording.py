@@ -350,7 +350,7 @@ def record(
     `settings` are all else that decides `value`. Without them a checkpoint has to read `value` to
     tell that a second run gave the same.
     """
-    tape.observe(value if settings is None else settings)
+    tape.observe_results(value if settings is None else settings)
     parents = [x._node if tape.traces(x) and tape.live else None for x in operands]
     if any(parents) and is_inexact(value):
         return tape.wrap(value, Node(Home(value), parents, pullback))

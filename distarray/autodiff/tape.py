@@ -190,6 +190,11 @@ class Tape:
             for observer in (*self.observers, *[region.observe for region in self.regions]):
                 observer(found)
 
+    def observe_results(self, *things: Any) -> None:
+        """Show the regions what code that is not traced has made. It may differ between ranks."""
+        for region in self.regions if self.live else ():
+            region.observe(leaves(things))
+
     def keep(self, x: Any, scale: int) -> Kept:
         """Keep `x`, which has just been read by an operation on traced arrays of size `scale`."""
         if not is_array(x) and not any(map(is_array, leaves(x))):

@@ -182,10 +182,10 @@ def value_and_grad(
             try:
                 with run.forward(others.withdrawals):
                     result = f(*[inputs.get(k, x) for k, x in enumerate(given)], **kwargs)
+                value, found = run.scalar_gradients(result, has_aux, partial=False)
             finally:
                 written = others.give_back(run.output)
-            others.check(_scalar_of(result, has_aux), written)
-            value, found = run.scalar_gradients(result, has_aux, partial=False)
+        others.check(_scalar_of(value, has_aux), written)
         each = iter(found)
         slopes = {k: map_tree(lambda _: next(each), args[k]) for k in chosen}
         wanted = tuple([slopes[k % len(args)] for k in positions])

@@ -39,6 +39,7 @@ class _Batch:
 
     def compare(self) -> None:
         """Raise on all ranks if they differ. One small all-reduce, if there were such arrays."""
+        self._tape.observers.remove(self.observe)
         if self._checksum is None:
             return
         extremes = np.array([self._checksum, -self._checksum], np.int64)

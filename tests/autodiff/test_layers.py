@@ -9,7 +9,9 @@ import pytest
 import distarray as da
 from distarray import nn
 from distarray.autodiff import checkpoint, grad
-from distarray.nn import attending
+from distarray.graph import queue
+from distarray.layout.caches import Cache
+from distarray.nn import attending, kernels
 from tests.autodiff.differences import check_derivative, function_of, noise
 from tests.harness import assert_same, place
 
@@ -58,6 +60,14 @@ def test_rules(row, small_tiles):
 @pytest.mark.parametrize("row", CASES, ids=lambda row: row[0])
 def test_rules_on_every_layout(row):
     check_derivative(function_of(row[0]), *row[1:], moves=3)
+
+
+@pytest.mark.parametrize("row", [*CASES[:3], CASES[5]], ids=lambda row: row[0])
+def test_large_blocks_take_the_same_formulas_through_the_engine(row, monkeypatch):
+    monkeypatch.setattr(kernels, "_FUSED_ELEMENTS", 1)
+    monkeypatch.setattr(kernels, "_known", Cache())
+    monkeypatch.setattr(queue, "large", 1)
+    check_derivative(function_of(row[0]), *row[1:], layouts=["columns", "half", "boxes"], moves=3)
 
 
 def test_tiles_do_not_change_the_result(request):

@@ -13,7 +13,7 @@ import scipy.sparse
 import xarray as xr
 
 import distarray as da
-from distarray.autodiff import checkpoint, custom_vjp, grad, value_and_grad, vjp
+from distarray.autodiff import checkpoint, custom_vjp, grad, keeping, value_and_grad, vjp
 from tests.autodiff.differences import function_of, noise
 from tests.harness import assert_same, line, place
 
@@ -171,10 +171,13 @@ def test_a_large_whole_matrix_is_copied_once_for_each_of_its_values(layout):
     assert peak < 4 * matrix.nbytes
 
 
-@pytest.mark.parametrize("way", ["itself", "view", "early block", "late block", "reading"])
+@pytest.mark.parametrize(
+    "way", ["itself", "view", "reshape", "early block", "late block", "reading"]
+)
 def test_a_large_sharded_matrix_is_not_copied_but_checked(way):
     matrix = place(np.ones((800, 400)), "rows")
     names = {"itself": lambda: matrix, "late block": matrix.to_local, "reading": lambda: np.ones(1)}
+    names["reshape"] = lambda: matrix.reshape(5, -1)
     early = matrix[::-1] if way == "view" else matrix.to_local() if way == "early block" else None
 
     def f(x):
@@ -183,7 +186,7 @@ def test_a_large_sharded_matrix_is_not_copied_but_checked(way):
         assert tracemalloc.get_traced_memory()[0] < matrix.local_nbytes / 2
         tracemalloc.stop()
         (names[way]() if early is None else early)[...] = 0
-        matrix.to_local()
+        matrix.wait().to_local()
         return y
 
     if way == "reading":
@@ -194,14 +197,16 @@ def test_a_large_sharded_matrix_is_not_copied_but_checked(way):
 
 
 @pytest.mark.parametrize("library", [scipy.sparse, da.scipy.sparse], ids=["scipy", "distarray"])
-def test_a_sparse_matrix_may_change_between_steps(library):
+@pytest.mark.parametrize("large", [1, 1000])
+def test_a_sparse_matrix_may_change_between_steps(library, large, monkeypatch):
     def f(u):
         a = library.csr_array(np.triu(np.tril(np.outer(C, X), 1), -1))
         for _ in range(2):
             u = a @ (a @ u)
-            a.data[:] = a.data + 1
+            a.data[0] += 1
         return ramp(u)
 
+    monkeypatch.setattr(keeping, "LARGE", large)
     check(f, np.copy)
 
 
@@ -312,3 +317,11 @@ def test_a_checkpoint_takes_changing_arguments_and_uninitialised_memory(put):
 def test_a_singular_matrix_has_a_determinant_with_a_gradient():
     singular = X[:9].reshape(3, 3) * [[1], [1], [0]]
     check(np.linalg.det, np.copy, singular)
+
+
+@both
+def test_a_checkpoint_may_close_over_the_other_arguments(put):
+    def f(x, data):
+        return checkpoint(lambda x: np.sin(x * data["c"]))(x).sum()
+
+    assert_same(grad(f)(put(X), {"c": put(C)}), C * np.cos(X * C))
