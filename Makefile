@@ -118,7 +118,7 @@ test-gpu:
 gpu-wheels:
 	$(PYTHON) -m pip download --quiet --dest $(or $(WHEELS),$(error say where: WHEELS=folder)) \
 		--only-binary :all: $(if $(GPU_PYTHON),--python-version $(GPU_PYTHON)) \
-		mpich "mpi4py>=4,<5" "pytest>=9" pytest-mpi hypothesis threadpoolctl tqdm
+		mpich "mpi4py>=4.1,<5" "pytest>=9" pytest-mpi hypothesis threadpoolctl tqdm
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -218,12 +218,15 @@ class Case:
     """The arguments of `check`, with the function as source text over operands a, b, c and d.
 
     The text is an expression, or statements whose effect on the operands is what gets compared.
+    A case on which NumPy has changed its mind names the version `since` which it has agreed.
     """
 
-    def __init__(self, source, *arrays, **options):
-        self.source, self.arrays, self.options = source, arrays, options
+    def __init__(self, source, *arrays, since=None, **options):
+        self.source, self.arrays, self.since, self.options = source, arrays, since, options
 
     def check(self):
+        if self.since and np.lib.NumpyVersion(np.__version__) < f"{self.since}.0":
+            pytest.skip(f"needs NumPy {self.since}")
         try:
             code = compile(self.source, "<case>", "eval")
         except SyntaxError:

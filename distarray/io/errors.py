@@ -1,11 +1,15 @@
 """Errors that name their file."""
 
 import importlib
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from distarray.errors import DistArrayError
+
+FLOORS = {"xarray": "2026.2", "zarr": "3.1.4"}
+"""As in setup.cfg, which pip does not heed if these are installed apart."""
 
 
 class FileFormatError(DistArrayError, ValueError):
@@ -29,6 +33,16 @@ def reading(name: str, what: str) -> Iterator[None]:
 def library(module: str, purpose: str) -> Any:
     """A module that is needed only for some formats."""
     try:
-        return importlib.import_module(module)
+        loaded = importlib.import_module(module)
     except ImportError as error:
         raise ImportError(f"{purpose} needs {module}: pip install {module}") from error
+    if module in FLOORS and _release(loaded.__version__) < _release(FLOORS[module]):
+        raise ImportError(
+            f"{purpose} needs {module} {FLOORS[module]} or later, not {loaded.__version__}: "
+            f"pip install --upgrade {module}"
+        )
+    return loaded
+
+
+def _release(version: str) -> list[int]:
+    return list(map(int, re.findall(r"\d+", version)))

@@ -41,7 +41,7 @@ FEW = ("rows", "columns", "uneven", "grid")
         raises=OverflowError,
     ),
     Case("a[1:] = b.max() / 2", NUMBERS.astype("i1"), NUMBERS, moves=1, layouts=FEW),
-    Case("a.astype('i1', casting='same_value')", NUMBERS, moves=1),
+    Case("a.astype('i1', casting='same_value')", NUMBERS, moves=1, since="2.4"),
     Case("(a * 5).astype('i1', casting='same_value')", NUMBERS, moves=1, raises=ValueError),
     Case("del a[0]", A, moves=0, layouts=["rows"], raises=ValueError),
 )

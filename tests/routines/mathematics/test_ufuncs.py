@@ -63,7 +63,7 @@ def test_every_ufunc(ufunc):
     Case("np.where(a > 0, a, 0)", A.astype("f4"), moves=0),
     Case("(np.clip(a, -1, b), a.clip(0), a.clip(max=1), np.clip(a, min=0))", A, B, moves=0),
     Case("np.clip(a, -1, 1, out=b)", A, B, moves=0),
-    Case("(a.round(1), np.around(b), np.round(b, -1))", A, INTS, moves=0),
+    Case("(a.round(1), np.around(b), np.round(b, -1))", A, INTS, moves=0, since="2.4"),
     Case(
         "(a.astype(int), a.astype('c8'), a.astype(float, copy=False), a.astype('U8'))", A, moves=0
     ),

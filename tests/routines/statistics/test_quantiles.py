@@ -36,15 +36,24 @@ def summary(source, *arrays, **options):
     summary("np.quantile(a, 0.5, method='bogus')", LINE, moves=0, raises=ValueError),
     summary(f"np.quantile(a, [0, 0.3, 1], weights=b, {CDF})", LINE, WEIGHTS, moves=4, layouts=None),
     summary(f"np.nanpercentile(a, 40, 0, weights=b, {CDF})", NANS, abs(THIN[::-1]), moves=6),
-    summary(f"np.quantile(a, 0.4, (2, 0), weights=b, {CDF})", CUBE, abs(sample(6, 5)), moves=2),
+    summary(
+        f"np.quantile(a, 0.4, (2, 0), weights=b, {CDF})",
+        CUBE,
+        abs(sample(6, 5)),
+        moves=2,
+        since="2.4",
+    ),
     summary(f"np.quantile(a, 0.5, weights=a, {CDF})", LINE, moves=0, raises=ValueError),
-    summary(f"np.quantile(a, 0.5, weights=a * 0, {CDF})", LINE, moves=0, raises=ValueError),
+    summary(
+        f"np.quantile(a, 0.5, weights=a * 0, {CDF})", LINE, moves=0, raises=ValueError, since="2.4"
+    ),
     summary(
         f"np.quantile(a, 0.5, 1, weights=b, {CDF})",
         TABLE,
         np.tri(9, 7, -1),
         moves=0,
         raises=ValueError,
+        since="2.4",
     ),
     summary("np.quantile(a, 0.5, weights=abs(a))", LINE, moves=0, raises=ValueError),
 )
