@@ -13,6 +13,7 @@ from distarray.arrays.nests import find_arrays as find_arrays
 from distarray.arrays.nests import map_nested as map_nested
 from distarray.arrays.registry import ROUTINES, WIDENERS, Routine, widened
 from distarray.arrays.serials import number_arrays
+from distarray.arrays.whole_calls import call_on_whole
 from distarray.backends.host import is_device_array
 from distarray.errors import SubclassError, UnsupportedError
 from distarray.graph.links import catch_up, keep_links, tree_of
@@ -145,7 +146,7 @@ def run_locally(
 
     def run() -> Any:
         blocks = map_nested(unwrap, tuple(args))
-        return map_nested(wrap, mesh._backend.run(function, blocks, keywords))
+        return map_nested(wrap, call_on_whole(mesh, type(arrays[0]), function, blocks, keywords))
 
     linked = list(filter(tree_of, arrays))
     return keep_links(linked, run, made) if linked else run()

@@ -11,7 +11,7 @@ from distarray.backends.host import HOST, Backend
 from distarray.comm.agreement import from_root
 from distarray.comm.collective import Collective, collective_on
 from distarray.comm.devices import open_backend
-from distarray.comm.groups import subgroup, transport_of
+from distarray.comm.groups import solitary, subgroup, transport_of
 from distarray.comm.transport import Transport
 from distarray.errors import MeshError
 from distarray.layout.boxes import Shape
@@ -164,6 +164,10 @@ class DeviceMesh:
     def _with(self, backend: Backend) -> "DeviceMesh":
         parent = self._parent and (self._parent[0]._with(backend), self._parent[1])
         return _mesh(self._transport, self._shape, self._names, backend, parent)
+
+    def _alone(self) -> "DeviceMesh":
+        """A mesh of this rank alone, on the same device. Local."""
+        return _mesh(solitary(), (1,), None, self._backend, None)
 
     def _key(self) -> tuple[Any, ...]:
         return self._transport, self._shape, self._names, self._backend, self._parent

@@ -122,6 +122,20 @@ def on_blocks(source, *arrays, **options):
         for source in ("a + 300", "a += 300", "np.clip(a, 300, 400)", "a.max(initial=300)")
     ],
     on_blocks("np.add(a, a, dtype=bool)", BYTES, raises=TypeError),
+    on_blocks("np.i0(a)", np.array([INF, -INF, NAN, 1])),
+    on_blocks("[np.fft.irfft(a, n) for n in (None, 1, 2, 4, 5, 7, 12)]", sample(4, 4, dtype="c16")),
+    on_blocks("np.fft.hfft(a, axis=0), np.fft.irfftn(a)", sample(5, 4, dtype="c16")),
+    on_blocks("np.multiply.at(a, ([0, 0, -1], slice(1, 3)), b)", CUBE[0], CUBE[1, :3, :2]),
+    on_blocks("np.subtract.at(a.T, [1, 1, 3], 0.5), np.fmax.at(a, [0, 0], 4.0)", GAPS),
+    on_blocks("np.add.at(a, b % 3, b * 1j)", sample(4, dtype="c8"), np.arange(70_000) // 9000),
+    on_blocks("np.bincount(a, b, 9)", abs(sample(900, dtype=int)) % 3, sample(900, dtype="f4")),
+    on_blocks("np.histogram(a, 3, (1, 7), weights=np.ones(a.shape) / 2)", GAPS),
+    on_blocks("np.histogram2d(a[0], a[1], 3, weights=a[2])", sample(3, 40)),
+    on_blocks(
+        "[x.ravel('K') for x in (np.concatenate([a.T, a.T]), np.pad(a.T, 1), np.copy(a.T))]",
+        CUBE,
+        gathers=True,
+    ),
     on_blocks("np.diag(a, 1)", sample(5, 5)),
     on_blocks("np.cumsum(a, out=b) is b", sample(6), sample(6)),
 )

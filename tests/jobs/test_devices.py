@@ -17,9 +17,10 @@ simulated = pytest.mark.skipif(
 OPEN = """
     import os, sys
     import distarray as da
-    if da.default_mesh().rank == 1:
+    rank = da.default_mesh().rank
+    assert "cupy" not in sys.modules
+    if rank == 1:
         {}
-    assert not sys.modules.get("cupy")
     try:
         outcome = da.DeviceMesh(device="cuda")._backend.support
     except da.DeviceError as error:
@@ -33,6 +34,7 @@ OPEN = """
     ("on_one_rank", "outcome"),
     [
         ("sys.modules['cupy'] = None", "needs CuPy"),
+        ("import cupy; cupy.__version__ = '14.1.0'", "14.2 or later"),
         ("os.environ['CUDA_VISIBLE_DEVICES'] = ''", "finds no GPU"),
         ("os.environ['DISTARRAY_CUDA_AWARE'] = '0'", "DISTARRAY_CUDA_AWARE=0 on rank 1"),
     ],
@@ -71,6 +73,7 @@ def test_cupy_without_a_gpu_says_what_is_missing(tmp_path):
         ("x.view('u1')[1:9].view('f8') + 1", "misaligned"),
         ("cupy.putmask(x, x > 0, x[:2])", "writes over its input"),
         ("x.set(pinned); pinned[0] = 7; x.get()", "changed during its upload"),
+        ("cupy.add.at(x, [0, 0], 0.1)", "order that varies"),
         ("x += 1; MPI.buffer(x)", "while a stream was busy"),
         ("x.get(); MPI.buffer(x)", "not CUDA-aware"),
     ],

@@ -1,6 +1,7 @@
 """The calls of CUDA's runtime and driver that CuPy makes, by their names in CuPy."""
 
 import os
+import threading
 from itertools import count
 
 from tests.simulator import device, kernels
@@ -17,13 +18,21 @@ _ATTRIBUTES = {
 }
 
 _handles = count(16)
-_current = [0]
 _events = {}
 """Each recorded event's stream, and the number of the work before it."""
 
 
+class _Current(threading.local):
+    """Each thread starts on the first GPU."""
+
+    index = 0
+
+
+_current = _Current()
+
+
 def _select(index):
-    _current[0] = index
+    _current.index = index
 
 
 def _memory_type(address):
@@ -69,7 +78,7 @@ def _runtime(module):
 
     return {
         "getDeviceCount": count_devices,
-        "getDevice": lambda: _current[0],
+        "getDevice": lambda: _current.index,
         "setDevice": _select,
         "_ensure_context": lambda: None,
         "driverGetVersion": lambda: _VERSION,
@@ -84,7 +93,7 @@ def _runtime(module):
         "freeHost": lambda address: device.pinned.free(address),
         "pointerGetMemoryType": _memory_type,
         "pointerGetAttributes": lambda address: module.PointerAttributes(
-            _current[0], address, 0, _memory_type(address)
+            _current.index, address, 0, _memory_type(address)
         ),
         "memcpy": _copy_and_wait,
         "memcpyAsync": lambda to, source, nbytes, _, stream: device.copy(

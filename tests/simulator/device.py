@@ -34,6 +34,7 @@ class Activity:
 
     launches = property(lambda self: self.of_kind("launch"))
     waits = property(lambda self: len(self.of_kind("wait")))
+    grids = property(lambda self: self.of_kind("grid"), doc="Each kernel's count of thread blocks.")
     copies = property(lambda self: self.of_kind("copy"), doc="Within the device.")
     uploads = property(lambda self: self.of_kind("upload"))
     downloads = property(lambda self: self.of_kind("download"))
@@ -112,6 +113,10 @@ class Memory:
         synchronize_all()
         self._starts.remove(start)
         del self._blocks[start]
+
+    @property
+    def nbytes(self):
+        return sum([end - start for start, (_, end) in self._blocks.items()])
 
     def __contains__(self, address):
         before = bisect_right(self._starts, address)

@@ -86,9 +86,12 @@ class Kernel:
         return device.array_at(start, tuple(shape), dtype, strides)
 
     def check_races(self, arguments):
-        """Threads run in any order, so none may write what another reads."""
+        """Threads run in any order, so none may write what another reads, or add to its floats."""
         arrays = [(p, arguments[p["name"]]) for p in self.parameters if p["element"] in DTYPES]
-        for written in [array for parameter, array in arrays if not parameter["const"]]:
+        outputs = [array for parameter, array in arrays if not parameter["const"]]
+        if outputs and "atomicAdd" in self.source and all([x.dtype.kind == "f" for x in outputs]):
+            device.faults.append(f"{self.name} adds floats in an order that varies from run to run")
+        for written in outputs:
             for read in [array for parameter, array in arrays if parameter["const"]]:
                 if np.shares_memory(written, read) and not _same_elements(written, read):
                     device.faults.append(f"{self.name} writes over its input")
@@ -126,6 +129,7 @@ def launch(handle, grid, block, stream, address):
         device.faults.append(f"{kernel.name} was launched with {grid} blocks of {block} threads")
         return
     arguments = kernel.arguments(device.words_at(address, len(kernel.parameters)))
+    device.note("grid", int(np.prod(grid)))
     kernel.check_races(arguments)
     if kernel.shortcut:
         with np.errstate(all="ignore"):

@@ -121,6 +121,10 @@ class _Plan:
                 target[...] = forward(source, self.nx)
             else:
                 target[...] = inverse(source, self.nx, norm="forward")
+            if target.dtype.kind == "f" and direction == _INVERSE:
+                # cuFFT leaves the result undefined unless these terms are real.
+                ends = [0] if self.nx % 2 else [0, self.nx // 2]
+                target[source[..., ends].imag.any(-1)] = np.nan
 
 
 def _watch_exports(array_type):

@@ -5,12 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import cupy
-import cupyx
 import numpy as np
 
-from distarray.backends.cuda import copies
+from distarray.backends.cuda import copies, selection, vetted
 from distarray.backends.cuda.blocks import CudaBlock, Namespace, as_block, run
-from distarray.backends.cuda.calls import each, is_method
+from distarray.backends.cuda.calls import each, errors_raise, is_method, targets
 from distarray.backends.cuda.extremes import extreme
 from distarray.backends.cuda.fused import run_as_one_kernel
 from distarray.backends.cuda.uniform import draw_uniform
@@ -21,7 +20,7 @@ from distarray.errors import DeviceError
 
 
 class CudaBackend(Backend):
-    """CuPy blocks. Making it selects the GPU of `local_rank` for the calling thread."""
+    """CuPy blocks. They live on the GPU of `local_rank`."""
 
     device = "cuda"
     xp = Namespace(np)
@@ -29,6 +28,8 @@ class CudaBackend(Backend):
     fold_elements = 1 << 62
 
     def __init__(self, local_rank: int) -> None:
+        if np.lib.NumpyVersion(cupy.__version__) < "14.2.0":
+            raise DeviceError(f"device 'cuda' needs CuPy 14.2 or later, not {cupy.__version__}")
         try:
             count = cupy.cuda.runtime.getDeviceCount()
         except cupy.cuda.runtime.CUDARuntimeError as error:
@@ -37,7 +38,7 @@ class CudaBackend(Backend):
         if not count:
             raise DeviceError("device 'cuda': CuPy finds no GPU; see CUDA_VISIBLE_DEVICES")
         self.index: int = local_rank % count
-        self.select()
+        selection.choose(self.index)
 
     def select(self) -> None:
         """Make this the calling thread's GPU."""
@@ -49,6 +50,7 @@ class CudaBackend(Backend):
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Block:
         copies.check_dtype(np.dtype(dtype))
+        selection.select()
         return as_block(cupy.empty(shape, dtype))
 
     def adopt(self, array: Any) -> Block:
@@ -60,6 +62,7 @@ class CudaBackend(Backend):
             block = block if block.shape == host.shape else np.broadcast_to(block, host.shape)
             block.writeable = host.flags.writeable
             return block
+        selection.select()
         if not isinstance(array, cupy.ndarray):
             array = cupy.from_dlpack(array) if hasattr(array, "__dlpack__") else cupy.asarray(array)
         if array.size and array.device.id != self.index:
@@ -99,6 +102,16 @@ class CudaBackend(Backend):
         super().check_dtype(dtype)
         copies.check_dtype(dtype)
 
+    def wants_routine(
+        self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> bool:
+        """Whether a call on replicated arrays is better left to its routine than to `run`."""
+        if is_method(function) or function in vetted.VIEWS or targets(function, args, kwargs):
+            return False
+        first = args[0] if args and isinstance(args[0], (list, tuple)) else ()
+        blocks = [x for x in (*args, *first) if isinstance(x, cupy.ndarray) and x.ndim > 1]
+        return function not in vetted.GENERAL or not all([x.flags.c_contiguous for x in blocks])
+
     def run(
         self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
@@ -119,7 +132,8 @@ class CudaBackend(Backend):
         order: tuple[int, ...],
         report: Report | None,
     ) -> None:
-        if not run_as_one_kernel(program, inputs, outputs, order):
+        strict = report is None and errors_raise()
+        if strict or not run_as_one_kernel(program, inputs, outputs, order):
             run_tiles(self, program, inputs, outputs, order, report)
 
     def fuses(self) -> bool:
@@ -142,10 +156,7 @@ class CudaBackend(Backend):
         """Wait for the current stream. MPI knows nothing of streams."""
         copies.synchronize()
 
-    def pinned(self, nbytes: int) -> Any:
-        """Page-locked host bytes, from CuPy's pool."""
-        return cupyx.empty_pinned((nbytes,), np.uint8)
-
+    pinned = staticmethod(copies.pinned)
     stage_out, stage_in = staticmethod(copies.stage_out), staticmethod(copies.stage_in)
 
     def draw_uniform(self, block: Block, *stream: Any) -> None:

@@ -18,12 +18,14 @@ from distarray.backends.cuda.calls import (
     Function,
     call,
     each,
+    errors_raise,
     is_method,
     name_of,
     targets,
 )
 from distarray.backends.cuda.copies import check_dtype
 from distarray.backends.cuda.gaps import counterpart
+from distarray.backends.cuda.selection import select
 from distarray.backends.cuda.tracing import run_traced
 from distarray.errors import DeviceError
 
@@ -100,12 +102,13 @@ class CudaBlock(cupy.ndarray):  # type: ignore[misc]
     """Whether NumPy would have returned a scalar. It stays here, as reading it means waiting."""
 
     def plain(self) -> Any:
-        """The same memory as an array of CuPy's own class."""
+        """The same memory as an array of CuPy's own class, to be computed on in this thread."""
+        select()
         return cupy.ndarray.view(self, cupy.ndarray)
 
     def in_one_pass(self, function: Function, *others: Any) -> Any:
         """See `host.in_one_pass`."""
-        if not any([isinstance(x, np.ndarray) for x in others]):
+        if not (any([isinstance(x, np.ndarray) for x in others]) or errors_raise()):
             plains = [x.plain() if type(x) is CudaBlock else x for x in (self, *others)]
             if (result := run_traced(function, plains)) is not None:
                 return each(as_block, result)
@@ -192,7 +195,11 @@ def _try_directly(ufunc: np.ufunc, inputs: Sequence[Any], kwargs: dict[str, Any]
     """The commonest call, on blocks and numbers alone, without `run`'s cost; else None."""
     out = kwargs.get("out", (None,))[0]
     simple = ufunc.nout == 1 and len(kwargs) == (out is not None)
-    if not simple or not all([type(x) in (CudaBlock, float, int) for x in inputs]):
+    if (
+        not simple
+        or errors_raise()
+        or not all([type(x) in (CudaBlock, float, int) for x in inputs])
+    ):
         return None
     if out is not None and not (type(out) is CudaBlock and out.writeable):
         return None
@@ -235,6 +242,7 @@ def run(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Call NumPy's `function`, with blocks for the arrays that it returns."""
     if not all([getattr(x, "writeable", True) for x in targets(function, args, kwargs)]):
         raise ValueError("assignment destination is read-only")
+    select()
     name = name_of(function)
     plains: dict[int, Any] = {}
     blocks: dict[int, CudaBlock] = {}

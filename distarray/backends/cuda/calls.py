@@ -1,4 +1,4 @@
-"""Run any call of NumPy's on CuPy arrays: on the device if CuPy can, else on the host.
+"""Run any call of NumPy's on CuPy arrays: on the device if it is vetted, else on the host.
 
 The host is also asked whenever CuPy raises, so a mistaken call gets NumPy's own error, and a gap in
 CuPy that nobody listed costs time rather than the answer. Traces show each such detour.
@@ -13,7 +13,7 @@ import cupy
 import cupyx
 import numpy as np
 
-from distarray.backends.cuda import corrections, gaps
+from distarray.backends.cuda import corrections, gaps, scatter, vetted
 from distarray.backends.cuda.copies import can_hold, download, upload
 from distarray.errors import DeviceError
 from distarray.supervision.trace import record_detour
@@ -26,8 +26,7 @@ REFUSALS = (
 )
 _MUTATORS = {"at", "copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"}
 _MUTATING_METHODS = {"__setitem__", "fill", "partition", "setfield", "sort"}
-_TRUTHS = {"allclose", "array_equal", "array_equiv"}
-_OF_REALS = {"rfft", "rfft2", "rfftn", "ihfft"}
+_OF_REALS = {"rfft", "ihfft"}
 _NAMED_RESULTS: dict[Any, Any] = {
     function: type(function(np.ones((1, 1))))
     for function in (np.linalg.eig, np.linalg.eigh, np.linalg.qr, np.linalg.slogdet, np.linalg.svd)
@@ -55,6 +54,11 @@ def is_method(function: Function) -> bool:
     return getattr(function, "__objclass__", None) is np.ndarray
 
 
+def errors_raise() -> bool:
+    """Whether ``np.errstate`` asks for exceptions. Only the host sees floating-point errors."""
+    return "raise" in np.geterr().values()
+
+
 def targets(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
     """The arguments to which a call writes."""
     name, out = name_of(function), kwargs.get("out")
@@ -71,7 +75,8 @@ def targets(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) 
 def call(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """NumPy's function, ufunc or method on plain CuPy arrays and host values."""
     written = targets(function, args, kwargs)
-    if not any([isinstance(target, np.ndarray) for target in written]):
+    computes = isinstance(getattr(function, "__self__", function), np.ufunc)
+    if not (any([isinstance(x, np.ndarray) for x in written]) or (computes and errors_raise())):
         try:
             given = each(_uploaded, args)
             if name_of(function) in _MUTATORS and isinstance(given[0], cupy.ndarray):
@@ -98,19 +103,18 @@ def _on_device(function: Function) -> Function:
         if name in ("reduce", "accumulate"):
             return partial(getattr(gaps, name), owner)
         gaps.counterpart(owner)
+        if name == "at":
+            return partial(scatter.at, owner)
         return partial(corrections.ufunc_method, owner, name)
+    # Of several writes to one element, CuPy's `put` keeps any.
+    if not (name != "put" if is_method(function) else function in vetted.ALL):
+        raise NotImplementedError(name)
     if substitute := gaps.SUBSTITUTES.get(function) or corrections.FUNCTIONS.get(function):
         return substitute
     if is_method(function):
         return lambda array, *args, **kwargs: getattr(array, name)(*args, **kwargs)
-    package, *path = function.__module__.split(".")
-    if package != "numpy":
-        raise NotImplementedError(name)
+    _, *path = function.__module__.split(".")
     theirs = _translated(function, reduce(getattr, [*path, name], cupy))
-    if name in _TRUTHS:
-        return lambda *args, **kwargs: bool(theirs(*args, **kwargs))
-    if name.endswith(("fft2", "fftn")):
-        theirs = partial(corrections.transform, theirs)
     if name in _OF_REALS:
         return partial(corrections.only_for, "biuf", theirs)
     return partial(_linear_algebra, function, theirs) if path == ["linalg"] else theirs

@@ -4,8 +4,10 @@ from collections import deque
 from typing import Any
 
 import cupy
+import cupyx
 import numpy as np
 
+from distarray.backends.cuda.selection import select
 from distarray.backends.host import DType
 from distarray.errors import DeviceError
 from distarray.supervision.trace import record_staging
@@ -14,6 +16,8 @@ _under_way: deque[tuple[Any, Any]] = deque()
 """Page-locked buffers, which must not go back to the pool before their events."""
 _unawaited, _BACKLOG = 0, 1 << 26
 """Bytes uploaded since an upload last waited. Behind a long kernel, they all lock host pages."""
+_LARGEST_POOLED = 1 << 24
+"""CuPy's pool of page-locked memory never gives any back, so larger buffers pass it by."""
 
 
 def can_hold(dtype: DType) -> bool:
@@ -32,17 +36,25 @@ def check_dtype(dtype: DType) -> None:
 
 def synchronize() -> None:
     """Wait for the work queued on the current stream, which may be the user's."""
+    select()
     cupy.cuda.get_current_stream().synchronize()
+    _release()
 
 
 def upload(host: Any) -> Any:
     """A device copy of a NumPy array, which may be changed as soon as this returns.
 
-    That seldom takes a wait, as CuPy first copies it to page-locked memory, unless it lies there.
+    A small one seldom takes a wait, as CuPy first copies it to page-locked memory.
     """
     global _unawaited
     check_dtype(host.dtype)
     record_staging(host.nbytes)
+    select()
+    if host.nbytes > _LARGEST_POOLED:
+        array = cupy.empty(host.shape, host.dtype, "F" if host.flags.fnc else "C")
+        array.set(host)
+        synchronize()
+        return array
     _unawaited += host.nbytes
     waits = _unawaited > _BACKLOG or cupy.cuda.pinned_memory.is_memory_pinned(host.ctypes.data)
     _unawaited *= not waits
@@ -55,23 +67,38 @@ def download(array: Any) -> Any:
     return np.asarray(array.get(order="A"))
 
 
-def stage_out(source: Any, pinned: Any) -> Any:
+def pinned(nbytes: int) -> Any:
+    """Page-locked host bytes."""
+    select()
+    if nbytes <= _LARGEST_POOLED:
+        return cupyx.empty_pinned((nbytes,), np.uint8)
+    memory = cupy.cuda.PinnedMemory(nbytes, cupy.cuda.runtime.hostAllocPortable)
+    return np.frombuffer(cupy.cuda.PinnedMemoryPointer(memory, 0), np.uint8, nbytes)
+
+
+def stage_out(source: Any, buffer: Any) -> Any:
     """Start to copy contiguous device bytes to pinned ones. Returns the event of their arrival."""
-    source.get(out=pinned, blocking=False)
-    return _started(pinned)
+    select()
+    source.get(out=buffer, blocking=False)
+    return _started(buffer)
 
 
-def stage_in(pinned: Any, target: Any) -> None:
-    """Start the reverse. `pinned` must not be written to again."""
-    target.set(pinned)
-    _started(pinned)
+def stage_in(buffer: Any, target: Any) -> None:
+    """Start the reverse. `buffer` must not be written to again."""
+    select()
+    target.set(buffer)
+    _started(buffer)
 
 
-def _started(pinned: Any) -> Any:
-    record_staging(pinned.nbytes)
-    while _under_way and _under_way[0][0].done:
-        _under_way.popleft()
+def _started(buffer: Any) -> Any:
+    record_staging(buffer.nbytes)
+    _release()
     event = cupy.cuda.Event(disable_timing=True)
     event.record()
-    _under_way.append((event, pinned))
+    _under_way.append((event, buffer))
     return event
+
+
+def _release() -> None:
+    while _under_way and _under_way[0][0].done:
+        _under_way.popleft()

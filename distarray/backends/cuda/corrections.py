@@ -9,7 +9,7 @@ import cupy
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from distarray.backends.cuda.copies import download, upload
+from distarray.backends.cuda.copies import download
 from distarray.backends.cuda.extremes import extreme
 from distarray.backends.cuda.tracing import run_traced
 from distarray.backends.cuda.ufuncs import device_ufunc
@@ -70,25 +70,13 @@ def power(base: Any, exponent: Any, **kwargs: Any) -> Any:
 
 
 def ufunc_method(ufunc: np.ufunc, name: str, array: Any, *args: Any, **kwargs: Any) -> Any:
-    """``at``, ``reduceat`` or ``outer``, unless CuPy's would be wrong."""
+    """``reduceat`` or ``outer``, unless CuPy's would be wrong."""
     # Its reduceat subtracts running sums, which loses digits.
     inexact = array.dtype.kind not in "iu"
     if ufunc is np.power or (name == "reduceat" and (inexact or args[2:] or "dtype" in kwargs)):
         raise NotImplementedError(name)
-    if name == "at" and ufunc.nin == 2 and not _scatters_rightly(ufunc, array, args[-1]):
-        raise NotImplementedError(name)
     theirs = device_ufunc(ufunc) if name == "outer" else getattr(cupy, ufunc.__name__)
     return getattr(theirs, name)(array, *args, **kwargs)
-
-
-def _scatters_rightly(ufunc: np.ufunc, array: Any, values: Any) -> bool:
-    """CuPy casts `values` first. Its atomic extremes pass over NaN, and round to ``float32``."""
-    common = np.result_type(array.dtype, _empty(values))
-    if ufunc not in (np.maximum, np.minimum):
-        return np.can_cast(common, array.dtype, "same_kind")
-    if common != array.dtype or common == np.float64:
-        return False
-    return common.kind in "iu" or not any([cupy.isnan(x).any() for x in (array, values)])
 
 
 def _position(
@@ -108,16 +96,6 @@ def _without_nans(name: str, a: Any, *args: Any, **kwargs: Any) -> Any:
     if args[1:]:
         kwargs |= dict(zip(("axis", "out"), args[1:], strict=True))
     return getattr(cupy, name)(a, *args[:1], **kwargs)
-
-
-def cumprod(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
-    """CuPy multiplies in groups, one of which may overflow or vanish where the whole does not."""
-    result = cupy.cumprod(a, axis, dtype)
-    if out is not None or (
-        result.dtype.kind in "fc" and not (cupy.isfinite(result) & (result != 0)).all()
-    ):
-        raise NotImplementedError("cumprod")
-    return result
 
 
 def _diag(v: Any, k: int = 0) -> Any:
@@ -154,6 +132,10 @@ def _sinc(x: Any) -> Any:
     return cupy.where(cupy.isnan(x), x, cupy.sinc(x))
 
 
+def _i0(x: Any) -> Any:
+    return cupy.where(cupy.isinf(x), np.nan, cupy.i0(x))
+
+
 def _round(a: Any, decimals: int = 0, out: Any = None) -> Any:
     """CuPy scales in double precision and NumPy in the array's, so they see different ties."""
     if not (decimals and a.size and a.dtype.kind in "fc"):
@@ -188,13 +170,6 @@ def _nanmedian(a: Any, *args: Any, **kwargs: Any) -> Any:
     return cupy.nanmedian(a, *args, **kwargs)
 
 
-def _cov(*args: Any, fweights: Any = None, aweights: Any = None, **kwargs: Any) -> Any:
-    """CuPy subtracts a mean that is not weighted."""
-    if args[5:] or fweights is not None or aweights is not None:
-        raise NotImplementedError("weights")
-    return cupy.cov(*args, **kwargs)
-
-
 def _interp(x: Any, xp: Any, fp: Any, *args: Any, **kwargs: Any) -> Any:
     """CuPy compares and subtracts in the dtypes that it gets, and casts `left` and `right` too."""
     wide = [y.astype(np.result_type(y.dtype, float), copy=False) for y in (x, xp, fp)]
@@ -203,27 +178,6 @@ def _interp(x: Any, xp: Any, fp: Any, *args: Any, **kwargs: Any) -> Any:
 
 def _unravel_index(indices: Any, shape: Any, order: str = "C") -> Any:
     return cupy.unravel_index(only_for("iu", cupy.asarray, indices, np.intp), shape, order)
-
-
-def _histogram(
-    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
-) -> Any:
-    """With NumPy's edges. CuPy works them out in the dtype of the data, where they overflow."""
-    if isinstance(bins, str) or density or a.dtype.kind not in "iuf":
-        raise NotImplementedError("histogram")
-    seen = range is None and not np.ndim(bins) and a.size
-    extremes = download(cupy.stack([a.min(), a.max()])) if seen else np.empty(0, a.dtype)
-    bins = download(bins) if isinstance(bins, cupy.ndarray) else bins
-    edges = np.histogram_bin_edges(extremes, bins, range and tuple(map(float, range)))
-    dtype = np.intp if weights is None else weights.dtype
-    if weights is None and edges[-1] + 1 == edges[-1]:  # With CUB, it would open the last bin.
-        weights = cupy.ones(a.shape, np.intp)
-    if not np.isfinite(edges[-1]):
-        raise NotImplementedError("no place for NaNs")
-    # It would count NaNs.
-    values = cupy.fmin(a, np.inf) if a.dtype.kind == "f" else a.astype(float)
-    counts = cupy.histogram(values, upload(edges), weights=weights)[0]
-    return counts.astype(dtype, copy=False), upload(edges)
 
 
 def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
@@ -237,9 +191,8 @@ def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
 def _compared(theirs: Callable[..., Any], a: Any, b: Any, *args: Any, **kwargs: Any) -> Any:
     """CuPy's searches compare as C does, where -1 is large beside an unsigned number."""
     common = np.result_type(a.dtype, b.dtype)
-    rounds = common.kind == "f" and {a.dtype.kind, b.dtype.kind} == {"i", "u"}
-    if rounds or (a.dtype != b.dtype and theirs in (cupy.setdiff1d, cupy.intersect1d)):
-        raise NotImplementedError("two dtypes")
+    if common.kind == "f" and {a.dtype.kind, b.dtype.kind} == {"i", "u"}:
+        raise NotImplementedError("no dtype holds both")
     return theirs(a.astype(common, copy=False), b.astype(common, copy=False), *args, **kwargs)
 
 
@@ -259,11 +212,18 @@ def _einsum(*operands: Any, **kwargs: Any) -> Any:
     return cupy.einsum(*operands, **kwargs)
 
 
-def transform(theirs: Callable[..., Any], a: Any, s: Any = None, *args: Any, **kwargs: Any) -> Any:
-    """Along several axes. To NumPy a length of -1 is the whole axis, and to CuPy one less."""
-    if s is not None and -1 in s:
-        raise NotImplementedError("a length of -1")
-    return theirs(a, s, *args, **kwargs)
+def _from_half(
+    theirs: Callable[..., Any], a: Any, n: Any = None, axis: int = -1, norm: Any = None
+) -> Any:
+    """NumPy ignores the imaginary parts of the terms that must be real, and cuFFT need not."""
+    half = cupy.moveaxis(a, axis, -1)
+    n = 2 * (half.shape[-1] - 1) if n is None else operator.index(n)
+    if n < 1:
+        raise ValueError("no points")
+    half = half[..., : n // 2 + 1].copy()
+    if half.dtype.kind == "c":
+        half.imag[..., :: n if n % 2 else n // 2] = 0
+    return cupy.moveaxis(theirs(half, n, -1, norm), -1, axis)
 
 
 def _windows(x: Any, window_shape: Any, axis: Any = None, **options: Any) -> Any:
@@ -282,47 +242,35 @@ def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -
     cupy.copyto(dst, src, casting, None if where is True else where)
 
 
-def _for_the_host(*args: Any, **kwargs: Any) -> Any:
-    raise NotImplementedError("CuPy's gives another answer")
-
-
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.argmax: partial(_position, "argmax"),
     np.argmin: partial(_position, "argmin"),
     np.angle: partial(only_for, "fc", _angle),
-    np.i0: partial(only_for, "f", cupy.i0),
+    np.i0: partial(only_for, "f", _i0),
     np.sinc: partial(only_for, "fc", _sinc),
     np.round: _round,
     np.around: _round,
     np.nanmedian: _nanmedian,
-    np.cov: _cov,
     np.interp: _interp,
     np.unravel_index: _unravel_index,
     np.clip: _clip,
     np.ndarray.clip: _clip,
     np.copyto: _copyto,
     np.where: _where,
-    np.cumprod: cumprod,
     np.diag: _diag,
     np.digitize: _digitize,
-    np.histogram: _histogram,
     np.lib.stride_tricks.sliding_window_view: _windows,
     np.polyval: _polyval,
     np.einsum: _einsum,
-    # Of several writes to one element it keeps any, and it multiplies polynomials by transforms.
-    **dict.fromkeys(
-        [np.put, np.ndarray.put, np.put_along_axis, np.polymul, np.poly], _for_the_host
-    ),
+    np.fft.irfft: partial(_from_half, cupy.fft.irfft),
+    np.fft.hfft: partial(_from_half, cupy.fft.hfft),
     **{
         function: partial(_compared, getattr(cupy, function.__name__))
-        for function in (np.searchsorted, np.isin, np.setdiff1d, np.intersect1d)
+        for function in (np.searchsorted, np.isin)
     },
     **{
         function: partial(_without_nans, function.__name__)
-        for function in (np.quantile, np.percentile, np.nanargmax, np.nanargmin, np.unique_inverse)
+        for function in (np.quantile, np.percentile, np.nanargmax, np.nanargmin)
     },
-    **{
-        function: partial(_moment, function.__name__)
-        for function in (np.mean, np.var, np.std, np.nanmean, np.nanvar, np.nanstd)
-    },
+    **{function: partial(_moment, function.__name__) for function in (np.mean, np.var, np.std)},
 }

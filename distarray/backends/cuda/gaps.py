@@ -5,17 +5,21 @@ These take and return plain CuPy arrays. Whatever they refuse, `calls` runs on t
 
 from collections.abc import Callable
 from functools import partial
+from math import prod
 from typing import Any
 
 import cupy
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
-from distarray.backends.cuda import products
+from distarray.backends.cuda import products, scatter
 from distarray.backends.cuda.assignment import assign
 from distarray.backends.cuda.copies import download
-from distarray.backends.cuda.corrections import check_operands, cumprod, keeping_order, power
+from distarray.backends.cuda.corrections import check_operands, keeping_order, power
+from distarray.backends.cuda.scans import scan
+from distarray.backends.cuda.tracing import run_traced
 from distarray.backends.cuda.ufuncs import device_ufunc
-from distarray.backends.reducers import identity
+from distarray.backends.reducers import WIDE, identity, is_narrow
 
 _REDUCTIONS: dict[Any, str] = {
     np.add: "sum",
@@ -25,7 +29,7 @@ _REDUCTIONS: dict[Any, str] = {
     np.logical_or: "any",
     np.logical_and: "all",
 }
-_SCANS: dict[Any, Any] = {np.add: cupy.cumsum, np.multiply: cumprod}
+_LONG_ROW = 1 << 15
 UNSET: Any = np._NoValue
 _WRAPPED: dict[np.ufunc, Any] = {
     np.vecdot: products.vecdot,
@@ -103,14 +107,32 @@ def reduce(
         shape = ufunc.reduce(np.empty(array.shape, bool), axis, keepdims=keepdims, initial=0).shape
         result = cupy.full(shape, initial if seeded else 0, result_type)
     else:
-        options = {"dtype": result_type} if name in ("sum", "prod") else {}
-        result = getattr(cupy, name)(array, axis, keepdims=bool(keepdims), **options)
-        result = result.astype(result_type, copy=False)
+        result = _reduce_rows(ufunc, array, axis, result_type, bool(keepdims))
         if seeded:
             result = counterpart(ufunc)(np.asarray(initial).astype(result_type)[()], result)
     if out is not None and out.shape != result.shape:
         raise ValueError("the output has another shape")
     return into(out, result)
+
+
+def _reduce_rows(ufunc: np.ufunc, array: Any, axis: Any, dtype: Any, keepdims: bool) -> Any:
+    """CuPy gives a row at most one block of threads, unless it is all of a contiguous array.
+
+    A few long rows would leave the GPU idle, so our own kernel takes them in parts.
+    """
+    axes = tuple(range(array.ndim)) if axis is None else normalize_axis_tuple(axis, array.ndim)
+    length, result = prod([array.shape[k] for k in axes]), None
+    if length >= _LONG_ROW and not (len(axes) == array.ndim and array.flags.c_contiguous):
+        result = run_traced(_reduced, (array, ufunc, axes, WIDE if is_narrow(dtype) else dtype))
+    if result is not None:
+        return (result if keepdims else result.squeeze(axes)).astype(dtype, copy=False)
+    options = {"dtype": dtype} if ufunc in (np.add, np.multiply) else {}
+    result = getattr(cupy, _REDUCTIONS[ufunc])(array, axis, keepdims=keepdims, **options)
+    return result.astype(dtype, copy=False)
+
+
+def _reduced(array: Any, ufunc: np.ufunc, axes: tuple[int, ...], dtype: Any) -> Any:
+    return ufunc.reduce(array, axes, dtype, keepdims=True)
 
 
 def _reduce_skipping_nans(ufunc: np.ufunc, array: Any, axis: Any, dtype: Any, keepdims: Any) -> Any:
@@ -131,9 +153,8 @@ def accumulate(
     out = out[0] if isinstance(out, tuple) else out
     if not array.ndim or axis is None or (out is not None and out.shape != array.shape):
         raise NotImplementedError("arguments for NumPy to judge")
-    if ufunc in _SCANS:
-        dtype = out.dtype if dtype is None and out is not None else dtype
-        return into(out, _SCANS[ufunc](array, axis, dtype), "unsafe")
+    if ufunc in (np.add, np.multiply):
+        return scan(ufunc, array, axis, dtype, out)
     if ufunc not in (np.minimum, np.maximum, np.fmin, np.fmax):
         raise NotImplementedError(ufunc.__name__)
     result = array.astype(array.dtype if dtype is None else dtype)
@@ -153,7 +174,7 @@ def _selecting(ufunc: np.ufunc, a: Any, axis: Any = None, *args: Any, **kwargs: 
 
 
 def _count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return cupy.sum(a.astype(bool, copy=False), axis, np.intp, keepdims=keepdims)
+    return reduce(np.add, a.astype(bool, copy=False), axis, np.intp, keepdims=keepdims)
 
 
 def _sorting(name: str, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
@@ -205,6 +226,11 @@ SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     np.any: partial(_selecting, np.logical_or),
     np.all: partial(_selecting, np.logical_and),
     np.count_nonzero: _count_nonzero,
+    np.cumsum: partial(scan, np.add),
+    np.cumprod: partial(scan, np.multiply),
+    np.bincount: scatter.bincount,
+    np.histogram: scatter.histogram,
+    np.histogramdd: scatter.histogramdd,
     np.sort: partial(_sorting, "sort"),
     np.argsort: partial(_sorting, "argsort"),
     np.lexsort: _lexsort,

@@ -1,5 +1,7 @@
 """What must stay on the device, what may not, and how device and host arrays meet."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -26,6 +28,8 @@ pytestmark = pytest.mark.usefixtures("cupy")
         "np.sort(a, 1, kind='quicksort'), np.where(a > 0, a, b), np.clip(a, 0, 1)",
         "np.concatenate([a, b]), a.T.reshape(-1), a[1:] - a[:-1], a[a > 0]",
         "np.fft.rfft(a), np.linalg.norm(a)",
+        "np.cov(a, aweights=b[0] ** 2), np.nanvar(a, 0), np.fft.irfft2(a), np.kron(a, b)",
+        "np.histogram(a, 3, weights=b), np.maximum.at(a.copy(), [0, 0], b[:2])",
     ],
 )
 def test_common_work_takes_no_detour_over_the_host(source, layout):
@@ -52,6 +56,50 @@ def test_what_cupy_lacks_runs_on_the_host_and_shows():
     assert_same(result, np.spacing(A))
     assert trace.bytes_staged == 2 * x.local_nbytes
     assert "ran on the host: spacing" in str(trace) and "staged between" in str(trace)
+
+
+def test_a_function_that_is_not_vetted_is_never_cupys(cupy, monkeypatch):
+    monkeypatch.setattr(cupy, "cov", None)
+    x = place(A, "replicated")
+    with da.config.override(gather_limit=0), da.trace_communication() as trace:
+        by_routine = np.cov(x) if line().rank == 0 else np.cov(A)  # It takes no other rank.
+    assert not trace.detours and not trace.events
+    with da.trace_communication() as trace:
+        on_host = np.cov(x.to_local())
+    assert dict(trace.detours) == {"cov": 1}
+    assert_same((by_routine, on_host.get()), (np.cov(A),) * 2)
+
+
+@pytest.mark.parametrize("layout", ["rows", "replicated"])
+@pytest.mark.parametrize("rows", [8, 40_000])
+def test_errstate_raises(layout, rows):
+    x = place(np.zeros((rows, 8)), layout)
+    with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
+        1 / x
+
+
+@pytest.mark.parametrize("axis", [None, 0, 1, 2])
+def test_a_scan_that_is_too_long_for_cupy_goes_in_slabs(cupy, monkeypatch, axis):
+    from distarray.backends.cuda import scans
+
+    sizes, plain = [], sample(9, 8, 2)
+
+    def theirs(a, *rest):
+        sizes.append(a.size)
+        return cupy.cumsum(a, *rest)
+
+    monkeypatch.setattr(scans, "most_elements", 12)
+    monkeypatch.setitem(scans._THEIRS, np.add, theirs)
+    assert_same(place(plain, "replicated").cumsum(axis), plain.cumsum(axis))
+    assert max(sizes) <= 12
+
+
+@pytest.mark.parametrize("source", ["np.exp(x) + A", "da.zeros(3)", "x.sum(0)", "np.cov(whole)"])
+def test_a_worker_thread_computes_on_its_ranks_gpu(source):
+    names = {"np": np, "da": da, "A": A, "x": place(A, "rows"), "whole": place(A, "replicated")}
+    with ThreadPoolExecutor(1) as pool:
+        block = pool.submit(lambda: eval(source, names).to_local()).result()
+    assert block.device.id == line()._backend.index
 
 
 @cases(

@@ -90,6 +90,28 @@ def test_uploads_wait_only_when_they_have_locked_much_memory(device):
     assert activity.waits == 2
 
 
+def test_large_transfers_leave_no_host_memory_locked(device):
+    plain = np.arange(5e6).reshape(1000, -1).T
+    before = device.pinned.nbytes
+    x = place(np.tile(plain, (line().size, 1)), "rows")
+    moved = x.redistribute([da.Replicate()], async_op=True)
+    assert_same((moved[-1], line()._backend.adopt(plain)[7].get()), (plain[-1], plain[7]))
+    del moved
+    line()._backend.synchronize()
+    assert device.pinned.nbytes - before < plain.nbytes / 2
+
+
+@pytest.mark.parametrize("call", ["sum(0)", "max(0)", "any(0)", "mean(0)", "T[1:].sum()"])
+def test_a_tall_reduction_fills_the_gpu(device, call):
+    plain = sample(1 << 17, 4)
+    x = place(plain, "replicated")
+    with device.watching() as activity:
+        result = eval(f"x.{call}", {"x": x})
+    assert_same(result, eval(f"plain.{call}"))
+    # The kernel that reads the array, if it is CuPy's, has a single block.
+    assert dict(zip(activity.launches[::-1], activity.grids[::-1]))["distarray_rows"] >= 16
+
+
 @pytest.mark.parametrize("dtype", ["f4", "f2", ml_dtypes.bfloat16])
 def test_one_row_meets_a_weight_of_any_dtype_in_one_launch(device, dtype):
     row, weight = sample(1, 600, dtype="f4"), sample(300, 600, seed=1).astype(dtype)
