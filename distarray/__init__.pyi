@@ -89,7 +89,6 @@ from numpy import format_float_positional as format_float_positional
 from numpy import format_float_scientific as format_float_scientific
 from numpy import frompyfunc as frompyfunc
 from numpy import fromregex as fromregex
-from distarray.arrays.fusing import fuse as fuse
 from numpy import generic as generic
 from numpy import get_include as get_include
 from numpy import get_printoptions as get_printoptions
@@ -1104,8 +1103,8 @@ __all__ = [
     "float_power", "floating", "floor", "floor_divide", "fmax", "fmin", "fmod",
     "forbid_communication", "format_float_positional", "format_float_scientific", "frexp",
     "from_dlpack", "frombuffer", "fromfile", "fromfunction", "fromiter", "frompyfunc", "fromregex",
-    "fromstring", "full", "full_like", "fuse", "gcd", "generic", "genfromtxt", "geomspace",
-    "get_include", "get_printoptions", "getbufsize", "geterr", "geterrcall", "gradient", "greater",
+    "fromstring", "full", "full_like", "gcd", "generic", "genfromtxt", "geomspace", "get_include",
+    "get_printoptions", "getbufsize", "geterr", "geterrcall", "gradient", "greater",
     "greater_equal", "half", "hamming", "hanning", "heaviside", "histogram", "histogram2d",
     "histogram_bin_edges", "histogramdd", "hsplit", "hstack", "hypot", "i0", "identity", "iinfo",
     "imag", "implements", "index_exp", "indices", "inexact", "inf", "infer_sharding_spec", "info",

@@ -15,7 +15,6 @@ from distarray import testing as testing
 from distarray.after_import import import_after as _import_after
 from distarray.arrays.array import DistArray
 from distarray.arrays.construction import broadcast_from_worker0, distribute, to_numpy
-from distarray.arrays.fusing import fuse
 from distarray.arrays.inspection import NamespaceInfo as _NamespaceInfo
 from distarray.arrays.mapping import map_blocks, map_overlap
 from distarray.arrays.registry import CREATORS as _CREATORS
@@ -98,7 +97,6 @@ __all__ = [
     "default_mesh",
     "distribute",
     "forbid_communication",
-    "fuse",
     "implements",
     "infer_sharding_spec",
     "keep_partial",

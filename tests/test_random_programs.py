@@ -14,15 +14,17 @@ import pytest
 
 import distarray as da
 from distarray.backends.llvm import launching
-from distarray.graph import queue
+from distarray.graph import issuing, nodes, queue, tokens
+from distarray.primitives.mapping import arithmetic
 from tests.harness import line
-from tests.random_programs.deferring import DeferringWriter
+from tests.random_programs.looping import LoopingWriter
 from tests.random_programs.program import Program
 
 SEED = int(os.environ.get("DISTARRAY_TEST_SEED", 0))
 SECONDS = float(os.environ.get("DISTARRAY_TEST_SECONDS", 0))
 
-EVERYTHING = "write view reshape move combine write reduce view rearrange write create fuse verify"
+EVERYTHING = "write view reshape move combine write reduce view rearrange write create"
+EVERYTHING += " function verify"
 ARITHMETIC = "chain chain chain update update update stencil stencil iterate total formula combine"
 APART = "drop drop drop look look hold write_blocks plain adopt"
 MIXES = [
@@ -30,6 +32,7 @@ MIXES = [
     f"{EVERYTHING} {ARITHMETIC} {APART}",
     f"{ARITHMETIC} {ARITHMETIC} {APART} view view reshape write create",
     f"{ARITHMETIC} drop drop drop view",
+    "loop loop loop view hold look chain",
 ]
 
 
@@ -41,14 +44,18 @@ def shrink_thresholds(patch, rng):
         (queue, "large", rng.choice([1, 1, 1, 1, 12, queue.large])),
         (backend, "tile_elements", tile := rng.choice([2, 7, 16, 1 << 16])),
         (backend, "fold_elements", tile),
+        (arithmetic, "small", rng.choice([1, 1, 4, arithmetic.small])),
         # The rest decide nothing that is sent, so ranks may differ in them.
         (backend, "chain_elements", own.choice([2, 5, 16, 1 << 14])),
         (launching, "eagerness", own.choice([launching.eagerness] * 15 + [1e12])),
-        (queue, "_LONGEST", own.choice([2, 9, 512, 512])),
-        (queue, "_LOOP_LENGTH", own.choice([1, 6, 32])),
-        (queue, "_ORPHAN_BLOCKS", own.choice([0, 3])),
-        (queue, "_ORPHAN_BYTES", own.choice([0, 1 << 23, 1 << 23])),
+        (nodes, "LONGEST", own.choice([2, 9, 512, 512])),
+        (nodes, "LOOP_LENGTH", own.choice([1, 6, 32])),
+        (issuing, "ORPHAN_BLOCKS", own.choice([0, 3])),
+        (issuing, "ORPHAN_BYTES", own.choice([0, 1 << 23, 1 << 23])),
+        (tokens, "_NOTABLE_BYTES", own.choice([0, 1 << 16])),
+        (arithmetic, "warm_up", own.choice([0, 2, 32])),
     ]
+    nodes.forget()
     for choice in choices:
         patch.setattr(*choice)
     return ", ".join(f"{name}={value}" for _, name, value in choices)
@@ -57,7 +64,7 @@ def shrink_thresholds(patch, rng):
 def run_program(seed):
     """Returns the number of its statements."""
     rng, program = Random(seed), Program()
-    writer, steps = DeferringWriter(program, rng), rng.choice(MIXES).split()
+    writer, steps = LoopingWriter(program, rng), rng.choice(MIXES).split()
     with pytest.MonkeyPatch.context() as patch:
         heading = f"# program {seed}, with {shrink_thresholds(patch, rng)}"
         try:
@@ -77,6 +84,7 @@ def test_random_programs_give_numpys_answers(request, monkeypatch):
     programs = 400 if request.config.getoption("--thorough") else 80
     programs = int(os.environ.get("DISTARRAY_TEST_PROGRAMS", programs))
     passes, statements, end = [], 0, time.monotonic() + SECONDS
+    replayed = queue.state.replayed
     monkeypatch.setattr(queue, "observers", [lambda ops, _: passes.append(len(ops))])
     for done in count(1):
         statements += run_program(SEED + done - 1)
@@ -85,3 +93,4 @@ def test_random_programs_give_numpys_answers(request, monkeypatch):
             break
     da.print(f"{done} programs, {statements} statements, {len(passes)} deferred passes on rank 0")
     assert done < 20 or max(passes) > 8, "no chain was deferred"
+    assert done < 20 or queue.state.replayed - replayed > statements, "no loop was replayed"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from distarray.arrays import display, local_blocks, validation
-from distarray.arrays.checking import checked
+from distarray.arrays.checking import checked, enter
 from distarray.arrays.dispatch import call_ufunc, dispatch, find_arrays, is_foreign, map_nested
 from distarray.arrays.evaluators import refuse_lost_tensor
 from distarray.arrays.methods import Methods
@@ -29,11 +29,9 @@ from distarray.layout.boxes import slices, volume
 from distarray.layout.grid import owned_layout, replicated_layout
 from distarray.layout.placements import Owner, Placement
 from distarray.layout.strides import explicit
-from distarray.primitives.mapping.arithmetic import apply
 from distarray.primitives.movement.gathering import check_gather
 from distarray.primitives.movement.meshes import move
 from distarray.primitives.movement.redistribution import redistribute, replicated
-from distarray.settings import CHECK
 from distarray.supervision.solo import solo
 
 
@@ -376,10 +374,10 @@ class DistArray(Signatures, Operators, Methods, ScalarProtocols):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if type(inputs[0]) is np.ndarray:
             refuse_lost_tensor(sys._getframe(1))
-        if method == "__call__" and ufunc.nout == 1 and not (ufunc.signature or CHECK):
+        if method == "__call__" and ufunc.nout == 1 and not ufunc.signature:
             out = kwargs["out"][0] if len(kwargs) == 1 and "out" in kwargs else None
             usable = not kwargs or (type(out) is type(self) and not out._scalar)
-            if usable and (result := apply(ufunc, inputs, self, out)) is not None:
+            if usable and (result := enter(ufunc, inputs, self, out)) is not None:
                 return result
         if any(map(is_foreign, (*inputs, *kwargs.get("out", ())))):
             return NotImplemented

@@ -1,6 +1,7 @@
 """``DISTARRAY_CHECK=1``: before each operation on sharded arrays, ranks compare their calls."""
 
 import inspect
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from hashlib import blake2b
@@ -16,7 +17,9 @@ from distarray.comm.mesh import DeviceMesh
 from distarray.graph.sharded import Sharded
 from distarray.layout.boxes import describe
 from distarray.layout.placements import Owner, Partial, Replicate, Shard
+from distarray.primitives.binding import bind
 from distarray.primitives.movement.meshes import common_mesh
+from distarray.primitives.reducing.reduction import REDUCTIONS
 from distarray.settings import CHECK
 from distarray.supervision.ledger import current, name_of
 
@@ -79,6 +82,39 @@ def checked(function: F) -> F:
             current.operation = None
 
     return cast(F, checking)
+
+
+def _entering(function: Any, operands: Any, like: Any, out: Any = None, params: Any = ()) -> Any:
+    if current.operation is None:
+        keywords = {} if out is None else {"out": (out,)}
+        if function in REDUCTIONS:
+            compare_call(params[0], (*operands, params[1]), keywords)
+        else:
+            compare_call(function, operands, keywords)
+    result = bind(function, operands, like, out, params)
+    if current.operation is None:
+        number_arrays(result)
+    return result
+
+
+enter: Callable[..., Any] = _entering if CHECK else bind
+"""`bind`, for a call that comes straight from the program."""
+
+
+def checked_indexing(getitem: F, setitem: Callable[..., None]) -> tuple[F, Callable[..., None]]:
+    """``__getitem__`` and ``__setitem__``, with their calls compared if checks are on."""
+
+    def comparing(method: Any, function: Any) -> Any:
+        def checking(*args: Any) -> Any:
+            if current.operation is not None:
+                return method(*args)
+            compare_call(function, args, {})
+            number_arrays(result := method(*args))
+            return result
+
+        return checking if CHECK else method
+
+    return comparing(getitem, operator.getitem), comparing(setitem, operator.setitem)
 
 
 def numbered(function: F) -> F:

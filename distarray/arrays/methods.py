@@ -10,21 +10,18 @@ from typing import Any
 
 import numpy as np
 
+from distarray.arrays.checking import checked_indexing, enter
 from distarray.arrays.dispatch import call, dispatch
 from distarray.arrays.flags import Flags
 from distarray.arrays.flat import FlatIterator
 from distarray.arrays.tracing import traceable
 from distarray.comm.agreement import from_root
-from distarray.graph.links import catch_up
 from distarray.graph.sharded import Sharded
 from distarray.graph.storage import become
 from distarray.layout.strides import reshaped_strides
-from distarray.primitives.reducing.reduction import reduce_plainly
 from distarray.primitives.viewing.elements import iterate
 from distarray.primitives.viewing.reshaping import reshape
 from distarray.primitives.viewing.subscripts import brackets
-from distarray.settings import CHECK
-from distarray.supervision.ledger import current
 
 
 def _method(function: Any, model: Any = None) -> Callable[..., Any]:
@@ -41,20 +38,14 @@ def _method(function: Any, model: Any = None) -> Callable[..., Any]:
 
 
 def _reduction(function: Any, combine: np.ufunc) -> Callable[..., Any]:
-    """A `_method` whose commonest calls pass dispatch by."""
-    general = _method(function)
+    """A `_method` that takes its commonest calls straight to their plan."""
+    general, primitive = _method(function), combine.reduce
 
     @wraps(general)
     def method(self: Any, axis: Any = None, *args: Any, **kwargs: Any) -> Any:
         result = None
-        if not (args or kwargs or self._layout.replicated or CHECK):
-            outer = current.operation
-            current.operation = outer or function
-            try:
-                catch_up([self])
-                result = reduce_plainly(combine, self, axis, None, False)
-            finally:
-                current.operation = outer
+        if (axis is None or type(axis) is int) and not (args or kwargs):
+            result = enter(primitive, (self,), self, None, (function, axis, None, False))
         return general(self, axis, *args, **kwargs) if result is None else result
 
     return method
@@ -105,7 +96,7 @@ class Methods(Sharded):
             raise TypeError("len() of unsized object")
         return self._layout.shape[0]
 
-    __getitem__, __setitem__ = brackets(dispatch)
+    __getitem__, __setitem__ = checked_indexing(*brackets(dispatch))
 
     def __delitem__(self, key: Any) -> None:
         raise ValueError("cannot delete array elements")

@@ -12,7 +12,7 @@ from distarray.backends.programs import cast_to
 from distarray.comm.mesh import DeviceMesh, default_mesh
 from distarray.errors import DeviceError, SubclassError, UnsupportedError
 from distarray.graph.sharded import replicate
-from distarray.primitives.mapping.arithmetic import apply
+from distarray.primitives.binding import bind
 from distarray.primitives.movement.meshes import common_mesh, onto
 from distarray.primitives.movement.redistribution import assign
 
@@ -122,7 +122,7 @@ def write(target: Any, value: Any) -> None:
         value = as_array(value, mesh).to_device("cpu")
         mesh = mesh._on("cpu")
     target, value = writable(target, mesh), operand(value, mesh)
-    if apply(cast_to(target.dtype), (value,), target, target) is None:
+    if bind(cast_to(target.dtype), (value,), target, target) is None:
         assign(target, value)
 
 

@@ -7,17 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from distarray.arrays.checking import enter
 from distarray.arrays.dispatch import call_ufunc, dispatch, is_foreign
 from distarray.backends.insides import NoLoopError
 from distarray.graph.sharded import Sharded
-from distarray.primitives.contracting.products import multiply
-from distarray.primitives.mapping import arithmetic
-from distarray.settings import CHECK
+from distarray.settings import config
 
 Binary = Callable[[Any, Any], Any]
-
-# Ranks compare their calls in dispatch, so then none may pass it by.
-apply: Callable[..., Any] = (lambda *_: None) if CHECK else arithmetic.apply
 
 
 def _defers_to(other: Any) -> bool:
@@ -35,7 +31,7 @@ def _general(ufunc: np.ufunc, left: Any, right: Any, **kwargs: Any) -> Any:
 
 def _forward(ufunc: np.ufunc, general: Callable[..., Any] = _general) -> Binary:
     def method(self: Any, other: Any) -> Any:
-        if (result := apply(ufunc, (self, other), self)) is not None:
+        if (result := enter(ufunc, (self, other), self)) is not None:
             return result
         return NotImplemented if _defers_to(other) else general(ufunc, self, other)
 
@@ -44,7 +40,7 @@ def _forward(ufunc: np.ufunc, general: Callable[..., Any] = _general) -> Binary:
 
 def _reflected(ufunc: np.ufunc, general: Callable[..., Any] = _general) -> Binary:
     def method(self: Any, other: Any) -> Any:
-        result = apply(ufunc, (other, self), self)
+        result = enter(ufunc, (other, self), self)
         return general(ufunc, other, self) if result is None else result
 
     return method
@@ -54,7 +50,7 @@ def _in_place(ufunc: np.ufunc) -> Binary:
     def method(self: Any, other: Any) -> Any:
         if self._scalar:
             return NotImplemented  # A scalar is rebound, as NumPy's are.
-        if ufunc.signature is None and apply(ufunc, (self, other), self, self) is not None:
+        if ufunc.signature is None and enter(ufunc, (self, other), self, self) is not None:
             return self
         return NotImplemented if _defers_to(other) else _general(ufunc, self, other, out=(self,))
 
@@ -63,7 +59,7 @@ def _in_place(ufunc: np.ufunc) -> Binary:
 
 def _unary(ufunc: np.ufunc) -> Callable[[Any], Any]:
     def method(self: Any) -> Any:
-        result = apply(ufunc, (self,), self)
+        result = enter(ufunc, (self,), self)
         return call_ufunc(ufunc, "__call__", (self,), {}) if result is None else result
 
     return method
@@ -139,7 +135,7 @@ class Operators(Sharded):
     __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
 
     def __matmul__(self, other: Any) -> Any:
-        result = multiply(np.matmul, self, other)
+        result = enter(np.matmul, (self, other), self, None, (config.gather_limit,))
         return _matmul(self, other) if result is None else result
 
     def __pow__(self, other: Any) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from distarray.backends.awareness import Support
 from distarray.backends.buffers import allocate
 from distarray.backends.insides import data_address
-from distarray.backends.llvm.launching import run_compiled
+from distarray.backends.llvm.launching import Launch, find_launch
 from distarray.backends.llvm.machine import is_available
 from distarray.backends.programs import Program, Report
 from distarray.backends.tiles import run_tiles
@@ -92,16 +92,20 @@ class Backend:
         outputs: Sequence[Block],
         order: tuple[int, ...],
         report: Report | None,
-    ) -> None:
+    ) -> Launch | None:
         """Fill `outputs`, whose axes vary in `order`, from `inputs` that broadcast to them.
 
-        With a `report`, floating-point errors go there instead of to ``np.errstate``.
+        With a `report`, floating-point errors go there instead of to ``np.errstate``. If
+        machine code did the work, it is returned, to be started again on operands like these.
         """
         by_numpy = partial(run_tiles, self, program, report=report)
-        if not (
-            report and config.compile and run_compiled(program, inputs, outputs, order, by_numpy)
-        ):
+        operands = (*inputs, *outputs)
+        launch = find_launch(program, operands, order) if report and config.compile else None
+        if launch is None:
             by_numpy(inputs, outputs, order)
+            return None
+        launch.finish(launch.start(operands), inputs, outputs, by_numpy)
+        return None if launch.is_borrowed else launch
 
     def fuses(self) -> bool:
         """Whether a program that recurs becomes one loop, in which ``where`` costs little."""
@@ -150,9 +154,16 @@ class Backend:
 
     def root(self, block: Block) -> object:
         """The object that owns the memory of `block`."""
-        while (base := getattr(block, "base", None)) is not None:
-            block = base
+        try:
+            while (base := block.base) is not None:
+                block = base
+        except AttributeError:  # It is no array, but a buffer.
+            pass
         return block
+
+    def locate(self, block: Block) -> tuple[int, int]:
+        """What identifies the allocation of `block`, and its address."""
+        return id(self.root(block)), self.address(block)
 
     def overlaps(self, a: Block, b: Block) -> bool:
         """As `may_overlap`, but it also tells interleaved blocks apart if that is easy."""

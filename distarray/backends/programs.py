@@ -9,6 +9,9 @@ import numpy as np
 
 from distarray.backends.insides import CLIP
 
+NUMBERS = frozenset([bool, int, float, complex, np.float64, np.float32, np.int64, np.int32])
+"""The commonest types of scalar."""
+
 _WEAK = (int, float, complex)
 _CHEAP = {
     *("add", "subtract", "multiply", "negative", "positive", "absolute", "square", "conjugate"),

@@ -11,6 +11,8 @@ from distarray.supervision.deadlock import Wait
 from distarray.supervision.launch import before_finalize, load_mpi, running_mpi
 from distarray.supervision.status import blocking
 
+_FEW = 8
+
 _in_flight: list["Flight"] = []
 
 
@@ -28,7 +30,8 @@ class Flight:
     def __init__(self, awaited: Wait, requests: list[Any], packed: list[Envelope]) -> None:
         self.awaited, self._requests, self._packed = awaited, requests, packed
         _finish_before_finalize()
-        _in_flight[:] = [flight for flight in _in_flight if not flight._test()]
+        if len(_in_flight) >= _FEW:  # Some may never be waited for.
+            _in_flight[:] = [flight for flight in _in_flight if not flight._test()]
         _in_flight.append(self)
 
     def _test(self) -> bool:

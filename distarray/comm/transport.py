@@ -207,37 +207,15 @@ class Transport(Membership):
             complete(*self._post(going, coming, backend))
             del going
 
-    @blocking
-    def swap_strips(
-        self, sends: Addressed, receives: Addressed, backend: Backend, wait: bool, joined: bool
-    ) -> Flight | None:
-        """As `send_receive`, with a message for each strip. Unless it is to `wait`, it only starts.
-
-        `joined` says that it will complete together with the exchange before.
-        """
-        balance = sent = received = 0
-        for peer, (strip,) in sends:
-            balance, sent = balance + hash((self.rank, peer, strip.nbytes)), sent + strip.nbytes
-        for peer, (strip,) in receives:
-            balance -= hash((peer, self.rank, strip.nbytes))
-            received += strip.nbytes
-        self._enter("send_receive", 0, None, None, balance)
-        if trace.traces.get():
-            trace.record("send_receive", sent, received, joined)
-        if sent + received > _ROUND_BYTES or sent + received > config.max_message_bytes:
-            sends, receives = (
-                [
-                    (k, part)
-                    for k, strip in own
-                    for part in self._portions({k: strip}, backend)[0][1]
-                ]
-                for own in (sends, receives)
-            )
-        posted = self._post(_prepare(sends, backend), receives, backend)
-        if wait:
-            complete(*posted)
-            return None
-        return Flight(self.awaited, *posted)
+    def post_strips(
+        self, sends: Addressed, receives: Addressed, backend: Backend
+    ) -> tuple[list[Any], list[Envelope]]:
+        """Start the messages of a `Swap`, which has entered the collective. See `_post`."""
+        going, coming = (
+            [(k, part) for k, strip in own for part in self._portions({k: strip}, backend)[0][1]]
+            for own in (sends, receives)
+        )
+        return self._post(_prepare(going, backend), coming, backend)
 
     def start_exchange(self, sends: Mail, receives: Mail, backend: Backend, name: str) -> Flight:
         """Start sending a snapshot of `sends`; `receives` are filled once the flight is awaited."""

@@ -8,7 +8,6 @@ from which its time is moved back to the lines that asked for it.
 import os
 import resource
 import sys
-from bisect import bisect_left
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import partial
@@ -21,7 +20,7 @@ from distarray.arrays import dispatch, small
 from distarray.arrays.array import DistArray
 from distarray.debug.authorship import PACKAGE, is_own
 from distarray.graph import queue
-from distarray.graph.ops import Op
+from distarray.graph.nodes import Node
 from distarray.primitives.movement.gathering import check_gather
 from distarray.routines.random import drawing
 from distarray.supervision import status, trace
@@ -108,8 +107,6 @@ class Recorder:
         """For each frame that is followed, the state to go back to and when it was entered."""
         self._is_inside = False
         """Whether the innermost of those is distarray's."""
-        self._askers: list[tuple[int, Place]] = []
-        """Lines that have left work in the queue, each with the position of its last operation."""
         self._computed: list[tuple[float, float]] = []
         """When this line has computed, from and until, since the last pass."""
         self._high = _high_water()
@@ -141,17 +138,17 @@ class Recorder:
     def _on_plain(self, reason: str) -> None:
         self._tally.reasons.add(reason)
 
-    def _on_pass(self, ops: list[Op], seconds: float) -> None:
+    def _on_pass(self, ops: list[Node], seconds: float) -> None:
         """Share the computing of a pass among its operations' lines, by what each costs alone."""
         began = self._charge() - seconds
         spent = sum([end - max(start, began) for start, end in self._computed if end > began])
         self._computed.clear()
         self._tally.seconds[COMPUTING] -= spent
-        weights = [op.kernel.cost for op in ops]
+        weights = [op.recipe.kernel.cost for op in ops]
         share = spent / sum(weights)
         for op, weight in zip(ops, weights):
-            later = bisect_left(self._askers, (op.position,))
-            place = self._askers[later][1] if later < len(self._askers) else self._place
+            site = op.site
+            place = (site.code.co_filename, site.line) if is_own(site.scope) else self._place
             self.record.tallies[place].seconds[COMPUTING] += share * weight
         self._mark = perf_counter()
 
@@ -178,10 +175,6 @@ class Recorder:
         """Leave the present line for `place`."""
         tally = self._tally
         self._computed.clear()
-        if not queue.ops:
-            self._askers.clear()
-        elif not self._askers or self._askers[-1][0] < queue.ops[-1].position:
-            self._askers.append((queue.ops[-1].position, self._place))
         if self._traffic.events:
             tally.collectives += len(self._traffic.events)
             tally.bytes_sent += self._traffic.bytes_sent

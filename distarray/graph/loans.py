@@ -24,7 +24,7 @@ class _Loan(NamedTuple):
     adopted: bool
 
 
-_loans: dict[int, dict[int, _Loan]] = {}
+loans: dict[int, dict[int, _Loan]] = {}
 """By allocation, and then by the weak reference whose death ends the loan."""
 
 
@@ -46,14 +46,14 @@ def watch_loans(x: Sharded, watcher: Watcher) -> None:
 def _record(ours: Block, theirs: Block, adopted: bool, backend: Backend) -> None:
     root = id(backend.root(ours))
 
-    def end(weak: Any, loans: Any = _loans) -> None:
+    def end(weak: Any, loans: Any = loans) -> None:
         del loans[root][id(weak)]
         if not loans[root]:
             del loans[root]
 
     weak = ref(ours if adopted else theirs, end)
     pair = (weak, None if theirs is ours else ref(theirs)) if adopted else (ref(ours), weak)
-    _loans.setdefault(root, {})[id(weak)] = _Loan(*pair, adopted)
+    loans.setdefault(root, {})[id(weak)] = _Loan(*pair, adopted)
 
 
 def lend(block: Block, x: Sharded) -> Block:
@@ -67,12 +67,12 @@ def lend(block: Block, x: Sharded) -> Block:
     if _watchers and (x._writeable or backend is not HOST):
         for watcher in _watchers.pop(x._storage, ()):
             watcher.before_loan()
-    loans = list(_loans.get(id(backend.root(block)), {}).values())
+    held = list(loans.get(id(backend.root(block)), {}).values())
     if backend is not HOST:
-        for whole in () if loans else blocks_of(x if x._base is None else x._base):
+        for whole in () if held else blocks_of(x if x._base is None else x._base):
             adopt(whole, backend)
         return block
-    for loan in loans:
+    for loan in held:
         theirs = loan.theirs() if loan.ours() is block and loan.theirs else None
         if theirs is not None and theirs.flags.writeable == x._writeable:
             return theirs
@@ -95,7 +95,7 @@ def adopt(block: Block, backend: Backend) -> Block:
 
 def is_on_loan(root: int) -> bool:
     """Whether the program can reach the allocation `root`."""
-    return root in _loans and any(map(_is_open, list(_loans[root].values())))
+    return root in loans and any(map(_is_open, list(loans[root].values())))
 
 
 def _is_open(loan: _Loan) -> bool:

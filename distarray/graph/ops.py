@@ -1,51 +1,75 @@
-"""Elementwise operations as values, and the memory that they read and write."""
+"""The waiting nodes as a graph on which the scheduler can reason, with the memory that they use."""
 
-from collections.abc import Callable
-from functools import cached_property, lru_cache
+from collections.abc import Collection, Sequence
+from functools import cached_property
 from typing import Any
 
 from distarray.backends.host import Backend, Block
-from distarray.backends.programs import Kernel
-from distarray.graph.sites import Site
-from distarray.layout.boxes import Box, Shape, intersect, within
-from distarray.layout.grid import PLAN_CACHE_SIZE
+from distarray.graph.nodes import Node
+from distarray.layout.boxes import Box, Shape, extents, intersect, within
+from distarray.layout.caches import cached
 
-
-def _gone() -> None:
-    """Stands for a dead weak reference."""
+Cut = tuple[int, Any]
+"""A slot, and the index of a part of its block; None for all of it."""
 
 
 class Region:
-    """A block that fills, or broadcasts to, a box of an operation's index space."""
+    """A block that fills, or broadcasts to, a box of an operation's index space.
 
-    __slots__ = ("array", "block", "box", "key", "root")
-    array: Callable[[], Any]
-    """A weak reference to the array that would keep the block alive if the queue did not."""
+    One that is made without its `block` has memory of its own, which nothing else can reach.
+    """
+
+    __slots__ = ("block", "box", "key", "origin", "root", "shape", "slot", "stored")
     root: int
     """Identifies the allocation, which all views of it have in common."""
     key: Any
     """Equal only for regions that are the same elements at the same indices."""
+    origin: Any
+    """Equal for regions that have the same elements wherever their boxes meet."""
 
-    def __init__(self, box: Box, block: Block, backend: Backend, array: Any = _gone) -> None:
-        self.box, self.array = box, array
-        self.place(block, backend)
+    def __init__(self, slot: int, box: Box, block: Block = None, backend: Any = None) -> None:
+        self.slot, self.box, self.block, self.stored = slot, box, block, True
+        if block is None:
+            self.shape = _shape(box)
+            self.detach()
+            return
+        self.shape, self.root = block.shape, id(backend.root(block))
+        address, strides = backend.address(block), block.strides
+        self.origin = self.key = address, strides, self.shape, block.dtype, box
+        if self.shape == _shape(box):
+            start = address - sum([first * step for (first, _), step in zip(box, strides)])
+            self.origin = start, strides, block.dtype
 
-    def place(self, block: Block, backend: Backend) -> None:
-        """Make `block` the region's memory."""
-        self.block, self.root = block, id(backend.root(block))
-        self.key = backend.address(block), block.strides, block.shape, block.dtype, self.box
+    def detach(self) -> None:
+        """Note that the slot is to get memory of its own."""
+        self.root, self.key = ~self.slot, (self.slot,)
+        self.origin = self.key
 
-    def at(self, cell: Box) -> Block:
+    def at(self, cell: Box) -> Cut:
         """The part of the block in `cell`."""
-        return (
-            self.block if cell == self.box else self.block[_cut(cell, self.box, self.block.shape)]
-        )
+        return self.slot, None if cell == self.box else _cut(cell, self.box, self.shape)
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+class Number:
+    """An operand that is no array."""
+
+    __slots__ = ("key", "slot")
+
+    def __init__(self, slot: int, value: Any) -> None:
+        self.slot, self.key = slot, id(value)
+
+    def at(self, cell: Box) -> Cut:
+        """It is the same in every cell."""
+        return self.slot, None
+
+
+@cached
 def _cut(cell: Box, box: Box, shape: Shape) -> tuple[Any, ...]:
     own = within(cell, box)[len(box) - len(shape) : -1]
     return (*[slice(None) if n == 1 else part for n, part in zip(shape, own)], ...)
+
+
+_shape = cached(extents)
 
 
 class Patchwork(tuple[Region, ...]):
@@ -61,74 +85,70 @@ class Patchwork(tuple[Region, ...]):
         return self[_piece_number(cell, self.boxes)]
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+@cached
 def _piece_number(cell: Box, boxes: tuple[Box, ...]) -> int:
     return next((k for k, box in enumerate(boxes) if intersect(box, cell) is not None), -1)
 
 
 class Op(Region):
-    """A kernel over a box. Its `block` is None until it is stored, and then it is just a region.
+    """A node with its inputs. Once it is `stored`, it is just a region.
 
-    Its inputs are regions, other operations, patchworks or scalars. One with a `target` writes
+    Its inputs are regions, other operations, patchworks or numbers. One with a `target` writes
     there, and nothing reads it. Any other is stored only if that turns out to be needed.
     """
 
     __slots__ = (
-        *("backend", "cost", "dtype", "inputs", "kernel", "order", "regions", "runs", "site"),
-        *("expires", "position", "reader", "target", "until", "watched"),
+        *("alive", "backend", "computed", "cost", "inputs", "kernel", "node", "order", "regions"),
+        *("expires", "position", "reader", "target", "until"),
     )
-    position: int
-    site: Site
-    watched: frozenset[str] | None
-    """The floating-point errors to warn of; None leaves that to NumPy."""
+    alive: bool
+    """Whether the program still has the array that it stands for."""
     expires: float
     until: float
     reader: float
     """These three are the scheduler's."""
 
-    def __init__(
-        self,
-        kernel: Kernel,
-        inputs: list[Any],
-        box: Box,
-        order: tuple[int, ...],
-        backend: Backend,
-        target: Region | None = None,
-    ) -> None:
-        self.kernel, self.inputs, self.dtype, self.target = kernel, inputs, kernel.dtype, target
-        self.box, self.order, self.backend = box, order, backend
-        self.block, self.array, self.watched = None, _gone, None
-        self.runs = self.position = 0
+    def __init__(self, node: Node, inputs: list[Any], target: Region | None, position: int) -> None:
+        recipe = node.recipe
+        super().__init__(node.slot, recipe.box)
+        self.node, self.inputs, self.target, self.position = node, inputs, target, position
+        self.kernel, self.order, self.backend = recipe.kernel, recipe.order, recipe.backend
+        self.stored, self.alive, self.computed = False, False, node.computed
         self.regions: list[Any] = []
         """The regions and operations among the inputs, those of patchworks included."""
-        self.cost = kernel.cost
+        self.cost = self.kernel.cost
         """What computing it anew would take, in passes over memory."""
         for x in inputs:
             if type(x) is Patchwork:
                 self.regions += x
                 x = x[0]
-            elif isinstance(x, Region):
-                self.regions.append(x)
-            else:
+            elif type(x) is Number:
                 continue
-            self.cost += (
-                x.cost if type(x) is Op and x.block is None else x.block.shape == _shape(x.box)
-            )
-
-    def forget_array(self) -> None:
-        """Note that the array which stood for this operation has moved on to another."""
-        self.array = _gone
-
-    def warn(self, words: str) -> None:
-        """Warn of a floating-point error, once, if that was asked for."""
-        if self.watched and words in self.watched:
-            self.watched -= {words}
-            self.site.warn(f"{words} encountered in {self.kernel.name}")
+            else:
+                self.regions.append(x)
+            self.cost += x.cost if type(x) is Op else x.shape == _shape(x.box)
 
 
-@lru_cache(PLAN_CACHE_SIZE)
-def _shape(box: Box) -> Shape:
-    return tuple([stop - start for start, stop in box])
+def graph_of(nodes: Sequence[Node], values: Sequence[Any], alive: Collection[int] = ()) -> list[Op]:
+    """An operation for each of the waiting `nodes`, whose operands are among `values`."""
+    ops: dict[int, Op] = {}
+    regions: dict[tuple[int, Box], Region] = {}
+
+    def piece(slot: int, box: Box | None, backend: Backend) -> Any:
+        if box is None:
+            return Number(slot, values[slot])
+        found = ops.get(slot) or regions.get((slot, box))
+        return found or regions.setdefault((slot, box), Region(slot, box, values[slot], backend))
+
+    for position, node in enumerate(nodes, 1):
+        recipe, slots, inputs = node.recipe, iter(node.sources), []
+        for boxes in recipe.operands:
+            pieces = [piece(next(slots), box, recipe.backend) for box in boxes]
+            inputs.append(pieces[0] if len(pieces) == 1 else Patchwork(pieces))
+        target = piece(next(slots), recipe.box, recipe.backend) if node.writes else None
+        op = ops[node.slot] = Op(node, inputs, target, position)
+        op.alive = node.slot in alive
+    return list(ops.values())
 
 
 def chain_of(roots: list[Op], known: Any = ()) -> list[Op]:
@@ -137,7 +157,7 @@ def chain_of(roots: list[Op], known: Any = ()) -> list[Op]:
     seen = set(found)
     for op in found:
         for x in op.regions:
-            if x.block is None and x not in seen and x not in known:
+            if not x.stored and x not in seen and x not in known:
                 seen.add(x)
                 found.append(x)
     return found

@@ -1,192 +1,121 @@
 """A pass: operations over one box that run as one loop, each element being visited once."""
 
-from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache
+from collections.abc import Iterable
 from itertools import pairwise, product
-from math import prod
 from operator import attrgetter
 from typing import Any
 
-from distarray.backends.host import Block
-from distarray.backends.programs import Program, cast_to, kernel_of
-from distarray.backends.tiles import shaped
-from distarray.graph.ops import Op, Patchwork, Region
+from distarray.backends.programs import Program
+from distarray.graph import steps
+from distarray.graph.nodes import Node
+from distarray.graph.ops import Number, Op, Patchwork, Region
+from distarray.graph.steps import Launch, Step, Stream
 from distarray.layout.boxes import Box, extents, intersect, volume
-from distarray.layout.grid import PLAN_CACHE_SIZE
-from distarray.layout.plans.tiles import Tile, plan_tiles
+from distarray.layout.caches import cached, charge
+from distarray.layout.plans.tiles import plan_tiles
 
-Error = tuple[Op, str]
-"""An operation, and NumPy's words for a floating-point error."""
-
-SMALL_SHARE = 8
-"""An input is cheap to copy if it is at most this fraction of the result."""
-
-arrivals: list[Callable[[], None]] = []
-"""Waits for the halos that are in flight."""
-
-
-def await_halos() -> None:
-    """Block until all halos have arrived. That needs nothing more of the other ranks."""
-    while arrivals:
-        arrivals[0]()
-        del arrivals[0]
-
-
-def copy_of(x: Op, target: Region) -> Op:
-    """The operation that copies `x` to `target`."""
-    kernel = kernel_of(cast_to(x.dtype), (x.dtype,), x.dtype, x.dtype)
-    copy = Op(kernel, [x], target.box, x.order, x.backend, target)
-    copy.watched = frozenset()
-    return copy
-
-
-def fresh_region(op: Op) -> Region:
-    """New memory for the result of `op`."""
-    block = op.backend.empty_in_order(extents(op.box), op.dtype, op.order)
-    return Region(op.box, block, op.backend)
-
-
-def overwrites_input(op: Op, chain: Iterable[Op]) -> bool:
-    """Whether the write `op` changes elements that its `chain` reads at other indices.
-
-    Small inputs of that kind, such as a row of the target, are copied instead; so call it only
-    when `op` is next to run.
-    """
-    target, backend = op.target, op.backend
-    if target is None:
-        return False
-    for x in [x for each in chain for x in each.regions if x.block is not None]:
-        elsewhere = x.root == target.root and x.key != target.key and _origin(x) != _origin(target)
-        if elsewhere and backend.overlaps(x.block, target.block):
-            if x.block.size * SMALL_SHARE > target.block.size:
-                return True
-            x.place(x.block.copy("K"), backend)
-    return False
-
-
-def _origin(region: Region) -> Any:
-    """What maps indices to addresses, if the block is not broadcast."""
-    address, strides, shape, dtype, box = region.key
-    start = address - sum([first * step for (first, _), step in zip(box, strides)])
-    return (start, strides, dtype) if shape == extents(box) else region
+_LAUNCH_BYTES, _OPERAND_BYTES = 1 << 10, 1 << 7
 
 
 class Pass:
-    """Computes `results`, each into its region. `ops` are they and all that they need.
+    """Computes `results`, each into its region. `ops` are they and all that they need."""
 
-    If it is `staged`, the results go to fresh memory first, and are then copied to their regions.
-    """
-
-    def __init__(self, ops: Iterable[Op], results: dict[Op, Region], staged: bool = False) -> None:
-        self.ops = sorted(ops, key=attrgetter("position"))
-        self._finals = results if staged else {}
-        self.results = {op: fresh_region(op) for op in results} if staged else results
-        self.box = next(iter(results.values())).box
-        self._backend, self._order = self.ops[-1].backend, self.ops[-1].order
+    def __init__(self, ops: Iterable[Op], results: dict[Op, Region]) -> None:
+        self.ops, self._results = sorted(ops, key=attrgetter("position")), results
+        self._box, self._last = next(iter(results.values())).box, self.ops[-1]
         self._patchworks = [x for op in self.ops for x in op.inputs if type(x) is Patchwork]
-        self._branching = [x for x in self._patchworks if x[0].block is None]
-        self._traces: dict[tuple[bool, ...], _Trace] = {}
+        self._branching = [x for x in self._patchworks if not x[0].stored]
+        self._listings: dict[tuple[bool, ...], _Listing] = {}
+        watched: list[Any] = [op.node.watch.words for op in self.ops]
+        self._words = None if None in watched else frozenset().union(*watched)
 
-    def run(self, box: Box | None = None) -> None:
+    def launches(self, box: Box | None = None) -> list[Step]:
         """Compute `box`, by default all. What needs no halo comes first, while halos travel."""
-        box, patchworks = box or self.box, self._patchworks
-        cut = patchworks and _cells(box, frozenset([x.boxes for x in patchworks]))
+        box, found = box or self._box, list[Step]()
+        cut = self._patchworks and _cells(box, frozenset([x.boxes for x in self._patchworks]))
         for cell, waits in cut or [(box, False)]:
-            if waits and arrivals:
-                await_halos()
-            self._run_cell(cell)
-        for op, region in self._finals.items():
-            region.block[...] = self.results[op].block
+            if waits and steps.await_halos not in found:
+                found.append(steps.await_halos)
+            found.append(self._launch(cell))
+        return found
 
-    def stream(self, last: Op) -> Iterator[tuple[Tile, Block]]:
-        """Run a tile at a time, and yield each tile of `last`, which is not stored."""
-        backend, box = self._backend, self.box
-        tiling = plan_tiles(extents(box), last.order, backend.fold_elements)
-        flat = backend.empty((prod(tiling[0].shape),), last.dtype)
-        window, shape = self.results[last], None
-        for tile in tiling:
-            if tile.shape != shape:
-                shape = tile.shape
-                window.block = shaped(flat, shape, last.order)
+    def stream(self, slot: int) -> Step:
+        """Run a tile at a time, and give each tile of the last result to the function in `slot`."""
+        last, box, tiles = self._last, self._box, []
+        window = self._results[last]
+        for tile in plan_tiles(extents(box), last.order, last.backend.fold_elements):
             window.box = tuple([(a + at, b + at) for (a, b), (at, _) in zip(tile.box, box)])
-            self.run(window.box)
-            yield tile, window.block
+            window.shape = tile.shape
+            tiles.append((tile, self.launches(window.box)))
+        return Stream(slot, window.slot, list(tiles), last.backend, last.kernel.dtype, last.order)
 
-    def _run_cell(self, cell: Box) -> None:
-        branches = tuple([x.piece(cell).block is None for x in self._branching])
-        trace = self._traces.get(branches)
-        if trace is None:
+    def _launch(self, cell: Box) -> Launch:
+        branches = tuple([x.piece(cell).stored for x in self._branching])
+        listing = self._listings.get(branches)
+        if listing is None:
             ops = self._reached(cell) if branches else self.ops
-            trace = self._traces[branches] = _Trace(ops, self.results, cell)
-        inputs = [
-            x.piece(cell).at(cell) if type(x) is Patchwork else x.at(cell) if located else x
-            for x, located in trace.sources
-        ]
-        outputs = [region.at(cell) for region in trace.targets]
-        report = None if self.ops[-1].watched is None else trace.report
-        self._backend.run_program(trace.program, inputs, outputs, self._order, report)
+            listing = self._listings[branches] = _Listing(ops, self._results, cell)
+        cuts = [(x.piece(cell) if type(x) is Patchwork else x).at(cell) for x in listing.operands]
+        charge(_LAUNCH_BYTES + _OPERAND_BYTES * len(cuts))
+        last = self._last
+        return Launch(listing.program, cuts, last.order, last.backend, listing.nodes, self._words)
 
     def _reached(self, cell: Box) -> list[Op]:
-        needed = set(self.results)
+        needed = set(self._results)
         for op in reversed(self.ops):
             if op in needed:
                 pieces = [x.piece(cell) if type(x) is Patchwork else x for x in op.inputs]
                 needed.update([x for x in pieces if type(x) is Op])
         return [op for op in self.ops if op in needed]
 
-    def errors(self) -> list[Error]:
-        """The floating-point errors that the operations have met."""
-        return [error for trace in self._traces.values() for error in trace.errors]
 
-
-class _Trace:
+class _Listing:
     """Operations as a program, in which equal steps and equal inputs stand once."""
 
     def __init__(self, ops: list[Op], results: dict[Op, Region], cell: Box) -> None:
-        self.sources: list[tuple[Any, bool]] = []
-        self.errors: dict[Error, None] = {}
-        self._ops: list[list[Op]] = []
+        self.operands: list[Any] = []
+        """The program's inputs, and then its outputs."""
+        self.nodes: list[list[Node]] = []
         numbers: dict[Any, int] = {}
-        steps: dict[Any, int] = {}
+        program: dict[Any, int] = {}
         written: dict[Any, tuple[int, Region]] = {}
         for op in ops:
             kernel, arguments = op.kernel, []
             for k, x in enumerate(op.inputs):
-                if type(x) is Patchwork and x.piece(cell).block is None:
+                if type(x) is Patchwork and not x.piece(cell).stored:
                     x = x.piece(cell)
-                if located := isinstance(x, Region):
-                    key = x if x.block is None else x.key
-                    if x.block is not None and not x.block.ndim:
-                        key = key, kernel.takes and kernel.takes[k]
-                elif type(x) is Patchwork:
-                    key = tuple([piece.key for piece in x if piece.block is not None])
-                else:  # By their text, since 0.0 == -0.0.
-                    key = repr(x), type(x), kernel.takes and kernel.takes[k]
+                key = _identity(x, kernel.takes and kernel.takes[k])
                 number = numbers.get(key)
                 if number is None:
-                    number = numbers[key] = ~len(self.sources)
-                    self.sources.append((x, located))
+                    number = numbers[key] = ~len(self.operands)
+                    self.operands.append(x)
                 arguments.append(number)
             number = arguments[0]
-            if kernel.name != "cast" or number < 0 or self._ops[number][0].dtype != op.dtype:
-                number = steps.setdefault((kernel, tuple(arguments)), len(steps))
-                if number == len(self._ops):
-                    self._ops.append([])
-                self._ops[number].append(op)
+            if kernel.name != "cast" or number < 0 or self.nodes[number][0].dtype != kernel.dtype:
+                number = program.setdefault((kernel, tuple(arguments)), len(program))
+                if number == len(self.nodes):
+                    self.nodes.append([])
+                self.nodes[number].append(op.node)
             numbers[op] = number
             if region := results.get(op):
                 numbers[region.key] = number
                 written[region.key] = number, region
-        roots = {x.root for op in ops for x in op.regions if x.block is not None}
-        outputs, self.targets = zip(*written.values())
-        in_place = any([region.root in roots for region in self.targets])
-        self.program = Program(tuple(steps), outputs, in_place)
-
-    def report(self, number: int, words: str) -> None:
-        self.errors.update({(op, words): None for op in self._ops[number]})
+        roots = {x.root for op in ops for x in op.regions if x.stored}
+        outputs, targets = zip(*written.values())
+        self.operands += targets
+        self.program = Program(tuple(program), outputs, any([x.root in roots for x in targets]))
 
 
-@lru_cache(PLAN_CACHE_SIZE)
+def _identity(x: Any, taken_as: Any) -> Any:
+    """Equal for inputs that one operand of a program can serve."""
+    if type(x) is Patchwork:
+        return tuple([piece.key for piece in x if piece.stored])
+    if type(x) is Number or not x.shape:
+        return x.key, taken_as
+    return x.key if x.stored else x
+
+
+@cached
 def _cells(box: Box, patchworks: frozenset[tuple[Box, ...]]) -> list[tuple[Box, bool]]:
     """Cut `box` so that no cell has two pieces of an operand, and tell if each may need a halo."""
     parts = [box, *filter(None, [intersect(piece, box) for own in patchworks for piece in own])]

@@ -1,178 +1,193 @@
 """This rank's elementwise work that has yet to run.
 
-Nothing here sends. Which arrays are still alive may differ between ranks, so it decides what a rank
-computes and stores, and nothing else.
+Nothing here sends. Which arrays are still alive, and what the trie remembers, may differ between
+ranks. So they decide what a rank computes and stores, and nothing else.
 """
 
 import threading
-import time
 from collections.abc import Callable, Collection, Iterator
-from itertools import count
-from operator import attrgetter
-from typing import Any
+from itertools import repeat
+from operator import call, is_
+from time import perf_counter
+from typing import Any, NoReturn
 
 from distarray.backends.host import Block
-from distarray.backends.programs import select
-from distarray.graph.ops import Op, Region, chain_of
-from distarray.graph.passes import Error, Pass, arrivals, await_halos, copy_of, fresh_region
-from distarray.graph.schedule import Group, choose
-from distarray.graph.sites import Site, current_site
-from distarray.layout.boxes import Box, extents, volume
+from distarray.graph import aliasing
+from distarray.graph.lowering import Remainder, Request, Schedule, lower, remainder_of
+from distarray.graph.nodes import EMPTY, Node
+from distarray.graph.steps import arrivals, await_halos, errors
+from distarray.graph.tokens import Storage, Token, anchor, token_for
+from distarray.layout.boxes import Box
+from distarray.layout.caches import charge
 from distarray.layout.grid import SMALL_BLOCK
 from distarray.layout.plans.tiles import Tile
 
 Consumer = Callable[[Iterator[tuple[Tile, Block]]], Any]
 
 large = SMALL_BLOCK
-"""From this many elements a block on, work is worth deferring."""
+"""From this many elements a block on, work is worth deferring even if it is done only once."""
 
-_LONGEST = 512
-_LOOP_LENGTH = 32
-"""A queue this long runs when a loop comes round, so that the same chains keep recurring."""
-_ORPHAN_BLOCKS, _ORPHAN_BYTES = 3, 1 << 23
-"""How much memory the queue alone may keep alive: the larger of these."""
+ops: list[Node] = []
+"""The waiting nodes, in the order of their calls."""
+values: list[Any] = []
+"""A value in each even slot, and its tag after it.
 
-ops: list[Op] = []
+A block has its `Storage`, a number its ``id``, and a waiting node, whose value is None, a weak
+reference to the array that it stands for.
+"""
 written: set[int] = set()
-"""The allocations that queued operations write to."""
-read: dict[int, tuple[Callable[[], Any], int]] = {}
-"""The allocations that they read or write, each with `Region.array` and its bytes."""
-observers: list[Callable[[list[Op], float], None]] = []
-"""Each is told the operations of every pass, and the seconds that it took."""
+"""The allocations that waiting nodes write to."""
+observers: list[Callable[[list[Node], float], None]] = []
+"""Each is told the nodes of every pass, and the seconds that it took."""
 
 lock = threading.RLock()
-_positions = count(1)
-_position = attrgetter("position")
+
+_WRITES, _EVERYTHING = Request(), Request(None)
+_MOST_SCHEDULES = 64
+"""For one position. A loop whose views move past each other has new distances at every step."""
 
 
 class _State:
-    running = False
-    seen: set[Site] = set()  # noqa: RUF012
-    loop_head: Site | None = None
-    length = 0
-    """How many operations have been submitted since the queue last ran."""
+    __slots__ = ("calls", "epoch", "position", "replayed")
+
+    def __init__(self) -> None:
+        self.position = EMPTY
+        self.epoch = 1
+        """It changes whenever the queue runs, and is 0 meanwhile."""
+        self.calls = self.replayed = 0
+        """How many elementwise calls on sharded arrays were not replayed, and how many were."""
 
 
-def make_room() -> Site:
-    """Run the queue if it has grown long. Returns the site of the operation that is to come."""
-    site = current_site()
-    if _State.running:
-        _refuse_reentry()
-    if _State.loop_head is None and site in _State.seen:
-        _State.loop_head = site
-    if len(ops) >= _LONGEST or (site is _State.loop_head and _State.length >= _LOOP_LENGTH):
-        synchronize()
-    _State.seen.add(site)
-    return site
+state = _State()
 
 
-def submit(*new: Op) -> None:
-    """Queue operations, of which the last needs the others. They may run before this returns."""
-    known = len(read)
-    for op in new:
-        op.position = next(_positions)
-        ops.append(op)
-        _note_memory(op)
-    _State.length += len(new)
-    if len(read) > max(known, _ORPHAN_BLOCKS):
-        orphans = sum([size for array, size in read.values() if array() is None])
-        if orphans > max(_ORPHAN_BYTES, _ORPHAN_BLOCKS * volume(op.box) * op.dtype.itemsize):
-            synchronize()
-
-
-def _note_memory(op: Op) -> None:
-    for x in op.regions:
-        if x.block is not None:
-            read[x.root] = x.array, x.block.nbytes
-    if (x := op.target) is not None:
-        written.add(x.root)
-        read[x.root] = x.array, x.block.nbytes
-
-
-def _refuse_reentry() -> None:
+def refuse_reentry() -> NoReturn:
+    """Raise because the queue is in the middle of something."""
     raise RuntimeError(
         "a signal handler or finaliser used a distributed array while deferred work was running; "
         "set a flag there, as stop_flag() does, and act on it in the main loop"
     )
 
 
-def run(
-    wanted: Collection[Op] = (), changing: Collection[int] = (), consume: Consumer | None = None
-) -> Any:
-    """Do the queued writes, store what is `wanted`, and free the allocations `changing` of readers.
-
-    With `consume`, the last operation is not stored: `consume` gets its tiles, and its answer is
-    returned.
-    """
-    answer, errors = None, list[Error]()
+def run(request: Request = _WRITES, consume: Consumer | None = None) -> Any:
+    """Do the queued writes and what `request` says. Returns its answer, if it has one."""
     with lock:
-        if _State.running:
-            _refuse_reentry()
+        if not (epoch := state.epoch):
+            refuse_reentry()
         if not ops:
             return await_halos()
-        streamed = ops[-1] if consume else None
-        chosen, staying = choose(ops, set(wanted), changing)
-        chosen.reverse()
         try:
-            _State.running = True
-            ops.clear()  # Blocks that only finished operations read are freed on the way.
-            while chosen:
-                group = Group(chosen[-1])
-                while len(group.roots) < len(chosen) and group.admit(chosen[-1 - len(group.roots)]):
-                    pass
-                last = streamed if group.roots[-1] is streamed else None
-                answer = _run_group(group, errors, last, consume)
-                del chosen[-len(group.roots) :]
-            await_halos()
+            state.epoch = 0
+            answer = _follow(_schedule_for(request), consume)
         finally:
-            left = [op for op in chosen if op.inputs and op is not streamed]
-            ops[:] = sorted(chain_of(left + staying), key=_position) if chosen else staying
-            _State.running, _State.loop_head, _State.length = False, None, 0
-            for memory in (_State.seen, written, read):
-                memory.clear()
-            for op in ops:
-                _note_memory(op)
-    for op, words in errors:
-        op.warn(words)
+            state.epoch = epoch + 1
+        if arrivals and not request.part:  # A part is for a halo that is to travel with them.
+            await_halos()
+    while errors:
+        del errors[error := next(iter(errors))]
+        node, words = error
+        if node.watch.words and words in node.watch.words:
+            node.site.warn(f"{words} encountered in {node.recipe.kernel.name}", node.watch)
     return answer
 
 
-def _run_group(group: Group, errors: list[Error], last: Op | None, consume: Any) -> Any:
-    start, first = time.perf_counter(), group.roots[0]
-    if first.kernel.function is select:
-        _store(first, select(*[x.block for x in first.inputs]))
-        return _observe([first], start)
-    results = {op: op.target or fresh_region(op) for op in group.results()}
-    work, answer = Pass(group.ops, results, staged=group.closed), None
+def _operands() -> aliasing.Operands:
+    position = state.position
+    position.operands = position.operands or aliasing.operands_of(ops)
+    operands: aliasing.Operands = position.operands
+    return operands
+
+
+def _schedule_for(request: Request) -> Schedule:
+    schedules, operands = state.position.schedules, state.position.operands or _operands()
+    dropped = tuple(map(is_, map(call, operands.arrays(values)), repeat(None)))
+    schedule: Schedule | None
+    schedule = schedules.get(key := (request, dropped, aliasing.distances(operands, values)))
+    if schedule is None:
+        general = request, dropped, aliasing.relations(operands, values)
+        alive = [node.slot for node, is_dropped in zip(ops, dropped) if not is_dropped]
+        schedule = schedules.get(general) or lower(ops, values, alive, request)
+        if general not in schedules or len(schedules) < _MOST_SCHEDULES:
+            charge(32 * len(values))
+            schedules[general] = schedules[key] = schedule
+    return schedule
+
+
+def _follow(schedule: Schedule, consume: Consumer | None) -> Any:
+    answer, done = len(values), 0
     try:
-        if last:
-            answer = consume(work.stream(last))
-        else:
-            work.run()
+        values.extend((consume, None))
+        for steps, nodes, stores, spent in schedule.stages:
+            start = perf_counter() if observers else 0
+            for step in steps:
+                step(values)
+            done += 1
+            for node in stores:
+                _hand_over(node)
+            for slot in spent:
+                values[slot] = None
+            for observe in observers:
+                observe(nodes, perf_counter() - start)
     except BaseException:
-        # Anything else can be tried again.
-        for op in [op for op in results if op.target and op is not last]:
-            op.inputs = op.regions = []
-            op.site.warn("a deferred write was interrupted, and left its target half updated")
+        _recover(schedule, done, answer)
         raise
-    errors += work.errors()
-    _observe(work.ops, start)
-    for op, region in results.items():
-        _store(op, region.block)
-    return answer
+    result = values[answer]
+    _keep(schedule.remainder)
+    return result
 
 
-def _observe(done: list[Op], start: float) -> None:
-    for observe in observers:
-        observe(done, time.perf_counter() - start)
+def _hand_over(node: Node) -> None:
+    """Give a block that has just been computed its storage, and its array if that is alive."""
+    block, array = values[node.slot], values[node.slot + 1]()
+    anchor(storage := Storage(), block, node.recipe.backend, array)
+    values[node.slot + 1] = storage
+    if array is not None:
+        array._held, array._storage = block, storage
+        array._token = token_for(array._form, block.strides, 0)
 
 
-def _store(op: Op, block: Block) -> None:
-    op.inputs = op.regions = []
-    if op.target is None:
-        op.place(block, op.backend)
-        if (array := op.array()) is not None:
-            array._computed(block)
+def _recover(schedule: Schedule, done: int, count: int) -> None:
+    """The stage after those `done` was cut short. All but its writes can be tried again."""
+    stages = schedule.stages[done:]
+    left = {node.slot: node for stage in stages for node in stage.nodes if node.slot < count}
+    lost = [n for stage in stages[:1] for n in stage.nodes if n.writes or n.watch.words is None]
+    for node in lost:
+        del left[node.slot]
+    left |= {node.slot: node for node in schedule.staying}
+    nodes = [left[slot] for slot in sorted(left)]
+    # Some blocks have been stored or copied. With new tokens they match no known schedule.
+    blocks = [s for node in nodes for s in node.sources if type(values[s + 1]) is Storage]
+    for slot in left:
+        values[slot] = None
+    _keep(remainder_of(nodes, {slot: Token(True) for slot in blocks}))
+    written.update([values[node.sources[-1] + 1].root for node in ops if node.writes])
+    for node in lost:
+        if node.watch.words is not None:
+            message = "a deferred write was interrupted, and left its target half updated"
+            node.site.warn(message, node.watch)
+
+
+def _keep(remainder: Remainder) -> None:
+    """Leave only `remainder` in the queue."""
+    state.position, ops[:], values[:] = remainder.position, remainder.nodes, remainder.pick(values)
+    written.clear()
+    for node in ops:
+        if (array := values[node.slot + 1]()) is not None:
+            array._held, array._token = node, token_for(array._form, None, node.slot)
+
+
+def store(x: Any) -> None:
+    """Compute the block of `x`, unless another thread just has."""
+    with lock:
+        if type(x._held) is Node:
+            run(Request((x._held.slot,)))
+
+
+def free(roots: Collection[int]) -> None:
+    """Run all work that has yet to read or write the allocations `roots`."""
+    with lock:
+        if slots := [slot for slot, _, _ in _operands().blocks if values[slot + 1].root in roots]:
+            run(Request((), tuple(slots)))
 
 
 def synchronize() -> None:
@@ -185,36 +200,15 @@ def synchronize() -> None:
     >>> y = 2 * da.ones(100_000) + 1
     >>> da.synchronize()
     """
-    if ops or arrivals or _State.running:
-        with lock:
-            run([op for op in ops if op.array() is not None])
+    if ops or arrivals or not state.epoch:
+        run(_EVERYTHING)
 
 
-def stream(x: Op, consume: Consumer) -> Any:
+def stream(x: Node, consume: Consumer) -> Any:
     """What `consume` makes of the tiles of `x`, which need not be stored for that."""
-    with lock:
-        window = Region(x.box, x.backend.empty((0,), x.dtype), x.backend)
-        ops.append(copy_of(x, window))
-        ops[-1].position, ops[-1].site = next(_positions), x.site
-        return run(consume=consume)
+    return run(Request(stream=(x.slot, x.recipe.backend.fold_elements)), consume)
 
 
-def compute_part(x: Op, box: Box) -> Block:
-    """A copy of the values of `x` in a small `box`."""
-    with lock:
-        if written and any([r.block is not None and r.root in written for r in _regions(x)]):
-            run()
-        if picks := [op for op in chain_of([x]) if op.inputs and op.kernel.function is select]:
-            run(picks)
-        if x.block is not None:
-            return x.backend.copy(x.at(box))
-        part = Region(box, x.backend.empty(extents(box), x.dtype), x.backend)
-        work = Pass(chain_of([x]), {x: part})
-        work.run()
-    for op, words in work.errors():
-        op.warn(words)
-    return part.block
-
-
-def _regions(x: Op) -> list[Region]:
-    return [region for op in chain_of([x]) for region in op.regions]
+def compute_part(x: Node, box: Box) -> Block:
+    """A C-ordered copy of the values of `x` in a small `box`."""
+    return run(Request(part=(x.slot, box)))

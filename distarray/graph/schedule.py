@@ -4,11 +4,13 @@ from collections.abc import Collection, Iterator
 from math import inf
 
 from distarray.backends.programs import select
+from distarray.graph import nodes
 from distarray.graph.ops import Op, Patchwork, Region, chain_of
-from distarray.graph.passes import overwrites_input
 
 STORING_COST = 2.5
 """What writing a block and reading it back costs, in passes over memory."""
+SMALL_SHARE = 8
+"""An input is cheap to copy if it is at most this fraction of the result."""
 
 
 def choose(
@@ -23,13 +25,15 @@ def choose(
     _note_expiry(queued, changing)
     chosen, staying = [], []
     for op in reversed(queued):
-        now, later = op.reader, op.until == inf or op.array() is not None or op in wanted
+        now, later = op.reader, op.until == inf or op.alive or op in wanted
         if op.target is None and not (now or later):
             continue
         op.until = inf if later else op.until
-        shared = now == inf or (now and later and (op.runs or op.kernel in op.site.reused))
-        if now and op.runs and op.cost > STORING_COST:
-            op.site.reused.add(op.kernel)
+        reused = op.node.site.reused
+        shared = now == inf or (now and later and (op.computed or op.kernel in reused))
+        if now and op.computed and op.cost > STORING_COST and op.kernel not in reused:
+            reused.add(op.kernel)
+            nodes.forget()  # The schedule that did not store it would be replayed.
         stored = op.expires < op.until or (shared and op.cost > STORING_COST) or op in wanted
         stored = stored or (now > 0 and op.kernel.function is select)
         until = op.until
@@ -38,9 +42,9 @@ def choose(
             now = until = op.position
         elif later:
             staying.append(op)
-            op.runs += bool(now)
+            op.computed |= bool(now)
         for x in op.regions:
-            if x.block is None:
+            if not x.stored:
                 x.until = max(x.until, until)
                 x.reader = inf if now and x.reader not in (0, now) else now or x.reader
     return chosen[::-1], staying[::-1]
@@ -57,7 +61,7 @@ def _note_expiry(queued: list[Op], changing: Collection[int]) -> None:
     for op in queued:
         op.expires, op.until, op.reader = inf, 0, 0
         for x in op.regions if writes else ():
-            if x.block is None:
+            if not x.stored:
                 op.expires = min(op.expires, x.expires)
             elif x.root in writes:
                 op.expires = min([op.expires, *[at for at in writes[x.root] if at > op.position]])
@@ -69,8 +73,25 @@ class Group:
     def __init__(self, first: Op) -> None:
         self.roots = [first]
         self.ops = dict.fromkeys(chain_of([first]))
-        self.closed = first.kernel.function is select or overwrites_input(first, self.ops)
-        """Whether it has to run by itself."""
+        self.snapshots: list[int] = []
+        """The slots of small inputs that the first operation overwrites, such as a row."""
+        self.staged = self._overwrites_input()
+        """Whether it overwrites a large one, and so has to be computed in new memory first."""
+        self.closed = self.staged or first.kernel.function is select
+
+    def _overwrites_input(self) -> bool:
+        target, backend = self.roots[0].target, self.roots[0].backend
+        if target is None:
+            return False
+        inputs = dict.fromkeys([x for op in self.ops for x in op.regions if x.stored])
+        elsewhere = [x for x in inputs if x.root == target.root and x.origin != target.origin]
+        changed = [x for x in elsewhere if backend.overlaps(x.block, target.block)]
+        if any([x.block.size * SMALL_SHARE > target.block.size for x in changed]):
+            return True
+        for x in changed:
+            x.detach()
+            self.snapshots.append(x.slot)
+        return False
 
     def admit(self, op: Op) -> bool:
         """Add `op`, unless an element could then be read or written out of turn."""
@@ -99,7 +120,7 @@ def _clash(like: Op, target: Region, ops: list[Op]) -> bool:
     for op in ops:
         for x in (*op.inputs, op.target):
             for part in x if type(x) is Patchwork else (x,) if isinstance(x, Region) else ():
-                if part.block is None or part.root != target.root:
+                if not part.stored or part.root != target.root:
                     continue
                 same = part is x and part.key == target.key
                 if not same and like.backend.overlaps(part.block, target.block):

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self, TypeVar
-from weakref import ref
 
 from distarray.backends.host import Block, DType
 from distarray.comm.mesh import DeviceMesh
 from distarray.graph import queue
-from distarray.graph.ops import Region
-from distarray.graph.storage import UNSHARED, Storage, settle
+from distarray.graph.storage import DEFERRED, UNSHARED, Storage, settle, storage_of
+from distarray.graph.tokens import Token, anchor, token_for
 from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import Box, extents
-from distarray.layout.grid import PLAN_CACHE_SIZE, GridLayout, replicated_layout
+from distarray.layout.caches import Cache
+from distarray.layout.grid import GridLayout, replicated_layout
 from distarray.layout.strides import Strides, compact, memory_order
 
 _WRITEABLE = 0x0400
@@ -38,19 +38,13 @@ class Form:
         """What is known of indexing such an array."""
 
 
-_forms: dict[Any, Form] = {}
+_forms: Cache[Any, Form] = Cache()
 
 
 def form_of(mesh: DeviceMesh, layout: Layout, strides: Strides, dtype: DType) -> Form:
     """The form with these contents: nearly always the same object as last time."""
     form = _forms.get(key := (id(mesh), layout, strides, dtype))
-    if form is None:
-        if len(_forms) >= 4 * PLAN_CACHE_SIZE:
-            for old in list(_forms.values()):
-                old.subscripts = None  # Through its views' forms it would keep all later ones.
-            _forms.clear()
-        form = _forms[key] = Form(mesh, layout, strides, dtype)
-    return form
+    return form or _forms.keep(key, Form(mesh, layout, strides, dtype))
 
 
 class Sharded:
@@ -58,12 +52,12 @@ class Sharded:
 
     __slots__ = (
         *("_mesh", "_layout", "_held", "_storage", "_form", "_base", "_writeable", "_scalar"),
-        "__weakref__",
+        *("_token", "__weakref__"),
     )
     _mesh: DeviceMesh
     _layout: Layout
     _held: Any
-    """The block as it is now, or the `Op` that stands for it. Read `_block` instead."""
+    """The block as it is now, or the `Node` that stands for it. Read `_block` instead."""
     _storage: Storage
     _form: Form | None
     """None until it is asked for, unless the strides are not C's."""
@@ -72,13 +66,15 @@ class Sharded:
     _writeable: bool
     _scalar: bool
     """Whether this 0-d array stands for a NumPy scalar."""
+    _token: Token | None
+    """None until the queue has met the array, or that of which it is a view."""
 
     @classmethod
     def _make(cls, mesh: DeviceMesh, layout: Layout, block: Block, form: Any = None) -> Self:
         array = _new(cls)
         array._mesh, array._layout, array._held = mesh, layout, block
         array._storage, array._form, array._base = UNSHARED, form, None
-        array._writeable, array._scalar = True, False
+        array._writeable, array._scalar, array._token = True, False, None
         return array
 
     @property
@@ -91,11 +87,10 @@ class Sharded:
             settle(self)
         return self._held
 
-    def _computed(self, block: Block) -> None:
-        self._held, self._storage = block, UNSHARED
-
     def _describe(self, strides: Strides = None) -> Form:
-        form = self._form = form_of(self._mesh, self._layout, strides, self._held.dtype)
+        form = form_of(self._mesh, self._layout, strides, self._held.dtype)
+        if form is not self._form:
+            self._form, self._token = form, None
         return form
 
     @property
@@ -132,6 +127,26 @@ class Sharded:
 A = TypeVar("A", bound=Sharded)
 
 
+def token_of(x: Sharded, is_fixed: bool = False) -> Token:
+    """Work out the token of a grid whose block has elements, and remember it.
+
+    A view counts as one that moves, unless it starts with its storage or `is_fixed` in its place.
+    """
+    form, backend = x._form or x._describe(), x._mesh._backend
+    if x._storage is DEFERRED:
+        x._token = token_for(form, None, x._held.slot)
+        return x._token
+    storage, owner = storage_of(x), x if x._base is None else x._base
+    root, address = backend.locate(x._held)
+    if not storage.root:
+        owns = type(owner._held) is type(x._held) and id(backend.root(owner._held)) == root
+        anchor(storage, (owner if owns else x)._held, backend, owner)
+    assert storage.root == root, "the blocks of one storage lie in one allocation"
+    offset = address - storage.address
+    x._token = token_for(form, x._held.strides, offset if is_fixed or not offset else None)
+    return x._token
+
+
 def blocks_of(x: Sharded) -> list[Block]:
     """This rank's blocks, one for each of its boxes."""
     block = x._block
@@ -143,11 +158,6 @@ def blocks_of(x: Sharded) -> list[Block]:
 def placed_blocks(x: Sharded) -> list[tuple[Box, Block]]:
     """Each of this rank's boxes, with its block."""
     return list(zip(x._layout.boxes(x._mesh._rank), blocks_of(x)))
-
-
-def region_of(x: Sharded, box: Box, block: Block) -> Region:
-    """`block`, which is memory of `x`, as an operand of deferred work over `box`."""
-    return Region(box, block, x._mesh._backend, ref(x if x._base is None else x._base))
 
 
 def grid_of(x: Sharded) -> GridLayout:

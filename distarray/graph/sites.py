@@ -2,16 +2,33 @@
 
 import sys
 import warnings
+from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from distarray.backends.insides import error_state, warning_filters
+from distarray.layout.caches import Cache
 from distarray.supervision.callers import user_frame
 
 _WORDS = {"divide": "divide by zero", "over": "overflow", "invalid": "invalid value"}
-_MOST_SITES = 1 << 14
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Watch:
+    """What the program wants done about floating-point errors, at the time of a call."""
+
+    words: frozenset[str] | None
+    """The errors to warn of; None if they cannot wait, and are left to NumPy on their own line."""
+    raises: bool = False
+    """Whether ``np.errstate`` makes any of them an exception."""
+    filters: tuple[Any, ...] = ()
+
+
+AT_ONCE, _RAISING = Watch(None), Watch(None, True)
+UNWATCHED = Watch(frozenset())
 
 
 @dataclass(eq=False, slots=True)
@@ -23,54 +40,58 @@ class Site:
     scope: dict[str, Any]
     reused: set[Any] = field(default_factory=set)
     """The kernels whose results, made here, have been needed more than once."""
+    is_cut: bool = False
+    """Whether the queue has been found full here."""
 
-    def warn(self, message: str) -> None:
-        """Issue a `RuntimeWarning` as if from this line."""
-        where = self.code.co_filename, self.line
+    def warn(self, message: str, watch: Watch) -> None:
+        """Issue a `RuntimeWarning` as if from this line, under the filters that were in force."""
+        where = self.code.co_filename, self.line, self.scope.get("__name__", "<string>")
         registry = self.scope.setdefault("__warningregistry__", {})
-        module = self.scope.get("__name__", "<string>")
-        try:
-            warnings.warn_explicit(message, RuntimeWarning, *where, module, registry)
-        except RuntimeWarning:  # Warnings have been made errors since, but not for that line.
-            warnings.showwarning(message, RuntimeWarning, *where)
+        changed = tuple(warning_filters()) != watch.filters
+        with warnings.catch_warnings() if changed else nullcontext():
+            warning_filters()[:] = watch.filters
+            warnings.warn_explicit(message, RuntimeWarning, *where, registry)
 
 
-_sites: dict[tuple[int, int], Site] = {}
+_sites: Cache[tuple[int, int], Site] = Cache()
 
 
-def current_site() -> Site:
-    """The user's call that is running."""
-    frame = user_frame(sys._getframe(3))
-    site = _sites.get(key := (id(frame.f_code), frame.f_lasti))
+def current_site(depth: int) -> Site:
+    """The user's call that is running, which lies at least `depth` calls out from the asker."""
+    frame = sys._getframe(depth + 1)
+    site = _sites.get((id(frame.f_code), frame.f_lasti))
     if site is None:
-        if len(_sites) >= _MOST_SITES:
-            _sites.clear()
-        site = _sites[key] = Site(frame.f_code, frame.f_lineno, frame.f_globals)
+        frame = user_frame(frame)
+        key = id(frame.f_code), frame.f_lasti
+        site = _sites.get(key) or _sites.keep(
+            key, Site(frame.f_code, frame.f_lineno, frame.f_globals)
+        )
     return site
 
 
-_last: tuple[object, Any, frozenset[str] | None] = None, None, None
+_last: tuple[object, Any, Watch] = None, None, AT_ONCE
 
 
-def watched_errors() -> frozenset[str] | None:
-    """The floating-point errors that are now to be warned of; None if that cannot wait."""
+def current_watch() -> Watch:
+    """The same object for as long as ``np.errstate`` and the warning filters say the same."""
     global _last
-    state, filters, watched = _last
+    state, filters, watch = _last
     if state is not error_state() or filters != warning_filters():
-        watched = _decide()
-        _last = error_state(), list(warning_filters()), watched
-    return watched
+        watch = _watch(tuple(np.geterr().items()), tuple(warning_filters()))
+        _last = error_state(), list(warning_filters()), watch
+    return watch
 
 
-def _decide() -> frozenset[str] | None:
-    modes = {error: mode for error, mode in np.geterr().items() if mode != "ignore"}
+@lru_cache(64)
+def _watch(errors: tuple[tuple[str, str], ...], filters: tuple[Any, ...]) -> Watch:
+    modes = {error: mode for error, mode in errors if mode != "ignore"}
     if "under" in modes or set(modes.values()) - {"warn"}:
-        return None
-    for action, message, category, module, line in warning_filters() if modes else ():
+        return _RAISING if "raise" in modes.values() else AT_ONCE
+    for action, message, category, module, line in filters if modes else ():
         if issubclass(RuntimeWarning, category):
             if action in ("error", "always", "all"):
-                return None
+                return AT_ONCE
             if not (message or module or line):
                 modes = {} if action == "ignore" else modes
                 break
-    return frozenset(map(_WORDS.__getitem__, modes))
+    return Watch(frozenset(map(_WORDS.__getitem__, modes)), False, filters) if modes else UNWATCHED

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from distarray.graph import queue
+from distarray.graph.tokens import Storage as Storage
 from distarray.layout.strides import Strides
 from distarray.supervision.solo import refuse_sharded, solo
 
@@ -19,30 +20,13 @@ class Pending:
 
     def complete(self, x: Any) -> None:
         """Make the blocks of `x` ready."""
-        queue.run([x._held])
+        queue.store(x)
 
     def note_write(self) -> None:
         """The blocks have been written to."""
 
     def note_loan(self) -> None:
         """The program can write to the blocks unseen from now on."""
-
-
-class Storage:
-    """One set of blocks. `pending` is None for as long as they are sure to be ready."""
-
-    __slots__ = ("__weakref__", "copy", "lendings", "pending", "version", "walk")
-
-    def __init__(self, pending: Pending | None = None) -> None:
-        self.pending = pending
-        self.version = 0
-        """How often the blocks have been written to. All ranks count alike."""
-        self.lendings = 0
-        """How often this rank has handed them to the program."""
-        self.copy: Any = None
-        """The blocks in another layout, if they are kept."""
-        self.walk: Any = None
-        """Which elements have been read of late."""
 
 
 UNSHARED = Storage()
@@ -66,6 +50,8 @@ class InFlight(Pending):
 
 
 def _roots(x: Any) -> list[int]:
+    if x._token is not None:
+        return [x._storage.root]
     held, root = x._held, x._mesh._backend.root
     return list(map(id, map(root, held))) if isinstance(held, list) else [id(root(held))]
 
@@ -82,8 +68,8 @@ def release(x: Any) -> None:
     """Make the blocks of `x` ready, and run all deferred work that has yet to read them."""
     if pending := x._storage.pending:
         pending.complete(x)
-    if queue.read and not queue.read.keys().isdisjoint(roots := _roots(x)):
-        queue.run(changing=roots)
+    if queue.ops:
+        queue.free(_roots(x))
 
 
 def check_writeable(x: Any) -> None:
@@ -125,7 +111,7 @@ def write(x: Any, index: Any, value: Any, stand_in: Any = None) -> None:
 
     A rank that lacks the element assigns to a `stand_in`, and so raises if the others do.
     """
-    if x._storage.pending or queue.read or not x._writeable or solo.get():
+    if x._storage.pending or queue.ops or not x._writeable or solo.get():
         with writing(x):
             (x._held if stand_in is None else stand_in)[index] = value
     else:
@@ -158,3 +144,4 @@ def become(x: Any, other: Any) -> None:
     if storage is not x._storage:
         x._storage, x._base = storage, None
     x._layout, x._held, x._form, x._scalar = other._layout, other._held, other._form, False
+    x._token = None

@@ -8,6 +8,7 @@ import pytest
 
 import distarray as da
 from distarray.graph import sharded
+from distarray.layout import caches
 from tests.harness import assert_same, line
 
 pytestmark = pytest.mark.host_only
@@ -158,7 +159,7 @@ def test_a_chain_of_reshapes_of_parts_is_freed_from_its_start():
 
 
 def test_a_shrinking_view_keeps_no_plans_of_its_past(monkeypatch):
-    monkeypatch.setattr(sharded, "PLAN_CACHE_SIZE", 4)
+    monkeypatch.setattr(caches, "BUDGET", 1 << 15)
     u = da.zeros(1000)
     for _ in range(400):
         u = u[1:]

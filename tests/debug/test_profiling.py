@@ -11,7 +11,7 @@ import distarray as da
 from distarray.debug import recording
 from distarray.debug.costs import advice_for, lines_of
 from distarray.debug.recording import Record, Tally
-from distarray.graph import passes
+from distarray.graph import queue, steps
 
 
 def by_source(profile):
@@ -46,7 +46,7 @@ def test_lines_are_the_users_and_count_what_they_cause(mpi_tmp_path):
 
 @pytest.mark.host_only
 def test_deferred_work_is_charged_to_the_line_that_asked_for_it(monkeypatch):
-    clock, run = [0.0], passes.Pass.run
+    clock, run = [0.0], steps.Launch.__call__
 
     def a_second_long(self, *args):
         clock[0] += 1
@@ -54,8 +54,8 @@ def test_deferred_work_is_charged_to_the_line_that_asked_for_it(monkeypatch):
 
     x = da.ones(200_000 * da.default_mesh().size)
     no_ones = FunctionType(a_second_long.__code__, {}, closure=a_second_long.__closure__)
-    monkeypatch.setattr(passes.Pass, "run", no_ones)
-    for module in (recording, time):
+    monkeypatch.setattr(steps.Launch, "__call__", no_ones)
+    for module in (recording, queue):
         monkeypatch.setattr(module, "perf_counter", partial(clock.__getitem__, 0))
     with da.config.override(defer=True), np.errstate(all="ignore"), da.profile() as p:
         y = x + 1  # first

@@ -160,7 +160,7 @@ def test_reductions(layout):
 
 def test_a_long_sum_in_single_precision_stays_accurate(monkeypatch):
     monkeypatch.setattr(HOST, "fold_elements", 64)
-    total = da.fuse(lambda x: (x * 0.1).sum())(da.ones(line().size << 16, np.float32))
+    total = (da.ones(line().size << 16, np.float32) * 0.1).sum()
     assert float(total) == pytest.approx(0.1 * (line().size << 16), rel=1e-6)
 
 
@@ -195,11 +195,13 @@ def test_no_full_size_temporaries(function, blocks, allocations, monkeypatch):
 @pytest.mark.parametrize("function", [named_stencil, shared_steps, long_loop])
 def test_blocks_are_freed_without_a_collection(function):
     a, b = da.distribute(A), da.distribute(B)
-    da.fuse(function)(a, b)
+    function(a, b)
+    da.synchronize()
     gc.collect()
     gc.disable()
     try:
-        da.fuse(function)(a, b)
+        function(a, b)
+        da.synchronize()
         gc.set_debug(gc.DEBUG_SAVEALL)
         gc.collect()  # Other threads may have left cycles too, but with no array in them.
         assert not [held for held in gc.get_referents(*gc.garbage) if hasattr(held, "dtype")]
@@ -211,11 +213,12 @@ def test_blocks_are_freed_without_a_collection(function):
 
 @pytest.mark.skipif(line().size == 1, reason="one rank has no halos")
 @pytest.mark.parametrize("size", [16, 600])
-def test_halos_are_exchanged_once(size):
+def test_halos_are_exchanged_once(size, monkeypatch):
+    monkeypatch.setattr(queue, "large", 1)
     for mesh in (line(), plane()):
-        u, new = da.ones((size, size), mesh=mesh), da.zeros((size, size), mesh=mesh)
+        u, new = da.ones((size, size), mesh=mesh).wait(), da.zeros((size, size), mesh=mesh)
         with da.trace_communication() as trace:
-            da.fuse(stencil)(u, new)
+            stencil(u, new)
         assert [event.collective for event in trace.events] == ["send_receive"]
         assert trace.bytes_received <= 2 * size * u.itemsize
 
@@ -301,9 +304,8 @@ def test_errors_and_warnings_keep_to_their_place(recwarn):
 def test_an_exception_leaves_arrays_whole():
     kept = []
 
-    @da.fuse
     def function(a):
-        kept.append(da.fuse(lambda x: x * 2)(a) + 1)
+        kept.append(a * 2 + 1)
         raise KeyError
 
     a = da.distribute(A, placements=[Shard(0)])
@@ -311,8 +313,6 @@ def test_an_exception_leaves_arrays_whole():
         function(a)
     a[...] = 0
     assert_same(kept[0], A * 2 + 1, rtol=0)
-    with pytest.raises(TypeError, match="decorates a function"):
-        da.fuse(a)
 
 
 @pytest.mark.host_only
@@ -325,14 +325,6 @@ def test_a_late_warning_names_its_line_and_never_raises(recwarn):
     assert quotient.max() == np.inf
     found = [(str(w.message), w.filename, w.lineno) for w in recwarn]
     assert found == [("divide by zero encountered in divide", __file__, number)]
-
-
-def test_fuse_defers_even_if_deferral_is_off(allocations):
-    a = da.distribute(A)
-    allocations.clear()
-    at_once(da.fuse(lambda: ((a * 2 - 1) ** 2).max()))
-    assert all(np.prod(shape) <= line()._backend.fold_elements for shape in allocations)
-    assert not queue.ops
 
 
 @pytest.mark.parametrize("shape", [(700, 130), (9000, 7), (5, 9001), (40, 30, 50)])
@@ -391,7 +383,8 @@ def test_the_queue_stays_short_and_keeps_little_alive():
     total = da.zeros((line().size, 1 << 19))
     for step in range(20):
         total = total + da.full(total.shape, float(step))
-        assert sum(size for array, size in queue.read.values() if array() is None) <= 4 << 22
+        storages = {tag for tag in queue.values if getattr(tag, "root", 0)}
+        assert sum(each.nbytes for each in storages if each.owner() is None) <= 4 << 22
     x = da.ones(A.shape)
     for _ in range(300):
         x = x * 1.0 + 1
@@ -418,7 +411,6 @@ def test_a_write_reaches_a_reshape_of_a_reshape_that_is_gone():
 
 
 def test_one_rank_may_look_at_a_value_that_went_into_a_container():
-    @da.fuse
     def function(a, name):
         kept = {}
         kept[name[1:]] = a[1:] + a[:-1]
@@ -501,7 +493,7 @@ def test_assignment_from_the_same_mask_picks_nothing_out(monkeypatch):
     a, b = (da.distribute(x, line(), [Shard(0)]) for x in (A, B))
     mask, names = a > 0, []
     monkeypatch.setattr(
-        queue, "observers", [lambda ops, _: names.extend(op.kernel.name for op in ops)]
+        queue, "observers", [lambda ops, _: names.extend(op.recipe.kernel.name for op in ops)]
     )
     a[mask] = a[mask] ** 2 + b[mask]
     assert_same(a, np.where(A > 0, A**2 + B, A))

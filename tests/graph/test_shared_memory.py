@@ -118,7 +118,6 @@ def test_chained_reshapes_follow_a_write():
 def test_a_halo_of_a_named_slice_may_be_shown_by_one_rank():
     a, made, name = da.ones((SHAPE[0] + 1, SHAPE[1])), {}, "_sum"
 
-    @da.fuse
     def add():
         made[name[1:]] = a[1:] + a[:-1]
         return repr(made["sum"]) if a.mesh.rank == 0 else "2."

@@ -6,6 +6,7 @@ import numpy as np
 
 import distarray as da
 from distarray.graph.links import tree_of
+from distarray.layout.caches import clear_caches
 from tests.harness import assert_same, line, place, plane, sample
 
 LARGEST = 600
@@ -32,8 +33,12 @@ NAMES = {
     "move": lambda x, placements, **options: x.redistribute(placements, **options),
     "like": lambda x, model: x.redistribute(model.spec, mesh=model.mesh),
     "rebalance": lambda x: x.rebalance(),
-    "fuse": da.fuse,
     "adopt": adopt,
+    "rank": line().rank,
+    "lend": lambda x: None if tree_of(x) else x.local_shards(),
+    "forget": clear_caches,
+    # An error state that makes work run on its own line, now and then on one rank.
+    "errors": lambda t: {"under": "warn"} if t % 5 == line().rank else {},
 }
 NUMPY_NAMES = NAMES | {
     "place": lambda a, layout: {
@@ -43,8 +48,9 @@ NUMPY_NAMES = NAMES | {
     "move": lambda a, placements, **options: a.copy(),
     "like": lambda a, model: a.copy(),
     "rebalance": lambda a: a.copy(),
-    "fuse": lambda function: function,
     "adopt": lambda rows: rows,
+    "lend": lambda a: None,
+    "forget": lambda: None,
 }
 
 
@@ -52,7 +58,7 @@ class Program:
     """Arrays by name, twice over, and the statements that made them."""
 
     def __init__(self):
-        self.ours, self.numpys = {**NAMES, "rank": line().rank}, dict(NUMPY_NAMES)
+        self.ours, self.numpys = dict(NAMES), dict(NUMPY_NAMES)
         self.statements = []
         self.names = []
         """The arrays that later statements may use. Their values are exact, and so are sums."""
@@ -126,8 +132,12 @@ class Program:
         except da.StaleViewError:
             assert tree_of(x) is not None
             return
+        self.compare_blocks(x, self.numpys[name], blocks)
+
+    def compare_blocks(self, x, expected, blocks=None):
+        blocks = x.local_shards() if blocks is None else blocks
         for key, block in zip(own_slices(x), blocks, strict=True):
-            assert_same(x.mesh._backend.to_host(block), np.asarray(self.numpys[name])[key], rtol=0)
+            assert_same(x.mesh._backend.to_host(block), np.asarray(expected)[key], rtol=0)
 
     def verify(self, name):
         self.statements.append(f"{name}.to_numpy()")

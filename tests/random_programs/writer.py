@@ -221,7 +221,7 @@ class Writer:
             ),
         )
 
-    def fuse(self):
+    def function(self):
         name, a = self.array()
         terms = [name]
 
@@ -237,7 +237,7 @@ class Writer:
             body.append(f"{form}= {chain()}")
             terms += [form] * (form == f"t{k}")
         result = self.pick(f"({chain()}).copy()", f"({chain()}).sum({self.axis(a)}).copy()")
-        source = "\n    ".join(["@fuse\ndef function():", *body, f"return {result}\n"])
+        source = "\n    ".join(["def function():", *body, f"return {result}\n"])
         self.program.assign("function()", source)
 
     def verify(self):

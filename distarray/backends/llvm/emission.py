@@ -5,7 +5,8 @@ and starts at tile `first`. At a tile that raises a `watched` flag it stops, wit
 tile intact, and returns its number times `FLAGS` plus the flags. Otherwise it returns -1.
 
 `geometry` holds the number of tiles; for each axis its length, a tile's length and the number of
-tiles along it; and then each operand's strides. Only the last two axes vary within a tile.
+tiles along it; then each operand's strides; and then how many bytes into its array each one begins.
+Only the last two axes vary within a tile.
 """
 
 from typing import NamedTuple
@@ -84,6 +85,7 @@ class _Function:
         for k, (dtype, stride) in enumerate(zip(self.dtypes, self.strides)):
             array = b.let(f"load ptr, ptr {b.offset('%operands', ITEMS_OFFSET + 8 * k)}")
             start = b.let(f"load ptr, ptr {b.offset(array, DATA_OFFSET)}")
+            start = b.offset(start, self._geometry(1 + self.ndim * (3 + len(self.dtypes)) + k))
             if stride is Stride.SCALAR:  # On the stack it needs no register for its address.
                 kind = f"i{8 * dtype.itemsize}"
                 value = b.let(f"load {kind}, ptr {start}, align 1")

@@ -1,7 +1,7 @@
 """Decide when compiling a program has come to pay, and run its loop on given operands."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import prod
 from typing import Any
@@ -15,17 +15,19 @@ from distarray.backends.llvm.memory import Stride
 from distarray.backends.llvm.operations import DOUBT, operation_of
 from distarray.backends.llvm.stages import Staging, loop_of
 from distarray.backends.programs import Kernel, Program
+from distarray.layout.caches import cached
 
 eagerness = 1.0
 """How many times over a saving counts. Tests raise it to compile at first sight."""
 
 # Seconds, roughly. A model, unlike a clock, makes all ranks compile at the same moment.
 _LOADING, _COMPILING, _COMPILING_STEP = 0.06, 0.005, 0.0004
-_ELEMENT, _ROW, _CALL = 0.5e-9, 8e-9, 1.5e-6
+_ELEMENT, _ROW, _CALL, _DISPATCH = 0.5e-9, 8e-9, 1.5e-6, 25e-6
 
 _TILE_ELEMENTS, _SQUARE_SIDE, _LONG_ROW, _THIN = 4096, 16, 200, 1 << 13
-_ERRORS = 1 | 2 | 8
-"""NumPy's flags for division by zero, overflow and invalid values."""
+_FLAGS = {"divide by zero": 1, "overflow": 2, "invalid value": 8}
+"""NumPy's, for the floating-point errors."""
+_ERRORS = sum(_FLAGS.values())
 _MOST_DOUBTS, _MOST_SLOTS, _MOST_LOOPS = 16, 96, 4096
 
 
@@ -37,13 +39,13 @@ class _Loop:
     staging: Staging
     siblings: list["_Loop"]
     """The compiled loops of the same program and dtypes."""
-    function: Callable[..., int] | None = None
+    function: Any = None
     saving: float = 0
     doubts: int = 0
 
 
 @dataclass(eq=False, slots=True)
-class _Launch:
+class Launch:
     """A loop, and how it works through operands of given shapes and strides."""
 
     loop: _Loop
@@ -55,6 +57,41 @@ class _Launch:
     saving: float
     conversions: list[tuple[int, DType]]
     """The inputs that are no arrays, each with the dtype of the 0-d array to pass for it."""
+    is_borrowed: bool = False
+    """Whether it makes do with a loop for other strides."""
+    watched: int = _ERRORS | DOUBT
+
+    def displaced(self, offsets: list[int], words: Collection[str] | None) -> "Launch":
+        """The same for arrays in which the operands lie at `offsets`. It stops at `words` alone."""
+        own = np.array(offsets, np.int64).tobytes()
+        watched = sum([_FLAGS[each] for each in words or ()]) | DOUBT
+        return replace(self, geometry=self.geometry[: -len(own)] + own, watched=watched)
+
+    def start(self, operands: tuple[Any, ...], first: int = 0, quiet: int = 0) -> int:
+        """Run from tile `first` on. Returns where it had to stop, or -1; see `emission`."""
+        if self.conversions:
+            arrays = list(operands)
+            for k, dtype in self.conversions:
+                arrays[k] = np.asarray(arrays[k], dtype)
+            operands = tuple(arrays)
+        stop: int = self.loop.function(operands, self.geometry, first, self.watched & ~quiet)
+        return stop
+
+    def finish(
+        self, stop: int, inputs: Sequence[Any], outputs: Sequence[Any], by_numpy: Any
+    ) -> None:
+        """Go on from a `stop`, on the operands themselves. Such a tile is run `by_numpy`."""
+        operands, quiet = (*inputs, *outputs), 0
+        while stop >= 0:
+            number, flags = divmod(stop, FLAGS)
+            parts = _tile_of(self, number, operands)
+            by_numpy(parts[: len(inputs)], parts[len(inputs) :], tuple(range(len(self.shape))))
+            self.loop.doubts += flags >= DOUBT
+            if number + 1 == self.tiles:
+                return
+            quiet |= flags & _ERRORS
+            plain = replace(self.displaced([0] * len(operands), ()), watched=self.watched)
+            stop = plain.start(operands, number + 1, quiet)
 
 
 class _Totals:
@@ -62,37 +99,18 @@ class _Totals:
     loops = 0
 
 
-def run_compiled(
-    program: Program,
-    inputs: Sequence[Any],
-    outputs: Sequence[Any],
-    order: tuple[int, ...],
-    by_numpy: Callable[[list[Any], list[Any], tuple[int, ...]], None],
-) -> bool:
-    """Run the program, or return False. Tiles that meet an error are run `by_numpy` instead."""
-    operands = [*inputs, *outputs]
+def find_launch(program: Program, operands: Sequence[Any], order: tuple[int, ...]) -> Launch | None:
+    """The machine code for `program` on `operands`, if that has come to pay."""
     traits: Any = [
         (x.dtype, x.shape, x.strides) if type(x) is np.ndarray else type(x) for x in operands
     ]
     launch = _plan(program, tuple(traits), order)
     if launch is None or launch.loop.doubts > _MOST_DOUBTS:
-        return False
-    if launch.loop.function is None:
-        launch = _borrowed(launch) or launch
-    function = launch.loop.function or _compile_if_due(launch)
-    if function is None:
-        return False
-    for k, dtype in launch.conversions:
-        operands[k] = np.asarray(operands[k], dtype)
-    arrays, first, watched = tuple(operands), 0, _ERRORS | DOUBT
-    while first < launch.tiles and (stop := function(arrays, launch.geometry, first, watched)) >= 0:
-        number, flags = divmod(stop, FLAGS)
-        parts = _tile_of(launch, number, operands)
-        given = [part if getattr(x, "ndim", 0) else x for x, part in zip(inputs, parts)]
-        by_numpy(given, parts[len(inputs) :], tuple(range(len(launch.shape))))
-        first, watched = number + 1, watched & ~flags | DOUBT
-        launch.loop.doubts += flags >= DOUBT
-    return True
+        return None
+    if launch.loop.function:
+        return launch
+    borrowed = _borrowed(launch)
+    return launch if _compile_if_due(launch, borrowed is None) else borrowed
 
 
 def _is_supported(dtype: DType) -> bool:
@@ -115,8 +133,8 @@ def _depends_on_strides(kernel: Kernel, arguments: tuple[int, ...], operands: li
     return "power" in kernel.name and (shape not in ((), operands[-1][1]) or 0 in steps)
 
 
-@lru_cache(4096)
-def _plan(program: Program, traits: tuple[Any, ...], order: tuple[int, ...]) -> _Launch | None:
+@cached
+def _plan(program: Program, traits: tuple[Any, ...], order: tuple[int, ...]) -> Launch | None:
     if not (all([_can_emit(kernel) for kernel, _ in program.steps]) and machine.is_available()):
         return None
     taken = {~k: x for kernel, own in program.steps for k, x in zip(own, kernel.takes or ())}
@@ -181,16 +199,16 @@ def _merge_axes(operands: list[Any], order: tuple[int, ...]) -> tuple[list[int],
 
 def _launch(
     loop: _Loop, shape: list[int], strides: list[list[int]], conversions: list[tuple[int, DType]]
-) -> _Launch:
+) -> Launch:
     room = SCRATCH_ELEMENTS if loop.staging.slots else _TILE_ELEMENTS
     width = min(shape[-1], room // _SQUARE_SIDE if _is_crosswise(strides) else room)
     height = 1 if loop.signature.flat else min(room // width, shape[-2])
     tile = [1] * (len(shape) - 2) + [height, width]
     counts = [-(-length // step) for length, step in zip(shape, tile)]
     axes = [n for axis in zip(shape, tile, counts) for n in axis]
-    numbers = [prod(counts), *axes, *[step for own in strides for step in own]]
+    numbers = [prod(counts), *axes, *[step for own in strides for step in own], *[0] * len(strides)]
     geometry, saving = np.array(numbers, np.int64).tobytes(), _saving(loop.signature, shape)
-    return _Launch(loop, shape, strides, tile, geometry, prod(counts), saving, conversions)
+    return Launch(loop, shape, strides, tile, geometry, prod(counts), saving, conversions)
 
 
 def _saving(signature: Signature, shape: list[int]) -> float:
@@ -198,30 +216,34 @@ def _saving(signature: Signature, shape: list[int]) -> float:
     steps, size = signature.program.steps, prod(shape)
     passes = sum([1 + 2 * (k.name == "where") for k, _ in steps if operation_of(k)]) - 1
     calls = (len(steps) - 1) * (1 + size // (1 << 14))
-    return max(passes, 0) * size * _ELEMENT + calls * _CALL + len(steps) * _ROW * prod(shape[:-1])
+    rows = len(steps) * prod(shape[:-1])
+    # With no pass to save, the loop is a little slower than NumPy's own.
+    each = passes * _ELEMENT if passes > 0 else -_ELEMENT / 4
+    return max(size * each + calls * _CALL + rows * _ROW + _DISPATCH, 0)
 
 
-def _borrowed(launch: _Launch) -> _Launch | None:
+def _borrowed(launch: Launch) -> Launch | None:
     """For a thin cell at the edge of a block: a launch of the loop that its interior has."""
     thin = launch.loop.siblings and prod(launch.shape) <= _THIN
     return _as_column(launch, launch.loop.siblings[0]) if thin else None
 
 
-@lru_cache(1024)
-def _as_column(launch: _Launch, loop: _Loop) -> _Launch | None:
+@cached
+def _as_column(launch: Launch, loop: _Loop) -> Launch | None:
     """`launch` as rows of one element, which a loop for any strides can run."""
     ndim = loop.signature.ndim
     if prod(launch.shape[: 1 - ndim]) > 1:
         return None
     shape = [*[1] * ndim, *launch.shape, 1][-ndim:]
     strides = [[*[0] * ndim, *own, 0][-ndim:] for own in launch.strides]
-    return _launch(loop, shape, strides, launch.conversions)
+    return replace(_launch(loop, shape, strides, launch.conversions), is_borrowed=True)
 
 
-def _compile_if_due(launch: _Launch) -> Callable[..., int] | None:
+def _compile_if_due(launch: Launch, on_tiles: bool) -> bool:
     loop, signature = launch.loop, launch.loop.signature
-    loop.saving += launch.saving * eagerness
-    _Totals.saving += launch.saving * eagerness
+    saving = launch.saving * eagerness if on_tiles else _DISPATCH
+    loop.saving += saving
+    _Totals.saving += saving
     gathered = signature.strides.count(Stride.ANY)
     size = len(signature.program.steps) + 2 * len(loop.staging.slots) + 4 * gathered
     cost = _COMPILING + _COMPILING_STEP * size
@@ -232,12 +254,15 @@ def _compile_if_due(launch: _Launch) -> Callable[..., int] | None:
         name = f"loop{_Totals.loops}"
         loop.function = machine.load(name, emit(name, signature, loop.staging))
         loop.siblings.append(loop)
-    return loop.function
+    return loop.function is not None
 
 
-def _tile_of(launch: _Launch, number: int, operands: Sequence[Any]) -> list[Any]:
+def _tile_of(launch: Launch, number: int, operands: Sequence[Any]) -> list[Any]:
     counts = [-(-length // step) for length, step in zip(launch.shape, launch.tile)]
     corner = zip(np.unravel_index(number, counts), launch.tile)
     key = tuple([slice(index * step, (index + 1) * step) for index, step in corner])
     strided = np.lib.stride_tricks.as_strided
-    return [strided(x, launch.shape, own)[key] for x, own in zip(operands, launch.strides)]
+    return [
+        strided(x, launch.shape, own)[key] if getattr(x, "ndim", 0) else x
+        for x, own in zip(operands, launch.strides)
+    ]

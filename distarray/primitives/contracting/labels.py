@@ -8,6 +8,7 @@ from distarray.backends.host import DType
 from distarray.backends.reducers import identity
 from distarray.comm.agreement import together
 from distarray.graph.sharded import A, grid_of
+from distarray.graph.sites import current_watch
 from distarray.layout.boxes import Interval, Shape
 from distarray.layout.caches import cached
 from distarray.layout.grid import GridLayout
@@ -102,7 +103,7 @@ def run_labelled(
     blocks = []
     for x, wanted in zip(operands, plan.wanted):
         blocks += [x._block] if wanted is x._layout else fetch(x, wanted)
-    if may_raise:
+    if may_raise or (current_watch().raises and not all([x._layout.replicated for x in operands])):
         with together(mesh._transport):
             made = None if plan.idle else kernel(*blocks)
     elif not plan.idle:

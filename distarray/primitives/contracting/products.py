@@ -1,48 +1,73 @@
-"""Products of vectors and matrices whose plan is found by their forms, as elementwise plans are."""
+"""Small products of vectors and matrices: those whose plan follows from their forms alone."""
 
-from functools import lru_cache
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from distarray.graph.sharded import A, Form, Sharded
-from distarray.layout.grid import PLAN_CACHE_SIZE, SMALL_BLOCK, GridLayout
+from distarray.graph.sharded import A, Sharded
+from distarray.layout.grid import SMALL_BLOCK, GridLayout
+from distarray.layout.plans.alignment import Labels
 from distarray.layout.plans.panels import plan_panels
 from distarray.primitives.contracting.labels import Labelled, Result, plan_labelled, run_labelled
 from distarray.primitives.reducing.reduction import finish
-from distarray.settings import CHECK, config
 from distarray.supervision.ledger import current
-from distarray.supervision.solo import solo
+from distarray.supervision.solo import refuse_sharded, solo
+
+PRODUCTS = (np.matmul, np.dot, np.vdot)
 
 
-def multiply(function: Any, a: A, b: Any) -> A | None:
-    """``function(a, b)``, for ``matmul`` or ``dot``. None leaves the call to `panels.contract`."""
-    if not isinstance(b, Sharded) or CHECK or solo.get():
+class Product(NamedTuple):
+    """The plan of a product."""
+
+    function: Any
+    kernel: Callable[..., Any]
+    work: Labelled
+
+
+def plan_product(
+    function: Any, operands: Sequence[Any], like: Sharded, out: Any, params: tuple[int]
+) -> Product | None:
+    """For non-partial grids of floats, if the result is small, within the limit in `params`."""
+    if out is not None or not all([isinstance(x, Sharded) for x in operands]):
         return None
-    plan = _plan(a._form or a._describe(), b._form or b._describe(), config.gather_limit)
-    if plan is None:
+    a, b = operands
+    grids: Any = a._layout, b._layout
+    if not all([type(grid) is GridLayout and not grid.partial for grid in grids]):
         return None
+    if a._mesh is not b._mesh or all([grid.replicated for grid in grids]):
+        return None
+    labels = _labels(function, a.shape, b.shape)
+    if labels is None or not {a.dtype.char, b.dtype.char} <= set("fdFD"):
+        return None
+    lengths = dict(zip(labels[0] + labels[1], a.shape + b.shape))
+    free = tuple([label for label in "ij" if label in lengths])
+    result = Result(free, tuple([lengths[k] for k in free]), np.result_type(a.dtype, b.dtype))
+    work = plan_labelled(grids, labels, (result,), frozenset(), "sum", a._mesh._rank)
+    small = work.results[0][0].largest < min(SMALL_BLOCK, params[0] // result.dtype.itemsize)
+    if not small or plan_panels(grids, work.wanted, labels, free) is not None:
+        return None
+    xp = a._mesh._backend.xp
+    return Product(function, xp.vdot if function is np.vdot else xp.matmul, work)
+
+
+def _labels(function: Any, a: tuple[int, ...], b: tuple[int, ...]) -> tuple[Labels, Labels] | None:
+    """The axes "i" and "j" are kept, and any others are summed."""
+    if function is np.vdot:
+        return (tuple(range(len(a))),) * 2 if a == b else None
+    if not (0 < len(a) < 3 and 0 < len(b) < 3 and a[-1] == b[0]):
+        return None
+    return ("i", "k")[-len(a) :], ("k", "j")[: len(b)]
+
+
+def run_product(plan: Product, operands: Sequence[A], like: A, out: None) -> A:
+    """See `binding.bind`."""
+    if solo.get():
+        refuse_sharded(*operands)
     outer = current.operation
-    current.operation = outer or function
+    current.operation = outer or plan.function
     try:
-        result: A = run_labelled(plan, a._mesh._backend.xp.matmul, (a, b))[0]  # type: ignore[assignment]
+        (result,) = run_labelled(plan.work, plan.kernel, operands)
         return finish(result) if result._layout.partial or not result._layout.shape else result
     finally:
         current.operation = outer
-
-
-@lru_cache(PLAN_CACHE_SIZE)
-def _plan(a: Form, b: Form, limit: int) -> Labelled | None:
-    """For non-partial grids of floats, if the product is small and needs no panels."""
-    grids: Any = a.layout, b.layout
-    usable = [type(g) is GridLayout and not g.partial and 0 < len(g.shape) < 3 for g in grids]
-    if not all(usable) or a.mesh is not b.mesh or all([grid.replicated for grid in grids]):
-        return None
-    if grids[0].shape[-1] != grids[1].shape[0] or not {a.dtype.char, b.dtype.char} <= set("fdFD"):
-        return None
-    labels = ("i", "k")[-len(grids[0].shape) :], ("k", "j")[: len(grids[1].shape)]
-    free, shape = labels[0][:-1] + labels[1][1:], grids[0].shape[:-1] + grids[1].shape[1:]
-    result = Result(free, shape, np.result_type(a.dtype, b.dtype))
-    plan = plan_labelled(grids, labels, (result,), frozenset(), "sum", a.mesh._rank)
-    small = plan.results[0][0].largest < min(SMALL_BLOCK, limit // result.dtype.itemsize)
-    return plan if small and plan_panels(grids, plan.wanted, labels, free) is None else None

@@ -1,7 +1,7 @@
 """Run code on blocks that may fail on some ranks only, or whose result no rank can foresee."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,12 @@ from distarray.backends.host import Block, DType
 from distarray.comm.agreement import from_all, together
 from distarray.comm.mesh import DeviceMesh
 from distarray.comm.shared_files import require_same
+from distarray.comm.transport import Transport
 from distarray.graph.loans import lend
 from distarray.graph.sharded import A, assemble, grid_of
+from distarray.graph.sites import current_watch
 from distarray.graph.storage import release
+from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import Shape, broadcast_shapes, volume
 from distarray.layout.plans.alignment import broadcast_labels, plan_alignment
 from distarray.primitives.movement.exchange import fetch
@@ -31,6 +34,11 @@ def failing_together(mesh: DeviceMesh, reads: Sequence[str] = ()) -> Iterator[No
         require_same(mesh._transport, reads)
     with together(mesh._transport):
         yield
+
+
+def sharing_errors(group: Transport, layout: Layout) -> AbstractContextManager[None]:
+    """For arithmetic on the blocks of `layout`: if ``np.errstate`` can raise, all ranks do."""
+    return together(group) if current_watch().raises and not layout.replicated else nullcontext()
 
 
 def map_slices(kernel: Callable[..., Any], operands: Sequence[A], cores: Sequence[int]) -> list[A]:

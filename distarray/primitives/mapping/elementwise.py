@@ -11,6 +11,7 @@ from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import within
 from distarray.layout.plans.views import projected_layout
 from distarray.primitives.mapping import lineup
+from distarray.primitives.mapping.callbacks import sharing_errors
 from distarray.primitives.movement.exchange import fetch
 from distarray.primitives.movement.redistribution import assign, redistribute
 
@@ -27,7 +28,7 @@ def elementwise(
     Operands are arrays of one mesh, NumPy arrays that are the same on all ranks, or anything else,
     which reaches the kernel as it is. The kernel returns one new block or a tuple of them. If it
     `takes_out`, as a ufunc does, results go straight into `outs` or pooled blocks. It runs at once;
-    see `arithmetic.apply` for the kernels that can wait.
+    see `binding.bind` for the kernels that can wait.
     """
     given = [out for out in outs if out is not None]
     like: Any = next(x for x in (*given, *operands) if isinstance(x, Sharded))
@@ -39,14 +40,17 @@ def elementwise(
     operands, layout = lineup.line_up(operands, given, shape, like)
     rows = _arguments(operands, layout, like)
     kind, strides = type(like), lineup.strides_of_result(operands, shape)
+    sharing = sharing_errors(mesh._transport, layout)
     if takes_out:
         results = [
             allocate(kind, mesh, layout, dtype, strides) if out is None else _within(out, layout)
             for out, dtype in zip(outs or [None] * len(dtypes), dtypes)
         ]
-        _fill(kernel, rows, results)
+        with sharing:
+            _fill(kernel, rows, results)
     else:
-        made = [row if isinstance(row := kernel(*each), tuple) else (row,) for each in rows]
+        with sharing:
+            made = [row if isinstance(row := kernel(*each), tuple) else (row,) for each in rows]
         results = [
             assemble(kind, mesh, layout, [backend.adopt(row[k]) for row in made], dtype)
             for k, dtype in enumerate(dtypes)

@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 
 from distarray.backends.programs import Kernel, dtype_of, kernel_for
+from distarray.comm.mesh import DeviceMesh
+from distarray.comm.swaps import Swap
+from distarray.graph.nodes import Recipe
 from distarray.graph.sharded import Form, Sharded, form_of
 from distarray.layout.boxes import Box, Shape, extents, volume, within
-from distarray.layout.grid import Dims, GridLayout, group_ranks
-from distarray.layout.plans.halos import Halo, plan_halo
+from distarray.layout.grid import GridLayout, coordinate_of, cut_index
+from distarray.layout.plans.halos import Halo, Part, plan_halo
 from distarray.layout.plans.views import projected_layout
 from distarray.layout.strides import memory_order
 from distarray.primitives.mapping import lineup
@@ -21,8 +24,8 @@ from distarray.primitives.mapping import lineup
 class Plan:
     """An operand that is in none of `cuts`, `fetches` and `halos` is used as it is."""
 
+    function: Callable[..., Any]
     result: Form
-    kernel: Kernel
     size: int
     """The most elements that any rank computes; 0 if all compute the same."""
     box: Box | None
@@ -37,17 +40,28 @@ class Plan:
     reuses: bool
     """Whether they are fetched to meet a spectrum, as a solver's wave numbers are at every step."""
     halos: dict[int, Halo]
-    dims: Dims
-    """The mesh dimensions that halos cross."""
-    peers: dict[int, int]
-    """The number, among the ranks that differ along those, of each rank of the mesh."""
+    strips: list[tuple[int, Part]]
+    """What other ranks' halos take of each operand."""
+    swap: Swap | None
+    keeps_each: bool
+    """Whether this rank has a part of each of those operands, to work on while halos travel."""
     aligned: bool
     """Whether there is nothing to cut, fetch or skip."""
+    recipe: Recipe | None
+    """The call as the queue takes it, if it has a box of a sharded result to compute."""
+    stored: list[int]
+    """The operands that cannot join its chain, being broadcast or read at shifted positions."""
+    as_given: bool
+    """Whether the queue can take the operands just as they are."""
     may_wait: Callable[[], bool] | bool
     """Whether no value can make it raise, which it would have to do on its own line."""
+    may_raise: bool
+    """Whether a value can make it raise whatever ``np.errstate`` says."""
+    same_bits: bool
+    """Whether NumPy's call on whole blocks is sure to give the bits that a pass does."""
 
 
-def plan_call(
+def plan_map(
     function: Any, operands: Sequence[Any], like: Sharded, out: Sharded | None, shifts: Shape
 ) -> Plan | None:
     """Raise what NumPy would. None unless all arrays are non-partial grids of one mesh."""
@@ -66,43 +80,105 @@ def plan_call(
     (dtype,) = lineup.result_dtypes(function, operands, outs, mesh._backend)
     layout = lineup.line_up(operands, outs, shape, like)[1]
     assert isinstance(layout, GridLayout)
+    if (sources := _sources(operands, layout, mesh._rank, shifts)) is None:
+        return None
+    cuts, fetches, halos = sources
     strides = lineup.strides_of_result(operands, shape) if out is None else out._strides
+    form, order = form_of(mesh, layout, strides, dtype), tuple(memory_order(shape, strides))
     box = layout.box(mesh._rank) if volume(layout.box(mesh._rank)) else None
+    kernel, recipe = kernel_for(function, operands, dtype), None
+    if box and not layout.replicated:
+        boxes = [_boxes(x, box, halos.get(k)) for k, x in enumerate(operands)]
+        recipe = Recipe(kernel, tuple(boxes), box, order, mesh._backend, form)
+    stored = [
+        k
+        for k, x in enumerate(operands)
+        if isinstance(x, Sharded) and (_is_shifted(halos[k]) if k in halos else x.shape != shape)
+    ]
+    spectrum = lineup.spectrum_among(operands, shape) if fetches else None
+    aligned = box is not None and not (cuts or fetches or halos)
+    return Plan(
+        function=function,
+        result=form,
+        size=0 if layout.replicated else layout.largest,
+        box=box,
+        shape=layout.local_shape(mesh._rank) if box is None else extents(box),
+        order=order,
+        cuts=cuts,
+        fetches=fetches,
+        reuses=spectrum is not None and spectrum._layout is layout,
+        halos=halos,
+        strips=[(k, part) for k, halo in halos.items() for part in halo.sends],
+        swap=_swap(mesh, operands, halos),
+        keeps_each=all([halo.keeps for halo in halos.values()]),
+        aligned=aligned,
+        recipe=recipe,
+        stored=stored,
+        as_given=aligned and not stored,
+        may_wait=_may_wait(kernel, operands),
+        may_raise=_may_raise(kernel, operands),
+        same_bits=kernel.exact or (out is None and not halos),
+    )
+
+
+def _sources(
+    operands: Sequence[Any], layout: GridLayout, rank: int, shifts: Shape
+) -> tuple[dict[int, Any], dict[int, GridLayout], dict[int, Halo]] | None:
+    """A plan's `cuts`, `fetches` and `halos`. None for a roll that takes more than a halo."""
     cuts, fetches, halos = {}, {}, {}
     for k, x in enumerate(operands):
-        if not lineup.is_array(x):
+        held = x._layout if isinstance(x, Sharded) else None
+        if not lineup.is_array(x) or (held is layout and not shifts):
             continue
         wanted: Any = projected_layout(layout, x.shape)
-        held = x._layout if isinstance(x, Sharded) else None
-        if held is wanted and not shifts:
+        if held is wanted and not (shifts or held.replicated):
             continue
         if held is None or held.replicated:
-            cuts[k] = within(wanted.box(mesh._rank) or ())
-        elif x.shape == shape and (halo := plan_halo(held, wanted, mesh._rank, shifts)):
+            cuts[k] = within(wanted.box(rank) or ())
+        elif x.shape == layout.shape and (halo := plan_halo(held, wanted, rank, shifts)):
             halos[k] = halo
         elif shifts:
             return None
         else:
             fetches[k] = wanted
-    spectrum = lineup.spectrum_among(operands, shape)
-    kernel = kernel_for(function, operands, dtype)
-    dims = tuple(sorted({dim for halo in halos.values() for dim in halo.dims}))
-    return Plan(
-        form_of(mesh, layout, strides, dtype),
-        kernel,
-        0 if layout.replicated else layout.largest,
-        box,
-        layout.local_shape(mesh._rank) if box is None else extents(box),
-        tuple(memory_order(shape, strides)),
-        cuts,
-        fetches,
-        spectrum is not None and spectrum._layout is layout,
-        halos,
-        dims,
-        {rank: k for k, rank in enumerate(group_ranks(mesh._shape, dims, mesh._rank))},
-        box is not None and not (cuts or fetches or halos),
-        _may_wait(kernel, operands),
-    )
+    return cuts, fetches, halos
+
+
+def _is_shifted(halo: Halo) -> bool:
+    """A value that is read at shifted positions is stored, or chains would only grow."""
+    return any([part.source != part.box for part in halo.keeps])
+
+
+def _boxes(x: Any, box: Box, halo: Halo | None) -> tuple[Box | None, ...]:
+    """Where the pieces of an operand lie. Its own block lies wherever its kept parts put it."""
+    if halo is None:
+        return (box if lineup.is_array(x) else None,)
+    held, boxes = x._layout.box(x._mesh._rank), []
+    for part in halo.keeps:
+        shifts = [to[0] - source[0] for to, source in zip(part.box, part.source)]
+        boxes.append(tuple([(a + shift, b + shift) for (a, b), shift in zip(held, shifts)]))
+    return (*boxes, *[part.box for part in halo.receives])
+
+
+def _swap(mesh: DeviceMesh, operands: Sequence[Any], halos: dict[int, Halo]) -> Swap | None:
+    if not (dims := tuple(sorted({dim for halo in halos.values() for dim in halo.dims}))):
+        return None
+
+    def strip(k: int, part: Part) -> tuple[int, int]:
+        peer = cut_index(coordinate_of(mesh._shape, part.peer), dims, mesh._shape)
+        return peer, volume(part.box) * operands[k].dtype.itemsize
+
+    sends = [strip(k, part) for k, halo in halos.items() for part in halo.sends]
+    receives = [strip(k, part) for k, halo in halos.items() for part in halo.receives]
+    return Swap(mesh._group(dims), sends, receives, mesh._backend)
+
+
+def _may_raise(kernel: Kernel, operands: Sequence[Any]) -> bool:
+    if kernel.name == "cast":
+        source = dtype_of(operands[0]).kind
+        return source in "SU" and kernel.dtype.kind != source
+    is_power = kernel.function is np.power and kernel.gives.kind == "i"
+    return is_power and lineup.is_array(operands[1]) and operands[1].dtype.kind == "i"
 
 
 def _all_replicated(layouts: list[Any]) -> bool:

@@ -129,6 +129,7 @@ def move(x: A, mesh: DeviceMesh, layout: Layout, *, wait: bool = True) -> A:
     if _are_twins(x._mesh, mesh) and mesh.ndim == 1:
         moved = redistribute(x, on_mesh(layout, x._mesh._shape), wait=wait)
         moved._mesh, moved._layout, moved._form = mesh, layout, None
+        moved._token = None
         return moved
     if _reaches(x, mesh):
         return redistribute(onto(x, mesh), layout, wait=wait)

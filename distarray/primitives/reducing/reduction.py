@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,11 +10,11 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from distarray.backends import loops
 from distarray.backends.host import Block, DType
-from distarray.backends.reducers import LOGICAL_OPS, partial_op
+from distarray.backends.reducers import LOGICAL_OPS, UFUNCS, partial_op
 from distarray.graph import queue
-from distarray.graph.sharded import A, assemble, blocks_of, grid_of, placed_blocks
-from distarray.layout.box_layout import Layout
-from distarray.layout.boxes import Box, extents, volume
+from distarray.graph.sharded import A, Sharded, assemble, blocks_of, grid_of, placed_blocks
+from distarray.graph.sites import current_watch
+from distarray.layout.boxes import Box, Shape, extents, volume
 from distarray.layout.caches import cached
 from distarray.layout.grid import (
     GridLayout,
@@ -28,6 +27,8 @@ from distarray.primitives.movement.exchange import deliver
 from distarray.primitives.movement.redistribution import all_reduce, gridded, replicated
 from distarray.primitives.reducing.folding import fold
 from distarray.settings import mode
+from distarray.supervision.ledger import current
+from distarray.supervision.solo import refuse_sharded, solo
 
 _keeping: ContextVar[bool] = ContextVar("keep_partial", default=False)
 
@@ -84,25 +85,41 @@ def scalar_if_0d(x: A) -> A:
     return x
 
 
-class _PlainReduction(NamedTuple):
+REDUCTIONS = {ufunc.reduce: ufunc for ufunc in (*UFUNCS.values(), *LOGICAL_OPS)}
+"""Those that `binding.bind` takes."""
+
+
+class Reduction(NamedTuple):
+    """The plan of a reduction of a grid, with no mask and no initial value."""
+
+    ufunc: np.ufunc
     axes: tuple[int, ...]
-    op: str
+    dtype: Any
+    keepdims: bool
     layout: GridLayout
     """The result's, while it is partial."""
+    shape: Shape
+    """That of this rank's part of it."""
+    operation: Any
+    """What the user called."""
 
 
-@partial(cached, typed=True)
-def _plan_plain(
-    ufunc: np.ufunc, layout: Layout, source: DType, axis: Any, dtype: Any, keepdims: bool, rank: int
-) -> _PlainReduction | None:
-    op = partial_op(ufunc)
-    if not isinstance(layout, GridLayout) or layout.partial or layout.owners or op is None:
+def plan_reduction(
+    function: Any, operands: Sequence[Sharded], x: Sharded, out: None, params: tuple[Any, ...]
+) -> Reduction | None:
+    """`params` are the function that was called, and its axis, dtype and keepdims.
+
+    Ranks with empty blocks get None, and meet the others in the same all-reduce.
+    """
+    ufunc, layout, rank = REDUCTIONS[function], x._layout, x._mesh._rank
+    operation, axis, dtype, keepdims = params
+    if not isinstance(layout, GridLayout) or layout.partial or layout.owners or layout.replicated:
         return None
-    result = source if dtype is None else np.dtype(dtype)
+    op, result = partial_op(ufunc), x.dtype if dtype is None else np.dtype(dtype)
     # Half precision is summed in single, and 1 is no identity for a complex infinity.
-    if not {source.char, result.char} <= set("?bhilqBHILQfd" + "FD" * (op == "sum")):
+    if not {x.dtype.char, result.char} <= set("?bhilqBHILQfd" + "FD" * (op == "sum")):
         return None
-    if not volume(layout.box(rank)) or not layout.shape:
+    if op is None or not volume(layout.box(rank)) or not layout.shape:
         return None
     every = range(len(layout.shape))
     axes = tuple(every if axis is None else sorted(normalize_axis_tuple(axis, len(every))))
@@ -112,35 +129,34 @@ def _plan_plain(
         splits=[unsplit(1) if k in axes else layout.splits[k] for k in kept],
         partial=PartialDims(op, dims) if dims else None,
     )
-    return _PlainReduction(axes, op, reduced)
+    return Reduction(ufunc, axes, dtype, keepdims, reduced, reduced.local_shape(rank), operation)
 
 
-def reduce_plainly(ufunc: np.ufunc, x: A, axis: Any, dtype: Any, keepdims: bool) -> A | None:
-    """The commonest reductions, which need no more thought; None for the rest.
-
-    Ranks with empty blocks get None, and meet the others in the same all-reduce.
-    """
-    mesh, backend = x._mesh, x._mesh._backend
-    try:
-        plan = _plan_plain(ufunc, x._layout, x._held.dtype, axis, dtype, keepdims, mesh._rank)
-    except TypeError:
-        return None
-    if plan is None:
-        return None
-    axes, op, layout = plan
+def run_reduction(plan: Reduction, operands: Sequence[A], x: A, out: None) -> A | None:
+    """See `binding.bind`."""
+    if current_watch().raises:
+        return None  # The routine has the ranks share any error, those with empty blocks too.
+    if solo.get():
+        refuse_sharded(x)
+    (ufunc, axes, dtype, keepdims, layout, shape, operation), mesh = plan, x._mesh
+    backend, outer = mesh._backend, current.operation
     if x._layout.largest >= queue.large:
-        block = fold(ufunc, x, axes, dtype).reshape(layout.local_shape(mesh._rank))
-    elif layout.shape:
+        block = fold(ufunc, x, axes, dtype).reshape(shape)
+    elif shape:
         block = backend.adopt(loops.reduce(ufunc, x._block, axes, dtype, keepdims))
     else:
         block = backend.adopt(ufunc.reduce(x._block, None, dtype))
     if layout.partial and (not _keeping.get() or ufunc in LOGICAL_OPS):
-        if layout.shape and not block.flags.c_contiguous:
+        if shape and not block.flags.c_contiguous:
             block = backend.copy(block)
-        mesh._group(layout.partial.dims).all_reduce(block, op, backend)
+        current.operation = outer or operation
+        try:
+            mesh._group(layout.partial.dims).all_reduce(block, layout.partial.op, backend)
+        finally:
+            current.operation = outer
         layout = layout._reduced
     result = x._make(mesh, layout, block)
-    result._scalar = not layout.shape
+    result._scalar = not shape
     return result
 
 

@@ -1,7 +1,7 @@
 """Basic indexing of grids, an axis at a time.
 
 What an index does to an axis is looked up in a graph that grows with use. Indices with the same
-effect on the layout lead to the same node, so ``a[i, :j]`` plans once for each j, whatever i is.
+effect on the layout lead to the same prefix, so ``a[i, :j]`` plans once for each j, whatever i is.
 """
 
 import operator
@@ -11,35 +11,34 @@ from typing import Any
 import numpy as np
 
 from distarray.backends.host import HOST, Block
-from distarray.backends.programs import cast_to
-from distarray.graph import queue
-from distarray.graph.sharded import Form, Sharded, form_of
+from distarray.backends.programs import NUMBERS, cast_to
+from distarray.graph.sharded import Form, Sharded, form_of, token_of
 from distarray.graph.storage import (
     DEFERRED,
     UNSHARED,
     check_writeable,
     note_write,
-    settle,
     storage_of,
     write,
 )
+from distarray.graph.tokens import Token, token_for
+from distarray.layout.caches import charge, on_clearing
 from distarray.layout.grid import GridLayout, replicated_layout
 from distarray.layout.plans.views import local_index, plan_selection
 from distarray.layout.strides import selected_strides
-from distarray.primitives.mapping.arithmetic import NUMBERS, apply
+from distarray.primitives.binding import bind
 from distarray.primitives.viewing.elements import shared_element
-from distarray.settings import CHECK
 
-_MOST_EDGES = 1 << 13
-_new, _indices = object.__new__, slice.indices
+_EDGE_BYTES, _PREFIX_BYTES = 1 << 8, 1 << 10
+_new = object.__new__
 
 
-class Node:
+class Prefix:
     """What the first few items of an index come to. They are the `selection` or equivalent."""
 
     __slots__ = (
         *("adopt", "axis", "cell", "children", "edges", "element", "held", "holder", "integers"),
-        *("length", "selection", "shape", "source", "view"),
+        *("length", "moves", "selection", "shape", "source", "tokens", "view"),
     )
 
     def __init__(self, source: Form, selection: tuple[Any, ...], integers: bool) -> None:
@@ -49,13 +48,16 @@ class Node:
         self.length = shape[self.axis] if self.axis < len(shape) else 0
         self.integers = integers
         """Whether the items are all integers."""
-        self.edges: dict[Any, tuple[Node, Any]] = {}
+        self.edges: dict[Any, tuple[Prefix, Any]] = {}
         """For each next item: where it leads, and what it becomes in this rank's block."""
-        self.children: dict[Any, Node] = {}
+        self.children: dict[Any, Prefix] = {}
+        self.moves = any([type(item) is int for item in selection])
+        self.tokens: dict[Any, Token] = {}
+        """The result's, by that of the array that is indexed."""
         self.view: Any = None
         """The form of the result if the index ends here; see `finish`."""
 
-    def follow(self, item: Any) -> tuple["Node", Any]:
+    def follow(self, item: Any) -> tuple["Prefix", Any]:
         """Add the edge for None, an integer, a slice's indices or [the axes after an ellipsis]."""
         layout: Any = self.source.layout
         rest = layout.shape[self.axis :]
@@ -74,17 +76,16 @@ class Node:
             index = item % rest[0] if type(item) is int else range(*item)
             box = layout.boxes(self.source.mesh._rank)
             local = local_index(box[0][self.axis], index) if box else None
-            cuts = layout.splits[self.axis].cuts if type(item) is int else ()
-            chosen = (next((start for start, stop in cuts if start <= index < stop), index),)
-        if len(self.edges) >= _MOST_EDGES:
-            self.edges.clear()
-            self.children.clear()
+            cuts = layout.splits[self.axis].cuts
+            chosen = (cuts[cuts.holding(index)][0] if type(item) is int else index,)
+        charge(_EDGE_BYTES)
         integers = self.integers and type(item) is int
-        node = self.children.get(name := (type(item), item if type(item) is tuple else chosen))
-        if node is None:
-            node = self.children[name] = Node(self.source, self.selection + chosen, integers)
-        self.edges[item] = node, local
-        return node, local
+        prefix = self.children.get(name := (type(item), item if type(item) is tuple else chosen))
+        if prefix is None:
+            charge(_PREFIX_BYTES)
+            prefix = self.children[name] = Prefix(self.source, self.selection + chosen, integers)
+        self.edges[item] = prefix, local
+        return prefix, local
 
     def finish(self) -> Form | None:
         """Plan the result."""
@@ -106,13 +107,13 @@ class Node:
         return form
 
 
-class _DeadEnd(Node):
+class _DeadEnd(Prefix):
     """Where an index leads that is not basic, or not valid."""
 
     def __init__(self) -> None:
         self.edges, self.view, self.cell, self.length = {}, None, None, 0
 
-    def follow(self, item: Any) -> tuple[Node, Any]:
+    def follow(self, item: Any) -> tuple[Prefix, Any]:
         return self, None
 
     def finish(self) -> None:
@@ -122,80 +123,90 @@ class _DeadEnd(Node):
 _DEAD_END = _DeadEnd()
 
 
-def _root(form: Form) -> Node:
+def _root(form: Form) -> Prefix:
     layout = form.layout
-    usable = type(layout) is GridLayout and not layout.partial and layout.shape and not CHECK
-    root = form.subscripts = (
-        Node(form, (), True) if usable and form.dtype.kind in "biufc" else _DEAD_END
-    )
+    usable = type(layout) is GridLayout and not layout.partial and layout.shape
+    root = Prefix(form, (), True) if usable and form.dtype.kind in "biufc" else _DEAD_END
+    _grown.append(form)
+    form.subscripts = root
     return root
 
 
-def _locate(x: Any, key: Any) -> tuple[Node, tuple[Any, ...]]:
+_grown: list[Form] = []
+
+
+def _forget() -> None:
+    while _grown:
+        _grown.pop().subscripts = None
+
+
+on_clearing(_forget)
+
+
+def _locate(x: Any, key: Any) -> tuple[Prefix, tuple[Any, ...]]:
     """The plan of ``x[key]``, whose `view` is None if there is none, and this rank's index."""
-    node = (x._form or x._describe()).subscripts or _root(x._form)
+    prefix = (x._form or x._describe()).subscripts or _root(x._form)
     index: tuple[Any, ...] = ()
     for item in key if type(key) is tuple else (key,):
-        if type(item) is not int and item is not None:
-            item = item.indices(node.length) if type(item) is slice else _token(item, key, index)
+        if type(item) is slice:
+            item = item.indices(prefix.length)
+        elif type(item) is not int and item is not None:
+            item = _token(item, key, index)
         try:
-            node, local = node.edges[item]
+            prefix, local = prefix.edges[item]
         except KeyError:
-            node, local = node.follow(item)
+            prefix, local = prefix.follow(item)
         index += (local,)
-    if node.view is None:
-        node.finish()
-    return node, index
+    if prefix.view is None:
+        prefix.finish()
+    return prefix, index
 
 
 def brackets(dispatch: Callable[..., Any]) -> tuple[Callable[..., Any], Callable[..., None]]:
-    """``__getitem__`` and ``__setitem__``. They avoid calls, each of which costs as much as NumPy.
+    """``__getitem__`` and ``__setitem__``.
 
     Anything but a basic index into a non-partial grid of numbers is left to `dispatch`.
     """
 
     def getitem(self: Any, key: Any) -> Any:
-        try:  # Integers and slices along edges that are known.
-            node, index = self._form.subscripts, ()
-            for item in key if type(key) is tuple else (key,):
-                node, local = node.edges[item if type(item) is int else _indices(item, node.length)]
-                index += (local,)  # type: ignore[assignment]
-            form = node.view
-            mesh = form.mesh
-        except (AttributeError, KeyError, TypeError):
-            node, index = _locate(self, key)
-            if (form := node.view) is None:
-                return dispatch(operator.getitem, operator.getitem, (self, key), {})
-            mesh = form.mesh
-        result, storage = _new(type(self)), self._storage
-        result._mesh, result._layout, result._form = mesh, form.layout, form
-        if node.element:
-            if storage.pending or queue.written:
-                settle(self)
-            if node.holder is None:
-                result._held = node.adopt(self._held[index])
-            else:
-                own = self._held[index] if node.held else None
-                result._held = shared_element(self, key, own, node.holder)
-            result._storage, result._base = UNSHARED, None
-            result._writeable = result._scalar = True
-            return result
-        shareable = storage is not UNSHARED and storage is not DEFERRED
-        result._storage = storage if shareable else storage_of(self)
-        result._held = self._held[index] if node.held else _nothing(node)
-        result._base = self if self._base is None else self._base
-        result._writeable, result._scalar = self._writeable, False
-        return result
+        prefix, index = _locate(self, key)
+        if prefix.view is None:
+            return dispatch(operator.getitem, operator.getitem, (self, key), {})
+        return _element(self, key, prefix, index) if prefix.element else _view(self, prefix, index)
 
     def setitem(self: Any, key: Any, value: Any) -> None:
-        node, index = _locate(self, key)
-        if node.cell is not None and type(value) in NUMBERS:
-            return write(self, index, value) if node.held else write(self, (), value, node.cell)
-        if node.view is None or not _assign(self, key, value, node, index):
+        prefix, index = _locate(self, key)
+        if prefix.view is None or not _assign(self, value, prefix, index):
             dispatch(operator.setitem, operator.setitem, (self, key, value), {})
-        return None
 
     return getitem, setitem
+
+
+def _view(x: Any, prefix: Prefix, index: tuple[Any, ...]) -> Any:
+    result, form, storage = _new(type(x)), prefix.view, x._storage
+    result._mesh, result._layout, result._form = form.mesh, form.layout, form
+    result._storage = storage_of(x) if storage is UNSHARED or storage is DEFERRED else storage
+    result._held = x._held[index] if prefix.held else _nothing(prefix)
+    result._base = x if x._base is None else x._base
+    result._writeable, result._scalar = x._writeable, False
+    result._token = prefix.tokens.get(x._token)
+    if result._token is None and result._storage.root and prefix.held and result._held.size:
+        source = x._token or token_of(x)
+        is_fixed = not (source.moves or prefix.moves)
+        token = token_of(result, True) if is_fixed else token_for(form, result._held.strides, None)
+        result._token = prefix.tokens[source] = token
+    return result
+
+
+def _element(x: Any, key: Any, prefix: Prefix, index: tuple[Any, ...]) -> Any:
+    block, form = x._block, prefix.view
+    if prefix.holder is None:
+        block = prefix.adopt(block[index])
+    else:
+        block = shared_element(x, key, block[index] if prefix.held else None, prefix.holder)
+    result = x._make(form.mesh, form.layout, block, form)
+    result._scalar = True
+    return result
 
 
 def _token(item: Any, key: Any, before: tuple[Any, ...]) -> Any:
@@ -211,28 +222,29 @@ def _token(item: Any, key: Any, before: tuple[Any, ...]) -> Any:
     return NotImplemented
 
 
-def _nothing(node: Node) -> Block:
-    return node.source.mesh._backend.empty(node.shape, node.source.dtype)
+def _nothing(prefix: Prefix) -> Block:
+    return prefix.source.mesh._backend.empty(prefix.shape, prefix.source.dtype)
 
 
-def _assign(x: Any, key: Any, value: Any, node: Node, index: tuple[Any, ...]) -> bool:
+def _assign(x: Any, value: Any, prefix: Prefix, index: tuple[Any, ...]) -> bool:
     """Write a number, or an array of the selection's shape; False for anything else."""
     if type(value) is type(x) and value._scalar and value._layout.replicated:
         value = value._block[()] if x._mesh._backend is HOST else value
     if type(value) in NUMBERS:
+        if prefix.cell is not None:
+            write(x, index, value) if prefix.held else write(x, (), value, prefix.cell)
+            return True
         cell = np.empty((), x._held.dtype)
         write(x, (), value, cell)  # So that all ranks raise if it does not fit.
-        if node.held:
+        if prefix.held:
             x._held[index] = cell[()]
         return True
-    alike = type(value) is type(x) and value._layout.shape == node.view.layout.shape != ()
-    shared = alike and value._storage is x._storage and not x._storage.pending and node.held
-    if (
-        shared
-        and value._form is node.view
-        and x._mesh._backend.same_view(value._held, x._held[index])
-    ):
+    if type(value) is not type(x) or not value._layout.shape == prefix.view.layout.shape != ():
+        return False
+    target, storage = _view(x, prefix, index), x._storage
+    shared = value._storage is storage and not storage.pending and value._form is prefix.view
+    if shared and prefix.held and x._mesh._backend.same_view(value._held, target._held):
         check_writeable(x)
-        note_write(x._storage)
+        note_write(storage)
         return True  # It is the end of ``x[key] += y``.
-    return alike and apply(cast_to(x._held.dtype), (value,), x, x[key]) is not None
+    return bind(cast_to(target._held.dtype), (value,), x, target) is not None

@@ -14,7 +14,7 @@ from distarray.backends.programs import where
 from distarray.graph import queue
 from distarray.graph.storage import check_writeable
 from distarray.layout.boxes import Shape, broadcast_shapes
-from distarray.primitives.mapping.arithmetic import apply
+from distarray.primitives.binding import bind
 from distarray.primitives.mapping.elementwise import elementwise
 from distarray.primitives.movement.redistribution import assign
 from distarray.primitives.reducing.reduction import scalar_if_0d
@@ -169,5 +169,5 @@ def _fill_where(x: DistArray, mask: DistArray, value: DistArray) -> None:
 
     mask = views.with_new_axes(mask, range(mask.ndim, x.ndim)) if mask.ndim < x.ndim else mask
     value = views.without_axes(value, [0])
-    if x._layout.largest < queue.large or apply(where, (mask, value, x), x, x) is None:
+    if x._layout.largest < queue.large or bind(where, (mask, value, x), x, x) is None:
         elementwise(kernel, [value, mask], [x], takes_out=True)

@@ -16,12 +16,13 @@ from distarray.arrays.operands import arrays, proxy, store
 from distarray.arrays.registry import routine
 from distarray.layout.plans.alignment import Label, Labels
 from distarray.layout.strides import fortran_strides
+from distarray.primitives.binding import bind
 from distarray.primitives.contracting.labels import Result
 from distarray.primitives.contracting.panels import contract
-from distarray.primitives.contracting.products import multiply
 from distarray.primitives.movement.redistribution import reduced
 from distarray.primitives.reducing.reduction import finish
 from distarray.primitives.viewing import views
+from distarray.settings import config
 
 
 def _contract(
@@ -59,9 +60,13 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> DistArray:
     return result
 
 
+def _planned(function: Any, a: Any, b: Any) -> DistArray | None:
+    return bind(function, (a, b), a, None, (config.gather_limit,)) if type(a) is DistArray else None
+
+
 @routine(np.dot)
 def dot(a: Any, b: Any, out: Any = None) -> Any:
-    if out is None and type(a) is DistArray and (product := multiply(np.dot, a, b)) is not None:
+    if out is None and (product := _planned(np.dot, a, b)) is not None:
         return product
     a, b = arrays(a, b)
     if not a.ndim or not b.ndim:
@@ -82,6 +87,8 @@ def inner(a: Any, b: Any, /) -> Any:
 
 @routine(np.vdot)
 def vdot(a: Any, b: Any, /) -> DistArray:
+    if (product := _planned(np.vdot, a, b)) is not None:
+        return product
     a, b = arrays(a, b)
     if a.shape != b.shape:
         b = b.reshape(a.shape)

@@ -17,7 +17,7 @@ from distarray.backends.programs import cast_to
 from distarray.graph.sharded import grid_of
 from distarray.layout.caches import cached
 from distarray.layout.plans.growth import spread_along
-from distarray.primitives.mapping.arithmetic import apply
+from distarray.primitives.binding import bind
 from distarray.primitives.movement.redistribution import assign, gridded, redistribute, reduced
 from distarray.primitives.viewing import views
 from distarray.routines.creation.basics import zeros
@@ -38,7 +38,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> DistArray:
     simple = type(shift) is type(axis) is int
     shifts = (_shifts if simple else _shifts.__wrapped__)(x.shape, shift, axis)
     if not x._layout.replicated:
-        result = apply(cast_to(x.dtype), (x,), x, None, shifts)
+        result = bind(cast_to(x.dtype), (x,), x, None, shifts)
         if result is not None:
             return result
     result = empty(x._mesh, x._layout, x.dtype)

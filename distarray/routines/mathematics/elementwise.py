@@ -14,7 +14,7 @@ from distarray.backends import programs
 from distarray.errors import UnsupportedError
 from distarray.graph.sharded import blocks_of, map_local
 from distarray.layout.strides import Strides, fortran_strides, is_fortran, result_strides
-from distarray.primitives.mapping.arithmetic import apply
+from distarray.primitives.binding import bind
 from distarray.primitives.mapping.callbacks import failing_together
 from distarray.primitives.mapping.elementwise import elementwise
 from distarray.primitives.movement.redistribution import reduced, reduced_view
@@ -29,7 +29,7 @@ def pointwise(kernel: Callable[..., Any], *values: Any) -> DistArray:
 
 
 def _applied(function: Any, args: list[Any], *outs: Any) -> DistArray | None:
-    return apply(function, args, next(x for x in (*args, *outs) if isinstance(x, DistArray)), *outs)
+    return bind(function, args, next(x for x in (*args, *outs) if isinstance(x, DistArray)), *outs)
 
 
 @routine(np.where)

@@ -13,6 +13,7 @@ from distarray.arrays.registry import routine
 from distarray.backends.host import Backend, Block, DType
 from distarray.backends.reducers import LOGICAL_OPS, WIDE, identity, is_narrow, partial_op
 from distarray.layout.plans.alignment import broadcast_labels
+from distarray.primitives.binding import bind
 from distarray.primitives.contracting.labels import Result, apply
 from distarray.primitives.movement.redistribution import gridded, replicated
 from distarray.primitives.reducing.reduction import (
@@ -20,7 +21,6 @@ from distarray.primitives.reducing.reduction import (
     finish,
     merge_states,
     reduce_in_place,
-    reduce_plainly,
     scalar_if_0d,
     sum_parts,
 )
@@ -123,10 +123,12 @@ def reduce(
     where: Any = True,
 ) -> Any:
     keepdims = keepdims is not MISSING and bool(keepdims)
-    if out is None and initial is MISSING and where is True and isinstance(array, DistArray):
-        plain = reduce_plainly(ufunc, array, axis, dtype, keepdims)
-        if plain is not None:
-            return plain
+    plain = out is None and initial is MISSING and where is True and isinstance(array, DistArray)
+    if plain and partial_op(ufunc):
+        given = None if dtype is None else np.dtype(dtype)
+        params = None, reduced_axes(axis, array.ndim), given, keepdims
+        if (planned := bind(ufunc.reduce, (array,), array, None, params)) is not None:
+            return planned
     out = out[0] if isinstance(out, tuple) else out
     operands = with_mask(array, where, out)
     x = operands[0]

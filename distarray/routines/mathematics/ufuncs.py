@@ -11,7 +11,7 @@ from distarray.arrays.registry import routine
 from distarray.backends.reducers import is_narrow
 from distarray.graph.storage import writing
 from distarray.layout.strides import fortran_strides, result_strides
-from distarray.primitives.mapping.arithmetic import apply
+from distarray.primitives.binding import bind
 from distarray.primitives.mapping.elementwise import elementwise
 from distarray.primitives.reducing.reduction import scalar_if_0d
 from distarray.routines.mathematics.gufuncs import call_generalised
@@ -34,7 +34,7 @@ def call_ufunc(ufunc: np.ufunc, *inputs: Any, out: Sequence[Any] = (), **kwargs:
         args.append(mask.astype(bool) if isinstance(where, (list, tuple)) else mask)
     elif ufunc.nout == 1 and order == "K" and not kwargs:
         like = next(x for x in (*args, *outs) if isinstance(x, DistArray))
-        if (result := apply(ufunc, args, like, outs[0] if outs else None)) is not None:
+        if (result := bind(ufunc, args, like, outs[0] if outs else None)) is not None:
             return out[0] if out and out[0] is not None else result
     results = elementwise(kernel, args, outs, takes_out=True)
     for k, given in enumerate(out or [None] * ufunc.nout):

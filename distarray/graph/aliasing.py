@@ -1,0 +1,91 @@
+"""Which operands of the waiting nodes share memory: the one guard that the trie does not hold.
+
+A schedule may be used again only where that is as it was. `distances` tells so cheaply for a loop
+that takes the same views at every step. `relations` also does for one whose views move past each
+other, as ``a[k]`` and ``a[:, k]`` do.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import count
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from distarray.backends.host import Backend
+from distarray.graph.nodes import Node
+from distarray.graph.ops import Region
+from distarray.layout.boxes import Box
+
+
+class Operands(NamedTuple):
+    """What the waiting nodes read and write, by slot."""
+
+    blocks: list[tuple[int, Box, Backend]]
+    """All but the blocks that nothing else can reach."""
+    targets: list[int]
+    """The places in `blocks` of those that are written to."""
+    moving: list[tuple[int, Backend]]
+    """The blocks whose tokens leave their offsets open."""
+    numbers: list[int]
+    storages: Callable[[Sequence[Any]], Sequence[Any]]
+    identities: Callable[[Sequence[Any]], Sequence[Any]]
+    arrays: Callable[[Sequence[Any]], Sequence[Any]]
+    """These three pick tags out of the queue's values: of blocks, of numbers and of nodes."""
+
+
+def picker(slots: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """As ``itemgetter``, but it gives a sequence however few the `slots` are."""
+    if len(slots) > 1:
+        return itemgetter(*slots)
+    return itemgetter(slice(slots[0], slots[0] + 1) if slots else slice(0))
+
+
+def operands_of(nodes: Sequence[Node]) -> Operands:
+    """All that `nodes` use, but each other."""
+    waiting = {node.slot for node in nodes}
+    blocks, targets, moving, numbers = [], [], [], []
+    for node in nodes:
+        backend = node.recipe.backend
+        for slot, box, token in zip(node.sources, node.boxes, node.tokens):
+            if box is None:
+                numbers.append(slot)
+            elif token is not None and slot not in waiting:
+                blocks.append((slot, box, backend))
+                moving += [(slot, backend)] * token.moves
+        if node.writes:
+            targets.append(len(blocks) - 1)
+    tagged = [slot for slot, _, _ in blocks], numbers, [node.slot for node in nodes]
+    pickers = [picker([slot + 1 for slot in slots]) for slots in tagged]
+    return Operands(blocks, targets, moving, numbers, *pickers)
+
+
+def distances(operands: Operands, values: Sequence[Any]) -> tuple[int, ...]:
+    """Which blocks have one storage and which numbers are one object; and how storages lie."""
+    firsts: dict[Any, int] = {}
+    found = list(map(firsts.setdefault, operands.storages(values), count()))
+    origins: dict[int, tuple[int, int]] = {}
+    for storage, first in firsts.items():
+        if storage.root in origins:
+            other, address = origins[storage.root]
+            found += ~first, other, storage.address - address
+        else:
+            origins[storage.root] = first, storage.address
+    for slot, backend in operands.moving:
+        found.append(backend.address(values[slot]) - values[slot + 1].address)
+    if len(operands.numbers) > 1:
+        found += map(firsts.setdefault, operands.identities(values), count())
+    return tuple(found)
+
+
+def relations(operands: Operands, values: Sequence[Any]) -> tuple[Any, ...]:
+    """All that the scheduler asks of addresses: which regions are alike, and which overlap."""
+    regions = [Region(slot, box, values[slot], backend) for slot, box, backend in operands.blocks]
+    kinds = [*[x.root for x in regions], *[x.origin for x in regions]]
+    kinds += [~identity for identity in operands.identities(values)]
+    firsts: dict[Any, int] = {}
+    overlaps = [
+        operands.blocks[k][2].overlaps(x.block, regions[k].block)
+        for k in operands.targets
+        for x in regions
+        if x.root == regions[k].root and x.key != regions[k].key
+    ]
+    return tuple(map(firsts.setdefault, kinds, count())), tuple(overlaps)

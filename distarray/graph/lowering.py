@@ -1,0 +1,157 @@
+"""Turn the waiting nodes into a schedule: steps over slots, which can be run again and again."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from distarray.backends.programs import cast_to, kernel_of, select
+from distarray.graph import steps
+from distarray.graph.aliasing import picker
+from distarray.graph.nodes import Node, Position, Recipe, resting_position
+from distarray.graph.ops import Op, Region, chain_of, graph_of
+from distarray.graph.passes import Pass
+from distarray.graph.schedule import Group, choose
+from distarray.graph.sites import UNWATCHED
+from distarray.graph.tokens import Token, token_for
+from distarray.layout.boxes import Box
+
+
+class Request(NamedTuple):
+    """What a run of the queue is for, beside doing all writes. Values are named by their slots."""
+
+    wanted: tuple[int, ...] | None = ()
+    """The values to store; None for all that the program still has."""
+    changing: tuple[int, ...] = ()
+    """The blocks that are about to be written to, and so have to lose their readers."""
+    part: tuple[int, Box] | None = None
+    """A value of which a small box is to be the answer."""
+    stream: tuple[int, int] | None = None
+    """A value whose tiles, of this many elements, go to a function that gives the answer."""
+
+
+class Stage(NamedTuple):
+    """The steps of one pass."""
+
+    steps: list[steps.Step]
+    nodes: list[Node]
+    """All that it computes."""
+    stores: list[Node]
+    """Those whose blocks it leaves in their slots."""
+    spent: list[int]
+    """Those that nothing needs afterwards. Their memory is freed on the way."""
+
+
+class Remainder(NamedTuple):
+    """The nodes that go on waiting after a run, with their slots numbered from 0 again."""
+
+    position: Position
+    nodes: list[Node]
+    pick: Callable[[Sequence[Any]], Sequence[Any]]
+    """Takes what they need out of the queue's values."""
+
+
+class Schedule(NamedTuple):
+    """One way to run the queue. It takes two more slots: for the answer, and for a tile."""
+
+    stages: list[Stage]
+    staying: list[Node]
+    remainder: Remainder
+
+
+def lower(
+    nodes: Sequence[Node], values: Sequence[Any], alive: Sequence[int], request: Request
+) -> Schedule:
+    """The schedule for `request`. Of `values` it uses only what `aliasing.relations` tells."""
+    ops, answer = graph_of(nodes, values, set(alive)), len(values)
+    by_slot = {op.slot: op for op in ops}
+    wanted = {by_slot[slot] for slot in (alive if request.wanted is None else request.wanted)}
+    changing = {x.root for op in ops for x in op.regions if x.slot in request.changing}
+    streamed = None
+    if request.stream:
+        source = by_slot[request.stream[0]]
+        ops.append(streamed := _copy(source, Region(answer + 1, source.box), len(ops) + 1))
+    if request.part:
+        source = by_slot[request.part[0]]
+        wanted |= {op for op in chain_of([source]) if op.kernel.function is select}
+    chosen, staying = choose(ops, wanted, changing)
+    stages = []
+    while chosen:
+        group = Group(chosen[0])
+        while len(group.roots) < len(chosen) and group.admit(chosen[len(group.roots)]):
+            pass
+        stages.append(_stage(group, answer if group.roots[-1] is streamed else None))
+        del chosen[: len(group.roots)]
+    if request.part:
+        part = Region(answer, request.part[1])
+        last = _copy(source, part, len(ops) + 1)
+        work = Pass(chain_of([last]), {last: part})
+        fresh = partial(steps.allocate, answer, last.backend, part.shape, last.kernel.dtype, None)
+        stages.append(Stage([fresh, *work.launches()], _nodes(work), [], []))
+    left = [op.node._replace(computed=op.computed) for op in staying]
+    needed = {answer, *[slot for node in left for slot in node.sources]}
+    for stage in reversed(stages):
+        used = {slot for node in stage.nodes for slot in (*node.sources, node.slot)}
+        stage.spent.extend(used - needed)
+        needed |= used
+    stored = {node.slot: stored_token(node) for stage in stages for node in stage.stores}
+    return Schedule(stages, left, remainder_of(left, stored))
+
+
+def _copy(x: Op, target: Region, position: int) -> Op:
+    dtype = x.kernel.dtype
+    kernel = kernel_of(cast_to(dtype), (dtype,), dtype, dtype)
+    recipe = Recipe(kernel, ((x.box,),), x.box, x.order, x.backend, None)
+    node = Node(recipe, (x.slot,), (None,), target.slot, False, x.node.site, UNWATCHED)
+    return Op(node, [x], target, position)
+
+
+def _allocation(op: Op) -> steps.Step:
+    order = None if list(op.order) == sorted(op.order) else op.order
+    return partial(steps.allocate, op.slot, op.backend, op.shape, op.kernel.dtype, order)
+
+
+def _nodes(work: Pass) -> list[Node]:
+    return [op.node for op in work.ops]
+
+
+def _stage(group: Group, consumer: int | None) -> Stage:
+    """With a `consumer`, the last root is streamed to the function in that slot."""
+    first, results = group.roots[0], list(group.results())
+    if first.kernel.function is select:
+        first.stored = True
+        source, mask = first.node.sources
+        picking = partial(steps.pick, first.slot, source, mask)
+        return Stage([picking], [first.node], [first.node], [])
+    fresh = [op for op in results if op.target is None or group.staged]
+    regions = {op: Region(op.slot, op.box) if op in fresh else op.target for op in results}
+    work = Pass(group.ops, regions)  # type: ignore[arg-type]
+    found: list[steps.Step] = [partial(steps.snapshot, slot) for slot in group.snapshots]
+    found += [_allocation(op) for op in fresh]
+    found += work.launches() if consumer is None else [work.stream(consumer)]
+    if group.staged and first.target:
+        found.append(partial(steps.copy, first.slot, first.target.slot))
+    stored = [op for op in results if op.target is None]
+    for op in stored:
+        op.stored = True
+    return Stage(found, _nodes(work), [op.node for op in stored], [])
+
+
+def stored_token(node: Node) -> Token:
+    """That of the block in which `node` is stored. Its recipe fixes the strides."""
+    return token_for(node.recipe, (), 0)
+
+
+def remainder_of(nodes: Sequence[Node], changed: Mapping[int, Token]) -> Remainder:
+    """What is left if only `nodes` go on waiting. Some slots have `changed` their tokens."""
+    numbers: dict[int, int] = {}
+    renumbered, waiting = [], {node.slot for node in nodes}
+    for node in nodes:
+        sources = tuple([numbers.setdefault(slot, 2 * len(numbers)) for slot in node.sources])
+        tokens = [
+            None if slot in waiting else changed.get(slot, token)
+            for slot, token in zip(node.sources, node.tokens)
+        ]
+        slot = numbers[node.slot] = 2 * len(numbers)
+        renumbered.append(node._replace(sources=sources, tokens=tuple(tokens), slot=slot))
+    pick = picker([slot + k for slot in numbers for k in (0, 1)])
+    return Remainder(resting_position(tuple(renumbered)), renumbered, pick)

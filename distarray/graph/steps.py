@@ -1,0 +1,119 @@
+"""The steps of a schedule. Each is called with the queue's values, and names them by slot."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from math import prod
+from operator import itemgetter
+from typing import Any
+
+from distarray.backends.host import Backend, Block, DType
+from distarray.backends.programs import Program
+from distarray.backends.tiles import run_tiles, shaped
+from distarray.graph.nodes import Node
+from distarray.graph.ops import Cut
+from distarray.layout.boxes import Shape
+from distarray.layout.plans.tiles import Tile
+from distarray.settings import config
+
+Step = Callable[[list[Any]], None]
+
+arrivals: list[Callable[[], None]] = []
+"""Waits for the halos that are in flight."""
+errors: dict[tuple[Node, str], None] = {}
+"""The floating-point errors that are yet to be warned of, in NumPy's words."""
+
+
+def await_halos(_: object = None) -> None:
+    """Block until all halos have arrived. That needs nothing more of the other ranks."""
+    while arrivals:
+        arrivals[0]()
+        del arrivals[0]
+
+
+def allocate(
+    slot: int, backend: Backend, shape: Shape, dtype: DType, order: Any, values: list[Any]
+) -> None:
+    """Give `slot` new memory."""
+    values[slot] = backend.empty_in_order(shape, dtype, order)
+
+
+def snapshot(slot: int, values: list[Any]) -> None:
+    """Read a copy of a block that is about to be overwritten."""
+    values[slot] = values[slot].copy("K")
+
+
+def copy(source: int, target: int, values: list[Any]) -> None:
+    """Assign one block to another."""
+    values[target][...] = values[source]
+
+
+def pick(slot: int, source: int, mask: int, values: list[Any]) -> None:
+    """Take what a mask selects."""
+    values[slot] = values[source][values[mask]]
+
+
+@dataclass(eq=False, slots=True)
+class Launch:
+    """A program on one cell. Once that has machine code, the cell is offsets and takes no views."""
+
+    program: Program
+    cuts: list[Cut]
+    """The inputs, and then the outputs."""
+    order: tuple[int, ...]
+    backend: Backend
+    nodes: list[list[Node]]
+    """Those that each step of the program stands for."""
+    words: frozenset[str] | None
+    """The errors that any of them warns of; None leaves errors to NumPy."""
+    loop: Any = None
+    operands: Any = None
+    """Picks the whole blocks out of the queue's values."""
+
+    def __call__(self, values: list[Any]) -> None:
+        loop = self.loop if config.compile else None
+        if loop and (stop := loop.start(self.operands(values))) < 0:
+            return
+        parts = [values[slot] if key is None else values[slot][key] for slot, key in self.cuts]
+        count, backend = len(parts) - len(self.program.outputs), self.backend
+        inputs, outputs = parts[:count], parts[count:]
+        report = None if self.words is None else self._report
+        if loop:
+            self.loop, by_numpy = None, partial(run_tiles, backend, self.program, report=report)
+            loop.finish(stop, inputs, outputs, by_numpy)
+        elif loop := backend.run_program(self.program, inputs, outputs, self.order, report):
+            offsets = [
+                0 if key is None else backend.address(part) - backend.address(values[slot])
+                for (slot, key), part in zip(self.cuts, parts)
+            ]
+            self.operands = itemgetter(*[slot for slot, _ in self.cuts])
+            self.loop = loop.displaced(offsets, self.words)
+
+    def _report(self, number: int, words: str) -> None:
+        errors.update({(node, words): None for node in self.nodes[number]})
+
+
+@dataclass(frozen=True, slots=True)
+class Stream:
+    """Compute a value a tile at a time, for the function in `slot`, whose answer replaces it."""
+
+    slot: int
+    window: int
+    """The slot of the present tile."""
+    tiles: list[tuple[Tile, Sequence[Step]]]
+    backend: Backend
+    dtype: DType
+    order: tuple[int, ...]
+
+    def __call__(self, values: list[Any]) -> None:
+        values[self.slot] = values[self.slot](self._tiles(values))
+
+    def _tiles(self, values: list[Any]) -> Iterator[tuple[Tile, Block]]:
+        flat, shape = self.backend.empty((prod(self.tiles[0][0].shape),), self.dtype), None
+        for tile, steps in self.tiles:
+            if tile.shape != shape:
+                shape = tile.shape
+                values[self.window] = shaped(flat, shape, self.order)
+            for step in steps:
+                step(values)
+            yield tile, values[self.window]

@@ -1,0 +1,226 @@
+"""A loop's calls are replayed: with NumPy's results, the general path's messages, and few calls."""
+
+import sys
+import warnings
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+
+import distarray as da
+from distarray.backends.host import HOST
+from distarray.backends.llvm import launching
+from distarray.graph import lowering, nodes, queue, steps
+from distarray.layout import caches
+from distarray.primitives.mapping import arithmetic
+from tests.harness import assert_same, line, plane
+
+pytestmark = pytest.mark.filterwarnings("default::RuntimeWarning")
+
+SHAPE = 40 * line().size, 60
+A, B = np.random.default_rng(0).random((2, *SHAPE))
+
+
+@pytest.fixture(autouse=True)
+def _warm_up_soon(monkeypatch):
+    monkeypatch.setattr(arithmetic, "warm_up", 0)
+    monkeypatch.setattr(arithmetic, "small", 32)
+    caches.clear_caches()
+
+
+@pytest.fixture
+def lowerings(monkeypatch):
+    """The requests for which a schedule had to be made."""
+    seen = []
+    monkeypatch.setattr(
+        queue, "lower", lambda *args: seen.append(args[-1]) or lowering.lower(*args)
+    )
+    return seen
+
+
+def swapped_buffers(a, b, t):
+    b[1:-1, 1:-1] = 0.25 * (a[:-2, 1:-1] + a[2:, 1:-1] + a[1:-1, :-2] + a[1:-1, 2:])
+    return b, a
+
+
+def changing_scalars(a, b, t):
+    a += np.sin(0.1 * t) * b - t / 1000
+    return a, b * (1 - 1 / (t + 2))
+
+
+def branches(a, b, t):
+    if t % 3:
+        a[1:] -= 0.1 * (b[1:] - b[:-1])
+    else:
+        b = np.where(a > b, a, b * 0.9)
+    return a, b
+
+
+def changing_indices(a, b, t):
+    k = t % 30
+    a[:] = np.minimum(a, a[:, k, None] + a[k])
+    b[:, k + 1] = b[:, k] * 0.5 + a[:, 2 * k]
+    return a, b
+
+
+def fresh_arrays(a, b, t):
+    old = a.copy()
+    a[1:-1] = (old[2:] + old[:-2]) / 2 - 0.1 * b[1:-1]
+    a[:, -1], a[0] = a[:, -2], 0
+    return a, np.roll(b, 1, 0) * 0.5 + b * 0.5
+
+
+def with_reductions(a, b, t):
+    step = (a > b).sum() / a.size
+    return a - step * (a - b), b + (a - b).max() * 0.01
+
+
+STEPS = [swapped_buffers, changing_scalars, branches, changing_indices, fresh_arrays]
+STEPS += [with_reductions]
+
+
+def advance(step, pair, times):
+    for t in times:
+        pair = step(*pair, t)
+    return pair
+
+
+@pytest.mark.parametrize("step", STEPS)
+def test_a_loop_comes_to_need_no_new_schedule(step, lowerings, monkeypatch):
+    monkeypatch.setattr(launching, "eagerness", 1e12)
+    for mesh in (line(), plane()):
+        pair = [da.distribute(x, mesh) for x in (A, B)]
+        for t in range(180):
+            if t == 120:
+                replayed, _ = queue.state.replayed, lowerings.clear()
+            pair = step(*pair, t)
+        assert not lowerings
+        assert queue.state.replayed - replayed >= 120
+        assert_same(pair, advance(step, (A.copy(), B.copy()), range(180)), rtol=0)
+
+
+@pytest.mark.parametrize("step", STEPS)
+def test_a_rank_sends_the_same_whether_or_not_it_replays(step):
+    def traffic(defers):
+        pair = [da.distribute(x) for x in (A, B)]
+        group = line()._transport
+        with da.config.override(defer=defers), da.trace_communication() as trace:
+            first = group.awaited[1]
+            pair = advance(step, pair, range(20))
+            count = group.awaited[1] - first
+        return count, trace.bytes_sent, trace.bytes_received, pair[0].to_numpy().tobytes()
+
+    assert traffic(True) == traffic(False) == traffic(line().rank == 0)
+
+
+def test_a_replayed_statement_makes_few_python_calls(monkeypatch):
+    monkeypatch.setattr(launching, "eagerness", 1e12)
+    pair, calls = advance(swapped_buffers, [da.distribute(x) for x in (A, B)], range(40)), []
+    package = da.__path__[0]
+
+    def count(frame, event, _):
+        if event == "call" and frame.f_code.co_filename.startswith(package):
+            calls.append(frame.f_code.co_qualname)
+
+    sys.setprofile(count)
+    try:
+        advance(swapped_buffers, pair, range(20))
+    finally:
+        sys.setprofile(None)
+    bound = 190 if line()._backend is HOST else 600
+    assert len(calls) / 20 <= (bound if line().size > 1 else bound / 2.5)
+
+
+def test_a_replayed_call_warns_on_its_own_line(recwarn):
+    def divide(x):
+        return (1 / x + 1).max()
+
+    warnings.simplefilter("default")
+    x = da.ones(SHAPE)
+    for _ in range(8):
+        divide(x)
+    x[:] = 0
+    (1 / x + 1).max()
+    lines = [sys._getframe().f_lineno - 1, divide.__code__.co_firstlineno + 1]
+    divide(x)
+    assert line()._backend is not HOST or [w.lineno for w in recwarn] == lines
+
+
+@pytest.mark.host_only
+def test_a_warning_is_not_lost_to_a_later_filter():
+    x = da.zeros(300_000)
+    with warnings.catch_warnings(record=True) as seen:
+        warnings.simplefilter("default")
+        y = 1 / x
+        with warnings.catch_warnings(action="ignore"):
+            y.max()
+    assert len(seen) == 1
+
+
+def test_scalars_that_print_alike_stay_apart():
+    x, a = da.ones(300_000, "f4"), np.float32(1000.00006)
+    b = np.nextafter(a, np.float32(2000))
+    with np.printoptions(legacy="1.13"):
+        assert float((x * a - x * b).max()) == a - b
+
+
+def test_a_scalar_that_was_the_same_object_may_come_to_differ():
+    x = da.distribute(A)
+    for t in range(12):
+        p, q = (2.0, 2.0) if t < 10 else (2.0, 3.0)
+        assert_same(x * p - x * q, A * p - A * q, rtol=0)
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize("length", [12, 300_000])
+def test_all_ranks_raise_what_one_meets_in_its_block(length):
+    x = da.ones(length)
+    x[-1] = 0
+    texts = np.array(["1"] * 11 + ["one"])
+    for error, action in [
+        (FloatingPointError, lambda: 1 / x),
+        (FloatingPointError, lambda: np.divmod(1, x)),
+        (FloatingPointError, lambda: np.log(x, where=x < 2, out=x * 1)),
+        (FloatingPointError, lambda: np.where(np.arange(length) < length - 2, 0, x + 1e308).sum()),
+        (ValueError, lambda: 2 ** (x.astype(int) - 1)),
+        (ValueError, lambda: da.distribute(texts).astype(float)),
+    ]:
+        raising = np.errstate(all="raise") if error is FloatingPointError else nullcontext()
+        with raising, pytest.raises(error):
+            action()
+    assert x.sum() == length - 1
+
+
+def test_what_an_interrupted_pass_left_is_computed_later(monkeypatch):
+    monkeypatch.setattr(queue, "large", 1)
+    x, y = da.distribute(A), da.distribute(B)
+    first, second = x * 2 + 1, y[:, 1:] - 1
+    third = first * 3
+    y[:, 1:] += 1
+
+    def fail_once(*_):
+        monkeypatch.setattr(steps, "allocate", allocate)
+        raise MemoryError
+
+    allocate = steps.allocate
+    monkeypatch.setattr(steps, "allocate", fail_once)
+    with pytest.raises(MemoryError):
+        da.synchronize()
+    assert_same((third, first, second), ((A * 2 + 1) * 3, A * 2 + 1, B[:, 1:] - 1), rtol=0)
+    assert_same(y[:, 1:], B[:, 1:] + 1, rtol=0)
+
+
+def test_the_trie_stays_within_the_budget(monkeypatch):
+    monkeypatch.setattr(queue, "large", 1)
+    monkeypatch.setattr(caches, "BUDGET", 1 << 18)
+
+    def size(position):
+        return 1 + sum(map(size, set(position.edges.values())))
+
+    x, expected, rng = da.distribute(A), A, np.random.default_rng(0)
+    for _ in range(150):
+        for ufunc in rng.choice([np.add, np.subtract, np.maximum, np.minimum], 8):
+            x, expected = ufunc(x, 0.5), ufunc(expected, 0.5)
+        da.synchronize()
+        assert size(nodes.EMPTY) <= 256
+    assert_same(x, expected, rtol=0)
