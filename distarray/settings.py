@@ -89,6 +89,8 @@ class Config:
     """Larger transfers go in pieces, which keeps counts within 32 bits."""
     pool_limit: int = _from_environment("pool_limit", 512 << 20)
     """The most bytes of host buffers that a rank keeps for reuse."""
+    memory_limit: int = _from_environment("memory_limit", 0)
+    """The most bytes that a load may take on a rank; 0 stands for the memory that is free."""
     defer: bool = _from_environment("defer", True)
     """Whether elementwise work on large blocks waits, so that several operations share a pass."""
     compile: bool = _from_environment("compile", True)

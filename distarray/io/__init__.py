@@ -4,8 +4,9 @@ from distarray.arrays.checking import numbered
 from distarray.arrays.registry import plain_when_alone
 from distarray.io.checkpoint import load_checkpoint, save_checkpoint
 from distarray.io.errors import FileFormatError
-from distarray.io.formats import load, save
+from distarray.io.formats import load
 from distarray.io.npz import savez, savez_compressed
+from distarray.io.saving import save
 from distarray.io.text_input import genfromtxt, loadtxt
 from distarray.io.text_output import savetxt
 

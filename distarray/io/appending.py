@@ -5,14 +5,13 @@ from dataclasses import dataclass, field
 from math import ceil, prod
 from typing import Any, Protocol
 
-import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from distarray.arrays.array import DistArray
 from distarray.backends.host import DType
 from distarray.comm.agreement import from_root
 from distarray.comm.mesh import DeviceMesh
-from distarray.io import transfer
+from distarray.io import fidelity, transfer
 from distarray.io.errors import FileFormatError
 from distarray.io.packing import is_packed
 from distarray.layout.boxes import Shape, extents
@@ -30,6 +29,10 @@ class Stored:
     growing: tuple[int, ...] = ()
     """The axes along which it can grow as it is."""
     attributes: Mapping[str, Any] = field(default_factory=dict)
+    unwritten: Any = None
+    """As of a `Source`."""
+    lossy: str | None = None
+    """The filter, if it has one that may change values."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,12 @@ class Appendable(Protocol):
 
 
 def append(
-    format: Appendable, path: str, mesh: DeviceMesh, named: Mapping[str, DistArray], axis: int
+    format: Appendable,
+    path: str,
+    mesh: DeviceMesh,
+    named: Mapping[str, DistArray],
+    axis: int,
+    decoded: bool | None,
 ) -> None:
     """Add each of `named` to the array of its name along `axis`. Collective."""
     found = from_root(mesh._transport, lambda: format.survey(path, list(named)))
@@ -77,6 +85,7 @@ def append(
     for key, x in named.items():
         name = f"{key!r} in {path}" if key else path
         parts[key], plans[key] = _planned(name, x, found.get(key), axis, mesh.size)
+        _check_values(name, x, plans[key].stored, decoded)
     if unready := {k: plan for k, plan in plans.items() if plan.axis not in plan.stored.growing}:
         from_root(mesh._transport, lambda: format.make_growable(path, unready))
     if parts:
@@ -97,19 +106,26 @@ def _planned(
             f"{name} has shape {stored.shape}, so an array of shape {given} cannot be appended "
             f"along axis {axis}: the other axes must agree"
         )
-    if is_packed(stored.attributes) and (x.dtype != stored.dtype or x.dtype.kind == "f"):
-        raise FileFormatError(
-            f"{name} is packed as {stored.dtype} with a scale or an offset, so values of dtype "
-            f"{x.dtype} cannot be appended; pack them into the stored integers first"
-        )
-    if not np.can_cast(x.dtype, stored.dtype) or (x.dtype.kind in "SU") != (
-        stored.dtype.kind in "SU"
-    ):
-        raise FileFormatError(
-            f"{name} has dtype {stored.dtype}, which cannot hold all values of {x.dtype}; "
-            "convert them with astype() if that is meant"
-        )
     return x, Growth(stored, axis, _chunk_shape(x, axis, ranks))
+
+
+def _check_values(name: str, x: DistArray, stored: Stored, decoded: bool | None) -> None:
+    dtype, attributes = stored.dtype, stored.attributes
+    if stored.lossy:
+        raise FileFormatError(
+            f"{name} has the filter {stored.lossy}, which may change the values that are appended; "
+            "load the array and save it anew first"
+        )
+    error = fidelity.misread(name, dtype, attributes, "load the array, join them to it and save it")
+    if decoded is False:
+        fidelity.check_stored_numbers(name, x, dtype, attributes)
+    elif is_packed(attributes):
+        raise error
+    fidelity.check_fits(name, x, dtype)
+    if decoded is not False and not fidelity.is_decoded_alike(
+        name, x, dtype, attributes, stored.unwritten
+    ):
+        raise error
 
 
 def _chunk_shape(x: DistArray, axis: int, ranks: int) -> Shape:

@@ -82,8 +82,11 @@ def agree_to_save(
 
 def check_keys(keys: Iterable[Any]) -> None:
     """Refuse names that a file would cut short, so that one array could replace another."""
-    for key in keys:
-        if "\0" in str(key):
+    names = list(map(str, keys))
+    if len(set(names)) < len(names):
+        raise ValueError(f"two arrays would be saved under one name, among {names}")
+    for key in names:
+        if "\0" in key:
             raise ValueError(f"an array cannot be saved as {key!r}, which has a null character")
 
 

@@ -5,8 +5,9 @@ import re
 from typing import Any
 
 from distarray.errors import UnsupportedError
-from distarray.io import hdf5, npy, npz, zarr
+from distarray.io import classic, hdf5, npy, npz, zarr
 from distarray.io.arguments import is_path, name_of
+from distarray.io.drafts import refuse_if_set_aside
 from distarray.io.errors import FileFormatError
 from distarray.io.lines import compressor
 
@@ -20,7 +21,6 @@ _SUFFIXES = {
     ".npz": "npz",
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), "text"),
 }
-_CLASSIC_NETCDF = (b"CDF\x01", b"CDF\x02", b"CDF\x05")
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _TEXT = re.compile(rb"\xff\xfe|\xfe\xff|[^\x00-\x08\x80][^\x00-\x08]*$")
 """A byte order mark, or no control character. A pickle begins with 0x80."""
@@ -56,6 +56,8 @@ def format_of(file: Any) -> str:
         file.seek(position)
         return "npz" if start == npz.MAGIC else "npy"
     path, named = name_of(file), by_suffix(file)
+    if named == "zarr":
+        refuse_if_set_aside(path)
     if os.path.isdir(path) and (named == "zarr" or zarr.is_store(path)):
         return "zarr"
     if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
@@ -68,7 +70,7 @@ def format_of(file: Any) -> str:
             return "safetensors"
         if start.startswith(npz.MAGIC) and not (named == "text" and _TEXT.match(start)):
             return "npz"
-        if start.startswith(_CLASSIC_NETCDF):
+        if start.startswith(classic.MAGICS):
             return "netcdf"
         if _has_superblock(handle):
             if named in ("hdf5", "netcdf"):

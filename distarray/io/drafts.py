@@ -87,9 +87,9 @@ class Draft:
                 raise OSError(code, os.strerror(code), path)
             if not os.access(self._target, os.W_OK):
                 raise OSError(errno.EACCES, os.strerror(errno.EACCES), path)
-        self._prefix, self._host = f".{name[:40]}.", zlib.crc32(socket.gethostname().encode())
+        self._host = zlib.crc32(socket.gethostname().encode())
         owner = f"{self._host:08x}-{os.getpid()}"
-        self.path = f"{self._folder}/{self._prefix}{owner}-{secrets.token_hex(4)}.draft"
+        self.path = f"{self._folder}/{_prefix(name)}{owner}-{secrets.token_hex(4)}.draft"
         if directory:
             os.mkdir(self.path)
         else:
@@ -99,12 +99,10 @@ class Draft:
 
     def sweep(self) -> None:
         """Remove the drafts of the same path that killed processes have left."""
-        pattern = re.escape(self._prefix) + r"([0-9a-f]{8})-(\d{1,9})-[0-9a-f]{8}\.draft"
         with suppress(OSError):
-            for match in filter(None, map(re.compile(pattern).fullmatch, os.listdir(self._folder))):
-                other = os.path.join(self._folder, match[0])
-                if int(match[1], 16) == self._host:
-                    abandoned = not _is_running(int(match[2]))
+            for host, pid, other in _left_beside(self._target, "draft"):
+                if host == self._host:
+                    abandoned = not _is_running(pid)
                 else:  # Both times are by the clock of the file server.
                     abandoned = _last_write(self.path) - _last_write(other) > _ABANDONED_SECONDS
                 if abandoned:
@@ -124,6 +122,30 @@ class Draft:
         with suppress(PermissionError):
             sync(self._folder)
         remove(self.path)
+
+
+def _prefix(name: str) -> str:
+    return f".{name[:40]}."
+
+
+def _left_beside(target: str, suffix: str) -> list[tuple[int, int, str]]:
+    """The host, process and path of each hidden companion of `target`."""
+    folder, name = os.path.split(target)
+    pattern = re.escape(_prefix(name)) + r"([0-9a-f]{8})-(\d{1,9})-[0-9a-f]{8}\." + suffix
+    matches = filter(None, map(re.compile(pattern).fullmatch, os.listdir(folder)))
+    return [(int(match[1], 16), int(match[2]), f"{folder}/{match[0]}") for match in matches]
+
+
+def refuse_if_set_aside(path: str) -> None:
+    """Raise if the directory `path` is missing only because a swap was cut short.
+
+    A program that took it for new would begin its output again, and nobody would look for the old.
+    """
+    target = os.path.realpath(path)
+    if not os.path.exists(target) and os.access(os.path.dirname(target), os.R_OK):
+        for *_, aside in _left_beside(target, "old"):
+            cause = f"A save was killed as it swapped this; rename {aside} back, or remove that"
+            raise FileNotFoundError(errno.ENOENT, cause, path)
 
 
 def _last_write(path: str) -> float:
@@ -153,6 +175,20 @@ def unseen_draft(hosts: list[str], path: str) -> FileNotFoundError:
         f"missing there, or is local to each host. {ADVICE}"
     )
     return FileNotFoundError(errno.ENOENT, cause, path)
+
+
+def is_seen_by_all(group: Transport, draft: str) -> bool:
+    """Whether all members see a `draft` that one of them has made. Collective."""
+    return not (spans_hosts(group) and hosts_without(group, draft))
+
+
+def is_shared(group: Transport, path: str) -> bool:
+    """Whether the file `path` is known to be the same one for all members. Collective."""
+    try:
+        require_shared(group, os.path.dirname(from_root(group, lambda: os.path.realpath(path))))
+    except OSError:
+        return False
+    return True
 
 
 def require_shared(group: Transport, folder: str) -> None:

@@ -1,7 +1,7 @@
-"""`load` and `save`, which choose a format and hand the work to it."""
+"""`load`, which finds a file's format and hands the work to it."""
 
 import io
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -10,8 +10,7 @@ import numpy as np
 
 from distarray.arrays.array import DistArray
 from distarray.arrays.construction import distribute
-from distarray.arrays.operands import as_array, mesh_of
-from distarray.arrays.registry import routine
+from distarray.arrays.operands import as_array
 from distarray.comm.agreement import from_all, from_root, together
 from distarray.comm.mesh import DeviceMesh, resolve_mesh, unpinned
 from distarray.comm.shared_files import require_same
@@ -20,43 +19,29 @@ from distarray.io import (
     detection,
     hdf5,
     netcdf,
-    netcdf_output,
     npy,
     npz,
     safetensors,
     zarr,
-    zarr_output,
 )
-from distarray.io.appending import append
 from distarray.io.arguments import (
     agree,
-    agree_to_save,
-    check_keys,
     identity,
-    is_ordinary,
     is_path,
-    is_spread,
     name_of,
-    on_host,
-    without_objects,
 )
-from distarray.io.packing import LostDigits, decoded, is_packed
+from distarray.io.packing import LostDigits, decoded
 from distarray.io.sources import Joined, Selected, Source, read_array
-from distarray.io.streams import funnel, opened
 from distarray.io.strings import fixed_width
 from distarray.io.text_input import read_table
-from distarray.supervision.callers import warn
 
-_READERS: dict[str, Callable[[str, str | None], Source]] = {
+READERS: dict[str, Callable[[str, str | None], Source]] = {
     "safetensors": safetensors.describe,
     "safetensors.index": safetensors.describe_indexed,
     "zarr": zarr.describe,
     "hdf5": hdf5.describe,
     "netcdf": netcdf.describe,
 }
-_APPENDABLE: dict[str | None, Any] = {"zarr": zarr_output, "hdf5": hdf5, "netcdf": netcdf_output}
-_WRITERS = _APPENDABLE | {"safetensors": safetensors}
-_DEFAULT_KEY = "data"
 
 
 def load(
@@ -70,7 +55,7 @@ def load(
     key: str | None = None,
     axis: int = 0,
     index: Any = None,
-    decode: bool | None = None,
+    decode: bool | None = True,
     format: str | None = None,
     mesh: DeviceMesh | None = None,
     placements: Any = None,
@@ -92,9 +77,9 @@ def load(
         The axis along which files are joined.
     index : integers, slices, None and ..., optional
         A region of the result, which is all that is read.
-    decode : bool, optional
-        Whether to apply ``scale_factor`` and ``add_offset``, and give NaN for missing values. By
-        default netCDF is decoded, and packed data of other formats is left raw with a warning.
+    decode : bool
+        Whether to apply ``scale_factor`` and ``add_offset``, and give NaN for missing values, in
+        netCDF, HDF5 and Zarr. Only False gives the stored numbers.
     format : {"npy", "npz", "safetensors", "hdf5", "netcdf", "zarr", "text"}, optional
         By default the content and the suffix tell.
     mesh, placements, device : optional
@@ -156,12 +141,10 @@ def load(
         for source in sources:
             if isinstance(source, npz.Member) and index is None:
                 source.verify(group)
-        decoding = [each == "netcdf" if decode is None else decode for each in formats]
-        if decode is None:
-            _warn_if_packed([source for source, on in zip(sources, decoding) if not on])
+        as_stored = decode is not None and not decode
 
         def read_all(exact: bool) -> DistArray:
-            parts = [decoded(s, exact) if on else s for s, on in zip(sources, decoding)]
+            parts = sources if as_stored else [decoded(source, exact) for source in sources]
             source = Joined(parts, axis) if several else parts[0]
             return read_array(
                 source if index is None else Selected(source, index), mesh, placements
@@ -195,20 +178,11 @@ def _load_tables(
     return distribute(x, mesh, placements)
 
 
-def _warn_if_packed(sources: Sequence[Source]) -> None:
-    if packed := [source.name for source in sources if is_packed(source.attributes)]:
-        warn(
-            f"{packed[0]} is packed with scale_factor or add_offset, and is loaded as stored; "
-            "pass decode=True for the values, or decode=False if that is meant",
-            UserWarning,
-        )
-
-
 def _describe(file: Any, format: str, key: str | None, limit: int, stack: ExitStack) -> Source:
     if format == "npz":
         return npz.member(file, key, stack)
     if is_path(file):
-        describe = _READERS.get(format, partial(npy.describe, limit=limit))
+        describe = READERS.get(format, partial(npy.describe, limit=limit))
         return fixed_width(describe(name_of(file), key))
     if format != "npy":
         raise UnsupportedError(f"{format} is read from a path, not from an open file")
@@ -246,96 +220,3 @@ def _seekable(file: Any) -> Any:
         raise EOFError(f"no data is left in {name_of(file)}")
     file.seek(file.tell() - 1)
     return file
-
-
-@routine(np.save, always=True)
-def save(
-    file: Any,
-    arr: Any,
-    allow_pickle: bool = True,
-    *,
-    key: str | None = None,
-    append_axis: int | None = None,
-) -> None:
-    """Write an array to a .npy, safetensors, HDF5, netCDF or Zarr file, atomically.
-
-    Collective, and no rank holds more than its blocks and a few tiles. Only a ``.npy`` or ``.npz``
-    file of replicated or plain arrays is written by each rank that calls, with no communication.
-
-    Parameters
-    ----------
-    file : path or open file
-        The suffix names the format. Any other gets ``.npy`` added.
-    arr : array or dict of arrays
-        A dict replaces the whole file, unless it is appended.
-    allow_pickle : bool
-        Has no effect: pickles are never written.
-    key : str, optional
-        The name of the array. The file's other arrays stay, and so do this one's attributes.
-    append_axis : int, optional
-        Add `arr` to the end of this axis of an HDF5, netCDF or Zarr array, which is made if need
-        be. An `arr` with one axis fewer than the stored array is one step.
-
-    Examples
-    --------
-    >>> for step in range(3):
-    ...     da.save("run.nc", da.full((1, 4), step), key="u", append_axis=0)
-    >>> da.load("run.nc").shape
-    (3, 4)
-    """
-    if is_path(arr) and not (is_path(file) or hasattr(file, "write")):
-        raise TypeError("save takes the file first, and then the array")
-    format = detection.by_suffix(file)
-    if append_axis is not None and format not in _APPENDABLE:
-        raise UnsupportedError(f"append_axis= is for .h5, .nc and .zarr, not {name_of(file)}")
-    if format in _WRITERS:
-        _save_named(name_of(file), arr, key, format, append_axis)
-    elif format == "npz" and isinstance(arr, Mapping) and key is None:
-        npz.write(file, arr)
-    elif key is not None:
-        raise ValueError(
-            f"key= is for .safetensors, .h5, .nc and .zarr, not {name_of(file)}; "
-            "for .npz, use savez"
-        )
-    elif is_path(file) and not name_of(file).endswith(".npy"):
-        _save_npy(name_of(file) + ".npy", arr)
-    else:
-        _save_npy(file, arr)
-
-
-def _save_npy(file: Any, value: Any) -> None:
-    if not is_spread([value]):
-        array = without_objects(on_host(value))
-        with opened(file) as handle:
-            np.save(handle, array)
-        return
-    x = as_array(value, mesh_of(value))
-    group = x._mesh._transport
-    agree_to_save(group, "save", file, lambda: {"arrays": (x.shape, x.dtype)})
-    if from_root(group, lambda: is_ordinary(file)):
-        npy.write(name_of(file), x)
-    else:
-        encoded = npy.Encoded(x)
-        funnel(file, x._mesh, [(encoded.body, encoded.tiles)], encoded.stream)
-
-
-def _save_named(path: str, value: Any, key: str | None, format: Any, axis: int | None) -> None:
-    several = isinstance(value, Mapping)
-    values = value if several else {key or ("" if format == "zarr" else _DEFAULT_KEY): value}
-    mesh = mesh_of(*values.values())
-
-    def request() -> dict[str, Any]:
-        if not all([isinstance(k, str) for k in values]) or (several and (key or "" in values)):
-            raise ValueError(
-                "name arrays by strings: one by key=, or several by the keys of a dict"
-            )
-        check_keys(values)
-        return {"keys": list(values), "append_axis=": axis}
-
-    agree_to_save(mesh._transport, "save", path, request)
-    named = {k: as_array(each, mesh) for k, each in values.items()}
-    agree(mesh._transport, "save", lambda: {repr(k): (x.shape, x.dtype) for k, x in named.items()})
-    if axis is None:
-        _WRITERS[format].write(path, mesh, named, not several)
-    else:
-        append(_APPENDABLE[format], path, mesh, named, axis)

@@ -1,6 +1,7 @@
 """Reading netCDF, through netCDF4."""
 
 import os
+import posixpath
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from distarray.backends.host import DType
-from distarray.io.errors import FileFormatError, library, reading
+from distarray.io.classic import check_whole
+from distarray.io.errors import library, reading
 from distarray.io.handles import held
 from distarray.io.packing import conventional
 from distarray.io.sources import Region, Source, as_slices, choose
@@ -52,6 +54,12 @@ def chunk_shape(variable: Any) -> tuple[int, ...] | None:
     return tuple(chunk) if isinstance(chunk := variable.chunking(), list) else None
 
 
+def default_fill(dtype: DType) -> Any:
+    """What stands for a missing value if no attribute says so. Of bytes, any may be data."""
+    value = netcdf4().default_fillvals.get(dtype.str[1:])
+    return dtype.type(value) if value and dtype.kind in "iuf" and dtype.itemsize > 1 else None
+
+
 class Variable(Source):
     """A variable, as it is stored."""
 
@@ -59,8 +67,7 @@ class Variable(Source):
         self.name, self._key, self.shape = path, key, variable.shape
         self.dtype, self.chunk = stored_dtype(variable), chunk_shape(variable)
         self.attributes, self.files = conventional(variable.__dict__), (path,)
-        if self.dtype.kind in "iuf" and self.dtype.itemsize > 1:  # Any byte may be data.
-            self.unwritten = self.dtype.type(netcdf4().default_fillvals[self.dtype.str[1:]])
+        self.unwritten = default_fill(self.dtype)
 
     def read(self, region: Region, out: Any) -> None:
         with reading(self.name, "a netCDF file"), held(self, partial(opened, self.name)) as file:
@@ -75,27 +82,12 @@ def variables(group: Any, prefix: str = "") -> dict[str, Any]:
     return found
 
 
-def is_classic(path: str) -> bool:
-    """Whether the file is in a format from before netCDF-4."""
-    with open(path, "rb") as file:
-        return file.read(3) == b"CDF"
-
-
-def check_whole(path: str) -> None:
-    """The library reads zeros past the end of a classic file."""
-    if is_classic(path):
-        with opened(path) as file:
-            needed = sum([v.size * v.dtype.itemsize for v in file.variables.values()])
-        if os.path.getsize(path) < needed:
-            raise FileFormatError(f"{path} is truncated: its variables need {needed} bytes")
-
-
 def describe(path: str, key: str | None) -> Source:
     """The variable `key` of a file; without a key, its only one that is no coordinate."""
+    check_whole(path)
     with opened(path) as file:
         found = variables(file)
         if key is None:
             found = {k: v for k, v in found.items() if v.dimensions != (v.name,)} or found
-        check_whole(path)
         sources = {k: partial(Variable, path, variable, k) for k, variable in found.items()}
-        return choose(path, sources, key and key.lstrip("/"))
+        return choose(path, sources, key and posixpath.normpath(key.strip("/")))

@@ -1,12 +1,11 @@
-"""Writing netCDF. The library admits one writer, so rank 0 is sent a tile at a time."""
+"""Writing netCDF: rank 0 defines the variables, and `netcdf_filling` writes their values."""
 
 import os
 import posixpath
 import shutil
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,22 +15,24 @@ from distarray.backends.host import DType
 from distarray.comm.agreement import from_root
 from distarray.comm.mesh import DeviceMesh
 from distarray.errors import UnsupportedError
-from distarray.io import hdf5
+from distarray.io import hdf5_output, netcdf_filling
 from distarray.io.appending import Plans, Stored
+from distarray.io.classic import check_whole, count_records, is_classic, read_header
 from distarray.io.dimensions import dimension_names, growing_name
-from distarray.io.drafts import replacing, replacing_together, sync
+from distarray.io.drafts import blaming, is_shared, replacing, replacing_together
 from distarray.io.errors import FileFormatError
+from distarray.io.hdf5_filling import Part
 from distarray.io.netcdf import (
-    check_whole,
     chunk_shape,
-    is_classic,
+    default_fill,
     open_raw,
     opened,
     stored_dtype,
     variables,
 )
 from distarray.io.packing import conventional, inherited
-from distarray.io.transfer import Sink, copy_tiles, write_through_root
+from distarray.io.raw import copy_file, lengthen
+from distarray.io.transfer import copy_tiles
 from distarray.layout.boxes import Shape
 
 
@@ -44,27 +45,38 @@ class _Former:
     options: dict[str, Any] = field(default_factory=dict)
 
 
-def write(path: str, mesh: DeviceMesh, named: Mapping[str, DistArray], keep: bool) -> None:
+def write(
+    path: str, mesh: DeviceMesh, named: Mapping[str, DistArray], keep: bool, decoded: bool | None
+) -> None:
     """Replace `path` atomically; with `keep`, all else in it stays. Collective."""
-    keys = {key: key.strip("/") for key in named}
+    group = mesh._transport
+
+    def only_adds() -> bool:
+        if not (keep and os.path.exists(path)):
+            return False
+        check_whole(path)
+        with opened(path) as file:
+            return variables(file).keys().isdisjoint(named)
 
     @contextmanager
-    def sinks() -> Iterator[dict[str, Sink]]:
-        with _copy_without(path, draft, keys.values(), keep) as (file, old):
-            made = {
-                key: _create(
-                    file, keys[key], x.shape, x.dtype, _former(old.get(keys[key]), x.dtype)
-                )
-                for key, x in named.items()
-            }
-            yield {key: Sink(partial(_put, v), chunk_shape(v)) for key, v in made.items()}
+    def defining() -> Iterator[netcdf_filling.Defined]:
+        with _copy_without(path, draft, named, keep) as (file, old):
+            defined = {}
+            for key, x in named.items():
+                former = _former(old.get(key), x.dtype, decoded)
+                defined[key] = _create(file, key, x.shape, x.dtype, former), _without_nulls
+            yield defined
 
-    with replacing_together(mesh._transport, path) as draft:
-        write_through_root(mesh, named, sinks, path)
+    with replacing_together(group, path) as draft:
+        if from_root(group, only_adds):
+            copy_file(group, path, draft)
+        netcdf_filling.fill(mesh, draft, path, named, defining)
 
 
-def _put(variable: Any, index: Any, part: Any) -> None:
-    variable[index or ...] = part.astype(stored_dtype(variable), copy=False)
+def _without_nulls(tile: Any) -> Any:
+    if tile.dtype.kind == "U" and any(["\0" in text for text in tile.flat]):
+        raise UnsupportedError("netCDF ends a string at its first null character; save it as .zarr")
+    return tile
 
 
 @contextmanager
@@ -76,12 +88,11 @@ def _copy_without(
         with open_raw(draft, "w") as file:
             yield file, {}
         return
-    with opened(path):
-        check_whole(path)
     with open_raw(path) as original:
         old = variables(original)
         if old.keys().isdisjoint(keys):
-            shutil.copyfile(path, draft)
+            if not os.path.getsize(draft):  # The ranks may have copied it together.
+                shutil.copyfile(path, draft)
             with open_raw(draft, "r+") as file:
                 yield file, old
             return
@@ -98,7 +109,7 @@ def _copy_group(old: Any, new: Any, keys: Collection[str], unlimited: Collection
         new.createDimension(name, None if grows else len(dimension))
     for name, variable in old.variables.items():
         if posixpath.join(old.path, name).lstrip("/") not in keys:
-            former = _former(variable, stored_dtype(variable))
+            former = _former(variable, stored_dtype(variable), False)
             former.attributes, former.options["chunksizes"] = (
                 variable.__dict__,
                 chunk_shape(variable),
@@ -121,21 +132,26 @@ def _copied_type(variable: Any, group: Any) -> Any:
     return create(kind.dtype, kind.name)
 
 
-def _former(variable: Any, dtype: DType) -> _Former:
+def _former(variable: Any, dtype: DType, decoded: bool | None) -> _Former:
+    """Floats get NaN for their fill value, or the one of netCDF's choice would load as missing."""
+    fill = {"_FillValue": dtype.type("nan")} if dtype.kind == "f" else {}
     if variable is None:
-        return _Former()
+        return _Former(attributes=fill)
     filters = variable.filters() or {}
     options = {name: filters[name] for name in ("shuffle", "fletcher32") if name in filters}
     for name in filter(filters.get, ("zlib", "zstd", "bzip2")):
         options |= {"compression": name, "complevel": filters["complevel"]}
-    attributes = inherited(variable.__dict__, stored_dtype(variable), dtype)
+    attributes = inherited(variable.__dict__, stored_dtype(variable), dtype, decoded)
+    if decoded is not False and "missing_value" not in attributes:
+        attributes = fill | attributes
     return _Former(variable.dimensions, attributes, options)
 
 
 def _define(group: Any, name: str, kind: Any, dimensions: Any, former: _Former) -> Any:
     attributes = dict(former.attributes)
     fill = attributes.pop("_FillValue", None)
-    variable = group.createVariable(name, kind, dimensions, fill_value=fill, **former.options)
+    with netcdf_filling.without_prefill(group, dimensions):
+        variable = group.createVariable(name, kind, dimensions, fill_value=fill, **former.options)
     variable.setncatts(attributes)
     variable.set_auto_maskandscale(False)
     variable.set_auto_chartostring(False)
@@ -182,8 +198,15 @@ def _stored_type(file: Any, key: str, dtype: DType) -> Any:
 
 def survey(path: str, keys: list[str]) -> dict[str, Stored]:
     """See `Appendable`. Only HDF5 tells how far each variable of a dimension has been written."""
-    if not os.path.exists(path) or not is_classic(path):
-        return hdf5.survey(path, keys)
+    if os.path.exists(path) and is_classic(path):
+        found = _survey_classic(path, keys)
+    else:
+        found = hdf5_output.survey(path, keys)
+    return {key: replace(each, unwritten=default_fill(each.dtype)) for key, each in found.items()}
+
+
+def _survey_classic(path: str, keys: list[str]) -> dict[str, Stored]:
+    check_whole(path)
     with opened(path) as file:
         growing = {k for k, each in file.dimensions.items() if each.isunlimited()}
         records = {k: v for k, v in file.variables.items() if growing & set(v.dimensions)}
@@ -199,7 +222,6 @@ def survey(path: str, keys: list[str]) -> dict[str, Stored]:
 
 def make_growable(path: str, plans: Plans) -> None:
     """See `Appendable`."""
-    plans = {key.strip("/"): plan for key, plan in plans.items()}
     unlimited = set()
     if os.path.exists(path):
         if is_classic(path):
@@ -218,7 +240,7 @@ def make_growable(path: str, plans: Plans) -> None:
             shape, dtype = plan.stored.shape, plan.stored.dtype
             if dtype.kind == "U":
                 raise UnsupportedError(f"strings cannot be appended to {key!r} in a netCDF file")
-            former = _former(old.get(key), dtype)
+            former = _former(old.get(key), dtype, False)
             former.options["chunksizes"] = plan.chunk
             new = _create(file, key, shape, dtype, former, plan.axis)
             if key in old:
@@ -226,15 +248,20 @@ def make_growable(path: str, plans: Plans) -> None:
 
 
 def grow(path: str, mesh: DeviceMesh, named: Mapping[str, DistArray], plans: Plans) -> None:
-    """See `Appendable`. A classic file counts its new records only when it is closed."""
-
-    @contextmanager
-    def sinks() -> Iterator[dict[str, Sink]]:
-        with open_raw(path, "r+") as file:
-            yield {k: Sink(partial(_put, file[k]), None, plans[k].origin) for k in named}
-        sync(path)
-
-    if from_root(mesh._transport, lambda: is_classic(path)):
-        write_through_root(mesh, named, sinks, path)
-    else:
-        hdf5.grow(path, mesh, named, plans)
+    """See `Appendable`. A classic file gets its new records first, and then their count."""
+    group = mesh._transport
+    header = from_root(group, lambda: read_header(path) if is_classic(path) else None)
+    if header is None:
+        hdf5_output.grow(path, mesh, named, plans)
+        return
+    if len({len(x) for x in named.values()}) > 1:
+        raise FileFormatError(
+            f"{path} is a classic netCDF file, whose variables must all grow by as many steps"
+        )
+    records = header.records + len(next(iter(named.values())))
+    parts = {key: Part(x, plans[key].origin) for key, x in named.items()}
+    end = header.end(records)
+    with blaming(path):
+        from_root(group, lambda: lengthen(path, end, end + -end % 4))
+        netcdf_filling.fill_classic(path, path, header, parts, is_shared(group, path))
+        from_root(group, lambda: count_records(path, header, records))

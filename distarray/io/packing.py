@@ -13,6 +13,7 @@ FACTORS = ("scale_factor", "add_offset")
 _MARKERS = ("_FillValue", "missing_value")
 _LIMITS = ("valid_min", "valid_max", "valid_range")
 _WORDS = ("units", "calendar", "_Unsigned", "dtype")
+_DECODING = (*FACTORS, *_MARKERS, *_LIMITS, "_Unsigned", "dtype")
 
 
 class LostDigits(FileFormatError):
@@ -44,18 +45,24 @@ def _numbers(value: Any) -> Any:
         return np.empty(0)
 
 
-class Decoded(Source):
-    """A source unpacked, with NaN for its missing values.
+def described(attributes: Mapping[str, Any]) -> str:
+    """Those of the conventional `attributes` that change values, for a message."""
+    shown = [(k, np.squeeze(attributes[k]).tolist()) for k in _DECODING if k in attributes]
+    return ", ".join([f"{k}={value!r}" for k, value in shown]) or "netCDF's default fill value"
+
+
+class Decoder:
+    """Unpacks numbers that are stored as `dtype`, and gives NaN for the missing ones.
 
     Integers that declare missing values become floats, whether or not any is missing. Where that
-    would lose digits, reading raises `LostDigits`; with `exact`, 64-bit integers stay as they are.
+    would lose digits, a call raises `LostDigits`; with `exact`, 64-bit integers stay as they are.
     """
 
-    def __init__(self, source: Source, exact: bool = False) -> None:
-        self._source, self.attributes, self.files = source, source.attributes, source.files
-        self.name, self.shape, self.chunk = source.name, source.shape, source.chunk
-        declared = source.attributes
-        self._stored = self.dtype = source.dtype.newbyteorder("=")
+    def __init__(
+        self, name: str, dtype: DType, declared: Mapping[str, Any], unwritten: Any, exact: bool
+    ) -> None:
+        self.name, self.attributes, self._signed = name, declared, dtype.kind == "i"
+        self._stored = self.dtype = dtype.newbyteorder("=")
         if self.dtype.kind == "i" and declared.get("_Unsigned", "").lower() == "true":
             self._stored = self.dtype = np.dtype(f"u{self.dtype.itemsize}")
         self._factors = {name: self._factor(name) for name in FACTORS if name in declared}
@@ -67,10 +74,17 @@ class Decoded(Source):
             self.dtype = np.result_type(self.dtype, np.float32, *self._factors.values())
         self._markers = [value for name in _MARKERS for value in self._declared(name)]
         if "_FillValue" not in declared and (masked or self.dtype.kind == "f"):
-            self._markers += [] if source.unwritten is None else [self._as_stored(source.unwritten)]
+            self._markers += [] if unwritten is None else [self._as_stored(unwritten)]
         bounds = self._declared("valid_range")
         self._least = bounds[:1] if len(bounds) == 2 else self._declared("valid_min")[:1]
         self._most = bounds[1:] if len(bounds) == 2 else self._declared("valid_max")[:1]
+
+    @property
+    def alters(self) -> bool:
+        """Whether any stored number would come out as another."""
+        marked = any([marker == marker for marker in self._markers]) or self._least or self._most
+        retyped = self.dtype.kind == "b" or (self._signed and self._stored.kind == "u")
+        return bool(marked or retyped or self._factors)
 
     def _factor(self, name: str) -> Any:
         value = _numbers(self.attributes[name])
@@ -89,14 +103,12 @@ class Decoded(Source):
         if self._stored.kind == "f":
             with np.errstate(over="ignore"):
                 return self._stored.type(value)
-        if self._stored.kind != self._source.dtype.kind and value.dtype.kind == "i" and value < 0:
+        if self._signed and self._stored.kind == "u" and value.dtype.kind == "i" and value < 0:
             return value.astype(self._stored)
         return value
 
-    def read(self, region: Region, out: Any) -> None:
-        direct = out.dtype == self.dtype == self._stored == self._source.dtype
-        raw = out if direct else np.empty(out.shape, self._source.dtype.newbyteorder("="))
-        self._source.read(region, raw)
+    def __call__(self, raw: Any) -> Any:
+        """The values of `raw`, which is in the machine's byte order, and may be overwritten."""
         raw = raw.view(self._stored)
         missing = np.zeros(raw.shape, bool)
         for marker in self._markers:
@@ -114,8 +126,7 @@ class Decoded(Source):
         self._mark_invalid(missing, values, "f" if unpacked else "")
         if self.dtype.kind == "f":
             values[missing] = np.nan
-        if not direct:
-            out[...] = values
+        return values
 
     def _mark_invalid(self, missing: Any, values: Any, kinds: str) -> None:
         for beyond, limits in ((np.less, self._least), (np.greater, self._most)):
@@ -135,20 +146,46 @@ class Decoded(Source):
             )
 
 
+class Decoded(Source):
+    """The values of a source; see `Decoder`."""
+
+    def __init__(self, source: Source, decoder: Decoder) -> None:
+        self._source, self.attributes, self.files = source, source.attributes, source.files
+        self.name, self.shape, self.chunk = source.name, source.shape, source.chunk
+        self._decode, self.dtype = decoder, decoder.dtype
+
+    def read(self, region: Region, out: Any) -> None:
+        stored = self._source.dtype.newbyteorder("=")
+        raw = out if out.dtype == self.dtype == stored else np.empty(out.shape, stored)
+        self._source.read(region, raw)
+        values = self._decode(raw)
+        if raw is not out:
+            out[...] = values
+
+
 def decoded(source: Source, exact: bool = False) -> Source:
-    """`source` with its packing undone, if it holds numbers."""
-    return Decoded(source, exact) if source.dtype.kind in "iuf" else source
+    """`source` with its packing undone, if it has any."""
+    if source.dtype.kind not in "iuf" or not (source.attributes or source.unwritten):
+        return source
+    decoder = Decoder(source.name, source.dtype, source.attributes, source.unwritten, exact)
+    if decoder.alters or decoder.dtype != source.dtype:
+        return Decoded(source, decoder)
+    return source
 
 
-def inherited(attributes: Mapping[str, Any], old: DType, new: DType) -> dict[str, Any]:
-    """The attributes that still hold when an array of dtype `new` replaces one stored as `old`.
+def inherited(
+    attributes: Mapping[str, Any], old: DType, new: DType, decoded: bool | None = None
+) -> dict[str, Any]:
+    """The attributes that pass on when an array of dtype `new` replaces one stored as `old`.
 
-    Integers of the stored type are taken to be packed as before. Anything else is the values
-    themselves, which the old packing would falsify.
+    If it is `decoded`, none that would change it do. If that is not known, a packed array's pass on
+    only to integers of the stored type, since anything else must be the values themselves.
     """
+    if decoded:
+        return {k: value for k, value in attributes.items() if k not in _DECODING}
     same = old.newbyteorder("=") == new.newbyteorder("=")
     packed = is_packed(conventional(attributes))
-    if same and (new.kind in "iu" or not packed):
+    if same and (new.kind in "iu" or not packed or decoded is False):
         return dict(attributes)
     stale = {*FACTORS, *_MARKERS, "_Unsigned", "dtype"}
     if packed or "_Unsigned" in attributes or new.kind not in "iuf":

@@ -3,20 +3,20 @@
 import mmap
 import os
 import socket
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from distarray.arrays.array import DistArray
 from distarray.backends.host import DType
 from distarray.comm.agreement import from_root, together
+from distarray.comm.transport import Transport
 from distarray.io import transfer
 from distarray.io.checksum import Checksum
-from distarray.io.drafts import start_sync, unseen_draft
+from distarray.io.drafts import is_seen_by_all, start_sync, unseen_draft
 from distarray.io.errors import FileFormatError
 from distarray.io.sources import SEEK_BYTES, Region, Source
 from distarray.layout.boxes import Box, Shape, runs
@@ -133,37 +133,111 @@ def lengthen(path: str, start: int, stop: int) -> None:
             os.posix_fadvise(descriptor, first, last - first, os.POSIX_FADV_DONTNEED)
 
 
+@contextmanager
+def writing_in_place(
+    group: Transport, path: str, start: int, stop: int
+) -> Iterator[Callable[[int, Any], None]]:
+    """Gives a function that writes bytes at an offset between `start` and `stop`.
+
+    Collective, and the block must fail on all ranks or on none. After it, the bytes are on disk.
+    """
+    descriptors: list[int] = []
+
+    def write(offset: int, data: Any) -> None:
+        if not descriptors:
+            descriptors.append(stack.enter_context(write_only(path)))
+        write_at(descriptors[0], offset, data)
+        if len(data) >= _EARLY_BYTES:
+            start_sync(descriptors[0], offset, offset + len(data))
+
+    from_root(group, lambda: lengthen(path, start, stop))
+    with ExitStack() as stack:
+        yield write
+        with together(group), stack.pop_all():
+            for descriptor in descriptors:
+                os.fsync(descriptor)
+
+
 def write_raw(
-    x: DistArray,
+    x: transfer.Writable,
     path: str,
     offset: int,
     label: str,
     dtype: DType | None = None,
     checksum: Checksum | None = None,
+    *,
+    encode: transfer.Encode = np.asarray,
+    stride: int | None = None,
+    alone: bool = False,
 ) -> None:
-    """Write `x` as `dtype`, in C order, from `offset` of a file that exists. Collective.
+    """Write ``encode(x)`` as `dtype`, in C order, from `offset` of a file that exists. Collective.
 
-    When it returns, the bytes are on disk, and `checksum` has counted those of this rank.
+    The entries of the first axis follow each other, or begin `stride` bytes apart. All ranks write,
+    or rank 0 `alone`. `checksum` counts the bytes of this rank.
     """
-    descriptors: list[int] = []
+    dtype = x.dtype if dtype is None else dtype
 
-    def write(box: Box, part: Any) -> None:
-        if not descriptors:
-            descriptors.append(stack.enter_context(write_only(path)))
-        part = part if dtype is None else part.astype(dtype, copy=False)
-        data, (length, starts) = bytes_of(part), runs(box, x.shape)
-        length *= part.itemsize
-        for k, start in enumerate(starts):
-            place, run = offset + start * part.itemsize, data[k * length : (k + 1) * length]
-            write_at(descriptors[0], place, run)
-            if length >= _EARLY_BYTES:
-                start_sync(descriptors[0], place, place + length)
+    def write_box(start: int, shape: Shape, box: Box, part: Any) -> None:
+        data, (length, starts) = bytes_of(part), runs(box, shape)
+        length *= dtype.itemsize
+        for k, first in enumerate(starts):
+            place, run = start + first * dtype.itemsize, data[k * length : (k + 1) * length]
+            write(place, run)
             if checksum:
                 checksum.add(place, run)
 
-    from_root(x._mesh._transport, lambda: lengthen(path, offset, offset + x.nbytes))
-    with ExitStack() as stack:
-        transfer.write_tiles(x, write, label)
-        with together(x._mesh._transport), stack.pop_all():
-            for descriptor in descriptors:
-                os.fsync(descriptor)
+    def write_tile(box: Box, part: Any) -> None:
+        part = encode(part).astype(dtype, copy=False)
+        if stride is None:
+            return write_box(offset, x.shape, box, part)
+        for k, entry in enumerate(range(*box[0])):
+            write_box(offset + entry * stride, x.shape[1:], box[1:], part[k, ...])
+
+    nbytes = x.size * dtype.itemsize
+    if stride and nbytes:
+        nbytes = (x.shape[0] - 1) * stride + nbytes // x.shape[0]
+    with writing_in_place(x._mesh._transport, path, offset, offset + nbytes) as write:
+        transfer.write_tiles(x, write_tile, label, alone)
+
+
+def copy_stretches(
+    group: Transport, path: str, draft: str, stretches: Sequence[tuple[int, int, int]]
+) -> None:
+    """Copy bytes of `path` to its `draft`: each stretch's start, stop and new start. Collective.
+
+    The ranks that see the draft share the work.
+    """
+    if not stretches:
+        return
+    step, workers = transfer.BUFFER_BYTES, group.size if is_seen_by_all(group, draft) else 1
+    pieces = [
+        (first, min(step, stop - first), first - start + new)
+        for start, stop, new in stretches
+        for first in range(start, stop, step)
+    ]
+    own = pieces[group.rank :: workers] if group.rank < workers else []
+    end = max([stop - start + new for start, stop, new in stretches])
+    with (
+        writing_in_place(group, draft, 0, end) as write,
+        together(group),
+        open(path, "rb") if own else nullcontext() as file,
+    ):
+        for first, count, new in own:
+            write(new, _read_at(file, first, count, path))
+
+
+def _read_at(file: Any, offset: int, count: int, path: str) -> bytes:
+    file.seek(offset)
+    data: bytes = file.read(count)
+    if len(data) < count:
+        raise FileFormatError(f"{path} was truncated while it was being copied")
+    return data
+
+
+def copy_file(
+    group: Transport, path: str, draft: str, holes: Sequence[tuple[int, int]] = ()
+) -> None:
+    """Copy `path` to its `draft`, except for the bytes from each start to each stop. Collective."""
+    size = from_root(group, lambda: os.path.getsize(path))
+    edges = [0, *[edge for hole in sorted(holes) for edge in hole], size]
+    copy_stretches(group, path, draft, [(a, b, a) for a, b in zip(edges[::2], edges[1::2])])

@@ -19,10 +19,9 @@ from distarray.comm.agreement import from_root
 from distarray.comm.mesh import DeviceMesh
 from distarray.comm.shared_files import require_same, spans_hosts
 from distarray.errors import UnsupportedError
-from distarray.io import transfer
 from distarray.io.drafts import replacing_together
 from distarray.io.errors import FileFormatError, library, reading
-from distarray.io.raw import Raw, write_raw
+from distarray.io.raw import Raw, copy_stretches, write_raw
 from distarray.io.sources import Source, choose
 
 _MAX_HEADER_BYTES = 100_000_000
@@ -131,19 +130,24 @@ def describe_indexed(path: str, key: str | None) -> Source:
     return choose(path, tensors, key)
 
 
-def write(path: str, mesh: DeviceMesh, named: Mapping[str, DistArray], keep: bool) -> None:
+def write(
+    path: str, mesh: DeviceMesh, named: Mapping[str, DistArray], keep: bool, decoded: bool | None
+) -> None:
     """Replace `path` atomically; with `keep`, its other tensors stay. Collective."""
     for key, x in named.items():
         if x.dtype.name not in _CODES or key == _METADATA:
             raise UnsupportedError(f"a safetensors file cannot hold {key!r} of dtype {x.dtype}")
     with replacing_together(mesh._transport, path) as draft:
-        offsets = from_root(mesh._transport, lambda: _lay_out(path, draft, named, keep))
+        offsets, kept = from_root(mesh._transport, lambda: _lay_out(path, draft, named, keep))
+        copy_stretches(mesh._transport, path, draft, kept)
         for key, x in named.items():
             write_raw(x, draft, offsets[key], f"writing {key} to {path}", _little_endian(x.dtype))
 
 
-def _lay_out(path: str, draft: str, named: Mapping[str, DistArray], keep: bool) -> dict[str, int]:
-    """Write the header and the tensors kept, and return where each tensor begins."""
+def _lay_out(
+    path: str, draft: str, named: Mapping[str, DistArray], keep: bool
+) -> tuple[dict[str, int], list[tuple[int, int, int]]]:
+    """Write the header. Gives where each tensor begins, and the stretches of those that stay."""
     old, metadata, old_start = _read_header(path) if keep and os.path.exists(path) else ({}, {}, 0)
     kept = {key: _tensor(path, key, e, old_start) for key, e in old.items() if key not in named}
     tensors = kept | {key: Raw(path, x.shape, x.dtype, 0) for key, x in named.items()}
@@ -165,10 +169,4 @@ def _lay_out(path: str, draft: str, named: Mapping[str, DistArray], keep: bool) 
     with open(draft, "wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)
         file.truncate(8 + len(text) + edge)
-        for key, tensor in kept.items():
-            with open(path, "rb") as original:
-                original.seek(tensor.offset)
-                file.seek(offsets[key])
-                for position in range(tensor.offset, tensor.end, transfer.BUFFER_BYTES):
-                    file.write(original.read(min(transfer.BUFFER_BYTES, tensor.end - position)))
-    return offsets
+    return offsets, [(tensor.offset, tensor.end, offsets[key]) for key, tensor in kept.items()]

@@ -22,6 +22,7 @@ from distarray.comm.shared_files import require_same
 from distarray.graph.sharded import blocks_of
 from distarray.io import transfer
 from distarray.io.errors import FileFormatError
+from distarray.io.memory import check_room
 from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import Box, Shape
 from distarray.layout.plans.views import permuted_layout
@@ -230,4 +231,5 @@ def read_array(source: Source, mesh: DeviceMesh, placements: Any) -> DistArray:
         transfer.read_tiles, read=read, label=f"reading {source.name}", chunk=source.chunk
     )
     require_same(mesh._transport, source.files)
+    check_room(source.name, mesh, layout, source.dtype)
     return filled(mesh, layout, source.dtype, fill, source.fortran)

@@ -6,6 +6,7 @@ are not, the work goes in rounds: each rank handles one long tile, and an exchan
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass
 from itertools import islice
 from math import prod
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distarray.arrays.array import DistArray
+from distarray.backends.host import DType
 from distarray.comm.agreement import from_root, together
 from distarray.comm.mesh import DeviceMesh
 from distarray.graph.sharded import assemble, blocks_of, placed_blocks
@@ -46,9 +48,51 @@ Handler = Callable[[Box, Any], None]
 """Reads or writes a box of the file, given a NumPy array of its shape. It sends nothing."""
 
 
-def tile_elements(x: DistArray) -> int:
+Encode = Callable[[Any], Any]
+"""Turns a tile into the numbers that are stored."""
+
+_LARGEST_UNIT = 8
+"""How many buffers a tile may take, to hold whole chunks of two files."""
+
+
+@dataclass(frozen=True)
+class Streamed:
+    """An array that is saved straight from other files: a rank reads each tile that it writes."""
+
+    _mesh: DeviceMesh
+    shape: Shape
+    dtype: DType
+    read: Handler
+    chunk: Shape | None
+
+    ndim = property(lambda self: len(self.shape))
+    size = property(lambda self: prod(self.shape))
+    itemsize = property(lambda self: self.dtype.itemsize)
+    nbytes = property(lambda self: self.size * self.itemsize)
+
+    def transpose(self, order: Sequence[int]) -> "Streamed":
+        """As an array's."""
+        back = np.argsort(order).tolist()
+
+        def read(box: Box, out: Any) -> None:
+            self.read(tuple([box[axis] for axis in back]), out.transpose(back))
+
+        chunk = self.chunk and tuple([self.chunk[axis] for axis in order])
+        shape = tuple([self.shape[axis] for axis in order])
+        return Streamed(self._mesh, shape, self.dtype, read, chunk)
+
+
+Writable = DistArray | Streamed
+
+
+def is_worth_sharing(x: Writable) -> bool:
+    """Whether it pays to find out where each rank could write its part of `x`."""
+    return x._mesh.size > 1 and bool(x.nbytes > SHORT_RUN_BYTES)
+
+
+def tile_elements(x: Writable) -> int:
     """How many elements of `x` fit the buffer."""
-    return max(BUFFER_BYTES // max(x.itemsize, 1), 1)
+    return max(BUFFER_BYTES // max(int(x.itemsize), 1), 1)
 
 
 def dealt(boxes: Iterable[Box], ranks: int) -> Iterator[Round]:
@@ -146,9 +190,16 @@ def read_tiles(x: DistArray, read: Handler, label: str, chunk: Shape | None = No
                 advance(target.size)
 
 
-def write_tiles(x: DistArray, write: Handler, label: str) -> None:
-    """Hand each element of `x` to `write` once, on some rank. Collective, and so are errors."""
+def write_tiles(x: Writable, write: Handler, label: str, alone: bool = False) -> None:
+    """Hand each element of `x` to `write` once, on some rank, or on rank 0 `alone`.
+
+    Collective, and so are errors.
+    """
     if not x.itemsize:
+        return
+    if alone or isinstance(x, Streamed):
+        writers = 1 if alone else x._mesh.size
+        write_rounds(x, _chunk_rounds(x, None, (0,) * x.ndim, writers), write, label)
         return
     x, mesh = reduced(x), x._mesh
     if _is_scattered(x):
@@ -169,13 +220,17 @@ def write_tiles(x: DistArray, write: Handler, label: str) -> None:
             advance(part.size)
 
 
-def write_rounds(x: DistArray, rounds: Iterable[Round], write: Handler, label: str) -> None:
+def write_rounds(x: Writable, rounds: Iterable[Round], write: Handler, label: str) -> None:
     """Hand `write` the tiles that `rounds` give this rank. Collective, and so are errors."""
-    x = reduced(x)
-    with progress(label, x.size, x._mesh._rank) as advance:
+    x, mesh = x if isinstance(x, Streamed) else reduced(x), x._mesh
+    with progress(label, x.size, mesh._rank) as advance, keeping_open():
         for tiles_of in rounds:
-            parts = collect(x, tiles_of)
-            with together(x._mesh._transport):
+            parts = [] if isinstance(x, Streamed) else collect(x, tiles_of)
+            with together(mesh._transport):
+                if isinstance(x, Streamed):
+                    parts = [(box, np.empty(extents(box), x.dtype)) for box in tiles_of[mesh._rank]]
+                    for box, part in parts:
+                        x.read(box, part)
                 for box, part in parts:
                     write(box, part)
             advance(sum([volume(box) for boxes in tiles_of for box in boxes]))
@@ -189,23 +244,32 @@ class Sink(NamedTuple):
     origin: Shape | None = None
 
 
-def write_chunks(x: DistArray, sink: Sink, label: str, writers: int) -> None:
+def _shifted(box: Box, by: Shape, sign: int = 1) -> Box:
+    return tuple([(a + sign * n, b + sign * n) for (a, b), n in zip(box, by)])
+
+
+def _chunk_rounds(x: Writable, chunk: Shape | None, origin: Shape, writers: int) -> Iterator[Round]:
+    """Tiles of `x` for the first `writers` ranks. Put at `origin`, no two meet the same chunk."""
+    chunk = chunk or (1,) * x.ndim
+    if isinstance(x, Streamed) and x.chunk:  # Or the chunks that it is read from are decoded often.
+        both = tuple([-(-min(a, n) // b) * b for a, b, n in zip(x.chunk, chunk, x.shape)])
+        chunk = both if prod(both) <= _LARGEST_UNIT * tile_elements(x) else chunk
+    limit, idle = min(tile_elements(x), -(-x.size // writers)), x._mesh.size - writers
+    placed = chunk_tiles(_shifted(whole(x.shape), origin), chunk, limit) if x.size else ()
+    for turn in dealt((_shifted(box, origin, -1) for box in placed), writers):
+        yield [*turn, *[[]] * idle]
+
+
+def write_chunks(x: Writable, sink: Sink, label: str, writers: int) -> None:
     """Have the first `writers` ranks put `x`, no two into the same chunk. Collective."""
-    origin, idle = sink.origin or (0,) * x.ndim, x._mesh.size - writers
-
-    def shifted(box: Box, sign: int) -> Box:
-        return tuple([(a + sign * by, b + sign * by) for (a, b), by in zip(box, origin)])
-
-    limit = min(tile_elements(x), -(-x.size // writers))
-    placed = chunk_tiles(shifted(whole(x.shape), 1), sink.chunk or (1,) * x.ndim, limit)
-    boxes = [shifted(box, -1) for box in placed] if x.size else []
-    rounds = ([*turn, *[[]] * idle] for turn in dealt(boxes, writers))
-    write_rounds(x, rounds, lambda box, part: sink.put(slices(shifted(box, 1)), part), label)
+    origin = sink.origin or (0,) * x.ndim
+    rounds = _chunk_rounds(x, sink.chunk, origin, writers)
+    write_rounds(x, rounds, lambda box, part: sink.put(slices(_shifted(box, origin)), part), label)
 
 
 def write_through_root(
     mesh: DeviceMesh,
-    named: Mapping[str, DistArray],
+    named: Mapping[str, Writable],
     opening: Callable[[], AbstractContextManager[Mapping[str, Sink]]],
     path: str,
 ) -> None:

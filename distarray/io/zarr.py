@@ -17,15 +17,24 @@ DIMENSIONS = "_ARRAY_DIMENSIONS"
 """The attribute in which xarray names the axes of a version 2 array."""
 
 
+def writable_store(path: str) -> Any:
+    """What zarr is given in place of `path`, to write there."""
+    library("zarr", "Zarr")
+    from distarray.io.zarr_store import Store
+
+    return Store(os.path.abspath(path))
+
+
 def open_node(path: str, mode: str = "r") -> Any:
     """The array or group at `path`, by its own metadata rather than a consolidated copy."""
     os.stat(path)
     zarr = library("zarr", "Zarr")
     with reading(path, "a Zarr store"):
         # An absolute path is never taken for a URL.
-        node = zarr.open(store=os.path.abspath(path), mode=mode)
+        store = writable_store(path) if mode != "r" else os.path.abspath(path)
+        node = zarr.open(store=store, mode=mode)
         if isinstance(node, zarr.Group) and node.metadata.consolidated_metadata is not None:
-            return zarr.open_group(os.path.abspath(path), mode=mode, use_consolidated=False)
+            return zarr.open_group(store, mode=mode, use_consolidated=False)
         return node
 
 

@@ -20,15 +20,28 @@ from distarray.comm.mesh import DeviceMesh
 from distarray.errors import UnsupportedError
 from distarray.io.appending import Plans, Stored
 from distarray.io.dimensions import dimension_names, growing_name
-from distarray.io.drafts import blaming, replacing, replacing_together, require_shared, sync
+from distarray.io.drafts import (
+    blaming,
+    refuse_if_set_aside,
+    replacing,
+    replacing_together,
+    require_shared,
+    sync,
+)
 from distarray.io.errors import FileFormatError, library
+from distarray.io.fidelity import check_stored_dtype
 from distarray.io.packing import conventional, inherited
-from distarray.io.transfer import Sink, long_tiles, tile_elements, write_chunks
-from distarray.io.zarr import DIMENSIONS, attributes_of, is_store, open_node
+from distarray.io.transfer import Sink, Writable, long_tiles, tile_elements, write_chunks
+from distarray.io.zarr import DIMENSIONS, attributes_of, is_store, open_node, writable_store
 from distarray.layout.boxes import Shape, extents
 
+_METADATA = ("zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata")
+_LOSSLESS_FILTERS = ("transpose", "shuffle", "packbits", "vlen", "bytes", "pcodec")
 
-def write(path: str, mesh: DeviceMesh, named: Mapping[str, DistArray], keep: bool) -> None:
+
+def write(
+    path: str, mesh: DeviceMesh, named: Mapping[str, DistArray], keep: bool, decoded: bool | None
+) -> None:
     """Replace the store, or with `keep` only the named arrays of its group. Collective.
 
     The key "" makes the store a single array.
@@ -40,7 +53,7 @@ def write(path: str, mesh: DeviceMesh, named: Mapping[str, DistArray], keep: boo
     def write_array(folder: str, x: DistArray, version: int, former: str | None) -> None:
         first = next(iter(long_tiles(x.shape, tile_elements(x), mesh.size)), None)
         chunk = (1,) * x.ndim if first is None else extents(first)
-        from_root(group, lambda: _create(folder, x.shape, x.dtype, chunk, version, former))
+        from_root(group, lambda: _create(folder, x.shape, x.dtype, chunk, version, former, decoded))
         fill(folder, x, f"writing {path}")
 
     version = from_root(group, lambda: _group_version(path, list(named), keep))
@@ -62,18 +75,19 @@ def write(path: str, mesh: DeviceMesh, named: Mapping[str, DistArray], keep: boo
 
 
 def _folder(path: str, key: str) -> str:
-    return os.path.join(path, key.strip("/")) if key else path
+    return os.path.join(path, key) if key else path
 
 
 def _check(path: str, key: str, dtype: DType | None = None) -> None:
     if dtype is not None and dtype.isbuiltin == 2:
         raise UnsupportedError(f"a Zarr store cannot hold dtype {dtype}")
-    if key and {"", ".", ".."} & set(key.strip("/").split("/")):
-        raise ValueError(f"key={key!r} names no place inside {path}")
+    if "\\" in key or key.endswith(".draft") or set(_METADATA) & set(key.split("/")):
+        raise ValueError(f"key={key!r} is a name that an array in {path} cannot have")
 
 
 def holds_store(path: str) -> bool:
     """Whether there is a store at `path`. Raises for a directory that holds something else."""
+    refuse_if_set_aside(path)
     if not os.path.isdir(path) or not os.listdir(path):
         return False
     if not is_store(path):
@@ -93,6 +107,7 @@ def _group_version(path: str, keys: list[str], keep: bool) -> int | None:
     if isinstance(root, zarr.Array):
         raise FileFormatError(f"{path} is a single Zarr array, which cannot hold {keys[0]!r}")
     for key in keys:
+        refuse_if_set_aside(_folder(path, key))
         if isinstance(root.get(key), zarr.Group):
             raise FileFormatError(f"{key!r} in {path} is a group, which an array won't replace")
     return int(root.metadata.zarr_format)
@@ -102,13 +117,13 @@ def _make_groups(path: str, keys: list[str], version: int) -> None:
     if keys != [""]:
         options = {"mode": "a", "zarr_format": version, "use_consolidated": False}
         root = library("zarr", "Zarr").open_group(os.path.abspath(path), **options)
-        for parent in filter(None, [os.path.dirname(key.strip("/")) for key in keys]):
+        for parent in filter(None, [os.path.dirname(key) for key in keys]):
             _sync_metadata(_folder(path, root.require_group(parent).path))
         _sync_metadata(path)
 
 
 def _sync_metadata(folder: str) -> None:
-    for name in ("zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata", ""):
+    for name in (*_METADATA, ""):
         with suppress(FileNotFoundError):
             sync(os.path.join(folder, name))
 
@@ -146,7 +161,7 @@ def consolidating_quietly() -> Iterator[None]:
 
 def _consolidate(path: str) -> None:
     with consolidating_quietly():
-        library("zarr", "Zarr").consolidate_metadata(os.path.abspath(path))
+        library("zarr", "Zarr").consolidate_metadata(writable_store(path))
     _sync_metadata(path)
 
 
@@ -175,11 +190,12 @@ def _create(
     chunk: Shape,
     version: int,
     former: str | None,
+    decoded: bool | None = None,
     growing: int | None = None,
 ) -> None:
     """Make an array that is to take the place `former`, and the attributes of what is there."""
     old, place = _array_at(former), former or folder
-    attributes = {} if old is None else inherited(attributes_of(old), old.dtype, dtype)
+    attributes = {} if old is None else inherited(attributes_of(old), old.dtype, dtype, decoded)
     names = dimension_names(
         shape, _lengths_beside(place), () if old is None else dimensions_of(old)
     )
@@ -195,12 +211,13 @@ def _create(
     plain = {k: v.tolist() if hasattr(v, "tolist") else v for k, v in attributes.items()}
     options |= {"shape": shape, "dtype": dtype, "chunks": chunk, "zarr_format": version}
     library("zarr", "Zarr").create_array(os.path.abspath(folder), attributes=plain, **options)
+    check_stored_dtype(os.path.basename(place), dtype, open_node(folder).dtype)
     _sync_metadata(folder)
 
 
 def fill(
     folder: str,
-    x: DistArray,
+    x: Writable,
     label: str,
     origin: Shape | None = None,
     encode: Callable[[Any], Any] = np.asarray,
@@ -242,11 +259,16 @@ def survey(path: str, keys: list[str]) -> dict[str, Stored]:
         _check(path, key)
     _group_version(path, keys, keep=True)
     arrays = {key: _array_at(_folder(path, key)) for key in keys}
-    return {
-        key: Stored(a.shape, a.dtype, tuple(range(a.ndim)), conventional(attributes_of(a)))
-        for key, a in arrays.items()
-        if a is not None
-    }
+    return {key: _as_stored(array) for key, array in arrays.items() if array is not None}
+
+
+def _as_stored(array: Any) -> Stored:
+    codecs = [*array.filters, *filter(None, [array.serializer])]
+    lossless = (*_LOSSLESS_FILTERS, *["delta"] * (array.dtype.kind in "iu"))
+    names = [type(codec).__name__ for codec in codecs]
+    lossy = next((name for name in names if not name.lower().startswith(lossless)), None)
+    attributes = conventional(attributes_of(array))
+    return Stored(array.shape, array.dtype, tuple(range(array.ndim)), attributes, lossy=lossy)
 
 
 def make_growable(path: str, plans: Plans) -> None:
@@ -260,7 +282,15 @@ def make_growable(path: str, plans: Plans) -> None:
     for key, plan in plans.items():
         stored, place = plan.stored, _folder(path, key)
         with replacing(place, directory=True) as draft:
-            _create(draft, stored.shape, stored.dtype, plan.chunk, version or 3, place, plan.axis)
+            _create(
+                draft,
+                stored.shape,
+                stored.dtype,
+                plan.chunk,
+                version or 3,
+                place,
+                growing=plan.axis,
+            )
 
 
 def grow(path: str, mesh: DeviceMesh, named: Mapping[str, DistArray], plans: Plans) -> None:

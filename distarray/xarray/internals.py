@@ -1,7 +1,6 @@
 """The names that distarray takes from xarray's insides. `hooks` replaces some others."""
 
 from xarray.backends.common import _find_absolute_paths as expand_paths
-from xarray.backends.netcdf3 import encode_nc3_variable
 from xarray.backends.plugins import BACKEND_ENTRYPOINTS  # type: ignore[attr-defined]
 from xarray.backends.writers import (
     _sanitize_unlimited_dims as unlimited_dims_of,
@@ -30,7 +29,6 @@ __all__ = [
     "duck_array_ops",
     "dump_to_store",
     "encode_cf_variable",
-    "encode_nc3_variable",
     "encode_zarr_variable",
     "expand_paths",
     "get_writable_zarr_store",

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import xarray as xr
@@ -12,17 +13,23 @@ from distarray.comm.agreement import from_all, from_root
 from distarray.comm.mesh import DeviceMesh, resolve_mesh
 from distarray.comm.shared_files import require_same
 from distarray.errors import UnsupportedError
-from distarray.io import detection, netcdf
+from distarray.io import classic, detection
 from distarray.io.arguments import agree, is_path
 from distarray.io.sources import check_units
 from distarray.layout.placements import Shard
 from distarray.xarray.internals import expand_paths
-from distarray.xarray.stored import LazyVariable, Unread, briefly_open, is_distributed, is_unread
+from distarray.xarray.stored import (
+    PACKING,
+    LazyVariable,
+    Unread,
+    briefly_open,
+    is_distributed,
+    is_unread,
+)
 
 LARGE_BYTES = 32 << 20
 """Coordinates, bounds, times and strings are whole on every rank up to this size."""
 
-_PACKING = ("dtype", "scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 _FOR_COMBINING = (
     "concat_dim",
     "compat",
@@ -55,14 +62,16 @@ def open_unread(
     """What the engine gives xarray. It is taken from those `opened`, if it is among them. Local."""
     path, mesh = _path(file), resolve_mesh(mesh)
     lazy = (opened or {}).get(path)
-    lazy = _open_lazily(path, **options) if lazy is None else lazy
+    reopen, group = partial(_open_lazily, path, **options), options.get("group") or ""
+    lazy = reopen() if lazy is None else lazy
     dataset = lazy.copy()
     if shard is not None and opened is None:
         _check_shard(shard, dataset, path)
     for name in _distributed_names(lazy):
         dims = lazy.variables[name].dims
         axis = dims.index(shard) if shard in dims else None
-        dataset.variables[name].data = Unread(LazyVariable(path, lazy, name), mesh, axis)
+        source = LazyVariable(path, lazy, name, group, reopen)
+        dataset.variables[name].data = Unread(source, mesh, axis)
     return dataset
 
 
@@ -93,8 +102,8 @@ def _open_lazily(path: str, reader: Any = None, **options: Any) -> xr.Dataset:
             )
     if reader == "zarr":
         options.setdefault("consolidated", None if "://" in path else False)
-    elif reader == "netcdf4" and os.path.isfile(path):
-        netcdf.check_whole(path)
+    elif os.path.isfile(path):
+        classic.check_whole(path)
     lazy = xr.open_dataset(
         path, engine=reader, cache=False, create_default_indexes=False, **options
     )
@@ -261,5 +270,5 @@ def _reconcile(combined: xr.Dataset, parts: list[xr.Dataset]) -> None:
         ]
         if any([each.shape != variable.shape for _, each in own]):
             check_units([(f"{name} in {path}", each.attrs) for path, each in own])
-        if len({repr([each.encoding.get(k) for k in _PACKING]) for _, each in own}) > 1:
-            variable.encoding = {k: v for k, v in variable.encoding.items() if k not in _PACKING}
+        if len({repr([each.encoding.get(k) for k in PACKING]) for _, each in own}) > 1:
+            variable.encoding = {k: v for k, v in variable.encoding.items() if k not in PACKING}

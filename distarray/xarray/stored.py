@@ -1,8 +1,8 @@
 """A variable that is still in its files. Selecting and joining read nothing; any other use does."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -11,22 +11,38 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from distarray.arrays.array import DistArray
 from distarray.arrays.nests import map_nested
+from distarray.arrays.specs import resolve_layout
 from distarray.comm.mesh import DeviceMesh
+from distarray.comm.shared_files import require_same
 from distarray.io.arguments import agree
 from distarray.io.errors import FileFormatError, reading
 from distarray.io.handles import held
+from distarray.io.memory import shortage
 from distarray.io.sources import Joined, Region, Selected, Source, Taken, as_slices, read_array
+from distarray.io.stamps import Stamp
+from distarray.io.transfer import Streamed
+from distarray.layout.boxes import Box
 from distarray.layout.placements import Shard
 from distarray.xarray import selection
 from distarray.xarray.internals import LazyArray
+
+PACKING = ("dtype", "scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 
 
 class LazyVariable(Source):
     """A variable of a dataset that xarray has opened, and decodes as it reads."""
 
-    def __init__(self, path: str, dataset: xr.Dataset, name: Any) -> None:
+    def __init__(
+        self,
+        path: str,
+        dataset: xr.Dataset,
+        name: Any,
+        group: str,
+        reopen: Callable[[], xr.Dataset],
+    ) -> None:
         self._path, self._dataset, self._variable = path, dataset, dataset.variables[name]
-        self.name, self._inode = f"{name} in {path}", _inode(path)
+        self._key, self._reopen, self.name = name, reopen, f"{name} in {path}"
+        self._stamp = Stamp(path, f"{group}/{name}")
         self.files = () if "://" in path else (path,)
         self.shape, self.dtype = self._variable.shape, self._variable.dtype
         chunk = [
@@ -36,13 +52,32 @@ class LazyVariable(Source):
             self.chunk = tuple(chunk)
 
     def read(self, region: Region, out: Any) -> None:
-        if _inode(self._path) != self._inode:
-            raise FileFormatError(
-                f"{self._path} has been replaced or removed since it was opened; call load() on "
-                "the dataset before that, or open it again"
-            )
-        with reading(self._path, "a dataset"), held(self, lambda: briefly_open(self._dataset)):
+        with reading(self._path, "a dataset"), held(self, self._open):
             out[...] = self._variable[as_slices(region)].values
+
+    def _open(self) -> AbstractContextManager[None]:
+        if self._stamp.now() != self._stamp.opened and not self._has_only_grown():
+            raise FileFormatError(
+                f"{self.name} has been replaced, changed or removed since it was opened; call "
+                "load() on the dataset before that, or open it again"
+            )
+        return briefly_open(self._dataset)
+
+    def _has_only_grown(self) -> bool:
+        """Whether the file is the same one, and something else has added to it in place."""
+        then, now = self._stamp.opened, self._stamp.now()
+        if not (then and now and then.inode == now.inode):
+            return False
+        old, new = self._dataset, self._reopen()
+        if (variable := new.variables.get(self._key)) is None:
+            return False
+        gained = [new.sizes.get(dim, -1) - n for dim, n in old.sizes.items()]
+        grown = any(gained) or len(new.variables) > len(old.variables) or now.size > then.size
+        return grown and min(gained) >= 0 and _coding(variable) == _coding(self._variable)
+
+
+def _coding(variable: xr.Variable) -> str:
+    return repr([variable.ndim, *map(variable.encoding.get, (*PACKING, "units", "chunks"))])
 
 
 @contextmanager
@@ -53,10 +88,6 @@ def briefly_open(dataset: xr.Dataset) -> Iterator[None]:
     finally:
         if dataset._close:  # The public method works only once.
             dataset._close()
-
-
-def _inode(path: str) -> int | None:
-    return os.stat(path).st_ino if os.path.exists(path) else None
 
 
 class Unread(NDArrayOperatorsMixin, LazyArray):
@@ -84,12 +115,40 @@ class Unread(NDArrayOperatorsMixin, LazyArray):
     def get_duck_array(self) -> DistArray:
         """The array, which the first call reads."""
         if self._array is None:
-            source, mesh = self._source, self._mesh
-            agree(mesh._transport, "reading", lambda: {"variables": (source.name, source.shape)})
-            placements = None if self._axis is None else [Shard(self._axis)] * mesh.ndim
-            x = read_array(source, mesh, placements)
+            self._agree()
+            x = read_array(self._source, self._mesh, self._placements)
             self._array = x if self._order == sorted(self._order) else x.transpose(self._order)
         return self._array
+
+    def _agree(self) -> None:
+        source = self._source
+        agree(self._mesh._transport, "reading", lambda: {"variables": (source.name, source.shape)})
+
+    @property
+    def _placements(self) -> Any:
+        return None if self._axis is None else [Shard(self._axis)] * self._mesh.ndim
+
+    def fits(self) -> bool:
+        """Whether there is memory to read it. Collective."""
+        layout = resolve_layout(self._placements, self._source.shape, self._mesh)
+        return shortage(self._mesh, layout, self.dtype) is None
+
+    def is_read_from(self, path: str) -> bool:
+        """Whether it lies in the file or store `path`."""
+        places = [os.path.realpath(each) + "/" for each in (path, *self._source.files)]
+        return any([a.startswith(places[0]) or places[0].startswith(a) for a in places[1:]])
+
+    def streamed(self) -> Streamed:
+        """The same, to be read a tile at a time as it is saved, and not kept. Collective."""
+        source = self._source
+        self._agree()
+        require_same(self._mesh._transport, source.files)
+
+        def read(box: Box, out: Any) -> None:
+            source.read(tuple([range(*cut) for cut in box]), out)
+
+        whole = Streamed(self._mesh, source.shape, source.dtype, read, source.chunk)
+        return whole.transpose(self._order)
 
     def sharded_along(self, axis: int) -> "Unread":
         """The same, to be read in another layout."""

@@ -2,9 +2,9 @@
 
 import os
 import shutil
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn
 
@@ -12,93 +12,21 @@ import numpy as np
 import xarray as xr
 from xarray.backends import NetCDF4DataStore
 
-from distarray.arrays.array import DistArray
 from distarray.arrays.operands import as_array, mesh_of
 from distarray.comm.agreement import from_root
 from distarray.comm.mesh import DeviceMesh
 from distarray.errors import UnsupportedError
-from distarray.io import netcdf, zarr_output
+from distarray.io import classic, netcdf, netcdf_filling, stamps, zarr, zarr_output
 from distarray.io.arguments import agree_to_save, is_path
 from distarray.io.drafts import replacing_together, sync
 from distarray.io.errors import library
-from distarray.io.transfer import Sink, write_through_root
+from distarray.io.raw import copy_file
+from distarray.io.transfer import Writable
 from distarray.xarray import internals
-from distarray.xarray.stored import is_distributed
+from distarray.xarray.encoding import Encoder, Outline, coarsest_units
+from distarray.xarray.stored import is_distributed, is_unread
 
 _FORMAT_OF_ENGINE = {"scipy": "NETCDF3_64BIT"}
-
-
-@dataclass(frozen=True)
-class _Encoder:
-    """Encodes tiles of a variable as xarray encoded an empty `sample` of it, with `encode`."""
-
-    sample: xr.Variable
-    encode: Callable[[xr.Variable], xr.Variable]
-
-    def __call__(self, part: Any) -> Any:
-        sample = self.sample
-        tile = self.encode(xr.Variable(sample.dims, part, sample.attrs, sample.encoding))
-        if (
-            part.dtype.kind in "mM"
-            and tile.attrs["units"] != self.encode(sample.copy()).attrs["units"]
-        ):
-            raise ValueError(
-                f"times do not fit the units {sample.encoding['units']!r} as whole numbers; "
-                "give finer units or a float dtype in encoding="
-            )
-        return tile.values
-
-
-class _Outline:
-    """Stands between xarray and a store, and keeps the distributed variables' values out of it."""
-
-    def __init__(self, names: Any) -> None:
-        self._names = names
-        self.samples: dict[Hashable, xr.Variable] = {}
-        self.places: dict[Hashable, tuple[Any, Any]] = {}
-        self._blanks: dict[int, Hashable] = {}
-        self._kept: list[Any] = []
-
-    def attach(self, store: Any) -> Any:
-        """`store`, which now encodes a sample in place of each distributed variable."""
-        kind: Any = type(store)
-
-        def encode(own: Any, variables: dict[Hashable, Any], attributes: Any) -> Any:
-            samples = {k: _sample(v) for k, v in variables.items() if k in self._names}
-            self.samples |= {name: sample.copy() for name, sample in samples.items()}
-            encoded, attributes = kind.encode(own, variables | samples, attributes)
-            for name in samples:
-                done, cell = encoded[name], np.zeros(1, encoded[name].dtype)
-                blank = np.broadcast_to(cell, variables[name].shape)
-                encoded[name] = xr.Variable(done.dims, blank, done.attrs, done.encoding, True)
-                self._blanks[id(cell)] = name
-                self._kept.append(cell)
-            return encoded, attributes
-
-        store.__class__ = type(kind.__name__, (kind,), {"__slots__": (), "encode": encode})
-        return store
-
-    def add(self, source: Any, target: Any, region: Any = None) -> None:
-        """What xarray calls to have a variable's values written."""
-        if id(getattr(source, "base", None)) in self._blanks:
-            self.places[self._blanks[id(source.base)]] = target, region
-        else:
-            target[region or ...] = source
-
-
-def _sample(variable: xr.Variable) -> xr.Variable:
-    """One element like those of `variable`. Times need units that do not depend on the values."""
-    values, encoding = np.zeros((1,) * variable.ndim, variable.dtype), dict(variable.encoding)
-    if values.dtype.kind in "mM" and "units" not in encoding:
-        words = {"s": "seconds", "ms": "milliseconds", "us": "microseconds"}
-        units = words.get(np.datetime_data(values.dtype)[0], "nanoseconds")
-        encoding["units"] = units + " since 1970-01-01" * (values.dtype.kind == "M")
-        encoding.setdefault("dtype", "int64")
-    if values.dtype.kind in "mM":
-        values[...] = "NaT"
-    elif values.dtype.kind == "f":
-        values += encoding.get("add_offset", 0)
-    return xr.Variable(variable.dims, values, variable.attrs, encoding)
 
 
 def is_local(path: Any) -> bool:
@@ -107,8 +35,8 @@ def is_local(path: Any) -> bool:
 
 
 def _split(
-    operation: str, data: Any, path: Any, compute: bool
-) -> tuple[xr.Dataset, dict[Any, DistArray], DeviceMesh, str]:
+    operation: str, data: Any, path: Any, compute: bool, in_place: bool = False
+) -> tuple[xr.Dataset, dict[Any, Writable], DeviceMesh, str]:
     """The dataset with blanks for its distributed arrays; those; their mesh; and the path."""
     if not is_local(path) or not compute:
         raise UnsupportedError(
@@ -123,8 +51,8 @@ def _split(
         data = data.to_dataset(name="__xarray_dataarray_variable__" if clashes else data.name)
         data.attrs = own_name
     dataset, path = data.copy(), os.path.expanduser(os.fsdecode(path))
-    arrays = {name: v.data for name, v in dataset.variables.items() if is_distributed(v)}
-    mesh = mesh_of(*arrays.values())
+    held: dict[Any, Any] = {k: v._data for k, v in dataset.variables.items() if is_distributed(v)}
+    mesh = next((data._mesh for data in held.values()), None) or mesh_of()
     shapes = {str(name): (v.shape, v.dtype) for name, v in dataset.variables.items()}
     agree_to_save(
         mesh._transport,
@@ -132,14 +60,40 @@ def _split(
         path,
         lambda: {"variables": sorted(shapes.items())},
     )
-    for name, x in list(arrays.items()):
+    arrays: dict[Any, Writable] = {}
+    for name, x in held.items():
+        variable = dataset.variables[name]
         # How strings are stored depends on all of them, and bounds take their coordinate's units.
         if x.dtype.kind in "SU" or not (x.ndim and x.size) or name in _bounds(dataset):
-            dataset.variables[name].data = np.asarray(arrays.pop(name))
-        else:
-            dataset.variables[name].data = np.broadcast_to(np.zeros((), x.dtype), x.shape)
+            variable.data = np.asarray(variable.data)
+            continue
+        streams = _streams(x, path, in_place, mesh)
+        arrays[name] = x.streamed() if streams else as_array(variable.data, mesh)
+        variable.data = np.broadcast_to(np.zeros((), x.dtype), x.shape)
     internals.validate_names(dataset)
-    return dataset, {name: as_array(x, mesh) for name, x in arrays.items()}, mesh, path
+    return dataset, arrays, mesh, path
+
+
+def _streams(data: Any, path: str, in_place: bool, mesh: DeviceMesh) -> bool:
+    """Whether `data` goes from file to file without being kept. Collective.
+
+    What is saved over its own file is read in first, if it fits, so that it can still be used.
+    """
+    if not is_unread(data) or data._mesh != mesh or data.dtype.kind in "mM":
+        return False
+    if not from_root(mesh._transport, lambda: data.is_read_from(path)):
+        return True
+    return not (in_place or data.fits())
+
+
+def _asks_for_dtype(encoding: Any, name: Hashable) -> bool:
+    return "dtype" in (encoding or {}).get(name, ())
+
+
+def _overwritten(dataset: xr.Dataset, group: str | None, growing: Hashable = None) -> list[str]:
+    """The keys of the variables that take the place of any that the file has by their names."""
+    names = [name for name, variable in dataset.variables.items() if growing not in variable.dims]
+    return [f"{group or ''}/{name}".strip("/") for name in names]
 
 
 def _bounds(dataset: xr.Dataset) -> set[str]:
@@ -161,7 +115,8 @@ def to_netcdf(
 ) -> None:
     """Write a dataset to a netCDF file, atomically.
 
-    Collective. Rank 0 writes, and is sent each distributed variable a tile at a time.
+    Collective. All ranks write uncompressed variables. Rank 0 is sent the others a tile at a time.
+    A variable that has not been read is copied in tiles, so it need not fit in memory.
 
     Parameters
     ----------
@@ -188,28 +143,46 @@ def to_netcdf(
     unlimited = internals.unlimited_dims_of(dataset, unlimited_dims)
     format = (format or _FORMAT_OF_ENGINE.get(str(engine), "NETCDF4")).upper()
 
+    ranks, encoding = mesh._transport, dict(encoding or {})
+    for name, x in arrays.items() if format != "NETCDF4" else ():
+        own = encoding.get(name, dataset.variables[name].encoding)
+        if x.dtype.kind in "mM" and "units" not in own:
+            own = {"dtype": "int64"} | own | {"units": coarsest_units(x)}
+            dataset.variables[name].encoding = own
+            encoding |= {name: own} if name in encoding else {}
+
+    def is_there() -> bool:
+        if found := mode == "a" and os.path.exists(path):
+            classic.check_whole(path)
+        return found
+
     @contextmanager
-    def sinks() -> Iterator[dict[str, Sink]]:
+    def defining() -> Iterator[netcdf_filling.Defined]:
         netcdf.netcdf4()
-        if adding := mode == "a" and os.path.exists(path):
-            shutil.copyfile(path, draft)
         options: Any = {"format": format, "group": group, "auto_complex": auto_complex}
-        outline = _Outline(arrays)
+        outline = Outline(arrays)
         with closing(NetCDF4DataStore.open(draft, "a" if adding else "w", **options)) as store:
+            # A classic file remembers no fill mode, and all of a new one is about to be written.
+            if unfilled := not adding and format.startswith("NETCDF3"):
+                store.ds.set_fill_off()
+            outline.attach(store, netcdf=not unfilled)
             internals.dump_to_store(
-                dataset, outline.attach(store), outline, encoding=encoding, unlimited_dims=unlimited
+                dataset, store, outline, encoding=encoding, unlimited_dims=unlimited
             )
+            yield {name: defined(name, store.ds[name], outline.samples[name]) for name in arrays}
 
-            def encode(variable: xr.Variable) -> Any:
-                return store.encode_variable(internals.encode_cf_variable(variable))
+    def defined(name: Hashable, variable: Any, sample: xr.Variable) -> tuple[Any, Encoder]:
+        variable.set_auto_maskandscale(False)
+        dtype, rounds = netcdf.stored_dtype(variable), _asks_for_dtype(encoding, name)
+        return variable, Encoder(name, sample, internals.encode_cf_variable, dtype, rounds)
 
-            def put(name: Hashable, index: Any, part: Any) -> None:
-                outline.places[name][0][index] = _Encoder(outline.samples[name], encode)(part)
-
-            yield {k: Sink(partial(put, k), netcdf.chunk_shape(store.ds[k])) for k in arrays}
-
-    with replacing_together(mesh._transport, path) as draft:
-        write_through_root(mesh, arrays, sinks, path)
+    adding = from_root(ranks, is_there)
+    with stamps.adding_to(ranks, path) as replaced, replacing_together(ranks, path) as draft:
+        if adding:
+            copy_file(ranks, path, draft)
+        netcdf_filling.fill(mesh, draft, path, arrays, defining)
+        keys = _overwritten(dataset, group)
+        replaced += stamps.changed(ranks, path, draft, keys, netcdf.describe) if adding else [""]
 
 
 def to_zarr(
@@ -223,7 +196,8 @@ def to_zarr(
 ) -> None:
     """Write a dataset to a Zarr store in a directory, atomically unless `region` is given.
 
-    Collective. The ranks encode, compress and write whole chunks side by side.
+    Collective. The ranks encode, compress and write whole chunks side by side. A variable that has
+    not been read is copied in tiles, so it need not fit in memory.
 
     Parameters
     ----------
@@ -247,15 +221,14 @@ def to_zarr(
     """
     path = options.pop("store", path)
     path = path.root if isinstance(path, library("zarr", "Zarr").storage.LocalStore) else path
-    dataset, arrays, mesh, path = _split("to_zarr", dataset, path, compute)
+    in_place = options.get("region") is not None  # Other jobs may be writing other regions.
+    dataset, arrays, mesh, path = _split("to_zarr", dataset, path, compute, in_place)
     ranks, encoding = mesh._transport, encoding or {}
     options.pop("chunkmanager_store_kwargs", None)
 
-    def write_outline(folder: str) -> dict[Hashable, tuple[str, Any, Any, _Encoder]]:
-        outline, opened = (
-            _Outline(arrays),
-            internals.get_writable_zarr_store(folder, mode=mode, **options),
-        )
+    def write_outline(folder: str) -> dict[Hashable, tuple[str, Any, Any, Encoder]]:
+        outline, store = Outline(arrays), zarr.writable_store(folder)
+        opened = internals.get_writable_zarr_store(store, mode=mode, **options)
         with closing(opened), zarr_output.consolidating_quietly():
             trimmed = opened._validate_and_autodetect_region(dataset)
             opened._validate_encoding(encoding)
@@ -266,7 +239,13 @@ def to_zarr(
                 array.path,
                 zarr_output.dimensions_of(array),
                 tuple([cut.indices(n)[0] for cut, n in zip(region, array.shape)]),
-                _Encoder(outline.samples[name], internals.encode_zarr_variable),
+                Encoder(
+                    name,
+                    outline.samples[name],
+                    internals.encode_zarr_variable,
+                    array.dtype,
+                    _asks_for_dtype(encoding, name),
+                ),
             )
             for name, (array, region) in outline.places.items()
         }
@@ -282,20 +261,26 @@ def to_zarr(
                 f"{folder}/{inner}", x, f"writing {name} to {path}", origin, encoder, empty
             )
 
-    if options.get("region") is not None:  # Other jobs may be writing other regions.
-        write(os.path.abspath(path))
+    if in_place:
+        with stamps.adding_to(ranks, path):
+            write(os.path.abspath(path))
         return
     exists = from_root(ranks, lambda: zarr_output.holds_store(path))
     if exists and not options.get("group") and (mode or options.get("append_dim") or "w-") == "w-":
         refuse_to_replace(path)
     from_root(ranks, lambda: make_parents(path))
-    with replacing_together(ranks, path, directory=True) as draft:
+    with stamps.adding_to(ranks, path) as replaced, replacing_together(ranks, path, True) as draft:
         if exists and (mode != "w" or options.get("group")):
             from_root(
                 ranks,
                 partial(shutil.copytree, path, draft, copy_function=_link, dirs_exist_ok=True),
             )
         write(draft)
+        if mode == "w" or not exists:
+            replaced.append(options.get("group") or "")
+        else:
+            keys = _overwritten(dataset, options.get("group"), options.get("append_dim"))
+            replaced += stamps.changed(ranks, path, draft, keys, zarr.describe)
 
 
 def refuse_to_replace(path: str) -> NoReturn:
@@ -309,7 +294,7 @@ def make_parents(path: str) -> None:
 
 
 def _link(source: str, target: str) -> None:
-    """zarr replaces a file that it changes, so a draft can share the chunks of the original."""
+    """Our store replaces a file that it changes, so a draft can share the original's chunks."""
     try:
         os.link(source, target)
     except OSError:

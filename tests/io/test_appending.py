@@ -128,7 +128,7 @@ def test_packed_and_open_files_are_refused(folder):
     with pytest.raises(da.FileFormatError, match="is packed as int16"):
         da.save(path, da.ones(1), key="u", append_axis=0)
     with h5py.File(path), pytest.raises(OSError, match="Close the file"):
-        da.save(path, da.ones(1, "i2"), key="u", append_axis=0)
+        da.save(path, da.ones(1, "i2"), key="u", append_axis=0, decoded=False)
 
 
 def _start_hdf5(path, **options):

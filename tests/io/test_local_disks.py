@@ -15,6 +15,7 @@ import distarray as da
 import distarray.xarray as dx
 from distarray import nn
 from distarray.comm import shared_files
+from distarray.io import transfer
 
 pytestmark = pytest.mark.skipif("DISTARRAY_TEST_DISK" not in os.environ, reason="needs two hosts")
 
@@ -100,6 +101,7 @@ def on(host, function, *arguments):
 def disk(monkeypatch):
     """A folder that is missing on both hosts."""
     monkeypatch.setattr(shared_files, "_PIECE_BYTES", 5000)
+    monkeypatch.setattr(transfer, "SHORT_RUN_BYTES", 1000)  # All ranks write if they can.
     return Path(os.environ["DISTARRAY_TEST_DISK"], da.on_root(lambda: os.urandom(8).hex()))
 
 

@@ -93,13 +93,12 @@ def test_packing_means_the_same_in_every_format(folder, suffix):
         da.load(stored(path, np.append(STAMPS, -1), _FillValue=-1), decode=True)
 
 
-def test_only_netcdf_is_decoded_unasked(folder):
-    raw, attributes, values = PACKED["fill"]
-    assert_same(da.load(stored(folder / "f.nc", raw, **attributes)), np.array(values, "f4"))
-    for suffix in ("h5", "zarr"):
-        with pytest.warns(UserWarning, match=rf"f\.{suffix}.* is packed.*decode=True"):
-            assert_same(da.load(stored(folder / f"f.{suffix}", raw, **attributes)), raw)
-        assert_same(da.load(stored(folder / f"f.{suffix}", raw, _FillValue=-99)), raw)
+@pytest.mark.parametrize("suffix", ["nc", "h5", "zarr"])
+def test_every_format_is_decoded_unasked(folder, suffix):
+    (raw, attributes, values), path = PACKED["fill"], folder / f"f.{suffix}"
+    np.testing.assert_array_equal(da.load(stored(path, raw, **attributes)), values)
+    assert_same(da.load(stored(path, raw, _FillValue=np.int16(-99))), np.array([0, 1, NAN], "f4"))
+    assert_same(da.load(stored(path, raw, units="K")), raw)
 
 
 @pytest.mark.parametrize("version", [2, 3])
@@ -145,8 +144,8 @@ def test_netcdf_under_another_name_is_still_decoded(folder):
     da.on_root(shutil.copy, stored(folder / "f.nc", i2(2), scale_factor=0.5), folder / "wrfout_d01")
     assert da.load(folder / "wrfout_d01").tolist() == [1]
     assert da.load(folder / "wrfout_d01", key="v", format="hdf5", decode=False).tolist() == [2]
-    with pytest.raises(ValueError, match="format='csv' is none of"):
-        da.load(folder / "f.nc", format="csv")
+    with pytest.raises(ValueError, match="format='xls' is none of"):
+        da.load(folder / "f.nc", format="xls")
 
 
 def test_matlab_files(folder):
@@ -217,13 +216,13 @@ def attributes_in(path):
 def test_replacing_keeps_the_attributes_that_still_hold(folder, suffix):
     raw, attributes, values = PACKED["fill"]
     path = stored(folder / f"f.{suffix}", raw, long_name="heat", **attributes)
-    da.save(path, da.load(path, decode=False)[::-1], key="v")
+    da.save(path, da.load(path, decode=False)[::-1], key="v", decoded=False)
     np.testing.assert_array_equal(x := da.load(path, decode=True), values[::-1])
     da.save(path, x[1:], key="v")
     assert da.load(path, decode=True).tolist() == [280.5, 280]
     kept = da.on_root(lambda: set(attributes_in(path)))
     assert "long_name" in kept
-    assert kept.isdisjoint(attributes)
+    assert kept.isdisjoint(HALVES)
 
 
 def test_replacing_keeps_the_scales_of_hdf5(folder):

@@ -8,7 +8,8 @@ import zarr
 
 import distarray as da
 import distarray.xarray as dx
-from distarray.xarray import stored, writing
+from distarray.xarray import stored
+from distarray.xarray.encoding import Encoder
 from tests.harness import line
 from tests.xarray.weather import assert_alike, distributed, is_sharded, weather
 
@@ -226,7 +227,7 @@ def test_options_of_zarr(folder, version):
 @pytest.mark.thorough
 def test_a_failed_write_leaves_the_old_content(folder, monkeypatch, suffix):
     path = write_plainly(PLAIN, folder / f"f.{suffix}")
-    monkeypatch.setattr(writing._Encoder, "__call__", lambda *_: 1 / 0)
+    monkeypatch.setattr(Encoder, "__call__", lambda *_: 1 / 0)
     for options in ({"mode": "w"}, {"append_dim": "time"} if suffix == "zarr" else {"mode": "a"}):
         with pytest.raises(ZeroDivisionError):
             write(distributed(PLAIN).assign_attrs(title="new"), path, **options)

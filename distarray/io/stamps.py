@@ -1,0 +1,119 @@
+"""Notice that an array has changed in its file, between opening it and reading it.
+
+A save that only adds to a file replaces it all the same, to be atomic. So it renews the stamps of
+the arrays that it has left as they were.
+"""
+
+import os
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from distarray.comm.agreement import from_root, together
+from distarray.comm.transport import Transport
+from distarray.io import transfer
+from distarray.io.handles import keeping_open
+from distarray.io.sources import Source
+from distarray.layout.boxes import extents, whole
+
+
+class State(NamedTuple):
+    """Of a file; or of a Zarr array's folder, and then of its metadata."""
+
+    inode: int
+    size: int
+    modified: int
+
+
+def _status(path: str) -> os.stat_result:
+    descriptor = os.open(path, os.O_RDONLY)  # Only an open makes an NFS client ask the server.
+    try:
+        return os.fstat(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+class Stamp:
+    """The state of the array `key` in the file or store at `path`, when it was opened."""
+
+    def __init__(self, path: str, key: str) -> None:
+        self._path, self._key = path, key.strip("/")
+        self.place = os.path.join(os.path.realpath(path), self._key)
+        self.renew()
+        _stamps.add(self)
+
+    def renew(self) -> None:
+        """Take the present state for the right one."""
+        self.opened = self.now()
+
+    def now(self) -> State | None:
+        """The present state; None if the path is gone, or is no local one."""
+        folder = os.path.join(self._path, self._key)
+        metadata = filter(os.path.exists, [f"{folder}/zarr.json", f"{folder}/.zarray"])
+        file = next(metadata, self._path)
+        with suppress(OSError):
+            status = _status(file)
+            inode = status.st_ino if file == self._path else _status(folder).st_ino
+            return State(inode, status.st_size, status.st_mtime_ns)
+        return None
+
+
+_stamps: weakref.WeakSet[Stamp] = weakref.WeakSet()
+
+
+def _under(path: str, key: str = "") -> list[Stamp]:
+    place = os.path.join(os.path.realpath(path), key.strip("/")).rstrip("/") + "/"
+    return [stamp for stamp in list(_stamps) if f"{stamp.place}/".startswith(place)]
+
+
+@contextmanager
+def adding_to(group: Transport, path: str) -> Iterator[list[str]]:
+    """Around a save. Gives a list for the keys that it replaces; all others stay readable.
+
+    Collective, so that no rank changes the file while another looks at it.
+    """
+    replaced: list[str] = []
+    with together(group):
+        fresh = {stamp for stamp in _under(path) if stamp.now() == stamp.opened}
+    yield replaced
+    with together(group):
+        for stamp in fresh.difference(*[_under(path, key) for key in replaced]):
+            stamp.renew()
+
+
+def changed(
+    group: Transport,
+    path: str,
+    draft: str,
+    keys: Iterable[str],
+    describe: Callable[[str, str], Source],
+) -> list[str]:
+    """Those of `keys` that some rank has open in `path`, and that differ in `draft`. Collective.
+
+    xarray writes a dataset's fixed fields again with every step that it appends.
+    """
+    shares = group.all_gather_objects([key for key in keys if _under(path, key)])
+
+    def differs(key: str) -> bool:
+        with suppress(ValueError, OSError):
+            return not _same(describe(path, key), describe(draft, key))
+        return True
+
+    return from_root(group, lambda: list(filter(differs, sorted(set().union(*shares)))))
+
+
+def _same(a: Source, b: Source) -> bool:
+    if (a.shape, a.dtype, repr(a.attributes)) != (b.shape, b.dtype, repr(b.attributes)):
+        return False
+    limit = transfer.BUFFER_BYTES // max(a.dtype.itemsize, 1)
+    with keeping_open():
+        for box in transfer.chunk_tiles(whole(a.shape), a.chunk or (1,) * len(a.shape), limit):
+            parts = [np.empty(extents(box), a.dtype) for _ in range(2)]
+            for source, part in zip((a, b), parts):
+                source.read(tuple([range(*cut) for cut in box]), part)
+            if parts[0].tobytes() != parts[1].tobytes():
+                return False
+    return True
