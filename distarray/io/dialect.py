@@ -54,10 +54,11 @@ class Dialect:
     It is `unaided` for `load`, whose caller gives no options, and gets NaN for missing values.
     """
 
-    def __init__(self, function: Callable[..., Any], unaided: bool = False, **options: Any) -> None:
+    def __init__(self, function: Callable[..., Any], /, **options: Any) -> None:
+        self.unaided: bool = options.pop("unaided", False)
         if np.iterable(options["usecols"]) and not isinstance(options["usecols"], str):
             options["usecols"] = list(options["usecols"])
-        self.function, self.unaided, self.options = function, unaided, options
+        self.function, self.options = function, options
         self.dtype = np.dtype(options["dtype"])
         self.delimiter: str | None = _as_text(options["delimiter"])
         self.quote = _as_text(options.get("quotechar"))
@@ -178,9 +179,9 @@ class Dialect:
     def _in_plain_notation(self, line: str) -> str:
         width, commas = self.habits.width, self.habits.reads_commas
         if commas and self.delimiter != "," and _ONLY_DECIMAL_COMMAS.fullmatch(line):
-            row = line.replace(",", ".")
-            if all(map(str.strip, row.split(self.delimiter))):
-                return row
+            plain = line.replace(",", ".")
+            if all(map(str.strip, plain.split(self.delimiter))):
+                return plain
         before = self.split(line)
         row = before.copy()
         if width and not self.forgiving and not any(map(cells.bare, row[width:])):

@@ -52,7 +52,7 @@ def fill(mesh: DeviceMesh, file: str, path: str, parts: Mapping[str, Part], shar
 
     Collective. Datasets show what they have gained only once all of it is on disk.
     """
-    group, datasets = mesh._transport, {}
+    group, datasets = mesh._transport, dict[str, Any]()
 
     def begin() -> dict[str, _Room]:
         opened, held = stack.enter_context(updating(file, list(parts)))

@@ -17,12 +17,12 @@ DIMENSIONS = "_ARRAY_DIMENSIONS"
 """The attribute in which xarray names the axes of a version 2 array."""
 
 
-def writable_store(path: str) -> Any:
-    """What zarr is given in place of `path`, to write there."""
+def store_at(path: str, mode: str = "r+") -> Any:
+    """What zarr is given in place of `path`."""
     library("zarr", "Zarr")
     from distarray.io.zarr_store import Store
 
-    return Store(os.path.abspath(path))
+    return Store(os.path.abspath(path), read_only=mode == "r")
 
 
 def open_node(path: str, mode: str = "r") -> Any:
@@ -30,8 +30,7 @@ def open_node(path: str, mode: str = "r") -> Any:
     os.stat(path)
     zarr = library("zarr", "Zarr")
     with reading(path, "a Zarr store"):
-        # An absolute path is never taken for a URL.
-        store = writable_store(path) if mode != "r" else os.path.abspath(path)
+        store = store_at(path, mode)
         node = zarr.open(store=store, mode=mode)
         if isinstance(node, zarr.Group) and node.metadata.consolidated_metadata is not None:
             return zarr.open_group(store, mode=mode, use_consolidated=False)

@@ -32,7 +32,7 @@ from distarray.io.errors import FileFormatError, library
 from distarray.io.fidelity import check_stored_dtype
 from distarray.io.packing import conventional, inherited
 from distarray.io.transfer import Sink, Writable, long_tiles, tile_elements, write_chunks
-from distarray.io.zarr import DIMENSIONS, attributes_of, is_store, open_node, writable_store
+from distarray.io.zarr import DIMENSIONS, attributes_of, is_store, open_node, store_at
 from distarray.layout.boxes import Shape, extents
 
 _METADATA = ("zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata")
@@ -161,7 +161,7 @@ def consolidating_quietly() -> Iterator[None]:
 
 def _consolidate(path: str) -> None:
     with consolidating_quietly():
-        library("zarr", "Zarr").consolidate_metadata(writable_store(path))
+        library("zarr", "Zarr").consolidate_metadata(store_at(path))
     _sync_metadata(path)
 
 

@@ -13,7 +13,7 @@ from distarray.comm.agreement import from_all, from_root
 from distarray.comm.mesh import DeviceMesh, resolve_mesh
 from distarray.comm.shared_files import require_same
 from distarray.errors import UnsupportedError
-from distarray.io import classic, detection
+from distarray.io import classic, detection, zarr
 from distarray.io.arguments import agree, is_path
 from distarray.io.sources import check_units
 from distarray.layout.placements import Shard
@@ -104,9 +104,11 @@ def _open_lazily(path: str, reader: Any = None, **options: Any) -> xr.Dataset:
         options.setdefault("consolidated", None if "://" in path else False)
     elif os.path.isfile(path):
         classic.check_whole(path)
+    file = zarr.store_at(path, "r") if reader == "zarr" and os.path.isdir(path) else path
     lazy = xr.open_dataset(
-        path, engine=reader, cache=False, create_default_indexes=False, **options
+        file, engine=reader, cache=False, create_default_indexes=False, **options
     )
+    lazy.encoding.setdefault("source", path)
     with briefly_open(lazy):
         for name in lazy.variables.keys() - _distributed_names(lazy):
             lazy.variables[name].load()

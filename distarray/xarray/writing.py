@@ -227,7 +227,7 @@ def to_zarr(
     options.pop("chunkmanager_store_kwargs", None)
 
     def write_outline(folder: str) -> dict[Hashable, tuple[str, Any, Any, Encoder]]:
-        outline, store = Outline(arrays), zarr.writable_store(folder)
+        outline, store = Outline(arrays), zarr.store_at(folder)
         opened = internals.get_writable_zarr_store(store, mode=mode, **options)
         with closing(opened), zarr_output.consolidating_quietly():
             trimmed = opened._validate_and_autodetect_region(dataset)

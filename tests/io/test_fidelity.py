@@ -9,6 +9,7 @@ import pytest
 import zarr
 
 import distarray as da
+import distarray.xarray as dx
 from distarray.io import drafts
 from tests.harness import assert_same, place
 from tests.io.test_ordinary_files import HALVES, i2, in_hdf5, stored
@@ -156,6 +157,33 @@ def test_a_classic_file_is_checked_to_its_last_byte(folder, format, record_varia
             da.load(path, key="fixed")
         with pytest.raises(da.FileFormatError, match="truncated"):
             da.save(path, da.ones(3), key="new")
+
+
+@pytest.mark.parametrize(
+    ("options", "chunk", "lost"),
+    [
+        ({"compressors": zarr.codecs.BloscCodec()}, "c/0", 1),
+        ({"compressors": {"id": "blosc"}, "zarr_format": 2}, "0", 1),
+        ({"shards": (8,)}, "c/0", 10**6),
+    ],
+    ids=["blosc", "blosc in version 2", "empty shard"],
+)
+def test_truncated_chunks_that_zarr_would_read(folder, options, chunk, lost):
+    def write():
+        group = zarr.create_group(path, zarr_format=(version := options.get("zarr_format", 3)))
+        own = {k: value for k, value in options.items() if k != "zarr_format"}
+        own |= {"dimension_names": ["x"]} if version == 3 else {}
+        array = group.create_array("u", data=np.linspace(1, 2, 16), chunks=(4,), **own)
+        array.attrs.update({} if version == 3 else {"_ARRAY_DIMENSIONS": ["x"]})
+
+    path = folder / "f.zarr"
+    da.on_root(write)
+    assert_same(dx.open_dataset(path).u.data, np.linspace(1, 2, 16))
+    file = path / "u" / chunk
+    da.on_root(lambda: os.truncate(file, max(file.stat().st_size - lost, 0)))
+    for read in (da.load, lambda path: dx.open_dataset(path).load()):
+        with pytest.raises(da.FileFormatError, match=f"u/{chunk} is truncated"):
+            read(path)
 
 
 def test_truncated_data_outside_an_hdf5_file(folder):
