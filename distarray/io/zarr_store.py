@@ -62,7 +62,7 @@ class Store(LocalStore):
         """Store `value` under `key`, by a rename if there is a file already.
 
         A draft shares files with its original, and an append rewrites a chunk that holds earlier
-        steps. Before version 3.1, zarr would write over both.
+        steps. Neither may be written over, and zarr does not promise that.
         """
         if not (self.root / key).exists():
             return await super().set(key, value)
