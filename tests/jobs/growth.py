@@ -120,6 +120,12 @@ def nearby_indices():
 
 
 @workload
+def deposit():
+    cells = da.arange(8 * LINE)
+    return lambda: np.bincount(cells, minlength=len(cells))
+
+
+@workload
 def overlap():
     u = da.ones(LINE)
     return lambda: da.map_overlap(np.sqrt, u, depth=1, boundary="wrap")

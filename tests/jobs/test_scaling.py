@@ -17,7 +17,7 @@ STENCILS = [
     "conjugate_gradients",
     "new_slices",
 ]
-COUNTING = ["reductions", "masks", "nearby_indices", "objects"]
+COUNTING = ["reductions", "masks", "nearby_indices", "deposit", "objects"]
 """Each hears a number or two from every rank, in one call of MPI."""
 DENSE = ["fft", "product", "product_of_slabs"]
 """Each exchanges data with a row and a column of the ranks."""

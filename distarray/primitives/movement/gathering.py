@@ -1,13 +1,18 @@
-"""Gathers that nobody asked for: always limited, and mostly warned of."""
+"""Gathers: of small Python values, and those of arrays that nobody asked for, which are limited."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import TypeVar
 
+from distarray.comm.agreement import from_root
+from distarray.comm.mesh import DeviceMesh
 from distarray.errors import GatherLimitError, GatherWarning
 from distarray.settings import config
 from distarray.supervision.callers import describe_call, warn
 from distarray.supervision.trace import format_bytes
+
+T = TypeVar("T")
 
 _free: ContextVar[bool] = ContextVar("free_gathers", default=False)
 
@@ -20,6 +25,16 @@ def free_gathers() -> Iterator[None]:
         yield
     finally:
         _free.reset(token)
+
+
+def from_each(mesh: DeviceMesh, value: T) -> list[T]:
+    """Every rank's `value`. Collective."""
+    return mesh._transport.all_gather_objects(value)
+
+
+def from_one(mesh: DeviceMesh, rank: int, compute: Callable[[], T]) -> T:
+    """What `compute` returns or raises on `rank`, which alone runs it. Collective."""
+    return from_root(mesh._transport, compute, rank)
 
 
 def check_gather(nbytes: int, name: str | None = None) -> None:

@@ -2,12 +2,13 @@
 
 A *source* is NumPy's own ``Generator`` or ``RandomState``, in the same state on every rank. A small
 draw is the source's own, of which each rank keeps its part. A large one takes only a seed from the
-source, and each rank draws the tiles that it holds. Under ``config.exact_random`` every rank goes
-through the whole of a large draw too, a stretch at a time.
+source, and each rank draws the tiles that it holds. Under ``config.exact_random`` a large draw
+is the source's own too: the ranks share it out if they can, or else it is made a stretch at a time.
 """
 
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
+from functools import partial
 from math import prod
 from typing import Any, cast
 
@@ -18,16 +19,22 @@ from distarray.arrays.construction import empty, generate
 from distarray.arrays.operands import mesh_of, operand, write
 from distarray.backends.host import Block, DType
 from distarray.comm.mesh import DeviceMesh, unpinned
-from distarray.graph.sharded import placed_blocks
+from distarray.graph.sharded import assemble, placed_blocks
 from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import Box, Shape, extents, intersect, tiles, whole, within
-from distarray.layout.grid import GridLayout, default_layout
+from distarray.layout.grid import GridLayout, default_layout, owned_layout, row_layout
+from distarray.layout.lattice import FEW_RANKS
+from distarray.layout.plans.reshaping import reshaped_layout
 from distarray.layout.plans.views import projected_layout
 from distarray.primitives.mapping.callbacks import failing_together
 from distarray.primitives.movement.exchange import fetch
-from distarray.primitives.movement.redistribution import reduced
+from distarray.primitives.movement.gathering import from_one
+from distarray.primitives.movement.redistribution import arranged, assign, reduced
+from distarray.primitives.viewing.reshaping import reshape
+from distarray.primitives.viewing.views import select
 from distarray.routines.creation.basics import site
 from distarray.routines.random.partition import Tiling
+from distarray.routines.random.splicing import spliced
 from distarray.settings import config
 
 SMALL_DRAW = 1 << 18
@@ -35,6 +42,7 @@ SMALL_DRAW = 1 << 18
 
 _STRETCH = 1 << 16
 """How many elements of an exact draw are made at a time."""
+_SCATTERED_STRETCH = 1 << 20
 
 Method = Callable[..., Any]
 """``method(source, size=..., **parameters)`` draws a NumPy array."""
@@ -128,26 +136,64 @@ def streamed(
     mesh: DeviceMesh,
     layout: Layout,
 ) -> DistArray:
-    """NumPy's own draw: every rank makes all of it, in stretches, and keeps what it holds."""
+    """NumPy's own draw, whatever its size."""
 
-    def values(source: Any, box: Box) -> Any:
+    def arguments(box: Box) -> dict[str, Any]:
         parts = {
             name: on_host(_part(x, box, whole(shape))) if np.ndim(x) else x
             for name, x in parameters.items()
         }
-        return method(source, size=extents(box[:axes]), **parts)
+        return {"size": extents(box[:axes]), **parts}
 
     vector = whole(shape[axes:])
-    dtype = values(type(source)(np.random.PCG64(0)), ((0, 1),) * axes + vector).dtype
-    result = empty(mesh, layout.reduced, dtype)
+    dtype = method(type(source)(np.random.PCG64(0)), **arguments(((0, 1),) * axes + vector)).dtype
     # NumPy cuts one word into several narrow integers, and drops the rest when a call ends.
-    samples = prod(shape) if dtype.itemsize < 4 else _STRETCH // prod(shape[axes:])
-    for tile in tiles(whole(shape[:axes]), samples):
-        drawn = values(source, tile + vector)
-        for box, block in placed_blocks(result):
-            if kept := intersect(tile + vector, box):
-                block[within(kept, box)] = mesh._backend.adopt(drawn[within(kept, tile + vector)])
+    narrow, shared = dtype.itemsize < 4, not layout.reduced.replicated
+    if shared and not (narrow or vector or any(map(np.ndim, parameters.values()))):
+        line = spliced(source, lambda own, n: method(own, size=n, **parameters), prod(shape), mesh)
+        if line is not None:
+            # With its cuts between rows, each rank reshapes its own block.
+            rows = reshaped_layout(row_layout(mesh._shape, shape), line.shape)
+            line = arranged(line, rows or line._layout)
+            line = reshape(line, shape, copy=True)
+            return placed(line, mesh, layout)
+    result, scatters = empty(mesh, layout.reduced, dtype), shared and mesh.size > FEW_RANKS
+    stretch = _SCATTERED_STRETCH if scatters else _STRETCH
+    for tile in tiles(
+        whole(shape[:axes]), prod(shape) if narrow else stretch // prod(shape[axes:])
+    ):
+        make = partial(method, source, **arguments(tile + vector))
+        if scatters:
+            _scatter(source, make, tile + vector, result)
+        else:
+            _keep(make, tile + vector, result)
     return placed(result, mesh, layout)
+
+
+def _keep(make: Callable[[], Any], tile: Box, result: DistArray) -> None:
+    """Every rank draws `tile`, and keeps its part. Among a few, that is quicker than a scatter."""
+    drawn = make()
+    for box, block in placed_blocks(result):
+        if kept := intersect(tile, box):
+            block[within(kept, box)] = result._mesh._backend.adopt(drawn[within(kept, tile)])
+
+
+def _scatter(source: Any, make: Callable[[], Any], tile: Box, result: DistArray) -> None:
+    """Rank 0 draws `tile`, and sends each rank its part and the state of `source`."""
+    mesh, blocks, legacy = result._mesh, [], isinstance(source, np.random.RandomState)
+
+    def draw_alone() -> Any:
+        blocks.append(mesh._backend.adopt(make()))
+        return source.get_state(legacy=False) if legacy else source.bit_generator.state
+
+    state = from_one(mesh, 0, draw_alone)
+    if legacy:
+        source.set_state(state)
+    else:
+        source.bit_generator.state = state
+    held = owned_layout(mesh._shape, extents(tile), 0)
+    target = select(result, tuple([range(*cut) for cut in tile]))
+    assign(target, assemble(DistArray, mesh, held, blocks, result.dtype))
 
 
 def _part(values: Any, box: Box, outer: Box) -> Any:

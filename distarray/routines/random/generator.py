@@ -13,9 +13,7 @@ from distarray.layout.boxes import Box
 from distarray.routines.random import choosing
 from distarray.routines.random.sampler import Sampler, distribution, plain_when_alone
 from distarray.routines.random.seeding import shared_seed
-from distarray.routines.random.stream import Stream
-
-_CAN_JUMP = (np.random.PCG64, np.random.PCG64DXSM)
+from distarray.routines.random.stream import CAN_JUMP, Stream
 
 
 class Generator(Sampler):
@@ -71,7 +69,7 @@ class Generator(Sampler):
         choosing.shuffle(self, x, axis=axis)
 
     def _jumps(self) -> bool:
-        return isinstance(self.bit_generator, _CAN_JUMP)
+        return isinstance(self.bit_generator, CAN_JUMP)
 
     def _unit(self, dtype: DType, mesh: DeviceMesh, layout: Layout) -> DistArray:
         """NumPy's own numbers, if each rank can jump to its parts of the one stream."""

@@ -7,6 +7,8 @@ import numpy as np
 
 from distarray.layout.boxes import Box, Shape, extents, run_axis, runs, tiles, volume, whole, within
 
+CAN_JUMP = (np.random.PCG64, np.random.PCG64DXSM)
+
 _JUMP_COST = 1024
 """A jump costs about as much as drawing this many numbers."""
 

@@ -1,7 +1,11 @@
-"""Histograms: each rank counts its own block, and one all-reduce adds up the counts."""
+"""Histograms. Each rank counts its own block, and one all-reduce adds up the counts.
+
+A table that is too large for that is sharded, and each sample is sent to the rank that has its bin.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -10,13 +14,52 @@ from distarray.arrays.array import DistArray
 from distarray.arrays.dispatch import map_nested
 from distarray.arrays.operands import as_array, mesh_of, proxy
 from distarray.arrays.registry import routine
-from distarray.backends.host import Block
+from distarray.backends.host import Block, DType
+from distarray.comm.mesh import unpinned
+from distarray.layout.boxes import Shape
 from distarray.primitives.contracting.labels import Result, apply
+from distarray.primitives.mapping.elementwise import elementwise
 from distarray.primitives.movement.redistribution import gridded, replicated
 from distarray.primitives.reducing.reduction import reduce_in_place
 from distarray.primitives.selecting.routes import batch_count, batches
+from distarray.routines.creation.basics import zeros
 from distarray.routines.statistics.bin_widths import estimate_bins
 from distarray.supervision.callers import warn
+
+MOST_REPLICATED = 1 << 20
+"""A table of more bins is sharded, unless every rank has at least as many samples."""
+
+
+def _is_large(shape: Shape, samples: DistArray) -> bool:
+    ranks = samples._mesh.size
+    return ranks > 1 and prod(shape) > max(MOST_REPLICATED, samples.size // ranks)
+
+
+def _deposit(shape: Shape, dtype: DType, bins: Sequence[DistArray], weights: Any) -> DistArray:
+    """The sharded table in which each of `weights` has been added to its bin."""
+    wide = np.result_type(dtype, float) if dtype.kind in "fc" else dtype
+    table = zeros(shape, wide, mesh=unpinned(bins[0]._mesh))
+    np.add.at(table, tuple(bins), weights)  # type: ignore[arg-type]
+    counts: DistArray = table.astype(dtype, copy=False)
+    return counts
+
+
+def _deposit_points(
+    columns: Sequence[DistArray], edges: Sequence[DistArray], weights: list[DistArray], dtype: DType
+) -> DistArray:
+    """`_deposit`, for points whose coordinates lie between replicated `edges`, or count nothing."""
+    xp, bins, inside = columns[0]._mesh._backend.xp, [], True
+
+    def find(cuts: Block, block: Block) -> tuple[Block, Block]:
+        found = xp.searchsorted(cuts, block, "right") - 1
+        return found.clip(0, len(cuts) - 2), (cuts[0] <= block) & (block <= cuts[-1])
+
+    for column, own in zip(columns, edges):
+        found, fits = elementwise(partial(find, replicated(own)._block), [column])
+        bins.append(found)
+        inside &= fits
+    amounts = np.where(inside, weights[0] if weights else 1, np.zeros((), dtype))
+    return _deposit(tuple([len(own) - 1 for own in edges]), dtype, bins, amounts)
 
 
 def _tally(kernel: Callable[..., Block], samples: Sequence[DistArray], like: Any) -> Any:
@@ -85,10 +128,24 @@ def histogram(
         return xp.histogram(block, bins, limits, weights=weights)[0]
 
     like = count(np, *[np.empty(0, x.dtype) for x in samples])
-    counts = _tally(partial(count, mesh._backend.xp), samples, like)
+    if _is_large(like.shape, samples[0]):
+        counts = _deposit_points(samples[:1], [as_array(edges, mesh)], samples[1:], like.dtype)
+    else:
+        counts = _tally(partial(count, mesh._backend.xp), samples, like)
     if density:
         counts = counts / as_array(np.diff(_plain(edges)).astype(float), mesh) / counts.sum()
     return counts, edges
+
+
+def _edges(extremes: list[Any], bins: Any, limits: Any) -> list[Any]:
+    """The edges that ``histogramdd`` draws. One axis at a time, so that NumPy makes no table."""
+    count = len(extremes)
+    bins = bins if np.iterable(bins) else [bins] * count
+    limits = [None] * count if limits is None else limits
+    if len(bins) != count or len(limits) != count:
+        raise ValueError(f"bins and range need one entry for each of the {count} coordinates")
+    points = np.atleast_2d(extremes)
+    return [np.histogramdd([x], [n], [own])[1][0] for x, n, own in zip(points, bins, limits)]
 
 
 def _joint(
@@ -109,7 +166,12 @@ def _joint(
         return total
 
     like = np.broadcast_to(0.0, [len(each) - 1 for each in edges])
-    counts = _tally(count, [*columns, *_weights(weights, columns[0])], like)
+    given = _weights(weights, columns[0])
+    if _is_large(like.shape, columns[0]):
+        given = [each.astype(float, casting="safe", copy=False) for each in given]
+        counts = _deposit_points(columns, cuts, given, like.dtype)
+    else:
+        counts = _tally(count, [*columns, *given], like)
     if density:
         total = counts.sum()
         for widths in np.ix_(*map(np.diff, edges)):
@@ -128,7 +190,7 @@ def histogramdd(
     else:
         points = gridded(as_array(sample, mesh))
         columns = list(points.T) if points.ndim > 1 else [points]
-    edges = np.histogramdd(list(map(_extremes, columns)), _plain(bins), _plain(range))[1]
+    edges = _edges(list(map(_extremes, columns)), _plain(bins), _plain(range))
     return _joint(columns, list(edges), density, weights)
 
 
@@ -137,11 +199,17 @@ def histogram2d(
     x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> Any:
     columns = [gridded(as_array(value, mesh_of(x, y, bins, weights))) for value in (x, y)]
-    _, *edges = np.histogram2d(
-        _extremes(columns[0]), _extremes(columns[1]), _plain(bins), _plain(range)
-    )
+    bins = _plain(bins)
+    if np.iterable(bins) and len(bins) not in (1, 2):
+        bins = [bins, bins]
+    edges = _edges(list(map(_extremes, columns)), bins, _plain(range))
     counts, cuts = _joint(columns, edges, density, weights)
     return counts, *cuts
+
+
+def _at_most_one(length: Any) -> Any:
+    """A `length` that NumPy checks as it would the given one, but need not allocate."""
+    return min(length, 1) if isinstance(length, (int, np.integer)) else length
 
 
 @routine(np.bincount)
@@ -149,11 +217,14 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     labels = gridded(as_array(x, mesh_of(x, weights)))
     samples, xp = [labels, *_weights(weights, labels)], labels._mesh._backend.xp
     trials = [proxy(each, small=True) for each in samples]
-    trial = np.bincount(trials[0], None if weights is None else trials[1], minlength)
+    trial = np.bincount(trials[0], None if weights is None else trials[1], _at_most_one(minlength))
     if not labels.size:
-        return as_array(trial, labels._mesh)
+        return as_array(np.zeros(minlength, trial.dtype), labels._mesh)
     lowest, highest = map(int, _extremes(labels))
     if lowest < 0:
         raise ValueError("'list' argument must have no negative elements")
     like = np.broadcast_to(trial[0], max(highest + 1, int(minlength)))
+    if _is_large(like.shape, labels):
+        amounts = 1 if weights is None else samples[1].astype(float, copy=False)
+        return _deposit(like.shape, like.dtype, [labels.astype(np.intp, copy=False)], amounts)
     return _tally(lambda *blocks: xp.bincount(*blocks, minlength=like.size), samples, like)

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import distarray as da
-from distarray.routines.random import drawing
-from tests.harness import assert_same, place
+from distarray.routines.random import drawing, splicing
+from tests.harness import assert_same, line, place, plane
 
 SHAPE = (23, 11)
 MEANS = np.arange(253.0).reshape(SHAPE)
@@ -34,8 +34,11 @@ CASES = [
 ]
 
 
+@pytest.mark.parametrize("few", [8, 1], ids=["kept", "scattered"])
 @pytest.mark.parametrize(("kind", "source"), CASES)
-def test_large_draws_are_numpys_and_so_is_what_follows(kind, source, monkeypatch):
+def test_large_draws_are_numpys_and_so_is_what_follows(kind, source, few, monkeypatch):
+    monkeypatch.setattr(drawing, "FEW_RANKS", few)
+    monkeypatch.setattr(drawing, "_SCATTERED_STRETCH", 70)
     monkeypatch.setattr(drawing, "SMALL_DRAW", 16)
     monkeypatch.setattr(drawing, "_STRETCH", 7)
     ours, theirs = getattr(da.random, kind)(4), getattr(np.random, kind)(4)
@@ -44,3 +47,52 @@ def test_large_draws_are_numpys_and_so_is_what_follows(kind, source, monkeypatch
     assert_same(got, eval(source, {"np": np, "r": theirs, "means": MEANS}), rtol=0)
     assert got.local_nbytes < got.nbytes or got.mesh.size == 1
     assert (ours.normal(), ours.bytes(9)) == (theirs.normal(), theirs.bytes(9))
+
+
+SPLICED = [
+    "standard_normal((90, 101))",
+    "standard_normal((90, 101), 'f')",
+    "exponential(2, (1, 9090))",
+    "gamma(0.3, size=(90, 101))",
+    "poisson(30, (90, 101))",
+    "hypergeometric(50, 60, 8, (90, 101))",
+    "integers(0, 7, (90, 101))",
+    "integers(0, 3 << 61, (90, 101))",
+]
+
+
+def drawn_exactly(source, bits, monkeypatch):
+    """Check a draw and the state after it, and tell whether the ranks shared it out."""
+    monkeypatch.setattr(drawing, "SMALL_DRAW", 16)
+    outcomes = []
+    monkeypatch.setattr(
+        drawing, "spliced", lambda *a: outcomes.append(splicing.spliced(*a)) or outcomes[-1]
+    )
+    ours, theirs = da.random.Generator(bits(4)), np.random.Generator(bits(4))
+    assert ours.integers(9) == theirs.integers(9)  # It leaves half a word in the buffer.
+    with da.config.override(exact_random=True), plane():
+        got = eval(f"r.{source}", {"r": ours})
+    assert_same(got, eval(f"r.{source}", {"r": theirs}), rtol=0)
+    assert ours.bit_generator.state == theirs.bit_generator.state
+    return outcomes[0] is not None
+
+
+@pytest.mark.parametrize("bits", [np.random.PCG64, np.random.PCG64DXSM])
+@pytest.mark.parametrize("source", SPLICED)
+def test_the_ranks_share_out_a_draw_that_rejects_numbers(source, bits, monkeypatch):
+    assert drawn_exactly(source, bits, monkeypatch) == (line().size > 1)
+
+
+@pytest.mark.parametrize("margin", [0.6, 3])
+def test_the_last_rank_makes_up_for_a_wrong_estimate(margin, monkeypatch):
+    monkeypatch.setattr(splicing, "_MARGIN", margin)
+    assert drawn_exactly(SPLICED[0], np.random.PCG64, monkeypatch) == (line().size > 1)
+
+
+def test_parts_that_do_not_join_are_not_used(monkeypatch):
+    assert not drawn_exactly("integers(0, 1, 9000)", np.random.PCG64, monkeypatch)
+    monkeypatch.setattr(splicing, "_DROPPED", 0)
+    shared = [
+        drawn_exactly(f"poisson(9, {n})", np.random.PCG64, monkeypatch) for n in (900, 901, 902)
+    ]
+    assert not all(shared)

@@ -1,6 +1,8 @@
 import numpy as np
+import pytest
 
-from tests.harness import Case, cases, sample
+from distarray.routines.statistics import histograms
+from tests.harness import Case, cases, line, sample
 
 A, V, W, POINTS = sample(20, 9), sample(200), sample(200, seed=1), sample(200, 3)
 LABELS = sample(200, dtype="u1") % 7
@@ -31,4 +33,28 @@ def counts(source, *arrays, **options):
     counts("np.bincount(a)", V, raises=TypeError),
 )
 def test_against_numpy(case):
+    case.check()
+
+
+def sharded(source, *arrays, **options):
+    return Case(source, *arrays, **{"moves": 30, **options})
+
+
+ODD = np.append(V[3:], [np.nan, np.inf, 2.0])
+
+
+@cases(
+    sharded("np.bincount(a, minlength=300), np.bincount(a * 40, b)", LABELS, W, rtol=0),
+    sharded("np.histogram(a, 300)[0], np.histogram(a, 300, (-1, 2), True)[0]", A.astype("f4")),
+    sharded("np.histogram(a, 300, (-1, 2), weights=b)[0]", ODD, W.astype("f4")),
+    sharded("np.histogram(a, np.arange(-150, 150), weights=a)[0]", sample(200, dtype="i2")),
+    sharded("np.histogram2d(a, b, (20, 30), [(-1, 2), (0, 9)], weights=a)[0]", ODD, W),
+    sharded("np.histogram2d(a, b, np.arange(-9, 9), density=True)[0]", V, W),
+    sharded("np.histogramdd(a, (7, 8, 9))[0]", POINTS),
+    sharded("np.histogram2d(a, b, 30, weights=a * 1j)", V, W, raises=TypeError),
+)
+def test_a_large_table_is_sharded(case, monkeypatch):
+    monkeypatch.setattr(histograms, "MOST_REPLICATED", 100)
+    if line().size == 1:
+        pytest.skip("one rank holds every table whole")
     case.check()
