@@ -7,6 +7,9 @@ from tests.launcher import finish
 
 OPERATIONS = """
     from numpy.testing import assert_allclose
+    from distarray.layout.plans import regridding
+    from distarray.primitives.factoring import cyclic
+    cyclic.MIN_WIDTH, regridding._WORTH_A_MESSAGE = 6, 0
     A = np.random.default_rng(0).normal(size=(70, 45))
     PICKS = np.random.default_rng(1).integers(0, 70, 100)
 
@@ -34,6 +37,9 @@ OPERATIONS = """
         "deposit": lambda a: np.bincount((9 * abs(a)).astype(int).ravel(), a.ravel()),
         "fft": np.fft.fft2,
         "solve": lambda a: np.linalg.solve(a[:45], a[:45, 0] + 1),
+        "inverse": lambda a: np.linalg.inv(a @ a.T + np.eye(70)),
+        "cholesky": lambda a: np.linalg.cholesky(a @ a.T + np.eye(70)),
+        "pivoting": lambda a: np.linalg.solve(np.hstack([a, a[:, :25] ** 2]), a[:, :3]),
         "singular values": lambda a: np.linalg.svd(a, compute_uv=False),
     }
 
@@ -49,6 +55,10 @@ OPERATIONS = """
             assert (da.load(name).to_numpy() == A).all()
         assert (da.load_checkpoint("state", like={"a": a})["a"] == a).all()
         da.print("passed on", shape, flush=True)
+    with da.config.override(exact_random=True):
+        for kind in ("default_rng", "RandomState"):
+            ours, theirs = (getattr(m.random, kind)(0).normal(size=(600, 500)) for m in (da, np))
+            assert (ours == theirs).all()
     if rank != 17:
         x.sum()
 """

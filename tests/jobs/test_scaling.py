@@ -1,6 +1,7 @@
 """At a fixed size a rank, what a rank spends must not grow with the job."""
 
 import json
+import shlex
 from functools import cache
 
 import pytest
@@ -85,10 +86,14 @@ for where in ({}, {"placements": [da.Shard(0)]}):
     with da.trace_communication() as trace:
         assert (a @ a).placements == a.placements
     assert trace.bytes_received < 0.11 * a.nbytes, trace
+
+with da.trace_communication() as trace:
+    np.linalg.slogdet(a)
+assert trace.bytes_received < 0.11 * a.nbytes, trace
 """
 
 
-def test_a_stencil_a_transform_and_a_product_on_512_ranks(tmp_path):
+def test_a_stencil_a_transform_a_product_and_a_factorisation_on_512_ranks(tmp_path):
     (tmp_path / "targets.py").write_text(TARGETS)
     stand_in(512, "targets", cwd=tmp_path)
 
@@ -101,3 +106,17 @@ def test_the_stand_in_spends_what_a_real_rank_does(ranks):
     for name, real in json.loads(done.stdout).items():
         assert spent(ranks)[name]["events"] == real["events"], name
         assert spent(ranks)[name]["calls"] == pytest.approx(real["calls"], rel=0.15), name
+
+
+@pytest.mark.parametrize("estimated", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_the_benchmark_gives_a_time_for_each_job(estimated, tmp_path):
+    pytest.importorskip("numba")
+    how = ["--ranks", 2, "--launcher", shlex.join([*launcher.mpirun(), "-n"])]
+    how = ["--ranks", 64, "--estimate", "--latency", 1] if estimated else how
+    sizes = ["--side", 32, "--block", 8, "--rounds", 1, "--out", tmp_path]
+    launcher.run("-m", "benchmarks.scaling", *how, *sizes, ranks=None)
+    points = json.loads((tmp_path / "scaling.json").read_text())["points"]
+    assert [point["scaling"] for point in points] == ["strong", "weak"]
+    for point in points:  # At a second a message, the estimate counts a block's six faces.
+        assert int(point["by hand"]) == 6 * estimated
+        assert (point["distarray"] >= 4) == estimated

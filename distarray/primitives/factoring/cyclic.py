@@ -31,6 +31,11 @@ def subtract_product(target: Block, left: Block, right: Block) -> None:
         target[start : start + step] -= left[start : start + step] @ right
 
 
+def panel_width(columns: int, ranks: int, widest: int = MAX_WIDTH) -> int:
+    """The width that gives each of `ranks` several panels."""
+    return min(max(columns // (8 * ranks), MIN_WIDTH), widest)
+
+
 class CyclicMatrix(Generic[A]):
     """A writable copy of a matrix: panel k is on rank ``k % size``. Making one is an all-to-all."""
 
@@ -38,7 +43,7 @@ class CyclicMatrix(Generic[A]):
         x = reduced(x)
         self._kind, self._mesh = type(x), x._mesh
         (rows, columns), size, self.backend = x.shape, x._mesh.size, x._mesh._backend
-        width = min(max(columns // (8 * size), MIN_WIDTH), widest)
+        width = panel_width(columns, size, widest)
         self.panels = [(k, min(k + width, columns)) for k in range(0, columns, width)]
         """The columns of each panel."""
         dealt = [self.panels[rank::size] for rank in range(size)]

@@ -1,4 +1,4 @@
-"""Eigenvalues. One sharded matrix is left to the gather, unless it is Hermitian and too large."""
+"""Eigenvalues. One sharded matrix is left to the gather, unless it is Hermitian and large."""
 
 from typing import Any
 
@@ -6,8 +6,18 @@ import numpy as np
 
 from distarray.arrays.array import DistArray
 from distarray.arrays.registry import routine
+from distarray.layout.lattice import FEW_RANKS
 from distarray.routines.linalg import large
 from distarray.routines.linalg.stacks import check_matrices, packed, stacked
+
+_LEAST_SHARED = 1024
+"""Below this order, a message for each column takes longer than LAPACK does for the whole."""
+
+
+def _is_worth_sharing(a: DistArray) -> bool:
+    """Our method takes two to three times as long as LAPACK's, which a few ranks just repeat."""
+    many = a._mesh.size > FEW_RANKS and a.device == "cpu" and not a._layout.replicated
+    return large.is_large(a) or (many and a.ndim == 2 and len(a) >= _LEAST_SHARED)
 
 
 def _each(kernel: Any, a: DistArray) -> Any:
@@ -18,7 +28,7 @@ def _each(kernel: Any, a: DistArray) -> Any:
 @routine(np.linalg.eigh, gathers=large.IF_SMALL)
 def eigh(a: DistArray, UPLO: str = "L") -> Any:
     check_matrices(a, square=True)
-    if large.is_large(a):
+    if _is_worth_sharing(a):
         return large.eigh(a, UPLO, vectors=True)
     return _each(lambda linalg, block: linalg.eigh(block, UPLO), a)
 
@@ -26,7 +36,7 @@ def eigh(a: DistArray, UPLO: str = "L") -> Any:
 @routine(np.linalg.eigvalsh, gathers=large.IF_SMALL)
 def eigvalsh(a: DistArray, UPLO: str = "L") -> Any:
     check_matrices(a, square=True)
-    if large.is_large(a):
+    if _is_worth_sharing(a):
         return large.eigh(a, UPLO, vectors=False)
     return _each(lambda linalg, block: linalg.eigvalsh(block, UPLO), a)
 

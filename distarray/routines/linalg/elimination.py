@@ -1,7 +1,7 @@
 """Blocked LU and Cholesky factorisations of one sharded matrix.
 
-The rank that holds a panel factors it and broadcasts it; every rank then updates its own columns
-with matrix products.
+One rank factors a panel, which then goes along the rows of a grid of ranks. The rows beside it go
+along the grid's columns, and every rank updates its own part with a matrix product.
 """
 
 from functools import partial
@@ -11,7 +11,8 @@ import numpy as np
 
 from distarray.arrays.array import DistArray
 from distarray.backends.host import Backend, Block, DType
-from distarray.primitives.factoring.cyclic import CyclicMatrix, subtract_product
+from distarray.primitives.factoring.cyclic import subtract_product
+from distarray.primitives.factoring.cyclic_grid import CyclicGrid
 
 _LEAF = 8
 """Below this many rows or columns, recursion costs more than matrix products save."""
@@ -55,14 +56,16 @@ def _pivot_columns(panel: Any, order: Any, start: int, stop: int) -> None:
         panel[j, j + 1 : stop] -= panel[j, start:j] @ panel[start:j, j + 1 : stop]
 
 
-def _lu_panel(backend: Backend, start: int, block: Block) -> tuple[Block, Block]:
-    """Factor `block` from row `start` down; return that part, and the new order of its rows."""
+def _lu_panel(backend: Backend, block: Block) -> tuple[Block, Block]:
+    """Factor `block` in place. Returns its top square, and (from, to) for the rows that moved."""
     # The search for pivots is sequential, which would keep a device waiting.
-    panel = np.array(backend.to_host(block[start:]), order="F")
-    order = np.arange(len(panel))
-    _pivot_columns(panel, order, 0, panel.shape[1])
-    block[start:] = backend.adopt(panel)
-    return block[start:], backend.adopt(order)
+    panel = np.array(backend.to_host(block), order="F")
+    order, width = np.arange(len(panel)), panel.shape[1]
+    _pivot_columns(panel, order, 0, width)
+    block[...] = backend.adopt(panel)
+    moved, moves = np.flatnonzero(order != np.arange(len(order))), np.zeros((2, 2 * width), int)
+    moves[:, : len(moved)] = order[moved], moved
+    return block[:width], backend.adopt(moves)
 
 
 def _is_odd(order: list[int]) -> bool:
@@ -75,75 +78,93 @@ def _is_odd(order: list[int]) -> bool:
 
 
 class Elimination:
-    """Gaussian elimination with partial pivoting, applied also to a block of right-hand `sides`.
+    """Gaussian elimination with partial pivoting, applied also to a matrix of right-hand `sides`.
 
-    `a` is square or tall. `sides` has all rows of some columns, perhaps none, and is overwritten.
-    Collective.
+    `a` is square or tall. `sides` has the working `dtype`, and is overwritten. Collective.
     """
 
     @np.errstate(all="ignore")
-    def __init__(self, a: DistArray, dtype: DType, sides: Block = None) -> None:
-        self.factors = matrix = CyclicMatrix(a, dtype)
+    def __init__(self, a: DistArray, dtype: DType, sides: DistArray | None = None) -> None:
+        self.factors = matrix = CyclicGrid(a, dtype)
         """U, and L below its diagonal, as LAPACK leaves them."""
         self._sides, self._dtype = sides, dtype
+        self._strips = None if sides is None else matrix.dealt(sides)
         n, backend = len(a), matrix.backend
         self.pivots = np.empty(a.shape[1], dtype)
         """The diagonal of U, the same on all ranks."""
         self.rows = rows = np.arange(n)
         """The order of the rows of `a` in ``L @ U``."""
-        for start, stop in matrix.panels:
-            width, kernel = stop - start, partial(_lu_panel, backend, start)
-            shapes = [((n - start, width), dtype), ((n - start,), rows.dtype)]
-            panel, order = matrix.share((start, stop), shapes, kernel)
-            self.pivots[start:stop] = backend.to_host(panel.diagonal())
-            rows[start:] = rows[start:][backend.to_host(order)]
-            moved = (order != backend.xp.arange(n - start)).nonzero()[0]
-            done = matrix.columns_before(start)
-            done[start + moved] = done[start + order[moved]]
-            for block in (matrix.columns_from(stop), sides):
-                if block is not None and block.size:
-                    block[start + moved] = block[start + order[moved]]
-                    _substitute(panel[:width], block[start:stop], unit=True)
-                    subtract_product(block[stop:], panel[width:], block[start:stop])
+        for panel in matrix.panels:
+            start, stop = panel
+            shapes = [((stop - start,) * 2, dtype), ((2, 2 * (stop - start)), rows.dtype)]
+            square, moves = matrix.factor(panel, n, shapes, partial(_lu_panel, backend))
+            self.pivots[start:stop] = backend.to_host(square.diagonal())
+            moves = backend.to_host(moves)
+            sources, targets = start + moves[:, moves[0] != moves[1]]
+            rows[targets] = rows[sources]
+            below = matrix.along_rows(panel, stop, n, dtype)
+            matrix.move_rows(matrix.local.columns_before(start), sources, targets)
+            for strip in [matrix.local.columns_from(stop), *self._own_sides()]:
+                if strip.shape[1]:
+                    matrix.move_rows(strip, sources, targets)
+                    top = matrix.along_columns(
+                        panel, strip, partial(_substitute, square, unit=True)
+                    )
+                    subtract_product(strip[matrix.before(stop) :], below, top)
         self.sign = -1 if _is_odd(rows.tolist()) else 1
         """The determinant of the row swaps."""
+        self._store_sides()
+
+    def _own_sides(self) -> list[Block]:
+        return [] if self._strips is None else [self._strips._block]
+
+    def _store_sides(self) -> None:
+        if self._sides is not None and self._strips is not None:
+            self.factors.store(self._strips, self._sides)
 
     @np.errstate(all="ignore")
     def back_substitute(self) -> None:
         """Turn the right-hand sides into solutions. Collective."""
         if not self.pivots.all():
             raise np.linalg.LinAlgError("Singular matrix")
-        for start, stop in reversed(self.factors.panels):
-            shapes = [((stop, stop - start), self._dtype)]
-            (panel,) = self.factors.share((start, stop), shapes, partial(_top, stop))
-            if self._sides.size:
-                _substitute(panel[start:], self._sides[start:stop], upper=True)
-                subtract_product(self._sides[:start], panel[:start], self._sides[start:stop])
+        matrix, (strip,) = self.factors, self._own_sides()
+        for panel in reversed(matrix.panels):
+            upper = matrix.along_rows(panel, 0, panel[1], self._dtype)
+            above = matrix.before(panel[0])
+            if strip.shape[1]:
+                solve = partial(_substitute, upper[above:], upper=True)
+                subtract_product(
+                    strip[:above], upper[:above], matrix.along_columns(panel, strip, solve)
+                )
+        self._store_sides()
 
 
-def _top(stop: int, block: Block) -> list[Block]:
-    return [block[:stop]]
-
-
-def _cholesky_panel(xp: Any, start: int, stop: int, block: Block) -> list[Block]:
-    """Factor `block` in place; return the part below its diagonal square."""
-    block[:start] = 0
-    block[start:stop] = xp.linalg.cholesky(block[start:stop])
-    below = block[stop:].T.copy()
-    _substitute(block[start:stop].conj(), below)
-    block[stop:] = below.T
-    return [block[stop:]]
+def _cholesky_square(xp: Any, block: Block) -> list[Block]:
+    block[...] = xp.linalg.cholesky(block)
+    return [block]
 
 
 @np.errstate(all="ignore")
-def lower_cholesky(a: DistArray, dtype: DType) -> CyclicMatrix[DistArray]:
+def lower_cholesky(a: DistArray, dtype: DType) -> CyclicGrid[DistArray]:
     """The Cholesky factor of the Hermitian matrix that has the lower triangle of `a`."""
-    matrix = CyclicMatrix(a, dtype)
-    for start, stop in matrix.panels:
-        kernel = partial(_cholesky_panel, matrix.backend.xp, start, stop)
-        (below,) = matrix.share((start, stop), [((len(a) - stop, stop - start), dtype)], kernel)
-        for (first, last), block in matrix.own_panels():
+    matrix = CyclicGrid(a, dtype)
+    kernel = partial(_cholesky_square, matrix.backend.xp)
+    for panel in matrix.panels:
+        start, stop = panel
+        (square,) = matrix.factor(panel, stop, [((stop - start,) * 2, dtype)], kernel)
+        done = matrix.before(stop)
+        if (strip := matrix.columns(panel)) is not None:
+            strip[: matrix.before(start)] = 0
+            solved = strip[done:].T.copy()
+            _substitute(square.conj(), solved)
+            strip[done:] = solved.T
+        below = matrix.along_rows(panel, stop, len(a), dtype)
+        beside, taken = matrix.turned(below, stop).conj(), 0
+        for (first, last), strip in matrix.local.own_panels():
             if first >= stop:
-                rows = below[first - stop :]
-                subtract_product(block[first:], rows, rows[: last - first].conj().T)
+                skip, columns = (
+                    matrix.before(first),
+                    beside[taken : (taken := taken + last - first)],
+                )
+                subtract_product(strip[skip:], below[skip - done :], columns.T)
     return matrix

@@ -73,7 +73,7 @@ def _eliminate(a: DistArray, b: DistArray) -> DistArray:
     working, dtype = precisions(a, b)
     x = empty(b._mesh, by_columns(b._mesh, b.shape), working)
     assign(x, b)
-    Elimination(a, working, x._block).back_substitute()
+    Elimination(a, working, x).back_substitute()
     solutions: DistArray = x.astype(dtype, copy=False)
     return solutions
 

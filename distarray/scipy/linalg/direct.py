@@ -132,7 +132,7 @@ def _factored(a: DistArray) -> tuple[Any, Elimination]:
     (m, n), working = a.shape, precisions(a)[0]
     beyond = empty(a._mesh, by_columns(a._mesh, (m, max(n - m, 0))), working)
     assign(beyond, a[:, m:])
-    elimination = Elimination(a[:, :m], working, beyond._block)
+    elimination = Elimination(a[:, :m], working, beyond)
     if m >= n:
         return elimination.factors.collect(a._layout.reduced, a.dtype), elimination
     both = empty(a._mesh, a._layout.reduced, a.dtype)

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import distarray as da
-from distarray.primitives.factoring import cyclic
+from distarray.layout.lattice import Lattice
+from distarray.primitives.factoring import cyclic, cyclic_grid
 from tests.harness import Case, assert_same, cases, line, place, sample
 
 A, Z = sample(14, 14), sample(14, 14, dtype=complex)
@@ -20,7 +21,7 @@ def width(request, monkeypatch):
     monkeypatch.setattr(cyclic, "MIN_WIDTH", request.param)
 
 
-@cases(
+DENSE = cases(
     dense("np.linalg.solve(a, b)", A, sample(14, 5), layouts=None),
     dense("(np.linalg.solve(a, b), np.linalg.solve(a, np.arange(14)))", Z, sample(14)),
     dense("np.linalg.solve(a, b)", A.astype("f4"), sample(2, 14, 3, dtype="f4"), rtol=1e-6),
@@ -37,8 +38,21 @@ def width(request, monkeypatch):
     dense("np.linalg.inv(a)", sample(14, 5), layouts=["rows"], raises=np.linalg.LinAlgError),
     dense("(np.linalg.inv(a), np.linalg.det(a))", sample(0, 0), small=True),
 )
+
+
+@DENSE
 def test_against_numpy(case, width):
     case.check()
+
+
+@DENSE
+def test_on_a_grid_of_ranks(case, monkeypatch):
+    """Four ranks are too few to gain by it; tests/jobs/test_scaling.py bounds the traffic."""
+    if line().size != 4:
+        pytest.skip("it takes 2 x 2 ranks")
+    monkeypatch.setattr(cyclic, "MIN_WIDTH", 3)
+    monkeypatch.setattr(cyclic_grid, "lattice_of", lambda ranks: Lattice((2, 2)))
+    Case(case.source, *case.arrays, **case.options | {"moves": 40}).check()
 
 
 def test_large_system_is_backward_stable_and_never_whole_on_a_rank():
