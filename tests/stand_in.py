@@ -187,7 +187,8 @@ class Intracomm(Group):
 
 def inner_rank(ranks):
     """A rank that has neighbours on all sides, in a line, a square or a cube of many ranks."""
-    return round(0.4 * ranks + 0.4 * ranks ** (2 / 3) + 0.4 * ranks ** (1 / 3)) % ranks
+    side = round(ranks ** (1 / 3))
+    return max(min(ranks // 2 + (0 if side % 2 else side * (side + 1) // 2), ranks - 2), 0)
 
 
 def install(ranks, rank):

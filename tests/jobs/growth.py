@@ -126,6 +126,14 @@ def deposit():
 
 
 @workload
+def filter_with_wrapping():
+    from distarray.scipy import ndimage
+
+    x = da.ones(LINE)
+    return lambda: ndimage.maximum_filter(x, 5, mode="wrap")
+
+
+@workload
 def overlap():
     u = da.ones(LINE)
     return lambda: da.map_overlap(np.sqrt, u, depth=1, boundary="wrap")

@@ -17,6 +17,7 @@ STENCILS = [
     "periodic_field_of_coordinates",
     "conjugate_gradients",
     "new_slices",
+    "filter_with_wrapping",
 ]
 COUNTING = ["reductions", "masks", "nearby_indices", "deposit", "objects"]
 """Each hears a number or two from every rank, in one call of MPI."""

@@ -13,8 +13,10 @@ import numpy as np
 from distarray.backends.host import Block, DType
 from distarray.comm.agreement import together
 from distarray.graph.sharded import A, Sharded, assemble, grid_of
-from distarray.layout.boxes import Interval, volume
-from distarray.layout.grid import Split, interval_order
+from distarray.layout.boxes import Interval, Shape, volume
+from distarray.layout.caches import cached
+from distarray.layout.cuts import Cuts
+from distarray.layout.grid import GridLayout, Split, cut_index
 from distarray.primitives.movement.exchange import deliver
 from distarray.primitives.selecting.routes import Route, room_for, row_bytes
 
@@ -29,31 +31,42 @@ class Window(NamedTuple):
     """The index in the array minus that in `block`, for those elements and their neighbours."""
 
 
-def _reach(cut: Interval, length: int, depth: int, periodic: bool) -> tuple[Interval, Interval]:
-    """The indices within `depth` of `cut`: those beside it, and those at the axis's other end."""
-    if cut[0] == cut[1]:
-        return (0, 0), (0, 0)
-    low, high = cut[0] - depth, cut[1] + depth
-    start, stop = max(low, 0), min(high, length)
-    if periodic and low < 0:
-        return (start, stop), (max(length + low, stop), length)
-    return (start, stop), (0, min(high - length, start) if periodic and high > length else 0)
+def _reach(cuts: Cuts, length: int, depth: int, periodic: bool) -> tuple[Cuts, Cuts]:
+    """The indices within `depth` of each cut: those beside it, and those at the other end."""
+    filled = cuts.starts < cuts.stops
+    low, high = (cuts.starts - depth) * filled, (cuts.stops + depth) * filled
+    starts, stops = np.maximum(low, 0), np.minimum(high, length)
+    under, over = (low < 0) & periodic, (high > length) & periodic
+    far_starts = np.maximum(length + low, stops) * under
+    far_stops = np.where(under, length, np.minimum(high - length, starts) * over)
+    return Cuts(starts, stops), Cuts(far_starts, far_stops)
+
+
+@cached
+def _reached(layout: GridLayout, depths: Shape, periodic: Shape) -> list[tuple[Split, Split]]:
+    """For each axis, the `_reach` of its cuts."""
+    splits = []
+    for axis, ((dims, cuts), length, depth) in enumerate(zip(layout.splits, layout.shape, depths)):
+        near, far = _reach(cuts, length, depth, axis in periodic)
+        splits.append((Split(dims, near), Split(dims, far)))
+    return splits
 
 
 def window_of(x: Sharded, depths: Sequence[int], periodic: Collection[int] = ()) -> Window | None:
     """This rank's window on a non-partial grid, or None if its block is empty. Only halos move."""
     layout, mesh = grid_of(x), x._mesh
     box = layout.box(mesh._rank)
-    cut_axes = [k for k, split in enumerate(layout.splits) if len(interval_order(split)) > 1]
+    cut_axes = [k for k, split in enumerate(layout.splits) if len(split.cuts.order) > 1]
     axes = [axis for axis in cut_axes if depths[axis]]
-
-    def reach(axis: int, cut: Interval) -> tuple[Interval, Interval]:
-        return _reach(cut, x.shape[axis], depths[axis] if axis in axes else 0, axis in periodic)
-
+    reaching = tuple([int(depths[k]) if k in axes else 0 for k in range(x.ndim)])
+    reached, here = _reached(layout, reaching, tuple(periodic)), mesh.coordinate
     window, places = None, []
     if box is not None and volume(box):
-        places = [_places(*reach(axis, cut)) for axis, cut in enumerate(box)]
-        offsets = [reach(k, cut)[0][0] - places[k][0].start for k, cut in enumerate(box)]
+        own = [
+            [cuts[cut_index(here, dims, mesh._shape)] for dims, cuts in both] for both in reached
+        ]
+        places = [_places(*both) for both in own]
+        offsets = [near[0] - place.start for (near, _), (place, _) in zip(own, places)]
         inner = tuple([slice(a - offset, b - offset) for (a, b), offset in zip(box, offsets)])
         shape = tuple([max(near.stop, far.stop) for near, far in places])
         block = mesh._backend.empty(shape, x.dtype) if axes else x._block
@@ -61,10 +74,7 @@ def window_of(x: Sharded, depths: Sequence[int], periodic: Collection[int] = ())
     if not axes or not x.size:
         return window
     for sides in product(*[range(1 + (k in axes and k in periodic)) for k in range(x.ndim)]):
-        splits = [
-            Split(dims, tuple([reach(axis, cut)[side] for cut in cuts]))
-            for axis, ((dims, cuts), side) in enumerate(zip(layout.splits, sides))
-        ]
+        splits = [both[side] for both, side in zip(reached, sides)]
         key = tuple([place[side] for place, side in zip(places, sides)])
         deliver(x, layout.replace(splits=splits), [window.block[key]] if window else [])
     return window
