@@ -55,9 +55,9 @@ def _deposit_points(
         return found.clip(0, len(cuts) - 2), (cuts[0] <= block) & (block <= cuts[-1])
 
     for column, own in zip(columns, edges):
-        found, fits = elementwise(partial(find, replicated(own)._block), [column])
-        bins.append(found)
-        inside &= fits
+        both: list[Any] = elementwise(partial(find, replicated(own)._block), [column])
+        bins.append(both[0])
+        inside &= both[1]
     amounts = np.where(inside, weights[0] if weights else 1, np.zeros((), dtype))
     return _deposit(tuple([len(own) - 1 for own in edges]), dtype, bins, amounts)
 
@@ -200,7 +200,7 @@ def histogram2d(
 ) -> Any:
     columns = [gridded(as_array(value, mesh_of(x, y, bins, weights))) for value in (x, y)]
     bins = _plain(bins)
-    if np.iterable(bins) and len(bins) not in (1, 2):
+    if hasattr(bins, "__len__") and len(bins) not in (1, 2):
         bins = [bins, bins]
     edges = _edges(list(map(_extremes, columns)), bins, _plain(range))
     counts, cuts = _joint(columns, edges, density, weights)
