@@ -19,9 +19,6 @@ from distarray.layout.placements import Owner, Partial, Placement, Replicate, Sh
 
 Dims = tuple[int, ...]
 
-PLAN_CACHE_SIZE = 2048
-"""Entries in each cache of plans."""
-
 SMALL_BLOCK = 1 << 15
 """Below this many elements, call overhead matters more than where a block's memory comes from."""
 

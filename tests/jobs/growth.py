@@ -193,8 +193,8 @@ def measure(make):
 
     da.release_buffers()
     clear_caches()
-    tracemalloc.start()
     work = make()
+    tracemalloc.start()
     first_calls = calls_of(step)
     memory = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

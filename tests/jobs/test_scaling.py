@@ -17,6 +17,7 @@ STENCILS = [
     "periodic_field_of_coordinates",
     "conjugate_gradients",
     "new_slices",
+    "overlap",
     "filter_with_wrapping",
 ]
 COUNTING = ["reductions", "masks", "nearby_indices", "deposit", "objects"]
@@ -101,7 +102,8 @@ def test_a_stencil_a_transform_a_product_and_a_factorisation_on_512_ranks(tmp_pa
 
 @pytest.mark.parametrize("ranks", [8, pytest.param(27, marks=pytest.mark.slow)])
 def test_the_stand_in_spends_what_a_real_rank_does(ranks):
-    names = [name for name in ALL if name != "nearby_indices"]  # Its messages depend on values.
+    # The messages of the one depend on values, and the other would have all ranks import SciPy.
+    names = [name for name in ALL if name not in ("nearby_indices", "filter_with_wrapping")]
     env = {"DISTARRAY_WATCHDOG": "0", "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1"}
     done = launcher.run("-m", "tests.jobs.growth", *names, ranks=ranks, env=env, timeout=240)
     for name, real in json.loads(done.stdout).items():
@@ -121,3 +123,22 @@ def test_the_benchmark_gives_a_time_for_each_job(estimated, tmp_path):
     for point in points:  # At a second a message, the estimate counts a block's six faces.
         assert int(point["by hand"]) == 6 * estimated
         assert (point["distarray"] >= 4) == estimated
+
+
+MASKS = """
+import resource
+import distarray as da
+
+x = da.arange(64 * 4096) % 64
+for step in range(250):
+    chosen = x[x < 9][step:]
+    (2 * chosen[chosen < 5]).sum()
+    if step in (99, 249):
+        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+"""
+
+
+def test_masks_whose_counts_change_leave_memory_flat(tmp_path):
+    (tmp_path / "masks.py").write_text(MASKS)
+    early, late = map(int, stand_in(4096, "masks", cwd=tmp_path).split())
+    assert late - early < 16 << 10  # In KiB. Each step makes over 200 KiB of layouts.

@@ -7,9 +7,8 @@ import numpy as np
 
 from distarray.backends.host import Block
 from distarray.graph.sharded import Sharded, grid_of
-from distarray.layout.boxes import Interval
-from distarray.layout.grid import Split, sized_split
-from distarray.primitives.movement.exchange import fetch
+from distarray.layout.boxes import Interval, volume
+from distarray.primitives.movement.windows import surroundings
 
 EXTENSIONS: dict[str, Callable[[Any, int], Any]] = {
     "edge": lambda index, n: np.clip(index, 0, n - 1),
@@ -32,65 +31,46 @@ class Border(NamedTuple):
 def with_halo(x: Sharded, borders: Sequence[Border]) -> Block | None:
     """A padded copy of this rank's block of a non-partial grid; None if that block is empty.
 
-    Axes are filled in turn, each with the halos of the earlier ones, which brings the corners.
+    Its window is fetched straight into place. What lies beyond the array's ends is then made of
+    that, axis by axis, which fills the corners too.
     """
-    layout, backend, block = grid_of(x), x._mesh._backend, x._block
-    index = [slice(b.before, b.before + n) for b, n in zip(borders, block.shape)]
-    padded = None
-    if block.size:
-        shape = tuple([n + b.before + b.after for b, n in zip(borders, block.shape)])
-        padded = backend.empty(shape, x.dtype)
-        padded[(*index, ...)] = block
-    for axis, border in enumerate(borders):
-        # So far the padded blocks, laid end to end, are an array in their own right.
-        so_far = (
-            padded[tuple(index)]
-            if padded is not None
-            else backend.empty(layout.local_shape(x._mesh._rank), x.dtype)
-        )
-        index[axis] = slice(None)
-        target = None if padded is None else padded[tuple(index)]
-        _fill_axis(x._make(x._mesh, layout, so_far), axis, border, target)
-        dims, cuts = layout.splits[axis]
-        sizes = [b - a and b - a + border.before + border.after for a, b in cuts]
-        layout = layout.with_axis(axis, sum(sizes), sized_split(sizes, dims))
-    return padded
-
-
-def _strips(cut: Interval, length: int, border: Border) -> list[range]:
-    """The halo of `cut`: beyond the array's start, before and after the cut, beyond the end."""
-    start, stop = cut
-    low, high = (start - border.before, stop + border.after) if start < stop else cut
-    return [
-        range(low, 0),
-        range(max(low, 0), start),
-        range(stop, min(high, length)),
-        range(length, high),
+    layout, backend = grid_of(x), x._mesh._backend
+    modes = [b.boundary if isinstance(b.boundary, str) else None for b in borders]
+    # What is mirrored at one end of a block comes from as far beyond its other end.
+    depths = [
+        (max(b[:2]),) * 2 if mode in ("reflect", "symmetric") else b[:2]
+        for b, mode in zip(borders, modes)
     ]
-
-
-def _fill_axis(x: Sharded, axis: int, border: Border, target: Block | None) -> None:
-    layout, length = grid_of(x), x.shape[axis]
-    dims, cuts = layout.splits[axis]
-    extension = EXTENSIONS.get(border.boundary) if isinstance(border.boundary, str) else None
-    box, lead = layout.box(x._mesh._rank), (slice(None),) * axis
-    for kind, strips in enumerate(zip(*[_strips(cut, length, border) for cut in cuts])):
-        outside = kind in (0, 3)
-        own = strips[cuts.index(box[axis])] if box is not None and target is not None else range(0)
-        offset = border.before - box[axis][0] if box else 0
-        place = (*lead, slice(own.start + offset, own.stop + offset))
-        if outside and extension is None:
-            if own and target is not None:
-                target[place] = border.boundary
+    periodic = tuple([axis for axis, mode in enumerate(modes) if mode == "wrap"])
+    plan = surroundings(layout, tuple(depths), periodic, x._mesh._rank)
+    box = layout.box(x._mesh._rank)
+    if box is None or not volume(box):
+        plan.fetch(x, None, ())
+        return None
+    spans = [range(a - before, b + after) for (a, b), (before, after) in zip(box, depths)]
+    padded = backend.empty(tuple(map(len, spans)), x.dtype)
+    turns = [-n if span.start < 0 else n for span, n in zip(spans, x.shape)]
+    places = [
+        (_within(span, near), _within(span, far, turn))
+        for span, (near, far), turn in zip(spans, plan.own, turns)
+    ]
+    plan.fetch(x, padded, places)
+    for axis, (span, mode, ((start, stop), _)) in enumerate(zip(spans, modes, plan.own)):
+        beyond, lead = np.r_[span.start : start, stop : span.stop], (slice(None),) * axis
+        if not len(beyond):
             continue
+        values = borders[axis].boundary
+        if mode is not None:
+            sources = EXTENSIONS[mode](beyond, x.shape[axis])
+            sources += turns[axis] * ((sources < start) | (sources >= stop))
+            values = padded[(*lead, backend.adopt(sources - span.start))]
+        padded[(*lead, backend.adopt(beyond - span.start))] = values
+    asked = [(a - b.before, z + b.after) for (a, z), b in zip(box, borders)]
+    kept = padded[(*map(_within, spans, asked), ...)]
+    return padded if kept.shape == padded.shape else backend.copy(kept)
 
-        def sources(strip: range) -> Any:
-            return (extension or EXTENSIONS["edge"])(np.arange(strip.start, strip.stop), length)
 
-        hulls = [
-            (int(sources(s).min()), int(sources(s).max()) + 1) if s else (0, 0) for s in strips
-        ]
-        fetched = fetch(x, layout.with_axis(axis, length, Split(dims, tuple(hulls))))
-        if own and target is not None:
-            picks = x._mesh._backend.adopt(sources(own) - sources(own).min())
-            target[place] = fetched[0][(*lead, picks)]
+def _within(span: range, interval: Interval, shift: int = 0) -> slice:
+    """Where `interval`, moved by `shift`, lies in a block that covers `span`."""
+    first = interval[0] + shift - span.start
+    return slice(first, first + interval[1] - interval[0])

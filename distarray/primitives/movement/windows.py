@@ -16,9 +16,12 @@ from distarray.graph.sharded import A, Sharded, assemble, grid_of
 from distarray.layout.boxes import Interval, Shape, volume
 from distarray.layout.caches import cached
 from distarray.layout.cuts import Cuts
-from distarray.layout.grid import GridLayout, Split, cut_index
+from distarray.layout.grid import GridLayout, Split, coordinate_of, cut_index
 from distarray.primitives.movement.exchange import deliver
 from distarray.primitives.selecting.routes import Route, room_for, row_bytes
+
+Depth = tuple[int, int]
+"""How far a window reaches before and after a block."""
 
 
 class Window(NamedTuple):
@@ -31,10 +34,10 @@ class Window(NamedTuple):
     """The index in the array minus that in `block`, for those elements and their neighbours."""
 
 
-def _reach(cuts: Cuts, length: int, depth: int, periodic: bool) -> tuple[Cuts, Cuts]:
+def _reach(cuts: Cuts, length: int, depth: Depth, periodic: bool) -> tuple[Cuts, Cuts]:
     """The indices within `depth` of each cut: those beside it, and those at the other end."""
     filled = cuts.starts < cuts.stops
-    low, high = (cuts.starts - depth) * filled, (cuts.stops + depth) * filled
+    low, high = (cuts.starts - depth[0]) * filled, (cuts.stops + depth[1]) * filled
     starts, stops = np.maximum(low, 0), np.minimum(high, length)
     under, over = (low < 0) & periodic, (high > length) & periodic
     far_starts = np.maximum(length + low, stops) * under
@@ -42,41 +45,53 @@ def _reach(cuts: Cuts, length: int, depth: int, periodic: bool) -> tuple[Cuts, C
     return Cuts(starts, stops), Cuts(far_starts, far_stops)
 
 
+class Surroundings(NamedTuple):
+    """The plan of a window. Along each axis it has a *near* interval, and perhaps a *far* one."""
+
+    own: list[tuple[Interval, Interval]]
+    """This rank's, for each axis."""
+    wanted: list[tuple[Shape, GridLayout]]
+    """For each box that they span: which of the two it takes of each axis, and all ranks' boxes."""
+
+    def fetch(self, x: Sharded, block: Block | None, places: Sequence[tuple[slice, slice]]) -> None:
+        """Put the intervals at their `places` in `block`, which is None on an empty rank."""
+        for sides, layout in self.wanted:
+            key = (*[place[side] for place, side in zip(places, sides)], ...)
+            deliver(x, layout, [] if block is None else [block[key]])
+
+
 @cached
-def _reached(layout: GridLayout, depths: Shape, periodic: Shape) -> list[tuple[Split, Split]]:
-    """For each axis, the `_reach` of its cuts."""
-    splits = []
+def surroundings(
+    layout: GridLayout, depths: tuple[Depth, ...], periodic: Shape, rank: int
+) -> Surroundings:
+    """Plan to fetch what lies within `depths` of each block."""
+    here, own, options = coordinate_of(layout.mesh_shape, rank), [], []
     for axis, ((dims, cuts), length, depth) in enumerate(zip(layout.splits, layout.shape, depths)):
         near, far = _reach(cuts, length, depth, axis in periodic)
-        splits.append((Split(dims, near), Split(dims, far)))
-    return splits
+        mine = cut_index(here, dims, layout.mesh_shape)
+        own.append((near[mine], far[mine]))
+        options.append([Split(dims, near), Split(dims, far)][: 2 if far.longest else 1])
+    wanted = [
+        (sides, layout.replace(splits=[each[side] for each, side in zip(options, sides)]))
+        for sides in product(*[range(len(each)) for each in options])
+    ]
+    return Surroundings(own, wanted)
 
 
 def window_of(x: Sharded, depths: Sequence[int], periodic: Collection[int] = ()) -> Window | None:
     """This rank's window on a non-partial grid, or None if its block is empty. Only halos move."""
     layout, mesh = grid_of(x), x._mesh
-    box = layout.box(mesh._rank)
-    cut_axes = [k for k, split in enumerate(layout.splits) if len(split.cuts.order) > 1]
-    axes = [axis for axis in cut_axes if depths[axis]]
-    reaching = tuple([int(depths[k]) if k in axes else 0 for k in range(x.ndim)])
-    reached, here = _reached(layout, reaching, tuple(periodic)), mesh.coordinate
-    window, places = None, []
+    needed = [int(n) * (len(cuts.order) > 1) for n, (_, cuts) in zip(depths, layout.splits)]
+    plan = surroundings(layout, tuple(zip(needed, needed)), tuple(periodic), mesh._rank)
+    window, box, places = None, layout.box(mesh._rank), [_places(*both) for both in plan.own]
     if box is not None and volume(box):
-        own = [
-            [cuts[cut_index(here, dims, mesh._shape)] for dims, cuts in both] for both in reached
-        ]
-        places = [_places(*both) for both in own]
-        offsets = [near[0] - place.start for (near, _), (place, _) in zip(own, places)]
+        offsets = [near[0] - place.start for (near, _), (place, _) in zip(plan.own, places)]
         inner = tuple([slice(a - offset, b - offset) for (a, b), offset in zip(box, offsets)])
         shape = tuple([max(near.stop, far.stop) for near, far in places])
-        block = mesh._backend.empty(shape, x.dtype) if axes else x._block
+        block = mesh._backend.empty(shape, x.dtype) if any(needed) else x._block
         window = Window(block, inner, tuple(offsets))
-    if not axes or not x.size:
-        return window
-    for sides in product(*[range(1 + (k in axes and k in periodic)) for k in range(x.ndim)]):
-        splits = [both[side] for both, side in zip(reached, sides)]
-        key = tuple([place[side] for place, side in zip(places, sides)])
-        deliver(x, layout.replace(splits=splits), [window.block[key]] if window else [])
+    if any(needed) and x.size:
+        plan.fetch(x, None if window is None else window.block, places)
     return window
 
 
