@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from distarray.arrays.following import follow_bind, followed
 from distarray.arrays.nests import find_arrays
 from distarray.arrays.serials import number_arrays, serial_of
 from distarray.arrays.validation import digest
@@ -59,12 +60,12 @@ def compare_call(
 
 
 def checked(function: F) -> F:
-    """Compare the calls of a function that is not dispatched. It is unchanged if checks are off.
+    """Compare the calls of a function that is not dispatched. If checks are off, follow them.
 
     A call without sharded operands is compared afterwards, if it has made a sharded array.
     """
     if not CHECK:
-        return function
+        return followed(function)
 
     @wraps(function)
     def checking(*args: Any, **kwargs: Any) -> Any:
@@ -97,7 +98,7 @@ def _entering(function: Any, operands: Any, like: Any, out: Any = None, params: 
     return result
 
 
-enter: Callable[..., Any] = _entering if CHECK else bind
+enter: Callable[..., Any] = _entering if CHECK else follow_bind
 """`bind`, for a call that comes straight from the program."""
 
 
@@ -120,7 +121,7 @@ def checked_indexing(getitem: F, setitem: Callable[..., None]) -> tuple[F, Calla
 def numbered(function: F) -> F:
     """As `checked`, for a function whose arguments may differ, except for the sharded ones."""
     if not CHECK:
-        return function
+        return followed(function, own_data=True)
 
     @wraps(function)
     def numbering(*args: Any, **kwargs: Any) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 
 from distarray.arrays.checking import compare_call
 from distarray.arrays.evaluators import refuse_lost_tensor
+from distarray.arrays.following import follow
 from distarray.arrays.nests import find_arrays as find_arrays
 from distarray.arrays.nests import map_nested as map_nested
 from distarray.arrays.registry import ROUTINES, WIDENERS, Routine, widened
@@ -70,7 +71,23 @@ def _run_together(
     kwargs: Mapping[str, Any],
     arrays: Sequence[Sharded],
 ) -> Any:
-    """Run the routine or else gather, noting the user's operation for ranks to compare."""
+    """Run the routine or else gather, noting the user's call for ranks to compare."""
+
+    def run() -> Any:
+        return _run_routine(function, routine, routine_args, args, kwargs, arrays)
+
+    followed = arrays and not (routine and routine.metadata)
+    return follow(function, args, kwargs, run) if followed else run()
+
+
+def _run_routine(
+    function: Any,
+    routine: Routine | None,
+    routine_args: Sequence[Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    arrays: Sequence[Sharded],
+) -> Any:
     outer = current.operation
     if solo.get() and not (routine and routine.metadata):
         refuse_sharded(*arrays)

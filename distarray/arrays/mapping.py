@@ -90,7 +90,9 @@ def map_blocks(
 
 
 def _on_block(caller: str, mesh: DeviceMesh, box: Box) -> AbstractContextManager[None]:
-    return alone(caller, mesh._backend.xp, tuple([start for start, _ in box]))
+    return alone(
+        caller, mesh._backend.xp, tuple([start for start, _ in box]), mesh._transport.entropy
+    )
 
 
 def _owned(made: Any, arguments: Sequence[Any], mesh: DeviceMesh) -> Block:

@@ -9,6 +9,8 @@ import numpy as np
 
 from distarray.backends.host import HOST
 from distarray.comm.transport import Transport
+from distarray.errors import MismatchError
+from distarray.supervision import interruptions, lines, parting
 
 T = TypeVar("T")
 
@@ -97,3 +99,18 @@ def from_all(group: Transport, compute: Callable[[], T]) -> list[T]:
         if failure is not None:
             raise _revived(failure)
     return [value for value, _ in outcomes]
+
+
+def require_same_lineage(group: Transport, operation: str, lineage: int) -> None:
+    """Raise on all members unless they have the same `lineage` and the same past. Collective."""
+    mine = (lineage, group.digest), interruptions.has_handlers()
+    lineages, handled = zip(*group.all_gather_objects(mine))
+    other = next((k for k, each in enumerate(lineages) if each != lineages[0]), None)
+    if other is None:
+        return
+    tables = group.all_gather_objects(lines.summaries() if group.rank in (0, other) else None)
+    details = lines.first_difference({group.members[k]: tables[k] for k in (0, other)})
+    if any(handled):
+        interruptions.refuse_different_steps(operation, details)
+    title = f"{operation} is refused, as {parting.TITLE}"
+    raise MismatchError("\n".join([title, *[f"  {line}" for line in details], lines.ADVICE]))

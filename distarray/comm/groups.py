@@ -54,6 +54,7 @@ def transport_of(comm: Any = None, device: str | None = None) -> Transport:
         with start_watching(comm, members):
             transport.connect(comm.Dup)
             require_same_settings(transport)
+            transport.entropy = transport.comm.allgather(transport.entropy)[0]
         failure.hosts.update([affinity.host for affinity in transport.affinities])
         share_cores(transport.affinities)
         _transports[members] = transport
@@ -70,6 +71,7 @@ def subgroup(parent: Transport, ranks: Sequence[int]) -> Transport:
         group = everyone.Incl(ranks)
         affinities = [parent.affinities[rank] for rank in ranks]
         transport = Transport(members, group.rank, affinities)
+        transport.entropy = parent.entropy
         transport.connect(lambda: parent.comm.Create_group(group))
         _transports[members] = transport
         group.Free()

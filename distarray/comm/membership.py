@@ -1,5 +1,6 @@
 """A rank's place in a group, and the gate through which it enters each collective."""
 
+import secrets
 from collections.abc import Callable, Iterable, Sequence
 from threading import get_ident
 from typing import Any
@@ -25,8 +26,6 @@ class Membership:
 
     comparisons = 0
     """How often the members have compared their calls."""
-    steps = 0
-    """How many elementwise calls this member has made on arrays that are sharded among them."""
 
     def __init__(self, members: Group, rank: int, affinities: Sequence[Affinity]) -> None:
         self.comm: Any = None
@@ -36,7 +35,10 @@ class Membership:
         self.affinities = affinities
         self.rank = rank
         self.size = len(members)
+        self.entropy = secrets.randbits(32)
+        """A random number, which is the same on all members once they have met."""
         self._ledger = Ledger(members)
+        self._within: dict[Membership, bool] = {self: True}
 
     @blocking
     def connect(self, make_comm: Callable[[], Any]) -> None:
@@ -49,6 +51,17 @@ class Membership:
     def awaited(self) -> Wait:
         """The collective that this rank entered last."""
         return self.members, self._ledger.entries[-1][0]
+
+    @property
+    def digest(self) -> int:
+        """A hash of the lineages of all calls that have communicated among the members."""
+        return int(self._ledger.entries[-1][-1])
+
+    def lies_within(self, other: "Membership") -> bool:
+        """Whether all members belong to `other` too."""
+        if other not in self._within:
+            self._within[other] = set(self.members) <= set(other.members)
+        return self._within[other]
 
     def _enter(
         self,
@@ -71,7 +84,9 @@ class Membership:
         if CHECK:
             text, _ = label(current.operation, collective, detail, dtype)
             self.compare(text, {"bytes": str(nbytes)} if nbytes else {})
-        self._ledger.enter(current.operation, collective, nbytes, detail, dtype, balance)
+        call = current.call
+        lineage = call[0] if call and call[1] and self.lies_within(call[1]) else 0
+        self._ledger.enter(current.operation, collective, nbytes, detail, dtype, balance, lineage)
 
     @blocking
     def compare(self, operation: str, facts: dict[str, str]) -> None:

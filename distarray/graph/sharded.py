@@ -18,6 +18,9 @@ _WRITEABLE = 0x0400
 """NPY_ARRAY_WRITEABLE."""
 _new = object.__new__
 
+NO_HISTORY = [0]
+"""That of all arrays whose lineage is not known. It is never changed."""
+
 
 class BlockList(list[Block]):
     """A rank's blocks under a box layout. It knows the dtype even if there are none."""
@@ -52,7 +55,7 @@ class Sharded:
 
     __slots__ = (
         *("_mesh", "_layout", "_held", "_storage", "_form", "_base", "_writeable", "_scalar"),
-        *("_token", "__weakref__"),
+        *("_token", "__dict__", "__weakref__"),
     )
     _mesh: DeviceMesh
     _layout: Layout
@@ -68,6 +71,9 @@ class Sharded:
     """Whether this 0-d array stands for a NumPy scalar."""
     _token: Token | None
     """None until the queue has met the array, or that of which it is a view."""
+    _history = NO_HISTORY
+    _path = 0
+    """With `_history`, how the array was made; see `lineage`."""
 
     @classmethod
     def _make(cls, mesh: DeviceMesh, layout: Layout, block: Block, form: Any = None) -> Self:

@@ -10,12 +10,13 @@ import numpy as np
 
 from distarray.arrays.array import DistArray
 from distarray.arrays.dispatch import find_arrays
+from distarray.arrays.following import lineage_within
 from distarray.arrays.operands import operand
-from distarray.comm.agreement import from_all
+from distarray.comm.agreement import from_all, require_same_lineage
 from distarray.comm.shared_files import hosts_without, missing, spans_hosts
 from distarray.comm.transport import Transport
 from distarray.errors import UnsupportedError
-from distarray.supervision.interruptions import progress, refuse_if_apart, refuse_if_interrupted
+from distarray.supervision.interruptions import refuse_if_interrupted
 
 T = TypeVar("T")
 
@@ -67,11 +68,18 @@ def agree(group: Transport, operation: str, describe: Callable[[], dict[str, Any
 
 
 def agree_to_save(
-    group: Transport, operation: str, file: Any, describe: Callable[[], dict[str, Any]] = dict
+    group: Transport,
+    operation: str,
+    file: Any,
+    arrays: Any,
+    describe: Callable[[], dict[str, Any]] = dict,
 ) -> None:
-    """As `agree`, for `file` too. Also raise if a signal may have left the ranks out of step."""
+    """As `agree`, for `file` too. Also raise if ranks have computed the `arrays` differently.
+
+    They may be nested in dictionaries, lists and tuples.
+    """
     refuse_if_interrupted(operation)
-    refuse_if_apart(operation, group.all_gather_objects(progress(group.steps)))
+    require_same_lineage(group, operation, lineage_within(arrays, group))
     agree(group, operation, lambda: {"paths": identity(file)} | describe())
     if is_path(file) and spans_hosts(group):
         # Where rank 0 has the folder and others lack it, it depends on the format who writes.

@@ -76,7 +76,7 @@ def save_checkpoint(path: Any, tree: Any) -> None:
         contents = encoder.summary | {p: _summary(x, mesh, p) for p, x in encoder.arrays}
         return {f"values at {p}": v for p, v in contents.items()}
 
-    agree_to_save(group, "save_checkpoint", path, request)
+    agree_to_save(group, "save_checkpoint", path, tree, request)
     path = os.fsdecode(path)
     total = sum([x.nbytes for _, x in encoder.arrays])
     with _directory(group, path) as root, progress(f"saving {path}", total, group.rank) as advance:

@@ -117,7 +117,7 @@ def _save_npy(file: Any, value: Any) -> None:
         return
     x = as_array(value, mesh_of(value))
     group = x._mesh._transport
-    agree_to_save(group, "save", file, lambda: {"arrays": (x.shape, x.dtype)})
+    agree_to_save(group, "save", file, x, lambda: {"arrays": (x.shape, x.dtype)})
     if from_root(group, lambda: is_ordinary(file)):
         npy.write(name_of(file), x)
     else:
@@ -140,7 +140,7 @@ def _save_named(
         check_keys(values)
         return {"keys": list(values), "append_axis=": axis, "decoded=": decoded}
 
-    agree_to_save(mesh._transport, "save", path, request)
+    agree_to_save(mesh._transport, "save", path, values, request)
     keys = fidelity.places_of(values, path) if format in _APPENDABLE else values
     named = {k: as_array(each, mesh) for k, each in zip(keys, values.values())}
     agree(mesh._transport, "save", lambda: {repr(k): (x.shape, x.dtype) for k, x in named.items()})

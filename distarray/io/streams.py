@@ -59,7 +59,7 @@ def funnel(
     rank that has a buffer of its own.
     """
     group = mesh._transport
-    agree_to_save(group, "saving", file)
+    agree_to_save(group, "saving", file, [x for x, _ in arrays])
     names = from_all(group, lambda: _shared_name(file))
     writers = [rank if name is None else names.index(name) for rank, name in enumerate(names)]
     total = sum([x.size for x, _ in arrays])

@@ -74,7 +74,7 @@ def savetxt(
         return
     x = as_array(X, mesh_of(X))
     group, no_rows = x._mesh._transport, np.empty((0, *x.shape[1:]) if x.ndim else (), x.dtype)
-    agree_to_save(group, "savetxt", fname, lambda: {"arrays": (x.shape, x.dtype)})
+    agree_to_save(group, "savetxt", fname, x, lambda: {"arrays": (x.shape, x.dtype)})
     write(io.StringIO(), no_rows)
     if from_root(group, lambda: _is_plain_file(fname, encoding)):
         encode = partial(_encoded, write, lines.codec(encoding))

@@ -71,7 +71,7 @@ def bind(
     if not (call.only_queues and config.defer and (out is None or out._writeable)) or under_way:
         result: A | None = call.run(operands, like, out)
         return result
-    edge = call, current_site(2), current_watch()
+    edge = call, current_site(3), current_watch()
     with lock:
         before, count = state.position, len(values)
         if epoch == state.epoch and (position := before.edges.get(edge)):

@@ -13,12 +13,18 @@ _MPIRUN_VARIABLES = (LAUNCHED, "OMPI_COMM_WORLD_RANK", "MPI_LOCALRANKID")
 _RANK_VARIABLES = ("PMI_RANK", "PMIX_RANK", "SLURM_PROCID")
 # The innermost launcher comes first: a rank of mpirun inherits what Slurm gave to mpirun.
 _SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
+_ALLOCATION_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "PE_HOSTFILE", "FLUX_JOB_ID")
 
 
 def was_launched() -> bool:
     """Whether this process is a rank that a launcher has started."""
     names = (*_MPIRUN_VARIABLES, "PMI_RANK", "PMIX_RANK", "SLURM_STEP_NUM_TASKS")
     return any([name in os.environ for name in names]) and not _is_in_slurm_shell()
+
+
+def in_allocation() -> bool:
+    """Whether this process runs on nodes that a batch system has given it."""
+    return any([name in os.environ for name in _ALLOCATION_VARIABLES])
 
 
 def launched_ranks() -> int:

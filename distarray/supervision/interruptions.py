@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from traceback import walk_stack, walk_tb
 from types import FrameType
-from typing import Any
+from typing import Any, NoReturn
 
 from distarray.errors import CommunicationForbiddenError
 
@@ -66,20 +66,14 @@ def refuse_if_interrupted(operation: str) -> None:
         )
 
 
-def progress(steps: int) -> tuple[int, bool]:
-    """What a rank that has made so many `steps` tells the others before a save."""
-    return steps, bool(_handlers())
+def has_handlers() -> bool:
+    """Whether the program handles a signal itself, and so may leave a loop on one rank alone."""
+    return bool(_handlers())
 
 
-def refuse_if_apart(operation: str, reports: Sequence[tuple[int, bool]]) -> None:
-    """Raise if a flag that a handler set may have let the ranks out of a loop at different steps.
-
-    Where no rank has a handler, one that did more than the rest has only looked at some array.
-    """
-    steps, handled = zip(*reports)
-    if any(handled) and min(steps) != max(steps):
-        raise CommunicationForbiddenError(
-            f"{operation} is refused: ranks have made from {min(steps)} to {max(steps)} operations "
-            "on sharded arrays, as when each leaves a loop once its own signal handler has run. "
-            + _REMEDY
-        )
+def refuse_different_steps(operation: str, details: Sequence[str]) -> NoReturn:
+    """Raise because the ranks' arrays differ, most likely by a flag that a handler set."""
+    raise CommunicationForbiddenError(
+        f"{operation} is refused: {'; '.join(details)}, as when each rank leaves a loop once its "
+        f"own signal handler has run. {_REMEDY}"
+    )

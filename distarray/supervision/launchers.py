@@ -10,10 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from distarray.errors import LaunchError
-from distarray.supervision.ancestry import LAUNCHED
+from distarray.supervision.ancestry import LAUNCHED, in_allocation
 from distarray.supervision.ancestry import was_launched as was_launched
-
-_ALLOCATION_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "PE_HOSTFILE")
 
 
 def _vendor() -> str:
@@ -73,8 +71,7 @@ def stdin_bypass(command: list[str]) -> str | None:
 
     Open MPI 5 never forwards the end of a pipe or a file, so a read of all of it would hang.
     """
-    one_host = not any([name in os.environ for name in _ALLOCATION_VARIABLES])
-    if "--oversubscribe" not in command or not one_host or sys.platform != "linux":
+    if "--oversubscribe" not in command or in_allocation() or sys.platform != "linux":
         return None
     if os.isatty(0) or stat.S_ISSOCK(os.fstat(0).st_mode):
         return None

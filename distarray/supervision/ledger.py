@@ -23,6 +23,8 @@ class Entry(NamedTuple):
     label: str
     nbytes: int
     line: str | None
+    digest: int
+    """A hash of the lineages of the calls that made this collective and all before it."""
 
 
 Rows = tuple[tuple[Any, ...], ...]
@@ -30,6 +32,7 @@ Rows = tuple[tuple[Any, ...], ...]
 NUMBER, HISTORY, BALANCE = range(3)
 
 _REMEMBERED = 128
+_MILESTONES, _LONGEST_STRETCH = 64, 1 << 12
 _LINES_PER_SAMPLE = 32
 """Finding the user's line takes microseconds, so in a tight loop few entries have it."""
 
@@ -37,6 +40,8 @@ _LINES_PER_SAMPLE = 32
 class _Current(threading.local):
     operation: Any = None
     """The function that the user called, while it runs."""
+    call: Any = None
+    """Its lineage, and the transport whose members must agree on that, if any."""
 
 
 current = _Current()
@@ -66,14 +71,17 @@ def label(operation: Any, collective: str, detail: Any, dtype: Any) -> tuple[str
 class Ledger:
     """The latest collectives of one group. In a correct program all members write the same."""
 
-    __slots__ = ("_lines_left", "entries")
+    __slots__ = ("_lines_left", "_milestones", "_next_milestone", "entries")
 
     def __init__(self, group: Group) -> None:
         self._lines_left = _LINES_PER_SAMPLE
         # Making the communicator is the group's first collective.
         self.entries: deque[tuple[Any, ...]] = deque(
-            [(1, 0, 0, "making a mesh", 0, None)], _REMEMBERED
+            [(1, 0, 0, "making a mesh", 0, None, 0)], _REMEMBERED
         )
+        # Ranks that are running report at different moments, but all pass the same milestones.
+        self._milestones: deque[tuple[int, int]] = deque(maxlen=_MILESTONES)
+        self._next_milestone = 2
         if len(group) > 1:
             ledgers[group] = self
 
@@ -85,6 +93,7 @@ class Ledger:
         detail: Any,
         dtype: Any,
         balance: int = 0,
+        lineage: int = 0,
     ) -> None:
         """Note a collective. `detail` is its root or its operator, if it has one.
 
@@ -94,9 +103,17 @@ class Ledger:
         last, line = self.entries[-1], None
         if self._lines_left:
             self._lines_left, line = self._lines_left - 1, locate_call()
-        self.entries.append(
-            (last[0] + 1, hash((last[1], code, nbytes)), last[2] + balance, text, nbytes, line)
-        )
+        number, history = last[0] + 1, hash((last[1], code, nbytes))
+        digest = hash((last[6], lineage))
+        self.entries.append((number, history, last[2] + balance, text, nbytes, line, digest))
+        if number == self._next_milestone:
+            self._milestones.append((number, digest))
+            self._next_milestone += min(number // 32 + 1, _LONGEST_STRETCH)
+
+    def digests(self) -> dict[int, int]:
+        """The digest now and at the latest milestones, by the number of the collective."""
+        last = self.entries[-1]
+        return dict(self._milestones.copy()) | {last[0]: last[6]}
 
     def sample(self) -> int:
         """How many collectives have been entered. The next few will note their lines."""

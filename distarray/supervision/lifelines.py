@@ -1,25 +1,27 @@
 """Learn that a host has died or been cut off, which MPI and its launchers wait out for ever.
 
 A silent rank proves nothing: compiled code may hold Python's lock for hours. But a host's kernel
-answers TCP's keepalive probes whatever its processes do. So the first host of a job keeps an idle
-connection, a lifeline, to each address of each other host, and both ends wait for it to break.
+answers TCP's keepalive probes whatever its processes do. So neighbouring hosts keep idle
+connections, their lifelines. The hosts form a binary tree, so that none has more than a few.
 """
 
 import fcntl
 import math
 import os
 import secrets
-import selectors
 import socket
 import struct
 import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from ipaddress import IPv4Address
 from typing import Any, NamedTuple
 
 _SETUP_SECONDS = 2.0
 _PROBES = 12
+_MOST_LINES = 4
+"""Between two hosts, each to another address."""
 _SIOCGIFADDR = 0x8915
 _TOKEN_BYTES = 16
 
@@ -49,10 +51,19 @@ def _own_addresses() -> set[str]:
 
 
 def pairs(hosts: Sequence[str]) -> dict[int, int]:
-    """For the first rank of each other host, the rank of the first host that is tied to it."""
-    own = [rank for rank, host in enumerate(hosts) if host == hosts[0]]
-    leaders = {host: rank for rank, host in reversed(list(enumerate(hosts))) if host != hosts[0]}
-    return {leader: own[k % len(own)] for k, leader in enumerate(sorted(leaders.values()))}
+    """For the first rank of each host but the first: that of the host above it in the tree."""
+    leaders = sorted({host: rank for rank, host in reversed(list(enumerate(hosts)))}.values())
+    return {leader: leaders[k // 2] for k, leader in enumerate(leaders[1:])}
+
+
+def _nearest_first(theirs: set[str], ours: set[str]) -> list[str]:
+    """`theirs`, with those first that share the most leading bits with one of `ours`."""
+    numbers = {each: int(IPv4Address(each)) for each in theirs | ours}
+
+    def distance(address: str) -> int:
+        return min([numbers[address] ^ numbers[own] for own in ours], default=0)
+
+    return sorted(sorted(theirs), key=distance)
 
 
 def _call(peer: int, address: str, port: int) -> Lifeline | None:
@@ -93,9 +104,9 @@ def tie(comm: Any, hosts: Sequence[str], seconds: float) -> list[Lifeline]:
             (peer, address, offered.port)
             for peer, offered in enumerate(comm.allgather(offer))
             if offered and partners[peer] == comm.rank
-            for address in offered.addresses - addresses
+            for address in _nearest_first(offered.addresses - addresses, addresses)[:_MOST_LINES]
         ]
-        pool = stack.enter_context(ThreadPoolExecutor(64))
+        pool = stack.enter_context(ThreadPoolExecutor(2 * _MOST_LINES))
         lines = list(filter(None, pool.map(lambda each: _call(*each), wanted)))
         called = comm.allgather([line.peer for line in lines])
         ends = list(zip(pool.map(_token, lines), lines))
@@ -118,16 +129,7 @@ def _keep_alive(connection: socket.socket, seconds: float) -> None:
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     for option, value in {"KEEPIDLE": interval, "KEEPINTVL": interval, "KEEPCNT": count}.items():
         connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, f"TCP_{option}"), value)
-
-
-def breaks(lines: list[Lifeline]) -> Iterator[tuple[Lifeline, bool]]:
-    """Wait for each line to break, and tell whether it was its other end that closed it."""
-    with selectors.DefaultSelector() as selector:
-        for line in lines:
-            selector.register(line.connection, selectors.EVENT_READ, line)
-        while selector.get_map():
-            for key, _ in selector.select():
-                selector.unregister(key.fileobj)
-                with key.data.connection as connection:
-                    error = connection.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
-                yield key.data, not error
+    # Probes stop while something that was sent is unacknowledged, so that needs a limit too.
+    milliseconds = min(interval * (count + 1) * 1000, 2**31 - 1)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
+    connection.settimeout(None)

@@ -20,6 +20,8 @@ class Solo:
     """The library that makes arrays in there."""
     place: tuple[int, ...] | None
     """What tells this call from the others, if it may draw from a random stream of its own."""
+    entropy: int | None = None
+    """A random number that all ranks have, from which an unseeded stream starts."""
     streams: dict[Any, Any] = field(default_factory=dict)
     """That stream, for each generator that all ranks share."""
 
@@ -30,9 +32,11 @@ under_way: list[Solo] = []
 
 
 @contextmanager
-def alone(caller: str, xp: Any, place: tuple[int, ...] | None = None) -> Iterator[None]:
+def alone(
+    caller: str, xp: Any, place: tuple[int, ...] | None = None, entropy: int | None = None
+) -> Iterator[None]:
     """Ranks go their own ways in here: new arrays are plain, and sharded ones are refused."""
-    token = solo.set(running := Solo(caller, xp, place))
+    token = solo.set(running := Solo(caller, xp, place, entropy))
     under_way.append(running)
     try:
         yield

@@ -26,6 +26,11 @@ def entries() -> dict[Group, Rows]:
     return {abridged(group): ledger.snapshot() for group, ledger in ledgers.copy().items()}
 
 
+def digests() -> dict[Group, dict[int, int]]:
+    """The ledgers' digests of lineages."""
+    return {abridged(group): ledger.digests() for group, ledger in ledgers.copy().items()}
+
+
 def _wait_in(frame: FrameType | None) -> Wait | None:
     while frame is not None:
         if frame.f_code in _blocking:

@@ -1,11 +1,11 @@
 """End a job that is certainly stuck, and say where its ranks are.
 
-A thread on each rank looks at the ledgers a few times a second. While they advance it sends
-nothing. When the rank waits for long, or leaves, it reports to the first rank of its `Watch`, which
-applies the rule of `deadlock`. A rank that leaves stays to receive that all have left, which MPI's
-finalisation would wait for anyway, so that the ledgers of every job are compared in the end.
+A thread on each rank looks at the ledgers a few times a second. While they advance it only sends
+their digests, now and then. When the rank waits for long, or leaves, it reports to the first rank
+of its `Watch`, which has the `Detector`. A rank that leaves stays to receive that all have left,
+which MPI's finalisation would wait for anyway, so that the ledgers of every job are compared.
 
-On several hosts, a second thread waits for one of the `lifelines` between them to break.
+On several hosts, a second thread watches the `lifelines` between them.
 """
 
 import atexit
@@ -19,23 +19,23 @@ from itertools import chain
 from typing import Any
 
 from distarray.settings import config
-from distarray.supervision import failure, lifelines, stuck_launcher
+from distarray.supervision import failure, lifelines, lines, stuck_launcher
+from distarray.supervision.ancestry import in_allocation
 from distarray.supervision.callers import describe_call, locate_call
-from distarray.supervision.deadlock import Fault, Report, describe_ranks, find_fault, name_ranks
+from distarray.supervision.deadlock import Report, name_ranks
+from distarray.supervision.detector import REPORT_SECONDS, Detector, print_message, warn_of_wait
 from distarray.supervision.exits import exit_reason, observe_exits
 from distarray.supervision.launch import before_finalize, load_mpi, running_mpi
 from distarray.supervision.ledger import Group, ledgers
-from distarray.supervision.status import entries, own_report
+from distarray.supervision.lost_hosts import HostGuard
+from distarray.supervision.parting import Digests
+from distarray.supervision.status import digests, entries, own_report
 
 _TICK_SECONDS = 0.2
-_REPORT_SECONDS = 1.0
-_CONFIRM_SECONDS = 1.5
-"""A fault counts once the ranks involved have repeated it, this long after it was first seen."""
+_DIGEST_SECONDS, _DIGESTS_A_SECOND = 5.0, 100
+"""How often a rank that is running sends its digests; more seldom if many ranks do."""
 _GRACE_SECONDS = 5.0
 """How long a rank that exits with an error lets the others end by themselves."""
-
-_ANSWER_TICKS = 25
-"""How long a rank whose lifeline has broken gets to show that MPI still reaches it."""
 
 _FEW = 64
 
@@ -43,77 +43,7 @@ thread_setup: list[Callable[[], None]] = []
 """What the watchdog's thread has yet to do before it next calls MPI."""
 
 _RELEASE, _FLUSH, _RELAY, _PING, _ABANDON = "release", "flush", "relay", "ping", "abandon"
-_ADVICE = (
-    "Every rank of a mesh must make the same calls on sharded arrays, in the same order. Look for "
-    "one under `if rank == 0:`, for an early exit, or for a condition that differs between ranks."
-)
-
-
-def _print_message(title: str, lines: list[str], advice: str) -> None:
-    text = "\n".join([f"distarray: {title}", *[f"  {line}" for line in lines], advice, ""])
-    os.write(2, text.encode())  # Whatever has become of sys.stderr.
-
-
-def _warn_of_wait(lines: list[str]) -> None:
-    _print_message(
-        f"warning: a wait has lasted over {config.wait_warning:g} s",
-        lines,
-        "The job goes on, as a rank may only be slow. DISTARRAY_WAIT_WARNING sets the time.",
-    )
-
-
-class Detector:
-    """The latest report of each rank of a watch, and what follows from them."""
-
-    def __init__(self, size: int) -> None:
-        self._size = size
-        self._reports: dict[int, Report] = {}
-        self._received: dict[int, float] = {}
-        self._changed: dict[int, float] = {}
-        self._candidate: Fault | None = None
-        self._first_seen = 0.0
-        self._unchecked = self._warned = False
-
-    def receive(self, rank: int, report: Report | None) -> None:
-        """Take note of a report. None repeats the rank's last."""
-        self._received[rank], self._unchecked = time.monotonic(), True
-        if report and self._reports.get(rank) != report:
-            self._reports[rank], self._changed[rank] = report, self._received[rank]
-
-    def check(self) -> bool:
-        """End the job if it is at fault; else tell whether all ranks have left."""
-        if not self._unchecked:
-            return False
-        self._unchecked, reports = False, self._reports
-        over = sum([report.left for report in reports.values()]) == self._size
-        fault = find_fault(reports)
-        if fault != self._candidate:
-            self._candidate, self._first_seen = fault, time.monotonic()
-        if fault and (over or self._confirmed(fault)):
-            lines = [*describe_ranks(self._fresh(fault.involved)), *fault.details]
-            _print_message(f"{fault.title}; ending the job", lines, _ADVICE)
-            failure.abort(1)
-        waits = [
-            self._received[k] - self._changed[k] for k, report in reports.items() if report.wait
-        ]
-        if max(waits, default=0) > config.wait_warning and not (self._warned or fault):
-            self._warned = True
-            _warn_of_wait(describe_ranks(self._fresh(frozenset())))
-        return over
-
-    def _confirmed(self, fault: Fault) -> bool:
-        due = self._first_seen + _CONFIRM_SECONDS
-        waiting = [rank for rank in fault.involved if self._reports[rank].wait]
-        return all([self._received[rank] > due for rank in waiting])
-
-    def _fresh(self, involved: frozenset[int]) -> dict[int, Report]:
-        """The reports, without those of ranks that may have moved on since."""
-        recently = time.monotonic() - 3 * _REPORT_SECONDS
-        return {
-            rank: report
-            for rank, report in self._reports.items()
-            if report.left or rank in involved or self._received[rank] > recently
-        }
+_EXPLAIN = "explain"
 
 
 class Watch:
@@ -126,66 +56,76 @@ class Watch:
         self._detector = Detector(len(members)) if comm.rank == 0 else None
         self._sending: list[Any] = []
         self._last: Report | None = None
+        self._last_digests: Digests = {}
+        self.polls = 0
         self._pings: dict[int, Any] = {}
         """For each rank that is to show that it is there, the request once it has been made."""
         self.dismiss_guard: Callable[[], object] = lambda: None
 
     def guard_hosts(self, may_send: bool) -> None:
         """From now on, end the job if one of its hosts is lost. Collective."""
-        wanted = may_send and config.host_timeout < float("inf")
+        # A batch system watches its own nodes, and may forbid ports and processes of ours.
+        wanted = may_send and config.host_timeout < float("inf") and not in_allocation()
         hosts, wishes = zip(*self._comm.allgather((socket.gethostname(), wanted)))
         if len(set(hosts)) == 1 or not all(wishes):
             return
-        lines = lifelines.tie(self._comm, hosts, config.host_timeout)
-        own = [(hosts[line.peer], line.address, line.port) for line in lines]
-        if doors := self._comm.gather(own if hosts[self._comm.rank] == hosts[0] else []):
+        tied = lifelines.tie(self._comm, hosts, seconds := config.host_timeout)
+        below = [line for line in tied if line.peer > self._comm.rank]
+        if doors := self._comm.gather([(hosts[k.peer], k.address, k.port) for k in below]):
             self.dismiss_guard = stuck_launcher.guard(list(chain(*doors)))
-        if lines:
-            name, arguments = "distarray lifelines", (lines, hosts, config.host_timeout)
+        if tied:
+            name, arguments = "distarray lifelines", (tied, hosts, seconds)
             threading.Thread(target=self._guard, name=name, args=arguments, daemon=True).start()
 
-    def _guard(self, lines: list[lifelines.Lifeline], hosts: Sequence[str], seconds: float) -> None:
-        """This thread leaves MPI to the other, as a call to a lost host may never return."""
-        for line, closed in lifelines.breaks(lines):
-            if self._answers(line.peer):
-                continue
-            here, there = hosts[self._comm.rank], hosts[line.peer]
-            if closed:
-                title = f"rank {self.members[line.peer]} on {there} has died"
-                _print_message(f"{title}; ending the job", [], "It may have run out of memory.")
-            else:
-                ranks = name_ranks([k for k, host in zip(self.members, hosts) if host == there])
-                _print_message(
-                    f"lost contact with {there}, which has {ranks}; ending the job",
-                    [f"{here} gets no answer from {line.address}, by TCP or by MPI"],
-                    "That host is down, or the network to it is. DISTARRAY_HOST_TIMEOUT sets how "
-                    f"long a host may be silent, and is {seconds:g} s.",
-                )
-            # Nothing is sent to a lost host, which can crash MPI.
-            if here == hosts[0]:
-                news = _FLUSH, [peer for peer, host in enumerate(hosts) if host != there]
-            else:  # The launcher may be out of reach, and then nothing else ends these ranks.
-                news = _ABANDON, [peer for peer, host in enumerate(hosts) if host == here]
-            threading.Thread(target=self.tell, args=news, daemon=True).start()
-            failure.abandon()
+    def _guard(self, tied: list[lifelines.Lifeline], hosts: Sequence[str], seconds: float) -> None:
+        here = hosts[self._comm.rank]
+        if loss := HostGuard(tied, hosts, seconds, self).wait():
+            ranks = name_ranks([k for k, host in zip(self.members, hosts) if host == loss.host])
+            print_message(
+                f"lost contact with {loss.host}, which has {ranks}; ending the job",
+                [f"{here} gets no answer from {loss.address}, by TCP or by MPI"],
+                "That host is down, or the network to it is. DISTARRAY_HOST_TIMEOUT sets how "
+                f"long a host may be silent, and is {seconds:g} s.",
+            )
+        # Nothing is sent to a lost host, which can crash MPI. On any host but the first the
+        # launcher may be out of reach, and then nothing else ends the ranks.
+        own = [peer for peer, host in enumerate(hosts) if host == here]
+        news = _FLUSH if here == hosts[0] else _ABANDON, own
+        threading.Thread(target=self.tell, args=news, daemon=True).start()
+        failure.abandon()
 
-    def _answers(self, peer: int) -> bool:
-        """Whether `peer` is in reach, or no longer needed. MPI may have a network of its own."""
-        self._pings[peer] = None
-        for _ in range(_ANSWER_TICKS):
-            time.sleep(_TICK_SECONDS)
-            if self.released or peer not in self._pings:
-                return True
-        return False
+    def ping(self, peers: Sequence[int]) -> None:
+        """Have the next `poll` ask `peers` for a sign that MPI reaches them."""
+        for peer in peers:
+            self._pings.setdefault(peer, None)
+
+    def has_answered(self, peers: Sequence[int]) -> bool:
+        """Whether any of `peers` has received its latest ping."""
+        return any([peer not in self._pings for peer in peers])
 
     def report(self, report: Report) -> None:
         """Tell the detector, unless it is so busy that it has yet to take the last report."""
-        rank = self.members[self._comm.rank]
-        if self._detector:
-            self._detector.receive(rank, report)
-        elif self._sent() or report.left:
+        if self._detector or self._sent() or report.left:
+            self._send_digests()  # First, so that the detector has all once all ranks have left.
             news, self._last = None if report == self._last else report, report
-            self._sending.append(self._comm.issend((rank, news), 0))
+            self._tell_detector("report", news)
+
+    def report_digests(self) -> None:
+        """Tell the detector what this rank's collectives were made of, if there were new ones."""
+        if self._sent():
+            self._send_digests()
+
+    def _send_digests(self) -> None:
+        if (now := digests()) != self._last_digests:
+            self._last_digests = now
+            self._tell_detector("digests", now)
+
+    def _tell_detector(self, kind: str, content: Any) -> None:
+        message = kind, self.members[self._comm.rank], content
+        if self._detector:
+            self._detector.receive(*message)
+        else:
+            self._sending.append(self._comm.issend(message, 0))
 
     def tell(self, order: str, peers: Sequence[int] = ()) -> None:
         """Send `order` to `peers`, or else to all the other members."""
@@ -218,6 +158,8 @@ class Watch:
             elif content == _RELAY:
                 failure.prepare_to_end()
                 self.ask_to_flush()
+            elif content == _EXPLAIN:
+                self._tell_detector("lines", lines.summaries())
             elif self._detector and content != _PING:
                 self._detector.receive(*content)
         for peer, ping in self._pings.copy().items():
@@ -225,6 +167,12 @@ class Watch:
                 self._pings[peer] = self._comm.issend(_PING, peer)
             elif ping.Test():
                 del self._pings[peer]
+        self.polls += 1
+        if self._detector and self._detector.parting.must_ask():
+            suspects = [self.members.index(rank) for rank in self._detector.parting.suspects]
+            self.tell(_EXPLAIN, suspects)
+            if 0 in suspects:
+                self._tell_detector("lines", lines.summaries())
         if self._detector and not self.released and self._detector.check():
             self.released = True
             self.tell(_RELEASE)
@@ -256,6 +204,7 @@ class Watchdog:
 
     def _run(self) -> None:
         seen, still_since, reported, was_waiting, warned = None, 0.0, 0.0, False, False
+        digests_sent = time.monotonic()
         while not self._stop.wait(_TICK_SECONDS):
             while thread_setup:
                 thread_setup.pop()()
@@ -264,18 +213,25 @@ class Watchdog:
             if latest != seen:
                 seen, still_since = latest, now
             still = now - still_since
-            if now - reported > _REPORT_SECONDS and (was_waiting or still > _REPORT_SECONDS):
+            if now - reported > REPORT_SECONDS and (was_waiting or still > REPORT_SECONDS):
                 report, reported = own_report(), now
                 if not self._may_send:
                     still_since = still_since if report.wait else now
                     if report.wait and still > config.wait_warning and not warned:
                         warned = True
-                        _warn_of_wait([f"rank {failure.world_rank()}: waiting {report.place}"])
+                        warn_of_wait([f"rank {failure.world_rank()}: waiting {report.place}"])
                 # A rank that computes for long reports too, so that a warning can say where it is.
                 elif report.wait or was_waiting or still > config.wait_warning / 2:
                     was_waiting = bool(report.wait)
                     for watch in self.watches:
                         watch.report(report)
+            size = max([len(watch.members) for watch in self.watches])
+            if self._may_send and now - digests_sent > max(
+                _DIGEST_SECONDS, size / _DIGESTS_A_SECOND
+            ):
+                digests_sent = now
+                for watch in self.watches:
+                    watch.report_digests()
             for watch in self.watches if self._may_send else ():
                 watch.poll()
 
@@ -308,7 +264,7 @@ class Watchdog:
             while not all([watch.poll() for watch in self.watches]):
                 if status and time.monotonic() - began > _GRACE_SECONDS:
                     title = f"rank {failure.world_rank()} left {place}; ending the job"
-                    _print_message(title, [], "The other ranks were still running.")
+                    print_message(title, [], "The other ranks were still running.")
                     failure.abort(status)
                 time.sleep(pause)
                 pause = min(pause * 1.5, _TICK_SECONDS / 10)
@@ -338,7 +294,7 @@ def start_watching(comm: Any, members: Group) -> Iterator[None]:
         return
     line = "rank {}: waiting in {} at {}, for all ranks to make their first mesh"
     lines = [line.format(failure.world_rank(), *describe_call())]
-    timer = threading.Timer(min(config.wait_warning, threading.TIMEOUT_MAX), _warn_of_wait, [lines])
+    timer = threading.Timer(min(config.wait_warning, threading.TIMEOUT_MAX), warn_of_wait, [lines])
     timer.daemon = True
     timer.start()
     try:

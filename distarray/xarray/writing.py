@@ -58,6 +58,7 @@ def _split(
         mesh._transport,
         f"saving with {operation}",
         path,
+        held,
         lambda: {"variables": sorted(shapes.items())},
     )
     arrays: dict[Any, Writable] = {}

@@ -181,6 +181,16 @@ def test_the_loss_of_a_network_that_mpi_does_not_use_is_outlasted(done):
     assert (done.returncode, "distarray" in done.stderr) == (0, False)
 
 
+@job(
+    UNTIL_STRUCK + "import ctypes; rank < 2 or ctypes.PyDLL(None).sleep(25); assert x.sum() == 66",
+    env=IMPATIENT,
+    spare_cable=True,
+    mishap=lambda hosts: hosts.cut("spare"),
+)
+def test_a_broken_lifeline_and_ranks_that_hold_pythons_lock_are_outlasted(done):
+    assert (done.returncode, "distarray" in done.stderr) == (0, False)
+
+
 @job(UNTIL_STRUCK + "x.sum()", env=IMPATIENT, spare_cable=True, mishap=TwoHosts.cut)
 def test_the_loss_of_mpis_network_alone_ends_the_job(done):
     assert_ended(done, LOST, "no answer from 192.0.2.2")
@@ -199,6 +209,13 @@ def test_hosts_are_tied_by_lifelines(done):
 
 @job(SHOW_TRACES, prelude=TRACES + JobOnHosts.prelude, env={"DISTARRAY_HOST_TIMEOUT": "inf"})
 def test_lifelines_can_be_turned_off(done):
+    assert (done.returncode, done.stdout.count(": []")) == (0, 4)
+
+
+@job(
+    SHOW_TRACES, prelude=TRACES + 'import os; os.environ["PBS_JOBID"] = "7"\n' + JobOnHosts.prelude
+)
+def test_under_a_batch_system_no_port_is_opened_and_no_process_started(done):
     assert (done.returncode, done.stdout.count(": []")) == (0, 4)
 
 

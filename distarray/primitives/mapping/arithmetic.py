@@ -44,7 +44,6 @@ def run_map(plan: Plan, operands: Sequence[Any], like: A, out: Any, agreed: bool
     if (watch.raises or plan.may_raise) and not agreed:
         with together(like._mesh._transport):  # An error can only come after the messages.
             return run_map(plan, operands, like, out, True)
-    like._mesh._transport.steps += 1
     queue.state.calls += 1
     if recipe is None:
         return _on_the_spot(plan, operands, like, out)

@@ -12,7 +12,9 @@ import numpy as np
 
 from distarray.backends.host import HOST, Block
 from distarray.backends.programs import NUMBERS, cast_to
-from distarray.graph.sharded import Form, Sharded, form_of, token_of
+from distarray.graph.fingerprints import of_text
+from distarray.graph.lineage import Parent, call_lineage, note_result, run_as
+from distarray.graph.sharded import NO_HISTORY, Form, Sharded, form_of, token_of
 from distarray.graph.storage import (
     DEFERRED,
     UNSHARED,
@@ -48,8 +50,8 @@ class Prefix:
         self.length = shape[self.axis] if self.axis < len(shape) else 0
         self.integers = integers
         """Whether the items are all integers."""
-        self.edges: dict[Any, tuple[Prefix, Any]] = {}
-        """For each next item: where it leads, and what it becomes in this rank's block."""
+        self.edges: dict[Any, tuple[Prefix, Any, int]] = {}
+        """For each next item: where it leads, what it becomes in this rank's block, and a hash."""
         self.children: dict[Any, Prefix] = {}
         self.moves = any([type(item) is int for item in selection])
         self.tokens: dict[Any, Token] = {}
@@ -57,21 +59,21 @@ class Prefix:
         self.view: Any = None
         """The form of the result if the index ends here; see `finish`."""
 
-    def follow(self, item: Any) -> tuple["Prefix", Any]:
+    def follow(self, item: Any) -> tuple["Prefix", Any, int]:
         """Add the edge for None, an integer, a slice's indices or [the axes after an ellipsis]."""
         layout: Any = self.source.layout
         rest = layout.shape[self.axis :]
         local: Any = None
         if item is NotImplemented:
-            return _DEAD_END, None
+            return _DEAD_END, None, 0
         if item is None:
             chosen: tuple[Any, ...] = (None,)
         elif type(item) is str:
             if len(item) > len(rest):
-                return _DEAD_END, None
+                return _DEAD_END, None, 0
             chosen, local = tuple(map(range, rest[: len(rest) - len(item)])), ...
         elif not rest or (type(item) is int and not -rest[0] <= item < rest[0]):
-            return _DEAD_END, None
+            return _DEAD_END, None, 0
         else:
             index = item % rest[0] if type(item) is int else range(*item)
             box = layout.boxes(self.source.mesh._rank)
@@ -84,8 +86,8 @@ class Prefix:
         if prefix is None:
             charge(_PREFIX_BYTES)
             prefix = self.children[name] = Prefix(self.source, self.selection + chosen, integers)
-        self.edges[item] = prefix, local
-        return prefix, local
+        edge = self.edges[item] = prefix, local, of_text(f"{self.axis} {item}") << 1
+        return edge
 
     def finish(self) -> Form | None:
         """Plan the result."""
@@ -113,8 +115,8 @@ class _DeadEnd(Prefix):
     def __init__(self) -> None:
         self.edges, self.view, self.cell, self.length = {}, None, None, 0
 
-    def follow(self, item: Any) -> tuple[Prefix, Any]:
-        return self, None
+    def follow(self, item: Any) -> tuple[Prefix, Any, int]:
+        return self, None, 0
 
     def finish(self) -> None:
         return None
@@ -143,23 +145,25 @@ def _forget() -> None:
 on_clearing(_forget)
 
 
-def _locate(x: Any, key: Any) -> tuple[Prefix, tuple[Any, ...]]:
-    """The plan of ``x[key]``, whose `view` is None if there is none, and this rank's index."""
+def _locate(x: Any, key: Any) -> tuple[Prefix, tuple[Any, ...], int]:
+    """The plan of ``x[key]``, whose `view` may be None; this rank's index; and a hash of `key`."""
     prefix = (x._form or x._describe()).subscripts or _root(x._form)
     index: tuple[Any, ...] = ()
+    path = 1
     for item in key if type(key) is tuple else (key,):
         if type(item) is slice:
             item = item.indices(prefix.length)
         elif type(item) is not int and item is not None:
             item = _token(item, key, index)
         try:
-            prefix, local = prefix.edges[item]
+            prefix, local, step = prefix.edges[item]
         except KeyError:
-            prefix, local = prefix.follow(item)
+            prefix, local, step = prefix.follow(item)
         index += (local,)
+        path += step
     if prefix.view is None:
         prefix.finish()
-    return prefix, index
+    return prefix, index, path
 
 
 def brackets(dispatch: Callable[..., Any]) -> tuple[Callable[..., Any], Callable[..., None]]:
@@ -169,15 +173,32 @@ def brackets(dispatch: Callable[..., Any]) -> tuple[Callable[..., Any], Callable
     """
 
     def getitem(self: Any, key: Any) -> Any:
-        prefix, index = _locate(self, key)
+        prefix, index, path = _locate(self, key)
         if prefix.view is None:
             return dispatch(operator.getitem, operator.getitem, (self, key), {})
-        return _element(self, key, prefix, index) if prefix.element else _view(self, prefix, index)
+        if not prefix.element:
+            view = _view(self, prefix, index)
+            if self._history is NO_HISTORY:  # As `note_view` does, which would be one more call.
+                self._history = [0]
+            view._history, view._path = self._history, self._path + path
+            return view
+        group = self._mesh._transport
+        if code := call_lineage(operator.getitem, (self, path), group, 1):
+            return run_as(code, group, _element, self, key, prefix, index)
+        return _element(self, key, prefix, index)
 
     def setitem(self: Any, key: Any, value: Any) -> None:
-        prefix, index = _locate(self, key)
-        if prefix.view is None or not _assign(self, value, prefix, index):
-            dispatch(operator.setitem, operator.setitem, (self, key, value), {})
+        prefix, index, path = _locate(self, key)
+        if prefix.view is not None and (type(value) in NUMBERS or type(value) is type(self)):
+            group, code = self._mesh._transport, 0
+            if not self._layout.replicated:
+                code = call_lineage(operator.setitem, (self, Parent(path), value), group, 1)
+            if code and run_as(code, group, _assign, self, value, prefix, index):
+                return note_result(self, code)
+            if not code and _assign(self, value, prefix, index):
+                return None
+        dispatch(operator.setitem, operator.setitem, (self, key, value), {})
+        return None
 
     return getitem, setitem
 

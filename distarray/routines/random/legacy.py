@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -77,6 +78,14 @@ _unseeded: dict[DeviceMesh, RandomState] = {}
 """Until then each default mesh has one, since only its own ranks have agreed on the seed."""
 
 
+@cache
+def _from_entropy(entropy: int | None) -> RandomState:
+    """What block functions branch off until the program has drawn, so that replicas draw alike."""
+    state = RandomState(entropy)
+    state._made_alone = False
+    return state
+
+
 def _hidden(mesh: DeviceMesh | None = None) -> RandomState:
     if _seeded:
         return _seeded[0]
@@ -84,7 +93,7 @@ def _hidden(mesh: DeviceMesh | None = None) -> RandomState:
         if running.place is None:
             raise CommunicationForbiddenError("random numbers must be drawn by all ranks alike")
         if None not in running.streams:
-            running.streams[None] = _unseeded.get(default_mesh()) or RandomState()
+            running.streams[None] = _unseeded.get(default_mesh()) or _from_entropy(running.entropy)
         hidden: RandomState = running.streams[None]
         return hidden
     with mesh or default_mesh() as mesh:

@@ -5,7 +5,7 @@ import inspect
 import pickle
 from collections import Counter
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from hashlib import blake2b
 from math import prod
 from typing import Any, TypeVar, cast
@@ -14,6 +14,7 @@ import numpy as np
 
 from distarray.arrays.array import DistArray
 from distarray.arrays.checking import numbered
+from distarray.arrays.following import follow
 from distarray.arrays.local_blocks import as_shape
 from distarray.arrays.operands import operand, operands, store
 from distarray.arrays.small import follow_policy
@@ -31,7 +32,7 @@ from distarray.routines.random.drawing import (
     site_for,
     uniform_on_device,
 )
-from distarray.settings import config
+from distarray.settings import CHECK, config
 from distarray.supervision.solo import Solo, solo
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -53,12 +54,13 @@ def plain_when_alone(method: F) -> F:
     def drawing(self: "Sampler", /, *args: Any, **kwargs: Any) -> Any:
         running = solo.get()
         if running is None:
-            return method(self, *args, **kwargs)
+            draw = partial(method, self, *args, **kwargs)
+            return follow(method, (*args, self._source), kwargs, draw)
         kept = {key: value for key, value in kwargs.items() if key not in _WHERE}
         drawn = getattr(self._source, method.__name__)(*args, **kept)
         return drawn if running.xp is np or not np.ndim(drawn) else running.xp.asarray(drawn)
 
-    return cast(F, numbered(drawing))
+    return cast(F, numbered(drawing) if CHECK else drawing)
 
 
 def distribution(name: str, parameters: str = "", options: str = "") -> Callable[..., Any]:
@@ -70,6 +72,9 @@ def distribution(name: str, parameters: str = "", options: str = "") -> Callable
         one_number = len(args) <= count and kwargs.keys() <= {*names[:count]}
         if one_number and all([isinstance(x, _SCALARS) for x in (*args, *kwargs.values())]):
             return getattr(self._source, name)(*args, **kwargs)
+        return draw_array(self, *args, **kwargs)
+
+    def draw(self: "Sampler", *args: Any, **kwargs: Any) -> Any:
         where = {key: kwargs.pop(key) for key in _WHERE if key in kwargs}
         if len(args) > len(names) or not kwargs.keys() <= {*names[len(args) :]}:
             raise TypeError(f"{name}() takes {', '.join(names)}, each at most once")
@@ -84,10 +89,11 @@ def distribution(name: str, parameters: str = "", options: str = "") -> Callable
         inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=None) for key in _WHERE
     ]
     vars(method)["__signature__"] = inspect.Signature(shown)
-    method.__name__ = method.__qualname__ = name
+    method.__name__ = method.__qualname__ = draw.__name__ = name
+    draw_array = plain_when_alone(draw)
     method.__doc__ = f"As NumPy's ``{name}({', '.join(names)})``; arrays are distributed."
     method.size_position = count  # type: ignore[attr-defined]
-    return plain_when_alone(method)
+    return method
 
 
 class Sampler:

@@ -1,0 +1,211 @@
+"""Keep up the arrays' lineages (see `graph.lineage`) through any call that the program makes."""
+
+import inspect
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, wraps
+from threading import get_ident
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from distarray.arrays.nests import find_arrays
+from distarray.comm.transport import Transport
+from distarray.graph import lineage
+from distarray.graph.fingerprints import of_text
+from distarray.graph.lineage import (
+    Parent,
+    call_lineage,
+    input_hashes,
+    lineage_of,
+    note_result,
+    note_view,
+    run_as,
+)
+from distarray.graph.links import tree_of
+from distarray.graph.sharded import Sharded
+from distarray.graph.storage import DEFERRED, UNSHARED
+from distarray.primitives.binding import bind
+from distarray.primitives.reducing.reduction import REDUCTIONS
+from distarray.supervision.ledger import current, name_of
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+
+_OUTPUTS = ("out", "output", "dst")
+_CHANGE_FIRST = "setitem at copyto fill_diagonal place put put_along_axis putmask resize shuffle"
+"""The functions that write to their first operand."""
+
+_serials: dict[Transport, tuple[int, int]] = {}
+
+
+def follow_bind(
+    function: Any, operands: Any, like: Any, out: Any = None, params: tuple[Any, ...] = ()
+) -> Any:
+    """`bind`, for a call that comes straight from the program."""
+    group = like._mesh._transport
+    if params and function in REDUCTIONS:
+        code = call_lineage(params[0], (*operands, params[1]), group, 2)
+    else:
+        code = call_lineage(function, operands, group, 2)
+    if not code:
+        return bind(function, operands, like, out, params)
+    try:  # As `run_as` does, which would be one more call.
+        current.call = code, group
+        result = bind(function, operands, like, out, params)
+    finally:
+        current.call = None
+    if result is None:
+        return None
+    if out is None:
+        result._history = [code]
+    else:
+        note_result(out, code)
+    return result
+
+
+def followed(function: F, own_data: bool = False) -> F:
+    """`function`, with each call passing through `follow`. With a ``root``, ranks' data differ."""
+
+    @wraps(function)
+    def following(*args: Any, **kwargs: Any) -> Any:
+        differs = own_data or kwargs.get("root") is not None
+        return follow(function, args, kwargs, lambda: function(*args, **kwargs), differs)
+
+    return cast(F, following)
+
+
+def follow(
+    function: Any,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    run: Callable[[], T],
+    own_data: bool = False,
+) -> T:
+    """``run()``, which is the program's call of `function`. The calls inside it do not count.
+
+    With `own_data`, the arguments that are not sharded may differ between ranks.
+    """
+    if current.call or not lineage.enabled:
+        return run()
+    if not _sharded_in([*args, *kwargs.values()]):
+        result = run_as(0, None, run)
+        if made := _sharded_in(result):
+            _note_created(made, function, None if own_data else _operands(function, args, kwargs))
+        return result
+    operands = _operands(function, args, kwargs)
+    arrays = _sharded_in(operands)
+    outs = _sharded_in([kwargs.get(name) for name in _OUTPUTS]) if kwargs else []
+    group = max([x._mesh._transport for x in (*arrays, *outs)], key=lambda each: each.size)
+    if group.size == 1:
+        return run()
+    keyed = function is operator.getitem or function is operator.setitem
+    code = _call_lineage(function, arrays, [] if own_data else input_hashes(operands, keyed), group)
+    result = run_as(code, group, run)
+
+    made, first = _sharded_in(result), args[0] if args else None
+    outs += _sharded_in(first) if result is None and _changes_first(function) else []
+    outs += [x for x in made if x is not first and _is_among(x, arrays)]  # A positional `out`.
+    for x in outs:
+        note_result(x, code)
+    for k, x in enumerate([x for x in made if not _is_among(x, (*arrays, *outs))]):
+        source = next((other for other in arrays if _shares_elements(x, other)), None)
+        if source is not None:
+            note_view(x, source, code + 2 * k)
+        elif function is np.copy:  # So it makes no difference if some ranks work on a copy.
+            x._history, x._path = [lineage_of(arrays[0])], 0
+        else:
+            known = x._mesh._transport.lies_within(group)
+            x._history, x._path = [code + k + own_data * _code_of_dtype(x.dtype) if known else 0], 0
+    return result
+
+
+def _note_created(made: list[Any], function: Any, operands: list[Any] | None) -> None:
+    """The results of a call without sharded operands. With None, ranks had data of their own."""
+    if (group := made[0]._mesh._transport).size == 1:
+        return
+    inputs = [_next_serial(group)] if operands is None else input_hashes(operands)
+    code = _call_lineage(function, [], inputs, group)
+    for k, x in enumerate(made):
+        if not lineage_of(x):  # Else it was only unwrapped, as from one of xarray's arrays.
+            note_result(x, code + k + _code_of_dtype(x.dtype))
+
+
+@lru_cache(256)
+def _code_of_dtype(dtype: Any) -> int:
+    """A function on blocks may give each rank another dtype, and nothing is sent to compare."""
+    return of_text(dtype.str)
+
+
+def _call_lineage(function: Any, arrays: list[Any], inputs: list[int], group: Transport) -> int:
+    # Each sub-mesh may run a program of its own, so the lineages of its arrays stay within it.
+    parents = [Parent(lineage_of(x)) for x in arrays if x._mesh._transport is group]
+    return call_lineage(function, [*(parents or [Parent(0)]), *inputs], group, 2)
+
+
+def _operands(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """What a call reads, alike whether it is passed by position or by name."""
+    unread = _unread_place(function)
+    read = [x for k, x in enumerate(args) if k != unread or _sharded_in(x)]
+    for name in sorted(kwargs):
+        if name not in _OUTPUTS:
+            read.append(kwargs[name])
+        elif "where" in kwargs:
+            read += _sharded_in(kwargs[name])
+    return read
+
+
+@lru_cache(1024)
+def _unread_place(function: Any) -> int | None:
+    """Which positional argument may be uninitialised memory, if any."""
+    if _changes_first(function) or name_of(function).endswith("_like"):
+        return 0
+    try:
+        names = list(inspect.signature(function).parameters)
+    except (TypeError, ValueError):  # Older releases of NumPy give none for functions in C.
+        names = ["a", "b", "out"] if function in (np.dot, np.concatenate) else []
+    return next((k for k, name in enumerate(names) if name in _OUTPUTS), None)
+
+
+@lru_cache(1024)
+def _changes_first(function: Any) -> bool:
+    return name_of(function).rpartition(".")[2] in _CHANGE_FIRST.split()
+
+
+def _sharded_in(value: Any) -> list[Any]:
+    return [x for x in find_arrays([value], []) if not x._layout.replicated]
+
+
+def _is_among(x: Sharded, arrays: Sequence[Sharded]) -> bool:
+    return any([x is other for other in arrays])
+
+
+def _shares_elements(a: Sharded, b: Sharded) -> bool:
+    """A reshape can be a view on one rank and linked on another, so both count."""
+    if a._storage is b._storage:
+        return a._storage is not UNSHARED and a._storage is not DEFERRED
+    return tree_of(a) is tree_of(b) is not None
+
+
+def _next_serial(group: Transport) -> int:
+    """What tells apart the arrays that ranks make of their own data: the order of making them.
+
+    Numbers start again at each collective, so an array that a rank made alone shifts few others.
+    """
+    if get_ident() != lineage.MAIN_THREAD:
+        return 0
+    number, (since, count) = group.awaited[1], _serials.get(group, (0, 0))
+    _serials[group] = serial = number, count + 1 if since == number else 0
+    return hash(serial)
+
+
+def lineage_within(tree: Any, group: Transport) -> int:
+    """One hash for the arrays of `group` in nested dictionaries, lists and tuples."""
+    if isinstance(tree, Mapping):
+        parts = {of_text(str(key)): lineage_within(item, group) for key, item in tree.items()}
+    elif isinstance(tree, (list, tuple)):
+        parts = {k: lineage_within(item, group) for k, item in enumerate(tree)}
+    else:
+        own = isinstance(tree, Sharded) and tree._mesh._transport is group
+        return lineage_of(tree) if own and not tree._layout.replicated else 0
+    return sum([hash(pair) for pair in parts.items() if pair[1]])

@@ -1,0 +1,147 @@
+"""Notice ranks that part ways, by a hash of how each sharded array was made.
+
+Ranks cannot compare their blocks, but they can compare an array's *lineage*: a hash of the function
+that made it, its scalars and plain operands, and the lineages of its other operands. After
+``y = x + rank`` each rank has another lineage for `y`, and so for all that is computed from it.
+
+Keeping it sends nothing. A call that communicates adds its lineage to the ledger, which the
+watchdog compares, and a save compares the lineages of what it stores. So an array that one rank
+makes for itself raises no alarm, and nor does the order in which independent arrays are made.
+
+An array and its views share a `_history`, which each write changes. A view's `_path` is a hash of
+how it was taken, and the array's own is 0. The lineage is the sum of the two.
+"""
+
+import sys
+from collections.abc import Callable, Iterable
+from threading import get_ident, main_thread
+from typing import Any, TypeVar
+
+import numpy as np
+
+from distarray.backends.host import HOST
+from distarray.comm.transport import Transport
+from distarray.graph.fingerprints import of_array, of_number, of_text
+from distarray.graph.links import tree_of
+from distarray.graph.sharded import NO_HISTORY, Sharded
+from distarray.layout.caches import Cache
+from distarray.settings import CHECK
+from distarray.supervision import lines
+from distarray.supervision.ledger import current, name_of
+
+T = TypeVar("T")
+
+enabled = not CHECK
+"""There is no need if ranks compare each call, or if one of them tells the others what to call."""
+
+MAIN_THREAD = main_thread().ident
+
+_NUMBERS = (int, float, complex, np.number, np.bool_)
+_LARGEST_REPLICA = 1 << 10
+_LONGEST_LIST = 1 << 10
+"""A longer list is only sampled."""
+_NO_BOUND = 1 << 60
+
+_codes: Cache[Any, int] = Cache()
+
+
+class Parent(int):
+    """Among a call's operands: a hash that counts as a sharded array does."""
+
+
+def lineage_of(x: Sharded) -> int:
+    """That of a sharded array."""
+    return x._history[0] + x._path
+
+
+def call_lineage(function: Any, operands: Iterable[Any], group: Transport, depth: int) -> int:
+    """The lineage of a call on arrays of `group`, which the program made `depth` or more calls out.
+
+    It is 0 for a call that is not followed: one inside another, or one without a sharded operand.
+    """
+    if current.call or not enabled or group.size == 1:
+        return 0
+    lineage = start = _codes.get(function) or _codes.keep(function, of_text(name_of(function)))
+    plain = 0
+    for x in operands:
+        if isinstance(x, Sharded) and not x._layout.replicated:
+            lineage = hash((lineage, x._history[0] + x._path))
+        elif type(x) is float and x >= 0:  # The commonest scalar, and one that `hash` is right for.
+            plain = hash((plain, x))
+        elif type(x) is Parent:
+            lineage = hash((lineage, x))
+        else:
+            for each in input_hashes((x,)):
+                plain = hash((plain, each))
+    if lineage is start:
+        return 0
+    if plain or lines.is_early():
+        lines.note(sys._getframe(depth + 1), group.members, plain, lineage)
+    return lineage + plain
+
+
+def note_view(view: Sharded, x: Sharded, step: int) -> None:
+    """`view` shares the elements of `x`, and `step` is a hash of how."""
+    if x._history is NO_HISTORY:
+        x._history = [0]
+    view._history, view._path = x._history, x._path + (step | 1)
+
+
+def note_result(x: Sharded, lineage: int) -> None:
+    """All of `x` has been written to, by a call with that `lineage`."""
+    if get_ident() != MAIN_THREAD:
+        return  # Threads may write to parts of one array in any order.
+    if x._history is NO_HISTORY:
+        x._history = [lineage]
+    elif x._path:
+        x._history[0] = hash((x._history[0], x._path, lineage))
+    else:
+        x._history[0] = lineage
+
+
+def run_as(lineage: int, group: Transport | None, function: Callable[..., T], *args: Any) -> T:
+    """``function(*args)``, as a call with that `lineage`. The calls inside it do not count."""
+    try:
+        current.call = lineage, group
+        return function(*args)
+    finally:
+        current.call = None
+
+
+def input_hashes(values: Iterable[Any], names: bool = False) -> list[int]:
+    """Hashes of what must be the same on all ranks among `values`, besides the sharded arrays.
+
+    Text counts only if it `names` fields. Other objects, such as functions, do not count.
+    """
+    found = []
+    for value in values:
+        if type(value) is float or type(value) is int:
+            found.append(of_number(value))
+        elif isinstance(value, Sharded):
+            if value._layout.replicated and _is_cheap_to_read(value):
+                found.append(of_array(value._block))
+        elif isinstance(value, (np.ndarray, np.datetime64, np.timedelta64)):
+            found.append(of_array(value))
+        elif isinstance(value, _NUMBERS):
+            found.append(of_number(value))
+        elif isinstance(value, (list, tuple)):
+            found += input_hashes(value[:: len(value) // _LONGEST_LIST + 1], names)
+        elif isinstance(value, (slice, range)):
+            bounds = value.start, value.stop, value.step
+            found += input_hashes([_NO_BOUND if each is None else each for each in bounds])
+        elif isinstance(value, np.random.Generator):
+            found += input_hashes([_leaves(value.bit_generator.state)])
+        elif isinstance(value, np.random.RandomState):
+            found += input_hashes([_leaves(value.get_state(legacy=False))])
+        elif names and isinstance(value, str):
+            found.append(of_text(value))
+    return found
+
+
+def _leaves(state: Any) -> Any:
+    return [_leaves(part) for part in state.values()] if isinstance(state, dict) else state
+
+
+def _is_cheap_to_read(x: Sharded) -> bool:
+    """A replicated array has no lineage, since one rank may work on it alone. Its values count."""
+    return x._layout.size <= _LARGEST_REPLICA and x._mesh._backend is HOST and tree_of(x) is None
