@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from distarray.arrays import display, local_blocks, validation
-from distarray.arrays.checking import checked, enter
+from distarray.arrays.checking import checked, checked_door, enter
 from distarray.arrays.dispatch import call_ufunc, dispatch, find_arrays, is_foreign, map_nested
 from distarray.arrays.evaluators import refuse_lost_tensor
 from distarray.arrays.methods import Methods
 from distarray.arrays.operators import Operators
 from distarray.arrays.registry import CREATORS, ROUTINES
+from distarray.arrays.replay import Roles
 from distarray.arrays.scalars import ScalarProtocols
 from distarray.arrays.shuffling import guard_numpy_shuffles
 from distarray.arrays.signatures import Signatures
@@ -376,8 +377,16 @@ class DistArray(Signatures, Operators, Methods, ScalarProtocols):
             refuse_lost_tensor(sys._getframe(1))
         if method == "__call__" and ufunc.nout == 1 and not ufunc.signature:
             out = kwargs["out"][0] if len(kwargs) == 1 and "out" in kwargs else None
-            usable = not kwargs or (type(out) is type(self) and not out._scalar)
-            if usable and (result := enter(ufunc, inputs, self, out)) is not None:
+            if out is None and not kwargs and len(inputs) <= 2:
+                if inputs[0] is not self:
+                    result = checked_door(ufunc, Roles.REFLECTED)(self, inputs[0])
+                else:
+                    roles = Roles.UNARY if len(inputs) == 1 else Roles.FORWARD
+                    result = checked_door(ufunc, roles)(*inputs)
+            else:
+                usable = not kwargs or (type(out) is type(self) and not out._scalar)
+                result = enter(ufunc, inputs, self, out) if usable else None
+            if result is not None:
                 return result
         if any(map(is_foreign, (*inputs, *kwargs.get("out", ())))):
             return NotImplemented

@@ -3,7 +3,7 @@
 import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from functools import wraps
+from functools import lru_cache, partial, wraps
 from hashlib import blake2b
 from typing import Any, TypeVar, cast
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from distarray.arrays.following import follow_bind, followed
 from distarray.arrays.nests import find_arrays
+from distarray.arrays.replay import Door, Roles, door
 from distarray.arrays.serials import number_arrays, serial_of
 from distarray.arrays.validation import digest
 from distarray.backends.host import HOST, Backend
@@ -18,7 +19,6 @@ from distarray.comm.mesh import DeviceMesh
 from distarray.graph.sharded import Sharded
 from distarray.layout.boxes import describe
 from distarray.layout.placements import Owner, Partial, Replicate, Shard
-from distarray.primitives.binding import bind
 from distarray.primitives.movement.meshes import common_mesh
 from distarray.primitives.reducing.reduction import REDUCTIONS
 from distarray.settings import CHECK
@@ -85,21 +85,34 @@ def checked(function: F) -> F:
     return cast(F, checking)
 
 
-def _entering(function: Any, operands: Any, like: Any, out: Any = None, params: Any = ()) -> Any:
+def _entering(
+    run: Any, function: Any, operands: Any, like: Any, out: Any = None, params: Any = ()
+) -> Any:
     if current.operation is None:
         keywords = {} if out is None else {"out": (out,)}
         if function in REDUCTIONS:
             compare_call(params[0], (*operands, params[1]), keywords)
         else:
             compare_call(function, operands, keywords)
-    result = bind(function, operands, like, out, params)
+    result = run(function, operands, like, out, params)
     if current.operation is None:
         number_arrays(result)
     return result
 
 
-enter: Callable[..., Any] = _entering if CHECK else follow_bind
+enter: Callable[..., Any] = partial(_entering, follow_bind) if CHECK else follow_bind
 """`bind`, for a call that comes straight from the program."""
+
+
+@lru_cache(1024)
+def checked_door(function: Any, roles: Roles) -> Door:
+    """`replay.door`, with its calls compared if checks are on."""
+    inner = door(function, roles, 4 if CHECK else 1)
+
+    def checking(x: Any, y: Any = 0.0) -> Any:
+        return _entering(lambda *_: inner(x, y), function, *roles.call(x, y))
+
+    return checking if CHECK else inner
 
 
 def checked_indexing(getitem: F, setitem: Callable[..., None]) -> tuple[F, Callable[..., None]]:

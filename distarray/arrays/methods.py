@@ -14,6 +14,7 @@ from distarray.arrays.checking import checked_indexing, enter
 from distarray.arrays.dispatch import call, dispatch
 from distarray.arrays.flags import Flags
 from distarray.arrays.flat import FlatIterator
+from distarray.arrays.replay import Roles, door
 from distarray.arrays.tracing import traceable
 from distarray.comm.agreement import from_root
 from distarray.graph.sharded import Sharded
@@ -49,6 +50,9 @@ def _reduction(function: Any, combine: np.ufunc) -> Callable[..., Any]:
         return general(self, axis, *args, **kwargs) if result is None else result
 
     return method
+
+
+_assigning = partial(door, roles=Roles.ASSIGNING)
 
 
 def _one_tuple(arguments: tuple[Any, ...]) -> Any:
@@ -96,7 +100,7 @@ class Methods(Sharded):
             raise TypeError("len() of unsized object")
         return self._layout.shape[0]
 
-    __getitem__, __setitem__ = checked_indexing(*brackets(dispatch))
+    __getitem__, __setitem__ = checked_indexing(*brackets(dispatch, _assigning))
 
     def __delitem__(self, key: Any) -> None:
         raise ValueError("cannot delete array elements")

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from distarray.arrays.checking import enter
+from distarray.arrays.checking import checked_door, enter
 from distarray.arrays.dispatch import call_ufunc, dispatch, is_foreign
+from distarray.arrays.replay import Roles
 from distarray.backends.insides import NoLoopError
 from distarray.graph.sharded import Sharded
 from distarray.settings import config
@@ -30,8 +31,10 @@ def _general(ufunc: np.ufunc, left: Any, right: Any, **kwargs: Any) -> Any:
 
 
 def _forward(ufunc: np.ufunc, general: Callable[..., Any] = _general) -> Binary:
+    attempt = checked_door(ufunc, Roles.FORWARD)
+
     def method(self: Any, other: Any) -> Any:
-        if (result := enter(ufunc, (self, other), self)) is not None:
+        if (result := attempt(self, other)) is not None:
             return result
         return NotImplemented if _defers_to(other) else general(ufunc, self, other)
 
@@ -39,18 +42,22 @@ def _forward(ufunc: np.ufunc, general: Callable[..., Any] = _general) -> Binary:
 
 
 def _reflected(ufunc: np.ufunc, general: Callable[..., Any] = _general) -> Binary:
+    attempt = checked_door(ufunc, Roles.REFLECTED)
+
     def method(self: Any, other: Any) -> Any:
-        result = enter(ufunc, (other, self), self)
+        result = attempt(self, other)
         return general(ufunc, other, self) if result is None else result
 
     return method
 
 
 def _in_place(ufunc: np.ufunc) -> Binary:
+    attempt = checked_door(ufunc, Roles.IN_PLACE)
+
     def method(self: Any, other: Any) -> Any:
         if self._scalar:
             return NotImplemented  # A scalar is rebound, as NumPy's are.
-        if ufunc.signature is None and enter(ufunc, (self, other), self, self) is not None:
+        if ufunc.signature is None and attempt(self, other) is not None:
             return self
         return NotImplemented if _defers_to(other) else _general(ufunc, self, other, out=(self,))
 
@@ -58,8 +65,10 @@ def _in_place(ufunc: np.ufunc) -> Binary:
 
 
 def _unary(ufunc: np.ufunc) -> Callable[[Any], Any]:
+    attempt = checked_door(ufunc, Roles.UNARY)
+
     def method(self: Any) -> Any:
-        result = enter(ufunc, (self,), self)
+        result = attempt(self)
         return call_ufunc(ufunc, "__call__", (self,), {}) if result is None else result
 
     return method

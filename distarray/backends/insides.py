@@ -4,6 +4,7 @@ import ctypes
 import sys
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,9 @@ CLIP: np.ufunc = _umath.clip
 """The ufunc behind ``np.clip`` with both bounds."""
 NoLoopError: type[Exception] = sys.modules["numpy._core._exceptions"]._UFuncNoLoopError
 """What a ufunc raises for dtypes that it does not take."""
-warning_filters: Callable[[], Any] = getattr(warnings, "_get_filters", lambda: warnings.filters)
+warning_filters: Callable[[], Any] = getattr(
+    warnings, "_get_filters", partial(getattr, warnings, "filters")
+)
 """Returns the filters in force. From Python 3.14 on they may belong to the context."""
 
 

@@ -11,8 +11,6 @@ from distarray.supervision.deadlock import Wait
 from distarray.supervision.launch import before_finalize, load_mpi, running_mpi
 from distarray.supervision.status import blocking
 
-_FEW = 8
-
 _in_flight: list["Flight"] = []
 
 
@@ -30,8 +28,7 @@ class Flight:
     def __init__(self, awaited: Wait, requests: list[Any], packed: list[Envelope]) -> None:
         self.awaited, self._requests, self._packed = awaited, requests, packed
         _finish_before_finalize()
-        if len(_in_flight) >= _FEW:  # Some may never be waited for.
-            _in_flight[:] = [flight for flight in _in_flight if not flight._test()]
+        _in_flight[:] = [flight for flight in _in_flight if not flight._test()]
         _in_flight.append(self)
 
     def _test(self) -> bool:
@@ -46,7 +43,33 @@ class Flight:
         self._requests, self._packed = [], []
 
 
+class Arrivals:
+    """The exchanges of halos that deferred work has yet to wait for."""
+
+    def __init__(self) -> None:
+        self.pending: list[tuple[Wait, list[Any], list[Envelope]]] = []
+        self.awaited: Wait | None = None
+
+    def prepare(self) -> None:
+        """Call this once MPI is running, before any is added."""
+        _finish_before_finalize()
+
+    @blocking
+    def wait(self, _: object = None) -> None:
+        """Block until all have arrived. That needs nothing more of the other ranks."""
+        pending = self.pending
+        while pending:
+            self.awaited, requests, packed = pending[0]
+            complete(requests, packed)
+            del pending[0]
+
+
+arrivals = Arrivals()
+
+
 def _finish_all() -> None:
+    if running_mpi():
+        arrivals.wait()
     while _in_flight and running_mpi():
         _in_flight[0].wait()
 

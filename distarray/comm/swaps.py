@@ -1,10 +1,10 @@
 """An exchange of halos among neighbours, which is planned once and made at every step of a loop."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from distarray.backends.host import HOST, Backend, Block
-from distarray.comm.requests import Flight, complete
+from distarray.comm.requests import arrivals, complete
 from distarray.comm.transport import Transport
 from distarray.settings import config
 from distarray.supervision import trace
@@ -30,6 +30,7 @@ class Swap:
         self._balance = sum([hash((rank, peer, nbytes)) for peer, nbytes in sends])
         self._balance -= sum([hash((peer, rank, nbytes)) for peer, nbytes in receives])
         self._byte = load_mpi().BYTE if backend is HOST and self._largest <= _BARE_BYTES else None
+        arrivals.prepare()
 
     @property
     def awaited(self) -> Wait:
@@ -37,29 +38,28 @@ class Swap:
         return self._group.awaited
 
     @blocking
-    def start(
-        self, strips: Sequence[Block], places: Sequence[Block], wait: bool, joined: bool
-    ) -> Callable[[], None] | None:
-        """Send `strips`, and fill `places`. Unless it is to `wait`, it returns what finishes that.
+    def start(self, strips: Sequence[Block], places: Sequence[Block], wait: bool) -> None:
+        """Send `strips`, and fill `places`.
 
-        Then all must be C-ordered blocks of numbers, and `joined` says that they will complete
-        together with the exchange before.
+        Unless it is to `wait`, it joins the `arrivals`, and all must be C-ordered numbers.
         """
-        group, packed = self._group, list[Any]()
+        group = self._group
+        requests: list[Any] = []
+        packed: Any = ()
         group._enter("send_receive", 0, None, None, self._balance)
         if trace.traces.get():
+            joined = bool(arrivals.pending) and not wait
             trace.record("send_receive", self._sent, self._received, joined)
         if wait or self._byte is None or self._largest > config.max_message_bytes:
             sends = [(peer, (strip,)) for peer, strip in zip(self._to, strips)]
             receives = [(peer, (place,)) for peer, place in zip(self._from, places)]
             requests, packed = group.post_strips(sends, receives, self._backend)
         else:
-            requests, comm = [], group.comm
             for peer, place in zip(self._from, places):
-                requests.append(comm.Irecv((place, self._byte), peer))
+                requests.append(group.comm.Irecv((place, self._byte), peer))
             for peer, strip in zip(self._to, strips):
-                requests.append(comm.Isend((strip, self._byte), peer))
+                requests.append(group.comm.Isend((strip, self._byte), peer))
         if wait:
             complete(requests, packed)
-            return None
-        return Flight(group.awaited, requests, packed).wait
+        else:
+            arrivals.pending.append((group.awaited, requests, packed))

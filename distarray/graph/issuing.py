@@ -1,4 +1,4 @@
-"""Put a call in the queue, and follow the trie's edge for it, or add one."""
+"""Put a call in the queue, and follow the trie's edge for its node, or add one."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,8 +17,6 @@ from distarray.layout.boxes import volume
 ORPHAN_BLOCKS, ORPHAN_BYTES = 3, 1 << 23
 """How much memory the queue alone may keep alive: the larger of these."""
 
-_new = object.__new__
-
 
 def issue(recipe: Recipe, pieces: Sequence[Any], like: A, out: Any, site: Site, watch: Watch) -> A:
     """Queue `recipe`, and return its result: `out`, or a new array. Hold `queue.lock` to call it.
@@ -27,7 +25,7 @@ def issue(recipe: Recipe, pieces: Sequence[Any], like: A, out: Any, site: Site, 
     a pair of a block and the array that keeps it alive, or None if it is the program's own; or a
     number or a block that nothing else can reach.
     """
-    epoch, urgent = state.epoch, watch.words is None
+    before, epoch, urgent = state.position, state.epoch, watch.words is None
     key: list[Any] = [recipe, site, watch]
     given: list[Any] = []
     for x in pieces if out is None else (*pieces, out):
@@ -42,70 +40,53 @@ def issue(recipe: Recipe, pieces: Sequence[Any], like: A, out: Any, site: Site, 
         else:
             key.append(None)
             given += x, id(x)
-    position = state.position.edges.get(edge := tuple(key))
-    if position is None:
-        position = _record(edge, given, out)
-    else:
-        state.replayed += position is not FULL
-    if position is FULL:
+    known = before.edges.get(edge := tuple(key))
+    if (position := known or _extend(before, edge, given, out)) is FULL:
         queue.synchronize()
         return issue(recipe, pieces, like, out, site, watch)
-    return advance(position, given, like, out, epoch, urgent)
-
-
-def _record(edge: tuple[Any, ...], given: list[Any], out: Any) -> Position:
-    if not state.epoch:
-        queue.refuse_reentry()
-    recipe, site, watch, *tokens = edge
-    sources = [
-        x.slot if type(x) is Node else slot
-        for slot, x in zip(range(len(values), len(values) + len(given), 2), given[::2])
-    ]
-    writes = out is not None and out._storage is not DEFERRED
-    count = len(sources) - (out is not None and not writes)
-    slot, form = len(values) + len(given), recipe.form if out is None else out._form
-    node = Node(recipe, tuple(sources[:count]), tuple(tokens[:count]), slot, writes, site, watch)
-    return nodes.extend(state.position, edge, node, token_for(form, None, slot), ops)
-
-
-def advance(
-    position: Position, given: list[Any], like: A, out: Any, epoch: int, urgent: bool = False
-) -> A:
-    """Follow an edge to `position`. `given` has the value and the tag of each operand, and `out`.
-
-    `epoch` is the queue's from before those were looked at. An `urgent` call is run at once.
-    """
-    node = position.node
-    if loans:
-        for tag in given[1::2]:
-            urgent |= type(tag) is Storage and tag.root in loans and is_on_loan(tag.root)
-    result: A = out
-    if out is None:
-        result, form = _new(type(like)), node.recipe.form
-        result._mesh, result._layout, result._form = form.mesh, form.layout, form
-        result._storage, result._base = DEFERRED, None
-        result._writeable, result._scalar = True, False
-    elif node.writes:
+    for tag in given[1::2] if loans else ():
+        urgent |= type(tag) is Storage and is_on_loan(tag.root)
+    node, form = position.node, recipe.form
+    result: A = like._make(form.mesh, form.layout, node, form) if out is None else out
+    if node.writes:
         written.add(out._storage.root)
     given += None, gone if node.writes else ref(result)
-    if not 0 != epoch == state.epoch or len(values) + len(given) != node.slot + 2:
+    if state.position is not before or not 0 != epoch == state.epoch:
         queue.refuse_reentry()
-    # No call lies between these statements, so neither does a signal. They append to the lists.
+    # No call lies between the assignments, so neither does a signal. They append.
     values[node.slot :], ops[node.slot :], state.position = given, (node,), position
     if node.writes:
         note_write(out._storage)
     else:
         if out is not None:
             values[out._held.slot + 1] = gone
-        result._held, result._token = node, position.token
+        result._held, result._storage, result._token = node, DEFERRED, position.token
+    state.issued += 1
+    if known:
+        state.replayed += 1
+    else:
+        state.calls += 1
     if urgent:
         queue.run() if node.writes else queue.store(result)
     elif deaths:
-        _limit_orphans(node.recipe)
+        limit_orphans(recipe)
     return result
 
 
-def _limit_orphans(recipe: Recipe) -> None:
+def _extend(before: Position, edge: tuple[Any, ...], given: list[Any], out: Any) -> Position:
+    if not state.epoch:
+        queue.refuse_reentry()
+    recipe, site, watch, *tokens = edge
+    slot, form = len(values) + len(given), recipe.form if out is None else out._form
+    own = range(len(values), slot, 2)
+    sources = [x.slot if type(x) is Node else at for at, x in zip(own, given[::2])]
+    writes = out is not None and out._storage is not DEFERRED
+    count = len(sources) - (out is not None and not writes)
+    node = Node(recipe, tuple(sources[:count]), tuple(tokens[:count]), slot, writes, site, watch)
+    return nodes.extend(before, edge, node, token_for(form, None, slot), ops)
+
+
+def limit_orphans(recipe: Recipe) -> None:
     """Run the queue if it alone keeps too much memory alive."""
     deaths.clear()
     storages = {tag.root: tag for tag in values[1::2] if type(tag) is Storage and tag.root}

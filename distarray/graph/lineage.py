@@ -54,14 +54,20 @@ def lineage_of(x: Sharded) -> int:
     return x._history[0] + x._path
 
 
+def code_of(function: Any) -> int:
+    """With which the lineage of each of its calls starts."""
+    return _codes.keep(function, of_text(name_of(function)))
+
+
 def call_lineage(function: Any, operands: Iterable[Any], group: Transport, depth: int) -> int:
     """The lineage of a call on arrays of `group`, which the program made `depth` or more calls out.
 
     It is 0 for a call that is not followed: one inside another, or one without a sharded operand.
+    `arrays.replay` works out the same for the calls that it makes.
     """
     if current.call or not enabled or group.size == 1:
         return 0
-    lineage = start = _codes.get(function) or _codes.keep(function, of_text(name_of(function)))
+    lineage = start = _codes.get(function) or code_of(function)
     plain = 0
     for x in operands:
         if isinstance(x, Sharded) and not x._layout.replicated:
@@ -76,7 +82,7 @@ def call_lineage(function: Any, operands: Iterable[Any], group: Transport, depth
     if lineage is start:
         return 0
     if plain or lines.is_early():
-        lines.note(sys._getframe(depth + 1), group.members, plain, lineage)
+        lines.line_of(sys._getframe(depth + 1), group.members).note(plain, lineage)
     return lineage + plain
 
 

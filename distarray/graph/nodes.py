@@ -71,7 +71,16 @@ class Node(NamedTuple):
 class Position:
     """A state of the queue: which nodes wait."""
 
-    __slots__ = ("edges", "length", "loop_head", "node", "operands", "schedules", "token")
+    __slots__ = (
+        "edges",
+        "length",
+        "loop_head",
+        "node",
+        "operands",
+        "request",
+        "schedules",
+        "token",
+    )
 
     def __init__(
         self, node: Any = None, token: Any = None, length: int = 0, loop_head: Site | None = None
@@ -84,8 +93,10 @@ class Position:
         """How many calls have been made since the queue last ran."""
         self.loop_head = loop_head
         """The first site to have made two of them."""
-        self.edges: dict[Any, Position] = {}
-        """Where each call that has been made from here leads."""
+        self.edges: dict[Any, Any] = {}
+        """Where each node that has been issued from here leads, and the edges of `replay`."""
+        self.request: Any = None
+        """What the queue was last run for, from here."""
         self.schedules: dict[Any, Any] = {}
         """The ways in which the queue has been run from here."""
         self.operands: Any = None

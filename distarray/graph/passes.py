@@ -6,7 +6,7 @@ from operator import attrgetter
 from typing import Any
 
 from distarray.backends.programs import Program
-from distarray.graph import steps
+from distarray.comm.requests import arrivals
 from distarray.graph.nodes import Node
 from distarray.graph.ops import Number, Op, Patchwork, Region
 from distarray.graph.steps import Launch, Step, Stream
@@ -34,8 +34,8 @@ class Pass:
         box, found = box or self._box, list[Step]()
         cut = self._patchworks and _cells(box, frozenset([x.boxes for x in self._patchworks]))
         for cell, waits in cut or [(box, False)]:
-            if waits and steps.await_halos not in found:
-                found.append(steps.await_halos)
+            if waits and arrivals.wait not in found:
+                found.append(arrivals.wait)
             found.append(self._launch(cell))
         return found
 

@@ -12,10 +12,11 @@ from time import perf_counter
 from typing import Any, NoReturn
 
 from distarray.backends.host import Block
+from distarray.comm.requests import arrivals
 from distarray.graph import aliasing
 from distarray.graph.lowering import Remainder, Request, Schedule, lower, remainder_of
 from distarray.graph.nodes import EMPTY, Node
-from distarray.graph.steps import arrivals, await_halos, errors
+from distarray.graph.steps import errors
 from distarray.graph.tokens import Storage, Token, anchor, token_for
 from distarray.layout.boxes import Box
 from distarray.layout.caches import charge
@@ -48,12 +49,14 @@ _MOST_SCHEDULES = 64
 
 
 class _State:
-    __slots__ = ("calls", "epoch", "position", "replayed")
+    __slots__ = ("calls", "epoch", "issued", "position", "replayed")
 
     def __init__(self) -> None:
         self.position = EMPTY
         self.epoch = 1
         """It changes whenever the queue runs, and is 0 meanwhile."""
+        self.issued = 0
+        """How many nodes `issue` has queued."""
         self.calls = self.replayed = 0
         """How many elementwise calls on sharded arrays were not replayed, and how many were."""
 
@@ -75,14 +78,16 @@ def run(request: Request = _WRITES, consume: Consumer | None = None) -> Any:
         if not (epoch := state.epoch):
             refuse_reentry()
         if not ops:
-            return await_halos()
+            return arrivals.wait()
         try:
-            state.epoch = 0
+            state.epoch, state.position.request = 0, request
             answer = _follow(_schedule_for(request), consume)
         finally:
             state.epoch = epoch + 1
-        if arrivals and not request.part:  # A part is for a halo that is to travel with them.
-            await_halos()
+        if (
+            arrivals.pending and not request.part
+        ):  # A part is for a halo that is to travel with them.
+            arrivals.wait()
     while errors:
         del errors[error := next(iter(errors))]
         node, words = error
@@ -200,7 +205,7 @@ def synchronize() -> None:
     >>> y = 2 * da.ones(100_000) + 1
     >>> da.synchronize()
     """
-    if ops or arrivals or not state.epoch:
+    if ops or arrivals.pending or not state.epoch:
         run(_EVERYTHING)
 
 

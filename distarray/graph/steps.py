@@ -18,17 +18,8 @@ from distarray.settings import config
 
 Step = Callable[[list[Any]], None]
 
-arrivals: list[Callable[[], None]] = []
-"""Waits for the halos that are in flight."""
 errors: dict[tuple[Node, str], None] = {}
 """The floating-point errors that are yet to be warned of, in NumPy's words."""
-
-
-def await_halos(_: object = None) -> None:
-    """Block until all halos have arrived. That needs nothing more of the other ranks."""
-    while arrivals:
-        arrivals[0]()
-        del arrivals[0]
 
 
 def allocate(

@@ -6,9 +6,9 @@ from typing import Any
 from weakref import ref
 
 from distarray.backends.host import Backend, Block
-from distarray.layout.caches import Cache
+from distarray.layout.caches import charge, on_clearing
 
-_NOTABLE_BYTES = 1 << 16
+_NOTABLE_BYTES, _TOKEN_BYTES = 1 << 20, 1 << 9
 
 deaths: deque[Any] = deque(maxlen=1)
 """Not empty if a large array that the queue has met has since been dropped."""
@@ -43,20 +43,34 @@ class Storage:
 class Token:
     """An array's form, with its block's strides and offset, or else the slot of its node."""
 
-    __slots__ = ("moves",)
+    __slots__ = ("moves", "views")
 
     def __init__(self, moves: bool) -> None:
         self.moves = moves
         """Whether the offset is left open, as it is for ``u[t]``, which a loop moves along."""
+        self.views: dict[Any, Any] = {}
+        """What is known of slicing such an array."""
 
 
-_tokens: Cache[tuple[Any, ...], Token] = Cache()
+_tokens: dict[tuple[Any, ...], Token] = {}
+
+
+def _forget() -> None:
+    for token in list(_tokens.values()):
+        token.views.clear()  # Through them, one that an array holds would keep all later ones.
+    _tokens.clear()
+
+
+on_clearing(_forget)
 
 
 def token_for(form: Any, strides: tuple[int, ...] | None, offset: int | None) -> Token:
     """For a block `offset` bytes into its storage. A deferred one has no strides, but a slot."""
     key = form, strides, offset
-    return _tokens.get(key) or _tokens.keep(key, Token(offset is None))
+    if (token := _tokens.get(key)) is None:
+        charge(_TOKEN_BYTES)
+        token = _tokens[key] = Token(offset is None)
+    return token
 
 
 def gone() -> None:

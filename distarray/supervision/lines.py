@@ -38,6 +38,13 @@ class _Line:
         self.marks: dict[int, tuple[int, int]] = {}
         """The two hashes after 1, 2, 4... calls, for ranks that have not come equally far."""
 
+    def note(self, inputs: int, lineage: int) -> None:
+        """The call has been made once more."""
+        count = self.count = self.count + 1
+        self.inputs, self.lineages = hash((self.inputs, inputs)), hash((self.lineages, lineage))
+        if not count & (count - 1):
+            self.marks[count] = self.inputs, self.lineages
+
 
 class Summary(NamedTuple):
     """What a rank tells of one call in the code."""
@@ -54,21 +61,17 @@ Summaries = dict[tuple[str, int, Group], Summary]
 _lines: dict[tuple[int, int, int], tuple[_Line, Group]] = {}
 
 
-def note(frame: FrameType, group: Group, inputs: int, lineage: int) -> None:
-    """Note the call that `frame` is making, or is working for, on arrays of `group`."""
+def line_of(frame: FrameType, group: Group) -> _Line:
+    """The call that `frame` is making, or is working for, on arrays of `group`."""
     found = _lines.get((id(frame.f_code), frame.f_lasti, id(group)))
     if found is None:
         frame = user_frame(frame)
         found = _lines.get(key := (id(frame.f_code), frame.f_lasti, id(group)))
         if found is None:
-            if len(_lines) >= _MOST_LINES:
-                return
-            found = _lines[key] = _Line(frame), group
-    line = found[0]
-    count = line.count = line.count + 1
-    line.inputs, line.lineages = hash((line.inputs, inputs)), hash((line.lineages, lineage))
-    if not count & (count - 1):
-        line.marks[count] = line.inputs, line.lineages
+            found = _Line(frame), group
+            if len(_lines) < _MOST_LINES:
+                _lines[key] = found
+    return found[0]
 
 
 def summaries() -> Summaries:

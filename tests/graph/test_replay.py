@@ -11,6 +11,7 @@ import distarray as da
 from distarray.backends.host import HOST
 from distarray.backends.llvm import launching
 from distarray.graph import lowering, nodes, queue, steps
+from distarray.graph.lineage import lineage_of
 from distarray.layout import caches
 from distarray.primitives.mapping import arithmetic
 from tests.harness import assert_same, line, plane
@@ -108,6 +109,8 @@ def test_a_rank_sends_the_same_whether_or_not_it_replays(step):
             first = group.awaited[1]
             pair = advance(step, pair, range(20))
             count = group.awaited[1] - first
+        lineages = line().collective.all_gather_objects([lineage_of(x) for x in pair])
+        assert lineages == lineages[::-1]
         return count, trace.bytes_sent, trace.bytes_received, pair[0].to_numpy().tobytes()
 
     assert traffic(True) == traffic(False) == traffic(line().rank == 0)
@@ -127,8 +130,7 @@ def test_a_replayed_statement_makes_few_python_calls(monkeypatch):
         advance(swapped_buffers, pair, range(20))
     finally:
         sys.setprofile(None)
-    bound = 190 if line()._backend is HOST else 600
-    assert len(calls) / 20 <= (bound if line().size > 1 else bound / 2.5)
+    assert len(calls) / 20 <= (80 if line()._backend is HOST else 400)
 
 
 def test_a_replayed_call_warns_on_its_own_line(recwarn):
@@ -215,7 +217,7 @@ def test_the_trie_stays_within_the_budget(monkeypatch):
     monkeypatch.setattr(caches, "BUDGET", 1 << 18)
 
     def size(position):
-        return 1 + sum(map(size, set(position.edges.values())))
+        return 1 + sum(size(x) for x in position.edges.values() if type(x) is nodes.Position)
 
     x, expected, rng = da.distribute(A), A, np.random.default_rng(0)
     for _ in range(150):

@@ -157,6 +157,16 @@ def test_random_chains(loads, alone, count):
     assert len(loads) >= count // 2
 
 
+def test_a_copy_of_booleans_keeps_their_bytes(loads, alone):
+    raw = np.resize(np.array([0, 1, 2, 255], "u1"), (20, 40))
+
+    def program(raw):
+        flags = raw.view(bool)
+        return [flags.copy(), np.where(raw > 1, flags, flags[::-1]), raw + 1]
+
+    check(program, [raw], alone)
+
+
 def test_undefined_casts_are_left_to_numpy(loads, alone):
     x = np.resize([1.5, np.nan, 1e30, -np.inf], (20, 400))
     check(lambda x: [(x * 2).astype(np.int64) + 1], [x], alone)

@@ -5,6 +5,7 @@ the blocks are large, or if a loop keeps making the call. Otherwise NumPy does i
 """
 
 from collections.abc import Sequence
+from itertools import chain, islice, starmap
 from typing import Any
 
 from distarray.backends.host import HOST, Block
@@ -14,9 +15,7 @@ from distarray.graph.issuing import issue
 from distarray.graph.schedule import SMALL_SHARE
 from distarray.graph.sharded import A, Sharded
 from distarray.graph.sites import AT_ONCE, current_site, current_watch
-from distarray.graph.steps import arrivals
 from distarray.graph.storage import DEFERRED, check_writeable, settle, writing
-from distarray.layout.plans.halos import Part
 from distarray.primitives.mapping.plans import Plan
 from distarray.primitives.movement.exchange import fetch
 from distarray.primitives.movement.reuse import fetch_again
@@ -44,7 +43,6 @@ def run_map(plan: Plan, operands: Sequence[Any], like: A, out: Any, agreed: bool
     if (watch.raises or plan.may_raise) and not agreed:
         with together(like._mesh._transport):  # An error can only come after the messages.
             return run_map(plan, operands, like, out, True)
-    queue.state.calls += 1
     if recipe is None:
         return _on_the_spot(plan, operands, like, out)
     if not (config.defer and (may_wait is True or (may_wait and may_wait()))):
@@ -52,7 +50,10 @@ def run_map(plan: Plan, operands: Sequence[Any], like: A, out: Any, agreed: bool
     if plan.size < queue.large:
         calls = recipe.calls = recipe.calls + 1
         recurs = calls > warm_up and calls > _CALLS_PER_NODE * (recipe.nodes - _FREE_NODES)
-        if not (recurs and plan.size >= small and plan.same_bits) or watch.words is None:
+        # A thin view, such as a boundary, joins the work on the array that it is of.
+        pays = plan.size >= small or (out if out is not None else like)._storage.root
+        if not (recurs and pays and plan.same_bits) or watch.words is None:
+            queue.state.calls += 1
             return _on_the_spot(plan, operands, like, out)
     with queue.lock:
         if watch.words is None:  # Its pass is to hold nothing else, so that its errors are its own.
@@ -78,15 +79,24 @@ def _on_the_spot(plan: Plan, operands: Sequence[Any], like: A, out: Any) -> A:
         return result
     if plan.box is None:
         block = form.mesh._backend.empty(plan.shape, form.dtype)
-    elif plan.size >= small and len(plan.shape) > 1:
-        # It must lie in memory as a deferred result would, or its sum could have other bits.
-        block = form.mesh._backend.empty_in_order(plan.shape, form.dtype, plan.order)
-        function(*blocks, out=(block,))
+    elif plan.box:
+        block = function(*blocks)
+        if plan.recipe and (form.strides or not block.flags.c_contiguous):
+            block = _in_order(plan, block)
     else:
-        block = function(*blocks) if plan.box else form.mesh._backend.adopt(function(*blocks))
+        block = form.mesh._backend.adopt(function(*blocks))
     result = like._make(form.mesh, form.layout, block, form)
     result._scalar = plan.box == ()
     return result
+
+
+def _in_order(plan: Plan, block: Block) -> Block:
+    """A result must lie in memory as a deferred one would, or its sum could have other bits."""
+    if block.transpose(plan.order).flags.c_contiguous:
+        return block
+    ordered = plan.result.mesh._backend.empty_in_order(plan.shape, block.dtype, plan.order)
+    ordered[...] = block
+    return ordered
 
 
 def _assemble(plan: Plan, operands: Sequence[Any], blocks: list[Any]) -> None:
@@ -107,29 +117,24 @@ def _assemble(plan: Plan, operands: Sequence[Any], blocks: list[Any]) -> None:
             padded[part.place] = block[part.key]
         for part in halo.receives:
             places.append(padded[part.place])
-    _swap(plan, operands, places, True)
+    if plan.swap:
+        exchange(plan, operands, True, places)
 
 
 def _pieces(plan: Plan, operands: Sequence[Any], wait: bool) -> list[Any]:
     """The operands as `issue` takes them. This sends whatever other ranks need of them."""
-    backend, pieces, places = plan.result.mesh._backend, list[Any](), []
     for k in plan.stored:
         if operands[k]._storage is DEFERRED:
             settle(operands[k])
-    for k, x in enumerate(operands):
-        if k in plan.halos:
-            pieces += [x] * len(plan.halos[k].keeps)
-            for part in plan.halos[k].receives:
-                places.append(backend.empty(part.shape, x._held.dtype))
-                pieces.append(places[-1])
-        elif k in plan.fetches:
-            pieces.append((_fetch(plan, x, plan.fetches[k]), x))
-        elif k in plan.cuts:
-            pieces.append(_protected(plan, x, plan.cuts[k]))
-        else:
-            pieces.append(x)
-    _swap(plan, operands, places, wait or not plan.keeps_each)
-    return pieces
+    pieces = [[x] for x in operands]
+    for k, index in plan.cuts.items():
+        pieces[k] = [_protected(plan, operands[k], index)]
+    for k, wanted in plan.fetches.items():
+        pieces[k] = [(_fetch(plan, operands[k], wanted), operands[k])]
+    places = iter(exchange(plan, operands, wait or not plan.keeps_each) if plan.swap else ())
+    for k, halo in plan.halos.items():
+        pieces[k] = [*pieces[k] * len(halo.keeps), *islice(places, len(halo.receives))]
+    return list(chain(*pieces))
 
 
 def _protected(plan: Plan, x: Any, index: Any) -> Any:
@@ -147,18 +152,17 @@ def _fetch(plan: Plan, x: Sharded, wanted: Any) -> Block:
     return next(iter((fetch_again if again else fetch)(x, wanted)), None)
 
 
-def _swap(plan: Plan, operands: Sequence[Any], places: list[Block], wait: bool) -> None:
-    """Send the strips that other ranks need, and start to fill `places` with this rank's."""
-    if plan.swap is None:
-        return
+def exchange(plan: Plan, operands: Sequence[Any], wait: bool, places: Any = None) -> list[Block]:
+    """Send the strips that other ranks need. Returns the `places` in which this rank's arrive."""
+    assert plan.swap
     strips = []
     for k, part in plan.strips:
-        strips.append(_strip(operands[k], part, wait))
-    if finish := plan.swap.start(strips, places, wait, not wait and bool(arrivals)):
-        arrivals.append(finish)
-
-
-def _strip(x: Sharded, part: Part, sent_at_once: bool) -> Block:
-    if x._storage is DEFERRED:
-        return queue.compute_part(x._held, part.source)
-    return x._block[part.key] if sent_at_once else x._block[part.key].copy()
+        if (x := operands[k])._storage is DEFERRED:
+            strips.append(queue.compute_part(x._held, part.source))
+        else:
+            strips.append(x._block[part.key] if wait else x._block[part.key].copy())
+    if places is None:
+        places = list(starmap(plan.result.mesh._backend.empty, plan.places))
+    plan.swap.start(strips, places, wait)
+    arriving: list[Block] = places
+    return arriving

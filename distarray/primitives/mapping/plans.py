@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from distarray.backends.host import DType
 from distarray.backends.programs import Kernel, dtype_of, kernel_for
 from distarray.comm.mesh import DeviceMesh
 from distarray.comm.swaps import Swap
@@ -42,6 +43,8 @@ class Plan:
     halos: dict[int, Halo]
     strips: list[tuple[int, Part]]
     """What other ranks' halos take of each operand."""
+    places: list[tuple[Shape, DType]]
+    """What this rank's halos consist of."""
     swap: Swap | None
     keeps_each: bool
     """Whether this rank has a part of each of those operands, to work on while halos travel."""
@@ -109,6 +112,7 @@ def plan_map(
         reuses=spectrum is not None and spectrum._layout is layout,
         halos=halos,
         strips=[(k, part) for k, halo in halos.items() for part in halo.sends],
+        places=[(part.shape, operands[k].dtype) for k in halos for part in halos[k].receives],
         swap=_swap(mesh, operands, halos),
         keeps_each=all([halo.keeps for halo in halos.values()]),
         aligned=aligned,

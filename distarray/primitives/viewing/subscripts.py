@@ -6,6 +6,7 @@ effect on the layout lead to the same prefix, so ``a[i, :j]`` plans once for eac
 
 import operator
 from collections.abc import Callable
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from distarray.backends.host import HOST, Block
 from distarray.backends.programs import NUMBERS, cast_to
 from distarray.graph.fingerprints import of_text
-from distarray.graph.lineage import Parent, call_lineage, note_result, run_as
+from distarray.graph.lineage import Parent, call_lineage, note_result, note_view, run_as
 from distarray.graph.sharded import NO_HISTORY, Form, Sharded, form_of, token_of
 from distarray.graph.storage import (
     DEFERRED,
@@ -28,11 +29,12 @@ from distarray.layout.caches import charge, on_clearing
 from distarray.layout.grid import GridLayout, replicated_layout
 from distarray.layout.plans.views import local_index, plan_selection
 from distarray.layout.strides import selected_strides
-from distarray.primitives.binding import bind
 from distarray.primitives.viewing.elements import shared_element
 
 _EDGE_BYTES, _PREFIX_BYTES = 1 << 8, 1 << 10
-_new = object.__new__
+_ANY_LENGTH = 1 << 62
+_ANY_LENGTHS = repeat(_ANY_LENGTH)
+_new, _indices = object.__new__, slice.indices
 
 
 class Prefix:
@@ -166,57 +168,94 @@ def _locate(x: Any, key: Any) -> tuple[Prefix, tuple[Any, ...], int]:
     return prefix, index, path
 
 
-def brackets(dispatch: Callable[..., Any]) -> tuple[Callable[..., Any], Callable[..., None]]:
-    """``__getitem__`` and ``__setitem__``.
+def brackets(
+    dispatch: Callable[..., Any], assigning: Callable[[Any], Callable[..., Any]]
+) -> tuple[Callable[..., Any], Callable[..., None]]:
+    """``__getitem__`` and ``__setitem__``. `assigning` gives the way in for a cast to a target.
 
     Anything but a basic index into a non-partial grid of numbers is left to `dispatch`.
     """
 
     def getitem(self: Any, key: Any) -> Any:
+        if (view := _known_view(self, key)) is not None:
+            return view
         prefix, index, path = _locate(self, key)
         if prefix.view is None:
             return dispatch(operator.getitem, operator.getitem, (self, key), {})
         if not prefix.element:
-            view = _view(self, prefix, index)
-            if self._history is NO_HISTORY:  # As `note_view` does, which would be one more call.
-                self._history = [0]
-            view._history, view._path = self._history, self._path + path
-            return view
+            return _view(self, key, prefix, index, path)
         group = self._mesh._transport
         if code := call_lineage(operator.getitem, (self, path), group, 1):
             return run_as(code, group, _element, self, key, prefix, index)
         return _element(self, key, prefix, index)
 
     def setitem(self: Any, key: Any, value: Any) -> None:
-        prefix, index, path = _locate(self, key)
-        if prefix.view is not None and (type(value) in NUMBERS or type(value) is type(self)):
-            group, code = self._mesh._transport, 0
-            if not self._layout.replicated:
-                code = call_lineage(operator.setitem, (self, Parent(path), value), group, 1)
-            if code and run_as(code, group, _assign, self, value, prefix, index):
-                return note_result(self, code)
-            if not code and _assign(self, value, prefix, index):
-                return None
+        is_array = type(value) is type(self) and value._layout.shape
+        target = _known_view(self, key) if is_array else None
+        if target is None:
+            prefix, index, path = _locate(self, key)
+            if prefix.view is not None and is_array:
+                target = _view(self, key, prefix, index, path)
+            elif prefix.view is not None and _fill(self, value, prefix, index, path):
+                return
+        if target is not None and target._layout.shape == value._layout.shape:
+            cast = cast_to(target._held.dtype)
+            if value._storage is target._storage and _ends_update(cast, value, target):
+                return
+            if assigning(cast)(value, target) is not None:
+                return
         dispatch(operator.setitem, operator.setitem, (self, key, value), {})
-        return None
 
     return getitem, setitem
 
 
-def _view(x: Any, prefix: Prefix, index: tuple[Any, ...]) -> Any:
-    result, form, storage = _new(type(x)), prefix.view, x._storage
-    result._mesh, result._layout, result._form = form.mesh, form.layout, form
-    result._storage = storage_of(x) if storage is UNSHARED or storage is DEFERRED else storage
-    result._held = x._held[index] if prefix.held else _nothing(prefix)
-    result._base = x if x._base is None else x._base
-    result._writeable, result._scalar = x._writeable, False
-    result._token = prefix.tokens.get(x._token)
-    if result._token is None and result._storage.root and prefix.held and result._held.size:
+def _slices_of(key: Any) -> Any:
+    """A key of slices alone as something hashable; None for any other."""
+    if type(key) is not tuple:
+        return key.indices(_ANY_LENGTH) if type(key) is slice else None
+    if key and type(key[0]) is type(key[-1]) is slice:
+        try:
+            return tuple(map(_indices, key, _ANY_LENGTHS))
+        except TypeError:
+            pass
+    return None
+
+
+def _known_view(x: Any, key: Any) -> Any:
+    """``x[key]`` if `_view` has made the like of it before; else None."""
+    if x._token is None or (known := x._token.views.get(_slices_of(key))) is None:
+        return None
+    view = _new(type(x))
+    view._mesh, view._layout, view._form, view._token, view._scalar, index, path = known
+    view._held, view._storage, view._writeable = x._held[index], x._storage, x._writeable
+    view._base = x if x._base is None else x._base
+    if x._history is NO_HISTORY:  # As `note_view` does, which would be one more call.
+        x._history = [0]
+    view._history, view._path = x._history, x._path + path
+    return view
+
+
+def _view(x: Any, key: Any, prefix: Prefix, index: tuple[Any, ...], path: int) -> Any:
+    form, storage = prefix.view, x._storage
+    if storage is UNSHARED or storage is DEFERRED:
+        storage = storage_of(x)
+    view = x._make(
+        form.mesh, form.layout, x._held[index] if prefix.held else _nothing(prefix), form
+    )
+    view._storage, view._writeable = storage, x._writeable
+    view._base = x if x._base is None else x._base
+    note_view(view, x, path)
+    view._token = prefix.tokens.get(x._token)
+    if view._token is None and storage.root and prefix.held and view._held.size:
         source = x._token or token_of(x)
-        is_fixed = not (source.moves or prefix.moves)
-        token = token_of(result, True) if is_fixed else token_for(form, result._held.strides, None)
-        result._token = prefix.tokens[source] = token
-    return result
+        if source.moves or prefix.moves:
+            view._token = token_for(form, view._held.strides, None)
+        prefix.tokens[source] = view._token or token_of(view, is_fixed=True)
+        charge(_EDGE_BYTES)
+    if view._token is not None and not prefix.moves and (slices := _slices_of(key)):
+        charge(_EDGE_BYTES)
+        x._token.views[slices] = form.mesh, form.layout, form, view._token, False, index, path
+    return view
 
 
 def _element(x: Any, key: Any, prefix: Prefix, index: tuple[Any, ...]) -> Any:
@@ -247,25 +286,37 @@ def _nothing(prefix: Prefix) -> Block:
     return prefix.source.mesh._backend.empty(prefix.shape, prefix.source.dtype)
 
 
-def _assign(x: Any, value: Any, prefix: Prefix, index: tuple[Any, ...]) -> bool:
-    """Write a number, or an array of the selection's shape; False for anything else."""
-    if type(value) is type(x) and value._scalar and value._layout.replicated:
-        value = value._block[()] if x._mesh._backend is HOST else value
-    if type(value) in NUMBERS:
-        if prefix.cell is not None:
-            write(x, index, value) if prefix.held else write(x, (), value, prefix.cell)
-            return True
+def _fill(x: Any, value: Any, prefix: Prefix, index: tuple[Any, ...], path: int) -> bool:
+    """Write a number; False for anything else."""
+    is_scalar = type(value) is type(x) and value._scalar and value._layout.replicated
+    if is_scalar and x._mesh._backend is HOST:
+        value = value._block[()]
+    if type(value) not in NUMBERS:
+        return False
+    if prefix.cell is not None:
+        write(x, index, value) if prefix.held else write(x, (), value, prefix.cell)
+    else:
         cell = np.empty((), x._held.dtype)
         write(x, (), value, cell)  # So that all ranks raise if it does not fit.
         if prefix.held:
             x._held[index] = cell[()]
-        return True
-    if type(value) is not type(x) or not value._layout.shape == prefix.view.layout.shape != ():
+    operands = x, Parent(path), value
+    if not x._layout.replicated and (
+        code := call_lineage(operator.setitem, operands, x._mesh._transport, 2)
+    ):
+        note_result(x, code)
+    return True
+
+
+def _ends_update(cast: Any, value: Any, target: Any) -> bool:
+    """Whether it is the end of ``x[key] += y``, which has nothing to copy. If so, it is noted."""
+    if value._form is not target._form or target._storage.pending:
         return False
-    target, storage = _view(x, prefix, index), x._storage
-    shared = value._storage is storage and not storage.pending and value._form is prefix.view
-    if shared and prefix.held and x._mesh._backend.same_view(value._held, target._held):
-        check_writeable(x)
-        note_write(storage)
-        return True  # It is the end of ``x[key] += y``.
-    return bind(cast_to(target._held.dtype), (value,), x, target) is not None
+    fixed = value._token is target._token is not None and not value._token.moves
+    if not (fixed or target._mesh._backend.same_view(value._held, target._held)):
+        return False
+    check_writeable(target)
+    note_write(target._storage)
+    if code := call_lineage(cast, (value,), target._mesh._transport, 2):
+        note_result(target, code)
+    return True
