@@ -19,6 +19,7 @@ from distarray.comm.agreement import from_root
 from distarray.comm.mesh import DeviceMesh
 from distarray.io import transfer
 from distarray.io.drafts import blaming
+from distarray.io.errors import library
 from distarray.io.hdf5_updates import HeldBack, dataset_of, updating
 from distarray.io.raw import bytes_of, write_raw, writing_in_place
 from distarray.io.transfer import Encode, Sink, Writable, write_chunks
@@ -85,8 +86,8 @@ def _make_room(dataset: Any, held: HeldBack, part: Part, shared: bool) -> _Room:
     if chunk:
         dataset.resize(tuple(map(max, dataset.shape, stop)))
     room = partial(_Room, dataset.dtype, chunk, dataset.fillvalue)
-    plain = dataset.dtype.kind in "iuf" and not dataset.id.get_create_plist().get_nfilters()
-    if not (shared and plain and stop == dataset.shape and transfer.is_worth_sharing(part.x)):
+    worthwhile = shared and stop == dataset.shape and transfer.is_worth_sharing(part.x)
+    if not (worthwhile and _is_plain(dataset)):
         return room()
     if not chunk:
         return room(part.origin, dataset.id.get_offset())
@@ -96,6 +97,14 @@ def _make_room(dataset: Any, held: HeldBack, part: Part, shared: bool) -> _Room:
         return room()
     offsets = held.reserve(dataset, product(*corners), prod(chunk) * dataset.dtype.itemsize)
     return room(start, np.reshape(offsets, list(map(len, corners))))
+
+
+def _is_plain(dataset: Any) -> bool:
+    """Whether the file holds the very bytes that NumPy does."""
+    if dataset.dtype.hasobject or dataset.id.get_create_plist().get_nfilters():
+        return False
+    own = library("h5py", "HDF5").h5t.py_create(dataset.dtype, logical=True)
+    return bool(dataset.id.get_type() == own)
 
 
 def _cut(part: Part, room: _Room, before: bool) -> Any:

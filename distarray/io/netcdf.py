@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 
 from distarray.backends.host import DType
+from distarray.io import hdf5
 from distarray.io.classic import check_whole
 from distarray.io.errors import library, reading
 from distarray.io.handles import held
+from distarray.io.hdf5_updates import dataset_of
 from distarray.io.packing import conventional
 from distarray.io.sources import Region, Source, as_slices, choose
 
@@ -68,6 +70,18 @@ class Variable(Source):
         self.dtype, self.chunk = stored_dtype(variable), chunk_shape(variable)
         self.attributes, self.files = conventional(variable.__dict__), (path,)
         self.unwritten = default_fill(self.dtype)
+        if "_FillValue" not in self.attributes and self._lags_behind(variable):
+            self.attributes = {**self.attributes, "_FillValue": np.ravel(self.unwritten)}
+
+    def _lags_behind(self, variable: Any) -> bool:
+        """Whether these are integers whose dimension has grown without them, and pads them."""
+        grows = any([dimension.isunlimited() for dimension in variable.get_dims()])
+        if not (grows and self.dtype.kind in "iu" and self.chunk and variable.size):
+            return False
+        if self.unwritten is None or variable[(-1,) * variable.ndim] != self.unwritten:
+            return False
+        with hdf5.opened(self.name) as file:  # Only HDF5 tells padding from data.
+            return bool(dataset_of(file, self._key).shape != self.shape)
 
     def read(self, region: Region, out: Any) -> None:
         with reading(self.name, "a netCDF file"), held(self, partial(opened, self.name)) as file:

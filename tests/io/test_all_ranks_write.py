@@ -63,6 +63,14 @@ def test_appending(folder, suffix, axis):
     assert_same(da.on_root(read, path, "u"), np.concatenate([A, A], axis))
 
 
+@pytest.mark.parametrize("dtype", ["?", "c8", ">i2", "S3", [("a", "i1"), ("b", "f8")]], ids=str)
+def test_appending_other_dtypes(folder, dtype):
+    a = (A * 2).astype("i1").astype(dtype)
+    for part in (a[:5], a[5:]):
+        da.save(folder / "f.h5", da.distribute(part), key="u", append_axis=0)
+    assert_same(da.on_root(read, folder / "f.h5", "u"), a)
+
+
 @pytest.mark.parametrize(
     "options",
     [

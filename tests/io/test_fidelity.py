@@ -137,6 +137,20 @@ def test_appending_by_the_name_of_a_netcdf_dimension(folder):
     assert da.load(folder / "f.nc", key="u").tolist() == [1, 2]
 
 
+def test_integers_whose_dimension_has_grown_without_them_are_missing(folder):
+    def write():
+        with netCDF4.Dataset(path, "w") as file:
+            file.createDimension("time", None)
+            for name in ("u", "count"):
+                file.createVariable(name, "i2", "time")[:] = [1]
+
+    path = folder / "f.nc"
+    da.on_root(write)
+    da.save(path, i2(-32767), key="u", append_axis=0)
+    assert_same(da.load(path, key="u"), i2(1, -32767))
+    assert_same(da.load(path, key="count"), np.array([1, NAN], "f4"))
+
+
 @pytest.mark.parametrize("format", ["CLASSIC", "64BIT_OFFSET", "64BIT_DATA"])
 @pytest.mark.parametrize("record_variables", [0, 1, 2])
 def test_a_classic_file_is_checked_to_its_last_byte(folder, format, record_variables):
