@@ -33,7 +33,7 @@ def places_of(keys: Iterable[str], path: str) -> list[str]:
 
 def check_stored_dtype(key: str, given: DType, stored: DType) -> None:
     """Raise if a library that was asked for `given` has made an array of another dtype."""
-    if given.newbyteorder("=") != stored.newbyteorder("="):
+    if not np.can_cast(given, stored, "equiv"):
         raise UnsupportedError(f"{key!r} of dtype {given} would be loaded as {stored}")
 
 

@@ -65,7 +65,7 @@ def fill(mesh: DeviceMesh, file: str, path: str, parts: Mapping[str, Part], shar
         return rooms
 
     def put(key: str, index: Any, tile: Any) -> None:
-        datasets[key][index] = parts[key].encode(tile).astype(datasets[key].dtype, copy=False)
+        _put(datasets[key], index, parts[key].encode(tile).astype(datasets[key].dtype, copy=False))
 
     with blaming(path), ExitStack() as stack:
         rooms = from_root(group, begin)
@@ -79,6 +79,17 @@ def fill(mesh: DeviceMesh, file: str, path: str, parts: Mapping[str, Part], shar
                 sink = Sink(partial(put, key), room.chunk, part.origin)
                 write_chunks(rest, sink, f"writing {key} to {path}", 1)
         from_root(group, stack.close)
+
+
+def _put(dataset: Any, index: tuple[slice, ...], tile: Any) -> None:
+    if tile.dtype.kind != "S":
+        dataset[index] = tile
+        return
+    # Converting to the strings of C, which netCDF has, would put a null over the last character.
+    h5s, region = library("h5py", "HDF5").h5s, dataset.id.get_space()
+    region.select_hyperslab(tuple([cut.start for cut in index]), tile.shape)
+    memory = h5s.create_simple(tile.shape)
+    dataset.id.write(memory, region, np.ascontiguousarray(tile), dataset.id.get_type())
 
 
 def _make_room(dataset: Any, held: HeldBack, part: Part, shared: bool) -> _Room:

@@ -248,6 +248,8 @@ def genfromtxt(
     numeric = isinstance(dtype, (type, str, np.dtype)) and np.dtype(dtype).kind in "biufc"
     whole_file = any([options[k] for k in ("names", "skip_footer", "converters", "usemask")])
     fixed_width = not isinstance(options["delimiter"], (str, bytes, type(None)))
+    columns = np.asarray(options["usecols"])  # NumPy counts back from the end of the first row.
+    whole_file |= bool(columns.dtype.kind == "i" and (columns < 0).any())
     if not numeric or whole_file or fixed_width or not options["invalid_raise"]:
         return _on_every_rank(np.genfromtxt, fname, options, mesh, placements)
     skip, limit, ndmin, unpack = map(options.pop, ("skip_header", "max_rows", "ndmin", "unpack"))

@@ -5,7 +5,7 @@ import json
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from itertools import product
 from pathlib import Path
@@ -275,22 +275,15 @@ def make_growable(path: str, plans: Plans) -> None:
     """See `Appendable`."""
     for key, plan in plans.items():
         _check(path, key, plan.stored.dtype)
-    if (version := _group_version(path, list(plans), keep=True)) is None and "" not in plans:
-        with replacing(path, directory=True) as draft:
-            _make_groups(draft, [], 3)
-    _make_groups(path, list(plans), version or 3)
-    for key, plan in plans.items():
-        stored, place = plan.stored, _folder(path, key)
-        with replacing(place, directory=True) as draft:
-            _create(
-                draft,
-                stored.shape,
-                stored.dtype,
-                plan.chunk,
-                version or 3,
-                place,
-                growing=plan.axis,
-            )
+    version = _group_version(path, list(plans), keep=True)
+    with ExitStack() as drafts:  # None is put in place unless all can be made.
+        if version is None and "" not in plans:
+            path = drafts.enter_context(replacing(path, directory=True))
+        _make_groups(path, list(plans), version or 3)
+        for key, plan in plans.items():
+            shape, dtype, place = plan.stored.shape, plan.stored.dtype, _folder(path, key)
+            draft = drafts.enter_context(replacing(place, directory=True))
+            _create(draft, shape, dtype, plan.chunk, version or 3, place, growing=plan.axis)
 
 
 def grow(path: str, mesh: DeviceMesh, named: Mapping[str, DistArray], plans: Plans) -> None:

@@ -106,7 +106,18 @@ def test_what_a_library_would_change(folder):
         da.save(folder / "f.nc", da.distribute(np.array(["a\0b", "c"])))
     with pytest.raises(ValueError, match="cannot have"):
         da.save(folder / "f.zarr", da.ones(3), key=".zattrs")
+    with pytest.raises(ValueError, match="data type"):
+        da.save(
+            folder / "f.zarr", {"a": da.ones(3), "b": da.ones(3, np.clongdouble)}, append_axis=0
+        )
     assert not os.listdir(folder)
+
+
+def test_appended_characters_keep_their_last_byte(folder):
+    letters = np.array([[b"a", b""], [b"c", b"d"]])
+    for _ in range(2):
+        da.save(folder / "f.nc", da.distribute(letters), append_axis=1)
+    assert_same(da.load(folder / "f.nc"), np.hstack([letters, letters]))
 
 
 def test_nothing_is_appended_through_a_lossy_filter(folder):

@@ -393,3 +393,8 @@ def test_genfromtxt_is_quiet_about_labels_and_missing_values(saved):
 def test_a_return_in_a_header_starts_no_row(folder):
     da.savetxt(folder / "t", da.distribute(A), header="a\r1 2 3")
     assert_same(np.loadtxt(folder / "t"), A)
+
+
+def test_genfromtxt_counts_columns_back_from_the_end_of_the_first_row(saved):
+    path = saved("1 2\n" + "3 4 5\n" * 30)
+    assert_same(da.genfromtxt(path, usecols=-1), np.genfromtxt(path, usecols=-1))
