@@ -54,6 +54,7 @@ from distarray.io import *  # noqa: F403
 from distarray.layout.placements import Owner, Partial, Replicate, Shard
 from distarray.primitives.reducing.reduction import keep_partial, keeping_partial
 from distarray.routines.creation.sized import creator as _creator
+from distarray.routines.ordering.sorting import with_descending as _with_descending
 from distarray.settings import config
 from distarray.supervision.failure import install_excepthook as _install_excepthook
 from distarray.supervision.trace import forbid_communication, trace_communication
@@ -62,6 +63,7 @@ __array_api_version__ = _np.__array_api_version__
 __array_namespace_info__ = _NamespaceInfo
 
 ndarray = DistArray
+sort, argsort = _with_descending(_np.sort), _with_descending(_np.argsort)
 
 __all__ = [
     "ChunkShardingSpec",

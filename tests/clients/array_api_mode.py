@@ -76,5 +76,10 @@ def test_sklearn_classifies():
         compare(source, SKLEARN, moves=4)
 
 
+def test_sklearn_sorts_in_descending_order():
+    with sklearn.config_context(array_api_dispatch=True):
+        assert metrics.roc_auc_score(da.arange(12) // 6, da.arange(12.0)) == 1
+
+
 def test_our_scipy_gathers_nothing_that_scipy_leaves_in_place():
     compare("stats.zscore(x)", {"stats": da.scipy.stats})

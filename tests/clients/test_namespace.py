@@ -48,3 +48,9 @@ def test_dlpack_gives_the_whole_of_any_other_array(layout, monkeypatch):
 def test_special_offers_only_ufuncs():
     assert isinstance(da.special.erf, np.ufunc)
     assert not hasattr(da.special, "logsumexp")
+
+
+def test_sorting_takes_descending():
+    x = place(np.array([1, 3, 1, 2], np.uint8), "rows")
+    assert da.sort(x, descending=True).tolist() == [3, 2, 1, 1]
+    assert da.argsort(x, descending=True, stable=True).tolist() == [1, 3, 0, 2]

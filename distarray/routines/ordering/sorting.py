@@ -1,6 +1,8 @@
 """Sorting, partitioning and searching in what is sorted. Ties always keep their order."""
 
+import inspect
 from collections.abc import Callable, Iterator, Sequence
+from functools import wraps
 from math import prod
 from typing import Any
 
@@ -98,6 +100,25 @@ def _either_way(function: Callable[..., DistArray]) -> Callable[..., Any]:
         result = function(_reversed(a), *args, **kwargs)
         return _reversed(result) if function is sort else result
 
+    return either
+
+
+def with_descending(function: Callable[..., Any]) -> Callable[..., Any]:
+    """NumPy's ``sort`` or ``argsort``, with the ``descending`` of the array API standard."""
+    if "descending" in inspect.signature(function).parameters:
+        return function
+
+    @wraps(function)
+    def either(a: Any, *args: Any, descending: bool = False, **kwargs: Any) -> Any:
+        if not descending:
+            return function(a, *args, **kwargs)
+        a = a if hasattr(a, "dtype") else np.asarray(a)
+        if a.dtype.kind not in "biufc":
+            raise TypeError(f"descending=True needs numbers, not {a.dtype}")
+        result = function(_reversed(a), *args, **kwargs)
+        return _reversed(result) if function is np.sort else result
+
+    either.__module__ = "distarray"
     return either
 
 
