@@ -38,7 +38,6 @@ from distarray.arrays.specs import ShardingSpec as ShardingSpec
 from distarray.errors import StaleViewError as StaleViewError
 from numpy import True_ as True_
 from distarray.errors import UnsupportedError as UnsupportedError
-from distarray import argsort as argsort
 from numpy import asmatrix as asmatrix
 from numpy import base_repr as base_repr
 from numpy import binary_repr as binary_repr
@@ -155,7 +154,7 @@ from distarray.backends.buffers import release_buffers as release_buffers
 from numpy import roots as roots
 from numpy import row_stack as row_stack
 from numpy import s_ as s_
-from distarray.io.formats import save as save
+from distarray.io.saving import save as save
 from distarray.io.checkpoint import save_checkpoint as save_checkpoint
 from distarray.io.text_output import savetxt as savetxt
 from distarray.io.npz import savez as savez
@@ -170,7 +169,6 @@ from numpy import show_config as show_config
 from numpy import show_runtime as show_runtime
 from numpy import signedinteger as signedinteger
 from numpy import single as single
-from distarray import sort as sort
 from distarray.comm.stopping import stop_flag as stop_flag
 from numpy import str_ as str_
 from numpy import strings as strings
@@ -258,6 +256,10 @@ def argmin(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = ...) ->
 def argpartition(a: DistArray, kth: Any, axis: Any = -1, kind: Any = 'introselect', order: Any = None) -> DistArray: ...
 @overload
 def argpartition(a: Any, kth: Any, axis: Any = -1, kind: Any = 'introselect', order: Any = None) -> Any: ...
+@overload
+def argsort(a: DistArray, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None, descending: Any = False) -> DistArray: ...
+@overload
+def argsort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None, descending: Any = False) -> Any: ...
 @overload
 def argwhere(a: DistArray) -> DistArray: ...
 @overload
@@ -917,6 +919,10 @@ def sinc(x: DistArray) -> DistArray: ...
 def sinc(x: Any) -> Any: ...
 sinh: _Ufunc[DistArray]
 def size(a: Any, axis: Any = None) -> int: ...
+@overload
+def sort(a: DistArray, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None, descending: Any = False) -> DistArray: ...
+@overload
+def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None, descending: Any = False) -> Any: ...
 @overload
 def sort_complex(a: DistArray) -> DistArray: ...
 @overload

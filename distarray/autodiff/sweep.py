@@ -5,6 +5,7 @@ from heapq import heappop, heappush
 from typing import Any
 
 from distarray.autodiff.cotangents import Total
+from distarray.autodiff.stencils import Padding
 from distarray.autodiff.tape import Node, Tape
 
 
@@ -13,12 +14,13 @@ def sweep(tape: Tape, seeds: Iterable[tuple[Node, Any]], inputs: Mapping[Node, A
 
     Unless the tape is lasting, each node lets go of its values as soon as it is done.
     """
-    totals: dict[Node, Any] = {leaf: Total(leaf.home) for leaf in inputs}
+    padding = Padding()
+    totals: dict[Node, Any] = {leaf: Total(leaf.home, padding) for leaf in inputs}
     waiting: list[tuple[int, Node]] = []
 
     def give(node: Node, term: Any, factor: float = 1.0) -> None:
         if node not in totals:
-            totals[node] = [] if node.takes == "list" else Total(node.home)
+            totals[node] = [] if node.takes == "list" else Total(node.home, padding)
             heappush(waiting, (-node.order, node))
         if node.takes == "list":
             totals[node].append(term)

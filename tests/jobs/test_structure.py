@@ -83,6 +83,8 @@ def test_our_own_names_keep_clear_of_numpys():
     stand_ins = {
         *da._CREATORS,
         *da.io.__all__,
+        "argsort",
+        "sort",
         "ndarray",
         "fft",
         "linalg",

@@ -123,7 +123,7 @@ def _entry(name, value, numpys):
         if callable(value) and value in ROUTINES:
             return _dispatcher(name, value)
         return f"from {numpys.__name__} import {name} as {name}\n"
-    if name == "lexsort":
+    if name in ("argsort", "lexsort", "sort"):
         return _dispatcher(name, value)
     if inspect.isfunction(value) and (name in CREATORS or name.endswith("fftfreq")):
         return _creator(name, value)

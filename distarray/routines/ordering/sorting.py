@@ -105,7 +105,8 @@ def _either_way(function: Callable[..., DistArray]) -> Callable[..., Any]:
 
 def with_descending(function: Callable[..., Any]) -> Callable[..., Any]:
     """NumPy's ``sort`` or ``argsort``, with the ``descending`` of the array API standard."""
-    if "descending" in inspect.signature(function).parameters:
+    signature = inspect.signature(function)
+    if "descending" in signature.parameters:
         return function
 
     @wraps(function)
@@ -118,7 +119,9 @@ def with_descending(function: Callable[..., Any]) -> Callable[..., Any]:
         result = function(_reversed(a), *args, **kwargs)
         return _reversed(result) if function is np.sort else result
 
-    either.__module__ = "distarray"
+    added = inspect.Parameter("descending", inspect.Parameter.KEYWORD_ONLY, default=False)
+    shown = signature.replace(parameters=[*signature.parameters.values(), added])
+    vars(either)["__signature__"], either.__module__ = shown, "distarray"
     return either
 
 
