@@ -86,7 +86,7 @@ CASES = [
     ("a[[0, 3, 0]] = b[:3]; a[[1, -6]] += b[4:6]; a[[2, 5], [1, 1]] = b[0, :2]; a", A, B, 3),
     ("np.add.at(a, [0, 3, 0], b[:3]); np.subtract.at(a, ([1, 1], [2, 2]), b[0, 0]); a", A, B, 2),
     ("v = a.T[1:]; w = a[2]; v *= v; a[2] += 1; a * a, v, w", A, 1),
-    ("v = a.reshape(-1); y = a * a; v[5:20] = b[:15]; a.T * y.T", A, LONG, 3),
+    ("a = a.copy(); v = a.reshape(-1); y = a * a; v[5:20] = b[:15]; a.T * y.T", A, LONG, 3),
     ("a.real += b; a.imag[1:] = b[1:] ** 2; a.imag *= b; a * a", Z, A),
     ("np.multiply(a, b, out=a); np.copyto(b, a, where=a > 0); np.exp(b, b); b", A, B),
     ("np.fill_diagonal(a, b); np.put(a, [1, 9], b[:2]); np.putmask(a, a < 0, 2 * a); a", A, V, 2),

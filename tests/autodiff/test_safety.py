@@ -325,3 +325,8 @@ def test_a_checkpoint_may_close_over_the_other_arguments(put):
         return checkpoint(lambda x: np.sin(x * data["c"]))(x).sum()
 
     assert_same(grad(f)(put(X), {"c": put(C)}), C * np.cos(X * C))
+
+
+def test_a_reshape_of_an_input_is_a_view_only_where_numpy_makes_one():
+    f, x = function_of("v = a.reshape(-1); v[0] = 9; a"), X.reshape(3, 4).T
+    assert_same(vjp(f, x)[0], x)
