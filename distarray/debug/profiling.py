@@ -12,11 +12,11 @@ from distarray.comm.agreement import from_root
 from distarray.comm.mesh import default_mesh
 from distarray.debug.costs import Line, advice_for, lines_of
 from distarray.debug.recording import Record, Recorder
+from distarray.debug.tables import clipped, table
 from distarray.graph.queue import synchronize
 from distarray.supervision.trace import format_bytes
 
 _LINES_SHOWN = 20
-_SOURCE_WIDTH = 44
 _HEADINGS = (
     *("line", "runs", "total", "computing", "communicating", "waiting", "repeated", "imbalance"),
     *("bytes sent", "peak memory", "gathers", "source"),
@@ -38,29 +38,19 @@ class Profile:
             return "<a profile, which is ready when its block ends>"
         # A line that gathers, or is left to NumPy, is shown however little it has cost.
         shown = [x for k, x in enumerate(self.lines) if k < _LINES_SHOWN or x.gathers or x.reasons]
-        rows = [_HEADINGS, *[_row(x.location, str(x.runs), [x], _source(x)) for x in shown]]
+        rows = [_HEADINGS, *[_row(x.location, str(x.runs), [x], clipped(x.source)) for x in shown]]
         rows.append(_row("all lines", "", self.lines, ""))
-        widths = [max(map(len, column)) for column in zip(*rows)]
-        table = [
-            "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), source]).rstrip()
-            for name, *cells, source in rows
-        ]
         notes = [f"{x.location} runs as plain NumPy: {why}" for x in shown for why in x.reasons]
         ranks = f"{self.ranks} rank{'s' * (self.ranks > 1)}"
         return "\n".join(
             [
                 f"distarray profile on {ranks}; times are in seconds, for the mean rank",
-                *table,
+                *table(rows),
                 *notes,
                 "The changes that would gain most:",
                 *[f"{k}. {text}" for k, text in enumerate(self.advice, 1)],
             ]
         )
-
-
-def _source(line: Line) -> str:
-    text = line.source
-    return text if len(text) <= _SOURCE_WIDTH else text[: _SOURCE_WIDTH - 3] + "..."
 
 
 def _row(name: str, runs: str, lines: Sequence[Line], source: str) -> tuple[str, ...]:

@@ -36,7 +36,6 @@ _USER, _LIBRARY, _OURS, _GATHER = range(3, 7)
 _FRONTS = tuple(
     PACKAGE + name
     for name in (
-        "runner",
         "debug",
         "arrays/small.py",
         "routines/creation/sized.py",

@@ -1,1 +1,1 @@
-"""``distarray run``: an unchanged NumPy program on all ranks, acting as one process."""
+"""Run an unchanged NumPy program: rank 0 runs it, and the other ranks repeat its array calls."""

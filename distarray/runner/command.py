@@ -1,14 +1,11 @@
-"""The command line of ``distarray run``, and the start of the ranks."""
+"""The command line of ``distarray run``, and of the ranks that it starts."""
 
 import argparse
 import os
-import secrets
 import sys
 
-from distarray.backends.threads import own_affinity
 from distarray.errors import LaunchError
-from distarray.supervision.launch import launched_ranks
-from distarray.supervision.launchers import launcher, stdin_bypass, was_launched
+from distarray.supervision.ancestry import launched_ranks, was_launched
 
 SUMMARY = "run a NumPy program on several ranks, with the output and files of one process"
 
@@ -30,20 +27,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PACKAGE",
         help="an installed package whose arrays are to be distributed too; may be repeated",
     )
-    add("--no-terminal", action="store_true", help=argparse.SUPPRESS)
-    add("--input", help=argparse.SUPPRESS)
     add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as `python -m` does")
     add("script", nargs=argparse.REMAINDER, help="the script and its arguments")
 
 
-def _again(*options: str) -> list[str]:
-    """The command that started this process, with more `options` of ours."""
-    own = len(sys.orig_argv) - len(sys.argv) + 2  # Up to and including "run".
-    return [sys.executable, *sys.orig_argv[1:own], *options, *sys.orig_argv[own:]]
-
-
 def run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
-    """Start the ranks or, on a rank, run the program."""
+    """Run the program or, on a rank of a launcher other than its first, serve it."""
     is_module = options.module is not None
     words = options.module + options.script if is_module else options.script
     words = words[1:] if words[:1] == ["--"] else words
@@ -56,26 +45,64 @@ def run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
     if was_launched() and options.ranks not in (None, launched_ranks()):
         parser.error(f"-n asks for {options.ranks} ranks, but the launcher has {launched_ranks()}")
 
-    seeded = os.environ.get("PYTHONHASHSEED", "").isdigit()
-    ranks = options.ranks or len(own_affinity().cores)
-    if not was_launched() and ranks > 1:
-        if not seeded:
-            os.environ["PYTHONHASHSEED"] = str(secrets.randbits(32))
+    from distarray.runner import job
+    from distarray.runner.program import Program
+    from distarray.runner.ranks.leader import open_channel
+
+    if not was_launched():
+        ranks = options.ranks or job.default_ranks()
+        if ranks > 1 and _is_far_from_its_nodes():
+            _launch_again(parser, ranks)
+        job.begin(ranks)
+    elif launched_ranks() == 1:
+        job.begin(1)
+    else:
         try:
-            command = [*launcher(), "-n", str(ranks)]
+            channel = open_channel()
         except LaunchError as error:
             parser.exit(1, f"distarray run: {error}\n")
-        hidden = [] if sys.stdout.isatty() else ["--no-terminal"]
-        hidden += [f"--input={path}"] if (path := stdin_bypass(command)) else []
-        os.execv(command[0], [*command, *_again(*hidden)])
-    if options.input and os.environ.get("OMPI_COMM_WORLD_RANK") == "0":
-        os.dup2(os.open(options.input, os.O_RDONLY | os.O_NONBLOCK), 0)
-        os.set_blocking(0, True)
-    if launched_ranks() > 1 and not seeded:
-        # Python takes its hash seed at the start, before ranks can agree on one.
-        os.environ["PYTHONHASHSEED"] = "1"
-        os.execv(sys.executable, _again())
+        if channel.rank:
+            from distarray.runner.ranks import worker
 
-    from distarray.runner.program import Program
-
+            worker.leave_signals_to_the_script()
+            return worker.Worker(channel).serve()
+        sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+        job.begin(channel.size, channel)
     Program(words, is_module, options).run()
+
+
+def _is_far_from_its_nodes() -> bool:
+    """Whether this is the shell of a Slurm allocation on a login node, where no rank may run."""
+    return "SLURM_JOB_ID" in os.environ and "SLURMD_NODENAME" not in os.environ
+
+
+def _launch_again(parser: argparse.ArgumentParser, ranks: int) -> None:
+    from distarray.supervision.launchers import launcher
+
+    try:
+        command = [*launcher(), "-n", str(ranks), sys.executable, *sys.orig_argv[1:]]
+    except LaunchError as error:
+        parser.exit(1, f"distarray run: {error}\n")
+    os.execv(command[0], command)
+
+
+def add_serving_arguments(parser: argparse.ArgumentParser) -> None:
+    """Describe the hidden command by which `launching` starts the launcher, and that the ranks."""
+    parser.add_argument("--door", required=True, help="the socket of the script's process")
+    parser.add_argument("--launch", type=int, help="become the launcher of so many ranks")
+    parser.add_argument("--launcher", type=int, help="the launcher's process")
+
+
+def serve(options: argparse.Namespace) -> None:
+    """Be the launcher, the usher or a worker."""
+    from distarray.runner.ranks import launching
+
+    if options.launch:
+        launching.become_launcher(options.launch, options.door)
+    if launching.is_usher():
+        return launching.usher(options.door, options.launcher)
+    from distarray.runner.ranks import worker
+    from distarray.runner.ranks.channel import Channel
+
+    worker.load_engine()
+    worker.Worker(Channel()).serve()

@@ -1,29 +1,19 @@
-"""Run the program as ``python`` would, and end it as one process would end."""
+"""Run the program as ``python`` would, and end it as that would."""
 
 import argparse
 import os
 import runpy
 import sys
-import time
-import traceback
-from contextlib import ExitStack
+from contextlib import nullcontext
 from importlib.util import find_spec
 from types import FrameType, ModuleType, TracebackType
-from typing import NoReturn
+from typing import Any
 
 from distarray.debug import authorship
-from distarray.debug.profiling import profile
-from distarray.graph.queue import synchronize
-from distarray.runner import environment, step
-from distarray.runner.effects import streams
-from distarray.runner.imports import OwnLoader
+from distarray.runner import face
+from distarray.runner.ranks.sites import FRAME_NAME
+from distarray.runner.source.loading import OwnLoader
 from distarray.settings import CHECK
-from distarray.supervision import failure
-from distarray.supervision.callers import is_inside
-from distarray.supervision.launch import running_mpi
-
-_PATIENCE_SECONDS = 4.0
-"""How long a rank that has failed waits to learn whether the others fail too."""
 
 
 class Program:
@@ -33,32 +23,22 @@ class Program:
         self._words, self._is_module, self._options = words, is_module, options
 
     def run(self) -> None:
-        """Run it on this rank. Collective."""
-        options = self._options
+        """Run it in this process."""
+        options, report = self._options, None
         self._locate()
-        environment.enter()
-        streams.install(live=not options.no_terminal)
-        # Failing ranks meet apart from all other traffic, in which the rest may be waiting.
-        self._failures = step.group().comm.Dup() if step.group().size > 1 else None
-        exit_request = None
+        wanted = options.profile or options.timeline
         try:
-            with ExitStack() as stack:
-                wanted = options.profile or options.timeline
-                report = stack.enter_context(profile(options.timeline)) if wanted else None
-                try:
-                    self._execute()
-                except SystemExit as request:
-                    exit_request = request
-                synchronize()  # For the warnings that deferred work owes.
-            if step.together():
-                streams.show_remaining_warnings()
-        except BaseException as error:
-            self._fail(error)
-        if report:
-            failure.flush_output()
-            print(report, file=sys.stderr)
-        if exit_request:
-            sys.exit(exit_request.code)
+            with face.profile(options.timeline) if wanted else nullcontext() as report:
+                self._execute()
+        except SystemExit:
+            raise
+        except BaseException:
+            sys.excepthook = _tidying(sys.excepthook)  # Python itself then sets the status.
+            raise
+        finally:
+            if report:
+                sys.stdout.flush()
+                print(report, file=sys.stderr)
 
     def _locate(self) -> None:
         """Give the program the path and the arguments that ``python`` would."""
@@ -95,46 +75,16 @@ class Program:
             vars(main).update(__file__=loader.path, __loader__=loader, __cached__=None)
             exec(loader.get_code(None), vars(main))
 
-    def _fail(self, error: BaseException) -> NoReturn:
-        """Show `error` once if all ranks have failed; else show it with the rank, and abort."""
-        status = failure.INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
-        failure.flush_output()
-        _tidy(error, set())
-        if self._failures is None or not running_mpi():
-            _show(error)
-            sys.exit(status)
-        group, text = step.group(), "".join(traceback.format_exception_only(error)[:1])
-        if not self._all_have_failed():
-            failure.note_origin(error, group.rank, group.size, "; ending the job")
-            streams.unmute_errors()
-            _show(error)
-            failure.abort(status)
-        texts = self._failures.allgather(text)
-        if texts.index(text) == group.rank:
-            if len(set(texts)) > 1:
-                failure.note_origin(error, group.rank, group.size)
-            streams.unmute_errors()
-            _show(error)
-        sys.exit(status)
 
-    def _all_have_failed(self) -> bool:
-        assert self._failures is not None
-        # The lowest rank that has failed is the first to give up, and so the only one to speak.
-        deadline = time.monotonic() + _PATIENCE_SECONDS + min(step.group().rank, 4)
-        request = self._failures.Ibarrier()
-        while not request.Test():
-            if time.monotonic() > deadline:
-                return False
-            time.sleep(0.002)
-        return True
+def _tidying(hook: Any) -> Any:
+    def show(kind: type[BaseException], error: BaseException, _: Any) -> None:
+        entry = error.__traceback__
+        while entry and entry.tb_frame.f_code is not Program.run.__code__:
+            entry = entry.tb_next  # What has led to the command is no part of the program.
+        _tidy(error.with_traceback(entry), set())
+        hook(kind, error, error.__traceback__)
 
-
-def _show(error: BaseException) -> None:
-    if sys.excepthook.__class__.__module__ == failure.__name__:
-        sys.stderr.write("".join(traceback.format_exception(error)))
-    else:
-        sys.excepthook(type(error), error, error.__traceback__)  # The program's own.
-    failure.flush_output()
+    return show
 
 
 def _tidy(error: BaseException | None, seen: set[int]) -> None:
@@ -145,8 +95,8 @@ def _tidy(error: BaseException | None, seen: set[int]) -> None:
     kept = None
     for frame, line, instruction in reversed(_entries(error.__traceback__)):
         filename = frame.f_code.co_filename
-        is_ours = filename.startswith(authorship.PACKAGE) or is_inside(frame)
-        if (CHECK or not is_ours) and not filename.startswith((step.RUNNER, "<frozen importlib")):
+        is_ours = filename.startswith(authorship.PACKAGE) or frame.f_code.co_name == FRAME_NAME
+        if CHECK or not (is_ours or filename.startswith("<frozen importlib")):
             kept = TracebackType(kept, frame, instruction, line)
     error.__traceback__ = kept
     _tidy(error.__cause__, seen)

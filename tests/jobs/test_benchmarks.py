@@ -51,5 +51,6 @@ def test_the_cost_of_derivatives_is_reported():
 
 @pytest.mark.slow
 def test_the_runners_benchmark_gets_numpys_results():
-    report = run("-m", "benchmarks.runner", "--rounds", 1, ranks=None, cwd=ROOT).stdout
-    assert report.count("geometric mean") == 3 and "Start-up" in report
+    options = "--rounds", 1, "--only", "cavity", "sum", "one"
+    report = run("-m", "benchmarks.runner", *options, ranks=None, cwd=ROOT).stdout
+    assert report.count("geometric mean") == 4

@@ -67,20 +67,17 @@ def _meanwhile(_outcomes):
     """The jobs below mostly wait for time to pass, so the busy tests come first, beside them."""
 
 
-@pytest.mark.parametrize(
-    ("earlier", "cause"), [("true", "is missing on host2"), ("echo 1 > n.txt", "on host2 differs")]
-)
-def test_the_runner_never_reads_back_another_hosts_file(tmp_path, earlier, cause):
+def test_the_runner_reads_back_its_files_from_the_disk_of_one_host(tmp_path):
     (script := tmp_path / "job.py").write_text(
-        "import pathlib, sys\n"
-        "(path := pathlib.Path(sys.argv[1])).write_text('2')\n"
-        "print(path.read_text())\n"
+        "import sys, numpy as np\n"
+        "np.save(sys.argv[1], np.ones(9999))\n"
+        "x = np.load(sys.argv[1])\n"
+        "print(x.sum(), x.mesh.size)\n"
     )
     with TwoHosts() as hosts:
-        hosts.hosts[1].run(f"cd {hosts.disk}; {earlier}")
-        command = "-m", "distarray", "run", script, hosts.disk / "n.txt"
-        done = launcher.run(*command, ranks=2, on=hosts, check=False)
-    assert_ended(done, cause)
+        command = "-m", "distarray", "run", script, hosts.disk / "x.npy"
+        done = launcher.run(*command, ranks=2, on=hosts, env={"DISTARRAY_SMALL_BYTES": "4KiB"})
+    assert done.stdout == "9999.0 2\n"
 
 
 def test_the_suites_of_communication_and_files_pass():

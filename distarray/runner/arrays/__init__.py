@@ -1,1 +1,1 @@
-"""What a program under the runner gets for NumPy and SciPy."""
+"""The large arrays of the script, and where they lie."""

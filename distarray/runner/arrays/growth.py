@@ -1,115 +1,114 @@
-"""Large results of small operands. The user's code calls these: see `rewriting`."""
+"""Large results of small operands, such as ``x[:, None] - x``, which the ranks can make at once."""
 
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 from itertools import zip_longest
 from math import prod
-from operator import *  # noqa: F403  (The rewritten code finds the operators here.)
 from typing import Any
 
 import numpy as np
 
-from distarray.arrays import small
-from distarray.arrays.construction import distribute
-from distarray.layout.boxes import Shape
-from distarray.layout.placements import Shard
-from distarray.routines.creation.sized import large_or_plain
-from distarray.runner.effects.clocks import moment as moment
+from distarray.runner.arrays import costs
+from distarray.runner.arrays.calls import DECLINED, Operands, held, make_on_ranks
+from distarray.runner.ranks import sites
 
 _ndarray = np.ndarray
-
-JOINS = (
-    *("concatenate", "concat", "stack", "vstack", "hstack", "dstack", "column_stack", "block"),
-    *("pad", "diag", "diagflat", "einsum", "tensordot", "vander"),
-)
-"""NumPy's functions whose fresh result is distributed once it is made."""
-_JOINS = [getattr(np, name) for name in JOINS if name not in ("diag", "einsum")]
+Shape = tuple[int, ...]
 
 
-def _is_large(count: float, *arrays: Any) -> bool:
-    if any([x.dtype.hasobject for x in arrays]):
-        return False
-    return count * max([8, *[x.itemsize for x in arrays]]) >= small.limit and small.in_step()
-
-
-def _sharding(operands: Any, position: int, axis: int) -> Any:
-    """`operands`, with one of them distributed along `axis`."""
-    spread = distribute(operands[position], placements=Shard(axis))
-    return (*operands[:position], spread, *operands[position + 1 :])
-
-
-def _broadcast(operands: Any) -> Any:
-    arrays = [x for x in operands if type(x) is _ndarray]
-    if not all([type(x) is _ndarray or np.isscalar(x) for x in operands]):
-        return operands
-    try:
-        shape = np.broadcast_shapes(*[x.shape for x in arrays])
-    except ValueError:
-        return operands
-    if prod(shape) <= max([x.size for x in arrays]) or not _is_large(prod(shape), *arrays):
-        return operands
-    # The result is to be cut as a new array of its shape would be: along its first long axis.
-    axis = next((k for k, n in enumerate(shape) if n > 8), shape.index(max(shape))) - len(shape)
-    spanning = [type(x) is _ndarray and x.ndim >= -axis and x.shape[axis] > 1 for x in operands]
-    return _sharding(operands, spanning.index(True), axis)
+def _grow(size: int, position: int, axis: int, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`function`, whose result has `size` elements, and is cut as one argument is along `axis`."""
+    site, operands, result = sites.current(), Operands(args, kwargs), DECLINED
+    is_small = all([x.size < costs.few and x.dtype.kind in "biufc" for x in operands.plain])
+    if is_small and not (operands.handles or operands.foreign or "out" in kwargs):
+        command = "grow", function, position, axis
+        result = make_on_ranks(size, 8 * size, site, *command, *args, **kwargs)
+    if result is not DECLINED:
+        return result
+    result = site.run(function, args, kwargs)
+    return result if any([result is x for x in operands.plain]) else held(result, site)
 
 
 @lru_cache(1024)
-def _growth(first: Shape, second: Shape) -> int:
-    """The size of the broadcast, if that is larger than both; else 0."""
-    size = prod(map(max, zip_longest(reversed(first), reversed(second), fillvalue=1)))
-    return size if size > max(prod(first), prod(second)) else 0
+def _broadcast(*shapes: Shape) -> tuple[int, int, int]:
+    """The size of the broadcast if it outgrows `shapes`, else 0; and where to cut which of them."""
+    shape = [max(each) for each in zip_longest(*map(reversed, shapes), fillvalue=1)][::-1]
+    if prod(shape) <= max(map(prod, shapes)):
+        return 0, 0, 0
+    axis = next((k for k, n in enumerate(shape) if n > 8), shape.index(max(shape))) - len(shape)
+    position = [len(own) >= -axis and own[axis] > 1 for own in shapes].index(True)
+    return prod(shape), position, axis + len(shapes[position])
 
 
-def pair(a: Any, b: Any) -> Any:
-    """The operands of an elementwise operator, one of them distributed if the result is large."""
-    both = type(a) is _ndarray is type(b)
-    if both and a.size * b.size >= small.few and _growth(a.shape, b.shape) >= small.few:
-        return _broadcast((a, b))
-    return a, b
+def pair(operator: Any, a: Any, b: Any) -> tuple[Any, ...]:
+    """The call to make for an elementwise `operator`."""
+    if type(a) is _ndarray is type(b) and a.size * b.size >= costs.few:
+        plan = _broadcast(a.shape, b.shape)
+        if plan[0] >= costs.few:
+            return _grow, *plan, operator, a, b
+    return operator, a, b
 
 
-def factors(a: Any, b: Any) -> Any:
-    """The same for a matrix product."""
-    if type(a) is _ndarray is type(b) and b.ndim == 2 == a.ndim:
-        count = len(a) * b.shape[1]
-        grows = count >= small.few and count > max(a.size, b.size) and a.shape[1] == len(b)
-        if grows and _is_large(count, a, b):
-            return _sharding((a, b), 0, 0)
-    return a, b
+def factors(operator: Any, a: Any, b: Any) -> tuple[Any, ...]:
+    """The call to make for a matrix product."""
+    if type(a) is _ndarray is type(b) and a.ndim == 2 == b.ndim:
+        size = len(a) * b.shape[1]
+        if size >= costs.few and size > max(a.size, b.size):
+            return _grow, size, 0, 0, operator, a, b
+    return operator, a, b
 
 
-def arguments(function: Any, *args: Any) -> Any:
-    """The same for a call, which may turn out to be of any function."""
-    if len(args) < 2 or type(first := args[0]) is not _ndarray:
-        return args
-    second = args[1]
-    if function is np.dot or function is np.matmul:
-        return factors(first, second) if first.ndim == 2 == len(args) else args
-    if function is np.where or (type(function) is np.ufunc and len(args) == function.nin):
+def stretched(function: Any, *args: Any) -> tuple[Any, ...]:
+    """The call to make for ``np.where`` or a ufunc."""
+    if function is np.where or (type(function) is np.ufunc and not function.signature):
         sizes = [x.size for x in args if type(x) is _ndarray]
-        elementwise = function is np.where or not getattr(function, "signature", None)
-        return _broadcast(args) if prod(sizes) >= small.few and elementwise else args
-    count = 0
-    if function is np.tile:
-        count = first.size * (second if type(second) is int else np.prod(second, dtype=float))
-    elif function is np.repeat and type(second) is int:
-        count = first.size * second
-    elif (
-        function is np.outer
-        or function is np.kron
-        or type(getattr(function, "__self__", 0)) is np.ufunc
-    ):
-        count = first.size * second.size if type(second) is _ndarray and len(args) == 2 else 0
-    if count < small.few or not first.ndim or count <= first.size:
-        return args
-    others = [second] if type(second) is _ndarray else []
-    return _sharding(args, 0, 0) if _is_large(count, first, *others) else args
+        if len(sizes) > 1 and prod(sizes) >= costs.few and len(args) == getattr(function, "nin", 3):
+            plan = _broadcast(*[x.shape if type(x) is _ndarray else () for x in args])
+            if plan[0] >= costs.few:
+                return _grow, *plan, function, *args
+    return function, *args
 
 
-def joined(function: Any, result: Any) -> Any:
-    """What `function` has returned, distributed if that is one of NumPy's joins and it is large."""
-    if type(result) is not _ndarray or result.size < small.few:
-        return result
-    # These two give views of a single operand, when they can.
-    fresh = _JOINS if result.base is not None else (*_JOINS, np.diag, np.einsum)
-    return large_or_plain(result) if any([function is each for each in fresh]) else result
+def _growing(function: Any, times: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    """`function`, whose result has ``times(first, second)`` the elements of its first argument."""
+
+    def make(*args: Any, **kwargs: Any) -> Any:
+        if len(args) > 1 and type(first := args[0]) is _ndarray and first.size:
+            size = first.size * times(first, args[1])
+            if size >= costs.few and first.ndim:
+                return _grow(size, 0, 0, function, *args, **kwargs)
+        return function(*args, **kwargs)
+
+    return make
+
+
+def _count(_: Any, counts: Any) -> int:
+    counts = counts if type(counts) in (tuple, list) else [counts]
+    return prod(counts) if all([type(n) is int for n in counts]) else 0
+
+
+def _size(_: Any, other: Any) -> int:
+    return other.size if type(other) is _ndarray else 0
+
+
+def _product(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if kwargs or len(args) != 2:
+        return function(*args, **kwargs)
+    call = factors(function, *args)
+    return call[0](*call[1:])
+
+
+def outer_of(method: Any) -> Callable[..., Any]:
+    """What the script calls for the `method` ``outer`` of a ufunc."""
+    return _growing(method, _size) if getattr(np, method.__self__.__name__, None) else method
+
+
+GROWERS = {
+    np.tile: _growing(np.tile, _count),
+    np.repeat: _growing(np.repeat, lambda _, count: count if type(count) is int else 0),
+    np.outer: _growing(np.outer, _size),
+    np.kron: _growing(np.kron, _size),
+    np.dot: partial(_product, np.dot),
+    np.matmul: partial(_product, np.matmul),
+}
+"""By NumPy's function, the one that the script calls in its place."""

@@ -10,10 +10,8 @@ pytestmark = pytest.mark.launches
 KINDS = """\
 import sys, numpy as np, installed, named
 from . import own
-modules = np, own.np, named.np, installed.np
-hashes = sys.modules["distarray"].default_mesh().collective.all_gather_objects(hash("a"))
-kinds = [type(each.ones(999)).__name__ for each in modules]
-print(*kinds, len(hashes), len(set(hashes)), sys.argv[1:])
+arrays = np.ones(999), own.make(), named.make(), installed.make()
+print(*[type(x).__name__ for x in arrays], arrays[0].mesh.size, sys.argv[1:])
 sys.exit(3)
 """
 
@@ -21,12 +19,12 @@ sys.exit(3)
 def test_under_a_launcher_a_module_runs_in_place_with_the_packages_named(tmp_path):
     for name in ("site-packages/installed.py", "site-packages/named.py", "app/own.py"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_text("import numpy as np")
+        (tmp_path / name).write_text("import numpy as np\nmake = lambda: np.ones(999)")
     (tmp_path / "app/__main__.py").write_text(KINDS)
-    env = {"PYTHONPATH": f"{launcher.ROOT}:{tmp_path / 'site-packages'}", "PYTHONHASHSEED": ""}
+    env = {"PYTHONPATH": f"{launcher.ROOT}:{tmp_path / 'site-packages'}"}
     job = start(tmp_path, *RUN, "--include", "named", "-m", "app", "-n", "7", ranks=2, env=env)
     result = launcher.finish(job)
-    assert result.stdout == "DistArray DistArray DistArray ndarray 2 1 ['-n', '7']\n", result.stderr
+    assert result.stdout == "DistArray DistArray DistArray ndarray 2 ['-n', '7']\n", result.stderr
     assert result.returncode == 3
 
 
@@ -50,20 +48,69 @@ def test_a_mistake_is_named(tmp_path, arguments, message):
 
 
 @pytest.mark.thorough
-def test_an_exception_of_one_rank_ends_the_job_and_names_the_rank(tmp_path):
+@pytest.mark.parametrize("line", ["from mpi4py import MPI", "import distarray.nn"])
+def test_an_spmd_program_is_sent_to_mpirun(tmp_path, line):
+    result = run(line, tmp_path)
+    assert result.returncode == 1 and "mpirun -n N python" in result.stderr
+
+
+def test_a_script_without_large_arrays_starts_neither_the_engine_nor_mpi(tmp_path):
+    source = """
+        import sys, numpy as np
+        np.ones((300, 300)).sum()
+        print(sorted({"distarray.namespace", "mpi4py"} & sys.modules.keys()))
+    """
+    assert run(source, tmp_path, env={"DISTARRAY_SMALL_BYTES": ""}).stdout == "[]\n"
+
+
+@pytest.mark.thorough
+def test_the_ranks_start_once_the_work_pays_for_it(tmp_path):
     source = """
         import numpy as np
-        powers = np.arange(999, -2, -1)
-        print("before")
-        print((2 ** powers).sum())
+        x, places = np.ones(1_000_000), []
+        for _ in range(60):
+            x = np.sin(x)
+            places.append(x._home is None)
+        print(places[0], places[-1], places == sorted(places))
     """
-    result = run(source, tmp_path)
-    assert result.returncode and result.stdout.startswith("before\n")
-    assert result.stderr.count("ValueError: Integers to negative") == 1, result.stderr
-    assert 'job.py", line 4' in result.stderr
+    assert run(source, tmp_path, env={"DISTARRAY_SMALL_BYTES": ""}).stdout == "False True True\n"
 
 
-def test_breakpoint_gives_one_prompt_that_drives_all_ranks(tmp_path):
+@pytest.mark.thorough
+def test_what_does_not_fit_on_rank_0_is_refused_with_the_cause(tmp_path):
+    source = """
+        import json, numpy as np
+        from distarray.runner.arrays import placement
+        x = np.ones(3_000_000)
+        placement._room = lambda: 1 << 20
+        try:
+            json.dumps(x)
+        except MemoryError as error:
+            print(error, x.sum())
+    """
+    out = run(source, tmp_path).stdout
+    assert "whole on rank 0 because it is given to dumps" in out and out.endswith(" 3000000.0\n")
+
+
+def test_rewritten_modules_are_cached_apart_from_pythons_own(tmp_path):
+    source = """
+        import sys
+        from distarray.runner.source import loading
+        if sys.argv[1:]:
+            loading.compile_own = None
+        import helper
+        print(helper.x.shape, type(helper.x).__name__)
+    """
+    env = {"DISTARRAY_SMALL_BYTES": "", "PYTHONDONTWRITEBYTECODE": ""}
+    for size in (100_000, 200_000):
+        (tmp_path / "helper.py").write_text(f"import numpy as np\nx = np.ones({size})")
+        assert run(source, tmp_path, env=env).stdout == f"({size},) DistArray\n"
+    again = launcher.finish(start(tmp_path, *RUN, "-n", 2, "job.py", "cached", env=env))
+    assert again.stdout == "(200000,) DistArray\n"
+    assert launcher.run("-c", "import helper", ranks=None, cwd=tmp_path).returncode == 0
+
+
+def test_breakpoint_gives_a_prompt_that_can_use_spread_arrays(tmp_path):
     source = """
         import numpy as np
         x = np.arange(999.0)
@@ -71,7 +118,7 @@ def test_breakpoint_gives_one_prompt_that_drives_all_ranks(tmp_path):
         y = x * 2
         print("end", y.sum())
     """
-    result = run(source, tmp_path, typed="p x.sum()\n!x[:] = 1\nnope\nstep\np y[-2:]\ncontinue\n")
+    result = run(source, tmp_path, typed="p x.sum()\n!x[:] = 1\nnope\nnext\np y[-2:]\ncontinue\n")
     assert result.returncode == 0, result.stderr
     for text in ("np.float64(498501.0)", "NameError", "array([2., 2.])", "end 1998.0"):
         assert result.stdout.count(text) == 1, result.stdout
@@ -105,7 +152,7 @@ class FigureCanvas(FigureCanvasAgg):
 
 
 @pytest.mark.thorough
-def test_one_window_opens_and_its_animation_runs_on_all_ranks(tmp_path):
+def test_one_window_opens_and_its_animation_uses_spread_arrays(tmp_path):
     (tmp_path / "windows.py").write_text(WINDOWS)
     source = """
         import matplotlib, numpy as np
@@ -126,30 +173,34 @@ def test_one_window_opens_and_its_animation_runs_on_all_ranks(tmp_path):
 
 
 @pytest.mark.thorough
-def test_the_profile_follows_the_output(tmp_path):
+def test_the_profile_says_where_arrays_lay_and_what_ran_alone(tmp_path):
     source = """
-        import numpy as np, sys
-        class Field(np.ndarray): pass
-        x = np.ones((40, 40)).view(Field)
+        import json, numpy as np, sys, time
+        x = np.ones((40, 40))
+        memoryview(x)
+        time.sleep(0.5)
         print("done")
         sys.exit()
     """
     result = run(source, tmp_path, "--profile", "--timeline", "timeline.json")
     assert result.stdout == "done\n" and result.stderr.count("distarray profile on 2 ranks") == 1
-    assert "job.py:3 runs as plain NumPy: an array of class Field" in result.stderr
+    for text in (
+        "job.py:2: float64 (40, 40) was made spread",
+        "job.py:3: float64 (40, 40) came home, because it is given to memoryview",
+        "1. job.py:4 (up to",
+        "more ranks would not help",
+    ):
+        assert text in result.stderr, result.stderr
     assert "rank 1" in (tmp_path / "timeline.json").read_text()
 
 
 @pytest.mark.thorough
-def test_work_is_deferred_and_warns_on_its_own_line(tmp_path):
+def test_deferred_work_of_any_rank_warns_once_on_its_own_line(tmp_path):
     source = """
         import numpy as np
-        from distarray.graph import queue
-        for x in np.arange(999.0), np.arange(-299_999.0, 1):
+        for x in np.arange(-299_999.0, 1), np.arange(-299_999.0, 1):
             y = 1 / x
             z = 2 / x
-        print(len(queue.ops))
     """
     result = run(source, tmp_path)
-    assert result.stdout == "2\n"
-    assert [result.stderr.count(f"job.py:{k}: RuntimeWarning: divide") for k in (4, 5)] == [1, 1]
+    assert [result.stderr.count(f"job.py:{k}: RuntimeWarning: divide") for k in (3, 4)] == [1, 1]

@@ -1,4 +1,4 @@
-"""A real IPython shell, with real engines of ipyparallel."""
+"""A real IPython shell, which starts real ranks."""
 
 import json
 
@@ -20,40 +20,30 @@ for cell in json.load(open("cells.json")):
 json.dump(seen, open("seen.json", "w"))
 """
 
-ONE_ENGINE = """%%local
-import ipyparallel
-from distarray.runner.notebook import _sessions
-try:
-    _sessions[get_ipython()]._client[0].execute("x.sum()", block=True)
-except ipyparallel.RemoteError as error:
-    print(error.ename)
-"""
-
 CELLS = [
     ("%load_ext distarray", True, ""),
     ("import numpy as np\nx = np.arange(999.0)\nprint('ranks', x.mesh.size)", True, "ranks 2\n"),
     ("x[-2:]", True, "array([997., 998.])"),
     ("v = np.ones(64)\ntype(v[:, None] - v).__name__", True, "DistArray"),
     ("x.sum() / 0 + missing", False, "name 'missing' is not"),
-    ("if x.mesh.rank == 0:\n    x.sum()", False, "rank 1: has finished"),
-    ("if x.mesh.rank:\n    raise KeyError('mine')\nx.sum()", False, "raised on rank 1 of 2"),
-    ("x.max() if x.mesh.rank else x.sum()", False, "rank 1: enters all_reduce by max"),
-    (ONE_ENGINE, True, "MismatchError"),
+    ("x.mesh.rank", False, "mpirun -n N python"),
+    ("x + x[1:]", False, "could not be broadcast"),
+    ("%%local\nprint(type(np.ones(999)).__name__)", True, "ndarray"),
     (
         "with open('log', 'a') as f:\n    f.write('once')\nx.sum()\nprint(open('log').read())",
         True,
         "once",
     ),
-    ("%matplotlib inline\nfrom matplotlib.pyplot import *\nplot(x)\nshow()", True, "<Figure"),
+    ("from matplotlib.figure import Figure\nFigure().gca().plot(x)", True, "Line2D"),
     ("%%time\nprint(x.sum())", True, "498501.0"),
     ("%unload_ext distarray", True, ""),
-    ("x", False, "name 'x' is not"),
+    ("print(x.sum(), type(np.ones(999)).__name__)", True, "498501.0 ndarray"),
 ]
 
 
 @pytest.mark.thorough
 @pytest.mark.launches
-def test_cells_run_on_the_ranks_which_outlive_mistakes(tmp_path):
+def test_cells_use_the_ranks_which_outlive_mistakes(tmp_path):
     (tmp_path / "cells.json").write_text(json.dumps([cell for cell, *_ in CELLS]))
     env = {"DISTARRAY_RANKS": "2", "DISTARRAY_SMALL_BYTES": "4KiB", "IPYTHONDIR": str(tmp_path)}
     launcher.run_source(SHELL, tmp_path, ranks=None, env=env)

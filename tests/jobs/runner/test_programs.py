@@ -1,8 +1,11 @@
 """The output and the files are those of ``python script.py``."""
 
+import shutil
+
 import pytest
 
-from tests.jobs.runner.comparing import assert_as_python
+from tests import launcher
+from tests.jobs.runner.comparing import PROGRAMS, RUN, assert_as_python, start
 
 pytestmark = pytest.mark.launches
 
@@ -15,7 +18,7 @@ def test_arrays_small_and_large(tmp_path, count):
 
 
 @pytest.mark.parametrize("count", COUNTS)
-def test_side_effects_happen_once_and_ranks_stay_in_step(tmp_path, count):
+def test_the_script_is_one_process(tmp_path, count):
     typed = "Ada\nsecond\nthe\nrest"
     out = assert_as_python(tmp_path, "effects.py", "-n", "--profile", typed=typed, count=count)
     assert out.startswith("name? Ada second the\nrest\n")
@@ -32,7 +35,7 @@ def test_files_and_pictures_of_libraries(tmp_path):
 
 
 @pytest.mark.thorough
-def test_scipy_is_redirected(tmp_path):
+def test_scipy(tmp_path):
     assert_as_python(tmp_path, "sciences.py")
 
 
@@ -41,5 +44,17 @@ def test_numba_compiles_the_scripts_functions(tmp_path):
     assert_as_python(tmp_path, "compiled.py")
 
 
-def test_an_exception_of_all_ranks_is_shown_once(tmp_path):
+def test_an_exception_is_shown_as_python_shows_it(tmp_path):
     assert assert_as_python(tmp_path, "failing.py", status=1) == "before\n"
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("program", ["arrays.py", "picks.py"])
+def test_large_arrays_that_never_leave_home(tmp_path, program):
+    assert_as_python(tmp_path, program, env={"STAY_HOME": "1"})
+
+
+def test_distarrays_own_names(tmp_path):
+    folder = shutil.copytree(PROGRAMS, tmp_path / "programs")
+    result = launcher.finish(start(folder, *RUN, "-n", 2, "own_names.py"))
+    assert (result.stdout, result.stderr, result.returncode) == ("done\n", "", 0)

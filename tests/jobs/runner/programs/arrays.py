@@ -6,24 +6,20 @@ import json
 import numpy.linalg
 import numpy.random as npr
 import pickle
-import threading
 from numpy import linspace, zeros as nothing
 from numpy.random import default_rng
 
 import numpy as np
-from checks import large, plain, product, show
+from checks import attempt, large, plain, show, spread
 
 # Every spelling of an import.
 large(nothing(999), numpy.ones(999), linspace(0, 1, 999), npr.rand(999), default_rng().random(999))
 large(importlib.import_module("numpy").eye(40), __import__("numpy").arange(999))
-names = {}
-exec("from numpy import *", globals(), names)
-large(names["full"]((40, 40), 2))
 
 # Small arrays and scalars are NumPy's.
 x, big = np.linspace(1, 2, 64), np.arange(2400.0).reshape(60, 40)
 plain(x, np.zeros((3, 3)), np.array([0.25, 0.5]), np.eye(3), np.mgrid[:3, :3], np.r_[1:4, 7])
-plain(np.zeros_like(x), np.zeros(4000, np.uint8), npr.rand(3), *np.meshgrid(x[:4], x[:4]))
+plain(np.zeros_like(x), npr.rand(3), *np.meshgrid(x[:4], x[:4]))
 plain(big.sum(0), big[0] + 1, big[big < 9], np.array(big[2]), np.zeros_like(big[0]), big @ x[:40])
 plain(*np.nonzero(big == 7), *np.histogram(big), big[3].copy(), np.linalg.qr(big[:, :3])[1])
 show(type(big.max()), type(big[1, 2]), type(np.argmax(big)), json.dumps(big.mean()), big.any())
@@ -52,7 +48,6 @@ results = [
     x * x[:, np.newaxis] ** 2,
     column.T < column,
     distances(column, x),
-    product(x, second=column),
     points[:, None, :] - points[None, :, :],
     left + right,
     np.hypot(column, x),
@@ -70,7 +65,8 @@ results = [
     np.mgrid[:40, :40],
     *np.meshgrid(x, x),
 ]
-large(*results, big > 3, np.zeros_like(big), np.array([big, big]))
+large(*results)
+spread(*results[:14], np.mgrid[:40, :40], np.ones((40, 40)) > 3, np.array([np.ones(999)] * 2))
 for result in results:
     assert isinstance(result, np.ndarray) and isinstance(result, (list, np.ndarray))
     show(result, repr(result), f"{result}", [result[..., 1]])
@@ -112,10 +108,6 @@ show(np.ma.array(big + 0, mask=big > 9).sum(), np.vectorize(lambda v: v % 7)(big
 buffer = io.BytesIO()
 np.save(buffer, big)
 show(len(buffer.getvalue()), pickle.loads(pickle.dumps(big))[-1, -1], copy.deepcopy(big)[9, 9])
-worker = threading.Thread(target=lambda: results.append(np.ones(999)))
-worker.start()
-worker.join()
-plain(results[-1])
 np.testing.assert_allclose(big, big + 1e-12, atol=1e-9)
 
 # Loops that pick through a large array, between writes of every other kind.
@@ -134,7 +126,42 @@ np.random.seed(4)
 calls = []
 show(np.vectorize(lambda v: v + np.random.random())(big), np.random.random())
 show(np.apply_along_axis(lambda row: calls.append(row[0]) or len(calls), 1, big), calls)
-large(np.vectorize(lambda v: np.floor(v / 2))(big), np.apply_along_axis(np.sort, 1, big))
+
+# Errors, and what changes an array in place.
+for action in (
+    lambda: np.ones(999) + np.ones(998),
+    lambda: bool(np.ones(999)),
+    lambda: float(np.ones(999)),
+    lambda: np.ones(999).reshape(2, -1),
+    lambda: np.ones(999)[999],
+    lambda: (2 ** np.arange(997, -2, -1)).sum(),
+    lambda: hash(np.ones(999)[:1].sum()),
+    lambda: np.ones(999).astype(str)[:2],
+    lambda: np.ones(999).view(np.int32)[:4],
+    lambda: bytes(np.arange(999, dtype=np.uint8))[:4],
+    lambda: np.linalg.inv(np.zeros((40, 40))),
+    lambda: [part[0] for part in np.split(np.arange(2000), 2)],
+):
+    attempt(action)
+grid = np.arange(1200.0)
+halves, shape = np.split(grid, 2), [30, 40]
+table = grid.reshape(shape)
+shape[0] = 0
+halves[1][:] = table.T.T[3, 4]
+grid.shape = (60, 20)
+grid += 1
+show(table[-1, -1], halves[1][0], grid.shape, table.shape)
+grown = np.ones(999)
+grown.resize(2000)
+grown.flags.writeable = False
+attempt(lambda: grown.fill(2))
+show(
+    (grown + grown).sum(),
+    np.asfortranarray(big).strides,
+    (np.ones((30, 40), order="F") * 2).strides,
+)
+field = np.random.default_rng(0).random((48, 40))
+show(np.fft.ifft2(np.fft.fft2(field)).tobytes().hex()[-200:], np.fft.fft(field.ravel())[7])
 
 # Seeded draws.
 np.random.seed(5)

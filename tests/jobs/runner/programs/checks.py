@@ -1,17 +1,30 @@
-"""What the programs assert beyond their output, of which only one rank's is seen."""
+"""What the programs assert of their arrays when they are under the runner."""
 
-import contextlib
+import os
 import sys
 
+UNDER_RUNNER = "distarray" in sys.modules
+STAYS_HOME = UNDER_RUNNER and "STAY_HOME" in os.environ
 
-def under_runner():
-    return "distarray" in sys.modules
+if STAYS_HOME:
+    costs = sys.modules["distarray.runner.arrays.costs"]
+    costs.start = costs.huge_bytes = float("inf")
 
 
 def large(*arrays):
     for x in arrays:
-        assert type(x).__name__ == ("DistArray" if under_runner() else "ndarray"), type(x)
-        assert not under_runner() or x.mesh.size == 1 or x.local_nbytes < x.nbytes
+        assert type(x).__name__ == ("DistArray" if UNDER_RUNNER else "ndarray"), type(x)
+
+
+def spread(*arrays):
+    large(*arrays)
+    for x in arrays if UNDER_RUNNER and not STAYS_HOME else ():
+        assert x._home is None and x._array.local_nbytes < x.nbytes
+
+
+def at_home(*arrays):
+    large(*arrays)
+    assert not UNDER_RUNNER or all(x._home is not None for x in arrays)
 
 
 def plain(*arrays):
@@ -19,26 +32,12 @@ def plain(*arrays):
         assert type(x) is sys.modules["numpy"].ndarray, type(x)
 
 
-def agreed(value):
-    if under_runner():
-        values = sys.modules["distarray"].default_mesh().collective.all_gather_objects(value)
-        assert values == [value] * len(values), values
-    return value
-
-
 def show(*values):
-    print(agreed(" ".join(map(str, values))))
+    print(*values)
 
 
-@contextlib.contextmanager
-def nothing_sent():
-    if "distarray" not in sys.modules:
-        yield
-        return
-    with sys.modules["distarray"].forbid_communication():
-        yield
-
-
-def product(first, second):
-    """A function in another module than its caller."""
-    return first * second
+def attempt(action):
+    try:
+        show(action())
+    except Exception as error:
+        show(type(error).__name__, error)

@@ -1,6 +1,6 @@
-import numba
+import numba.experimental
 import numpy as np
-from checks import agreed, large, show
+from checks import large, show
 from numpy import zeros
 
 WEIGHTS = np.array([0.25, 0.5, 0.25])
@@ -24,10 +24,21 @@ def halved(value):
     return np.floor(value / 2)
 
 
+@numba.experimental.jitclass([("cells", numba.float64[:])])
+class Grid:
+    def __init__(self, cells):
+        self.cells = cells
+
+    def warm(self):
+        self.cells += np.ones(len(self.cells))
+
+
 u = np.arange(999.0) ** 2
-assert smooth(u) is u
+assert np.shares_memory(smooth(u), u)
 smooth(u[::2])
-large(u, halved(u))
-products, number = numba.njit(table)(WEIGHTS)
-agreed(number)
+large(u)
+products, _ = numba.njit(table)(WEIGHTS)
+grid = Grid(u)
+u *= 2
+grid.warm()
 show(u, halved(u), products)

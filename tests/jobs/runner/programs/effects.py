@@ -1,110 +1,101 @@
-import csv
-import datetime
-import glob
-import gzip
-import logging
+"""The script is one process: its files, children, threads, signals and warnings are Python's."""
+
+import atexit
+import hashlib
+import multiprocessing
 import os
 import pickle
-import random
-import shutil
+import signal
+import sqlite3
+import subprocess
 import sys
-import tempfile
-import time
-import uuid
+import threading
 import warnings
-import zipfile
-from pathlib import Path
-from timeit import default_timer
+from concurrent.futures import ThreadPoolExecutor
 
+import cloudpickle
 import numpy as np
-from checks import agreed, show
+from checks import attempt, show, spread
 
-big, little = np.arange(3000.0).reshape(100, 30), np.arange(4.0)
+atexit.register(lambda: show("at exit", (last * 2).sum()))
+variables = dict(os.environ)
+big = np.arange(3000.0).reshape(100, 30)
+spread(big)
 print("arguments", sys.argv, __name__, file=sys.stderr)
-warnings.warn("once", stacklevel=1)
 show(input("name? "), input(), sys.stdin.read())
+assert dict(os.environ) == variables
 
-# Ranks stay in step.
-agreed([hash("text"), list({"a", "b", "c", "d"}), random.random(), random.Random().random()])
-agreed([np.random.rand(), np.random.default_rng().random(), np.random.RandomState().rand()])
-agreed(
-    [time.time(), time.perf_counter_ns(), default_timer(), datetime.datetime.now(), uuid.uuid4()]
-)
-assert len({np.random.default_rng().random() for _ in range(3)}) == 3
-began = time.perf_counter()
-while time.perf_counter() - began < 0.02:
-    big.sum()
+# Files, a database and other programs.
+subprocess.run("echo once >> log.txt", shell=True, check=True)
+with sqlite3.connect("results.db") as database:
+    database.execute("create table results(value)")
+    database.execute("insert into results values(?)", (big.sum(),))
+    show(database.execute("select * from results").fetchall())
+for name, array in {"big": big + 0, "little": np.arange(4.0)}.items():
+    np.save(f"{name}.data", array)
+    np.savetxt(f"{name}.txt", array, fmt="%g")
+    array.tofile(f"{name}.raw")
+    with open(f"{name}.open", "ab") as file:
+        file.write(array)
+        pickle.dump({"array": array * 2, "function": np.zeros}, file)
+    show(np.load(f"{name}.data.npy"), np.loadtxt(f"{name}.txt"), np.fromfile(f"{name}.raw"))
+    show(hashlib.md5(array + 1).hexdigest())
 
-# Folders.
-for turn in range(3):
-    if not os.path.exists("out"):
-        os.mkdir("out")
-    Path("out/deep/er").mkdir(parents=True)
-    Path("out/deep/mark").touch(exist_ok=False)
-    show(sorted(glob.glob("out/**", recursive=True)), sorted(map(str, Path("out").rglob("*"))))
-    shutil.rmtree("out/deep")
-    with open("out/log.txt", "a") as log:
-        show(log.tell())
-        print("turn", turn, big, file=log)
-    show(Path("out/log.txt").read_text().count("turn"), os.path.getsize("out/log.txt"))
-for attempt in (
-    lambda: os.mkdir("out"),
-    lambda: open("out/log.txt", "x"),
-    lambda: open("a/b", "w"),
-):
-    try:
-        attempt()
-    except OSError as error:
-        show(type(error), error)
 
-# Files, read back at once: also while they are still open.
-with open("out/growing.txt", "w") as file:
-    for _ in range(3):
-        file.write("line\n")
-        file.flush()
-        show(file.name, file.mode, len(Path("out/growing.txt").read_text()))
-with open("out/growing.txt", "r+") as file:
-    show(file.readline())
-    file.seek(0, os.SEEK_END)
-    file.write("end")
-    file.seek(0)
-    show(file.read())
-open("out/unclosed.txt", "w").write("dropped")
-os.rename("out/unclosed.txt", "out/renamed.txt")
-shutil.copy("out/renamed.txt", "out/copy.txt")
-os.remove("out/renamed.txt")
-show(Path("out/copy.txt").read_text(), sorted(os.listdir("out")))
-with open("out/table.csv", "w", newline="") as file:
-    csv.writer(file).writerows(big[:3])
-with open("out/arrays.pickle", "wb") as file:
-    pickle.dump({"big": big, "little": little}, file)
-with open("out/arrays.pickle", "rb") as file:
-    show(pickle.load(file))
-with gzip.GzipFile("out/text.gz", "wb", mtime=0) as file:
-    file.write(big.tobytes())
-with zipfile.ZipFile("out/archive.zip", "w") as archive:
-    archive.writestr(zipfile.ZipInfo("name"), "content")
-with zipfile.ZipFile("out/archive.zip") as archive:
-    show(archive.read("name"))
-logging.basicConfig(filename="out/logging.txt", format="%(message)s")
-logging.warning("logged %s", big[0, 1])
-with tempfile.TemporaryDirectory() as folder, tempfile.NamedTemporaryFile(suffix=".npy") as file:
-    for path in (os.path.join(folder, "x.npy"), file.name):
-        np.save(path, big)
-        show(np.load(path)[-1, -1])
-    np.savez(f"{folder}/both", big=big, little=little)
-    show(np.load(f"{folder}/both.npz")["big"])
+# Threads and worker processes.
+def weigh(k):
+    return (shared * k + np.ones(999)).sum()
 
-for name, array in {"big": big, "little": little}.items():
-    np.save(f"out/{name}.data", array)
-    np.savetxt(f"out/{name}.txt", array, fmt="%g")
-    array.tofile(f"out/{name}.raw")
-    with open(f"out/{name}.open", "ab") as file:
-        np.savetxt(file, array, fmt="%d")
-        np.save(file, array)
-    show(np.load(f"out/{name}.data.npy"), np.loadtxt(f"out/{name}.txt"))
-    show(np.fromfile(f"out/{name}.raw"))
+
+shared = np.arange(999.0)
+with ThreadPoolExecutor(3) as threads:
+    show(list(threads.map(weigh, range(30))))
+shared = np.arange(999.0)
+spread(shared)
+with multiprocessing.get_context("fork").Pool(2) as pool:
+    show(pool.map(weigh, range(3)), pool.apply(np.sum, (big * 2,)))
+table = cloudpickle.dumps(lambda x: np.zeros(3)[:, None] - np.array(x))
+loader = "import pickle, sys; print(pickle.load(sys.stdin.buffer)([1, 2]).sum())"
+show(subprocess.run([sys.executable, "-c", loader], input=table, capture_output=True).stdout)
+
+
+# A signal's handler may raise, and use the arrays.
+def ring(number, frame):
+    raise TimeoutError(counter.min() == counter.max())
+
+
+counter = np.zeros(999)
+signal.signal(signal.SIGALRM, ring)
+signal.setitimer(signal.ITIMER_REAL, 0.05)
+try:
+    while True:
+        counter += 1
+        counter.sum()
+except TimeoutError as error:
+    show(error, counter.min() == counter.max(), signal.getsignal(signal.SIGALRM) is ring)
 
 # Only the last rank's block divides by zero.
-inverse = 1 / (big - 2999)
-show(inverse.max())
+with np.errstate(divide="raise"):
+    attempt(lambda: 1 / np.arange(-998.0, 1))
+with warnings.catch_warnings(record=True) as seen:
+    warnings.simplefilter("always")
+    np.sqrt(np.arange(997.0, -2, -1))
+    warnings.simplefilter("error")
+    attempt(lambda: np.log(np.arange(998.0, -1, -1)))
+show([(str(each.message), each.lineno) for each in seen])
+last = 1 / np.arange(-998.0, 1)
+show(last.max())
+
+
+# Each expression is evaluated once.
+class Counted:
+    reads = 0
+
+    @property
+    def library(self):
+        self.reads += 1
+        return np
+
+
+counted = Counted()
+show(counted.library.pad(np.ones(999), 1).sum(), counted.reads, threading.main_thread().name)

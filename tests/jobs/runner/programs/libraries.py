@@ -7,6 +7,8 @@ import xarray as xr
 from checks import large, plain, show
 from matplotlib.animation import FuncAnimation
 from PIL import Image
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils import check_random_state
 
 field = np.fromfunction(lambda i, j: i * j % 17, (40, 30))
 large(field)
@@ -51,3 +53,21 @@ def advance(frame):
 
 
 FuncAnimation(figure, advance, frames=2).save("film.gif", writer="pillow")
+
+# A library shares the memory that it is given.
+samples = np.arange(2000.0).reshape(-1, 4)
+check_random_state(0).shuffle(samples)
+StandardScaler(copy=False).fit_transform(samples)
+frame = pd.DataFrame(samples, copy=False)
+samples += 1
+dataset = xr.Dataset({"t": (("y", "x"), samples)})
+dataset.t.values[0] = 7
+dataset["u"] = ("z", np.arange(999.0))
+dataset["v"] = dataset.u + np.ones(999)
+dataset.to_netcdf("dataset.nc", format="NETCDF3_CLASSIC")
+frame["more"] = samples[:, 0] * np.ones(500)
+show(
+    frame.round(6).head(2),
+    samples[0],
+    pd.Series(samples.ravel()).groupby(np.arange(2000) % 2).size(),
+)

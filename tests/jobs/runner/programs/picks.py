@@ -2,7 +2,7 @@ import random
 import zlib
 
 import numpy as np
-from checks import large, nothing_sent, show
+from checks import STAYS_HOME, UNDER_RUNNER, at_home, large, show, spread
 
 STEPS = [
     "v[i, j] = v[j, i] + 1",
@@ -44,15 +44,32 @@ for order in "CF":
             log.append((k, seen))
         show(zlib.crc32(repr(log).replace("-0.", "0.").encode()), zlib.crc32((a + 0).tobytes()))
 
-# Once a loop has picked for a while, it sends nothing.
+# An array goes home once a loop picks through it, and is spread again when that pays.
 u = np.arange(3000.0)
-for i in range(40):
-    u[i] += u[-i]
-with nothing_sent():
-    for i in range(1, 2999):
-        u[i] = (u[i - 1 : i + 2] * [1, 2, 1]).sum() / 4
-large(u, u + 1)
-show(u.max(), u[2998])
+inner = u[1:-1]
+spread(u, inner)
+for i in range(1, 2999):
+    u[i] = (u[i - 1 : i + 2] * [1, 2, 1]).sum() / 4
+at_home(u, inner)
+memory = np.asarray(memoryview(u))
+for _ in range(300):
+    inner += 1
+at_home(u)
+show(memory[5])
+del memory
+for _ in range(300):
+    inner += 1
+spread(u, inner)
+show(u.max(), u[2998], sum(u))
+
+# Rows that would lie on one rank each are split.
+history = np.zeros((40, 600))
+history[0] = np.arange(600)
+for t in range(39):
+    history[t + 1] = np.roll(history[t], 1) + history[t] % 3
+assert not UNDER_RUNNER or STAYS_HOME or history._array.placements[0].axis == 1
+show(history[-1, :3], history.sum())
+
 for attempt in (
     "u[3000]",
     "u[0, 0] = 1",

@@ -14,9 +14,6 @@ _KEYWORDS = {"keepdims", "sparse", "ndmin"}
 _REDUCING = {"sum", "mean", "min", "max", "std", "var", "any", "all", "prod", "norm", "dot", "len"}
 _REDUCING |= {"float", "int", "range", "ravel", "flatten", "squeeze", "item", "argmin", "argmax"}
 
-Calls = dict[str, set[Any]]
-"""By a function's name, the positions and names of the arguments that may have such an axis."""
-
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _Scope = _Function | ast.Module
 
@@ -61,7 +58,7 @@ def _statements(scope: ast.AST) -> Iterator[ast.AST]:
 class Stretching:
     """Follows such values through the assignments, attributes, calls and returns of one module."""
 
-    def __init__(self, module: ast.Module, known: set[str], incoming: Calls) -> None:
+    def __init__(self, module: ast.Module, known: set[str]) -> None:
         scopes = [module, *[node for node in ast.walk(module) if isinstance(node, _Function)]]
         self._names: dict[ast.AST, set[str]] = {scope: set() for scope in scopes}
         self._names[module] = self._globals = known
@@ -71,10 +68,6 @@ class Stretching:
         kinds = (ast.Assign, ast.AnnAssign, ast.Return, ast.Call)
         nodes = {s: [node for node in _statements(s) if isinstance(node, kinds)] for s in scopes}
         self._locals: dict[ast.AST, set[str]] = {scope: _assigned(scope) for scope in scopes[1:]}
-        self.outgoing: Calls = {}
-        """What this module passes to others, which are compiled after it."""
-        for name in incoming.keys() & self._functions.keys():
-            self._pass(incoming[name], self._functions[name])
         before = -1
         while before < (before := len(self._members) + sum(map(len, self._names.values()))):
             for scope in scopes:
@@ -89,13 +82,10 @@ class Stretching:
                 self._mark([target], scope)
             case ast.Return(value) if value and self.stretches(value, scope):
                 self._members.add(getattr(scope, "name", ""))
-            case ast.Call(function, args, keywords):
+            case ast.Call(function, args, keywords) if last_name(function) in self._functions:
                 given = [*enumerate(args), *[(each.arg, each.value) for each in keywords]]
                 found = {key for key, value in given if self.stretches(value, scope)}
-                if (name := last_name(function)) in self._functions:
-                    self._pass(found, self._functions[name])
-                elif found:
-                    self.outgoing.setdefault(name, set()).update(found)
+                self._pass(found, self._functions[last_name(function)])
 
     def _pass(self, keys: Collection[Any], callee: _Function) -> None:
         """`callee` gets such values as its arguments `keys`, which are positions or names."""

@@ -1,0 +1,380 @@
+"""Make a call on large arrays: on the ranks or at home, whichever its operands have earned."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from distarray.runner.arrays import costs, placement
+from distarray.runner.arrays.handles import Handle, new_root, new_view, root_of, swapped
+from distarray.runner.arrays.operations import GETITEM, Operation
+from distarray.runner.ranks import sites
+from distarray.runner.ranks.leader import Refusal, leader
+from distarray.runner.ranks.messages import Remote, rebuilt
+from distarray.runner.ranks.sites import Site
+from distarray.runner.ranks.turn import turn
+
+_ndarray = np.ndarray
+_NO_KEYWORDS: dict[str, Any] = {}
+_LITERALS = {bool, int, float, complex, str, bytes, slice, range, type(None), type(...)}
+_LITERALS |= {np.float64, np.int64, type(np._NoValue)}
+DECLINED: Any = object()
+"""The answer of the ranks to a call that is to be made at home."""
+
+observers: list[Callable[[Site, int], None]] = []
+"""Each is told the site of every call that the ranks make, and the size of its work."""
+
+
+class Operands:
+    """The arrays among the arguments of a call."""
+
+    __slots__ = ("foreign", "handles", "plain")
+
+    def __init__(self, args: Any, kwargs: Any) -> None:
+        self.handles: list[Handle] = []
+        self.plain: list[Any] = []
+        self.foreign: type | None = None
+        """The class of an argument that the ranks cannot take, if there is one."""
+        self._add(args)
+        if kwargs:
+            self._add(kwargs.values())
+
+    def _add(self, values: Any) -> None:
+        for x in values:
+            kind = type(x)
+            if kind is Handle:
+                self.handles.append(x)
+            elif kind in _LITERALS:
+                pass
+            elif kind is tuple or kind is list:
+                self._add(x)
+            elif kind is _ndarray and not x.dtype.hasobject:
+                self.plain.append(x)
+            elif not (
+                isinstance(x, (np.generic, np.dtype))
+                or (kind is type and (x in _LITERALS or issubclass(x, np.generic)))
+            ):
+                self.foreign = kind
+
+
+def perform(operation: Operation, args: Any, kwargs: Any = _NO_KEYWORDS) -> Any:
+    """The result of a call with handles among its arguments."""
+    site, operands = sites.current(), Operands(args, kwargs)
+    if site.is_library and operation.weight:
+        why = f"{site.scope.get('__name__')} works on it"
+        return _with_numpy(operation, args, kwargs, site, lambda x: placement.home_of(x, why))
+    size = nbytes = 0
+    for handle in operands.handles[operation.picks :]:
+        if handle._array.size > size:
+            size, nbytes = handle._array.size, handle._array.nbytes
+    if leader.commands is None and operation.weight:
+        placement.start_if_due(size * operation.weight, nbytes * (operation.weight >= 1))
+    if leader.commands is None:
+        return _at_home(operation, args, kwargs, operands, size, site, _home_array)
+    with turn:
+        why = _obstacle(operation, operands)
+        if why is None and _belongs_on_ranks(operation, args, kwargs, operands, size):
+            try:
+                return _on_ranks(operation, args, kwargs, operands, size, site)
+            except Refusal as refusal:
+                error = refusal.error
+            # NumPy can do more, and it words its errors as the script expects them.
+            if not all(map(placement.fits_at_home, operands.handles)):
+                raise error
+            why = f"{operation.name} is not distributed for these arguments"
+            del error
+        homes = _homes(operation, args, kwargs, operands, why)
+    return _at_home(operation, args, kwargs, operands, size, site, lambda x: homes[id(x)])
+
+
+def _home_array(handle: Handle) -> Any:
+    home = handle._home
+    return placement.home_of(handle, "another thread uses it") if home is None else home
+
+
+def _obstacle(operation: Operation, operands: Operands) -> str | None:
+    """Why the call cannot run on the ranks, or had better not."""
+    if operands.foreign is not None:
+        return f"it meets an object of class {operands.foreign.__name__} in {operation.name}"
+    if leader.is_in_call or not leader.is_open:
+        return "the ranks are out of reach"
+    if operation.on_ranks is None:
+        return f"{operation.name} has no distributed algorithm"
+    if operation.prefers_home or operation.is_transform:
+        first = operands.handles[0]
+        # A matrix has to be factored, and a vector transformed, by another algorithm than NumPy's.
+        whole = first._array.ndim == (1 if operation.is_transform else 2)
+        if whole and placement.fits_at_home(first):
+            return f"NumPy's own {operation.name} suits it better"
+    return None
+
+
+def _target(operation: Operation, args: Any, kwargs: Any) -> Any:
+    """The argument that is written to or indexed, and so decides the side; else None."""
+    if operation.writes or operation.picks:
+        return args[0] if args else None
+    out = kwargs.get("out")
+    return out[0] if type(out) is tuple and out else out
+
+
+def _belongs_on_ranks(
+    operation: Operation, args: Any, kwargs: Any, operands: Operands, size: int
+) -> bool:
+    """Spread the operands that have earned it, and tell whether the ranks have the greater part."""
+    like, at_home = None, []
+    for handle in operands.handles:
+        if handle._home is not None:
+            at_home.append(handle)
+        elif like is None or handle._array.size > like._array.size:
+            like = handle
+    if not at_home and not operands.plain:
+        return True
+    for handle in at_home if size >= costs.few / 2 and operation.weight else ():
+        root = root_of(handle)
+        balance, is_huge = root._account.balance, handle._array.nbytes >= costs.huge_bytes
+        if handle._home is None or balance < 0:
+            continue
+        if like is not None and like._array.size >= costs.few / 2:
+            why = "it meets a spread array"
+        elif is_huge or balance > costs.move(root._array.size):
+            why = "of its size" if is_huge else "the work on it had paid for the move"
+        else:
+            continue
+        key = args[1] if operation.picks and args[0] is root else None
+        if placement.spread(root, why, like, key) and like is None:
+            like = handle
+    if like is None:
+        return False
+    if (target := _target(operation, args, kwargs)) is not None:
+        return type(target) is Handle and target._home is None
+    staying = [x._home for x in at_home if x._home is not None] + operands.plain
+    return all([x.size <= max(2 * like._array.size, costs.few) for x in staying])
+
+
+def _homes(
+    operation: Operation, args: Any, kwargs: Any, operands: Operands, why: str | None
+) -> dict[int, Any]:
+    """Each handle's ``ndarray``. One that is only read, to no view, need not move for that."""
+    homes, target = {}, _target(operation, args, kwargs)
+    only_reads = why is None and (operation.is_fresh or operation.picks)
+    outs = kwargs.get("out")
+    for handle in operands.handles:
+        written = handle is target or (type(outs) is tuple and any([handle is x for x in outs]))
+        if why is not None:
+            homes[id(handle)] = placement.home_of(handle, why)
+        elif handle._home is not None:
+            homes[id(handle)] = handle._home
+        elif only_reads and not written:
+            homes[id(handle)] = placement.copy_home(handle, "it meets an array that is at home")
+            _charge([handle], -costs.move(handle._array.size) / 2)
+        else:
+            homes[id(handle)] = placement.home_of(handle, "it meets an array that is at home")
+    return homes
+
+
+def _charge(handles: list[Handle], gain: float) -> None:
+    """Count `gain` once in the account of each of `handles`."""
+    last = None
+    for handle in handles:
+        root = handle if handle._root is None else handle._root
+        if root._account is not last:
+            last = root._account
+            last.add(gain, root._array.size)
+
+
+def _gain(operation: Operation, size: int, result: Any) -> float:
+    """What a call that has given `result` saves on the ranks."""
+    if type(result) is Handle:
+        if result._root is not None and not (operation.writes or operation.is_fresh):
+            return -costs.call
+        if not operation.picks:
+            size = max(size, result._array.size)
+        return size * operation.weight - costs.call
+    return size * operation.weight - costs.call - (result is not None) * costs.trip
+
+
+def _with_numpy(operation: Operation, args: Any, kwargs: Any, site: Site, home_of: Any) -> Any:
+    named = {name: swapped(x, home_of) for name, x in kwargs.items()} if kwargs else kwargs
+    given = [home_of(x) if type(x) is Handle else swapped(x, home_of) for x in args]
+    return site.run(operation.at_home, given, named)
+
+
+def _at_home(
+    operation: Operation,
+    args: Any,
+    kwargs: Any,
+    operands: Operands,
+    size: int,
+    site: Site,
+    home_of: Any,
+) -> Any:
+    result = _with_numpy(operation, args, kwargs, site, home_of)
+    call = operation, args, kwargs
+    if type(result) is _ndarray:
+        result = _held_at_home(result, call, operands, None)
+    elif type(result) is tuple or type(result) is list or hasattr(type(result), "_make"):
+        items = [
+            _held_at_home(x, call, operands, k) if type(x) is _ndarray else x
+            for k, x in enumerate(result)
+        ]
+        result = rebuilt(result, items)
+    _charge(operands.handles, _gain(operation, size, result))
+    return result
+
+
+def _held_at_home(array: Any, call: Any, operands: Operands, position: int | None) -> Any:
+    """A result of NumPy's as the script gets it."""
+    for handle in operands.handles:
+        if array is handle._home:
+            return handle
+    if array.size < costs.few or array.dtype.kind not in "biufc" or leader.is_in_call:
+        return array
+    if operands.foreign or any([array is x for x in operands.plain]):
+        return array
+    first = operands.handles[0]
+    if (owner := array.base) is not None and (owner is first._home or owner is first._array.base):
+        if len(operands.handles) > 1:
+            return array
+        return new_view(array, first, _recipe(call, position))
+    return new_root(array, root_of(first)._account)
+
+
+def _recipe(call: Any, position: int | None) -> tuple[Any, ...]:
+    """The script may go on to change a list that it has given as a shape."""
+    operation, args, kwargs = call
+
+    def frozen(x: Any) -> Any:
+        return copy.deepcopy(x) if type(x) is list or type(x) is _ndarray else x
+
+    if operation is not GETITEM:
+        args, kwargs = tuple(map(frozen, args)), {name: frozen(x) for name, x in kwargs.items()}
+    return operation, args, kwargs, position
+
+
+def for_ranks(value: Any, like: Handle | None, copied: list[int]) -> Any:
+    """An argument as the ranks get it. A copy is read-only, so that no write to it can be lost."""
+    if type(value) is tuple or type(value) is list:
+        return type(value)([for_ranks(item, like, copied) for item in value])
+    if type(value) is Handle:
+        if value._home is None:
+            return value._remote
+        value = value._home
+    if type(value) is not _ndarray:
+        return value
+    if value.size >= costs.few and value.dtype.kind in "biufc":
+        copied.append(value.size)
+        placement.tell(value, "was copied to the ranks", "it has to stay at home")
+        return placement.scatter(value, like, placement.memory_order(value), writeable=False)
+    if not value.flags.forc:  # All ranks must see the same strides.
+        value = np.ascontiguousarray(value)
+        value.flags.writeable = False
+    return value
+
+
+def _on_ranks(
+    operation: Operation, args: Any, kwargs: Any, operands: Operands, size: int, site: Site
+) -> Any:
+    handles, copied = operands.handles, list[int]()
+    like = None
+    for handle in handles:
+        if handle._home is None:
+            like = handle
+            break
+    sent = [
+        (x._remote or for_ranks(x, like, copied))
+        if type(x) is Handle
+        else x
+        if type(x) in _LITERALS
+        else for_ranks(x, like, copied)
+        for x in args
+    ]
+    named = {name: for_ranks(x, like, copied) for name, x in kwargs.items()} if kwargs else kwargs
+    result = leader.run(operation.on_ranks, sent, named, site, uses_blas=operation.uses_blas)
+    if type(result) is Remote:
+        result = _held_on_ranks(result, (operation, args, kwargs), handles, None)
+        is_part = operation is GETITEM and result._root is not None
+        if is_part and _starts_with_integer(args[1]) and result._array.size >= costs.few:
+            placement.even_out(result, args[1])
+    elif isinstance(result, (tuple, list)):
+        call = operation, args, kwargs
+        items = [
+            _held_on_ranks(x, call, handles, k) if type(x) is Remote else held(x, site)
+            for k, x in enumerate(result)
+        ]
+        result = rebuilt(result, items)
+    for observe in observers:
+        observe(site, max(size, getattr(result, "size", 0)))
+    gain = _gain(operation, size, result)
+    if copied:
+        loss = sum(map(costs.move, copied)) / 2
+        _charge([x for x in handles if x._home is not None], gain + loss)
+        handles, gain = [x for x in handles if x._home is None], gain - loss
+    _charge(handles, gain)
+    if gain < 0:
+        _recall(handles)
+    return result
+
+
+def _starts_with_integer(key: Any) -> bool:
+    return isinstance(key[0] if type(key) is tuple and key else key, (int, np.integer))
+
+
+def _recall(handles: list[Handle]) -> None:
+    """Bring home those whose losses on the ranks have come to the cost of the move."""
+    for handle in handles:
+        root = handle if handle._root is None else handle._root
+        size = root._array.size
+        has_lost = root._home is None and root._account.balance < -costs.move(size)
+        if has_lost and placement.fits_at_home(root):
+            placement.bring_home(root, "its calls were too small to pay for their messages")
+            root._account.give_up(size)
+
+
+def _held_on_ranks(remote: Remote, call: Any, handles: list[Handle], position: int | None) -> Any:
+    """A result of the ranks as the script gets it."""
+    if remote.source is None:
+        return new_root(remote, root_of(handles[0])._account)
+    for handle in handles:
+        if remote.array is handle._array:
+            return handle
+    if len(handles) > 1 or remote.source is not handles[0]._array:
+        raise Refusal(NotImplementedError("a view of one of several large arrays"))
+    return new_view(remote, handles[0], _recipe(call, position))
+
+
+def held(result: Any, site: Site) -> Any:
+    """A new `result` of the ranks or of NumPy's, with a handle on each large array."""
+    kind = type(result)
+    if kind is Remote or (
+        kind is _ndarray
+        and result.size >= costs.few
+        and result.dtype.kind in "biufc"
+        and not leader.is_in_call
+    ):
+        handle = new_root(result, costs.account_at(site))
+        placement.tell(handle._array, "was made " + ("spread" if kind is Remote else "at home"), "")
+        return handle
+    if kind is tuple or kind is list:
+        return kind([held(item, site) for item in result])
+    return {key: held(item, site) for key, item in result.items()} if kind is dict else result
+
+
+def make_on_ranks(
+    size: float, nbytes: float, site: Site, name: str, /, *args: Any, **kw: Any
+) -> Any:
+    """A new array of `size` elements from the command `name`; `DECLINED` if it is to be NumPy's."""
+    if not placement.start_if_due(size, nbytes):
+        return DECLINED
+    account = costs.account_at(site)
+    if account.balance < 0 and placement.has_room(nbytes):
+        return DECLINED
+    with turn:
+        if leader.is_in_call:
+            return DECLINED
+        sent = [for_ranks(x, None, []) for x in args]
+        try:
+            result = leader.run(getattr(leader.commands, name), sent, kw, site, uses_blas=True)
+        except Refusal:
+            return DECLINED
+        return held(result, site)

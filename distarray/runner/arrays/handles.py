@@ -1,0 +1,120 @@
+"""A large array as the script holds it: a handle on memory that is at home or spread.
+
+A handle that is no view is a *root*. A view keeps the call that made it, its *recipe*, by which it
+is made again on the other side when its root moves.
+"""
+
+import sys
+from typing import Any, NamedTuple
+from weakref import ref
+
+import numpy as np
+
+from distarray.debug.authorship import is_own
+from distarray.runner.arrays.costs import Account
+from distarray.runner.ranks.messages import Remote
+
+_new, _ndarray = object.__new__, np.ndarray
+_FEW_VIEWS = 32
+
+
+class Recipe(NamedTuple):
+    """How a view was made."""
+
+    operation: Any
+    args: Any
+    kwargs: Any
+    position: int | None
+    """Which of the call's results it is, if there were several."""
+
+
+class Handle:
+    """A large array. `methods` gives it those of ``ndarray``."""
+
+    __slots__ = (
+        *("_array", "_home", "_remote", "_root", "_recipe", "_views", "_account", "_is_pinned"),
+        "__weakref__",
+    )
+    _array: Any
+    """The ``ndarray`` or the `DistArray`, for its shape and its dtype."""
+    _home: Any
+    """The ``ndarray``; None while the array is spread, or is about to be."""
+    _remote: Any
+    _root: "Handle | None"
+    _recipe: tuple[Any, ...]
+    """Of a view: the fields of a `Recipe`."""
+    _views: list[ref["Handle"]]
+    """Of a root: its views, oldest first. This and the next two are a root's alone."""
+    _account: Account
+    _is_pinned: bool
+    """Whether it has to stay at home, though no reference shows why."""
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """``isinstance`` asks this when the true type fails.
+
+        To the script this is an ``ndarray``. A library has to learn that it must convert it.
+        """
+        caller = sys._getframe(1)
+        if caller.f_globals.get("__name__") == "functools" and caller.f_back:
+            caller = caller.f_back  # For singledispatch.
+        if caller.f_code.co_name.startswith(("is_bool_indexer", "is_array_like")):
+            return _ndarray  # Else pandas takes a mask for a list of labels. It converts it next.
+        return _ndarray if is_own(caller.f_globals) else Handle
+
+
+def new_root(value: Any, account: Account) -> Handle:
+    """A handle on an ``ndarray`` or a `Remote`."""
+    handle = _new(Handle)
+    if type(value) is _ndarray:
+        handle._array = handle._home = value
+        handle._remote = None
+    else:
+        handle._array, handle._home, handle._remote = value.array, None, value
+    handle._root, handle._views, handle._account, handle._is_pinned = None, [], account, False
+    return handle
+
+
+def new_view(value: Any, parent: Handle, recipe: tuple[Any, ...]) -> Handle:
+    """A handle on a view of `parent`."""
+    handle = _new(Handle)
+    if type(value) is _ndarray:
+        handle._array = handle._home = value
+        handle._remote = None
+    else:
+        handle._array, handle._home, handle._remote = value.array, None, value
+    root = handle._root = parent if parent._root is None else parent._root
+    handle._recipe = recipe
+    views = root._views
+    views.append(ref(handle))
+    if (count := len(views)) >= _FEW_VIEWS and not count & (count - 1):
+        views[:count] = [view for view in views[:count] if view() is not None]
+    return handle
+
+
+def root_of(handle: Handle) -> Handle:
+    """The handle that owns the memory of `handle`."""
+    return handle if handle._root is None else handle._root
+
+
+def family(root: Handle) -> list[Handle]:
+    """`root` and its living views, each after the one that it was made of."""
+    views = [view() for view in root._views]
+    return [root, *[view for view in views if view is not None]]
+
+
+def put(handle: Handle, value: Any) -> None:
+    """Let `handle` stand for an ``ndarray`` or a `Remote`."""
+    if type(value) is Remote:
+        handle._array, handle._remote, handle._home = value.array, value, None
+    else:
+        handle._array, handle._home, handle._remote = value, value, None
+
+
+def swapped(value: Any, change: Any) -> Any:
+    """`value`, with ``change(handle)`` for each handle in its lists and tuples."""
+    if type(value) is Handle:
+        return change(value)
+    if type(value) is tuple or type(value) is list:
+        return type(value)([swapped(item, change) for item in value])
+    return value

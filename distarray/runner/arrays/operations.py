@@ -1,0 +1,123 @@
+"""What the runner knows of a function: how it runs on each side, and what spreading it saves."""
+
+import operator
+import sys
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from distarray.runner.ranks.leader import leader
+
+_WEIGHTS = {
+    **dict.fromkeys(["sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2", "hypot"], 12),
+    **dict.fromkeys(["exp", "log", "log2", "log10", "log1p", "expm1", "sinh", "cosh", "tanh"], 5),
+    **dict.fromkeys(["power", "mod", "remainder", "floordiv", "floor_divide", "cumsum"], 4),
+    **dict.fromkeys(["sqrt", "std", "var", "gradient", "einsum", "norm", "nonzero", "where"], 2),
+    **dict.fromkeys(["sort", "argsort", "unique", "median", "percentile", "histogram"], 10),
+    # NumPy's BLAS has all of the host's cores at home too.
+    **dict.fromkeys(["matmul", "imatmul", "dot", "tensordot", "inner", "vdot", "multi_dot"], 0.3),
+    **dict.fromkeys(["shape", "ndim", "size", "result_type", "iscomplexobj", "isrealobj"], 0),
+}
+"""How many cheap operations an element of each is worth; any other is worth one."""
+_TRANSFORM_WEIGHT, _SCIPY_WEIGHT = 15, 15
+
+_FACTORING = "solve inv pinv lstsq det slogdet cholesky qr svd svdvals eig eigh eigvals eigvalsh"
+_BETTER_AT_HOME = {getattr(np.linalg, name) for name in _FACTORING.split()}
+"""LAPACK uses the host's cores, and gives vectors the signs that the script expects."""
+_ONLY_AT_HOME = {np.broadcast_arrays, np.shares_memory, np.may_share_memory, np.array2string}
+_ONLY_AT_HOME |= {np.array_repr, np.array_str, np.savetxt, np.savez, np.savez_compressed, np.save}
+_WRITERS = {"setitem", "fill", "put", "copyto", "place", "putmask", "fill_diagonal", "at"}
+_WRITERS |= {"put_along_axis"}
+SCIPY_PACKAGES = ("ndimage", "signal", "fft", "special", "spatial", "interpolate")
+"""Those whose distributed functions take and give nothing but arrays."""
+
+
+class Operation:
+    """A function, an operator or a method."""
+
+    def __init__(
+        self,
+        at_home: Any,
+        find: Callable[[Any], Any] | None = None,
+        *,
+        name: str | None = None,
+        weight: float | None = None,
+        is_fresh: bool = False,
+        writes: bool = False,
+    ) -> None:
+        self.at_home = at_home
+        self._find = find
+        self.name: str = name or getattr(at_home, "__name__", "a function")
+        self.weight = _WEIGHTS.get(self.name, 1) if weight is None else weight
+        self.is_fresh = is_fresh
+        """Whether its result never shares memory with an operand, except for ``out``."""
+        self.writes = writes or self.name in _WRITERS
+        """Whether it writes to its first argument."""
+        self.picks = at_home is operator.getitem or at_home is operator.setitem
+        """Whether its work is on a part of its first argument."""
+        self.uses_blas = not (is_fresh or self.picks) or "mul" in self.name[3:]
+        self.prefers_home = False
+        self.is_transform = False
+
+    @cached_property
+    def on_ranks(self) -> Any:
+        """What the ranks call, once they have joined; None if it has no distributed algorithm."""
+        return self.at_home if self._find is None else self._find(leader.commands)
+
+
+GETITEM, SETITEM = Operation(operator.getitem), Operation(operator.setitem)
+
+_known: dict[Any, Operation] = {}
+
+
+def of_method(name: str, writes: bool = False) -> Operation:
+    """That for the method `name` of ``ndarray``."""
+    method = getattr(np.ndarray, name)
+    return Operation(method, lambda commands: partial(commands.call_method, name), writes=writes)
+
+
+def of_ufunc(ufunc: Any, method: str) -> Operation:
+    """That for a `method` of `ufunc`. The ranks can only find NumPy's and SciPy's own by name."""
+    if (found := _known.get((ufunc, method))) is None:
+        function, name = ufunc if method == "__call__" else getattr(ufunc, method), ufunc.__name__
+        if getattr(np, name, None) is ufunc:
+            found = Operation(function, is_fresh=True)
+        elif getattr(sys.modules.get("scipy.special"), name, None) is ufunc:
+            found = Operation(function, is_fresh=True, weight=_SCIPY_WEIGHT)
+        else:
+            return Operation(function, lambda _: None, weight=0)
+        _known[ufunc, method] = found
+    return found
+
+
+def of_function(function: Any) -> Operation:
+    """That for a function that NumPy dispatches."""
+    if (found := _known.get(function)) is None:
+        is_transform = function.__module__ == "numpy.fft" and "shift" not in function.__name__
+
+        def find(commands: Any) -> Any:
+            if function in _ONLY_AT_HOME or not commands.has_routine(function, None):
+                return None
+            return partial(commands.transform, function) if is_transform else function
+
+        found = Operation(function, find, weight=_TRANSFORM_WEIGHT if is_transform else None)
+        found.prefers_home, found.is_transform = function in _BETTER_AT_HOME, is_transform
+        if found.prefers_home or function in _ONLY_AT_HOME:
+            found.weight = 0
+        _known[function] = found
+    return found
+
+
+def of_scipy(function: Any, package: str) -> Operation:
+    """That for a function of one of `SCIPY_PACKAGES`."""
+
+    def find(commands: Any) -> Any:
+        found = commands.has_routine(function, package)
+        return partial(commands.call_scipy, package, function) if found else None
+
+    if function not in _known:
+        weight = 0 if package == "interpolate" else _SCIPY_WEIGHT
+        _known[function] = Operation(function, find, weight=weight)
+    return _known[function]

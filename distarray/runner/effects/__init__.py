@@ -1,1 +1,0 @@
-"""What a program does to the world, done once; what it learns of it, learnt alike."""

@@ -1,0 +1,1 @@
+"""Starting the ranks, and having them repeat the calls of rank 0."""

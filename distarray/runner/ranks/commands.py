@@ -1,0 +1,301 @@
+"""What all ranks do with a call, and the calls that only the runner makes."""
+
+import os
+import pickle
+import sys
+import warnings
+from collections.abc import Callable
+from functools import cache, wraps
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+import distarray.namespace as da
+from distarray.arrays.array import DistArray
+from distarray.arrays.nests import find_arrays
+from distarray.arrays.registry import CREATORS, ROUTINES
+from distarray.comm.agreement import from_all
+from distarray.errors import GatherWarning
+from distarray.graph import lineage
+from distarray.graph.links import tree_of
+from distarray.graph.sharded import assemble
+from distarray.graph.sites import current_watch
+from distarray.layout.grid import owned_layout
+from distarray.layout.placements import Shard
+from distarray.primitives.movement.redistribution import assign
+from distarray.routines.fft.transforms import in_numpys_order
+from distarray.routines.text import Excerpt
+from distarray.runner.ranks.messages import rebuilt
+from distarray.runner.ranks.sites import Site, locate_warnings
+from distarray.settings import config, mode
+
+Hold = Callable[[DistArray, Any], Any]
+
+IGNORED_GATHERS = ("ignore", None, GatherWarning, None, 0)
+"""A warning filter. The script is not at fault, and its output is to be Python's."""
+
+_GATHER_LIMIT = 16 << 20
+"""A routine that would put more than this on every rank raises, and the call goes to NumPy."""
+_EVEN_ROWS = 8
+"""With so many rows for each rank, an axis splits about evenly."""
+
+least_held = 0.0
+"""A new array of fewer elements goes to rank 0 as NumPy's own."""
+spans: list[tuple[str, int, float, float]] | None = None
+"""While a timeline is being made: the line of each of this rank's calls, its start and its end."""
+
+
+def start() -> None:
+    """Make the mesh. Collective."""
+    lineage.enabled = False  # These ranks cannot part ways.
+    config.gather_limit = min(config.gather_limit, _GATHER_LIMIT)
+    if not os.environ.get("DISTARRAY_EXACT_RANDOM"):
+        config.exact_random = True
+    da.default_mesh()
+    locate_warnings()
+
+
+def configure(settings: dict[str, Any], least: float) -> None:
+    """Take over the script's `settings`."""
+    global least_held
+    least_held = least
+    for name, value in settings.items():
+        setattr(config, name, value)
+
+
+def place_in_ledger() -> Any:
+    """What is the same on all ranks if they have entered the same collectives."""
+    return da.default_mesh()._transport.awaited
+
+
+def is_strict() -> bool:
+    """Whether the script wants floating-point errors on the line that causes them."""
+    return current_watch().words is None
+
+
+class _Log(list[str]):
+    def write(self, text: str) -> None:
+        self.append(text.strip().removeprefix("Warning: "))
+
+
+def run_agreed(site: Site, function: Any, args: Any, kwargs: Any) -> tuple[Any, list[str]]:
+    """A call's result and all ranks' floating-point errors. What one rank raises, all do."""
+    log, results = _Log(), []
+    modes: Any = {kind: "log" for kind, way in np.geterr().items() if way != "ignore"}
+
+    def run() -> list[str]:
+        with np.errstate(call=log, **modes):
+            results.append(site.run(function, args, kwargs))
+        return list(log)
+
+    logs = from_all(da.default_mesh()._transport, run)
+    return results.pop(), list(dict.fromkeys([text for each in logs for text in each]))
+
+
+class _Kept:
+    """A new array that is to stay spread however small it is."""
+
+    def __init__(self, array: DistArray) -> None:
+        self.array = array
+
+
+def settle(result: Any, args: Any, kwargs: Any, hold: Hold) -> Any:
+    """`result`, with its views and large arrays given to `hold`, and the others on rank 0."""
+    if type(result) is not DistArray:
+        if type(result) is _Kept:
+            if result.array._layout.replicated:
+                return settle(result.array, args, kwargs, hold)
+            return hold(result.array, None)
+        if isinstance(result, (tuple, list)) and find_arrays(result, []):
+            return rebuilt(result, [settle(item, args, kwargs, hold) for item in result])
+        if type(result) is dict:
+            return {key: settle(item, args, kwargs, hold) for key, item in result.items()}
+        return result
+    if result._scalar and result._layout.replicated:
+        return np.asarray(result)[()]
+    owner, tree = result.base, tree_of(result)
+    for x in find_arrays(kwargs.values(), find_arrays(args, [])):
+        if x is result:
+            return hold(result, x)
+        if owner is not None and (owner is x or owner is x.base):
+            return hold(result, x)
+        if tree is not None and tree is tree_of(x):
+            return hold(result, x)
+    if result.size < least_held or result._scalar or result.dtype.kind not in "biufc":
+        whole = fetch(result)
+        return whole[()] if result._scalar and whole is not None else whole
+    if result._layout.replicated:  # Views of such an array do not know it for their base.
+        result = result.redistribute(placements_for(result.shape))
+    return hold(result, None)
+
+
+def _in_line(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, whose new arrays lie on the mesh of one dimension, as all of the runner's do."""
+
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with da.default_mesh():
+            return function(*args, **kwargs)
+
+    return call
+
+
+def placements_for(shape: tuple[int, ...], axis: int | None = None) -> list[Shard]:
+    """Along `axis`, or else along the first one that is long enough to split evenly."""
+    if axis is None:
+        enough = _EVEN_ROWS * da.default_mesh().size
+        axis = next((k for k, n in enumerate(shape) if n >= enough), shape.index(max(shape)))
+    return [Shard(axis)]
+
+
+def _memory_order(x: Any) -> list[int]:
+    return sorted(range(x.ndim), key=lambda axis: -abs(x.strides[axis]))
+
+
+def fetch(x: DistArray) -> Any:
+    """On rank 0, a copy of `x` that owns its memory, in the order that NumPy's array would have."""
+    x, order = x.to_device("cpu"), _memory_order(x)
+    in_order = order == sorted(order)
+    turned = x if in_order else x.transpose(order)
+    blocks, whole = [], None
+    if x.mesh.rank == 0:
+        strides, step = [0] * x.ndim, x.itemsize
+        for axis in reversed(order):
+            strides[axis], step = step, step * x.shape[axis]
+        whole = np.ndarray(x.shape, x.dtype, strides=None if in_order or not x.size else strides)
+        blocks = [whole.transpose(order)]
+    layout = owned_layout(x.mesh.shape, turned.shape, 0)
+    assign(assemble(DistArray, x.mesh, layout, blocks, x.dtype), turned)
+    return whole
+
+
+@_in_line
+def scatter(
+    whole: Any, shape: tuple[int, ...], order: list[int], where: Any, writeable: bool = True
+) -> Any:
+    """Rank 0's array, whose axes lie in memory in that `order`. `where` is an axis or an array."""
+    if isinstance(where, DistArray):
+        placements: Any = where.spec
+    else:
+        axis = None if where is None else order.index(where)
+        placements = placements_for(tuple([shape[k] for k in order]), axis)
+    turned = None if whole is None else whole.transpose(order)
+    x = da.distribute(turned, placements=placements, root=0)
+    if order != sorted(order):
+        x = x.transpose([order.index(axis) for axis in range(len(order))])
+    x.flags.writeable = writeable
+    return _Kept(x)
+
+
+def split_along(x: DistArray, axis: int) -> Any:
+    """A copy of `x` that is split along `axis`."""
+    return _Kept(x.redistribute([Shard(axis)]))
+
+
+@_in_line
+def create(name: str, shape: Any, axis: int | None, /, *args: Any, **kwargs: Any) -> Any:
+    """What the creation function `name` makes. If the `shape` is known, it is split evenly."""
+    if shape is not None:
+        kwargs.setdefault("placements", placements_for(shape, axis))
+    creator = CREATORS[name]
+    return creator(*args, **kwargs) if callable(creator) else creator[args[0]]
+
+
+@_in_line
+def grow(function: Any, position: int, axis: int, /, *args: Any, **kwargs: Any) -> Any:
+    """`function` of plain arguments, one of which is first split along `axis`."""
+    operands = list(args)
+    operands[position] = da.distribute(args[position], placements=[Shard(axis)])
+    return function(*operands, **kwargs)
+
+
+@_in_line
+def draw(source: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """A draw from NumPy's generator `source`, which is rank 0's own and a copy on the others."""
+    kind = da.random.Generator if isinstance(source, np.random.Generator) else da.random.RandomState
+    sampler: Any = object.__new__(kind)
+    sampler._source = source
+    return getattr(sampler, name)(*args, **kwargs)
+
+
+def transform(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """One of NumPy's FFTs, with NumPy's bits."""
+    with mode(in_numpys_order, True):
+        return function(*args, **kwargs)
+
+
+def text(x: DistArray, show: Any, threshold: int, edgeitems: int) -> str | None:
+    """What `show` would make of the whole array."""
+    excerpt = Excerpt(x, 0, threshold, edgeitems)
+    return excerpt.text(show) if x.mesh.rank == 0 else None
+
+
+def call_method(name: str, x: DistArray, /, *args: Any, **kwargs: Any) -> Any:
+    """``x.name(...)``."""
+    return getattr(x, name)(*args, **kwargs)
+
+
+@cache
+def _scipy_calls(package: str) -> Any:
+    import_module(f"distarray.scipy.{package}")
+    return import_module("distarray.scipy.calls")
+
+
+def has_routine(function: Any, package: str | None) -> bool:
+    """Whether NumPy's `function`, or that of SciPy's `package`, has a distributed algorithm."""
+    return function in (ROUTINES if package is None else _scipy_calls(package).VERSIONS)
+
+
+def call_scipy(package: str, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The distributed version of a `function` of SciPy's `package`."""
+    return _scipy_calls(package).call(function, *args, **kwargs)
+
+
+@_in_line
+def call_own(name: str, folder: str, /, *args: Any, **kwargs: Any) -> Any:
+    """``distarray.name(...)``, with paths taken from the script's working `folder`."""
+    if da.default_mesh().rank:
+        os.chdir(folder)
+    function = getattr(da, name, None) or CREATORS[name]
+    result = function(*args, **kwargs)
+    return _Kept(result) if name == "distribute" else result
+
+
+def map_function(
+    name: str, func: Any, pickled: bytes, path: list[str], /, *args: Any, **kwargs: Any
+) -> Any:
+    """`map_blocks` or `map_overlap`, of a function and keywords that the other ranks unpickle."""
+
+    def unpickle() -> None:
+        nonlocal func
+        if func is None:
+            sys.path[:] = path
+            func = pickle.loads(pickled)
+
+    from_all(da.default_mesh()._transport, unpickle)
+    result = getattr(da, name)(func, *args, **kwargs)
+    return None if kwargs.get("out") is not None else _Kept(result)
+
+
+def set_context(errors: Any, filters: list[Any]) -> None:
+    """Treat floating-point errors and warnings as the script now does."""
+    np.seterr(**errors)
+    warnings.resetwarnings()
+    warnings.filters[:] = filters  # type: ignore[index]
+
+
+synchronize, release_buffers = da.synchronize, da.release_buffers
+
+
+def keep_spans(wanted: bool) -> list[Any]:
+    """Begin to note the time of each call, or end and return all ranks' notes."""
+    global spans
+    noted, spans = spans, [] if wanted else None
+    return da.default_mesh()._transport.all_gather_objects(noted or [])
+
+
+def finish() -> None:
+    """Return once all ranks have done their deferred work."""
+    synchronize()
+    da.default_mesh()._transport.barrier()

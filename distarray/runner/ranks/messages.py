@@ -1,0 +1,70 @@
+"""What rank 0 tells the others.
+
+A call is the tuple ``(site, function, args, places, kwargs, first, agreed, dropped, news)``:
+
+- `site` and `function` are numbers, which `news` explains the first time.
+- The `args` at `places` are the numbers of arrays. Elsewhere, a `Remote` unpickles as its array.
+- The arrays that the call makes are numbered from `first`, and those in `dropped` have died.
+- If it is `agreed`, the ranks tell each other how it went.
+"""
+
+from typing import Any
+
+WAKE, JOIN, FAILED, END = b"w", b"j", b"f", b"e"
+"""Load the engine; make the mesh; rank 0 has raised in the last call; the script is over."""
+
+SITE, FUNCTION, CONTEXT = range(3)
+"""The kinds of news."""
+
+held: dict[int, Any] = {}
+"""On the other ranks, the arrays by their numbers."""
+dropped: list[int] = []
+"""On rank 0, the numbers of arrays that the others have yet to drop."""
+
+
+def look_up(number: int) -> Any:
+    """The array `number`."""
+    return held[number]
+
+
+class Remote:
+    """Rank 0's hold on an array that all ranks have."""
+
+    __slots__ = ("array", "number", "source")
+
+    def __init__(self, array: Any, number: int, source: Any) -> None:
+        self.array, self.number = array, number
+        self.source = source
+        """The operand that the array is, or is a view of; else None."""
+
+    def __del__(self, drop: Any = dropped.append) -> None:
+        drop(self.number)
+
+    def __reduce__(self) -> Any:
+        return look_up, (self.number,)
+
+
+class Unsent:
+    """An argument that is `value` on rank 0, and None on the others."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __reduce__(self) -> Any:
+        return type(None), ()
+
+
+def rebuilt(nest: Any, items: list[Any]) -> Any:
+    """A list or a tuple of the class of `nest`."""
+    return nest._make(items) if hasattr(nest, "_make") else type(nest)(items)
+
+
+def opened(value: Any) -> Any:
+    """An argument as rank 0's own call takes it."""
+    if type(value) is Remote:
+        return value.array
+    if type(value) is tuple or type(value) is list:
+        return type(value)(map(opened, value))
+    if type(value) is dict:
+        return {key: opened(item) for key, item in value.items()}
+    return value.value if type(value) is Unsent else value

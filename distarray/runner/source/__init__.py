@@ -1,0 +1,1 @@
+"""How the user's code is compiled, and the hooks that it then calls."""

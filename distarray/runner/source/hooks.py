@@ -1,0 +1,125 @@
+"""What the user's rewritten code calls: see `rewriting`.
+
+A hook only chooses a call. The user's own frame then makes it, so a library that looks at its
+caller sees what it would under ``python``. In any process but the script's, no array is large.
+"""
+
+import os
+import signal
+import sys
+from functools import partial
+from operator import *  # noqa: F403  (The rewritten code finds `call` and the operators here.)
+from types import BuiltinFunctionType, MethodType
+from typing import Any, NoReturn
+
+import numpy as np
+
+from distarray.runner.arrays import draws, growth, methods
+from distarray.runner.arrays.files import FILE_FUNCTIONS
+from distarray.runner.arrays.growth import factors as factors
+from distarray.runner.arrays.growth import pair as pair
+from distarray.runner.arrays.handles import Handle
+from distarray.runner.arrays.libraries import Receiver, for_callee, for_caller, holds_handles
+from distarray.runner.arrays.makers import MAKERS, Grid
+from distarray.runner.ranks import turn
+from distarray.runner.ranks.leader import leader, spmd_error
+from distarray.runner.trust import is_trusted
+
+_NO_KEYWORDS: dict[str, Any] = {}
+_SUSPECTS = frozenset([Handle, tuple, list, dict])
+_CONTAINERS = _SUSPECTS | {np.ndarray}
+
+
+def _exit(status: int) -> NoReturn:
+    if not leader.is_in_call:
+        leader.end()
+    os._exit(status)
+
+
+class _Substitutes(dict[Any, Any]):
+    def __missing__(self, function: Any) -> Any:
+        return function
+
+
+substitutes = _Substitutes(
+    {
+        **MAKERS,
+        **growth.GROWERS,
+        **FILE_FUNCTIONS,
+        np.mgrid: Grid(),
+        signal.signal: turn.set_handler,
+        signal.getsignal: turn.get_handler,
+        os._exit: _exit,
+    }
+)
+"""By function, the one that the script calls in its place."""
+_by_id = {id(function): ours for function, ours in substitutes.items()}
+
+
+def substitute(value: Any) -> Any:
+    """As `substitutes`, for a `value` that may be anything."""
+    return _by_id.get(id(value), value)
+
+
+def _of_method(method: Any, args: Any, kwargs: Any) -> Any:
+    """What to call for a bound `method` whose result may be large; else None."""
+    kind = type(method.__self__)
+    if kind is np.ufunc:
+        return growth.outer_of(method) if method.__name__ == "outer" else None
+    if kind.__module__ in draws.MODULES and (size := draws.large_size(method, args, kwargs)):
+        return partial(draws.draw, size, method)
+    return None
+
+
+def prepared(*call: Any) -> Any:
+    """The function and the arguments to use in place of those in `call`."""
+    function = call[0]
+    if id(function) in _by_id:
+        return _by_id[id(function)], *call[1:]
+    for x in call:
+        if type(x) in _SUSPECTS and holds_handles(call):
+            function, args, _ = for_callee(function, call[1:], _NO_KEYWORDS)
+            return function, *args
+    return call
+
+
+def keyed(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """As `prepared`, for a call with keywords or of a draw. The result takes no arguments."""
+    if id(function) in _by_id:
+        return partial(_by_id[id(function)], *args, **kwargs)
+    is_method = type(function) is MethodType or type(function) is BuiltinFunctionType
+    if is_method and (ours := _of_method(function, args, kwargs)):
+        return partial(ours, *args, **kwargs)
+    if holds_handles(args) or (kwargs and holds_handles(kwargs.values())):
+        function, args, kwargs = for_callee(function, args, kwargs)
+    # What cannot be called is to raise Python's own error, which `partial` would not.
+    return partial(function, *args, **kwargs) if callable(function) else function
+
+
+def stretched(*call: Any) -> Any:
+    """As `prepared`, for what may be an elementwise function whose result outgrows its operands."""
+    return prepared(*growth.stretched(*call))
+
+
+def returned(result: Any) -> Any:
+    """The `result` of a function that a library may have called."""
+    if type(result) in _SUSPECTS and holds_handles((result,)):
+        caller = sys._getframe(1).f_back
+        return for_caller(result, caller.f_globals) if caller else result
+    return result
+
+
+def receiver(target: Any) -> Any:
+    """What takes an assignment to the items of `target`."""
+    kind = type(target)
+    return target if kind in _CONTAINERS or is_trusted(kind.__module__) else Receiver(target)
+
+
+def with_memory(value: Any) -> Any:
+    """What has the ``data`` and the ``__array_interface__`` of `value`."""
+    return methods.pinned(value) if type(value) is Handle else value
+
+
+def refuse(what: str) -> NoReturn:
+    """Raise in place of an import that only an SPMD program can use."""
+    raise spmd_error(what)
