@@ -72,16 +72,18 @@ def conjugate_gradients(args):
     da.print(f"  rank 0 receives {trace.bytes_received // ITERATIONS} bytes; a row has {8 * n}")
 
 
-def against_scipy(ours, theirs, args, **options):
-    x = da.random.default_rng(0).random((args.size, args.size))
+def against_scipy(ours, theirs, args, dtype=np.float64, **options):
+    x = da.random.default_rng(0).random((args.size, args.size), dtype)
     whole, result = x.to_numpy(root=0), ours(x, **options).to_numpy(root=0)
     if WORLD.rank == 0:
-        np.testing.assert_allclose(result, theirs(whole, **options), atol=1e-8)
+        tolerance = 1e-8 if dtype is np.float64 else 1e-5 * args.size
+        np.testing.assert_allclose(result, theirs(whole, **options), atol=tolerance)
     contenders = {
         OURS: lambda: ours(x, **options).wait(),
         "SciPy": partial(theirs, whole, **options),
     }
-    compare(f"{theirs.__name__} of {args.size} x {args.size}", contenders, args, alone=["SciPy"])
+    title = f"{theirs.__name__} of {args.size} x {args.size}, {x.dtype}"
+    compare(title, contenders, args, alone=["SciPy"])
 
 
 def eigh(args):
@@ -109,6 +111,8 @@ PARTS = {
         against_scipy, ndimage.gaussian_filter, scipy.ndimage.gaussian_filter, sigma=2
     ),
     "dctn": partial(against_scipy, fft.dctn, scipy.fft.dctn),
+    "fft2": partial(against_scipy, fft.fft2, scipy.fft.fft2, dtype=np.float32),
+    "rfft2": partial(against_scipy, fft.rfft2, scipy.fft.rfft2, dtype=np.float32),
     "eigh": eigh,
 }
 

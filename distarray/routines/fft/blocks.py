@@ -1,5 +1,6 @@
 """Transforms along an axis that every block spans."""
 
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from distarray.arrays.array import DistArray
 from distarray.backends import loops
-from distarray.backends.host import DType
+from distarray.backends.host import HOST, DType
 from distarray.graph.sharded import assemble, blocks_of, grid_of
 from distarray.layout.grid import even_split
 
@@ -15,6 +16,9 @@ FROM_HALF = ("irfft", "hfft")
 """Transforms that read half of a Hermitian sequence, and give a real one."""
 TO_HALF = ("rfft", "ihfft")
 """Transforms that read a real sequence, and give half of a Hermitian one."""
+
+host_kernels: ContextVar[Any] = ContextVar("host_kernels", default=np.fft)
+"""What transforms blocks in host memory. It has the one-dimensional functions of ``np.fft``."""
 
 
 class Step(NamedTuple):
@@ -41,7 +45,8 @@ def transform_blocks(x: DistArray, step: Step, *, spare: bool = False) -> DistAr
     """Take `step`, whose axis is whole in `x`. A `spare` array may be overwritten. Local."""
     mesh, layout = x._mesh, grid_of(x)
     split = even_split(step.length, layout.splits[step.axis].dims, mesh._shape)
-    function = partial(getattr(mesh._backend.xp.fft, step.name), n=step.n, norm=step.norm)
+    kernels = host_kernels.get() if mesh._backend is HOST else mesh._backend.xp.fft
+    function = partial(getattr(kernels, step.name), n=step.n, norm=step.norm)
     dtype = step.result_type(x.dtype)
     blocks = [
         loops.transform(function, block, step.axis, step.length, dtype, spare)

@@ -2,6 +2,7 @@
 
 import operator
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,11 @@ import scipy.fft
 from numpy.lib.array_utils import normalize_axis_index
 
 from distarray.arrays.array import DistArray
+from distarray.backends.host import Block
+from distarray.routines.fft.blocks import host_kernels
 from distarray.scipy.blocks import along
 from distarray.scipy.calls import family, version
+from distarray.settings import mode
 
 OPPOSITE_NORM: Any = {
     None: "forward",
@@ -53,7 +57,8 @@ def floating(x: DistArray) -> Any:
     return x.astype(dtype, copy=False)
 
 
-def _transform(name: str, x: DistArray, norm: Any, workers: Any, plan: Any, **options: Any) -> Any:
+def by_numpy(name: str, x: Any, norm: Any, workers: Any, plan: Any, **options: Any) -> Any:
+    """The transform `name`, along one axis or several, as a call of NumPy's."""
     lengths, axes = lengths_and_axes(x, options)
     getattr(scipy.fft, name)(np.ones(2, x.dtype), norm=norm, workers=workers, plan=plan)
     if not axes:
@@ -70,6 +75,25 @@ def _transform(name: str, x: DistArray, norm: Any, workers: Any, plan: Any, **op
     if name == "ihfft":
         return np.fft.rfftn(floating(x), sizes, axes, OPPOSITE_NORM[norm]).conj()
     return getattr(np.fft, f"{name}n")(floating(x), sizes, axes, norm)
+
+
+def _kernel(function: Any, block: Block, n: int, axis: int, norm: Any, out: Block = None) -> Block:
+    """SciPy's `function`, called as NumPy's is. It has no `out`, but can work in place."""
+    return function(block, n, axis, norm, overwrite_x=out is block)
+
+
+_KERNELS = SimpleNamespace(
+    **{
+        name: partial(_kernel, getattr(scipy.fft, name))
+        for name in ("fft", "ifft", "rfft", "irfft")
+    }
+)
+
+
+def _transform(name: str, **named: Any) -> Any:
+    """NumPy's plan with SciPy's kernels, which are several times as fast in single precision."""
+    with mode(host_kernels, _KERNELS):
+        return by_numpy(name, **named)
 
 
 for _name in ("fft", "ifft", "rfft", "ihfft", *_FROM_HALF):
