@@ -13,8 +13,8 @@ from tests.launcher import ROOT
 PAGE = ROOT / "docs" / "coverage.md"
 VERSION = "NumPy " + ".".join(np.__version__.split(".")[:2])
 
-SCIPY = "fft integrate interpolate io linalg ndimage signal sparse sparse.linalg spatial.distance"
-SCIPY += " special"
+SCIPY = "fft integrate interpolate io linalg ndimage optimize signal sparse sparse.linalg"
+SCIPY += " spatial.distance special"
 SCIPY_CLASSES = {
     "interpolate": ["RegularGridInterpolator"],
     "sparse": [f"{form}_{kind}" for form in ("coo", "csc", "csr") for kind in ("array", "matrix")],
