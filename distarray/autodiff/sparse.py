@@ -1,5 +1,6 @@
-"""Products of a traced array with a constant sparse matrix, SciPy's or distarray's."""
+"""Where a traced array meets a constant sparse matrix, or SciPy's own functions."""
 
+from importlib import import_module
 from types import FrameType
 from typing import Any
 
@@ -8,6 +9,17 @@ import numpy as np
 from distarray.autodiff.recording import opened, record
 from distarray.autodiff.tape import refuse
 
+_OPERATORS: dict[tuple[np.ufunc, bool], str] = {
+    (np.add, True): "__add__",
+    (np.add, False): "__radd__",
+    (np.subtract, True): "__sub__",
+    (np.subtract, False): "__rsub__",
+    (np.multiply, True): "multiply",
+    (np.multiply, False): "multiply",
+    (np.true_divide, True): "__truediv__",
+}
+"""A traced sparse matrix's method for each operator, by whether the matrix is on its left."""
+
 
 def scipy_is_asking(caller: FrameType) -> bool:
     """Whether SciPy converts the operand of a product. Given an object, it lets that multiply."""
@@ -15,11 +27,32 @@ def scipy_is_asking(caller: FrameType) -> bool:
     return caller.f_code.co_name.endswith("matmul_dispatch") and module.startswith("scipy.sparse")
 
 
+def advice_from(frame: FrameType | None) -> str | None:
+    """What to say if it is a function of SciPy's that asks for a traced array's values."""
+    name = None
+    while frame is not None:
+        module, function = frame.f_globals.get("__name__", ""), frame.f_code.co_name
+        if module.partition(".")[0] not in ("scipy", "numpy", "distarray"):
+            break
+        if module == "distarray.scipy.calls" and function == "call":
+            name = f"scipy's {getattr(frame.f_locals['function'], '__name__', 'function')}"
+            return f"{name} has no derivative rule here. Give it one with custom_vjp"
+        if module.startswith("scipy.") and (name is None or function in frame.f_globals):
+            name = function
+        frame = frame.f_back
+    return name and (
+        f"SciPy's own {name} has no derivative rule. Import it from distarray.scipy, or if that "
+        "has none either, give it one with custom_vjp"
+    )
+
+
 def product(ufunc: np.ufunc, x: Any, matrix: Any, on_left: bool) -> Any:
     """The operator of `ufunc` between the traced `x` and the sparse `matrix`."""
     by_star = ufunc is np.multiply and hasattr(matrix, "getrow") and x.ndim  # The older classes.
     if ufunc is not np.matmul and not by_star:
-        refuse("of sparse matrices, only the matrix product with a traced array has a derivative")
+        if (name := _OPERATORS.get((ufunc, on_left))) is None:
+            refuse(f"{ufunc.__name__} of a sparse matrix has no derivative rule; see custom_vjp")
+        return getattr(import_module("distarray.autodiff.rules.scipy").traced_form(matrix), name)(x)
     tape, (value,), (wanted,) = opened([x])
     tape.observe(matrix)
     made = matrix @ value if on_left else value @ matrix

@@ -170,6 +170,8 @@ class Traced(Variable):
 
     def _constant(self, use: str, *, aliases: bool = False, remedy: str = "") -> Any:
         if has_gradient(self):
+            if advice := sparse.advice_from(sys._getframe(1)):
+                refuse(advice)
             refuse(
                 f"{use} would drop the gradient of a traced array. If it is meant to, apply "
                 f"stop_gradient first. {remedy}".strip()

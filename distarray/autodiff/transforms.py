@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import wraps
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from distarray.arrays.tracing import recorder
 from distarray.autodiff.aliases import Withdrawals
 from distarray.autodiff.arguments import OtherArguments
 from distarray.autodiff.cotangents import Home, gradients
-from distarray.autodiff.keeping import Seal, copy_of
+from distarray.autodiff.keeping import Seal, copy_of, is_sparse
 from distarray.autodiff.operands import check_constant, known
 from distarray.autodiff.recomputing import current_tape
 from distarray.autodiff.recording import prepare_write, read
@@ -38,6 +39,8 @@ class Differentiation:
     def __init__(self, *, lasting: bool = False) -> None:
         self.tape = Tape(Traced, lasting=lasting)
         self._inputs: dict[Node, Any] = {}
+        self._patterns: dict[Node, Any] = {}
+        """The sparse matrices whose values are inputs."""
         self._seals: list[Seal] = []
         self.unused: list[bool] = []
         """After `backward`, for each input whether the value did not depend on it."""
@@ -50,6 +53,11 @@ class Differentiation:
 
     def input(self, value: Any) -> Any:
         """`value` as an array to differentiate by. Writes to that do not reach `value`."""
+        if is_sparse(value) and value.format in ("csr", "csc", "coo", "dia"):
+            pattern = value.copy()
+            data = self.input(pattern.data)
+            self._patterns[data._node] = pattern
+            return _with_values(pattern, data)
         if isinstance(value, (float, complex)) and not isinstance(value, np.generic):
             value = np.asarray(value)[()]
         if not is_inexact(value) or (is_array(value) and _is_subclass(value)):
@@ -107,7 +115,9 @@ class Differentiation:
             found = gradients(totals, values, partial=partial)
         for seal in self._seals:
             seal.get()
-        return found if partial else list(map(_as_value_is, found, values))
+        found = found if partial else list(map(_as_value_is, found, values))
+        patterns = map(self._patterns.get, self._inputs)
+        return [g if like is None else _with_values(like, g) for like, g in zip(patterns, found)]
 
     def scalar_gradients(self, result: Any, has_aux: bool, *, partial: bool) -> tuple[Any, Any]:
         """The `result` of a function with a scalar value, untraced, and the inputs' gradients."""
@@ -115,6 +125,10 @@ class Differentiation:
         node = self.node(value)
         seed = None if node is None else np.ones((), node.home.dtype)[()]
         return self.output(result), self.backward([(node, seed)], partial=partial)
+
+
+def _with_values(pattern: Any, data: Any) -> Any:
+    return import_module("distarray.autodiff.rules.scipy.building").with_values(pattern, data)
 
 
 def _is_subclass(x: Any) -> bool:
@@ -152,7 +166,8 @@ def value_and_grad(
         is differentiated by never changes.
     argnums : int or sequence of int
         The positions of the arguments to differentiate by. Each is a float, a plain or distributed
-        array, or lists, tuples and dicts of those. Its gradient has its structure and layouts.
+        array, a sparse matrix, or lists, tuples and dicts of those. Its gradient has its structure,
+        layouts and patterns.
     has_aux : bool
         Whether `f` returns a pair, of the scalar and of anything else. The value is then that pair.
 
@@ -285,9 +300,11 @@ def stop_gradient(x: Any) -> Any:
     """
 
     def constant(each: Any) -> Any:
+        if not isinstance(each, Variable):  # A traced sparse matrix.
+            return each._now().copy()
         while isinstance(each, Variable):
             read(each)
             each = each._value
         return copy_of(each) if is_array(each) else each
 
-    return map_some(lambda each: isinstance(each, Variable), constant, x)
+    return map_some(lambda each: hasattr(type(each), "_tape"), constant, x)

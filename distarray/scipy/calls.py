@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial, update_wrapper, wraps
+from importlib import import_module
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -14,6 +15,7 @@ from distarray.arrays import small
 from distarray.arrays.array import DistArray
 from distarray.arrays.checking import checked
 from distarray.arrays.operands import as_array, mesh_of, write
+from distarray.arrays.tracing import recorder
 from distarray.arrays.validation import digest
 from distarray.backends.host import HOST
 from distarray.comm.mesh import DeviceMesh
@@ -99,12 +101,16 @@ def entrance(function: Any, module: str, name: str) -> Callable[..., Any]:
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call one of SciPy's functions on arguments that may be distributed."""
     found, ours = _operands(args, kwargs), VERSIONS.get(function)
+    if recorder.get() is not None or any(map(is_traced, found)):
+        result = derivatives().differentiate(function, args, kwargs)
+        if result is not NotImplemented:
+            return result
     if ours is not None and (
         any(map(is_sharded, found))
-        or (ours.creates and may_create(ours.creates, **_by_name(function, args, kwargs)))
+        or (ours.creates and may_create(ours.creates, **by_name(function, args, kwargs)))
     ):
         arrays = [x.wait() for x in found if isinstance(x, DistArray)]
-        named = _by_name(function, args, kwargs)
+        named = by_name(function, args, kwargs)
         if ours.on_host and any([x._mesh._backend is not HOST for x in arrays]):
             result = _by_way_of_host(ours.function, named, arrays)
         else:
@@ -117,6 +123,23 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if found and not _follows_array_api(function, found):
         return gather_and_call(function, args, kwargs)
     return function(*args, **kwargs)
+
+
+def derivatives() -> Any:
+    """The rules for traced operands. They are written on this package, so it imports them late."""
+    return import_module("distarray.autodiff.rules.scipy")
+
+
+def is_traced(value: Any) -> bool:
+    """Whether `value` is an array or a sparse matrix that a differentiation traces."""
+    return hasattr(type(value), "_tape")
+
+
+def value_now(value: Any) -> Any:
+    """`value` without its tracing, if it has any. For reading."""
+    while is_traced(value):
+        value = value._now()
+    return value
 
 
 def _follows_array_api(function: Any, found: Sequence[Any]) -> bool:
@@ -198,7 +221,8 @@ def _mapped(change: Callable[[Any], Any], value: Any) -> Any:
     return change(value)
 
 
-def _by_name(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+def by_name(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """All parameters of a call, with SciPy's defaults filled in."""
     bound = inspect.signature(function).bind(*args, **kwargs)
     bound.apply_defaults()
     named = dict(bound.arguments)

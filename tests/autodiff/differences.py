@@ -20,10 +20,10 @@ def noise(*shape, dtype=float, seed=0):
     return np.asarray(real + 1j * imag if np.dtype(dtype).kind == "c" else real, dtype)
 
 
-def function_of(source):
+def function_of(source, **names):
     """Statements over a, b, c and d, of which the last is the value."""
     *statements, value = source.split("; ")
-    scope = {"np": np, "da": da, "nn": nn}
+    scope = {"np": np, "da": da, "nn": nn, **names}
     body = "".join(f"    {each}\n" for each in statements)
     exec(f"def f(a, b=None, c=None, d=None):\n{body}    return {value}", scope)
     return scope["f"]

@@ -175,8 +175,7 @@ def test_sparse_products(kind):
         if kind == "csr_matrix":
             assert_same(grad(lambda v: (matrix * v).sum())(V), dense.sum(0))  # noqa: B023
         else:
-            with pytest.raises(da.UnsupportedError, match="only the matrix product"):
-                grad(lambda a: (a * matrix).sum())(A)  # noqa: B023
+            assert_same(grad(lambda a: (a * matrix).sum())(A), dense)  # noqa: B023
 
 
 STENCILS = [

@@ -53,6 +53,12 @@ def test_the_benchmark_runs():
     assert "eigh of order 50" in run("-m", "benchmarks.scientific", *sizes, ranks=2).stdout
 
 
+@pytest.mark.thorough
+def test_the_benchmark_of_adjoints_runs():
+    options = "--size", 12, "--rounds", 2, "--diffusivity", 0.1
+    assert "products" in run("-m", "benchmarks.adjoints", *options, ranks=1).stdout
+
+
 @pytest.mark.skipif(not find_spec("petsc4py"), reason="petsc4py is optional")
 def test_the_hand_over_to_petsc(tmp_path):
     source = code_of(ROOT / "docs" / "scipy.md") + "\nassert np.allclose(solve_with_petsc(a, b), x)"

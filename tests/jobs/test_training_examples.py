@@ -92,7 +92,20 @@ def test_fine_tuning_stops_on_a_signal_and_resumes_on_another_mesh(tmp_path):
     )
 
 
+def recovered(folder, size, iterations, ranks):
+    """What the inverse problem prints, and its two relative errors."""
+    options = "--size", size, "--iterations", iterations, "--output", folder / "fields.png"
+    output = run(ROOT / "examples/inverse_problem.py", *options, ranks=ranks).stdout
+    return output, [float(line.split()[-1]) for line in output.splitlines() if "recovered" in line]
+
+
 @pytest.mark.thorough
-def test_the_inverse_problem_recovers_the_conductivity():
-    arguments = ROOT / "examples/inverse_problem.py", "--size", 24, "--iterations", 25
-    assert float(run(*arguments, ranks=2).stdout.split()[-1]) < 0.05
+def test_the_inverse_problem_recovers_both_fields(tmp_path):
+    permeability, conductivity = recovered(tmp_path, 24, 50, 1)[1]
+    assert permeability < 0.05 and conductivity < 0.05
+    assert (tmp_path / "fields.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.thorough
+def test_the_inverse_problem_does_not_depend_on_the_ranks(tmp_path):
+    assert recovered(tmp_path, 8, 2, 3) == recovered(tmp_path, 8, 2, 1)

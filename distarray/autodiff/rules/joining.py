@@ -101,7 +101,7 @@ def _runs(sources: Any, first: int) -> Iterator[tuple[slice, slice]]:
         start = stop
 
 
-def _unpadded(g: Any, home: Any, pad_width: Any, mode: Any = "constant") -> Any:
+def unpadded(g: Any, home: Any, pad_width: Any, mode: Any = "constant") -> Any:
     """Fold each border onto what it is a copy of, which moves only halos."""
     if isinstance(pad_width, dict):
         given = {normalize_axis_index(axis, g.ndim): n for axis, n in pad_width.items()}
@@ -124,7 +124,7 @@ def _pad(array: Any, pad_width: Any, mode: Any, constant_values: Any) -> Any:
     return np.pad(array, pad_width, mode, **options)
 
 
-define(_pad, "array pad_width mode constant_values", array=_unpadded)
+define(_pad, "array pad_width mode constant_values", array=unpadded)
 
 
 @expand(np.pad)

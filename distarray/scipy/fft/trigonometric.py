@@ -17,7 +17,7 @@ from distarray.routines.creation.ranges import arange
 from distarray.scipy.calls import version
 from distarray.scipy.fft.fourier import OPPOSITE_NORM, floating, lengths_and_axes
 
-_FORMS: dict[tuple[str, int], tuple[float, float, int, list[int], list[int]]] = {
+FORMS: dict[tuple[str, int], tuple[float, float, int, list[int], list[int]]] = {
     ("dct", 1): (0, 0, -1, [0, -1], [0, -1]),
     ("dct", 2): (0.5, 0, 0, [], [0]),
     ("dct", 3): (0, 0.5, 0, [0], []),
@@ -76,7 +76,7 @@ def _on_sharded_axis(name: str, x: Any, axis: int, n: int, **options: Any) -> An
     kind, norm, orthogonalize = options["type"], options["norm"], options["orthogonalize"]
     if name.startswith("i"):
         name, kind, norm = name[1:], {2: 3, 3: 2}.get(kind, kind), OPPOSITE_NORM[norm]
-    a, b, c, halved, scaled = _FORMS[name, kind]
+    a, b, c, halved, scaled = FORMS[name, kind]
     root = np.sqrt(2.0) if orthogonalize or (orthogonalize is None and norm == "ortho") else 1.0
     real = np.result_type(x.dtype, np.float64).type
     period, index = 2 * (n + c), arange(n, dtype=real, mesh=x._mesh)

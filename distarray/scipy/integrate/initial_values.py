@@ -7,11 +7,10 @@ import numpy as np
 from scipy import integrate, optimize
 
 from distarray.arrays.array import DistArray
-from distarray.arrays.operands import as_array
-from distarray.scipy.calls import version
+from distarray.scipy.calls import is_sharded, version
 from distarray.scipy.integrate.runge_kutta import Interpolant, Stepper
 
-_EXPLICIT = ("RK23", "RK45", "DOP853")
+EXPLICIT = ("RK23", "RK45", "DOP853")
 _EPSILON = float(np.finfo(float).eps)
 _MESSAGES = {
     -1: "Required step size is less than spacing between numbers.",
@@ -66,7 +65,7 @@ def _stepper(fun: Any, y0: Any, method: Any, start: float, end: float, options: 
     if not np.isfinite(y).all():
         raise ValueError("All components of the initial state `y0` must be finite.")
     rtol, atol = (
-        as_array(tolerance, y._mesh) if np.ndim(tolerance) else tolerance
+        np.asarray(tolerance) if np.ndim(tolerance) and not is_sharded(tolerance) else tolerance
         for tolerance in (options.get("rtol", 1e-3), options.get("atol", 1e-6))
     )
     if np.shape(atol) not in ((), y.shape):
@@ -89,7 +88,14 @@ def _output_times(t_eval: Any, start: float, end: float) -> Any:
 
 
 @version(integrate.solve_ivp, on_host=False, gathers="the implicit methods")
-def _solve_ivp(
+def _solve_ivp(t_span: Any, y0: Any, method: Any, **rest: Any) -> Any:
+    explicit = getattr(method, "__name__", method) in EXPLICIT
+    if not explicit or not isinstance(y0, DistArray) or not y0.size or t_span[0] == t_span[1]:
+        return NotImplemented
+    return stepped(t_span=t_span, y0=y0, method=method, **rest)
+
+
+def stepped(
     fun: Any,
     t_span: Any,
     y0: Any,
@@ -101,9 +107,8 @@ def _solve_ivp(
     args: Any,
     **options: Any,
 ) -> Any:
+    """`solve_ivp` by an explicit method. The state may be distributed or traced."""
     name, (start, end) = getattr(method, "__name__", method), map(float, t_span)
-    if name not in _EXPLICIT or not isinstance(y0, DistArray) or not y0.size or start == end:
-        return NotImplemented
     extra, direction = () if args is None else tuple(args), np.sign(end - start)
 
     def slope(t: float, y: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from distarray.arrays.operands import as_array
+from distarray.scipy.calls import is_traced, value_now
 
 Interpolant = Callable[[Any], Any]
 
@@ -19,7 +20,7 @@ def _combined(weights: Any, stages: Sequence[Any]) -> Any:
 
 
 def _rms(x: Any) -> float:
-    return float(np.linalg.norm(x) / np.sqrt(x.size))
+    return float(np.linalg.norm(value_now(x)) / np.sqrt(x.size))
 
 
 class Stepper:
@@ -38,7 +39,8 @@ class Stepper:
 
     def _evaluate(self, t: float, y: Any) -> Any:
         self.evaluations += 1
-        slope = as_array(self._fun(t, y), y._mesh)
+        slope = self._fun(t, y)
+        slope = slope if is_traced(y) else as_array(slope, y._mesh)
         # A copy, since `fun` may return one buffer again and again.
         stage = np.empty_like(y)
         stage[...] = slope
@@ -82,9 +84,8 @@ class Stepper:
             self._add_stages(stages, method.A[1:], method.C[1:], (self.t, self.y), h)
             y = self.y + _combined(method.B * h, stages)
             stages.append(self._evaluate(self.t + h, y))
-            error = self._error(
-                stages, h, self._atol + np.maximum(abs(self.y), abs(y)) * self._rtol
-            )
+            largest = np.maximum(abs(value_now(self.y)), abs(value_now(y)))
+            error = self._error(list(map(value_now, stages)), h, self._atol + largest * self._rtol)
             factor = 0.9 * error**self._exponent if error else most
             if error < 1:
                 self._start, self._stages = (self.t, self.y), stages

@@ -13,7 +13,7 @@ from distarray.primitives.movement.gathering import announce_gather
 from distarray.primitives.movement.redistribution import replicated
 from distarray.primitives.movement.windows import ask_holders, window_of
 from distarray.scipy.blocks import plain, with_whole
-from distarray.scipy.calls import is_sharded, version
+from distarray.scipy.calls import call, is_sharded, is_traced, version
 from distarray.scipy.mirrors import stand_in
 
 _DEPTHS = {"linear": 1, "nearest": 1, "slinear": 1, "pchip": 3}
@@ -50,10 +50,12 @@ class GridInterpolator:
         **solving: Any,
     ) -> None:
         self.grid = tuple([np.asarray(plain(axis), float) for axis in points])
-        self.values = values if is_sharded(values) else np.asarray(plain(values))
+        self.values = (
+            values if is_sharded(values) or is_traced(values) else np.asarray(plain(values))
+        )
         self.method, self.bounds_error, self.fill_value = method, bounds_error, fill_value
         self._solving, self._whole = solving, None
-        if is_sharded(values):
+        if is_sharded(values) or is_traced(values):
             dtype = values.dtype if values.dtype.kind in "fc" else float
             hollow = np.broadcast_to(np.zeros((), dtype), values.shape)
             interpolate.RegularGridInterpolator(self.grid, hollow, "nearest", True, fill_value)
@@ -71,6 +73,9 @@ class GridInterpolator:
     def __call__(self, xi: Any, method: str | None = None, *, nu: Any = None) -> Any:
         """The values at the points `xi`, sharded as they are. See SciPy for the parameters."""
         method, count = method or self.method, len(self.grid)
+        if nu is None and any(map(is_traced, [self.values, *(xi if type(xi) is tuple else [xi])])):
+            limits = self.bounds_error, self.fill_value
+            return call(interpolate.interpn, self.grid, self.values, xi, method, *limits)
         if self._whole is not None:
             for name in ("bounds_error", "fill_value"):
                 setattr(self._whole, name, getattr(self, name))

@@ -30,14 +30,15 @@ _TWO_PASSES = "grey_opening grey_closing white_tophat black_tophat"
 _SHAPED = ("weights", "footprint", "structure", "structure1", "structure2")
 
 
-def _axes(function: Any, ndim: int, options: Options) -> Sequence[int]:
+def filtered_axes(function: Any, ndim: int, options: Options) -> Sequence[int]:
+    """The axes along which a filter works."""
     axes = options["axis"] if function.__name__.endswith("1d") else options.get("axes")
     return range(ndim) if axes is None else normalize_axis_tuple(axes, ndim)
 
 
-def _depths(function: Any, ndim: int, options: Options) -> list[int]:
+def reach(function: Any, ndim: int, options: Options) -> list[int]:
     """How far one pass of a filter reads along each axis, at most."""
-    axes = _axes(function, ndim, options)
+    axes = filtered_axes(function, ndim, options)
 
     def for_each(name: str, default: Any) -> list[Any]:
         given = np.broadcast_to(np.array(options.get(name), object), len(axes))
@@ -109,7 +110,7 @@ def _filter(function: Any, /, input: Any, output: Any, **options: Any) -> Any:
     passes = 1 + (function.__name__ in _TWO_PASSES.split())
 
     def depths(options: Options) -> list[int]:
-        return [passes * depth for depth in _depths(function, np.ndim(input), options)]
+        return [passes * depth for depth in reach(function, np.ndim(input), options)]
 
     return apply_filter(function, input, output, options, depths)
 
@@ -127,7 +128,7 @@ def _binary(
     function(
         small, iterations=min(iterations, 1), output=stand_for(output, x.shape, small), **options
     )
-    depths, (x, *masks) = _depths(function, x.ndim, options), lined_up(*operands)
+    depths, (x, *masks) = reach(function, x.ndim, options), lined_up(*operands)
 
     def run(x: DistArray, count: int) -> DistArray:
         def kernel(window: Window, mask: Window | None = None) -> Block:
@@ -137,8 +138,8 @@ def _binary(
                 free[window.inner] = True if mask is None else mask.block[window.inner]
             return function(window.block, iterations=count, mask=free, **options)
 
-        reach = [depth * max(count, 1) for depth in depths]
-        return map_windows(kernel, [x, *masks], reach, (), np.dtype(bool))
+        total = [depth * max(count, 1) for depth in depths]
+        return map_windows(kernel, [x, *masks], total, (), np.dtype(bool))
 
     if iterations >= 1:
         return delivered(output, run(x, iterations))

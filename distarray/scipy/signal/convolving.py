@@ -29,7 +29,7 @@ _DIRECT = "the smaller of two large arrays, if the sums are direct"
 _PADDINGS = {"wrap": "wrap", "circular": "wrap", "symm": "symmetric", "symmetric": "symmetric"}
 
 
-def _part(x: DistArray, y: DistArray, mode: str, axes: Sequence[int]) -> Box:
+def kept_part(x: DistArray, y: DistArray, mode: str, axes: Sequence[int]) -> Box:
     """What `mode` keeps of the full convolution along `axes`. The other axes broadcast."""
     pairs = [(x.shape[axis], y.shape[axis]) for axis in axes]
     if mode == "valid" and any([n < m for n, m in pairs]) and any([n > m for n, m in pairs]):
@@ -106,10 +106,12 @@ def _general(function: Any, in1: Any, in2: Any, mode: str, method: str) -> Any:
     dtype = function(miniature(x), miniature(y), mode, method).dtype
     if not (x.size and y.size and x.ndim):
         return NotImplemented
-    y = _mirrored(y) if function is signal.correlate else y
+    y = mirrored(y) if function is signal.correlate else y
     method = _method(x, y, mode, dtype) if method == "auto" else method
     axes, full = range(x.ndim), partial(signal.convolve, method=method)
-    return _convolve(full, x, y, _part(x, y, mode, axes), axes, dtype, direct=method == "direct")
+    return _convolve(
+        full, x, y, kept_part(x, y, mode, axes), axes, dtype, direct=method == "direct"
+    )
 
 
 def _method(x: Any, y: Any, mode: str, dtype: DType) -> str:
@@ -130,7 +132,7 @@ def _transforming(function: Any, in1: Any, in2: Any, mode: str, axes: Any) -> An
     if not (x.size and y.size):
         return NotImplemented
     axes = range(x.ndim) if axes is None else normalize_axis_tuple(axes, x.ndim)
-    part = _part(x, y, mode, [axis for axis in axes if 1 not in (x.shape[axis], y.shape[axis])])
+    part = kept_part(x, y, mode, [axis for axis in axes if 1 not in (x.shape[axis], y.shape[axis])])
     return _convolve(partial(function, axes=tuple(axes)), x, y, part, axes, dtype, direct=False)
 
 
@@ -140,24 +142,34 @@ def _planar(function: Any, in1: Any, in2: Any, mode: str, boundary: str, fillval
     dtype = function(miniature(x), miniature(y), mode, boundary, fillvalue).dtype
     if not (x.size and y.size):
         return NotImplemented
-    part, margins = _part(x, y, mode, (0, 1)), [m - 1 for m in y.shape]
-    if function is signal.correlate2d:
-        if mode == "valid" and y.size > x.size:  # SciPy then swaps them, and conjugates the other.
-            x, y = x.conj(), y.conj()
-        y = _mirrored(y)
-        if mode == "same":
-            part = tuple([(m // 2, m // 2 + n) for n, m in zip(x.shape, y.shape)])
+    x, y, part = as_convolution(function, x, y, mode)
+    margins = [m - 1 for m in y.shape]
     if mode != "valid" and (boundary in _PADDINGS or np.any(fillvalue)):
-        how: Any = (
-            {"mode": _PADDINGS[boundary]}
-            if boundary in _PADDINGS
-            else {"constant_values": fillvalue}
-        )
+        how = padding(boundary, fillvalue)
         padded: Any = np.pad(x.astype(dtype, copy=False), [(m, m) for m in margins], **how)
         x, part = padded, tuple([(a + m, b + m) for (a, b), m in zip(part, margins)])
     return _convolve(signal.convolve2d, x, y, part, (0, 1), dtype, direct=True)
 
 
-def _mirrored(y: DistArray) -> Any:
+def as_convolution(function: Any, x: Any, y: Any, mode: str) -> tuple[Any, Any, Box]:
+    """What ``convolve2d`` or ``correlate2d`` convolves, and the part that it keeps."""
+    part = kept_part(x, y, mode, (0, 1))
+    if function is not signal.correlate2d:
+        return x, y, part
+    if mode == "valid" and y.size > x.size:  # SciPy then swaps them, and conjugates the other.
+        x, y = x.conj(), y.conj()
+    if mode == "same":
+        part = tuple([(m // 2, m // 2 + n) for n, m in zip(x.shape, y.shape)])
+    return x, mirrored(y), part
+
+
+def padding(boundary: str, fillvalue: Any) -> dict[str, Any]:
+    """The keywords of ``np.pad`` for a `boundary` of SciPy's."""
+    return (
+        {"mode": _PADDINGS[boundary]} if boundary in _PADDINGS else {"constant_values": fillvalue}
+    )
+
+
+def mirrored(y: DistArray) -> Any:
     """What to convolve with in order to correlate with `y`."""
     return np.flip(y.conj() if y.dtype.kind == "c" else y)

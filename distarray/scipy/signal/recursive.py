@@ -76,7 +76,7 @@ def _sosfilt(sos: Any, x: Any, axis: int, zi: Any) -> Any:
     return y, np.moveaxis(final.reshape(*loop, len(sos), 2), (-2, -1), (0, axis + 1))
 
 
-def _both_ways(run: Callable[..., Any], steady: Block, x: Any, padtype: Any, padlen: int) -> Any:
+def both_ways(run: Callable[..., Any], steady: Block, x: Any, padtype: Any, padlen: int) -> Any:
     """Filter the last axis forwards and backwards, each time from the `steady` state."""
     if padtype not in ("even", "odd", "constant", None):
         raise ValueError(f"padtype must be 'even', 'odd', 'constant' or None, not {padtype!r}")
@@ -104,15 +104,19 @@ def _filtfilt(b: Any, a: Any, x: Any, axis: int, padtype: Any, padlen: Any, **ho
         return np.moveaxis(along(partial(signal.filtfilt, b, a, **how), lines, -1), -1, axis)
     padlen = 3 * max(len(a), len(b)) if padlen is None else padlen
     run = partial(call, signal.lfilter, b, a)
-    return np.moveaxis(_both_ways(run, signal.lfilter_zi(b, a), lines, padtype, padlen), -1, axis)
+    return np.moveaxis(both_ways(run, signal.lfilter_zi(b, a), lines, padtype, padlen), -1, axis)
+
+
+def sections_padlen(sos: Block) -> int:
+    """How far ``sosfiltfilt`` pads by default: three times the filter's length."""
+    return 3 * (int(2 * len(sos) - (sos[:, [2, 5]] == 0).sum(axis=0).min()) + 1)
 
 
 @version(signal.sosfiltfilt)
 def _sosfiltfilt(sos: Any, x: Any, axis: int, padtype: Any, padlen: Any) -> Any:
     lines, sos = _lines(x, axis, sos), np.atleast_2d(plain(sos))
     signal.sosfilt(sos, miniature(lines))
-    order = 2 * len(sos) - (sos[:, [2, 5]] == 0).sum(axis=0).min()
-    padlen = 3 * (int(order) + 1) if padlen is None else padlen
+    padlen = sections_padlen(sos) if padlen is None else padlen
     steady = signal.sosfilt_zi(sos).reshape(len(sos), *[1] * (lines.ndim - 1), 2)
     run = partial(call, signal.sosfilt, sos)
-    return np.moveaxis(_both_ways(run, steady, lines, padtype, padlen), -1, axis)
+    return np.moveaxis(both_ways(run, steady, lines, padtype, padlen), -1, axis)

@@ -14,7 +14,7 @@ from distarray.comm.agreement import from_all
 from distarray.comm.mesh import DeviceMesh, resolve_mesh
 from distarray.errors import LayoutError
 from distarray.layout.grid import sized_split
-from distarray.scipy.calls import call, is_sharded, may_create, operands_in
+from distarray.scipy.calls import call, derivatives, is_sharded, is_traced, may_create, operands_in
 from distarray.scipy.mirrors import stand_in
 from distarray.scipy.sparse import listings, storage
 from distarray.scipy.sparse.legacy import SparseMatrix
@@ -121,6 +121,9 @@ def _construct(
     **options: Any,
 ) -> Any:
     form = original.__name__[:3]
+    if is_traced(arg1) or (isinstance(arg1, tuple) and any(map(is_traced, arg1))):
+        make = partial(_construct, original, shape=shape, dtype=dtype, **options)
+        return derivatives().construct(make, form, arg1, copy)
     kind = SparseArray if issubclass(original, sparse.sparray) else SparseMatrix
     mesh = resolve_mesh(options.pop("mesh", None) or mesh_for(arg1))
     if not any(map(is_sharded, operands_in([arg1]))):

@@ -18,6 +18,7 @@ from distarray.backends.host import Block
 from distarray.comm.mesh import DeviceMesh
 from distarray.routines.creation.ranges import arange
 from distarray.scipy.blocks import plain
+from distarray.scipy.calls import derivatives, is_traced
 from distarray.scipy.sparse import products, selecting
 from distarray.scipy.sparse.bands import Band
 from distarray.scipy.sparse.forms import FORMS, Forms
@@ -175,6 +176,8 @@ class SparseArray(Forms):
 
     def _combine(self, name: str, other: Any) -> Any:
         """SciPy's elementwise method `name`."""
+        if is_traced(other) and not name.startswith("__"):
+            return getattr(derivatives().traced_form(self), name)(other)
         if (x := self._operand(other)) is None:
             return NotImplemented
         if is_sparse(x) and name.startswith("__r"):

@@ -15,7 +15,7 @@ from distarray.arrays.small import follow_policy
 from distarray.comm.mesh import DeviceMesh
 from distarray.routines.creation.basics import zeros
 from distarray.scipy.blocks import plain
-from distarray.scipy.calls import Distributed, any_size, is_sharded, may_create, version
+from distarray.scipy.calls import Distributed, any_size, is_sharded, may_create, value_now, version
 from distarray.scipy.sparse.matrices import SparseArray, is_sparse
 from distarray.scipy.sparse.storage import Splits, from_whole
 
@@ -64,14 +64,14 @@ class LinearOperator(linalg.LinearOperator, Distributed, metaclass=_CountingScip
 
     def _as_it_is(self) -> "LinearOperator":
         """The operator for one solve, during which its matrix need not be watched for writes."""
-        return self if self._matrix is None else _of_matrix(self._matrix, fixed=True)
+        return self if self._matrix is None else of_matrix(self._matrix, fixed=True)
 
     def _whole_bytes(self) -> int:
         return int(max(self.shape) * np.dtype(self.dtype).itemsize)
 
     def _whole(self) -> Any:
         def gathering(product: Product) -> Product:
-            return lambda x: np.asarray(product(x))
+            return lambda x: np.array(product(x))  # SciPy may write to it.
 
         products = map(gathering, (self.matvec, self.rmatvec, self.matmat, self.rmatmat))
         named = dict(zip(("matvec", "rmatvec", "matmat", "rmatmat"), products))
@@ -264,7 +264,7 @@ def _chain(factors: list[LinearOperator]) -> LinearOperator:
     )
 
 
-def _of_matrix(a: Any, *, fixed: bool = False) -> LinearOperator:
+def of_matrix(a: Any, *, fixed: bool = False) -> LinearOperator:
     """The operator of `a`. It follows later writes to `a`, unless that is taken as `fixed`."""
     if fixed and isinstance(a, SparseArray):
         a = a._like(a._stored_for(np.float64))
@@ -272,7 +272,7 @@ def _of_matrix(a: Any, *, fixed: bool = False) -> LinearOperator:
 
     def meeting(x: Any) -> Any:
         """SciPy's matrices would gather `x`, so each rank takes its rows of one."""
-        if not (sparse.issparse(a) and is_sharded(x)):
+        if not (sparse.issparse(a) and is_sharded(value_now(x))):
             return a
         state, mesh = b"" if fixed else _contents(a), x._mesh
         if mesh not in shares or shares[mesh][0] != state:
@@ -310,6 +310,6 @@ def as_operator(A: Any) -> LinearOperator:
     if is_sparse(A) or isinstance(A, (DistArray, np.ndarray)):
         if A.ndim > 2:
             raise ValueError("array must have ndim <= 2")
-        return _of_matrix(A if is_sparse(A) else np.atleast_2d(_array(A)))
+        return of_matrix(A if is_sparse(A) else np.atleast_2d(_array(A)))
     theirs = linalg.aslinearoperator(A)
     return _Functions(theirs.shape, theirs._matvec, theirs._rmatvec, dtype=theirs.dtype)

@@ -1,11 +1,13 @@
 """Preconditioners that each rank applies to its own part of a vector."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.sparse import linalg
 
 from distarray.comm.agreement import together
+from distarray.scipy.calls import derivatives, is_traced
 from distarray.scipy.sparse.building import as_rows
 from distarray.scipy.sparse.classes import mesh_for
 from distarray.scipy.sparse.linalg.operators import LinearOperator, as_operator
@@ -38,6 +40,8 @@ def jacobi(A: Any) -> LinearOperator:
     >>> (sparse.linalg.jacobi(a) @ da.ones(3)).to_numpy()
     array([0.5  , 0.25 , 0.125])
     """
+    if is_traced(A):
+        return derivatives().preconditioner(jacobi, A)  # type: ignore[no-any-return]
     _check_square(A)
     a = as_operator(A)
     space = Space(a, 0, working_type(a.dtype))
@@ -79,22 +83,30 @@ def block_jacobi(A: Any, solver: Any = linalg.splu) -> LinearOperator:
     >>> sparse.linalg.gmres(a, da.ones(9), M=m)[1]
     0
     """
+    if is_traced(A):
+        return derivatives().preconditioner(block_jacobi, A, solver=solver)  # type: ignore[no-any-return]
     _check_square(A)
     mesh, dtype = mesh_for(A), working_type(A.dtype)
     rows = rows_of(A, mesh) if isinstance(A, SparseArray) else as_rows(A, mesh)
     block, split = rows.block[:, slice(*rows.span)], rows.splits[0]
     with together(mesh._transport):
-        local = solver(block.tocsc().astype(dtype)) if block.shape[0] else np.copy
+        local: Any = solver(block.tocsc().astype(dtype)) if block.shape[0] else np.copy
         solve = getattr(local, "solve", local if callable(local) else lambda x: local @ x)
 
-    def apply(x: Any) -> Any:
+    def adjoint(x: Any) -> Any:
+        if len(x) and not isinstance(local, linalg.SuperLU):
+            raise NotImplementedError("block_jacobi has an rmatvec only with splu or spilu")
+        return local.solve(x, "H") if len(x) else x
+
+    def apply(solve: Any, x: Any) -> Any:
         if x.dtype.kind == "c" and dtype.kind != "c":
-            return apply(x.real) + 1j * apply(x.imag)
+            return apply(solve, x.real) + 1j * apply(solve, x.imag)
         own = np.array(cut_by(rows.mesh, split, x.ravel()), dtype)
         with together(mesh._transport):
             own[...] = np.reshape(solve(own), own.shape)
         return dense_from(rows.mesh, split, own).to_device(mesh.device)
 
-    made: LinearOperator = LinearOperator(A.shape, apply, dtype=dtype)
+    products = partial(apply, solve), partial(apply, adjoint)
+    made: LinearOperator = LinearOperator(A.shape, *products, dtype=dtype)
     made._mesh, made._splits = mesh, (split, split)
     return made
