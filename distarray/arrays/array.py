@@ -364,7 +364,9 @@ class DistArray(Signatures, Operators, Methods, ScalarProtocols):
             return strided_copy(self, caller)
         else:
             check_gather(self.nbytes, "converting a DistArray to a NumPy array")
-            converted = np.asarray(whole := self.to_numpy(), dtype)
+            # In NumPy's memory order, or asking for that order would give a writable copy.
+            whole = self.T.to_numpy().T if self.flags.fnc else self.to_numpy()
+            converted = np.asarray(whole, dtype)
         if copy or converted.dtype != whole.dtype:
             return converted
         # NumPy would have shared the memory, so a write has to fail rather than get lost.

@@ -58,6 +58,11 @@ class _AbortingHook:
                     "distarray: MPI fails like this when ranks make different calls at once; "
                     "DISTARRAY_CHECK=1 shows each rank's"
                 )
+            if isinstance(error, ValueError) and "read-only" in str(error):
+                error.add_note(
+                    "distarray: np.asarray(x) and .values give a read-only copy of a sharded "
+                    "array; write to x itself, or to np.array(x)"
+                )
             if self._previous is sys.__excepthook__:
                 # In one write, or the tracebacks of several ranks come out shuffled.
                 sys.stderr.write("".join(format_exception(kind, error, traceback)))

@@ -22,6 +22,7 @@ several_ranks = pytest.mark.skipif(line().size == 1, reason="no reshape moves da
         "np.asarray(x, float)[0] += 1",
         "np.asanyarray(x[1:]).fill(1)",
         "np.ascontiguousarray(x).sort()",
+        "np.asfortranarray(x.T)[0] = 1",
         "np.asarray(x.flat)[0] = 1",
         "np.from_dlpack(x)[0] = 1",
         "np.nditer(x, op_flags=['readwrite'])",
@@ -41,6 +42,11 @@ def test_what_numpy_would_copy_is_writable(copy):
     x = da.zeros((6, 5))
     eval(copy)[...] = 1
     assert x.sum() == 0
+
+
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState])
+def test_code_that_copies_what_may_share_memory_gets_a_writable_copy(make):
+    assert_same(make(0).permutation(da.arange(9)), make(0).permutation(9))
 
 
 def test_a_replicated_array_shares_its_memory():

@@ -90,6 +90,11 @@ def test_a_long_wait_for_mpi_to_start_shows_the_line(done):
     assert done.at(1).replace(":", '", line ') in done.stderr or done.at(1) in done.stderr
 
 
+@job("np.asarray(x)[0] = 1")
+def test_a_write_to_a_gathered_copy_names_the_remedy(done):
+    assert_ended(done, "read-only", "write to x itself")
+
+
 @job("if rank == 0: x.to_numpy()")
 def test_a_gather_on_one_rank(done):
     assert_ended(done, f"rank 0: waiting in to_numpy at {done.at(1)}", "rank 1: left the program")

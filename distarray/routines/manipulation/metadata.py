@@ -43,6 +43,10 @@ def min_scalar_type(a: DistArray, /) -> Any:
 
 @routine(np.may_share_memory)
 def may_share_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
+    # ``np.asarray(x)`` is read-only where NumPy's would share memory. Libraries ask this to learn
+    # whether they must copy it before they write.
+    if any([isinstance(x, np.ndarray) and not x.flags.writeable and x.size for x in (a, b)]):
+        return True
     return share_memory(arrays(a, b), exactly=False)
 
 
