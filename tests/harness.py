@@ -12,6 +12,7 @@ import pytest
 import distarray as da
 from distarray import Partial, Replicate, Shard, ShardMetadata
 from distarray.layout.boxes import extents
+from tests.reasons import Excused
 
 
 @cache
@@ -98,6 +99,8 @@ most_combinations = None
 _LIKE_ROWS_IF_ODD = ("grid", "nested")
 _METERED = ("rows", "columns", "uneven", "reversed", "transposed")
 """Layouts on which traffic is checked. The others rightly move more, to settle or copy replicas."""
+_GATHER = 3
+"""What a gather `moves` on three ranks, where CI runs every layout."""
 
 
 def place(a, layout):
@@ -181,13 +184,18 @@ def check(
     their layouts, and aliasing: what later writes to the operands do to the results.
 
     `moves` bounds the traffic, in all-to-alls of all operands: 0 is none at all, and a gather on
-    four ranks is 4. Results must stay sharded, unless `small` says that they may be replicated,
-    which also allows for the traffic of combining them. Only if it `gathers` may the function warn.
+    three ranks is 3. So a bound of 3 or more needs one of `tests.reasons`. Results must stay
+    sharded, unless `small` says that they may be replicated, which also allows for the traffic of
+    combining them. Only if it `gathers` may the function warn.
 
     A call that NumPy rejects fails the test, unless it says which exception it `raises`. One that
     NumPy takes for some dtypes or strides and not for others says what it `may_raise`.
     """
     names = list(layouts or LAYOUTS)
+    if moves >= _GATHER and not (gathers or raises or set(names).isdisjoint(_METERED)):
+        assert isinstance(moves, Excused), (
+            f"a gather would pass moves={moves}; lower it, or give one of tests/reasons.py"
+        )
     names = [name for name in names if name in chosen_layouts] or names
     if layouts is None and line().size % 2:
         names = [name for name in names if name not in _LIKE_ROWS_IF_ODD] or names

@@ -9,9 +9,10 @@ from distarray.layout import caches, lattice
 from distarray.layout.plans import regridding
 from tests import harness
 from tests.harness import Case, assert_same, cases, line, sample
+from tests.reasons import TRANSPOSES
 
 A, CUBE = sample(12, 10), sample(6, 8, 7)
-MIXED = {"layouts": ["default", "rows", "uneven", "partial", "owner", "grid", "boxes"], "moves": 9}
+MIXED = {"layouts": ["default", "rows", "uneven", "partial", "owner", "grid", "boxes"]}
 
 
 @pytest.fixture(autouse=True)
@@ -29,15 +30,15 @@ def _many_ranks(monkeypatch):
 
 
 @cases(
-    Case("a * b - a[0]", A, A[::-1], **MIXED),
-    Case("a[1:-1, 1:-1] = b[2:, 1:-1] + b[1:-1, :-2]", A, A, **MIXED),
-    Case("a[:, None] * b", A[0], A[:, 0], **MIXED),
-    Case("a @ b.T", A, A, **MIXED, small=True),
-    Case("np.einsum('ijk,jl->ilk', a, b)", CUBE, sample(8, 9), **MIXED, small=True),
-    Case("np.concatenate([a, b])", A, A, **MIXED),
-    Case("a[b > 0]", A, A, **MIXED),
-    Case("a.argmax(1), a.argmin(), a.max(0)", CUBE, **MIXED, small=True),
-    Case("np.fft.irfftn(np.fft.rfftn(a))", CUBE, **MIXED),
+    Case("a * b - a[0]", A, A[::-1], **MIXED, moves=1),
+    Case("a[1:-1, 1:-1] = b[2:, 1:-1] + b[1:-1, :-2]", A, A, **MIXED, moves=1),
+    Case("a[:, None] * b", A[0], A[:, 0], **MIXED, moves=1),
+    Case("a @ b.T", A, A, **MIXED, moves=1, small=True),
+    Case("np.einsum('ijk,jl->ilk', a, b)", CUBE, sample(8, 9), **MIXED, moves=1, small=True),
+    Case("np.concatenate([a, b])", A, A, **MIXED, moves=1),
+    Case("a[b > 0]", A, A, **MIXED, moves=1),
+    Case("a.argmax(1), a.argmin(), a.max(0)", CUBE, **MIXED, moves=1, small=True),
+    Case("np.fft.irfftn(np.fft.rfftn(a))", CUBE, **MIXED, moves=TRANSPOSES(4)),
 )
 def test_arrays_on_the_lattice_meet_all_others(case):
     case.check()

@@ -4,24 +4,30 @@ import numpy as np
 import pytest
 
 from tests.harness import LAYOUTS, Case, assert_same, cases, place, sample
+from tests.reasons import SEVERAL, WHOLE
 
 A, NUMBERS = sample(6, 5), np.array([29, -1, 0, 17, 17, 3])
 FEW = ("rows", "columns", "uneven", "grid")
 
 
 @cases(
-    Case("(a.flat[3::4], a.flat[b], a.flat[::-1], a.flat[a.ravel() > 0])", A, NUMBERS, moves=14),
+    Case(
+        "(a.flat[3::4], a.flat[b], a.flat[::-1], a.flat[a.ravel() > 0])",
+        A,
+        NUMBERS,
+        moves=SEVERAL(8),
+    ),
     Case("(a.flat[-7], list(a[:2, :2].flat), len(a.flat))", A, moves=1, small=True, layouts=FEW),
-    Case("(a.flat.copy(), a.flat > 0)", A, moves=3, layouts=FEW),
-    Case("a.flat[::6] = 1; a.flat[b] = [7, 8]; a.flat[4] = 9", A, NUMBERS, moves=3),
-    Case("a.flat = [1, 2, 3, 4]; a[1:].T.flat = b", A, NUMBERS, moves=12, layouts=FEW),
-    Case("a.flat = a[::-1].copy().flat; a.flat[1:3] += 1", A, moves=8, layouts=FEW),
+    Case("(a.flat.copy(), a.flat > 0)", A, moves=1, layouts=FEW),
+    Case("a.flat[::6] = 1; a.flat[b] = [7, 8]; a.flat[4] = 9", A, NUMBERS, moves=1),
+    Case("a.flat = [1, 2, 3, 4]; a[1:].T.flat = b", A, NUMBERS, moves=2, layouts=FEW),
+    Case("a.flat = a[::-1].copy().flat; a.flat[1:3] += 1", A, moves=SEVERAL(8), layouts=FEW),
     Case("a.flat[30]", A, moves=0, layouts=["rows"], raises=IndexError),
     Case("a.flat[1, 2]", A, moves=0, layouts=["rows"], raises=IndexError),
     Case("a.flat[1] = [1, 2]", A, moves=0, layouts=["rows"], raises=ValueError),
     Case("(a.byteswap(), a.copy().byteswap(True))", sample(6, 5, dtype="i4"), moves=0),
     Case("a.setfield(a.getfield('i2', 2), 'i2')", sample(6, dtype="i4"), moves=0, layouts=FEW),
-    Case("(a.tobytes('A'), a.T.tobytes('A'), a.T[1:].tobytes('A'))", A, moves=12),
+    Case("(a.tobytes('A'), a.T.tobytes('A'), a.T[1:].tobytes('A'))", A, moves=WHOLE(7)),
     Case(
         "a.setflags(align=True); a.setflags(uic=True)",
         A,

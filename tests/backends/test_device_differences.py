@@ -5,6 +5,7 @@ import pytest
 
 import distarray as da
 from tests.harness import Case, cases, place, sample
+from tests.reasons import INDICES
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -19,7 +20,9 @@ TIES = np.array([4.05, -1.55, -3.45, 0.15, 2.5, 1.005, 71.0, NAN])
 
 
 def on_blocks(source, *arrays, **options):
-    return Case(source, *arrays, moves=8, small=True, layouts=["rows", "replicated"], **options)
+    return Case(
+        source, *arrays, small=True, layouts=["rows", "replicated"], **{"moves": 2, **options}
+    )
 
 
 @cases(
@@ -127,7 +130,12 @@ def on_blocks(source, *arrays, **options):
     on_blocks("np.fft.hfft(a, axis=0), np.fft.irfftn(a)", sample(5, 4, dtype="c16")),
     on_blocks("np.multiply.at(a, ([0, 0, -1], slice(1, 3)), b)", CUBE[0], CUBE[1, :3, :2]),
     on_blocks("np.subtract.at(a.T, [1, 1, 3], 0.5), np.fmax.at(a, [0, 0], 4.0)", GAPS),
-    on_blocks("np.add.at(a, b % 3, b * 1j)", sample(4, dtype="c8"), np.arange(70_000) // 9000),
+    on_blocks(
+        "np.add.at(a, b % 3, b * 1j)",
+        sample(4, dtype="c8"),
+        np.arange(70_000) // 9000,
+        moves=INDICES(4),
+    ),
     on_blocks("np.bincount(a, b, 9)", abs(sample(900, dtype=int)) % 3, sample(900, dtype="f4")),
     on_blocks("np.histogram(a, 3, (1, 7), weights=np.ones(a.shape) / 2)", GAPS),
     on_blocks("np.histogram2d(a[0], a[1], 3, weights=a[2])", sample(3, 40)),

@@ -9,13 +9,13 @@ FEW = ("rows", "columns", "uneven", "grid", "owner", "boxes")
 
 
 @cases(
-    Case("np.apply_along_axis(lambda v, k: v[k] - v.max(), 0, a, 1)", A, moves=6),
-    Case("np.apply_along_axis(lambda v: np.outer(v[:2], v), 1, a)", CUBE, moves=4, layouts=FEW),
-    Case("np.apply_along_axis(lambda v: v[0] if v[0] > 0 else 0, 1, a)", A, moves=4, layouts=FEW),
+    Case("np.apply_along_axis(lambda v, k: v[k] - v.max(), 0, a, 1)", A, moves=2),
+    Case("np.apply_along_axis(lambda v: np.outer(v[:2], v), 1, a)", CUBE, moves=1, layouts=FEW),
+    Case("np.apply_along_axis(lambda v: v[0] if v[0] > 0 else 0, 1, a)", A, moves=2, layouts=FEW),
     Case(
         "np.apply_along_axis(lambda v: v[v > 0], 1, a)", A, moves=4, layouts=FEW, raises=ValueError
     ),
-    Case("np.apply_along_axis(np.convolve, 1, a, a[0, :2])", A, moves=4, layouts=FEW),
+    Case("np.apply_along_axis(np.convolve, 1, a, a[0, :2])", A, moves=2, layouts=FEW),
     Case("np.apply_along_axis(np.sum, 1, a[:0])", A, moves=0, layouts=["rows"], raises=ValueError),
     Case("np.apply_along_axis(np.negative, 0, a)", sample(9), moves=0, layouts=FEW),
     Case("np.apply_over_axes(np.sum, a, [0, -1])", CUBE, moves=1, small=True),
@@ -39,7 +39,7 @@ def test_vectorize(function, options, extra):
         module = da if isinstance(a, da.DistArray) else np
         return module.vectorize(function, **options)(a, *extra(a))
 
-    check(run, A, moves=6, layouts=FEW)
+    check(run, A, moves=2, layouts=FEW)
 
 
 def test_an_error_in_a_vectorized_function_is_raised_on_all_ranks():

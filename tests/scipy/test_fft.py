@@ -5,6 +5,7 @@ import scipy.fft
 import distarray as da
 from distarray.scipy import fft
 from tests.harness import assert_same, cases, place, sample
+from tests.reasons import SEVERAL
 from tests.scipy.oracle import Call
 
 X, Z, V = sample(12, 8), sample(8, 6, 4, dtype=complex), sample(15)
@@ -15,13 +16,21 @@ X, Z, V = sample(12, 8), sample(8, 6, 4, dtype=complex), sample(15)
     Call("fft.idstn(a, 3, (5, 9), norm='ortho')", X.astype("f4"), moves=1),
     Call("(fft.dstn(a, 1, axes=(0, 2)), fft.idctn(a, 4, s=3))", Z, moves=2),
     Call("(fft.dct(a, n=9), fft.idst(a, 4))", X.astype(int), moves=0, layouts=["rows"]),
-    Call("(fft.fftn(a), fft.ifft2(a, (3, -1)), fft.ifftn(a, axes=0), fft.fft2(a))", Z, moves=4),
-    Call("(fft.hfftn(a), fft.irfftn(a, norm='ortho'), fft.hfft2(a), fft.irfft2(a))", Z, moves=4),
-    Call("(fft.rfftn(a), fft.ihfftn(a), fft.ihfft2(a, norm='forward'), fft.rfft2(a))", X, moves=8),
+    Call("(fft.fftn(a), fft.ifft2(a, (3, -1)), fft.ifftn(a, axes=0), fft.fft2(a))", Z, moves=2.8),
+    Call(
+        "(fft.hfftn(a), fft.irfftn(a, norm='ortho'), fft.hfft2(a), fft.irfft2(a))",
+        Z,
+        moves=SEVERAL(4),
+    ),
+    Call(
+        "(fft.rfftn(a), fft.ihfftn(a), fft.ihfft2(a, norm='forward'), fft.rfft2(a))",
+        X,
+        moves=SEVERAL(6),
+    ),
     Call("(fft.fft(a), fft.ifft(a, 5), fft.rfft(a))", X.astype("f2"), moves=0, layouts=["rows"]),
     Call("(fft.irfft(a), fft.hfft(a), fft.ihfft(a))", X, moves=0, layouts=["rows"]),
-    Call("(fft.fftshift(a), fft.ifftshift(a, 0))", X, moves=4),
-    Call("(fft.fht(a, 0.1, 0.5), fft.ifht(a, 0.1, 0.5))", X, moves=4),
+    Call("(fft.fftshift(a), fft.ifftshift(a, 0))", X, moves=SEVERAL(4)),
+    Call("(fft.fht(a, 0.1, 0.5), fft.ifht(a, 0.1, 0.5))", X, moves=2),
     Call("fft.rfft(a)", Z, moves=0, raises=TypeError),
     Call("fft.dctn(a, axes=(0, 0))", X, moves=0, raises=ValueError),
     Call("fft.dct(a, 5)", X, moves=0, raises=ValueError),

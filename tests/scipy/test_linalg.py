@@ -6,6 +6,7 @@ import distarray as da
 from distarray.primitives.factoring import cyclic
 from distarray.scipy import linalg
 from tests.harness import assert_same, cases, place, sample
+from tests.reasons import PANELS
 from tests.scipy.oracle import Call
 
 RNG = np.random.default_rng(0)
@@ -20,11 +21,11 @@ def narrow_panels(monkeypatch):
 
 
 def call(source, *arrays, **options):
-    return Call(source, *arrays, **{"moves": 12, "rtol": 1e-10, "small": True, **options})
+    return Call(source, *arrays, **{"moves": 2, "rtol": 1e-10, "small": True, **options})
 
 
 @cases(
-    call("linalg.solve_triangular(a, b)", HEAVY, B, layouts=None, small=False),
+    call("linalg.solve_triangular(a, b)", HEAVY, B, layouts=None, small=False, moves=PANELS(5)),
     call("[linalg.solve_triangular(a, b, t, True, t == 'T') for t in 'NTC']", HEAVY, B[:, 0]),
     call("linalg.solve_triangular(a, b)", np.triu(A, 1), B, raises=np.linalg.LinAlgError),
     call("linalg.solve_triangular(a, b)", A, B[1:], raises=ValueError),
@@ -34,14 +35,14 @@ def call(source, *arrays, **options):
         "linalg.cholesky(a), linalg.cholesky(a, True), np.triu(linalg.cho_factor(a)[0])", POSITIVE
     ),
     call(
-        "[linalg.cho_solve(linalg.cho_factor(a, low), b) for low in (0, 1)]", POSITIVE, B, moves=24
+        "[linalg.cho_solve(linalg.cho_factor(a, low), b) for low in (0, 1)]", POSITIVE, B, moves=1
     ),
     call("linalg.cholesky(a)", A, raises=np.linalg.LinAlgError),
     call("linalg.lu_factor(a), linalg.lu(a)", Z),
     call("linalg.lu(a, p_indices=True), linalg.lu(a.T, True), linalg.lu_factor(a.T)", A[:, :9]),
-    call("[linalg.lu_solve(linalg.lu_factor(a), b, t) for t in range(3)]", Z, B, moves=36),
+    call("[linalg.lu_solve(linalg.lu_factor(a), b, t) for t in range(3)]", Z, B, moves=1),
     call("linalg.solve_banded((1, 1), a, b)", BANDS, sample(6, 14, 2), moves=1, small=False),
-    call("linalg.solve_banded((1, 1), a, b)", BANDS[0], B, small=False),
+    call("linalg.solve_banded((1, 1), a, b)", BANDS[0], B, small=False, moves=2.8),
     call(
         "linalg.solve_banded((1, 1), a, b)",
         BANDS * (np.arange(6) < 5)[:, None, None],
@@ -49,7 +50,7 @@ def call(source, *arrays, **options):
         raises=np.linalg.LinAlgError,
     ),
     call("linalg.solveh_banded(a, b, lower=True)", BANDS[:, 1:], B[:, 0]),
-    call("linalg.solve(a, b), linalg.solve(a, b, assume_a='pos')", POSITIVE, B, moves=24),
+    call("linalg.solve(a, b), linalg.solve(a, b, assume_a='pos')", POSITIVE, B, moves=1),
     call("linalg.inv(a), np.float64(linalg.det(a)), np.float64(linalg.norm(a, 1))", A),
     call("linalg.svd(a), linalg.svdvals(a), linalg.qr(a), linalg.qr(a, mode='economic')", B),
 )

@@ -5,6 +5,7 @@ import scipy.ndimage
 import distarray as da
 from distarray.scipy import ndimage
 from tests.harness import assert_same, cases, line, place, sample
+from tests.reasons import SEAMS, SEVERAL
 from tests.scipy.oracle import Call
 
 X, CUBE = sample(26, 19), sample(9, 8, 7)
@@ -15,16 +16,16 @@ MODES = "reflect constant nearest mirror wrap grid-wrap grid-constant grid-mirro
 
 
 def halo(source, *arrays, **options):
-    return Call(f"ndimage.{source}", *arrays, **{"moves": 4, **options})
+    return Call(f"ndimage.{source}", *arrays, **{"moves": 2, **options})
 
 
-def measure(source, *arrays):
-    return Call(source, *arrays, moves=12, small=True)
+def measure(source, *arrays, moves=2):
+    return Call(source, *arrays, moves=moves, small=True)
 
 
 @cases(
     halo("gaussian_filter(a, (1, 0.5), (0, 1), mode=('wrap', 'nearest'))", X, layouts=None),
-    halo("gaussian_filter(a, 9, axes=0, radius=30, mode='mirror')", X, moves=8),
+    halo("gaussian_filter(a, 9, axes=0, radius=30, mode='mirror')", X, moves=SEAMS(5)),
     halo("gaussian_filter1d(a, 1, 0, truncate=2, output='f4')", X),
     halo("gaussian_laplace(a, 0.7, mode=('wrap', 'reflect'), truncate=6)", X),
     halo("gaussian_gradient_magnitude(a, 1)", X),
@@ -32,7 +33,7 @@ def measure(source, *arrays):
     halo("correlate(a, np.arange(10.0).reshape(2, 5), axes=(2, 0))", CUBE),
     halo("convolve1d(a, [1, 2, 3, 4], 0, origin=-2, mode='wrap')", X),
     halo("correlate1d(a, [1, 2, 3], 0, origin=1)", X.astype(int)),
-    halo("laplace(a), ndimage.sobel(a), ndimage.prewitt(a, 0)", CUBE),
+    halo("laplace(a), ndimage.sobel(a), ndimage.prewitt(a, 0)", CUBE, moves=2.8),
     halo("uniform_filter(a, (4, 3), origin=1), ndimage.uniform_filter1d(a, 5, 0)", X),
     halo("maximum_filter(a, (5, 2)), ndimage.minimum_filter(a, footprint=np.eye(4))", X),
     halo("maximum_filter1d(a, 4, 0), ndimage.minimum_filter1d(a, 3, 0, origin=-1)", X),
@@ -40,24 +41,31 @@ def measure(source, *arrays):
     halo("rank_filter(a, 2, 3), ndimage.percentile_filter(a, 30, (4, 1))", X),
     halo("generic_filter(a, np.ptp, (3, 1))", X[:, :2]),
     halo("grey_erosion(a, 4), ndimage.grey_dilation(a, structure=np.eye(4), origin=1)", X),
-    halo("grey_opening(a, 3, mode='wrap'), ndimage.grey_closing(a, (4, 2))", X),
+    halo("grey_opening(a, 3, mode='wrap'), ndimage.grey_closing(a, (4, 2))", X, moves=2.8),
     halo("white_tophat(a, 3), ndimage.black_tophat(a, 3)", X),
     halo("morphological_gradient(a, 3), ndimage.morphological_laplace(a, 3)", X),
     halo("binary_erosion(a, border_value=1), ndimage.binary_dilation(~a, None, 2, b)", B, X < 3),
     halo("binary_opening(a), ndimage.binary_closing(~a, np.ones((2, 3)), 2)", B),
     halo("binary_hit_or_miss(a, [[1], [1]], [[0, 1]], origin2=(0, -1))", B),
-    halo("binary_fill_holes(a), ndimage.binary_propagation(b, mask=a)", B, X > 4.8, moves=12),
-    halo("binary_erosion(a, [[1], [0], [0]], -1, b)", B, X < 4.5, moves=30),
-    halo("spline_filter(a, 5), ndimage.spline_filter1d(a, 3, 0, mode='grid-wrap')", sample(230, 3)),
+    halo("binary_fill_holes(a), ndimage.binary_propagation(b, mask=a)", B, X > 4.8, moves=2),
+    halo("binary_erosion(a, [[1], [0], [0]], -1, b)", B, X < 4.5, moves=SEAMS(10)),
+    halo(
+        "spline_filter(a, 5), ndimage.spline_filter1d(a, 3, 0, mode='grid-wrap')",
+        sample(230, 3),
+        moves=SEVERAL(4),
+    ),
     halo("sobel(a, output=b) is b", X, X.astype("f4")),
     halo("uniform_filter(a, output=a) is a", X),
-    halo("binary_fill_holes(a, output=b)", B, B, moves=12),
-    halo("label(a)", B, layouts=None, moves=24),
-    halo("label(a, np.ones((3, 3, 3)), 'u2')", CUBE > 3, moves=24),
-    halo("label(a, output=b), ndimage.label(a < 0)", B, LABELS),
+    halo("binary_fill_holes(a, output=b)", B, B, moves=1),
+    halo("label(a)", B, layouts=None, moves=SEAMS(24)),
+    halo("label(a, np.ones((3, 3, 3)), 'u2')", CUBE > 3, moves=SEAMS(24)),
+    halo("label(a, output=b), ndimage.label(a < 0)", B, LABELS, moves=SEAMS(4)),
     *[
         measure(
-            f"[ndimage.{name}(a, *r) for r in ((), (b,), (b, 2), (b, [3, 1, 3]))]", DISTINCT, LABELS
+            f"[ndimage.{name}(a, *r) for r in ((), (b,), (b, 2), (b, [3, 1, 3]))]",
+            DISTINCT,
+            LABELS,
+            moves=SEAMS(6),
         )
         for name in ("sum_labels", "standard_deviation", "median", "extrema", "center_of_mass")
     ],
@@ -66,7 +74,7 @@ def measure(source, *arrays):
     measure("(ndimage.minimum_position(a), ndimage.maximum_position(a, b, 2))", X, LABELS),
     measure("ndimage.extrema(a, b, [1, 2])[:2]", np.where(X > 4.9, np.nan, X), LABELS),
     measure("list(ndimage.histogram(a, -2, 4, 5, b, [1, 9, 4]))", X, LABELS),
-    measure("ndimage.find_objects(a * (a != 2))", scipy.ndimage.label(X > 3)[0]),
+    measure("ndimage.find_objects(a * (a != 2))", scipy.ndimage.label(X > 3)[0], moves=SEAMS(7)),
 )
 def test_against_scipy(case):
     case.check()

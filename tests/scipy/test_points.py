@@ -8,6 +8,7 @@ import distarray as da
 from distarray.scipy import interpolate
 from distarray.scipy.spatial import pairs
 from tests.harness import assert_same, cases, place, sample
+from tests.reasons import SEVERAL
 from tests.scipy.oracle import Call
 
 VALUES, SPOTS, A, B = sample(20, 7), sample(5, 8, 2) / 5, sample(17, 3), sample(9, 3)
@@ -15,7 +16,7 @@ GRID = "(np.linspace(-1, 1, 20) ** 3, np.linspace(1, -1, 7))"
 
 
 def grid(source, *arrays, **options):
-    return Call(source.replace("GRID", GRID), *arrays, **{"moves": 6, **options})
+    return Call(source.replace("GRID", GRID), *arrays, **{"moves": 2, **options})
 
 
 @cases(
@@ -29,15 +30,19 @@ def grid(source, *arrays, **options):
         "interpolate.RegularGridInterpolator(GRID, a)((b[0, :, :1], b[1, :, 1]))",
         VALUES * 1j,
         SPOTS,
+        moves=2.8,
     ),
     grid("interpolate.RegularGridInterpolator(GRID, np.eye(20, 7), 'cubic')(a)", SPOTS, moves=2),
-    Call("spatial.distance.cdist(a, b)", A, B, moves=3, layouts=None),
-    Call("spatial.distance.cdist(b, a, lambda u, v: u[0] - v[1])", A, B, moves=3),
+    Call("spatial.distance.cdist(a, b)", A, B, moves=1, layouts=None),
+    Call("spatial.distance.cdist(b, a, lambda u, v: u[0] - v[1])", A, B, moves=1),
     Call(
-        "[spatial.distance.cdist(a, b, m) for m in ('seuclidean', 'mahalanobis')]", A, B, moves=12
+        "[spatial.distance.cdist(a, b, m) for m in ('seuclidean', 'mahalanobis')]",
+        A,
+        B,
+        moves=SEVERAL(5),
     ),
     Call(
-        "spatial.distance.cdist(a, b, 'minkowski', p=3, out=c) is c", A, B, sample(17, 9), moves=3
+        "spatial.distance.cdist(a, b, 'minkowski', p=3, out=c) is c", A, B, sample(17, 9), moves=1
     ),
     Call("spatial.distance.cdist(a, b, 'nearness')", A, B, moves=3, raises=ValueError),
     Call("special.softmax(a, 0), special.log_softmax(a), special.erf(a)", A, moves=1),
@@ -55,7 +60,7 @@ def test_against_scipy(case):
 
 def test_distances_in_several_panels(monkeypatch):
     monkeypatch.setattr(pairs, "_PANEL_ELEMENTS", 12)
-    Call("spatial.distance.cdist(a, b), spatial.distance.cdist(b, a)", A, B, moves=6).check()
+    Call("spatial.distance.cdist(a, b), spatial.distance.cdist(b, a)", A, B, moves=2).check()
 
 
 def test_a_spline_through_a_sharded_grid_gathers():

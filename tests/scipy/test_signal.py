@@ -6,6 +6,7 @@ import distarray as da
 from distarray.scipy import signal
 from distarray.scipy.signal import convolving
 from tests.harness import assert_same, cases, place, sample
+from tests.reasons import PADDED, SEVERAL
 from tests.scipy.oracle import Call
 
 V, X, TAPS, PAIR = sample(200), sample(30, 14), sample(4, 3), sample(90, 2)
@@ -14,20 +15,25 @@ BA, SOS = "*signal.butter(3, 0.2)", "signal.butter(5, 0.2, output='sos')"
 
 
 def call(source, *arrays, **options):
-    return Call(source, *arrays, **{"moves": 3, "rtol": 1e-11, **options})
+    return Call(source, *arrays, **{"moves": 2, "rtol": 1e-11, **options})
 
 
 @cases(
-    call(f"[signal.convolve(a, b, mode) {MODES}", X, TAPS, layouts=None),
+    call(f"[signal.convolve(a, b, mode) {MODES}", X, TAPS, layouts=None, moves=2.8),
     call(f"[signal.convolve(b, a, mode, 'fft') {MODES}", V.astype(int), np.arange(6), small=True),
     call(f"[signal.correlate(a, b, mode) {MODES}", X, TAPS + 1j),
     call(f"[signal.correlate(b, a, mode) {MODES}", X, TAPS + 1j, small=True),
     call(f"[signal.fftconvolve(a, b, mode) {MODES}", X.astype("f4"), TAPS.astype("f4"), rtol=None),
     call(f"[signal.oaconvolve(a, b, mode, 0) {MODES}", X, TAPS[:, :1]),
-    call(f"[signal.fftconvolve(a, b, mode, 1) {MODES}", X, X[:, :5], moves=18),
-    call(f"[signal.convolve2d(a, b, mode, 'wrap') {MODES}", X, TAPS, moves=6),
-    call(f"[signal.correlate2d(a, b, mode, 'symm') {MODES}", X, TAPS * 1j, moves=6),
-    call(f"[signal.convolve2d(a, b, mode, fillvalue=2) {MODES}", X.astype(int), TAPS, moves=6),
+    call(f"[signal.fftconvolve(a, b, mode, 1) {MODES}", X, X[:, :5], moves=1),
+    call(f"[signal.convolve2d(a, b, mode, 'wrap') {MODES}", X, TAPS, moves=SEVERAL(5)),
+    call(f"[signal.correlate2d(a, b, mode, 'symm') {MODES}", X, TAPS * 1j, moves=SEVERAL(6)),
+    call(
+        f"[signal.convolve2d(a, b, mode, fillvalue=2) {MODES}",
+        X.astype(int),
+        TAPS,
+        moves=SEVERAL(4),
+    ),
     call(f"[signal.correlate2d(b, a, mode) {MODES}", X, TAPS, small=True),
     call("signal.correlate2d(b, a, 'valid')", X, TAPS + 1j, small=True),
     call("signal.convolve(a, a.T, 'valid')", X, raises=ValueError),
@@ -37,13 +43,13 @@ def call(source, *arrays, **options):
     call(f"signal.lfilter({BA}, a, zi=[1, 2])", V, raises=ValueError),
     call(f"signal.sosfilt({SOS}, a)", V, moves=0.1),
     call(f"signal.sosfilt({SOS}, a, 0, b)", X, sample(3, 2, 14), small=True),
-    call(f"signal.filtfilt({BA}, a), signal.filtfilt({BA}, a, 0, 'even', 5)", V),
+    call(f"signal.filtfilt({BA}, a), signal.filtfilt({BA}, a, 0, 'even', 5)", V, moves=2.8),
     call(f"signal.filtfilt({BA}, a, 0, method='gust')", X),
     call(f"signal.filtfilt({BA}, a)", V[:9], raises=ValueError),
     call(
         f"[signal.sosfiltfilt({SOS}, a, 0, kind) for kind in ('odd', 'constant', None)]",
         PAIR,
-        moves=6,
+        moves=SEVERAL(6),
     ),
     call("signal.welch(a, 10, nperseg=16), signal.welch(a, 1, np.ones(9), None, 2)", V, small=True),
     call("signal.welch(a, nperseg=8, axis=0, nfft=12, return_onesided=False)", X * 1j, small=True),
@@ -57,8 +63,10 @@ def test_against_scipy(case):
 
 def test_two_large_operands_are_transformed(monkeypatch):
     monkeypatch.setattr(convolving, "SMALL_BLOCK", 4)
-    call(f"[signal.convolve(a, b, mode) {MODES}", V.astype(int), np.arange(50), moves=200).check()
-    call(f"[signal.correlate(a, b, mode) {MODES}", X, TAPS * 1j, moves=60).check()
+    call(
+        f"[signal.convolve(a, b, mode) {MODES}", V.astype(int), np.arange(50), moves=PADDED(80)
+    ).check()
+    call(f"[signal.correlate(a, b, mode) {MODES}", X, TAPS * 1j, moves=PADDED(18)).check()
 
 
 @pytest.mark.parametrize("name", ["convolve", "fftconvolve"])

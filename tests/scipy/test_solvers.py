@@ -7,6 +7,7 @@ import distarray as da
 from distarray.scipy import sparse
 from distarray.scipy.sparse import linalg
 from tests.harness import assert_same, cases, line, place, sample
+from tests.reasons import ITERATIONS, SEVERAL
 from tests.scipy.oracle import Call
 from tests.scipy.test_sparse import poisson, thin
 
@@ -19,7 +20,7 @@ FORMS = "(a, sparse.csr_array(a), sparse.linalg.LinearOperator(a.shape, a.dot, a
 
 def call(source, *arrays, **options):
     """`source` with A as each form of the operator a."""
-    options = {"moves": 150, "rtol": 1e-9, "layouts": ["rows", "uneven"], **options}
+    options = {"moves": 2, "rtol": 1e-9, "layouts": ["rows", "uneven"], **options}
     return Call(f"[{source.replace('L.', 'sparse.linalg.')} for A in {FORMS}]", *arrays, **options)
 
 
@@ -28,20 +29,63 @@ def numbers(source):
 
 
 @cases(
-    call("L.cg(A, b)", POSITIVE, B, layouts=["rows", "grid", "boxes", "partial", "replicated"]),
-    call("L.cg(A, b[:, None], b, maxiter=3, M=np.eye(20) / 2)", Z @ Z.conj().T, B),
-    call("L.cg(A, b, 'Mb', atol=1e-2)", POSITIVE.astype("f4"), B.astype("f4"), rtol=1e-5),
-    call("L.bicgstab(A, b)", Z, B),
-    call("L.bicgstab(A, b, M=sparse.eye_array(20) / 25, maxiter=2)", GENERAL, B.astype(int)),
-    call("L.gmres(A, b)", GENERAL, B, layouts=["rows", "partial", "half", "owner"]),
-    call("L.gmres(A, b, b, restart=3, maxiter=2, M=np.diag(1 / np.arange(1, 21)))", Z, B),
+    call(
+        "L.cg(A, b)",
+        POSITIVE,
+        B,
+        layouts=["rows", "grid", "boxes", "partial", "replicated"],
+        moves=ITERATIONS(11),
+    ),
+    call(
+        "L.cg(A, b[:, None], b, maxiter=3, M=np.eye(20) / 2)",
+        Z @ Z.conj().T,
+        B,
+        moves=ITERATIONS(9),
+    ),
+    call(
+        "L.cg(A, b, 'Mb', atol=1e-2)",
+        POSITIVE.astype("f4"),
+        B.astype("f4"),
+        rtol=1e-5,
+        moves=ITERATIONS(12),
+    ),
+    call("L.bicgstab(A, b)", Z, B, moves=ITERATIONS(14)),
+    call(
+        "L.bicgstab(A, b, M=sparse.eye_array(20) / 25, maxiter=2)",
+        GENERAL,
+        B.astype(int),
+        moves=ITERATIONS(6),
+    ),
+    call(
+        "L.gmres(A, b)",
+        GENERAL,
+        B,
+        layouts=["rows", "partial", "half", "owner"],
+        moves=ITERATIONS(13),
+    ),
+    call(
+        "L.gmres(A, b, b, restart=3, maxiter=2, M=np.diag(1 / np.arange(1, 21)))",
+        Z,
+        B,
+        moves=ITERATIONS(18),
+    ),
     call(numbers("L.lsqr(A, b, calc_var=True, iter_lim=5)"), TALL, B, small=True),
     call(numbers("L.lsqr(A, b, 2.0, 1e-2, x0=np.ones(20))"), TALL.T, B[:8], small=True),
     call("[f(A, 0 * b) for f in (L.cg, L.gmres, L.bicgstab)]", GENERAL, B),
-    call("L.lsqr(A, 0 * b)[:3]", TALL, B),
-    call("[f(A, b, maxiter=9) for f in (L.cg, L.gmres, L.bicgstab)]", GENERAL * np.nan, B),
-    call("[f(A, b, maxiter=9) for f in (L.cg, L.gmres, L.bicgstab)]", GENERAL * 0, B),
-    call("L.lsqr(A, b)[:3]", TALL, B * np.nan),
+    call("L.lsqr(A, 0 * b)[:3]", TALL, B, moves=2.8),
+    call(
+        "[f(A, b, maxiter=9) for f in (L.cg, L.gmres, L.bicgstab)]",
+        GENERAL * np.nan,
+        B,
+        moves=ITERATIONS(6),
+    ),
+    call(
+        "[f(A, b, maxiter=9) for f in (L.cg, L.gmres, L.bicgstab)]",
+        GENERAL * 0,
+        B,
+        moves=ITERATIONS(4),
+    ),
+    call("L.lsqr(A, b)[:3]", TALL, B * np.nan, moves=2.8),
     call("L.cg(A, b)", TALL, B, raises=ValueError),
     call("L.gmres(A, b)", GENERAL, B[1:], raises=ValueError),
     call("L.bicgstab(A, b, atol=-1)", GENERAL, B, raises=ValueError),
@@ -50,8 +94,8 @@ def numbers(source):
     call("L.eigsh(A, 0)", POSITIVE, raises=ValueError),
     call("L.eigsh(A, 2, which='XX')", POSITIVE, raises=ValueError),
     call("L.svds(A, 8)", TALL, raises=ValueError),
-    call("L.eigsh(A, 3, return_eigenvectors=False)", POSITIVE, small=True, moves=400),
-    call("L.svds(A, 3, return_singular_vectors=False)", TALL, small=True, moves=400),
+    call("L.eigsh(A, 3, return_eigenvectors=False)", POSITIVE, small=True, moves=ITERATIONS(38)),
+    call("L.svds(A, 3, return_singular_vectors=False)", TALL, small=True, moves=ITERATIONS(24)),
     call(
         "(lambda P: ((P + 2j * P).H @ b, b @ (P @ P.T - P**2), -P / 2 @ np.eye(20, 3)))"
         "(L.aslinearoperator(A))",
@@ -63,7 +107,7 @@ def numbers(source):
         "(lambda A, f: [np.float64(f(A, k)) for k in (None, 1, -1, 2, np.inf)] + [f(A, axis=0)])"
         "(sparse.csr_array(a), sparse.linalg.norm)",
         TALL,
-        moves=200,
+        moves=SEVERAL(6),
         small=True,
     ),
 )

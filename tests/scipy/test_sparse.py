@@ -9,6 +9,7 @@ import scipy.sparse
 import distarray as da
 from distarray.scipy import sparse
 from tests.harness import assert_same, cases, line, place, plane, sample
+from tests.reasons import ENTRIES
 from tests.scipy.oracle import Call
 
 
@@ -27,47 +28,94 @@ def call(source, *arrays, **options):
     """In `source`, A and B are the sparse forms of a and b, and sparse results are made dense."""
     made = "sparse.csr_array(a), np.ndim(b) == 2 and sparse.csr_array(b)"
     source = f"(lambda A, B: dense(({source})))({made})" if "A" in source else f"dense(({source}))"
-    return Call(source, *arrays, **{"moves": 30, **options})
+    return Call(source, *arrays, **{"moves": 2, **options})
 
 
 @cases(
-    call("A @ b, A @ b[:, 0], A @ np.ones(9), A.dot(b[:, :1])", A, X, layouts=None),
-    call("b.T @ A, b[:, 0] @ A, A.T @ b, np.ones((2, 13)) @ A, A.tocsc().T @ b", Z, Y),
-    call("A @ b, b.T @ A.T", A.astype("i2"), X.astype("f4")),
+    call(
+        "A @ b, A @ b[:, 0], A @ np.ones(9), A.dot(b[:, :1])", A, X, layouts=None, moves=ENTRIES(4)
+    ),
+    call(
+        "b.T @ A, b[:, 0] @ A, A.T @ b, np.ones((2, 13)) @ A, A.tocsc().T @ b",
+        Z,
+        Y,
+        moves=ENTRIES(5),
+    ),
+    call("A @ b, b.T @ A.T", A.astype("i2"), X.astype("f4"), moves=ENTRIES(4)),
     call("A @ b", A > 0, X > 0),
     call("A @ b", A, Y, raises=ValueError),
     call("A @ 2", A, raises=ValueError),
-    call("A @ B, A.T @ A, B.T @ A.T, A @ A.T", Z, SQUARE, moves=60),
-    call("A + B, A - B, A * B, A.maximum(B), A != B, A.T + B.tocsc().T, A > B", A, B, moves=60),
+    call("A @ B, A.T @ A, B.T @ A.T, A @ A.T", Z, SQUARE, moves=ENTRIES(7)),
+    call("A + B, A - B, A * B, A.maximum(B), A != B, A.T + B.tocsc().T, A > B", A, B, moves=2.8),
     call("A + A.T", A, raises=ValueError),
     call("A + 1", A, raises=NotImplementedError),
     call("-A, 2 * A, A / 4, abs(A), A**2, A.conj(), A.real, A.imag, np.sqrt(A), A + 0", Z),
     call("A > 1, A.astype('f4'), A.minimum(2), A * A.sum(), A.multiply(1j), A.sign()", A),
-    call("A * b, A * b[0], A / (b[:, :1] + 9), A.T * b[:, 0], b[:1] * A, A * b[:1, :1]", A, B),
-    call("A + b, b - A, A - b[0], A.T + b.T", A, B),
-    call("A.sum(0), A.sum(1), A.T.sum(-1), A.mean(0), A.mean(1), A.count_nonzero(0)", A),
+    call(
+        "A * b, A * b[0], A / (b[:, :1] + 9), A.T * b[:, 0], b[:1] * A, A * b[:1, :1]",
+        A,
+        B,
+        moves=2.8,
+    ),
+    call("A + b, b - A, A - b[0], A.T + b.T", A, B, moves=ENTRIES(5)),
+    call("A.sum(0), A.sum(1), A.T.sum(-1), A.mean(0), A.mean(1), A.count_nonzero(0)", A, moves=2.8),
     call("A.sum(0), A.sum(1), A.sum(1, 'f4'), A.mean(1)", A > 0),
     call("A.sum(), A.mean(), A.max(), (-abs(A)).max(), A.min(), A.trace(1)", A, small=True),
     call("[M.diagonal(k) for k in (-11, -2, 0, 3, 20) for M in (A, A.T)]", A, small=True),
     call("A.data, A.indices, A.indptr, A.nnz, A.T.shape, A.nonzero(), sparse.find(A)", A),
-    call("A.tocsc().data, A.tocsc().indptr, A.T.format, A.tocoo().row, A.T.tocoo().row", A),
-    call("A[2:11], A[::-2, 1:], A[:, [3, 3, -1]], A.T[1:4, ::-1], A[5:5], A[:, 2:2]", A, moves=60),
-    call("A[b], A[:, b % 9], A[np.ix_([1, 0], [2, 3])], A[A.sum(1) > 0]", A, I - 3, moves=200),
+    call(
+        "A.tocsc().data, A.tocsc().indptr, A.T.format, A.tocoo().row, A.T.tocoo().row",
+        A,
+        moves=ENTRIES(4),
+    ),
+    call(
+        "A[2:11], A[::-2, 1:], A[:, [3, 3, -1]], A.T[1:4, ::-1], A[5:5], A[:, 2:2]",
+        A,
+        moves=ENTRIES(4),
+    ),
+    call(
+        "A[b], A[:, b % 9], A[np.ix_([1, 0], [2, 3])], A[A.sum(1) > 0]", A, I - 3, moves=ENTRIES(7)
+    ),
     call("A[3, 4], A[-1, -2], A.T[8, 0]", A + 1, small=True),
     call("A[[13]]", A, raises=IndexError),
-    call("sparse.tril(A), sparse.triu(A, 2), sparse.tril(a, -3), sparse.triu(A.T)", A),
     call(
-        "sparse.vstack([A, B]), sparse.hstack([A, b]), sparse.block_diag([A, B.T])", A, B, moves=60
+        "sparse.tril(A), sparse.triu(A, 2), sparse.tril(a, -3), sparse.triu(A.T)",
+        A,
+        moves=ENTRIES(5),
     ),
-    call("sparse.block_array([[A, None], [B, A.T]]), sparse.bmat([[A], [b]])", A, SQUARE),
-    call("sparse.diags([a, -a[1:]], [0, 1]) * a", V),
-    call("sparse.linalg.matrix_power(A, 5)", SQUARE, moves=200),
+    call(
+        "sparse.vstack([A, B]), sparse.hstack([A, b]), sparse.block_diag([A, B.T])",
+        A,
+        B,
+        moves=ENTRIES(8),
+    ),
+    call(
+        "sparse.block_array([[A, None], [B, A.T]]), sparse.bmat([[A], [b]])",
+        A,
+        SQUARE,
+        moves=ENTRIES(7),
+    ),
+    call("sparse.diags([a, -a[1:]], [0, 1]) * a", V, moves=ENTRIES(5)),
+    call("sparse.linalg.matrix_power(A, 5)", SQUARE, moves=ENTRIES(14)),
     call("sparse.hstack([A, B])", A, SQUARE, raises=ValueError),
-    call("sparse.kron(A, B), sparse.kron(B[:1], A), sparse.kron(np.eye(2), b)", A, X, moves=200),
-    call("sparse.kronsum(A, B), sparse.kronsum(B, np.ones((2, 2)))", SQUARE, X[:4], moves=200),
+    call(
+        "sparse.kron(A, B), sparse.kron(B[:1], A), sparse.kron(np.eye(2), b)",
+        A,
+        X,
+        moves=ENTRIES(6),
+    ),
+    call(
+        "sparse.kronsum(A, B), sparse.kronsum(B, np.ones((2, 2)))", SQUARE, X[:4], moves=ENTRIES(10)
+    ),
     call("sparse.kronsum(A, A)", A, raises=ValueError),
-    call("sparse.csr_array((a, (b, c))), sparse.csc_array((a, (b, c)), (9, 6), 'f4')", V, I, J),
-    call("sparse.coo_array((a, np.stack([b, c])), (8, 8)).tocsr().nnz", V, I, J),
+    call(
+        "sparse.csr_array((a, (b, c))), sparse.csc_array((a, (b, c)), (9, 6), 'f4')",
+        V,
+        I,
+        J,
+        moves=ENTRIES(6),
+    ),
+    call("sparse.coo_array((a, np.stack([b, c])), (8, 8)).tocsr().nnz", V, I, J, moves=2.8),
     call("sparse.csr_array((a, (b, c)), (6, 6))", V, I, J, raises=ValueError),
     call("sparse.csr_array((a, (b - 1, c)))", V, I, J, raises=ValueError),
     call("sparse.csr_array((a, (b, c[1:])))", V, I, J, raises=ValueError),
@@ -76,9 +124,14 @@ def call(source, *arrays, **options):
         V,
         I,
         np.array([0, 0, 9, 30, 30, 31, 50, 58]),
+        moves=ENTRIES(4),
     ),
     call("sparse.csr_array((a, b, c))", V, I, np.array([0, 20, 61]), raises=ValueError),
-    call("sparse.diags_array([a[1:], a, 2.0], offsets=[-1, 0, 3]), sparse.diags_array(a)", V),
+    call(
+        "sparse.diags_array([a[1:], a, 2.0], offsets=[-1, 0, 3]), sparse.diags_array(a)",
+        V,
+        moves=ENTRIES(5),
+    ),
     call("sparse.diags_array(a, offsets=[2, -4], shape=(6, 11), format='csc')", X.T[:2]),
     call("sparse.diags_array([a, a], offsets=[1, 0])", V, raises=ValueError),
     call("sparse.spdiags(a, [-2, 0, 1, 12], 7, 11), sparse.spdiags(a[:1], 0)", X.T),
@@ -91,7 +144,7 @@ def call(source, *arrays, **options):
         "(sparse.csr_matrix(a))",
         SQUARE,
         X,
-        moves=200,
+        moves=ENTRIES(10),
     ),
 )
 def test_against_scipy(case):

@@ -80,13 +80,13 @@ def test_no_rank_builds_the_whole():
 @cases(
     Case("(np.zeros_like(a), np.ones_like(a, int), np.full_like(a, 2.5))", sample(7, 5), moves=0),
     Case("(np.ones_like(a, shape=(9, 2)), np.empty_like(a).shape)", sample(7, 5), moves=0),
-    Case("(np.linspace(a, 9, 4, axis=-1), np.logspace(0, a, 3, False))", sample(7), moves=3),
-    Case("np.geomspace(abs(a) + 1, 9, 4)", sample(7), moves=9),
+    Case("(np.linspace(a, 9, 4, axis=-1), np.logspace(0, a, 3, False))", sample(7), moves=1),
+    Case("np.geomspace(abs(a) + 1, 9, 4)", sample(7), moves=1),
     Case(
         "(np.meshgrid(a, b), np.meshgrid(a, b, sparse=True))",
         sample(7),
         sample(5),
-        moves=8,
+        moves=1,
         small=True,
     ),
     Case("np.meshgrid(a, b, copy=False, indexing='ij')", sample(7), sample(5), moves=0),

@@ -6,7 +6,7 @@ from tests.harness import Case, assert_same, cases, sample
 
 
 @cases(
-    Case("(np.fft.fftshift(a), np.fft.ifftshift(a))", sample(7, 5), moves=4),
+    Case("(np.fft.fftshift(a), np.fft.ifftshift(a))", sample(7, 5), moves=2),
     Case(
         "(np.fft.fftshift(a, 1), np.fft.ifftshift(a, [-1]))",
         sample(7, 5),

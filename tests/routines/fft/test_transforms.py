@@ -3,6 +3,7 @@ import pytest
 
 import distarray as da
 from tests.harness import Case, assert_same, cases, line, place, plane, sample
+from tests.reasons import PADDED, TRANSPOSES
 
 A, Z, CUBE = sample(8, 12), sample(7, 5, dtype=complex), sample(8, 4, 6)
 FEW = ["rows", "columns", "uneven", "grid"]
@@ -13,16 +14,18 @@ FEW = ["rows", "columns", "uneven", "grid"]
     Case("(np.fft.rfft(a, axis=0), np.fft.ihfft(a, 7))", A, moves=2, layouts=FEW),
     Case("(np.fft.irfft(a, axis=0), np.fft.hfft(a, 7, norm='forward'))", Z, moves=2, layouts=FEW),
     Case("np.fft.fft(a)", A, moves=0, layouts=["rows", "uneven", "reversed"]),
-    Case("(np.fft.fft2(a), np.fft.ifft2(a, (4, 9)))", Z, moves=3, layouts=FEW),
-    Case("np.fft.irfft2(np.fft.rfft2(a))", A, moves=4, layouts=FEW),
-    Case("np.fft.ifftn(np.fft.fftn(a))", CUBE, moves=5),
-    Case("np.fft.irfftn(np.fft.rfftn(a), a.shape, (0, 1, 2))", CUBE.astype("f4"), moves=5),
+    Case("(np.fft.fft2(a), np.fft.ifft2(a, (4, 9)))", Z, moves=2.8, layouts=FEW),
+    Case("np.fft.irfft2(np.fft.rfft2(a))", A, moves=TRANSPOSES(4), layouts=FEW),
+    Case("np.fft.ifftn(np.fft.fftn(a))", CUBE, moves=TRANSPOSES(5)),
+    Case(
+        "np.fft.irfftn(np.fft.rfftn(a), a.shape, (0, 1, 2))", CUBE.astype("f4"), moves=TRANSPOSES(4)
+    ),
     Case("np.fft.rfftn(a, (5, -1), (2, 0))", CUBE.astype(int), moves=2, layouts=FEW),
-    Case("np.fft.fftn(a, (5, 9, 3), (0, 1, 0))", Z, moves=4, layouts=FEW),
+    Case("np.fft.fftn(a, (5, 9, 3), (0, 1, 0))", Z, moves=2, layouts=FEW),
     Case("np.fft.fftn(a, (3, 4))", CUBE, moves=2, layouts=FEW),
-    Case("np.fft.fft2(a.T).ravel('K')", Z, moves=3, layouts=["rows", "transposed"]),
+    Case("np.fft.fft2(a.T).ravel('K')", Z, moves=2, layouts=["rows", "transposed"]),
     Case("np.fft.fftn(a, axes=())", Z, moves=0, layouts=["rows"]),
-    Case("np.fft.fft(a, axis=0, out=a)", Z, moves=3, layouts=FEW),
+    Case("np.fft.fft(a, axis=0, out=a)", Z, moves=2, layouts=FEW),
     Case("(np.fft.fft(a), np.fft.fft(a, 3, 0))", sample(0, 4), moves=1, layouts=FEW),
     *[
         Case(f"np.fft.{call}", Z, moves=0, layouts=["rows"], raises=error)
@@ -40,10 +43,10 @@ def test_against_numpy(case):
 
 
 @cases(
-    Case("np.fft.fft(a)", sample(144, dtype=complex), moves=5),
-    Case("np.fft.ifft(a)", sample(101, dtype=complex), moves=20),
-    Case("np.fft.rfft(a, axis=0)", sample(60, 1), moves=10, layouts=FEW),
-    Case("np.fft.irfft2(a)", sample(1, 31, dtype=complex), moves=10, layouts=FEW),
+    Case("np.fft.fft(a)", sample(144, dtype=complex), moves=TRANSPOSES(5)),
+    Case("np.fft.ifft(a)", sample(101, dtype=complex), moves=PADDED(18)),
+    Case("np.fft.rfft(a, axis=0)", sample(60, 1), moves=TRANSPOSES(9), layouts=FEW),
+    Case("np.fft.irfft2(a)", sample(1, 31, dtype=complex), moves=TRANSPOSES(8), layouts=FEW),
 )
 def test_axis_that_stays_sharded(case):
     case.check()

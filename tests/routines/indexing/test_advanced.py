@@ -4,6 +4,7 @@ import pytest
 import distarray as da
 from distarray.primitives.selecting import routing
 from tests.harness import Case, assert_same, cases, line, place, sample
+from tests.reasons import SEVERAL
 
 A, B, CUBE, LINE = sample(7, 5), sample(7, 5, seed=1), sample(4, 5, 6), sample(11)
 ROWS, COLUMNS = np.array([6, -1, 0, 3, 3, 1, -7, 2, 3]), np.array([0, 4, -1, 2, 2, 1, 3, 0, 2])
@@ -12,20 +13,20 @@ FEW = ("rows", "columns", "uneven", "grid")
 
 
 @cases(
-    Case("(a[b], a[b, 1:4], a[b, 2], a[None, b, ::-2], a[3, b % 5])", A, ROWS, moves=14),
-    Case("(a[b, c], a[b[:, None], c], a[:, c], a[[0], c])", A, ROWS, COLUMNS, moves=20),
-    Case("(a[b], a[b.astype('u1')], a[:2][b % 2])", LINE, PAIRS, moves=7),
-    Case("(a[[5, 0, -1]], a[[[1], [2]], [0, 4]], a[range(3)], a[(1, 2),])", A, moves=4),
+    Case("(a[b], a[b, 1:4], a[b, 2], a[None, b, ::-2], a[3, b % 5])", A, ROWS, moves=SEVERAL(7)),
+    Case("(a[b, c], a[b[:, None], c], a[:, c], a[[0], c])", A, ROWS, COLUMNS, moves=SEVERAL(9)),
+    Case("(a[b], a[b.astype('u1')], a[:2][b % 2])", LINE, PAIRS, moves=2.8),
+    Case("(a[[5, 0, -1]], a[[[1], [2]], [0, 4]], a[range(3)], a[(1, 2),])", A, moves=2.8),
     Case("(a[:, [1, 0]], a[..., [True, False] * 2 + [True]])", A, moves=0, layouts=["rows"]),
     Case("(a[[1, 3], :, [0, 5]], a[:, [1, 3], [0, 5]], a[1, :, [0, 5]])", CUBE, moves=2),
     Case("(a[:, [1], ..., [0, 5]], a[:, 1, None, [0, 5]], a[:, 1, [0, 5]])", CUBE, moves=2),
-    Case("(a[True], a[False], a[:, True, [1, 2]], a[1, np.True_, None])", A, moves=3),
+    Case("(a[True], a[False], a[:, True, [1, 2]], a[1, np.True_, None])", A, moves=1),
     Case("(a[np.array(2)], a[np.array(2), 1], a[np.array(2), 1, ...])", A, moves=0, small=True),
     Case("(a[[]], a[[], []], a[:0][:, [1]], a[np.zeros(0, bool)], a[[], [9]])", A, moves=1),
-    Case("(a[b > 0], a[b > 99], a[b[:, 0] > 0], a[:, b[0] > 0])", A, B, moves=4),
+    Case("(a[b > 0], a[b > 99], a[b[:, 0] > 0], a[:, b[0] > 0])", A, B, moves=1),
     Case("(a[a > 0], a[a[:, 0] > 0])", A, moves=0.1, layouts=["rows", "uneven", "reversed"]),
-    Case("(a[a[..., 0] > 0], a[:, a[0] > 0], a[:2][a[:2] > 0])", CUBE, moves=4),
-    Case("(a[b[:, 0] > 0, 1], a[b[:, 0] > 0, [1]], a[[[0], [1]], b[0] > 0])", A, B, moves=3),
+    Case("(a[a[..., 0] > 0], a[:, a[0] > 0], a[:2][a[:2] > 0])", CUBE, moves=2),
+    Case("(a[b[:, 0] > 0, 1], a[b[:, 0] > 0, [1]], a[[[0], [1]], b[0] > 0])", A, B, moves=1),
     Case("a[b]", A, ROWS + 1, moves=0, raises=IndexError),
     Case("a[:, [5]]", A, moves=0, layouts=FEW, raises=IndexError),
     Case("a[b, [0, 1]]", A, ROWS, moves=0, layouts=FEW, raises=IndexError),
@@ -40,19 +41,19 @@ def test_getting(case):
 
 @cases(
     Case("a[b] = c", A, ROWS, sample(9, 5), moves=2),
-    Case("a[b.copy()] = c.copy()", LINE, PAIRS, sample(4, 6), moves=3),
-    Case("a[b, c] = np.arange(9); a[b[:2]] = a[3]; a[3, c[:3]] = 7.5", A, ROWS, COLUMNS, moves=6),
+    Case("a[b.copy()] = c.copy()", LINE, PAIRS, sample(4, 6), moves=1),
+    Case("a[b, c] = np.arange(9); a[b[:2]] = a[3]; a[3, c[:3]] = 7.5", A, ROWS, COLUMNS, moves=2),
     Case("a[:, b] = c", A, COLUMNS, sample(7, 9), moves=2),
     Case("a[[1, 5, 1]] = [[1], [2], [3]]; a[[0, 6], [1, 2]] = 9; a[[]] = 1", A, moves=0),
-    Case("a[[2, 5]] = a[[5, 2]]; a[[1, 2, 3]] = a[:3]; a[[0, 0]] += 1", LINE, moves=12),
-    Case("a[a] = a[::-1]", np.array([3, 0, 4, 1, 1, 2]), moves=8),
+    Case("a[[2, 5]] = a[[5, 2]]; a[[1, 2, 3]] = a[:3]; a[[0, 0]] += 1", LINE, moves=SEVERAL(4)),
+    Case("a[a] = a[::-1]", np.array([3, 0, 4, 1, 1, 2]), moves=1),
     Case("a[[1, 3], :, [0, 5]] = b; a[:, [1, 3], 0] = b[0, :2]", CUBE, sample(2, 5), moves=1),
     Case("a[a > 3] = 7.9; a[a % 2 == 1] = [10, 20, 30, 40]", np.arange(6), moves=0.1),
     Case("a[b > 0] = 0; a[a > 1] = [2]; a[True] = a + 1; a[False] = 3", A, B, moves=0),
-    Case("a[b > 0] = b[b > 0]; a[a < 0] *= 2", A, B, moves=8),
-    Case("a[b[:, 0] > 0] = a[0]; a[:, b[0] > 0] = b[:, :1]", A, B, moves=3),
-    Case("m = b[1] > 0; a[:, m] = b[:, m]; a[b[:, 0] > 0, 1:3] += 1", A, B, moves=3),
-    Case("a[a[::-1].copy()] = False; a[a] = a[: a.sum()]", LINE > -2, moves=9),
+    Case("a[b > 0] = b[b > 0]; a[a < 0] *= 2", A, B, moves=2.8),
+    Case("a[b[:, 0] > 0] = a[0]; a[:, b[0] > 0] = b[:, :1]", A, B, moves=1),
+    Case("m = b[1] > 0; a[:, m] = b[:, m]; a[b[:, 0] > 0, 1:3] += 1", A, B, moves=1),
+    Case("a[a[::-1].copy()] = False; a[a] = a[: a.sum()]", LINE > -2, moves=1),
     Case("a[np.array(2)] = b[0]", A, B, moves=1, layouts=FEW),
     Case("a[b] = 0", A, ROWS + 1, moves=0, raises=IndexError),
     Case("a[b] = [1, 2]", A, ROWS, moves=0, layouts=FEW, raises=ValueError),
@@ -68,11 +69,11 @@ def test_setting(case):
 
 @cases(
     Case("np.add.at(a, b, c)", A, ROWS, sample(9, 5), moves=2),
-    Case("np.subtract.at(a, (b, c), 1); np.negative.at(a, b)", A, ROWS, COLUMNS, moves=5),
+    Case("np.subtract.at(a, (b, c), 1); np.negative.at(a, b)", A, ROWS, COLUMNS, moves=1),
     Case("np.add.at(a, b, c); np.maximum.at(a, b, 2)", A[:3], MANY, sample(40, 5), moves=2),
-    Case("np.floor_divide.at(a, b.copy(), c)", np.arange(7) * 10**9, PAIRS, PAIRS % 3 - 4, moves=3),
+    Case("np.floor_divide.at(a, b.copy(), c)", np.arange(7) * 10**9, PAIRS, PAIRS % 3 - 4, moves=1),
     Case("np.add.at(a, 1, 2); np.add.at(a, np.s_[:, [1, 1]], 1); np.add.at(a, ..., a)", A, moves=0),
-    Case("np.multiply.at(a, a > 0, 2)", A, moves=4, layouts=FEW),
+    Case("np.multiply.at(a, a > 0, 2)", A, moves=1, layouts=FEW),
     Case("np.add.at(a, b, 1)", A, ROWS + 1, moves=0, layouts=FEW, raises=IndexError),
     Case("np.add.at(a, [0])", A, moves=0, layouts=["rows"], raises=ValueError),
     Case("np.bitwise_or.at(a, [0], 1)", A, moves=0, layouts=["rows"], raises=TypeError),

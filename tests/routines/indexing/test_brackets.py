@@ -2,6 +2,7 @@ import numpy as np
 
 import distarray as da
 from tests.harness import Case, cases, sample
+from tests.reasons import SEVERAL
 
 A, B, LINE = sample(7, 5), sample(7, 5, seed=1), np.arange(7)
 RECORDS = np.zeros(6, [("n", "i4"), ("v", "f8", 2), ("s", "U2")])
@@ -43,9 +44,9 @@ RECORDS["n"], RECORDS["v"] = range(6), sample(6, 2)
     Case(
         "(len(a[1]), a[1][0], [*a[2]][0], repr(a[0]), np.array([a[1], a[0]])['n'].tolist())",
         RECORDS,
-        moves=4,
+        moves=1,
     ),
-    Case("for r in a: r['n'] += 1; r[1] += r['n']", RECORDS, moves=8),
+    Case("for r in a: r['n'] += 1; r[1] += r['n']", RECORDS, moves=SEVERAL(4)),
 )
 def test_against_numpy(case):
     case.check()

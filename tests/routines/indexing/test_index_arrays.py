@@ -21,7 +21,7 @@ FEW = ("rows", "columns", "uneven", "grid")
     Case(
         "np.ravel_multi_index((a, a), (30, 20))", NUMBERS, moves=0, layouts=FEW, raises=ValueError
     ),
-    Case("a[np.ix_(b > 0, b[:3])]", A, np.array([3, 0, 4, 0, 1, 1, 2]), moves=4),
+    Case("a[np.ix_(b > 0, b[:3])]", A, np.array([3, 0, 4, 0, 1, 1, 2]), moves=1),
     Case("a[:5][np.diag_indices_from(a[:5])]", A, moves=2, layouts=FEW),
     Case("(np.tril_indices_from(a), np.triu_indices_from(a, -1))", A, moves=1, layouts=FEW),
 )

@@ -27,7 +27,7 @@ def contraction(source, *arrays, **options):
     contraction("a @ b", A, A, raises=ValueError),
     contraction("a @ 2", A, raises=ValueError),
     contraction("np.matmul(a, b, out=c)", A, B, sample(7, 6)),
-    contraction("a @= b", A, sample(5, 5), moves=4),
+    contraction("a @= b", A, sample(5, 5), moves=1),
     contraction("np.matmul(a, b, axes=[(1, 0), (1, 0), (1, 0)])", B, A),
     contraction(
         "(np.vecdot(a, a), np.vecdot(a, a, axis=0, keepdims=True))", sample(7, 5, dtype=complex)
@@ -41,7 +41,7 @@ def contraction(source, *arrays, **options):
     contraction("(np.einsum('ij,jk->ik', a, b), np.einsum('kj,ji', a, b, optimize=True))", A, B),
     contraction("(np.einsum('...j,j', a, b), np.einsum(a, [..., 0], b, [0], [...]))", CUBE, V),
     contraction("np.einsum('ij,jk,j->k', a, b, c)", A, B, V),
-    contraction("np.einsum('...j,jk,lk,l', a, b, b, c, optimize=True)", A, B, V, moves=4),
+    contraction("np.einsum('...j,jk,lk,l', a, b, b, c, optimize=True)", A, B, V, moves=1),
     contraction("(np.einsum('ij->', a), np.einsum('ij,ij->j', a, a[:1]))", A),
     contraction("np.einsum('ii', a[:5])", A),
     Case("np.einsum('ij->ji', a)", A, moves=0),
@@ -49,7 +49,7 @@ def contraction(source, *arrays, **options):
     contraction("np.einsum('ij,jk', a, a)", A, raises=ValueError),
     contraction("np.einsum('ijk', a)", A, raises=ValueError),
     contraction("(np.inner(a, a), np.inner(a, b), np.inner(b, b), np.inner(a, 2))", A, V),
-    contraction("(np.vdot(a, a[::-1]), np.vdot(a, a.T))", sample(7, 5, dtype=complex), moves=4),
+    contraction("(np.vdot(a, a[::-1]), np.vdot(a, a.T))", sample(7, 5, dtype=complex), moves=2.8),
     contraction("np.vdot(a, b)", A, V, layouts=["rows"], raises=ValueError),
     contraction("np.linalg.tensordot(a, b, axes=1)", A, B, layouts=["rows", "grid"]),
     Case("np.einsum_path('ij,jk,k', a, b, b[0])", A, B, moves=0, layouts=["rows"]),

@@ -6,6 +6,7 @@ import pytest
 import distarray as da
 from distarray.primitives.factoring import cyclic, tridiagonal
 from tests.harness import Case, assert_same, cases, line, place, sample
+from tests.reasons import PANELS
 
 N = 45
 
@@ -81,7 +82,7 @@ def test_svd(name):
 
 def large(source, *arrays, **options):
     defaults = {
-        "moves": 60,
+        "moves": 2,
         "small": True,
         "rtol": 1e-10,
         "layouts": ["uneven", "boxes", "partial"],
@@ -90,14 +91,22 @@ def large(source, *arrays, **options):
 
 
 @cases(
-    large("np.linalg.qr(a)", sample(20, 20), moves=8),
+    large("np.linalg.qr(a)", sample(20, 20), moves=1),
     large("[np.linalg.qr(a, mode) for mode in ('complete', 'r', 'raw')]", SHAPES["nearly square"]),
     large("np.linalg.qr(a)", sample(11, 30, dtype="f4"), rtol=1e-6),
-    large("(np.linalg.eigvalsh(a), np.linalg.eigvalsh(a, 'U'))", sample(12, 12, dtype=complex)),
-    large("(np.linalg.svdvals(a), np.linalg.svd(a, 0, 0, True))", sample(12, 12, dtype=int)),
-    large("(np.linalg.pinv(a), np.linalg.cond(a))", sample(9, 9)),
-    large("np.linalg.lstsq(a, a[0] + 1)", sample(9, 9)),
-    large("np.linalg.matrix_rank(a)", HARD["repeated"]),
+    large(
+        "(np.linalg.eigvalsh(a), np.linalg.eigvalsh(a, 'U'))",
+        sample(12, 12, dtype=complex),
+        moves=PANELS(15),
+    ),
+    large(
+        "(np.linalg.svdvals(a), np.linalg.svd(a, 0, 0, True))",
+        sample(12, 12, dtype=int),
+        moves=PANELS(35),
+    ),
+    large("(np.linalg.pinv(a), np.linalg.cond(a))", sample(9, 9), moves=PANELS(36)),
+    large("np.linalg.lstsq(a, a[0] + 1)", sample(9, 9), moves=PANELS(57)),
+    large("np.linalg.matrix_rank(a)", HARD["repeated"], moves=PANELS(16)),
     large("np.linalg.svd(a)", np.full((9, 9), np.nan), raises=np.linalg.LinAlgError),
     large("np.linalg.eigh(a)", sample(9, 8), raises=np.linalg.LinAlgError),
     large("np.linalg.eigh(a, 'X')", sample(9, 9), raises=ValueError),

@@ -1,6 +1,7 @@
 import numpy as np
 
 from tests.harness import Case, cases, sample
+from tests.reasons import SEVERAL
 
 TALL, Z, SQUARE = sample(40, 3), sample(12, 3, dtype=complex), sample(5, 5)
 DEFICIENT = TALL[:, [0, 1, 2, 0]]
@@ -9,7 +10,7 @@ FEW = ["rows", "columns", "uneven", "grid"]
 
 def fit(source, *arrays, **options):
     return Case(
-        source, *arrays, **{"moves": 4, "small": True, "rtol": 1e-11, "layouts": FEW, **options}
+        source, *arrays, **{"moves": 2, "small": True, "rtol": 1e-11, "layouts": FEW, **options}
     )
 
 
@@ -24,10 +25,10 @@ def fit(source, *arrays, **options):
     fit("np.linalg.lstsq(a, b)", TALL, sample(39), layouts=["rows"], raises=np.linalg.LinAlgError),
     fit("(np.linalg.pinv(a), np.linalg.pinv(a.T), np.linalg.pinv(a, rtol=0.9))", Z),
     fit("np.linalg.pinv(a, rtol=None).ravel('K')", DEFICIENT),
-    fit("[np.linalg.matrix_rank(x) for x in (a, a.T, a[0], 0 * a)]", DEFICIENT, moves=8),
-    fit("(np.linalg.matrix_rank(a, 19), np.linalg.matrix_rank(a, rtol=0.9))", TALL),
-    fit("(np.linalg.cond(a), np.linalg.cond(a.T, -2))", TALL, moves=8),
-    fit("[np.linalg.cond(x, p) for x in (a, 0 * a) for p in (1, 'fro')]", SQUARE, moves=20),
+    fit("[np.linalg.matrix_rank(x) for x in (a, a.T, a[0], 0 * a)]", DEFICIENT, moves=SEVERAL(8)),
+    fit("(np.linalg.matrix_rank(a, 19), np.linalg.matrix_rank(a, rtol=0.9))", TALL, moves=2.8),
+    fit("(np.linalg.cond(a), np.linalg.cond(a.T, -2))", TALL, moves=2.8),
+    fit("[np.linalg.cond(x, p) for x in (a, 0 * a) for p in (1, 'fro')]", SQUARE, moves=2.8),
     fit("np.linalg.cond(a, 1)", TALL, layouts=["rows"], raises=np.linalg.LinAlgError),
 )
 def test_against_numpy(case):

@@ -7,7 +7,7 @@ FEW = ["rows", "columns", "grid", "partial"]
 
 
 def product(source, *arrays, **options):
-    return Case(source, *arrays, **{"moves": 8, "small": True, "layouts": FEW, **options})
+    return Case(source, *arrays, **{"moves": 2, "small": True, "layouts": FEW, **options})
 
 
 @cases(

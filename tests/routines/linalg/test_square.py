@@ -5,6 +5,7 @@ import distarray as da
 from distarray.layout.lattice import Lattice
 from distarray.primitives.factoring import cyclic, cyclic_grid
 from tests.harness import Case, assert_same, cases, line, place, sample
+from tests.reasons import PANELS
 
 A, Z = sample(14, 14), sample(14, 14, dtype=complex)
 np.fill_diagonal(A, 0)  # Elimination without pivoting fails at once.
@@ -13,7 +14,7 @@ FEW = ["rows", "columns", "grid"]
 
 
 def dense(source, *arrays, **options):
-    return Case(source, *arrays, **{"moves": 20, "rtol": 1e-10, "layouts": FEW, **options})
+    return Case(source, *arrays, **{"moves": PANELS(20), "rtol": 1e-10, "layouts": FEW, **options})
 
 
 @pytest.fixture(params=[3, 64], ids=["blocked", "one panel"])
@@ -52,7 +53,7 @@ def test_on_a_grid_of_ranks(case, monkeypatch):
         pytest.skip("it takes 2 x 2 ranks")
     monkeypatch.setattr(cyclic, "MIN_WIDTH", 3)
     monkeypatch.setattr(cyclic_grid, "lattice_of", lambda ranks: Lattice((2, 2)))
-    Case(case.source, *case.arrays, **case.options | {"moves": 40}).check()
+    Case(case.source, *case.arrays, **case.options | {"moves": PANELS(40)}).check()
 
 
 def test_large_system_is_backward_stable_and_never_whole_on_a_rank():

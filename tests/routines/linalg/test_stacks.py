@@ -3,6 +3,7 @@ import pytest
 
 import distarray as da
 from tests.harness import Case, assert_same, cases, place, sample
+from tests.reasons import SEVERAL
 
 SQUARES, TALL = sample(8, 3, 3) + 9 * np.eye(3), sample(8, 4, 3)
 POSITIVE = SQUARES @ SQUARES.mT
@@ -11,7 +12,9 @@ FEW = ["rows", "columns", "uneven", "grid"]
 
 def stack(calls, *arrays, layouts=FEW, raises=None):
     source = ", ".join(f"np.linalg.{call}" for call in calls.split("; "))
-    return Case(f"({source},)", *arrays, moves=calls.count(";") + 2, layouts=layouts, raises=raises)
+    return Case(
+        f"({source},)", *arrays, moves=SEVERAL(calls.count(";") + 2), layouts=layouts, raises=raises
+    )
 
 
 @cases(

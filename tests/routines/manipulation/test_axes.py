@@ -5,6 +5,7 @@ import pytest
 
 import distarray as da
 from tests.harness import Case, assert_same, cases, line, sample
+from tests.reasons import SEVERAL
 
 A, CUBE = sample(6, 4), sample(3, 4, 5)
 
@@ -35,7 +36,7 @@ A, CUBE = sample(6, 4), sample(3, 4, 5)
         "(np.shares_memory(a[::2], a[1::2]), np.shares_memory(a[-1], a.T), np.min_scalar_type(a),"
         " np.may_share_memory(a, a + 1), np.shares_memory(a, a.reshape(8, 3)[2:]))",
         A,
-        moves=12,
+        moves=2,
     ),
     Case("np.broadcast_to(a, (6, 5))", A, moves=0, raises=ValueError),
     Case("(a.reshape(6, 1, 4), a[None].reshape(6, 4, 1), a.reshape(6, -1))", A, moves=0),
@@ -49,14 +50,16 @@ A, CUBE = sample(6, 4), sample(3, 4, 5)
     Case("a.reshape(24, copy=True)", A, moves=2),
     Case("a.T.reshape(24, copy=False)", A, moves=2, may_raise=ValueError),
     Case("a[::2].reshape(3, 2, 2)", A, moves=2),
-    Case("(a.ravel(), a.ravel('F'), a.ravel('K'), a.flatten(), a[:, 1].ravel())", A, moves=10),
+    Case("(a.ravel(), a.ravel('F'), a.ravel('K'), a.flatten(), a[:, 1].ravel())", A, moves=1),
     Case("(a[:0].reshape(4, 0), a[:1, :1].reshape(()), a[0, 0, ...].reshape(1, 1))", A, moves=0),
     Case("a.reshape(5, 5)", A, moves=0, raises=ValueError),
     Case("a.reshape(-1, -1)", A, moves=0, raises=ValueError),
-    Case("a.reshape(8, 3)[1] = 0", A, moves=4),
-    Case("a.ravel()[::5] += 1", A, moves=4),
-    Case("t = a.T + 0; t.reshape(-1)[:3] = 9; a[...] = t.T", A, moves=4),
-    Case("r = a.reshape(8, 3); s = a.reshape(2, 12); r[0] = 1; s[1] += r[0, 0]", A, moves=9),
+    Case("a.reshape(8, 3)[1] = 0", A, moves=1),
+    Case("a.ravel()[::5] += 1", A, moves=1),
+    Case("t = a.T + 0; t.reshape(-1)[:3] = 9; a[...] = t.T", A, moves=1),
+    Case(
+        "r = a.reshape(8, 3); s = a.reshape(2, 12); r[0] = 1; s[1] += r[0, 0]", A, moves=SEVERAL(4)
+    ),
     Case("(np.shape(a), np.ndim(a), np.size(a, 1), np.result_type(a, 1j), a.nbytes)", A, moves=0),
     Case(
         "(np.can_cast(a, int), np.common_type(a), np.iscomplexobj(a), np.isrealobj(a))", A, moves=0

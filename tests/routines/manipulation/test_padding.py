@@ -2,6 +2,7 @@ import numpy as np
 
 import distarray as da
 from tests.harness import Case, cases, sample
+from tests.reasons import LARGER
 
 A, WHOLE = sample(7, 5), sample(6, 3, dtype="i4")
 FEW = ("rows", "reversed", "grid", "boxes")
@@ -12,9 +13,9 @@ BY_HAND = "lambda v, width, axis, kw: v.__setitem__(slice(width[0]), v[width[0]]
     Case("np.pad(a, 1)", A, moves=1),
     Case("np.pad(a, ((1, 2), (3, 0)), constant_values=((4, 5), (6, 7)))", A, moves=1),
     Case("np.pad(a, [[1], [2]], 'empty').shape", A, moves=1, layouts=FEW),
-    Case("[np.pad(a, (2, 1), m) for m in ('edge', 'wrap', 'reflect', 'symmetric')]", A, moves=6),
+    Case("[np.pad(a, (2, 1), m) for m in ('edge', 'wrap', 'reflect', 'symmetric')]", A, moves=2.8),
     *[
-        Case(f"np.pad(a, (17, 8), {mode})", WHOLE, moves=99, layouts=FEW)
+        Case(f"np.pad(a, (17, 8), {mode})", WHOLE, moves=LARGER(40), layouts=FEW)
         for mode in (
             "'wrap'",
             "'reflect'",
@@ -28,9 +29,9 @@ BY_HAND = "lambda v, width, axis, kw: v.__setitem__(slice(width[0]), v[width[0]]
             "'minimum'",
         )
     ],
-    Case("np.pad(a, 3, 'linear_ramp')", sample(9), moves=3, layouts=FEW),
-    Case("np.pad(a[:1], 2, 'reflect', reflect_type='odd')", A, moves=4, layouts=FEW),
-    Case(f"np.pad(a, 2, {BY_HAND}, k=3)", A, moves=20, layouts=FEW),
+    Case("np.pad(a, 3, 'linear_ramp')", sample(9), moves=1, layouts=FEW),
+    Case("np.pad(a[:1], 2, 'reflect', reflect_type='odd')", A, moves=1, layouts=FEW),
+    Case(f"np.pad(a, 2, {BY_HAND}, k=3)", A, moves=LARGER(20), layouts=FEW),
     Case("np.pad(a, 1.0)", A, moves=0, layouts=["rows"], raises=TypeError),
     Case("np.pad(a[:0], 1)", A, moves=0, layouts=FEW),
     *[

@@ -3,22 +3,23 @@ import pytest
 
 import distarray as da
 from tests.harness import LAYOUTS, Case, assert_same, cases, line, place, sample
+from tests.reasons import SEVERAL
 
 A, V = sample(7, 5), sample(9, dtype="i4")
 FEW = ("rows", "reversed", "grid", "partial")
 
 
 @cases(
-    Case("(np.roll(a, 2, 0), np.roll(a, (-1, 8, 1), (0, -1, 0)), np.roll(a, 7, 0))", A, moves=3),
-    Case("(np.roll(a, 3), np.roll(a[:0], 1, 0), np.roll(a, (1, 2)))", A, moves=9),
+    Case("(np.roll(a, 2, 0), np.roll(a, (-1, 8, 1), (0, -1, 0)), np.roll(a, 7, 0))", A, moves=1),
+    Case("(np.roll(a, 3), np.roll(a[:0], 1, 0), np.roll(a, (1, 2)))", A, moves=SEVERAL(4)),
     Case("np.roll(a, 1, 2)", A, moves=0, layouts=FEW, raises=np.exceptions.AxisError),
-    Case("(np.tile(a, 2), np.tile(a, (2, 3, 1)), np.tile(a, 1), np.tile(a, (0, 2)))", A, moves=12),
-    Case("(np.tile(a, 20), np.tile(a, (20, 1)))", V, moves=4),
+    Case("(np.tile(a, 2), np.tile(a, (2, 3, 1)), np.tile(a, 1), np.tile(a, (0, 2)))", A, moves=2.8),
+    Case("(np.tile(a, 20), np.tile(a, (20, 1)))", V, moves=1),
     Case("np.tile(a[2], (20, 2))", A, moves=1),
     Case("np.tile(a, -1)", V, moves=0, layouts=FEW, raises=ValueError),
-    Case("(np.resize(a, (4, 6)), np.resize(a, 5), np.resize(a[:0], (2, 3)))", V, moves=6),
-    Case("(np.outer(a, b), np.outer([1, 2], b))", A, V, moves=6),
-    Case("(np.kron(a, b), np.kron(b, a[:2, :2]), np.kron(2, a))", A, V, moves=20),
+    Case("(np.resize(a, (4, 6)), np.resize(a, 5), np.resize(a[:0], (2, 3)))", V, moves=1),
+    Case("(np.outer(a, b), np.outer([1, 2], b))", A, V, moves=1),
+    Case("(np.kron(a, b), np.kron(b, a[:2, :2]), np.kron(2, a))", A, V, moves=1),
 )
 def test_against_numpy(case):
     case.check()

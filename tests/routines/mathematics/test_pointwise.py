@@ -1,6 +1,7 @@
 import numpy as np
 
 from tests.harness import Case, cases, sample
+from tests.reasons import SEVERAL
 
 A, B, Z = sample(7, 5), sample(7, 5, seed=1), sample(7, 5, dtype=complex)
 DAYS = np.datetime64("2024-03-01") + sample(9, dtype=int)
@@ -23,8 +24,10 @@ LAST_NEGATIVE = np.array([0.5, 0.25, 0.125, 0.75, 0.5, -4])
     Case("(np.real_if_close(a), np.real_if_close(a.real + 1e-17j))", Z, moves=1, layouts=FEW),
     Case("np.select([a > 1, b > 0], [a, 2], default=b.astype('f4'))", A, B, moves=0),
     Case("np.select([a], [a])", A, moves=0, layouts=FEW, raises=TypeError),
-    Case("np.piecewise(a, [a < 0, a > 2], [lambda v: v - v.min(), 9, np.exp])", A, moves=9),
-    Case("np.piecewise(a, a > 0, [np.multiply], 3)", sample(9), moves=4, layouts=FEW),
+    Case(
+        "np.piecewise(a, [a < 0, a > 2], [lambda v: v - v.min(), 9, np.exp])", A, moves=SEVERAL(6)
+    ),
+    Case("np.piecewise(a, a > 0, [np.multiply], 3)", sample(9), moves=1, layouts=FEW),
     Case(
         "(np.is_busday(a, holidays=['2024-03-01']), np.busday_count('2024-01-01', a, '1111110'),"
         " np.busday_offset(a, range(9), 'forward'), np.datetime_as_string(a, 'auto'))",

@@ -9,7 +9,7 @@ FEW = ["rows", "uneven", "nested", "partial"]
 
 
 def polynomial(source, *arrays, **options):
-    return Case(source, *arrays, **{"moves": 4, "layouts": FEW, "rtol": 1e-10, **options})
+    return Case(source, *arrays, **{"moves": 2, "layouts": FEW, "rtol": 1e-10, **options})
 
 
 @cases(
@@ -20,7 +20,7 @@ def polynomial(source, *arrays, **options):
     polynomial("(np.polyadd(a, b), np.polysub(b, a), np.polysub(a, 1), np.polyadd(a, a))", P, Q),
     polynomial("(np.polymul(a, b), np.polymul(b, 0 * b))", P, Q, small=True),
     polynomial(
-        "(np.polydiv(a, b[2:]), np.polydiv(b, a), np.polydiv(a, 2))", P, Q, moves=16, small=True
+        "(np.polydiv(a, b[2:]), np.polydiv(b, a), np.polydiv(a, 2))", P, Q, moves=1, small=True
     ),
     polynomial("[np.polyder(a, m) for m in (0, 1, 3, 12)]", P, moves=0),
     polynomial("(np.polyint(a), np.polyint(a, 2, [3, 4]), np.polyint(a, 3, 1j))", Q),

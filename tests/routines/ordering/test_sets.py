@@ -3,6 +3,7 @@ import pytest
 
 import distarray as da
 from tests.harness import Case, assert_same, cases, check, place, sample
+from tests.reasons import SORT
 
 LINE, OTHER = sample(1200) + sample(1200, seed=1) / 16, sample(900, seed=2) + 1 / 16
 NANS = np.where(sample(1200, seed=3) > 4.5, np.nan, LINE)
@@ -11,32 +12,32 @@ FEW = ["rows", "uneven", "grid"]
 
 
 @cases(
-    Case("np.unique(a)", NANS, moves=3),
-    Case("np.unique(a, True, True, True)", NANS.reshape(30, 40), moves=9),
-    Case("np.unique(a, True, True, True, axis=0)", ROWS, moves=5),
-    Case("np.unique(a.T, return_counts=True, axis=-1)", ROWS, moves=4, layouts=FEW),
+    Case("np.unique(a)", NANS, moves=SORT(3)),
+    Case("np.unique(a, True, True, True)", NANS.reshape(30, 40), moves=SORT(8)),
+    Case("np.unique(a, True, True, True, axis=0)", ROWS, moves=SORT(5)),
+    Case("np.unique(a.T, return_counts=True, axis=-1)", ROWS, moves=SORT(4), layouts=FEW),
     Case("np.unique(a, axis=2)", ROWS, moves=0, layouts=FEW, raises=np.exceptions.AxisError),
     Case("(np.unique(a[:0], True, True, True), np.unique(a[:1], True))", LINE, moves=1),
     Case("np.unique(a[:, :0], return_inverse=True, axis=0)", ROWS, moves=0, small=True),
-    Case("np.unique_all(a)", NANS, moves=9, layouts=FEW),
-    Case("(np.unique_counts(a).counts, np.unique_inverse(a))", ROWS, moves=4, layouts=FEW),
-    Case("np.sort(np.unique_values(a))", NANS, moves=4, layouts=FEW),
-    Case("np.isin(a, b)", NANS.reshape(30, 40), OTHER, moves=3),
+    Case("np.unique_all(a)", NANS, moves=SORT(7), layouts=FEW),
+    Case("(np.unique_counts(a).counts, np.unique_inverse(a))", ROWS, moves=SORT(4), layouts=FEW),
+    Case("np.sort(np.unique_values(a))", NANS, moves=SORT(4), layouts=FEW),
+    Case("np.isin(a, b)", NANS.reshape(30, 40), OTHER, moves=2.8),
     Case("(np.isin(a, [0, 1], invert=True), np.isin(a, []))", ROWS, moves=0, layouts=FEW),
     Case("(np.isin([0, 9], a), np.isin(1, a, invert=True))", ROWS, moves=0, small=True),
     Case("np.isin(a, a, kind='table')", LINE, moves=0, layouts=FEW, raises=ValueError),
-    Case("np.intersect1d(a, b)", NANS, OTHER, moves=3, layouts=[*FEW, "replicated"]),
-    Case("np.intersect1d(a, b, return_indices=True)", LINE, ROWS, moves=4, layouts=FEW),
-    Case("(np.union1d(a, b), np.union1d(b, [0.5]))", NANS, ROWS, moves=5, layouts=FEW),
+    Case("np.intersect1d(a, b)", NANS, OTHER, moves=2.8, layouts=[*FEW, "replicated"]),
+    Case("np.intersect1d(a, b, return_indices=True)", LINE, ROWS, moves=SORT(4), layouts=FEW),
+    Case("(np.union1d(a, b), np.union1d(b, [0.5]))", NANS, ROWS, moves=SORT(4), layouts=FEW),
     Case(
         "(np.setdiff1d(a, b), np.setdiff1d([7, 0, 8], b, True))",
         NANS,
         OTHER,
-        moves=3,
+        moves=1,
         small=True,
         layouts=FEW,
     ),
-    Case("np.setxor1d(a, b)", NANS, NANS[:700] + 1, moves=6, layouts=[*FEW, "replicated"]),
+    Case("np.setxor1d(a, b)", NANS, NANS[:700] + 1, moves=SORT(5), layouts=[*FEW, "replicated"]),
 )
 def test_against_numpy(case):
     case.check()
@@ -52,7 +53,7 @@ def test_any_dtype(dtype):
         return np.unique(a), np.unique(a, True, True, True), np.isin(a[:99], a[500:])
 
     # Moves count in the operand's bytes, but an index has eight whatever the dtype.
-    check(sets, values, moves=25 if values.itemsize > 1 else 35, layouts=["uneven"], rtol=0)
+    check(sets, values, moves=SORT(25 if values.itemsize > 1 else 35), layouts=["uneven"], rtol=0)
 
 
 def test_repeats_are_not_sent():

@@ -3,6 +3,7 @@ import pytest
 
 import distarray as da
 from tests.harness import Case, assert_same, cases, check, line, place, sample
+from tests.reasons import SEVERAL, SORT
 
 LINE, TABLE, CUBE, THIN = sample(1201), sample(9, 7), sample(5, 4, 6), sample(600, 2)
 NANS = np.where(sample(1201, seed=1) > 2, np.nan, LINE)
@@ -11,13 +12,13 @@ FEW = ["rows", "uneven", "grid"]
 
 
 @cases(
-    Case("np.sort(a)", NANS, moves=3),
-    Case("np.argsort(a, kind='stable')", NANS, moves=5),
+    Case("np.sort(a)", NANS, moves=SORT(3)),
+    Case("np.argsort(a, kind='stable')", NANS, moves=SORT(5)),
     Case("(np.sort(a, 0), a.argsort(1, stable=True))", CUBE, moves=1),
-    Case("(np.sort(a, 0), a.argsort(0, stable=True))", THIN, moves=8),
-    Case("(np.sort(a, None), a.argsort(None, stable=True))", TABLE, moves=8),
+    Case("(np.sort(a, 0), a.argsort(0, stable=True))", THIN, moves=SORT(8)),
+    Case("(np.sort(a, None), a.argsort(None, stable=True))", TABLE, moves=SORT(8)),
     Case("np.sort(a, 1)", TABLE, moves=0, layouts=["rows", "uneven", "reversed"]),
-    Case("a.sort()", LINE, moves=5),
+    Case("a.sort()", LINE, moves=SORT(5)),
     Case("a.sort(0)", TABLE, moves=1, layouts=FEW),
     Case("(np.sort(a[:0]), np.sort(a[:1]), a[:2].argsort(), a[:0].argsort())", LINE, moves=1),
     Case("(np.sort(a[:0], 0), np.argsort(a[:, :0], 0))", TABLE, moves=0, layouts=FEW),
@@ -25,19 +26,21 @@ FEW = ["rows", "uneven", "grid"]
     Case("np.sort(a, kind='bogus')", LINE, moves=0, layouts=FEW, raises=ValueError),
     Case("np.sort(a)", sample(), moves=0, layouts=["owner"], raises=np.exceptions.AxisError),
     Case("np.argsort(a)", sample(), moves=0, layouts=["owner", "replicated"]),
-    Case("np.signbit(np.sort(a * 0, kind='stable'))", LINE, moves=3, layouts=FEW),
-    Case("np.sort_complex(a)", sample(1201, dtype="i2"), moves=3, layouts=FEW),
-    Case("(np.sort(a, order='v'), a.argsort(order=['v'], stable=True))", RECORDS, moves=8),
-    Case("np.lexsort((a, b // 4))", NANS, sample(1201, seed=2), moves=6),
-    Case("(np.lexsort((a, b // 4), 0), np.lexsort(a // 2))", TABLE, -TABLE[::-1], moves=12),
+    Case("np.signbit(np.sort(a * 0, kind='stable'))", LINE, moves=2, layouts=FEW),
+    Case("np.sort_complex(a)", sample(1201, dtype="i2"), moves=SORT(3), layouts=FEW),
+    Case("(np.sort(a, order='v'), a.argsort(order=['v'], stable=True))", RECORDS, moves=SORT(8)),
+    Case("np.lexsort((a, b // 4))", NANS, sample(1201, seed=2), moves=SORT(6)),
+    Case("(np.lexsort((a, b // 4), 0), np.lexsort(a // 2))", TABLE, -TABLE[::-1], moves=SORT(12)),
     Case("np.lexsort((a, a[1:]))", LINE, moves=0, layouts=FEW, raises=ValueError),
-    Case("np.partition(a, (3, -2))[..., 3]", LINE, moves=4, small=True),
+    Case("np.partition(a, (3, -2))[..., 3]", LINE, moves=SORT(4), small=True),
     Case("np.partition(a, 2, 0)[2]", TABLE, moves=1, small=True),
-    Case("np.take_along_axis(a, np.argpartition(a, [1, 4]), 1)[:, 1::3][:, :2]", TABLE, moves=8),
-    Case("a[int(a.argpartition(77)[77])]", LINE, moves=5, small=True, layouts=FEW),
+    Case(
+        "np.take_along_axis(a, np.argpartition(a, [1, 4]), 1)[:, 1::3][:, :2]", TABLE, moves=SORT(4)
+    ),
+    Case("a[int(a.argpartition(77)[77])]", LINE, moves=SORT(5), small=True, layouts=FEW),
     Case("np.partition(a, 1201)", LINE, moves=0, layouts=FEW, raises=ValueError),
     Case("np.partition(a, 1.0)", LINE, moves=0, layouts=FEW, raises=TypeError),
-    Case("(a.searchsorted(b), a.searchsorted(b, 'right'))", np.sort(NANS), TABLE, moves=4),
+    Case("(a.searchsorted(b), a.searchsorted(b, 'right'))", np.sort(NANS), TABLE, moves=SEVERAL(4)),
     Case("a.searchsorted(b, 'right')", np.sort(NANS), NANS, moves=2, layouts=FEW),
     Case("(a.searchsorted(1), a.searchsorted([-9, 0, 9]))", np.sort(LINE), moves=0, small=True),
     Case("(np.searchsorted([0, 1], a), np.searchsorted([], a))", TABLE, moves=0),
@@ -57,7 +60,7 @@ def test_any_dtype(dtype):
     def orders(a):
         return np.sort(a), a.argsort(stable=True), np.sort(a).searchsorted(a)
 
-    check(orders, values, moves=50, layouts=["uneven"], rtol=0)
+    check(orders, values, moves=SORT(40), layouts=["uneven"], rtol=0)
 
 
 @pytest.mark.parametrize("layout", ["rows", "replicated"])
@@ -81,11 +84,11 @@ def test_equal_keys_are_shared_out(function, common):
 
 
 def test_keys_in_a_list_stay_distributed():
-    check(lambda a: da.lexsort([a, a // 2]), LINE, moves=10, layouts=["rows"])
+    check(lambda a: da.lexsort([a, a // 2]), LINE, moves=SORT(6), layouts=["rows"])
 
 
 @pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.5.0", reason="needs NumPy 2.5")
 @pytest.mark.parametrize("dtype", ["f8", "u1", "?"])
 def test_descending(dtype):
     source = "(np.sort(a, descending=True), a.argsort(descending=True, stable=True))"
-    Case(source, NANS if dtype == "f8" else sample(99, dtype=dtype), moves=40).check()
+    Case(source, NANS if dtype == "f8" else sample(99, dtype=dtype), moves=SORT(40)).check()

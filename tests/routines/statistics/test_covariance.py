@@ -11,9 +11,9 @@ def matrix(source, *arrays, **options):
 
 
 @cases(
-    matrix("(np.cov(a, rowvar=False), np.corrcoef(a.T))", A, moves=3, layouts=None),
+    matrix("(np.cov(a, rowvar=False), np.corrcoef(a.T))", A, moves=1, layouts=None),
     matrix("(np.cov(a.T, bias=True), np.cov(a.T, ddof=3))", A),
-    matrix("(np.cov(a), np.corrcoef(a))", sample(8, 5, dtype=complex), moves=6),
+    matrix("(np.cov(a), np.corrcoef(a))", sample(8, 5, dtype=complex), moves=1),
     matrix("(np.cov(a), np.corrcoef(a), np.cov(a, dtype='f4'))", V),
     matrix("(np.cov(a, b), np.corrcoef(a, b, rowvar=False))", V, W),
     matrix("np.cov(a, b, rowvar=False)", A, V),

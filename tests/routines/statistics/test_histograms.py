@@ -3,6 +3,7 @@ import pytest
 
 from distarray.routines.statistics import histograms
 from tests.harness import Case, cases, line, sample
+from tests.reasons import LARGER
 
 A, V, W, POINTS = sample(20, 9), sample(200), sample(200, seed=1), sample(200, 3)
 LABELS = sample(200, dtype="u1") % 7
@@ -37,7 +38,7 @@ def test_against_numpy(case):
 
 
 def sharded(source, *arrays, **options):
-    return Case(source, *arrays, **{"moves": 30, **options})
+    return Case(source, *arrays, **{"moves": LARGER(30), **options})
 
 
 ODD = np.append(V[3:], [np.nan, np.inf, 2.0])

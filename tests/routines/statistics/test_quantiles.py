@@ -4,6 +4,7 @@ import pytest
 import distarray as da
 from distarray.primitives.ordering import sorting
 from tests.harness import Case, assert_same, cases, check, place, sample
+from tests.reasons import SORT
 
 LINE, TABLE, CUBE, THIN = sample(1200), sample(9, 7), sample(5, 4, 6), sample(601, 2)
 NANS = np.where(sample(601, 2, seed=1) > [3, 9], np.nan, THIN)
@@ -20,22 +21,26 @@ def summary(source, *arrays, **options):
 
 
 @cases(
-    summary("np.median(a)", LINE, moves=3, layouts=None),
-    summary("np.percentile(a, [[5, 50], [0, 100]], 0, keepdims=True)", THIN, moves=3, layouts=None),
-    summary("(np.median(a, 0), np.nanmedian(a, 0), np.nanpercentile(a, 30))", NANS, moves=10),
-    summary("(np.quantile(a, [0.2, 1], 0), np.nanquantile(a, [0.2, 1], 0))", NANS, moves=6),
-    summary("(np.nanmedian(a * np.nan), np.nanquantile(a * np.nan, [0.5]))", LINE, moves=6),
+    summary("np.median(a)", LINE, moves=SORT(3), layouts=None),
+    summary(
+        "np.percentile(a, [[5, 50], [0, 100]], 0, keepdims=True)", THIN, moves=2.8, layouts=None
+    ),
+    summary("(np.median(a, 0), np.nanmedian(a, 0), np.nanpercentile(a, 30))", NANS, moves=SORT(9)),
+    summary("(np.quantile(a, [0.2, 1], 0), np.nanquantile(a, [0.2, 1], 0))", NANS, moves=SORT(6)),
+    summary("(np.nanmedian(a * np.nan), np.nanquantile(a * np.nan, [0.5]))", LINE, moves=SORT(6)),
     Case("(np.median(a, (0, 2)), np.quantile(a, [0.1, 0.7], -3, keepdims=True))", CUBE, moves=2),
     Case("(np.nanmedian(a, 1), np.nanpercentile(a, 20, 1))", HOLES, moves=0, layouts=["uneven"]),
-    summary("np.median(a, keepdims=True)", CUBE, moves=4),
+    summary("np.median(a, keepdims=True)", CUBE, moves=2.8),
     summary("np.median(a, 0, out=b)", TABLE, sample(7), moves=1),
-    summary("np.quantile(a, abs(b) / 5)", LINE, sample(5), moves=3),
+    summary("np.quantile(a, abs(b) / 5)", LINE, sample(5), moves=SORT(3)),
     summary("(np.median(a), np.quantile(a, 0.3))", sample(), moves=0, layouts=["owner", "partial"]),
     summary("(np.median(a[:0]), np.median(a[:0], 0), np.median(a[:0], 1))", TABLE, moves=0),
     summary("np.quantile(a, 1.5)", LINE, moves=0, raises=ValueError),
     summary("np.quantile(a, 0.5, method='bogus')", LINE, moves=0, raises=ValueError),
-    summary(f"np.quantile(a, [0, 0.3, 1], weights=b, {CDF})", LINE, WEIGHTS, moves=4, layouts=None),
-    summary(f"np.nanpercentile(a, 40, 0, weights=b, {CDF})", NANS, abs(THIN[::-1]), moves=6),
+    summary(
+        f"np.quantile(a, [0, 0.3, 1], weights=b, {CDF})", LINE, WEIGHTS, moves=SORT(4), layouts=None
+    ),
+    summary(f"np.nanpercentile(a, 40, 0, weights=b, {CDF})", NANS, abs(THIN[::-1]), moves=SORT(5)),
     summary(
         f"np.quantile(a, 0.4, (2, 0), weights=b, {CDF})",
         CUBE,
@@ -81,7 +86,7 @@ def test_any_dtype(function, dtype):
     check(
         function,
         sample(1200, dtype=dtype),
-        moves=5,
+        moves=2,
         small=True,
         layouts=["rows"],
         rtol=0,
