@@ -22,6 +22,7 @@ unexport PYTHONDONTWRITEBYTECODE
 ENGINE_TESTS := tests/arrays tests/backends tests/comm tests/graph tests/programs \
 	tests/test_pitfalls.py tests/test_random_programs.py
 COMPILED_TESTS := tests/graph/test_deferral.py tests/test_random_programs.py
+LOOPING_TESTS := tests/scipy/test_solvers.py tests/autodiff/test_transforms.py
 
 .PHONY: demo test test-all test-matrix test-serial test-mpi test-deferred test-compiled \
 	test-newest test-oldest test-hosts test-slow test-simulator simulate-mpi simulate-serial \
@@ -61,6 +62,7 @@ test-deferred:
 
 test-compiled:
 	$(MAKE) test-mpi RANKS=2 ARGS="--compile-all $(COMPILED_TESTS) $(ARGS)"
+	$(MAKE) test-mpi RANKS=2 ARGS="--defer-all --compile-all --sample 1 $(LOOPING_TESTS) $(ARGS)"
 
 # The engine leans on the interpreter's reference counts and frames, so it meets the newest too.
 test-newest:

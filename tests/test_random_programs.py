@@ -93,4 +93,5 @@ def test_random_programs_give_numpys_answers(request, monkeypatch):
             break
     da.print(f"{done} programs, {statements} statements, {len(passes)} deferred passes on rank 0")
     assert done < 20 or max(passes) > 8, "no chain was deferred"
-    assert done < 20 or queue.state.replayed - replayed > statements, "no loop was replayed"
+    replayed = line().collective.all_gather_objects(queue.state.replayed - replayed)
+    assert done < 20 or max(replayed) > statements, "no loop was replayed"

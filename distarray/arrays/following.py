@@ -9,7 +9,6 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from distarray.arrays.nests import find_arrays
 from distarray.comm.transport import Transport
 from distarray.graph import lineage
 from distarray.graph.fingerprints import of_text
@@ -44,7 +43,9 @@ def follow_bind(
 ) -> Any:
     """`bind`, for a call that comes straight from the program."""
     group = like._mesh._transport
-    if params and function in REDUCTIONS:
+    if like._layout.replicated and not _sharded_in(operands):
+        code = 0
+    elif params and function in REDUCTIONS:
         code = call_lineage(params[0], (*operands, params[1]), group, 2)
     else:
         code = call_lineage(function, operands, group, 2)
@@ -88,35 +89,44 @@ def follow(
     """
     if current.call or not lineage.enabled:
         return run()
-    if not _sharded_in([*args, *kwargs.values()]):
+    arrays = _sharded_in(args)
+    if not (arrays or _sharded_in(kwargs.values())):
         result = run_as(0, None, run)
-        if made := _sharded_in(result):
+        if made := _sharded_in((result,)):
             _note_created(made, function, None if own_data else _operands(function, args, kwargs))
         return result
-    operands = _operands(function, args, kwargs)
-    arrays = _sharded_in(operands)
-    outs = _sharded_in([kwargs.get(name) for name in _OUTPUTS]) if kwargs else []
-    group = max([x._mesh._transport for x in (*arrays, *outs)], key=lambda each: each.size)
+    operands, outs = _operands(function, args, kwargs), []
+    if kwargs:
+        arrays, outs = _sharded_in(operands), _sharded_in(map(kwargs.get, _OUTPUTS))
+    group = (arrays or outs)[0]._mesh._transport
+    for x in (*arrays, *outs):
+        if x._mesh._transport.size > group.size:
+            group = x._mesh._transport
     if group.size == 1:
         return run()
     keyed = function is operator.getitem or function is operator.setitem
     code = _call_lineage(function, arrays, [] if own_data else input_hashes(operands, keyed), group)
     result = run_as(code, group, run)
 
-    made, first = _sharded_in(result), args[0] if args else None
-    outs += _sharded_in(first) if result is None and _changes_first(function) else []
-    outs += [x for x in made if x is not first and _is_among(x, arrays)]  # A positional `out`.
+    if result is None and _changes_first(function):
+        outs += _sharded_in(args[:1])
+    known, made = set(map(id, (*arrays, *outs))), []
+    for x in _sharded_in((result,)):
+        if id(x) not in known:
+            made.append(x)
+        elif not (args and x is args[0]) and _is_among(x, arrays):  # A positional `out`.
+            outs.append(x)
     for x in outs:
         note_result(x, code)
-    for k, x in enumerate([x for x in made if not _is_among(x, (*arrays, *outs))]):
-        source = next((other for other in arrays if _shares_elements(x, other)), None)
-        if source is not None:
+    for k, x in enumerate(made):
+        if (source := _source_of(x, arrays)) is not None:
             note_view(x, source, code + 2 * k)
         elif function is np.copy:  # So it makes no difference if some ranks work on a copy.
             x._history, x._path = [lineage_of(arrays[0])], 0
+        elif x._mesh._transport.lies_within(group):
+            x._history, x._path = [code + k + (_code_of_dtype(x.dtype) if own_data else 0)], 0
         else:
-            known = x._mesh._transport.lies_within(group)
-            x._history, x._path = [code + k + own_data * _code_of_dtype(x.dtype) if known else 0], 0
+            x._history, x._path = [0], 0
     return result
 
 
@@ -139,19 +149,21 @@ def _code_of_dtype(dtype: Any) -> int:
 
 def _call_lineage(function: Any, arrays: list[Any], inputs: list[int], group: Transport) -> int:
     # Each sub-mesh may run a program of its own, so the lineages of its arrays stay within it.
-    parents = [Parent(lineage_of(x)) for x in arrays if x._mesh._transport is group]
+    parents = [Parent(x._history[0] + x._path) for x in arrays if x._mesh._transport is group]
     return call_lineage(function, [*(parents or [Parent(0)]), *inputs], group, 2)
 
 
 def _operands(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
     """What a call reads, alike whether it is passed by position or by name."""
     unread = _unread_place(function)
-    read = [x for k, x in enumerate(args) if k != unread or _sharded_in(x)]
+    read = list(args)
+    if unread is not None and unread < len(read) and not _sharded_in((read[unread],)):
+        del read[unread]
     for name in sorted(kwargs):
         if name not in _OUTPUTS:
             read.append(kwargs[name])
         elif "where" in kwargs:
-            read += _sharded_in(kwargs[name])
+            read += _sharded_in((kwargs[name],))
     return read
 
 
@@ -172,19 +184,31 @@ def _changes_first(function: Any) -> bool:
     return name_of(function).rpartition(".")[2] in _CHANGE_FIRST.split()
 
 
-def _sharded_in(value: Any) -> list[Any]:
-    return [x for x in find_arrays([value], []) if not x._layout.replicated]
+def _sharded_in(values: Any) -> list[Any]:
+    """The sharded arrays among `values`, at any depth of lists and tuples."""
+    found = []
+    for x in values:
+        if isinstance(x, Sharded):
+            if not x._layout.replicated:
+                found.append(x)
+        elif isinstance(x, (list, tuple)):
+            found += _sharded_in(x)
+    return found
 
 
 def _is_among(x: Sharded, arrays: Sequence[Sharded]) -> bool:
     return any([x is other for other in arrays])
 
 
-def _shares_elements(a: Sharded, b: Sharded) -> bool:
-    """A reshape can be a view on one rank and linked on another, so both count."""
-    if a._storage is b._storage:
-        return a._storage is not UNSHARED and a._storage is not DEFERRED
-    return tree_of(a) is tree_of(b) is not None
+def _source_of(x: Sharded, arrays: Sequence[Sharded]) -> Sharded | None:
+    """That whose elements `x` shares. A reshape can be a view on one rank and linked on another."""
+    if x._storage is UNSHARED or x._storage is DEFERRED:
+        return None
+    tree = tree_of(x)
+    for other in arrays:
+        if other._storage is x._storage or (tree is not None and tree is tree_of(other)):
+            return other
+    return None
 
 
 def _next_serial(group: Transport) -> int:

@@ -102,11 +102,17 @@ class Transport(Membership):
                 trace.record("all_gather", own, volume - own)
             self._all_gather(slots, backend, volume)
 
+    @blocking
     def tabulate(self, row: Sequence[int]) -> Any:
         """Every member's `row` of integers, as a table."""
+        own = np.array(row, np.int64)
+        if self.size == 1:
+            return own[None]
         table = np.empty((self.size, len(row)), np.int64)
-        table[self.rank] = row
-        self.all_gather(Runs(table, np.ones(self.size, int)), HOST)
+        self._enter("all_gather", table.nbytes)
+        if trace.traces.get():
+            trace.record("all_gather", own.nbytes, table.nbytes - own.nbytes)
+        self.comm.Allgather(own, table)
         return table
 
     def _all_gather(self, slots: Mail, backend: Backend, volume: int) -> None:

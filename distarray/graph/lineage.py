@@ -76,6 +76,8 @@ def call_lineage(function: Any, operands: Iterable[Any], group: Transport, depth
             plain = hash((plain, x))
         elif type(x) is Parent:
             lineage = hash((lineage, x))
+        elif type(x) is int:
+            plain = hash((plain, of_number(x)))
         else:
             for each in input_hashes((x,)):
                 plain = hash((plain, each))

@@ -13,6 +13,7 @@ from distarray.backends.host import Block
 from distarray.graph.selections import assign_in_one_pass, select_later
 from distarray.graph.sharded import A, Sharded, assemble, blocks_of, grid_of, placed_blocks
 from distarray.graph.storage import DEFERRED, check_writeable, settle, writing
+from distarray.layout.caches import cached, charge
 from distarray.layout.grid import (
     GridLayout,
     sized_split,
@@ -29,16 +30,26 @@ def cut_lengths(like: Sharded, layout: GridLayout, own: int) -> Any:
     """How many items each cut of the first axis yields, given this rank's `own`. Collective."""
     mesh, split, owners = like._mesh, layout.splits[0], dict(layout.owners)
     dims = tuple(sorted([*split.dims, *owners]))
-    counts = mesh._group(dims).tabulate([own]).reshape([mesh._shape[dim] for dim in dims])
+    counts = mesh._group(dims).tabulate([own])
+    if dims == split.dims:
+        return counts.ravel()
+    counts = counts.reshape([mesh._shape[dim] for dim in dims])
     counts = counts[(*[owners.get(dim, slice(None)) for dim in dims], ...)]
     return counts.transpose([sorted(split.dims).index(dim) for dim in split.dims]).ravel()
 
 
 def compacted_layout(layout: GridLayout, depth: int, lengths: Any) -> GridLayout:
     """`layout` with its first `depth` axes made one, whose cuts have `lengths`."""
-    first = layout.splits[0]
+    return _compacted(layout, depth, np.asarray(lengths, np.int64).tobytes())
+
+
+@cached
+def _compacted(layout: GridLayout, depth: int, counts: bytes) -> GridLayout:
+    """A statement tends to use its mask several times."""
+    first, lengths = layout.splits[0], np.frombuffer(counts, np.int64)
+    charge(len(counts))
     return layout.replace(
-        shape=(int(np.sum(lengths)), *layout.shape[depth:]),
+        shape=(int(lengths.sum()), *layout.shape[depth:]),
         splits=[sized_split(lengths, first.dims, first.cuts.order), *layout.splits[depth:]],
     )
 
