@@ -132,8 +132,9 @@ def test_four_gibibytes_move(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "rounds", [(6, 60, 240), pytest.param((0, 3000, 5000), marks=pytest.mark.slow)]
+    "rounds", [(6, 300, 420), pytest.param((0, 3000, 5000), marks=pytest.mark.slow)]
 )
 def test_memory_communicators_and_caches_stay_flat(rounds):
     """The first rounds fill the caches: soon if shapes recur, and else when they overflow."""
-    print(launcher.run("-c", ENDURANCE, *rounds, ranks=2, timeout=280).stdout)
+    env = {"DISTARRAY_COMPILE": "0"} if rounds[0] else {}  # Loading LLVM would look like a leak.
+    print(launcher.run("-c", ENDURANCE, *rounds, ranks=2, timeout=280, env=env).stdout)
