@@ -90,7 +90,8 @@ def rounded(dialect: Dialect, text: str) -> str | None:
 @cache
 def _signs_of_doubt(delimiter: str | None, whole_numbers: bool) -> re.Pattern[str]:
     plain = re.escape(delimiter or " \t") + "." * (not whole_numbers)
-    return re.compile(rf"[^-+\d\r\n eE{plain}]|\d-" + r"|\d \d" * (delimiter not in (None, " ")))
+    # A search for one class of characters is quick. A minus or a blank counts only after a digit.
+    return re.compile(rf"[^+0-9\r\neE{plain}](?:(?<![- ])|(?<=\d-)|(?<=\d )\d)")
 
 
 def _title(dialect: Dialect, refused: Line, opening: Sequence[Line]) -> str | None:
