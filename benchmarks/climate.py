@@ -82,6 +82,7 @@ def launch(part: str, folder: str, args: argparse.Namespace) -> tuple[float, lis
     launcher = [] if part == "dask" else ["mpirun", "-n", str(args.cores)]
     command = [sys.executable, "-m", "benchmarks.climate", "--size", str(args.size)]
     threads = {"DASK_NUM_WORKERS": str(args.cores), "OPENBLAS_NUM_THREADS": "1"}
+    threads["DISTARRAY_MEMORY_LIMIT"] = args.limit
     start = time.perf_counter()
     output = subprocess.check_output(
         [*launcher, *command, "--part", part, "--folder", folder], env=os.environ | threads
@@ -101,10 +102,22 @@ def compare(folder: str, args: argparse.Namespace) -> None:
     xr.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-3)
     for part, results in runs.items():
         seconds = ", ".join(f"{elapsed:.1f}" for elapsed, _ in results)
-        peak = max(max(peaks) for _, peaks in results)
-        print(f"{part:<10}{seconds} s; a process holds at most {peak / 1e6:.0f} MB")
+        peak = max(sum(peaks) for _, peaks in results)
+        print(f"{part:<10}{seconds} s; its processes hold at most {peak / 1e6:.0f} MB together")
     ratios = [b / a for (a, _), (b, _) in zip(*runs.values())]
     print(f"distarray is {statistics.median(ratios):.2f} times as fast; the target is 1.5")
+
+
+def grow(folder: str, args: argparse.Namespace) -> None:
+    """distarray alone, on a tenth of the steps and then on all of them."""
+    launch("files", folder, args)
+    os.mkdir(few := f"{folder}/tenth")
+    for path in sorted(glob.glob(f"{folder}/tas_*.nc"))[: MONTHS // 10]:
+        os.link(path, f"{few}/{os.path.basename(path)}")
+    for size, place in ((args.size / 10, few), (args.size, folder)):
+        runs = [launch("distarray", place, args) for _ in range(args.rounds)]
+        seconds, peak = min(elapsed for elapsed, _ in runs), max(max(peaks) for _, peaks in runs)
+        print(f"{size:6.0f} MB: {seconds:.1f} s; a rank holds at most {peak / 1e6:.0f} MB")
 
 
 def main() -> None:
@@ -112,6 +125,8 @@ def main() -> None:
     parser.add_argument("--size", type=float, default=2000, help="MB in all the files")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--cores", type=int, default=2)
+    parser.add_argument("--limit", default="0", help="config.memory_limit, such as 256MiB")
+    parser.add_argument("--growth", action="store_true", help="compare two sizes, without Dask")
     parser.add_argument("--folder", default=".", help="a directory with room for the files")
     parser.add_argument("--part", choices=["files", "distarray", "dask"], help=argparse.SUPPRESS)
     args = parser.parse_args()
@@ -124,7 +139,7 @@ def main() -> None:
         return
     folder = tempfile.mkdtemp(prefix="benchmark-", dir=args.folder)
     try:
-        compare(folder, args)
+        (grow if args.growth else compare)(folder, args)
     finally:
         shutil.rmtree(folder)
 

@@ -90,7 +90,7 @@ class Config:
     pool_limit: int = _from_environment("pool_limit", 512 << 20)
     """The most bytes of host buffers that a rank keeps for reuse."""
     memory_limit: int = _from_environment("memory_limit", 0)
-    """The most bytes that a load may take on a rank; 0 stands for the memory that is free."""
+    """The bytes that a rank has for what it reads from files; 0 stands for what is free."""
     defer: bool = _from_environment("defer", True)
     """Whether elementwise work on large blocks waits, so that several operations share a pass."""
     compile: bool = _from_environment("compile", True)

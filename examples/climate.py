@@ -1,5 +1,7 @@
 """From monthly files to a climatology, anomalies, a global mean and EOFs, with xarray.
 
+The files may be far larger than memory.
+
 mpirun -n 4 python examples/climate.py ["data/*.nc"] [--variable tas]
 """
 
@@ -51,18 +53,15 @@ def open_field(files, name=None):
 
 
 def analyse(field, modes=3):
-    """The results for `field`, which is overwritten, so that one copy of it is enough."""
-    by_month = field.load().groupby("time.month")
+    """The results for `field`. If it is large, it and its anomalies pass by in slabs."""
+    by_month = field.groupby("time.month")
     climatology = by_month.mean()
+    anomaly = (by_month - climatology).drop_vars("month")
     weights = np.cos(np.radians(field.lat)).clip(0).astype(field.dtype)
-    means = []
-    for month, steps in by_month.groups.items():
-        anomaly = field[{"time": steps}] - climatology.sel(month=month, drop=True)
-        means.append(anomaly.weighted(weights).mean(["lat", "lon"]).as_numpy())
-        field[{"time": steps}] = anomaly.fillna(0) * np.sqrt(weights)
+    mean_anomaly = anomaly.weighted(weights).mean(["lat", "lon"])
 
     # The method of snapshots: there are far fewer times than places.
-    x = field.data.reshape(len(field), -1)
+    x = (anomaly.fillna(0) * np.sqrt(weights)).data.reshape(len(field), -1)
     variances, vectors = np.linalg.eigh(da.to_numpy(x @ x.T).astype(float))
     leading = vectors[:, : -modes - 1 : -1]
     leading = leading * np.sign(leading[abs(leading).argmax(0), range(leading.shape[1])])
@@ -72,7 +71,7 @@ def analyse(field, modes=3):
     return xr.Dataset(
         {
             "climatology": climatology,
-            "mean_anomaly": xr.concat(means, "time").sortby("time"),
+            "mean_anomaly": mean_anomaly,
             "eof": (eofs / np.sqrt(weights.where(weights > 1e-6))).assign_attrs(field.attrs),
             "pc": (("time", "mode"), pcs),
             "explained": ("mode", variances[: -modes - 1 : -1] / variances.sum()),
@@ -82,7 +81,8 @@ def analyse(field, modes=3):
 
 def draw(results, path):
     """Collective: all ranks hand over what is drawn, and rank 0 draws it."""
-    shown = results.drop_vars("climatology").as_numpy()
+    coarse = slice(None, None, results.sizes["lon"] // 1000 + 1)
+    shown = results.drop_vars("climatology").isel(lat=coarse, lon=coarse).as_numpy()
     if da.default_mesh().rank:
         return
     from matplotlib.figure import Figure
@@ -109,16 +109,16 @@ def main():
         patterns = args.files or [make_files(da.on_root(lambda: scratch))]
         try:
             files = [file for each in patterns for file in sorted(glob.glob(each)) or [each]]
-            field = open_field(files, args.variable).load()
+            field = open_field(files, args.variable)
         except (OSError, ValueError) as error:
             # All ranks get the same error, so one report is enough.
             da.print(f"climate.py: {error}", file=sys.stderr)
             sys.exit(1)
-    da.print(f"{field.name}: {dict(field.sizes)}, {field.nbytes / 2**20:.1f} MiB in all")
-    da.print(f"{field.data.mesh.size} ranks; rank 0 holds {field.data.local_shape}")
+        da.print(f"{field.name}: {dict(field.sizes)}, {field.nbytes / 2**20:.1f} MiB in all")
+        da.print(f"{field.data.mesh.size} ranks; rank 0 has {field.data.local_shape}")
 
-    results = analyse(field)
-    dx.to_netcdf(results, args.out)
+        results = analyse(field)
+        dx.to_netcdf(results, args.out)
     draw(results, args.out.with_suffix(".png"))
     da.print("variance explained:", *[f"{share:.1%}" for share in results.explained.values])
     da.print(f"wrote {args.out} and {args.out.with_suffix('.png')}")

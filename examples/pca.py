@@ -1,4 +1,4 @@
-"""Principal component analysis of a matrix that need not fit any one rank.
+"""Principal component analysis of a matrix that need not fit in memory.
 
 mpirun -n 4 python examples/pca.py [data.npy]
 """
@@ -21,8 +21,8 @@ def generate(samples=200_000, features=64, factors=5):
 
 
 def explained_variance(x):
-    """The variance along each principal axis of standardised `x`, which is overwritten."""
-    x -= x.mean(axis=0)
+    """The variance along each principal axis of standardised `x`."""
+    x = x - x.mean(axis=0)
     scale = x.std(axis=0)
     x /= np.where(scale > 0, scale, 1)
     covariance = x.T @ x / (len(x) - 1)
@@ -36,7 +36,7 @@ def main():
     args = parser.parse_args()
 
     try:
-        x = da.load(args.data) if args.data else generate()
+        x = da.load(args.data, mmap_mode="r") if args.data else generate()
         if x.ndim != 2 or len(x) < 2 or x.dtype.kind not in "biuf":
             raise ValueError(f"need real samples by features, not {x.dtype} of shape {x.shape}")
         x = x if x.dtype.kind == "f" and x.itemsize > 2 else x.astype(float)
@@ -47,7 +47,7 @@ def main():
         da.print(f"pca.py: {error}", file=sys.stderr)
         sys.exit(1)
     da.print(f"{x.shape[0]} samples of {x.shape[1]} features, {x.nbytes / 2**20:.1f} MiB in all")
-    da.print(f"{x.mesh.size} ranks; rank 0 holds {x.local_shape}\n")
+    da.print(f"{x.mesh.size} ranks; rank 0 has {x.local_shape}\n")
 
     with da.trace_communication() as trace:
         variance = explained_variance(x)

@@ -19,6 +19,7 @@ from distarray.backends.host import is_device_array
 from distarray.errors import SubclassError, UnsupportedError
 from distarray.graph.links import catch_up, keep_links, tree_of
 from distarray.graph.sharded import Sharded, map_local, replicate
+from distarray.graph.unread import unread_among
 from distarray.layout.grid import replicated_layout
 from distarray.primitives.movement.gathering import announce_gather
 from distarray.primitives.movement.meshes import common_mesh, onto
@@ -36,6 +37,11 @@ _MUTATORS = (
     np.put_along_axis,
     np.putmask,
 )
+
+
+def mutates(function: Any) -> bool:
+    """Whether `function` writes to its first argument."""
+    return function in _MUTATORS or getattr(function, "__name__", "") == "at"
 
 
 def call(function: Any, *args: Any, **kwargs: Any) -> Any:
@@ -99,7 +105,10 @@ def _run_routine(
             if not (routine and routine.metadata):
                 catch_up(arrays)
         try:
-            result = routine.function(*routine_args, **kwargs) if routine else NotImplemented
+            unread = None if routine and routine.metadata else unread_among(arrays)
+            result = unread.call(function, args, kwargs) if unread else NotImplemented
+            if routine and result is NotImplemented:
+                result = routine.function(*routine_args, **kwargs)
         except SubclassError:
             result = NotImplemented
         if result is NotImplemented:
@@ -174,7 +183,7 @@ def gather_and_run(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
     name = getattr(function, "__name__", repr(function))
     arrays = find_arrays(kwargs.values(), find_arrays(args, []))
     spread = {id(x): x for x in arrays if not x._layout.replicated}
-    if args and id(args[0]) in spread and (function in _MUTATORS or name == "at"):
+    if args and id(args[0]) in spread and mutates(function):
         raise UnsupportedError(
             f"{name} cannot write to a sharded array with these arguments, and would only change "
             "a gathered copy; redistribute the array to Replicate first"

@@ -14,6 +14,9 @@ T = TypeVar("T")
 class Pending:
     """Why blocks may not be ready, and how they get so."""
 
+    is_unread = False
+    """Whether this is an `unread.Unread`."""
+
     def delay(self) -> str | None:
         """What they wait for now, in words, if that involves other ranks."""
         return None

@@ -9,14 +9,11 @@ import numpy as np
 
 from distarray.arrays.array import DistArray
 from distarray.backends.host import DType
-from distarray.comm.agreement import together
 from distarray.errors import UnsupportedError
-from distarray.graph.sharded import blocks_of
 from distarray.io.errors import FileFormatError
 from distarray.io.packing import Decoder, LostDigits, described, is_packed
-from distarray.io.transfer import tile_elements
-from distarray.layout.boxes import slices, tiles, whole
-from distarray.primitives.movement.redistribution import reduced
+from distarray.io.transfer import write_tiles
+from distarray.layout.boxes import Box
 
 
 def places_of(keys: Iterable[str], path: str) -> list[str]:
@@ -63,16 +60,13 @@ def _equal(a: Any, b: Any) -> bool:
 
 def _everywhere(x: DistArray, holds: Callable[[Any], bool]) -> bool:
     """Whether all tiles of `x` pass a test. Collective."""
-    x, mesh = reduced(x), x._mesh
-    with together(mesh._transport):
-        parts = (
-            block[(*slices(tile), ...)]
-            for block in blocks_of(x)
-            if block.size
-            for tile in tiles(whole(block.shape), tile_elements(x))
-        )
-        own = all(holds(np.atleast_1d(mesh._backend.to_host(part))) for part in parts)
-    return all(mesh._transport.all_gather_objects(own))
+    verdicts = [True]
+
+    def look(box: Box, part: Any) -> None:
+        verdicts.append(holds(np.atleast_1d(part)))
+
+    write_tiles(x, look, "checking values")
+    return all(x._mesh._transport.all_gather_objects(all(verdicts)))
 
 
 def _same_meaning(given: DType, stored: DType) -> bool:

@@ -1,7 +1,8 @@
 """`load`, which finds a file's format and hands the work to it."""
 
 import io
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -32,8 +33,10 @@ from distarray.io.arguments import (
 )
 from distarray.io.packing import LostDigits, decoded
 from distarray.io.sources import Joined, Selected, Source, read_array
+from distarray.io.stamps import Stamp
 from distarray.io.strings import fixed_width
 from distarray.io.text_input import read_table
+from distarray.streaming.arrays import backed_by
 
 READERS: dict[str, Callable[[str, str | None], Source]] = {
     "safetensors": safetensors.describe,
@@ -69,8 +72,11 @@ def load(
     ----------
     file : path, open file, or a list of them
         Several are joined along `axis`, and must not declare different units.
-    mmap_mode, allow_pickle, fix_imports, encoding, max_header_size
-        As in ``numpy.load``, but the array is always read, and pickles never are.
+    mmap_mode : {None, "r", "c"}
+        With "r" the array is read-only. A large one stays in its files, and passes through the
+        ranks a slab at a time when it is used, so it need not fit in memory.
+    allow_pickle, fix_imports, encoding, max_header_size
+        As in ``numpy.load``, but pickles are never read.
     key : str, optional
         Names one of several arrays.
     axis : int
@@ -104,18 +110,26 @@ def load(
         _check_arguments(files, mmap_mode)
         paths = {f"paths (number {k})" if several else "paths": f for k, f in enumerate(files)}
         arguments = {"keys": key, "axes": axis, "indices": _comparable(index)}
-        arguments |= {"decode=": decode, "formats": format and detection.by_name(format)}
+        arguments |= {
+            "decode=": decode,
+            "mmap_mode=": mmap_mode,
+            "formats": format and detection.by_name(format),
+        }
         return {what: identity(each) for what, each in paths.items()} | arguments
 
     agree(group, "load", request)
     require_same(group, [name_of(each) for each in files if is_path(each)])
+    read_only = mmap_mode in ("r", "readonly")
     if not all(map(is_path, files)):
         with together(group):
             files = [_seekable(each) for each in files]
+    elif read_only:  # The program may have left the directory by the time that they are read.
+        files = [os.path.abspath(name_of(each)) for each in files]
     if format:
         formats = [detection.by_name(format)] * len(files)
     else:
         formats = from_root(group, lambda: list(map(detection.format_of, files)))
+    read_only &= "npz" not in formats
     if "text" in formats:
         return _load_tables(files, formats, key, axis if several else None, index, mesh, placements)
     with ExitStack() as stack:
@@ -146,15 +160,29 @@ def load(
         def read_all(exact: bool) -> DistArray:
             parts = sources if as_stored else [decoded(source, exact) for source in sources]
             source = Joined(parts, axis) if several else parts[0]
-            return read_array(
-                source if index is None else Selected(source, index), mesh, placements
-            )
+            source = source if index is None else Selected(source, index)
+            x = None
+            if read_only and all(map(is_path, files)):
+                with together(group):
+                    source.stamps = tuple(_stamps(files, formats, sources))
+                x = backed_by(source, mesh, placements)
+            x = read_array(source, mesh, placements) if x is None else x
+            if read_only:
+                x._writeable = False
+            return x
 
         try:
             return read_all(exact=False)
         except LostDigits:
             pass
         return read_all(exact=True)
+
+
+def _stamps(files: list[Any], formats: list[str], sources: list[Source]) -> Iterator[Stamp]:
+    """A save that adds to a file may move the arrays in it, but leaves those of a Zarr store."""
+    for file, format, source in zip(files, formats, sources):
+        for path in dict.fromkeys(source.files or [name_of(file)]):
+            yield Stamp(path, "", renewed=format == "zarr")
 
 
 def _load_tables(

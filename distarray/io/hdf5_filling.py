@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from distarray.arrays.array import DistArray
 from distarray.backends.host import DType
 from distarray.comm.agreement import from_root
 from distarray.comm.mesh import DeviceMesh
@@ -22,7 +23,7 @@ from distarray.io.drafts import blaming
 from distarray.io.errors import library
 from distarray.io.hdf5_updates import HeldBack, dataset_of, updating
 from distarray.io.raw import bytes_of, write_raw, writing_in_place
-from distarray.io.transfer import Encode, Sink, Writable, write_chunks
+from distarray.io.transfer import Encode, Sink, write_chunks
 from distarray.layout.boxes import Shape
 
 
@@ -30,7 +31,7 @@ from distarray.layout.boxes import Shape
 class Part:
     """What goes into a dataset from `origin`. The dataset grows to hold it."""
 
-    x: Writable
+    x: DistArray
     origin: Shape
     encode: Encode = np.asarray
 

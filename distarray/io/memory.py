@@ -1,8 +1,10 @@
-"""Refuse a load that cannot fit, before the system kills a rank for it."""
+"""How much memory is left, and refusing what cannot fit before the system kills a rank for it."""
 
 import os
 import resource
-from collections import Counter
+import sys
+import traceback
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -13,9 +15,12 @@ from distarray.comm.mesh import DeviceMesh
 from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import volume, whole
 from distarray.settings import config
+from distarray.supervision.callers import locate_call
 
 UNCHECKED_BYTES = 32 << 20
 """A smaller array is not worth a message."""
+_ASSUMED_BYTES = 1 << 30
+"""A rank's room, on a system that does not tell."""
 
 _PROC, _CGROUPS = Path("/proc"), Path("/sys/fs/cgroup")
 _CGROUP_FILES = {
@@ -68,39 +73,56 @@ def _in_words(nbytes: int) -> str:
     return f"{max(nbytes, 0) / size:.4g} {unit}"
 
 
-def shortage(mesh: DeviceMesh, layout: Layout, dtype: DType) -> str | None:
-    """Why a new array would not fit, if it would not. Collective, and alike on all ranks."""
-    group, total = mesh._transport, volume(whole(layout.shape)) * dtype.itemsize
+def _pools(mesh: DeviceMesh, amount: int) -> list[tuple[str, int, int, int]]:
+    """For each pool: its name, its room, and the number and total `amount` of its ranks."""
+    group, free = mesh._transport, dict[str, int]()
+    amounts = defaultdict[str, list[int]](list)
+    reports = group.all_gather_objects((amount, _free(group.rank)))
+    for affinity, (own, pools) in zip(group.affinities, reports):
+        for pool, left in pools.items():
+            free[name := f"{pool} on {affinity.host}"] = max(left, 0)
+            amounts[name].append(own)
+    return [(name, free[name], len(each), sum(each)) for name, each in amounts.items()]
+
+
+def room(mesh: DeviceMesh, kept: int) -> int:
+    """How many more bytes each rank may take, if this one has `kept` some. Collective."""
+    pools = _pools(mesh, kept if config.memory_limit else 0)
+    return min([(free - used) // ranks for _, free, ranks, used in pools], default=_ASSUMED_BYTES)
+
+
+def _shortage(mesh: DeviceMesh, layout: Layout, dtype: DType) -> str | None:
+    total = volume(whole(layout.shape)) * dtype.itemsize
     if mesh.device != "cpu" or total <= (config.memory_limit or UNCHECKED_BYTES):
         return None
     need = sum(map(volume, layout.boxes(mesh._rank))) * dtype.itemsize
+    for pool, free, _, needed in _pools(mesh, need):
+        if needed > free:
+            return (
+                f"It has {_in_words(total)}, of which {_in_words(needed)} must fit in {pool}, "
+                f"where there is room for {_in_words(free)}"
+            )
+    return None
 
-    def look() -> str | None:
-        needed, free = Counter[tuple[str, str]](), {}
-        reports = group.all_gather_objects((need, _free(group.rank)))
-        for affinity, (nbytes, pools) in zip(group.affinities, reports):
-            for pool, left in pools.items():
-                needed[affinity.host, pool] += nbytes
-                free[affinity.host, pool] = left
-        for (host, pool), nbytes in needed.items():
-            if nbytes > max(free[host, pool], 0):
-                return (
-                    f"It has {_in_words(total)}, of which {_in_words(nbytes)} must fit in {pool} "
-                    f"on {host}, where there is room for {_in_words(free[host, pool])}"
-                )
-        return None
 
-    if look() is None:
-        return None
-    release_buffers()
-    return look()
+def _asking_line() -> str:
+    """The program's own, even if xarray has made the call for it."""
+    asking = sys._getframe()
+    for frame, _ in traceback.walk_stack(asking):
+        if frame.f_back and frame.f_globals.get("__name__", "").startswith("xarray."):
+            asking = frame.f_back
+    return locate_call(asking)
 
 
 def check_room(name: str, mesh: DeviceMesh, layout: Layout, dtype: DType) -> None:
     """Raise on all ranks if the array `name` would not fit in memory. Collective."""
-    if cause := shortage(mesh, layout, dtype):
+    if _shortage(mesh, layout, dtype) is None:
+        return
+    release_buffers()
+    if cause := _shortage(mesh, layout, dtype):
         raise MemoryError(
-            f"{name}, of shape {layout.shape} and dtype {dtype}, is too large to read. {cause}. "
-            "Read a part, with index= or with xarray's sel(), or use more hosts. distarray.xarray "
-            "saves unread variables of any size. config.memory_limit overrides this check"
+            f"{_asking_line()} needs {name}, of shape {layout.shape}, in memory. {cause}. Take a "
+            "part of it, or use more hosts. These stream at any size, from xarray's variables and "
+            "from load(..., mmap_mode='r'): views, elementwise work, reductions, histograms, "
+            "products, groupby, rolling and saves. config.memory_limit overrides this check"
         )

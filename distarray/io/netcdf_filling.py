@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from distarray.arrays.array import DistArray
 from distarray.comm.agreement import from_root
 from distarray.comm.mesh import DeviceMesh
 from distarray.io import classic, hdf5_filling, transfer
 from distarray.io.drafts import is_seen_by_all
 from distarray.io.netcdf import chunk_shape, stored_dtype
 from distarray.io.raw import write_raw
-from distarray.io.transfer import Encode, Sink, Writable, write_through_root
+from distarray.io.transfer import Encode, Sink, write_through_root
 
 Defined = Mapping[str, tuple[Any, Encode]]
 """For each array, its variable, and what turns a tile into stored numbers on any rank."""
@@ -42,7 +43,7 @@ def fill(
     mesh: DeviceMesh,
     draft: str,
     path: str,
-    arrays: Mapping[str, Writable],
+    arrays: Mapping[str, DistArray],
     defining: Callable[[], AbstractContextManager[Defined]],
 ) -> None:
     """Write `arrays` to the variables that rank 0 is `defining` in `draft`. Collective."""
@@ -77,7 +78,7 @@ def _put(variable: Any, encode: Encode, index: Any, tile: Any) -> None:
     variable[index or ...] = encode(tile).astype(stored_dtype(variable), copy=False)
 
 
-def _is_plain(variable: Any, x: Writable) -> bool:
+def _is_plain(variable: Any, x: DistArray) -> bool:
     """Whether the file holds the numbers as they are, at a place that can be found."""
     if not (isinstance(variable.datatype, np.dtype) and variable.dtype.kind in "iuf"):
         return False
@@ -92,7 +93,7 @@ def _is_plain(variable: Any, x: Writable) -> bool:
     return not altered and importlib.util.find_spec("h5py") is not None
 
 
-def _allocate(variable: Any, x: Writable) -> None:
+def _allocate(variable: Any, x: DistArray) -> None:
     """The library makes room for a variable, and counts its records, when its end is written."""
     if not chunk_shape(variable):
         variable.set_auto_maskandscale(False)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from distarray.arrays.array import DistArray
 from distarray.backends.host import DType
 from distarray.comm.agreement import from_root, together
 from distarray.comm.transport import Transport
@@ -159,7 +160,7 @@ def writing_in_place(
 
 
 def write_raw(
-    x: transfer.Writable,
+    x: DistArray,
     path: str,
     offset: int,
     label: str,

@@ -55,6 +55,8 @@ class Source(ABC):
     """What the format reads where nothing was written, if that stands for a missing value."""
     files: tuple[str, ...] = ()
     """The paths that reading it opens, which must be alike on all hosts."""
+    stamps: tuple[Any, ...] = ()
+    """The `stamps.Stamp`s that tell whether it has changed, if it is read long after opening."""
 
     @abstractmethod
     def read(self, region: Region, out: Any) -> None:
@@ -78,7 +80,7 @@ class Selected(Source):
             )
         self._source, self._selection = source, checked[0]
         self.name, self.dtype, self.fortran = source.name, source.dtype, source.fortran
-        self.files = source.files
+        self.files, self.stamps = source.files, source.stamps
         kept = [item for item in self._selection if not isinstance(item, int)]
         self.shape = tuple([1 if item is None else len(item) for item in kept])
         if source.chunk:
@@ -111,6 +113,7 @@ class Taken(Source):
     def __init__(self, source: Source, indices: Any, axis: int) -> None:
         self._source, self._indices, self._axis = source, indices, axis
         self.name, self.dtype, self.files = source.name, source.dtype, source.files
+        self.stamps = source.stamps
         self.shape = (*source.shape[:axis], len(indices), *source.shape[axis + 1 :])
         self.chunk = source.chunk and (*source.chunk[:axis], 1, *source.chunk[axis + 1 :])
 
@@ -151,6 +154,7 @@ class Joined(Source):
         self.shape = (*before, sum([source.shape[axis] for source in sources]), *after)
         self.dtype = np.result_type(*{source.dtype: None for source in sources})
         self.files = tuple([path for source in sources for path in source.files])
+        self.stamps = tuple([stamp for source in sources for stamp in source.stamps])
 
     def read(self, region: Region, out: Any) -> None:
         axis, start = self._axis, 0

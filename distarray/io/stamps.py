@@ -8,13 +8,14 @@ import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
 from distarray.comm.agreement import from_root, together
 from distarray.comm.transport import Transport
 from distarray.io import transfer
+from distarray.io.errors import FileFormatError
 from distarray.io.handles import keeping_open
 from distarray.io.sources import Source
 from distarray.layout.boxes import extents, whole
@@ -37,17 +38,52 @@ def _status(path: str) -> os.stat_result:
 
 
 class Stamp:
-    """The state of the array `key` in the file or store at `path`, when it was opened."""
+    """The state of the array `key` in the file or store at `path`, when it was opened.
 
-    def __init__(self, path: str, key: str) -> None:
-        self._path, self._key = path, key.strip("/")
+    `has_only_grown` may excuse a change. A stamp that is not `renewed` takes any save for one.
+    """
+
+    def __init__(
+        self, path: str, key: str, has_only_grown: Callable[[], bool] = bool, renewed: bool = True
+    ) -> None:
+        self._path, self._key, self._has_only_grown = path, key.strip("/"), has_only_grown
+        self._newest: int | None = None
         self.place = os.path.join(os.path.realpath(path), self._key)
         self.renew()
-        _stamps.add(self)
+        if renewed:
+            _stamps.add(self)
 
     def renew(self) -> None:
         """Take the present state for the right one."""
         self.opened = self.now()
+        self._newest = self._newest and self._last_write()
+
+    def follow_chunks(self) -> None:
+        """From now on, `verify` also notices a write to a chunk of a Zarr array."""
+        self._newest = self._newest or self._last_write()
+
+    def _last_write(self) -> int:
+        """zarr renames each chunk into its folder."""
+        folders = [folder for folder, _, _ in os.walk(self.place)]
+        return max([os.stat(folder).st_mtime_ns for folder in folders], default=0)
+
+    def check(self) -> None:
+        """Raise if the array has been replaced, or its file written to."""
+        if self.now() != self.opened and not self._has_only_grown():
+            self._refuse()
+
+    def verify(self) -> None:
+        """As `check`, but it also looks at the chunks that are followed, which takes longer."""
+        self.check()
+        if self._newest and self.now() == self.opened and self._last_write() != self._newest:
+            self._refuse()
+
+    def _refuse(self) -> NoReturn:
+        name = f"{self._key} in {self._path}" if self._key else self._path
+        raise FileFormatError(
+            f"{name} has been replaced, changed or removed since it was opened; open it again, or "
+            "read it in beforehand, with a dataset's load() or an array's wait()"
+        )
 
     def now(self) -> State | None:
         """The present state; None if the path is gone, or is no local one."""

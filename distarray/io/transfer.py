@@ -6,18 +6,17 @@ are not, the work goes in rounds: each rank handles one long tile, and an exchan
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, tee
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from distarray.arrays.array import DistArray
-from distarray.backends.host import DType
 from distarray.comm.agreement import from_root, together
 from distarray.comm.mesh import DeviceMesh
 from distarray.graph.sharded import assemble, blocks_of, placed_blocks
+from distarray.graph.unread import unread_among
 from distarray.io.handles import keeping_open
 from distarray.io.progress import progress
 from distarray.layout.box_layout import as_boxes, box_layout
@@ -55,42 +54,12 @@ _LARGEST_UNIT = 8
 """How many buffers a tile may take, to hold whole chunks of two files."""
 
 
-@dataclass(frozen=True)
-class Streamed:
-    """An array that is saved straight from other files: a rank reads each tile that it writes."""
-
-    _mesh: DeviceMesh
-    shape: Shape
-    dtype: DType
-    read: Handler
-    chunk: Shape | None
-
-    ndim = property(lambda self: len(self.shape))
-    size = property(lambda self: prod(self.shape))
-    itemsize = property(lambda self: self.dtype.itemsize)
-    nbytes = property(lambda self: self.size * self.itemsize)
-
-    def transpose(self, order: Sequence[int]) -> "Streamed":
-        """As an array's."""
-        back = np.argsort(order).tolist()
-
-        def read(box: Box, out: Any) -> None:
-            self.read(tuple([box[axis] for axis in back]), out.transpose(back))
-
-        chunk = self.chunk and tuple([self.chunk[axis] for axis in order])
-        shape = tuple([self.shape[axis] for axis in order])
-        return Streamed(self._mesh, shape, self.dtype, read, chunk)
-
-
-Writable = DistArray | Streamed
-
-
-def is_worth_sharing(x: Writable) -> bool:
+def is_worth_sharing(x: DistArray) -> bool:
     """Whether it pays to find out where each rank could write its part of `x`."""
     return x._mesh.size > 1 and bool(x.nbytes > SHORT_RUN_BYTES)
 
 
-def tile_elements(x: Writable) -> int:
+def tile_elements(x: DistArray) -> int:
     """How many elements of `x` fit the buffer."""
     return max(BUFFER_BYTES // max(int(x.itemsize), 1), 1)
 
@@ -119,7 +88,7 @@ def chunk_tiles(box: Box, chunk: Shape, limit: int) -> Iterator[Box]:
         yield tuple([(max(a * n, start), min(b * n, stop)) for (a, b), n, (start, stop) in cuts])
 
 
-def _shares_chunks(x: DistArray, chunk: Shape) -> bool:
+def shares_chunks(x: DistArray, chunk: Shape) -> bool:
     """Whether reading block by block would decode most chunks more than once."""
     met = sum(
         [volume(_chunks_met(box, chunk)) for box in as_boxes(x._layout).holders if volume(box)]
@@ -136,7 +105,7 @@ def _is_scattered(x: DistArray) -> bool:
     return False
 
 
-def _even_rounds(x: DistArray, chunk: Shape | None = None) -> Iterator[Round]:
+def even_rounds(x: DistArray, chunk: Shape | None = None) -> Iterator[Round]:
     limit = min(tile_elements(x), -(-x.size // x._mesh.size))
     return dealt(chunk_tiles(whole(x.shape), chunk or (1,) * x.ndim, limit), x._mesh.size)
 
@@ -144,6 +113,9 @@ def _even_rounds(x: DistArray, chunk: Shape | None = None) -> Iterator[Round]:
 def collect(x: DistArray, tiles_of: Round) -> list[tuple[Box, Any]]:
     """This rank's tiles of a round, on the host, from the non-partial `x`. Collective."""
     mesh = x._mesh
+    if unread := unread_among([x]):
+        (parts,) = unread.tiles([tiles_of[mesh._rank]])
+        return list(zip(tiles_of[mesh._rank], parts))
     blocks = fetch(x, box_layout(mesh._shape, x.shape, tiles_of))
     return list(zip(tiles_of[mesh._rank], map(mesh._backend.to_host, blocks)))
 
@@ -164,10 +136,10 @@ def read_tiles(x: DistArray, read: Handler, label: str, chunk: Shape | None = No
     mesh = x._mesh
     if not x.itemsize:  # However many elements a header claims, there is nothing to read.
         return
-    if x.nbytes > SHORT_RUN_BYTES and (_shares_chunks(x, chunk) if chunk else _is_scattered(x)):
+    if x.nbytes > SHORT_RUN_BYTES and (shares_chunks(x, chunk) if chunk else _is_scattered(x)):
         with progress(label, x.size, mesh._rank) as advance, ExitStack() as stack:
             stack.enter_context(keeping_open())
-            for tiles_of in _even_rounds(x, chunk):
+            for tiles_of in even_rounds(x, chunk):
                 with together(mesh._transport):
                     parts = [np.empty(extents(box), x.dtype) for box in tiles_of[mesh._rank]]
                     for box, part in zip(tiles_of[mesh._rank], parts):
@@ -190,20 +162,20 @@ def read_tiles(x: DistArray, read: Handler, label: str, chunk: Shape | None = No
                 advance(target.size)
 
 
-def write_tiles(x: Writable, write: Handler, label: str, alone: bool = False) -> None:
+def write_tiles(x: DistArray, write: Handler, label: str, alone: bool = False) -> None:
     """Hand each element of `x` to `write` once, on some rank, or on rank 0 `alone`.
 
     Collective, and so are errors.
     """
     if not x.itemsize:
         return
-    if alone or isinstance(x, Streamed):
+    if alone or unread_among([x]):
         writers = 1 if alone else x._mesh.size
         write_rounds(x, _chunk_rounds(x, None, (0,) * x.ndim, writers), write, label)
         return
     x, mesh = reduced(x), x._mesh
     if _is_scattered(x):
-        write_rounds(x, _even_rounds(x), write, label)
+        write_rounds(x, even_rounds(x), write, label)
         return
     holders, own = as_boxes(x._layout).holders, []
     for box, block in placed_blocks(x):
@@ -220,18 +192,17 @@ def write_tiles(x: Writable, write: Handler, label: str, alone: bool = False) ->
             advance(part.size)
 
 
-def write_rounds(x: Writable, rounds: Iterable[Round], write: Handler, label: str) -> None:
+def write_rounds(x: DistArray, rounds: Iterable[Round], write: Handler, label: str) -> None:
     """Hand `write` the tiles that `rounds` give this rank. Collective, and so are errors."""
-    x, mesh = x if isinstance(x, Streamed) else reduced(x), x._mesh
-    with progress(label, x.size, mesh._rank) as advance, keeping_open():
-        for tiles_of in rounds:
-            parts = [] if isinstance(x, Streamed) else collect(x, tiles_of)
+    x, mesh, (rounds, ahead) = reduced(x), x._mesh, tee(rounds)
+    if unread := unread_among([x]):
+        values = unread.tiles(tiles_of[mesh._rank] for tiles_of in ahead)
+    else:
+        values = ([part for _, part in collect(x, tiles_of)] for tiles_of in ahead)
+    with progress(label, x.size, mesh._rank) as advance:
+        for parts, tiles_of in zip(values, rounds, strict=True):
             with together(mesh._transport):
-                if isinstance(x, Streamed):
-                    parts = [(box, np.empty(extents(box), x.dtype)) for box in tiles_of[mesh._rank]]
-                    for box, part in parts:
-                        x.read(box, part)
-                for box, part in parts:
+                for box, part in zip(tiles_of[mesh._rank], parts):
                     write(box, part)
             advance(sum([volume(box) for boxes in tiles_of for box in boxes]))
 
@@ -248,11 +219,13 @@ def _shifted(box: Box, by: Shape, sign: int = 1) -> Box:
     return tuple([(a + sign * n, b + sign * n) for (a, b), n in zip(box, by)])
 
 
-def _chunk_rounds(x: Writable, chunk: Shape | None, origin: Shape, writers: int) -> Iterator[Round]:
+def _chunk_rounds(
+    x: DistArray, chunk: Shape | None, origin: Shape, writers: int
+) -> Iterator[Round]:
     """Tiles of `x` for the first `writers` ranks. Put at `origin`, no two meet the same chunk."""
     chunk = chunk or (1,) * x.ndim
-    if isinstance(x, Streamed) and x.chunk:  # Or the chunks that it is read from are decoded often.
-        both = tuple([-(-min(a, n) // b) * b for a, b, n in zip(x.chunk, chunk, x.shape)])
+    if unread := unread_among([x]):  # Or the chunks that it is read from are decoded often.
+        both = tuple([-(-min(a, n) // b) * b for a, b, n in zip(unread.chunk(), chunk, x.shape)])
         chunk = both if prod(both) <= _LARGEST_UNIT * tile_elements(x) else chunk
     limit, idle = min(tile_elements(x), -(-x.size // writers)), x._mesh.size - writers
     placed = chunk_tiles(_shifted(whole(x.shape), origin), chunk, limit) if x.size else ()
@@ -260,7 +233,7 @@ def _chunk_rounds(x: Writable, chunk: Shape | None, origin: Shape, writers: int)
         yield [*turn, *[[]] * idle]
 
 
-def write_chunks(x: Writable, sink: Sink, label: str, writers: int) -> None:
+def write_chunks(x: DistArray, sink: Sink, label: str, writers: int) -> None:
     """Have the first `writers` ranks put `x`, no two into the same chunk. Collective."""
     origin = sink.origin or (0,) * x.ndim
     rounds = _chunk_rounds(x, sink.chunk, origin, writers)
@@ -269,7 +242,7 @@ def write_chunks(x: Writable, sink: Sink, label: str, writers: int) -> None:
 
 def write_through_root(
     mesh: DeviceMesh,
-    named: Mapping[str, Writable],
+    named: Mapping[str, DistArray],
     opening: Callable[[], AbstractContextManager[Mapping[str, Sink]]],
     path: str,
 ) -> None:

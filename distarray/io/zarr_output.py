@@ -31,7 +31,7 @@ from distarray.io.drafts import (
 from distarray.io.errors import FileFormatError, library
 from distarray.io.fidelity import check_stored_dtype
 from distarray.io.packing import conventional, inherited
-from distarray.io.transfer import Sink, Writable, long_tiles, tile_elements, write_chunks
+from distarray.io.transfer import Sink, long_tiles, tile_elements, write_chunks
 from distarray.io.zarr import DIMENSIONS, attributes_of, is_store, open_node, store_at
 from distarray.layout.boxes import Shape, extents
 
@@ -217,7 +217,7 @@ def _create(
 
 def fill(
     folder: str,
-    x: Writable,
+    x: DistArray,
     label: str,
     origin: Shape | None = None,
     encode: Callable[[Any], Any] = np.asarray,

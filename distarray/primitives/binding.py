@@ -59,6 +59,8 @@ def find_plan(
         if isinstance(x, Sharded):
             described.append(x._form or x._describe())
             if x._storage.pending and x._storage is not DEFERRED:
+                if x._storage.pending.is_unread:
+                    return None
                 x._storage.pending.complete(x)  # It may send, so no rank can put it off.
         else:
             described.append(float if type(x) is float else traits(x, function))

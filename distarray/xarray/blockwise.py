@@ -13,6 +13,7 @@ from distarray.arrays.operands import as_array, mesh_of
 from distarray.errors import GatherLimitError
 from distarray.primitives.mapping.callbacks import map_slices
 from distarray.settings import config
+from distarray.streaming.lines import map_lines
 
 _ADVICE = (
     "distarray: apply_ufunc gave the function whole arrays. If it treats each slice along the "
@@ -31,7 +32,10 @@ def by_blocks(function: Callable[..., Any], args: Sequence[Any], cores: Sequence
         results = _as_tuple(function(*[given.get(k, arg) for k, arg in enumerate(args)]))
         return tuple([r.copy() if _borrows(r, hosted) else r for r in map(np.asarray, results)])
 
-    results = map_slices(kernel, [as_array(args[k], mesh) for k in cut], [cores[k] for k in cut])
+    operands, whole = [as_array(args[k], mesh) for k in cut], [cores[k] for k in cut]
+    if (streamed := map_lines(kernel, operands, whole)) is not None:
+        return streamed
+    results = map_slices(kernel, operands, whole)
     return tuple(results) if len(results) > 1 else results[0]
 
 

@@ -18,6 +18,8 @@ from distarray.graph.sharded import assemble, grid_of
 from distarray.layout.grid import replicated_layout, sized_split
 from distarray.primitives.contracting.labels import Result, apply
 from distarray.primitives.movement.redistribution import arranged, gridded
+from distarray.streaming.arrays import is_small, is_unread
+from distarray.streaming.groups import reduce_groups_in_slabs
 from distarray.supervision.solo import alone
 from distarray.xarray import internals
 from distarray.xarray.stored import is_spread
@@ -133,6 +135,13 @@ def _reduced(
         return result
 
     shape = (len(groups), *sizes.values())
+    if is_unread(x) and not is_small(x.nbytes, x._mesh):
+        follow = [None if d in dims else 1 + list(sizes).index(d) for d in variable.dims]
+        members = [_members(group, x.shape[axis]) for group in groups]
+        data = reduce_groups_in_slabs(x, axis, members, kernel, follow, shape, sample.dtype)
+        if data is None:
+            raise _Unsuited
+        return xr.Variable((label, *sizes), data, sample.attrs)
     room = max([n for d, n in variable.sizes.items() if d not in dims], default=1)
     spread_dims = [variable.dims[k] for k in grid_of(x).sharded_axes]
     in_order = all([isinstance(group, slice) for group in groups])

@@ -16,10 +16,13 @@ import xarray as xr
 
 from _distarray_engine import Backend
 from distarray.arrays.array import DistArray
+from distarray.arrays.nests import find_arrays
 from distarray.arrays.operands import as_array
 from distarray.errors import UnsupportedError
+from distarray.graph.unread import unread_among
 from distarray.io.arguments import is_ordinary, on_host
-from distarray.xarray import blockwise, grouping, internals, replicas, selection, writing
+from distarray.settings import config
+from distarray.xarray import blockwise, grouping, internals, masks, replicas, selection, writing
 from distarray.xarray.stored import is_distributed, is_spread, is_unread
 
 HOOKS: dict[str, Callable[..., Any]] = {}
@@ -122,6 +125,29 @@ def _add_dims(original: Any, variable: Any, dim: Any, shape: Any = None) -> Any:
                 data = variable._data.with_new_axis()
                 variable = variable._replace(dims=(name, *variable.dims), data=data)
     return original(variable, dim, shape)
+
+
+@_hook("core.variable:Variable.load")
+def _load(original: Any, variable: Any, **options: Any) -> Any:
+    """A large variable stays in its files when it is used, but not when it is loaded."""
+    original(variable, **options)
+    if unread_among(find_arrays([x := variable._data], [])):
+        # As with xarray's own lazy arrays, a selection is loaded apart from its parent.
+        variable._data = (x if x.base is None else x.copy()).wait()
+    return variable
+
+
+@_hook("core.dataarray:DataArray.groupby", "core.dataset:Dataset.groupby")
+def _group(original: Any, obj: Any, group: Any = None, **options: Any) -> Any:
+    labels = obj[group] if isinstance(group, str) and group in _names(obj) else group
+    large = isinstance(labels, xr.DataArray) and labels.nbytes > config.gather_limit
+    if large and is_spread(labels.variable) and not any(options.values()):
+        return masks.GroupsByMask(obj, labels)
+    return original(obj, group, **options)
+
+
+def _names(obj: Any) -> Any:
+    return obj.variables if isinstance(obj, xr.Dataset) else obj.coords
 
 
 @_hook("core.groupby:_resolve_group")

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from distarray.arrays.array import DistArray
+from distarray.streaming.arrays import as_unread
 from distarray.xarray.internals import PointwiseIndexing
 
 
@@ -18,8 +19,15 @@ def get_outer(x: DistArray, key: tuple[Any, ...]) -> Any:
     view, arrays = _basic_part(x, key)
     # What shrinks the array most comes first.
     for axis in sorted(arrays, key=lambda k: len(arrays[k]) / max(view.shape[k], 1)):
+        view = _before_repeating(view, len(arrays[axis]), axis)
         view = view[(*[slice(None)] * axis, arrays[axis])]
     return view
+
+
+def _before_repeating(x: DistArray, count: int, axis: int) -> DistArray:
+    """A climatology that is taken once for each step is as large as the variable that it is of."""
+    grows = count >= 2 * x.shape[axis] > 0
+    return as_unread(x, x.nbytes // x.shape[axis] * count) if grows else x
 
 
 def set_outer(x: DistArray, key: tuple[Any, ...], value: Any) -> None:

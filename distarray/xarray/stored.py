@@ -1,6 +1,5 @@
-"""A variable that is still in its files. Selecting and joining read nothing; any other use does."""
+"""A variable that is still in its files. Selecting and joining are local, and read nothing."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeGuard
@@ -11,18 +10,14 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from distarray.arrays.array import DistArray
 from distarray.arrays.nests import map_nested
-from distarray.arrays.specs import resolve_layout
 from distarray.comm.mesh import DeviceMesh
-from distarray.comm.shared_files import require_same
 from distarray.io.arguments import agree
-from distarray.io.errors import FileFormatError, reading
+from distarray.io.errors import reading
 from distarray.io.handles import held
-from distarray.io.memory import shortage
 from distarray.io.sources import Joined, Region, Selected, Source, Taken, as_slices, read_array
 from distarray.io.stamps import Stamp
-from distarray.io.transfer import Streamed
-from distarray.layout.boxes import Box
 from distarray.layout.placements import Shard
+from distarray.streaming.arrays import backed_by
 from distarray.xarray import selection
 from distarray.xarray.internals import LazyArray
 
@@ -42,7 +37,8 @@ class LazyVariable(Source):
     ) -> None:
         self._path, self._dataset, self._variable = path, dataset, dataset.variables[name]
         self._key, self._reopen, self.name = name, reopen, f"{name} in {path}"
-        self._stamp = Stamp(path, f"{group}/{name}")
+        self._stamp = Stamp(path, f"{group}/{name}", self._has_only_grown)
+        self.stamps = (self._stamp,)
         self.files = () if "://" in path else (path,)
         self.shape, self.dtype = self._variable.shape, self._variable.dtype
         chunk = [
@@ -56,11 +52,7 @@ class LazyVariable(Source):
             out[...] = self._variable[as_slices(region)].values
 
     def _open(self) -> AbstractContextManager[None]:
-        if self._stamp.now() != self._stamp.opened and not self._has_only_grown():
-            raise FileFormatError(
-                f"{self.name} has been replaced, changed or removed since it was opened; call "
-                "load() on the dataset before that, or open it again"
-            )
+        self._stamp.check()
         return briefly_open(self._dataset)
 
     def _has_only_grown(self) -> bool:
@@ -113,42 +105,27 @@ class Unread(NDArrayOperatorsMixin, LazyArray):
         return self._source.dtype
 
     def get_duck_array(self) -> DistArray:
-        """The array, which the first call reads."""
+        """The array, which the first call reads if it is small."""
         if self._array is None:
-            self._agree()
-            x = read_array(self._source, self._mesh, self._placements)
-            self._array = x if self._order == sorted(self._order) else x.transpose(self._order)
+            self._array = self._opened(always_unread=False)
         return self._array
 
-    def _agree(self) -> None:
-        source = self._source
-        agree(self._mesh._transport, "reading", lambda: {"variables": (source.name, source.shape)})
+    def streamed(self) -> DistArray:
+        """An array for a save to read a tile at a time, however small it is. Collective."""
+        return self._opened(always_unread=True)
+
+    def _opened(self, always_unread: bool) -> DistArray:
+        source, mesh = self._source, self._mesh
+        agree(mesh._transport, "reading", lambda: {"variables": (source.name, source.shape)})
+        placements = None if self._axis is None else [Shard(self._axis)] * mesh.ndim
+        x = backed_by(source, mesh, placements, always_unread)
+        x = read_array(source, mesh, placements) if x is None else x
+        return x if self._order == sorted(self._order) else x.transpose(self._order)
 
     @property
-    def _placements(self) -> Any:
-        return None if self._axis is None else [Shard(self._axis)] * self._mesh.ndim
-
-    def fits(self) -> bool:
-        """Whether there is memory to read it. Collective."""
-        layout = resolve_layout(self._placements, self._source.shape, self._mesh)
-        return shortage(self._mesh, layout, self.dtype) is None
-
-    def is_read_from(self, path: str) -> bool:
-        """Whether it lies in the file or store `path`."""
-        places = [os.path.realpath(each) + "/" for each in (path, *self._source.files)]
-        return any([a.startswith(places[0]) or places[0].startswith(a) for a in places[1:]])
-
-    def streamed(self) -> Streamed:
-        """The same, to be read a tile at a time as it is saved, and not kept. Collective."""
-        source = self._source
-        self._agree()
-        require_same(self._mesh._transport, source.files)
-
-        def read(box: Box, out: Any) -> None:
-            source.read(tuple([range(*cut) for cut in box]), out)
-
-        whole = Streamed(self._mesh, source.shape, source.dtype, read, source.chunk)
-        return whole.transpose(self._order)
+    def files(self) -> tuple[str, ...]:
+        """The paths that it lies in."""
+        return self._source.files
 
     def sharded_along(self, axis: int) -> "Unread":
         """The same, to be read in another layout."""
@@ -221,11 +198,13 @@ class Unread(NDArrayOperatorsMixin, LazyArray):
             if all([is_unread(part) and part._order == self._order for part in parts]):
                 joined = Joined([p._source for p in parts], self._order[kwargs.get("axis", 0)])
                 return Unread(joined, self._mesh, self._axis, self._order)
-        return function(*map_nested(_read, args), **{k: _read(v) for k, v in kwargs.items()})
+        return function(
+            *map_nested(as_distributed, args), **{k: as_distributed(v) for k, v in kwargs.items()}
+        )
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        kwargs = {name: map_nested(_read, value) for name, value in kwargs.items()}
-        return getattr(ufunc, method)(*map(_read, inputs), **kwargs)
+        kwargs = {name: map_nested(as_distributed, value) for name, value in kwargs.items()}
+        return getattr(ufunc, method)(*map(as_distributed, inputs), **kwargs)
 
     def __deepcopy__(self, memo: Any) -> Any:
         if self._array is None:
@@ -239,7 +218,8 @@ class Unread(NDArrayOperatorsMixin, LazyArray):
         return "DistArray, not read yet" if self._array is None else "DistArray"
 
 
-def _read(value: Any) -> Any:
+def as_distributed(value: Any) -> Any:
+    """The `DistArray` that `value` stands for, if it is one of xarray's unread variables."""
     return value.get_duck_array() if isinstance(value, Unread) else value
 
 

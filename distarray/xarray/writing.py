@@ -2,8 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Hashable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn
@@ -12,6 +12,7 @@ import numpy as np
 import xarray as xr
 from xarray.backends import NetCDF4DataStore
 
+from distarray.arrays.array import DistArray
 from distarray.arrays.operands import as_array, mesh_of
 from distarray.comm.agreement import from_root
 from distarray.comm.mesh import DeviceMesh
@@ -21,10 +22,10 @@ from distarray.io.arguments import agree_to_save, is_path
 from distarray.io.drafts import replacing_together, sync
 from distarray.io.errors import library
 from distarray.io.raw import copy_file
-from distarray.io.transfer import Writable
+from distarray.streaming.arrays import files_of
 from distarray.xarray import internals
 from distarray.xarray.encoding import Encoder, Outline, coarsest_units
-from distarray.xarray.stored import is_distributed, is_unread
+from distarray.xarray.stored import as_distributed, is_distributed, is_unread
 
 _FORMAT_OF_ENGINE = {"scipy": "NETCDF3_64BIT"}
 
@@ -36,7 +37,7 @@ def is_local(path: Any) -> bool:
 
 def _split(
     operation: str, data: Any, path: Any, compute: bool, in_place: bool = False
-) -> tuple[xr.Dataset, dict[Any, Writable], DeviceMesh, str]:
+) -> tuple[xr.Dataset, dict[Any, DistArray], DeviceMesh, str]:
     """The dataset with blanks for its distributed arrays; those; their mesh; and the path."""
     if not is_local(path) or not compute:
         raise UnsupportedError(
@@ -61,30 +62,37 @@ def _split(
         held,
         lambda: {"variables": sorted(shapes.items())},
     )
-    arrays: dict[Any, Writable] = {}
+    arrays: dict[Any, DistArray] = {}
     for name, x in held.items():
         variable = dataset.variables[name]
         # How strings are stored depends on all of them, and bounds take their coordinate's units.
         if x.dtype.kind in "SU" or not (x.ndim and x.size) or name in _bounds(dataset):
             variable.data = np.asarray(variable.data)
             continue
-        streams = _streams(x, path, in_place, mesh)
-        arrays[name] = x.streamed() if streams else as_array(variable.data, mesh)
+        arrays[name] = _to_save(x, path, in_place, mesh)
         variable.data = np.broadcast_to(np.zeros((), x.dtype), x.shape)
     internals.validate_names(dataset)
     return dataset, arrays, mesh, path
 
 
-def _streams(data: Any, path: str, in_place: bool, mesh: DeviceMesh) -> bool:
-    """Whether `data` goes from file to file without being kept. Collective.
+def _to_save(data: Any, path: str, in_place: bool, mesh: DeviceMesh) -> DistArray:
+    """The array that `data` stands for. Collective.
 
     What is saved over its own file is read in first, if it fits, so that it can still be used.
     """
-    if not is_unread(data) or data._mesh != mesh or data.dtype.kind in "mM":
-        return False
-    if not from_root(mesh._transport, lambda: data.is_read_from(path)):
-        return True
-    return not (in_place or data.fits())
+    files = data.files if is_unread(data) else files_of(as_distributed(data))
+    overwritten = bool(files) and from_root(mesh._transport, lambda: _overlaps(path, files))
+    if is_unread(data) and not overwritten:
+        return as_array(data.streamed(), mesh)
+    with suppress(*[] if in_place else [MemoryError]):
+        if overwritten:
+            as_distributed(data).wait()
+    return as_array(data.streamed() if is_unread(data) else as_distributed(data), mesh)
+
+
+def _overlaps(path: str, files: Sequence[str]) -> bool:
+    target, *places = [os.path.realpath(each) + "/" for each in (path, *files)]
+    return any([place.startswith(target) or target.startswith(place) for place in places])
 
 
 def _asks_for_dtype(encoding: Any, name: Hashable) -> bool:

@@ -20,7 +20,7 @@ def test_the_results_are_those_of_xarray_and_an_svd(tmp_path):
     packing = {"dtype": "i2", "scale_factor": 0.125, "add_offset": 280.0, "_FillValue": -999}
     for year, part in field.groupby("valid_time.year"):
         part.to_netcdf(tmp_path / f"t2m_{year}.nc", encoding={"t2m": packing})
-    assert "rank 0 holds (36, 3, 5)" in run(SCRIPT, "t2m_*.nc", ranks=3, cwd=tmp_path).stdout
+    assert "rank 0 has (36, 3, 5)" in run(SCRIPT, "t2m_*.nc", ranks=3, cwd=tmp_path).stdout
 
     got, months = xr.load_dataset(tmp_path / "climate.nc"), field.groupby("valid_time.month")
     anomaly, weights = months - months.mean(), np.cos(np.radians(field.latitude))

@@ -67,15 +67,15 @@ class Prefix:
         rest = layout.shape[self.axis :]
         local: Any = None
         if item is NotImplemented:
-            return _DEAD_END, None, 0
+            return DEAD_END, None, 0
         if item is None:
             chosen: tuple[Any, ...] = (None,)
         elif type(item) is str:
             if len(item) > len(rest):
-                return _DEAD_END, None, 0
+                return DEAD_END, None, 0
             chosen, local = tuple(map(range, rest[: len(rest) - len(item)])), ...
         elif not rest or (type(item) is int and not -rest[0] <= item < rest[0]):
-            return _DEAD_END, None, 0
+            return DEAD_END, None, 0
         else:
             index = item % rest[0] if type(item) is int else range(*item)
             box = layout.boxes(self.source.mesh._rank)
@@ -124,13 +124,13 @@ class _DeadEnd(Prefix):
         return None
 
 
-_DEAD_END = _DeadEnd()
+DEAD_END = _DeadEnd()
 
 
 def _root(form: Form) -> Prefix:
     layout = form.layout
     usable = type(layout) is GridLayout and not layout.partial and layout.shape
-    root = Prefix(form, (), True) if usable and form.dtype.kind in "biufc" else _DEAD_END
+    root = Prefix(form, (), True) if usable and form.dtype.kind in "biufc" else DEAD_END
     _grown.append(form)
     form.subscripts = root
     return root

@@ -20,6 +20,7 @@ from distarray.arrays.specs import mesh_for, resolve_layout
 from distarray.backends.host import Block, DType, is_device_array
 from distarray.comm.mesh import DeviceMesh, resolve_mesh, unpinned
 from distarray.graph.sharded import assemble
+from distarray.graph.unread import Unread, unread_among
 from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import Box, Shape, extents
 from distarray.layout.placements import Replicate
@@ -99,6 +100,14 @@ def full(
     return result
 
 
+def _unread(model: Any, order: str, shape: Any, where: dict[str, Any]) -> Unread | None:
+    """An array that is just like one that is too large to be read need not be allocated either."""
+    unread = unread_among([model]) if isinstance(model, DistArray) else None
+    if unread is None or order == "F" or any([value is not None for value in where.values()]):
+        return None
+    return unread if shape is None or as_shape(shape) == model.shape else None
+
+
 def _like(make: Callable[..., DistArray]) -> Callable[..., DistArray]:
     def function(
         prototype: Any,
@@ -118,6 +127,10 @@ def _like(make: Callable[..., DistArray]) -> Callable[..., DistArray]:
             return make(
                 shape, model.dtype if dtype is None else dtype, "F" if fortran else "C", **where
             )
+        unread = None if make is empty else _unread(model, order, shape, where)
+        if unread:
+            create = getattr(np, make.__name__)
+            return unread.filled(create((), model.dtype if dtype is None else dtype))
         if where.get("mesh") is None:
             where["mesh"] = model._mesh
             if where.get("placements") is None and shape == model.shape:
@@ -157,6 +170,9 @@ def full_like(
     **where: Any,
 ) -> DistArray:
     """As ``numpy.full_like``; a `DistArray`'s layout is kept exactly."""
+    if (unread := _unread(a, order, shape, where)) and not np.ndim(fill_value):
+        filled: DistArray = unread.filled(np.full((), fill_value, dtype or a.dtype))
+        return filled
     result = empty_like(a, dtype, order, subok, shape, **where)
     np.copyto(result, fill_value, casting="unsafe")  # type: ignore[arg-type]
     return result

@@ -1,0 +1,147 @@
+"""Rules for what works element by element. They read nothing, unless the result is small."""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from distarray.arrays.array import DistArray
+from distarray.arrays.nests import find_arrays
+from distarray.comm.mesh import DeviceMesh
+from distarray.layout.strides import result_strides
+from distarray.routines.mathematics.elementwise import strides_for
+from distarray.streaming.arrays import (
+    COMPOSED,
+    RULES,
+    formula_of,
+    is_better_read,
+    is_small,
+    is_unread,
+    mesh_among,
+    pin,
+    result_of,
+    rule,
+    state_of,
+)
+from distarray.streaming.formulas import Formula, Mapped, broadcast_axes
+
+
+def mapped(
+    mesh: DeviceMesh, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Formula | None:
+    """The formula of an elementwise call, if it is worth having. Raises what NumPy would."""
+    values = [*args, *kwargs.values()]
+    varying = [k for k, x in enumerate(values) if isinstance(x, (DistArray, np.ndarray, list))]
+    nested = find_arrays([x for x in values if isinstance(x, (list, tuple))], [])
+    others = [x for k, x in enumerate(values) if k not in varying or isinstance(x, np.ndarray)]
+    if nested or any([type(x) is not np.ndarray and np.ndim(x) for x in others]):
+        return None
+    shape = np.broadcast_shapes(*[np.shape(values[k]) for k in varying])
+    if is_small(np.prod(shape) * max([x.itemsize for x in find_arrays(values, [])]), mesh):
+        return None
+    operands = [formula_of(values[k]) for k in varying]
+    fixed = [None if k in varying else x for k, x in enumerate(values)]
+    count, names = len(args), list(kwargs)
+
+    def kernel(*blocks: Any) -> Any:
+        filled = list((dict(enumerate(fixed)) | dict(zip(varying, blocks))).values())
+        return function(*filled[:count], **dict(zip(names, filled[count:])))
+
+    dtype = kernel(*[np.empty(0, x.dtype) for x in operands]).dtype
+    if dtype.hasobject or dtype.kind in "SU":  # How long strings are can depend on the values.
+        return None
+    axes = [broadcast_axes(x.shape, shape) for x in operands]
+    formula = Mapped(kernel, operands, axes, shape, dtype)
+    slowest = max(range(len(shape)), key=lambda k: (shape[k] > 1, formula.grains[k].step))
+    for x, own in zip(operands, axes):
+        if slowest not in own:
+            pin(mesh, x)
+    return formula
+
+
+def _apply(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if kwargs.pop("out", None) is not None:
+        return NotImplemented
+    mesh = mesh_among(args, list(kwargs.values()))
+    formula = mapped(mesh, function, args, kwargs)
+    if formula is None:
+        return NotImplemented
+    arrays = tuple([(x.shape, x._strides) for x in find_arrays(args, [])])
+    return result_of(mesh, formula, strides=result_strides(formula.shape, arrays))
+
+
+_function: Any
+for _function in (operator.eq, operator.ne, np.isclose, np.angle, np.sinc, np.i0, np.isreal):
+    RULES[_function] = partial(_apply, _function)
+
+
+def _without_positional_out(function: Callable[..., Any], most: int) -> None:
+    RULES[function] = lambda *args, **kwargs: (
+        _apply(function, *args, **kwargs) if len(args) <= most else NotImplemented
+    )
+
+
+for _function, _most in {np.clip: 3, np.round: 2, np.around: 2, np.fix: 1}.items():
+    _without_positional_out(_function, _most)
+for _function in (np.isposinf, np.isneginf):
+    _without_positional_out(_function, 1)
+
+
+@rule(np.ufunc)
+def _ufunc(ufunc: np.ufunc, *inputs: Any, out: Any = None, **options: Any) -> Any:
+    if ufunc.signature or ufunc.nout > 1 or "where" in options:
+        return NotImplemented
+    if out is None:
+        return _apply(ufunc, *inputs, **options)
+    (target,) = out if isinstance(out, tuple) else (out,)
+    if not (is_unread(target) and target._writeable) or state_of(target).parent is not None:
+        return NotImplemented
+    dtype = target.dtype
+
+    def kernel(*blocks: Any) -> Any:
+        shape = np.broadcast_shapes(*map(np.shape, blocks))
+        return ufunc(*blocks, out=np.empty(shape, dtype), **options)
+
+    formula = mapped(target._mesh, kernel, inputs, {}) if any(map(is_unread, inputs)) else None
+    if formula is None or formula.shape != target.shape:
+        return NotImplemented
+    state_of(target).formula = formula
+    return target.wait() if is_better_read(formula, target._mesh) else target
+
+
+@rule(np.where)
+def _where(condition: Any, *choices: Any) -> Any:
+    return _apply(np.where, condition, *choices) if choices else NotImplemented
+
+
+@rule(np.nan_to_num)
+def _nan_to_num(x: Any, copy: Any = True, *args: Any, **kwargs: Any) -> Any:
+    return _apply(np.nan_to_num, x, True, *args, **kwargs) if copy else NotImplemented
+
+
+@rule(np.copy)
+def _copy(a: Any, order: Any = "K", subok: bool = False) -> Any:
+    return _astype(a, a.dtype, order or "K")
+
+
+@rule(np.ndarray.astype)
+def _astype(
+    x: Any, dtype: Any, order: Any = "K", casting: Any = "unsafe", subok: Any = 1, copy: Any = True
+) -> Any:
+    if casting == "same_value" or x.dtype.kind in "SU":
+        return NotImplemented
+    strides = strides_for(order, x)
+    if not copy and np.dtype(dtype) == x.dtype and (order == "K" or strides == x._strides):
+        return x
+    formula = mapped(x._mesh, lambda block: block.astype(dtype, casting=casting), [x], {})
+    return NotImplemented if formula is None else result_of(x._mesh, formula, strides=strides)
+
+
+@rule(np.allclose)
+def _allclose(*args: Any, **kwargs: Any) -> bool:
+    return bool(np.isclose(*args, **kwargs).all())
+
+
+COMPOSED.update([np.empty_like, np.zeros_like, np.ones_like, np.full_like])

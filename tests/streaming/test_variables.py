@@ -1,0 +1,111 @@
+"""xarray's variables that are too large to read."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import distarray as da
+import distarray.xarray as dx
+from distarray.streaming import arrays
+from tests.harness import line
+from tests.xarray.weather import assert_alike
+
+pytestmark = pytest.mark.host_only
+
+
+def field():
+    values = np.random.default_rng(0).normal(3, 1, (72, 8, 6)).astype("f4")
+    values[values > 5] = np.nan
+    coords = {"time": xr.date_range("2001", periods=72, freq="MS"), "lat": np.linspace(-70, 70, 8)}
+    return xr.DataArray(values, coords, ("time", "lat", "lon"), "u", {"units": "K"})
+
+
+FIELD = field()
+CHUNKS = {"nc": None, "steps.nc": {"chunksizes": (1, 8, 6)}, "zarr": {"chunks": (24, 2, 3)}}
+
+
+def no_room(**settings):
+    return da.config.override(memory_limit=FIELD.nbytes // line().size - 1, **settings)
+
+
+def opened(folder, kind="nc", **options):
+    path, encoding = folder / f"u.{kind}", {"u": CHUNKS[kind] or {}}
+    write = partial(FIELD.to_zarr, consolidated=False) if kind == "zarr" else FIELD.to_netcdf
+    da.on_root(lambda: write(path, encoding=encoding) and None)
+    return dx.open_dataset(path, **options).u
+
+
+def check(folder, u, source, **settings):
+    names = {"xr": xr, "np": np}
+    with no_room(**settings):
+        dx.to_netcdf(eval(source, names | {"u": u}).rename("it"), folder / "out.nc")
+    assert arrays.is_unread(u.data)
+    assert_alike(
+        xr.load_dataarray(folder / "out.nc"), eval(source, names | {"u": FIELD}).rename("it")
+    )
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "u - u.mean('time')",
+        "u.sum('time', min_count=70) + u.std('time') + u.count('time') + u.median('time')",
+        "u.weighted(np.cos(np.radians(u.lat))).mean(['lat', 'lon'])",
+        "u.resample(time='YS').max()",
+        "u.rolling(time=5, center=True, min_periods=2).mean()",
+        "u.diff('time') + u.shift(time=2).fillna(0)",
+        "u.coarsen(time=3, lon=2, coord_func='min').mean().sel(time=slice('2002', '2004'))",
+        "u.where(u > 3).isel(time=[3, 1, 50]).transpose('lon', ...) + u.quantile(0.3, 'time')",
+    ],
+)
+def test_computing(folder, source):
+    check(folder, opened(folder), source, gather_limit=0)
+
+
+@pytest.mark.parametrize(("kind", "shard"), [("nc", "lat"), ("steps.nc", None), ("zarr", None)])
+def test_anomalies_by_month(folder, kind, shard):
+    source = "u.groupby('time.month') - u.groupby('time.month').mean()"
+    check(folder, opened(folder, kind, shard=shard), source, gather_limit=0)
+
+
+def test_they_take_two_readings(folder, monkeypatch):
+    u, counts, read = opened(folder), [], dx.stored.LazyVariable.read
+    monkeypatch.setattr(
+        dx.stored.LazyVariable, "read", lambda *a: counts.append(a[2].size) or read(*a)
+    )
+    with no_room():
+        months = u.groupby("time.month")
+        dx.to_zarr(months - months.mean(), folder / "out.zarr")
+    assert sum(line().collective.all_gather_objects(sum(counts))) == 2 * FIELD.size
+
+
+def test_groups_that_no_slab_can_hold(folder):
+    check(folder, opened(folder), "u.groupby(u.time.dt.year > 2001).var(...)")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "u.groupby((u > 3).rename('warm')).mean()",
+        "u.groupby(u.round().rename('level')).count()",
+        "u.groupby((u[0].drop_vars('time') > 3).rename('warm')).sum(skipna=False)",
+    ],
+)
+def test_grouping_by_a_mask_above_the_gather_limit(folder, source):
+    check(folder, opened(folder), source, gather_limit=40)
+
+
+def test_loading_and_writing(folder):
+    u = opened(folder, shard="lat")
+    with no_room():
+        assert u.mean("time").data.placements == (da.Shard(0),)
+        part = u.isel(time=slice(8)).load()
+        part[0] = 1
+        with pytest.raises(MemoryError, match=r"test_variables.py:\d+ needs u in"):
+            u.load()
+    u[1][2:] = 0
+    expected = FIELD.copy()
+    expected[1][2:] = 0
+    assert_alike(u, expected)
