@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from distarray import Replicate, Shard
+from distarray import Shard
 from distarray.layout.grid import GridLayout, placed_layout
 from distarray.layout.plans.alignment import plan_alignment
 from distarray.layout.plans.transfers import Transfer, plan_transfer
@@ -39,9 +39,6 @@ PLANS: dict[str, Callable[[int, int, int], Transfer]] = {
     "Shard(0) to Shard(1)": lambda ranks, n, rank: plan_transfer(
         _placed((ranks,), n, Shard(0)), _placed((ranks,), n, Shard(1)), rank
     ),
-    "Shard(0) to Replicate": lambda ranks, n, rank: plan_transfer(
-        _placed((ranks,), n, Shard(0)), _placed((ranks,), n, Replicate()), rank
-    ),
 }
 
 
@@ -54,9 +51,10 @@ def measure(counts: Sequence[int] = (64, 512, 4096), repeats: int = 5) -> list[d
             for repeat in range(repeats):
                 start = time.perf_counter()
                 made = plan(ranks, 64 * ranks + repeat, ranks // 2 + _square(ranks)[1] // 2)
+                messages = len(made.sends)  # A plan lists its messages when it is first asked.
                 times.append(time.perf_counter() - start)
             results.append(
-                {"plan": name, "ranks": ranks, "seconds": min(times), "messages": len(made.sends)}
+                {"plan": name, "ranks": ranks, "seconds": min(times), "messages": messages}
             )
     return results
 

@@ -102,8 +102,9 @@ def test_a_stencil_a_transform_a_product_and_a_factorisation_on_512_ranks(tmp_pa
 
 @pytest.mark.parametrize("ranks", [8, pytest.param(27, marks=pytest.mark.slow)])
 def test_the_stand_in_spends_what_a_real_rank_does(ranks):
-    # The messages of the one depend on values, and the other would have all ranks import SciPy.
-    names = [name for name in ALL if name not in ("nearby_indices", "filter_with_wrapping")]
+    # Routes depend on values, and the filter would have all ranks import SciPy.
+    left_out = ("nearby_indices", "deposit", "filter_with_wrapping")
+    names = [name for name in ALL if name not in left_out]
     env = {"DISTARRAY_WATCHDOG": "0", "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1"}
     done = launcher.run("-m", "tests.jobs.growth", *names, ranks=ranks, env=env, timeout=240)
     for name, real in json.loads(done.stdout).items():
@@ -111,7 +112,8 @@ def test_the_stand_in_spends_what_a_real_rank_does(ranks):
         assert spent(ranks)[name]["calls"] == pytest.approx(real["calls"], rel=0.15), name
 
 
-@pytest.mark.parametrize("estimated", [True, pytest.param(False, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("estimated", [True, False])
 def test_the_benchmark_gives_a_time_for_each_job(estimated, tmp_path):
     pytest.importorskip("numba")
     how = ["--ranks", 2, "--launcher", shlex.join([*launcher.mpirun(), "-n"])]

@@ -29,7 +29,7 @@ from distarray.layout.plans.views import projected_layout
 from distarray.primitives.mapping.callbacks import failing_together
 from distarray.primitives.movement.exchange import fetch
 from distarray.primitives.movement.gathering import from_one
-from distarray.primitives.movement.redistribution import arranged, assign, reduced
+from distarray.primitives.movement.redistribution import assign, reduced
 from distarray.primitives.viewing.reshaping import reshape
 from distarray.primitives.viewing.views import select
 from distarray.routines.creation.basics import site
@@ -152,11 +152,7 @@ def streamed(
     if shared and not (narrow or vector or any(map(np.ndim, parameters.values()))):
         line = spliced(source, lambda own, n: method(own, size=n, **parameters), prod(shape), mesh)
         if line is not None:
-            # With its cuts between rows, each rank reshapes its own block.
-            rows = reshaped_layout(row_layout(mesh._shape, shape), line.shape)
-            line = arranged(line, rows or line._layout)
-            line = reshape(line, shape, copy=True)
-            return placed(line, mesh, layout)
+            return placed(_folded(line, shape), mesh, layout)
     result, scatters = empty(mesh, layout.reduced, dtype), shared and mesh.size > FEW_RANKS
     stretch = _SCATTERED_STRETCH if scatters else _STRETCH
     for tile in tiles(
@@ -168,6 +164,16 @@ def streamed(
         else:
             _keep(make, tile + vector, result)
     return placed(result, mesh, layout)
+
+
+def _folded(line: DistArray, shape: Shape) -> DistArray:
+    """A copy of the uneven `line` in `shape`. If its first axis is cut, that takes one pass."""
+    rows = row_layout(line._mesh._shape, shape)
+    if reshaped_layout(rows, line.shape) is None:
+        return reshape(line, shape, copy=True)
+    result = empty(line._mesh, rows, line.dtype)
+    assign(reshape(result, line.shape), line)
+    return result
 
 
 def _keep(make: Callable[[], Any], tile: Box, result: DistArray) -> None:

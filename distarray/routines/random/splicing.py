@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from distarray.arrays.array import DistArray
+from distarray.backends.host import HOST
 from distarray.comm.mesh import DeviceMesh
 from distarray.graph.sharded import replicate
 from distarray.primitives.movement.gathering import from_each, from_one
@@ -117,6 +118,8 @@ def spliced(
     source.bit_generator.state = from_one(
         mesh, last, lambda: walker.end_after(stretches, int(sizes[last]))
     )
-    kept = [values for _, values in stretches if rank <= last]
-    block = mesh._backend.adopt(np.concatenate([np.empty(0, walker.dtype), *kept]))
+    drawn = HOST.empty((int(sizes[rank]),), walker.dtype)
+    if len(drawn):
+        np.concatenate([values for _, values in stretches], out=drawn)
+    block = mesh._backend.adopt(drawn)
     return line_of(replicate(DistArray, mesh, block[:0]), block, sizes)

@@ -39,7 +39,7 @@ def _deposit(shape: Shape, dtype: DType, bins: Sequence[DistArray], weights: Any
     """The sharded table in which each of `weights` has been added to its bin."""
     wide = np.result_type(dtype, float) if dtype.kind in "fc" else dtype
     table = zeros(shape, wide, mesh=unpinned(bins[0]._mesh))
-    np.add.at(table, tuple(bins), weights)  # type: ignore[arg-type]
+    np.add.at(table, tuple(bins), weights)
     counts: DistArray = table.astype(dtype, copy=False)
     return counts
 
