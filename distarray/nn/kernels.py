@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from itertools import accumulate, starmap
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from distarray.autodiff.cotangents import Fresh, Home, Owed, stands_alone
 from distarray.autodiff.recording import has_gradient, opened, record
 from distarray.autodiff.tape import Variable, refuse
 from distarray.backends.host import HOST, DType, in_one_pass
+from distarray.graph.fingerprints import of_array
+from distarray.graph.lineage import Parent, call_lineage, note_result, run_as
 from distarray.graph.sharded import assemble, blocks_of
 from distarray.layout.box_layout import Layout, held_boxes
 from distarray.layout.boxes import Box
@@ -27,6 +29,9 @@ from distarray.primitives.contracting.cells import add_up, arguments
 from distarray.primitives.movement.exchange import fetch
 from distarray.primitives.movement.redistribution import all_reduce, redistribute, reduced
 from distarray.primitives.reducing.reduction import finish, keep_partial
+from distarray.settings import CHECK
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 _SINGLE = np.dtype(np.float32)
 _FUSED_ELEMENTS = 1 << 16
@@ -96,6 +101,11 @@ def on_one_mesh(operands: Sequence[Any]) -> Sequence[DistArray] | None:
     return operands
 
 
+def _numbered(function: F) -> F:
+    """Without ``DISTARRAY_CHECK``, `_execute` keeps up the lineages in fewer calls."""
+    return numbered(function) if CHECK else function
+
+
 class Backward(NamedTuple):
     """The derivative of a kernel, which runs on the same cells.
 
@@ -112,7 +122,7 @@ class Backward(NamedTuple):
     """All but the operands that decides the kernel's result, for a checkpoint to compare."""
 
 
-@numbered
+@_numbered
 def run(
     plan: Callable[..., Cells | None],
     kernel: Callable[..., Any],
@@ -135,7 +145,7 @@ def run(
     if cells is None:
         return kernel(None, *ready).astype(dtype, copy=False)
     steps = _steps(cells, ready[0]._mesh._rank, dtype, *[x._layout for x in ready])
-    return _execute(kernel, steps, ready)
+    return _execute(kernel, steps, ready, operands)
 
 
 class Job(NamedTuple):
@@ -162,7 +172,7 @@ class _Steps(NamedTuple):
 _known = Cache[tuple[Any, ...], tuple[Callable[..., Any], _Steps]]()
 
 
-@numbered
+@_numbered
 def run_job(prepare: Callable[..., Job], settings: tuple[Any, ...], *operands: Any) -> Any:
     """`run` the job ``prepare(*settings, *operands)``, which depends on their metadata alone.
 
@@ -170,20 +180,15 @@ def run_job(prepare: Callable[..., Job], settings: tuple[Any, ...], *operands: A
     """
     forms = [type(x) is DistArray and (x._form or x._describe()) for x in operands]
     if known := _known.get(key := (prepare, settings, *forms)):
-        return _execute(*known, operands)
+        return _execute(*known, operands, operands)
     operands = tuple(map(as_array, operands))
     job = prepare(*settings, *operands)
     if all(forms) and on_one_mesh(operands) is operands and (cells := job.plan(*operands)):
         layouts = [x._layout for x in operands]
         steps = _steps(cells, operands[0]._mesh._rank, job.dtype, *layouts)
         _known.keep(key, (job.kernel, steps))
-    return run(
-        job.plan,
-        job.kernel,
-        operands,
-        job.dtype,
-        job.backward._replace(settings=(prepare, settings)),
-    )
+    backward = job.backward._replace(settings=(prepare, settings))
+    return run(job.plan, job.kernel, operands, job.dtype, backward)
 
 
 @cached
@@ -199,7 +204,31 @@ def _steps(cells: Cells, rank: int, dtype: DType, *held: Layout) -> _Steps:
     )
 
 
-def _execute(kernel: Callable[..., Any], steps: _Steps, operands: Sequence[DistArray]) -> Any:
+def _execute(
+    kernel: Callable[..., Any], steps: _Steps, operands: Sequence[DistArray], given: Sequence[Any]
+) -> Any:
+    """Run `steps` as one call of the program's, on the operands as they were `given`.
+
+    Of the replicated ones only the input counts. The others are parameters, read at every step.
+    """
+    mesh = operands[0]._mesh
+    counted: list[Any] = []
+    for x in operands:
+        if not x._layout.replicated:
+            counted.append(x)
+    if not counted:
+        return _compute(kernel, steps, operands)
+    if isinstance(given[0], np.ndarray):
+        counted.append(given[0])
+    elif counted[0] is not operands[0] and mesh._backend is HOST:
+        counted.append(Parent(of_array(operands[0]._block)))
+    if not (lineage := call_lineage(_execute, counted, group := mesh._transport, 2)):
+        return _compute(kernel, steps, operands)
+    note_result(result := run_as(lineage, group, _compute, kernel, steps, operands), lineage)
+    return result
+
+
+def _compute(kernel: Callable[..., Any], steps: _Steps, operands: Sequence[DistArray]) -> Any:
     own, fetches, total, otherwise, dtype, wide = steps
     fetched = []
     for x, wanted in zip(operands, fetches):
