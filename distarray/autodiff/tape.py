@@ -169,6 +169,8 @@ class Tape:
         """How many arrays it has traced."""
         self.observers: list[Callable[[Sequence[Any]], None]] = []
         """Each is shown the arguments of every call."""
+        self.compares_constants = False
+        """Whether one of those makes sure that all ranks have the same plain operands."""
         self.take_over: Callable[[Variable], None] | None = None
         """Makes a `SHARED` array the tape's own, before it takes a value with a gradient."""
         self.frozen: set[int] = set()

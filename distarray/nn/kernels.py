@@ -129,11 +129,13 @@ def run(
     operands: Sequence[Any],
     dtype: Any,
     backward: Backward,
+    compared: bool = False,
 ) -> Any:
     """The array of which ``kernel(cell, *blocks)`` gives a term for each cell of the plan.
 
     ``plan(*operands)`` gets them on one mesh. If all are plain, or it returns None, the kernel
     gets the whole operands, and None for a cell. It computes in the `wide_type` of `dtype`.
+    An input that is `compared` between the ranks elsewhere does not enter the result's lineage.
     """
     for x in operands:
         if isinstance(x, Variable):
@@ -145,7 +147,7 @@ def run(
     if cells is None:
         return kernel(None, *ready).astype(dtype, copy=False)
     steps = _steps(cells, ready[0]._mesh._rank, dtype, *[x._layout for x in ready])
-    return _execute(kernel, steps, ready, operands)
+    return _execute(kernel, steps, ready, None if compared else operands[0])
 
 
 class Job(NamedTuple):
@@ -180,7 +182,7 @@ def run_job(prepare: Callable[..., Job], settings: tuple[Any, ...], *operands: A
     """
     forms = [type(x) is DistArray and (x._form or x._describe()) for x in operands]
     if known := _known.get(key := (prepare, settings, *forms)):
-        return _execute(*known, operands, operands)
+        return _execute(*known, operands, operands[0])
     operands = tuple(map(as_array, operands))
     job = prepare(*settings, *operands)
     if all(forms) and on_one_mesh(operands) is operands and (cells := job.plan(*operands)):
@@ -205,11 +207,11 @@ def _steps(cells: Cells, rank: int, dtype: DType, *held: Layout) -> _Steps:
 
 
 def _execute(
-    kernel: Callable[..., Any], steps: _Steps, operands: Sequence[DistArray], given: Sequence[Any]
+    kernel: Callable[..., Any], steps: _Steps, operands: Sequence[DistArray], given: Any
 ) -> Any:
-    """Run `steps` as one call of the program's, on the operands as they were `given`.
+    """Run `steps` as one call of the program's, whose input was `given`.
 
-    Of the replicated ones only the input counts. The others are parameters, read at every step.
+    The other replicated operands are parameters, and would cost too much to read at every step.
     """
     mesh = operands[0]._mesh
     counted: list[Any] = []
@@ -218,9 +220,9 @@ def _execute(
             counted.append(x)
     if not counted:
         return _compute(kernel, steps, operands)
-    if isinstance(given[0], np.ndarray):
-        counted.append(given[0])
-    elif counted[0] is not operands[0] and mesh._backend is HOST:
+    if isinstance(given, np.ndarray):
+        counted.append(given)
+    elif given is not None and counted[0] is not operands[0] and mesh._backend is HOST:
         counted.append(Parent(of_array(operands[0]._block)))
     if not (lineage := call_lineage(_execute, counted, group := mesh._transport, 2)):
         return _compute(kernel, steps, operands)
@@ -282,7 +284,7 @@ def _run_traced(
     if ready and first and is_tiling_grid(first) and first.largest > layouts[0].largest:
         values[0] = redistribute(ready[0], first)  # Kept, so as not to gather it a second time.
         kept[0] = tape.wrap(values[0])
-    result = run(lambda *_: cells, kernel, values, dtype, backward)
+    result = run(lambda *_: cells, kernel, values, dtype, backward, tape.compares_constants)
     scale = max([result.size, *[x.size for x, w in zip(values, wanted) if w]])
     saved = [None if k in backward.unread else tape.keep(x, scale) for k, x in enumerate(kept)]
     home, dtypes = Home(result), [wide_type(x.dtype) for x in values]

@@ -58,6 +58,7 @@ def _watch_batch(tape: Tape, parameters: Mapping[str, Any]) -> _Batch | None:
         return None
     batch = _Batch(tape, max(meshes, key=lambda mesh: mesh.size))
     tape.observers.append(batch.observe)
+    tape.compares_constants = True
     return batch
 
 
