@@ -83,8 +83,10 @@ def test_the_runner_reads_back_its_files_from_the_disk_of_one_host(tmp_path):
 def test_the_suites_of_communication_and_files_pass():
     folders = "tests/comm", "tests/io", "tests/xarray/test_files.py"
     with TwoHosts() as hosts:
-        # That test counts the bytes of all writes, and Open MPI's messages over TCP are writes.
-        options = "-q", "--with-mpi", "--sample", 1, "-k", "not costs_its_own_bytes", *folders
+        # The first counts the bytes of all writes, and Open MPI's messages over TCP are writes.
+        # The second has all ranks share the memory of one host.
+        others = "not costs_its_own_bytes and not ranks_of_a_cgroup"
+        options = "-q", "--with-mpi", "--sample", 1, "-k", others, *folders
         launcher.run("-m", "pytest", *options, ranks=2, on=hosts, cwd=launcher.ROOT, timeout=280)
         assert hosts.bytes_carried() > 10**6
 
