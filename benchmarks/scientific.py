@@ -73,7 +73,7 @@ def conjugate_gradients(args):
 
 
 def against_scipy(ours, theirs, args, dtype=np.float64, **options):
-    x = da.random.default_rng(0).random((args.size, args.size), dtype)
+    x = da.random.default_rng(0).random((args.size, args.size)).astype(dtype)
     whole, result = x.to_numpy(root=0), ours(x, **options).to_numpy(root=0)
     if WORLD.rank == 0:
         tolerance = 1e-8 if dtype is np.float64 else 1e-5 * args.size
@@ -112,6 +112,7 @@ PARTS = {
     ),
     "dctn": partial(against_scipy, fft.dctn, scipy.fft.dctn),
     "fft2": partial(against_scipy, fft.fft2, scipy.fft.fft2, dtype=np.float32),
+    "ifft2": partial(against_scipy, fft.ifft2, scipy.fft.ifft2, dtype=np.complex64),
     "rfft2": partial(against_scipy, fft.rfft2, scipy.fft.rfft2, dtype=np.float32),
     "eigh": eigh,
 }

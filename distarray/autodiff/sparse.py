@@ -29,7 +29,7 @@ def scipy_is_asking(caller: FrameType) -> bool:
 
 def advice_from(frame: FrameType | None) -> str | None:
     """What to say if it is a function of SciPy's that asks for a traced array's values."""
-    name = None
+    name, owner = None, ""
     while frame is not None:
         module, function = frame.f_globals.get("__name__", ""), frame.f_code.co_name
         if module.partition(".")[0] not in ("scipy", "numpy", "distarray"):
@@ -38,8 +38,10 @@ def advice_from(frame: FrameType | None) -> str | None:
             name = f"scipy's {getattr(frame.f_locals['function'], '__name__', 'function')}"
             return f"{name} has no derivative rule here. Give it one with custom_vjp"
         if module.startswith("scipy.") and (name is None or function in frame.f_globals):
-            name = function
+            name, owner = function, module
         frame = frame.f_back
+    if owner.startswith("scipy.sparse._"):
+        return "SciPy's own sparse matrices cannot hold traced values. Use distarray.scipy's"
     return name and (
         f"SciPy's own {name} has no derivative rule. Import it from distarray.scipy, or if that "
         "has none either, give it one with custom_vjp"

@@ -66,6 +66,7 @@ def check(source, *arrays):
         "m = sparse.diags_array(a[:2]); sparse.kron(m, sparse.eye_array(5, k=1) * a[5]) @ b",
         "m = sparse.diags_array(a[:4], offsets=1); sparse.kronsum(m, m.tocsr()[:2, :2]) @ b",
         "m = sparse.diags_array(a[:5]); sparse.block_array([[m, None], [m @ m, m.T]]) @ b",
+        "sparse.coo_array(([a[0], 2.0, b[1]], ([0, 1, 0], [1, 1, 1]))) @ b[:2]",
         "sparse.csr_array(a.reshape(4, 6)).T @ b[:4], (a[0] * OWN) @ b",
     ],
 )
@@ -88,6 +89,7 @@ def test_matrices(source):
         "linalg.cg(linalg.aslinearoperator(stiffness(a)) * 2, b, **TIGHT)[0]",
         "linalg.spsolve(stiffness(a, 1), b), linalg.spsolve(OWN, np.outer(a, b))",
         "lu = linalg.splu(stiffness(a, 1).tocsc()); lu.solve(b), lu.solve(b, 'T')",
+        "linalg.spsolve_triangular(sparse.triu(stiffness(a, 1), 0, 'csr'), b, False)",
         "linalg.factorized(OWN.tocsc())(a * b)",
     ],
 )
@@ -177,11 +179,23 @@ def test_tiny_cotangents_and_second_derivatives():
     assert grad(grad(f))(0.5) == pytest.approx(change, 1e-6)
 
 
+def test_a_matrix_that_outlives_the_differentiation_is_an_ordinary_one():
+    def f(data):
+        a = sparse.coo_array((2 * data, (ROW, COL)))
+        return a.sum(), a
+
+    a = grad(f, has_aux=True)(place(VALUES, "rows"))[1]
+    a.data[:] = 1
+    assert (a @ np.ones(N)).sum() == linalg.norm(a, 1, 0).sum() == len(VALUES)
+
+
 def test_refusals_and_stop_gradient():
     for source, message in [
         ("stiffness(a).max()", "max of a sparse matrix has no .* custom_vjp"),
         ("linalg.eigsh(stiffness(a), 1)[0]", "eigsh has no .* custom_vjp"),
         ("linalg.eigsh(Operator(lambda v: a * v), 1)[0]", "eigsh has no .* custom_vjp"),
+        ("m = sparse.eye_array(10, format='csr'); m.data = a; m @ a", "with the same pattern"),
+        ("OWN * a[0]", "own sparse matrices"),
         ("linalg.jacobi(stiffness(a)) @ a", "Use it as a solver's M="),
         ("v = da.ones(24); m = sparse.coo_array((v, (ROW, COL))); v[0] = a[0]; m @ a", "copy"),
     ]:

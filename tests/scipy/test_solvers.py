@@ -241,6 +241,18 @@ def test_eigsh_resolves_small_values_beside_penalties(which, k):
     np.testing.assert_allclose(values, spectrum[-k:] if which == "LA" else spectrum[:k], 1e-9)
 
 
+@pytest.mark.thorough
+def test_eigsh_beside_many_penalties():
+    def penalised(count):
+        diagonal = np.append(np.full(count, 1e15), np.zeros(30))
+        return sparse.csr_array(second_differences(count + 30) + scipy.sparse.diags_array(diagonal))
+
+    values = linalg.eigsh(penalised(10), 2, which="SA")[0].to_numpy()
+    np.testing.assert_allclose(values, 2 - 2 * np.cos(np.pi * np.arange(1, 3) / 31), 1e-9)
+    with pytest.raises(theirs.ArpackNoConvergence, match="penalties"):
+        linalg.eigsh(penalised(100), 2, which="SA")
+
+
 @pytest.mark.parametrize(("scale", "dtype"), [(1e-24, "f4"), (1e24, "f4"), (1e-200, "f8")])
 def test_lanczos_at_any_scale(scale, dtype):
     a = sparse.csr_array(thin(24, 24) + thin(24, 24).T)

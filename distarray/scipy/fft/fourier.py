@@ -91,7 +91,7 @@ _KERNELS = SimpleNamespace(
 
 
 def _transform(name: str, **named: Any) -> Any:
-    """NumPy's plan with SciPy's kernels, which are several times as fast in single precision."""
+    """NumPy's plan with SciPy's kernels, which are over twice as fast on real float32."""
     with mode(host_kernels, _KERNELS):
         return by_numpy(name, **named)
 

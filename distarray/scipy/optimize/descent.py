@@ -39,6 +39,9 @@ class Descent:
     ) -> None:
         self._mesh, self._evaluate, self._box = mesh, evaluate, box
         self.model = Curvature(mesh, len(start), memory)
+        open_sides = 1 if box is None else sum([(~np.isfinite(side)).sum() for side in box])
+        self._is_closed = not summed(mesh, open_sides)[0]
+        """Whether all bounds are finite. As in SciPy, the first step is then not scaled."""
         self.point = evaluate(self._projected(start))
 
     def _projected(self, x: Block) -> Block:
@@ -87,7 +90,7 @@ class Descent:
         first, square = summed(self._mesh, self._slope(start, direction), direction @ direction)
         if not first < 0:
             return None
-        length = 1.0 if self.model.slots else 1 / float(np.sqrt(square))
+        length = 1.0 if self.model.slots or self._is_closed else 1 / float(np.sqrt(square))
         low, high, best = (0.0, start.value, first), None, None
         rounding = 16 * np.spacing(abs(start.value)) if self.model.slots else -np.inf
         for _ in range(trials):

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from distarray.arrays.array import DistArray
 from distarray.arrays.operands import mesh_of, operand
+from distarray.arrays.tracing import recorder
 from distarray.backends.host import HOST
 from distarray.comm.agreement import from_all
 from distarray.comm.mesh import DeviceMesh, resolve_mesh
@@ -112,6 +113,14 @@ def _sharing(matrix: SparseArray, given: Any, copy: bool) -> SparseArray:
     return matrix
 
 
+def _has_traced(given: Any) -> bool:
+    """Whether a class's first argument is traced, or a vector in it, or an item of its data."""
+    if not isinstance(given, tuple) or not given:
+        return is_traced(given)
+    listed = given[0] if isinstance(given[0], list) and recorder.get() else []
+    return any(map(is_traced, [*given, *listed]))
+
+
 def _construct(
     original: Any,
     arg1: Any,
@@ -121,7 +130,7 @@ def _construct(
     **options: Any,
 ) -> Any:
     form = original.__name__[:3]
-    if is_traced(arg1) or (isinstance(arg1, tuple) and any(map(is_traced, arg1))):
+    if _has_traced(arg1):
         make = partial(_construct, original, shape=shape, dtype=dtype, **options)
         return derivatives().construct(make, form, arg1, copy)
     kind = SparseArray if issubclass(original, sparse.sparray) else SparseMatrix

@@ -16,7 +16,7 @@ from distarray.arrays.array import DistArray
 from distarray.arrays.operands import as_array, store
 from distarray.backends.host import Block, DType
 from distarray.comm.mesh import DeviceMesh
-from distarray.scipy.calls import Distributed, gather_and_call
+from distarray.scipy.calls import Distributed, derivatives, gather_and_call, is_traced
 from distarray.scipy.sparse import listings
 from distarray.scipy.sparse.bands import Band, band_of
 from distarray.scipy.sparse.listings import Listing, Order, Source
@@ -172,7 +172,7 @@ class Forms(Distributed):
             return
         if np.shape(values) != old.shape:
             raise ValueError(f"data must have shape {old.shape}, not {np.shape(values)}")
-        self._share(values)
+        self._share(derivatives().as_data(values) if is_traced(values) else values)
 
     def _share(self, values: Any, *, equal: bool = False) -> None:
         """Take the program's array as `data`, without a copy."""

@@ -52,6 +52,16 @@ def differentiate(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any])
     return rule.function(**named)
 
 
+def as_data(values: Any) -> Any:
+    """The traced `values` for an untraced sparse matrix to take as its data, if it can."""
+    if depends(values):
+        refuse(
+            "the data of a sparse matrix that is not traced cannot take a gradient. Build a new "
+            "one with the same pattern: csr_array((values, a.indices, a.indptr), a.shape)"
+        )
+    return building.released(values)
+
+
 def _named(function: Any) -> Any:
     """A function that makes the call, under the name that messages are to give it."""
 

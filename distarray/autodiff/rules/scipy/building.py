@@ -62,6 +62,8 @@ def construct(make: Callable[..., Any], form: str, given: Any, copy: bool) -> An
         refuse("only sparse arrays of two axes have derivative rules")
     if form == "coo" or len(given) == 3:
         data = data if len(data) == value.nnz else data[: value.nnz]
+        if not depends(data):
+            return value
         same = shares and data.dtype == value.dtype
         return TracedSparse(value, None, data if same else data.astype(value.dtype))
     coords = _own_index(value, index[0][0]), _own_index(value, index[0][1])

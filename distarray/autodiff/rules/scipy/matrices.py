@@ -10,6 +10,7 @@ import scipy.sparse
 from distarray.autodiff.keeping import copy_of, is_sharded, is_sparse
 from distarray.autodiff.recording import as_operand, read
 from distarray.autodiff.rules.scipy import terms
+from distarray.autodiff.rules.scipy.operators import is_iterating
 from distarray.autodiff.rules.scipy.table import alike, depends, taken, untraced
 from distarray.autodiff.rules.scipy.terms import Multiple, Product, Sorted, Sum, Term, Transpose
 from distarray.autodiff.tape import Variable, is_array, refuse, root_of
@@ -20,7 +21,8 @@ from distarray.scipy.sparse.classes import CLASSES
 from distarray.scipy.sparse.classes import is_array as is_sparse_array
 from distarray.scipy.sparse.matrices import SparseArray
 
-_METADATA = frozenset(["shape", "ndim", "dtype", "format", "mesh", "nnz", "size"])
+_METADATA = frozenset(["shape", "ndim", "dtype", "format", "mesh", "nnz", "size", "offsets"])
+_METADATA |= {"has_canonical_format", "has_sorted_indices", "count_nonzero", "nonzero"}
 _PATTERN = frozenset(["indices", "indptr", "row", "col", "coords"])
 _UFUNCS = "sqrt sin tan sinh tanh arcsin arctan arcsinh arctanh expm1 log1p conj conjugate"
 
@@ -37,7 +39,7 @@ def term_of(matrix: Any) -> Term:
 
 def traced_form(matrix: Any) -> "TracedSparse":
     """An untraced sparse matrix, ready for one operation with a traced operand."""
-    return TracedSparse(matrix, term_of(matrix))
+    return TracedSparse(matrix, Term())
 
 
 def made(value: Any, term: Term) -> Any:
@@ -96,15 +98,21 @@ class TracedSparse(Distributed):
 
     def _now(self) -> Any:
         """The untraced matrix, for reading."""
-        if (version := self._version_of_data()) != self._version:
+        if self._expression is None and not self._data._tape.live and not is_iterating():
+            # The differentiation is over, and with it the counting of writes to the data.
+            (value := self._value.copy()).data = untraced(self._data)
+            self._become(value)
+        elif (version := self._version_of_data()) != self._version:
             self._value, self._version = self._value.copy(), version
             self._value.data = stop_gradient(self._data)
         return self._value
 
     def _term(self) -> Term:
+        value = self._now()
+        if not self._depends():
+            return terms.constant(value.copy())
         if self._expression is not None:
             return self._expression
-        value = self._now()
         return terms.listed(value, self._data.copy(), lambda: value.tocoo(copy=False).coords)
 
     def _depends(self) -> bool:
@@ -126,11 +134,11 @@ class TracedSparse(Distributed):
     @property
     def data(self) -> Any:
         """The stored values, as a traced vector. Writing to it changes the matrix."""
-        if self.format == "dia":
-            refuse("the data of a traced matrix in DIA form has no derivative; call tocsr() first")
         if self._expression is not None:
             if not self._depends():
                 return self._value.data
+            if self.format == "dia":
+                refuse("the data of a traced DIA matrix has no derivative; call tocsr() first")
             data, row, col = self._ordered(self.format).entries()
             value = untraced(from_entries(self._value, self.format, self.shape, data, row, col))
             self._become(TracedSparse(value, None, data.copy()))
@@ -370,6 +378,9 @@ class TracedSparse(Distributed):
         return made(value.asformat(self.format, copy=True), Sorted(term))
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        if not depends([self, value]):
+            self._become(self._now().copy())._value[key] = untraced(value)
+            return
         refuse(
             "assignment to the elements of a traced sparse matrix has no derivative rule. Write to "
             "its data, call setdiag, or add another matrix"

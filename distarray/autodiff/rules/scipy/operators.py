@@ -34,6 +34,11 @@ def iterating() -> Iterator[None]:
             tape.live = live
 
 
+def is_iterating() -> bool:
+    """Whether a solver is running, so that traced arrays only seem to have no gradient."""
+    return _iterating.get()
+
+
 def of_function(like: LinearOperator, product: Product) -> LinearOperator:
     """The square operator of `product`, with untraced results and the layouts of `like`."""
     made: LinearOperator = LinearOperator(
@@ -47,7 +52,7 @@ def only_preconditioning(product: Callable[..., Any], matrix: Any, name: str) ->
     """`product`, which was made of the untraced `matrix`. That is right only within a solver."""
 
     def guarded(*args: Any, **kwargs: Any) -> Any:
-        if depends(matrix) and not _iterating.get():
+        if depends(matrix) and not is_iterating():
             refuse(
                 f"{name} of a traced matrix has no derivative rule. Use it as a solver's M=, where "
                 "it needs none, or give it one with custom_vjp"

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import numpy as np
+from scipy import sparse
 from scipy.sparse import linalg
 
 from distarray.autodiff.recording import as_operand
@@ -184,6 +185,25 @@ def _spsolve(function: Any, A: Any, b: Any, **options: Any) -> Any:
     b = b.reshape(x.shape)
     product = A.__matmul__ if depends(A) else None
     return solution(x, b, product, lambda g, turned: solve(matrix().T if turned else matrix(), g))
+
+
+@rule(linalg.spsolve_triangular, by="A b")
+def _spsolve_triangular(
+    function: Any, A: Any, b: Any, lower: bool, unit_diagonal: bool, **_: Any
+) -> Any:
+    def part(a: Any, k: int = 0) -> Any:
+        return call(sparse.tril, a, -k, "csr") if lower else call(sparse.triu, a, k, "csr")
+
+    def solve(a: Any, b: Any, turned: bool) -> Any:
+        a = part(a)
+        return call(function, a.T if turned else a, b, lower != turned, unit_diagonal=unit_diagonal)
+
+    def product(x: Any) -> Any:
+        return part(A, 1) @ x + x if unit_diagonal else part(A) @ x
+
+    b = as_operand(b)
+    x, matrix = solve(untraced(A), untraced(b), False), kept(A, b)
+    return solution(x, b, product if depends(A) else None, lambda g, t: solve(matrix(), g, t))
 
 
 def is_superlu_solve(function: Any) -> bool:

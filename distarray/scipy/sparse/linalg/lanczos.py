@@ -37,6 +37,10 @@ _CERTAINTY = 1e-3
 """A runner-up is beaten if its residual is below this share of its distance from the winners."""
 _MOST_ASIDE = 60
 """How many more vectors than are wanted may be locked for the sake of accuracy."""
+_DROWNED = (
+    ". The wanted values are lost in the rounding errors of many huge ones. If those are "
+    "penalties, remove their rows and columns, or use sigma="
+)
 
 
 class _Ritz(NamedTuple):
@@ -138,6 +142,7 @@ def _best(values: Block, which: str, k: int) -> Block:
 
 def _search(lanczos: _Lanczos, k: int, which: str, tol: float, rounds: int) -> tuple[Block, Any]:
     """Lock the `k` wanted pairs and return them, filling the basis at most `rounds` times."""
+    cause = ""
     for left in reversed(range(rounds)):
         values, _, residuals, rounding = ritz = lanczos.grow()
         count, margins = len(lanczos.locked), np.maximum(tol * abs(values), rounding)
@@ -146,7 +151,9 @@ def _search(lanczos: _Lanczos, k: int, which: str, tol: float, rounds: int) -> t
         ranked, best = _ranked(known, which), _best(known, which, k)
         wanted, others = best[best >= count] - count, ranked[ranked >= count] - count
         found, rivals = _best(lanczos.locked, which, k), others[: _rivals(which)]
-        drowned = sharp.any() and converged[sharp].all() and not sharp[wanted].all()
+        tiny, huge = abs(values) < lanczos.epsilon**0.5 * abs(values).max(), sharp & converged
+        drowned = tiny[wanted].any() and tiny.sum() > max(2, len(values) // 5) and huge.any()
+        blurred = sharp.any() and converged[sharp].all() and not sharp[wanted].all()
 
         if count >= k and np.all(
             abs(known[best] - known[found]) <= 100 * np.maximum(errors[best], errors[found])
@@ -154,9 +161,12 @@ def _search(lanczos: _Lanczos, k: int, which: str, tol: float, rounds: int) -> t
             gaps = abs(values[rivals, None] - known[found]).min(axis=1)
             if not left or (converged[rivals] | (residuals[rivals] <= _CERTAINTY * gaps)).all():
                 return lanczos.pairs(found)
-        elif drowned and left and count + sharp.sum() <= k + _MOST_ASIDE:
-            lanczos.lock(ritz, np.flatnonzero(sharp), margins)
+        elif (drowned or blurred) and left and count + huge.sum() <= k + _MOST_ASIDE:
+            lanczos.lock(ritz, np.flatnonzero(huge), margins)
             continue
+        elif drowned and rounding > _CERTAINTY * abs(values[tiny]).max():
+            cause, converged = _DROWNED if left else "", sharp & converged
+            break
         elif converged[wanted].all():
             exact = lanczos.spans_all
             lanczos.lock(ritz, wanted, margins)
@@ -168,7 +178,7 @@ def _search(lanczos: _Lanczos, k: int, which: str, tol: float, rounds: int) -> t
     lanczos.lock(ritz, wanted[converged[wanted]], margins)
     done = np.append(best[best < count], np.arange(count, len(lanczos.locked)))
     values, vectors = lanczos.pairs(done[np.argsort(lanczos.locked[done])])
-    message = f"No convergence ({rounds} iterations, {len(done)}/{k} eigenvectors converged)"
+    message = f"No convergence ({rounds} iterations, {len(done)}/{k} eigenvectors converged){cause}"
     raise linalg.ArpackNoConvergence(message, values, vectors.T)
 
 
