@@ -29,14 +29,15 @@ def issue(recipe: Recipe, pieces: Sequence[Any], like: A, out: Any, site: Site, 
     key: list[Any] = [recipe, site, watch]
     given: list[Any] = []
     for x in pieces if out is None else (*pieces, out):
-        if isinstance(x, Sharded):
-            key.append(x._token or token_of(x))
+        if isinstance(x, Sharded) and (token := x._token or token_of(x)):
+            key.append(token)
             given += x._held, x._storage
-        elif type(x) is tuple:
-            anchor(storage := Storage(), x[0], recipe.backend, x[1])
-            key.append(token_for(None, x[0].strides, 0))
-            given += x[0], storage
-            urgent |= x[1] is None
+        elif isinstance(x, (tuple, Sharded)):
+            block, owner = x if isinstance(x, tuple) else (x._held, x)
+            anchor(storage := Storage(), block, recipe.backend, owner)
+            key.append(token_for(None, block.strides, 0))
+            given += block, storage
+            urgent |= owner is None
         else:
             key.append(None)
             given += x, id(x)
@@ -49,7 +50,7 @@ def issue(recipe: Recipe, pieces: Sequence[Any], like: A, out: Any, site: Site, 
     node, form = position.node, recipe.form
     result: A = like._make(form.mesh, form.layout, node, form) if out is None else out
     if node.writes:
-        written.add(out._storage.root)
+        written.add(given[-1].root)
     given += None, gone if node.writes else ref(result)
     if state.position is not before or not 0 != epoch == state.epoch:
         queue.refuse_reentry()

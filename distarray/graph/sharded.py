@@ -133,10 +133,11 @@ class Sharded:
 A = TypeVar("A", bound=Sharded)
 
 
-def token_of(x: Sharded, is_fixed: bool = False) -> Token:
+def token_of(x: Sharded, is_fixed: bool = False) -> Token | None:
     """Work out the token of a grid whose block has elements, and remember it.
 
     A view counts as one that moves, unless it starts with its storage or `is_fixed` in its place.
+    It has no token if its storage is known by another block, as happens under a box layout.
     """
     form, backend = x._form or x._describe(), x._mesh._backend
     if x._storage is DEFERRED:
@@ -147,7 +148,8 @@ def token_of(x: Sharded, is_fixed: bool = False) -> Token:
     if not storage.root:
         owns = type(owner._held) is type(x._held) and id(backend.root(owner._held)) == root
         anchor(storage, (owner if owns else x)._held, backend, owner)
-    assert storage.root == root, "the blocks of one storage lie in one allocation"
+    if storage.root != root:
+        return None
     offset = address - storage.address
     x._token = token_for(form, x._held.strides, offset if is_fixed or not offset else None)
     return x._token

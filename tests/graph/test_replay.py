@@ -14,7 +14,7 @@ from distarray.graph import lowering, nodes, queue, steps
 from distarray.graph.lineage import lineage_of
 from distarray.layout import caches
 from distarray.primitives.mapping import arithmetic
-from tests.harness import assert_same, line, plane
+from tests.harness import assert_same, line, place, plane
 
 pytestmark = pytest.mark.filterwarnings("default::RuntimeWarning")
 
@@ -114,6 +114,15 @@ def test_a_rank_sends_the_same_whether_or_not_it_replays(step):
         return count, trace.bytes_sent, trace.bytes_received, pair[0].to_numpy().tobytes()
 
     assert traffic(True) == traffic(False) == traffic(line().rank == 0)
+
+
+def test_rows_of_an_array_in_boxes_are_written_in_a_loop():
+    x, expected = place(A, "boxes"), A.copy()
+    for each in (x, expected):
+        for t in range(2 * len(A)):
+            k = t % (len(A) - 1)
+            each[k + 1, :20] = each[k, :20] * 0.5 + each[k + 1, :20]
+    assert_same(x, expected, rtol=0)
 
 
 def test_a_replayed_statement_makes_few_python_calls(monkeypatch):

@@ -15,7 +15,8 @@ class LoopingWriter(DeferringWriter):
             when = self.pick(f"t == {self.number(3, 11)}", f"t % {self.number(2, 5)} == 0")
             body.insert(self.number(0, len(body)), f"if {when}: {self.change(a.shape)}")
         loop = "\n    ".join([f"for t in range({self.number(4, 14)}):", *body])
-        start = f"p, q, r = {name} % 7, {name} % 5, {self.fresh(a.shape)}; kept = []; k = c = 1"
+        start = f"p = ({name} % 7).astype(int); q, r = p % 5, {self.fresh(a.shape)}"
+        start += "; kept = []; k = c = 1"
         if self.program.run(start) and self.program.run(loop):
             for each in "pqr":
                 self.program.assign(f"{each}.copy()")

@@ -56,7 +56,7 @@ class Prefix:
         """For each next item: where it leads, what it becomes in this rank's block, and a hash."""
         self.children: dict[Any, Prefix] = {}
         self.moves = any([type(item) is int for item in selection])
-        self.tokens: dict[Any, Token] = {}
+        self.tokens: dict[Any, Token | None] = {}
         """The result's, by that of the array that is indexed."""
         self.view: Any = None
         """The form of the result if the index ends here; see `finish`."""
@@ -246,8 +246,8 @@ def _view(x: Any, key: Any, prefix: Prefix, index: tuple[Any, ...], path: int) -
     view._base = x if x._base is None else x._base
     note_view(view, x, path)
     view._token = prefix.tokens.get(x._token)
-    if view._token is None and storage.root and prefix.held and view._held.size:
-        source = x._token or token_of(x)
+    is_new = view._token is None and storage.root and prefix.held and view._held.size
+    if is_new and (source := x._token or token_of(x)):
         if source.moves or prefix.moves:
             view._token = token_for(form, view._held.strides, None)
         prefix.tokens[source] = view._token or token_of(view, is_fixed=True)
