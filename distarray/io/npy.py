@@ -115,6 +115,8 @@ class InOpenFile(Raw):
 
 def header(shape: Shape, dtype: DType, fortran: bool = False) -> bytes:
     """A header, in the oldest version that can express it."""
+    if not dtype.metadata:  # NumPy 2.3 gives unpickled times empty metadata, and warns of that.
+        dtype = npy_format.drop_metadata(dtype)
     fields = {"descr": npy_format.dtype_to_descr(dtype), "fortran_order": fortran, "shape": shape}
     for write in (npy_format.write_array_header_1_0, npy_format.write_array_header_2_0):
         try:
