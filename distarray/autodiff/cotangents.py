@@ -1,6 +1,5 @@
 """Add up the terms of a cotangent. Partial terms are added as they are, and reduced once."""
 
-from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -9,14 +8,14 @@ import numpy as np
 from distarray.arrays.array import DistArray
 from distarray.arrays.construction import distribute, to_numpy
 from distarray.autodiff.keys import has_indices, is_basic
-from distarray.autodiff.stencils import Padding, frame, large_box, plus, scaled
+from distarray.autodiff.stencils import Patch, add_patches, frame, large_box, plus, scaled
 from distarray.autodiff.tape import Memory, Variable, innermost, is_array
 from distarray.backends.host import DType
 from distarray.comm.mesh import DeviceMesh
 from distarray.graph.links import tree_of
 from distarray.graph.sharded import assemble, map_local
 from distarray.layout.box_layout import Layout
-from distarray.layout.boxes import Box, Shape, extents
+from distarray.layout.boxes import Box, Shape, extents, slices
 from distarray.layout.caches import cached
 from distarray.layout.grid import Dims, replicated_layout
 from distarray.layout.plans.cells import dividing_dims
@@ -28,7 +27,8 @@ from distarray.primitives.movement.redistribution import reduced
 from distarray.primitives.reducing.reduction import keep_partial
 from distarray.routines.creation.basics import zeros
 
-_MOST_VIEWS = 12
+_MOST_PATCHES = 12
+"""A node keeps no more of them waiting, as each holds an array."""
 
 
 class Fresh(NamedTuple):
@@ -201,27 +201,16 @@ def _add_in_place(total: Any, factor: float, g: Any) -> None:
 class Total:
     """The terms that one node has received."""
 
-    __slots__ = (
-        "_factor",
-        "_home",
-        "_outsides",
-        "_owed",
-        "_own",
-        "_padding",
-        "_parts",
-        "_sum",
-        "_views",
-    )
+    __slots__ = ("_factor", "_home", "_outsides", "_owed", "_own", "_parts", "_patches", "_sum")
 
-    def __init__(self, home: Home, padding: Padding) -> None:
-        self._home, self._own, self._factor, self._padding = home, False, 1.0, padding
+    def __init__(self, home: Home) -> None:
+        self._home, self._own, self._factor = home, False, 1.0
         self._sum: Any = None
         """Times `_factor`, the sum of the terms that are in none of the lists."""
         self._parts: dict[Any, Any] = {}
         self._owed: dict[Any, Owed] = {}
+        self._patches: list[Patch] = []
         self._outsides: list[Outside] = []
-        self._views: deque[Any] = deque(maxlen=_MOST_VIEWS)
-        """Padded terms. The engine would cut the sum short if it alone kept them alive."""
 
     def add(self, term: Any, factor: float = 1.0) -> None:
         """Take `factor` times an array, or a `Fresh`, `Scaled`, `Scatter`, `Outside` or `Owed`."""
@@ -261,10 +250,16 @@ class Total:
         fits = isinstance(g, DistArray) and g._mesh is self._home.mesh
         if not fits or (box := large_box(key, self._home)) is None:
             return self._scatter(key, g, factor)
-        self._views.append(view := self._padding.spread(g, box, self._home))
-        return self._add(view, False, factor)
+        self._patches.append(Patch(box, factor, g))
+        return self._add_patches() if len(self._patches) >= _MOST_PATCHES else None
 
-    def _add_outsides(self) -> None:
+    def _add_patches(self) -> None:
+        patches, self._patches = self._patches, []
+        if len({box for box, _, _ in patches}) == 1:
+            for box, factor, g in patches:
+                self._scatter(slices(box), g, factor)
+        elif patches:
+            self._sum, self._own = add_patches(self._multiplied(), patches, self._home), True
         outsides, self._outsides = self._outsides, []
         for box, g in outsides:
             for strip in frame(box, g.shape):
@@ -300,7 +295,8 @@ class Total:
         return self._sum
 
     def _pay(self) -> None:
-        self._add_outsides()
+        if self._patches or self._outsides:
+            self._add_patches()
         if self._owed:
             moves = [Move(x, x._layout, dims) for x, dims in self._owed.values()]
             for _, g in move_together(moves):
@@ -315,7 +311,7 @@ class Total:
 
     def is_empty(self) -> bool:
         """Whether no term has come."""
-        return self._sum is None and not (self._parts or self._owed or self._outsides)
+        return self._sum is None and not (self._parts or self._owed or self._patches)
 
     def value(self) -> Any:
         """The sum, for reading."""

@@ -4,8 +4,8 @@ Adding each into its place would take a pass over memory apiece. Padded with zer
 shifted views of the whole shape, whose sum the engine fuses.
 """
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from distarray.arrays.array import DistArray
 from distarray.arrays.construction import empty
@@ -14,8 +14,13 @@ from distarray.layout.boxes import Box, Shape, slices, volume, whole
 from distarray.layout.grid import GridLayout
 from distarray.layout.plans.growth import grown_layout
 
-_THIN = 64
-"""A margin costs next to nothing if the axis is this many times as long."""
+
+class Patch(NamedTuple):
+    """A term that is `factor` times `array` in `box`, and zero elsewhere."""
+
+    box: Box
+    factor: float
+    array: DistArray
 
 
 def large_box(key: Any, home: Any) -> Box | None:
@@ -53,39 +58,25 @@ def plus(total: Any, factor: float, x: Any) -> Any:
     return total - x if factor == -1 else total + scaled(factor, x)
 
 
-class Padding:
-    """Pads terms with zeros. It keeps the last, as a stencil sends one term to several slices."""
-
-    def __init__(self) -> None:
-        self._term: Any = None
-        self._padded: Any = None
-        self._before: Shape = ()
-
-    def spread(self, term: DistArray, box: Box, home: Any) -> Any:
-        """An array of the shape of `home` that is `term` in `box`, and zero elsewhere."""
-        if term is not self._term or (window := self._window(box, home.shape)) is None:
-            self._pad(term, box, home)
-            window = self._window(box, home.shape)
-        return self._padded[window]
-
-    def _window(self, box: Box, shape: Shape) -> tuple[slice, ...] | None:
-        seen = [(b - start, b - start + n) for b, (start, _), n in zip(self._before, box, shape)]
-        fits = all([a >= 0 and b <= n for (a, b), n in zip(seen, self._padded.shape)])
-        return slices(tuple(seen)) if fits else None
-
-    def _pad(self, term: DistArray, box: Box, home: Any) -> None:
-        widest = max([m - n for m, n in zip(home.shape, term.shape)])
-        margins = []
-        for (start, stop), n in zip(box, home.shape):
-            # Room for the term to lie anywhere along this axis, and in other arrays that are alike.
-            room = widest if widest * _THIN <= n else n - (stop - start)
-            margins.append((room, room) if 4 * room <= n else (start, n - stop))
-        before = tuple([margin for margin, _ in margins])
-        shape = tuple([n + sum(both) for n, both in zip(term.shape, margins)])
-        self._term = self._padded = None
-        padded = empty(home.mesh, grown_layout(term._layout, shape, before), home.dtype)
-        inner = tuple([(b, b + n) for b, n in zip(before, term.shape)])
+def add_patches(total: Any, patches: Sequence[Patch], home: Any) -> Any:
+    """`total` plus the `patches` of an array that lies at `home`, as a new array."""
+    groups: dict[int, list[Patch]] = {}
+    for patch in patches:
+        groups.setdefault(id(patch.array), []).append(patch)
+    views = []
+    for group in groups.values():
+        x, boxes = group[0].array, [patch.box for patch in group]
+        before = tuple([max([start for start, _ in cuts]) for cuts in zip(*boxes)])
+        first = [min([start for start, _ in cuts]) for cuts in zip(*boxes)]
+        shape = tuple([n + b - f for n, b, f in zip(home.shape, before, first)])
+        padded = empty(home.mesh, grown_layout(x._layout, shape, before), home.dtype)
+        inner = tuple([(b, b + n) for b, n in zip(before, x.shape)])
         for strip in frame(inner, shape):
             padded[strip] = 0
-        padded[slices(inner)] = term
-        self._term, self._padded, self._before = term, padded, before
+        padded[slices(inner)] = x
+        for box, factor, _ in group:
+            seen = [(b - start, b - start + n) for b, (start, _), n in zip(before, box, home.shape)]
+            views.append((factor, padded[slices(tuple(seen))]))
+    for factor, view in views:
+        total = plus(total, factor, view)
+    return total

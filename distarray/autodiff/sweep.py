@@ -5,7 +5,6 @@ from heapq import heappop, heappush
 from typing import Any
 
 from distarray.autodiff.cotangents import Total
-from distarray.autodiff.stencils import Padding
 from distarray.autodiff.tape import Node, Tape
 
 
@@ -14,13 +13,12 @@ def sweep(tape: Tape, seeds: Iterable[tuple[Node, Any]], inputs: Mapping[Node, A
 
     Unless the tape is lasting, each node lets go of its values as soon as it is done.
     """
-    padding = Padding()
-    totals: dict[Node, Any] = {leaf: Total(leaf.home, padding) for leaf in inputs}
+    totals: dict[Node, Any] = {leaf: Total(leaf.home) for leaf in inputs}
     waiting: list[tuple[int, Node]] = []
 
     def give(node: Node, term: Any, factor: float = 1.0) -> None:
         if node not in totals:
-            totals[node] = [] if node.takes == "list" else Total(node.home, padding)
+            totals[node] = [] if node.takes == "list" else Total(node.home)
             heappush(waiting, (-node.order, node))
         if node.takes == "list":
             totals[node].append(term)
