@@ -221,6 +221,11 @@ def is_unread(x: Any) -> bool:
     return isinstance(x, DistArray) and bool(unread_among([x])) and not state_of(x).is_overtaken()
 
 
+def is_streamed(x: Any) -> bool:
+    """Whether `x` is unread, and too large to be simply read."""
+    return is_unread(x) and not is_small(x.nbytes, x._mesh)
+
+
 def layout_for(
     mesh: DeviceMesh, shape: Shape, grains: Sequence[Grain], replicate: bool = False
 ) -> GridLayout:

@@ -10,7 +10,7 @@ from distarray.arrays.nests import map_nested
 from distarray.arrays.operands import as_array, proxy
 from distarray.primitives.movement.redistribution import replicated
 from distarray.streaming import passes, slabs
-from distarray.streaming.arrays import formula_of, is_small, is_unread, rule
+from distarray.streaming.arrays import formula_of, is_streamed, is_unread, rule
 from distarray.streaming.folding import Fold, Total, summing
 
 _FEW_LABELS = 256
@@ -39,7 +39,7 @@ def _extremes(x: DistArray) -> Any:
 def _samples(x: Any, *others: Any) -> list[Any] | None:
     """The arrays that are counted, if they are worth streaming and have one shape."""
     samples = [x, *[each for each in others if each is not None]]
-    if not is_unread(x) or is_small(x.nbytes, x._mesh) or x.dtype.kind not in "iuf":
+    if not is_streamed(x) or x.dtype.kind not in "iuf":
         return None
     return samples if all([getattr(each, "shape", ()) == x.shape for each in samples]) else None
 
@@ -101,7 +101,7 @@ def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
 @rule(np.unique)
 def _unique(ar: DistArray, *asked: Any, **options: Any) -> Any:
     """Of an array with few distinct values, such as labels. Any other has to be read in."""
-    if asked or options or is_small(ar.nbytes, ar._mesh) or ar.dtype.kind not in "biuf":
+    if asked or options or not is_streamed(ar) or ar.dtype.kind not in "biuf":
         return NotImplemented
     mesh, formula, found = ar._mesh, formula_of(ar), [np.empty(0, ar.dtype)]
     most = max(slabs.SLAB_BYTES // mesh.size // ar.itemsize, _FEW_LABELS)

@@ -16,7 +16,7 @@ from distarray.arrays.nests import find_arrays
 from distarray.arrays.operands import MISSING, proxy
 from distarray.routines.mathematics.reductions import reduced_axes
 from distarray.streaming import slabs
-from distarray.streaming.arrays import RULES, formula_of, is_small, is_unread, result_of
+from distarray.streaming.arrays import RULES, formula_of, is_streamed, result_of
 from distarray.streaming.formulas import Formula, Mapped, broadcast_axes
 from distarray.supervision.solo import alone
 
@@ -67,7 +67,7 @@ def map_lines(
 
     It is computed now, as the kernel may not mean the same later. None if it does not stream.
     """
-    large = [x for x in operands if is_unread(x) and not is_small(x.nbytes, x._mesh)]
+    large = [x for x in operands if is_streamed(x)]
     loops = [x.shape[: x.ndim - core] for x, core in zip(operands, cores)]
     if not large or not (loop := np.broadcast_shapes(*loops)) or 0 in loop:
         return None
@@ -96,7 +96,7 @@ def map_lines(
 def _along_axes(function: Any, scans: bool, /, *args: Any, **kwargs: Any) -> Any:
     options = named_arguments(function, args, kwargs)
     x, axis = options.pop("a"), options.get("axis")
-    if axis is None or not is_unread(x) or is_small(x.nbytes, x._mesh):
+    if axis is None or not is_streamed(x):
         return NotImplemented
     if options.keys() & {"out", "weights", "overwrite_input"} or find_arrays(options.values(), []):
         return NotImplemented

@@ -11,7 +11,14 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from distarray.arrays.array import DistArray
 from distarray.arrays.operands import as_array, proxy
 from distarray.primitives.reducing.reduction import scalar_if_0d
-from distarray.streaming.arrays import formula_of, is_small, is_unread, mesh_among, result_of, rule
+from distarray.streaming.arrays import (
+    formula_of,
+    is_streamed,
+    is_unread,
+    mesh_among,
+    result_of,
+    rule,
+)
 from distarray.streaming.folding import Fold, summing
 from distarray.streaming.formulas import Mapped, leading
 from distarray.streaming.lines import has_short_lines
@@ -28,7 +35,7 @@ def _product(
 ) -> Any:
     """`kernel`, which is linear in each operand, and sums the labels that `output` lacks."""
     mesh, lengths = mesh_among(values), dict[Hashable, int]()
-    if all([is_small(x.nbytes, mesh) for x in values if is_unread(x)]):
+    if not any(map(is_streamed, values)):
         return NotImplemented
     for x, own in zip(values, labels):
         for label, n in zip(own, np.shape(x), strict=True):

@@ -22,7 +22,7 @@ from distarray.streaming.arrays import (
     RULES,
     formula_of,
     is_small,
-    is_unread,
+    is_streamed,
     rule,
 )
 from distarray.streaming.folding import Fold, Total, summing
@@ -179,9 +179,7 @@ def _reduce(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         options["ddof"] = options.pop("correction")
     if options.get("where") is True:
         del options["where"]
-    if not is_unread(x) or options.keys() - {"dtype", "ddof"} or x.dtype.kind not in "biufcmM":
-        return NotImplemented
-    if is_small(x.nbytes, x._mesh):
+    if not is_streamed(x) or options.keys() - {"dtype", "ddof"} or x.dtype.kind not in "biufcmM":
         return NotImplemented
     trial = quietly(function, proxy(x, small=True), axis=axis, keepdims=True, **options)
     axes, dtype, fold = reduced_axes(axis, x.ndim), trial.dtype, _FOLDS[function]

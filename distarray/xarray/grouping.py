@@ -18,7 +18,7 @@ from distarray.graph.sharded import assemble, grid_of
 from distarray.layout.grid import replicated_layout, sized_split
 from distarray.primitives.contracting.labels import Result, apply
 from distarray.primitives.movement.redistribution import arranged, gridded
-from distarray.streaming.arrays import is_small, is_unread
+from distarray.streaming.arrays import is_streamed
 from distarray.streaming.groups import reduce_groups_in_slabs
 from distarray.supervision.solo import alone
 from distarray.xarray import internals
@@ -135,7 +135,7 @@ def _reduced(
         return result
 
     shape = (len(groups), *sizes.values())
-    if is_unread(x) and not is_small(x.nbytes, x._mesh):
+    if is_streamed(x):
         follow = [None if d in dims else 1 + list(sizes).index(d) for d in variable.dims]
         members = [_members(group, x.shape[axis]) for group in groups]
         data = reduce_groups_in_slabs(x, axis, members, kernel, follow, shape, sample.dtype)

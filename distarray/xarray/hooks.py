@@ -22,6 +22,7 @@ from distarray.errors import UnsupportedError
 from distarray.graph.unread import unread_among
 from distarray.io.arguments import is_ordinary, on_host
 from distarray.settings import config
+from distarray.streaming.arrays import as_unread, is_streamed
 from distarray.xarray import blockwise, grouping, internals, masks, replicas, selection, writing
 from distarray.xarray.stored import is_distributed, is_spread, is_unread
 
@@ -148,6 +149,21 @@ def _group(original: Any, obj: Any, group: Any = None, **options: Any) -> Any:
 
 def _names(obj: Any) -> Any:
     return obj.variables if isinstance(obj, xr.Dataset) else obj.coords
+
+
+@_hook("core.groupby:GroupBy._binary_op")
+def _combine_with_groups(original: Any, grouped: Any, other: Any, *args: Any, **kwargs: Any) -> Any:
+    """xarray repeats `other` for each member, and would do so on every rank if all have it."""
+    obj = grouped._original_obj
+    spread = [variable for variable in _variables(obj) if is_spread(variable)]
+    if spread and isinstance(other, (xr.DataArray, xr.Dataset)):
+        other, largest = other.copy(deep=False), max(spread, key=lambda each: each.nbytes)
+        parts = [other] if isinstance(other, xr.DataArray) else other.data_vars.values()
+        for variable in [part.variable for part in parts] if is_streamed(largest.data) else ():
+            if variable.ndim and variable.dtype.kind in "biufc" and not is_spread(variable):
+                whole = as_array(variable.data, largest.data._mesh)
+                variable.data = as_unread(whole, largest.nbytes)
+    return original(grouped, other, *args, **kwargs)
 
 
 @_hook("core.groupby:_resolve_group")

@@ -26,7 +26,7 @@ def get_outer(x: DistArray, key: tuple[Any, ...]) -> Any:
 
 def _before_repeating(x: DistArray, count: int, axis: int) -> DistArray:
     """A climatology that is taken once for each step is as large as the variable that it is of."""
-    grows = count >= 2 * x.shape[axis] > 0
+    grows = count >= 2 * x.shape[axis] > 0 and not x._layout.replicated
     return as_unread(x, x.nbytes // x.shape[axis] * count) if grows else x
 
 

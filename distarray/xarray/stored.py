@@ -1,7 +1,7 @@
 """A variable that is still in its files. Selecting and joining are local, and read nothing."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -20,6 +20,7 @@ from distarray.layout.placements import Shard
 from distarray.streaming.arrays import backed_by
 from distarray.xarray import selection
 from distarray.xarray.internals import LazyArray
+from distarray.xarray.reopening import through_h5py
 
 PACKING = ("dtype", "scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 
@@ -38,7 +39,7 @@ class LazyVariable(Source):
         self._path, self._dataset, self._variable = path, dataset, dataset.variables[name]
         self._key, self._reopen, self.name = name, reopen, f"{name} in {path}"
         self._stamp = Stamp(path, f"{group}/{name}", self._has_only_grown)
-        self.stamps = (self._stamp,)
+        self.stamps, self._group = (self._stamp,), group
         self.files = () if "://" in path else (path,)
         self.shape, self.dtype = self._variable.shape, self._variable.dtype
         chunk = [
@@ -51,9 +52,11 @@ class LazyVariable(Source):
         with reading(self._path, "a dataset"), held(self, self._open):
             out[...] = self._variable[as_slices(region)].values
 
-    def _open(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def _open(self) -> Iterator[None]:
         self._stamp.check()
-        return briefly_open(self._dataset)
+        with briefly_open(self._dataset), through_h5py(self._variable, self._path, self._group):
+            yield
 
     def _has_only_grown(self) -> bool:
         """Whether the file is the same one, and something else has added to it in place."""

@@ -53,6 +53,8 @@ def check(folder, u, source, **settings):
         "u - u.mean('time')",
         "u.sum('time', min_count=70) + u.std('time') + u.count('time') + u.median('time')",
         "u.weighted(np.cos(np.radians(u.lat))).mean(['lat', 'lon'])",
+        "u.groupby('time.season') / u.groupby('time.season').max().as_numpy()",
+        "u.differentiate('lat') + u.cumsum('time') + xr.zeros_like(u)",
         "u.resample(time='YS').max()",
         "u.rolling(time=5, center=True, min_periods=2).mean()",
         "u.diff('time') + u.shift(time=2).fillna(0)",
@@ -61,7 +63,7 @@ def check(folder, u, source, **settings):
     ],
 )
 def test_computing(folder, source):
-    check(folder, opened(folder), source, gather_limit=0)
+    check(folder, opened(folder), source, gather_limit=FIELD.nbytes // 10)
 
 
 @pytest.mark.parametrize(("kind", "shard"), [("nc", "lat"), ("steps.nc", None), ("zarr", None)])
