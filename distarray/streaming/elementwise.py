@@ -113,7 +113,14 @@ def _ufunc(ufunc: np.ufunc, *inputs: Any, out: Any = None, **options: Any) -> An
 
 @rule(np.where)
 def _where(condition: Any, *choices: Any) -> Any:
-    return _apply(np.where, condition, *choices) if choices else NotImplemented
+    return _apply(_choose, condition, *choices) if len(choices) == 2 else NotImplemented
+
+
+def _choose(condition: Any, x: Any, y: Any) -> Any:
+    """``np.where``, but for a cast and a broadcast. Most slabs of most data have no gap to fill."""
+    if isinstance(x, np.ndarray) and np.size(condition) and np.all(condition):
+        return x
+    return np.where(condition, x, y)
 
 
 @rule(np.nan_to_num)

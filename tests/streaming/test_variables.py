@@ -53,7 +53,7 @@ def check(folder, u, source, **settings):
         "u - u.mean('time')",
         "u.sum('time', min_count=70) + u.std('time') + u.count('time') + u.median('time')",
         "u.weighted(np.cos(np.radians(u.lat))).mean(['lat', 'lon'])",
-        "u.groupby('time.season') / u.groupby('time.season').max().as_numpy()",
+        "u.groupby('time.month') / u.groupby('time.month').max().as_numpy()",
         "u.differentiate('lat') + u.cumsum('time') + xr.zeros_like(u)",
         "u.resample(time='YS').max()",
         "u.rolling(time=5, center=True, min_periods=2).mean()",
