@@ -229,7 +229,7 @@ def _reduce_groups(original: Any, grouped: Any, func: Any, dim: Any = None, **op
         return variable.reduce(func, None if whole else dims, keep_attrs=keep, **passed)
 
     splittable = grouping.is_plain_reduction(func, passed)
-    if splittable and options.get("axis") is None and "keepdims" not in options:
+    if splittable and options.get("axis") is None and not options.get("keepdims"):
         numeric_only = options.get("numeric_only", False)
         result = grouping.reduce_groups(grouped, reducer, dim, keep, numeric_only)
         if result is not NotImplemented:
