@@ -22,7 +22,7 @@ from distarray.graph import lineage, queue
 from distarray.graph.fingerprints import of_number
 from distarray.graph.issuing import limit_orphans
 from distarray.graph.lineage import code_of, note_result, run_as
-from distarray.graph.loans import loans
+from distarray.graph.loans import is_on_loan, loans
 from distarray.graph.lowering import Request
 from distarray.graph.nodes import Position
 from distarray.graph.queue import lock, ops, state, values, written
@@ -117,7 +117,7 @@ def door(function: Any, roles: Roles, depth: int = 1) -> Door:
                 or under_way
                 or not (config.defer and state.epoch)
                 or (out is not None and not out._writeable)
-                or (loans and (storage.root in loans or getattr(tag, "root", 0) in loans))
+                or (loans and (is_on_loan(storage.root) or is_on_loan(getattr(tag, "root", 0))))
                 or (edge.site and edge.site is not current_site(frames))
                 or (
                     (edge.errors is not error_state() or edge.filters != warning_filters())

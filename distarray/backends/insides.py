@@ -11,6 +11,8 @@ import numpy as np
 
 DATA_OFFSET = object.__basicsize__
 """Where an ``ndarray`` object keeps the address of its first element."""
+FLOAT_OFFSET = object.__basicsize__
+"""Where a ``float``, or a ``numpy.float64``, keeps its value."""
 ITEMS_OFFSET = tuple.__basicsize__
 """Where a tuple's items begin."""
 

@@ -89,9 +89,9 @@ def lower(
         stages.append(Stage([fresh, *work.launches()], _nodes(work), [], []))
     left = [op.node._replace(computed=op.computed) for op in staying]
     needed = {answer, *[slot for node in left for slot in node.sources]}
-    for stage in reversed(stages):
+    for stage in reversed(stages):  # What the last one has used is dropped with the queue's list.
         used = {slot for node in stage.nodes for slot in (*node.sources, node.slot)}
-        stage.spent.extend(used - needed)
+        stage.spent.extend(() if stage is stages[-1] else used - needed)
         needed |= used
     stored = {node.slot: stored_token(node) for stage in stages for node in stage.stores}
     return Schedule(stages, left, remainder_of(left, stored))

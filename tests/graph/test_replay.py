@@ -125,6 +125,22 @@ def test_rows_of_an_array_in_boxes_are_written_in_a_loop():
     assert_same(x, expected, rtol=0)
 
 
+@pytest.mark.host_only
+def test_a_loop_is_replayed_only_while_no_block_is_on_loan():
+    block = A[da.distribute(A).local_slices].copy()
+    x, total = da.DistArray.from_local(block), da.zeros(SHAPE)
+    for t in range(10):
+        total += x
+        block[...] = t
+    del block
+    for _ in range(10):
+        replayed = queue.state.replayed - queue.state.issued
+        total += x
+        da.synchronize()
+    assert queue.state.replayed - queue.state.issued == replayed + 1
+    assert_same(total, A + 36 + 90)
+
+
 def test_a_replayed_statement_makes_few_python_calls(monkeypatch):
     monkeypatch.setattr(launching, "eagerness", 1e12)
     pair, calls = advance(swapped_buffers, [da.distribute(x) for x in (A, B)], range(40)), []

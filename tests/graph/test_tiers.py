@@ -235,6 +235,8 @@ def test_other_shapes_and_scalars_use_the_same_loop(loads, alone):
 def test_the_insides_of_python_and_numpy_are_where_they_are_thought_to_be():
     x = np.arange(4.0)
     assert insides.data_address(x[1:]) == x[1:].ctypes.data
+    for number in (1.5, np.float64(1.5)):
+        assert ctypes.c_double.from_address(id(number) + insides.FLOAT_OFFSET).value == 1.5
     pair = (None, x)
     assert ctypes.c_size_t.from_address(id(pair) + insides.ITEMS_OFFSET + 8).value == id(x)
     assert insides.inner_loop(np.exp, "d->d") and not insides.inner_loop(np.exp, "l->l")

@@ -1,6 +1,6 @@
 """A program as an LLVM function that works through its operands a tile at a time.
 
-``i64 loop(operands, geometry, first, watched)`` takes a tuple of arrays, inputs before outputs,
+``i64 loop(operands, geometry, first, watched)`` takes a tuple of operands, inputs before outputs,
 and starts at tile `first`. At a tile that raises a `watched` flag it stops, with the inputs of that
 tile intact, and returns its number times `FLAGS` plus the flags. Otherwise it returns -1.
 
@@ -11,7 +11,7 @@ Only the last two axes vary within a tile.
 
 from typing import NamedTuple
 
-from distarray.backends.insides import DATA_OFFSET, ITEMS_OFFSET, TAKE_FLAGS
+from distarray.backends.insides import DATA_OFFSET, FLOAT_OFFSET, ITEMS_OFFSET, TAKE_FLAGS
 from distarray.backends.llvm.builder import Builder, DType, Vector, real_of
 from distarray.backends.llvm.memory import Lanes, Stride
 from distarray.backends.llvm.operations import DOUBT, cast, operation_of, raise_flags
@@ -33,6 +33,8 @@ class Signature(NamedTuple):
     ndim: int
     flat: bool
     """Whether each tile is one row, which NumPy's loops can read where it lies."""
+    floats: frozenset[int]
+    """The inputs that are Python's floats, and not arrays."""
 
     def staging(self) -> Staging:
         """The stages of the loop."""
@@ -53,7 +55,7 @@ def emit(name: str, signature: Signature, staging: Staging) -> str:
 
 class _Function:
     def __init__(self, signature: Signature, staging: Staging) -> None:
-        self.program, self.dtypes, self.strides, self.ndim, _ = signature
+        self.program, self.dtypes, self.strides, self.ndim, _, self.floats = signature
         self.stages, self.slots = staging
         kernels = [kernel for kernel, _ in self.program.steps]
         used = [*self.dtypes, *[x for k in kernels for x in (*(k.takes or ()), k.gives, k.dtype)]]
@@ -84,8 +86,11 @@ class _Function:
         self.starts = []
         for k, (dtype, stride) in enumerate(zip(self.dtypes, self.strides)):
             array = b.let(f"load ptr, ptr {b.offset('%operands', ITEMS_OFFSET + 8 * k)}")
-            start = b.let(f"load ptr, ptr {b.offset(array, DATA_OFFSET)}")
-            start = b.offset(start, self._geometry(1 + self.ndim * (3 + len(self.dtypes)) + k))
+            if k in self.floats:
+                start = b.offset(array, FLOAT_OFFSET)
+            else:
+                start = b.let(f"load ptr, ptr {b.offset(array, DATA_OFFSET)}")
+                start = b.offset(start, self._geometry(1 + self.ndim * (3 + len(self.dtypes)) + k))
             if stride is Stride.SCALAR:  # On the stack it needs no register for its address.
                 kind = f"i{8 * dtype.itemsize}"
                 value = b.let(f"load {kind}, ptr {start}, align 1")

@@ -56,7 +56,7 @@ class Launch:
     tiles: int
     saving: float
     conversions: list[tuple[int, DType]]
-    """The inputs that are no arrays, each with the dtype of the 0-d array to pass for it."""
+    """The inputs that have to be made 0-d arrays, each with the dtype of that."""
     is_borrowed: bool = False
     """Whether it makes do with a loop for other strides."""
     watched: int = _ERRORS | DOUBT
@@ -153,9 +153,8 @@ def _plan(program: Program, traits: tuple[Any, ...], order: tuple[int, ...]) -> 
     dtypes, shapes, _ = zip(*operands)
     if any([_depends_on_strides(*step, operands) for step in program.steps]):
         return None
-    if not all(map(_is_supported, dtypes)) or any(
-        [_copies_bytes(*s, dtypes) for s in program.steps]
-    ):
+    copies_bytes = any([_copies_bytes(*step, dtypes) for step in program.steps])
+    if copies_bytes or not all(map(_is_supported, dtypes)):
         return None
     shape, strides = _merge_axes(operands, order)
     kinds = [
@@ -166,16 +165,21 @@ def _plan(program: Program, traits: tuple[Any, ...], order: tuple[int, ...]) -> 
     ]
     calls = not all([operation_of(kernel) for kernel, _ in program.steps])
     flat = calls and shape[-1] >= _LONG_ROW and not _is_crosswise(strides)
-    loop = _loop_of(Signature(program, dtypes, tuple(kinds), len(shape), flat))
+    floats = frozenset(
+        [k for k in conversions if issubclass(traits[k], float) and dtypes[k] == "d"]
+    )
+    loop = _loop_of(Signature(program, dtypes, tuple(kinds), len(shape), flat, floats))
     if len(set(loop.staging.slots.values())) > _MOST_SLOTS:
         return None
-    return _launch(loop, shape, strides, list(conversions.items()))
+    return _launch(loop, shape, strides, [x for x in conversions.items() if x[0] not in floats])
 
 
 @lru_cache(1024)
 def _loop_of(signature: Signature) -> _Loop:
     scalars = tuple([stride is Stride.SCALAR for stride in signature.strides])
-    return _Loop(signature, signature.staging(), _siblings(*signature[:2], scalars))
+    return _Loop(
+        signature, signature.staging(), _siblings(*signature[:2], scalars, signature.floats)
+    )
 
 
 @lru_cache(1024)

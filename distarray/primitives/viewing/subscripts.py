@@ -6,7 +6,6 @@ effect on the layout lead to the same prefix, so ``a[i, :j]`` plans once for eac
 
 import operator
 from collections.abc import Callable
-from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -33,8 +32,9 @@ from distarray.primitives.viewing.elements import shared_element
 
 _EDGE_BYTES, _PREFIX_BYTES = 1 << 8, 1 << 10
 _ANY_LENGTH = 1 << 62
-_ANY_LENGTHS = repeat(_ANY_LENGTH)
-_new, _indices = object.__new__, slice.indices
+_NEAR = 4
+"""An integer this near to an end of its axis is likely to be a boundary, and so to recur."""
+_new = object.__new__
 
 
 class Prefix:
@@ -209,21 +209,28 @@ def brackets(
     return getitem, setitem
 
 
-def _slices_of(key: Any) -> Any:
-    """A key of slices alone as something hashable; None for any other."""
-    if type(key) is not tuple:
-        return key.indices(_ANY_LENGTH) if type(key) is slice else None
-    if key and type(key[0]) is type(key[-1]) is slice:
-        try:
-            return tuple(map(_indices, key, _ANY_LENGTHS))
-        except TypeError:
-            pass
-    return None
+def _spelling(key: Any) -> Any:
+    """A basic index as something hashable. None if it has an integer that is not near an end."""
+    spelt = []
+    for item in key if type(key) is tuple else (key,):
+        if type(item) is slice:
+            spelt.append(item.indices(_ANY_LENGTH))
+        elif item is None or item is ... or (type(item) is int and -_NEAR <= item < _NEAR):
+            spelt.append(item)
+        else:
+            return None
+    return tuple(spelt)
 
 
 def _known_view(x: Any, key: Any) -> Any:
     """``x[key]`` if `_view` has made the like of it before; else None."""
-    if x._token is None or (known := x._token.views.get(_slices_of(key))) is None:
+    if x._token is None:
+        return None
+    if type(key) is tuple and len(key) == 2 and type(key[0]) is type(key[1]) is slice:
+        spelling = key[0].indices(_ANY_LENGTH), key[1].indices(_ANY_LENGTH)  # The commonest.
+    else:
+        spelling = _spelling(key)
+    if (known := x._token.views.get(spelling)) is None:
         return None
     view = _new(type(x))
     view._mesh, view._layout, view._form, view._token, view._scalar, index, path = known
@@ -252,9 +259,9 @@ def _view(x: Any, key: Any, prefix: Prefix, index: tuple[Any, ...], path: int) -
             view._token = token_for(form, view._held.strides, None)
         prefix.tokens[source] = view._token or token_of(view, is_fixed=True)
         charge(_EDGE_BYTES)
-    if view._token is not None and not prefix.moves and (slices := _slices_of(key)):
+    if view._token is not None and not prefix.element and (spelling := _spelling(key)):
         charge(_EDGE_BYTES)
-        x._token.views[slices] = form.mesh, form.layout, form, view._token, False, index, path
+        x._token.views[spelling] = form.mesh, form.layout, form, view._token, False, index, path
     return view
 
 
