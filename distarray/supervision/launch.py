@@ -15,7 +15,7 @@ from typing import Any
 from distarray.errors import LaunchError
 from distarray.settings import INDEPENDENT, config
 from distarray.supervision import turns
-from distarray.supervision.ancestry import launched_ranks as launched_ranks
+from distarray.supervision.ancestry import launched_ranks
 
 
 def must_start_mpi_to_fail() -> bool:

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from distarray.errors import LaunchError
 from distarray.supervision.ancestry import LAUNCHED, in_allocation
-from distarray.supervision.ancestry import was_launched as was_launched
 
 
 def _vendor() -> str:

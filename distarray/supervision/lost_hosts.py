@@ -1,8 +1,9 @@
 """Decide that a host is lost, and never take a busy one for it.
 
-A lifeline that falls silent proves little, since MPI may use another network. So the host's ranks
-are pinged through MPI. No answer proves little too, since compiled code may hold Python's lock for
-hours. The host is lost only if the pings go unanswered for long, and all that time either
+A lifeline that falls silent proves little, since MPI may use another network. So the rank at its
+other end is pinged through MPI. (A ping to a rank that we have never talked to can crash MPICH.)
+No answer proves little too, since compiled code may hold Python's lock for hours. The host is lost
+only if the ping goes unanswered for long, and all that time either
 
 - every lifeline to it is silent, so that not even its kernel answers; or
 - its watchdog says, over a lifeline that is left, that it is looking for messages.
@@ -13,7 +14,7 @@ has died is the launcher's to notice.
 
 import selectors
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
@@ -22,7 +23,8 @@ from distarray.supervision.lifelines import Lifeline
 
 _ROUND_SECONDS = 1.0
 _FEWEST_ROUNDS = 15
-_PINGED_RANKS = 4
+_WARNING_ROUND = 3
+"""MPI may crash on a lost host before we are sure of it, so the cause is named early."""
 
 _ARE_YOU_POLLING, _POLLING, _NOT_POLLING, _ENDING = b"?+-x"
 
@@ -33,11 +35,11 @@ class Pinger(Protocol):
     released: bool
     polls: int
 
-    def ping(self, peers: Sequence[int]) -> None:
-        """Ask `peers` for a sign that MPI reaches them."""
+    def ping(self, peer: int) -> None:
+        """Ask `peer` for a sign that MPI reaches it."""
 
-    def has_answered(self, peers: Sequence[int]) -> bool:
-        """Whether any of them has given it."""
+    def has_answered(self, peer: int) -> bool:
+        """Whether it has given that."""
 
 
 class Loss(NamedTuple):
@@ -50,7 +52,7 @@ class Loss(NamedTuple):
 @dataclass(eq=False)
 class _Neighbour:
     host: str
-    ranks: list[int]
+    rank: int
     lines: list[Lifeline] = field(default_factory=list)
     """Those that are still open."""
     was_reset: bool = False
@@ -79,14 +81,15 @@ class HostGuard:
         self._selector = selectors.DefaultSelector()
         self._neighbours: dict[int, _Neighbour] = {}
         for line in lines:
-            if line.peer not in self._neighbours:
-                ranks = [rank for rank, host in enumerate(hosts) if host == hosts[line.peer]]
-                self._neighbours[line.peer] = _Neighbour(hosts[line.peer], ranks[:_PINGED_RANKS])
-            self._neighbours[line.peer].lines.append(line)
+            neighbour = _Neighbour(hosts[line.peer], line.peer)
+            self._neighbours.setdefault(line.peer, neighbour).lines.append(line)
             self._selector.register(line.connection, selectors.EVENT_READ, line)
 
-    def wait(self) -> Loss | None:
-        """Return once the job has to end: with the loss, or None if a neighbour has told us so."""
+    def wait(self, warn: Callable[[Loss, float], object]) -> Loss | None:
+        """Return once the job has to end: with the loss, or None if a neighbour has told us so.
+
+        `warn` is told of a host that is likely to be lost, and how many seconds it has left.
+        """
         neighbours = self._neighbours.values()
         while True:
             doubted = [each for each in neighbours if each.silent]
@@ -94,9 +97,11 @@ class HostGuard:
             time.sleep(_ROUND_SECONDS if doubted else 0)
             for key, _ in self._selector.select(0 if doubted else None):
                 if _ENDING in self._receive(key.data):
-                    return self._spread(None)
+                    # If it has lost us, its own message may not get through.
+                    sender = self._neighbours[key.data.peer]
+                    return self._spread(Loss(sender.host, sender.silent) if sender.silent else None)
             for neighbour in doubted:
-                if loss := self._examine(neighbour):
+                if loss := self._examine(neighbour, warn):
                     return self._spread(loss)
 
     def _receive(self, line: Lifeline) -> bytes:
@@ -107,7 +112,7 @@ class HostGuard:
             words = b""
         except OSError:
             self._drop(line)
-            self._pinger.ping(neighbour.ranks)
+            self._pinger.ping(neighbour.rank)
             neighbour.silent, neighbour.grace = neighbour.silent or line.address, self._grace
             return b""
         if not words:
@@ -128,14 +133,17 @@ class HostGuard:
         neighbour.lines.remove(line)
         neighbour.asked = False
 
-    def _examine(self, neighbour: _Neighbour) -> Loss | None:
+    def _examine(self, neighbour: _Neighbour, warn: Callable[[Loss, float], object]) -> Loss | None:
         assert neighbour.silent
-        if self._pinger.released or self._pinger.has_answered(neighbour.ranks):
+        if self._pinger.released or self._pinger.has_answered(neighbour.rank):
             neighbour.silent, neighbour.rounds = None, 0
         elif neighbour.rounds >= self._patience:
             return Loss(neighbour.host, neighbour.silent)
         elif not neighbour.lines:
             neighbour.rounds += not neighbour.was_reset
+            if neighbour.rounds == _WARNING_ROUND and not neighbour.was_reset:
+                left = (self._patience - neighbour.rounds) * _ROUND_SECONDS
+                warn(Loss(neighbour.host, neighbour.silent), left)
         elif neighbour.grace > 0:
             neighbour.grace -= 1
         elif not neighbour.asked:

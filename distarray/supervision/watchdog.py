@@ -27,7 +27,7 @@ from distarray.supervision.detector import REPORT_SECONDS, Detector, print_messa
 from distarray.supervision.exits import exit_reason, observe_exits
 from distarray.supervision.launch import before_finalize, load_mpi, running_mpi
 from distarray.supervision.ledger import Group, ledgers
-from distarray.supervision.lost_hosts import HostGuard
+from distarray.supervision.lost_hosts import HostGuard, Loss
 from distarray.supervision.parting import Digests
 from distarray.supervision.status import digests, entries, own_report
 
@@ -79,14 +79,19 @@ class Watch:
 
     def _guard(self, tied: list[lifelines.Lifeline], hosts: Sequence[str], seconds: float) -> None:
         here = hosts[self._comm.rank]
-        if loss := HostGuard(tied, hosts, seconds, self).wait():
+
+        def tell_of(loss: Loss, left: float = 0) -> None:
             ranks = name_ranks([k for k, host in zip(self.members, hosts) if host == loss.host])
+            unless = f" unless it answers within {left:g} s" if left else ""
             print_message(
-                f"lost contact with {loss.host}, which has {ranks}; ending the job",
+                f"lost contact with {loss.host}, which has {ranks}; ending the job{unless}",
                 [f"{here} gets no answer from {loss.address}, by TCP or by MPI"],
                 "That host is down, or the network to it is. DISTARRAY_HOST_TIMEOUT sets how "
                 f"long a host may be silent, and is {seconds:g} s.",
             )
+
+        if loss := HostGuard(tied, hosts, seconds, self).wait(tell_of):
+            tell_of(loss)
         # Nothing is sent to a lost host, which can crash MPI. On any host but the first the
         # launcher may be out of reach, and then nothing else ends the ranks.
         own = [peer for peer, host in enumerate(hosts) if host == here]
@@ -94,14 +99,13 @@ class Watch:
         threading.Thread(target=self.tell, args=news, daemon=True).start()
         failure.abandon()
 
-    def ping(self, peers: Sequence[int]) -> None:
-        """Have the next `poll` ask `peers` for a sign that MPI reaches them."""
-        for peer in peers:
-            self._pings.setdefault(peer, None)
+    def ping(self, peer: int) -> None:
+        """Have the next `poll` ask `peer` for a sign that MPI reaches it."""
+        self._pings.setdefault(peer, None)
 
-    def has_answered(self, peers: Sequence[int]) -> bool:
-        """Whether any of `peers` has received its latest ping."""
-        return any([peer not in self._pings for peer in peers])
+    def has_answered(self, peer: int) -> bool:
+        """Whether `peer` has received its latest ping."""
+        return peer not in self._pings
 
     def report(self, report: Report) -> None:
         """Tell the detector, unless it is so busy that it has yet to take the last report."""

@@ -48,17 +48,17 @@ class Pinger(SimpleNamespace):
     released = answers = False
     polls = property(lambda self: next(self.counter, 0))
 
-    def ping(self, peers):
+    def ping(self, peer):
         pass
 
-    def has_answered(self, peers):
+    def has_answered(self, peer):
         return self.answers
 
 
 def guard(lines, answers=False, polling=True):
     pinger = Pinger(answers=answers, counter=iter(range(1, 10**9) if polling else ()))
     verdict, watching = Future(), HostGuard(lines, HOSTS, 0.01, pinger)
-    Thread(target=lambda: verdict.set_result(watching.wait()), daemon=True).start()
+    Thread(target=lambda: verdict.set_result(watching.wait(print)), daemon=True).start()
     return verdict
 
 
@@ -87,6 +87,14 @@ def test_a_host_that_a_lifeline_reaches_is_lost_only_if_it_looks_for_pings(tie, 
         assert verdict.result(30) == Loss("b", "there")
     else:
         assert_goes_on(verdict)
+
+
+def test_a_host_that_gives_up_first_is_named_all_the_same(tie):
+    (silent, _), (sound, far_end) = tie(0, 1, silent=True), tie(0, 1)
+    verdict = guard([silent, sound])
+    assert far_end.connection.recv(1) == b"?"
+    far_end.connection.send(b"x")
+    assert verdict.result(30) == Loss("b", "there")
 
 
 def test_a_lifeline_that_is_closed_ends_nothing(tie):
