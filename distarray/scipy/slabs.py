@@ -71,9 +71,19 @@ class Slab:
 def rows_at(x: DistArray, index: DistArray) -> DistArray:
     """``x[index]`` for a sharded vector of indices from 0 up. Only the rows that they name move."""
     index, x = gridded(index), cut_along_one(as_array(x, index._mesh), 1)[0]
-    slab = Slab(x, 0, np.concatenate([np.empty(0, index.dtype), *blocks_of(index)]))
-    rows, grid = slab.fetched(), grid_of(index)
+    own, grid = next(iter(blocks_of(index)), np.empty(0, index.dtype)), grid_of(index)
+    low, high = (int(own.min()), int(own.max()) + 1) if own.size else (0, 0)
+    if high - low <= own.size:  # Indices repeat, so a table of their range beats a search.
+        own = own - low
+        named = np.zeros(high - low, bool)
+        named[own] = True
+        needed = np.flatnonzero(named) + low
+        slab, places = Slab(x, 0, needed), np.zeros(high - low, np.intp)
+        places[named] = slab.renumbered(needed)
+        rows = slab.fetched().take(places, 0).take(own, 0)
+    else:
+        slab = Slab(x, 0, own)
+        rows = slab.fetched().take(slab.renumbered(own), 0)
     splits = grid.splits + tuple(map(unsplit, x.shape[1:]))
     layout = grid.replace(shape=index.shape + x.shape[1:], splits=splits)
-    blocks = [rows[slab.renumbered(own)] for own in blocks_of(index)]
-    return assemble(DistArray, index._mesh, layout, blocks, x.dtype)
+    return assemble(DistArray, index._mesh, layout, [rows] * len(blocks_of(index)), x.dtype)

@@ -19,7 +19,9 @@ class Ghosts:
 
     def __init__(self, group: Transport, split: Split, needed: Block) -> None:
         self._group, (self._start, self._stop) = group, split.cuts[group.rank]
-        self._remote = np.unique(needed[(needed < self._start) | (needed >= self._stop)])
+        # With many distinct values, a sort is far quicker than the hash table of np.unique.
+        remote = np.sort(needed[(needed < self._start) | (needed >= self._stop)])
+        self._remote = remote[np.diff(remote, prepend=-1) > 0]
         edges = self._remote.searchsorted(np.append(0, split.cuts.stops))
         below, count = int(edges[group.rank]), self._stop - self._start
         self._own, self.length = slice(below, below + count), count + len(self._remote)

@@ -79,6 +79,13 @@ def by_numpy(name: str, x: Any, norm: Any, workers: Any, plan: Any, **options: A
 
 def _kernel(function: Any, block: Block, n: int, axis: int, norm: Any, out: Block = None) -> Block:
     """SciPy's `function`, called as NumPy's is. It has no `out`, but can work in place."""
+    if (
+        out is not None
+        and out is not block
+        and (out.shape, out.dtype) == (block.shape, block.dtype)
+    ):
+        out[...] = block  # Memory from the pool is cheaper than SciPy's fresh pages.
+        block = out
     return function(block, n, axis, norm, overwrite_x=out is block)
 
 
