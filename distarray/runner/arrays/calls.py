@@ -29,26 +29,29 @@ observers: list[Callable[[Site, int], None]] = []
 class Operands:
     """The arrays among the arguments of a call."""
 
-    __slots__ = ("foreign", "handles", "plain")
+    __slots__ = ("foreign", "handles", "is_nested", "plain")
 
     def __init__(self, args: Any, kwargs: Any) -> None:
         self.handles: list[Handle] = []
         self.plain: list[Any] = []
         self.foreign: type | None = None
         """The class of an argument that the ranks cannot take, if there is one."""
-        self._add(args)
+        self.is_nested = False
+        """Whether a handle lies anywhere but among the positional arguments."""
+        self._add(args, False)
         if kwargs:
-            self._add(kwargs.values())
+            self._add(kwargs.values(), True)
 
-    def _add(self, values: Any) -> None:
+    def _add(self, values: Any, is_nested: bool) -> None:
         for x in values:
             kind = type(x)
             if kind is Handle:
                 self.handles.append(x)
+                self.is_nested |= is_nested
             elif kind in _LITERALS:
                 pass
             elif kind is tuple or kind is list:
-                self._add(x)
+                self._add(x, True)
             elif kind is _ndarray and not x.dtype.hasobject:
                 self.plain.append(x)
             elif not (
@@ -60,16 +63,17 @@ class Operands:
 
 def perform(operation: Operation, args: Any, kwargs: Any = _NO_KEYWORDS) -> Any:
     """The result of a call with handles among its arguments."""
-    site, operands = sites.current(), Operands(args, kwargs)
+    site, operands = sites.current(2), Operands(args, kwargs)
     if site.is_library and operation.weight:
         why = f"{site.scope.get('__name__')} works on it"
         return _with_numpy(operation, args, kwargs, site, lambda x: placement.home_of(x, why))
-    size = nbytes = 0
+    size = 0
     for handle in operands.handles[operation.picks :]:
-        if handle._array.size > size:
-            size, nbytes = handle._array.size, handle._array.nbytes
-    if leader.commands is None and operation.weight:
-        placement.start_if_due(size * operation.weight, nbytes * (operation.weight >= 1))
+        if handle._size > size:
+            size, largest = handle._size, handle
+    if leader.commands is None and size:
+        nbytes = largest._array.nbytes * (operation.weight >= 1)
+        placement.start_if_due(size, nbytes, operation.weight)
     if leader.commands is None:
         return _at_home(operation, args, kwargs, operands, size, site, _home_array)
     with turn:
@@ -126,7 +130,7 @@ def _belongs_on_ranks(
     for handle in operands.handles:
         if handle._home is not None:
             at_home.append(handle)
-        elif like is None or handle._array.size > like._array.size:
+        elif like is None or handle._size > like._size:
             like = handle
     if not at_home and not operands.plain:
         return True
@@ -135,9 +139,9 @@ def _belongs_on_ranks(
         balance, is_huge = root._account.balance, handle._array.nbytes >= costs.huge_bytes
         if handle._home is None or balance < 0:
             continue
-        if like is not None and like._array.size >= costs.few / 2:
+        if like is not None and like._size >= costs.few / 2:
             why = "it meets a spread array"
-        elif is_huge or balance > costs.move(root._array.size):
+        elif is_huge or balance > costs.move(root._size):
             why = "of its size" if is_huge else "the work on it had paid for the move"
         else:
             continue
@@ -149,7 +153,7 @@ def _belongs_on_ranks(
     if (target := _target(operation, args, kwargs)) is not None:
         return type(target) is Handle and target._home is None
     staying = [x._home for x in at_home if x._home is not None] + operands.plain
-    return all([x.size <= max(2 * like._array.size, costs.few) for x in staying])
+    return all([x.size <= max(2 * like._size, costs.few) for x in staying])
 
 
 def _homes(
@@ -167,7 +171,7 @@ def _homes(
             homes[id(handle)] = handle._home
         elif only_reads and not written:
             homes[id(handle)] = placement.copy_home(handle, "it meets an array that is at home")
-            _charge([handle], -costs.move(handle._array.size) / 2)
+            _charge([handle], -costs.move(handle._size) / 2)
         else:
             homes[id(handle)] = placement.home_of(handle, "it meets an array that is at home")
     return homes
@@ -178,9 +182,10 @@ def _charge(handles: list[Handle], gain: float) -> None:
     last = None
     for handle in handles:
         root = handle if handle._root is None else handle._root
+        root._idle_views = 0
         if root._account is not last:
             last = root._account
-            last.add(gain, root._array.size)
+            last.add(gain, root._size)
 
 
 def _gain(operation: Operation, size: int, result: Any) -> float:
@@ -189,14 +194,20 @@ def _gain(operation: Operation, size: int, result: Any) -> float:
         if result._root is not None and not (operation.writes or operation.is_fresh):
             return -costs.call
         if not operation.picks:
-            size = max(size, result._array.size)
-        return size * operation.weight - costs.call
-    return size * operation.weight - costs.call - (result is not None) * costs.trip
+            size = max(size, result._size)
+    # Work on a small part, such as an edge, has its own messages, as has a result for rank 0.
+    is_trip = size < costs.few / 2 or not (result is None or type(result) is Handle)
+    return size * operation.weight - costs.call - is_trip * costs.trip
 
 
 def _with_numpy(operation: Operation, args: Any, kwargs: Any, site: Site, home_of: Any) -> Any:
     named = {name: swapped(x, home_of) for name, x in kwargs.items()} if kwargs else kwargs
-    given = [home_of(x) if type(x) is Handle else swapped(x, home_of) for x in args]
+    given = list(args)
+    for k, x in enumerate(args):
+        if type(x) is Handle:
+            given[k] = home_of(x)
+        elif type(x) not in _LITERALS:
+            given[k] = swapped(x, home_of)
     return site.run(operation.at_home, given, named)
 
 
@@ -230,7 +241,7 @@ def _held_at_home(array: Any, call: Any, operands: Operands, position: int | Non
             return handle
     if array.size < costs.few or array.dtype.kind not in "biufc" or leader.is_in_call:
         return array
-    if operands.foreign or any([array is x for x in operands.plain]):
+    if operands.foreign or (operands.plain and any([array is x for x in operands.plain])):
         return array
     first = operands.handles[0]
     if (owner := array.base) is not None and (owner is first._home or owner is first._array.base):
@@ -275,26 +286,23 @@ def for_ranks(value: Any, like: Handle | None, copied: list[int]) -> Any:
 def _on_ranks(
     operation: Operation, args: Any, kwargs: Any, operands: Operands, size: int, site: Site
 ) -> Any:
-    handles, copied = operands.handles, list[int]()
-    like = None
-    for handle in handles:
-        if handle._home is None:
-            like = handle
-            break
-    sent = [
-        (x._remote or for_ranks(x, like, copied))
-        if type(x) is Handle
-        else x
-        if type(x) in _LITERALS
-        else for_ranks(x, like, copied)
-        for x in args
-    ]
-    named = {name: for_ranks(x, like, copied) for name, x in kwargs.items()} if kwargs else kwargs
-    result = leader.run(operation.on_ranks, sent, named, site, uses_blas=operation.uses_blas)
+    handles = operands.handles
+    copied: list[int] = []
+    sent, named, is_flat = list(args), kwargs, not (operands.is_nested or operands.plain)
+    for k, x in enumerate(args):
+        if type(x) is Handle:
+            sent[k] = x._remote
+            is_flat = is_flat and x._home is None
+    if not is_flat:
+        like = next(x for x in handles if x._home is None)
+        sent = for_ranks(list(args), like, copied)
+        named = {name: for_ranks(x, like, copied) for name, x in kwargs.items()}
+    blas = operation.uses_blas
+    result = leader.run(operation.on_ranks, sent, named, site, uses_blas=blas, is_flat=is_flat)
     if type(result) is Remote:
         result = _held_on_ranks(result, (operation, args, kwargs), handles, None)
         is_part = operation is GETITEM and result._root is not None
-        if is_part and _starts_with_integer(args[1]) and result._array.size >= costs.few:
+        if is_part and result._array.ndim < args[0]._array.ndim and result._size >= costs.few:
             placement.even_out(result, args[1])
     elif isinstance(result, (tuple, list)):
         call = operation, args, kwargs
@@ -316,16 +324,12 @@ def _on_ranks(
     return result
 
 
-def _starts_with_integer(key: Any) -> bool:
-    return isinstance(key[0] if type(key) is tuple and key else key, (int, np.integer))
-
-
 def _recall(handles: list[Handle]) -> None:
     """Bring home those whose losses on the ranks have come to the cost of the move."""
     for handle in handles:
         root = handle if handle._root is None else handle._root
-        size = root._array.size
-        has_lost = root._home is None and root._account.balance < -costs.move(size)
+        size, balance = root._size, root._account.balance
+        has_lost = balance < 0 and root._home is None and balance < -costs.move(size)
         if has_lost and placement.fits_at_home(root):
             placement.bring_home(root, "its calls were too small to pay for their messages")
             root._account.give_up(size)

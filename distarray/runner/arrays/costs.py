@@ -10,8 +10,8 @@ from typing import Any
 SMALL_BYTES = 1 << 19
 """Below about this, NumPy on one core is done before the ranks have shared out the work."""
 
-_START = 4e8
-"""The work that takes NumPy about as long as the ranks take to start."""
+_START = 1.2e9
+"""The work that takes NumPy about twice as long as the ranks take to start."""
 _HUGE_BYTES = 1 << 27
 _MOVE_PER_ELEMENT = 8
 _MOST_CREDIT, _MOST_DEBT = 8, 4
@@ -31,8 +31,13 @@ def set_limit(small_bytes: float, eager: bool) -> None:
     """Call arrays large from `small_bytes` on. If `eager`, they are spread without delay."""
     global few, call, trip, start, huge_bytes
     few = max(small_bytes / 8, 2)
-    call, trip = few / 3, few * 2.5
+    call, trip = few * 0.7, few * 2.5
     start, huge_bytes = (0, few) if eager else (_START, _HUGE_BYTES)
+
+
+def promise(size: float, weight: float) -> float:
+    """What a call at home counts towards `start`. The largest arrays gain most from the ranks."""
+    return max(size * weight - 3 * call, 0) * min(max(size / (8 * few), 1), 4)
 
 
 def move(size: int) -> float:

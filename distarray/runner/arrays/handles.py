@@ -33,19 +33,22 @@ class Handle:
 
     __slots__ = (
         *("_array", "_home", "_remote", "_root", "_recipe", "_views", "_account", "_is_pinned"),
-        "__weakref__",
+        *("_size", "_idle_views", "__weakref__"),
     )
     _array: Any
     """The ``ndarray`` or the `DistArray`, for its shape and its dtype."""
     _home: Any
     """The ``ndarray``; None while the array is spread, or is about to be."""
     _remote: Any
+    _size: int
     _root: "Handle | None"
     _recipe: tuple[Any, ...]
     """Of a view: the fields of a `Recipe`."""
     _views: list[ref["Handle"]]
-    """Of a root: its views, oldest first. This and the next two are a root's alone."""
+    """Of a root: its views, oldest first. This and the rest are a root's alone."""
     _account: Account
+    _idle_views: int
+    """How many large views have been taken at home since the last call on any of them."""
     _is_pinned: bool
     """Whether it has to stay at home, though no reference shows why."""
 
@@ -71,6 +74,7 @@ def new_root(value: Any, account: Account) -> Handle:
         handle._remote = None
     else:
         handle._array, handle._home, handle._remote = value.array, None, value
+    handle._size, handle._idle_views = handle._array.size, 0
     handle._root, handle._views, handle._account, handle._is_pinned = None, [], account, False
     return handle
 
@@ -84,7 +88,7 @@ def new_view(value: Any, parent: Handle, recipe: tuple[Any, ...]) -> Handle:
     else:
         handle._array, handle._home, handle._remote = value.array, None, value
     root = handle._root = parent if parent._root is None else parent._root
-    handle._recipe = recipe
+    handle._recipe, handle._size = recipe, handle._array.size
     views = root._views
     views.append(ref(handle))
     if (count := len(views)) >= _FEW_VIEWS and not count & (count - 1):

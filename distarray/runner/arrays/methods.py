@@ -29,7 +29,7 @@ _NEEDING_MEMORY = (
     "byteswap dump dumps getfield partition setfield setflags tobytes tofile tolist "
     "__dlpack__ __dlpack_device__ __reduce__ __reduce_ex__ __sizeof__ __array_wrap__"
 )
-_FEW_ITEMS = 16
+_FEW_ITEMS, _IDLE_VIEWS = 16, 127
 _COPY = of_method("copy")
 
 
@@ -51,12 +51,17 @@ def __getitem__(self: Handle, key: Any) -> Any:
     if home is None or type(key) is Handle:
         return perform(GETITEM, (self, key))
     part = home[key]
-    if type(part) is not _ndarray or part.size < costs.few or leader.is_in_call:
+    if type(part) is not _ndarray or part.size < costs.few:
+        return part
+    root = self if self._root is None else self._root
+    idle = root._idle_views = root._idle_views + 1
+    # A loop over ``a[k][i, j]`` needs no handles. One now and then tells when it has ended.
+    if (idle > _IDLE_VIEWS and idle % _IDLE_VIEWS) or leader.is_in_call:
         return part
     owner = part.base
     if owner is home or (owner is not None and owner is home.base):
         return new_view(part, self, (GETITEM, (self, key), _NO_KEYWORDS, None))
-    return new_root(part, root_of(self)._account)
+    return new_root(part, root._account)
 
 
 @_method
@@ -80,7 +85,7 @@ def __len__(self: Handle) -> int:
 
 @_method
 def __iter__(self: Any) -> Iterator[Any]:
-    count, size = len(self._array), self._array.size
+    count, size = len(self._array), self._size
     is_short = self._home is None and count <= _FEW_ITEMS
     if is_short or size >= costs.few * count or not fits_at_home(self):
         return map(self.__getitem__, range(count))
@@ -151,11 +156,12 @@ def resize(self: Handle, *shape: Any, refcheck: bool = True) -> None:
     alone = self._root is None and len(family(self)) == 1 and sys.getrefcount(home) <= 4
     root_of(self)._is_pinned |= not alone
     home.resize(*shape, refcheck=refcheck and not alone)
+    self._size = home.size
 
 
 def _model(self: Handle) -> Any:
     """An ``ndarray`` that converts to a number as the array would, or raises as it would."""
-    if self._array.size == 1:
+    if self._size == 1:
         return np.asarray(perform(_COPY, (self,))) if self._home is None else self._home
     return np.broadcast_to(np.zeros((), self._array.dtype), self._array.shape)
 
@@ -202,6 +208,7 @@ def _changing(name: str) -> Callable[[Handle, Any], None]:
         home, root = home_of(self, f"its {name} is set"), root_of(self)
         root._is_pinned |= len(family(root)) > 1  # The recipes of its views would not hold.
         setattr(home, name, value)
+        self._size = home.size
 
     return change
 

@@ -31,13 +31,13 @@ def tell(array: Any, event: str, why: str) -> None:
         observe(array, event, why)
 
 
-def start_if_due(size: float, nbytes: float) -> bool:
+def start_if_due(size: float, nbytes: float, weight: float = 1) -> bool:
     """Count work on `size` elements, and start the ranks once they would pay. Tells if they run."""
     if leader.commands is None and leader.can_join():
-        costs.work += size
+        costs.work += costs.promise(size, weight)
         if costs.work >= costs.start or nbytes >= costs.huge_bytes:
             leader.join()
-        elif costs.work >= costs.start / 2:
+        elif costs.work >= costs.start * 0.6:
             leader.wake()
     return leader.commands is not None and leader.is_open
 
@@ -88,7 +88,7 @@ def bring_home(root: Handle, why: str) -> None:
 def home_of(handle: Handle, why: str) -> Any:
     """The array as NumPy's own, for code that needs its memory. It stays home while that lives."""
     root, home = root_of(handle), handle._home
-    root._account.add(-2 * costs.move(root._array.size), root._array.size)
+    root._account.add(-2 * costs.move(root._size), root._size)
     if home is not None:
         return home
     with turn:

@@ -114,20 +114,30 @@ def settle(result: Any, args: Any, kwargs: Any, hold: Hold) -> Any:
         return result
     if result._scalar and result._layout.replicated:
         return np.asarray(result)[()]
-    owner, tree = result.base, tree_of(result)
-    for x in find_arrays(kwargs.values(), find_arrays(args, [])):
-        if x is result:
-            return hold(result, x)
-        if owner is not None and (owner is x or owner is x.base):
-            return hold(result, x)
-        if tree is not None and tree is tree_of(x):
-            return hold(result, x)
+    if (source := _source(result, args)) is None and kwargs:
+        source = _source(result, kwargs.values())
+    if source is not None:
+        return hold(result, source)
     if result.size < least_held or result._scalar or result.dtype.kind not in "biufc":
         whole = fetch(result)
         return whole[()] if result._scalar and whole is not None else whole
     if result._layout.replicated:  # Views of such an array do not know it for their base.
         result = result.redistribute(placements_for(result.shape))
     return hold(result, None)
+
+
+def _source(result: DistArray, values: Any) -> DistArray | None:
+    """The array among `values` that `result` is, or is a view of. All ranks find the same."""
+    owner, tree = result.base, tree_of(result)
+    for x in values:
+        if type(x) is DistArray:
+            if x is result or (owner is not None and (owner is x or owner is x.base)):
+                return x
+            if tree is not None and tree is tree_of(x):
+                return x
+        elif type(x) in (list, tuple) and (found := _source(result, x)) is not None:
+            return found
+    return None
 
 
 def _in_line(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -17,14 +17,13 @@ import numpy as np
 from distarray.backends.insides import error_state, warning_filters
 from distarray.errors import CommunicationForbiddenError, LaunchError
 from distarray.runner.ranks import messages, sites
-from distarray.runner.ranks.messages import Remote, Unsent, dropped, opened
+from distarray.runner.ranks.messages import Remote, dropped, opened
 from distarray.runner.ranks.sites import Site
 from distarray.runner.ranks.turn import postpone_handlers, turn
 
 _PATIENCE_SECONDS = 20
 """How long rank 0, having raised, waits for the others to come out of the same call."""
 _NO_KEYWORDS: dict[str, Any] = {}
-_NESTS = frozenset([tuple, list, dict, Unsent])
 _CAUSES: dict[str, Any] = {
     "divide by zero": ("divide", np.divide, 1.0, 0.0),
     "overflow": ("over", np.multiply, 1e300, 1e300),
@@ -147,10 +146,12 @@ class Leader:
         *,
         agreed: bool = False,
         uses_blas: bool = False,
+        is_flat: bool = False,
     ) -> Any:
         """Have all ranks call `function`; raise `Refusal` if it raises. The caller has the turn.
 
         Arrays are given and returned as `Remote`. What `agreed` calls raise on any rank gets here.
+        If the call `is_flat`, all its arrays are among the `args` themselves.
         """
         if self.is_in_call or not self.is_open:
             raise CommunicationForbiddenError(
@@ -163,7 +164,7 @@ class Leader:
             if type(x) is Remote:
                 own[k], sent[k] = x.array, x.number
                 places.append(k)
-            elif type(x) in _NESTS:
+            elif not is_flat:
                 own[k] = opened(x)
         own_kwargs = {name: opened(x) for name, x in kwargs.items()} if kwargs else kwargs
         agreed = self._send(site, function, sent, places, kwargs, agreed)

@@ -52,9 +52,14 @@ class Site:
 _sites: dict[tuple[int, int], Site] = {}
 
 
-def current() -> Site:
-    """The call that has led into the runner."""
-    frame = sys._getframe(1)
+def current(depth: int = 0) -> Site:
+    """The call that has led into the runner. It lies at least `depth` calls out from the asker."""
+    try:
+        frame = sys._getframe(depth + 1)
+    except ValueError:  # Compiled code has called, in a thread of its own.
+        frame = sys._getframe(1)
+    if site := _sites.get((id(frame.f_code), frame.f_lasti)):
+        return site
     while frame.f_code.co_filename.startswith(RUNNER) and frame.f_back:
         frame = frame.f_back
     site = _sites.get(key := (id(frame.f_code), frame.f_lasti))

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from distarray.runner.arrays import draws, growth, methods
+from distarray.runner.arrays import costs, draws, growth, methods
 from distarray.runner.arrays.files import FILE_FUNCTIONS
 from distarray.runner.arrays.growth import factors as factors
 from distarray.runner.arrays.growth import pair as pair
@@ -94,6 +94,20 @@ def keyed(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         function, args, kwargs = for_callee(function, args, kwargs)
     # What cannot be called is to raise Python's own error, which `partial` would not.
     return partial(function, *args, **kwargs) if callable(function) else function
+
+
+def drawn(*call: Any) -> Any:
+    """As `prepared`, for what may be a draw. Most draws in loops are of a few numbers."""
+    most = 1
+    for x in call[1:]:
+        if type(x) is int:
+            most *= x or 1
+        elif type(x) is not float:
+            break
+    else:
+        if abs(most) < costs.few:
+            return call
+    return (keyed(*call),)
 
 
 def stretched(*call: Any) -> Any:

@@ -50,7 +50,7 @@ _DRAWS = (
     "standard_t triangular uniform vonmises wald weibull zipf"
 )
 _MAY_BE_LARGE = {*_DRAWS.split(), "outer"}
-"""Methods that only `keyed` looks at."""
+"""Methods whose results may be large, whatever their arguments."""
 _MAKING = {getattr(function, "__name__", "") for function in hooks.substitutes}
 
 
@@ -229,10 +229,11 @@ class Rewriter(ast.NodeTransformer):
             return node
         if all(map(_is_literal, given)) and not (may_be_large or name in _MAKING):
             return node
-        if node.keywords or may_be_large:
+        if node.keywords:
             chosen = ast.Call(_hook("keyed"), [node.func, *node.args], node.keywords)
             return ast.copy_location(ast.Call(ast.copy_location(chosen, node), [], []), node)
-        return ast.copy_location(_call_chosen("prepared", node.func, *node.args), node)
+        by = "drawn" if may_be_large else "prepared"
+        return ast.copy_location(_call_chosen(by, node.func, *node.args), node)
 
 
 def _numpys(dotted: list[str]) -> Any:

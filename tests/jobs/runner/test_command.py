@@ -68,7 +68,7 @@ def test_the_ranks_start_once_the_work_pays_for_it(tmp_path):
     source = """
         import numpy as np
         x, places = np.ones(1_000_000), []
-        for _ in range(60):
+        for _ in range(80):
             x = np.sin(x)
             places.append(x._home is None)
         print(places[0], places[-1], places == sorted(places))
