@@ -14,10 +14,10 @@ from benchmarks import unchanged
 
 
 def resident_bytes(process):
-    """Those of `process` and of all its descendants."""
+    """Those of `process` and of all its descendants. Pages that they share count once."""
     total = 0
     with suppress(OSError, IndexError):
-        total = int(Path(f"/proc/{process}/statm").read_text().split()[1]) << 12
+        total = int(Path(f"/proc/{process}/smaps_rollup").read_text().split("Pss:")[1].split()[0]) << 10
         for children in Path(f"/proc/{process}/task").glob("*/children"):
             total += sum(map(resident_bytes, children.read_text().split()))
     return total
@@ -32,7 +32,7 @@ def measure(*command):
         nonlocal peak
         while job.returncode is None:
             peak = max(peak, resident_bytes(job.pid))
-            time.sleep(0.05)
+            time.sleep(0.1)
 
     threading.Thread(target=watch, daemon=True).start()
     result = float(job.communicate()[0])

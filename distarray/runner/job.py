@@ -5,7 +5,7 @@ from dataclasses import fields
 from math import inf
 from typing import Any
 
-from distarray.runner.arrays import costs, placement
+from distarray.runner.arrays import costs, heap, placement
 from distarray.runner.ranks.leader import leader
 from distarray.runner.ranks.turn import turn
 from distarray.runner.source import loading
@@ -63,6 +63,7 @@ def begin(ranks: int, channel: Any = None) -> None:
     os.register_at_fork(
         before=_before_fork, after_in_parent=turn.__exit__, after_in_child=_in_child
     )
+    heap.keep_freed_memory()
     loading.install()
 
 

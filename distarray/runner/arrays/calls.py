@@ -73,11 +73,12 @@ def perform(operation: Operation, args: Any, kwargs: Any = _NO_KEYWORDS) -> Any:
             size, largest = handle._size, handle
     if leader.commands is None and size:
         nbytes = largest._array.nbytes * (operation.weight >= 1)
-        placement.start_if_due(size, nbytes, operation.weight)
+        if not _is_better_at_home(operation, largest, kwargs):
+            placement.start_if_due(size, nbytes, operation.weight)
     if leader.commands is None:
         return _at_home(operation, args, kwargs, operands, size, site, _home_array)
     with turn:
-        why = _obstacle(operation, operands)
+        why = _obstacle(operation, kwargs, operands)
         if why is None and _belongs_on_ranks(operation, args, kwargs, operands, size):
             try:
                 return _on_ranks(operation, args, kwargs, operands, size, site)
@@ -97,7 +98,7 @@ def _home_array(handle: Handle) -> Any:
     return placement.home_of(handle, "another thread uses it") if home is None else home
 
 
-def _obstacle(operation: Operation, operands: Operands) -> str | None:
+def _obstacle(operation: Operation, kwargs: Any, operands: Operands) -> str | None:
     """Why the call cannot run on the ranks, or had better not."""
     if operands.foreign is not None:
         return f"it meets an object of class {operands.foreign.__name__} in {operation.name}"
@@ -105,13 +106,14 @@ def _obstacle(operation: Operation, operands: Operands) -> str | None:
         return "the ranks are out of reach"
     if operation.on_ranks is None:
         return f"{operation.name} has no distributed algorithm"
-    if operation.prefers_home or operation.is_transform:
-        first = operands.handles[0]
-        # A matrix has to be factored, and a vector transformed, by another algorithm than NumPy's.
-        whole = first._array.ndim == (1 if operation.is_transform else 2)
-        if whole and placement.fits_at_home(first):
-            return f"NumPy's own {operation.name} suits it better"
+    if operation.prefers_home and _is_better_at_home(operation, operands.handles[0], kwargs):
+        return f"only NumPy's own {operation.name} gives exactly its result"
     return None
+
+
+def _is_better_at_home(operation: Operation, first: Handle, kwargs: Any) -> bool:
+    prefers = operation.prefers_home
+    return bool(prefers and prefers(first._array, kwargs)) and placement.fits_at_home(first)
 
 
 def _target(operation: Operation, args: Any, kwargs: Any) -> Any:

@@ -7,7 +7,7 @@ is a model and no clock, so that a script makes the same choices, and gets the s
 from math import inf
 from typing import Any
 
-SMALL_BYTES = 1 << 19
+SMALL_BYTES = 1 << 20
 """Below about this, NumPy on one core is done before the ranks have shared out the work."""
 
 _START = 1.2e9
@@ -31,13 +31,13 @@ def set_limit(small_bytes: float, eager: bool) -> None:
     """Call arrays large from `small_bytes` on. If `eager`, they are spread without delay."""
     global few, call, trip, start, huge_bytes
     few = max(small_bytes / 8, 2)
-    call, trip = few * 0.7, few * 2.5
+    call, trip = few * 0.35, few * 1.25
     start, huge_bytes = (0, few) if eager else (_START, _HUGE_BYTES)
 
 
 def promise(size: float, weight: float) -> float:
     """What a call at home counts towards `start`. The largest arrays gain most from the ranks."""
-    return max(size * weight - 3 * call, 0) * min(max(size / (8 * few), 1), 4)
+    return max(size * weight - 3 * call, 0) * min(max(size / (4 * few), 1), 4)
 
 
 def move(size: int) -> float:

@@ -16,7 +16,6 @@ from distarray.runner.ranks import sites
 MODULES = ("numpy.random._generator", "numpy.random.mtrand")
 """Those of the generators' classes."""
 
-_WEIGHT = 8
 _WORTH_SENDING = 8
 """A draw of so many times `costs.few` numbers pays for sending the generator."""
 _SCALARS = (int, float, str, bool, type, np.generic, np.dtype)
@@ -61,7 +60,7 @@ def draw(size: int, method: Any, /, *args: Any, **kwargs: Any) -> Any:
     is_plain = all([isinstance(x, _SCALARS) or (type(x) is tuple and _count(x)) for x in given])
     if is_plain and (size >= _WORTH_SENDING * costs.few or not costs.start):
         command = "draw", method.__self__, method.__name__
-        result = make_on_ranks(size * _WEIGHT, 8 * size, site, *command, *args, **kwargs)
+        result = make_on_ranks(size, 8 * size, site, *command, *args, **kwargs)
     if result is not DECLINED:
         return result
 

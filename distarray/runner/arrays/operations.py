@@ -10,22 +10,30 @@ import numpy as np
 
 from distarray.runner.ranks.leader import leader
 
+_FACTORING = "solve inv pinv lstsq det slogdet cholesky qr svd svdvals eig eigh eigvals eigvalsh"
 _WEIGHTS = {
     **dict.fromkeys(["sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2", "hypot"], 12),
     **dict.fromkeys(["exp", "log", "log2", "log10", "log1p", "expm1", "sinh", "cosh", "tanh"], 5),
     **dict.fromkeys(["power", "mod", "remainder", "floordiv", "floor_divide", "cumsum"], 4),
     **dict.fromkeys(["sqrt", "std", "var", "gradient", "einsum", "norm", "nonzero", "where"], 2),
-    **dict.fromkeys(["sort", "argsort", "unique", "median", "percentile", "histogram"], 10),
+    **dict.fromkeys(["sort", "unique", "median", "percentile", "histogram"], 10),
     # NumPy's BLAS has all of the host's cores at home too.
     **dict.fromkeys(["matmul", "imatmul", "dot", "tensordot", "inner", "vdot", "multi_dot"], 0.3),
+    **dict.fromkeys(_FACTORING.split(), 0),
     **dict.fromkeys(["shape", "ndim", "size", "result_type", "iscomplexobj", "isrealobj"], 0),
 }
 """How many cheap operations an element of each is worth; any other is worth one."""
 _TRANSFORM_WEIGHT, _SCIPY_WEIGHT = 15, 15
 
-_FACTORING = "solve inv pinv lstsq det slogdet cholesky qr svd svdvals eig eigh eigvals eigvalsh"
-_BETTER_AT_HOME = {getattr(np.linalg, name) for name in _FACTORING.split()}
-"""LAPACK uses the host's cores, and gives vectors the signs that the script expects."""
+_BETTER_AT_HOME: dict[str, Callable[[Any, Any], bool]] = {
+    # LAPACK uses the host's cores, and gives vectors the signs that the script expects.
+    **dict.fromkeys(_FACTORING.split(), lambda x, _: x.ndim == 2),
+    # The ranks would take another algorithm, with other bits or another order of ties.
+    **dict.fromkeys(["fft", "ifft", "rfft", "irfft", "hfft", "ihfft"], lambda x, _: x.ndim == 1),
+    **dict.fromkeys(["partition", "argpartition"], lambda *_: True),
+    "argsort": lambda _, kw: not (kw.get("stable") or kw.get("kind") in ("stable", "mergesort")),
+}
+"""By name: whether a call on an array, with keywords, is left to NumPy if that fits at home."""
 _ONLY_AT_HOME = {np.broadcast_arrays, np.shares_memory, np.may_share_memory, np.array2string}
 _ONLY_AT_HOME |= {np.array_repr, np.array_str, np.savetxt, np.savez, np.savez_compressed, np.save}
 _WRITERS = {"setitem", "fill", "put", "copyto", "place", "putmask", "fill_diagonal", "at"}
@@ -58,8 +66,7 @@ class Operation:
         self.picks = at_home is operator.getitem or at_home is operator.setitem
         """Whether its work is on a part of its first argument."""
         self.uses_blas = not (is_fresh or self.picks) or "mul" in self.name[3:]
-        self.prefers_home = False
-        self.is_transform = False
+        self.prefers_home = _BETTER_AT_HOME.get(self.name)
 
     @cached_property
     def on_ranks(self) -> Any:
@@ -103,8 +110,7 @@ def of_function(function: Any) -> Operation:
             return partial(commands.transform, function) if is_transform else function
 
         found = Operation(function, find, weight=_TRANSFORM_WEIGHT if is_transform else None)
-        found.prefers_home, found.is_transform = function in _BETTER_AT_HOME, is_transform
-        if found.prefers_home or function in _ONLY_AT_HOME:
+        if function in _ONLY_AT_HOME:
             found.weight = 0
         _known[function] = found
     return found

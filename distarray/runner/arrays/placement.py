@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from distarray.backends.insides import other_references
-from distarray.runner.arrays import costs
+from distarray.runner.arrays import costs, heap
 from distarray.runner.arrays.handles import Handle, Recipe, family, put, root_of, swapped
 from distarray.runner.ranks.leader import Refusal, leader
 from distarray.runner.ranks.messages import Remote, Unsent
@@ -188,6 +188,8 @@ def spread(root: Handle, why: str, like: Handle | None = None, key: Any = None) 
     finally:
         for handle in handles:
             handle._home = handle._array if handle._remote is None else None
+    if root._array.nbytes >= _CHECKED_BYTES:
+        heap.release_freed_memory()
     tell(root._array, "was spread", why)
     return True
 

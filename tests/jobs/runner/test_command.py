@@ -57,7 +57,7 @@ def test_an_spmd_program_is_sent_to_mpirun(tmp_path, line):
 def test_a_script_without_large_arrays_starts_neither_the_engine_nor_mpi(tmp_path):
     source = """
         import sys, numpy as np
-        np.ones((300, 300)).sum()
+        np.ones((500, 500)).sum()
         print(sorted({"distarray.namespace", "mpi4py"} & sys.modules.keys()))
     """
     assert run(source, tmp_path, env={"DISTARRAY_SMALL_BYTES": ""}).stdout == "[]\n"
@@ -102,7 +102,7 @@ def test_rewritten_modules_are_cached_apart_from_pythons_own(tmp_path):
         print(helper.x.shape, type(helper.x).__name__)
     """
     env = {"DISTARRAY_SMALL_BYTES": "", "PYTHONDONTWRITEBYTECODE": ""}
-    for size in (100_000, 200_000):
+    for size in (150_000, 200_000):
         (tmp_path / "helper.py").write_text(f"import numpy as np\nx = np.ones({size})")
         assert run(source, tmp_path, env=env).stdout == f"({size},) DistArray\n"
     again = launcher.finish(start(tmp_path, *RUN, "-n", 2, "job.py", "cached", env=env))

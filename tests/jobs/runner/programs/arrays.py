@@ -139,6 +139,8 @@ for action in (
     lambda: np.ones(999).astype(str)[:2],
     lambda: np.ones(999).view(np.int32)[:4],
     lambda: bytes(np.arange(999, dtype=np.uint8))[:4],
+    lambda: (np.arange(999) % 3).argsort()[:9],
+    lambda: np.partition(np.arange(999) * 7 % 31, 500)[:9],
     lambda: np.linalg.inv(np.zeros((40, 40))),
     lambda: [part[0] for part in np.split(np.arange(2000), 2)],
 ):
