@@ -71,7 +71,7 @@ def perform(operation: Operation, args: Any, kwargs: Any = _NO_KEYWORDS) -> Any:
     for handle in operands.handles[operation.picks :]:
         if handle._size > size:
             size, largest = handle._size, handle
-    if leader.commands is None and size:
+    if leader.commands is None and size and not operation.picks:
         nbytes = largest._array.nbytes * (operation.weight >= 1)
         if not _is_better_at_home(operation, largest, kwargs):
             placement.start_if_due(size, nbytes, operation.weight)
@@ -197,6 +197,8 @@ def _gain(operation: Operation, size: int, result: Any) -> float:
             return -costs.call
         if not operation.picks:
             size = max(size, result._size)
+    if operation is GETITEM:  # The ranks pick by a mask or by indices no faster than NumPy.
+        return -costs.call - (type(result) is not Handle) * costs.trip
     # Work on a small part, such as an edge, has its own messages, as has a result for rank 0.
     is_trip = size < costs.few / 2 or not (result is None or type(result) is Handle)
     return size * operation.weight - costs.call - is_trip * costs.trip

@@ -30,7 +30,12 @@ _NEEDING_MEMORY = (
     "__dlpack__ __dlpack_device__ __reduce__ __reduce_ex__ __sizeof__ __array_wrap__"
 )
 _FEW_ITEMS, _IDLE_VIEWS = 16, 127
+_SUBSCRIPTS = ("__getitem__", "__setitem__")
 _COPY = of_method("copy")
+
+
+class _HandleInSubscript(Exception):
+    """NumPy has met a handle in a key or a value. Looking first would slow down every element."""
 
 
 def define(name: str, value: Any) -> None:
@@ -47,30 +52,40 @@ def _method(function: Callable[..., Any]) -> None:
 
 @_method
 def __getitem__(self: Handle, key: Any) -> Any:
-    home = self._home
-    if home is None or type(key) is Handle:
-        return perform(GETITEM, (self, key))
-    part = home[key]
-    if type(part) is not _ndarray or part.size < costs.few:
+    if (home := self._home) is not None:
+        try:
+            part = home[key]
+        except _HandleInSubscript:
+            del home  # The reference would keep the array at home.
+        else:
+            if type(part) is not _ndarray or part.size < costs.few:
+                return part
+            # A loop over ``a[k][i, j]`` needs no handles. One now and then tells when it has ended.
+            root = self if self._root is None else self._root
+            idle = root._idle_views = root._idle_views + 1
+            return part if idle > _IDLE_VIEWS and idle % _IDLE_VIEWS else _held(self, key, part)
+    return perform(GETITEM, (self, key))
+
+
+def _held(self: Handle, key: Any, part: Any) -> Any:
+    """A handle on `part`, which `key` has picked from an array at home."""
+    if leader.is_in_call:
         return part
-    root = self if self._root is None else self._root
-    idle = root._idle_views = root._idle_views + 1
-    # A loop over ``a[k][i, j]`` needs no handles. One now and then tells when it has ended.
-    if (idle > _IDLE_VIEWS and idle % _IDLE_VIEWS) or leader.is_in_call:
-        return part
-    owner = part.base
+    owner, home = part.base, self._array
     if owner is home or (owner is not None and owner is home.base):
         return new_view(part, self, (GETITEM, (self, key), _NO_KEYWORDS, None))
-    return new_root(part, root._account)
+    return new_root(part, root_of(self)._account)
 
 
 @_method
 def __setitem__(self: Handle, key: Any, value: Any) -> None:
-    home = self._home
-    if home is None or type(value) is Handle or type(key) is Handle:
-        perform(SETITEM, (self, key, value))
-    else:
-        home[key] = value
+    if type(value) is not Handle and (home := self._home) is not None:
+        try:
+            home[key] = value
+            return
+        except _HandleInSubscript:
+            del home  # The reference would keep the array at home.
+    perform(SETITEM, (self, key, value))
 
 
 @_method
@@ -99,6 +114,9 @@ def __contains__(self: Any, value: Any) -> bool:
 
 @_method
 def __array__(self: Handle, dtype: Any = None, copy: bool | None = None) -> Any:
+    caller = sys._getframe().f_back
+    if caller and caller.f_globals is globals() and caller.f_code.co_name in _SUBSCRIPTS:
+        raise _HandleInSubscript
     if copy and self._home is None:
         with turn:
             if self._home is None:
