@@ -17,7 +17,8 @@ def resident_bytes(process):
     """Those of `process` and of all its descendants. Pages that they share count once."""
     total = 0
     with suppress(OSError, IndexError):
-        total = int(Path(f"/proc/{process}/smaps_rollup").read_text().split("Pss:")[1].split()[0]) << 10
+        figures = Path(f"/proc/{process}/smaps_rollup").read_text()
+        total = int(figures.split("Pss:")[1].split()[0]) << 10
         for children in Path(f"/proc/{process}/task").glob("*/children"):
             total += sum(map(resident_bytes, children.read_text().split()))
     return total

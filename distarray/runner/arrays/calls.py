@@ -65,8 +65,8 @@ def perform(operation: Operation, args: Any, kwargs: Any = _NO_KEYWORDS) -> Any:
     """The result of a call with handles among its arguments."""
     site, operands = sites.current(2), Operands(args, kwargs)
     if site.is_library and operation.weight:
-        why = f"{site.scope.get('__name__')} works on it"
-        return _with_numpy(operation, args, kwargs, site, lambda x: placement.home_of(x, why))
+        use = f"{site.scope.get('__name__')} works on it"
+        return _with_numpy(operation, args, kwargs, site, lambda x: placement.home_of(x, use))
     size = 0
     for handle in operands.handles[operation.picks :]:
         if handle._size > size:

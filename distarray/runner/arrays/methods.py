@@ -2,7 +2,7 @@
 
 import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -99,7 +99,7 @@ def __len__(self: Handle) -> int:
 
 
 @_method
-def __iter__(self: Any) -> Iterator[Any]:
+def __iter__(self: Any) -> Any:
     count, size = len(self._array), self._size
     is_short = self._home is None and count <= _FEW_ITEMS
     if is_short or size >= costs.few * count or not fits_at_home(self):
