@@ -60,9 +60,10 @@ def compare_call(
 
 
 def checked(function: F) -> F:
-    """Compare the calls of a function that is not dispatched. If checks are off, follow them.
+    """Have ranks compare the calls of a function that is not dispatched.
 
-    A call without sharded operands is compared afterwards, if it has made a sharded array.
+    Without check mode, this only updates lineages. A call without sharded operands is compared
+    afterwards, if it has made a sharded array.
     """
     if not CHECK:
         return followed(function)

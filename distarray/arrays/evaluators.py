@@ -1,7 +1,8 @@
-"""``numpy.polynomial``'s evaluators, which do not dispatch and ignore `tensor` but for an ndarray.
+"""Catch ``numpy.polynomial``'s evaluators when they ignore ``tensor=True`` for a `DistArray`.
 
-They would pair points with polynomials instead of trying each on each. The operation by which they
-first combine the two is the only place to notice.
+They do not dispatch, and honour `tensor` only for an ndarray. So they would pair each point with
+one polynomial, instead of evaluating all at each point. We can notice that only in the operation by
+which they first combine the two.
 """
 
 from types import FrameType

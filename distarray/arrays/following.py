@@ -1,4 +1,4 @@
-"""Keep up the arrays' lineages (see `graph.lineage`) through any call that the program makes."""
+"""Update the arrays' lineages (see `graph.lineage`) at each call that the program makes."""
 
 import inspect
 import operator
@@ -131,7 +131,7 @@ def follow(
 
 
 def _note_created(made: list[Any], function: Any, operands: list[Any] | None) -> None:
-    """The results of a call without sharded operands. With None, ranks had data of their own."""
+    """Give lineages to new arrays. `operands` is None if each rank had data of its own."""
     if (group := made[0]._mesh._transport).size == 1:
         return
     inputs = [_next_serial(group)] if operands is None else input_hashes(operands)
@@ -154,7 +154,7 @@ def _call_lineage(function: Any, arrays: list[Any], inputs: list[int], group: Tr
 
 
 def _operands(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-    """What a call reads, alike whether it is passed by position or by name."""
+    """The arguments that a call reads, whether they are passed by position or by name."""
     unread = _unread_place(function)
     read = list(args)
     if unread is not None and unread < len(read) and not _sharded_in((read[unread],)):
@@ -201,7 +201,7 @@ def _is_among(x: Sharded, arrays: Sequence[Sharded]) -> bool:
 
 
 def _source_of(x: Sharded, arrays: Sequence[Sharded]) -> Sharded | None:
-    """That whose elements `x` shares. A reshape can be a view on one rank and linked on another."""
+    """The one of `arrays` that `x` is a view of, or is linked to. Ranks can differ in which way."""
     if x._storage is UNSHARED or x._storage is DEFERRED:
         return None
     tree = tree_of(x)
@@ -212,9 +212,10 @@ def _source_of(x: Sharded, arrays: Sequence[Sharded]) -> Sharded | None:
 
 
 def _next_serial(group: Transport) -> int:
-    """What tells apart the arrays that ranks make of their own data: the order of making them.
+    """The next number for an array that ranks make from data of their own.
 
-    Numbers start again at each collective, so an array that a rank made alone shifts few others.
+    Numbers restart at each collective. So if one rank makes an array alone, the ranks' numbers
+    disagree only until then.
     """
     if get_ident() != lineage.MAIN_THREAD:
         return 0

@@ -31,7 +31,7 @@ ROUTINES: dict[Any, Routine] = {}
 
 
 WIDENERS: dict[Any, Callable[..., Any]] = {}
-"""For each function that accumulates: what makes its calls on narrow floats, or declines."""
+"""For each function that accumulates, a version for narrow floats. It may decline a call."""
 
 
 def widened(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -87,7 +87,7 @@ def _spell_out_site(function: Any) -> None:
 
 
 def plain_when_alone(function: F, name: str) -> F:
-    """`function`, but NumPy's own of that `name` inside a function that a rank runs by itself."""
+    """Wrap `function` so that inside a block function, NumPy's function `name` runs instead."""
 
     @wraps(function)
     def create(*args: Any, **kwargs: Any) -> Any:

@@ -1,9 +1,10 @@
 """Replay: a cache in front of `bind` for operators, ufuncs and assignments that a loop repeats.
 
-`bind` finds a plan, sends its halos, and issues a node. If the same call is made again from the
-same place in the trie, on operands with the same tokens, all of that is known but the blocks and
-the scalar. So an edge that `_record` has left does it in one function. Whatever fails a guard goes
-to `bind`, which sends the same, and so one rank alone may miss.
+`bind` finds a plan, sends its halos, and queues a node. Take ``b = a * 2`` at the second step of a
+loop. The queue is at the same position as it was at the first, and `a` has the same token, so only
+the block and the scalar are new. `_record` has saved the rest in an edge of the trie, which a
+*door* follows in one function. A call that fails a check goes to `bind`. That sends the same
+messages, so ranks need not agree on which way they take.
 """
 
 from collections.abc import Callable
@@ -69,28 +70,28 @@ class _Edge:
     """What a call does from one position: it leads to the next, or else first runs the queue."""
 
     caller: Any
-    """Its code, which is kept so that no other comes to have its ``id``."""
+    """The caller's code. It is kept alive so that no other code can get the same ``id``."""
     site: Site | None
     """The user's call, if that is further out than the caller."""
     watch: Watch
     errors: object
     filters: list[Any]
-    """While these two are as they were, so is `watch`."""
+    """`watch` is valid for as long as `errors` and `filters` have not changed."""
     request: Request | None = None
     position: Any = None
     halos: Plan | None = None
     arrange: Any = None
     """Turns the door's arguments and the halos into the values that the node expects."""
     fields: Any = None
-    """Those of a new result."""
+    """The attributes of a new result."""
     code: int = 0
-    """With which its lineage starts, if that is followed."""
+    """The hash of the function, from which the lineage starts; 0 if lineages are not kept."""
     line: Any = None
 
 
 @lru_cache(1024)
 def door(function: Any, roles: Roles, depth: int = 1) -> Door:
-    """The way in for `function`, for a caller that the program has called, `depth` calls deep."""
+    """The function that replays calls of `function`, for use `depth` calls below the program."""
     order, out_place = roles.value
     reads_both, frames = len(order) == 2, depth + 1
 
@@ -193,7 +194,7 @@ def _send(plan: Plan, operands: tuple[Any, ...], code: int) -> Any:
 
 
 def _without_tokens(function: Any, roles: Roles, frames: int, x: Any, y: Any) -> Any:
-    """The result of a reduction meets a sharded array as NumPy's scalar, so that it can replay."""
+    """Call `bind`. But first turn a 0-d operand into NumPy's scalar, which can be replayed."""
     if type(y) is type(x) and x._scalar is not y._scalar and x._mesh is y._mesh:
         scalar, array = (x, y) if x._scalar else (y, x)
         usable = scalar._layout.replicated and not array._layout.replicated
@@ -204,7 +205,7 @@ def _without_tokens(function: Any, roles: Roles, frames: int, x: Any, y: Any) ->
 
 
 def _record(key: Any, function: Any, roles: Roles, frames: int, x: Any, y: Any) -> Any:
-    """Make the call by way of `bind`, and leave an edge if it did nothing that an edge cannot."""
+    """Make the call through `bind`, and leave an edge if an edge can repeat all that it did."""
     before, epoch, issued = state.position, state.epoch, state.issued
     linked = any([each not in (None, DEFERRED.pending) for each in (key[2], key[4])])
     before.request, call = None, roles.call(x, y)
@@ -233,7 +234,7 @@ def _record(key: Any, function: Any, roles: Roles, frames: int, x: Any, y: Any) 
 
 
 def _describe(edge: _Edge, plan: Plan, roles: Roles, position: Position) -> None:
-    """The door has two values for each argument, two for the result, and then one for each halo."""
+    """Fill in `edge`. A door has two values for each argument and the result, one for each halo."""
     order, out = roles.value
     picks, halo = list[int](), 6
     for k, argument in enumerate(order):

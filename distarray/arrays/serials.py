@@ -14,7 +14,7 @@ from distarray.supervision.ledger import Group
 
 _serials: dict[int, str] = {}
 _latest: dict[Group, tuple[int, int]] = {}
-"""Numbers start again at each comparison, so an array that a rank made alone shifts few others."""
+"""Numbers restart at each comparison, so ranks agree again after one made an array alone."""
 
 
 def _arrays_in(value: Any) -> Iterator[Sharded]:

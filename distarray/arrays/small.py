@@ -30,11 +30,11 @@ few = 0
 """Fewer elements than this are small in any of NumPy's usual dtypes."""
 
 on_plain: list[Callable[[str], None]] = []
-"""Each is told the reason when a large array has to be left to NumPy."""
+"""Functions that are told why, whenever a large array has to be left to NumPy."""
 
 _PLACING = frozenset(["mesh", "placements"])
 _RESHAPES = ("reshape", "ravel", "view")
-"""Their results may have blocks of their own, and still stand for views."""
+"""Functions whose results act as views, even if they have blocks of their own."""
 _UNWRAPPED = {"redistribute", "rebalance", "to_device", "wait", "to_numpy", "to_local", "base"}
 _UNWRAPPED |= {"local_shards", "validate"}
 _OPERATORS = "add sub mul truediv floordiv mod divmod pow matmul lshift rshift and or xor"
@@ -110,7 +110,7 @@ def _frozen_copy(x: Any) -> Any:
 
 
 def _with_numpy(name: str, args: Any, kwargs: Any) -> Any:
-    """Repeat with NumPy's arrays a call that no distributed array could be the result of."""
+    """Repeat a call on NumPy's arrays, because its result cannot be a distributed array."""
     (array, *args), kwargs = map_nested(_frozen_copy, args), _frozen_copy(kwargs)
     if name == "__array_function__":
         return args[0](*args[2], **args[3])

@@ -122,7 +122,7 @@ _sharding: ContextVar[tuple[Any, ...]] = ContextVar("sharding", default=())
 
 
 def is_sharding(spec: "ShardingSpec") -> bool:
-    """Whether the spec's own `shard` is running. That may call `distribute`, which calls it."""
+    """Whether the spec's own `shard` is running. If so, `distribute` must not call it again."""
     return any(running is spec for running in _sharding.get())
 
 
@@ -148,7 +148,7 @@ class ShardingSpec(ABC):
     """
 
     _exact: Layout | None = None
-    """The layout that ``x.spec`` came from, which may say more than its boxes do."""
+    """The layout that ``x.spec`` came from. It may have more detail than the boxes do."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -317,9 +317,9 @@ def spec_of(layout: Layout) -> ShardingSpec:
 
 
 def resolve_layout(placements: Any, shape: Shape, mesh: DeviceMesh) -> Layout:
-    """What a user's ``placements=`` argument means for an array of `shape`.
+    """The layout that a user's ``placements=`` gives an array of `shape`.
 
-    Given a lattice, the layout may be for the line of its ranks, which is `mesh_for` it.
+    If the mesh is a lattice, the layout may be for the 1-D mesh of its ranks. `mesh_for` tells.
     """
     mesh = mesh_for(placements, shape, mesh)
     if placements is None:
@@ -334,7 +334,7 @@ def resolve_layout(placements: Any, shape: Shape, mesh: DeviceMesh) -> Layout:
 
 
 def mesh_for(placements: Any, shape: Shape, mesh: DeviceMesh) -> DeviceMesh:
-    """`mesh`, or if it is a lattice and the array has no need of that, the line of its ranks."""
+    """`mesh`, or the 1-D mesh of its ranks if it is a lattice that the array does not need."""
     if type(mesh._shape) is not Lattice:
         return mesh
     exact = placements._exact if isinstance(placements, ShardingSpec) else placements

@@ -21,7 +21,7 @@ from distarray.primitives.movement.gathering import free_gathers
 from distarray.primitives.movement.redistribution import redistribute
 
 _running: ContextVar[tuple[Any, ...]] = ContextVar("running", default=())
-"""The functions whose routines are under way. One that comes back has been left to the backend."""
+"""The functions whose routines are running. A nested call of one goes to the backend."""
 
 
 def call_on_whole(

@@ -1,8 +1,8 @@
-"""Which operands of the waiting nodes share memory: the one guard that the trie does not hold.
+"""Find which operands of the waiting nodes share memory, which the trie does not record.
 
-A schedule may be used again only where that is as it was. `distances` tells so cheaply for a loop
-that takes the same views at every step. `relations` also does for one whose views move past each
-other, as ``a[k]`` and ``a[:, k]`` do.
+A schedule can be reused only if its operands overlap as they did when it was made. `distances`
+checks that cheaply, for a loop that takes the same views at every step. `relations` is slower, but
+also recognises a loop whose views move past each other, as ``a[k]`` and ``a[:, k]`` do.
 """
 
 from collections.abc import Callable, Sequence
@@ -20,7 +20,7 @@ class Operands(NamedTuple):
     """What the waiting nodes read and write, by slot."""
 
     blocks: list[tuple[int, Box, Backend]]
-    """All but the blocks that nothing else can reach."""
+    """The slot, box and backend of each block that something else could write to or read."""
     targets: list[int]
     """The places in `blocks` of those that are written to."""
     moving: list[tuple[int, Backend]]
@@ -29,7 +29,7 @@ class Operands(NamedTuple):
     storages: Callable[[Sequence[Any]], Sequence[Any]]
     identities: Callable[[Sequence[Any]], Sequence[Any]]
     arrays: Callable[[Sequence[Any]], Sequence[Any]]
-    """These three pick tags out of the queue's values: of blocks, of numbers and of nodes."""
+    """These three pick the tags of blocks, of numbers and of nodes from the queue's values."""
 
 
 def picker(slots: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
@@ -40,7 +40,7 @@ def picker(slots: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
 
 
 def operands_of(nodes: Sequence[Node]) -> Operands:
-    """All that `nodes` use, but each other."""
+    """The blocks and numbers that `nodes` use. Results of other nodes are left out."""
     waiting = {node.slot for node in nodes}
     blocks, targets, moving, numbers = [], [], [], []
     for node in nodes:
@@ -59,7 +59,11 @@ def operands_of(nodes: Sequence[Node]) -> Operands:
 
 
 def distances(operands: Operands, values: Sequence[Any]) -> tuple[int, ...]:
-    """Which blocks have one storage and which numbers are one object; and how storages lie."""
+    """A key that is equal for operands that overlap in the same way.
+
+    It tells which blocks share a storage, which numbers are the same object, and how far apart the
+    storages of one allocation lie.
+    """
     firsts: dict[Any, int] = {}
     found = list(map(firsts.setdefault, operands.storages(values), count()))
     origins: dict[int, tuple[int, int]] = {}
@@ -77,7 +81,7 @@ def distances(operands: Operands, values: Sequence[Any]) -> tuple[int, ...]:
 
 
 def relations(operands: Operands, values: Sequence[Any]) -> tuple[Any, ...]:
-    """All that the scheduler asks of addresses: which regions are alike, and which overlap."""
+    """A key that tells the scheduler which regions are the same, and which overlap."""
     regions = [Region(slot, box, values[slot], backend) for slot, box, backend in operands.blocks]
     kinds = [*[x.root for x in regions], *[x.origin for x in regions]]
     kinds += [~identity for identity in operands.identities(values)]

@@ -7,7 +7,7 @@ import numpy as np
 
 _SMALL_BYTES = 1 << 13
 _READ_BYTES = 1 << 25
-"""A larger array is only sampled. Each rank would read all of it, to use a part."""
+"""A larger array is only sampled, or each rank would read all of it to use one part."""
 _SAMPLES = 509
 
 

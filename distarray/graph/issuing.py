@@ -1,4 +1,4 @@
-"""Put a call in the queue, and follow the trie's edge for its node, or add one."""
+"""Put a call in the queue, and move on to the next position in the trie."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,15 +15,15 @@ from distarray.graph.tokens import anchor, deaths, gone, token_for
 from distarray.layout.boxes import volume
 
 ORPHAN_BLOCKS, ORPHAN_BYTES = 3, 1 << 23
-"""How much memory the queue alone may keep alive: the larger of these."""
+"""The queue may keep dropped arrays alive up to the larger of these two amounts."""
 
 
 def issue(recipe: Recipe, pieces: Sequence[Any], like: A, out: Any, site: Site, watch: Watch) -> A:
     """Queue `recipe`, and return its result: `out`, or a new array. Hold `queue.lock` to call it.
 
-    There is one of `pieces` for each box of the recipe's operands. It is an array, for its block;
-    a pair of a block and the array that keeps it alive, or None if it is the program's own; or a
-    number or a block that nothing else can reach.
+    `pieces` has an item for each box of the recipe's operands. An array stands for its block. A
+    pair gives a block and the array that keeps it alive, which is None for the program's own
+    memory. Any other item is a number, or a block that nothing else can reach.
     """
     before, epoch, urgent = state.position, state.epoch, watch.words is None
     key: list[Any] = [recipe, site, watch]

@@ -32,7 +32,7 @@ from distarray.supervision.ledger import current, name_of
 T = TypeVar("T")
 
 enabled = not CHECK
-"""There is no need if ranks compare each call, or if one of them tells the others what to call."""
+"""Lineages are not kept in check mode, or under the runner, where rank 0 makes all calls."""
 
 MAIN_THREAD = main_thread().ident
 
@@ -46,7 +46,7 @@ _codes: Cache[Any, int] = Cache()
 
 
 class Parent(int):
-    """Among a call's operands: a hash that counts as a sharded array does."""
+    """The lineage of a sharded operand, passed in place of the operand itself."""
 
 
 def lineage_of(x: Sharded) -> int:
@@ -89,7 +89,7 @@ def call_lineage(function: Any, operands: Iterable[Any], group: Transport, depth
 
 
 def note_view(view: Sharded, x: Sharded, step: int) -> None:
-    """`view` shares the elements of `x`, and `step` is a hash of how."""
+    """Note that `view` shares the elements of `x`. `step` is a hash of how it was taken."""
     if x._history is NO_HISTORY:
         x._history = [0]
     view._history, view._path = x._history, x._path + (step | 1)

@@ -34,7 +34,7 @@ _UNSEEN = (
 
 @dataclass(eq=False)
 class _Node:
-    """One storage's place in the tree. It holds its way to the root, and nothing holds its own."""
+    """One storage's place in the tree. It refers to its parent, but not to its children."""
 
     whole: Sharded
     """All of the storage's blocks."""
@@ -214,7 +214,7 @@ def version_of(x: Sharded) -> int:
 
 
 def tree_of(x: Sharded) -> object | None:
-    """What all storage that is linked with that of `x` has in common; None if there is none."""
+    """The tree of storage that `x` is linked with, or None if it has no links."""
     pending = x._storage.pending
     return pending.tree if isinstance(pending, Link) else None
 

@@ -25,7 +25,7 @@ class _Loan(NamedTuple):
 
 
 loans: dict[int, dict[int, _Loan]] = {}
-"""By allocation, and then by the weak reference whose death ends the loan."""
+"""The current loans, by allocation and then by the weak reference whose death ends them."""
 
 
 class Watcher(Protocol):

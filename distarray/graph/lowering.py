@@ -17,16 +17,16 @@ from distarray.layout.boxes import Box
 
 
 class Request(NamedTuple):
-    """What a run of the queue is for, beside doing all writes. Values are named by their slots."""
+    """What a run of the queue must do besides all writes. Values are named by their slots."""
 
     wanted: tuple[int, ...] | None = ()
     """The values to store; None for all that the program still has."""
     changing: tuple[int, ...] = ()
-    """The blocks that are about to be written to, and so have to lose their readers."""
+    """Blocks that are about to be written to. All that reads them has to run first."""
     part: tuple[int, Box] | None = None
-    """A value of which a small box is to be the answer."""
+    """A value, and a small box of it to compute as the answer."""
     stream: tuple[int, int] | None = None
-    """A value whose tiles, of this many elements, go to a function that gives the answer."""
+    """A value and a tile size. Its tiles go to a function, whose result is the answer."""
 
 
 class Stage(NamedTuple):
@@ -36,9 +36,9 @@ class Stage(NamedTuple):
     nodes: list[Node]
     """All that it computes."""
     stores: list[Node]
-    """Those whose blocks it leaves in their slots."""
+    """The nodes whose results it stores in their slots."""
     spent: list[int]
-    """Those that nothing needs afterwards. Their memory is freed on the way."""
+    """The slots that nothing needs afterwards. They are emptied to free their memory."""
 
 
 class Remainder(NamedTuple):
@@ -61,7 +61,7 @@ class Schedule(NamedTuple):
 def lower(
     nodes: Sequence[Node], values: Sequence[Any], alive: Sequence[int], request: Request
 ) -> Schedule:
-    """The schedule for `request`. Of `values` it uses only what `aliasing.relations` tells."""
+    """The schedule for `request`. It depends on `values` only through `aliasing.relations`."""
     ops, answer = graph_of(nodes, values, set(alive)), len(values)
     by_slot = {op.slot: op for op in ops}
     wanted = {by_slot[slot] for slot in (alive if request.wanted is None else request.wanted)}
@@ -137,7 +137,7 @@ def _stage(group: Group, consumer: int | None) -> Stage:
 
 
 def stored_token(node: Node) -> Token:
-    """That of the block in which `node` is stored. Its recipe fixes the strides."""
+    """The token of the block in which `node` is stored. Its recipe fixes the strides."""
     return token_for(node.recipe, (), 0)
 
 

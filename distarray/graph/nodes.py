@@ -24,7 +24,7 @@ _NODE_BYTES = 1 << 10
 
 @dataclass(eq=False, slots=True)
 class Recipe:
-    """A kernel over a box of this rank's, with all that the operands' metadata says of it."""
+    """A kernel over this rank's box, with all that follows from its operands' metadata."""
 
     kernel: Kernel
     operands: tuple[tuple[Box | None, ...], ...]
@@ -34,7 +34,7 @@ class Recipe:
     """The result's axes, from the slowest in memory to the fastest."""
     backend: Backend
     form: Any
-    """That of the result."""
+    """The form of the result."""
     calls: int = 0
     """How often it has been asked for, if its blocks are small."""
     nodes: int = 0
@@ -48,7 +48,7 @@ class Node(NamedTuple):
     sources: tuple[int, ...]
     """The slot of each piece of each operand, and last that of the block written to."""
     tokens: tuple[Token | None, ...]
-    """That of each; None for a number, or a block that nothing else can reach."""
+    """The token of each source; None for a number, or a block that nothing else can reach."""
     slot: int
     writes: bool
     site: Site
@@ -58,7 +58,7 @@ class Node(NamedTuple):
 
     @property
     def dtype(self) -> DType:
-        """That of the result."""
+        """The dtype of the result."""
         return self.recipe.kernel.dtype
 
     @property
@@ -88,13 +88,13 @@ class Position:
         self.node: Node = node
         """The call that leads here."""
         self.token: Token = token
-        """That of its result."""
+        """The token of that call's result."""
         self.length = length
         """How many calls have been made since the queue last ran."""
         self.loop_head = loop_head
-        """The first site to have made two of them."""
+        """The first site to have made two of those calls, which is taken as the top of a loop."""
         self.edges: dict[Any, Any] = {}
-        """Where each node that has been issued from here leads, and the edges of `replay`."""
+        """The position to which each call leads from here. `replay` keeps its edges here too."""
         self.request: Any = None
         """What the queue was last run for, from here."""
         self.schedules: dict[Any, Any] = {}
@@ -127,7 +127,7 @@ def extend(position: Position, key: Any, node: Node, token: Token, waiting: list
 
 
 def resting_position(waiting: tuple[Node, ...]) -> Position:
-    """Where a run leaves the queue. A loop's steps come back to it, which closes the trie up."""
+    """The position after a run that leaves `waiting`. A loop returns to it at every step."""
     if not waiting:
         return EMPTY
     if (position := _resting.get(waiting)) is None:

@@ -31,10 +31,10 @@ large = SMALL_BLOCK
 ops: list[Node] = []
 """The waiting nodes, in the order of their calls."""
 values: list[Any] = []
-"""A value in each even slot, and its tag after it.
+"""The operands and results of the waiting nodes: a value in each even slot, then its tag.
 
-A block has its `Storage`, a number its ``id``, and a waiting node, whose value is None, a weak
-reference to the array that it stands for.
+The tag of a block is its `Storage`, and that of a number is its ``id``. A waiting node has None for
+its value, and its tag is a weak reference to the array that it will fill.
 """
 written: set[int] = set()
 """The allocations that waiting nodes write to."""
@@ -45,7 +45,7 @@ lock = threading.RLock()
 
 _WRITES, _EVERYTHING = Request(), Request(None)
 _MOST_SCHEDULES = 64
-"""For one position. A loop whose views move past each other has new distances at every step."""
+"""The limit for one position. A loop whose views move would add a schedule at every step."""
 
 
 class _State:
@@ -152,7 +152,7 @@ def _hand_over(node: Node) -> None:
 
 
 def _recover(schedule: Schedule, done: int, count: int) -> None:
-    """The stage after those `done` was cut short. All but its writes can be tried again."""
+    """Restore the queue after `done` stages and a failure. Only that stage's writes are lost."""
     stages = schedule.stages[done:]
     left = {node.slot: node for stage in stages for node in stage.nodes if node.slot < count}
     lost = [n for stage in stages[:1] for n in stage.nodes if n.writes or n.watch.words is None]
@@ -210,7 +210,7 @@ def synchronize() -> None:
 
 
 def stream(x: Node, consume: Consumer) -> Any:
-    """What `consume` makes of the tiles of `x`, which need not be stored for that."""
+    """The result of `consume` on the tiles of `x`, which is computed without being stored."""
     return run(Request(stream=(x.slot, x.recipe.backend.fold_elements)), consume)
 
 

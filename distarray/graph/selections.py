@@ -78,7 +78,7 @@ def assign_in_one_pass(x: Sharded, mask: Sharded, value: Sharded) -> bool:
             return False
         first = np.unravel_index(int(mask._held.argmax()), mask._held.shape)
         dense: dict[Any, Any] = {}
-        """What takes the place of each input. They are read now, as queueing may renumber them."""
+        """The replacement for each input. They are read now, as queueing may renumber them."""
         for each in [each for op in chain for each in op.inputs if type(each) is not Op]:
             dense[each] = queue.values[each.slot]
 

@@ -19,7 +19,7 @@ _WRITEABLE = 0x0400
 _new = object.__new__
 
 NO_HISTORY = [0]
-"""That of all arrays whose lineage is not known. It is never changed."""
+"""The history of all arrays whose lineage is not known. It is never changed."""
 
 
 class BlockList(list[Block]):
@@ -38,7 +38,7 @@ class Form:
     def __init__(self, mesh: DeviceMesh, layout: Layout, strides: Strides, dtype: DType) -> None:
         self.mesh, self.layout, self.strides, self.dtype = mesh, layout, strides, dtype
         self.subscripts: Any = None
-        """What is known of indexing such an array."""
+        """The cached plans for indexing such an array."""
 
 
 _forms: Cache[Any, Form] = Cache()
@@ -63,14 +63,14 @@ class Sharded:
     """The block as it is now, or the `Node` that stands for it. Read `_block` instead."""
     _storage: Storage
     _form: Form | None
-    """None until it is asked for, unless the strides are not C's."""
+    """Made when it is first needed, or at once if the strides are not in C order."""
     _base: "Self | None"
     """For a view, the array that owns the blocks."""
     _writeable: bool
     _scalar: bool
     """Whether this 0-d array stands for a NumPy scalar."""
     _token: Token | None
-    """None until the queue has met the array, or that of which it is a view."""
+    """None until the queue has used the array, or the array that it is a view of."""
     _history = NO_HISTORY
     _path = 0
     """With `_history`, how the array was made; see `lineage`."""

@@ -1,4 +1,4 @@
-"""Where in the user's code an operation was asked for, and what warnings it owes that line."""
+"""The line of the user's code that asked for an operation, at which its warnings are issued."""
 
 import sys
 import warnings
@@ -73,7 +73,7 @@ _last: tuple[object, Any, Watch] = None, None, AT_ONCE
 
 
 def current_watch() -> Watch:
-    """The same object for as long as ``np.errstate`` and the warning filters say the same."""
+    """The current `Watch`. It is one object until ``np.errstate`` or the filters change."""
     global _last
     state, filters, watch = _last
     if state is not error_state() or filters != warning_filters():

@@ -46,7 +46,7 @@ def pick(slot: int, source: int, mask: int, values: list[Any]) -> None:
 
 @dataclass(eq=False, slots=True)
 class Launch:
-    """A program on one cell. Once that has machine code, the cell is offsets and takes no views."""
+    """Runs a program on one cell. Once it is compiled, it passes offsets instead of views."""
 
     program: Program
     cuts: list[Cut]

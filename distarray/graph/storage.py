@@ -12,13 +12,13 @@ T = TypeVar("T")
 
 
 class Pending:
-    """Why blocks may not be ready, and how they get so."""
+    """The reason why blocks may not be ready, and the way to make them ready."""
 
     is_unread = False
     """Whether this is an `unread.Unread`."""
 
     def delay(self) -> str | None:
-        """What they wait for now, in words, if that involves other ranks."""
+        """What the blocks are waiting for, in words, if that involves other ranks."""
         return None
 
     def complete(self, x: Any) -> None:
@@ -33,9 +33,9 @@ class Pending:
 
 
 UNSHARED = Storage()
-"""That of all arrays that are ready and have never had a view."""
+"""The storage of all arrays that are ready and have never had a view."""
 DEFERRED = Storage(Pending())
-"""That of all arrays that are not computed yet. Taking a view computes them."""
+"""The storage of all arrays that are not computed yet. Taking a view computes them."""
 
 
 class InFlight(Pending):

@@ -1,4 +1,4 @@
-"""How the queue knows memory: by a `Storage` that views share, and a `Token` for each of them."""
+"""The queue identifies memory by a `Storage`, which views share, and a `Token` for each view."""
 
 from collections import deque
 from collections.abc import Callable
@@ -35,13 +35,16 @@ class Storage:
         self.copy: Any = None
         """The blocks in another layout, if they are kept."""
         self.walk: Any = None
-        """Which elements have been read of late."""
+        """Which single elements were read last, so that a loop can fetch ahead."""
         self.root = 0
         """What identifies the allocation, once the queue has met it. See `anchor`."""
 
 
 class Token:
-    """An array's form, with its block's strides and offset, or else the slot of its node."""
+    """What a call is recognised by: an array's form, and its block's strides and offset.
+
+    A deferred array has no block, so its token has the slot of its node instead.
+    """
 
     __slots__ = ("moves", "views")
 
@@ -49,7 +52,7 @@ class Token:
         self.moves = moves
         """Whether the offset is left open, as it is for ``u[t]``, which a loop moves along."""
         self.views: dict[Any, Any] = {}
-        """What is known of slicing such an array."""
+        """The cached results of slicing such an array."""
 
 
 _tokens: dict[tuple[Any, ...], Token] = {}

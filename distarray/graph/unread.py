@@ -9,15 +9,15 @@ from distarray.layout.boxes import Box, Shape
 
 
 class Unread(Pending, ABC):
-    """The blocks do not exist: the array is read, or computed from files, a slab at a time."""
+    """The blocks do not exist: the array is read, or computed from files, a piece at a time."""
 
     is_unread = True
     form: Any
-    """That of the array, and of no other that shares its storage."""
+    """The array's form. No other array that shares its storage has the same."""
 
     @abstractmethod
     def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        """Make a call that has unread operands, or return NotImplemented to have its routine do."""
+        """Make a call that has unread operands. NotImplemented leaves it to its routine."""
 
     @abstractmethod
     def filled(self, value: Any) -> Any:

@@ -21,7 +21,7 @@ def arguments(cells: Sequence[Box], fetched: Sequence[Sequence[Block]]) -> list[
 
 
 def add_up(like: A, plan: Sum, terms: list[Block], dtype: DType, otherwise: Layout) -> A:
-    """The array that fresh `terms` make, but for the sum that the plan still owes.
+    """The array made of the new `terms`. It stays partial if the plan has a sum left to do.
 
     Terms that no `Partial` describes are sent to the layout `otherwise`, and added there.
     """

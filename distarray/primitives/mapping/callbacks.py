@@ -26,9 +26,9 @@ from distarray.supervision.solo import alone
 
 @contextmanager
 def failing_together(mesh: DeviceMesh, reads: Sequence[str] = ()) -> Iterator[None]:
-    """Raise on all ranks of `mesh` what the body, which must not communicate, raises on any.
+    """If the body raises on any rank of `mesh`, raise on all. The body must not communicate.
 
-    The files that it `reads` must be alike on all hosts.
+    The files that it `reads` must be the same on all hosts.
     """
     if reads:
         require_same(mesh._transport, reads)

@@ -1,4 +1,4 @@
-"""What the results of an elementwise call are like, and the layout in which it moves least."""
+"""Find the shape and dtypes of an elementwise call's results, and the layout that moves least."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -82,7 +82,7 @@ def line_up(
 
 
 def spectrum_among(operands: Sequence[Any], shape: Shape) -> Sharded | None:
-    """An operand that lies as a Fourier transform leaves it, from where the inverse is cheapest."""
+    """Find an operand that is laid out as an FFT left it. Keeping that makes the inverse cheap."""
     for x in operands:
         if isinstance(x, Sharded) and x.shape == shape and x.dtype.kind == "c" and not x._strides:
             axes, mesh = getattr(x._layout, "sharded_axes", ()), x._mesh

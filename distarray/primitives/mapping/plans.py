@@ -23,7 +23,7 @@ from distarray.primitives.mapping import lineup
 
 @dataclass(frozen=True, slots=True)
 class Plan:
-    """An operand that is in none of `cuts`, `fetches` and `halos` is used as it is."""
+    """How to make one call. An operand not in `cuts`, `fetches` or `halos` is used as it is."""
 
     function: Callable[..., Any]
     result: Form
@@ -37,27 +37,27 @@ class Plan:
     cuts: dict[int, Any]
     """For each operand that all ranks have whole: the index of this rank's part."""
     fetches: dict[int, GridLayout]
-    """For each that takes a full exchange: the boxes wanted."""
+    """For each operand that needs a full exchange: the boxes that ranks want."""
     reuses: bool
-    """Whether they are fetched to meet a spectrum, as a solver's wave numbers are at every step."""
+    """Whether to keep what is fetched, as for wave numbers that multiply a spectrum often."""
     halos: dict[int, Halo]
     strips: list[tuple[int, Part]]
-    """What other ranks' halos take of each operand."""
+    """The parts of each operand that other ranks need for their halos."""
     places: list[tuple[Shape, DType]]
-    """What this rank's halos consist of."""
+    """The shape and dtype of each strip that this rank receives."""
     swap: Swap | None
     keeps_each: bool
-    """Whether this rank has a part of each of those operands, to work on while halos travel."""
+    """Whether this rank has a part of each operand with a halo, to work on meanwhile."""
     aligned: bool
     """Whether there is nothing to cut, fetch or skip."""
     recipe: Recipe | None
-    """The call as the queue takes it, if it has a box of a sharded result to compute."""
+    """The call, for the queue. None unless this rank computes a box of a sharded result."""
     stored: list[int]
-    """The operands that cannot join its chain, being broadcast or read at shifted positions."""
+    """The operands to store first, because they are broadcast or read at shifted positions."""
     as_given: bool
     """Whether the queue can take the operands just as they are."""
     may_wait: Callable[[], bool] | bool
-    """Whether no value can make it raise, which it would have to do on its own line."""
+    """Whether it may be deferred. A call that can raise on a value must run on its line."""
     may_raise: bool
     """Whether a value can make it raise whatever ``np.errstate`` says."""
     same_bits: bool

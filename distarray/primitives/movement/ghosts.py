@@ -66,9 +66,9 @@ class Ghosts:
         return extended
 
     def extend_ragged(self, lengths: Block, *packed: Block) -> list[Block]:
-        """`extend`, for entries that are runs of `lengths` items, end to end in each of `packed`.
+        """As `extend`, but entry k is a run of ``lengths[k]`` items in each array of `packed`.
 
-        Returns the extended lengths, and then the extended `packed`.
+        Returns the extended lengths, and then the extended arrays.
         """
         starts, results = np.append(0, lengths.cumsum()), [self.extend(lengths)]
         edges = np.append(0, results[0].cumsum())

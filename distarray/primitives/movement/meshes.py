@@ -51,14 +51,14 @@ def _reaches(x: Sharded, mesh: DeviceMesh) -> bool:
 
 
 def _are_twins(a: DeviceMesh, b: DeviceMesh) -> bool:
-    """Whether one is a line of ranks, and the other their lattice."""
+    """Whether one is a 1-D mesh, and the other the lattice of the same ranks."""
     line, lattice = (b, a) if type(a._shape) is Lattice else (a, b)
     related = a._transport is b._transport and line._parent is None
     return related and line.ndim == 1 and type(lattice._shape) is Lattice
 
 
 def _line_or_lattice(arrays: Sequence[Sharded], lead: DeviceMesh) -> DeviceMesh:
-    """`lead` or its twin: the one that the largest array is on, if all can be described there."""
+    """`lead` or its twin, whichever has the largest array, if all can be described on it."""
     spread = [x for x in arrays if not x._layout.replicated]
     twin = next((x._mesh for x in spread if _are_twins(x._mesh, lead)), None)
     if twin is None:

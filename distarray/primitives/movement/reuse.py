@@ -14,7 +14,7 @@ from distarray.primitives.movement.exchange import fetch
 
 class _Copy(NamedTuple):
     source: object
-    """What it was made from: equal only for the same elements, unchanged."""
+    """Identifies the source. It is equal only for the same elements, if they have not changed."""
     blocks: list[Block]
 
 

@@ -1,7 +1,7 @@
-"""Windows: each block with the elements around it, and nothing made up beyond the array's ends.
+"""Windows: each block with the elements around it, but with no padding beyond the array's ends.
 
-The array's own ends are a window's ends too, so a kernel may apply any boundary rule of its own
-there. What a periodic rule needs of the far end is put at the window's far end.
+Where the array ends, so does the window. A kernel can therefore apply its own boundary rule. For a
+periodic rule, the elements from the array's opposite end are put at the window's opposite end.
 """
 
 from collections.abc import Callable, Collection, Sequence

@@ -27,7 +27,7 @@ from distarray.primitives.ordering.lines import (
 from distarray.primitives.selecting.routing import look_up
 
 _MOST_SAMPLES = 1024
-"""Of each rank. So many keep the ranks' shares within a few percent of each other."""
+"""The size of each rank's sample. It keeps their shares within a few percent of each other."""
 
 _MOST_BRACKETS = 4
 """Each takes a few passes over the block; more would cost as much as sorting it."""

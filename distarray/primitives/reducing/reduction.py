@@ -1,4 +1,4 @@
-"""Reductions: finish partial ones, and merge states that no `Partial` can express."""
+"""Reductions: complete `Partial` results, and merge summaries of blocks for all other kinds."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager

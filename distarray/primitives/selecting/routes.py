@@ -85,7 +85,7 @@ class Route:
         self._outgoing = _starts(sent, slice(None))
         self._incoming = _starts(received, senders)
         self._queued = group.transposed(self._incoming) if self._rounds > 1 else 0 * sent
-        """How many items each member takes from others before it takes this rank's."""
+        """How many items each member receives from other ranks before this rank's arrive."""
         # NumPy sorts narrow integers by radix.
         narrow = peers.astype(np.min_scalar_type(group.size), copy=False)
         self._order = xp.argsort(narrow, kind="stable")

@@ -174,7 +174,7 @@ def _in_global_order(
 def _without_overwritten(
     columns: list[Block], depth: int, item_bytes: int, backend: Backend
 ) -> list[Block]:
-    """The writes that no later one of their batch undoes, if that spares half of them."""
+    """Drop the writes that a later one of their batch overwrites, if that saves half of them."""
     xp, count = backend.xp, len(columns[0])
     kept = xp.ones(count, bool)
     for part in routes.batches(count, routes.batch_count(count, item_bytes)):

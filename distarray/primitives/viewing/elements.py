@@ -1,7 +1,7 @@
-"""Give all ranks one element of a sharded array; in a loop that steps evenly, many at once.
+"""Give all ranks one element of a sharded array. In a loop with a fixed stride, fetch ahead.
 
-The ranks read ahead only if none has ever lent its block to the program, which could change it
-unseen, and stop at the first write.
+Ranks fetch ahead only if none has ever lent its block to the program, which could change it unseen.
+They stop at the first write.
 """
 
 from collections.abc import Iterator

@@ -38,7 +38,7 @@ _new = object.__new__
 
 
 class Prefix:
-    """What the first few items of an index come to. They are the `selection` or equivalent."""
+    """The plan for the first few items of an index: those in `selection`, or any that act alike."""
 
     __slots__ = (
         *("adopt", "axis", "cell", "children", "edges", "element", "held", "holder", "integers"),
@@ -53,11 +53,11 @@ class Prefix:
         self.integers = integers
         """Whether the items are all integers."""
         self.edges: dict[Any, tuple[Prefix, Any, int]] = {}
-        """For each next item: where it leads, what it becomes in this rank's block, and a hash."""
+        """For each next item: the next prefix, the item as an index into this block, and a hash."""
         self.children: dict[Any, Prefix] = {}
         self.moves = any([type(item) is int for item in selection])
         self.tokens: dict[Any, Token | None] = {}
-        """The result's, by that of the array that is indexed."""
+        """The token of the result, by the token of the array that is indexed."""
         self.view: Any = None
         """The form of the result if the index ends here; see `finish`."""
 
@@ -223,7 +223,7 @@ def _spelling(key: Any) -> Any:
 
 
 def _known_view(x: Any, key: Any) -> Any:
-    """``x[key]`` if `_view` has made the like of it before; else None."""
+    """``x[key]`` if `_view` has made such a view before; else None."""
     if x._token is None:
         return None
     if type(key) is tuple and len(key) == 2 and type(key[0]) is type(key[1]) is slice:
@@ -316,7 +316,7 @@ def _fill(x: Any, value: Any, prefix: Prefix, index: tuple[Any, ...], path: int)
 
 
 def _ends_update(cast: Any, value: Any, target: Any) -> bool:
-    """Whether it is the end of ``x[key] += y``, which has nothing to copy. If so, it is noted."""
+    """Whether this assignment ends ``x[key] += y``. If so, note the write; nothing is copied."""
     if value._form is not target._form or target._storage.pending:
         return False
     fixed = value._token is target._token is not None and not value._token.moves
