@@ -9,7 +9,7 @@ import sys as _sys
 from importlib import import_module as _import_module
 from typing import Any as _Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _EXPORTED = ("__all__", "__array_api_version__", "__array_namespace_info__")
 

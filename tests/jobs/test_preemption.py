@@ -15,7 +15,7 @@ pytestmark = pytest.mark.launches
 
 
 def _documented_job():
-    page = (launcher.ROOT / "docs" / "preemption.md").read_text()
+    page = (launcher.ROOT / "docs" / "clusters.md").read_text()
     return re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
 
 

@@ -17,13 +17,13 @@ pytestmark = [
 ]
 
 
-def documented(page, language):
-    text = (launcher.ROOT / "docs" / page).read_text()
-    code = re.search(f"```{language}\n(.*?)```", text, re.DOTALL)[1]
+def documented(language, number=0):
+    text = (launcher.ROOT / "docs" / "clusters.md").read_text()
+    code = re.findall(f"```{language}\n(.*?)```", text, re.DOTALL)[number]
     return code if launcher.is_open_mpi() else code.replace("pmix", "pmi2")
 
 
-RECIPE = documented("clusters.md", "sh")
+RECIPE = documented("sh")
 SMALL = "--nodes=1 --ntasks-per-node=2 --cpus-per-task=2"
 
 
@@ -97,12 +97,12 @@ def test_ranks_without_a_protocol_are_an_error_unless_they_are_a_task_farm(node,
 
 def test_a_job_saves_before_its_time_limit_and_goes_on_from_the_queue(node, tmp_path):
     """The first run never ends by itself, and the second has five steps to go."""
-    source = documented("preemption.md", "python").replace(
+    source = documented("python").replace(
         "\nwhile ",
         "\nSTEPS = state['step'] + (5 if state['step'] else 10**12)\n"
         "da.on_root(os.mkdir, f'from-{state[\"step\"]}')\nwhile ",
     )
-    job = Batch(node, tmp_path, documented("preemption.md", "sh"), source, "--ntasks=2")
+    job = Batch(node, tmp_path, documented("sh", 1), source, "--ntasks=2")
     wait_until((tmp_path / "from-0").exists)
     job.update("TimeLimit=3")
     wait_until(lambda: len(list(tmp_path.glob("from-*"))) == 2, 200)
