@@ -1,13 +1,12 @@
 """What each line has cost the job, from the records of all ranks, and what to do about it."""
 
-import linecache
-import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 from distarray.debug.recording import COLLECTIVE, COMPUTING, REPEATED, Place, Record, Tally
+from distarray.debug.tables import SourceLine
 from distarray.supervision.deadlock import Wait
 from distarray.supervision.trace import format_bytes
 
@@ -20,7 +19,7 @@ _SHORT_SECONDS = 1e-4
 
 
 @dataclass(frozen=True)
-class Line:
+class Line(SourceLine):
     """What one line of the user's has cost. Times are in seconds, and are means over the ranks."""
 
     filename: str
@@ -43,21 +42,14 @@ class Line:
     gathers: int
     reasons: tuple[str, ...]
     """Why large work was left to NumPy."""
+    replayed: int
+    planned: int
+    """How many of all ranks' elementwise calls were replayed, and how many were not."""
 
     @property
     def seconds(self) -> float:
         """All of its time."""
         return self.computing + self.communicating + self.waiting + self.repeated
-
-    @property
-    def location(self) -> str:
-        """As in ``job.py:12``."""
-        return f"{os.path.basename(self.filename)}:{self.number}"
-
-    @property
-    def source(self) -> str:
-        """Its text."""
-        return linecache.getline(self.filename, self.number).strip()
 
 
 def _shares_of_waiting(records: Sequence[Record]) -> dict[Place, float]:
@@ -96,6 +88,8 @@ def lines_of(records: Sequence[Record]) -> list[Line]:
                 bytes_sent=sum([tally.bytes_sent for tally in tallies]),
                 peak_bytes=max([tally.peak_bytes for tally in tallies]),
                 gathers=max([tally.gathers for tally in tallies]),
+                replayed=sum([tally.replayed for tally in tallies]),
+                planned=sum([tally.planned for tally in tallies]),
                 reasons=tuple(sorted(set().union(*[tally.reasons for tally in tallies]))),
             )
         )

@@ -12,14 +12,14 @@ from distarray.comm.agreement import from_root
 from distarray.comm.mesh import default_mesh
 from distarray.debug.costs import Line, advice_for, lines_of
 from distarray.debug.recording import Record, Recorder
-from distarray.debug.tables import clipped, table
+from distarray.debug.tables import clipped, share, table
 from distarray.graph.queue import synchronize
 from distarray.supervision.trace import format_bytes
 
 _LINES_SHOWN = 20
 _HEADINGS = (
     *("line", "runs", "total", "computing", "communicating", "waiting", "repeated", "imbalance"),
-    *("bytes sent", "peak memory", "gathers", "source"),
+    *("bytes sent", "peak memory", "gathers", "replayed", "source"),
 )
 
 
@@ -63,6 +63,7 @@ def _row(name: str, runs: str, lines: Sequence[Line], source: str) -> tuple[str,
         format_bytes(sum([line.bytes_sent for line in lines])),
         format_bytes(peak) if peak else "",
         str(sum([line.gathers for line in lines])),
+        share(sum([line.replayed for line in lines]), sum([line.planned for line in lines])),
         source,
     )
 

@@ -64,6 +64,8 @@ class Tally:
     peak_bytes: int = 0
     reasons: set[str] = field(default_factory=set)
     """Why large work was left to NumPy."""
+    replayed: int = 0
+    planned: int = 0
 
 
 @dataclass
@@ -108,6 +110,7 @@ class Recorder:
         """Whether the innermost of those is distarray's."""
         self._computed: list[tuple[float, float]] = []
         """When this line has computed, from and until, since the last pass."""
+        self._calls = queue.state.replayed, queue.state.calls
         self._high = _high_water()
         self._origin = self._mark = self._line_began = perf_counter()
 
@@ -174,6 +177,9 @@ class Recorder:
         """Leave the present line for `place`."""
         tally = self._tally
         self._computed.clear()
+        (replayed, planned), self._calls = self._calls, (queue.state.replayed, queue.state.calls)
+        tally.replayed += self._calls[0] - replayed
+        tally.planned += self._calls[1] - planned
         if self._traffic.events:
             tally.collectives += len(self._traffic.events)
             tally.bytes_sent += self._traffic.bytes_sent

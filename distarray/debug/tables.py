@@ -1,8 +1,32 @@
 """The text of a profile's table."""
 
+import linecache
+import os
 from collections.abc import Sequence
 
 _SOURCE_WIDTH = 44
+
+
+class SourceLine:
+    """The base of a profile's lines."""
+
+    filename: str
+    number: int
+
+    @property
+    def location(self) -> str:
+        """As in ``job.py:12``."""
+        return f"{os.path.basename(self.filename)}:{self.number}"
+
+    @property
+    def source(self) -> str:
+        """Its text."""
+        return linecache.getline(self.filename, self.number).strip()
+
+
+def share(replayed: int, planned: int) -> str:
+    """How much of the elementwise calls was replayed; nothing if there were none."""
+    return f"{replayed / (replayed + planned):.0%}" if replayed + planned else ""
 
 
 def clipped(source: str) -> str:

@@ -4,7 +4,6 @@ A thread looks at the script's line a few hundred times a second, so no line run
 """
 
 import json
-import linecache
 import os
 import sys
 import threading
@@ -18,7 +17,7 @@ from types import FrameType
 from typing import Any
 
 from distarray.debug.authorship import is_own
-from distarray.debug.tables import clipped, table
+from distarray.debug.tables import SourceLine, clipped, share, table
 from distarray.runner.arrays import calls, costs, placement
 from distarray.runner.ranks.leader import Leader, leader
 
@@ -36,7 +35,7 @@ _ACTIVITIES = {
 
 
 @dataclass
-class Line:
+class Line(SourceLine):
     """What one line of the script has cost, in seconds of rank 0."""
 
     filename: str
@@ -53,6 +52,9 @@ class Line:
     """How many calls the ranks have made for it."""
     elements: int = 0
     """The sizes of the largest operands of those calls, added up."""
+    replayed: int = 0
+    planned: int = 0
+    """How many of its elementwise calls were replayed, and how many were not."""
     events: Counter[tuple[str, str, str]] = field(default_factory=Counter)
     """How often each array, told by its shape and dtype, was made or moved here, and why."""
 
@@ -60,16 +62,6 @@ class Line:
     def seconds(self) -> float:
         """All of its time."""
         return self.computing + self.moving + self.alone + self.starting
-
-    @property
-    def location(self) -> str:
-        """As in ``job.py:12``."""
-        return f"{os.path.basename(self.filename)}:{self.number}"
-
-    @property
-    def source(self) -> str:
-        """Its text."""
-        return linecache.getline(self.filename, self.number).strip()
 
     def reasons(self, *events: str) -> str:
         """Why any of `events` happened here."""
@@ -89,7 +81,9 @@ class Profile:
     def __repr__(self) -> str:
         if not self.ranks:
             return "<a profile, which is ready when its block ends>"
-        rows = [("line", "total", "all ranks", "moving", "rank 0 alone", "calls", "source")]
+        rows = [
+            ("line", "total", "all ranks", "moving", "rank 0 alone", "calls", "replayed", "source")
+        ]
         shown = [line for line in self.lines[:_LINES_SHOWN] if line.seconds]
         rows += [_row(x.location, [x], clipped(x.source)) for x in shown]
         rows.append(_row("all lines", self.lines, ""))
@@ -118,7 +112,9 @@ def _row(name: str, lines: list[Line], source: str) -> Any:
     times = [
         sum([getattr(x, k) for x in lines]) for k in ("seconds", "computing", "moving", "alone")
     ]
-    return name, *[f"{each:.3f}" for each in times], str(sum([x.calls for x in lines])), source
+    replayed = share(sum([x.replayed for x in lines]), sum([x.planned for x in lines]))
+    calls_made = str(sum([x.calls for x in lines]))
+    return name, *[f"{each:.3f}" for each in times], calls_made, replayed, source
 
 
 def _remedies(line: Line) -> Iterator[tuple[float, str]]:
@@ -166,6 +162,7 @@ class _Sampler:
     def __init__(self) -> None:
         self.lines: dict[Place, Line] = {}
         self.spans: list[list[Any]] = []
+        self._counts = leader.commands.count_calls() if leader.commands else (0, 0)
         self._followed, self._stop = threading.get_ident(), threading.Event()
         self._thread = threading.Thread(target=self._run, name="distarray profile", daemon=True)
 
@@ -218,6 +215,9 @@ class _Sampler:
     def _on_call(self, site: Any, size: int) -> None:
         line = self._line(site.filename, site.line)
         line.calls, line.elements = line.calls + 1, line.elements + size
+        (replayed, planned), self._counts = self._counts, leader.commands.count_calls()
+        line.replayed += self._counts[0] - replayed
+        line.planned += self._counts[1] - planned
 
 
 def _timeline(rows: list[Any], origin: float) -> str:

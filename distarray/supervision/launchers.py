@@ -3,14 +3,13 @@
 import os
 import re
 import shutil
-import stat
 import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
 
 from distarray.errors import LaunchError
-from distarray.supervision.ancestry import LAUNCHED, in_allocation
+from distarray.supervision.ancestry import LAUNCHED
 
 
 def _vendor() -> str:
@@ -63,17 +62,3 @@ def launcher() -> list[str]:
         f"found no mpiexec that belongs to the {vendor} which mpi4py loads. Start the ranks "
         "yourself, as in `srun -n 4 distarray run script.py`"
     )
-
-
-def stdin_bypass(command: list[str]) -> str | None:
-    """A path at which rank 0 can open this process's input, if the launcher must not forward it.
-
-    Open MPI 5 never forwards the end of a pipe or a file, so a read of all of it would hang.
-    """
-    if "--oversubscribe" not in command or in_allocation() or sys.platform != "linux":
-        return None
-    if os.isatty(0) or stat.S_ISSOCK(os.fstat(0).st_mode):
-        return None
-    os.set_inheritable(kept := os.dup(0), True)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    return f"/proc/{os.getpid()}/fd/{kept}"

@@ -80,3 +80,14 @@ def test_waiting_is_what_the_last_rank_to_come_does_not_spend():
     assert (first.computing, first.imbalance) == (3, 2)
     assert (second.communicating, second.waiting) == (0.5, 2)
     assert advice_for(lines, 2)[0].startswith("job.py:1 (up to 2 s): some ranks hold more")
+
+
+@pytest.mark.host_only
+def test_the_calls_of_a_loop_count_as_replayed():
+    x = da.ones(50_000 * da.default_mesh().size)
+    with da.config.override(defer=True), da.profile() as p:
+        for _ in range(50):
+            x += 1  # repeats
+            da.synchronize()
+    line = by_source(p)["repeats"]
+    assert line.replayed > 9 * line.planned and "%" in str(p)

@@ -19,7 +19,7 @@ from distarray.arrays.nests import find_arrays
 from distarray.arrays.registry import CREATORS
 from distarray.arrays.tracing import called_by_program, recorder, traceable
 from distarray.errors import UnsupportedError
-from distarray.layout.counts import COUNTS, grid_count
+from distarray.layout.counts import COUNTS
 
 Function = Callable[..., Any]
 
@@ -147,26 +147,8 @@ def _as_given(name: str) -> Function:
     return make
 
 
-class _Indexed:
-    """``mgrid``, ``r_`` or ``c_``."""
-
-    def __init__(self, name: str) -> None:
-        self._name, self.__wrapped__ = name, getattr(np, name)
-
-    def __getitem__(self, key: Any) -> Any:
-        items, count = key if isinstance(key, tuple) else (key,), 0
-        if self._name == "mgrid":
-            with suppress(Exception):
-                count = grid_count(key)
-        if (count * 8 >= small.limit or find_arrays(items, [])) and small.in_step():
-            return small.shrunk(CREATORS[self._name][key])
-        return self.__wrapped__[key]
-
-
 def _sized(name: str, make: Callable[[str], Function]) -> Function:
-    function = wraps(getattr(np, name))(make(name))
-    function.__module__ = __name__  # Where pickle looks for it.
-    return function
+    return wraps(getattr(np, name))(make(name))
 
 
 SIZED: dict[str, Any] = {
@@ -175,7 +157,6 @@ SIZED: dict[str, Any] = {
     **{name: _sized(name, _converting) for name in _CONVERTERS.split()},
     **{name: _sized(name, _as_given) for name in ("asarray_chkfinite", "require", "lexsort")},
     **{name: _sized(name, _as_given) for name in ("nditer", "from_dlpack")},
-    **{name: _Indexed(name) for name in ("mgrid", "r_", "c_")},
 }
 """Stand-ins for NumPy's functions. Each has NumPy's own as ``__wrapped__``."""
 
@@ -199,9 +180,3 @@ def creator(name: str) -> Any:
 
     create.__module__, create.__qualname__ = "distarray", name
     return create
-
-
-def __getattr__(name: str) -> Any:
-    if name not in SIZED:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return SIZED[name]

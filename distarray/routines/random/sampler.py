@@ -92,7 +92,6 @@ def distribution(name: str, parameters: str = "", options: str = "") -> Callable
     method.__name__ = method.__qualname__ = draw.__name__ = name
     draw_array = plain_when_alone(draw)
     method.__doc__ = f"As NumPy's ``{name}({', '.join(names)})``; arrays are distributed."
-    method.size_position = count  # type: ignore[attr-defined]
     return method
 
 

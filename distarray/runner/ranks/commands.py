@@ -17,7 +17,7 @@ from distarray.arrays.nests import find_arrays
 from distarray.arrays.registry import CREATORS, ROUTINES
 from distarray.comm.agreement import from_all
 from distarray.errors import GatherWarning
-from distarray.graph import lineage
+from distarray.graph import lineage, queue
 from distarray.graph.links import tree_of
 from distarray.graph.sharded import assemble
 from distarray.graph.sites import current_watch
@@ -67,6 +67,11 @@ def configure(settings: dict[str, Any], least: float) -> None:
 def place_in_ledger() -> Any:
     """What is the same on all ranks if they have entered the same collectives."""
     return da.default_mesh()._transport.awaited
+
+
+def count_calls() -> tuple[int, int]:
+    """How many elementwise calls this rank has replayed, and how many it has not."""
+    return queue.state.replayed, queue.state.calls
 
 
 def is_strict() -> bool:

@@ -96,3 +96,11 @@ print((-x).sum())
     result = finish(begin(tmp_path, source, False)[0], tmp_path)
     assert result.returncode and "TypeError" in result.stderr
     assert "raised on rank 1 of 2 for" in result.stderr and "line 12" in result.stderr
+
+
+@pytest.mark.thorough
+def test_ranks_that_were_started_but_never_needed_are_ended(tmp_path):
+    source = "from distarray.runner.ranks.leader import leader\nimport time\n"
+    (tmp_path / "job.py").write_text(source + "leader.wake()\ntime.sleep(1)")
+    result = finish(start(tmp_path, *RUN, "-n", 2, "job.py"), tmp_path)
+    assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
