@@ -162,7 +162,7 @@ def door(function: Any, roles: Roles, depth: int = 1) -> Door:
             if node.writes:
                 written.add(out._storage.root)
                 out._storage.version += 1
-            if state.position.edges.get(key) is not edge:
+            if edge is not state.position.edges.get(key, gone):
                 queue.refuse_reentry()
             # No call lies between the assignments, so neither does a signal. They append.
             values[node.slot :], ops[node.slot :] = edge.arrange(given), (node,)

@@ -211,7 +211,7 @@ def brackets(
 
 def _spelling(key: Any) -> Any:
     """A basic index as something hashable. None if it has an integer that is not near an end."""
-    spelt = []
+    spelt: list[Any] = []
     for item in key if type(key) is tuple else (key,):
         if type(item) is slice:
             spelt.append(item.indices(_ANY_LENGTH))
