@@ -35,6 +35,7 @@ from distarray.streaming.slabs import Batch, Slab
 _KEPT_SHARE, _BATCH_SHARE = 3, 8
 """A variable is kept if it takes a third of the room, and a batch may take an eighth."""
 _MOST_BATCH_SLABS = 256
+_REUSED_SLABS = 7
 
 _kept: WeakSet[Stored] = WeakSet()
 
@@ -90,6 +91,9 @@ def run(
     group, most = mesh._transport, max(_room(mesh) // _BATCH_SHARE, slabs.SLAB_BYTES)
     waiting = slabs.batches(own, min(most, _MOST_BATCH_SLABS * slabs.SLAB_BYTES))
     kept = list(_kept_in(formula, {}))
+    # Once glibc has freed a block of this size, it reuses the temporaries of one slab for the next.
+    # Otherwise it returns them to the system, and each slab starts with page faults.
+    np.empty(min(_REUSED_SLABS * slabs.SLAB_BYTES, 2 * most), np.uint8)
     with ExitStack() as stack:
         stack.enter_context(config.override(pool_limit=min(config.pool_limit, most)))
         stack.enter_context(keeping_open())

@@ -64,19 +64,25 @@ class Taken(Formula):
         grains = _with(x.grains, axis, x.grains[axis]._replace(chunk=int(run)))
         super().__init__(_with(x.shape, axis, len(indices)), x.dtype, grains, [x])
         self._indices, self._axis = indices, axis
+        self._planned: Any = None, None
 
-    def _wanted(self, region: Region) -> Any:
-        return self._indices[as_slices(region)[self._axis]]
+    def _plan(self, region: Region) -> tuple[list[range], Any]:
+        """The runs that `region` needs, and where in them its indices lie, unless in order."""
+        if self._planned[0] != (own := region[self._axis]):
+            wanted = self._indices[own.start : own.stop : own.step]
+            distinct, places = np.unique(wanted, return_inverse=True)
+            in_order = np.array_equal(distinct, wanted)
+            self._planned = own, (runs_of(distinct), None if in_order else places)
+        plan: tuple[list[range], Any] = self._planned[1]
+        return plan
 
     def needs(self, region: Region) -> Sequence[Need]:
-        runs = runs_of(np.unique(self._wanted(region)))
-        return [(self.operands[0], _with(region, self._axis, run)) for run in runs]
+        return [(self.operands[0], _with(region, self._axis, run)) for run in self._plan(region)[0]]
 
     def compute(self, region: Region, *values: Any) -> Any:
         found = values[0] if len(values) == 1 else np.concatenate(values, self._axis)
-        if (np.diff(wanted := self._wanted(region)) > 0).all():
-            return found
-        return found.take(np.unique(wanted, return_inverse=True)[1], self._axis)
+        places = self._plan(region)[1]
+        return found if places is None else found.take(places, self._axis)
 
 
 def runs_of(ascending: Any) -> list[range]:

@@ -21,6 +21,8 @@ SLAB_BYTES = 4 << 20
 
 _BATCH_SLABS = 4
 """How many slabs' worth of long runs are read at a time."""
+_KEPT_BATCH_SLABS = 32
+"""Ranks wait for each other after each batch, and what is kept is mostly at hand already."""
 _PIECES_TRIED = 64
 
 
@@ -179,7 +181,9 @@ def batches(slabs: Iterable[Slab], most_bytes: int) -> Iterator[Batch]:
     batch = Batch()
     for slab in slabs:
         batch.add(slab)
-        is_enough = batch.nbytes >= _BATCH_SLABS * SLAB_BYTES and batch.reads_well()
+        reads_files = any([formula.kept is None for formula in batch.pieces])
+        enough = (_BATCH_SLABS if reads_files else _KEPT_BATCH_SLABS) * SLAB_BYTES
+        is_enough = batch.nbytes >= enough and batch.reads_well()
         if is_enough or batch.nbytes >= most_bytes:
             yield batch
             batch = Batch()
