@@ -7,7 +7,7 @@ as with masks, plans its few recurring steps once more.
 """
 
 from collections.abc import Callable
-from functools import lru_cache, wraps
+from functools import cached_property, lru_cache, wraps
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
@@ -58,6 +58,18 @@ def cached(function: Callable[..., V], typed: bool = False) -> "_lru_cache_wrapp
     wrapper = lru_cache(None, typed)(charging)
     on_clearing(wrapper.cache_clear)
     return wrapper
+
+
+class lazy(cached_property[V]):
+    """A ``cached_property`` without the lock of Python 3.11, which costs more than a small plan."""
+
+    if not TYPE_CHECKING:
+
+        def __get__(self, instance, owner=None):
+            if instance is None:
+                return self
+            value = instance.__dict__[self.attrname] = self.func(instance)
+            return value
 
 
 class Cache(dict[K, V]):

@@ -1,16 +1,21 @@
 """The intervals into which an axis is cut, kept so that no plan loops over them in Python."""
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from array import array
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from operator import lt, sub
 from typing import Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
-from distarray.layout.boxes import Interval
-from distarray.layout.caches import charge
+from distarray.layout.boxes import Interval, split_evenly
+from distarray.layout.caches import charge, lazy
 
 Integers = NDArray[np.int64]
+
+FEW = 4
+"""Up to so many cuts or ranks, Python's own integers are quicker than calls of NumPy."""
 
 
 class Cuts(Sequence[Interval]):
@@ -21,11 +26,25 @@ class Cuts(Sequence[Interval]):
     """
 
     def __init__(self, starts: Any, stops: Any) -> None:
-        self._bytes = np.array((starts, stops), np.int64).tobytes()
-        table = np.ndarray((2, len(self._bytes) // 16), np.int64, self._bytes)
-        self.starts: Integers = table[0]
-        self.stops: Integers = table[1]
-        charge(1024 + len(self._bytes) * 3 // 2)
+        if type(starts) is np.ndarray:
+            self._edges = array("q", np.array((starts, stops), np.int64).tobytes())
+        else:
+            self._edges = array("q", [*starts, *stops])
+        self._count, self._hash = len(starts), hash(self._edges.tobytes())
+        charge(1024 + 24 * self._count)
+
+    @lazy
+    def starts(self) -> Integers:
+        """Where each cut starts. Read-only."""
+        return np.frombuffer(memoryview(self._edges).toreadonly()[: self._count], np.int64)
+
+    @lazy
+    def stops(self) -> Integers:
+        """Where each cut stops. Read-only."""
+        return np.frombuffer(memoryview(self._edges).toreadonly()[self._count :], np.int64)
+
+    def _halves(self) -> tuple[Sequence[int], Sequence[int]]:
+        return self._edges[: self._count], self._edges[self._count :]
 
     @staticmethod
     def of(intervals: Sequence[Interval]) -> "Cuts":
@@ -33,7 +52,7 @@ class Cuts(Sequence[Interval]):
         return intervals if type(intervals) is Cuts else Cuts(*zip(*intervals))
 
     def __len__(self) -> int:
-        return len(self.starts)
+        return self._count
 
     @overload
     def __getitem__(self, k: int) -> Interval: ...
@@ -42,54 +61,101 @@ class Cuts(Sequence[Interval]):
     def __getitem__(self, k: Any) -> Any:
         if type(k) is slice:
             return Cuts(self.starts[k], self.stops[k])
-        return self.starts.item(k), self.stops.item(k)
+        k = range(self._count)[k]
+        return self._edges[k], self._edges[self._count + k]
 
     def __iter__(self) -> Iterator[Interval]:
-        return zip(self.starts.tolist(), self.stops.tolist())
+        return zip(*self._halves())
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is Cuts and self._bytes == other._bytes
+        return type(other) is Cuts and self._edges.tobytes() == other._edges.tobytes()
 
     def __hash__(self) -> int:
-        return hash(self._bytes)
+        return self._hash
 
     def __repr__(self) -> str:
         return repr(tuple(self))
+
+    def mapped(self, formula: Callable[..., tuple[Any, ...]], *others: "Cuts") -> Sequence[Any]:
+        """The results of ``formula(minimum, maximum, start, stop, ...)`` for all cuts, as columns.
+
+        The formula also gets the start and the stop of each of `others`. It must work on integers
+        and on arrays of them alike.
+        """
+        if self._count > FEW:
+            edges = [each for cuts in (self, *others) for each in (cuts.starts, cuts.stops)]
+            return formula(np.minimum, np.maximum, *edges)
+        halves = [*self._halves()]
+        for cuts in others:
+            halves += cuts._halves()
+        return list(zip(*map(partial(formula, min, max), *halves)))
+
+    def shared_with(self, other: "Cuts", offset: int = 0) -> int:
+        """The elements that cut k, moved by `offset`, shares with cut k of `other`, over all k."""
+
+        def common(least: Any, most: Any, start: Any, stop: Any, first: Any, last: Any) -> Any:
+            return (most(least(stop + offset, last) - most(start + offset, first), 0),)
+
+        (counts,) = self.mapped(common, other)
+        return int(counts.sum() if self._count > FEW else sum(counts))
+
+    @property
+    def total(self) -> int:
+        """The sum of the cuts' lengths."""
+        if self._count > FEW:
+            return int(self.sizes.sum())
+        return sum(self._edges[self._count :]) - sum(self._edges[: self._count])
 
     @property
     def sizes(self) -> Integers:
         """The length of each cut."""
         return self.stops - self.starts
 
-    @cached_property
+    @lazy
     def longest(self) -> int:
         """The length of the longest cut."""
-        return int(self.sizes.max())
+        starts, stops = self._halves()
+        return int(self.sizes.max()) if self._count > FEW else max(map(sub, stops, starts))
 
-    @cached_property
+    @lazy
     def order(self) -> Integers:
         """The numbers of the non-empty cuts, from the start of the axis to its end."""
         filled = (self.starts < self.stops).nonzero()[0]
         return filled[self.starts[filled].argsort(kind="stable")]
 
-    @cached_property
+    @property
+    def _filled(self) -> bool:
+        """Whether no cut is empty."""
+        if self._count > FEW:
+            return bool((self.starts < self.stops).all())
+        return all(map(lt, *self._halves()))
+
+    @lazy
     def ascending(self) -> bool:
-        """Whether no cut is empty, and each starts after the one before."""
-        return np.array_equal(self.order, np.arange(len(self)))
+        """Whether no cut is empty, and none starts before the one before."""
+        if self._count > FEW:
+            return self._filled and bool((self.starts[:-1] <= self.starts[1:]).all())
+        return self._filled and sorted(starts := self._halves()[0]) == list(starts)
 
     def holding(self, index: int) -> int:
         """The number of the first cut that has `index`."""
         return int(((self.starts <= index) & (index < self.stops)).argmax())
 
-    @cached_property
+    @lazy
     def _tidied(self) -> "Cuts | None":
-        filled = self.starts < self.stops
-        if np.count_nonzero(filled) == len(filled):
+        """What `canonical` gives, or None for these very cuts, which must not hold themselves."""
+        if self._filled:
             return None
-        latest = np.maximum.accumulate(np.where(filled, np.arange(len(filled)), -1))
-        stops = np.where(latest < 0, 0, self.stops[latest])
-        tidied = Cuts(np.where(filled, self.starts, stops), stops)
-        return None if tidied == self else tidied
+        if self._count > FEW:
+            filled = self.starts < self.stops
+            latest = np.maximum.accumulate(np.where(filled, np.arange(len(filled)), -1))
+            stops = np.where(latest < 0, 0, self.stops[latest])
+            tidied = Cuts(np.where(filled, self.starts, stops), stops)
+            return None if tidied == self else tidied
+        cuts, end = [], 0
+        for start, stop in self:
+            cuts.append((start, end := stop) if start < stop else (end, end))
+        return None if cuts == list(self) else Cuts.of(cuts)
 
     @property
     def canonical(self) -> "Cuts":
@@ -104,6 +170,8 @@ class Cuts(Sequence[Interval]):
 
     def divided(self, parts: int) -> "Cuts":
         """Each cut in `parts`, as ``np.array_split`` would cut it."""
+        if self._count * parts <= FEW:
+            return Cuts.of([part for cut in self for part in split_evenly(cut, parts)])
         (size, extra), k = np.divmod(self.sizes[:, None], parts), np.arange(parts + 1)
         edges = self.starts[:, None] + k * size + np.minimum(k, extra)
         return Cuts(edges[:, :-1].ravel(), edges[:, 1:].ravel())

@@ -1,7 +1,7 @@
 """Grid layouts: every rank holds one box, the product of one interval per axis."""
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import lru_cache
 from itertools import product
 from math import prod
 from typing import Any, NamedTuple
@@ -12,8 +12,8 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from distarray.errors import LayoutError
 from distarray.layout.boxes import Box, Interval, Shape, extents, intersect, volume
-from distarray.layout.caches import cached, charge
-from distarray.layout.cuts import Cuts, Integers
+from distarray.layout.caches import cached, charge, lazy
+from distarray.layout.cuts import FEW, Cuts, Integers
 from distarray.layout.lattice import Lattice, block_axes, is_thin
 from distarray.layout.placements import Owner, Partial, Placement, Replicate, Shard
 
@@ -73,13 +73,10 @@ class GridLayout:
 
     def box(self, rank: int) -> Box | None:
         """The box of `rank`, or None if another coordinate owns the array."""
-        coordinate = coordinate_of(self.mesh_shape, rank)
         for dim, owner in self.owners:
-            if coordinate[dim] != owner:
+            if cut_of(self.mesh_shape, (dim,), rank) != owner:
                 return None
-        return tuple(
-            [cuts[cut_index(coordinate, dims, self.mesh_shape)] for dims, cuts in self.splits]
-        )
+        return tuple([cuts[cut_of(self.mesh_shape, dims, rank)] for dims, cuts in self.splits])
 
     def boxes(self, rank: int) -> tuple[Box, ...]:
         """The boxes of `rank`: one or none."""
@@ -96,12 +93,12 @@ class GridLayout:
             coordinate.update(coordinate_along(self.mesh_shape, dims, cuts.holding(index[axis])))
         return cut_index(coordinate, self.dividing_dims, self.mesh_shape)
 
-    @cached_property
+    @lazy
     def edges(self) -> list[tuple[Integers, Integers]]:
         """For each axis, where each rank's cut starts and stops, to broadcast to `mesh_shape`."""
         return [_edges(split, self.mesh_shape) for split in self.splits]
 
-    @cached_property
+    @lazy
     def present(self) -> Any:
         """Whether each rank has a box, to broadcast to `mesh_shape`."""
         present = np.ones((1,) * len(self.mesh_shape), bool)
@@ -116,16 +113,22 @@ class GridLayout:
         """
         if box is None or not volume(box):
             return []
+        group = group_ranks(self.mesh_shape, dims, rank)
+        near = range(len(group)) if len(group) <= FEW else self._near(box, rank, dims)
+        return [
+            (group[number], number, common)
+            for number in near
+            if (common := intersect(self.box(group[number]), box)) is not None
+        ]
+
+    def _near(self, box: Box, rank: int, dims: Dims) -> Sequence[int]:
+        """The members of that group whose boxes meet `box` along the sharded axes."""
         meets = self.present
         for axis in self.sharded_axes:
             (starts, stops), (start, stop) = self.edges[axis], box[axis]
             meets = meets & (np.maximum(starts, start) < np.minimum(stops, stop))
-        group = group_ranks(self.mesh_shape, dims, rank)
-        return [
-            (group[number], number, common)
-            for number in in_group(meets, self.mesh_shape, dims, rank).nonzero()[0].tolist()
-            if (common := intersect(self.box(group[number]), box)) is not None
-        ]
+        near: list[int] = in_group(meets, self.mesh_shape, dims, rank).nonzero()[0].tolist()
+        return near
 
     def volumes(self) -> Integers:
         """How many elements each rank holds."""
@@ -133,11 +136,11 @@ class GridLayout:
         volumes: Integers = prod([stops - starts for starts, stops in self.edges], start=everyone)
         return volumes.ravel()
 
-    @cached_property
+    @lazy
     def total(self) -> int:
         """How many elements all ranks together hold, counting every replica."""
         copies = [n for dim, n in enumerate(self.mesh_shape) if dim not in self.dividing_dims]
-        return prod([*copies, *[int(cuts.sizes.sum()) for _, cuts in self.splits]])
+        return prod([*copies, *[cuts.total for _, cuts in self.splits]])
 
     def all_boxes(self) -> list[Box | None]:
         """The box of every rank."""
@@ -148,12 +151,12 @@ class GridLayout:
         boxes = self.boxes(rank)
         return extents(boxes[0]) if boxes else (0,) * max(len(self.shape), 1)
 
-    @cached_property
+    @lazy
     def largest(self) -> int:
         """The most elements that any rank holds."""
         return prod([cuts.longest for _, cuts in self.splits])
 
-    @cached_property
+    @lazy
     def placements(self) -> tuple[Placement, ...]:
         """What each mesh dimension does."""
         placed: list[Placement] = [Replicate()] * len(self.mesh_shape)
@@ -167,7 +170,7 @@ class GridLayout:
                 placed[dim] = Partial(self.partial.op)
         return tuple(placed)
 
-    @cached_property
+    @lazy
     def dividing_dims(self) -> Dims:
         """The mesh dimensions along which ranks hold different boxes."""
         sharding = [dim for split in self.splits for dim in split.dims]
@@ -192,9 +195,9 @@ class GridLayout:
         """This layout with `axis` given another length and cut by `split` (default: not cut)."""
         shape, splits = list(self.shape), list(self.splits)
         shape[axis], splits[axis] = length, split or unsplit(length)
-        return self.replace(shape=tuple(shape), splits=splits)
+        return grid_layout(self.mesh_shape, tuple(shape), splits, self.owners, self.partial)
 
-    @cached_property
+    @lazy
     def _reduced(self) -> "GridLayout":
         return self.replace(partial=None)
 
@@ -270,6 +273,12 @@ def cut_index(coordinate: Sequence[int] | dict[int, int], dims: Dims, mesh_shape
     for dim in dims:
         index = index * mesh_shape[dim] + coordinate[dim]
     return index
+
+
+@lru_cache(1024)
+def cut_of(mesh_shape: Shape, dims: Dims, rank: int) -> int:
+    """The number of the cut that `rank` holds of a split by `dims`."""
+    return cut_index(coordinate_of(mesh_shape, rank), dims, mesh_shape)
 
 
 @cached

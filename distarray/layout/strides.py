@@ -31,9 +31,12 @@ def explicit(shape: Shape, strides: Strides) -> tuple[int, ...]:
 
 def compact(shape: Shape, strides: Sequence[int]) -> Strides:
     """`strides`, or None if they are C-contiguous."""
-    dense = explicit(shape, None)
-    contiguous = 0 in shape or all([n == 1 or a == b for n, a, b in zip(shape, strides, dense)])
-    return None if contiguous else tuple(strides)
+    dense = 1
+    for length, step in zip(shape[::-1], strides[::-1]):
+        if length != 1 and step != dense:
+            return None if 0 in shape else tuple(strides)
+        dense *= length
+    return None
 
 
 def fortran_strides(shape: Shape) -> Strides:
@@ -61,6 +64,13 @@ def selected_strides(shape: Shape, strides: Strides, selection: Selection) -> St
         if not isinstance(item, int):
             kept.append((1, 0) if item is None else (len(item), step * item.step))
     return compact(tuple([n for n, _ in kept]), [step for _, step in kept])
+
+
+@cached
+def permuted_strides(shape: Shape, strides: Strides, order: tuple[int, ...]) -> Strides:
+    """The strides of ``x.transpose(order)``."""
+    steps = explicit(shape, strides)
+    return compact(tuple([shape[axis] for axis in order]), [steps[axis] for axis in order])
 
 
 @cached

@@ -7,7 +7,7 @@ from itertools import product
 from math import prod
 from typing import Any
 
-from distarray.layout.boxes import Shape
+from distarray.layout.boxes import Shape, extents
 from distarray.layout.caches import cached
 from distarray.layout.cuts import Cuts
 from distarray.layout.grid import (
@@ -152,8 +152,8 @@ def _eccentricity(free: Labels, alignment: Alignment) -> tuple[Any, ...]:
     their sum so lands on the cuts of the unshifted view, to which it is then assigned.
     """
     axes = sorted([(dim, free.index(k)) for k, own in alignment.splits.items() for dim in own.dims])
-    sizes = [cuts.sizes for _, cuts in alignment.splits.values()]
-    return len(alignment.owners), axes, sum([abs(own[0] - own[-1] - 0.5) for own in sizes])
+    ends = [extents((cuts[0], cuts[-1])) for _, cuts in alignment.splits.values()]
+    return len(alignment.owners), axes, sum([abs(first - last - 0.5) for first, last in ends])
 
 
 def _with_midpoint(splits: list[Split]) -> list[Split]:
@@ -161,7 +161,7 @@ def _with_midpoint(splits: list[Split]) -> list[Split]:
     if len(splits) < 2 or not (splits[0].cuts.ascending and splits[1].cuts.ascending):
         return splits
     (dims, a), (_, b) = splits[:2]
-    halfway = Cuts((a.starts + b.starts) // 2, (a.stops + b.stops) // 2)
+    halfway = Cuts(*a.mapped(lambda _, __, p, q, r, s: ((p + r) // 2, (q + s) // 2), b))
     return list(dict.fromkeys([*splits, Split(dims, halfway)]))
 
 

@@ -190,7 +190,7 @@ def _terms(cells: Sequence[Box], boxes: Sequence[Box]) -> list[tuple[Box, Box]]:
 def is_tiling_grid(layout: Layout) -> bool:
     """Whether `layout` is a grid that an array could have."""
     return isinstance(layout, GridLayout) and layout.shape == tuple(
-        [int(cuts.sizes.sum()) for _, cuts in layout.splits]
+        [cuts.total for _, cuts in layout.splits]
     )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from itertools import repeat
 from math import prod
 from typing import Any, Literal, NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from distarray.layout.box_layout import BoxLayout, Layout, as_boxes
 from distarray.layout.boxes import Box, Shape, intersect, within
-from distarray.layout.caches import cached, charge
+from distarray.layout.caches import cached, charge, lazy
 from distarray.layout.grid import Dims, GridLayout, in_group
 from distarray.layout.placements import Owner, Shard
 
@@ -51,18 +51,18 @@ class Transfer:
     """For an all-gather in which each member's piece is one run of the wanted block, in C order:
     the runs' lengths and starts. Then nobody has to list the pieces."""
 
-    @cached_property
+    @lazy
     def _pieces(self) -> tuple[Pieces, Pieces]:
         both = self.list_pieces()
         charge(_PIECE_BYTES * sum([len(pieces) for own in both for pieces in own.values()]))
         return both
 
-    @cached_property
+    @lazy
     def sends(self) -> Pieces:
         """What goes to each peer."""
         return self._pieces[0]
 
-    @cached_property
+    @lazy
     def receives(self) -> Pieces:
         """What comes from each peer."""
         return self._pieces[1]
@@ -120,8 +120,10 @@ def _runs(held: GridLayout, box: Box, rank: int, dims: Dims) -> tuple[Any, Any] 
 
 def _moving_dims(held: GridLayout, wanted: GridLayout) -> Dims:
     """The mesh dimensions that data may have to cross; none if all ranks have what they want."""
-    if held is wanted or not held.dividing_dims:
+    if not (held.dividing_dims and elements_moved(held, wanted)):
         return ()
+    if len(held.dividing_dims) == 1:
+        return held.dividing_dims
     lacking = ~held.present
     for axis in held.sharded_axes:
         (starts, stops), (first, last) = held.edges[axis], wanted.edges[axis]
@@ -129,10 +131,6 @@ def _moving_dims(held: GridLayout, wanted: GridLayout) -> Dims:
     for first, last in wanted.edges:
         lacking = lacking & (first < last)
     lacking = lacking & wanted.present
-    if not np.count_nonzero(lacking):
-        return ()
-    if len(held.dividing_dims) == 1:
-        return held.dividing_dims
     at = np.indices(held.mesh_shape, sparse=True)
     moving = [dim for dim, owner in held.owners if (lacking & (at[dim] != owner)).any()]
     for axis in held.sharded_axes:
@@ -219,8 +217,17 @@ def elements_moved(held: GridLayout, wanted: GridLayout) -> int:
     return wanted.total - elements_kept(held, wanted)
 
 
+def _cutting(layout: GridLayout) -> list[Dims]:
+    return [split.dims for split in layout.splits]
+
+
 def elements_kept(held: GridLayout, wanted: GridLayout, offset: Shape = ()) -> int:
     """How many elements all ranks together want and hold, once those are moved by `offset`."""
+    if not (held.owners or wanted.owners) and _cutting(held) == _cutting(wanted):
+        # Each axis is then on its own.
+        pairs = zip(held.splits, wanted.splits, offset or repeat(0))
+        copies = prod(held.mesh_shape) // prod([len(cuts) for _, cuts in held.splits])
+        return copies * prod([own.cuts.shared_with(other.cuts, k) for own, other, k in pairs])
     kept = (held.present & wanted.present).astype(float)  # A sum over replicas can pass 64 bits.
     for axis, ((starts, stops), (first, last)) in enumerate(zip(held.edges, wanted.edges)):
         if offset:

@@ -1,10 +1,9 @@
 """What indexing, transposing and broadcasting do to a layout."""
 
 from collections.abc import Sequence
+from functools import partial
 from math import prod
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from distarray.layout.box_layout import Layout, box_layout, simplest_layout
 from distarray.layout.boxes import Box, Interval, Shape, volume
@@ -34,10 +33,10 @@ def plan_selection(layout: Layout, selection: Selection, rank: int) -> ViewPlan:
     """Plan ``x[selection]``."""
     shape = tuple([1 if s is None else len(s) for s in selection if not isinstance(s, int)])
     if isinstance(layout, GridLayout):
-        view, box = _select_grid(layout, selection, shape), layout.box(rank)
-        if box is None or view.box(rank) is None:
+        view, boxes = _select_grid(layout, selection, shape), layout.boxes(rank)
+        if not (boxes and view.boxes(rank)):
             return ViewPlan(view, ())
-        return ViewPlan(view, ((0, _local_index(box, selection)),))
+        return ViewPlan(view, ((0, _local_index(boxes[0], selection)),))
     selected = [[_select_box(box, selection) for box in boxes] for boxes in layout.held]
     held = [[box for box in boxes if box is not None] for boxes in selected]
     parts = [
@@ -48,25 +47,21 @@ def plan_selection(layout: Layout, selection: Selection, rank: int) -> ViewPlan:
     return ViewPlan(simplest_layout(layout.mesh_shape, shape, held), tuple(parts))
 
 
-def _unbounded_positions(indices: range, start: Any, stop: Any) -> tuple[Any, Any]:
-    """Which positions of `indices`, continued both ways, fall from `start` up to `stop`."""
-    step = indices.step if len(indices) > 1 else 1
+def _positions(indices: range, least: Any, most: Any, start: Any, stop: Any) -> tuple[Any, Any]:
+    """Which positions of `indices` fall from `start` up to `stop`; a formula for `Cuts.mapped`."""
+    count, origin = len(indices), indices.start
+    step = indices.step if count > 1 else 1
     if step > 0:
-        return -((indices.start - start) // step), -((indices.start - stop) // step)
-    return (indices.start - stop) // -step + 1, (indices.start - start) // -step + 1
-
-
-def _positions(indices: range, cut: Interval) -> Interval:
-    """Which positions of `indices` fall inside `cut`."""
-    (first, last), count = _unbounded_positions(indices, *cut), len(indices)
-    return min(max(first, 0), count), min(max(last, 0), count)
+        first, last = -((origin - start) // step), -((origin - stop) // step)
+    else:
+        first, last = (origin - stop) // -step + 1, (origin - start) // -step + 1
+    return least(most(first, 0), count), least(most(last, 0), count)
 
 
 def _select_split(split: Split, indices: range) -> Split:
     if not split.dims:
         return unsplit(len(indices))
-    edges = np.array(_unbounded_positions(indices, split.cuts.starts, split.cuts.stops))
-    return Split(split.dims, Cuts(*np.minimum(np.maximum(edges, 0), len(indices))))
+    return Split(split.dims, Cuts(*split.cuts.mapped(partial(_positions, indices))))
 
 
 def _select_grid(layout: GridLayout, selection: Selection, shape: Shape) -> GridLayout:
@@ -89,7 +84,7 @@ def _select_box(box: Box, selection: Selection) -> Box | None:
         if item is None:
             selected.append((0, 1))
         elif isinstance(item, range):
-            selected.append(_positions(item, next(cuts)))
+            selected.append(_positions(item, min, max, *next(cuts)))
         elif item not in range(*next(cuts)):
             return None
     return tuple(selected) if volume(tuple(selected)) else None
@@ -104,7 +99,10 @@ def local_index(cut: Interval, item: int | range) -> int | slice:
     """What an index along one axis becomes in the block that holds `cut`."""
     if isinstance(item, int):
         return item - cut[0]
-    if mine := item[slice(*_positions(item, cut))]:
+    if item.step == 1:
+        first, last = max(item.start, cut[0]), min(item.stop, cut[1])
+        return slice(first - cut[0], last - cut[0], 1) if first < last else slice(0, 0)
+    if mine := item[slice(*_positions(item, min, max, *cut))]:
         stop = mine[-1] - cut[0] + (1 if mine.step > 0 else -1)
         return slice(mine[0] - cut[0], stop if stop >= 0 else None, mine.step)
     return slice(0, 0)

@@ -16,7 +16,7 @@ from distarray.layout.plans.views import (
     plan_selection,
     rescaled_layout,
 )
-from distarray.layout.strides import Strides, compact, explicit, selected_strides
+from distarray.layout.strides import Strides, compact, explicit, permuted_strides, selected_strides
 from distarray.primitives.movement.redistribution import assign, redistribute
 
 
@@ -58,8 +58,8 @@ def without_axes(x: A, axes: Sequence[int]) -> A:
 
 def permute(x: A, order: Sequence[int]) -> A:
     """Transposition."""
-    layout, steps = permuted_layout(x._layout, tuple(order)), explicit(x.shape, x._strides)
-    strides = compact(layout.shape, [steps[axis] for axis in order])
+    layout = permuted_layout(x._layout, tuple(order))
+    strides = permuted_strides(x._layout.shape, x._strides, tuple(order))
     return view(x, layout, [block.transpose(order) for block in blocks_of(x)], strides)
 
 
