@@ -12,16 +12,21 @@ from distarray.primitives.movement.redistribution import reduced
 
 
 def check_extremes(arrays: Sequence[Sharded], check: Callable[[int, int], object]) -> None:
-    """Call ``check(k, value)`` on the least and greatest value of each block of array k.
+    """Call ``check(k, value)`` on the greatest value of each block of array k, and the least.
 
-    What it raises on any rank is raised on all. That takes one small all-reduce, unless all the
-    arrays are replicated.
+    The least may be left out unless it is negative. What `check` raises on any rank is raised on
+    all. That takes one small all-reduce, unless all the arrays are replicated.
     """
     alike = all([x._layout.replicated for x in arrays])
     with nullcontext() if alike else together(arrays[0]._mesh._transport):
         for k, x in enumerate(arrays):
             for block in blocks_of(x):
-                if block.size:
+                if not block.size:
+                    continue
+                # Read as unsigned, negative numbers are the greatest, so one pass mostly does.
+                if block.dtype == np.int64 and (top := int(block.view(np.uint64).max())) < 1 << 63:
+                    check(k, top)
+                else:
                     check(k, int(block.max()))
                     check(k, int(block.min()))
 

@@ -1,6 +1,7 @@
 """Routes: carry each item to a rank of its own, in rounds that bound what any rank holds.
 
-However many items are bound for one rank, it takes only a fraction of a block at a time.
+However many items are bound for one rank, it takes only a fraction of a block at a time. Items
+that are at their rank already are used where they lie, so the cost follows what has to travel.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +21,8 @@ _MOST_BATCHES = 6
 _INDEX_BYTES = 8
 _REPEAT_BYTES = 1 << 12
 """Less than this is not worth a search for repeats."""
+_FEW = 16
+"""If fewer than one item in so many leave, the others are handled in long runs."""
 
 
 def batch_count(items: int, item_bytes: int) -> int:
@@ -34,6 +37,13 @@ def batches(length: int, count: int) -> list[slice]:
     return [slice(*cut) for cut in split_evenly((0, length), count)]
 
 
+def tiles(columns: Sequence[Block], backend: Backend) -> list[slice]:
+    """Parts of the rows of `columns` for which temporaries stay in cache."""
+    widest = max(*map(row_bytes, columns), _INDEX_BYTES)
+    step = max(backend.tile_elements * _INDEX_BYTES // widest, 1)
+    return [slice(start, start + step) for start in range(0, len(columns[0]), step)]
+
+
 def room_for(items: int, item_bytes: int) -> int:
     """How many items a rank takes in a round, if the largest block has so many."""
     return max(items // 4 + items // 32, _BATCH_BYTES // max(item_bytes, 1), 1)
@@ -44,20 +54,26 @@ def row_bytes(block: Block) -> int:
     return int(prod(block.shape[1:]) * block.itemsize)
 
 
-def entries(block: Block, key: Sequence[Block]) -> Block:
-    """``block[*key]``."""
+def entries(block: Block, key: Sequence[Block], out: Block = None) -> Block:
+    """``block[*key]``, in `out` if that is given. Then the indices must be known to be in range."""
     # `take` is the faster, but would first copy all of a block that is not contiguous.
-    if len(key) == 1 and block.flags.c_contiguous:
-        return block.take(key[0], axis=0)
-    return block[tuple(key)]
+    takes = len(key) == 1 and block.flags.c_contiguous
+    if takes and type(out) is np.ndarray:
+        return block.take(key[0], 0, out, "clip")  # Its default mode would write to a copy first.
+    found = block.take(key[0], axis=0) if takes else block[tuple(key)]
+    if out is None:
+        return found
+    out[...] = found
+    return out
 
 
 class Route:
     """Carries each of a rank's items to the member of `group` that `peers` names for it.
 
     Items arrive sender by sender, in the order of `senders`, and each sender's keep their order.
-    At most `room`, which is equal on all members, arrive in a round. Making a route is collective,
-    and so is its one use.
+    A round brings at most `room` from others, which is equal on all members, and one more for each
+    item that stays. Of the items for others, only those at the positions `leaving` go, if that is
+    given. Making a route is collective, and so is its one use.
     """
 
     def __init__(
@@ -67,34 +83,32 @@ class Route:
         peers: Block,
         room: int,
         senders: Any = slice(None),
+        leaving: Block = None,
     ) -> None:
-        self._group, self._backend = group, backend
-        xp = backend.xp
-        sent = np.zeros(group.size, np.int64)
-        if peers.size:
-            sent[:] = backend.to_host(xp.bincount(peers, minlength=group.size))
-        received = group.transposed(sent)
-        leaving = sent.sum() - sent[group.rank]
-        most = np.array([leaving, received.sum() - received[group.rank], received.sum()])
+        self._group, self._backend, self._stays = group, backend, peers == group.rank
+        leaving = backend.xp.flatnonzero(~self._stays) if leaving is None else leaving
+        self._order, self._sent = _by_peer(leaving, peers.take(leaving), group.size, backend)
+        self._received = received = group.transposed(self._sent)
+        most = np.array([len(leaving), received.sum(), len(peers)])
         group.all_reduce(most, "max", HOST)
-        self._busiest, self._sent, self._received = int(most[:2].max()), sent, received
-        if not self._busiest:
-            return
-        self._rounds = -(-int(most[2]) // room)
-        self._window = -(-int(most[2]) // self._rounds)
-        self._outgoing = _starts(sent, slice(None))
+        most_sent, most_received, most_items = most.tolist()
+        self._busiest = max(most_sent, most_received)
+        self._rounds = -(-most_received // (room + most_items - most_sent))
+        self._window = -(-most_received // self._rounds) if self._rounds else 1
+        self._outgoing = _starts(self._sent, slice(None))
         self._incoming = _starts(received, senders)
-        self._queued = group.transposed(self._incoming) if self._rounds > 1 else 0 * sent
+        self._queued = group.transposed(self._incoming) if self._rounds > 1 else 0 * received
         """How many items each member receives from other ranks before this rank's arrive."""
-        # NumPy sorts narrow integers by radix.
-        narrow = peers.astype(np.min_scalar_type(group.size), copy=False)
-        self._order = xp.argsort(narrow, kind="stable")
 
     def _schedule(self) -> Iterator[tuple[Block, Block]]:
         """For each round: which sorted items go to each member, and where each member's land.
 
         Each is a row of starts and a row of stops.
         """
+        if self._rounds == 1:
+            going = self._outgoing, self._outgoing + self._sent
+            yield going, (self._incoming, self._incoming + self._received)
+            return
         for first in range(0, self._rounds * self._window, self._window):
             window = np.array([[first], [first + self._window]])
             going = self._outgoing + (window - self._queued).clip(0, self._sent)
@@ -110,32 +124,111 @@ class Route:
     def _swap(self, source: Block, parts: Block, target: Block, places: Block) -> None:
         sends = Runs(source, parts[1] - parts[0], parts[0])
         receives = Runs(target, places[1] - places[0], places[0])
-        self._group.swap_runs(sends, receives, self._backend, self._busiest * row_bytes(source))
+        self._group.all_to_all(sends, receives, self._backend, self._busiest * row_bytes(source))
 
     def deliver(self, columns: Sequence[Block], take: Callable[..., object]) -> None:
-        """Call `take` on each round's arrivals from `columns`, of which the first holds indices."""
-        if not self._busiest:
-            take(*columns)
-            return
-        order = self._order
+        """Call `take` on the arrivals from `columns`, in parts. The first column holds indices."""
+        order, backend = self._order, self._backend
         ordered = [order, *[entries(column, (order,)) for column in columns[1:]]]
-        for part in batches(len(order), batch_count(len(order), order.itemsize)):
-            order[part] = columns[0][order[part]]  # In the order's place, which saves a block.
+        for part in tiles([order], backend):
+            order[part] = entries(columns[0], (order[part],))  # In its place, which saves a block.
+        before = int(self._incoming[self._group.rank])  # The arrivals that precede its own items.
         for going, coming in self._schedule():
-            take(*[self._arrivals(column, going, coming) for column in ordered])
+            arrived = [self._arrivals(column, going, coming) for column in ordered]
+            count = len(arrived[0])
+            if 0 <= before < count:
+                _in_tiles([column[:before] for column in arrived], take, backend)
+                take_where(self._stays, columns, take, backend)
+                arrived = [column[before:] for column in arrived]
+            _in_tiles(arrived, take, backend)
+            before -= count
+            del arrived
+        if before >= 0:
+            take_where(self._stays, columns, take, backend)
 
     def ask(self, columns: Sequence[Block], answer: Callable[..., Block], out: Block) -> None:
         """Fill `out` with what `answer` makes of each item of `columns`, where that arrives."""
-        if not self._busiest:
-            if len(out):
-                out[...] = answer(*columns)
+        for part in tiles([*columns, out], self._backend):
+            items = [column[part] for column in columns]
+            _answer_where(self._stays[part], items, answer, out[part], self._backend)
+        self.ask_others(columns, answer, out)
+
+    def ask_others(
+        self, columns: Sequence[Block], answer: Callable[..., Block], out: Block
+    ) -> None:
+        """As `ask`, for the items that leave."""
+        if not self._rounds:
             return
         ordered = [entries(column, (self._order,)) for column in columns]
-        returned = self._backend.empty(out.shape, out.dtype)
+        returned = self._backend.empty((len(self._order), *out.shape[1:]), out.dtype)
         for going, coming in self._schedule():
             asked = [self._arrivals(column, going, coming) for column in ordered]
             self._swap(answer(*asked) if len(asked[0]) else returned[:0], coming, returned, going)
         out[self._order] = returned
+
+
+def _answer_where(
+    chosen: Block,
+    items: list[Block],
+    answer: Callable[..., Block],
+    out: Block,
+    backend: Backend,
+    takes_out: bool = False,
+) -> None:
+    """Answer the `items` that the mask has `chosen`. The rest of `out` may be overwritten."""
+    xp = backend.xp
+    others = len(chosen) - int(xp.count_nonzero(chosen))
+    if others * _FEW > len(chosen):
+        if len(positions := xp.flatnonzero(chosen)):
+            out[positions] = answer(*[entries(item, (positions,)) for item in items])
+        return
+    if others:  # A chosen item stands in for them, which is quicker than closing the gaps.
+        gaps, stand_in = xp.flatnonzero(~chosen), int(chosen.argmax())
+        items = [item.copy() for item in items]
+        for item in items:
+            item[gaps] = item[stand_in].copy()
+    if takes_out:
+        answer(*items, out=out)
+    else:
+        out[...] = answer(*items)
+
+
+def take_where(
+    chosen: Block, columns: Sequence[Block], take: Callable[..., object], backend: Backend
+) -> None:
+    """Call `take` on the items of `columns` that the mask has `chosen`, in order and in parts."""
+    for part in tiles(columns, backend):
+        mask, items = chosen[part], [column[part] for column in columns]
+        others = len(mask) - int(backend.xp.count_nonzero(mask))
+        if not others:
+            take(*items)
+        elif others * _FEW <= len(mask):
+            take(*[item[mask] for item in items])
+        elif others < len(mask):
+            positions = backend.xp.flatnonzero(mask)
+            take(*[entries(item, (positions,)) for item in items])
+
+
+def _in_tiles(columns: Sequence[Block], take: Callable[..., object], backend: Backend) -> None:
+    for part in tiles(columns, backend):
+        take(*[column[part] for column in columns])
+
+
+def _by_peer(positions: Block, peers: Block, members: int, backend: Backend) -> tuple[Block, Any]:
+    """`positions` in the order of their `peers`, and how many there are for each member."""
+    xp, counts = backend.xp, np.zeros(members, np.int64)
+    if not len(peers):
+        return positions, counts
+    if (least := int(peers.min())) == int(peers.max()):
+        counts[least] = len(peers)
+        return positions, counts
+    counts[:] = backend.to_host(xp.bincount(peers, minlength=members))
+    # NumPy sorts narrow integers by radix.
+    order = xp.argsort(peers.astype(np.min_scalar_type(members), copy=False), kind="stable")
+    for part in tiles([order], backend):
+        order[part] = positions.take(order[part])
+    positions[...] = order  # The caller may hold on to them, and one copy is enough.
+    return positions, counts
 
 
 def _starts(counts: Block, order: Any) -> Block:
@@ -153,52 +246,80 @@ def ask(
     answer: Callable[..., Block],
     out: Block,
     largest: int,
+    takes_out: bool = False,
 ) -> None:
     """Fill `out` with answers to the items of `columns`, from the members that `peers_of` names.
 
     No member has more than `largest` items. One that is repeated in a batch is mostly asked once.
+    If `answer` `takes_out`, it can write its answers to a block that it gets as ``out=``.
     """
-    item_bytes = max(map(row_bytes, (*columns, out)))
+    xp, item_bytes = backend.xp, max(map(row_bytes, (*columns, out)))
     room = room_for(largest, item_bytes)
-
-    def ask_all(items: Sequence[Block], target: Block) -> Block:
-        Route(group, backend, peers_of(*items), room).ask(items, answer, target)
-        return target
-
-    for part in batches(len(out), batch_count(largest, item_bytes)):
+    peers = backend.empty((len(out),), np.min_scalar_type(group.size))
+    for part in tiles([*columns, out], backend):
+        items = [column[part] for column in columns]
+        peers[part] = peers_of(*items)
+        _answer_where(peers[part] == group.rank, items, answer, out[part], backend, takes_out)
+    for part in _joined_batches(group, peers, batch_count(largest, item_bytes), largest, backend):
         items, target = [column[part] for column in columns], out[part]
-        twins = last_twins(items, item_bytes, backend)
-        if twins is None:
-            ask_all(items, target)
-            continue
-        kept = backend.xp.flatnonzero(twins == backend.xp.arange(len(twins)))
-        answers = backend.empty((len(kept), *out.shape[1:]), out.dtype)
-        target[kept] = ask_all([item[kept] for item in items], answers)
-        target[...] = entries(target, (twins,))
+        leaving = xp.flatnonzero(peers[part] != group.rank)
+        twins = last_twins(items, leaving, item_bytes, backend)
+        asking = leaving if twins is None else leaving[twins == leaving]
+        Route(group, backend, peers[part], room, leaving=asking).ask_others(items, answer, target)
+        if twins is not None:
+            target[leaving] = entries(target, (twins,))
 
 
-def last_twins(columns: Sequence[Block], item_bytes: int, backend: Backend) -> Block | None:
-    """For each item, the position of the last equal one, or its own; None if repeats are rare.
+def _joined_batches(
+    group: Transport, peers: Block, count: int, largest: int, backend: Backend
+) -> list[slice]:
+    """`count` batches, joined while no member sends much more than a whole one. Collective."""
+    parts = batches(len(peers), count)
+    if count == 1:
+        return parts
+    loads = np.array([int(backend.xp.count_nonzero(peers[part] != group.rank)) for part in parts])
+    group.all_reduce(loads, "max", HOST)
+    joined: list[slice] = []
+    room = 0
+    for part, load in zip(parts, loads.tolist()):
+        if load > room:
+            joined.append(part)
+            room = largest // count * 9 // 8  # So that two halves mostly fit.
+        elif load:
+            joined[-1] = slice(joined[-1].start, part.stop)
+        room -= load
+    return joined
+
+
+def last_twins(
+    columns: Sequence[Block], positions: Block, item_bytes: int, backend: Backend
+) -> Block | None:
+    """For each of `positions`, the last of them with an equal item; None if repeats are rare.
 
     Several columns must be indices into one table. Items meet in a hash table, which takes a few
     passes where a sort would take many; one that loses its slot to another stays by itself.
     """
-    xp, first = backend.xp, columns[0]
-    count = len(first)
+    xp, first, count = backend.xp, columns[0], len(positions)
     if count * item_bytes < _REPEAT_BYTES or first.dtype.kind not in "biufmM" or first.itemsize > 8:
         return None
-    keys = first.view(f"u{first.itemsize}") if len(columns) == 1 else first
-    for column in columns[1:]:
-        keys = keys * (int(column.max()) + 1) + column
+
+    def keys_at(chosen: Block) -> Block:
+        keys, *others = [entries(column, (chosen,)) for column in columns]
+        for column in others:
+            keys = keys * (int(column.max()) + 1) + column
+        return keys.view(f"u{keys.itemsize}")
+
     # As with birthdays, a sample of some sqrt(count) shows whether half are repeats.
     taken = 8 * isqrt(count)
-    sample = xp.sort(xp.concatenate([keys[:taken], keys[taken :: count // taken | 1]]))
+    sampled = xp.concatenate([positions[:taken], positions[taken :: count // taken | 1]])
+    sample = xp.sort(keys_at(sampled))
     if int(xp.count_nonzero(sample[1:] == sample[:-1])) <= min(count // 8, 128):
         return None
-    size, own = 2 * count + 1, xp.arange(count)
+    keys, size, own = keys_at(positions), 2 * count + 1, xp.arange(count)
     slots = (keys.astype(np.uint64, copy=False) % size).view(np.intp)
     table = backend.empty((size,), own.dtype)
     table[slots] = own
     twins = table[slots]
+    del table, slots
     xp.copyto(twins, own, where=keys[twins] != keys)
-    return twins
+    return positions.take(twins)

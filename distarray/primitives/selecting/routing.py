@@ -17,6 +17,7 @@ from distarray.backends.reducers import UFUNCS, identity
 from distarray.graph.sharded import A, Sharded, allocate, assemble, grid_of
 from distarray.graph.storage import check_writeable, writing
 from distarray.layout.boxes import Box, Shape, broadcast_shapes, extents
+from distarray.layout.cuts import Integers
 from distarray.layout.grid import GridLayout, default_layout, in_group
 from distarray.layout.plans.reshaping import run_count
 from distarray.layout.plans.routes import (
@@ -69,9 +70,10 @@ def look_up(x: A, indices: Sequence[A]) -> A:
         backend,
         columns,
         lambda *asked: _holders_of(asked, holders, backend),
-        lambda *asked: entries(x._block, _within_block(asked, x)),
+        lambda *asked, out=None: entries(*_within_block(x, asked), out),
         result,
         asking.largest,
+        takes_out=True,
     )
     return x._make(mesh, layout, result.reshape(local_shape))
 
@@ -122,7 +124,7 @@ def _scatter_on_grid(x: A, indices: list[A], value: A, update: Update, shape: Sh
 
     def write(*arrived: Block) -> None:
         if x._block.size:
-            update(x._block, _within_block(arrived[:depth], x), *arrived[depth:], *fetched)
+            update(*_within_block(x, arrived[:depth]), *arrived[depth:], *fetched)
 
     holders = directory(table, depth, asking)
     group = mesh._group(holders.dims)
@@ -131,8 +133,8 @@ def _scatter_on_grid(x: A, indices: list[A], value: A, update: Update, shape: Sh
     elif spread:
         _in_global_order(x, columns, depth, asking, holders, write, update is operator.setitem)
     else:
-        mine = backend.xp.flatnonzero(_holders_of(columns, holders, backend) == group.rank)
-        write(*[entries(column, (mine,)) for column in columns])
+        mine = _holders_of(columns, holders, backend) == group.rank
+        routes.take_where(mine, columns, write, backend)
 
 
 def _in_global_order(
@@ -150,40 +152,43 @@ def _in_global_order(
     item_bytes = max(map(routes.row_bytes, columns))
     room = routes.room_for(asking.largest, item_bytes)
     if run_count(asking) == 1:
+        peers = _holders_of(columns, holders, backend)
+        leaving = xp.flatnonzero(peers != group.rank)
         if overwrites:
-            columns = _without_overwritten(columns, depth, item_bytes, backend)
+            leaving = _not_overwritten(columns[:depth], leaving, item_bytes, backend)
         starts = [in_group(each, mesh._shape, holders.dims, mesh._rank) for each, _ in asking.edges]
-        senders = np.lexsort(starts[::-1])
-        route = Route(group, backend, _holders_of(columns, holders, backend), room, senders)
-        route.deliver(columns, write)
+        Route(group, backend, peers, room, np.lexsort(starts[::-1]), leaving).deliver(
+            columns, write
+        )
         return
 
-    def write_in_order(positions: Block, *arrived: Block) -> None:
-        order = xp.argsort(positions, kind="stable")
+    def write_in_order(stretch: list[Block]) -> None:
+        parts = [[column[:0] for column in stretch]]
+        route = Route(group, backend, _holders_of(stretch[1:], holders, backend), room)
+        route.deliver(stretch, lambda *part: parts.append(list(part)))
+        places, *arrived = map(xp.concatenate, zip(*parts))
+        parts.clear()
+        order = xp.argsort(places, kind="stable")
         write(*[entries(column, (order,)) for column in arrived])
 
     # The ranks' writes interleave, so each round takes one stretch of the whole.
     positions = flat_positions(asking.boxes(mesh._rank)[0], asking.shape, backend).reshape(-1)
     edges = xp.searchsorted(positions, xp.arange(0, asking.size + room, room))
     for start, stop in pairwise(backend.to_host(edges).tolist()):
-        stretch = [column[start:stop] for column in (positions, *columns)]
-        route = Route(group, backend, _holders_of(stretch[1:], holders, backend), room)
-        route.deliver(stretch, write_in_order)
+        write_in_order([column[start:stop] for column in (positions, *columns)])
 
 
-def _without_overwritten(
-    columns: list[Block], depth: int, item_bytes: int, backend: Backend
-) -> list[Block]:
-    """Drop the writes that a later one of their batch overwrites, if that saves half of them."""
-    xp, count = backend.xp, len(columns[0])
-    kept = xp.ones(count, bool)
+def _not_overwritten(
+    key: list[Block], positions: Block, item_bytes: int, backend: Backend
+) -> Block:
+    """`positions`, without most of the writes that a later one of their batch overwrites."""
+    count = len(positions)
+    kept = backend.xp.ones(count, bool)
     for part in routes.batches(count, routes.batch_count(count, item_bytes)):
-        twins = routes.last_twins([column[part] for column in columns[:depth]], item_bytes, backend)
+        twins = routes.last_twins(key, positions[part], item_bytes, backend)
         if twins is not None:
-            kept[part] = twins == xp.arange(len(twins))
-    if 2 * int(xp.count_nonzero(kept)) > count:
-        return columns
-    return [column[kept] for column in columns]
+            kept[part] = twins == positions[part]
+    return positions if kept.all() else positions[kept]
 
 
 def totals(like: A, indices: Sequence[A], value: A, op: str) -> A:
@@ -230,16 +235,37 @@ def _holders_of(columns: Sequence[Block], holders: Directory, backend: Backend) 
     most = holders.base + sum([int(steps.max(initial=0)) for *_, steps in holders.axes])
     peers = xp.full(len(columns[0]), holders.base, np.min_scalar_type(most))
     for axis, edges, steps in holders.axes:
-        if len(edges) > _FEW_EDGES:
-            cuts = xp.searchsorted(xp.asarray(edges, np.intp), columns[axis], "right")
-        else:
-            cuts = xp.zeros(len(peers), np.uint8)
-            for edge in edges.tolist():
-                cuts += columns[axis] >= edge
-        peers += xp.asarray(steps, peers.dtype).take(cuts)
+        for part in routes.tiles([peers], backend):
+            _add_steps(peers[part], columns[axis][part], edges, steps, xp)
     return peers
 
 
-def _within_block(key: Sequence[Block], x: Sharded) -> tuple[Block, ...]:
-    box = x._layout.boxes(x._mesh._rank)[0]
-    return tuple([index - start if start else index for index, (start, _) in zip(key, box)])
+def _add_steps(peers: Block, index: Block, edges: Integers, steps: Integers, xp: Any) -> None:
+    """Add to each of `peers` the step of the cut that its `index` falls in."""
+    if len(edges) > 1:  # Neighbouring indices lie between a few edges, however many there are.
+        first, last = edges.searchsorted([int(index.min()), int(index.max())], "right")
+        edges, steps = edges[first:last], steps[first : last + 1]
+    if len(edges) > _FEW_EDGES:
+        cuts = xp.searchsorted(xp.asarray(edges, np.intp), index, "right")
+        peers += xp.asarray(steps, peers.dtype).take(cuts)
+        return
+    if steps[0]:
+        peers += int(steps[0])
+    for edge, (before, after) in zip(edges.tolist(), pairwise(steps.tolist())):
+        beyond = (index >= edge).view(np.uint8)
+        # Unsigned sums wrap round, so a step down is a long step up.
+        rise = (after - before) % (1 << 8 * peers.itemsize)
+        peers += beyond if rise == 1 else beyond * peers.dtype.type(rise)
+
+
+def _within_block(x: Sharded, key: Sequence[Block]) -> tuple[Block, tuple[Block, ...]]:
+    """This rank's block, and `key` as an index into it: one array if it can be, which is faster."""
+    block, box = x._block, x._layout.boxes(x._mesh._rank)[0]
+    local = [index - start if start else index for index, (start, _) in zip(key, box)]
+    if len(key) == 1 or not block.flags.c_contiguous:
+        return block, tuple(local)
+    flat = local[0]
+    for index, length in zip(local[1:], block.shape[1:]):
+        flat = flat * length
+        flat += index
+    return block.reshape(prod(block.shape[: len(key)]), *block.shape[len(key) :]), (flat,)

@@ -121,3 +121,21 @@ def test_routing_as_on_many_ranks_with_large_messages(monkeypatch):
 def test_the_error_names_the_index_on_every_rank():
     with pytest.raises(IndexError, match="index 5 is out of bounds for axis 1 with size 5"):
         place(A, "rows")[None, 2, place(np.arange(6), "rows")]
+
+
+@pytest.mark.parametrize("strays", [0, 0.01, 0.5, 1])
+@pytest.mark.parametrize("layout", ["rows", "reversed", "uneven", "grid"])
+def test_own_and_travelling_indices_keep_numpys_order(strays, layout, monkeypatch):
+    monkeypatch.setattr(type(line()._backend), "tile_elements", 1 << 11)
+    random, a = np.random.default_rng(0), sample(150, 200)
+    near = np.indices(a.shape) + random.integers(-1, 1, (2, *a.shape)) * bool(strays)
+    far = random.integers(-40, 150, near.shape)
+    i, j = np.where(random.random(a.shape) < strays, far, near)
+    arrays = a, i, j, sample(150, 200, seed=1)
+    results = []
+    for x, rows, columns, values in ([place(each, layout) for each in arrays], arrays):
+        found = x[rows, columns]
+        x[rows, columns] = values
+        np.subtract.at(x, (rows, columns), found)
+        results.append((found, x))
+    assert_same(*results)
