@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from distarray.backends import loops
 from distarray.backends.awareness import Support
 from distarray.backends.buffers import allocate
 from distarray.backends.insides import data_address
@@ -132,6 +133,9 @@ class Backend:
         def picked(block: Block, chosen: Block) -> Block:
             return block[chosen] if block.ndim == 1 else xp.take_along_axis(block, chosen, -1)
 
+        if positions is None and len(axes) == 1:
+            found = loops.find_extreme(name, values, axes[0])
+            return xp.take_along_axis(values, found, axes[0]), found
         values = lanes(values)
         if positions is not None:
             order = xp.argsort(lanes(positions), axis=-1)

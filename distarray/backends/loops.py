@@ -85,6 +85,40 @@ def _reduce_columns(ufunc: np.ufunc, block: Any, dtype: Any) -> Any:
     return total
 
 
+def _has_wide_rows(block: Any, axis: int) -> bool:
+    """Whether to go along `axis` a row at a time. NumPy takes a column, and misses the cache."""
+    return _is_dense(block) and prod(block.shape[axis + 1 :]) >= _WIDE // 4
+
+
+def accumulate(ufunc: np.ufunc, block: Any, axis: int, dtype: Any, out: Any) -> Any:
+    """``ufunc.accumulate``, into `out`."""
+    if not (ufunc in _REGROUPABLE and _has_wide_rows(block, axis) and block.dtype == out.dtype):
+        return ufunc.accumulate(block, axis, dtype, out)
+    rows, totals = np.moveaxis(block, axis, 0), np.moveaxis(out, axis, 0)
+    totals[0] = rows[0]
+    for before, row, total in zip(totals, rows[1:], totals[1:]):
+        ufunc(before, row, out=total)
+    return out
+
+
+def find_extreme(name: str, block: Any, axis: int | None) -> Any:
+    """What "argmax" or "argmin" gives with ``keepdims``, without NumPy's transposed copy."""
+    if axis is None or block.dtype.char not in "?bhilqBHILQfd" or not _has_wide_rows(block, axis):
+        return getattr(np, name)(block, axis=axis, keepdims=True)
+    rows = np.moveaxis(block, axis, 0)
+    best = (np.maximum if name == "argmax" else np.minimum).reduce(rows, 0)
+    has_nans, step = np.isnan(best).any(), max(_SLAB_BYTES // best.size, 1)
+    # Rows count down, so that the first one with the extreme has the highest score.
+    countdown: Any = np.arange(len(rows), 0, -1).astype(np.min_scalar_type(len(rows)))
+    countdown = countdown.reshape(-1, *[1] * best.ndim)
+    scores = np.zeros(best.shape, countdown.dtype)
+    for start in range(0, len(rows), step):
+        slab = rows[start : start + step]
+        hits = (slab == best) | np.isnan(slab) if has_nans else slab == best
+        np.maximum(scores, (hits * countdown[start : start + step]).max(0), out=scores)
+    return np.expand_dims(len(rows) - scores.astype(np.intp), axis)
+
+
 def transform(
     function: Callable[..., Any], block: Any, axis: int, length: int, dtype: Any, spare: bool
 ) -> Any:

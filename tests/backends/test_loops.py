@@ -36,3 +36,18 @@ def test_a_large_transform_leaves_its_operand_alone():
     for name in ("fft2", "ifft2", "irfft2", "fft"):
         assert_same((getattr(np.fft, name)(x), x), (getattr(np.fft, name)(z), z))
     assert_same(np.fft.rfft2(x.real.astype("f4")), np.fft.rfft2(z.real.astype("f4")))
+
+
+@pytest.mark.parametrize("dtype", [float, "f4", "i1", bool])
+@pytest.mark.parametrize(("shape", "axis"), [((300, 2000), 0), ((3, 40, 300), 1), ((1, 9000), 0)])
+def test_wide_rows_are_scanned_and_searched_as_numpy_does(dtype, shape, axis):
+    block = np.random.default_rng(0).integers(-90, 90, shape).astype(dtype)
+    if block.dtype.kind == "f":
+        block.ravel()[::997] = np.nan
+    for name in ("argmax", "argmin"):
+        expected = getattr(np, name)(block, axis, keepdims=True)
+        np.testing.assert_array_equal(loops.find_extreme(name, block, axis), expected, strict=True)
+    for ufunc in (np.add, np.maximum, np.logical_or):
+        expected = ufunc.accumulate(block, axis)
+        found = loops.accumulate(ufunc, block, axis, None, np.empty_like(expected))
+        np.testing.assert_array_equal(found, expected)

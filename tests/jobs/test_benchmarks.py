@@ -54,3 +54,8 @@ def test_the_runners_benchmark_gets_numpys_results():
     options = "--rounds", 1, "--only", "cavity", "sum", "one"
     report = run("-m", "benchmarks.runner", *options, ranks=None, cwd=ROOT).stdout
     assert report.count("geometric mean") == 4
+
+
+def test_the_common_routines_get_numpys_results():
+    output = run("-m", "benchmarks.routines", "--size", 32, "--rounds", 1, ranks=2).stdout
+    assert "geometric mean" in output.splitlines()[-1]

@@ -1,10 +1,24 @@
 """Slide one vector along another. Each rank fetches only what its own results overlap."""
 
+import numpy as np
+
+from distarray.backends.host import Backend, Block
 from distarray.graph.sharded import A, allocate, grid_of, placed_blocks
 from distarray.layout.boxes import Interval
-from distarray.layout.grid import SMALL_BLOCK, GridLayout, Split, default_layout, replicated_layout
+from distarray.layout.cuts import Cuts
+from distarray.layout.grid import (
+    SMALL_BLOCK,
+    GridLayout,
+    Split,
+    cut_of,
+    default_layout,
+    replicated_layout,
+)
 from distarray.primitives.movement.exchange import fetch
 from distarray.primitives.movement.redistribution import gridded
+
+_LONG_BLOCK = 1 << 17
+"""From this length on, copying a block costs more than a second exchange of its ends."""
 
 
 def _following(signal: GridLayout, length: int, shift: int) -> GridLayout:
@@ -26,6 +40,28 @@ def _panels(taps: GridLayout) -> list[Interval]:
     return sorted([cut for cut in taps.splits[0].cuts if cut[0] < cut[1]])
 
 
+def _stretches(cuts: Cuts, taps: int) -> list[Cuts]:
+    """The parts of the results' cuts. A long one's middle reads the rank's block without a copy."""
+    if cuts.longest < max(_LONG_BLOCK, 16 * taps):
+        return [cuts]
+    head = np.minimum(cuts.starts + 2 * taps, cuts.stops)
+    tail = np.maximum(cuts.stops - 2 * taps, head)
+    return [Cuts(cuts.starts, head), Cuts(tail, cuts.stops), Cuts(head, tail)]
+
+
+def _add_sums(target: Block, window: Block, panel: Block, start: int, backend: Backend) -> None:
+    """``target[k] += sum(window[start + k + j] * conj(panel[j]))``, where that is in `window`."""
+    reach = target.size + panel.size - 1
+    window = window[max(start, 0) : max(start + reach, 0)]
+    if window.size == reach:
+        target += backend.xp.correlate(window, panel, "valid")
+    elif window.size:
+        # Zeros beyond the ends would turn infinite taps into NaN, so none are added.
+        skip = panel.size - 1 + min(start, 0)
+        share = backend.xp.correlate(window, panel, "full")[max(skip, 0) : skip + target.size]
+        target[max(-skip, 0) :][: share.size] += share
+
+
 def correlate(signal: A, taps: A, lead: int, length: int) -> A:
     """``result[k] = sum(signal[k - lead + j] * conj(taps[j]))`` over the j that fall on `signal`.
 
@@ -36,22 +72,23 @@ def correlate(signal: A, taps: A, lead: int, length: int) -> A:
     spread = default_layout(mesh._shape, signal.shape) if held.replicated else held
     layout = _following(spread, length, lead - taps.size // 2)
     result = allocate(type(signal), mesh, layout, signal.dtype)
-    result._block[...] = 0
     dims, cuts = layout.splits[0]
-    whole_taps = replicated_layout(mesh._shape, taps.shape)
+    whole_taps, stretches = replicated_layout(mesh._shape, taps.shape), _stretches(cuts, taps.size)
 
     for first, last in _panels(grid_of(taps)):
         (panel,) = fetch(taps, whole_taps.with_axis(0, taps.size, Split((), ((first, last),))))
-        reaches = [(a + first - lead, b + last - 1 - lead) if a < b else (0, 0) for a, b in cuts]
-        clipped = tuple([(max(a, 0), min(b, signal.size)) for a, b in reaches])
-        windows = fetch(signal, layout.with_axis(0, signal.size, Split(dims, clipped)))
-        for (((start, _),), block), window in zip(placed_blocks(result), windows):
-            if window.size == block.size + panel.size - 1 and block.size:
-                block += mesh._backend.xp.correlate(window, panel, "valid")
-            elif window.size:
-                # Zeros beyond the ends would turn infinite taps into NaN, so none are added.
-                sums = mesh._backend.xp.correlate(window, panel, "full")
-                skip = panel.size - 1 + min(start + first - lead, 0)
-                share = sums[max(skip, 0) : skip + block.size]
-                block[max(-skip, 0) :][: share.size] += share
+        step = max(mesh._backend.tile_elements, 16 * panel.size)
+        for stretch in stretches:
+            filled = stretch.sizes > 0
+            starts = np.maximum(stretch.starts + first - lead, 0) * filled
+            stops = np.minimum(stretch.stops + last - 1 - lead, signal.size) * filled
+            reach = layout.with_axis(0, signal.size, Split(dims, Cuts(starts, stops)))
+            for (((origin, _),), block), window in zip(placed_blocks(result), fetch(signal, reach)):
+                start, stop = stretch[cut_of(mesh._shape, dims, mesh._rank)]
+                for at in range(start, stop, step):
+                    tile = block[at - origin : min(at + step, stop) - origin]
+                    if not first:
+                        tile[...] = 0
+                    offset = min(start + first - lead, 0) + at - start
+                    _add_sums(tile, window, panel, offset, mesh._backend)
     return result

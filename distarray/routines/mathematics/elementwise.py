@@ -80,8 +80,13 @@ def clip(
 @routine(np.round, np.around)
 def round(a: Any, decimals: int = 0, out: Any = None) -> Any:
     xp = mesh_of(a, out)._backend.xp
-    # An integer block that needs no rounding may come back as it is.
-    result = pointwise(lambda block: xp.array(xp.round(block, decimals)), a)
+
+    def kernel(block: Any) -> Any:
+        rounded = xp.round(block, decimals)
+        # An integer block that needs no rounding may come back as it is.
+        return rounded if rounded.dtype.kind in "fc" else xp.array(rounded)
+
+    result = pointwise(kernel, a)
     return store(out, scalar_if_0d(result), "same_kind")
 
 

@@ -8,6 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from distarray.arrays.operands import as_array, mesh_of, proxy, store
 from distarray.arrays.registry import routine
+from distarray.backends import loops
 from distarray.backends.host import Block, DType
 from distarray.primitives.reducing.scan import relay, scan
 from distarray.routines.mathematics.elementwise import strides_for
@@ -32,7 +33,7 @@ def accumulate(
     axis = normalize_axis_index((axis[0] if isinstance(axis, tuple) else axis) or 0, x.ndim)
 
     def kernel(block: Block) -> Block:
-        return ufunc.accumulate(block, axis, dtype, backend.empty(block.shape, result_type))
+        return loops.accumulate(ufunc, block, axis, dtype, backend.empty(block.shape, result_type))
 
     if _regroups(ufunc, result_type):
         result = scan(x, axis, kernel, ufunc, result_type)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from distarray.primitives.contracting import correlation
-from tests.harness import Case, cases, check, sample
+from tests.harness import Case, cases, check, line, sample
 
 LONG = sample(400)
 FEW = ["uneven", "reversed"]
@@ -34,3 +34,10 @@ def test_of_any_lengths(lengths, in_panels, monkeypatch):
 )
 def test_against_numpy(case):
     case.check()
+
+
+@pytest.mark.parametrize("taps", [1, 4, 7])
+def test_long_blocks_go_in_stretches_and_tiles(taps, monkeypatch):
+    monkeypatch.setattr(correlation, "_LONG_BLOCK", 0)
+    monkeypatch.setattr(type(line()._backend), "tile_elements", 1)
+    check(every_mode, sample(1800), sample(taps, seed=1), moves=0.1, layouts=[*FEW, "rows"])
