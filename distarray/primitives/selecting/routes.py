@@ -160,10 +160,15 @@ class Route:
         if not self._rounds:
             return
         ordered = [entries(column, (self._order,)) for column in columns]
-        returned = self._backend.empty((len(self._order), *out.shape[1:]), out.dtype)
+        returned: Block = None
         for going, coming in self._schedule():
             asked = [self._arrivals(column, going, coming) for column in ordered]
-            self._swap(answer(*asked) if len(asked[0]) else returned[:0], coming, returned, going)
+            answers = answer(*asked) if len(asked[0]) else out[:0]
+            del asked
+            if returned is None:  # Made this late, it takes the place of the questions.
+                returned = self._backend.empty((len(self._order), *out.shape[1:]), out.dtype)
+            self._swap(answers, coming, returned, going)
+            del answers
         out[self._order] = returned
 
 
@@ -315,7 +320,8 @@ def last_twins(
     sample = xp.sort(keys_at(sampled))
     if int(xp.count_nonzero(sample[1:] == sample[:-1])) <= min(count // 8, 128):
         return None
-    keys, size, own = keys_at(positions), 2 * count + 1, xp.arange(count)
+    keys, size = keys_at(positions), 2 * count + 1
+    own = xp.arange(count, dtype=np.min_scalar_type(-count))
     slots = (keys.astype(np.uint64, copy=False) % size).view(np.intp)
     table = backend.empty((size,), own.dtype)
     table[slots] = own

@@ -153,9 +153,9 @@ def _in_global_order(
     room = routes.room_for(asking.largest, item_bytes)
     if run_count(asking) == 1:
         peers = _holders_of(columns, holders, backend)
-        leaving = xp.flatnonzero(peers != group.rank)
+        leaving = None
         if overwrites:
-            leaving = _not_overwritten(columns[:depth], leaving, item_bytes, backend)
+            leaving = _not_overwritten(columns[:depth], peers != group.rank, item_bytes, backend)
         starts = [in_group(each, mesh._shape, holders.dims, mesh._rank) for each, _ in asking.edges]
         Route(group, backend, peers, room, np.lexsort(starts[::-1]), leaving).deliver(
             columns, write
@@ -178,17 +178,16 @@ def _in_global_order(
         write_in_order([column[start:stop] for column in (positions, *columns)])
 
 
-def _not_overwritten(
-    key: list[Block], positions: Block, item_bytes: int, backend: Backend
-) -> Block:
-    """`positions`, without most of the writes that a later one of their batch overwrites."""
-    count = len(positions)
-    kept = backend.xp.ones(count, bool)
-    for part in routes.batches(count, routes.batch_count(count, item_bytes)):
-        twins = routes.last_twins(key, positions[part], item_bytes, backend)
-        if twins is not None:
-            kept[part] = twins == positions[part]
-    return positions if kept.all() else positions[kept]
+def _not_overwritten(key: list[Block], chosen: Block, item_bytes: int, backend: Backend) -> Block:
+    """The positions of the `chosen` writes, without most that a later one of their batch undoes."""
+    kept = []
+    for part in routes.batches(len(chosen), routes.batch_count(len(chosen), item_bytes)):
+        positions = backend.xp.flatnonzero(chosen[part])
+        positions += part.start
+        twins = routes.last_twins(key, positions, item_bytes, backend)
+        kept.append(positions if twins is None else positions[twins == positions])
+        del twins
+    return backend.xp.concatenate(kept)
 
 
 def totals(like: A, indices: Sequence[A], value: A, op: str) -> A:
