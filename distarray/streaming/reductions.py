@@ -124,7 +124,7 @@ def _position(extreme: Callable[..., Any], skip: bool, x: Any, axes: Axes, resul
 
     def kernel(block: Any, best: Any, *indices: Any) -> Sequence[Any]:
         hits = (block == best) | ((block != block) & (best != best))
-        places = np.ravel_multi_index(np.ix_(*indices), lengths)
+        places: Any = np.ravel_multi_index(np.ix_(*indices), lengths)
         places = np.where(hits.transpose(order), places, prod(lengths))
         return [places.min(tuple([own[k] for k in axes]))]
 
