@@ -34,6 +34,7 @@ VIEWS = [
 @pytest.fixture
 def loads(monkeypatch):
     """Compiles every chain at first sight, and lists the loops."""
+    da.synchronize()  # What other tests left in the queue would decide where it is cut.
     loaded, load = [], machine.load
     monkeypatch.setattr(queue, "large", 1)
     monkeypatch.setattr(launching, "eagerness", 1e15)
@@ -94,7 +95,7 @@ def share(cases, count):
 
 def accepts(ufunc, dtype):
     try:
-        return ufunc(*[np.ones(0, dtype)] * ufunc.nin).dtype != np.float16
+        return np.float16 not in ufunc.resolve_dtypes((*[dtype] * ufunc.nin, None))
     except TypeError:
         return False
 
