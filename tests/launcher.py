@@ -41,6 +41,8 @@ def start(
     launcher = []
     if ranks is not None:
         launcher = [*(on.mpirun(ranks, env or ()) if on else mpirun()), "-n", str(ranks)]
+    # A suite that a shell runs in the background ignores Ctrl-C, and the job would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     return subprocess.Popen(
         [*launcher, python, *map(str, arguments)],
         env={**os.environ, "PYTHONPATH": str(ROOT), **(env or {})},
