@@ -17,6 +17,9 @@ _OPEN_MPI_FLAGS = (
     "--mca mpi_yield_when_idle 1"
 )
 
+# A suite that a shell runs in the background ignores Ctrl-C, and its jobs would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 
 @cache
 def mpirun(python=sys.executable):
@@ -41,8 +44,6 @@ def start(
     launcher = []
     if ranks is not None:
         launcher = [*(on.mpirun(ranks, env or ()) if on else mpirun()), "-n", str(ranks)]
-    # A suite that a shell runs in the background ignores Ctrl-C, and the job would inherit that.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     return subprocess.Popen(
         [*launcher, python, *map(str, arguments)],
         env={**os.environ, "PYTHONPATH": str(ROOT), **(env or {})},
