@@ -60,7 +60,7 @@ class Roles(Enum):
 
     def call(self, x: Any, y: Any) -> tuple[tuple[Any, ...], Any, Any]:
         """The operands, `like` and `out`, as `bind` takes them."""
-        order, out = self.value
+        order, out = self._value_  # Its `value` is a property, and slow.
         operands = (x,) if len(order) == 1 else (y, x) if order[0] else (x, y)
         return operands, x, None if out is None else (x, y)[out]
 

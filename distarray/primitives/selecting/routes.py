@@ -38,10 +38,11 @@ def batches(length: int, count: int) -> list[slice]:
 
 
 def tiles(columns: Sequence[Block], backend: Backend) -> list[slice]:
-    """Parts of the rows of `columns` for which temporaries stay in cache."""
-    widest = max(*map(row_bytes, columns), _INDEX_BYTES)
-    step = max(backend.tile_elements * _INDEX_BYTES // widest, 1)
-    return [slice(start, start + step) for start in range(0, len(columns[0]), step)]
+    """Parts of the rows of `columns` for which temporaries stay in cache, and small beside them."""
+    count, widest = len(columns[0]), max(*map(row_bytes, columns), _INDEX_BYTES)
+    batch = -(-count // batch_count(count, widest))
+    step = max(min(backend.tile_elements * _INDEX_BYTES // widest, batch), 1)
+    return [slice(start, start + step) for start in range(0, count, step)]
 
 
 def room_for(items: int, item_bytes: int) -> int:
