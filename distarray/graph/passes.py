@@ -9,7 +9,8 @@ from distarray.backends.programs import Program
 from distarray.comm.requests import arrivals
 from distarray.graph.nodes import Node
 from distarray.graph.ops import Number, Op, Patchwork, Region
-from distarray.graph.steps import Launch, Step, Stream
+from distarray.graph.steps import Launch, Step
+from distarray.graph.streams import Stream
 from distarray.layout.boxes import Box, extents, intersect, volume
 from distarray.layout.caches import cached, charge
 from distarray.layout.plans.tiles import plan_tiles

@@ -1,19 +1,17 @@
 """The steps of a schedule. Each is called with the queue's values, and names them by slot."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from math import prod
 from operator import itemgetter
 from typing import Any
 
-from distarray.backends.host import Backend, Block, DType
+from distarray.backends.host import Backend, DType
 from distarray.backends.programs import Program
-from distarray.backends.tiles import run_tiles, shaped
+from distarray.backends.tiles import run_tiles
 from distarray.graph.nodes import Node
 from distarray.graph.ops import Cut
 from distarray.layout.boxes import Shape
-from distarray.layout.plans.tiles import Tile
 from distarray.settings import config
 
 Step = Callable[[list[Any]], None]
@@ -82,29 +80,3 @@ class Launch:
 
     def _report(self, number: int, words: str) -> None:
         errors.update({(node, words): None for node in self.nodes[number]})
-
-
-@dataclass(frozen=True, slots=True)
-class Stream:
-    """Compute a value a tile at a time, for the function in `slot`, whose answer replaces it."""
-
-    slot: int
-    window: int
-    """The slot of the present tile."""
-    tiles: list[tuple[Tile, Sequence[Step]]]
-    backend: Backend
-    dtype: DType
-    order: tuple[int, ...]
-
-    def __call__(self, values: list[Any]) -> None:
-        values[self.slot] = values[self.slot](self._tiles(values))
-
-    def _tiles(self, values: list[Any]) -> Iterator[tuple[Tile, Block]]:
-        flat, shape = self.backend.empty((prod(self.tiles[0][0].shape),), self.dtype), None
-        for tile, steps in self.tiles:
-            if tile.shape != shape:
-                shape = tile.shape
-                values[self.window] = shaped(flat, shape, self.order)
-            for step in steps:
-                step(values)
-            yield tile, values[self.window]
