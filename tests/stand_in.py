@@ -5,6 +5,7 @@
 The rank plans, packs and computes as it would in the real job, so its calls, bytes, memory and time
 can be measured. What it receives is its own data, or zeros. Its values therefore mean nothing, and
 work whose messages depend on them (sorts, pivots, remote indices, files) needs real ranks.
+With `distarray run` for the module, the rank is the one that runs the script.
 """
 
 import ctypes
@@ -76,6 +77,9 @@ class Request:
 
     Free = free = Wait
 
+    def Test(self):
+        return True
+
     @staticmethod
     def Testall(requests):
         return True
@@ -128,10 +132,18 @@ class Intracomm(Group):
     def Barrier(self):
         self._note("all_reduce", 0, 0, 0)
 
+    def Ibarrier(self):
+        return Request()
+
+    def improbe(self, tag):
+        return None
+
     @_timed
     def Isend(self, spec, peer, tag=0):
         self._note("send", 1, len(_bytes(spec)), 0)
         return Request()
+
+    Send = Isend
 
     @_timed
     def Irecv(self, spec, peer, tag=0):
@@ -185,6 +197,27 @@ class Intracomm(Group):
         self._note("broadcast", 1, len(data) * (root == self.rank), len(data) * (root != self.rank))
 
 
+def calls_of(step):
+    """How many Python functions and built-ins `step` calls, outside the stand-in."""
+    calls, inside = 0, None
+
+    def note(frame, event, _):
+        nonlocal calls, inside
+        if inside is None and frame.f_code.co_filename == __file__:
+            inside = frame
+        elif inside is None:
+            calls += event in ("call", "c_call")
+        elif frame is inside and event == "return":
+            inside = None
+
+    sys.setprofile(note)
+    try:
+        step()
+    finally:
+        sys.setprofile(None)
+    return calls
+
+
 def inner_rank(ranks):
     """A rank that has neighbours on all sides, in a line, a square or a cube of many ranks."""
     side = round(ranks ** (1 / 3))
@@ -205,6 +238,8 @@ def install(ranks, rank):
         Intracomm=Intracomm,
         Request=Request,
         Prequest=Request,
+        Status=object,
+        Finalize=lambda: None,
         COMM_WORLD=Intracomm(list(range(ranks)), rank),
         COMM_SELF=Intracomm([rank], rank),
         Is_initialized=lambda: True,
@@ -216,5 +251,8 @@ def install(ranks, rank):
 
 if __name__ == "__main__":
     count, sys.argv = int(sys.argv[1]), sys.argv[2:]
-    install(count, inner_rank(count))
+    is_runner = sys.argv[0] == "distarray"
+    if is_runner:
+        os.environ.update(PMI_RANK="0", PMI_SIZE=str(count))
+    install(count, 0 if is_runner else inner_rank(count))
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)

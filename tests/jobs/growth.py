@@ -11,7 +11,7 @@ import numpy as np
 
 import distarray as da
 from distarray.layout.caches import clear_caches
-from tests import stand_in
+from tests.stand_in import calls_of, inner_rank
 
 RANKS = da.default_mesh().size
 CUBE, SQUARE = (round(32 * RANKS ** (1 / 3)),) * 3, (round(128 * RANKS**0.5),) * 2
@@ -126,6 +126,18 @@ def deposit():
 
 
 @workload
+def reshape():
+    x = da.ones(LINE)
+    return lambda: x[3:-5].reshape(-1, 8)
+
+
+@workload
+def sort():
+    x = np.sin(da.arange(LINE))
+    return lambda: (np.sort(x), np.argsort(x))
+
+
+@workload
 def filter_with_wrapping():
     from distarray.scipy import ndimage
 
@@ -162,27 +174,6 @@ def product_of_slabs():
     return lambda: a @ a
 
 
-def calls_of(step):
-    """How many Python functions and built-ins `step` calls, outside the stand-in."""
-    calls, inside = 0, None
-
-    def note(frame, event, _):
-        nonlocal calls, inside
-        if inside is None and frame.f_code.co_filename == stand_in.__file__:
-            inside = frame
-        elif inside is None:
-            calls += event in ("call", "c_call")
-        elif frame is inside and event == "return":
-            inside = None
-
-    sys.setprofile(note)
-    try:
-        step()
-    finally:
-        sys.setprofile(None)
-    return calls
-
-
 def measure(make):
     def step():
         results = work()
@@ -210,5 +201,5 @@ def measure(make):
 if __name__ == "__main__":
     da.config.compile = False  # A step that compiles would count the compiler's calls.
     found = {name: measure(WORKLOADS[name]) for name in sys.argv[1:] or WORKLOADS}
-    if da.default_mesh().rank == stand_in.inner_rank(RANKS):
+    if da.default_mesh().rank == inner_rank(RANKS):
         print(json.dumps(found))

@@ -20,7 +20,7 @@ STENCILS = [
     "overlap",
     "filter_with_wrapping",
 ]
-COUNTING = ["reductions", "masks", "nearby_indices", "deposit", "objects"]
+COUNTING = ["reductions", "masks", "nearby_indices", "deposit", "objects", "reshape"]
 """Each hears a number or two from every rank, in one call of MPI."""
 DENSE = ["fft", "product", "product_of_slabs"]
 """Each exchanges data with a row and a column of the ranks."""
@@ -68,6 +68,56 @@ def test_dense_work_grows_with_the_root_of_the_ranks_at_most(name):
 @pytest.mark.parametrize("name", ALL)
 def test_memory_grows_by_a_few_numbers_a_rank(name):
     assert spent(4096)[name]["memory"] - spent(64)[name]["memory"] < 640 * 4096
+
+
+def test_a_sort_makes_no_more_calls_and_hears_only_samples():
+    few, many = (json.loads(stand_in(n, "tests.jobs.growth", "sort"))["sort"] for n in (64, 4096))
+    assert many["calls"] < 1.2 * few["calls"]
+    assert many["memory"] < 4096 * 4096  # A table of all ranks' counts takes eight times this.
+
+
+SCRIPT = """
+import json, sys
+import numpy as np
+from tests.stand_in import calls_of
+
+ranks, log = int(sys.argv[1]), sys.modules["mpi4py.MPI"].LOG
+n, m = round(128 * ranks**0.5), round(32 * ranks ** (1 / 3))
+x = np.linspace(0, 1, n)
+u, cube = np.sin(x)[:, None] * x, np.ones((m, m, m))
+v, a = np.zeros((n, n)), np.ones((n // 2, n // 2))
+
+def stencil():
+    v[1:-1, 1:-1] = u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2]
+
+def reductions():
+    return cube.sum(), np.vdot(u, v), cube.std()
+
+def fft():
+    return np.fft.irfftn(np.fft.rfftn(cube))
+
+def product():
+    return a @ a
+
+spent = {}
+for step in (stencil, reductions, fft, product):
+    step()
+    log.clear()
+    spent[step.__name__] = {"calls": calls_of(step), "bytes": sum(m.received for m in log)}
+print(json.dumps(spent))
+"""
+
+
+def test_the_rank_that_runs_the_script_spends_as_little(tmp_path):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    options = {"cwd": tmp_path, "env": {"DISTARRAY_SMALL_BYTES": "128KiB"}}
+    few, many = (
+        json.loads(stand_in(n, "distarray", "run", "script.py", n, **options)) for n in (64, 4096)
+    )
+    bounds = {"stencil": (1.1, 1), "reductions": (1.1, 1), "fft": (10, 1.5), "product": (10, 10)}
+    for name, (calls, nbytes) in bounds.items():
+        assert many[name]["calls"] <= calls * few[name]["calls"], name
+        assert 0 < many[name]["bytes"] <= nbytes * few[name]["bytes"], name
 
 
 TARGETS = """

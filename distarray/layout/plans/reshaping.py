@@ -68,6 +68,8 @@ def _reshaped_box(box: Box, old: Shape, shape: Shape) -> Box | None:
 @cached
 def flat_layout(layout: GridLayout) -> Layout:
     """The layout of the flattened array, with a box for each contiguous run of each block."""
+    if (flat := reshaped_layout(layout, (layout.size,))) is not None:
+        return flat
     held = []
     for boxes in held_boxes(layout):
         length, starts = runs(boxes[0], layout.shape) if boxes else (0, [])

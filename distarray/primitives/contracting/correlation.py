@@ -5,7 +5,8 @@ import numpy as np
 from distarray.backends.host import Backend, Block
 from distarray.graph.sharded import A, allocate, grid_of, placed_blocks
 from distarray.layout.boxes import Interval
-from distarray.layout.cuts import Cuts
+from distarray.layout.caches import cached
+from distarray.layout.cuts import Cuts, Integers
 from distarray.layout.grid import (
     SMALL_BLOCK,
     GridLayout,
@@ -21,16 +22,16 @@ _LONG_BLOCK = 1 << 17
 """From this length on, copying a block costs more than a second exchange of its ends."""
 
 
+@cached
 def _following(signal: GridLayout, length: int, shift: int) -> GridLayout:
     """A layout of `length` elements whose inner edges are those of `signal`, plus `shift`."""
 
-    def moved(edge: int) -> int:
-        return (
-            0 if not edge else length if edge == signal.size else min(max(edge + shift, 0), length)
-        )
+    def moved(edges: Integers) -> Integers:
+        inner = np.clip(edges + shift, 0, length)
+        return np.where(edges == 0, 0, np.where(edges == signal.size, length, inner))
 
     dims, cuts = signal.splits[0]
-    return signal.with_axis(0, length, Split(dims, tuple([(moved(a), moved(b)) for a, b in cuts])))
+    return signal.with_axis(0, length, Split(dims, Cuts(moved(cuts.starts), moved(cuts.stops))))
 
 
 def _panels(taps: GridLayout) -> list[Interval]:

@@ -1,6 +1,6 @@
 """Lines: 1-D arrays cut over all ranks in rank order, so that rank order is element order."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from distarray.backends.host import Block
 from distarray.comm.mesh import DeviceMesh
 from distarray.comm.runs import Runs
 from distarray.graph.sharded import A, Sharded, grid_of
-from distarray.layout.cuts import Cuts
+from distarray.layout.cuts import Cuts, Integers
 from distarray.layout.grid import GridLayout, grid_layout, row_layout, sized_split
 from distarray.primitives.movement.exchange import deliver
 from distarray.primitives.movement.redistribution import arranged, replicated
@@ -59,33 +59,50 @@ def items(line: Sharded, positions: Any) -> Any:
     """``line[positions]`` as a NumPy array on every rank. For a few non-negative positions."""
     backend, cuts = line._mesh._backend, cuts_of(line)
     distinct, inverse = np.unique(positions, return_inverse=True)
-    held = [distinct[slice(*distinct.searchsorted(cut))] - cut[0] for cut in cuts]
-    mine = line._block[backend.adopt(held[line._mesh._rank])]
-    found = replicated(line_of(line, mine, list(map(len, held))))
+    rank, (firsts, lasts) = line._mesh._rank, distinct.searchsorted([cuts.starts, cuts.stops])
+    mine = line._block[backend.adopt(distinct[firsts[rank] : lasts[rank]] - cuts[rank][0])]
+    found = replicated(line_of(line, mine, lasts - firsts))
     return backend.to_host(found._block)[inverse, ...]
 
 
-def deal(mesh: DeviceMesh, blocks: list[Block], counts: Sequence[int]) -> None:
-    """Send rank k the next ``counts[k]`` elements of each block.
+class _Deal:
+    """The ranks' agreement that each sends rank k the next ``counts[k]`` elements of a block."""
+
+    def __init__(self, mesh: DeviceMesh, counts: Any) -> None:
+        self._mesh, self._going = mesh, np.asarray(counts, np.int64)
+        self._coming = mesh._transport.transposed(self._going)
+        totals = mesh._transport.tabulate([self._coming.sum(), self._going.sum()])
+        self.sizes: Integers = totals[:, 0]
+        self._most = int(totals.max())
+
+    def send(self, block: Block, result: Block) -> None:
+        sends, receives = Runs(block, self._going), Runs(result, self._coming)
+        volume = self._most * block.itemsize
+        self._mesh._transport.swap_runs(sends, receives, self._mesh._backend, volume)
+
+
+def deal(mesh: DeviceMesh, blocks: list[Block], counts: Any) -> Integers:
+    """Send rank k the next ``counts[k]`` elements of each block, and tell how many each rank gets.
 
     What comes is in rank order, and replaces the block in the list, which frees that.
     """
-    table = mesh._transport.tabulate(counts)
+    dealing = _Deal(mesh, counts)
     for k in range(len(blocks)):
-        result = mesh._backend.empty((int(table[:, mesh._rank].sum()),), blocks[k].dtype)
-        _deal_into(result, mesh, blocks[k], table)
+        result = mesh._backend.empty((int(dealing.sizes[mesh._rank]),), blocks[k].dtype)
+        dealing.send(blocks[k], result)
         blocks[k] = result
+    return dealing.sizes
 
 
-def deal_evenly(line: A, block: Block, counts: Sequence[int], arrange: Callable[[Block], Any]) -> A:
+def deal_evenly(line: A, block: Block, counts: Any, arrange: Callable[[Block], Any]) -> A:
     """`deal` one block, `arrange` what comes in place, and give the line the default split.
 
     What comes gets room on both sides, so that only the ranks' small surpluses are copied again.
     """
-    mesh, table = line._mesh, line._mesh._transport.tabulate(counts)
-    sizes, even = table.sum(axis=0).tolist(), row_layout(mesh._shape, line.shape)
-    start = sum(sizes[: mesh._rank])
-    stop, (first, last) = start + sizes[mesh._rank], even.splits[0].cuts[mesh._rank]
+    mesh, dealing = line._mesh, _Deal(line._mesh, counts)
+    sizes, even = dealing.sizes, row_layout(mesh._shape, line.shape)
+    start = int(sizes[: mesh._rank].sum())
+    stop, (first, last) = start + int(sizes[mesh._rank]), even.splits[0].cuts[mesh._rank]
     if max(abs(first - start), abs(last - stop)) > (last - first) // 8:
         dealt, result = (
             mesh._backend.empty((n,), block.dtype) for n in (stop - start, last - first)
@@ -94,13 +111,7 @@ def deal_evenly(line: A, block: Block, counts: Sequence[int], arrange: Callable[
         edge = min(start, first)
         room = mesh._backend.empty((max(stop, last) - edge,), block.dtype)
         dealt, result = room[start - edge : stop - edge], room[first - edge : last - edge]
-    _deal_into(dealt, mesh, block, table)
+    dealing.send(block, dealt)
     arrange(dealt)
     deliver(line_of(line, dealt, sizes), even, [result], in_place=True)
     return line._make(mesh, even, result)
-
-
-def _deal_into(result: Block, mesh: DeviceMesh, block: Block, table: Any) -> None:
-    rank, most = mesh._rank, int(max(table.sum(axis=0).max(), table.sum(axis=1).max()))
-    sends, receives = Runs(block, table[rank]), Runs(result, table[:, rank])
-    mesh._transport.swap_runs(sends, receives, mesh._backend, most * block.itemsize)

@@ -36,8 +36,8 @@ def look_up(table: Sharded, queries: A, answer: Answer, side: str, dtype: DType)
 
     line = even_line(table)
     cuts = cuts_of(line)
-    holders = [rank for rank, (start, stop) in enumerate(cuts) if start < stop] or [0]
-    firsts = items(line, np.array([cuts[rank][0] for rank in holders[1:]], np.intp))
+    holders = cuts.order if line.size else np.zeros(1, np.intp)
+    firsts = items(line, cuts.starts[holders[1:]])
     ranks, edges = backend.adopt(holders), backend.adopt(firsts)
     answers = backend.empty(flat.shape, dtype)
     routes.ask(

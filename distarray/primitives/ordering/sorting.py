@@ -5,7 +5,6 @@ is NumPy's own for every dtype, with NaN and NaT last. Operands are balanced lin
 `lines`), and results are new lines with the default split.
 """
 
-from collections.abc import Sequence
 from math import isqrt
 from typing import Any
 
@@ -14,7 +13,9 @@ import numpy as np
 from distarray.backends.host import HOST, Backend, Block
 from distarray.comm.mesh import DeviceMesh
 from distarray.graph.sharded import A, Sharded, grid_of
+from distarray.layout.cuts import Integers
 from distarray.layout.grid import SMALL_BLOCK, GridLayout
+from distarray.layout.lattice import FEW_RANKS
 from distarray.primitives.movement.redistribution import replicated
 from distarray.primitives.ordering.lines import (
     cuts_of,
@@ -28,6 +29,8 @@ from distarray.primitives.selecting.routing import look_up
 
 _MOST_SAMPLES = 1024
 """The size of each rank's sample. It keeps their shares within a few percent of each other."""
+_MOST_IN_ALL, _ENOUGH_SAMPLES = 1 << 19, 128
+"""Every rank sorts all samples. So many ranks take fewer each, and shares differ by a third."""
 
 _MOST_BRACKETS = 4
 """Each takes a few passes over the block; more would cost as much as sorting it."""
@@ -42,12 +45,16 @@ def sort(line: A) -> A:
     if line.dtype.kind not in "biuf":
         return sort_together(line)[0]
     block = backend.copy(line._block)
-    if mesh.size > 1 and line.size:
+    if mesh.size == 1 or not line.size:
+        block.sort()
+        return even_line(line_of(line, block))
+    if mesh.size <= FEW_RANKS:
         # Partitioning first leaves one sort to do, where sorting first would leave a merge as well.
         counts = _partition(block, _random_sample(line), mesh.size, backend.xp)
-        return deal_evenly(line, block, counts, lambda dealt: dealt.sort())
-    block.sort()
-    return even_line(line_of(line, block))
+    else:
+        block.sort()
+        counts = _split_sorted(line._make(mesh, line._layout, block))
+    return deal_evenly(line, block, counts, lambda dealt: dealt.sort())
 
 
 def sort_together(key: A, rider: A | None = None, *, keep_key: bool = True) -> list[A]:
@@ -140,10 +147,10 @@ def _merged(
 ) -> list[A]:
     """Lines from `blocks` in `layout`, of which the first is sorted. It empties the list."""
     if mesh.size > 1 and layout.size:
-        deal(mesh, blocks, _split_sorted(kind._make(mesh, layout, blocks[0])))
+        sizes = deal(mesh, blocks, _split_sorted(kind._make(mesh, layout, blocks[0])))
         # Sorted runs have arrived in the order of their positions, and a stable sort merges them.
         order = mesh._backend.xp.argsort(blocks[0], kind="stable")
-        layout = grid_of(line_of(kind._make(mesh, layout, blocks[0]), order))
+        layout = grid_of(line_of(kind._make(mesh, layout, blocks[0]), order, sizes))
         del blocks[: not keep_key]
         for k in range(len(blocks)):
             blocks[k] = blocks[k][order]
@@ -153,11 +160,13 @@ def _merged(
     return [even_line(kind._make(mesh, layout, blocks.pop(0))) for _ in range(len(blocks))]
 
 
-def _sample_counts(line: Sharded) -> list[int]:
-    return [min(isqrt(stop - start), _MOST_SAMPLES) for start, stop in cuts_of(line)]
+def _sample_counts(line: Sharded) -> Integers:
+    most = min(max(_MOST_IN_ALL // line._mesh.size, _ENOUGH_SAMPLES), _MOST_SAMPLES)
+    counts: Integers = np.minimum(np.sqrt(cuts_of(line).sizes).astype(np.int64), most)
+    return counts
 
 
-def _share(line: Sharded, sample: Block, counts: Sequence[int]) -> Any:
+def _share(line: Sharded, sample: Block, counts: Integers) -> Any:
     """All ranks' samples, on the host."""
     return line._mesh._backend.to_host(replicated(line_of(line, sample, counts))._block)
 
@@ -169,28 +178,36 @@ def _random_sample(line: Sharded) -> Any:
     return np.sort(_share(line, line._block[line._mesh._backend.adopt(picks)], counts))
 
 
-def _split_sorted(line: Sharded) -> list[int]:
+def _split_sorted(line: Sharded) -> Any:
     """How many elements of this rank's block, which is sorted, go to each rank.
 
     A splitter is a (value, rank, index): elements of equal value fall before it if they come from
     a lower rank, or from a lower index of its own.
     """
     mesh, backend, counts = line._mesh, line._mesh._backend, _sample_counts(line)
-    ordered = line._block
-    picks = [
-        (2 * np.arange(count) + 1) * (stop - start) // max(2 * count, 1)
-        for count, (start, stop) in zip(counts, cuts_of(line))
-    ]
-    sample = _share(line, ordered[backend.adopt(picks[mesh._rank])], counts)
+    ordered, lengths = line._block, cuts_of(line).sizes
+
+    def picked(rank: Any, number: Any) -> Any:
+        """The index in a rank's block of the sample with that number.
+
+        The ranks are staggered. If all took the same quantiles, their samples would come in
+        clumps, and what lies between two clumps would go to one rank.
+        """
+        phase = (2 * rank + 1) * lengths[rank] // (2 * mesh.size)
+        return (number * lengths[rank] + phase) // np.maximum(counts[rank], 1)
+
+    picks = picked(mesh._rank, np.arange(counts[mesh._rank]))
+    sample = _share(line, ordered[backend.adopt(picks)], counts)
     chosen = np.argsort(sample, kind="stable")[np.arange(1, mesh.size) * len(sample) // mesh.size]
-    ranks, indices = np.repeat(range(mesh.size), counts)[chosen], np.concatenate(picks)[chosen]
+    ends = counts.cumsum()
+    ranks = ends.searchsorted(chosen, "right")
+    indices = picked(ranks, chosen - (ends - counts)[ranks])
     left, right = (
         backend.to_host(backend.xp.searchsorted(ordered, backend.adopt(sample[chosen]), side))
         for side in ("left", "right")
     )
     edges = np.select([mesh._rank < ranks, mesh._rank > ranks], [right, left], indices)
-    sizes: list[int] = np.diff(edges, prepend=0, append=len(ordered)).tolist()
-    return sizes
+    return np.diff(edges, prepend=0, append=len(ordered))
 
 
 def _partition(block: Block, sample: Any, parts: int, xp: Any) -> list[int]:

@@ -6,6 +6,7 @@ from distarray.graph.sharded import A, Sharded, allocate, assemble, blocks_of, g
 from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import Shape, extents
 from distarray.layout.grid import GridLayout, default_layout, replicated_layout, row_layout
+from distarray.layout.lattice import FEW_RANKS
 from distarray.layout.plans.reshaping import flat_layout, reshaped_layout, run_count
 from distarray.layout.strides import reshaped_strides
 from distarray.primitives.movement.exchange import deliver
@@ -55,7 +56,7 @@ def _reshaped_copy(x: A, shape: Shape) -> A:
         return assemble(type(x), mesh, layout, blocks, x.dtype)
     x = reduced(x)
     dims = x._layout.dividing_dims if isinstance(x._layout, GridLayout) else None
-    if dims is None or run_count(grid_of(x)) > mesh.size:
+    if dims is None or run_count(grid_of(x)) > min(mesh.size, FEW_RANKS):
         # Blocks of many short runs would make a long plan: turn them into rows first.
         rows = redistribute(x, row_layout(mesh._shape, x.shape, dims))
         if (layout := _local_layout(rows, shape)) is not None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from distarray.graph.links import link
 from distarray.graph.sharded import A, assemble, blocks_of
 from distarray.layout.boxes import extents
+from distarray.layout.cuts import Cuts
 from distarray.layout.grid import GridLayout, Split, default_layout, unsplit
 from distarray.layout.plans.transfers import plan_transfer
 from distarray.layout.strides import compact, explicit
@@ -20,10 +21,10 @@ def _layouts(
     for axis in set(axes):
         reach = sum([n - 1 for n, along in zip(lengths, axes) if along == axis])
         count, (dims, cuts) = grid.shape[axis] - reach, grid.splits[axis]
-        kept = [(min(start, count), min(stop, count)) for start, stop in cuts]
-        widened = [(start, stop + reach * (start < stop)) for start, stop in kept]
-        starts = starts.with_axis(axis, count, Split(dims, tuple(kept)))
-        covered = covered.with_axis(axis, grid.shape[axis], Split(dims, tuple(widened)))
+        kept = Cuts(cuts.starts.clip(max=count), cuts.stops.clip(max=count))
+        widened = Cuts(kept.starts, kept.stops + reach * (kept.sizes > 0))
+        starts = starts.with_axis(axis, count, Split(dims, kept))
+        covered = covered.with_axis(axis, grid.shape[axis], Split(dims, widened))
     splits = (*starts.splits, *map(unsplit, lengths))
     return starts.replace(shape=(*starts.shape, *lengths), splits=splits), covered
 

@@ -11,7 +11,7 @@ from distarray.runner.arrays.handles import Handle, new_root, new_view, root_of,
 from distarray.runner.arrays.operations import GETITEM, Operation
 from distarray.runner.ranks import sites
 from distarray.runner.ranks.leader import Refusal, leader
-from distarray.runner.ranks.messages import Remote, rebuilt
+from distarray.runner.ranks.messages import Remote, memory_order, rebuilt
 from distarray.runner.ranks.sites import Site
 from distarray.runner.ranks.turn import turn
 
@@ -280,7 +280,7 @@ def for_ranks(value: Any, like: Handle | None, copied: list[int]) -> Any:
     if value.size >= costs.few and value.dtype.kind in "biufc":
         copied.append(value.size)
         placement.tell(value, "was copied to the ranks", "it has to stay at home")
-        return placement.scatter(value, like, placement.memory_order(value), writeable=False)
+        return placement.scatter(value, like, memory_order(value), writeable=False)
     if not value.flags.forc:  # All ranks must see the same strides.
         value = np.ascontiguousarray(value)
         value.flags.writeable = False

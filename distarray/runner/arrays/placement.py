@@ -12,7 +12,7 @@ from distarray.backends.insides import other_references
 from distarray.runner.arrays import costs, heap
 from distarray.runner.arrays.handles import Handle, Recipe, family, put, root_of, swapped
 from distarray.runner.ranks.leader import Refusal, leader
-from distarray.runner.ranks.messages import Remote, Unsent
+from distarray.runner.ranks.messages import Remote, Unsent, memory_order
 from distarray.runner.ranks.turn import turn
 
 _CHECKED_BYTES = 1 << 24
@@ -158,11 +158,6 @@ def _is_ours_alone(handles: list[Handle]) -> bool:
     return other_references(arrays) == own + views
 
 
-def memory_order(array: Any) -> list[int]:
-    """The axes, from the one with the longest stride to the one with the shortest."""
-    return sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
-
-
 def spread(root: Handle, why: str, like: Handle | None = None, key: Any = None) -> bool:
     """Move an array from home to the ranks if it can go. The caller has the turn.
 
@@ -222,8 +217,7 @@ def _learn_axis(root: Handle, key: Any) -> int:
 def even_out(view: Handle, key: Any) -> None:
     """If large parts such as ``u[t]`` keep lying on one rank, split `u` along another axis."""
     root = root_of(view)
-    placements = view._array.placements
-    if leader.size == 1 or not placements or type(placements[0]).__name__ != "Owner":
+    if leader.size == 1 or not view._array._layout.owners:
         return
     tell(view._array, "lay on one rank", "its index fixes the axis that is split")
     root._account.lopsided += 1

@@ -5,7 +5,7 @@ import pickle
 import sys
 import warnings
 from collections.abc import Callable
-from functools import cache, wraps
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -22,11 +22,12 @@ from distarray.graph.links import tree_of
 from distarray.graph.sharded import assemble
 from distarray.graph.sites import current_watch
 from distarray.layout.grid import owned_layout
+from distarray.layout.lattice import lattice_of
 from distarray.layout.placements import Shard
 from distarray.primitives.movement.redistribution import assign
 from distarray.routines.fft.transforms import in_numpys_order
 from distarray.routines.text import Excerpt
-from distarray.runner.ranks.messages import rebuilt
+from distarray.runner.ranks.messages import memory_order, rebuilt
 from distarray.runner.ranks.sites import Site, locate_warnings
 from distarray.settings import config, mode
 
@@ -127,7 +128,7 @@ def settle(result: Any, args: Any, kwargs: Any, hold: Hold) -> Any:
         whole = fetch(result)
         return whole[()] if result._scalar and whole is not None else whole
     if result._layout.replicated:  # Views of such an array do not know it for their base.
-        result = result.redistribute(placements_for(result.shape))
+        result = result.redistribute(_slabs(result.shape))
     return hold(result, None)
 
 
@@ -145,32 +146,22 @@ def _source(result: DistArray, values: Any) -> DistArray | None:
     return None
 
 
-def _in_line(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function`, whose new arrays lie on the mesh of one dimension, as all of the runner's do."""
-
-    @wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        with da.default_mesh():
-            return function(*args, **kwargs)
-
-    return call
+def _slabs(shape: tuple[int, ...]) -> list[Shard]:
+    """Along the first axis that is long enough to split evenly."""
+    enough = _EVEN_ROWS * da.default_mesh().size
+    return [Shard(next((k for k, n in enumerate(shape) if n >= enough), shape.index(max(shape))))]
 
 
-def placements_for(shape: tuple[int, ...], axis: int | None = None) -> list[Shard]:
-    """Along `axis`, or else along the first one that is long enough to split evenly."""
-    if axis is None:
-        enough = _EVEN_ROWS * da.default_mesh().size
-        axis = next((k for k, n in enumerate(shape) if n >= enough), shape.index(max(shape)))
-    return [Shard(axis)]
-
-
-def _memory_order(x: Any) -> list[int]:
-    return sorted(range(x.ndim), key=lambda axis: -abs(x.strides[axis]))
+def placements_for(shape: tuple[int, ...], axis: int | None) -> list[Shard] | None:
+    """Along `axis`. Without one, slabs on a few ranks, and the default layout on many."""
+    if axis is not None:
+        return [Shard(axis)]
+    return None if lattice_of(da.default_mesh().size) else _slabs(shape)
 
 
 def fetch(x: DistArray) -> Any:
     """On rank 0, a copy of `x` that owns its memory, in the order that NumPy's array would have."""
-    x, order = x.to_device("cpu"), _memory_order(x)
+    x, order = x.to_device("cpu"), memory_order(x)
     in_order = order == sorted(order)
     turned = x if in_order else x.transpose(order)
     blocks, whole = [], None
@@ -180,18 +171,17 @@ def fetch(x: DistArray) -> Any:
             strides[axis], step = step, step * x.shape[axis]
         whole = np.ndarray(x.shape, x.dtype, strides=None if in_order or not x.size else strides)
         blocks = [whole.transpose(order)]
-    layout = owned_layout(x.mesh.shape, turned.shape, 0)
+    layout = owned_layout(x._mesh._shape, turned.shape, 0)
     assign(assemble(DistArray, x.mesh, layout, blocks, x.dtype), turned)
     return whole
 
 
-@_in_line
 def scatter(
     whole: Any, shape: tuple[int, ...], order: list[int], where: Any, writeable: bool = True
 ) -> Any:
     """Rank 0's array, whose axes lie in memory in that `order`. `where` is an axis or an array."""
     if isinstance(where, DistArray):
-        placements: Any = where.spec
+        placements: Any = where._layout
     else:
         axis = None if where is None else order.index(where)
         placements = placements_for(tuple([shape[k] for k in order]), axis)
@@ -208,7 +198,6 @@ def split_along(x: DistArray, axis: int) -> Any:
     return _Kept(x.redistribute([Shard(axis)]))
 
 
-@_in_line
 def create(name: str, shape: Any, axis: int | None, /, *args: Any, **kwargs: Any) -> Any:
     """What the creation function `name` makes. If the `shape` is known, it is split evenly."""
     if shape is not None:
@@ -217,15 +206,14 @@ def create(name: str, shape: Any, axis: int | None, /, *args: Any, **kwargs: Any
     return creator(*args, **kwargs) if callable(creator) else creator[args[0]]
 
 
-@_in_line
 def grow(function: Any, position: int, axis: int, /, *args: Any, **kwargs: Any) -> Any:
-    """`function` of plain arguments, one of which is first split along `axis`."""
-    operands = list(args)
-    operands[position] = da.distribute(args[position], placements=[Shard(axis)])
+    """`function` of plain arguments, one of which is first split: on a few ranks, along `axis`."""
+    operands, is_many = list(args), lattice_of(da.default_mesh().size)
+    placements = None if is_many else [Shard(axis)]
+    operands[position] = da.distribute(args[position], placements=placements)
     return function(*operands, **kwargs)
 
 
-@_in_line
 def draw(source: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     """A draw from NumPy's generator `source`, which is rank 0's own and a copy on the others."""
     kind = da.random.Generator if isinstance(source, np.random.Generator) else da.random.RandomState
@@ -267,7 +255,6 @@ def call_scipy(package: str, function: Any, /, *args: Any, **kwargs: Any) -> Any
     return _scipy_calls(package).call(function, *args, **kwargs)
 
 
-@_in_line
 def call_own(name: str, folder: str, /, *args: Any, **kwargs: Any) -> Any:
     """``distarray.name(...)``, with paths taken from the script's working `folder`."""
     if da.default_mesh().rank:

@@ -54,6 +54,11 @@ class Unsent:
         return type(None), ()
 
 
+def memory_order(array: Any) -> list[int]:
+    """The axes, from the one with the longest stride to the one with the shortest."""
+    return sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+
+
 def rebuilt(nest: Any, items: list[Any]) -> Any:
     """A list or a tuple of the class of `nest`."""
     return nest._make(items) if hasattr(nest, "_make") else type(nest)(items)

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.launches
 COUNTS = [2, pytest.param(3, marks=pytest.mark.thorough)]
 
 
-@pytest.mark.parametrize("count", COUNTS)
+@pytest.mark.parametrize("count", [*COUNTS, pytest.param(9, marks=pytest.mark.slow)])
 def test_arrays_small_and_large(tmp_path, count):
     assert_as_python(tmp_path, "arrays.py", count=count)
 
@@ -24,7 +24,7 @@ def test_the_script_is_one_process(tmp_path, count):
     assert out.startswith("name? Ada second the\nrest\n")
 
 
-@pytest.mark.parametrize("count", COUNTS)
+@pytest.mark.parametrize("count", [*COUNTS, pytest.param(9, marks=pytest.mark.slow)])
 def test_loops_that_pick_through_large_arrays(tmp_path, count):
     assert_as_python(tmp_path, "picks.py", count=count)
 
