@@ -1,22 +1,16 @@
-"""The names of the package. Importing this module loads the engine and the routines."""
+"""The names of the package. Importing this module loads the engine; the rest waits for its use."""
 
 from importlib import import_module as _import_module
 from typing import Any as _Any
 
 import numpy as _np
 
-from distarray import fft as fft
-from distarray import io as _io
-from distarray import linalg as linalg
-from distarray import random as random
-from distarray import routines as _routines  # noqa: F401
-from distarray import special as special
-from distarray import testing as testing
 from distarray.after_import import import_after as _import_after
 from distarray.arrays.array import DistArray
 from distarray.arrays.construction import broadcast_from_worker0, distribute, to_numpy
 from distarray.arrays.inspection import NamespaceInfo as _NamespaceInfo
 from distarray.arrays.mapping import map_blocks, map_overlap
+from distarray.arrays.registry import CHAPTERS as _CHAPTERS
 from distarray.arrays.registry import CREATORS as _CREATORS
 from distarray.arrays.registry import implements
 from distarray.arrays.specs import (
@@ -33,9 +27,6 @@ from distarray.comm.collective import Collective, FakeCollective, MPICollective
 from distarray.comm.mesh import DeviceMesh, default_mesh, on_root
 from distarray.comm.mesh_collective import MeshCollective, build_collective
 from distarray.comm.stopping import stop_flag
-from distarray.debug.printing import print as print
-from distarray.debug.profiling import profile
-from distarray.debug.visualizing import visualize
 from distarray.errors import (
     CommunicationForbiddenError,
     DeviceError,
@@ -50,11 +41,9 @@ from distarray.errors import (
     UnsupportedError,
 )
 from distarray.graph.queue import synchronize
-from distarray.io import *  # noqa: F403
 from distarray.layout.placements import Owner, Partial, Replicate, Shard
 from distarray.primitives.reducing.reduction import keep_partial, keeping_partial
 from distarray.routines.creation.sized import creator as _creator
-from distarray.routines.ordering.sorting import with_descending as _with_descending
 from distarray.settings import config
 from distarray.supervision.failure import install_excepthook as _install_excepthook
 from distarray.supervision.trace import forbid_communication, trace_communication
@@ -63,7 +52,24 @@ __array_api_version__ = _np.__array_api_version__
 __array_namespace_info__ = _NamespaceInfo
 
 ndarray = DistArray
-sort, argsort = _with_descending(_np.sort), _with_descending(_np.argsort)
+
+_SUBMODULES = "fft io linalg random special testing autodiff nn parallel scipy torch xarray"
+_FILES = "load loadtxt genfromtxt save savez savez_compressed savetxt"
+_LATER = {
+    **dict.fromkeys([*_FILES.split(), "load_checkpoint", "save_checkpoint"], "io"),
+    "FileFormatError": "io",
+    "print": "debug.printing",
+    "profile": "debug.profiling",
+    "visualize": "debug.visualizing",
+}
+"""The module of each name that is imported when it is asked for."""
+_ROUTINES = "indexing mathematics manipulation creation linalg statistics ordering fft text"
+_NAMING = (
+    *("creation.basics", "creation.coordinates", "creation.matrices", "creation.ranges"),
+    *("creation.sources", "creation.tapers", "creation.triangles", "callbacks"),
+    *("indexing.index_expressions", "indexing.iteration", "creation.undispatched"),
+)
+"""The routines' modules that replace names of NumPy's, and so cannot wait for a call."""
 
 __all__ = [
     "ChunkShardingSpec",
@@ -106,21 +112,24 @@ __all__ = [
     "map_blocks",
     "map_overlap",
     "on_root",
-    "profile",
     "release_buffers",
     "stop_flag",
     "synchronize",
     "to_numpy",
     "trace_communication",
-    "visualize",
 ]
-__all__ = sorted({*__all__, *_io.__all__, *[n for n in _np.__all__ if not n.startswith("_")]})
+__all__ = sorted({*__all__, *_LATER, *[n for n in _np.__all__ if n[0] != "_"]} - {"print"})
 
 
 def look_up(name: str) -> _Any:
     """NumPy's own object, unless it would make a plain array where ours makes a distributed one."""
-    if name in ("autodiff", "nn", "parallel", "scipy", "torch", "xarray"):
+    if name in _SUBMODULES.split():
         return _import_module(f"distarray.{name}")
+    if name in _LATER:
+        return getattr(_import_module(f"distarray.{_LATER[name]}"), name)
+    if name in ("sort", "argsort"):
+        sorting = _import_module("distarray.routines.ordering.sorting")
+        return sorting.with_descending(getattr(_np, name))
     if name in _CREATORS:
         value = _creator(name)
     elif name.startswith("_") or not hasattr(_np, name):
@@ -130,5 +139,11 @@ def look_up(name: str) -> _Any:
     return value
 
 
+__getattr__ = look_up
+
+_CHAPTERS.update({f"distarray.routines.{_name}": None for _name in _ROUTINES.split()})
+_CHAPTERS["distarray.io"] = None
+for _name in (*_NAMING, "mathematics.narrow"):
+    _import_module(f"distarray.routines.{_name}")
 _install_excepthook()
 _import_after("xarray", "distarray.xarray")

@@ -6,7 +6,7 @@ from importlib import import_module
 import numpy as np
 from numpy.testing.overrides import get_overridable_numpy_array_functions
 
-from distarray.arrays.registry import ROUTINES
+from distarray.arrays.registry import routine_for
 from distarray.scipy.calls import VERSIONS
 from tests.launcher import ROOT
 
@@ -43,7 +43,7 @@ def numpy_functions():
 
 
 def kind(function):
-    routine = ROUTINES.get(function)
+    routine = routine_for(function)
     if routine is None:
         return "gathers"
     if routine.gathers:
@@ -104,7 +104,7 @@ def render():
             continue
         cases = {}
         for name, function in listed.items():
-            cases.setdefault(ROUTINES[function].gathers, []).append(f"`{name}`")
+            cases.setdefault(routine_for(function).gathers, []).append(f"`{name}`")
         lines += ["| Functions | Gather |", "|---|---|"]
         lines += [f"| {', '.join(group)} | {case} |" for case, group in cases.items()]
     return "\n".join(lines + scipy_section()) + "\n"

@@ -12,7 +12,7 @@ from distarray.arrays.dispatch import call_ufunc, dispatch, find_arrays, is_fore
 from distarray.arrays.evaluators import refuse_lost_tensor
 from distarray.arrays.methods import Methods
 from distarray.arrays.operators import Operators
-from distarray.arrays.registry import CREATORS, ROUTINES
+from distarray.arrays.registry import CREATORS, routine_for
 from distarray.arrays.replay import Roles
 from distarray.arrays.scalars import ScalarProtocols
 from distarray.arrays.shuffling import guard_numpy_shuffles
@@ -414,8 +414,8 @@ class DistArray(Signatures, Operators, Methods, ScalarProtocols):
         if find_arrays(opened, []):
             return dispatch(function, function, opened, kwargs)
         with self._mesh:  # This array is the `like=` argument of a creation function.
-            if function in ROUTINES:
-                return ROUTINES[function].function(*args, **kwargs)
+            if routine := routine_for(function):
+                return routine.function(*args, **kwargs)
             return replicate(DistArray, self._mesh, function(*args, **kwargs))
 
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:

@@ -12,7 +12,7 @@ from distarray.arrays.evaluators import refuse_lost_tensor
 from distarray.arrays.following import follow
 from distarray.arrays.nests import find_arrays as find_arrays
 from distarray.arrays.nests import map_nested as map_nested
-from distarray.arrays.registry import ROUTINES, WIDENERS, Routine, widened
+from distarray.arrays.registry import WIDENERS, Routine, routine_for, widened
 from distarray.arrays.serials import number_arrays
 from distarray.arrays.whole_calls import call_on_whole
 from distarray.backends.host import is_device_array
@@ -53,7 +53,7 @@ def dispatch(function: Any, key: Any, args: Sequence[Any], kwargs: Mapping[str, 
     """Call `function`, whose routine is registered under `key`."""
     if function in WIDENERS and (result := widened(function, args, kwargs)) is not NotImplemented:
         return result
-    routine = ROUTINES.get(key)
+    routine = routine_for(key)
     arrays = find_arrays(args, [])
     if kwargs:
         find_arrays(kwargs.values(), arrays)
@@ -233,8 +233,8 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict
         if plain and ufunc is np.subtract:
             refuse_lost_tensor(sys._getframe(1))
         return run_locally(function, inputs, kwargs, arrays, plain=plain)
-    key = ufunc if ufunc.signature and ufunc in ROUTINES else getattr(np.ufunc, method)
-    routine = ROUTINES.get(key) if key is not ufunc or method == "__call__" else None
+    key = ufunc if ufunc.signature and routine_for(ufunc) else getattr(np.ufunc, method)
+    routine = routine_for(key) if key is not ufunc or method == "__call__" else None
     return _run_together(function, routine, (ufunc, *inputs), inputs, kwargs, arrays)
 
 

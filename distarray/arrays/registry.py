@@ -3,7 +3,9 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
+from importlib import import_module
 from operator import attrgetter
+from pkgutil import iter_modules
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -28,6 +30,22 @@ class Routine(NamedTuple):
 
 ROUTINES: dict[Any, Routine] = {}
 """Keyed by NumPy's function, ``np.ufunc``'s method, or ``operator.getitem`` and ``setitem``."""
+
+CHAPTERS: dict[str, None] = {}
+"""The modules and packages whose routines have yet to be registered, the most used first."""
+
+
+def routine_for(key: Any) -> Routine | None:
+    """The routine for `key`. Chapters are imported until one has it; for None, all of them are."""
+    if key not in ROUTINES and CHAPTERS:
+        subject = str(getattr(key, "__module__", "")).rpartition(".")[2]  # As in numpy.linalg.
+        for name in sorted(CHAPTERS, key=lambda name: not name.endswith(f".{subject}")):
+            for module in iter_modules(getattr(import_module(name), "__path__", [])):
+                import_module(f"{name}.{module.name}")
+            CHAPTERS.pop(name, None)
+            if key in ROUTINES:
+                break
+    return ROUTINES.get(key)
 
 
 WIDENERS: dict[Any, Callable[..., Any]] = {}
@@ -139,6 +157,7 @@ def implements(numpy_function: Callable[..., Any]) -> Callable[[F], F]:
         )
 
     def register(function: F) -> F:
+        routine_for(numpy_function)  # Ours must not come later.
         ROUTINES[numpy_function] = Routine(function, True, False)
         return function
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from distarray.arrays.nests import map_nested
-from distarray.arrays.registry import ROUTINES
+from distarray.arrays.registry import routine_for
 from distarray.backends.host import Block
 from distarray.comm.mesh import DeviceMesh
 from distarray.graph.sharded import Sharded, replicate
@@ -33,7 +33,7 @@ def call_on_whole(
 ) -> Any:
     """Call `function` on blocks of `mesh`. Its routine, if that runs, gets arrays of `kind`."""
     backend: Any = mesh._backend
-    routine = None if backend.device == "cpu" else ROUTINES.get(function)
+    routine = None if backend.device == "cpu" else routine_for(function)
     left = routine is None or routine.always or function in _running.get()
     if routine and not left and backend.wants_routine(function, args, kwargs):
         token = _running.set((*_running.get(), function))

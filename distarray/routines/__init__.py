@@ -1,7 +1,5 @@
-"""NumPy's semantics, one family a file. Importing the package registers every routine."""
+"""NumPy's semantics, one family a file.
 
-import importlib
-import pkgutil
-
-for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
-    importlib.import_module(_module.name)
+A chapter is imported when a call first needs it, since thousands of ranks that open every file are
+hard on a shared file system.
+"""

@@ -21,7 +21,7 @@ from distarray.runner.job import config as config
 from distarray.runner.profiling import profile as profile
 from distarray.runner.ranks import sites
 from distarray.runner.ranks.leader import Refusal, leader, spmd_error
-from distarray.runner.ranks.messages import Unsent
+from distarray.runner.ranks.messages import Unsent, memory_order
 from distarray.runner.ranks.turn import set_handler, turn
 
 __all__ = [
@@ -100,7 +100,7 @@ def _sent(value: Any, is_operand: bool = False) -> Any:
         return handle._remote or calls.for_ranks(handle, None, [])
 
     if is_operand and type(value) is np.ndarray and value.ndim:
-        return placement.scatter(value, None, placement.memory_order(value), writeable=False)
+        return placement.scatter(value, None, memory_order(value), writeable=False)
     return None if type(value) is Mesh else swapped(value, spread)
 
 

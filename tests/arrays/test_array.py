@@ -9,7 +9,7 @@ import pytest
 
 import distarray as da
 from distarray import Replicate, Shard
-from distarray.arrays.registry import ROUTINES
+from distarray.arrays.registry import ROUTINES, routine_for
 from tests.harness import LAYOUTS, assert_same, line, place, plane, sample
 
 A = sample(7, 5)
@@ -102,6 +102,7 @@ def test_validate_names_the_ranks_that_differ():
 @pytest.fixture
 def unimplemented(monkeypatch):
     for function in (np.cumsum, np.flip, np.copyto):
+        routine_for(function)
         monkeypatch.delitem(ROUTINES, function, raising=False)
 
 
@@ -131,7 +132,7 @@ def test_a_write_to_a_gathered_copy_is_never_lost_in_silence():
 
 
 def test_implements_overrides_a_function(monkeypatch):
-    monkeypatch.setitem(ROUTINES, np.ptp, None)  # So that the old entry comes back.
+    monkeypatch.setitem(ROUTINES, np.ptp, routine_for(np.ptp))  # So that the old entry comes back.
     da.implements(np.ptp)(lambda x, axis=None: ("ours", x.max(axis) - x.min(axis)))
     assert_same(np.ptp(place(A, "rows"), axis=0), ("ours", np.ptp(A, axis=0)))
     with pytest.raises(TypeError, match="ufunc"):

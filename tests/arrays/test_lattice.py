@@ -7,6 +7,7 @@ import distarray as da
 from distarray import Partial, Replicate, Shard
 from distarray.layout import caches, lattice
 from distarray.layout.plans import regridding
+from distarray.primitives.ordering import sorting
 from tests import harness
 from tests.harness import Case, assert_same, cases, line, sample
 from tests.reasons import TRANSPOSES
@@ -18,6 +19,7 @@ MIXED = {"layouts": ["default", "rows", "uneven", "partial", "owner", "grid", "b
 @pytest.fixture(autouse=True)
 def _many_ranks(monkeypatch):
     monkeypatch.setattr(lattice, "FEW_RANKS", 3)
+    monkeypatch.setattr(sorting, "FEW_RANKS", 3)
     monkeypatch.setattr(regridding, "_WORTH_A_MESSAGE", 0)
     monkeypatch.setitem(harness.LAYOUTS, "default", da.distribute)
     monkeypatch.setattr(harness, "chosen_layouts", {*harness.chosen_layouts, "default"})
@@ -38,6 +40,7 @@ def _many_ranks(monkeypatch):
     Case("np.concatenate([a, b])", A, A, **MIXED, moves=1),
     Case("a[b > 0]", A, A, **MIXED, moves=1),
     Case("a.argmax(1), a.argmin(), a.max(0)", CUBE, **MIXED, moves=1, small=True),
+    Case("np.sort(a.round(), None)", CUBE, **MIXED, moves=1, small=True),
     Case("np.fft.irfftn(np.fft.rfftn(a))", CUBE, **MIXED, moves=TRANSPOSES(4)),
 )
 def test_arrays_on_the_lattice_meet_all_others(case):

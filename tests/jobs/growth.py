@@ -10,6 +10,7 @@ import tracemalloc
 import numpy as np
 
 import distarray as da
+from distarray.arrays.registry import routine_for
 from distarray.layout.caches import clear_caches
 from tests.stand_in import calls_of, inner_rank
 
@@ -200,6 +201,7 @@ def measure(make):
 
 if __name__ == "__main__":
     da.config.compile = False  # A step that compiles would count the compiler's calls.
+    routine_for(None)  # And a first step would count those of imports.
     found = {name: measure(WORKLOADS[name]) for name in sys.argv[1:] or WORKLOADS}
     if da.default_mesh().rank == inner_rank(RANKS):
         print(json.dumps(found))

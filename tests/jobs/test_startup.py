@@ -24,6 +24,33 @@ def test_importing_does_not_start_mpi(tmp_path):
     assert run_source(source, tmp_path, ranks=None).stdout == "False 1\n10 True\n"
 
 
+def test_features_are_imported_when_they_are_used(tmp_path):
+    source = """
+        import sys, numpy as np, distarray as da
+        from distarray.arrays.registry import CREATORS, ROUTINES, WIDENERS, routine_for
+
+        def loaded():
+            return [name for name in sys.modules if name.startswith("distarray")]
+
+        assert len(loaded()) < 200, len(loaded())
+        names = {*CREATORS, *WIDENERS, "loadtxt", "genfromtxt"}
+        da.implements(np.median)(lambda x: "mine")
+        u = da.ones((9, 9))
+        u[1:] += u[:-1]
+        assert (u.sum(), np.median(u)) == (153, "mine")
+        assert not {"distarray.io", "distarray.random", "distarray.routines.fft"} & {*loaded()}
+        np.save("u.npy", u)
+        routine_for(None)
+        count = len(ROUTINES)
+        import importlib, pkgutil
+        for module in pkgutil.walk_packages(da.routines.__path__, "distarray.routines."):
+            importlib.import_module(module.name)
+        assert (names, count) == ({*CREATORS, *WIDENERS}, len(ROUTINES))
+        assert {*da.io.__all__} <= {*da.__all__}
+    """
+    run_source(source, tmp_path, ranks=None)
+
+
 def test_one_process_needs_no_mpi_library_but_several_do(tmp_path):
     source = """
         import distarray as da

@@ -9,7 +9,7 @@ import numpy as np
 import distarray as da
 from distarray.arrays.methods import Methods
 from distarray.arrays.operators import Operators
-from distarray.arrays.registry import CREATORS, ROUTINES
+from distarray.arrays.registry import CREATORS, routine_for
 from tests.launcher import ROOT
 from tests.stubs.results import ARRAY, FIRST_OVERLOADS, OF_SEQUENCES, RESULTS, SWITCHES
 
@@ -120,7 +120,7 @@ def _entry(name, value, numpys):
     if value is getattr(numpys, name, ...):
         if isinstance(value, np.ufunc):
             return f"{name}: _Ufunc[{_result(name, value)}]\n"
-        if callable(value) and value in ROUTINES:
+        if callable(value) and routine_for(value):
             return _dispatcher(name, value)
         return f"from {numpys.__name__} import {name} as {name}\n"
     if name in ("argsort", "lexsort", "sort"):

@@ -8,7 +8,7 @@ import numpy as np
 from distarray.arrays.array import DistArray
 from distarray.arrays.dispatch import map_nested
 from distarray.arrays.operands import arrays, proxy
-from distarray.arrays.registry import CREATORS, routine
+from distarray.arrays.registry import routine
 from distarray.primitives.viewing.sharing import share_memory
 
 
@@ -53,11 +53,3 @@ def may_share_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
 @routine(np.shares_memory)
 def shares_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
     return share_memory(arrays(a, b), exactly=max_work != 0)
-
-
-def isscalar(element: Any) -> bool:
-    """As ``numpy.isscalar``, and true of the 0-d arrays that stand for NumPy's scalars."""
-    return element._scalar if isinstance(element, DistArray) else np.isscalar(element)
-
-
-CREATORS["isscalar"] = isscalar

@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from distarray.arrays.array import DistArray
 from distarray.arrays.construction import empty
 from distarray.arrays.operands import MISSING, arrays, proxy
-from distarray.arrays.registry import CREATORS, routine
+from distarray.arrays.registry import routine
 from distarray.backends.host import Block, DType
 from distarray.graph.sharded import grid_of, map_local
 from distarray.layout.grid import even_split, replicated_layout
@@ -174,14 +174,6 @@ def lexsort(keys: Any, axis: Any = -1) -> Any:
         return np.lexsort([np.asarray(column) for column in columns], axis)
     axis, xp = normalize_axis_index(axis, columns[0].ndim), columns[0]._mesh._backend.xp
     return _along(columns, axis, _INDEX, lambda *blocks: xp.lexsort(blocks, axis), sorting.argsort)
-
-
-def _lexsort_of_any_sequence(keys: Any, axis: Any = -1) -> Any:
-    """As ``numpy.lexsort``, which itself finds distributed keys in a tuple but not in a list."""
-    return np.lexsort(tuple(keys) if isinstance(keys, list) else keys, axis)
-
-
-CREATORS["lexsort"] = _lexsort_of_any_sequence
 
 
 @routine(np.sort_complex)

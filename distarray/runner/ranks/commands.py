@@ -14,7 +14,7 @@ import numpy as np
 import distarray.namespace as da
 from distarray.arrays.array import DistArray
 from distarray.arrays.nests import find_arrays
-from distarray.arrays.registry import CREATORS, ROUTINES
+from distarray.arrays.registry import CREATORS, routine_for
 from distarray.comm.agreement import from_all
 from distarray.errors import GatherWarning
 from distarray.graph import lineage, queue
@@ -25,8 +25,6 @@ from distarray.layout.grid import owned_layout
 from distarray.layout.lattice import lattice_of
 from distarray.layout.placements import Shard
 from distarray.primitives.movement.redistribution import assign
-from distarray.routines.fft.transforms import in_numpys_order
-from distarray.routines.text import Excerpt
 from distarray.runner.ranks.messages import memory_order, rebuilt
 from distarray.runner.ranks.sites import Site, locate_warnings
 from distarray.settings import config, mode
@@ -224,12 +222,16 @@ def draw(source: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
 
 def transform(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """One of NumPy's FFTs, with NumPy's bits."""
+    from distarray.routines.fft.transforms import in_numpys_order
+
     with mode(in_numpys_order, True):
         return function(*args, **kwargs)
 
 
 def text(x: DistArray, show: Any, threshold: int, edgeitems: int) -> str | None:
     """What `show` would make of the whole array."""
+    from distarray.routines.text import Excerpt
+
     excerpt = Excerpt(x, 0, threshold, edgeitems)
     return excerpt.text(show) if x.mesh.rank == 0 else None
 
@@ -247,7 +249,9 @@ def _scipy_calls(package: str) -> Any:
 
 def has_routine(function: Any, package: str | None) -> bool:
     """Whether NumPy's `function`, or that of SciPy's `package`, has a distributed algorithm."""
-    return function in (ROUTINES if package is None else _scipy_calls(package).VERSIONS)
+    if package is None:
+        return routine_for(function) is not None
+    return function in _scipy_calls(package).VERSIONS
 
 
 def call_scipy(package: str, function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -259,8 +263,7 @@ def call_own(name: str, folder: str, /, *args: Any, **kwargs: Any) -> Any:
     """``distarray.name(...)``, with paths taken from the script's working `folder`."""
     if da.default_mesh().rank:
         os.chdir(folder)
-    function = getattr(da, name, None) or CREATORS[name]
-    result = function(*args, **kwargs)
+    result = getattr(da, name)(*args, **kwargs)
     return _Kept(result) if name == "distribute" else result
 
 

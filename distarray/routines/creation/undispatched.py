@@ -1,4 +1,4 @@
-"""Type tests that NumPy does not dispatch, for scripts that ``import distarray as np``."""
+"""Functions that NumPy does not dispatch, for scripts that ``import distarray as np``."""
 
 from typing import Any
 
@@ -14,3 +14,11 @@ def isscalar(element: Any) -> bool:
 
 
 CREATORS["isscalar"] = isscalar
+
+
+def _lexsort_of_any_sequence(keys: Any, axis: Any = -1) -> Any:
+    """As ``numpy.lexsort``, which itself finds distributed keys in a tuple but not in a list."""
+    return np.lexsort(tuple(keys) if isinstance(keys, list) else keys, axis)
+
+
+CREATORS["lexsort"] = _lexsort_of_any_sequence
