@@ -121,6 +121,12 @@ def test_the_diagonal_of_einsum_follows_its_array(put):
         "(a + 1 / (1 + np.exp(2000 * (a - 0.2)))).sum()",
         "d = a[:, None] - a; np.sqrt(d**2).sum() + np.sqrt(d * d).sum()",
         "np.linalg.norm(a * 0, 3) + a.sum()",
+        "m = np.eye(12) + 1; m[3, 4] = np.nan; np.nansum((m @ a) ** 2) + np.nansum(a @ m)",
+        "m = np.outer(a, a) * np.where(np.eye(12, k=10), np.inf, 1); (m @ m.T)[2:, 2:].sum()",
+        "m = np.ones((2, 3, 12)); m[1, 2, 3] = np.nan; np.nansum(np.einsum('ijk,k', m, a))",
+        "m = np.ones((2, 5, 3)); m[1, 2, 0] = np.nan; np.nansum(m @ a.reshape(3, 4))",
+        "np.sqrt(np.tril(np.ones((12, 12)), -1) @ a).sum()",
+        "x = np.arange(20.0); x[5] = np.nan; np.nansum(np.convolve(x, a[:3]) ** 2)",
     ],
 )
 def test_a_gradient_that_exists_is_not_nan(put, source):
@@ -131,6 +137,13 @@ def test_mending_nan_leaves_second_derivatives_and_true_nan():
     assert grad(grad(lambda x: np.sin(x) ** 2))(0.0) == 2
     with np.errstate(all="ignore"):
         assert np.isnan(grad(np.sqrt)(-1.0)) and grad(np.sqrt)(0.0) == np.inf
+
+
+@both
+def test_a_nan_that_reaches_the_result_of_a_product_stays(put):
+    m = np.ones((4, 3))
+    m[0, 0] = m[3, 1] = np.nan
+    assert_same(grad(lambda w: (put(m) @ w)[:3].sum())(np.ones(3)), np.array([np.nan, 3, 3]))
 
 
 @both

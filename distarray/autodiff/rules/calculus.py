@@ -1,5 +1,6 @@
 """Differences, integrals, convolutions and interpolation. Their adjoints move only halos."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,10 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
 from distarray.autodiff.recording import apply, as_operand
+from distarray.autodiff.rules.contractions import cotangent_product
 from distarray.autodiff.rules.views import along
 from distarray.autodiff.table import define, expand
 from distarray.autodiff.tape import refuse
-from distarray.primitives.reducing.reduction import keep_partial
 
 
 def _ends(a: Any, axis: int) -> tuple[Any, Any]:
@@ -87,8 +88,8 @@ def _unconvolved(g: Any, own: int, other: Any) -> Any:
     full = np.pad(g, (missing // 2, missing - missing // 2)) if missing else g
     if own >= len(other):
         return np.convolve(full, other[::-1], "valid")
-    with keep_partial():  # A convolution would gather the shorter of two long arrays.
-        return np.einsum("i,ij->j", other, sliding_window_view(full, own))
+    # A convolution would gather the shorter of two long arrays.
+    return cotangent_product(partial(np.einsum, "i,ij->j"), other, sliding_window_view(full, own))
 
 
 define(

@@ -1,38 +1,57 @@
 """Sums of products. Their pullbacks leave the sums partial, to be reduced together."""
 
-from functools import reduce
+from collections.abc import Callable
+from functools import partial, reduce
 from itertools import chain
+from operator import matmul
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from distarray.autodiff.cotangents import Home
+from distarray.autodiff.keeping import is_sharded
 from distarray.autodiff.recording import as_operand, opened, record, shares_memory
+from distarray.autodiff.rules.elementwise import mended
 from distarray.autodiff.table import define, expand
+from distarray.autodiff.tape import innermost
+from distarray.primitives.contracting.zeros import without_zero_terms, zero_wins
 from distarray.primitives.reducing.reduction import keep_partial
 from distarray.routines.linalg.contractions import labelled
+from distarray.settings import mode
+
+
+def cotangent_product(product: Callable[..., Any], *factors: Any) -> Any:
+    """A `product` with a cotangent. Data that is missing where that is zero does not spoil it."""
+    if not any([is_sharded(innermost(x)) for x in factors]):
+        return without_zero_terms(product, *factors)
+    with keep_partial(), mode(zero_wins, True):
+        return product(*factors)
 
 
 def _by_left(g: Any, home: Any, y: Any) -> Any:
-    with keep_partial():
-        if y.ndim == 1:
-            return g[..., None] * y if home.ndim > 1 else g * y
-        if home.ndim == 1:
-            return y @ g if y.ndim == 2 else (y @ g[..., None])[..., 0]
-        return g @ y.mT
+    if y.ndim == 1:
+        g = g[..., None] if home.ndim > 1 else g
+        return mended(g, g * y)
+    if home.ndim > 1:
+        return cotangent_product(matmul, g, y.mT)
+    return cotangent_product(matmul if y.ndim == 2 else _times_columns, y, g)
+
+
+def _times_columns(y: Any, g: Any) -> Any:
+    return (y @ g[..., None])[..., 0]
 
 
 def _by_right(g: Any, home: Any, x: Any) -> Any:
-    with keep_partial():
-        if x.ndim == 1:
-            return x[:, None] * g[..., None, :] if home.ndim > 1 else g * x
-        if home.ndim == 1 and x.ndim == 2:
-            return g @ x
-        if home.ndim == 1 or (home.ndim == 2 and x.ndim > 2):
-            rows = list(range(x.ndim - 1))
-            return np.tensordot(x, g, (rows, rows))
-        return x.mT @ g
+    if x.ndim == 1:
+        x, g = (x[:, None], g[..., None, :]) if home.ndim > 1 else (x, g)
+        return mended(g, x * g)
+    if home.ndim == 1 and x.ndim == 2:
+        return cotangent_product(matmul, g, x)
+    if home.ndim == 1 or (home.ndim == 2 and x.ndim > 2):
+        rows = list(range(x.ndim - 1))
+        return cotangent_product(partial(np.tensordot, axes=(rows, rows)), x, g)
+    return cotangent_product(matmul, x.mT, g)
 
 
 define((np.matmul, np.linalg.matmul), "x y dtype casting order", x=_by_left, y=_by_right)
@@ -56,8 +75,12 @@ def _contract(operands: list[Any], labels: list[list[int]], free: list[int], **o
         lengths = dict(zip(labels[k], home.shape))
         known = set(chain(free, *[own for _, own in others]))
         made = [label for label, n in lengths.items() if label in known and n != 1]
-        with keep_partial():
-            total = np.einsum(g, free, *chain(*others), made, optimize=bool(others))
+
+        def product(*factors: Any) -> Any:
+            paired = zip(factors, [free, *[own for _, own in others]])
+            return np.einsum(*chain(*paired), made, optimize=bool(others))
+
+        total = cotangent_product(product, g, *[x for x, _ in others])
         if total.shape == home.shape:
             return total
         firsts = [labels[k].index(label) == axis for axis, label in enumerate(labels[k])]

@@ -15,6 +15,7 @@ from distarray.layout.plans.alignment import Label, Labels, plan_alignment
 from distarray.layout.plans.panels import MIN_WIDTH, plan_panels
 from distarray.layout.plans.regridding import plan_regrid
 from distarray.primitives.contracting.labels import Result, apply
+from distarray.primitives.contracting.zeros import guarded
 from distarray.primitives.movement.exchange import fetch
 from distarray.primitives.movement.meshes import move
 from distarray.primitives.movement.redistribution import gridded
@@ -37,7 +38,7 @@ def contract(
 
     If the kernel `takes_out`, it writes each panel's product straight to its place.
     """
-    operands = list(map(gridded, operands))
+    operands, kernel = list(map(gridded, operands)), guarded(kernel)
     mesh, grids, free = operands[0]._mesh, tuple(map(grid_of, operands)), result.labels
     blocks = plan_regrid(grids, tuple(labels), free) if mesh._parent is None else None
     if blocks is None or keeping_partial():

@@ -10,6 +10,7 @@ from distarray.layout.grid import SMALL_BLOCK, GridLayout
 from distarray.layout.plans.alignment import Labels
 from distarray.layout.plans.panels import plan_panels
 from distarray.primitives.contracting.labels import Labelled, Result, plan_labelled, run_labelled
+from distarray.primitives.contracting.zeros import guarded
 from distarray.primitives.reducing.reduction import finish
 from distarray.supervision.ledger import current
 from distarray.supervision.solo import refuse_sharded, solo
@@ -67,7 +68,7 @@ def run_product(plan: Product, operands: Sequence[A], like: A, out: None) -> A:
     outer = current.operation
     current.operation = outer or plan.function
     try:
-        (result,) = run_labelled(plan.work, plan.kernel, operands)
+        (result,) = run_labelled(plan.work, guarded(plan.kernel), operands)
         return finish(result) if result._layout.partial or not result._layout.shape else result
     finally:
         current.operation = outer
