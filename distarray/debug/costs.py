@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from distarray.debug.recording import COLLECTIVE, COMPUTING, REPEATED, Place, Record, Tally
-from distarray.debug.tables import SourceLine
+from distarray.debug.reports import SourceLine
 from distarray.supervision.deadlock import Wait
 from distarray.supervision.trace import format_bytes
 
@@ -96,10 +96,8 @@ def lines_of(records: Sequence[Record]) -> list[Line]:
     return sorted(lines, key=lambda line: -line.seconds)
 
 
-def _remedies(line: Line, ranks: int) -> Iterator[tuple[float, str]]:
+def remedies(line: Line, ranks: int) -> Iterator[tuple[float, str]]:
     """Each change that `line` suggests, with the most seconds that it could gain."""
-    if line.source.startswith(("import ", "from ")):
-        return
     shared = line.repeated * (1 - 1 / max(ranks, 2))
     traffic = f"{format_bytes(line.bytes_sent)} in {line.collectives} collectives"
     is_short = line.bytes_sent < _SHORT_MESSAGE * ranks * line.collectives
@@ -131,10 +129,3 @@ def _remedies(line: Line, ranks: int) -> Iterator[tuple[float, str]]:
         text = "some ranks hold more of its arrays than others; rebalance() after masks and slices"
         yield line.imbalance, text
     yield line.computing / 2, "is distributed already; twice as many ranks would halve it"
-
-
-def advice_for(lines: Sequence[Line], ranks: int) -> list[str]:
-    """The three changes that would gain most, each on a line of its own."""
-    best = [(*max(found), line) for line in lines if (found := list(_remedies(line, ranks)))]
-    best.sort(key=lambda change: -change[0])
-    return [f"{line.location} (up to {gain:.3g} s): {text}" for gain, text, line in best[:3]]

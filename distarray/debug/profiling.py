@@ -1,56 +1,41 @@
 """`profile`: where a program's time goes, by line of the user's code."""
 
-import json
 import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from distarray.comm.agreement import from_root
 from distarray.comm.mesh import default_mesh
-from distarray.debug.costs import Line, advice_for, lines_of
+from distarray.debug.costs import Line, lines_of, remedies
 from distarray.debug.recording import Record, Recorder
-from distarray.debug.tables import clipped, share, table
+from distarray.debug.reports import (
+    LINES_SHOWN,
+    Profile,
+    best_changes,
+    clipped,
+    share,
+    table,
+    timeline_text,
+)
 from distarray.graph.queue import synchronize
 from distarray.supervision.trace import format_bytes
 
-_LINES_SHOWN = 20
 _HEADINGS = (
     *("line", "runs", "total", "computing", "communicating", "waiting", "repeated", "imbalance"),
     *("bytes sent", "peak memory", "gathers", "replayed", "source"),
 )
 
 
-@dataclass
-class Profile:
-    """What `profile` gives. It is filled in, alike on all ranks, when the block ends."""
-
-    lines: list[Line] = field(default_factory=list)
-    """Every line of the user's that has run, the costliest first."""
-    advice: list[str] = field(default_factory=list)
-    """The three changes that would gain most."""
-    ranks: int = 0
-
-    def __repr__(self) -> str:
-        if not self.ranks:
-            return "<a profile, which is ready when its block ends>"
-        # A line that gathers, or is left to NumPy, is shown however little it has cost.
-        shown = [x for k, x in enumerate(self.lines) if k < _LINES_SHOWN or x.gathers or x.reasons]
-        rows = [_HEADINGS, *[_row(x.location, str(x.runs), [x], clipped(x.source)) for x in shown]]
-        rows.append(_row("all lines", "", self.lines, ""))
-        notes = [f"{x.location} runs as plain NumPy: {why}" for x in shown for why in x.reasons]
-        ranks = f"{self.ranks} rank{'s' * (self.ranks > 1)}"
-        return "\n".join(
-            [
-                f"distarray profile on {ranks}; times are in seconds, for the mean rank",
-                *table(rows),
-                *notes,
-                "The changes that would gain most:",
-                *[f"{k}. {text}" for k, text in enumerate(self.advice, 1)],
-            ]
-        )
+def _body(lines: list[Line]) -> list[str]:
+    # A line that gathers, or is left to NumPy, is shown however little it has cost.
+    shown = [x for k, x in enumerate(lines) if k < LINES_SHOWN or x.gathers or x.reasons]
+    rows = [_HEADINGS, *[_row(x.location, str(x.runs), [x], clipped(x.source)) for x in shown]]
+    rows.append(_row("all lines", "", lines, ""))
+    notes = [f"{x.location} runs as plain NumPy: {why}" for x in shown for why in x.reasons]
+    return ["times are in seconds, for the mean rank", *table(rows), *notes]
 
 
 def _row(name: str, runs: str, lines: Sequence[Line], source: str) -> tuple[str, ...]:
@@ -69,18 +54,10 @@ def _row(name: str, runs: str, lines: Sequence[Line], source: str) -> tuple[str,
 
 
 def _timeline(records: Sequence[Record]) -> str:
-    """Chrome's trace event format, with a thread for each rank."""
-    events: list[dict[str, object]] = []
-    for rank, record in enumerate(records):
-        row = {"pid": 0, "tid": rank}
-        title = f"rank {rank}" + " (cut short)" * record.is_cut_short
-        events.append({**row, "ph": "M", "name": "thread_name", "args": {"name": title}})
-        for (filename, number), collective, start, end in record.spans:
-            name = collective or f"{os.path.basename(filename)}:{number}"
-            times = {"ts": round(start * 1e6, 3), "dur": round((end - start) * 1e6, 3)}
-            kind = "collective" if collective else "line"
-            events.append({**row, **times, "ph": "X", "name": name, "cat": kind})
-    return json.dumps({"traceEvents": events, "displayTimeUnit": "ms"})
+    return timeline_text(
+        (f"rank {rank}" + " (cut short)" * record.is_cut_short, record.spans)
+        for rank, record in enumerate(records)
+    )
 
 
 @contextmanager
@@ -119,7 +96,8 @@ def profile(timeline: str | os.PathLike[str] | None = None) -> Iterator[Profile]
     finally:
         recorder.stop()
     records = group.all_gather_objects(recorder.record)
-    result.lines, result.ranks = lines_of(records), group.size
-    result.advice = advice_for(result.lines, group.size)
+    lines = lines_of(records)
+    advice = best_changes(lines, partial(remedies, ranks=group.size))
+    result._fill(lines, group.size, advice, _body(lines))
     if timeline is not None:
         from_root(group, lambda: Path(timeline).write_text(_timeline(records)))

@@ -18,7 +18,6 @@ import distarray
 from distarray.runner.arrays import calls, methods, placement
 from distarray.runner.arrays.handles import Handle, swapped
 from distarray.runner.job import config as config
-from distarray.runner.profiling import profile as profile
 from distarray.runner.ranks import sites
 from distarray.runner.ranks.leader import Refusal, leader, spmd_error
 from distarray.runner.ranks.messages import Unsent, memory_order
@@ -63,11 +62,6 @@ default_mesh = Mesh
 def on_root(func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call `func`. The script runs on rank 0 alone as it is."""
     return import_module("distarray.runner.source.hooks").keyed(func, *args, **kwargs)()
-
-
-def fuse(function: Any) -> Any:
-    """The ranks fuse large work unasked, so this changes nothing."""
-    return function
 
 
 def to_numpy(value: Any, root: int | None = None) -> Any:
@@ -140,6 +134,8 @@ map_blocks, map_overlap = partial(_map, "map_blocks"), partial(_map, "map_overla
 def __getattr__(name: str) -> Any:
     if name in _ON_RANKS:
         return partial(_call_own, name)
+    if name == "profile":
+        return import_module("distarray.runner.profiling").profile
     if name in _MODULES:
         return import_module(_MODULES[name])
     if hasattr(np, name) and not name.startswith("__"):

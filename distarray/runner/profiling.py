@@ -3,7 +3,6 @@
 A thread looks at the script's line a few hundred times a second, so no line runs slower for it.
 """
 
-import json
 import os
 import sys
 import threading
@@ -12,19 +11,30 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from math import inf
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
 from distarray.debug.authorship import is_own
-from distarray.debug.tables import SourceLine, clipped, share, table
+from distarray.debug.reports import (
+    LINES_SHOWN,
+    Profile,
+    SourceLine,
+    Span,
+    best_changes,
+    clipped,
+    share,
+    table,
+    timeline_text,
+)
 from distarray.runner.arrays import calls, costs, placement
 from distarray.runner.ranks.leader import Leader, leader
 
 Place = tuple[str, int]
 
 _SAMPLE_SECONDS = 0.004
-_LINES_SHOWN, _EVENTS_SHOWN, _ADVICE_SHOWN = 20, 20, 3
+_EVENTS_SHOWN = 20
 _NOTABLE_SHARE = 0.03
 """A change that would gain less of the run than this is not worth advising."""
 _ACTIVITIES = {
@@ -68,44 +78,25 @@ class Line(SourceLine):
         return ", and ".join({why: None for _, event, why in self.events if event in events})
 
 
-@dataclass
-class Profile:
-    """What `profile` gives. It is filled in when the block ends."""
-
-    lines: list[Line] = field(default_factory=list)
-    """The script's lines, the costliest first."""
-    advice: list[str] = field(default_factory=list)
-    """The changes that would gain most."""
-    ranks: int = 0
-
-    def __repr__(self) -> str:
-        if not self.ranks:
-            return "<a profile, which is ready when its block ends>"
-        rows = [
-            ("line", "total", "all ranks", "moving", "rank 0 alone", "calls", "replayed", "source")
-        ]
-        shown = [line for line in self.lines[:_LINES_SHOWN] if line.seconds]
-        rows += [_row(x.location, [x], clipped(x.source)) for x in shown]
-        rows.append(_row("all lines", self.lines, ""))
-        starting = sum([line.starting for line in self.lines])
-        events = [
-            f"{line.location}: {array} {event}{f' {count} times' * (count > 1)}"
-            + f", because {why}" * bool(why)
-            for line in sorted(self.lines, key=lambda line: (line.filename, line.number))
-            for (array, event, why), count in line.events.items()
-        ]
-        return "\n".join(
-            [
-                f"distarray profile on {self.ranks} rank{'s' * (self.ranks > 1)}; times in seconds",
-                *table(rows),
-                *[f"Of the total, starting the ranks took {starting:.3f}."] * bool(starting),
-                "The large arrays:" if events else "No array was large enough to be spread.",
-                *[f"  {text}" for text in events[:_EVENTS_SHOWN]],
-                *[f"  and {len(events) - _EVENTS_SHOWN} more"] * (len(events) > _EVENTS_SHOWN),
-                *["The changes that would gain most:"] * bool(self.advice),
-                *[f"{k}. {text}" for k, text in enumerate(self.advice, 1)],
-            ]
-        )
+def _body(lines: list[Line]) -> list[str]:
+    rows = [("line", "total", "all ranks", "moving", "rank 0 alone", "calls", "replayed", "source")]
+    rows += [_row(x.location, [x], clipped(x.source)) for x in lines[:LINES_SHOWN] if x.seconds]
+    rows.append(_row("all lines", lines, ""))
+    starting = sum([line.starting for line in lines])
+    events = [
+        f"  {line.location}: {array} {event}{f' {count} times' * (count > 1)}"
+        + f", because {why}" * bool(why)
+        for line in sorted(lines, key=lambda line: (line.filename, line.number))
+        for (array, event, why), count in line.events.items()
+    ]
+    return [
+        "times in seconds",
+        *table(rows),
+        *[f"Of the total, starting the ranks took {starting:.3f}."] * bool(starting),
+        "The large arrays:" if events else "No array was large enough to be spread.",
+        *events[:_EVENTS_SHOWN],
+        *[f"  and {len(events) - _EVENTS_SHOWN} more"] * (len(events) > _EVENTS_SHOWN),
+    ]
 
 
 def _row(name: str, lines: list[Line], source: str) -> Any:
@@ -119,8 +110,6 @@ def _row(name: str, lines: list[Line], source: str) -> Any:
 
 def _remedies(line: Line) -> Iterator[tuple[float, str]]:
     """Each change that `line` suggests, with the most seconds that it could gain."""
-    if line.source.startswith(("import ", "from ")):
-        return
     if why := line.reasons("came home", "was copied to the ranks"):
         yield line.moving, f"moves an array because {why}; do so less often, or with a part of it"
     if line.reasons("lay on one rank") and not any(
@@ -146,22 +135,12 @@ def _remedies(line: Line) -> Iterator[tuple[float, str]]:
         )
 
 
-def _advice(lines: list[Line]) -> list[str]:
-    least = _NOTABLE_SHARE * sum([line.seconds for line in lines])
-    best = [(*max(found), line) for line in lines if (found := list(_remedies(line)))]
-    best.sort(key=lambda change: -change[0])
-    changes = [
-        f"{x.location} (up to {gain:.3g} s): {text}" for gain, text, x in best if gain > least
-    ]
-    return changes[:_ADVICE_SHOWN]
-
-
 class _Sampler:
     """Follows the thread that makes it."""
 
     def __init__(self) -> None:
         self.lines: dict[Place, Line] = {}
-        self.spans: list[list[Any]] = []
+        self.spans: list[Span] = []
         self._counts = leader.commands.count_calls() if leader.commands else (0, 0)
         self._followed, self._stop = threading.get_ident(), threading.Event()
         self._thread = threading.Thread(target=self._run, name="distarray profile", daemon=True)
@@ -203,10 +182,10 @@ class _Sampler:
             began, last = last, time.time()
             if line is not None:
                 setattr(line, activity, getattr(line, activity) + last - began)
-                if self.spans and self.spans[-1][:2] == [line.filename, line.number]:
-                    self.spans[-1][3] = last
-                else:
-                    self.spans.append([line.filename, line.number, began, last])
+                place = line.filename, line.number
+                if self.spans and self.spans[-1][0] == place:
+                    began = self.spans.pop()[2]
+                self.spans.append((place, None, began, last))
 
     def _on_event(self, array: Any, event: str, why: str) -> None:
         if line := self._state(sys._getframe())[0]:
@@ -220,32 +199,21 @@ class _Sampler:
         line.planned += self._counts[1] - planned
 
 
-def _timeline(rows: list[Any], origin: float) -> str:
-    """Chrome's trace event format, with a thread for each rank."""
-    events: list[dict[str, object]] = []
-    for rank, spans in enumerate(rows):
-        row = {"pid": 0, "tid": rank}
-        events.append({**row, "ph": "M", "name": "thread_name", "args": {"name": f"rank {rank}"}})
-        for filename, number, start, end in spans:
-            times = {"ts": round((start - origin) * 1e6), "dur": round((end - start) * 1e6)}
-            name = f"{os.path.basename(filename)}:{number}"
-            events.append({**row, **times, "ph": "X", "name": name, "cat": "line"})
-    return json.dumps({"traceEvents": events, "displayTimeUnit": "ms"})
-
-
 @contextmanager
 def profile(timeline: str | os.PathLike[str] | None = None) -> Iterator[Profile]:
     """Measure what each line of the script costs inside a ``with`` block: see docs/running.md."""
     result, sampler, origin = Profile(), _Sampler(), time.time()
     if timeline is not None:  # A path that cannot be written is to fail before the work is done.
-        Path(timeline).write_text(_timeline([], origin))
+        Path(timeline).write_text(timeline_text([]))
         leader.ask(leader.join().keep_spans, True)
     try:
         with sampler:
             yield result
     finally:
-        result.lines = sorted(sampler.lines.values(), key=lambda line: -line.seconds)
-        result.ranks, result.advice = leader.size, _advice(result.lines)
+        lines = sorted(sampler.lines.values(), key=lambda line: -line.seconds)
+        least = _NOTABLE_SHARE * sum([line.seconds for line in lines]) or inf
+        result._fill(lines, leader.size, best_changes(lines, _remedies, least), _body(lines))
         if timeline is not None:
-            rows = leader.ask(leader.commands.keep_spans, False)
-            Path(timeline).write_text(_timeline([sampler.spans, *rows[1:]], origin))
+            spans = [sampler.spans, *leader.ask(leader.commands.keep_spans, False)[1:]]
+            rows = [(f"rank {rank}", own) for rank, own in enumerate(spans)]
+            Path(timeline).write_text(timeline_text(rows, origin))

@@ -9,8 +9,9 @@ import pytest
 
 import distarray as da
 from distarray.debug import recording
-from distarray.debug.costs import advice_for, lines_of
+from distarray.debug.costs import lines_of, remedies
 from distarray.debug.recording import Record, Tally
+from distarray.debug.reports import best_changes
 from distarray.graph import queue, steps
 
 
@@ -79,7 +80,8 @@ def test_waiting_is_what_the_last_rank_to_come_does_not_spend():
     first, second = lines = lines_of(records)
     assert (first.computing, first.imbalance) == (3, 2)
     assert (second.communicating, second.waiting) == (0.5, 2)
-    assert advice_for(lines, 2)[0].startswith("job.py:1 (up to 2 s): some ranks hold more")
+    advice = best_changes(lines, lambda line: remedies(line, 2))
+    assert advice[0].startswith("job.py:1 (up to 2 s): some ranks hold more")
 
 
 @pytest.mark.host_only

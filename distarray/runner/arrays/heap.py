@@ -5,10 +5,12 @@ of them are allocated at home, and by default each would be fresh pages that the
 """
 
 import ctypes
+from itertools import count
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 _LARGEST_KEPT, _MOST_KEPT = 32 << 20, 64 << 20
 
+_departures = count(1)
 _libc = ctypes.CDLL(None)
 _is_glibc = hasattr(_libc, "gnu_get_libc_version")
 
@@ -20,7 +22,11 @@ def keep_freed_memory() -> None:
         _libc.mallopt(_TRIM_THRESHOLD, _MOST_KEPT)
 
 
-def release_freed_memory() -> None:
-    """Return it to the system, as after an array has left home."""
-    if _is_glibc:
+def release_freed_memory(is_large: bool) -> None:
+    """Return it to the system, after an array has left home.
+
+    For arrays that are not large this is done ever less often, as a loop may spread one at a step.
+    """
+    number = next(_departures)
+    if _is_glibc and (is_large or not number & (number - 1)):
         _libc.malloc_trim(0)

@@ -183,8 +183,7 @@ def spread(root: Handle, why: str, like: Handle | None = None, key: Any = None) 
     finally:
         for handle in handles:
             handle._home = handle._array if handle._remote is None else None
-    if root._array.nbytes >= _CHECKED_BYTES:
-        heap.release_freed_memory()
+    heap.release_freed_memory(root._array.nbytes >= _CHECKED_BYTES)
     tell(root._array, "was spread", why)
     return True
 

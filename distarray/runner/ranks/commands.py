@@ -41,8 +41,8 @@ _EVEN_ROWS = 8
 
 least_held = 0.0
 """A new array of fewer elements goes to rank 0 as NumPy's own."""
-spans: list[tuple[str, int, float, float]] | None = None
-"""While a timeline is being made: the line of each of this rank's calls, its start and its end."""
+spans: list[Any] | None = None
+"""While a timeline is being made: a `Span` for each of this rank's calls."""
 
 
 def start() -> None:

@@ -87,7 +87,7 @@ class Worker:
         if result is not None:
             self._commands.settle(result, args, kwargs, self._hold)
         if (spans := self._commands.spans) is not None:
-            spans.append((site.filename, site.line, began, time.time()))
+            spans.append(((site.filename, site.line), None, began, time.time()))
 
     def _learn(self, kind: int, *content: Any) -> None:
         if kind == messages.SITE:

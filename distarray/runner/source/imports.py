@@ -44,10 +44,10 @@ def redirect(node: ast.Import | ast.ImportFrom, refuse: ast.expr) -> list[ast.st
     return statements
 
 
-def imported_names(tree: ast.Module) -> dict[str, str]:
-    """The full name behind each name that `tree` imports; behind "*", NumPy if all of it is."""
+def imported_names(nodes: list[ast.AST]) -> dict[str, str]:
+    """The full name behind each name that `nodes` import; behind "*", NumPy if all of it is."""
     names = {}
-    for node in ast.walk(tree):
+    for node in nodes:
         if isinstance(node, ast.Import):
             for alias in node.names:
                 top = alias.name.partition(".")[0]

@@ -23,7 +23,7 @@ import numpy as np
 
 from distarray.runner.source import hooks
 from distarray.runner.source.imports import imported_names, redirect
-from distarray.runner.source.stretching import Stretching, is_line, last_name
+from distarray.runner.source.stretching import Stretching, is_line, last_name, scopes_of
 
 HOOKS = "__distarray__"
 """The name under which rewritten code finds `hooks`."""
@@ -73,9 +73,8 @@ def _returned(value: ast.expr) -> ast.expr:
     return ast.copy_location(ast.Call(_hook("returned"), [value], []), value)
 
 
-def _only_called(module: ast.Module) -> set[str]:
-    """The names that `module` calls and never passes on, which are therefore no callbacks."""
-    nodes = list(ast.walk(module))
+def _only_called(nodes: list[ast.AST]) -> set[str]:
+    """The names that a module's `nodes` call and never pass on, which are no callbacks."""
     callees = {node.func for node in nodes if isinstance(node, ast.Call)}
     mentions = [node for node in nodes if isinstance(node, (ast.Name, ast.Attribute))]
     return set(map(last_name, callees)) - {last_name(x) for x in mentions if x not in callees}
@@ -92,9 +91,11 @@ class Rewriter(ast.NodeTransformer):
         self._assigned: set[str] = set()
 
     def visit_Module(self, node: ast.Module) -> Any:
-        self._guess = Stretching(node, self._stretching)
-        self._imported |= imported_names(node)
-        for each in ast.walk(node):
+        scopes = scopes_of(node)
+        nodes = [each for own in scopes.values() for each in own]
+        self._guess = Stretching(scopes, self._stretching)
+        self._imported |= imported_names(nodes)
+        for each in nodes:
             if isinstance(each, (ast.FunctionDef, ast.AsyncFunctionDef)):
                 decorators = set(map(last_name, each.decorator_list))
                 is_plain = decorators <= {"staticmethod", "classmethod"}
@@ -103,7 +104,7 @@ class Rewriter(ast.NodeTransformer):
                 self._assigned.add(each.id)
             elif isinstance(each, ast.arg):
                 self._assigned.add(each.arg)
-        self._only_called = _only_called(node)
+        self._only_called = _only_called(nodes)
         packages = {name.partition(".")[0] for name in self._imported.values()}
         self._has_containers = not packages.isdisjoint(_KEEPING_ITEMS)
         self._scope: ast.AST = node
@@ -144,7 +145,7 @@ class Rewriter(ast.NodeTransformer):
     def visit_MatchValue(self, node: ast.AST) -> Any:
         return node
 
-    visit_MatchMapping = visit_MatchClass = visit_MatchValue
+    visit_MatchMapping = visit_MatchClass = visit_Name = visit_Constant = visit_MatchValue
 
     def visit_Import(self, node: Any) -> Any:
         return [ast.copy_location(each, node) for each in redirect(node, _hook("refuse"))]

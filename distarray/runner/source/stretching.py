@@ -5,7 +5,7 @@ guess decides where a size is checked, so a wrong one costs time or memory, and 
 """
 
 import ast
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Any
 
 _STRETCHING = {"T", "mT", "ogrid", "reshape", "transpose", "swapaxes", "moveaxis", "expand_dims"}
@@ -47,27 +47,33 @@ def _has_one(shape: ast.expr) -> bool:
     return any([isinstance(part, ast.Constant) and part.value == 1 for part in parts])
 
 
-def _statements(scope: ast.AST) -> Iterator[ast.AST]:
-    """All nodes of `scope` that lie in no function of their own."""
-    for child in ast.iter_child_nodes(scope):
-        yield child
-        if not isinstance(child, _Function):
-            yield from _statements(child)
+def scopes_of(module: ast.Module) -> dict[_Scope, list[ast.AST]]:
+    """The module and each function, with its nodes that lie in no function of their own."""
+    scopes: dict[_Scope, list[ast.AST]] = {}
+    waiting: list[_Scope] = [module]
+    for scope in waiting:
+        nodes = scopes[scope] = list(ast.iter_child_nodes(scope))
+        for node in nodes:
+            if isinstance(node, _Function):
+                waiting.append(node)
+            elif not isinstance(node, (ast.Name, ast.Constant)):
+                nodes += ast.iter_child_nodes(node)
+    return scopes
 
 
 class Stretching:
     """Follows such values through the assignments, attributes, calls and returns of one module."""
 
-    def __init__(self, module: ast.Module, known: set[str]) -> None:
-        scopes = [module, *[node for node in ast.walk(module) if isinstance(node, _Function)]]
+    def __init__(self, scopes: dict[_Scope, list[ast.AST]], known: set[str]) -> None:
+        module, *functions = scopes
         self._names: dict[ast.AST, set[str]] = {scope: set() for scope in scopes}
         self._names[module] = self._globals = known
         self._members: set[str] = set()
         """Attributes that hold such a value, and functions that return one."""
         self._functions = {scope.name: scope for scope in scopes if isinstance(scope, _Function)}
         kinds = (ast.Assign, ast.AnnAssign, ast.Return, ast.Call)
-        nodes = {s: [node for node in _statements(s) if isinstance(node, kinds)] for s in scopes}
-        self._locals: dict[ast.AST, set[str]] = {scope: _assigned(scope) for scope in scopes[1:]}
+        nodes = {s: [node for node in scopes[s] if isinstance(node, kinds)] for s in scopes}
+        self._locals: dict[ast.AST, set[str]] = {s: _assigned(scopes[s]) for s in functions}
         before = -1
         while before < (before := len(self._members) + sum(map(len, self._names.values()))):
             for scope in scopes:
@@ -137,8 +143,7 @@ class Stretching:
         return any([self.stretches(each, scope) for each in (*owner, *call.args)])
 
 
-def _assigned(function: ast.AST) -> set[str]:
-    """The function's own variables."""
-    nodes = list(_statements(function))
+def _assigned(nodes: list[ast.AST]) -> set[str]:
+    """The own variables of the function that has these `nodes`."""
     stored = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
     return stored | {node.arg for node in nodes if isinstance(node, ast.arg)}
