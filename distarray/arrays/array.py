@@ -9,11 +9,11 @@ import numpy as np
 from distarray.arrays import display, local_blocks, validation
 from distarray.arrays.checking import checked, checked_door, enter
 from distarray.arrays.dispatch import call_ufunc, dispatch, find_arrays, is_foreign, map_nested
+from distarray.arrays.edges import Roles
 from distarray.arrays.evaluators import refuse_lost_tensor
 from distarray.arrays.methods import Methods
 from distarray.arrays.operators import Operators
 from distarray.arrays.registry import CREATORS, routine_for
-from distarray.arrays.replay import Roles
 from distarray.arrays.scalars import ScalarProtocols
 from distarray.arrays.shuffling import guard_numpy_shuffles
 from distarray.arrays.signatures import Signatures
@@ -385,9 +385,13 @@ class DistArray(Signatures, Operators, Methods, ScalarProtocols):
                 else:
                     roles = Roles.UNARY if len(inputs) == 1 else Roles.FORWARD
                     result = checked_door(ufunc, roles)(*inputs)
+            elif kwargs and (type(out) is not type(self) or out._scalar):
+                result = None
+            elif inputs[0] is self and len(inputs) <= 2:
+                roles = Roles.ASSIGNING if len(inputs) == 1 else Roles.INTO
+                result = checked_door(ufunc, roles)(*inputs, out)
             else:
-                usable = not kwargs or (type(out) is type(self) and not out._scalar)
-                result = enter(ufunc, inputs, self, out) if usable else None
+                result = enter(ufunc, inputs, self, out)
             if result is not None:
                 return result
         if any(map(is_foreign, (*inputs, *kwargs.get("out", ())))):

@@ -1,7 +1,6 @@
 """``DISTARRAY_CHECK=1``: before each operation on sharded arrays, ranks compare their calls."""
 
 import inspect
-import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial, wraps
 from hashlib import blake2b
@@ -9,9 +8,10 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from distarray.arrays.edges import Roles
 from distarray.arrays.following import follow_bind, followed
 from distarray.arrays.nests import find_arrays
-from distarray.arrays.replay import Door, Roles, door
+from distarray.arrays.replay import Door, door
 from distarray.arrays.serials import number_arrays, serial_of
 from distarray.arrays.validation import digest
 from distarray.backends.host import HOST, Backend
@@ -110,26 +110,23 @@ def checked_door(function: Any, roles: Roles) -> Door:
     """`replay.door`, with its calls compared if checks are on."""
     inner = door(function, roles, 4 if CHECK else 1)
 
-    def checking(x: Any, y: Any = 0.0) -> Any:
-        return _entering(lambda *_: inner(x, y), function, *roles.call(x, y))
+    def checking(*arguments: Any) -> Any:
+        return _entering(lambda *_: inner(*arguments), function, *roles.call(*arguments))
 
     return checking if CHECK else inner
 
 
-def checked_indexing(getitem: F, setitem: Callable[..., None]) -> tuple[F, Callable[..., None]]:
-    """``__getitem__`` and ``__setitem__``, with their calls compared if checks are on."""
+def checked_entrance(function: Any, enter: F) -> F:
+    """`enter`, which stands for `function`, with its calls compared if checks are on."""
 
-    def comparing(method: Any, function: Any) -> Any:
-        def checking(*args: Any) -> Any:
-            if current.operation is not None:
-                return method(*args)
-            compare_call(function, args, {})
-            number_arrays(result := method(*args))
-            return result
+    def checking(*args: Any, **kwargs: Any) -> Any:
+        if current.operation is not None:
+            return enter(*args, **kwargs)
+        compare_call(function, args, kwargs)
+        number_arrays(result := enter(*args, **kwargs))
+        return result
 
-        return checking if CHECK else method
-
-    return comparing(getitem, operator.getitem), comparing(setitem, operator.setitem)
+    return cast(F, checking) if CHECK else enter
 
 
 def numbered(function: F) -> F:

@@ -3,11 +3,12 @@
 import operator
 import sys
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from distarray.arrays.checking import compare_call
+from distarray.arrays.checking import checked_entrance, compare_call
 from distarray.arrays.evaluators import refuse_lost_tensor
 from distarray.arrays.following import follow
 from distarray.arrays.nests import find_arrays as find_arrays
@@ -54,12 +55,20 @@ def dispatch(function: Any, key: Any, args: Sequence[Any], kwargs: Mapping[str, 
     if function in WIDENERS and (result := widened(function, args, kwargs)) is not NotImplemented:
         return result
     routine = routine_for(key)
+    if routine and routine.entrance and args and _is_sharded(args[0]):
+        enter = checked_entrance(function, routine.entrance) if CHECK else routine.entrance
+        if (result := enter(*args, **kwargs)) is not None:
+            return result
     arrays = find_arrays(args, [])
     if kwargs:
         find_arrays(kwargs.values(), arrays)
     if not (routine and routine.always) and arrays and _all_replicated(arrays):
         return run_locally(function, args, kwargs, arrays)
     return _run_together(function, routine, args, args, kwargs, arrays)
+
+
+def _is_sharded(x: Any) -> bool:
+    return isinstance(x, Sharded) and not x._layout.replicated
 
 
 def _all_replicated(arrays: Sequence[Sharded]) -> bool:
@@ -78,10 +87,7 @@ def _run_together(
     arrays: Sequence[Sharded],
 ) -> Any:
     """Run the routine or else gather, noting the user's call for ranks to compare."""
-
-    def run() -> Any:
-        return _run_routine(function, routine, routine_args, args, kwargs, arrays)
-
+    run = partial(_run_routine, function, routine, routine_args, args, kwargs, arrays)
     followed = arrays and not (routine and routine.metadata)
     return follow(function, args, kwargs, run) if followed else run()
 

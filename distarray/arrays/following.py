@@ -25,6 +25,7 @@ from distarray.graph.links import tree_of
 from distarray.graph.sharded import Sharded
 from distarray.graph.storage import DEFERRED, UNSHARED
 from distarray.primitives.binding import bind
+from distarray.primitives.contracting.products import PRODUCTS
 from distarray.primitives.reducing.reduction import REDUCTIONS
 from distarray.supervision.ledger import current, name_of
 
@@ -48,7 +49,7 @@ def follow_bind(
     elif params and function in REDUCTIONS:
         code = call_lineage(params[0], (*operands, params[1]), group, 2)
     else:
-        code = call_lineage(function, operands, group, 2)
+        code = call_lineage(function, operands, group, 2, () if function in PRODUCTS else params)
     if not code:
         return bind(function, operands, like, out, params)
     try:  # As `run_as` does, which would be one more call.

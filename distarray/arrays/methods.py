@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from distarray.arrays.checking import checked_indexing, enter
+from distarray.arrays.checking import checked_entrance, enter
 from distarray.arrays.dispatch import call, dispatch
+from distarray.arrays.edges import Roles
 from distarray.arrays.flags import Flags
 from distarray.arrays.flat import FlatIterator
-from distarray.arrays.replay import Roles, door
+from distarray.arrays.replay import door
 from distarray.arrays.tracing import traceable
 from distarray.comm.agreement import from_root
 from distarray.graph.sharded import Sharded
@@ -52,7 +53,7 @@ def _reduction(function: Any, combine: np.ufunc) -> Callable[..., Any]:
     return method
 
 
-_assigning = partial(door, roles=Roles.ASSIGNING)
+_getitem, _setitem = brackets(dispatch, partial(door, roles=Roles.ASSIGNING))
 
 
 def _one_tuple(arguments: tuple[Any, ...]) -> Any:
@@ -100,7 +101,8 @@ class Methods(Sharded):
             raise TypeError("len() of unsized object")
         return self._layout.shape[0]
 
-    __getitem__, __setitem__ = checked_indexing(*brackets(dispatch, _assigning))
+    __getitem__ = checked_entrance(operator.getitem, _getitem)
+    __setitem__ = checked_entrance(operator.setitem, _setitem)
 
     def __delitem__(self, key: Any) -> None:
         raise ValueError("cannot delete array elements")

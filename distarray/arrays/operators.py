@@ -9,7 +9,7 @@ import numpy as np
 
 from distarray.arrays.checking import checked_door, enter
 from distarray.arrays.dispatch import call_ufunc, dispatch, is_foreign
-from distarray.arrays.replay import Roles
+from distarray.arrays.edges import Roles
 from distarray.backends.insides import NoLoopError
 from distarray.graph.sharded import Sharded
 from distarray.settings import config

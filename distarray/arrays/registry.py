@@ -26,6 +26,8 @@ class Routine(NamedTuple):
     """Whether it reads no elements."""
     gathers: str = ""
     """The cases, if any, in which it gathers; for the docs."""
+    entrance: Callable[..., Any] | None = None
+    """See `entrance`."""
 
 
 ROUTINES: dict[Any, Routine] = {}
@@ -73,6 +75,22 @@ def routine(
 
     return register
 
+
+def entrance(key: Any) -> Callable[[F], F]:
+    """Register the way to a `replay.door` for the simple calls of a routine, which is registered.
+
+    It is tried if the first argument is sharded, and returns None for a call that it does not take.
+    """
+
+    def register(function: F) -> F:
+        ROUTINES[key] = ROUTINES[key]._replace(entrance=function)
+        return function
+
+    return register
+
+
+ENTRANCE_DEPTH = 3
+"""How many calls below the program an entrance usually runs."""
 
 CREATORS: dict[str, Any] = {}
 """What ``distarray.<name>`` is, for NumPy's functions that make arrays from nothing."""

@@ -23,8 +23,8 @@ class Operands(NamedTuple):
     """The slot, box and backend of each block that something else could write to or read."""
     targets: list[int]
     """The places in `blocks` of those that are written to."""
-    moving: list[tuple[int, Backend]]
-    """The blocks whose tokens leave their offsets open."""
+    moves: bool
+    """Whether the token of any block leaves its offset open."""
     numbers: list[int]
     storages: Callable[[Sequence[Any]], Sequence[Any]]
     identities: Callable[[Sequence[Any]], Sequence[Any]]
@@ -42,7 +42,7 @@ def picker(slots: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
 def operands_of(nodes: Sequence[Node]) -> Operands:
     """The blocks and numbers that `nodes` use. Results of other nodes are left out."""
     waiting = {node.slot for node in nodes}
-    blocks, targets, moving, numbers = [], [], [], []
+    blocks, targets, moves, numbers = [], [], False, []
     for node in nodes:
         backend = node.recipe.backend
         for slot, box, token in zip(node.sources, node.boxes, node.tokens):
@@ -50,31 +50,33 @@ def operands_of(nodes: Sequence[Node]) -> Operands:
                 numbers.append(slot)
             elif token is not None and slot not in waiting:
                 blocks.append((slot, box, backend))
-                moving += [(slot, backend)] * token.moves
+                moves |= token.moves
         if node.writes:
             targets.append(len(blocks) - 1)
     tagged = [slot for slot, _, _ in blocks], numbers, [node.slot for node in nodes]
     pickers = [picker([slot + 1 for slot in slots]) for slots in tagged]
-    return Operands(blocks, targets, moving, numbers, *pickers)
+    return Operands(blocks, targets, moves, numbers, *pickers)
 
 
 def distances(operands: Operands, values: Sequence[Any]) -> tuple[int, ...]:
     """A key that is equal for operands that overlap in the same way.
 
     It tells which blocks share a storage, which numbers are the same object, and how far apart the
-    storages of one allocation lie.
+    storages of one allocation lie. If views move, it tells how far apart their blocks lie.
     """
     firsts: dict[Any, int] = {}
     found = list(map(firsts.setdefault, operands.storages(values), count()))
     origins: dict[int, tuple[int, int]] = {}
-    for storage, first in firsts.items():
-        if storage.root in origins:
-            other, address = origins[storage.root]
-            found += ~first, other, storage.address - address
-        else:
-            origins[storage.root] = first, storage.address
-    for slot, backend in operands.moving:
-        found.append(backend.address(values[slot]) - values[slot + 1].address)
+    if operands.moves:
+        for slot, _, backend in operands.blocks:
+            address = backend.address(values[slot])
+            other, origin = origins.setdefault(values[slot + 1].root, (slot, address))
+            found += other, address - origin
+    else:
+        for storage, first in firsts.items():
+            other, origin = origins.setdefault(storage.root, (first, storage.address))
+            if other != first:
+                found += ~first, other, storage.address - origin
     if len(operands.numbers) > 1:
         found += map(firsts.setdefault, operands.identities(values), count())
     return tuple(found)

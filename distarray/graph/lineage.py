@@ -59,7 +59,9 @@ def code_of(function: Any) -> int:
     return _codes.keep(function, of_text(name_of(function)))
 
 
-def call_lineage(function: Any, operands: Iterable[Any], group: Transport, depth: int) -> int:
+def call_lineage(
+    function: Any, operands: Iterable[Any], group: Transport, depth: int, shifts: Any = ()
+) -> int:
     """The lineage of a call on arrays of `group`, which the program made `depth` or more calls out.
 
     It is 0 for a call that is not followed: one inside another, or one without a sharded operand.
@@ -67,22 +69,22 @@ def call_lineage(function: Any, operands: Iterable[Any], group: Transport, depth
     """
     if current.call or not enabled or group.size == 1:
         return 0
-    lineage = start = _codes.get(function) or code_of(function)
-    plain = 0
+    parents, plain = [_codes.get(function) or code_of(function)], hash(shifts) if shifts else 0
     for x in operands:
         if isinstance(x, Sharded) and not x._layout.replicated:
-            lineage = hash((lineage, x._history[0] + x._path))
+            parents.append(x._history[0] + x._path)
         elif type(x) is float and x >= 0:  # The commonest scalar, and one that `hash` is right for.
             plain = hash((plain, x))
         elif type(x) is Parent:
-            lineage = hash((lineage, x))
+            parents.append(x)
         elif type(x) is int:
             plain = hash((plain, of_number(x)))
         else:
             for each in input_hashes((x,)):
                 plain = hash((plain, each))
-    if lineage is start:
+    if len(parents) == 1:
         return 0
+    lineage = hash(tuple(parents))
     if plain or lines.is_early():
         lines.line_of(sys._getframe(depth + 1), group.members).note(plain, lineage)
     return lineage + plain
@@ -108,7 +110,12 @@ def note_result(x: Sharded, lineage: int) -> None:
 
 
 def run_as(lineage: int, group: Transport | None, function: Callable[..., T], *args: Any) -> T:
-    """``function(*args)``, as a call with that `lineage`. The calls inside it do not count."""
+    """``function(*args)``, as a call with that `lineage`. The calls inside it do not count.
+
+    A call on arrays of a `group` that has no lineage is not followed, and is simply made.
+    """
+    if not lineage and group:
+        return function(*args)
     try:
         current.call = lineage, group
         return function(*args)

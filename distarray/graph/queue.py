@@ -84,9 +84,8 @@ def run(request: Request = _WRITES, consume: Consumer | None = None) -> Any:
             answer = _follow(_schedule_for(request), consume)
         finally:
             state.epoch = epoch + 1
-        if (
-            arrivals.pending and not request.part
-        ):  # A part is for a halo that is to travel with them.
+        # A part is for a halo that is yet to be sent, and is to travel beside the others.
+        if arrivals.pending and not request.part:
             arrivals.wait()
     while errors:
         del errors[error := next(iter(errors))]

@@ -55,7 +55,7 @@ class Sharded:
 
     __slots__ = (
         *("_mesh", "_layout", "_held", "_storage", "_form", "_base", "_writeable", "_scalar"),
-        *("_token", "__dict__", "__weakref__"),
+        *("_token", "_history", "_path", "__dict__", "__weakref__"),
     )
     _mesh: DeviceMesh
     _layout: Layout
@@ -71,8 +71,8 @@ class Sharded:
     """Whether this 0-d array stands for a NumPy scalar."""
     _token: Token | None
     """None until the queue has used the array, or the array that it is a view of."""
-    _history = NO_HISTORY
-    _path = 0
+    _history: list[int]
+    _path: int
     """With `_history`, how the array was made; see `lineage`."""
 
     @classmethod
@@ -81,6 +81,7 @@ class Sharded:
         array._mesh, array._layout, array._held = mesh, layout, block
         array._storage, array._form, array._base = UNSHARED, form, None
         array._writeable, array._scalar, array._token = True, False, None
+        array._history, array._path = NO_HISTORY, 0
         return array
 
     @property
@@ -157,8 +158,16 @@ def token_of(x: Sharded, is_fixed: bool = False) -> Token | None:
 
 def blocks_of(x: Sharded) -> list[Block]:
     """This rank's blocks, one for each of its boxes."""
-    block = x._block
-    if type(block) is BlockList:
+    if queue.written:
+        settle(x)
+    return blocks_to_view(x)
+
+
+def blocks_to_view(x: Sharded) -> list[Block]:
+    """The same, but perhaps with writes still queued. Their elements must not be read."""
+    if pending := x._storage.pending:
+        pending.complete(x)
+    if type(block := x._held) is BlockList:
         return block
     return [] if x._layout.owners and not x._layout.boxes(x._mesh._rank) else [block]
 

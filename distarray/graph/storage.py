@@ -59,11 +59,18 @@ def _roots(x: Any) -> list[int]:
     return list(map(id, map(root, held))) if isinstance(held, list) else [id(root(held))]
 
 
+def is_written(x: Any) -> bool:
+    """Whether a queued write may change the blocks of `x`."""
+    if x._token is not None:
+        return x._storage.root in queue.written
+    return not queue.written.isdisjoint(_roots(x))
+
+
 def settle(x: Any) -> None:
     """Do whatever the blocks of `x` wait for. It is collective only if they are out of date."""
     if pending := x._storage.pending:
         pending.complete(x)
-    if queue.written and not queue.written.isdisjoint(_roots(x)):
+    if queue.written and is_written(x):
         queue.run()
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import distarray as da
+from distarray.arrays import edges, replay
 from distarray.backends.host import HOST
 from distarray.backends.llvm import launching
 from distarray.graph import lowering, nodes, queue, steps
@@ -76,7 +77,35 @@ def with_reductions(a, b, t):
     return a - step * (a - b), b + (a - b).max() * 0.01
 
 
-STEPS = [swapped_buffers, changing_scalars, branches, changing_indices, fresh_arrays]
+def rolls(a, b, t):
+    return 0.5 * (np.roll(a, 1, axis=0) + np.roll(b, -1 - t % 2, axis=1)), a
+
+
+def choices(a, b, t):
+    a[a > 0.9] = t % 3 / 4
+    np.multiply(a, b, out=b)
+    return np.clip(np.where(a > b, a, 0.3 + b), 0.1, 0.8 + t / 1000), np.sqrt(b, out=b)
+
+
+WEIGHTS = np.zeros(SHAPE[1])
+
+
+def broadcasts(a, b, t):
+    WEIGHTS[:] = np.arange(SHAPE[1]) % (t + 1) / 100
+    a = a * 0.5 + WEIGHTS
+    b[:] = np.minimum(b, np.add.outer(a[:, t % 7], b[t % 30]))
+    return a, b
+
+
+def boundaries(a, b, t):
+    a += 0.01 * b
+    a[0] = 2 * a[1] - a[2]
+    a[-1] = a[-2] * (t % 5)
+    return a, b
+
+
+WHOLLY_REPLAYED = [swapped_buffers, rolls, choices, broadcasts, boundaries]
+STEPS = [*WHOLLY_REPLAYED, changing_scalars, branches, changing_indices, fresh_arrays]
 STEPS += [with_reductions]
 
 
@@ -98,6 +127,15 @@ def test_a_loop_comes_to_need_no_new_schedule(step, lowerings, monkeypatch):
         assert not lowerings
         assert queue.state.replayed - replayed >= 120
         assert_same(pair, advance(step, (A.copy(), B.copy()), range(180)), rtol=0)
+
+
+@pytest.mark.parametrize("step", WHOLLY_REPLAYED)
+def test_a_loop_comes_to_make_no_call_by_the_general_path(step, monkeypatch):
+    pair = advance(step, [da.distribute(x) for x in (A, B)], range(150))
+    general = []
+    monkeypatch.setattr(replay, "record", lambda *args: general.append(args) or edges.record(*args))
+    advance(step, pair, range(150, 180))
+    assert not general
 
 
 @pytest.mark.parametrize("step", STEPS)

@@ -5,7 +5,7 @@ the blocks are large, or if a loop keeps making the call. Otherwise NumPy does i
 """
 
 from collections.abc import Sequence
-from itertools import chain, islice, starmap
+from itertools import starmap
 from typing import Any
 
 from distarray.backends.host import HOST, Block
@@ -51,7 +51,8 @@ def run_map(plan: Plan, operands: Sequence[Any], like: A, out: Any, agreed: bool
         calls = recipe.calls = recipe.calls + 1
         recurs = calls > warm_up and calls > _CALLS_PER_NODE * (recipe.nodes - _FREE_NODES)
         # A thin view, such as a boundary, joins the work on the array that it is of.
-        pays = plan.size >= small or (out if out is not None else like)._storage.root
+        storage = (out if out is not None else like)._storage
+        pays = plan.size >= small or storage.root or storage is DEFERRED
         if not (recurs and pays and plan.same_bits) or watch.words is None:
             queue.state.calls += 1
             return _on_the_spot(plan, operands, like, out)
@@ -61,8 +62,17 @@ def run_map(plan: Plan, operands: Sequence[Any], like: A, out: Any, agreed: bool
                 if isinstance(x, Sharded) and x._storage is DEFERRED:
                     settle(x)
             queue.run()
-        pieces = operands if plan.as_given else _pieces(plan, operands, watch.words is None)
-        return issue(recipe, pieces, like, out, current_site(3), watch)
+        for k in plan.stored:
+            if operands[k]._storage is DEFERRED:
+                settle(operands[k])
+        if not plan.aligned:
+            operands = plan.arranged(operands, bring(plan, operands, watch.words is None))
+        return issue(recipe, operands, like, out, current_site(3), watch)
+
+
+def stays_on_the_spot(plan: Plan) -> bool:
+    """Whether a call on sharded arrays that was not deferred is unlikely ever to be."""
+    return plan.size > 0 and (plan.recipe is None or plan.recipe.calls > warm_up)
 
 
 def _on_the_spot(plan: Plan, operands: Sequence[Any], like: A, out: Any) -> A:
@@ -118,33 +128,28 @@ def _assemble(plan: Plan, operands: Sequence[Any], blocks: list[Any]) -> None:
         for part in halo.receives:
             places.append(padded[part.place])
     if plan.swap:
-        exchange(plan, operands, True, places)
+        _exchange(plan, operands, True, places)
 
 
-def _pieces(plan: Plan, operands: Sequence[Any], wait: bool) -> list[Any]:
-    """The operands as `issue` takes them. This sends whatever other ranks need of them."""
-    for k in plan.stored:
-        if operands[k]._storage is DEFERRED:
-            settle(operands[k])
-    pieces = [[x] for x in operands]
+def bring(plan: Plan, operands: Sequence[Any], wait: bool) -> list[Any]:
+    """The pieces that are not this rank's own blocks. This sends what other ranks need."""
+    found = []
     for k, index in plan.cuts.items():
-        pieces[k] = [_protected(plan, operands[k], index)]
+        x, backend = operands[k], plan.result.mesh._backend
+        block = backend.adopt((x._held if isinstance(x, Sharded) else x)[index])
+        is_upload = backend is not HOST and not isinstance(x, Sharded)
+        found.append(block if is_upload else _piece(plan, block, None))
     for k, wanted in plan.fetches.items():
-        pieces[k] = [(_fetch(plan, operands[k], wanted), operands[k])]
-    places = iter(exchange(plan, operands, wait or not plan.keeps_each) if plan.swap else ())
-    for k, halo in plan.halos.items():
-        pieces[k] = [*pieces[k] * len(halo.keeps), *islice(places, len(halo.receives))]
-    return list(chain(*pieces))
+        found.append(_piece(plan, _fetch(plan, operands[k], wanted), operands[k]))
+    if plan.swap:
+        found += _exchange(plan, operands, wait or not plan.keeps_each)
+    return found
 
 
-def _protected(plan: Plan, x: Any, index: Any) -> Any:
-    """A part of a plain or replicated array, which the program could change unseen."""
-    backend, distributed = plan.result.mesh._backend, isinstance(x, Sharded)
-    block = backend.adopt((x._held if distributed else x)[index])
-    if backend is not HOST and not distributed:
-        return block  # Its upload is a copy.
-    cheap = block.size == 1 or block.size * SMALL_SHARE <= plan.size
-    return block.copy() if cheap else (block, None)
+def _piece(plan: Plan, block: Block, owner: Sharded | None) -> Any:
+    """A small block is copied, so that nothing can change it. See `issue` for a large one."""
+    is_small = block.size == 1 or block.size * SMALL_SHARE <= plan.size
+    return block.copy() if is_small else (block, owner)
 
 
 def _fetch(plan: Plan, x: Sharded, wanted: Any) -> Block:
@@ -152,7 +157,7 @@ def _fetch(plan: Plan, x: Sharded, wanted: Any) -> Block:
     return next(iter((fetch_again if again else fetch)(x, wanted)), None)
 
 
-def exchange(plan: Plan, operands: Sequence[Any], wait: bool, places: Any = None) -> list[Block]:
+def _exchange(plan: Plan, operands: Sequence[Any], wait: bool, places: Any = None) -> list[Block]:
     """Send the strips that other ranks need. Returns the `places` in which this rank's arrive."""
     assert plan.swap
     strips = []

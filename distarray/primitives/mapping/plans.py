@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -54,14 +55,23 @@ class Plan:
     """The call, for the queue. None unless this rank computes a box of a sharded result."""
     stored: list[int]
     """The operands to store first, because they are broadcast or read at shifted positions."""
-    as_given: bool
-    """Whether the queue can take the operands just as they are."""
+    brings: int
+    """How many of the node's pieces are cut, fetched or received."""
     may_wait: Callable[[], bool] | bool
     """Whether it may be deferred. A call that can raise on a value must run on its line."""
     may_raise: bool
     """Whether a value can make it raise whatever ``np.errstate`` says."""
     same_bits: bool
     """Whether NumPy's call on whole blocks is sure to give the bits that a pass does."""
+
+    def arranged(self, operands: Sequence[Any], brought: Sequence[Any]) -> list[Any]:
+        """A piece for each box of the recipe. `brought` has the cuts, fetches and strips."""
+        pieces, remaining = [[x] for x in operands], iter(brought)
+        for k in (*self.cuts, *self.fetches):
+            pieces[k] = [next(remaining)]
+        for k, halo in self.halos.items():
+            pieces[k] = [*pieces[k] * len(halo.keeps), *islice(remaining, len(halo.receives))]
+        return list(chain(*pieces))
 
 
 def plan_map(
@@ -118,7 +128,7 @@ def plan_map(
         aligned=aligned,
         recipe=recipe,
         stored=stored,
-        as_given=aligned and not stored,
+        brings=len(cuts) + len(fetches) + sum([len(halo.receives) for halo in halos.values()]),
         may_wait=_may_wait(kernel, operands),
         may_raise=_may_raise(kernel, operands),
         same_bits=kernel.exact or (out is None and not halos),

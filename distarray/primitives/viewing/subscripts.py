@@ -176,18 +176,15 @@ def brackets(
     Anything but a basic index into a non-partial grid of numbers is left to `dispatch`.
     """
 
-    def getitem(self: Any, key: Any) -> Any:
-        if (view := _known_view(self, key)) is not None:
-            return view
+    def planned(self: Any, key: Any) -> Any:
         prefix, index, path = _locate(self, key)
         if prefix.view is None:
             return dispatch(operator.getitem, operator.getitem, (self, key), {})
         if not prefix.element:
             return _view(self, key, prefix, index, path)
         group = self._mesh._transport
-        if code := call_lineage(operator.getitem, (self, path), group, 1):
-            return run_as(code, group, _element, self, key, prefix, index)
-        return _element(self, key, prefix, index)
+        code = call_lineage(operator.getitem, (self, path), group, 2)
+        return run_as(code, group, _element, self, key, prefix, index)
 
     def setitem(self: Any, key: Any, value: Any) -> None:
         is_array = type(value) is type(self) and value._layout.shape
@@ -206,40 +203,47 @@ def brackets(
                 return
         dispatch(operator.setitem, operator.setitem, (self, key, value), {})
 
-    return getitem, setitem
+    return _remembering(planned), setitem
 
 
 def _spelling(key: Any) -> Any:
     """A basic index as something hashable. None if it has an integer that is not near an end."""
-    spelt: list[Any] = []
+    spelt: tuple[Any, ...] = ()
     for item in key if type(key) is tuple else (key,):
         if type(item) is slice:
-            spelt.append(item.indices(_ANY_LENGTH))
+            spelt += (item.indices(_ANY_LENGTH),)
         elif item is None or item is ... or (type(item) is int and -_NEAR <= item < _NEAR):
-            spelt.append(item)
+            spelt += (item,)
         else:
             return None
-    return tuple(spelt)
+    return spelt
 
 
-def _known_view(x: Any, key: Any) -> Any:
-    """``x[key]`` if `_view` has made such a view before; else None."""
-    if x._token is None:
-        return None
-    if type(key) is tuple and len(key) == 2 and type(key[0]) is type(key[1]) is slice:
-        spelling = key[0].indices(_ANY_LENGTH), key[1].indices(_ANY_LENGTH)  # The commonest.
-    else:
-        spelling = _spelling(key)
-    if (known := x._token.views.get(spelling)) is None:
-        return None
-    view = _new(type(x))
-    view._mesh, view._layout, view._form, view._token, view._scalar, index, path = known
-    view._held, view._storage, view._writeable = x._held[index], x._storage, x._writeable
-    view._base = x if x._base is None else x._base
-    if x._history is NO_HISTORY:  # As `note_view` does, which would be one more call.
-        x._history = [0]
-    view._history, view._path = x._history, x._path + path
-    return view
+def _remembering(otherwise: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """A function that gives ``x[key]`` if `_view` has made such a view, and else `otherwise`."""
+
+    def getitem(x: Any, key: Any) -> Any:
+        if (token := x._token) is None:
+            return otherwise(x, key)
+        if type(key) is tuple and len(key) == 2 and type(key[0]) is type(key[1]) is slice:
+            spelling = key[0].indices(_ANY_LENGTH), key[1].indices(_ANY_LENGTH)  # The commonest.
+        else:
+            spelling = _spelling(key)
+        if (known := token.views.get(spelling)) is None:
+            return otherwise(x, key)
+        view = _new(type(x))
+        view._mesh, view._layout, view._form, view._token, view._scalar, index, path = known
+        view._held, view._storage, view._writeable = x._held[index], x._storage, x._writeable
+        view._base = x if x._base is None else x._base
+        if x._history is NO_HISTORY:  # As `note_view` does, which would be one more call.
+            x._history = [0]
+        view._history, view._path = x._history, x._path + path
+        return view
+
+    return getitem
+
+
+_known_view = _remembering(lambda x, key: None)
 
 
 def _view(x: Any, key: Any, prefix: Prefix, index: tuple[Any, ...], path: int) -> Any:

@@ -5,7 +5,7 @@ from math import gcd
 
 from distarray.backends.host import Block, DType
 from distarray.graph.links import link
-from distarray.graph.sharded import A, assemble, blocks_of, map_local
+from distarray.graph.sharded import A, assemble, blocks_of, blocks_to_view, map_local
 from distarray.graph.storage import as_view
 from distarray.layout.box_layout import Layout, held_boxes
 from distarray.layout.boxes import Shape, extents
@@ -31,7 +31,7 @@ def view(
 def select(x: A, selection: Selection) -> A:
     """Basic indexing."""
     layout, parts = plan_selection(x._layout, selection, x._mesh._rank)
-    blocks = blocks_of(x)
+    blocks = blocks_to_view(x)
     strides = selected_strides(x._layout.shape, x._strides, selection)
     return view(x, layout, [blocks[k][index] for k, index in parts], strides)
 
@@ -60,7 +60,7 @@ def permute(x: A, order: Sequence[int]) -> A:
     """Transposition."""
     layout = permuted_layout(x._layout, tuple(order))
     strides = permuted_strides(x._layout.shape, x._strides, tuple(order))
-    return view(x, layout, [block.transpose(order) for block in blocks_of(x)], strides)
+    return view(x, layout, [block.transpose(order) for block in blocks_to_view(x)], strides)
 
 
 def broadcast(x: A, shape: Shape) -> A:

@@ -7,8 +7,11 @@ import numpy as np
 
 from distarray.arrays.array import DistArray
 from distarray.arrays.dispatch import find_arrays, run_locally
+from distarray.arrays.edges import Roles
 from distarray.arrays.operands import mesh_of, operand, with_plain_arrays, write
-from distarray.arrays.registry import routine
+from distarray.arrays.registry import ENTRANCE_DEPTH, entrance, routine
+from distarray.arrays.replay import door
+from distarray.backends.programs import NUMBERS, where
 from distarray.graph.storage import check_writeable
 from distarray.layout.grid import replicated_layout
 from distarray.primitives.movement.redistribution import redistribute
@@ -69,6 +72,15 @@ def setitem(x: DistArray, key: Any, value: Any) -> Any:
             return run_locally(operator.setitem, (whole, key, value), {}, found)
         return set_advanced(x, key, assignable(value, x))
     return write(target, fitted(value, target.shape))
+
+
+@entrance(operator.setitem)
+def _enter_mask(x: DistArray, key: Any, value: Any) -> Any:
+    """``x[mask] = number``."""
+    is_mask = type(key) is DistArray and key.dtype.kind == "b" and key.shape == x.shape
+    if not (is_mask and type(value) in NUMBERS and x.dtype.kind in "biufc" and x._writeable):
+        return None
+    return door(where, Roles.MASKING, ENTRANCE_DEPTH)(key, assignable(value, x)[()], x)
 
 
 def _fitting_scalar(value: Any, target: DistArray) -> Any:

@@ -10,9 +10,11 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from distarray.arrays.array import DistArray
 from distarray.arrays.construction import empty
+from distarray.arrays.edges import Roles
 from distarray.arrays.local_blocks import as_shape
 from distarray.arrays.operands import arrays, as_array, mesh_of
-from distarray.arrays.registry import routine
+from distarray.arrays.registry import ENTRANCE_DEPTH, entrance, routine
+from distarray.arrays.replay import door
 from distarray.backends.programs import cast_to
 from distarray.graph.sharded import grid_of
 from distarray.layout.caches import cached
@@ -35,8 +37,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> DistArray:
     if axis is None:
         rolled = reshape(roll(ravel(x), shift, 0), x.shape)
         return rolled if rolled._layout is x._layout else redistribute(rolled, x._layout)
-    simple = type(shift) is type(axis) is int
-    shifts = (_shifts if simple else _shifts.__wrapped__)(x.shape, shift, axis)
+    shifts = _shifts.__wrapped__(x.shape, shift, axis)
     if not x._layout.replicated:
         result = bind(cast_to(x.dtype), (x,), x, None, shifts)
         if result is not None:
@@ -48,6 +49,15 @@ def roll(a: Any, shift: Any, axis: Any = None) -> DistArray:
     if not result._layout.replicated:
         result._strides = strides_for("K", x)
     return result
+
+
+@entrance(np.roll)
+def _enter_roll(a: DistArray, shift: Any, axis: Any = None) -> Any:
+    axis = 0 if axis is None and a.ndim == 1 else axis
+    if type(axis) is not int or not (type(shift) is int or type(shift) is np.int64):
+        return None
+    shifts = _shifts(a.shape, int(shift), axis)
+    return door(cast_to(a.dtype), Roles.UNARY, ENTRANCE_DEPTH, shifts)(a)
 
 
 @cached

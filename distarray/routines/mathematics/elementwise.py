@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 
 from distarray.arrays.array import DistArray
+from distarray.arrays.edges import Roles
 from distarray.arrays.operands import MISSING, mesh_of, operand, operands, store, writable, write
-from distarray.arrays.registry import routine
+from distarray.arrays.registry import ENTRANCE_DEPTH, entrance, routine
+from distarray.arrays.replay import door
 from distarray.backends import programs
 from distarray.errors import UnsupportedError
+from distarray.graph.lineage import lineage_of
 from distarray.graph.sharded import blocks_of, map_local
 from distarray.layout.strides import Strides, fortran_strides, is_fortran, result_strides
 from distarray.primitives.binding import bind
@@ -20,6 +23,9 @@ from distarray.primitives.mapping.elementwise import elementwise
 from distarray.primitives.movement.redistribution import reduced, reduced_view
 from distarray.primitives.reducing.reduction import scalar_if_0d
 from distarray.primitives.viewing import views
+
+_where_door = door(programs.where, Roles.TERNARY, ENTRANCE_DEPTH)
+_clip_door = door(programs.clip, Roles.TERNARY, ENTRANCE_DEPTH)
 
 
 def pointwise(kernel: Callable[..., Any], *values: Any) -> DistArray:
@@ -40,6 +46,11 @@ def where(condition: Any, x: Any = MISSING, y: Any = MISSING, /) -> Any:
         raise ValueError("either both or neither of x and y should be given")
     result = _applied(programs.where, args := operands(condition, x, y))
     return elementwise(mesh_of(*args)._backend.xp.where, args)[0] if result is None else result
+
+
+@entrance(np.where)
+def _enter_where(condition: DistArray, *choices: Any) -> Any:
+    return _where_door(condition, *choices) if len(choices) == 2 else None
 
 
 @routine(np.clip)
@@ -75,6 +86,14 @@ def clip(
     if result is None:
         result = elementwise(kernel, args, outs, takes_out=True)[0]
     return scalar_if_0d(result) if out is None else out
+
+
+@entrance(np.clip)
+def _enter_clip(a: DistArray, *bounds: Any, out: Any = None, **others: Any) -> Any:
+    is_simple = len(bounds) == 2 and out is None and not others
+    if is_simple and bounds[0] is not None and bounds[1] is not None:
+        return _clip_door(a, *bounds)
+    return None
 
 
 @routine(np.round, np.around)
@@ -118,6 +137,16 @@ def copy(a: DistArray, order: str | None = "K", subok: bool = False) -> DistArra
     result = _applied(programs.cast_to(a.dtype), [a]) if strides is a._strides is None else None
     result = map_local(a, a._mesh._backend.copy) if result is None else result
     result._strides = strides
+    return result
+
+
+@entrance(np.copy)
+def _enter_copy(a: DistArray, order: Any = "K", subok: bool = False) -> Any:
+    if a._strides or order not in ("C", "K"):
+        return None
+    result = door(programs.cast_to(a.dtype), Roles.UNARY, ENTRANCE_DEPTH)(a)
+    if result is not None:  # So it makes no difference if some ranks work on a copy.
+        result._history = [lineage_of(a)]
     return result
 
 

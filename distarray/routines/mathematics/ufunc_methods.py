@@ -11,7 +11,6 @@ from distarray.backends.host import Block
 from distarray.backends.reducers import identity, partial_op
 from distarray.primitives.contracting.labels import Result, apply
 from distarray.primitives.reducing.reduction import reduce_in_place
-from distarray.primitives.viewing import views
 from distarray.routines.mathematics.reductions import working_dtype
 
 
@@ -19,7 +18,7 @@ from distarray.routines.mathematics.reductions import working_dtype
 def outer(ufunc: np.ufunc, a: Any, b: Any, /, **kwargs: Any) -> Any:
     mesh = mesh_of(a, b, *kwargs.values())
     x, y = as_array(a, mesh), as_array(b, mesh)
-    return ufunc(views.with_new_axes(x, range(x.ndim, x.ndim + y.ndim)), y, **kwargs)
+    return ufunc(x[(..., *[None] * y.ndim)], y, **kwargs)
 
 
 @routine(np.ufunc.reduceat)
