@@ -1,24 +1,30 @@
 """Check arrays of integers against their bounds, with the same outcome on every rank."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 
 import numpy as np
 
-from distarray.backends.host import Block
+from distarray.backends.host import Backend, Block
 from distarray.comm.agreement import together
 from distarray.graph.sharded import A, Sharded, blocks_of, map_local
 from distarray.primitives.movement.redistribution import reduced
+
+
+def checking(arrays: Sequence[Sharded]) -> AbstractContextManager[None]:
+    """Raise on all ranks what any finds in `arrays`: a small all-reduce, unless all have them."""
+    alike = all([x._layout.replicated for x in arrays])
+    return nullcontext() if alike else together(arrays[0]._mesh._transport)
 
 
 def check_extremes(arrays: Sequence[Sharded], check: Callable[[int, int], object]) -> None:
     """Call ``check(k, value)`` on the greatest value of each block of array k, and the least.
 
     The least may be left out unless it is negative. What `check` raises on any rank is raised on
-    all. That takes one small all-reduce, unless all the arrays are replicated.
+    all.
     """
-    alike = all([x._layout.replicated for x in arrays])
-    with nullcontext() if alike else together(arrays[0]._mesh._transport):
+    with checking(arrays):
         for k, x in enumerate(arrays):
             for block in blocks_of(x):
                 if not block.size:
@@ -36,23 +42,28 @@ def as_intp(x: A) -> A:
     return map_local(reduced(x), lambda block: block.astype(np.intp, copy=False))
 
 
+def check_index(index: int, axis: int, length: int) -> None:
+    """Raise NumPy's `IndexError` if `index` is not one of an `axis` of `length`."""
+    if not -length <= index < length:
+        raise IndexError(f"index {index} is out of bounds for axis {axis} with size {length}")
+
+
+def from_start(indices: Block, length: int, backend: Backend) -> Block:
+    """A copy of `indices` in which the negative ones count from the start too."""
+    return backend.xp.where(indices < 0, indices + length, indices)
+
+
 def resolved(indices: Sequence[A], axes: Sequence[int], lengths: Sequence[int]) -> list[A]:
     """`indices` into `axes` of these `lengths`, counted from the start; or `IndexError`."""
-    indices, negative = list(map(as_intp, indices)), set()
+    indices, negative = list(map(as_intp, indices)), set[int]()
 
     def check(k: int, index: int) -> None:
-        if not -lengths[k] <= index < lengths[k]:
-            raise IndexError(
-                f"index {index} is out of bounds for axis {axes[k]} with size {lengths[k]}"
-            )
+        check_index(index, axes[k], lengths[k])
         if index < 0:
             negative.add(k)
 
-    def from_start(index: A, length: int) -> A:
-        def kernel(block: Block) -> Block:
-            return index._mesh._backend.xp.where(block < 0, block + length, block)
-
-        return map_local(index, kernel)
-
     check_extremes(indices, check)
-    return [from_start(x, lengths[k]) if k in negative else x for k, x in enumerate(indices)]
+    for k in negative:
+        backend = indices[k]._mesh._backend
+        indices[k] = map_local(indices[k], partial(from_start, length=lengths[k], backend=backend))
+    return list(indices)

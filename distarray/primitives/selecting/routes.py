@@ -56,10 +56,12 @@ def row_bytes(block: Block) -> int:
 
 
 def entries(block: Block, key: Sequence[Block], out: Block = None) -> Block:
-    """``block[*key]``, in `out` if that is given. Then the indices must be known to be in range."""
+    """``block[*key]``, in `out` if that is given. The indices are in range, and not negative."""
     # `take` is the faster, but would first copy all of a block that is not contiguous.
     takes = len(key) == 1 and block.flags.c_contiguous
-    if takes and type(out) is np.ndarray:
+    if takes and type(block) is np.ndarray:
+        if out is None:
+            out = HOST.empty((*key[0].shape, *block.shape[1:]), block.dtype)
         return block.take(key[0], 0, out, "clip")  # Its default mode would write to a copy first.
     found = block.take(key[0], axis=0) if takes else block[tuple(key)]
     if out is None:
@@ -88,7 +90,7 @@ class Route:
     ) -> None:
         self._group, self._backend, self._stays = group, backend, peers == group.rank
         leaving = backend.xp.flatnonzero(~self._stays) if leaving is None else leaving
-        self._order, self._sent = _by_peer(leaving, peers.take(leaving), group.size, backend)
+        self._order, self._sent = _by_peer(leaving, peers, group, backend)
         self._received = received = group.transposed(self._sent)
         most = np.array([len(leaving), received.sum(), len(peers)])
         group.all_reduce(most, "max", HOST)
@@ -179,7 +181,6 @@ def _answer_where(
     answer: Callable[..., Block],
     out: Block,
     backend: Backend,
-    takes_out: bool = False,
 ) -> None:
     """Answer the `items` that the mask has `chosen`. The rest of `out` may be overwritten."""
     xp = backend.xp
@@ -193,10 +194,7 @@ def _answer_where(
         items = [item.copy() for item in items]
         for item in items:
             item[gaps] = item[stand_in].copy()
-    if takes_out:
-        answer(*items, out=out)
-    else:
-        out[...] = answer(*items)
+    out[...] = answer(*items)
 
 
 def take_where(
@@ -220,13 +218,16 @@ def _in_tiles(columns: Sequence[Block], take: Callable[..., object], backend: Ba
         take(*[column[part] for column in columns])
 
 
-def _by_peer(positions: Block, peers: Block, members: int, backend: Backend) -> tuple[Block, Any]:
-    """`positions` in the order of their `peers`, and how many there are for each member."""
-    xp, counts = backend.xp, np.zeros(members, np.int64)
-    if not len(peers):
+def _by_peer(
+    positions: Block, peers: Block, group: Transport, backend: Backend
+) -> tuple[Block, Any]:
+    """`positions` in the order of the others that `peers` names there, and how many each gets."""
+    xp, members, counts = backend.xp, group.size, np.zeros(group.size, np.int64)
+    if not len(positions):
         return positions, counts
+    peers = entries(peers, (positions[:1] if members == 2 else positions,))
     if (least := int(peers.min())) == int(peers.max()):
-        counts[least] = len(peers)
+        counts[least] = len(positions)
         return positions, counts
     counts[:] = backend.to_host(xp.bincount(peers, minlength=members))
     # NumPy sorts narrow integers by radix.
@@ -252,20 +253,31 @@ def ask(
     answer: Callable[..., Block],
     out: Block,
     largest: int,
-    takes_out: bool = False,
 ) -> None:
     """Fill `out` with answers to the items of `columns`, from the members that `peers_of` names.
 
     No member has more than `largest` items. One that is repeated in a batch is mostly asked once.
-    If `answer` `takes_out`, it can write its answers to a block that it gets as ``out=``.
     """
-    xp, item_bytes = backend.xp, max(map(row_bytes, (*columns, out)))
-    room = room_for(largest, item_bytes)
     peers = backend.empty((len(out),), np.min_scalar_type(group.size))
     for part in tiles([*columns, out], backend):
         items = [column[part] for column in columns]
         peers[part] = peers_of(*items)
-        _answer_where(peers[part] == group.rank, items, answer, out[part], backend, takes_out)
+        _answer_where(peers[part] == group.rank, items, answer, out[part], backend)
+    ask_others(group, backend, columns, peers, answer, out, largest)
+
+
+def ask_others(
+    group: Transport,
+    backend: Backend,
+    columns: Sequence[Block],
+    peers: Block,
+    answer: Callable[..., Block],
+    out: Block,
+    largest: int,
+) -> None:
+    """As `ask`, for the items whose `peers` are other members."""
+    xp, item_bytes = backend.xp, max(map(row_bytes, (*columns, out)))
+    room = room_for(largest, item_bytes)
     for part in _joined_batches(group, peers, batch_count(largest, item_bytes), largest, backend):
         items, target = [column[part] for column in columns], out[part]
         leaving = xp.flatnonzero(peers[part] != group.rank)

@@ -1,7 +1,7 @@
 """Routing: send indices to the ranks that hold what they name, and values back or along.
 
-The first axes of the array are the indexed ones, one for each index array. Indices have been
-through `bounds.resolved`, and have equally many axes, at least one.
+The first axes of the array are the indexed ones, one for each index array. Indices are of type
+``intp``, and have equally many axes, at least one. Errors call the indexed axes by their `axes`.
 """
 
 import operator
@@ -17,7 +17,6 @@ from distarray.backends.reducers import UFUNCS, identity
 from distarray.graph.sharded import A, Sharded, allocate, assemble, grid_of
 from distarray.graph.storage import check_writeable, writing
 from distarray.layout.boxes import Box, Shape, broadcast_shapes, extents
-from distarray.layout.cuts import Integers
 from distarray.layout.grid import GridLayout, default_layout, in_group
 from distarray.layout.plans.reshaping import run_count
 from distarray.layout.plans.routes import (
@@ -32,17 +31,16 @@ from distarray.primitives.contracting.labels import Result, apply
 from distarray.primitives.movement.exchange import fetch
 from distarray.primitives.movement.redistribution import arranged, assign, gridded, replicated
 from distarray.primitives.selecting import routes
+from distarray.primitives.selecting.bounds import checking, resolved
 from distarray.primitives.selecting.routes import Route, entries
+from distarray.primitives.selecting.tables import Table
 from distarray.primitives.viewing.views import without_axes
 
 Update = Callable[[Block, tuple[Block, ...], Block], object]
 """Writes to a block at some indices, in their order, as ``operator.setitem`` does."""
 
-_FEW_EDGES = 16
-"""Up to here, comparing indices with every edge beats a binary search, which cannot vectorise."""
 
-
-def look_up(x: A, indices: Sequence[A]) -> A:
+def look_up(x: A, indices: Sequence[A], axes: Sequence[int] = (0,)) -> A:
     """``x[*indices]``. It lies as the indices do; if those are replicated, it is shared out."""
     mesh, backend, depth = x._mesh, x._mesh._backend, len(indices)
     x, indices = gridded(x), list(map(gridded, indices))
@@ -54,31 +52,34 @@ def look_up(x: A, indices: Sequence[A]) -> A:
         spread = grid_of(x).dividing_dims if preferred.replicated else ()
         x = replicated(x)
     asking, layout = request_layouts(grid_of(x), depth, preferred, spread, False)
+    if prod(shape) and (not layout.size or _all_replicated(indices)):
+        indices = resolved(indices, axes, x.shape)  # Ranks are not going to see them all.
     if not layout.size:
         return allocate(type(x), mesh, layout, x.dtype)
     key, box = _fetch_key(indices, asking), layout.box(mesh._rank)
     if box is None:
-        return assemble(type(x), mesh, layout, [], x.dtype)
-    holders = directory(grid_of(x), depth, asking)
-    group, local_shape = mesh._group(holders.dims), extents(box)
-    if group.size == 1:
+        with checking(indices):
+            return assemble(type(x), mesh, layout, [], x.dtype)
+    table, local_shape = Table(x, axes, directory(grid_of(x), depth, asking)), extents(box)
+    listed = all([index.shape == local_shape[: len(shape)] for index in key])
+    if table.group.size == 1 and not (listed and x._block.flags.c_contiguous):
+        with checking(indices):
+            key = table.checked(key)
         return x._make(mesh, layout, entries(x._block, key))
     columns = [_listed(index, local_shape[: len(shape)], backend) for index in key]
     result = backend.empty((len(columns[0]), *local_shape[len(shape) :]), x.dtype)
-    routes.ask(
-        group,
-        backend,
-        columns,
-        lambda *asked: _holders_of(asked, holders, backend),
-        lambda *asked, out=None: entries(*_within_block(x, asked), out),
-        result,
-        asking.largest,
-        takes_out=True,
-    )
+    with checking(indices):
+        peers = table.read(columns, result)
+
+    def answer(*asked: Block) -> Block:
+        return entries(*table.locate(asked))
+
+    if table.group.size > 1:
+        routes.ask_others(table.group, backend, columns, peers, answer, result, asking.largest)
     return x._make(mesh, layout, result.reshape(local_shape))
 
 
-def scatter(x: A, indices: Sequence[A], value: A, update: Update) -> None:
+def scatter(x: A, indices: Sequence[A], axes: Sequence[int], value: A, update: Update) -> None:
     """Have `update` write `value` to ``x[*indices]``, in the C order of the indices.
 
     `value` has all the axes of ``x[*indices]``, some perhaps of length 1. It and the indices may
@@ -86,34 +87,39 @@ def scatter(x: A, indices: Sequence[A], value: A, update: Update) -> None:
     """
     check_writeable(x)
     shape = broadcast_shapes(*[index.shape for index in indices])
+    if prod(shape) and (not x.size or _all_replicated(indices)):
+        indices = resolved(indices, axes, x.shape)
     if not (prod(shape) and x.size):
         return
     indices, value = list(map(gridded, indices)), gridded(value)
     target = gridded(x)
-    spread = any([not each._layout.replicated for each in (*indices, value)])
+    spread = not _all_replicated([*indices, value])
     if target._layout.replicated and spread and prod(x.shape[: len(indices)]) < prod(shape):
         # Gathering the outcome costs less than showing every write to every replica.
         target = arranged(target, default_layout(x._mesh._shape, x.shape))
     with writing(target):
-        _scatter_on_grid(target, indices, value, update, shape)
+        _scatter_on_grid(target, indices, axes, value, update, shape)
     if target is not x:
         assign(x, target)
 
 
-def _scatter_on_grid(x: A, indices: list[A], value: A, update: Update, shape: Shape) -> None:
-    mesh, backend, depth, table = x._mesh, x._mesh._backend, len(indices), grid_of(x)
+def _scatter_on_grid(
+    x: A, indices: list[A], axes: Sequence[int], value: A, update: Update, shape: Shape
+) -> None:
+    mesh, backend, depth, held = x._mesh, x._mesh._backend, len(indices), grid_of(x)
     uniform = prod(value.shape[: len(shape)]) == 1
     travelling = tuple(map(grid_of, indices if uniform else [*indices, value]))
-    spread = table.dims_of(range(depth))
+    spread = held.dims_of(range(depth))
     if not any([dim in each.dividing_dims for each in travelling for dim in spread]):
         spread = ()
     preferred = cheapest_layout(travelling, shape, x.shape[depth:])
-    asking, layout = request_layouts(table, depth, preferred, spread, True)
+    asking, layout = request_layouts(held, depth, preferred, spread, True)
     value = without_axes(value, range(len(shape))) if uniform else value
     key, box = _fetch_key(indices, asking), asking.box(mesh._rank)
     fetched = fetch(value, projected_layout(layout, value.shape))
     if box is None:
-        return
+        with checking(indices):
+            return
     columns = [_listed(index, extents(box), backend) for index in key]
     if not uniform:
         columns.append(_listed(fetched[0], extents(box), backend))
@@ -121,38 +127,38 @@ def _scatter_on_grid(x: A, indices: list[A], value: A, update: Update, shape: Sh
         [backend.copy(b) if backend.may_overlap(b, x._block) else b for b in blocks]
         for blocks in (columns, fetched if uniform else [])
     )
+    holders = directory(held, depth, asking)
+    table = Table(x, axes, holders)
+    with checking(indices):
+        peers = table.peers(columns)
 
     def write(*arrived: Block) -> None:
         if x._block.size:
-            update(*_within_block(x, arrived[:depth]), *arrived[depth:], *fetched)
+            update(*table.locate(arrived[:depth]), *arrived[depth:], *fetched)
 
-    holders = directory(table, depth, asking)
-    group = mesh._group(holders.dims)
-    if group.size == 1:
-        write(*columns)
-    elif spread:
-        _in_global_order(x, columns, depth, asking, holders, write, update is operator.setitem)
+    if table.group.size > 1 and spread:
+        overwrites = update is operator.setitem
+        _in_global_order(x, columns, peers, depth, asking, holders, write, overwrites)
     else:
-        mine = _holders_of(columns, holders, backend) == group.rank
-        routes.take_where(mine, columns, write, backend)
+        routes.take_where(peers == table.group.rank, columns, write, backend)
 
 
 def _in_global_order(
     x: Sharded,
     columns: list[Block],
+    peers: Block,
     depth: int,
     asking: GridLayout,
     holders: Directory,
     write: Callable[..., None],
     overwrites: bool,
 ) -> None:
-    """Route `columns` so that writes arrive in the order in which NumPy would make them."""
+    """Route `columns` to `peers` so that writes arrive in the order in which NumPy makes them."""
     mesh, backend, xp = x._mesh, x._mesh._backend, x._mesh._backend.xp
     group = mesh._group(holders.dims)
     item_bytes = max(map(routes.row_bytes, columns))
     room = routes.room_for(asking.largest, item_bytes)
     if run_count(asking) == 1:
-        peers = _holders_of(columns, holders, backend)
         leaving = None
         if overwrites:
             leaving = _not_overwritten(columns[:depth], peers != group.rank, item_bytes, backend)
@@ -162,9 +168,9 @@ def _in_global_order(
         )
         return
 
-    def write_in_order(stretch: list[Block]) -> None:
+    def write_in_order(bound_for: Block, *stretch: Block) -> None:
         parts = [[column[:0] for column in stretch]]
-        route = Route(group, backend, _holders_of(stretch[1:], holders, backend), room)
+        route = Route(group, backend, bound_for, room)
         route.deliver(stretch, lambda *part: parts.append(list(part)))
         places, *arrived = map(xp.concatenate, zip(*parts))
         parts.clear()
@@ -175,7 +181,7 @@ def _in_global_order(
     positions = flat_positions(asking.boxes(mesh._rank)[0], asking.shape, backend).reshape(-1)
     edges = xp.searchsorted(positions, xp.arange(0, asking.size + room, room))
     for start, stop in pairwise(backend.to_host(edges).tolist()):
-        write_in_order([column[start:stop] for column in (positions, *columns)])
+        write_in_order(*[column[start:stop] for column in (peers, positions, *columns)])
 
 
 def _not_overwritten(key: list[Block], chosen: Block, item_bytes: int, backend: Backend) -> Block:
@@ -217,6 +223,10 @@ def flat_positions(box: Box, shape: Shape, backend: Backend) -> Block:
     return positions
 
 
+def _all_replicated(arrays: Sequence[Sharded]) -> bool:
+    return all([x._layout.replicated for x in arrays])
+
+
 def _fetch_key(indices: Sequence[Sharded], layout: GridLayout) -> list[Block]:
     return [b for index in indices for b in fetch(index, projected_layout(layout, index.shape))]
 
@@ -227,44 +237,3 @@ def _listed(block: Block, shape: Shape, backend: Backend) -> Block:
     if block.shape != shape + rest:
         block = backend.xp.broadcast_to(block, shape + rest)
     return block.reshape(prod(shape), *rest)
-
-
-def _holders_of(columns: Sequence[Block], holders: Directory, backend: Backend) -> Block:
-    xp = backend.xp
-    most = holders.base + sum([int(steps.max(initial=0)) for *_, steps in holders.axes])
-    peers = xp.full(len(columns[0]), holders.base, np.min_scalar_type(most))
-    for axis, edges, steps in holders.axes:
-        for part in routes.tiles([peers], backend):
-            _add_steps(peers[part], columns[axis][part], edges, steps, xp)
-    return peers
-
-
-def _add_steps(peers: Block, index: Block, edges: Integers, steps: Integers, xp: Any) -> None:
-    """Add to each of `peers` the step of the cut that its `index` falls in."""
-    if len(edges) > 1:  # Neighbouring indices lie between a few edges, however many there are.
-        first, last = edges.searchsorted([int(index.min()), int(index.max())], "right")
-        edges, steps = edges[first:last], steps[first : last + 1]
-    if len(edges) > _FEW_EDGES:
-        cuts = xp.searchsorted(xp.asarray(edges, np.intp), index, "right")
-        peers += xp.asarray(steps, peers.dtype).take(cuts)
-        return
-    if steps[0]:
-        peers += int(steps[0])
-    for edge, (before, after) in zip(edges.tolist(), pairwise(steps.tolist())):
-        beyond = (index >= edge).view(np.uint8)
-        # Unsigned sums wrap round, so a step down is a long step up.
-        rise = (after - before) % (1 << 8 * peers.itemsize)
-        peers += beyond if rise == 1 else beyond * peers.dtype.type(rise)
-
-
-def _within_block(x: Sharded, key: Sequence[Block]) -> tuple[Block, tuple[Block, ...]]:
-    """This rank's block, and `key` as an index into it: one array if it can be, which is faster."""
-    block, box = x._block, x._layout.boxes(x._mesh._rank)[0]
-    local = [index - start if start else index for index, (start, _) in zip(key, box)]
-    if len(key) == 1 or not block.flags.c_contiguous:
-        return block, tuple(local)
-    flat = local[0]
-    for index, length in zip(local[1:], block.shape[1:]):
-        flat = flat * length
-        flat += index
-    return block.reshape(prod(block.shape[: len(key)]), *block.shape[len(key) :]), (flat,)

@@ -19,7 +19,7 @@ from distarray.primitives.mapping.elementwise import elementwise
 from distarray.primitives.movement.redistribution import assign
 from distarray.primitives.reducing.reduction import scalar_if_0d
 from distarray.primitives.selecting import compaction, routing
-from distarray.primitives.selecting.bounds import resolved
+from distarray.primitives.selecting.bounds import as_intp, resolved
 from distarray.primitives.viewing import views
 from distarray.routines.indexing.keys import AdvancedKey, advanced_key
 from distarray.routines.mathematics.elementwise import fitted
@@ -40,7 +40,7 @@ def get_advanced(x: DistArray, key: Any) -> DistArray:
         result, count = compaction.compress(view, mask), 1
     else:
         indices, shape = _integer_indices(parsed)
-        result, count = routing.look_up(view, _checked(indices, parsed, shape)), len(shape)
+        result, count = routing.look_up(view, indices, parsed.axes), len(shape)
     if not parsed.position:
         return result
     return views.permute(result, _result_order(result.ndim, count, parsed.position))
@@ -69,7 +69,7 @@ def set_advanced(x: DistArray, key: Any, value: Any) -> None:
             )
     indices, shape = _integer_indices(parsed)
     value = _lined_up(value, shape, view.shape[len(indices) :], parsed.position)
-    return routing.scatter(view, _checked(indices, parsed, shape), value, operator.setitem)
+    return routing.scatter(view, indices, parsed.axes, value, operator.setitem)
 
 
 @routine(np.ufunc.at)
@@ -85,15 +85,15 @@ def at(ufunc: np.ufunc, a: Any, key: Any, *b: Any) -> None:
         parsed = advanced_key(parsed.view, True)
     view, (indices, shape) = parsed.view, _integer_indices(parsed)
     value = _lined_up(value, shape, view.shape[len(indices) :], parsed.position)
-    indices = _checked(indices, parsed, shape)
     if _worth_totalling(ufunc, view, indices, value, prod(shape)):
+        indices = resolved(indices, parsed.axes, view.shape)
         ufunc(view, routing.totals(view, indices, value, _TOTALS[ufunc]), out=view)
         return
 
     def update(block: Block, local_key: tuple[Block, ...], values: Block) -> None:
         ufunc.at(block, local_key[0] if len(local_key) == 1 else local_key, *[values for _ in b])
 
-    routing.scatter(view, indices, value, update)
+    routing.scatter(view, indices, parsed.axes, value, update)
 
 
 def _worth_totalling(
@@ -116,7 +116,7 @@ def _lone_mask(key: AdvancedKey) -> DistArray | None:
 
 
 def _integer_indices(key: AdvancedKey) -> tuple[list[DistArray], Shape]:
-    """An array of integers for each indexed axis, and the shape that they broadcast to."""
+    """An array for each indexed axis, as routing takes it, and the shape that they broadcast to."""
     indices: list[DistArray] = []
     for index in key.indices:
         indices += compaction.nonzero(index) if index.dtype == bool else [index]
@@ -125,19 +125,13 @@ def _integer_indices(key: AdvancedKey) -> tuple[list[DistArray], Shape]:
     if max(key.view.ndim, key.view.ndim - len(indices) + ndim) >= _MOST_AXES:
         np.empty((1,) * key.view.ndim)[(np.zeros((1,) * ndim, int),) * len(indices)] = 0
     try:
-        return indices, broadcast_shapes(*[index.shape for index in indices])
+        shape = broadcast_shapes(*[index.shape for index in indices])
     except ValueError:
         listed = " ".join([str(index.shape) for index in indices])
         raise IndexError(
             f"shape mismatch: indexing arrays could not be broadcast together with shapes {listed}"
         ) from None
-
-
-def _checked(indices: list[DistArray], key: AdvancedKey, shape: Shape) -> list[DistArray]:
-    """`indices` as routing takes them. As in NumPy, any value will do if none is used."""
-    if prod(shape):
-        indices = resolved(indices, key.axes, key.view.shape)
-    return [_padded(index, len(shape)) for index in indices]
+    return [_padded(as_intp(index), ndim) for index in indices], shape
 
 
 def _padded(x: DistArray, ndim: int) -> DistArray:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import distarray as da
-from distarray.primitives.selecting import routing
+from distarray.primitives.selecting import tables
 from tests.harness import Case, assert_same, cases, line, place, sample
 from tests.reasons import SEVERAL
 
@@ -107,7 +107,7 @@ def test_many_updates_of_a_small_table_are_combined_before_they_are_sent():
 
 
 def test_routing_as_on_many_ranks_with_large_messages(monkeypatch):
-    monkeypatch.setattr(routing, "_FEW_EDGES", 0)
+    monkeypatch.setattr(tables, "_FEW_EDGES", 0)
     monkeypatch.setattr(da.config, "max_message_bytes", 64)
     values, order = sample(200, 3), np.random.default_rng(0).permutation(200)
     x, index = place(values, "uneven"), place(order, "rows")

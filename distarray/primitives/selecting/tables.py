@@ -1,0 +1,128 @@
+"""A rank's part of an array whose first axes are indexed, and who holds the other parts.
+
+Indices come as *columns*: a vector for each indexed axis. They are read once, a tile at a time. The
+least and the greatest of a tile show whether it is in bounds, and whether all of it is local.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from distarray.backends.host import Block
+from distarray.graph.sharded import Sharded
+from distarray.layout.cuts import Integers
+from distarray.layout.plans.routes import Directory
+from distarray.primitives.selecting.bounds import check_index, from_start
+from distarray.primitives.selecting.routes import entries, row_bytes, tiles
+
+_FEW_EDGES = 16
+"""Up to here, comparing indices with every edge beats a binary search, which cannot vectorise."""
+_NARROW_BYTES = 64
+"""An entry up to this size is quicker read in vain than skipped."""
+
+
+class Table:
+    """The block of `x`, for indices into the axes that messages call `axes`. All is local."""
+
+    def __init__(self, x: Sharded, axes: Sequence[int], holders: Directory) -> None:
+        self.group = x._mesh._group(holders.dims)
+        """The ranks among which the entries are to be found."""
+        self._block, self._backend, self._holders = x._block, x._mesh._backend, holders
+        self._axes, self._lengths = axes, x.shape[: len(axes)]
+        (box,) = x._layout.boxes(x._mesh._rank) or [((0, 0),) * len(axes)]
+        self._cuts = box[: len(axes)]
+
+    def locate(self, key: Sequence[Block]) -> tuple[Block, tuple[Block, ...]]:
+        """The block, and `key` as an index into it: one array if it can be, which is faster."""
+        block = self._block
+        local = [index - start if start else index for index, (start, _) in zip(key, self._cuts)]
+        if len(key) == 1 or not block.flags.c_contiguous:
+            return block, tuple(local)
+        flat = local[0]
+        for index, length in zip(local[1:], block.shape[1:]):
+            flat = flat * length
+            flat += index
+        return block.reshape(prod(block.shape[: len(key)]), *block.shape[len(key) :]), (flat,)
+
+    def checked(self, key: Sequence[Block]) -> list[Block]:
+        """`key`, whose arrays may have any shapes, counted from the start; or `IndexError`."""
+        whole = list(key)
+        if all([index.size for index in key]):
+            self._is_local(whole, slice(None))
+        return whole
+
+    def peers(self, columns: list[Block]) -> Block:
+        """The member of `group` that holds each entry, or `IndexError`.
+
+        A column with negative indices is replaced, in the list, by one that counts from the start.
+        """
+        peers = self._new_peers(columns)
+        for _ in self._survey(columns, peers, tiles(columns, self._backend)):
+            pass
+        return peers
+
+    def read(self, columns: list[Block], out: Block) -> Block:
+        """As `peers`, and put this rank's entries in `out`. The rest of that gets any values."""
+        xp, peers = self._backend.xp, self._new_peers(columns)
+        for part, is_local in self._survey(columns, peers, tiles([*columns, out], self._backend)):
+            key = [column[part] for column in columns]
+            if is_local:
+                entries(*self.locate(key), out[part])
+            elif not (own := peers[part] == self.group.rank).any():
+                continue
+            elif row_bytes(out) <= _NARROW_BYTES:
+                block, local = self.locate(key)
+                nearest = [index.clip(0, n - 1) for index, n in zip(local, block.shape)]
+                entries(block, nearest, out[part])
+            else:
+                chosen = xp.flatnonzero(own)
+                out[part][chosen] = entries(*self.locate([index[chosen] for index in key]))
+        return peers
+
+    def _new_peers(self, columns: Sequence[Block]) -> Block:
+        return self._backend.empty((len(columns[0]),), np.min_scalar_type(self.group.size))
+
+    def _survey(
+        self, columns: list[Block], peers: Block, parts: list[slice]
+    ) -> Iterator[tuple[slice, bool]]:
+        """Fill in `peers`. Yields each part while it is in cache, and whether it is all local."""
+        for part in parts:
+            is_local = self._is_local(columns, part)
+            peers[part] = self.group.rank if is_local else self._holders.base
+            for axis, edges, steps in () if is_local else self._holders.axes:
+                _add_steps(peers[part], columns[axis][part], edges, steps, self._backend.xp)
+            yield part, is_local
+
+    def _is_local(self, columns: list[Block], part: slice) -> bool:
+        is_local = True
+        for k, (start, stop) in enumerate(self._cuts):
+            least, most = int(columns[k][part].min()), int(columns[k][part].max())
+            if start <= least and most < stop:
+                continue
+            is_local = False
+            check_index(most, self._axes[k], self._lengths[k])
+            if least < 0:
+                check_index(int(columns[k].min()), self._axes[k], self._lengths[k])
+                columns[k] = from_start(columns[k], self._lengths[k], self._backend)
+        return is_local
+
+
+def _add_steps(peers: Block, index: Block, edges: Integers, steps: Integers, xp: Any) -> None:
+    """Add to each of `peers` the step of the cut that its `index` falls in."""
+    if len(edges) > 1:  # Neighbouring indices lie between a few edges, however many there are.
+        first, last = edges.searchsorted([int(index.min()), int(index.max())], "right")
+        edges, steps = edges[first:last], steps[first : last + 1]
+    if len(edges) > _FEW_EDGES:
+        cuts = xp.searchsorted(xp.asarray(edges, np.intp), index, "right")
+        peers += xp.asarray(steps, peers.dtype).take(cuts)
+        return
+    if steps[0]:
+        peers += int(steps[0])
+    for edge, (before, after) in zip(edges.tolist(), pairwise(steps.tolist())):
+        beyond = (index >= edge).view(np.uint8)
+        # Unsigned sums wrap round, so a step down is a long step up.
+        rise = (after - before) % (1 << 8 * peers.itemsize)
+        peers += beyond if rise == 1 else beyond * peers.dtype.type(rise)
