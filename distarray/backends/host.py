@@ -66,7 +66,7 @@ class Backend:
     def copy(self, block: Block, dtype: DType | None = None) -> Block:
         """A C-ordered copy of `block`, cast to `dtype`."""
         result = self.empty(block.shape, block.dtype if dtype is None else dtype)
-        result[...] = block
+        loops.copy(result, block)
         return result
 
     adopt: Callable[[Any], Block] = staticmethod(np.asarray)

@@ -5,6 +5,7 @@ columns that takes ten times as long as the arithmetic. Here, many such rows are
 """
 
 from collections.abc import Callable, Sequence
+from itertools import product
 from math import prod
 from typing import Any
 
@@ -19,6 +20,7 @@ _SHORT = 16
 """Up to this length, rows are reduced a column at a time."""
 _REGROUPABLE = (np.add, np.minimum, np.maximum, np.logical_or, np.logical_and)
 _SLAB_BYTES = 1 << 19
+_SQUARE = 128
 _CACHE_PERIOD = 1 << 12
 """Addresses that are a multiple of this apart compete for the same few lines of the cache."""
 
@@ -46,6 +48,56 @@ def call(kernel: Callable[..., Any], operands: Sequence[Any], outs: tuple[Any, .
                 kernel(*cut[:-1], out=(cut[-1],))
             return
     kernel(*operands, out=outs)
+
+
+def copy(target: Any, source: Any) -> None:
+    """``target[...] = source``, for blocks that do not overlap.
+
+    To transpose, NumPy reads one element of each row and comes back for the next. If the rows
+    compete for the same lines of the cache, those are gone by then. So squares of the source first
+    go to rows of an odd length.
+    """
+    if target.size < 8 * _LARGE or not (type(target) is type(source) is np.ndarray):
+        target[...] = source
+        return
+    axes = _fastest_axis(target), _fastest_axis(source)
+    wide = target.shape == source.shape and min([target.shape[k] for k in axes]) >= _SQUARE // 2
+    if not wide or axes[0] == axes[1] or source.strides[axes[0]] % (_CACHE_PERIOD // 4):
+        target[...] = source
+        return
+    target, source = (np.moveaxis(block, axes, (-2, -1)) for block in (target, source))
+    scratch, starts = np.empty((_SQUARE, _SQUARE + 1), source.dtype), map(range, target.shape[:-2])
+    for *plane, i, j in product(*starts, *[range(0, n, _SQUARE) for n in target.shape[-2:]]):
+        square = (*plane, slice(i, i + _SQUARE), slice(j, j + _SQUARE))
+        rows, columns = source[square].shape
+        scratch[:rows, :columns] = source[square]
+        target[square] = scratch[:rows, :columns]
+
+
+def _fastest_axis(block: Any) -> int:
+    steps = [abs(step) if n > 1 else np.inf for n, step in zip(block.shape, block.strides)]
+    return steps.index(min(steps)) if steps else 0
+
+
+def compress(block: Any, mask: Any) -> Any:
+    """``block[mask]``. NumPy copies each run by itself, which is slow if the runs are short."""
+    if not (_is_dense(block) and _is_dense(mask)):
+        return block[mask]
+    rows, chosen = block.reshape(mask.size, *block.shape[mask.ndim :]), mask.ravel()
+    out, filled = allocate((int(np.count_nonzero(chosen)), *rows.shape[1:]), block.dtype), 0
+    for start in range(0, len(chosen), 8 * _LARGE):
+        (found,) = chosen[start : start + 8 * _LARGE].nonzero()
+        rows[start:].take(found, 0, out[filled : (filled := filled + len(found))], "clip")
+    return out
+
+
+def repeat(block: Any, counts: Any, axis: int) -> Any:
+    """``block.repeat(counts, axis)``, in pooled memory if it repeats whole rows."""
+    if not _is_dense(block) or prod(block.shape[axis + 1 :]) < _SHORT:
+        return block.repeat(counts, axis)
+    rows = np.arange(block.shape[axis]).repeat(counts)
+    out = allocate((*block.shape[:axis], len(rows), *block.shape[axis + 1 :]), block.dtype)
+    return block.take(rows, axis, out, "clip")
 
 
 def _shifts(operands: Sequence[Any], out: Any) -> bool:

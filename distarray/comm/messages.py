@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from distarray.backends import loops
 from distarray.backends.host import Backend, Block
 from distarray.layout.boxes import flat_range_boxes, within
 from distarray.supervision.launch import load_mpi
@@ -95,7 +96,7 @@ class Envelope:
         if self._scratch is not None:
             for index in self._filled if only is None else (only,):
                 for view, slot in self._slots(index):
-                    slot[...] = view
+                    loops.copy(slot, view)
         return self
 
     def unpack(self, but: int | None = None) -> None:
@@ -103,7 +104,7 @@ class Envelope:
         if self._scratch is not None:
             for index in self._filled:
                 for view, slot in self._slots(index) if index != but else ():
-                    view[...] = slot
+                    loops.copy(view, slot)
 
     @property
     def single(self) -> list[Any]:

@@ -6,6 +6,7 @@ from functools import partial
 from operator import itemgetter
 from typing import Any
 
+from distarray.backends import loops
 from distarray.backends.host import Backend, DType
 from distarray.backends.programs import Program
 from distarray.backends.tiles import run_tiles
@@ -39,7 +40,7 @@ def copy(source: int, target: int, values: list[Any]) -> None:
 
 def pick(slot: int, source: int, mask: int, values: list[Any]) -> None:
     """Take what a mask selects."""
-    values[slot] = values[source][values[mask]]
+    values[slot] = loops.compress(values[source], values[mask])
 
 
 @dataclass(eq=False, slots=True)

@@ -20,6 +20,25 @@ def test_narrow_rows(shape):
         assert_same(function(x), function(a))
 
 
+@pytest.mark.parametrize("shape", [(600, 256), (3, 200, 128), (130, 4, 256), (700, 130)])
+def test_transposing_copies(shape):
+    a = sample(*shape)
+    for source in (a.T, a.swapaxes(-1, -2), a[::-1].T[::-1]):
+        target = np.zeros(source.shape, complex)
+        loops.copy(target, source)
+        assert_same(target, source.astype(complex))
+
+
+def test_masks_and_repeats_of_large_blocks():
+    a = sample(4000 * line().size, 20)
+    counts = np.arange(len(a)) % 3
+    for function in (
+        lambda x: (x[x > 0], x[x > 99], x.reshape(-1, 2)[x.ravel()[::2] > 0], x.T[x.T > 0]),
+        lambda x: (x.repeat(2, 0), x.repeat(counts, 0), x.reshape(-1, 4, 20).repeat(3, 1)),
+    ):
+        assert_same(function(da.distribute(a)), function(a))
+
+
 @pytest.mark.parametrize("shape", [(600, 256), (2, 300, 512), (70, 130)])
 @pytest.mark.parametrize("spare", [False, True])
 def test_transforms_in_slabs(shape, spare):

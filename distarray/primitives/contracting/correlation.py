@@ -50,10 +50,20 @@ def _stretches(cuts: Cuts, taps: int) -> list[Cuts]:
     return [Cuts(cuts.starts, head), Cuts(tail, cuts.stops), Cuts(head, tail)]
 
 
-def _add_sums(target: Block, window: Block, panel: Block, start: int, backend: Backend) -> None:
-    """``target[k] += sum(window[start + k + j] * conj(panel[j]))``, where that is in `window`."""
+def _add_sums(
+    target: Block, window: Block, panel: Block, start: int, blank: bool, backend: Backend
+) -> None:
+    """``target[k] += sum(window[start + k + j] * conj(panel[j]))``, where that is in `window`.
+
+    A `blank` target counts as zeros.
+    """
     reach = target.size + panel.size - 1
     window = window[max(start, 0) : max(start + reach, 0)]
+    if blank and window.size == reach:
+        target[...] = backend.xp.correlate(window, panel, "valid")
+        return
+    if blank:
+        target[...] = 0
     if window.size == reach:
         target += backend.xp.correlate(window, panel, "valid")
     elif window.size:
@@ -88,8 +98,6 @@ def correlate(signal: A, taps: A, lead: int, length: int) -> A:
                 start, stop = stretch[cut_of(mesh._shape, dims, mesh._rank)]
                 for at in range(start, stop, step):
                     tile = block[at - origin : min(at + step, stop) - origin]
-                    if not first:
-                        tile[...] = 0
                     offset = min(start + first - lead, 0) + at - start
-                    _add_sums(tile, window, panel, offset, mesh._backend)
+                    _add_sums(tile, window, panel, offset, not first, mesh._backend)
     return result

@@ -9,6 +9,7 @@ from typing import Generic
 
 import numpy as np
 
+from distarray.backends import lapack
 from distarray.backends.host import Block, DType
 from distarray.comm.agreement import together
 from distarray.graph.sharded import A, assemble
@@ -25,7 +26,9 @@ _STRIP_ELEMENTS = 1 << 20
 
 
 def subtract_product(target: Block, left: Block, right: Block) -> None:
-    """``target -= left @ right``, some rows at a time."""
+    """``target -= left @ right``, in place or else some rows at a time."""
+    if lapack.subtract_product(target, left, right):
+        return
     step = max(_STRIP_ELEMENTS // max(target.shape[1], 1), 256)
     for start in range(0, len(target), step):
         target[start : start + step] -= left[start : start + step] @ right

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 
+from distarray.backends import loops
 from distarray.backends.host import Block
 from distarray.comm.runs import Runs
 from distarray.graph.sharded import Sharded, blocks_of
 from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import Shape, extents
 from distarray.layout.caches import cached
+from distarray.layout.grid import Dims
 from distarray.layout.plans.transfers import Piece, Transfer, plan_transfer
 
 Finish = Callable[[], None]
@@ -40,12 +42,36 @@ def deliver(
     for held, kept in plan.keeps:
         source, target = sources[held.block][held.key], targets[kept.block][kept.key]
         if not backend.may_overlap(source, target):
-            target[...] = source
+            loops.copy(target, source)
         elif not backend.same_view(source, target):
             # In one dimension NumPy copes with overlap only if the strides are equal.
             smears = target.ndim == 1 and source.strides != target.strides
             target[...] = backend.copy(source) if smears else source
     return _communicate(x, plan, sources, targets, wait, name)
+
+
+def deliver_together(moves: Sequence[tuple[Sharded, Sharded]]) -> None:
+    """Fill each fresh target from its source, which has the same shape, dtype and mesh.
+
+    Messages between pairs of ranks travel together. One move at a time, a rank that only sends
+    would wait for one that copies and receives, and at the next move they would change places.
+    """
+    mails: dict[Dims, tuple[dict[int, list[Block]], dict[int, list[Block]]]] = {}
+    for target, x in moves:
+        plan, targets = plan_transfer(x._layout, target._layout, x._mesh._rank), blocks_of(target)
+        if plan.pattern != "send_receive":
+            deliver(x, target._layout, targets)
+            continue
+        sources, (sends, receives) = blocks_of(x), mails.setdefault(plan.dims, ({}, {}))
+        for held, kept in plan.keeps:
+            loops.copy(targets[kept.block][kept.key], sources[held.block][held.key])
+        for k, pieces in plan.sends.items():
+            sends.setdefault(k, []).extend(_cut(sources, pieces))
+        for k, pieces in plan.receives.items():
+            receives.setdefault(k, []).extend(_cut(targets, pieces))
+    for dims, (sends, receives) in mails.items():
+        mesh = moves[0][0]._mesh
+        mesh._group(dims).send_receive(sends, receives, mesh._backend)
 
 
 def _communicate(
@@ -99,7 +125,7 @@ def fetch(x: Sharded, wanted: Layout) -> list[Block]:
             continue
         blocks.append(block := x._mesh._backend.empty(shape, x._held.dtype))
         for held, kept in keeps:
-            block[kept.key] = sources[held.block][held.key]
+            loops.copy(block[kept.key], sources[held.block][held.key])
     _communicate(x, plan, sources, blocks)
     return blocks
 

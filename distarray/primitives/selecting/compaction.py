@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from distarray.backends import loops
 from distarray.backends.host import Block
 from distarray.graph.selections import assign_in_one_pass, select_later
 from distarray.graph.sharded import A, Sharded, assemble, blocks_of, grid_of, placed_blocks
@@ -96,7 +97,7 @@ def compress(x: A, mask: A) -> A:
         settle(x)
     if (result := select_later(x, mask, layout)) is not None:
         return result
-    blocks = [block[chosen] for block, chosen in zip(blocks_of(x), masks)]
+    blocks = [loops.compress(block, chosen) for block, chosen in zip(blocks_of(x), masks)]
     return assemble(type(x), x._mesh, layout, blocks, x.dtype)
 
 
@@ -126,7 +127,9 @@ def repeat(x: A, counts: A | int, axis: int) -> A:
     else:
         x, counts = _in_runs(x, counts)
         layout, parts = _outcome(grid_of(x), counts, x._mesh._backend.xp.sum)
-    blocks = [block.transpose(back).repeat(part, axis) for block, part in zip(blocks_of(x), parts)]
+    blocks = [
+        loops.repeat(block.transpose(back), part, axis) for block, part in zip(blocks_of(x), parts)
+    ]
     return assemble(type(x), x._mesh, permuted_layout(layout, back), blocks, x.dtype)
 
 

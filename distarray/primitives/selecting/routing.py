@@ -189,11 +189,13 @@ def _not_overwritten(key: list[Block], chosen: Block, item_bytes: int, backend: 
     kept = []
     for part in routes.batches(len(chosen), routes.batch_count(len(chosen), item_bytes)):
         positions = backend.xp.flatnonzero(chosen[part])
-        positions += part.start
-        twins = routes.last_twins(key, positions, item_bytes, backend)
-        kept.append(positions if twins is None else positions[twins == positions])
-        del twins
-    return backend.xp.concatenate(kept)
+        twins = routes.last_twins([index[part] for index in key], positions, item_bytes, backend)
+        positions = positions if twins is None else positions[twins == positions]
+        # They go to pooled memory, so that the next batch need not ask the kernel for pages.
+        kept.append(backend.empty(positions.shape, positions.dtype))
+        backend.xp.add(positions, part.start, out=kept[-1])
+        del twins, positions
+    return backend.xp.concatenate(kept, out=backend.empty((sum(map(len, kept)),), kept[0].dtype))
 
 
 def totals(like: A, indices: Sequence[A], value: A, op: str) -> A:

@@ -60,36 +60,40 @@ class Table:
         A column with negative indices is replaced, in the list, by one that counts from the start.
         """
         peers = self._new_peers(columns)
-        for _ in self._survey(columns, peers, tiles(columns, self._backend)):
+        for _ in self._survey(columns, peers):
             pass
         return peers
 
     def read(self, columns: list[Block], out: Block) -> Block:
         """As `peers`, and put this rank's entries in `out`. The rest of that gets any values."""
-        xp, peers = self._backend.xp, self._new_peers(columns)
-        for part, is_local in self._survey(columns, peers, tiles([*columns, out], self._backend)):
-            key = [column[part] for column in columns]
-            if is_local:
-                entries(*self.locate(key), out[part])
-            elif not (own := peers[part] == self.group.rank).any():
-                continue
-            elif row_bytes(out) <= _NARROW_BYTES:
-                block, local = self.locate(key)
-                nearest = [index.clip(0, n - 1) for index, n in zip(local, block.shape)]
-                entries(block, nearest, out[part])
+        if row_bytes(out) > _NARROW_BYTES:
+            return self._read_rows(columns, out)
+        peers = self._new_peers(columns)
+        for part, is_local in self._survey(columns, peers):
+            if is_local or (peers[part] == self.group.rank).any():
+                block, key = self.locate([column[part] for column in columns])
+                inside = key if is_local else [k.clip(0, n - 1) for k, n in zip(key, block.shape)]
+                entries(block, inside, out[part])
+        return peers
+
+    def _read_rows(self, columns: list[Block], out: Block) -> Block:
+        peers = self.peers(columns)
+        own = self._backend.xp.flatnonzero(peers == self.group.rank)
+        block, key = self.locate([column[own] for column in columns])
+        for part in tiles([out[: len(own)]], self._backend):
+            chosen, first, last = [index[part] for index in key], *own[part][[0, -1]].tolist()
+            if last - first < len(chosen[0]):
+                entries(block, chosen, out[first : last + 1])
             else:
-                chosen = xp.flatnonzero(own)
-                out[part][chosen] = entries(*self.locate([index[chosen] for index in key]))
+                out[own[part]] = entries(block, chosen)
         return peers
 
     def _new_peers(self, columns: Sequence[Block]) -> Block:
         return self._backend.empty((len(columns[0]),), np.min_scalar_type(self.group.size))
 
-    def _survey(
-        self, columns: list[Block], peers: Block, parts: list[slice]
-    ) -> Iterator[tuple[slice, bool]]:
+    def _survey(self, columns: list[Block], peers: Block) -> Iterator[tuple[slice, bool]]:
         """Fill in `peers`. Yields each part while it is in cache, and whether it is all local."""
-        for part in parts:
+        for part in tiles(columns, self._backend):
             is_local = self._is_local(columns, part)
             peers[part] = self.group.rank if is_local else self._holders.base
             for axis, edges, steps in () if is_local else self._holders.axes:

@@ -51,10 +51,14 @@ def arange(
     mesh, layout = site((count,), **where)
 
     def fill(block: Block, box: Box) -> None:
-        for tile in tiles(box, mesh._backend.tile_elements):
-            block[within(tile, box)] = (
-                mesh._backend.xp.arange(*tile[0]).astype(working) * delta + first
-            )
+        xp, step = mesh._backend.xp, mesh._backend.tile_elements // 2
+        counts = xp.arange(min(step, len(block)))
+        for start in range(0, len(block), step):
+            tile = block[start : start + step]
+            values = (counts[: len(tile)] + (box[0][0] + start)).astype(working, copy=False)
+            if delta != 1:
+                values *= delta
+            xp.add(values, first, out=tile, casting="same_kind")
         for index in range(box[0][0], min(box[0][1], 2)):
             block[index - box[0][0]] = head[index]
 

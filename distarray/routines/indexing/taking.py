@@ -18,9 +18,10 @@ from distarray.layout.boxes import Box, broadcast_shapes
 from distarray.layout.grid import default_layout
 from distarray.layout.plans.alignment import broadcast_labels
 from distarray.primitives.contracting.labels import Result, apply
-from distarray.primitives.movement.redistribution import gridded
+from distarray.primitives.movement.redistribution import gridded, replicated
 from distarray.primitives.reducing.reduction import scalar_if_0d
 from distarray.primitives.selecting.bounds import as_intp, resolved
+from distarray.primitives.selecting.compaction import lies_in_runs
 from distarray.primitives.selecting.routing import flat_positions
 from distarray.routines.indexing.brackets import assignable
 from distarray.routines.indexing.index_arrays import check_range, integers, unravelled
@@ -41,9 +42,24 @@ def _moded(indices: DistArray, length: int, mode: Any) -> DistArray:
     return as_array(moded, indices._mesh)
 
 
-def _flat_key(x: DistArray, indices: DistArray) -> tuple[DistArray, ...]:
-    """The key for the elements of `x` that have these numbers in C order."""
-    return (indices,) if x.ndim == 1 else unravelled(resolved([indices], [0], [x.size])[0], x.shape)
+def _flattened(x: DistArray, indices: DistArray) -> tuple[DistArray, tuple[DistArray, ...]]:
+    """`x` or a view of it, and the key for the elements that have these numbers in C order."""
+    if x.ndim == 1 or (x._strides is None and lies_in_runs(x, x.ndim)):
+        return x.reshape(-1), (indices,)
+    return x, unravelled(resolved([indices], [0], [x.size])[0], x.shape)
+
+
+def _take_within_blocks(x: DistArray, indices: DistArray, axis: int) -> DistArray:
+    """``take`` along an `axis` that is not cut, by a vector of `indices` for all ranks."""
+    labels = tuple(range(x.ndim))
+    (indices,) = resolved([replicated(indices)], [axis], [x.shape[axis]])
+    shape = (*x.shape[:axis], indices.size, *x.shape[axis + 1 :])
+    result = Result((*labels[:axis], None, *labels[axis + 1 :]), shape, x.dtype)
+
+    def kernel(block: Block) -> Block:
+        return block.take(indices._block, axis)
+
+    return apply(kernel, [x], [labels], [result], whole=[axis])[0]
 
 
 @routine(np.take)
@@ -52,11 +68,14 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "r
     x, indices = as_array(a, mesh), integers(indices, mesh)
     x = x if x.ndim else x[None]
     if axis is None:
-        key: tuple[Any, ...] = _flat_key(x, _moded(indices, x.size, mode))
-    else:
-        axis = normalize_axis_index(axis, x.ndim)
-        key = (*[slice(None)] * axis, _moded(indices, x.shape[axis], mode))
-    result = x[key]
+        x, key = _flattened(x, _moded(indices, x.size, mode))
+        return store(out, x[key] if indices.ndim else scalar_if_0d(x[key].copy()))
+    axis = normalize_axis_index(axis, x.ndim)
+    indices = _moded(indices, x.shape[axis], mode)
+    by_rows = lies_in_runs(x, x.ndim) and grid_of(x).splits[0].dims
+    if by_rows and axis and indices.ndim == 1 and indices.size and x.size:
+        return store(out, _take_within_blocks(x, indices, axis))
+    result = x[(*[slice(None)] * axis, indices)]
     return store(out, result if indices.ndim and not axis else scalar_if_0d(result.copy()))
 
 
@@ -111,7 +130,8 @@ def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
 def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
     x = writable(arr, mesh_of(arr, indices, values))
     if axis is None:
-        x[_flat_key(x, _along_axis(proxy(x).reshape(-1), _flat_indices(indices), 0)[1])] = values
+        x, key = _flattened(x, _along_axis(proxy(x).reshape(-1), _flat_indices(indices), 0)[1])
+        x[key] = values
     else:
         x[_key_along(*_along_axis(x, indices, axis))] = values
 
@@ -147,7 +167,8 @@ def put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
     if indices.size and not x.size:
         raise IndexError("cannot replace elements of an empty array")
     if indices.size and values.size:
-        x[_flat_key(x, _moded(indices, x.size, mode))] = _cycled(values, indices._layout)
+        x, key = _flattened(x, _moded(indices, x.size, mode))
+        x[key] = _cycled(values, indices._layout)
 
 
 def _masked(name: str, a: Any, mask: Any, values: Any) -> tuple[DistArray, DistArray, DistArray]:

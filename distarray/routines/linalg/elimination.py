@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from distarray.arrays.array import DistArray
+from distarray.backends import lapack
 from distarray.backends.host import Backend, Block, DType
 from distarray.primitives.factoring.cyclic import subtract_product
 from distarray.primitives.factoring.cyclic_grid import CyclicGrid
@@ -20,6 +21,8 @@ _LEAF = 8
 
 def _substitute(triangle: Block, sides: Block, *, upper: bool = False, unit: bool = False) -> None:
     """Overwrite `sides` with ``inv(triangle) @ sides``. Only the one triangle is read."""
+    if lapack.substitute(triangle, sides, upper, unit):
+        return
     n = len(triangle)
     if n > _LEAF:
         first, second = (slice(n // 2), slice(n // 2, n))[:: -1 if upper else 1]
@@ -61,7 +64,11 @@ def _lu_panel(backend: Backend, block: Block) -> tuple[Block, Block]:
     # The search for pivots is sequential, which would keep a device waiting.
     panel = np.array(backend.to_host(block), order="F")
     order, width = np.arange(len(panel)), panel.shape[1]
-    _pivot_columns(panel, order, 0, width)
+    swaps = lapack.factor(panel)
+    if swaps is None:
+        _pivot_columns(panel, order, 0, width)
+    for row, pivot in enumerate(swaps or ()):
+        order[row], order[pivot] = order[pivot], order[row]
     block[...] = backend.adopt(panel)
     moved, moves = np.flatnonzero(order != np.arange(len(order))), np.zeros((2, 2 * width), int)
     moves[:, : len(moved)] = order[moved], moved

@@ -1,5 +1,6 @@
 """Joining arrays. Each is assigned to its place in the result, so only what is misplaced moves."""
 
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from distarray.arrays.operands import as_array, mesh_of, store
 from distarray.arrays.registry import routine
 from distarray.layout.plans.growth import joined_layout
 from distarray.layout.strides import result_strides
-from distarray.primitives.movement.redistribution import assign
+from distarray.primitives.movement.redistribution import assign_parts
 from distarray.primitives.viewing import views
 from distarray.routines.manipulation.axes import at_least, ravel
 
@@ -57,11 +58,10 @@ def concatenate(
     length = sum([x.shape[axis] for x in parts])
     shape = (*sample.shape[:axis], length, *sample.shape[axis + 1 :])
     result = empty(mesh, joined_layout([x._layout for x in parts], shape, axis), sample.dtype)
-    start = 0
-    for x in parts:
-        if x.size:
-            assign(views.along(result, axis, slice(start, start + x.shape[axis])), x)
-        start += x.shape[axis]
+    edges = pairwise(accumulate([x.shape[axis] for x in parts], initial=0))
+    assign_parts(
+        [(views.along(result, axis, slice(*cut)), x) for x, cut in zip(parts, edges) if x.size]
+    )
     if any([x._strides for x in parts]) and not result._layout.replicated:
         voters = [(x.shape, x._strides) for x in parts if x.size][:_VOTERS]
         result._strides = result_strides(shape, tuple(voters))

@@ -20,7 +20,13 @@ from distarray.graph.sharded import grid_of
 from distarray.layout.caches import cached
 from distarray.layout.plans.growth import spread_along
 from distarray.primitives.binding import bind
-from distarray.primitives.movement.redistribution import assign, gridded, redistribute, reduced
+from distarray.primitives.movement.redistribution import (
+    assign,
+    assign_parts,
+    gridded,
+    redistribute,
+    reduced,
+)
 from distarray.primitives.viewing import views
 from distarray.routines.creation.basics import zeros
 from distarray.routines.manipulation.axes import ravel, reshape
@@ -43,9 +49,11 @@ def roll(a: Any, shift: Any, axis: Any = None) -> DistArray:
         if result is not None:
             return result
     result = empty(x._mesh, x._layout, x.dtype)
+    pairs = []
     for stretches in product(*map(_wrapped_stretches, x.shape, shifts)):
         source = views.select(x, tuple([old for old, _ in stretches]))
-        assign(views.select(result, tuple([new for _, new in stretches])), source)
+        pairs.append((views.select(result, tuple([new for _, new in stretches])), source))
+    assign_parts(pairs)
     if not result._layout.replicated:
         result._strides = strides_for("K", x)
     return result

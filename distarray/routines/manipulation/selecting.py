@@ -13,11 +13,11 @@ from distarray.arrays.registry import routine
 from distarray.layout.grid import GridLayout, default_layout
 from distarray.layout.strides import fortran_strides, is_fortran
 from distarray.primitives.selecting import compaction
-from distarray.primitives.selecting.bounds import check_extremes
+from distarray.primitives.selecting.bounds import check_extremes, check_index
 from distarray.primitives.viewing import views
 from distarray.routines.indexing.brackets import assignable
 from distarray.routines.indexing.index_arrays import integers, truth
-from distarray.routines.indexing.taking import c_ordered
+from distarray.routines.indexing.taking import c_ordered, take
 from distarray.routines.manipulation.axes import moveaxis
 
 
@@ -30,6 +30,13 @@ def _along(x: DistArray, axis: Any) -> tuple[DistArray, int]:
 
 def _at(axis: int, index: Any) -> tuple[Any, ...]:
     return (*[slice(None)] * axis, index)
+
+
+def _chosen(x: DistArray, mask: DistArray, axis: int) -> DistArray:
+    """The entries along `axis` that `mask` selects. Brackets put that axis first in memory."""
+    within_rows = axis and compaction.lies_in_runs(x, x.ndim)
+    chosen: DistArray = take(x, np.flatnonzero(mask), axis) if within_rows else x[_at(axis, mask)]
+    return chosen
 
 
 def _ones_along(x: DistArray, axis: int, dtype: Any) -> DistArray:
@@ -59,7 +66,7 @@ def compress(condition: Any, a: Any, axis: Any = None, out: Any = None) -> Any:
     mask, length = truth(mask), min(len(mask), x.shape[axis])
     if length < len(mask) and mask[length:].any():
         raise IndexError(f"condition selects entries out of bounds for axis {axis} of {x.shape}")
-    return store(out, c_ordered(x[_at(axis, slice(length))][_at(axis, mask[:length])]))
+    return store(out, c_ordered(_chosen(x[_at(axis, slice(length))], mask[:length], axis)))
 
 
 @routine(np.extract)
@@ -105,9 +112,14 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> DistArray:
                 "boolean array argument obj to delete must be one dimensional and match the axis "
                 f"length of {x.shape[axis]}"
             )
+        if isinstance(obj, np.ndarray) and obj.size == 1 and obj.dtype.kind in "iu":
+            check_index(index := obj.item(), axis, x.shape[axis])
+            index %= x.shape[axis]
+            parts: list[Any] = [x[_at(axis, slice(index))], x[_at(axis, slice(index + 1, None))]]
+            return _ordered_like(x, as_array(np.concatenate(parts, axis), x._mesh))
     kept = _ones_along(x, axis, bool)
     kept[obj] = False
-    return _ordered_like(x, x[_at(axis, kept)])
+    return _ordered_like(x, _chosen(x, kept, axis))
 
 
 @routine(np.insert)

@@ -9,9 +9,9 @@ from distarray.arrays.array import DistArray
 from distarray.arrays.operands import MISSING, arrays, as_array, mesh_of, store
 from distarray.arrays.registry import routine
 from distarray.primitives.movement.redistribution import gridded
-from distarray.primitives.reducing.reduction import reduce_in_place, scalar_if_0d
-from distarray.routines.mathematics.elementwise import pointwise
-from distarray.routines.mathematics.reductions import reduce, with_mask
+from distarray.primitives.reducing.reduction import scalar_if_0d
+from distarray.routines.mathematics import elementwise
+from distarray.routines.mathematics.reductions import count_nonzero, reduce, with_mask
 from distarray.routines.statistics import moments
 from distarray.supervision.callers import warn
 
@@ -23,8 +23,7 @@ def _may_hold_nans(x: DistArray) -> bool:
 def _filled(a: Any, value: float) -> DistArray:
     """`a` with `value` for each NaN."""
     (x,) = arrays(a)
-    xp = x._mesh._backend.xp
-    return pointwise(lambda b: xp.where(xp.isnan(b), value, b), x) if _may_hold_nans(x) else x
+    return elementwise.where(np.isnan(x), value, x) if _may_hold_nans(x) else x
 
 
 def _filling(function: Callable[..., Any], value: float) -> Callable[..., Any]:
@@ -49,7 +48,7 @@ def _extreme(ufunc: np.ufunc) -> Callable[..., Any]:
         x, *mask = with_mask(a, where, out)
         if mask and initial is not MISSING and initial is not None:
             neutral = np.asarray(initial).astype(x.dtype)[()]
-            x, where = pointwise(x._mesh._backend.xp.where, mask[0], x, neutral), True
+            x, where = elementwise.where(mask[0], x, neutral), True
         result = reduce(ufunc, x, axis, None, out, keepdims, initial, where)
         if x.dtype.kind in "fcmM" and np.isnan(result).any():
             warn("All-NaN slice encountered", RuntimeWarning)
@@ -86,7 +85,7 @@ def _present(x: DistArray, mask: list[DistArray], dtype: Any, out: Any) -> Any:
 
 
 def _count(present: DistArray, axis: Any, keepdims: Any) -> Any:
-    return scalar_if_0d(reduce_in_place(reduce(np.add, present, axis, np.intp, None, keepdims)))
+    return count_nonzero(present, axis, keepdims=keepdims is not MISSING and bool(keepdims))
 
 
 @routine(np.nanmean)
@@ -135,7 +134,7 @@ def nanvar(
     too_few = _count(present, axis, keepdims) <= ddof
     if too_few.any():
         warn("Degrees of freedom <= 0 for slice.", RuntimeWarning)
-        result = scalar_if_0d(pointwise(x._mesh._backend.xp.where, too_few, np.nan, result))
+        result = scalar_if_0d(elementwise.where(too_few, np.nan, result))
     return store(out, result)
 
 

@@ -9,7 +9,9 @@ import numpy as np
 from distarray.arrays.array import DistArray
 from distarray.arrays.operands import arrays, mesh_of, operands, store, write
 from distarray.arrays.registry import routine
+from distarray.layout.boxes import Box, tiles, whole, within
 from distarray.primitives.mapping.callbacks import map_slices
+from distarray.primitives.mapping.elementwise import elementwise
 from distarray.primitives.reducing.reduction import scalar_if_0d
 from distarray.routines.mathematics.elementwise import pointwise
 
@@ -34,7 +36,31 @@ def on_blocks(name: str, /, *args: Any, **kwargs: Any) -> DistArray:
     """The function called `name`, whose result's dtype follows from those of its arguments."""
     function = getattr(mesh_of(*args, *kwargs.values())._backend.xp, name)
     kernel, xs = _kernel_and_arrays(function, args, kwargs)
-    return scalar_if_0d(pointwise(kernel, *xs))
+    return scalar_if_0d(_by_tiles(kernel, xs))
+
+
+def _by_tiles(kernel: Callable[..., Any], xs: list[DistArray]) -> DistArray:
+    """As `pointwise`, a tile at a time, so that the kernel's many temporaries stay in cache."""
+    most = xs[0]._mesh._backend.tile_elements // 2
+    # Tiles are cut in C order. In any other, they would be read in short runs.
+    if all([x._layout.largest <= most for x in xs]) or any([x._strides for x in xs]):
+        return pointwise(kernel, *xs)
+
+    def tiled(*blocks: Any, out: Any = None) -> Any:
+        if out is None:
+            return kernel(*blocks)
+        for tile in tiles(whole(out[0].shape), most):
+            out[0][within(tile)] = kernel(*[_part(block, tile) for block in blocks])
+        return out[0]
+
+    result: DistArray = elementwise(tiled, xs, takes_out=True)[0]
+    return result
+
+
+def _part(block: Any, tile: Box) -> Any:
+    """What of `block` broadcasts to `tile`."""
+    cuts = [slice(*cut) if n > 1 else slice(None) for n, cut in zip(block.shape[::-1], tile[::-1])]
+    return block[(..., *cuts[::-1])]
 
 
 def on_blocks_by_value(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -15,9 +15,7 @@ from distarray.layout.grid import default_layout
 from distarray.primitives.contracting.labels import Result, apply
 from distarray.primitives.movement.gathering import check_gather
 from distarray.primitives.movement.redistribution import reduced, replicated
-from distarray.primitives.reducing.reduction import scalar_if_0d
 from distarray.routines.creation.ranges import arange
-from distarray.routines.mathematics.elementwise import pointwise
 from distarray.supervision.callers import warn
 
 
@@ -41,9 +39,8 @@ def polyval(p: Any, x: Any) -> Any:
     p, x = arrays(p, x)
     check_gather(p.nbytes)
     p = replicated(p)  # Every point needs every coefficient.
-    if p.ndim == 1:
-        return scalar_if_0d(pointwise(partial(p._mesh._backend.xp.polyval, p._block), x))
-    y = np.zeros_like(reduced(x))
+    x = reduced(x)
+    y = np.zeros((), x.dtype) if len(p) else np.zeros_like(x)
     for row in p:
         y = y * x + row
     return y

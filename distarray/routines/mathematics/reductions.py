@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -238,7 +239,11 @@ def count_nonzero(a: DistArray, axis: Any = None, *, keepdims: bool = False) -> 
     axes, xp = reduced_axes(axis, a.ndim), a._mesh._backend.xp
 
     def kernel(block: Block) -> Block:
-        counts = xp.count_nonzero(block, None if axis is None else axes, keepdims=keepdims)
+        lane = prod([block.shape[k] for k in axes])
+        if block.dtype == bool and lane < min(block.size, 1 << 16):
+            counts = block.sum(axes, np.uint16, keepdims=keepdims)  # Narrow sums are the quicker.
+        else:
+            counts = xp.count_nonzero(block, None if axis is None else axes, keepdims=keepdims)
         return xp.asarray(counts, np.intp)
 
     return scalar_if_0d(

@@ -139,3 +139,19 @@ def test_own_and_travelling_indices_keep_numpys_order(strays, layout, monkeypatc
         np.subtract.at(x, (rows, columns), found)
         results.append((found, x))
     assert_same(*results)
+
+
+@pytest.mark.parametrize("width", [1, 9])
+@pytest.mark.parametrize("stray", [-1, 3000, -3001])
+def test_one_stray_index_in_the_last_tile(stray, width, monkeypatch):
+    monkeypatch.setattr(type(line()._backend), "tile_elements", 1 << 8)
+    a, order = sample(3000, width), np.append(np.arange(2999), stray)
+    x, index = place(a, "rows"), place(order, "rows")
+    if stray == -1:
+        x[index] = x[index] + 1
+        a = a + 1
+    else:
+        for action in (x.__getitem__, lambda key: x.__setitem__(key, 0)):
+            with pytest.raises(IndexError, match=f"index {stray} is out of bounds"):
+                action(index)
+    assert_same((x, index), (a, order))

@@ -17,6 +17,8 @@ Case = partial(harness.Case, layouts=("columns", "uneven", "owner", "grid", "box
     Case("(a.take(b, mode='wrap'), a.take(b, 1, mode='clip'), a.take([True]))", A, WILD, moves=2.8),
     Case("(a.take(9), a.take(2, 0), a.take(2, 1), a[0].take(1, 0))", A, moves=1, small=True),
     Case("np.take(a, [1, 2, 2, 0, 4], axis=1, out=b)", A, B, moves=2, layouts=FEW),
+    Case("(a.take(b % 5 - 5, 1), a.compress([0, 1, 1], 1))", A, NUMBERS, moves=1, layouts=FEW),
+    Case("a.take([0, 5], 1)", A, moves=0, layouts=FEW, raises=IndexError),
     Case("a.take(b + 1)", A, NUMBERS, moves=0, layouts=FEW, raises=IndexError),
     Case("a.take(b)", A, LINE, moves=0, layouts=["rows"], raises=TypeError),
     Case("a[:0].take([0], 0, mode='wrap')", A, moves=0, layouts=["rows"], raises=IndexError),

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import distarray as da
+from distarray.backends import lapack
 from distarray.layout.lattice import Lattice
 from distarray.primitives.factoring import cyclic, cyclic_grid
 from tests.harness import Case, assert_same, cases, line, place, sample
@@ -44,6 +45,13 @@ DENSE = cases(
 @DENSE
 def test_against_numpy(case, width):
     case.check()
+
+
+@DENSE
+def test_where_lapack_cannot_be_reached(case, monkeypatch):
+    monkeypatch.setattr(cyclic, "MIN_WIDTH", 10)
+    monkeypatch.setattr(lapack, "_routine", lambda *_: None)
+    Case(case.source, *case.arrays, **case.options | {"layouts": ["rows"]}).check()
 
 
 @DENSE

@@ -1,6 +1,7 @@
 import numpy as np
+import pytest
 
-from tests.harness import Case, cases, sample
+from tests.harness import Case, assert_same, cases, line, place, sample
 from tests.reasons import SEVERAL
 
 A, B, Z = sample(7, 5), sample(7, 5, seed=1), sample(7, 5, dtype=complex)
@@ -62,3 +63,14 @@ LAST_NEGATIVE = np.array([0.5, 0.25, 0.125, 0.75, 0.5, -4])
 )
 def test_against_numpy(case):
     case.check()
+
+
+@pytest.mark.parametrize("layout", ["rows", "columns", "uneven", "boxes"])
+def test_a_tile_at_a_time(layout, monkeypatch):
+    monkeypatch.setattr(type(line()._backend), "tile_elements", 8)
+    a = np.where(sample(9, 11) > 1, np.nan, sample(9, 11, seed=1).round())
+
+    def work(x):
+        return np.nan_to_num(x, nan=7), np.isclose(x, a[0]), np.isclose(a[:, :1], x[:1], 0.5)
+
+    assert_same(work(place(a, layout)), work(a))
