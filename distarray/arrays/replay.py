@@ -13,10 +13,13 @@ from sys import _getframe
 from typing import Any
 from weakref import ref
 
+import numpy as np
+
 from distarray.arrays.edges import Call, Roles, record
 from distarray.arrays.following import follow_bind
 from distarray.backends.host import HOST
 from distarray.backends.insides import error_state, warning_filters
+from distarray.backends.programs import NUMBERS
 from distarray.graph import queue
 from distarray.graph.fingerprints import of_number
 from distarray.graph.issuing import limit_orphans
@@ -47,6 +50,7 @@ def door(function: Any, roles: Roles, depth: int = 1, params: tuple[int, ...] = 
     """The function that replays calls of `function`, for use `depth` calls below the program."""
     call, (order, out_place) = Call(function, roles, params), roles.value
     reads_one, takes_three = len(order) == 1, 2 in (*order, out_place)
+    is_plain = isinstance(function, np.ufunc) and not function.signature and out_place is None
 
     def enter(x: Any, y: Any = 0.0, z: Any = None, frames: int = depth + 1) -> Any:
         """It is written out in one piece, because calls of Python are much of its time."""
@@ -54,6 +58,12 @@ def door(function: Any, roles: Roles, depth: int = 1, params: tuple[int, ...] = 
         tag: Any
         if (token := x._token) is None:
             if x._layout.replicated:
+                if (
+                    x._scalar
+                    and is_plain
+                    and (made := _among_scalars(function, order, x, y)) is not None
+                ):
+                    return made
                 return _with_replicated(call, frames, x, y, z)
             token = x._form
         if isinstance(y, Sharded):
@@ -177,6 +187,22 @@ def _described(x: Any, function: Any) -> tuple[Any, Any, Any]:
 
 def _any_on_loan(*tags: Any) -> bool:
     return any([is_on_loan(getattr(tag, "root", 0)) for tag in tags])
+
+
+def _among_scalars(ufunc: np.ufunc, order: tuple[int, ...], x: Any, y: Any) -> Any:
+    """Call NumPy on the spot if `y` is a scalar too, as there is nothing to plan; else None."""
+    mesh = x._mesh
+    if type(y) is type(x) and y._scalar and y._mesh is mesh and y._layout is x._layout:
+        y = y._block
+    elif type(y) not in NUMBERS:
+        return None
+    if mesh._backend is not HOST:
+        return None
+    operands = (x._block,) if len(order) == 1 else (y, x._block) if order[0] else (x._block, y)
+    result = x._make(mesh, x._layout, ufunc(*operands, out=...))
+    result._scalar = True
+    state.calls += 1
+    return result
 
 
 def _with_replicated(call: Call, frames: int, x: Any, y: Any, z: Any) -> Any:

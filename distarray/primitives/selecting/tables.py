@@ -81,7 +81,7 @@ class Table:
         own = self._backend.xp.flatnonzero(peers == self.group.rank)
         block, key = self.locate([column[own] for column in columns])
         for part in tiles([out[: len(own)]], self._backend):
-            chosen, first, last = [index[part] for index in key], *own[part][[0, -1]].tolist()
+            chosen, first, last = [k[part] for k in key], int(own[part][0]), int(own[part][-1])
             if last - first < len(chosen[0]):
                 entries(block, chosen, out[first : last + 1])
             else:

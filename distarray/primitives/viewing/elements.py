@@ -17,6 +17,7 @@ from distarray.errors import StaleViewError
 from distarray.graph.links import Link, version_of
 from distarray.graph.loans import is_on_loan
 from distarray.graph.storage import storage_of
+from distarray.layout.grid import replicated_layout
 
 _STREAK, _BATCH = 8, 512
 
@@ -29,22 +30,46 @@ class Walk:
     """A weak reference."""
     state: object
     """Its layout and version."""
+    layout: Any
+    """That of each element."""
     last: tuple[int, ...]
     step: tuple[int, ...] = ()
     streak: int = 0
-    ahead: list[Any] = field(default_factory=list)
-    """The elements that lie further along, the nearest last."""
+    ahead: list[tuple[tuple[int, ...], Block]] = field(default_factory=list)
+    """The indices and elements that lie further along, the nearest last."""
 
 
 def _state(x: Any) -> object:
     return x._layout, version_of(x)
 
 
+def _scalar_layout(x: Any) -> Any:
+    return replicated_layout(x._mesh._shape, ())
+
+
 def iterate(x: Any) -> Iterator[Any]:
     """``x[0]``, ``x[1]`` and so on, each as it is when the loop gets there."""
     if x.ndim == 1 and not x._layout.replicated:
-        storage_of(x).walk = Walk(ref(x), _state(x), (-1,), (1,), _STREAK - 1)
+        storage_of(x).walk = Walk(ref(x), _state(x), _scalar_layout(x), (-1,), (1,), _STREAK - 1)
     yield from map(x.__getitem__, range(len(x)))
+
+
+def element_ahead(x: Any, key: Any) -> Any:
+    """``x[key]`` if it is the next that was fetched ahead, and is still valid; else None."""
+    storage = x._storage
+    walk, at = storage.walk, key if type(key) is tuple else (key,)
+    if not walk.ahead or storage.lendings or storage.pending or walk.array() is not x:
+        return None
+    for item in at:
+        if type(item) is not int:
+            return None
+    if at != walk.ahead[-1][0] or walk.state != (x._layout, storage.version):
+        return None
+    walk.last, block = walk.ahead.pop()
+    walk.streak += 1
+    result = x._make(x._mesh, walk.layout, block)
+    result._scalar = True
+    return result
 
 
 def shared_element(x: Any, key: Any, own: Block | None, holder: int) -> Block:
@@ -53,7 +78,7 @@ def shared_element(x: Any, key: Any, own: Block | None, holder: int) -> Block:
     at = tuple(map(index, key)) if type(key) is tuple else (index(key),)
     walk, state = storage.walk, _state(x)
     if walk is None or walk.array() is not x or walk.state != state:
-        walk = storage.walk = Walk(ref(x), state, at)
+        walk = storage.walk = Walk(ref(x), state, _scalar_layout(x), at)
     elif at == tuple(map(add, walk.last, walk.step)):
         walk.streak += 1
     else:
@@ -64,7 +89,7 @@ def shared_element(x: Any, key: Any, own: Block | None, holder: int) -> Block:
     if walk.streak % _BATCH == _STREAK and any(walk.step) and stored:
         walk.ahead = _read_ahead(x, at, walk.step) if mesh._backend is HOST else []
     if walk.ahead:
-        value = np.asarray(walk.ahead.pop())
+        value = walk.ahead.pop()[1]
         if storage.lendings and own is not None and own.tobytes() != value.tobytes():
             raise StaleViewError(
                 "an array was written through to_local() inside a loop over its elements, which "
@@ -79,7 +104,8 @@ def shared_element(x: Any, key: Any, own: Block | None, holder: int) -> Block:
 def _read_ahead(x: Any, start: tuple[int, ...], step: tuple[int, ...]) -> list[Any]:
     shape, block = np.array(x.shape), x._block
     path = np.array(start) + np.arange(_BATCH)[:, None] * step
-    path = path[((path >= -shape) & (path < shape)).all(1)] % shape
+    asked = path[((path >= -shape) & (path < shape)).all(1)]
+    path = asked % shape
     (box,) = x._layout.boxes(x._mesh._rank) or [((0, 0),) * x.ndim]
     low, high = np.array(box).T
     mine = ((path >= low) & (path < high)).all(1)
@@ -91,4 +117,4 @@ def _read_ahead(x: Any, start: tuple[int, ...], step: tuple[int, ...]) -> list[A
     values = np.empty(len(path), x.dtype)
     for held, data in parts:
         values[np.frombuffer(held, bool)] = np.frombuffer(data, x.dtype)
-    return list(values[::-1])
+    return [(tuple(at), values[k, ...].copy()) for k, at in enumerate(asked.tolist())][::-1]

@@ -28,7 +28,7 @@ from distarray.layout.caches import charge, on_clearing
 from distarray.layout.grid import GridLayout, replicated_layout
 from distarray.layout.plans.views import local_index, plan_selection
 from distarray.layout.strides import selected_strides
-from distarray.primitives.viewing.elements import shared_element
+from distarray.primitives.viewing.elements import element_ahead, shared_element
 
 _EDGE_BYTES, _PREFIX_BYTES = 1 << 8, 1 << 10
 _ANY_LENGTH = 1 << 62
@@ -177,6 +177,8 @@ def brackets(
     """
 
     def planned(self: Any, key: Any) -> Any:
+        if self._storage.walk and (element := element_ahead(self, key)) is not None:
+            return element
         prefix, index, path = _locate(self, key)
         if prefix.view is None:
             return dispatch(operator.getitem, operator.getitem, (self, key), {})
