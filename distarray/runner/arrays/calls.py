@@ -184,7 +184,7 @@ def _charge(handles: list[Handle], gain: float) -> None:
     last = None
     for handle in handles:
         root = handle if handle._root is None else handle._root
-        root._idle_views = 0
+        root._idle_views = root._plain_views = 0
         if root._account is not last:
             last = root._account
             last.add(gain, root._size)

@@ -4,7 +4,7 @@ The unit is what spreading saves on one element of one cheap operation, about ha
 is a model and no clock, so that a script makes the same choices, and gets the same bits, each time.
 """
 
-from math import inf
+from math import ceil, inf
 from typing import Any
 
 SMALL_BYTES = 1 << 20
@@ -30,7 +30,8 @@ work = 0.0
 def set_limit(small_bytes: float, eager: bool) -> None:
     """Call arrays large from `small_bytes` on. If `eager`, they are spread without delay."""
     global few, call, trip, start, huge_bytes
-    few = max(small_bytes / 8, 2)
+    # Loops compare sizes with it, which Python does faster with an integer.
+    few = max(ceil(small_bytes / 8), 2) if small_bytes < inf else inf
     call, trip = few * 0.35, few * 1.25
     start, huge_bytes = (0, few) if eager else (_START, _HUGE_BYTES)
 

@@ -33,7 +33,7 @@ class Handle:
 
     __slots__ = (
         *("_array", "_home", "_remote", "_root", "_recipe", "_views", "_account", "_is_pinned"),
-        *("_size", "_idle_views", "__weakref__"),
+        *("_size", "_idle_views", "_plain_views", "__weakref__"),
     )
     _array: Any
     """The ``ndarray`` or the `DistArray`, for its shape and its dtype."""
@@ -49,6 +49,8 @@ class Handle:
     _account: Account
     _idle_views: int
     """How many large views have been taken at home since the last call on any of them."""
+    _plain_views: int
+    """How many more of them are to go without a handle."""
     _is_pinned: bool
     """Whether it has to stay at home, though no reference shows why."""
 
@@ -74,7 +76,7 @@ def new_root(value: Any, account: Account) -> Handle:
         handle._remote = None
     else:
         handle._array, handle._home, handle._remote = value.array, None, value
-    handle._size, handle._idle_views = handle._array.size, 0
+    handle._size, handle._idle_views, handle._plain_views = handle._array.size, 0, 0
     handle._root, handle._views, handle._account, handle._is_pinned = None, [], account, False
     return handle
 

@@ -22,6 +22,7 @@ from distarray.runner.ranks.leader import leader
 Function = Callable[..., Any]
 
 _ndarray = np.ndarray
+_NESTS = frozenset([list, tuple])
 _SHAPED = ("zeros", "ones", "empty", "full")
 _BLANK_SHARE = 1 / 8
 """Memory that nothing has been written to costs little, so such an array may wait at home."""
@@ -103,13 +104,13 @@ def _converting(name: str) -> Function:
 
     def make(*args: Any, **kwargs: Any) -> Any:
         given = first = args[0] if args else None
-        while (type(first) is list or type(first) is tuple) and first:
+        while (kind := type(first)) in _NESTS and first:
             first = first[0]
-        if type(first) is Handle:
+        if kind is Handle:
             if given is first and len(args) == 1 and not kwargs and name in _CONVERTERS[1:3]:
                 return first
             return perform(operation, args, kwargs)
-        result = numpys(*args, **kwargs)
+        result = numpys(*args, **kwargs) if kwargs else numpys(*args)
         if result.size < costs.few or result is given or result.base is not None:
             return result
         return adopted(result)

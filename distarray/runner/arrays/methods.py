@@ -60,10 +60,11 @@ def __getitem__(self: Handle, key: Any) -> Any:
         else:
             if type(part) is not _ndarray or part.size < costs.few:
                 return part
-            # A loop over ``a[k][i, j]`` needs no handles. One now and then tells when it has ended.
             root = self if self._root is None else self._root
-            idle = root._idle_views = root._idle_views + 1
-            return part if idle > _IDLE_VIEWS and idle % _IDLE_VIEWS else _held(self, key, part)
+            if root._plain_views > 0:
+                root._plain_views -= 1
+                return part
+            return _held(self, key, part)
     return perform(GETITEM, (self, key))
 
 
@@ -71,10 +72,15 @@ def _held(self: Handle, key: Any, part: Any) -> Any:
     """A handle on `part`, which `key` has picked from an array at home."""
     if leader.is_in_call:
         return part
+    # A loop over ``a[k][i, j]`` needs no handles. One now and then tells when it has ended.
+    root = root_of(self)
+    root._idle_views += 1
+    if root._idle_views > _IDLE_VIEWS:
+        root._plain_views = _IDLE_VIEWS - 1
     owner, home = part.base, self._array
     if owner is home or (owner is not None and owner is home.base):
         return new_view(part, self, (GETITEM, (self, key), _NO_KEYWORDS, None))
-    return new_root(part, root_of(self)._account)
+    return new_root(part, root._account)
 
 
 @_method
