@@ -16,7 +16,7 @@ from hypothesis import settings
 
 from distarray import DeviceError
 from distarray.backends.llvm import launching
-from distarray.graph import queue
+from distarray.graph import backlog, queue
 from distarray.supervision.failure import abort
 from tests import harness
 
@@ -65,7 +65,7 @@ def pytest_configure(config):
         harness.chosen_layouts &= set(config.getoption("--layouts").split(","))
     harness.most_combinations = config.getoption("--sample")
     if config.getoption("--defer-all"):
-        queue.large = 1
+        queue.large, backlog.large, backlog.slab = 1, 64, 128
         # While warnings are errors, every operation runs on its own line.
         config.addinivalue_line("filterwarnings", "default::RuntimeWarning")
     if config.getoption("--compile-all"):

@@ -13,8 +13,9 @@ from random import Random
 import pytest
 
 import distarray as da
+from distarray.backends import buffers
 from distarray.backends.llvm import launching
-from distarray.graph import issuing, nodes, queue, tokens
+from distarray.graph import backlog, issuing, nodes, queue, tokens
 from distarray.primitives.mapping import arithmetic
 from tests.harness import line
 from tests.random_programs.looping import LoopingWriter
@@ -45,6 +46,7 @@ def shrink_thresholds(patch, rng):
         (backend, "tile_elements", tile := rng.choice([2, 7, 16, 1 << 16])),
         (backend, "fold_elements", tile),
         (arithmetic, "small", rng.choice([1, 1, 4, arithmetic.small])),
+        (backlog, "large", rng.choice([1, 1, 64, backlog.large])),
         # The rest decide nothing that is sent, so ranks may differ in them.
         (backend, "chain_elements", own.choice([2, 5, 16, 1 << 14])),
         (launching, "eagerness", own.choice([launching.eagerness] * 15 + [1e12])),
@@ -53,6 +55,10 @@ def shrink_thresholds(patch, rng):
         (issuing, "ORPHAN_BLOCKS", own.choice([0, 3])),
         (issuing, "ORPHAN_BYTES", own.choice([0, 1 << 23, 1 << 23])),
         (tokens, "_NOTABLE_BYTES", own.choice([0, 1 << 16])),
+        (backlog, "slab", own.choice([8, 100, 1000])),
+        (backlog, "_BAND_SHARE", own.choice([0, 2, 8])),
+        (backlog, "_MOST_PASSES", own.choice([3, 24])),
+        (buffers, "POOLED_BYTES", own.choice([64, buffers.POOLED_BYTES])),
         (arithmetic, "warm_up", own.choice([0, 2, 32])),
     ]
     nodes.forget()

@@ -7,6 +7,7 @@ elementwise pass. A reused buffer has paid that already.
 import sys
 import threading
 import time
+from collections.abc import Mapping
 from ctypes import addressof, c_char
 from math import prod
 from typing import Any
@@ -49,16 +50,28 @@ def allocate(shape: tuple[int, ...], dtype: np.dtype[Any], zeroed: bool = False)
             release_buffers()
         return np.zeros(shape, dtype) if zeroed else np.empty(shape, dtype)
     with _lock:
+        if (block := reuse(shape, dtype, {})) is None:
+            _buffers.append(_fresh(nbytes, zeroed))
+            return _carve(_buffers[-1], shape, dtype)
+        if zeroed:
+            _buffers[-1][: nbytes + _ALIGNMENT] = 0
+        return block
+
+
+def reuse(shape: tuple[int, ...], dtype: np.dtype[Any], held: Mapping[int, int]) -> Any:
+    """An array in an idle buffer, or None. `held` counts views to overlook, by their base's id."""
+    nbytes = prod(shape) * dtype.itemsize
+    with _lock:
         for position in range(len(_buffers) - 1, -1, -1):
-            fits = nbytes + _ALIGNMENT <= _buffers[position].size <= nbytes + nbytes // 8
-            if fits and _references(_buffers, position) == _IDLE_REFERENCES:
-                buffer = _buffers.pop(position)
-                if zeroed:
-                    buffer[: nbytes + _ALIGNMENT] = 0
-                break
-        else:
-            buffer = _fresh(nbytes, zeroed)
-        _buffers.append(buffer)
+            fits = nbytes <= _buffers[position].size - _ALIGNMENT <= nbytes + nbytes // 8
+            idle = _IDLE_REFERENCES + held.get(id(_buffers[position]), 0)
+            if fits and _references(_buffers, position) == idle:
+                _buffers.append(_buffers.pop(position))
+                return _carve(_buffers[-1], shape, dtype)
+    return None
+
+
+def _carve(buffer: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
     return np.ndarray(shape, dtype, buffer, -addressof(c_char.from_buffer(buffer)) % _ALIGNMENT)
 
 
@@ -69,7 +82,7 @@ def _pooled_bytes() -> int:
 
 def _fresh(nbytes: int, zeroed: bool) -> Any:
     # Slices of an array differ by a row or two; a little slack lets them share buffers.
-    nbytes += nbytes // 64
+    nbytes += nbytes // 64 + _ALIGNMENT
     total = _pooled_bytes() + nbytes
     while _buffers and (total > config.pool_limit or len(_buffers) >= 64):
         total -= _buffers.pop(0).size

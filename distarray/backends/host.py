@@ -182,7 +182,7 @@ class Backend:
         if len(these) == len(those) == 1:
             return self.may_overlap(these[0], those[0])
         sides = enumerate((these, those))
-        spans = [(self._bounds(b), side) for side, blocks in sides for b in blocks if b.size]
+        spans = [(self.bounds(b), side) for side, blocks in sides for b in blocks if b.size]
         reach = [0, 0]
         for (low, high), side in sorted(spans):
             if low < reach[1 - side]:
@@ -190,7 +190,8 @@ class Backend:
             reach[side] = max(reach[side], high)
         return False
 
-    def _bounds(self, block: Block) -> tuple[int, int]:
+    def bounds(self, block: Block) -> tuple[int, int]:
+        """The address of the lowest byte of a block with elements, and that after its highest."""
         ends = [(n - 1) * step for n, step in zip(block.shape, block.strides)]
         low = self.address(block) + sum(end for end in ends if end < 0)
         return low, low + sum(map(abs, ends)) + block.itemsize

@@ -19,7 +19,7 @@ from typing import Any
 from distarray.arrays import dispatch, small
 from distarray.arrays.array import DistArray
 from distarray.debug.authorship import PACKAGE, is_own
-from distarray.graph import queue
+from distarray.graph import backlog, queue
 from distarray.graph.nodes import Node
 from distarray.primitives.movement.gathering import check_gather
 from distarray.routines.random import drawing
@@ -124,7 +124,7 @@ class Recorder:
             frame = frame.f_back
         self._tracing = trace.traces.set((*trace.traces.get(), self._traffic))
         small.on_plain.append(self._on_plain)
-        queue.observers.append(self._on_pass)
+        backlog.observers.append(self._on_pass)
         sys.settrace(self._on_call)
 
     def stop(self) -> None:
@@ -135,7 +135,7 @@ class Recorder:
             frame.f_trace = tracer
         trace.traces.reset(self._tracing)
         small.on_plain.remove(self._on_plain)
-        queue.observers.remove(self._on_pass)
+        backlog.observers.remove(self._on_pass)
 
     def _on_plain(self, reason: str) -> None:
         self._tally.reasons.add(reason)

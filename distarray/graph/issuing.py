@@ -43,7 +43,7 @@ def issue(recipe: Recipe, pieces: Sequence[Any], like: A, out: Any, site: Site, 
             given += x, id(x)
     known = before.edges.get(edge := tuple(key))
     if (position := known or _extend(before, edge, given, out)) is FULL:
-        queue.synchronize()
+        queue.run(queue.EVERYTHING)
         return issue(recipe, pieces, like, out, site, watch)
     for tag in given[1::2] if loans else ():
         urgent |= type(tag) is Storage and is_on_loan(tag.root)
@@ -69,6 +69,7 @@ def issue(recipe: Recipe, pieces: Sequence[Any], like: A, out: Any, site: Site, 
         state.calls += 1
     if urgent:
         queue.run() if node.writes else queue.store(result)
+        queue.catch_up()
     elif deaths:
         limit_orphans(recipe)
     return result

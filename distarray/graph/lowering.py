@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from distarray.backends.programs import cast_to, kernel_of, select
-from distarray.graph import steps
+from distarray.graph import backlog, steps
 from distarray.graph.aliasing import picker
 from distarray.graph.nodes import Node, Position, Recipe, resting_position
 from distarray.graph.ops import Op, Region, chain_of, graph_of
@@ -13,7 +13,7 @@ from distarray.graph.passes import Pass
 from distarray.graph.schedule import Group, choose
 from distarray.graph.sites import UNWATCHED
 from distarray.graph.tokens import Token, token_for
-from distarray.layout.boxes import Box
+from distarray.layout.boxes import Box, volume
 
 
 class Request(NamedTuple):
@@ -56,6 +56,8 @@ class Schedule(NamedTuple):
     stages: list[Stage]
     staying: list[Node]
     remainder: Remainder
+    is_large: bool
+    """Whether a pass is large enough for the `backlog`."""
 
 
 def lower(
@@ -85,7 +87,7 @@ def lower(
         part = Region(answer, request.part[1])
         last = _copy(source, part, len(ops) + 1)
         work = Pass(chain_of([last]), {last: part})
-        fresh = partial(steps.allocate, answer, last.backend, part.shape, last.kernel.dtype, None)
+        fresh = steps.Allocation(answer, last.backend, part.shape, last.kernel.dtype, None)
         stages.append(Stage([fresh, *work.launches()], _nodes(work), [], []))
     left = [op.node._replace(computed=op.computed) for op in staying]
     needed = {answer, *[slot for node in left for slot in node.sources]}
@@ -94,7 +96,8 @@ def lower(
         stage.spent.extend(() if stage is stages[-1] else used - needed)
         needed |= used
     stored = {node.slot: stored_token(node) for stage in stages for node in stage.stores}
-    return Schedule(stages, left, remainder_of(left, stored))
+    is_large = any([volume(op.box) * op.kernel.dtype.itemsize >= backlog.large for op in ops])
+    return Schedule(stages, left, remainder_of(left, stored), is_large)
 
 
 def _copy(x: Op, target: Region, position: int) -> Op:
@@ -107,7 +110,7 @@ def _copy(x: Op, target: Region, position: int) -> Op:
 
 def _allocation(op: Op) -> steps.Step:
     order = None if list(op.order) == sorted(op.order) else op.order
-    return partial(steps.allocate, op.slot, op.backend, op.shape, op.kernel.dtype, order)
+    return steps.Allocation(op.slot, op.backend, op.shape, op.kernel.dtype, order)
 
 
 def _nodes(work: Pass) -> list[Node]:
@@ -129,7 +132,9 @@ def _stage(group: Group, consumer: int | None) -> Stage:
     found += [_allocation(op) for op in fresh]
     found += work.launches() if consumer is None else [work.stream(consumer)]
     if group.staged and first.target:
-        found.append(partial(steps.copy, first.slot, first.target.slot))
+        first.stored = True
+        back = _copy(first, first.target, first.position)
+        found += Pass([back], {back: first.target}).launches()
     stored = [op for op in results if op.target is None]
     for op in stored:
         op.stored = True

@@ -5,7 +5,7 @@ ranks. So they decide what a rank computes and stores, and nothing else.
 """
 
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import repeat
 from operator import call, is_
 from time import perf_counter
@@ -13,10 +13,11 @@ from typing import Any, NoReturn
 
 from distarray.backends.host import Block
 from distarray.comm.requests import arrivals
-from distarray.graph import aliasing
+from distarray.graph import aliasing, backlog
+from distarray.graph.backlog import observers
 from distarray.graph.lowering import Remainder, Request, Schedule, lower, remainder_of
 from distarray.graph.nodes import EMPTY, Node
-from distarray.graph.steps import errors
+from distarray.graph.steps import errors, warn_of_interruption
 from distarray.graph.tokens import Storage, Token, anchor, token_for
 from distarray.layout.boxes import Box
 from distarray.layout.caches import charge
@@ -38,12 +39,10 @@ its value, and its tag is a weak reference to the array that it will fill.
 """
 written: set[int] = set()
 """The allocations that waiting nodes write to."""
-observers: list[Callable[[list[Node], float], None]] = []
-"""Each is told the nodes of every pass, and the seconds that it took."""
 
 lock = threading.RLock()
 
-_WRITES, _EVERYTHING = Request(), Request(None)
+_WRITES, EVERYTHING = Request(), Request(None)
 _MOST_SCHEDULES = 64
 """The limit for one position. A loop whose views move would add a schedule at every step."""
 
@@ -73,7 +72,10 @@ def refuse_reentry() -> NoReturn:
 
 
 def run(request: Request = _WRITES, consume: Consumer | None = None) -> Any:
-    """Do the queued writes and what `request` says. Returns its answer, if it has one."""
+    """Do the queued writes and what `request` says. Returns its answer, if it has one.
+
+    Passes over very large blocks may only reach the `backlog`; see `catch_up`.
+    """
     with lock:
         if not (epoch := state.epoch):
             refuse_reentry()
@@ -87,12 +89,30 @@ def run(request: Request = _WRITES, consume: Consumer | None = None) -> Any:
         # A part is for a halo that is yet to be sent, and is to travel beside the others.
         if arrivals.pending and not request.part:
             arrivals.wait()
+    if errors:
+        _warn_of_errors()
+    return answer
+
+
+def catch_up(read: Iterable[Block] | None = None, written: Iterable[Block] = ()) -> None:
+    """Run as much of the backlog as these blocks wait for; by default all of it."""
+    with lock:
+        if not (epoch := state.epoch):
+            refuse_reentry()
+        try:
+            state.epoch = 0
+            backlog.finish() if read is None else backlog.clear(read, written)
+        finally:
+            state.epoch = epoch
+    _warn_of_errors()
+
+
+def _warn_of_errors() -> None:
     while errors:
         del errors[error := next(iter(errors))]
         node, words = error
         if node.watch.words and words in node.watch.words:
             node.site.warn(f"{words} encountered in {node.recipe.kernel.name}", node.watch)
-    return answer
 
 
 def _operands() -> aliasing.Operands:
@@ -118,13 +138,13 @@ def _schedule_for(request: Request) -> Schedule:
 
 
 def _follow(schedule: Schedule, consume: Consumer | None) -> Any:
-    answer, done = len(values), 0
+    answer, done, lags = len(values), 0, schedule.is_large or backlog.passes
     try:
         values.extend((consume, None))
         for steps, nodes, stores, spent in schedule.stages:
             start = perf_counter() if observers else 0
             for step in steps:
-                step(values)
+                backlog.take(step, values) if lags else step(values)
             done += 1
             for node in stores:
                 _hand_over(node)
@@ -167,8 +187,7 @@ def _recover(schedule: Schedule, done: int, count: int) -> None:
     written.update([values[node.sources[-1] + 1].root for node in ops if node.writes])
     for node in lost:
         if node.watch.words is not None:
-            message = "a deferred write was interrupted, and left its target half updated"
-            node.site.warn(message, node.watch)
+            warn_of_interruption(node)
 
 
 def _keep(remainder: Remainder) -> None:
@@ -205,7 +224,9 @@ def synchronize() -> None:
     >>> da.synchronize()
     """
     if ops or arrivals.pending or not state.epoch:
-        run(_EVERYTHING)
+        run(EVERYTHING)
+    if backlog.passes:
+        catch_up()
 
 
 def stream(x: Node, consume: Consumer) -> Any:
@@ -215,4 +236,7 @@ def stream(x: Node, consume: Consumer) -> Any:
 
 def compute_part(x: Node, box: Box) -> Block:
     """A C-ordered copy of the values of `x` in a small `box`."""
-    return run(Request(part=(x.slot, box)))
+    part = run(Request(part=(x.slot, box)))
+    if backlog.passes:
+        catch_up([part])
+    return part

@@ -5,7 +5,7 @@ from typing import Any, Self, TypeVar
 
 from distarray.backends.host import Block, DType
 from distarray.comm.mesh import DeviceMesh
-from distarray.graph import queue
+from distarray.graph import backlog, queue
 from distarray.graph.storage import DEFERRED, UNSHARED, Storage, settle, storage_of
 from distarray.graph.tokens import Token, anchor, token_for
 from distarray.layout.box_layout import Layout
@@ -90,7 +90,7 @@ class Sharded:
 
         Under a grid layout it is empty if another rank owns all; else it is a `BlockList`.
         """
-        if self._storage.pending or queue.written:
+        if self._storage.pending or queue.written or backlog.changed:
             settle(self)
         return self._held
 
@@ -158,7 +158,7 @@ def token_of(x: Sharded, is_fixed: bool = False) -> Token | None:
 
 def blocks_of(x: Sharded) -> list[Block]:
     """This rank's blocks, one for each of its boxes."""
-    if queue.written:
+    if x._storage.pending or queue.written or backlog.changed:
         settle(x)
     return blocks_to_view(x)
 

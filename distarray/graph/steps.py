@@ -1,8 +1,9 @@
 """The steps of a schedule. Each is called with the queue's values, and names them by slot."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
+from math import prod
 from operator import itemgetter
 from typing import Any
 
@@ -13,6 +14,7 @@ from distarray.backends.tiles import run_tiles
 from distarray.graph.nodes import Node
 from distarray.graph.ops import Cut
 from distarray.layout.boxes import Shape
+from distarray.layout.caches import charge
 from distarray.settings import config
 
 Step = Callable[[list[Any]], None]
@@ -20,22 +22,36 @@ Step = Callable[[list[Any]], None]
 errors: dict[tuple[Node, str], None] = {}
 """The floating-point errors that are yet to be warned of, in NumPy's words."""
 
+_SLAB_BYTES = 1 << 10
 
-def allocate(
-    slot: int, backend: Backend, shape: Shape, dtype: DType, order: Any, values: list[Any]
-) -> None:
-    """Give `slot` new memory."""
-    values[slot] = backend.empty_in_order(shape, dtype, order)
+
+def warn_of_interruption(node: Node) -> None:
+    """Warn at the line of a write that an exception has cut short."""
+    node.site.warn("a deferred write was interrupted, and left its target half updated", node.watch)
+
+
+@dataclass(frozen=True, slots=True)
+class Allocation:
+    """Gives `slot` new memory."""
+
+    slot: int
+    backend: Backend
+    shape: Shape
+    dtype: DType
+    order: tuple[int, ...] | None
+
+    @property
+    def nbytes(self) -> int:
+        """How much."""
+        return prod(self.shape) * self.dtype.itemsize
+
+    def __call__(self, values: list[Any]) -> None:
+        values[self.slot] = self.backend.empty_in_order(self.shape, self.dtype, self.order)
 
 
 def snapshot(slot: int, values: list[Any]) -> None:
     """Read a copy of a block that is about to be overwritten."""
     values[slot] = values[slot].copy("K")
-
-
-def copy(source: int, target: int, values: list[Any]) -> None:
-    """Assign one block to another."""
-    values[target][...] = values[source]
 
 
 def pick(slot: int, source: int, mask: int, values: list[Any]) -> None:
@@ -59,12 +75,13 @@ class Launch:
     loop: Any = None
     operands: Any = None
     """Picks the whole blocks out of the queue's values."""
+    slabs: dict[int, "Launch"] = field(default_factory=dict)
 
     def __call__(self, values: list[Any]) -> None:
         loop = self.loop if config.compile else None
         if loop and (stop := loop.start(self.operands(values))) < 0:
             return
-        parts = [values[slot] if key is None else values[slot][key] for slot, key in self.cuts]
+        parts = self.parts(values)
         count, backend = len(parts) - len(self.program.outputs), self.backend
         inputs, outputs = parts[:count], parts[count:]
         report = None if self.words is None else self._report
@@ -78,6 +95,22 @@ class Launch:
             ]
             self.operands = itemgetter(*[slot for slot, _ in self.cuts])
             self.loop = loop.displaced(offsets, self.words)
+
+    def parts(self, values: list[Any]) -> list[Any]:
+        """What the cell has of each input, and then of each output."""
+        return [values[slot] if key is None else values[slot][key] for slot, key in self.cuts]
+
+    def for_rows(self, count: int) -> "Launch":
+        """The launch for `count` rows of the cell. Its values are those rows of the `parts`."""
+        if count not in self.slabs:
+            charge(_SLAB_BYTES)
+            whole: list[Cut] = [(k, None) for k in range(len(self.cuts))]
+            self.slabs[count] = replace(self, cuts=whole, loop=None, slabs={})
+        return self.slabs[count]
+
+    def warn_of_interruption(self) -> None:
+        """Tell the program that some of the results were not written."""
+        warn_of_interruption(self.nodes[self.program.outputs[0]][0])
 
     def _report(self, number: int, words: str) -> None:
         errors.update({(node, words): None for node in self.nodes[number]})

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from distarray.graph import queue
+from distarray.backends.host import Block
+from distarray.graph import backlog, queue
 from distarray.graph.tokens import Storage as Storage
 from distarray.layout.strides import Strides
 from distarray.supervision.solo import refuse_sharded, solo
@@ -52,11 +53,14 @@ class InFlight(Pending):
         x._storage.pending = None
 
 
+def _held_blocks(x: Any) -> list[Block]:
+    return x._held if isinstance(x._held, list) else [x._held]
+
+
 def _roots(x: Any) -> list[int]:
     if x._token is not None:
         return [x._storage.root]
-    held, root = x._held, x._mesh._backend.root
-    return list(map(id, map(root, held))) if isinstance(held, list) else [id(root(held))]
+    return list(map(id, map(x._mesh._backend.root, _held_blocks(x))))
 
 
 def is_written(x: Any) -> bool:
@@ -66,12 +70,17 @@ def is_written(x: Any) -> bool:
     return not queue.written.isdisjoint(_roots(x))
 
 
-def settle(x: Any) -> None:
-    """Do whatever the blocks of `x` wait for. It is collective only if they are out of date."""
+def settle(x: Any, index: Any = None) -> None:
+    """Do whatever the blocks of `x` wait for. It is collective only if they are out of date.
+
+    With an `index`, only that part of this rank's one block is sure to be ready.
+    """
     if pending := x._storage.pending:
         pending.complete(x)
     if queue.written and is_written(x):
         queue.run()
+    if backlog.changed:
+        queue.catch_up(_held_blocks(x) if index is None else [x._held[index]])
 
 
 def release(x: Any) -> None:
@@ -80,6 +89,8 @@ def release(x: Any) -> None:
         pending.complete(x)
     if queue.ops:
         queue.free(_roots(x))
+    if backlog.passes:
+        queue.catch_up((), _held_blocks(x))
 
 
 def check_writeable(x: Any) -> None:
@@ -121,7 +132,7 @@ def write(x: Any, index: Any, value: Any, stand_in: Any = None) -> None:
 
     A rank that lacks the element assigns to a `stand_in`, and so raises if the others do.
     """
-    if x._storage.pending or queue.ops or not x._writeable or solo.get():
+    if x._storage.pending or queue.ops or backlog.passes or not x._writeable or solo.get():
         with writing(x):
             (x._held if stand_in is None else stand_in)[index] = value
     else:
@@ -132,7 +143,7 @@ def write(x: Any, index: Any, value: Any, stand_in: Any = None) -> None:
 def storage_of(x: Any) -> Storage:
     """The storage of `x`, made its own so that it can be shared."""
     if x._storage is DEFERRED:
-        settle(x)
+        queue.store(x)
     if x._storage is UNSHARED:
         x._storage = Storage()
     storage: Storage = x._storage

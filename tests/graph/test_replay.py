@@ -264,11 +264,11 @@ def test_what_an_interrupted_pass_left_is_computed_later(monkeypatch):
     y[:, 1:] += 1
 
     def fail_once(*_):
-        monkeypatch.setattr(steps, "allocate", allocate)
+        monkeypatch.setattr(steps.Allocation, "__call__", allocate)
         raise MemoryError
 
-    allocate = steps.allocate
-    monkeypatch.setattr(steps, "allocate", fail_once)
+    allocate = steps.Allocation.__call__
+    monkeypatch.setattr(steps.Allocation, "__call__", fail_once)
     with pytest.raises(MemoryError):
         da.synchronize()
     assert_same((third, first, second), ((A * 2 + 1) * 3, A * 2 + 1, B[:, 1:] - 1), rtol=0)

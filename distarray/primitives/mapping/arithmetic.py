@@ -10,7 +10,7 @@ from typing import Any
 
 from distarray.backends.host import HOST, Block
 from distarray.comm.agreement import together
-from distarray.graph import queue
+from distarray.graph import backlog, queue
 from distarray.graph.issuing import issue
 from distarray.graph.schedule import SMALL_SHARE
 from distarray.graph.sharded import A, Sharded
@@ -53,7 +53,8 @@ def run_map(plan: Plan, operands: Sequence[Any], like: A, out: Any, agreed: bool
         # A thin view, such as a boundary, joins the work on the array that it is of.
         storage = (out if out is not None else like)._storage
         pays = plan.size >= small or storage.root or storage is DEFERRED
-        if not (recurs and pays and plan.same_bits) or watch.words is None:
+        joins = out is not None and (storage.root in backlog.touched or _awaits_large(out))
+        if not ((joins or (recurs and pays)) and plan.same_bits) or watch.words is None:
             queue.state.calls += 1
             return _on_the_spot(plan, operands, like, out)
     with queue.lock:
@@ -64,10 +65,14 @@ def run_map(plan: Plan, operands: Sequence[Any], like: A, out: Any, agreed: bool
             queue.run()
         for k in plan.stored:
             if operands[k]._storage is DEFERRED:
-                settle(operands[k])
+                queue.store(operands[k])
         if not plan.aligned:
             operands = plan.arranged(operands, bring(plan, operands, watch.words is None))
         return issue(recipe, operands, like, out, current_site(3), watch)
+
+
+def _awaits_large(view: Sharded) -> bool:
+    return view._storage.root in queue.written and view._storage.nbytes >= backlog.large
 
 
 def stays_on_the_spot(plan: Plan) -> bool:
@@ -165,7 +170,8 @@ def _exchange(plan: Plan, operands: Sequence[Any], wait: bool, places: Any = Non
         if (x := operands[k])._storage is DEFERRED:
             strips.append(queue.compute_part(x._held, part.source))
         else:
-            strips.append(x._block[part.key] if wait else x._block[part.key].copy())
+            settle(x, part.key)
+            strips.append(x._held[part.key] if wait else x._held[part.key].copy())
     if places is None:
         places = list(starmap(plan.result.mesh._backend.empty, plan.places))
     plan.swap.start(strips, places, wait)

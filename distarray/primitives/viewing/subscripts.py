@@ -12,6 +12,7 @@ import numpy as np
 
 from distarray.backends.host import HOST, Block
 from distarray.backends.programs import NUMBERS, cast_to
+from distarray.graph import backlog
 from distarray.graph.fingerprints import of_text
 from distarray.graph.lineage import Parent, call_lineage, note_result, note_view, run_as
 from distarray.graph.sharded import NO_HISTORY, Form, Sharded, form_of, token_of
@@ -306,6 +307,8 @@ def _fill(x: Any, value: Any, prefix: Prefix, index: tuple[Any, ...], path: int)
         value = value._block[()]
     if type(value) not in NUMBERS:
         return False
+    if not prefix.element and x._layout.largest * x._held.dtype.itemsize >= backlog.large:
+        return False  # Written now, a column would cut short the sweep that time steps share.
     if prefix.cell is not None:
         write(x, index, value) if prefix.held else write(x, (), value, prefix.cell)
     else:

@@ -1,0 +1,116 @@
+"""Passes over blocks too large for the cache, which wait so that they can share one sweep.
+
+The queue hands its steps over as it runs. Whoever then reads or writes a block first has the rows
+run that it depends on. For the strip that a neighbour needs, that is a narrow band of each pass, so
+messages go out in program order while the interior of many time steps waits. Hold the queue's lock.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from distarray.backends import buffers
+from distarray.backends.host import HOST, Block
+from distarray.comm.requests import arrivals
+from distarray.graph.nodes import Node
+from distarray.graph.steps import Allocation, Launch, Step
+from distarray.graph.wavefront import Front, Lagging, advance
+
+large = 24 << 20
+"""A pass waits if its result stretches over this many bytes. Below it, the bands cost more."""
+slab = 2 << 20
+"""About how many bytes of an array a sweep goes through at a time."""
+
+_MOST_PASSES = 24
+"""Each one widens the bands, which are run a row at a time."""
+_BAND_SHARE = 8
+"""For a block that reaches further in than this fraction of its array, all passes are finished."""
+
+passes: list[Lagging] = []
+touched: dict[int, tuple[int, int]] = {}
+"""The lowest and the highest address that they use of each allocation."""
+changed: set[int] = set()
+"""The allocations that they write to."""
+observers: list[Callable[[list[Node], float], None]] = []
+"""Each is told the nodes of every pass or sweep, and the seconds that it took."""
+
+
+def take(step: Step, values: list[Any]) -> None:
+    """Carry out a step of a schedule, or keep it for the next sweep."""
+    if type(step) is Launch and step.backend is HOST:
+        parts, count = step.parts(values), len(step.program.outputs)
+        low, high = HOST.bounds(parts[-1])
+        if high - low >= large and step.words is not None:
+            return _add(step, parts)
+        clear(parts[:-count], parts[-count:])
+    elif type(step) is Allocation and step.backend is HOST:
+        if _reuse(step, values):
+            return None
+    elif step != arrivals.wait:
+        finish()
+    return step(values)
+
+
+def _add(launch: Launch, parts: list[Any]) -> None:
+    if len(passes) >= _MOST_PASSES:
+        finish()
+    # With views of its own, references tell which blocks the program has dropped.
+    added = Lagging(launch, [x[...] if type(x) is np.ndarray else x for x in parts])
+    for root, writes, low, high, stride in added.spans[0]:
+        high += (added.rows - 1) * stride
+        known = touched.get(root, (low, high))
+        touched[root] = min(low, known[0]), max(high, known[1])
+        changed.update([root] * writes)
+    passes.append(added)
+
+
+def _reuse(step: Allocation, values: list[Any]) -> bool:
+    """Give `step` memory that is idle, or that only waiting passes use, so that no more is needed.
+
+    If there is none they are finished, which frees whatever else they hold.
+    """
+    if not passes or step.nbytes < buffers.POOLED_BYTES:
+        return False
+    held = Counter([id(x.base) for each in passes for x in each.parts if type(x) is np.ndarray])
+    if step.order is None and (block := buffers.reuse(step.shape, step.dtype, held)) is not None:
+        values[step.slot] = block
+        return True
+    finish()
+    return False
+
+
+def clear(read: Iterable[Block], written: Iterable[Block] = ()) -> None:
+    """Run the rows that have to come before these blocks are read and written."""
+    fronts = Front(), Front()
+    for blocks, writes, awaited in ((read, False, changed), (written, True, touched)):
+        for block in blocks:
+            if type(block) is not np.ndarray or (root := id(HOST.root(block))) not in awaited:
+                continue
+            (low, high), (first, last) = HOST.bounds(block), touched[root]
+            if min(high - first, last - low) * _BAND_SHARE > last - first:
+                return finish()
+            end = last - low < high - first
+            fronts[end].extend(root, writes, -low if end else high)
+    for side, front in enumerate(fronts):
+        if front.touched:
+            advance(passes, side, front)
+    return None
+
+
+def finish() -> None:
+    """Run all that waits, in one sweep."""
+    if not passes:
+        return
+    start, longest = perf_counter(), max([high - low for low, high in touched.values()])
+    slabs = -(-longest // slab) if len(passes) > 1 else 1
+    for number in range(1, slabs + 1):
+        advance(passes, 0, Front(), number / slabs)
+    for observe in observers:
+        nodes = [node for each in passes for own in each.launch.nodes for node in own]
+        observe(nodes, perf_counter() - start)
+    passes.clear()
+    changed.clear()
+    touched.clear()

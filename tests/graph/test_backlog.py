@@ -1,0 +1,151 @@
+"""Time steps on large blocks share a sweep, with NumPy's bits and no more memory."""
+
+import warnings
+
+import numpy as np
+import pytest
+
+import distarray as da
+from distarray.backends import buffers
+from distarray.graph import backlog, queue, steps
+from distarray.layout import caches
+from tests.harness import assert_same, line, plane
+
+pytestmark = [pytest.mark.filterwarnings("default::RuntimeWarning"), pytest.mark.host_only]
+
+SHAPE = 400 * line().size, 12
+A, B = np.random.default_rng(0).random((2, *SHAPE))
+
+
+@pytest.fixture(autouse=True)
+def _small_is_large(monkeypatch):
+    monkeypatch.setattr(queue, "large", 1000)
+    monkeypatch.setattr(backlog, "large", 1 << 14)
+    monkeypatch.setattr(backlog, "slab", 1 << 12)
+    monkeypatch.setattr(buffers, "POOLED_BYTES", 1 << 14)
+    caches.clear_caches()
+    yield
+    da.synchronize()
+    caches.clear_caches()
+
+
+@pytest.fixture
+def sweeps(monkeypatch):
+    """How many passes each sweep had."""
+    seen, finish = [], backlog.finish
+    monkeypatch.setattr(backlog, "finish", lambda: seen.append(len(backlog.passes)) or finish())
+    return seen
+
+
+def swapped_buffers(a, b):
+    b[1:-1, 1:-1] = 0.25 * (a[:-2, 1:-1] + a[2:, 1:-1] + a[1:-1, :-2] + a[1:-1, 2:])
+    return b, a
+
+
+def boundaries(a, b):
+    a, b = swapped_buffers(a, b)
+    a[:, 0], a[:, -1], a[0], a[-1] = 0, a[:, -2], 1, a[-2]
+    return a, b
+
+
+def in_place(a, b):
+    a[2:-2] += 0.1 * (a[4:] + a[:-4] - 2 * a[2:-2]) * b[2:-2]
+    return a, b
+
+
+def fresh_arrays(a, b):
+    return 0.5 * (np.roll(a, 1, 0) + np.roll(a, -1, 1)), b
+
+
+def staggered(a, b):
+    a[1:] -= 0.1 * (b[1:] - b[:-1])
+    b[:-1] -= 0.1 * (a[1:] - a[:-1])
+    return a, b
+
+
+def far_apart(a, b):
+    b[...] = 0.5 * (a[::-1] + b)
+    a[::2] = b[1::2] - 0.1 * b[-1]
+    return a, b
+
+
+SHARING = [swapped_buffers, boundaries, in_place, fresh_arrays, staggered]
+
+
+def advance(step, pair, count):
+    for _ in range(count):
+        pair = step(*pair)
+    return pair
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("step", [*SHARING, far_apart])
+def test_steps_that_wait_give_numpys_bits(step, order):
+    expected = advance(step, (A.copy(), B.copy()), 30)
+    for mesh in (line(), plane()):
+        pair = [da.distribute(x, mesh).copy(order) for x in (A, B)]
+        assert_same(advance(step, pair, 30), expected, rtol=0)
+
+
+@pytest.mark.parametrize("step", SHARING)
+def test_many_steps_share_a_sweep_in_the_memory_of_one(step, sweeps):
+    def pooled(waits):
+        da.release_buffers()
+        pair = [da.distribute(x) for x in (A, B)]
+        for _ in range(40):
+            pair = step(*pair)
+            if not waits:
+                da.synchronize()
+        da.synchronize()
+        return len(buffers._buffers)
+
+    alone = pooled(waits=False)
+    assert max(sweeps, default=0) < 6
+    assert pooled(waits=True) <= alone + 1
+    assert max(sweeps) >= 16
+
+
+def waiting(x, y):
+    """Leave two passes that read `x` and write `y` in the backlog."""
+    da.synchronize()
+    y[:, 1:] = x[:, 1:] * 2
+    y[:, :-1] += 1 / x[:, :-1]
+    queue.run()
+    assert len(backlog.passes) == 2
+
+
+def test_a_block_is_lent_only_after_the_passes_that_read_it():
+    x, y = da.ones(SHAPE), da.zeros(SHAPE)
+    waiting(x, y)
+    x.to_local()[...] = 5
+    assert_same(y[:, 1:-1], np.full((SHAPE[0], 10), 3.0))
+
+
+def test_a_pass_that_waited_warns_on_its_own_line(recwarn):
+    warnings.simplefilter("default")
+    waiting(da.zeros(SHAPE), y := da.zeros(SHAPE))
+    assert not recwarn
+    assert y.max() == np.inf
+    assert [w.lineno for w in recwarn] == [waiting.__code__.co_firstlineno + 4]
+
+
+@pytest.mark.parametrize("failing", [3, 4])
+def test_an_interrupted_sweep_goes_on_or_else_warns(failing, monkeypatch, recwarn):
+    x, y, calls, launch = da.ones(SHAPE), da.zeros(SHAPE), [], steps.Launch.__call__
+
+    def interrupted(self, values):
+        calls.append(self.program.in_place)
+        if len(calls) == failing:
+            raise KeyboardInterrupt
+        launch(self, values)
+
+    warnings.simplefilter("default")
+    waiting(x, y)
+    monkeypatch.setattr(steps.Launch, "__call__", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        da.synchronize()
+    is_whole = bool((y[:, 1:-1] == 3).all())
+    was_in_place = calls[failing - 1]
+    assert was_in_place == (failing == 4)
+    assert is_whole != was_in_place
+    assert ["half updated" in str(w.message) for w in recwarn] == [True] * was_in_place
