@@ -90,7 +90,7 @@ class CudaBackend(Backend):
     def may_overlap(self, a: Block, b: Block) -> bool:
         if not (isinstance(a, cupy.ndarray) and isinstance(b, cupy.ndarray) and a.size and b.size):
             return False
-        (low, high), (other_low, other_high) = self._bounds(a), self._bounds(b)
+        (low, high), (other_low, other_high) = self.bounds(a), self.bounds(b)
         return low < other_high and other_low < high
 
     overlaps = may_overlap
