@@ -9,11 +9,12 @@ import numpy as np
 from distarray.backends import loops
 from distarray.backends.awareness import Support
 from distarray.backends.buffers import allocate
+from distarray.backends.folds import WINDOW, Fold, fold_window
 from distarray.backends.insides import data_address
-from distarray.backends.llvm.launching import Launch, find_launch
+from distarray.backends.llvm.launching import Launch, compiled, plan_launch
 from distarray.backends.llvm.machine import is_available
 from distarray.backends.programs import Program, Report
-from distarray.backends.tiles import run_tiles
+from distarray.backends.tiles import run_tiles, run_windows
 from distarray.errors import UnsupportedError
 from distarray.settings import config
 
@@ -35,7 +36,7 @@ class Backend:
     """How many elements to work on at a time for temporaries to stay in cache."""
     chain_elements = 1 << 14
     """The same for a chain of operations, which has several temporaries at once."""
-    fold_elements = tile_elements
+    fold_elements = WINDOW
     """The same for a reduction."""
     support = Support(True, "blocks are in host memory")
     """Whether MPI gets the blocks' own memory."""
@@ -93,20 +94,31 @@ class Backend:
         outputs: Sequence[Block],
         order: tuple[int, ...],
         report: Report | None,
+        fold: Fold | None = None,
     ) -> Launch | None:
         """Fill `outputs`, whose axes vary in `order`, from `inputs` that broadcast to them.
 
         With a `report`, floating-point errors go there instead of to ``np.errstate``. If
         machine code did the work, it is returned, to be started again on operands like these.
+        With a `fold`, the last output is its partials, and the program gives what it reduces.
         """
         by_numpy = partial(run_tiles, self, program, report=report)
         operands = (*inputs, *outputs)
-        launch = find_launch(program, operands, order) if report and config.compile else None
+        planned = plan_launch(program, operands, order, fold) if report and config.compile else None
+        launch = planned and compiled(planned)
         if launch is None:
-            by_numpy(inputs, outputs, order)
+            if fold is None:
+                by_numpy(inputs, outputs, order)
+            else:  # If no loop can end in this fold, one may still fill its windows.
+                fill = by_numpy if planned else partial(self.run_program, program, report=report)
+                run_windows(self, program, fill, inputs, outputs, fold)
             return None
         launch.finish(launch.start(operands), inputs, outputs, by_numpy)
         return None if launch.is_borrowed else launch
+
+    def fold_window(self, fold: Fold, values: Block, partials: Block) -> None:
+        """Reduce a window that has been filled, just as a program that ends in `fold` would."""
+        fold_window(fold, values, partials)
 
     def fuses(self) -> bool:
         """Whether a program that recurs becomes one loop, in which ``where`` costs little."""

@@ -34,8 +34,13 @@ warning_filters: Callable[[], Any] = getattr(
 _open_capsule = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
-TAKE_FLAGS = _pointer_at(_open_capsule(_umath._UFUNC_API, None) + 28 * 8).value
+_ufunc_api = _open_capsule(_umath._UFUNC_API, None)
+TAKE_FLAGS = _pointer_at(_ufunc_api + 28 * 8).value
 """The address of ``PyUFunc_getfperr``, which returns the floating-point flags and clears them."""
+give_errors = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.c_int)(
+    _pointer_at(_ufunc_api + 46 * 8).value
+)
+"""Does what ``np.errstate`` says about an operation, given by name, that has raised some flags."""
 
 _traced = ctypes.c_uint, ctypes.c_size_t
 track = ctypes.PYFUNCTYPE(ctypes.c_int, *_traced, ctypes.c_size_t)(

@@ -131,6 +131,29 @@ class Program(NamedTuple):
     in_place: bool
     """Whether an output may be one of the inputs."""
 
+    @property
+    def is_cast(self) -> bool:
+        """Whether it only casts or copies an input."""
+        return len(self.steps) == len(self.outputs) == 1 and self.steps[0][0].name == "cast"
+
+
+Formula = tuple[tuple[Callable[..., Any], tuple[int, ...]], ...]
+"""Steps that have functions in place of kernels. With none, the result is the input."""
+
+
+@lru_cache(256)
+def program_of(
+    formula: Formula, inputs: tuple[np.dtype[Any], ...], dtype: np.dtype[Any]
+) -> Program:
+    """`formula` for arrays of the dtypes in `inputs`, with its result cast to `dtype`."""
+    steps: list[Step] = []
+    for function, arguments in formula:
+        operands = [np.empty(0, inputs[~k] if k < 0 else steps[k][0].dtype) for k in arguments]
+        steps.append((kernel_for(function, operands, None), arguments))
+    if not steps or steps[-1][0].dtype != dtype:
+        steps.append((kernel_of(cast_to(dtype), (dtype,), dtype, dtype), (len(steps) - 1,)))
+    return Program(tuple(steps), (len(steps) - 1,), False)
+
 
 Report = Callable[[int, str], None]
 """Is told the number of a step, and NumPy's words for a floating-point error that it met."""

@@ -1,6 +1,6 @@
 """Run a program with NumPy's own calls, a tile at a time, so that its values stay in cache."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import lru_cache
 from math import prod
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from distarray.backends import loops
+from distarray.backends.folds import Fold, lies_as_window, windows
 from distarray.backends.programs import Program, Report
 from distarray.layout.plans.tiles import Tile, plan_tiles
 
@@ -93,6 +94,38 @@ def run_tiles(
                 function(*[values[k] for k in arguments], out=(values[result],))
             for source, target in copies:
                 values[target][...] = values[source]
+
+
+def run_windows(
+    backend: "Backend",
+    program: Program,
+    fill: Callable[..., Any],
+    inputs: Sequence[Any],
+    outputs: Sequence[Any],
+    fold: Fold,
+) -> None:
+    """Fold the last result of `program`. ``fill(inputs, outputs, order)`` runs it on a window."""
+    if program.is_cast and lies_as_window(fold, inputs[0]):
+        keys = (
+            [(tile.key, place) for tile, place in windows(fold)] if fold.by_window else [((), ())]
+        )
+        for key, place in keys:
+            backend.fold_window(fold, inputs[0][key], outputs[-1][place])
+        return
+    parts, order = windows(fold), fold.order
+    flat, shape, window = backend.empty((prod(parts[0][0].shape),), fold.dtype), None, None
+    blocks = [*inputs, *outputs[:-1]]
+    tiled = [k for k, x in enumerate(blocks) if getattr(x, "ndim", 0) and len(parts) > 1]
+    for k in [k for k in tiled if blocks[k].shape != fold.shape]:
+        blocks[k] = np.broadcast_to(blocks[k], fold.shape)
+    values = list(blocks)
+    for tile, place in parts:
+        if tile.shape != shape:
+            shape, window = tile.shape, shaped(flat, tile.shape, order)
+        for k in tiled:
+            values[k] = blocks[k][tile.key]
+        fill(values[: len(inputs)], [*values[len(inputs) :], window], order)
+        backend.fold_window(fold, window, outputs[-1][place])
 
 
 def _repeats(block: Any, tile: Tile, order: Sequence[int]) -> bool:

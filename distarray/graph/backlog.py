@@ -40,7 +40,7 @@ observers: list[Callable[[list[Node], float], None]] = []
 
 def take(step: Step, values: list[Any]) -> None:
     """Carry out a step of a schedule, or keep it for the next sweep."""
-    if type(step) is Launch and step.backend is HOST:
+    if type(step) is Launch and step.backend is HOST and step.fold is None:
         parts, count = step.parts(values), len(step.program.outputs)
         low, high = HOST.bounds(parts[-1])
         if high - low >= large and step.words is not None:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from distarray.backends.folds import Fold
+from distarray.backends.host import DType
 from distarray.backends.programs import cast_to, kernel_of, select
 from distarray.graph import backlog, steps
 from distarray.graph.aliasing import picker
@@ -25,8 +27,8 @@ class Request(NamedTuple):
     """Blocks that are about to be written to. All that reads them has to run first."""
     part: tuple[int, Box] | None = None
     """A value, and a small box of it to compute as the answer."""
-    stream: tuple[int, int] | None = None
-    """A value and a tile size. Its tiles go to a function, whose result is the answer."""
+    stream: tuple[int, Fold] | None = None
+    """A value to reduce without storing it. The answer is the partials, which the caller gives."""
 
 
 class Stage(NamedTuple):
@@ -51,7 +53,7 @@ class Remainder(NamedTuple):
 
 
 class Schedule(NamedTuple):
-    """One way to run the queue. It takes two more slots: for the answer, and for a tile."""
+    """One way to run the queue. It takes two more slots: for the answer, and for a window."""
 
     stages: list[Stage]
     staying: list[Node]
@@ -71,7 +73,8 @@ def lower(
     streamed = None
     if request.stream:
         source = by_slot[request.stream[0]]
-        ops.append(streamed := _copy(source, Region(answer + 1, source.box), len(ops) + 1))
+        window, fold = Region(answer + 1, source.box), request.stream[1]
+        ops.append(streamed := _copy(source, window, len(ops) + 1, fold.dtype))
     if request.part:
         source = by_slot[request.part[0]]
         wanted |= {op for op in chain_of([source]) if op.kernel.function is select}
@@ -81,11 +84,11 @@ def lower(
         group = Group(chosen[0])
         while len(group.roots) < len(chosen) and group.admit(chosen[len(group.roots)]):
             pass
-        stages.append(_stage(group, answer if group.roots[-1] is streamed else None))
+        stages.append(_stage(group, (answer, fold) if group.roots[-1] is streamed else None))
         del chosen[: len(group.roots)]
     if request.part:
         part = Region(answer, request.part[1])
-        last = _copy(source, part, len(ops) + 1)
+        last = _copy(source, part, len(ops) + 1, source.kernel.dtype)
         work = Pass(chain_of([last]), {last: part})
         fresh = steps.Allocation(answer, last.backend, part.shape, last.kernel.dtype, None)
         stages.append(Stage([fresh, *work.launches()], _nodes(work), [], []))
@@ -100,8 +103,7 @@ def lower(
     return Schedule(stages, left, remainder_of(left, stored), is_large)
 
 
-def _copy(x: Op, target: Region, position: int) -> Op:
-    dtype = x.kernel.dtype
+def _copy(x: Op, target: Region, position: int, dtype: DType) -> Op:
     kernel = kernel_of(cast_to(dtype), (dtype,), dtype, dtype)
     recipe = Recipe(kernel, ((x.box,),), x.box, x.order, x.backend, None)
     node = Node(recipe, (x.slot,), (None,), target.slot, False, x.node.site, UNWATCHED)
@@ -117,8 +119,8 @@ def _nodes(work: Pass) -> list[Node]:
     return [op.node for op in work.ops]
 
 
-def _stage(group: Group, consumer: int | None) -> Stage:
-    """With a `consumer`, the last root is streamed to the function in that slot."""
+def _stage(group: Group, folding: tuple[int, Fold] | None) -> Stage:
+    """With `folding`, the last root is reduced to the partials in that slot."""
     first, results = group.roots[0], list(group.results())
     if first.kernel.function is select:
         first.stored = True
@@ -130,10 +132,10 @@ def _stage(group: Group, consumer: int | None) -> Stage:
     work = Pass(group.ops, regions)  # type: ignore[arg-type]
     found: list[steps.Step] = [partial(steps.snapshot, slot) for slot in group.snapshots]
     found += [_allocation(op) for op in fresh]
-    found += work.launches() if consumer is None else [work.stream(consumer)]
+    found += work.launches() if folding is None else work.stream(*folding)
     if group.staged and first.target:
         first.stored = True
-        back = _copy(first, first.target, first.position)
+        back = _copy(first, first.target, first.position, first.kernel.dtype)
         found += Pass([back], {back: first.target}).launches()
     stored = [op for op in results if op.target is None]
     for op in stored:

@@ -5,15 +5,15 @@ from itertools import pairwise, product
 from operator import attrgetter
 from typing import Any
 
+from distarray.backends.folds import Fold
 from distarray.backends.programs import Program
 from distarray.comm.requests import arrivals
 from distarray.graph.nodes import Node
 from distarray.graph.ops import Number, Op, Patchwork, Region
 from distarray.graph.steps import Launch, Step
-from distarray.graph.streams import Stream
-from distarray.layout.boxes import Box, extents, intersect, volume
+from distarray.graph.streams import plan_stream
+from distarray.layout.boxes import Box, intersect, volume
 from distarray.layout.caches import cached, charge
-from distarray.layout.plans.tiles import plan_tiles
 
 _LAUNCH_BYTES, _OPERAND_BYTES = 1 << 10, 1 << 7
 
@@ -40,15 +40,11 @@ class Pass:
             found.append(self._launch(cell))
         return found
 
-    def stream(self, slot: int) -> Step:
-        """Run a tile at a time, and give each tile of the last result to the function in `slot`."""
-        last, box, tiles = self._last, self._box, []
-        window = self._results[last]
-        for tile in plan_tiles(extents(box), last.order, last.backend.fold_elements):
-            window.box = tuple([(a + at, b + at) for (a, b), (at, _) in zip(tile.box, box)])
-            window.shape = tile.shape
-            tiles.append((tile, self.launches(window.box)))
-        return Stream(slot, window.slot, list(tiles), last.backend, last.kernel.dtype, last.order)
+    def stream(self, slot: int, fold: Fold) -> list[Step]:
+        """Reduce the last result, without storing it, to the partials in `slot`."""
+        pieces = frozenset([x.boxes for x in self._patchworks])
+        cells = [cell for cell, _ in _cells(self._box, pieces)]
+        return plan_stream(self.launches, cells, self._results[self._last], slot, fold)
 
     def _launch(self, cell: Box) -> Launch:
         branches = tuple([x.piece(cell).stored for x in self._branching])

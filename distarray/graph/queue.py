@@ -5,12 +5,13 @@ ranks. So they decide what a rank computes and stores, and nothing else.
 """
 
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from itertools import repeat
 from operator import call, is_
 from time import perf_counter
 from typing import Any, NoReturn
 
+from distarray.backends.folds import Fold
 from distarray.backends.host import Block
 from distarray.comm.requests import arrivals
 from distarray.graph import aliasing, backlog
@@ -22,9 +23,6 @@ from distarray.graph.tokens import Storage, Token, anchor, token_for
 from distarray.layout.boxes import Box
 from distarray.layout.caches import charge
 from distarray.layout.grid import SMALL_BLOCK
-from distarray.layout.plans.tiles import Tile
-
-Consumer = Callable[[Iterator[tuple[Tile, Block]]], Any]
 
 large = SMALL_BLOCK
 """From this many elements a block on, work is worth deferring even if it is done only once."""
@@ -71,7 +69,7 @@ def refuse_reentry() -> NoReturn:
     )
 
 
-def run(request: Request = _WRITES, consume: Consumer | None = None) -> Any:
+def run(request: Request = _WRITES, partials: Block = None) -> Any:
     """Do the queued writes and what `request` says. Returns its answer, if it has one.
 
     Passes over very large blocks may only reach the `backlog`; see `catch_up`.
@@ -83,7 +81,7 @@ def run(request: Request = _WRITES, consume: Consumer | None = None) -> Any:
             return arrivals.wait()
         try:
             state.epoch, state.position.request = 0, request
-            answer = _follow(_schedule_for(request), consume)
+            answer = _follow(_schedule_for(request), partials)
         finally:
             state.epoch = epoch + 1
         # A part is for a halo that is yet to be sent, and is to travel beside the others.
@@ -137,10 +135,10 @@ def _schedule_for(request: Request) -> Schedule:
     return schedule
 
 
-def _follow(schedule: Schedule, consume: Consumer | None) -> Any:
+def _follow(schedule: Schedule, partials: Block) -> Any:
     answer, done, lags = len(values), 0, schedule.is_large or backlog.passes
     try:
-        values.extend((consume, None))
+        values.extend((partials, None))
         for steps, nodes, stores, spent in schedule.stages:
             start = perf_counter() if observers else 0
             for step in steps:
@@ -229,9 +227,9 @@ def synchronize() -> None:
         catch_up()
 
 
-def stream(x: Node, consume: Consumer) -> Any:
-    """The result of `consume` on the tiles of `x`, which is computed without being stored."""
-    return run(Request(stream=(x.slot, x.recipe.backend.fold_elements)), consume)
+def stream(x: Node, fold: Fold, partials: Block) -> None:
+    """Reduce `x` to `partials`, without storing it."""
+    run(Request(stream=(x.slot, fold)), partials)
 
 
 def compute_part(x: Node, box: Box) -> Block:

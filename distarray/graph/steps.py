@@ -8,6 +8,7 @@ from operator import itemgetter
 from typing import Any
 
 from distarray.backends import loops
+from distarray.backends.folds import Fold
 from distarray.backends.host import Backend, DType
 from distarray.backends.programs import Program
 from distarray.backends.tiles import run_tiles
@@ -72,6 +73,8 @@ class Launch:
     """Those that each step of the program stands for."""
     words: frozenset[str] | None
     """The errors that any of them warns of; None leaves errors to NumPy."""
+    fold: Fold | None = None
+    """What reduces the last output. The last cut is then its partials."""
     loop: Any = None
     operands: Any = None
     """Picks the whole blocks out of the queue's values."""
@@ -88,7 +91,9 @@ class Launch:
         if loop:
             self.loop, by_numpy = None, partial(run_tiles, backend, self.program, report=report)
             loop.finish(stop, inputs, outputs, by_numpy)
-        elif loop := backend.run_program(self.program, inputs, outputs, self.order, report):
+        elif loop := backend.run_program(
+            self.program, inputs, outputs, self.order, report, self.fold
+        ):
             offsets = [
                 0 if key is None else backend.address(part) - backend.address(values[slot])
                 for (slot, key), part in zip(self.cuts, parts)

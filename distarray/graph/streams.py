@@ -1,37 +1,84 @@
-"""The step of a schedule that hands a value over in tiles, without storing it."""
+"""The steps that reduce a value as it is computed, without storing it."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise, product
 from math import prod
 from typing import Any
 
-from distarray.backends.host import Backend, Block, DType
+from distarray.backends.folds import Fold, windows
+from distarray.backends.host import Backend
 from distarray.backends.tiles import shaped
+from distarray.graph.ops import Region
 from distarray.graph.steps import Step
-from distarray.layout.plans.tiles import Tile
+from distarray.layout.boxes import Box, Shape, extents, intersect, slices
 
 
 @dataclass(frozen=True, slots=True)
 class Stream:
-    """Compute a value a tile at a time, for the function in `slot`, whose answer replaces it."""
+    """Compute a value a window at a time, and reduce each to the partials in `slot`."""
 
     slot: int
     window: int
-    """The slot of the present tile."""
-    tiles: list[tuple[Tile, Sequence[Step]]]
+    """The slot of the present window."""
+    parts: list[tuple[Shape, Sequence[Step], tuple[slice, ...]]]
+    """Each window's shape, the steps that fill it, and the index of its partials."""
+    fold: Fold
     backend: Backend
-    dtype: DType
-    order: tuple[int, ...]
 
     def __call__(self, values: list[Any]) -> None:
-        values[self.slot] = values[self.slot](self._tiles(values))
-
-    def _tiles(self, values: list[Any]) -> Iterator[tuple[Tile, Block]]:
-        flat, shape = self.backend.empty((prod(self.tiles[0][0].shape),), self.dtype), None
-        for tile, steps in self.tiles:
-            if tile.shape != shape:
-                shape = tile.shape
-                values[self.window] = shaped(flat, shape, self.order)
+        fold, present = self.fold, None
+        flat = self.backend.empty((prod(self.parts[0][0]),), fold.dtype)
+        for shape, steps, place in self.parts:
+            if shape != present:
+                present, values[self.window] = shape, shaped(flat, shape, fold.order)
             for step in steps:
                 step(values)
-            yield tile, values[self.window]
+            self.backend.fold_window(fold, values[self.window], values[self.slot][place])
+
+
+def plan_stream(
+    launches: Callable[[Box], list[Any]], cells: list[Box], window: Region, slot: int, fold: Fold
+) -> list[Step]:
+    """The steps that reduce what `launches` write to `window`, whose box `cells` make up.
+
+    A zone that lies in one cell is a single launch, which ends in the reduction. Where the edge of
+    a halo cuts through segments, they are first put together in windows.
+    """
+    corner = [start for start, _ in window.box]
+    cells = [_moved(cell, [-at for at in corner]) for cell in cells]
+
+    def steps_for(box: Box) -> list[Any]:
+        window.box, window.shape = _moved(box, corner), extents(box)
+        return launches(window.box)
+
+    found: list[Step] = []
+    for zone in _zones(cells, fold):
+        own = fold._replace(shape=extents(zone))
+        if fold.ends_loops and any([intersect(zone, cell) == zone for cell in cells]):
+            *waits, launch = steps_for(zone)
+            cuts = [*launch.cuts[:-1], (slot, slices(fold.partials(zone)))]
+            found += [*waits, replace(launch, cuts=cuts, fold=own)]
+        else:
+            boxes = [_moved(tile.box, [at for at, _ in zone]) for tile, _ in windows(own)]
+            parts = [(extents(box), steps_for(box), slices(fold.partials(box))) for box in boxes]
+            found.append(Stream(slot, window.slot, list(parts), own, parts[0][1][-1].backend))
+    return found
+
+
+def _moved(box: Box, by: Sequence[int]) -> Box:
+    return tuple([(start + shift, stop + shift) for (start, stop), shift in zip(box, by)])
+
+
+def _zones(cells: list[Box], fold: Fold) -> list[Box]:
+    """Boxes of whole segments, cut at or around the edges of `cells`."""
+    # To go in turn along several axes, a zone must span all but the outermost of them.
+    inner = [axis for axis in fold.order if axis in fold.axes][1:] if fold.in_turn else []
+    intervals = []
+    for axis, (length, step) in enumerate(zip(fold.shape, fold.segment)):
+        uncut = fold.by_window or axis in inner
+        edges = [0, length] if uncut else [edge for cell in cells for edge in cell[axis]]
+        around = [edge // step * step for edge in edges if edge < length]
+        around += [min(-(-edge // step) * step, length) for edge in edges]
+        intervals.append(list(pairwise(sorted(set(around)))))
+    return list(product(*intervals))

@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
 
+import distarray as da
 from distarray.backends import buffers
+from distarray.backends.llvm import launching, machine
+from distarray.graph import queue
 from tests.harness import line
 
 
@@ -18,3 +21,25 @@ def allocations(monkeypatch):
 
     monkeypatch.setattr(backend, "empty", counting)
     return seen
+
+
+@pytest.fixture
+def loads(monkeypatch):
+    """Compiles every chain at first sight, and lists the loops."""
+    da.synchronize()  # What other tests left in the queue would decide where it is cut.
+    loaded, load = [], machine.load
+    monkeypatch.setattr(queue, "large", 1)
+    monkeypatch.setattr(launching, "eagerness", 1e15)
+    monkeypatch.setattr(machine, "load", lambda *args: loaded.append(args) or load(*args))
+    launching._plan.cache_clear()
+    launching._loop_of.cache_clear()
+    launching._siblings.cache_clear()
+    return loaded
+
+
+@pytest.fixture
+def alone():
+    """A mesh of this rank only: the tiers are local, so each rank can try other cases."""
+    from mpi4py import MPI
+
+    return da.DeviceMesh(comm=MPI.COMM_SELF)

@@ -11,8 +11,7 @@ import scipy.special
 
 import distarray as da
 from distarray.backends import insides
-from distarray.backends.llvm import launching, machine, operations
-from distarray.graph import queue
+from distarray.backends.llvm import launching, operations
 
 pytestmark = [pytest.mark.host_only, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 
@@ -29,28 +28,6 @@ VIEWS = [
     lambda x: x[:5, :1],
     lambda x: x[0, :19],
 ]
-
-
-@pytest.fixture
-def loads(monkeypatch):
-    """Compiles every chain at first sight, and lists the loops."""
-    da.synchronize()  # What other tests left in the queue would decide where it is cut.
-    loaded, load = [], machine.load
-    monkeypatch.setattr(queue, "large", 1)
-    monkeypatch.setattr(launching, "eagerness", 1e15)
-    monkeypatch.setattr(machine, "load", lambda *args: loaded.append(args) or load(*args))
-    launching._plan.cache_clear()
-    launching._loop_of.cache_clear()
-    launching._siblings.cache_clear()
-    return loaded
-
-
-@pytest.fixture
-def alone():
-    """A mesh of this rank only: the tiers are local, so each rank can try other cases."""
-    from mpi4py import MPI
-
-    return da.DeviceMesh(comm=MPI.COMM_SELF)
 
 
 def awkward(dtype, rng, shape=(20, 40)):

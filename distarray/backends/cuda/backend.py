@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import cupy
@@ -11,11 +12,13 @@ from distarray.backends.cuda import copies, selection, vetted
 from distarray.backends.cuda.blocks import CudaBlock, Namespace, as_block, run
 from distarray.backends.cuda.calls import each, errors_raise, is_method, targets
 from distarray.backends.cuda.extremes import extreme
+from distarray.backends.cuda.folding import fold_as_one_kernel
 from distarray.backends.cuda.fused import run_as_one_kernel
 from distarray.backends.cuda.uniform import draw_uniform
+from distarray.backends.folds import Fold
 from distarray.backends.host import Backend, Block, DType, is_device_array
-from distarray.backends.programs import Program, Report
-from distarray.backends.tiles import run_tiles
+from distarray.backends.programs import Program, Report, program_of
+from distarray.backends.tiles import run_tiles, run_windows
 from distarray.errors import DeviceError
 
 
@@ -131,10 +134,20 @@ class CudaBackend(Backend):
         outputs: Sequence[Block],
         order: tuple[int, ...],
         report: Report | None,
+        fold: Fold | None = None,
     ) -> None:
         strict = report is None and errors_raise()
-        if strict or not run_as_one_kernel(program, inputs, outputs, order):
-            run_tiles(self, program, inputs, outputs, order, report)
+        if fold is None:
+            if strict or not run_as_one_kernel(program, inputs, outputs, order):
+                run_tiles(self, program, inputs, outputs, order, report)
+        elif strict or not fold_as_one_kernel(program, inputs, outputs[-1], fold):
+            fill = partial(self.run_program, program, report=report)
+            run_windows(self, program, fill, inputs, outputs, fold)
+
+    def fold_window(self, fold: Fold, values: Block, partials: Block) -> None:
+        copy = program_of((), (values.dtype,), fold.dtype)
+        if errors_raise() or not fold_as_one_kernel(copy, [values], partials, fold):
+            super().fold_window(fold, values, partials)
 
     def fuses(self) -> bool:
         return True

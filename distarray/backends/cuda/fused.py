@@ -50,6 +50,11 @@ def _compiled(
         return None
 
 
+def fits_a_kernel(arrays: int, ndim: int) -> bool:
+    """Whether a kernel can take so many arguments."""
+    return (arrays + 1) * 16 * (ndim + 1) <= _PARAMETER_BYTES
+
+
 def _is_for_cupy(program: Program, inputs: Sequence[Any], outputs: Sequence[Any]) -> bool:
     """A plain copy has a faster way than any kernel, and a power of integers may have to raise."""
     kernel, arguments = program.steps[0]
@@ -64,7 +69,7 @@ def run_as_one_kernel(
 ) -> bool:
     """As `Backend.run_program`. Returns whether it could."""
     arrays = tuple([x.dtype if isinstance(x, cupy.ndarray) else None for x in inputs])
-    if (len(inputs) + len(outputs) + 1) * 16 * (len(order) + 1) > _PARAMETER_BYTES:
+    if not fits_a_kernel(len(inputs) + len(outputs), len(order)):
         return False
     if _is_for_cupy(program, inputs, outputs):
         return False

@@ -136,11 +136,14 @@ def run_rows(
     axes: tuple[int, ...],
     *,
     in_parts: bool = False,
+    innermost: int | None = None,
+    into: Any = None,
 ) -> list[Any] | None:
     """The outputs for plain CuPy arrays that broadcast to `shape`; None if that would be slow.
 
     Rows run along `axes`, the last fastest. Outputs for each row keep those at length 1, and
-    `in_parts` they have one more axis, for the parts.
+    `in_parts` they have one more axis, for the parts. The `innermost` axis in memory is by default
+    that of the largest input. If rows have one part, a lone output goes `into` any array given.
     """
     kept = tuple([axis for axis in range(len(shape)) if axis not in axes])
     rows, length = prod([shape[axis] for axis in kept]), prod([shape[axis] for axis in axes])
@@ -149,7 +152,9 @@ def run_rows(
     largest = arrays[max(range(count), key=lambda k: inputs[k].size)]
     steps = {axis: abs(step) for axis, step in enumerate(largest.strides) if shape[axis] > 1}
     # Neighbouring threads must take neighbouring addresses, be those in one row or in several.
-    across = min(steps, key=steps.__getitem__, default=None) in kept
+    if innermost is None:
+        innermost = min(steps, key=steps.__getitem__, default=None)
+    across = innermost in kept
     most = _THREADS // min(_power_of_two(2 * rows - 1), _WARP) if across else _THREADS
     lanes = min(most, _power_of_two(length // 4))
     blocks = -(-rows * lanes // _THREADS)
@@ -167,7 +172,8 @@ def run_rows(
     reduced = [1 if axis in axes else n for axis, n in enumerate(shape)] + [parts] * in_parts
     outputs, made = [], []
     for number, dtype in listing.outputs:
-        outputs.append(cupy.empty(shape if number in listing.varying else reduced, dtype))
+        own = shape if number in listing.varying else reduced
+        outputs.append(cupy.empty(own, dtype) if into is None or parts > 1 else into.reshape(own))
         made += views(outputs[-1], True) if number in listing.varying else outputs[-1:]
     geometry = rows, length, parts, lanes, _THREADS // lanes if across else 1
     size = blocks * parts * _THREADS

@@ -106,10 +106,9 @@ class Traced(NDArrayOperatorsMixin):
             raise NotImplementedError("a reduction of another kind")
         dtype = ufunc.reduce(np.zeros(1, self.dtype), 0, dtype).dtype
         wide = WIDE if is_narrow(dtype) else dtype
-        terms, kind, tape.axes = self.astype(wide, copy=False), c_type(wide), axes
-        loop = loop_of(ufunc, (wide, wide), wide)[0]
+        terms, tape.axes = self.astype(wide, copy=False), axes
         shape = tuple([1 if k in axes else n for k, n in enumerate(self.shape)])
-        total = tape.add(Step(loop, (kind, kind), kind, kind, (terms.number,), True), shape, wide)
+        total = tape.add(reducing_step(ufunc, wide, terms.number), shape, wide)
         tape.reductions[total.number] = ufunc
         return total.astype(dtype, copy=False)
 
@@ -118,6 +117,12 @@ class Traced(NDArrayOperatorsMixin):
 
     def max(self, axis: Any, *, keepdims: bool) -> "Traced":
         return self._reduce(np.maximum, axis, None, keepdims)
+
+
+def reducing_step(ufunc: np.ufunc, dtype: DType, terms: int) -> Step:
+    """The step that reduces the results of step `terms`."""
+    loop, kind = loop_of(ufunc, (dtype, dtype), dtype)[0], c_type(dtype)
+    return Step(loop, (kind, kind), kind, kind, (terms,), True)
 
 
 class _Trace(NamedTuple):

@@ -7,19 +7,30 @@ tile intact, and returns its number times `FLAGS` plus the flags. Otherwise it r
 `geometry` holds the number of tiles; for each axis its length, a tile's length and the number of
 tiles along it; then each operand's strides; and then how many bytes into its array each one begins.
 Only the last two axes vary within a tile.
+
+A loop may end in a reduction; see `folding`. The flags that this raises count `REDUCED` times, and
+stop the loop once the tile is done. If `RESUME` is watched, the first tile only has to be reduced.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from distarray.backends.folds import SEGMENT
 from distarray.backends.insides import DATA_OFFSET, FLOAT_OFFSET, ITEMS_OFFSET, TAKE_FLAGS
-from distarray.backends.llvm.builder import Builder, DType, Vector, real_of
+from distarray.backends.llvm.builder import Builder, DType, Vector, real_of, stored_type
+from distarray.backends.llvm.folding import WINDOW_ADDRESS, Gathering, reducing_loop
 from distarray.backends.llvm.memory import Lanes, Stride
 from distarray.backends.llvm.operations import DOUBT, cast, operation_of, raise_flags
-from distarray.backends.llvm.stages import Stage, Staging, Value, loop_of, plan_stages
+from distarray.backends.llvm.pairwise import pairwise_sum
+from distarray.backends.llvm.stages import Stage, Staging, Value, loop_of, plan_stages, saved
 from distarray.backends.programs import Program
 
-FLAGS = 2 * DOUBT
-SCRATCH_ELEMENTS = 512
+REDUCED = 2 * DOUBT
+RESUME = FLAGS = REDUCED * DOUBT
+SCRATCH_ELEMENTS = SEGMENT
 """The most that a tile may have if the program needs scratch tiles."""
 _VECTOR_BYTES, _MOST_LANES = 64, 16
 
@@ -35,6 +46,10 @@ class Signature(NamedTuple):
     """Whether each tile is one row, which NumPy's loops can read where it lies."""
     floats: frozenset[int]
     """The inputs that are Python's floats, and not arrays."""
+    reducer: np.ufunc | None = None
+    """What reduces the last output."""
+    in_turn: bool = False
+    """Whether it goes element by element, and not along each row."""
 
     def staging(self) -> Staging:
         """The stages of the loop."""
@@ -55,7 +70,8 @@ def emit(name: str, signature: Signature, staging: Staging) -> str:
 
 class _Function:
     def __init__(self, signature: Signature, staging: Staging) -> None:
-        self.program, self.dtypes, self.strides, self.ndim, _, self.floats = signature
+        self.program, self.dtypes, self.strides, self.ndim, _, self.floats = signature[:6]
+        self.reducer, self.in_turn = signature.reducer, signature.in_turn
         self.stages, self.slots = staging
         kernels = [kernel for kernel, _ in self.program.steps]
         used = [*self.dtypes, *[x for k in kernels for x in (*(k.takes or ()), k.gives, k.dtype)]]
@@ -66,14 +82,58 @@ class _Function:
         with b.loop("%first", self._geometry(0)) as tile:
             b.do("store i32 0, ptr %flags")
             self._locate(tile)
-            for stage in self.stages[:-1]:
-                self._run(stage)
-            if self.program.in_place:
-                self._check(tile)
-            self._run(self.stages[-1])
-            if not self.program.in_place:
-                self._check(tile)
+            if self.reducer:
+                self._compute_and_reduce(tile)
+            else:
+                self._compute(tile)
         b.do("ret i64 -1")
+
+    def _compute(self, tile: str) -> None:
+        for stage in self.stages:
+            if stage.keeps or stage is self.stages[-1]:
+                self._sweep(partial(self._body, stage))
+            for number in stage.calls:
+                raise_flags(self.b, self._take_flags())  # Some of NumPy's loops clear them.
+                self._call(number)
+        self._stop_for(raise_flags(self.b, self._take_flags()), tile, self.program.in_place)
+
+    def _compute_and_reduce(self, tile: str) -> None:
+        b, itemsize, last = self.b, self.dtypes[-1].itemsize, len(self.dtypes) - 1
+        start = 1 + self.ndim * (3 + len(self.dtypes)) + len(self.dtypes)
+        fields = [self._geometry(start + k) for k in range(self.ndim + len(Gathering._fields))]
+        period, by_rows, row_step, step = fields[self.ndim :]
+        partials, offset = self.starts[last], "0"
+        for axis, index in enumerate(self.indices):
+            partials = b.offset(partials, index, self._stride(last, axis))
+            offset = b.integer("add", offset, b.integer("mul", index, fields[axis]))
+        window = f"inttoptr (i64 {WINDOW_ADDRESS} to ptr)"
+        self.origins[last] = b.offset(window, offset)
+        fresh = b.let(f"icmp ult i32 %watched, {RESUME}")
+        with b.only_if(b.let(f"or i1 {fresh}, {b.integer('icmp ne', tile, '%first')}")):
+            self._compute(tile)
+        gathered = b.integer("urem", b.integer("add", tile, 1), period)
+        with b.only_if(b.integer("icmp eq", gathered, 0)):
+            by_rows = b.integer("icmp ne", by_rows, 0)
+            rows = b.let(f"select i1 {by_rows}, i64 {self.height}, i64 1")
+            joined = b.let(f"select i1 {by_rows}, i64 1, i64 {self.height}")
+            earlier = b.integer("udiv", offset, itemsize)
+            length = b.integer("add", earlier, b.integer("mul", joined, self.width))
+            with b.loop(0, rows) as row:
+                values = b.offset(window, b.integer("mul", row, self.width), itemsize)
+                self._reduce(values, length, b.offset(partials, row, row_step), step)
+            self._stop_for(b.let(f"mul i32 {self._take_flags()}, {REDUCED}"), tile)
+
+    def _reduce(self, values: str, count: str, partials: str, step: str) -> None:
+        b, dtype = self.b, self.dtypes[-1]
+        sums = self.reducer is np.add and dtype.kind == "f" and not self.in_turn
+        if sums and (address := pairwise_sum(dtype)):
+            kind = stored_type(dtype)
+            part = b.let(f"call {kind} inttoptr (i64 {address} to ptr)(ptr {values}, i64 {count})")
+            total = b.let(f"fadd {kind} {b.let(f'load {kind}, ptr {partials}')}, {part}")
+            b.do(f"store {kind} {total}, ptr {partials}")
+        else:
+            operands = [(partials, step), (values, dtype.itemsize), (partials, step)]
+            self._call_loop(reducing_loop(self.reducer, dtype), operands, count)
 
     def _allocate(self, itemsize: int) -> None:
         b = self.b
@@ -115,10 +175,11 @@ class _Function:
 
     def _locate(self, tile: str) -> None:
         b = self.b
-        self.corner, lengths = [""] * self.ndim, [""] * self.ndim
+        self.indices, self.corner, lengths = ([""] * self.ndim for _ in range(3))
         for axis in reversed(range(self.ndim)):
             length, step, count = (self._geometry(1 + 3 * axis + k) for k in range(3))
-            self.corner[axis] = b.integer("mul", b.integer("urem", tile, count), step)
+            self.indices[axis] = b.integer("urem", tile, count)
+            self.corner[axis] = b.integer("mul", self.indices[axis], step)
             lengths[axis] = b.integer("min", step, b.integer("sub", length, self.corner[axis]))
             tile = b.integer("udiv", tile, count)
         self.height, self.width = lengths[-2:]
@@ -130,32 +191,51 @@ class _Function:
     def _take_flags(self) -> str:
         return self.b.let(f"call i32 inttoptr (i64 {TAKE_FLAGS} to ptr)()")
 
-    def _check(self, tile: str) -> None:
+    def _stop_for(self, raised: str, tile: str, undoes: bool = False) -> None:
         b = self.b
-        flags = b.let(f"and i32 {raise_flags(b, self._take_flags())}, %watched")
+        flags = b.let(f"and i32 {raised}, %watched")
         with b.only_if(b.let(f"icmp ne i32 {flags}, 0")):
+            if undoes:
+                self._undo()
             wide = b.let(f"zext i32 {flags} to i64")
             b.do(f"ret i64 {b.integer('add', b.integer('mul', tile, FLAGS), wide)}")
 
-    def _run(self, stage: Stage) -> None:
+    def _overwritten(self) -> dict[int, Value]:
+        """For each operand whose old values are saved, where."""
+        count = len(self.program.outputs)
+        numbers = range(count - bool(self.reducer) if self.program.in_place else 0)
+        return {len(self.dtypes) - count + k: saved(self.program, k) for k in numbers}
+
+    def _undo(self) -> None:
+        """Restore the outputs. This is rare, so it goes by elements, which takes little code."""
         b = self.b
-        if stage.keeps or stage is self.stages[-1]:
-            whole = b.integer("and", self.width, -b.width)
-            rest = b.integer("sub", self.width, whole)
-            with b.loop(0, self.height) as row:
-                first = b.integer("mul", row, self.width)
-                rows = {
-                    k: (b.offset(self.origins[k], row, self._stride(k, -2)), self._stride(k, -1))
-                    for k, stride in enumerate(self.strides)
-                    if stride is not Stride.SCALAR
-                }
-                with b.only_if(b.integer("icmp ne", whole, 0)), b.loop(0, whole, b.width) as column:
-                    self._body(stage, Lanes(b, column, None), rows, first)
-                with b.only_if(b.integer("icmp ne", rest, 0)):
-                    self._body(stage, Lanes(b, whole, rest), rows, first)
-        for number in stage.calls:
-            raise_flags(b, self._take_flags())  # Some of NumPy's loops clear them.
-            self._call(number)
+        with b.loop(0, self.height) as row, b.loop(0, self.width) as column:
+            index = b.integer("add", b.integer("mul", row, self.width), column)
+            for k, value in self._overwritten().items():
+                kind, size = f"i{8 * value[1].itemsize}", value[1].itemsize
+                old = b.let(f"load {kind}, ptr {b.offset(self.tiles[value], index, size)}, align 1")
+                start = b.offset(self.origins[k], row, self._stride(k, -2))
+                place = b.offset(start, column, self._stride(k, -1))
+                b.do(f"store {kind} {old}, ptr {place}, align 1")
+
+    def _sweep(self, body: Callable[[Lanes, dict[int, tuple[str, str]], str], None]) -> None:
+        b = self.b
+        whole = b.integer("and", self.width, -b.width)
+        rest = b.integer("sub", self.width, whole)
+        with b.loop(0, self.height) as row:
+            first = b.integer("mul", row, self.width)
+            rows = {
+                k: (b.offset(self.origins[k], row, self._stride(k, -2)), self._stride(k, -1))
+                for k, stride in enumerate(self.strides)
+                if stride is not Stride.SCALAR
+            }
+            if self.reducer:  # In the window, a tile's rows lie end to end.
+                place = b.offset(self.origins[-1], first, self.dtypes[-1].itemsize)
+                rows[len(self.dtypes) - 1] = place, ""
+            with b.only_if(b.integer("icmp ne", whole, 0)), b.loop(0, whole, b.width) as column:
+                body(Lanes(b, column, None), rows, first)
+            with b.only_if(b.integer("icmp ne", rest, 0)):
+                body(Lanes(b, whole, rest), rows, first)
 
     def _body(
         self, stage: Stage, lanes: Lanes, rows: dict[int, tuple[str, str]], first: str
@@ -185,18 +265,30 @@ class _Function:
         for value in stage.keeps:
             lanes.store(read(*value), scratch(value), Stride.UNIT)
         outputs = self.program.outputs if stage is self.stages[-1] else ()
+        for at, value in self._overwritten().items() if outputs else ():
+            old = lanes.load(value[1], rows[at][0], self.strides[at], rows[at][1])
+            lanes.store(old, scratch(value), Stride.UNIT)
         for at, k in enumerate(outputs, len(self.dtypes) - len(outputs)):
             lanes.store(read(k, self.dtypes[at]), rows[at][0], self.strides[at], rows[at][1])
 
     def _call(self, number: int) -> None:
         b, (kernel, arguments) = self.b, self.program.steps[number]
-        values = [*zip(arguments, kernel.takes or ()), (number, kernel.gives)]
+        operands = [
+            (
+                self.tiles.get(value) or self.constants.get(value) or self.origins[~value[0]],
+                0 if value in self.constants else value[1].itemsize,
+            )
+            for value in [*zip(arguments, kernel.takes or ()), (number, kernel.gives)]
+        ]
+        self._call_loop(loop_of(kernel), operands, b.integer("mul", self.height, self.width))
+
+    def _call_loop(self, loop: Any, operands: Sequence[tuple[str, object]], count: str) -> None:
+        """Run one of NumPy's loops on `count` elements. Each operand is an address and a stride."""
+        b = self.b
         pointers, steps, length = (b.offset("%call", 32 * k) for k in range(3))
-        b.do(f"store i64 {b.integer('mul', self.height, self.width)}, ptr {length}")
-        for k, value in enumerate(values):
-            step = 0 if value in self.constants else value[1].itemsize
-            place = self.tiles.get(value) or self.constants.get(value) or self.origins[~value[0]]
+        b.do(f"store i64 {count}, ptr {length}")
+        for k, (place, step) in enumerate(operands):
             b.do(f"store ptr {place}, ptr {b.offset(pointers, 8 * k)}")
             b.do(f"store i64 {step}, ptr {b.offset(steps, 8 * k)}")
-        function, data = (f"inttoptr (i64 {at} to ptr)" for at in loop_of(kernel) or ())
+        function, data = (f"inttoptr (i64 {at} to ptr)" for at in loop)
         b.do(f"call void {function}(ptr {pointers}, ptr {length}, ptr {steps}, ptr {data})")

@@ -8,9 +8,19 @@ from typing import Any
 
 import numpy as np
 
+from distarray.backends.folds import Fold
+from distarray.backends.insides import give_errors
 from distarray.backends.llvm import machine
 from distarray.backends.llvm.builder import DType
-from distarray.backends.llvm.emission import FLAGS, SCRATCH_ELEMENTS, Signature, emit
+from distarray.backends.llvm.emission import (
+    FLAGS,
+    REDUCED,
+    RESUME,
+    SCRATCH_ELEMENTS,
+    Signature,
+    emit,
+)
+from distarray.backends.llvm.folding import Folding, plan_folding, stand_ins, window_at
 from distarray.backends.llvm.memory import Stride
 from distarray.backends.llvm.operations import DOUBT, operation_of
 from distarray.backends.llvm.stages import Staging, loop_of
@@ -28,6 +38,7 @@ _TILE_ELEMENTS, _SQUARE_SIDE, _LONG_ROW, _THIN = 4096, 16, 200, 1 << 13
 _FLAGS = {"divide by zero": 1, "overflow": 2, "invalid value": 8}
 """NumPy's, for the floating-point errors."""
 _ERRORS = sum(_FLAGS.values())
+_ALWAYS = DOUBT | _ERRORS * REDUCED
 _MOST_DOUBTS, _MOST_SLOTS, _MOST_LOOPS = 16, 96, 4096
 
 
@@ -57,41 +68,48 @@ class Launch:
     saving: float
     conversions: list[tuple[int, DType]]
     """The inputs that have to be made 0-d arrays, each with the dtype of that."""
+    folding: Folding | None
     is_borrowed: bool = False
     """Whether it makes do with a loop for other strides."""
-    watched: int = _ERRORS | DOUBT
+    watched: int = _ERRORS | _ALWAYS
 
     def displaced(self, offsets: list[int], words: Collection[str] | None) -> "Launch":
         """The same for arrays in which the operands lie at `offsets`. It stops at `words` alone."""
-        own = np.array(offsets, np.int64).tobytes()
-        watched = sum([_FLAGS[each] for each in words or ()]) | DOUBT
-        return replace(self, geometry=self.geometry[: -len(own)] + own, watched=watched)
+        geometry = np.frombuffer(self.geometry, np.int64).copy()
+        geometry[1 + len(self.shape) * (3 + len(offsets)) :][: len(offsets)] = offsets
+        watched = sum([_FLAGS[each] for each in words or ()]) | _ALWAYS
+        return replace(self, geometry=geometry.tobytes(), watched=watched)
 
-    def start(self, operands: tuple[Any, ...], first: int = 0, quiet: int = 0) -> int:
+    def start(self, operands: tuple[Any, ...], first: int = 0, watched: int = 0) -> int:
         """Run from tile `first` on. Returns where it had to stop, or -1; see `emission`."""
         if self.conversions:
             arrays = list(operands)
             for k, dtype in self.conversions:
                 arrays[k] = np.asarray(arrays[k], dtype)
             operands = tuple(arrays)
-        stop: int = self.loop.function(operands, self.geometry, first, self.watched & ~quiet)
+        stop: int = self.loop.function(operands, self.geometry, first, watched or self.watched)
         return stop
 
     def finish(
         self, stop: int, inputs: Sequence[Any], outputs: Sequence[Any], by_numpy: Any
     ) -> None:
         """Go on from a `stop`, on the operands themselves. Such a tile is run `by_numpy`."""
-        operands, quiet = (*inputs, *outputs), 0
+        operands, watched = (*inputs, *outputs), self.watched
         while stop >= 0:
             number, flags = divmod(stop, FLAGS)
-            parts = _tile_of(self, number, operands)
-            by_numpy(parts[: len(inputs)], parts[len(inputs) :], tuple(range(len(self.shape))))
-            self.loop.doubts += flags >= DOUBT
-            if number + 1 == self.tiles:
+            if flags >= REDUCED:
+                give_errors(b"reduce", flags // REDUCED)
+            else:
+                parts = _tile_of(self, number, operands)
+                by_numpy(parts[: len(inputs)], parts[len(inputs) :], tuple(range(len(self.shape))))
+                self.loop.doubts += bool(flags & DOUBT)
+            resumes = self.folding is not None and flags < REDUCED
+            first = number if resumes else number + 1
+            if first == self.tiles:
                 return
-            quiet |= flags & _ERRORS
-            plain = replace(self.displaced([0] * len(operands), ()), watched=self.watched)
-            stop = plain.start(operands, number + 1, quiet)
+            watched &= ~flags | DOUBT
+            plain = self.displaced([0] * len(operands), ())
+            stop = plain.start(operands, first, watched | RESUME * resumes)
 
 
 class _Totals:
@@ -99,14 +117,19 @@ class _Totals:
     loops = 0
 
 
-def find_launch(program: Program, operands: Sequence[Any], order: tuple[int, ...]) -> Launch | None:
-    """The machine code for `program` on `operands`, if that has come to pay."""
+def plan_launch(
+    program: Program, operands: Sequence[Any], order: tuple[int, ...], fold: Fold | None = None
+) -> Launch | None:
+    """How a loop would run `program` on `operands`, if one can. It may not be compiled yet."""
     traits: Any = [
         (x.dtype, x.shape, x.strides) if type(x) is np.ndarray else type(x) for x in operands
     ]
-    launch = _plan(program, tuple(traits), order)
-    if launch is None or launch.loop.doubts > _MOST_DOUBTS:
-        return None
+    launch = _plan(program, tuple(traits), order, fold)
+    return None if launch is None or launch.loop.doubts > _MOST_DOUBTS else launch
+
+
+def compiled(launch: Launch) -> Launch | None:
+    """Machine code that does what `launch` does, if that has come to pay."""
     if launch.loop.function:
         return launch
     borrowed = _borrowed(launch)
@@ -140,7 +163,11 @@ def _copies_bytes(kernel: Kernel, arguments: tuple[int, ...], dtypes: Sequence[D
 
 
 @cached
-def _plan(program: Program, traits: tuple[Any, ...], order: tuple[int, ...]) -> Launch | None:
+def _plan(
+    program: Program, traits: tuple[Any, ...], order: tuple[int, ...], fold: Fold | None
+) -> Launch | None:
+    if fold and fold.by_window:
+        return None
     if not (all([_can_emit(kernel) for kernel, _ in program.steps]) and machine.is_available()):
         return None
     taken = {~k: x for kernel, own in program.steps for k, x in zip(own, kernel.takes or ())}
@@ -150,13 +177,18 @@ def _plan(program: Program, traits: tuple[Any, ...], order: tuple[int, ...]) -> 
         if isinstance(kind, type)
     }
     operands = [(conversions[k], (), ()) if k in conversions else x for k, x in enumerate(traits)]
+    if fold:
+        outside, operands[-1] = stand_ins(fold, traits[-1][2])
     dtypes, shapes, _ = zip(*operands)
     if any([_depends_on_strides(*step, operands) for step in program.steps]):
         return None
     copies_bytes = any([_copies_bytes(*step, dtypes) for step in program.steps])
     if copies_bytes or not all(map(_is_supported, dtypes)):
         return None
-    shape, strides = _merge_axes(operands, order)
+    shape, strides = _merge_axes([*operands, outside] if fold else operands, order)
+    folding = None
+    if fold:
+        merged, strides[-2:] = strides[-2:], [[0] * (len(shape) - 1) + [fold.dtype.itemsize]]
     kinds = [
         {0: Stride.ZERO, dtype.itemsize: Stride.UNIT}.get(own[-1], Stride.ANY)
         if lengths
@@ -165,21 +197,28 @@ def _plan(program: Program, traits: tuple[Any, ...], order: tuple[int, ...]) -> 
     ]
     calls = not all([operation_of(kernel) for kernel, _ in program.steps])
     flat = calls and shape[-1] >= _LONG_ROW and not _is_crosswise(strides)
+    if fold:
+        tile = _tile(shape, strides, SCRATCH_ELEMENTS, flat)
+        folding = plan_folding(fold, traits[-1][2], shape, merged[::-1], tile)
+        if not folding or (_is_crosswise(strides) and not fold.in_turn):
+            return None
+        strides[-1], flat = folding.partial_steps, flat and folding.tile[-2] == 1
     floats = frozenset(
         [k for k in conversions if issubclass(traits[k], float) and dtypes[k] == "d"]
     )
-    loop = _loop_of(Signature(program, dtypes, tuple(kinds), len(shape), flat, floats))
+    ending = (fold.ufunc, folding.gathering.step != 0) if fold and folding else (None, False)
+    loop = _loop_of(Signature(program, dtypes, tuple(kinds), len(shape), flat, floats, *ending))
     if len(set(loop.staging.slots.values())) > _MOST_SLOTS:
         return None
-    return _launch(loop, shape, strides, [x for x in conversions.items() if x[0] not in floats])
+    converted = [x for x in conversions.items() if x[0] not in floats]
+    return _launch(loop, shape, strides, converted, folding)
 
 
 @lru_cache(1024)
 def _loop_of(signature: Signature) -> _Loop:
     scalars = tuple([stride is Stride.SCALAR for stride in signature.strides])
-    return _Loop(
-        signature, signature.staging(), _siblings(*signature[:2], scalars, signature.floats)
-    )
+    siblings = _siblings(*signature[:2], scalars, signature.floats, signature.reducer)
+    return _Loop(signature, signature.staging(), siblings)
 
 
 @lru_cache(1024)
@@ -209,24 +248,33 @@ def _merge_axes(operands: list[Any], order: tuple[int, ...]) -> tuple[list[int],
     ]
 
 
+def _tile(shape: list[int], strides: list[list[int]], room: int, flat: bool) -> list[int]:
+    width = min(shape[-1], room // _SQUARE_SIDE if _is_crosswise(strides) else room)
+    return [1] * (len(shape) - 2) + [1 if flat else min(room // width, shape[-2]), width]
+
+
 def _launch(
-    loop: _Loop, shape: list[int], strides: list[list[int]], conversions: list[tuple[int, DType]]
+    loop: _Loop,
+    shape: list[int],
+    strides: list[list[int]],
+    conversions: list[tuple[int, DType]],
+    folding: Folding | None = None,
 ) -> Launch:
     room = SCRATCH_ELEMENTS if loop.staging.slots else _TILE_ELEMENTS
-    width = min(shape[-1], room // _SQUARE_SIDE if _is_crosswise(strides) else room)
-    height = 1 if loop.signature.flat else min(room // width, shape[-2])
-    tile = [1] * (len(shape) - 2) + [height, width]
+    tile = folding.tile if folding else _tile(shape, strides, room, loop.signature.flat)
     counts = [-(-length // step) for length, step in zip(shape, tile)]
     axes = [n for axis in zip(shape, tile, counts) for n in axis]
     numbers = [prod(counts), *axes, *[step for own in strides for step in own], *[0] * len(strides)]
+    numbers += [*folding.window_steps, *folding.gathering] if folding else []
     geometry, saving = np.array(numbers, np.int64).tobytes(), _saving(loop.signature, shape)
-    return Launch(loop, shape, strides, tile, geometry, prod(counts), saving, conversions)
+    return Launch(loop, shape, strides, tile, geometry, prod(counts), saving, conversions, folding)
 
 
 def _saving(signature: Signature, shape: list[int]) -> float:
     """The seconds by which a run of the loop beats one of NumPy's calls on tiles."""
     steps, size = signature.program.steps, prod(shape)
-    passes = sum([1 + 2 * (k.name == "where") for k, _ in steps if operation_of(k)]) - 1
+    passes: float = sum([1 + 2 * (k.name == "where") for k, _ in steps if operation_of(k)])
+    passes -= 1 if signature.reducer is None else 0.75 * signature.program.is_cast
     calls = (len(steps) - 1) * (1 + size // (1 << 14))
     rows = len(steps) * prod(shape[:-1])
     # With no pass to save, the loop is a little slower than NumPy's own.
@@ -236,7 +284,7 @@ def _saving(signature: Signature, shape: list[int]) -> float:
 
 def _borrowed(launch: Launch) -> Launch | None:
     """For a thin cell at the edge of a block: a launch of the loop that its interior has."""
-    thin = launch.loop.siblings and prod(launch.shape) <= _THIN
+    thin = launch.loop.siblings and prod(launch.shape) <= _THIN and not launch.folding
     return _as_column(launch, launch.loop.siblings[0]) if thin else None
 
 
@@ -271,10 +319,15 @@ def _compile_if_due(launch: Launch, on_tiles: bool) -> bool:
 
 def _tile_of(launch: Launch, number: int, operands: Sequence[Any]) -> list[Any]:
     counts = [-(-length // step) for length, step in zip(launch.shape, launch.tile)]
-    corner = zip(np.unravel_index(number, counts), launch.tile)
+    indices = np.unravel_index(number, counts)
+    corner = zip(indices, launch.tile)
     key = tuple([slice(index * step, (index + 1) * step) for index, step in corner])
     strided = np.lib.stride_tricks.as_strided
-    return [
+    parts = [
         strided(x, launch.shape, own)[key] if getattr(x, "ndim", 0) else x
         for x, own in zip(operands, launch.strides)
     ]
+    if launch.folding:
+        offset = int(np.dot(indices, launch.folding.window_steps))
+        parts[-1] = window_at(offset, parts[-1].shape, parts[-1].dtype)
+    return parts

@@ -32,12 +32,17 @@ def _engine() -> tuple[Any, Any, Any]:
     return llvm, context, llvm.create_mcjit_compiler(llvm.parse_assembly("", context), machine)
 
 
-def load(name: str, text: str) -> Callable[..., int]:
+def address_of(name: str, text: str) -> int:
     """The function `name` of the module `text`. It is vectorised already, so no pass runs."""
     llvm, context, engine = _engine()
     module = llvm.parse_assembly(text, context)
     engine.add_module(module)
     engine.finalize_object()
-    address = engine.get_function_address(name)
+    address: int = engine.get_function_address(name)
     engine.remove_module(module)
-    return _Loop(address)
+    return address
+
+
+def load(name: str, text: str) -> Callable[..., int]:
+    """The same, for a loop that Python is to call."""
+    return _Loop(address_of(name, text))

@@ -41,6 +41,12 @@ def loop_of(kernel: Kernel) -> tuple[int, int] | None:
     return inner_loop(ufunc, f"{''.join([x.char for x in kernel.takes])}->{kernel.gives.char}")
 
 
+def saved(program: Program, output: int) -> Value:
+    """What an output held before. It is numbered after the steps, and keeps a boolean's byte."""
+    dtype = program.steps[program.outputs[output]][0].dtype
+    return len(program.steps) + output, np.dtype(np.uint8) if dtype.kind == "b" else dtype
+
+
 def plan_stages(program: Program, direct: Callable[[Value], bool]) -> Staging:
     """Each step runs as late as it can. `direct` tells which inputs a call reads where they lie."""
     steps, outputs, in_place = program
@@ -54,8 +60,7 @@ def plan_stages(program: Program, direct: Callable[[Value], bool]) -> Staging:
         for k in steps[number][1]:
             if k >= 0:
                 at[k] = min(at[k], at[number])
-    # Inputs stay as they are until the tile is known to be good, so it can be run again by NumPy.
-    stages = [Stage([], [], []) for _ in range(last + 1 + in_place)]
+    stages = [Stage([], [], []) for _ in range(last + 1)]
     spans: dict[Value, list[int]] = {}  # Stage s runs at time 2s, and its calls at 2s + 1.
 
     def held(k: int) -> Value:
@@ -90,6 +95,9 @@ def plan_stages(program: Program, direct: Callable[[Value], bool]) -> Staging:
             spans[held(number)] = [2 * stage + 1] * 2
     for k in outputs:
         read(k, len(stages) - 1)
+    # What the outputs held is saved, so that a tile can be undone and then run again by NumPy.
+    for number in range(len(outputs) * in_place):
+        spans[saved(program, number)] = [2 * last] * 2
     return Staging(stages, _share_slots(spans))
 
 

@@ -1,21 +1,31 @@
 """Small products of vectors and matrices: those whose plan follows from their forms alone."""
 
 from collections.abc import Callable, Sequence
+from math import isfinite
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from distarray.backends.host import HOST, Block
+from distarray.graph import queue
+from distarray.graph.issuing import issue
+from distarray.graph.loans import loans
 from distarray.graph.sharded import A, Sharded
+from distarray.graph.sites import UNWATCHED, current_site, current_watch
+from distarray.graph.storage import DEFERRED, is_written
 from distarray.layout.grid import SMALL_BLOCK, GridLayout
 from distarray.layout.plans.alignment import Labels
 from distarray.layout.plans.panels import plan_panels
 from distarray.primitives.contracting.labels import Labelled, Result, plan_labelled, run_labelled
 from distarray.primitives.contracting.zeros import guarded
+from distarray.primitives.mapping.plans import Plan, plan_map
+from distarray.primitives.reducing.folding import folder_for
 from distarray.primitives.reducing.reduction import finish
 from distarray.supervision.ledger import current
 from distarray.supervision.solo import refuse_sharded, solo
 
 PRODUCTS = (np.matmul, np.dot, np.vdot)
+_PRODUCT = ((np.multiply, (~0, ~1)),)
 
 
 class Product(NamedTuple):
@@ -24,6 +34,8 @@ class Product(NamedTuple):
     function: Any
     kernel: Callable[..., Any]
     work: Labelled
+    terms: Plan | None
+    """For the inner product of large real host blocks, cut alike: the plan of their product."""
 
 
 def plan_product(
@@ -48,8 +60,12 @@ def plan_product(
     small = work.results[0][0].largest < min(SMALL_BLOCK, params[0] // result.dtype.itemsize)
     if not small or plan_panels(grids, work.wanted, labels, free) is not None:
         return None
-    xp = a._mesh._backend.xp
-    return Product(function, xp.vdot if function is np.vdot else xp.matmul, work)
+    xp, terms = a._mesh._backend.xp, None
+    alike = grids[0] is grids[1] is work.wanted[0] and a.dtype == b.dtype
+    inner = alike and not free and a.dtype.kind == "f" and a._mesh._backend is HOST
+    if inner and grids[0].largest >= queue.large:
+        terms = plan_map(np.multiply, operands, like, None, ())
+    return Product(function, xp.vdot if function is np.vdot else xp.matmul, work, terms)
 
 
 def _labels(function: Any, a: tuple[int, ...], b: tuple[int, ...]) -> tuple[Labels, Labels] | None:
@@ -68,7 +84,29 @@ def run_product(plan: Product, operands: Sequence[A], like: A, out: None) -> A:
     outer = current.operation
     current.operation = outer or plan.function
     try:
-        (result,) = run_labelled(plan.work, guarded(plan.kernel), operands)
+        total = _inner_product(plan, *operands) if plan.terms else None
+        if total is None:
+            (result,) = run_labelled(plan.work, guarded(plan.kernel), operands)
+        else:
+            result = like._make(like._mesh, plan.work.results[0][0], total)
         return finish(result) if result._layout.partial or not result._layout.shape else result
     finally:
         current.operation = outer
+
+
+def _inner_product(plan: Product, a: Sharded, b: Sharded) -> Block | None:
+    """This rank's part, as a sum that joins any pass that is yet to compute `a` or `b`.
+
+    None leaves it to BLAS. So does a sum that is not finite, for NumPy to warn as it would.
+    """
+    assert plan.terms
+    recipe = plan.terms.recipe
+    if recipe is None or plan.work.idle or current_watch().raises:
+        return None
+    folder = folder_for(np.add, recipe.form, tuple(range(len(recipe.box))), recipe.kernel.dtype)
+    with queue.lock, np.errstate(all="ignore"):
+        if not loans and (DEFERRED in (a._storage, b._storage) or is_written(a) or is_written(b)):
+            total = folder.of_deferred(issue(recipe, (a, b), a, None, current_site(3), UNWATCHED))
+        else:
+            total = folder.of_formula(_PRODUCT, (a._block, b._block), UNWATCHED)
+    return total.reshape(()) if isfinite(total.item()) else None

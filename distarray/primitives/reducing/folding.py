@@ -1,73 +1,100 @@
-"""Reduce a large block, with the same bits whether it is stored or computed a tile at a time."""
+"""Reduce a large block, with the same bits whether it is stored or computed as it is reduced."""
 
-from collections.abc import Iterable
-from functools import partial
-from math import prod
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from distarray.backends import loops
-from distarray.backends.host import Backend, Block
+from distarray.backends.folds import Fold, plan_fold
+from distarray.backends.host import Backend, Block, DType
+from distarray.backends.programs import Formula, program_of
+from distarray.backends.reducers import identity, partial_op
 from distarray.graph import queue
-from distarray.graph.sharded import Sharded
+from distarray.graph.sharded import Form, Sharded
+from distarray.graph.sites import Watch, current_site, current_watch
 from distarray.graph.storage import DEFERRED
-from distarray.layout.boxes import Shape
-from distarray.layout.plans.tiles import Tile, plan_tiles
+from distarray.layout.boxes import extents, whole
+from distarray.layout.caches import cached
 from distarray.layout.strides import memory_order
 
+Axes = tuple[int, ...]
 
-def fold(ufunc: np.ufunc, x: Sharded, axes: tuple[int, ...], dtype: Any) -> Block:
+
+class Folder:
+    """The reduction over `axes` of blocks of one shape. Results keep `axes` at length 1."""
+
+    def __init__(self, fold: Fold, axes: Axes, backend: Backend) -> None:
+        self.fold, self.axes, self.backend = fold, axes, backend
+        self._shape = extents(fold.partials(whole(fold.shape)))
+        self._identity = identity(partial_op(fold.ufunc), fold.dtype)
+        self._is_final = all([self._shape[axis] == 1 for axis in axes])
+
+    def _partials(self) -> Block:
+        partials = self.backend.empty(self._shape, self.fold.dtype)
+        if self.fold.in_turn or not self.fold.by_window:
+            partials.fill(self._identity)
+        return partials
+
+    def _total(self, partials: Block) -> Block:
+        if self._is_final:
+            return partials
+        return loops.reduce(self.fold.ufunc, partials, self.axes, self.fold.dtype, True)
+
+    def of_deferred(self, x: Sharded) -> Block:
+        """Reduce `x` in the pass that computes it. Hold `queue.lock` to call it."""
+        queue.stream(x._held, self.fold, partials := self._partials())
+        return self._total(partials)
+
+    def of_formula(
+        self, formula: Formula, inputs: Sequence[Any], watch: Watch | None = None
+    ) -> Block:
+        """Reduce what `formula` makes of blocks that are ready, without storing it."""
+        fold, partials, errors = self.fold, self._partials(), dict[tuple[int, str], None]()
+        watch = watch or current_watch()
+        program = program_of(formula, tuple([x.dtype for x in inputs]), fold.dtype)
+        report: Any = None if watch.words is None else lambda *error: errors.setdefault(error)
+        with queue.lock:
+            self.backend.run_program(program, inputs, [partials], fold.order, report, fold)
+        for number, words in errors:
+            if words in (watch.words or ()):
+                name = program.steps[number][0].name
+                current_site(1).warn(f"{words} encountered in {name}", watch)
+        return self._total(partials)
+
+    def of_block(self, block: Block) -> Block:
+        """Reduce a stored block. Unless that rounds, or goes as NumPy's does, any order will do."""
+        fold = self.fold
+        rounds = fold.ufunc in (np.add, np.multiply) and fold.dtype.kind in "fc"
+        if not rounds or (fold.in_turn and not fold.by_window):
+            return loops.reduce(fold.ufunc, block, self.axes, fold.dtype, True)
+        return self.of_formula((), (block,))
+
+
+def folder_for(ufunc: np.ufunc, form: Form, axes: Axes, dtype: DType, shape: Any = None) -> Folder:
+    """For blocks of `shape`, by default this rank's own, that lie in memory as those of `form`."""
+    return _folder(ufunc, form, axes, dtype, shape, form.mesh._backend.fold_elements)
+
+
+@cached
+def _folder(
+    ufunc: np.ufunc, form: Form, axes: Axes, dtype: DType, shape: Any, limit: int
+) -> Folder:
+    shape = shape or extents(form.layout.boxes(form.mesh._rank)[0])
+    order = tuple(memory_order(form.layout.shape, form.strides))
+    return Folder(plan_fold(ufunc, dtype, shape, order, axes, limit), axes, form.mesh._backend)
+
+
+@cached
+def _result_dtype(ufunc: np.ufunc, source: DType, dtype: Any) -> DType:
+    result: DType = ufunc.reduce(np.ones(1, source), 0, dtype).dtype
+    return result
+
+
+def fold(ufunc: np.ufunc, x: Sharded, axes: Axes, dtype: Any) -> Block:
     """``ufunc.reduce`` of this rank's block, which has elements, keeping `axes` at length 1."""
-    backend, shape = x._mesh._backend, x._layout.local_shape(x._mesh._rank)  # type: ignore[union-attr]
-    order = tuple(memory_order(x.shape, x._strides))
-    inner = [axis for axis in order if shape[axis] > 1]
-    last = max([k for k, axis in enumerate(inner) if axis in axes], default=-1)
-    # NumPy adds wide rows one after another, which tiles can do too.
-    in_turn = prod([shape[axis] for axis in inner[last + 1 :]]) >= loops.NARROW
-    merge = partial(_merge, ufunc, axes, dtype, shape, in_turn, backend)
+    folder = folder_for(ufunc, x._form or x._describe(), axes, _result_dtype(ufunc, x.dtype, dtype))
     with queue.lock:
         if x._storage is DEFERRED:
-            return queue.stream(x._held, merge)
-    block = x._block
-    rounds = ufunc in (np.add, np.multiply) and np.dtype(dtype or x.dtype).kind in "fc"
-    if in_turn or not rounds:
-        return loops.reduce(ufunc, block, axes, dtype, True)
-    return merge((t, block[t.key]) for t in plan_tiles(shape, order, backend.fold_elements))
-
-
-def _merge(
-    ufunc: np.ufunc,
-    axes: tuple[int, ...],
-    dtype: Any,
-    shape: Shape,
-    in_turn: bool,
-    backend: Backend,
-    tiles: Iterable[tuple[Tile, Block]],
-) -> Block:
-    """Tiles' results merge in pairs, so that rounding errors grow no faster than NumPy's."""
-    kept = [axis for axis in range(len(shape)) if axis not in axes]
-    first = tuple([slice(None) if axis in kept else slice(1) for axis in range(len(shape))])
-    result: Block = None
-    stacks: dict[Any, list[tuple[int, Block]]] = {}
-    for (box, key, _), values in tiles:
-        stack = stacks.setdefault(place := tuple([box[axis] for axis in kept]), [])
-        if in_turn and stack:
-            carry = stack.pop()[1]
-            values = values.astype(carry.dtype, copy=False)
-            ufunc(carry, values[first], out=values[first])
-        part, count = loops.reduce(ufunc, values, axes, dtype, True), 1
-        while stack and stack[-1][0] == count:
-            part, count = ufunc(stack.pop()[1], part, out=part), 2 * count
-        stack.append((count, part))
-        if all([box[axis][1] == shape[axis] for axis in axes]):
-            for _, earlier in stacks.pop(place)[-2::-1]:
-                ufunc(earlier, part, out=part)
-            if result is None:
-                lengths = tuple([n if axis in kept else 1 for axis, n in enumerate(shape)])
-                if part.shape == lengths and part.flags.c_contiguous:
-                    result = part
-                    continue
-                result = backend.empty(lengths, part.dtype)
-            result[tuple([slice(1) if k in axes else cut for k, cut in enumerate(key)])] = part
-    return result
+            return folder.of_deferred(x)
+    return folder.of_block(x._block)

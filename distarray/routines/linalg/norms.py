@@ -21,6 +21,9 @@ def _inexact(x: DistArray) -> Any:
 
 
 def _euclidean(x: DistArray, axes: Axes) -> Any:
+    if x.dtype.kind == "f":  # These join the pass that computes `x`.
+        total: Any = np.vdot(x, x) if len(axes) == x.ndim else (x * x).sum(axes)
+        return np.sqrt(views.with_new_axes(reduce_in_place(total), sorted(axes)))
     xp, real = x._mesh._backend.xp, np.empty(0, x.dtype).real.dtype.newbyteorder("=")
 
     def squares(block: Block) -> Block:

@@ -12,14 +12,26 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from distarray.arrays.array import DistArray
 from distarray.arrays.operands import MISSING, as_array, mesh_of, proxy, store
 from distarray.arrays.registry import routine
-from distarray.backends.host import Backend, Block, DType, in_one_pass
-from distarray.layout.boxes import tiles, whole, within
+from distarray.backends import loops, programs
+from distarray.backends.host import Block, DType, in_one_pass
+from distarray.backends.programs import Formula
+from distarray.backends.reducers import is_narrow
+from distarray.graph.sharded import Form
 from distarray.primitives.mapping.elementwise import elementwise
 from distarray.primitives.movement.redistribution import gridded
+from distarray.primitives.reducing.folding import folder_for
 from distarray.primitives.reducing.reduction import reduce_in_place, scalar_if_0d
 from distarray.primitives.viewing import views
 from distarray.routines.mathematics.reductions import reduce, reduce_blocks, reduced_axes, with_mask
 from distarray.supervision.callers import warn
+
+_SQUARED_GAP: Formula = ((np.subtract, (~0, ~1)), (np.square, (0,)))
+_COMPLEX_SQUARED_GAP: Formula = (
+    *_SQUARED_GAP,
+    (np.subtract, (~2, ~3)),
+    (np.square, (2,)),
+    (np.add, (1, 3)),
+)
 
 
 def _count(operands: list[DistArray], axes: tuple[int, ...], keepdims: bool) -> Any:
@@ -76,23 +88,23 @@ class _Squares:
     axes: tuple[int, ...]
     dtype: DType
     count: Any
-    backend: Backend
+    form: Form
 
     def __call__(self, block: Block, center: Block, *mask: Block) -> Block:
-        xp, axes, most = self.backend.xp, self.axes, self.backend.fold_elements
         center = center if self.count is None else _divided(center, self.count)
-        if prod(block.shape) <= most:
-            return _squared_gaps(block, center, *mask).sum(axes, self.dtype, keepdims=True)
-        # Tile by tile: the deviations stay in cache, and no temporary is as large as the block.
-        blocks = [xp.broadcast_to(each, block.shape) for each in (block, center, *mask)]
-        sums = xp.zeros([1 if k in axes else n for k, n in enumerate(block.shape)], self.dtype)
-        for tile in tiles(whole(block.shape), most):
-            place = within(tuple([(0, 1) if k in axes else cut for k, cut in enumerate(tile)]))
-            # These live until the next are made. With all of a tile's memory free at once, malloc
-            # would return it to the kernel, and each tile would start with page faults.
-            squares = _squared_gaps(*[each[within(tile)] for each in blocks])
-            sums[place] += squares.sum(axes, self.dtype, keepdims=True)
-        return sums
+        if prod(block.shape) <= self.form.mesh._backend.fold_elements:
+            return _squared_gaps(block, center, *mask).sum(self.axes, self.dtype, keepdims=True)
+        formula, inputs = _SQUARED_GAP, [block, center]
+        if "c" in (block.dtype.kind, center.dtype.kind):
+            formula, inputs = (
+                _COMPLEX_SQUARED_GAP,
+                [block.real, center.real, block.imag, center.imag],
+            )
+        if mask:
+            formula += ((programs.where, (~len(inputs), len(formula) - 1, ~len(inputs) - 1)),)
+            inputs += [*mask, np.zeros((), bool)]
+        folder = folder_for(np.add, self.form, self.axes, self.dtype, block.shape)
+        return folder.of_formula(formula, inputs)
 
 
 def _squared_gaps(block: Block, center: Block, *mask: Block) -> Block:
@@ -104,6 +116,14 @@ def _squared_gaps(block: Block, center: Block, *mask: Block) -> Block:
         square = gap
         square *= gap
     return np.where(mask[0], square, square.dtype.type(0)) if mask else square
+
+
+def _total(x: DistArray, axes: tuple[int, ...], dtype: Any, where: Any) -> Any:
+    """The sum of `x`, keeping `axes`. It is to be read again, so its chain is first stored."""
+    if where is not True or x._layout.partial or x._layout.replicated or is_narrow(x.dtype):
+        return reduce(np.add, x, axes, dtype, None, True, where=where)
+    kernel = partial(loops.reduce, np.add, axes=axes, dtype=dtype, keepdims=True)
+    return reduce_blocks(kernel, [x], axes, kernel(np.ones([1] * x.ndim, x.dtype)).dtype, True)
 
 
 def _root_of_share(total: Any, count: Any) -> Any:
@@ -133,14 +153,14 @@ def _spread(finish: Callable[[Any, Any], Any]) -> Callable[..., Any]:
         if dtype is None and x.dtype.kind in "biu":
             dtype = np.float64
         if mean is MISSING or mean is None:
-            mean = reduce_in_place(reduce(np.add, x, axes, dtype, None, True, where=where))
+            mean = reduce_in_place(_total(x, axes, dtype, where))
             count = _count([x, *mask], axes, True)
             if mask or not count:
                 mean, count = _divided(mean, count), None
         center = as_array(mean, x._mesh)
         np.broadcast_to(proxy(center), x.shape)
         result_type = np.dtype(dtype or np.empty(0, x.dtype).real.dtype).newbyteorder("=")
-        squares = _Squares(axes, result_type, count, backend)
+        squares = _Squares(axes, result_type, count, x._form or x._describe())
 
         def kernel(*blocks: Block) -> Block:
             sums = backend.adopt(in_one_pass(squares, *blocks))

@@ -59,6 +59,14 @@ def test_a_chain_is_one_launch(device, source, dtype, layout):
     assert (activity.launches, activity.copies, activity.waits) == (["distarray_chain"], [], 0)
 
 
+@pytest.mark.parametrize(
+    ("call", "layout"), [("sum()", "rows"), ("sum(0)", "transposed"), ("max(1)", "rows")]
+)
+def test_a_chain_and_its_reduction_are_one_kernel(device, call, layout):
+    activity = watched(device, f"c = (2 * (a - row) ** 2 + b).{call}", LARGE, layout=layout)
+    assert activity.launches in (["distarray_rows"], ["distarray_rows"] * 2)
+
+
 @pytest.mark.parametrize("rows", [SMALL, LARGE])
 @pytest.mark.parametrize("layout", ["rows", "columns"])
 @pytest.mark.parametrize(
