@@ -3,6 +3,7 @@
 import atexit
 import os
 import threading
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
 
@@ -47,7 +48,8 @@ class Arrivals:
     """The exchanges of halos that deferred work has yet to wait for."""
 
     def __init__(self) -> None:
-        self.pending: list[tuple[Wait, list[Any], list[Envelope]]] = []
+        self.pending: list[tuple[Wait, list[Any], list[Envelope], Sequence[Any]]] = []
+        """For each, oldest first: its collective, its requests and envelopes, and what it fills."""
         self.awaited: Wait | None = None
 
     def prepare(self) -> None:
@@ -55,11 +57,18 @@ class Arrivals:
         _finish_before_finalize()
 
     @blocking
-    def wait(self, _: object = None) -> None:
-        """Block until all have arrived. That needs nothing more of the other ranks."""
-        pending = self.pending
-        while pending:
-            self.awaited, requests, packed = pending[0]
+    def wait(self, strips: Iterable[Any] | None = None) -> None:
+        """Block until `strips` are filled, by default all. That needs nothing more of other ranks.
+
+        A later exchange may be one that a neighbour only posts after work of its own. To wait for
+        that in the middle of ours would make the two ranks take turns.
+        """
+        pending, count = self.pending, len(self.pending)
+        if strips is not None:
+            wanted = set(map(id, strips))
+            while count and wanted.isdisjoint(map(id, pending[count - 1][3])):
+                count -= 1
+        for self.awaited, requests, packed, _ in pending[:count]:
             complete(requests, packed)
             del pending[0]
 

@@ -62,4 +62,4 @@ class Swap:
         if wait:
             complete(requests, packed)
         else:
-            arrivals.pending.append((group.awaited, requests, packed))
+            arrivals.pending.append((group.awaited, requests, packed, places))

@@ -14,9 +14,8 @@ import numpy as np
 
 from distarray.backends import buffers
 from distarray.backends.host import HOST, Block
-from distarray.comm.requests import arrivals
 from distarray.graph.nodes import Node
-from distarray.graph.steps import Allocation, Launch, Step
+from distarray.graph.steps import Allocation, Arrival, Launch, Step
 from distarray.graph.wavefront import Front, Lagging, advance
 
 large = 24 << 20
@@ -49,7 +48,7 @@ def take(step: Step, values: list[Any]) -> None:
     elif type(step) is Allocation and step.backend is HOST:
         if _reuse(step, values):
             return None
-    elif step != arrivals.wait:
+    elif type(step) is not Arrival:
         finish()
     return step(values)
 

@@ -7,10 +7,9 @@ from typing import Any
 
 from distarray.backends.folds import Fold
 from distarray.backends.programs import Program
-from distarray.comm.requests import arrivals
 from distarray.graph.nodes import Node
 from distarray.graph.ops import Number, Op, Patchwork, Region
-from distarray.graph.steps import Launch, Step
+from distarray.graph.steps import Arrival, Launch, Step
 from distarray.graph.streams import plan_stream
 from distarray.layout.boxes import Box, intersect, volume
 from distarray.layout.caches import cached, charge
@@ -25,6 +24,8 @@ class Pass:
         self.ops, self._results = sorted(ops, key=attrgetter("position")), results
         self._box, self._last = next(iter(results.values())).box, self.ops[-1]
         self._patchworks = [x for op in self.ops for x in op.inputs if type(x) is Patchwork]
+        strips = [piece.slot for x in self._patchworks for piece in x[1:]]
+        self._arrival = Arrival(frozenset(strips))
         self._branching = [x for x in self._patchworks if not x[0].stored]
         self._listings: dict[tuple[bool, ...], _Listing] = {}
         watched: list[Any] = [op.node.watch.words for op in self.ops]
@@ -35,8 +36,8 @@ class Pass:
         box, found = box or self._box, list[Step]()
         cut = self._patchworks and _cells(box, frozenset([x.boxes for x in self._patchworks]))
         for cell, waits in cut or [(box, False)]:
-            if waits and arrivals.wait not in found:
-                found.append(arrivals.wait)
+            if waits and self._arrival not in found:
+                found.append(self._arrival)
             found.append(self._launch(cell))
         return found
 

@@ -12,6 +12,7 @@ from distarray.backends.folds import Fold
 from distarray.backends.host import Backend, DType
 from distarray.backends.programs import Program
 from distarray.backends.tiles import run_tiles
+from distarray.comm.requests import arrivals
 from distarray.graph.nodes import Node
 from distarray.graph.ops import Cut
 from distarray.layout.boxes import Shape
@@ -48,6 +49,17 @@ class Allocation:
 
     def __call__(self, values: list[Any]) -> None:
         values[self.slot] = self.backend.empty_in_order(self.shape, self.dtype, self.order)
+
+
+@dataclass(frozen=True, slots=True)
+class Arrival:
+    """Waits for the strips of halos that are in `slots`."""
+
+    slots: frozenset[int]
+
+    def __call__(self, values: list[Any]) -> None:
+        if arrivals.pending:
+            arrivals.wait(map(values.__getitem__, self.slots))
 
 
 def snapshot(slot: int, values: list[Any]) -> None:
