@@ -92,12 +92,15 @@ def compress(block: Any, mask: Any) -> Any:
 
 
 def repeat(block: Any, counts: Any, axis: int) -> Any:
-    """``block.repeat(counts, axis)``, in pooled memory if it repeats whole rows."""
-    if not _is_dense(block) or prod(block.shape[axis + 1 :]) < _SHORT:
+    """``block.repeat(counts, axis)``, in pooled memory if there is one count for all."""
+    if type(block) is not np.ndarray or type(counts) is not int or block.size * counts < _LARGE:
         return block.repeat(counts, axis)
-    rows = np.arange(block.shape[axis]).repeat(counts)
-    out = allocate((*block.shape[:axis], len(rows), *block.shape[axis + 1 :]), block.dtype)
-    return block.take(rows, axis, out, "clip")
+    before, length, after = block.shape[:axis], block.shape[axis], block.shape[axis + 1 :]
+    out = allocate((*before, length * counts, *after), block.dtype)
+    copies = np.moveaxis(out.reshape(*before, length, counts, *after), axis + 1, 0)
+    for part in copies if counts * prod(after) < _SHORT // 2 else [copies]:
+        part[...] = block
+    return out
 
 
 def _shifts(operands: Sequence[Any], out: Any) -> bool:

@@ -31,10 +31,14 @@ def test_transposing_copies(shape):
 
 def test_masks_and_repeats_of_large_blocks():
     a = sample(4000 * line().size, 20)
-    counts = np.arange(len(a)) % 3
     for function in (
         lambda x: (x[x > 0], x[x > 99], x.reshape(-1, 2)[x.ravel()[::2] > 0], x.T[x.T > 0]),
-        lambda x: (x.repeat(2, 0), x.repeat(counts, 0), x.reshape(-1, 4, 20).repeat(3, 1)),
+        lambda x: (
+            x.repeat(2, 0),
+            x.repeat(2, 1),
+            x.T.repeat(9),
+            x.reshape(-1, 4, 20).repeat(3, 1),
+        ),
     ):
         assert_same(function(da.distribute(a)), function(a))
 

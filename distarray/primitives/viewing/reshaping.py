@@ -73,5 +73,6 @@ def _flat(x: A) -> A:
     """`x` flattened in place, with a block for each contiguous run. C-ordered blocks are shared."""
     layout = flat_layout(grid_of(x))
     count = len(layout.boxes(x._mesh._rank)) if x._block.size else 0
-    blocks = list(x._block.reshape(count, -1)) if count else []
+    dense = x._block if x._block.flags.c_contiguous else x._mesh._backend.copy(x._block)
+    blocks = list(dense.reshape(count, -1)) if count else []
     return assemble(type(x), x._mesh, layout, blocks, x.dtype)
