@@ -21,6 +21,8 @@ _SHORT = 16
 _REGROUPABLE = (np.add, np.minimum, np.maximum, np.logical_or, np.logical_and)
 _SLAB_BYTES = 1 << 19
 _SQUARE = 128
+_NEEDS_ORDER = 32
+"""A shorter table takes less time to search than values take to be ordered."""
 _CACHE_PERIOD = 1 << 12
 """Addresses that are a multiple of this apart compete for the same few lines of the cache."""
 
@@ -86,8 +88,12 @@ def compress(block: Any, mask: Any) -> Any:
     rows, chosen = block.reshape(mask.size, *block.shape[mask.ndim :]), mask.ravel()
     out, filled = allocate((int(np.count_nonzero(chosen)), *rows.shape[1:]), block.dtype), 0
     for start in range(0, len(chosen), 8 * _LARGE):
-        (found,) = chosen[start : start + 8 * _LARGE].nonzero()
-        rows[start:].take(found, 0, out[filled : (filled := filled + len(found))], "clip")
+        part = slice(start, start + 8 * _LARGE)
+        target = out[filled : (filled := filled + int(np.count_nonzero(chosen[part])))]
+        if len(target) * _SHORT > len(chosen[part]) * (_SHORT - 1):
+            target[...] = rows[part][chosen[part]]
+        else:
+            rows[part].take(chosen[part].nonzero()[0], 0, target, "clip")
     return out
 
 
@@ -101,6 +107,37 @@ def repeat(block: Any, counts: Any, axis: int) -> Any:
     for part in copies if counts * prod(after) < _SHORT // 2 else [copies]:
         part[...] = block
     return out
+
+
+def search(function: Callable[[Any], Any], values: Any, length: int) -> Any:
+    """``function(values)``, which looks each of them up in a sorted table of `length`.
+
+    Each step of a binary search is a branch that the processor cannot predict, unless the last
+    value went the same way. So each tile of values is first put roughly in order.
+    """
+    if length < _NEEDS_ORDER or not _is_dense(values) or values.dtype.char not in "ilqfd":
+        return function(values)
+    flat, step = values.ravel(), min(4 * _LARGE, max(values.size // 32, _WIDE))
+    out = allocate(flat.shape, function(flat[:1]).dtype)
+    for start in range(0, len(flat), step):
+        tile, found = flat[start : start + step], out[start : start + step]
+        order = _rough_order(tile)
+        if order is None:
+            found[...] = function(tile)
+        else:
+            found[order] = function(tile.take(order))
+    return out.reshape(values.shape)
+
+
+@np.errstate(all="ignore")
+def _rough_order(values: Any) -> Any:
+    """What sorts `values` by their first 16 bits; None if neighbours are mostly close already."""
+    least, most = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
+    steps = np.diff(values[: 4 * _SHORT].astype(float))
+    if not 0 < most - least < np.inf or abs(steps).sum() < most - least:
+        return None
+    # NumPy sorts narrow integers by radix.
+    return ((values - least) * (0xFFFF / (most - least))).astype(np.uint16).argsort(kind="stable")
 
 
 def _shifts(operands: Sequence[Any], out: Any) -> bool:

@@ -32,7 +32,13 @@ def test_transposing_copies(shape):
 def test_masks_and_repeats_of_large_blocks():
     a = sample(4000 * line().size, 20)
     for function in (
-        lambda x: (x[x > 0], x[x > 99], x.reshape(-1, 2)[x.ravel()[::2] > 0], x.T[x.T > 0]),
+        lambda x: (
+            x[x > 0],
+            x[x > 99],
+            x[x != a[0, 0]],
+            x.reshape(-1, 2)[x.ravel()[::2] > 0],
+            x.T[x.T > 0],
+        ),
         lambda x: (
             x.repeat(2, 0),
             x.repeat(2, 1),
@@ -41,6 +47,19 @@ def test_masks_and_repeats_of_large_blocks():
         ),
     ):
         assert_same(function(da.distribute(a)), function(a))
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i8"])
+def test_searches_in_rough_order(dtype):
+    a = np.random.default_rng(0).uniform(-50, 50, (9000 * line().size, 2)).astype(dtype)
+    a[:3000], knots = np.sort(a[:3000], 0), np.linspace(-40, 40, 81)
+    if dtype != "i8":
+        a[5000], a[-1] = np.nan, np.inf
+
+    def work(x):
+        return np.interp(x, knots, knots**2), np.digitize(x, knots), np.searchsorted(knots, x)
+
+    assert_same(work(da.distribute(a)), work(a), rtol=0)
 
 
 @pytest.mark.parametrize("shape", [(600, 256), (2, 300, 512), (70, 130)])

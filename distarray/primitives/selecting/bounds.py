@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from distarray.backends.host import Backend, Block
+from distarray.backends.host import Block
 from distarray.comm.agreement import together
 from distarray.graph.sharded import A, Sharded, blocks_of, map_local
 from distarray.primitives.movement.redistribution import reduced
@@ -48,9 +48,12 @@ def check_index(index: int, axis: int, length: int) -> None:
         raise IndexError(f"index {index} is out of bounds for axis {axis} with size {length}")
 
 
-def from_start(indices: Block, length: int, backend: Backend) -> Block:
+def from_start(indices: Block, length: int) -> Block:
     """A copy of `indices` in which the negative ones count from the start too."""
-    return backend.xp.where(indices < 0, indices + length, indices)
+    result = indices >> 8 * indices.itemsize - 1  # All bits are set where an index is negative.
+    result &= length
+    result += indices
+    return result
 
 
 def resolved(indices: Sequence[A], axes: Sequence[int], lengths: Sequence[int]) -> list[A]:
@@ -64,6 +67,5 @@ def resolved(indices: Sequence[A], axes: Sequence[int], lengths: Sequence[int]) 
 
     check_extremes(indices, check)
     for k in negative:
-        backend = indices[k]._mesh._backend
-        indices[k] = map_local(indices[k], partial(from_start, length=lengths[k], backend=backend))
+        indices[k] = map_local(indices[k], partial(from_start, length=lengths[k]))
     return list(indices)

@@ -110,7 +110,7 @@ class Table:
             check_index(most, self._axes[k], self._lengths[k])
             if least < 0:
                 check_index(int(columns[k].min()), self._axes[k], self._lengths[k])
-                columns[k] = from_start(columns[k], self._lengths[k], self._backend)
+                columns[k] = from_start(columns[k], self._lengths[k])
         return is_local
 
 

@@ -3,6 +3,8 @@
 A short table is copied to every rank. A long sharded one stays where it is, and is searched there.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ import numpy as np
 from distarray.arrays.array import DistArray
 from distarray.arrays.operands import arrays, proxy
 from distarray.arrays.registry import routine
+from distarray.backends import loops
 from distarray.backends.host import Block
 from distarray.layout.grid import SMALL_BLOCK
 from distarray.primitives.movement.redistribution import replicated
@@ -23,12 +26,19 @@ def _is_at_hand(table: DistArray) -> bool:
     return table._layout.replicated or table.size <= SMALL_BLOCK
 
 
+def _looked_up(kernel: Callable[[Block], Block], x: DistArray, table: DistArray) -> Any:
+    """`kernel` on blocks. Each call may go through all of the `table`, so a long one gets few."""
+    if table.size <= SMALL_BLOCK // 8:
+        kernel = partial(loops.search, kernel, length=table.size)
+    return scalar_if_0d(pointwise(kernel, x))
+
+
 @routine(np.digitize)
 def digitize(x: Any, bins: Any, right: bool = False) -> Any:
     values, edges = arrays(x, bins)
     if _is_at_hand(edges):
         table, xp = replicated(edges)._block, values._mesh._backend.xp
-        return scalar_if_0d(pointwise(lambda block: xp.digitize(block, table, right), values))
+        return _looked_up(lambda block: xp.digitize(block, table, right), values, edges)
     np.digitize(proxy(values, small=True), proxy(edges, small=True))
     side: Any = "left" if right else "right"
     if not (edges[1:] < edges[:-1]).any():
@@ -49,9 +59,7 @@ def interp(
     library = points._mesh._backend.xp
     if _is_at_hand(knots) and _is_at_hand(heights):
         table = replicated(knots)._block, replicated(heights)._block
-        return scalar_if_0d(
-            pointwise(lambda b: library.interp(b, *table, left, right, period), points)
-        )
+        return _looked_up(lambda b: library.interp(b, *table, left, right, period), points, knots)
     trials = [proxy(each, small=True) for each in (points, knots, heights)]
     dtype = np.interp(trials[0], trials[1], trials[2], left, right, period).dtype
     if knots.shape != heights.shape:

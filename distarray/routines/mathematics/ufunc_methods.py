@@ -42,16 +42,21 @@ def reduceat(
         first, last = cuts[axis]
         if op is None or last - first == length:
             return ufunc.reduceat(block, backend.adopt(starts), axis, dtype)
-        # This block's share of each run. A bound must be a valid index, hence the padding.
+        # This block's share of each run.
         bounds = np.clip(np.stack([starts, stops], 1), first, last) - first
-        lanes = backend.xp.moveaxis(block, axis, 0)
-        padded = backend.empty((len(lanes) + 1, *lanes.shape[1:]), result_type)
-        padded[:-1], padded[-1] = lanes, identity(op, result_type)
-        hit = np.flatnonzero(bounds[:, 0] < bounds[:, 1])
-        shares = backend.xp.repeat(padded[-1:], len(starts), 0)
-        shares[hit] = ufunc.reduceat(padded, backend.adopt(bounds[hit].ravel()), 0, result_type)[
-            ::2
-        ]
+        lanes, hit = (
+            backend.xp.moveaxis(block, axis, 0),
+            np.flatnonzero(bounds[:, 0] < bounds[:, 1]),
+        )
+        shares = backend.empty((len(starts), *lanes.shape[1:]), result_type)
+        shares[...], edges = identity(op, result_type), bounds[hit].ravel()
+        # A bound must be a valid index. The last may be left out, but others need padding.
+        if (edges[:-1] == len(lanes)).any():
+            lanes = backend.xp.concatenate([lanes, lanes[:1]])
+        elif len(hit) and edges[-1] == len(lanes):
+            edges = edges[:-1]
+        if len(hit):
+            shares[hit] = ufunc.reduceat(lanes, backend.adopt(edges), 0, result_type)[::2]
         return backend.xp.moveaxis(shares, 0, axis)
 
     labels = tuple([None if k == axis else k for k in range(x.ndim)])

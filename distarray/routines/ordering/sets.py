@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from itertools import compress
-from math import prod
+from math import isqrt, prod
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,14 @@ from numpy.lib.array_utils import normalize_axis_index
 from distarray.arrays.array import DistArray
 from distarray.arrays.operands import arrays, operands, proxy
 from distarray.arrays.registry import routine
-from distarray.backends.host import Backend, Block
+from distarray.backends.host import Block
 from distarray.graph.sharded import allocate, map_local
-from distarray.layout.grid import row_layout
+from distarray.layout.grid import SMALL_BLOCK, row_layout
 from distarray.primitives.movement.redistribution import arranged, gridded, replicated
 from distarray.primitives.ordering import sorting
 from distarray.primitives.ordering.lines import even_line, line_of, positions_of
 from distarray.primitives.ordering.searching import cheaper_whole, look_up
-from distarray.primitives.selecting.routes import batch_count, batches
+from distarray.primitives.selecting.routes import batch_count, batches, tiles
 from distarray.routines.mathematics.elementwise import pointwise
 
 _SHORT_TABLE = 1 << 10
@@ -30,8 +30,10 @@ def _distinct(
 ) -> list[Any]:
     """The sorted distinct values of a line, and what else was asked for, in NumPy's order."""
     # Each rank first drops its own repeats, so few distinct values mean little to send.
-    values = line_of(line, _own_distinct(line, equal_nan))
-    more = index or inverse or counts
+    own, starts = _own_distinct(line, equal_nan)
+    values, more = line_of(line, own), index or inverse or counts
+    runs = (values, starts) if counts and 4 * values.size <= line.size else None
+    del own, starts
     if not more or 4 * values.size <= line.size:
         values = even_line(values)
         values = sorting.sort(values)
@@ -39,16 +41,24 @@ def _distinct(
         if not more:
             return [values]
         if 2 * values.size * line._mesh.size <= line.size and (values == values).all():
-            return [values, *_by_search(line, values, index, inverse, counts)]
-    del values
+            return [values, *_by_search(line, values, index, inverse, runs)]
+    del values, runs
     return _by_sorting(line, index, inverse, counts, equal_nan)
 
 
-def _own_distinct(line: DistArray, equal_nan: bool) -> Block:
-    xp = line._mesh._backend.xp
-    ordered, starts = xp.sort(line._block), xp.ones(len(line._block), bool)
+def _own_distinct(line: DistArray, equal_nan: bool) -> tuple[Block, Block]:
+    """This rank's values without most repeats, and a mask of where each one's run starts."""
+    block, xp = line._block, line._mesh._backend.xp
+    starts = xp.ones(len(block), bool)
+    if len(block) >= SMALL_BLOCK and block.dtype.kind in "iuf":
+        # As with birthdays, a sample of some sqrt(n) shows whether many are repeats.
+        taken = 4 * isqrt(len(block))
+        sample = xp.sort(xp.concatenate([block[:taken], block[taken :: len(block) // taken | 1]]))
+        if len(sample) - int(xp.count_nonzero(_differ(equal_nan, sample[:-1], sample[1:]))) < 48:
+            return block, starts
+    ordered = xp.sort(block)
     starts[1:] = _differ(equal_nan, ordered[:-1], ordered[1:])
-    return ordered[starts]
+    return ordered[starts], starts
 
 
 def _run_starts(ordered: DistArray, equal_nan: bool) -> Any:
@@ -58,17 +68,25 @@ def _run_starts(ordered: DistArray, equal_nan: bool) -> Any:
     return starts
 
 
-def _by_search(line: DistArray, values: Any, index: bool, inverse: bool, counts: bool) -> list[Any]:
-    """What goes with distinct `values` that are few enough for each rank to look its own up."""
-    numbers, results = np.searchsorted(values, line), []
+def _by_search(line: DistArray, values: Any, index: bool, inverse: bool, runs: Any) -> list[Any]:
+    """What goes with distinct `values` that are few enough for each rank to look its own up.
+
+    For counts, `runs` are the line of the ranks' own distinct values and the mask of their starts.
+    """
+    numbers: Any = np.searchsorted(values, line) if index or inverse else None
+    results = []
     if index:
         results.append(np.full_like(values, line.size, np.intp))
         np.minimum.at(results[-1], numbers, positions_of(line))
     if inverse:
         results.append(numbers)
-    if counts:
+    if runs:
+        (own, starts), xp = runs, line._mesh._backend.xp
+        lengths = xp.diff(xp.flatnonzero(xp.append(starts, True)))
         results.append(np.zeros_like(values, np.intp))
-        np.add.at(results[-1], numbers, 1)
+        np.add.at(
+            results[-1], np.searchsorted(values, own), own._make(own._mesh, own._layout, lengths)
+        )
     return results
 
 
@@ -194,19 +212,22 @@ def isin(
     np.isin(proxy(queries, small=True), proxy(table, small=True), kind=kind)
     backend = table._mesh._backend
     if cheaper_whole(table, queries):
-        contains = _member_test(replicated(table)._block, backend)
+        contains = _member_test(replicated(table)._block, queries)
         found = map_local(gridded(queries), contains)
     else:
         table = gridded(table) if queries._layout.replicated else sorting.sort(even_line(table))
-        contains = _member_test(table._block, backend, not queries._layout.replicated)
+        contains = _member_test(table._block, queries, not queries._layout.replicated)
         found = look_up(table, queries, lambda _, v, __: contains(v), "right", np.dtype(bool))
     return map_local(found, backend.xp.logical_not) if invert else found
 
 
-def _member_test(table: Block, backend: Backend, ordered: bool = False) -> Callable[[Block], Block]:
+def _member_test(
+    table: Block, queries: DistArray, ordered: bool = False
+) -> Callable[[Block], Block]:
     """``isin(values, table)`` in batches, since NumPy's takes several copies of both."""
-    xp, short = backend.xp, table.size <= _SHORT_TABLE
-    table = table.reshape(-1) if ordered or short else xp.sort(table, None)
+    xp, short = queries._mesh._backend.xp, table.size <= _SHORT_TABLE
+    ticked = _ticked(table, queries)
+    table = table.reshape(-1) if ordered or short or ticked else xp.sort(table, None)
 
     def among(values: Block) -> Block:
         # A search would compare signed with unsigned integers as floats.
@@ -220,10 +241,31 @@ def _member_test(table: Block, backend: Backend, ordered: bool = False) -> Calla
     def contains(values: Block) -> Block:
         flat, found = values.reshape(-1), xp.empty(values.size, bool)
         for part in batches(flat.size, 2 * batch_count(flat.size, flat.itemsize) - 1):
-            found[part] = among(flat[part])
+            found[part] = (ticked or among)(flat[part])
         return found.reshape(values.shape)
 
     return contains
+
+
+def _ticked(table: Block, queries: DistArray) -> Callable[[Block], Block] | None:
+    """The test by a tick for each integer in the range of `table`, if those take little memory."""
+    if not (table.size and all([np.can_cast(x.dtype, np.int64) for x in (table, queries)])):
+        return None
+    before, after = int(table.min()) - 1, int(table.max()) + 1
+    room = max(table.nbytes, queries._layout.largest * queries.dtype.itemsize // 2)
+    if after - before > room or max(-before, after) >> 62:
+        return None
+    backend = queries._mesh._backend
+    ticks, flat = backend.zeros((after - before + 1,), np.dtype(bool)), table.reshape(-1)
+    for part in tiles([flat], backend):
+        ticks[flat[part].astype(np.int64) - before] = True
+
+    def among(values: Block) -> Block:
+        places = values.astype(np.int64, copy=False).clip(before, after)
+        places -= before
+        return ticks.take(places)
+
+    return among
 
 
 def _comparable(*values: Any) -> list[Any]:

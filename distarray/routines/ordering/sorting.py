@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from functools import wraps
+from functools import partial, wraps
+from itertools import accumulate, pairwise
 from math import prod
 from typing import Any
 
@@ -13,11 +14,12 @@ from distarray.arrays.array import DistArray
 from distarray.arrays.construction import empty
 from distarray.arrays.operands import MISSING, arrays, proxy
 from distarray.arrays.registry import routine
+from distarray.backends import loops
 from distarray.backends.host import Block, DType
 from distarray.graph.sharded import grid_of, map_local
-from distarray.layout.grid import even_split, replicated_layout
+from distarray.layout.grid import SMALL_BLOCK, even_split, replicated_layout
 from distarray.primitives.contracting.labels import Result, apply
-from distarray.primitives.movement.redistribution import assign, gridded, replicated
+from distarray.primitives.movement.redistribution import assign, assign_parts, gridded, replicated
 from distarray.primitives.ordering import sorting
 from distarray.primitives.ordering.lines import even_line, unordered_line
 from distarray.primitives.ordering.searching import cheaper_whole, look_up
@@ -182,7 +184,6 @@ def sort_complex(a: DistArray) -> Any:
 
 
 def _partition(name: str, a: Any, kth: Any, axis: Any, kind: Any, order: Any) -> DistArray:
-    """Where a lane spans ranks it is sorted outright, which is a partition about every `kth`."""
     x, axis = _with_axis(a, axis)
     kth = np.asarray(kth)
     dtype = getattr(np, name)(proxy(x, small=True), kth * kth.dtype.type(), axis, kind, order).dtype
@@ -191,14 +192,30 @@ def _partition(name: str, a: Any, kth: Any, axis: Any, kind: Any, order: Any) ->
         raise ValueError(f"kth(={outside[0]}) out of bounds ({x.shape[axis]})")
     function = getattr(x._mesh._backend.xp, name)
     options = {} if order is None else {"order": order}
-    outright = sort if name == "partition" else argsort
-    return _along(
-        [x],
-        axis,
-        dtype,
-        lambda block: function(block, kth.tolist() if kth.size else kth, axis, **options),
-        lambda line: outright(line, order=order),
-    )
+
+    def on_blocks(block: Block) -> Block:
+        return function(block, kth.tolist() if kth.size else kth, axis, **options)
+
+    def on_lines(line: DistArray) -> DistArray:
+        if kth.size == 1 and line.dtype.kind in "iuf" and line._layout.largest >= SMALL_BLOCK:
+            return _about(line, int(kth.item()) % line.size, name == "argpartition")
+        # A sort is a partition about every `kth`.
+        return (sort if name == "partition" else argsort)(line, order=order)
+
+    return _along([x], axis, dtype, on_blocks, on_lines)
+
+
+def _about(line: Any, kth: int, positions: bool) -> DistArray:
+    """What is less than the `kth` value, what equals it, and the rest; or their `positions`."""
+    pivot = sorting.select(line, np.array([kth]))[0]
+    less, equal = (line < pivot, line == pivot) if pivot == pivot else (line == line, line != line)
+    parts: list[Any] = [
+        np.flatnonzero(mask) if positions else line[mask] for mask in (less, equal, ~(less | equal))
+    ]
+    result = empty(line._mesh, line._layout, parts[0].dtype)
+    edges = pairwise(accumulate(map(len, parts), initial=0))
+    assign_parts([(result[a:b], part) for (a, b), part in zip(edges, parts) if a < b])
+    return result
 
 
 @routine(np.partition)
@@ -223,13 +240,20 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Dist
         table = _in_order(*arrays(table, sorter))
     xp = table._mesh._backend.xp
 
+    def find(block: Block, values: Block) -> Block:
+        # NumPy would convert such a table anew for each tile.
+        ready = block.flags.c_contiguous and np.can_cast(values.dtype, block.dtype)
+        return loops.search(lambda v: xp.searchsorted(block, v, side), values, len(block) * ready)
+
     def answer(block: Block, values: Block, before: int) -> Block:
-        return xp.searchsorted(block, values, side) + before
+        found = find(block, values)
+        found += before
+        return found
 
     if not cheaper_whole(table, queries):
         return scalar_if_0d(look_up(table, queries, answer, side, _INDEX))
     whole = replicated(table)._block
-    return scalar_if_0d(map_local(gridded(queries), lambda v: xp.searchsorted(whole, v, side)))
+    return scalar_if_0d(map_local(gridded(queries), partial(find, whole)))
 
 
 def _in_order(table: DistArray, sorter: DistArray) -> Any:

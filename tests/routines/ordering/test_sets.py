@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import distarray as da
-from tests.harness import Case, assert_same, cases, check, place, sample
+from tests.harness import Case, assert_same, cases, check, line, place, sample
 from tests.reasons import SORT
 
 LINE, OTHER = sample(1200) + sample(1200, seed=1) / 16, sample(900, seed=2) + 1 / 16
@@ -62,3 +62,19 @@ def test_repeats_are_not_sent():
         found = np.unique(place(labels, "rows"), True, True, True)
     assert_same(found, np.unique(labels, True, True, True))
     assert trace.bytes_received < labels.nbytes / 100
+
+
+def test_blocks_with_few_repeats_beside_blocks_with_many():
+    values = np.random.default_rng(0).integers(1 << 20, size=33_000 * line().size)
+    values[33_000:] %= 5
+    x = place(values, "rows")
+    assert_same(np.unique(x), np.unique(values))
+    assert_same(np.unique_counts(x), np.unique_counts(values))
+
+
+@pytest.mark.parametrize(("dtype", "ends"), [("i1", [-128, 127]), ("i8", [2**63 - 9, 2**63 - 1])])
+def test_membership_at_the_ends_of_a_type(dtype, ends):
+    limits = np.iinfo(dtype)
+    values = np.resize(np.array([limits.min, *ends, ends[0] + 1, 0, 5], dtype), 3000)
+    for table in (np.array(ends, dtype), [0, 3], [200, -5]):
+        assert_same(np.isin(place(values, "rows"), table), np.isin(values, table))

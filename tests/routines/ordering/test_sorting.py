@@ -2,7 +2,15 @@ import numpy as np
 import pytest
 
 import distarray as da
-from tests.harness import Case, assert_same, cases, check, line, place, sample
+from tests.harness import (
+    Case,
+    assert_same,
+    cases,
+    check,
+    line,
+    place,
+    sample,
+)
 from tests.reasons import SEVERAL, SORT
 
 LINE, TABLE, CUBE, THIN = sample(1201), sample(9, 7), sample(5, 4, 6), sample(600, 2)
@@ -92,3 +100,15 @@ def test_keys_in_a_list_stay_distributed():
 def test_descending(dtype):
     source = "(np.sort(a, descending=True), a.argsort(descending=True, stable=True))"
     Case(source, NANS if dtype == "f8" else sample(99, dtype=dtype), moves=SORT(40)).check()
+
+
+@pytest.mark.parametrize("kth", [0, 20_001, -1])
+def test_partitions_of_long_vectors(kth):
+    values = np.random.default_rng(0).integers(1000, size=33_000 * line().size).astype(float)
+    values[::97] = np.nan
+    x, ordered = place(values, "rows"), np.sort(values)
+    order = np.argpartition(x, kth).to_numpy()
+    assert_same(np.sort(order), np.arange(len(values)))
+    for found in (values[order], np.partition(x, kth).to_numpy()):
+        sides = np.sort(found[:kth]), found[kth:][:1], np.sort(found[kth:][1:])
+        assert_same(np.concatenate(sides), ordered)
