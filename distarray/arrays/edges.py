@@ -152,7 +152,7 @@ def _token(x: Any) -> Any:
     if not isinstance(x, Sharded):
         return None
     is_linked = x._storage.pending and x._storage is not DEFERRED
-    return False if is_linked else x._token or x._form or False
+    return False if is_linked else x._token or x._form
 
 
 def _has_simple_lineage(roles: Roles, x: Sharded, y: Any) -> bool:

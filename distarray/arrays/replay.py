@@ -65,12 +65,12 @@ def door(function: Any, roles: Roles, depth: int = 1, params: tuple[int, ...] = 
                 ):
                     return made
                 return _with_replicated(call, frames, x, y, z)
-            token = x._form
+            token = x._form or x._describe()
         if isinstance(y, Sharded):
             if (trait := y._token) is None:
                 if y._scalar and not takes_three:
                     return _with_replicated(call, frames, x, y, z)
-                trait = y._form
+                trait = y._form or y._describe()
             value, tag = y._held, y._storage
             pending = tag.pending
         else:
@@ -181,7 +181,7 @@ _NO_THIRD = None, None, None
 def _described(x: Any, function: Any) -> tuple[Any, Any, Any]:
     """What an argument adds to the key of an edge, and its value and tag in the queue."""
     if isinstance(x, Sharded):
-        return (x._token or x._form, x._storage.pending), x._held, x._storage
+        return (x._token or x._form or x._describe(), x._storage.pending), x._held, x._storage
     return traits(x, function), x, id(x)
 
 

@@ -17,6 +17,7 @@ class LoopingWriter(DeferringWriter):
         loop = "\n    ".join([f"for t in range({self.number(4, 14)}):", *body])
         start = f"p = ({name} % 7).astype(int); q, r = p % 5, {self.fresh(a.shape)}"
         start += "; kept = []; k = c = 1"
+        start += f"; weights = np.zeros({a.shape[-1]}, int)"
         if self.program.run(start) and self.program.run(loop):
             for each in "pqr":
                 self.program.assign(f"{each}.copy()")
@@ -54,6 +55,10 @@ class LoopingWriter(DeferringWriter):
             f"{x} = np.where({y} > ({y} + {z}).max() // 2, {z}, c)",
             f"{x} = ({y} + ({y} * {z}).sum() % 5) % 7",
             f"m = {y} > 2; {x}[m] = ({x}[m] + {z}[m]) % 7",
+            f"{x}[{y} > {z}] = c % 100; np.add({x}, {y} % 3, out={z}); {z} %= 11",
+            f"{x} = np.clip({y} + np.roll({z}, k, 0), c % 3, np.where({x} > 3, 9, {row(z)}))",
+            f"weights[...] = t; {x} = ({y} * weights + {z}.copy()) % 13",
+            f"{x}[..., 0] = t; {x}[-1] = {y}[0] % 3; {x}[..., -1] = {x}[..., 0]",
             f"with np.errstate(**errors(t)): {x} = {y} // ({z} % 2) % 5",
         )
 
