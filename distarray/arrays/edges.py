@@ -23,12 +23,12 @@ from distarray.graph.sites import Site, Watch, current_site, current_watch
 from distarray.graph.storage import DEFERRED
 from distarray.layout.caches import charge
 from distarray.primitives.binding import find_plan
-from distarray.primitives.mapping.arithmetic import stays_on_the_spot
+from distarray.primitives.mapping.arithmetic import on_the_spot, run_map, stays_on_the_spot
 from distarray.primitives.mapping.plans import Plan
 from distarray.settings import config
 from distarray.supervision import lines
 
-_EDGE_BYTES = 1 << 10
+_EDGE_BYTES, _MARK_BYTES = 1 << 10, 1 << 8
 
 _FIRSTS, _NO_TAG, _RESULT, _BROUGHT = (0, 2, 6), 4, 5, 8
 """The places in what a door has gathered. Each argument has two: its value, then its tag."""
@@ -68,7 +68,7 @@ class Edge:
     """What a call does from one position.
 
     It queues a node and leads to the next `position`, or it does something `first` and starts
-    again. With neither, it only saves finding the `plan`.
+    again. With neither, it has `run` carry out the `plan`.
     """
 
     caller: Any
@@ -83,6 +83,7 @@ class Edge:
     group: Transport
     first: Callable[[tuple[Any, ...]], bool] | None = None
     """It is given the arguments, and tells whether it has made a difference."""
+    run: Callable[..., Any] = run_map
     position: Any = None
     writes: bool = False
     brings: bool = False
@@ -104,25 +105,32 @@ def record(key: Any, call: Call, frames: int, *arguments: Any) -> Any:
     function, roles, params = call
     before, epoch, issued = state.position, state.epoch, state.issued
     before.request, given = None, (*roles.call(*arguments), params)
+    if key not in before.edges:  # Code that never repeats is spared the rest.
+        charge(_MARK_BYTES)
+        before.edges[key] = None
+        return follow_bind(function, *given)
     tokens = [_token(x) for x in arguments]
     result, watch = follow_bind(function, *given), current_watch()
     if result is None or False in tokens or watch.words is None or not config.defer:
         return result
     plan, is_queued = find_plan(function, *given), state.issued == issued + 1
-    if not (plan.may_wait is True if is_queued else stays_on_the_spot(plan)) or plan.may_raise:
+    is_final = plan.may_wait is True if is_queued else stays_on_the_spot(plan, *given[1:3])
+    if plan.may_raise or not is_final:
         return result
     frame, site = _getframe(frames + 1), current_site(frames + 1)
     outer = None if site.code is frame.f_code else site
     group = arguments[0]._mesh._transport
     edge = Edge(frame.f_code, outer, watch, error_state(), list(warning_filters()), plan, group)
-    if is_queued and state.epoch != epoch:
+    if not is_queued:
+        edge.run = on_the_spot
+    elif state.epoch != epoch:
         if before.request is None:
             return result
         if before.request.part is None:  # A part is computed between two of the call's messages.
             edge.first = partial(_run_queue, before.request)
-    elif is_queued and (new := _new_tokens(tokens, arguments)):
+    elif new := _new_tokens(tokens, arguments):
         edge.first = partial(_give_tokens, new)
-    elif is_queued:
+    else:
         _describe_node(edge, roles, tokens, state.position)
     if lineage.enabled and group.size > 1:
         edge.code = lineage.code_of(function)

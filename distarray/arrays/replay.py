@@ -31,7 +31,7 @@ from distarray.graph.sites import current_site, current_watch
 from distarray.graph.storage import is_written
 from distarray.graph.tokens import deaths, gone
 from distarray.primitives.binding import traits
-from distarray.primitives.mapping.arithmetic import bring, run_map
+from distarray.primitives.mapping.arithmetic import bring
 from distarray.settings import config
 from distarray.supervision.ledger import current
 from distarray.supervision.lines import is_early
@@ -126,7 +126,7 @@ def door(function: Any, roles: Roles, depth: int = 1, params: tuple[int, ...] = 
                 code += plain
 
             if (position := edge.position) is None:
-                result = run_as(code, group, run_map, edge.plan, *roles.call(x, y, z))
+                result = run_as(code, group, edge.run, edge.plan, *roles.call(x, y, z))
             else:
                 result = out
                 if out is None:

@@ -56,7 +56,7 @@ def lineage_of(x: Sharded) -> int:
 
 def code_of(function: Any) -> int:
     """With which the lineage of each of its calls starts."""
-    return _codes.keep(function, of_text(name_of(function)))
+    return _codes.get(function) or _codes.keep(function, of_text(name_of(function)))
 
 
 def call_lineage(

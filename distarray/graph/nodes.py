@@ -115,14 +115,15 @@ def extend(position: Position, key: Any, node: Node, token: Token, waiting: list
     """Add the edge from `position`, at which the nodes `waiting` wait, for a new call."""
     charge(_NODE_BYTES)
     site, head, length = node.site, position.loop_head, position.length
-    if head is None and any([other.site is site for other in waiting[len(waiting) - length :]]):
-        head = site
+    if head is None and site.nodes:
+        head = site if site in [other.site for other in waiting[len(waiting) - length :]] else None
     # A step too long for the queue must be cut at the same sites each time, or it would not recur.
     site.is_cut |= len(waiting) >= LONGEST
     cut = (site is head or site.is_cut) and length >= LOOP_LENGTH
     reached = FULL if cut or len(waiting) >= LONGEST else Position(node, token, length + 1, head)
     position.edges[key] = reached
     node.recipe.nodes += 1
+    site.nodes += 1
     return reached
 
 

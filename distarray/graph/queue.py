@@ -43,10 +43,12 @@ lock = threading.RLock()
 _WRITES, EVERYTHING = Request(), Request(None)
 _MOST_SCHEDULES = 64
 """The limit for one position. A loop whose views move would add a schedule at every step."""
+_MOST_RIDING = 1000
+"""A result that is kept but not used makes each run slower, so in the end it is computed."""
 
 
 class _State:
-    __slots__ = ("calls", "epoch", "issued", "position", "replayed")
+    __slots__ = ("calls", "epoch", "issued", "position", "replayed", "riding")
 
     def __init__(self) -> None:
         self.position = EMPTY
@@ -56,6 +58,8 @@ class _State:
         """How many nodes `issue` has queued."""
         self.calls = self.replayed = 0
         """How many elementwise calls on sharded arrays were not replayed, and how many were."""
+        self.riding = 0
+        """The nodes that each run has left waiting, summed since the oldest of them came."""
 
 
 state = _State()
@@ -81,12 +85,16 @@ def run(request: Request = _WRITES, partials: Block = None) -> Any:
             return arrivals.wait()
         try:
             state.epoch, state.position.request = 0, request
+            oldest = values[ops[0].slot + 1]
             answer = _follow(_schedule_for(request), partials)
         finally:
             state.epoch = epoch + 1
         # A part is for a halo that is yet to be sent, and is to travel beside the others.
         if arrivals.pending and not request.part:
             arrivals.wait()
+        state.riding = state.riding + len(ops) if ops and values[ops[0].slot + 1] is oldest else 0
+        if state.riding > _MOST_RIDING and not request.part:
+            run(EVERYTHING)
     if errors:
         _warn_of_errors()
     return answer

@@ -42,6 +42,10 @@ class Site:
     """The kernels whose results, made here, have been needed more than once."""
     is_cut: bool = False
     """Whether the queue has been found full here."""
+    calls: int = 0
+    """How often it has made a call on small blocks that could be deferred."""
+    nodes: int = 0
+    """How many of the trie's nodes it has needed."""
 
     def warn(self, message: str, watch: Watch) -> None:
         """Issue a `RuntimeWarning` as if from this line, under the filters that were in force."""

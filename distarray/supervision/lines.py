@@ -29,14 +29,19 @@ is_early = partial(next, repeat(True, 20_000), False)
 class _Line:
     """One call in the user's code. A line of text may have several."""
 
-    __slots__ = ("code", "count", "inputs", "lineages", "marks", "place")
+    __slots__ = ("code", "count", "inputs", "lineages", "marks", "number")
 
     def __init__(self, frame: FrameType) -> None:
         self.code: CodeType = frame.f_code  # It keeps the id in the table's key from being reused.
-        self.place = f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
+        self.number = frame.f_lineno
         self.count = self.inputs = self.lineages = 0
         self.marks: dict[int, tuple[int, int]] = {}
         """The two hashes after 1, 2, 4... calls, for ranks that have not come equally far."""
+
+    @property
+    def place(self) -> str:
+        """The file and the line."""
+        return f"{os.path.basename(self.code.co_filename)}:{self.number}"
 
     def note(self, inputs: int, lineage: int) -> None:
         """The call has been made once more."""

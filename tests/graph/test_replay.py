@@ -154,6 +154,27 @@ def test_a_rank_sends_the_same_whether_or_not_it_replays(step):
     assert traffic(True) == traffic(False) == traffic(line().rank == 0)
 
 
+def test_lines_that_run_once_are_neither_deferred_nor_recorded(monkeypatch):
+    monkeypatch.setattr(arithmetic, "warm_up", 4)
+    names, issued = {"x": da.distribute(A)}, queue.state.issued
+    exec("x = x * 0.5 + 1\n" * 30, names)
+    assert queue.state.issued == issued
+    assert not any(nodes.EMPTY.edges.values())
+    assert_same(names["x"], np.full(SHAPE, 2.0), rtol=1e-8)
+
+
+def test_a_result_that_is_never_used_leaves_the_queue(monkeypatch):
+    monkeypatch.setattr(queue, "large", 1)
+    x, unused = da.distribute(A), da.distribute(B)
+    unused = unused * 0.5 * 0.5 * 0.5 * 0.5 * 0.5 * 0.5 * 0.5 * 0.5 * 0.5 * 0.5
+    for t in range(120):
+        x += 1
+        x.wait()
+        assert queue.ops or t > 50
+    assert not queue.ops
+    assert_same(unused, B / 1024, rtol=0)
+
+
 def test_rows_of_an_array_in_boxes_are_written_in_a_loop():
     x, expected = place(A, "boxes"), A.copy()
     for each in (x, expected):

@@ -12,10 +12,11 @@ from distarray.backends.host import HOST, Block
 from distarray.comm.agreement import together
 from distarray.graph import backlog, queue
 from distarray.graph.issuing import issue
+from distarray.graph.nodes import Recipe
 from distarray.graph.schedule import SMALL_SHARE
 from distarray.graph.sharded import A, Sharded
 from distarray.graph.sites import AT_ONCE, current_site, current_watch
-from distarray.graph.storage import DEFERRED, check_writeable, settle, writing
+from distarray.graph.storage import DEFERRED, Storage, check_writeable, settle, writing
 from distarray.primitives.mapping.plans import Plan
 from distarray.primitives.movement.exchange import fetch
 from distarray.primitives.movement.reuse import fetch_again
@@ -29,6 +30,8 @@ warm_up = 32
 
 _FREE_NODES, _CALLS_PER_NODE = 128, 16
 """Such a call stops being deferred if it keeps turning up in chains that are new."""
+_CALLS_OF_SITE = 2
+"""Its line must then come round this often, as many lines can make the same call once each."""
 
 
 def run_map(plan: Plan, operands: Sequence[Any], like: A, out: Any, agreed: bool = False) -> A:
@@ -38,25 +41,18 @@ def run_map(plan: Plan, operands: Sequence[Any], like: A, out: Any, agreed: bool
     if out is not None and not out._writeable:
         check_writeable(out)
     if not plan.size:
-        return _on_the_spot(plan, operands, like, out)
+        return on_the_spot(plan, operands, like, out)
     watch, recipe, may_wait = current_watch(), plan.recipe, plan.may_wait
     if (watch.raises or plan.may_raise) and not agreed:
         with together(like._mesh._transport):  # An error can only come after the messages.
             return run_map(plan, operands, like, out, True)
     if recipe is None:
-        return _on_the_spot(plan, operands, like, out)
+        return on_the_spot(plan, operands, like, out)
     if not (config.defer and (may_wait is True or (may_wait and may_wait()))):
         watch = AT_ONCE
-    if plan.size < queue.large:
-        calls = recipe.calls = recipe.calls + 1
-        recurs = calls > warm_up and calls > _CALLS_PER_NODE * (recipe.nodes - _FREE_NODES)
-        # A thin view, such as a boundary, joins the work on the array that it is of.
-        storage = (out if out is not None else like)._storage
-        pays = plan.size >= small or storage.root or storage is DEFERRED
-        joins = out is not None and (storage.root in backlog.touched or _awaits_large(out))
-        if not ((joins or (recurs and pays)) and plan.same_bits) or watch.words is None:
-            queue.state.calls += 1
-            return _on_the_spot(plan, operands, like, out)
+    if plan.size < queue.large and (watch.words is None or not _pays(plan, recipe, like, out)):
+        queue.state.calls += 1
+        return on_the_spot(plan, operands, like, out)
     with queue.lock:
         if watch.words is None:  # Its pass is to hold nothing else, so that its errors are its own.
             for x in (*operands, out):
@@ -71,16 +67,40 @@ def run_map(plan: Plan, operands: Sequence[Any], like: A, out: Any, agreed: bool
         return issue(recipe, operands, like, out, current_site(3), watch)
 
 
-def _awaits_large(view: Sharded) -> bool:
-    return view._storage.root in queue.written and view._storage.nbytes >= backlog.large
+def _pays(plan: Plan, recipe: Recipe, like: Sharded, out: Sharded | None) -> bool:
+    """Count a call on blocks that are not large, and tell whether to defer it."""
+    calls = recipe.calls = recipe.calls + 1
+    if _is_never_deferred(plan, like, out):
+        return False
+    if out is not None and _awaits_sweep(out._storage):
+        return True
+    if calls <= warm_up or calls <= _CALLS_PER_NODE * (recipe.nodes - _FREE_NODES):
+        return False
+    site = current_site(4)
+    site.calls += 1
+    return site.calls > min(warm_up, _CALLS_OF_SITE)
 
 
-def stays_on_the_spot(plan: Plan) -> bool:
+def _is_never_deferred(plan: Plan, like: Sharded, out: Sharded | None) -> bool:
+    # A thin view, such as a boundary, joins the work on the array that it is of.
+    storage = (out if out is not None else like)._storage
+    return not (plan.same_bits and (plan.size >= small or storage.root or storage is DEFERRED))
+
+
+def _awaits_sweep(storage: Storage) -> bool:
+    is_written = storage.root in queue.written and storage.nbytes >= backlog.large
+    return is_written or storage.root in backlog.touched
+
+
+def stays_on_the_spot(plan: Plan, like: Sharded, out: Sharded | None) -> bool:
     """Whether a call on sharded arrays that was not deferred is unlikely ever to be."""
-    return plan.size > 0 and (plan.recipe is None or plan.recipe.calls > warm_up)
+    if plan.recipe is None or _is_never_deferred(plan, like, out):
+        return plan.size > 0
+    return plan.recipe.nodes > _FREE_NODES + plan.recipe.calls // _CALLS_PER_NODE
 
 
-def _on_the_spot(plan: Plan, operands: Sequence[Any], like: A, out: Any) -> A:
+def on_the_spot(plan: Plan, operands: Sequence[Any], like: A, out: Any) -> A:
+    """Have NumPy make the call now."""
     function, form, blocks = plan.function, plan.result, []
     for x in operands:
         blocks.append(x._block if isinstance(x, Sharded) else x)
