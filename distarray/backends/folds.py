@@ -44,6 +44,11 @@ class Fold(NamedTuple):
         """Whether the loop that computes the values can reduce them. A GPU's always can."""
         return not self.by_window or self.limit > WINDOW
 
+    def for_rows(self, count: int) -> "Fold":
+        """The same for `count` indices of the outermost axis that has several."""
+        outer = next((axis for axis in self.order if self.shape[axis] > 1), 0)
+        return self._replace(shape=(*self.shape[:outer], count, *self.shape[outer + 1 :]))
+
     def partials(self, box: Box) -> Box:
         """The partials to which `box` contributes."""
         return tuple(

@@ -39,8 +39,10 @@ observers: list[Callable[[list[Node], float], None]] = []
 
 def take(step: Step, values: list[Any]) -> None:
     """Carry out a step of a schedule, or keep it for the next sweep."""
-    if type(step) is Launch and step.backend is HOST and step.fold is None:
+    if type(step) is Launch and step.backend is HOST:
         parts, count = step.parts(values), len(step.program.outputs)
+        if step.fold:
+            return _end_sweep(step, parts) if passes else step(values)
         low, high = HOST.bounds(parts[-1])
         if high - low >= large and step.words is not None:
             return _add(step, parts)
@@ -64,6 +66,19 @@ def _add(launch: Launch, parts: list[Any]) -> None:
         touched[root] = min(low, known[0]), max(high, known[1])
         changed.update([root] * writes)
     passes.append(added)
+
+
+def _end_sweep(launch: Launch, parts: list[Any]) -> None:
+    """A reduction cannot wait. So it runs now, close behind the passes that it depends on."""
+    last = Lagging(launch, [x[...] if type(x) is np.ndarray else x for x in parts])
+    stride = max([span.stride for span in last.spans[0]], default=0)
+    unit = last.unit * max(slab // (stride * last.unit), 1) if stride else last.rows
+    for stop in [*range(unit, last.rows, unit), last.rows]:
+        front = Front()
+        last.reach(0, stop, front)
+        advance(passes, 0, front)
+        last.run(0, stop)
+    finish()
 
 
 def _reuse(step: Allocation, values: list[Any]) -> bool:

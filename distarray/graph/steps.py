@@ -122,7 +122,8 @@ class Launch:
         if count not in self.slabs:
             charge(_SLAB_BYTES)
             whole: list[Cut] = [(k, None) for k in range(len(self.cuts))]
-            self.slabs[count] = replace(self, cuts=whole, loop=None, slabs={})
+            fold = self.fold and self.fold.for_rows(count)
+            self.slabs[count] = replace(self, cuts=whole, fold=fold, loop=None, slabs={})
         return self.slabs[count]
 
     def warn_of_interruption(self) -> None:

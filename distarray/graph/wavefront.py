@@ -50,19 +50,26 @@ class Lagging:
     """A launch on `parts`, of which only some rows have been run."""
 
     def __init__(self, launch: Launch, parts: list[Any]) -> None:
-        shape = parts[-1].shape
+        shape = launch.fold.shape if launch.fold else parts[-1].shape
         axis = next((k for k in launch.order if shape[k] > 1), 0) - len(shape)
         self.launch, self.parts, self.rows = launch, parts, shape[axis]
+        self.unit = launch.fold.segment[axis] if launch.fold else 1
+        """A reduction can only be cut at multiples of so many rows."""
         self.done = [0, 0]
         """How many rows have been run from each end."""
         self._leads = [_lead(x, axis) for x in parts]
         first_output = len(parts) - len(launch.program.outputs)
         spans = [
             _span(x, k >= first_output, 0 if lead is None else x.strides[axis], self.rows)
-            for k, (x, lead) in enumerate(zip(parts, self._leads))
+            for k, (x, lead) in enumerate(zip(parts[: -1 if launch.fold else None], self._leads))
             if hasattr(x, "base") and x.base is not None
         ]
         self.spans = _merged(spans), _merged([_mirrored(span, self.rows) for span in spans])
+
+    def reach(self, end: int, target: int, front: Front) -> None:
+        """Extend `front` over the first `target` rows from `end`."""
+        for root, writes, _, high, stride in self.spans[end]:
+            front.extend(root, writes, high + (target - 1) * stride)
 
     def run(self, end: int, target: int) -> None:
         """Bring the count of rows that are done at `end` up to `target`."""
@@ -71,6 +78,8 @@ class Lagging:
         parts = [
             x if lead is None else x[(*lead, rows)] for x, lead in zip(self.parts, self._leads)
         ]
+        if self.launch.fold and (lead := self._leads[-1]) is not None:
+            parts[-1] = self.parts[-1][(*lead, slice(before // self.unit, -(-target // self.unit)))]
         launch = self.launch.for_rows(target - before)
         try:
             self.done[end] = target
@@ -91,8 +100,7 @@ def advance(passes: Sequence[Lagging], end: int, front: Front, share: float = 0)
         target = max([int(share * rows), *[front.rows_before(span, rows) for span in spans]])
         if (target := min(target, rows - each.done[1 - end])) > each.done[end]:
             due.append((each, target))
-            for root, writes, _, high, stride in spans:
-                front.extend(root, writes, high + (target - 1) * stride)
+            each.reach(end, target, front)
     for each, target in reversed(due):
         each.run(end, target)
 

@@ -37,6 +37,26 @@ def sweeps(monkeypatch):
     return seen
 
 
+@pytest.mark.parametrize("shape", [(2000, 12), (300, 70), (9, 3000), (30_000,)])
+@pytest.mark.parametrize("axis", [None, 0, -1])
+def test_a_reduction_ends_a_sweep(shape, axis, monkeypatch):
+    def program(a, b):
+        totals = []
+        for _ in range(3):
+            b[1:-1] = 0.5 * (a[2:] + a[:-2])
+            a -= 0.1 * b
+            totals += [(a * b).sum(axis), (a[1:] - b[:-1]).sum(axis)]
+        return [da.to_numpy(x) for x in (*totals, a)]
+
+    start, ends, end = np.random.default_rng(0).random((2, *shape)), [], backlog._end_sweep
+    monkeypatch.setattr(backlog, "_end_sweep", lambda *args: ends.append(end(*args)))
+    found = program(*map(da.distribute, start.copy()))
+    assert ends or (shape[-1] == 12 and axis is not None)
+    assert_same(found, program(*start.copy()), rtol=1e-9)
+    monkeypatch.setattr(backlog, "large", 1 << 40)
+    assert_same(found, program(*map(da.distribute, start.copy())), rtol=0)
+
+
 def swapped_buffers(a, b):
     b[1:-1, 1:-1] = 0.25 * (a[:-2, 1:-1] + a[2:, 1:-1] + a[1:-1, :-2] + a[1:-1, 2:])
     return b, a
