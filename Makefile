@@ -25,8 +25,8 @@ COMPILED_TESTS := tests/graph/test_deferral.py tests/test_random_programs.py
 LOOPING_TESTS := tests/scipy/test_solvers.py tests/autodiff/test_transforms.py
 
 .PHONY: demo test test-all test-matrix test-serial test-mpi test-deferred test-compiled \
-	test-newest test-oldest test-hosts test-slow test-simulator simulate-mpi simulate-serial \
-	test-torch test-gpu gpu-wheels lint stubs bench
+	test-newest test-oldest test-arm test-hosts test-slow test-simulator simulate-mpi \
+	simulate-serial test-torch test-gpu gpu-wheels lint stubs bench
 
 demo: $(VENV)/.examples
 	$(MPIRUN) -n 2 $(BIN)/python examples/pca.py
@@ -80,6 +80,14 @@ $(VENV)/.oldest: setup.cfg | $(VENV)/bin/python
 	sed -nE 's/^ +([A-Za-z0-9_-]+)>=([0-9.]+).*/\1==\2/p' setup.cfg > $(VENV)/floors.txt
 	$(INSTALL) --constraint $(VENV)/floors.txt --editable ".[$(MPI),test,io,xarray]" matplotlib
 	touch $@
+
+# The compiled tier on an emulated ARM64 processor. It needs Debian's apt, but no root.
+test-arm: .venv-arm/root/proc/cpuinfo
+	tests/arm/python.sh .venv-arm -m pytest -q --with-mpi --ranks 1 \
+		tests/graph/test_tiers.py tests/graph/test_folds.py $(ARGS)
+
+.venv-arm/root/proc/cpuinfo:
+	PYTHON=$(PYTHON) tests/arm/install.sh .venv-arm
 
 # Two hosts are made of namespaces. Without root these tests are skipped, and say so.
 test-hosts: $(VENV)/.dev

@@ -4,7 +4,7 @@ import pytest
 import distarray as da
 from distarray.backends import buffers
 from distarray.backends.llvm import launching, machine
-from distarray.graph import queue
+from distarray.graph import nodes, queue
 from tests.harness import line
 
 
@@ -34,6 +34,7 @@ def loads(monkeypatch):
     launching._plan.cache_clear()
     launching._loop_of.cache_clear()
     launching._siblings.cache_clear()
+    nodes.forget()  # A schedule keeps its loops.
     return loaded
 
 

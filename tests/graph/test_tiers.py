@@ -135,14 +135,32 @@ def test_random_chains(loads, alone, count):
     assert len(loads) >= count // 2
 
 
+@pytest.mark.parametrize("quiet", {False, operations._HAS_QUIET_COMPARISONS})
+@pytest.mark.parametrize("dtype", "fd")
+def test_comparisons_of_nans_raise_no_flag(loads, alone, monkeypatch, dtype, quiet):
+    monkeypatch.setattr(operations, "_HAS_QUIET_COMPARISONS", quiet)
+    monkeypatch.setattr(launching, "_tile_of", None)  # A flag would hand its tile to NumPy.
+
+    def program(x, y):
+        return [x < y, x <= y, x > y, x >= y, x == y, x != y, np.isnan(x), np.isfinite(y)]
+
+    arrays = [awkward(np.dtype(dtype), np.random.default_rng(k), (20, 41)) for k in range(2)]
+    with warnings.catch_warnings():
+        warnings.simplefilter("default")
+        check(program, arrays, alone)
+    assert loads
+
+
 def test_a_copy_of_booleans_keeps_their_bytes(loads, alone):
     raw = np.resize(np.array([0, 1, 2, 255], "u1"), (20, 40))
 
     def program(raw):
         flags = raw.view(bool)
-        return [flags.copy(), np.where(raw > 1, flags, flags[::-1]), raw + 1]
+        chosen = np.where(raw > 1, flags, flags[:, ::-1]), np.where(raw > 1, flags.copy(), raw < 1)
+        return [flags.copy(), *chosen, abs(flags), np.maximum(flags, flags), ~flags, raw + 1]
 
     check(program, [raw], alone)
+    assert loads
 
 
 def test_undefined_casts_are_left_to_numpy(loads, alone):

@@ -18,6 +18,8 @@ class Vector(NamedTuple):
     name: str
     imag: str = ""
     """For complex numbers, of which `name` is the real part."""
+    raw: str = ""
+    """For booleans that have only been copied: their bytes, which may be other than 0 and 1."""
 
     @property
     def parts(self) -> list["Vector"]:
@@ -62,6 +64,10 @@ class Builder:
         """`x` as an argument."""
         return f"{self.type(x.dtype)} {x.name}"
 
+    def bytes_of(self, x: Vector) -> str:
+        """Booleans as they lie in memory."""
+        return x.raw or self.let(f"zext {self.typed(x)} to <{self.width} x i8>")
+
     def constant(self, dtype: DType, value: float) -> Vector:
         """`value`, which `dtype` holds exactly, in every lane."""
         text = f"0x{np.float64(value).view(np.uint64):016X}" if dtype.kind == "f" else int(value)
@@ -98,6 +104,13 @@ class Builder:
         """`pointer`, moved on by `index` times `step` bytes."""
         distance = index if step == 1 else self.integer("mul", index, step)
         return self.let(f"getelementptr i8, ptr {pointer}, i64 {distance}")
+
+    @contextmanager
+    def single_lane(self) -> Iterator[None]:
+        """What is written inside has vectors of one element."""
+        width, self.width = self.width, 1
+        yield
+        self.width = width
 
     def _enter(self, block: str) -> None:
         self.do(f"{block}:")

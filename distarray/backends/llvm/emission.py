@@ -12,8 +12,7 @@ A loop may end in a reduction; see `folding`. The flags that this raises count `
 stop the loop once the tile is done. If `RESUME` is watched, the first tile only has to be reduced.
 """
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,7 +90,7 @@ class _Function:
     def _compute(self, tile: str) -> None:
         for stage in self.stages:
             if stage.keeps or stage is self.stages[-1]:
-                self._sweep(partial(self._body, stage))
+                self._sweep(stage)
             for number in stage.calls:
                 raise_flags(self.b, self._take_flags())  # Some of NumPy's loops clear them.
                 self._call(number)
@@ -163,7 +162,7 @@ class _Function:
                 for k, dtype in zip(arguments, kernel.takes or ()):
                     if k < 0 and self.strides[~k] is Stride.SCALAR:
                         place = b.let(f"alloca [{b.width * dtype.itemsize} x i8], align 64")
-                        lanes, self.constants[k, dtype] = Lanes(b, "0", None), place
+                        lanes, self.constants[k, dtype] = Lanes(b, "0"), place
                         x = lanes.load(self.dtypes[~k], self.starts[~k], Stride.SCALAR)
                         lanes.store(cast(b, x, dtype), place, Stride.UNIT)
 
@@ -218,10 +217,17 @@ class _Function:
                 place = b.offset(start, column, self._stride(k, -1))
                 b.do(f"store {kind} {old}, ptr {place}, align 1")
 
-    def _sweep(self, body: Callable[[Lanes, dict[int, tuple[str, str]], str], None]) -> None:
+    def _sweep(self, stage: Stage) -> None:
+        """Go through each row by vectors, and through what is left of it by single elements."""
         b = self.b
         whole = b.integer("and", self.width, -b.width)
-        rest = b.integer("sub", self.width, whole)
+        last = b.integer("sub", self.width, b.width)
+        # If elements can be computed twice, a last vector that overlaps is quicker for many.
+        overlaps = not (self.program.in_place and stage is self.stages[-1])
+        if overlaps:
+            left = b.integer("min", whole, b.integer("sub", self.width, whole))
+            many = b.integer("icmp sgt", left, 2)
+            whole = b.let(f"select i1 {many}, i64 {self.width}, i64 {whole}")
         with b.loop(0, self.height) as row:
             first = b.integer("mul", row, self.width)
             rows = {
@@ -233,9 +239,11 @@ class _Function:
                 place = b.offset(self.origins[-1], first, self.dtypes[-1].itemsize)
                 rows[len(self.dtypes) - 1] = place, ""
             with b.only_if(b.integer("icmp ne", whole, 0)), b.loop(0, whole, b.width) as column:
-                body(Lanes(b, column, None), rows, first)
-            with b.only_if(b.integer("icmp ne", rest, 0)):
-                body(Lanes(b, whole, rest), rows, first)
+                start = b.integer("min", column, last) if overlaps else column
+                self._body(stage, Lanes(b, start), rows, first)
+            rest = b.only_if(b.integer("icmp ne", whole, self.width))
+            with rest, b.loop(whole, self.width) as column, b.single_lane():
+                self._body(stage, Lanes(b, column), rows, first)
 
     def _body(
         self, stage: Stage, lanes: Lanes, rows: dict[int, tuple[str, str]], first: str

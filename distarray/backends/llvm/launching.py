@@ -156,12 +156,6 @@ def _depends_on_strides(kernel: Kernel, arguments: tuple[int, ...], operands: li
     return "power" in kernel.name and (shape not in ((), operands[-1][1]) or 0 in steps)
 
 
-def _copies_bytes(kernel: Kernel, arguments: tuple[int, ...], dtypes: Sequence[DType]) -> bool:
-    """NumPy copies a boolean's byte, whatever it is, and a loop would make it 0 or 1."""
-    copied = {"cast": arguments, "where": arguments[1:]}.get(kernel.name, ())
-    return kernel.dtype.kind == "b" and any([k < 0 and dtypes[~k].kind == "b" for k in copied])
-
-
 @cached
 def _plan(
     program: Program, traits: tuple[Any, ...], order: tuple[int, ...], fold: Fold | None
@@ -182,8 +176,7 @@ def _plan(
     dtypes, shapes, _ = zip(*operands)
     if any([_depends_on_strides(*step, operands) for step in program.steps]):
         return None
-    copies_bytes = any([_copies_bytes(*step, dtypes) for step in program.steps])
-    if copies_bytes or not all(map(_is_supported, dtypes)):
+    if not all(map(_is_supported, dtypes)):
         return None
     shape, strides = _merge_axes([*operands, outside] if fold else operands, order)
     folding = None

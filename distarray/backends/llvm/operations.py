@@ -1,5 +1,6 @@
 """The kernels whose results IEEE 754 or two's complement fix, so that LLVM's bits are NumPy's."""
 
+import platform
 from collections.abc import Callable
 from fractions import Fraction
 from functools import cache, partial
@@ -7,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from distarray.backends.llvm.builder import BOOL, Builder, DType, Vector, real_of, stored_type
-from distarray.backends.llvm.memory import suffix
+from distarray.backends.llvm.builder import BOOL, Builder, DType, Vector, real_of
 from distarray.backends.programs import Kernel
 
 Operation = Callable[..., Vector]
@@ -16,6 +16,8 @@ Operation = Callable[..., Vector]
 
 DOUBT = 16
 """Joins NumPy's floating-point flags to say that only NumPy can tell the results."""
+_HAS_QUIET_COMPARISONS = platform.machine().lower() in ("x86_64", "amd64")
+"""Elsewhere, a comparison that does not flag NaNs goes a lane at a time."""
 
 
 def _instruction(floats: str, integers: str, b: Builder, x: Vector, y: Vector) -> Vector:
@@ -29,9 +31,14 @@ _multiply, _divide = partial(_instruction, "fmul", "mul"), partial(_instruction,
 _and, _or, _xor = (partial(_instruction, "", name) for name in ("and", "or", "xor"))
 
 
+def _suffix(b: Builder, dtype: DType) -> str:
+    """How the name of an intrinsic spells a vector type."""
+    return f"v{b.width}{'f' if dtype.kind == 'f' else 'i'}{8 * dtype.itemsize}"
+
+
 def _intrinsic(name: str, b: Builder, *operands: Vector) -> Vector:
     dtype = operands[0].dtype
-    name = f"{name}.{suffix(b.width, stored_type(dtype))}"
+    name = f"{name}.{_suffix(b, dtype)}"
     return Vector(
         dtype, b.intrinsic(name, b.type(dtype), *[(b.type(dtype), x.name) for x in operands])
     )
@@ -46,16 +53,39 @@ def _compare(relation: str, b: Builder, x: Vector, y: Vector) -> Vector:
         sign = "" if relation in ("eq", "ne") else "s" if kind == "i" else "u"
         return Vector(BOOL, b.let(f"icmp {sign}{relation} {b.typed(x)}, {y.name}"))
     # A plain fcmp may flag a NaN as an invalid value, which NumPy's comparisons do not.
-    name = f"experimental.constrained.fcmp.{suffix(b.width, stored_type(x.dtype))}"
-    words = ("une" if relation == "ne" else f"o{relation}", "fpexcept.maytrap")
+    predicate = "une" if relation == "ne" else f"o{relation}"
+    if not _HAS_QUIET_COMPARISONS:
+        return _compare_numbers(predicate, b, x, y)
+    name = f"experimental.constrained.fcmp.{_suffix(b, x.dtype)}"
+    words = (predicate, "fpexcept.maytrap")
     arguments = [(b.type(x.dtype), each.name) for each in (x, y)]
     arguments += [("metadata", f'!"{word}"') for word in words]
     return Vector(BOOL, b.intrinsic(name, b.type(BOOL), *arguments))
 
 
+def _compare_numbers(predicate: str, b: Builder, x: Vector, y: Vector) -> Vector:
+    """Compare with zeros in place of NaNs, which are told by their bits."""
+    integer, zero = np.dtype(f"i{x.dtype.itemsize}"), b.constant(x.dtype, 0)
+    infinity = b.constant(integer, np.array(np.inf, x.dtype).view(integer).item())
+    sizes = [b.let(f"bitcast {b.typed(_absolute(b, z))} to {b.type(integer)}") for z in (x, y)]
+    numbers = _and(b, *[_compare("le", b, Vector(integer, size), infinity) for size in sizes])
+    x, y = (_where(b, numbers, z, zero) for z in (x, y))
+    holds = Vector(BOOL, b.let(f"fcmp {predicate} {b.typed(x)}, {y.name}"))
+    return _where(b, numbers, holds, b.constant(BOOL, predicate == "une"))
+
+
 def _where(b: Builder, mask: Vector, x: Vector, y: Vector) -> Vector:
     pairs = [f"{b.typed(p)}, {b.typed(q)}" for p, q in zip(x.parts, y.parts)]
     return Vector(x.dtype, *[b.let(f"select {b.typed(mask)}, {pair}") for pair in pairs])
+
+
+def _choose(b: Builder, mask: Vector, x: Vector, y: Vector) -> Vector:
+    """``np.where``, which copies the bytes of booleans."""
+    chosen = _where(b, mask, x, y)
+    if not (x.raw or y.raw):
+        return chosen
+    both = [Vector(np.dtype(np.uint8), b.bytes_of(each)) for each in (x, y)]
+    return chosen._replace(raw=_where(b, mask, *both).name)
 
 
 def _same(b: Builder, x: Vector) -> Vector:
@@ -75,7 +105,7 @@ def _conjugate(b: Builder, x: Vector) -> Vector:
 def _absolute(b: Builder, x: Vector) -> Vector:
     if x.dtype.kind == "i":
         return _intrinsic("smax", b, x, _negative(b, x))
-    return _intrinsic("fabs", b, x) if x.dtype.kind == "f" else x
+    return _intrinsic("fabs", b, x) if x.dtype.kind == "f" else x._replace(raw="")
 
 
 def _invert(b: Builder, x: Vector) -> Vector:
@@ -154,7 +184,7 @@ def _shift(name: str, b: Builder, x: Vector, y: Vector) -> Vector:
 
 _OPERATIONS: dict[str, tuple[str, Operation]] = {
     "cast": ("biufc", _same),
-    "where": ("biufc", _where),
+    "where": ("biufc", _choose),
     "positive": ("iufc", _same),
     "negative": ("iufc", _negative),
     "conjugate": ("iufc", _conjugate),
