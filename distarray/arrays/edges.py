@@ -189,5 +189,6 @@ def _describe_node(edge: Edge, roles: Roles, tokens: list[Any], position: Positi
     edge.position, edge.writes = position, position.node.writes
     edge.arrange = itemgetter(*[place for pair, _ in pieces for place in pair], _NO_TAG, _RESULT)
     edge.brings = bool(plan.brings or plan.swap)
-    edge.sent = tuple({order[k] for k in (*plan.fetches, *[k for k, _ in plan.strips])})
+    swapped = [k for k, halo in plan.halos.items() if halo.sends or halo.receives]
+    edge.sent = tuple({order[k] for k in (*plan.fetches, *swapped)})
     edge.fields = form.mesh, form.layout, form, DEFERRED, None, True, False, NO_HISTORY, 0

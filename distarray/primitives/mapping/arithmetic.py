@@ -16,7 +16,7 @@ from distarray.graph.nodes import Recipe
 from distarray.graph.schedule import SMALL_SHARE
 from distarray.graph.sharded import A, Sharded
 from distarray.graph.sites import AT_ONCE, current_site, current_watch
-from distarray.graph.storage import DEFERRED, Storage, check_writeable, settle, writing
+from distarray.graph.storage import DEFERRED, Storage, check_writeable, is_written, settle, writing
 from distarray.primitives.mapping.plans import Plan
 from distarray.primitives.movement.exchange import fetch
 from distarray.primitives.movement.reuse import fetch_again
@@ -185,6 +185,12 @@ def _fetch(plan: Plan, x: Sharded, wanted: Any) -> Block:
 def _exchange(plan: Plan, operands: Sequence[Any], wait: bool, places: Any = None) -> list[Block]:
     """Send the strips that other ranks need. Returns the `places` in which this rank's arrive."""
     assert plan.swap
+    if queue.written:
+        # A rank that sends has to do its queued writes first. If one that only receives put off
+        # its own, the two would work in turns.
+        for x in [operands[k] for k, halo in plan.halos.items() if halo.receives]:
+            if x._storage is DEFERRED or is_written(x):
+                queue.run()
     strips = []
     for k, part in plan.strips:
         if (x := operands[k])._storage is DEFERRED:
