@@ -29,6 +29,15 @@ def test_transposing_copies(shape):
         assert_same(target, source.astype(complex))
 
 
+def test_axes_that_run_backwards_travel_so():
+    a = sample(60 * line().size, 30, 20)
+    for function in (
+        lambda x: (x[::-1] + x, x - np.flip(x), x[::-2, :, ::-1] * x[::2]),
+        lambda x: (x.ravel()[::-1] + x.ravel(), np.isclose(x, x[::-1, ::-1])),
+    ):
+        assert_same(function(da.distribute(a)), function(a))
+
+
 def test_masks_and_repeats_of_large_blocks():
     a = sample(4000 * line().size, 20)
     for function in (

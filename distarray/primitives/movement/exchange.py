@@ -81,6 +81,7 @@ def _communicate(
     targets: Sequence[Block],
     wait: bool = True,
     name: str | None = None,
+    flip: tuple[slice, ...] = (),
 ) -> Finish | None:
     if plan.pattern is None:
         return None
@@ -96,6 +97,8 @@ def _communicate(
         return None
     sends = {k: _cut(sources, pieces) for k, pieces in plan.sends.items()}
     receives = {k: _cut(targets, pieces) for k, pieces in plan.receives.items()}
+    for message in (*sends.values(), *receives.values()) if flip else ():
+        message[:] = [view[flip] for view in message]
     nbytes = plan.volume * x.dtype.itemsize
     name = name if name and plan.pattern == "all_to_all" else plan.pattern
     if not wait:
@@ -119,14 +122,19 @@ def fetch(x: Sharded, wanted: Layout) -> list[Block]:
         return blocks_of(x)
     plan, makings = _plan_fetch(x._layout, wanted, x._mesh._rank)
     sources, blocks = blocks_of(x), []
+    # Axes that run backwards in memory travel backwards, and arrive so, which saves packing them.
+    flip: tuple[slice, ...] = ()
+    if plan.pattern == "send_receive" and x._strides and min(x._strides) < 0:
+        flip = tuple([slice(None, None, -1 if step < 0 else 1) for step in x._strides])
     for shape, keeps in makings:
         if shape is None:
             blocks.append(sources[keeps[0][0].block][keeps[0][0].key])
             continue
-        blocks.append(block := x._mesh._backend.empty(shape, x._held.dtype))
+        block = x._mesh._backend.empty(shape, x._held.dtype)
+        blocks.append(block := block[flip] if flip else block)
         for held, kept in keeps:
             loops.copy(block[kept.key], sources[held.block][held.key])
-    _communicate(x, plan, sources, blocks)
+    _communicate(x, plan, sources, blocks, flip=flip)
     return blocks
 
 

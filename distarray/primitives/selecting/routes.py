@@ -88,8 +88,8 @@ class Route:
         senders: Any = slice(None),
         leaving: Block = None,
     ) -> None:
-        self._group, self._backend, self._stays = group, backend, peers == group.rank
-        leaving = backend.xp.flatnonzero(~self._stays) if leaving is None else leaving
+        self._group, self._backend, self._peers = group, backend, peers
+        leaving = backend.xp.flatnonzero(peers != group.rank) if leaving is None else leaving
         self._order, self._sent = _by_peer(leaving, peers, group, backend)
         self._received = received = group.transposed(self._sent)
         most = np.array([len(leaving), received.sum(), len(peers)])
@@ -141,19 +141,20 @@ class Route:
             count = len(arrived[0])
             if 0 <= before < count:
                 _in_tiles([column[:before] for column in arrived], take, backend)
-                take_where(self._stays, columns, take, backend)
+                take_own(self._peers, self._group.rank, columns, take, backend)
                 arrived = [column[before:] for column in arrived]
             _in_tiles(arrived, take, backend)
             before -= count
             del arrived
         if before >= 0:
-            take_where(self._stays, columns, take, backend)
+            take_own(self._peers, self._group.rank, columns, take, backend)
 
     def ask(self, columns: Sequence[Block], answer: Callable[..., Block], out: Block) -> None:
         """Fill `out` with what `answer` makes of each item of `columns`, where that arrives."""
         for part in tiles([*columns, out], self._backend):
             items = [column[part] for column in columns]
-            _answer_where(self._stays[part], items, answer, out[part], self._backend)
+            stays = self._peers[part] == self._group.rank
+            _answer_where(stays, items, answer, out[part], self._backend)
         self.ask_others(columns, answer, out)
 
     def ask_others(
@@ -197,12 +198,12 @@ def _answer_where(
     out[...] = answer(*items)
 
 
-def take_where(
-    chosen: Block, columns: Sequence[Block], take: Callable[..., object], backend: Backend
+def take_own(
+    peers: Block, rank: int, columns: Sequence[Block], take: Callable[..., object], backend: Backend
 ) -> None:
-    """Call `take` on the items of `columns` that the mask has `chosen`, in order and in parts."""
+    """Call `take` on the items of `columns` whose peer is this `rank`, in order and in parts."""
     for part in tiles(columns, backend):
-        mask, items = chosen[part], [column[part] for column in columns]
+        mask, items = peers[part] == rank, [column[part] for column in columns]
         others = len(mask) - int(backend.xp.count_nonzero(mask))
         if not others:
             take(*items)
@@ -278,9 +279,10 @@ def ask_others(
     """As `ask`, for the items whose `peers` are other members."""
     xp, item_bytes = backend.xp, max(map(row_bytes, (*columns, out)))
     room = room_for(largest, item_bytes)
-    for part in _joined_batches(group, peers, batch_count(largest, item_bytes), largest, backend):
+    away = xp.not_equal(peers, group.rank, out=backend.empty(peers.shape, np.dtype(bool)))
+    for part in _joined_batches(group, away, batch_count(largest, item_bytes), largest, backend):
         items, target = [column[part] for column in columns], out[part]
-        leaving = xp.flatnonzero(peers[part] != group.rank)
+        leaving = xp.flatnonzero(away[part])
         twins = last_twins(items, leaving, item_bytes, backend)
         asking = leaving if twins is None else leaving[twins == leaving]
         Route(group, backend, peers[part], room, leaving=asking).ask_others(items, answer, target)
@@ -289,13 +291,13 @@ def ask_others(
 
 
 def _joined_batches(
-    group: Transport, peers: Block, count: int, largest: int, backend: Backend
+    group: Transport, away: Block, count: int, largest: int, backend: Backend
 ) -> list[slice]:
     """`count` batches, joined while no member sends much more than a whole one. Collective."""
-    parts = batches(len(peers), count)
+    parts = batches(len(away), count)
     if count == 1:
         return parts
-    loads = np.array([int(backend.xp.count_nonzero(peers[part] != group.rank)) for part in parts])
+    loads = np.array([int(backend.xp.count_nonzero(away[part])) for part in parts])
     group.all_reduce(loads, "max", HOST)
     joined: list[slice] = []
     room = 0

@@ -140,7 +140,7 @@ def _scatter_on_grid(
         overwrites = update is operator.setitem
         _in_global_order(x, columns, peers, depth, asking, holders, write, overwrites)
     else:
-        routes.take_where(peers == table.group.rank, columns, write, backend)
+        routes.take_own(peers, table.group.rank, columns, write, backend)
 
 
 def _in_global_order(

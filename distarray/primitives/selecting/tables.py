@@ -1,7 +1,7 @@
 """A rank's part of an array whose first axes are indexed, and who holds the other parts.
 
-Indices come as *columns*: a vector for each indexed axis. They are read once, a tile at a time. The
-least and the greatest of a tile show whether it is in bounds, and whether all of it is local.
+Indices come as *columns*: a vector for each indexed axis. They are surveyed a tile at a time. One
+maximum shows that a tile is all local, and so in bounds too. Only other tiles need a closer look.
 """
 
 from collections.abc import Iterator, Sequence
@@ -37,21 +37,26 @@ class Table:
 
     def locate(self, key: Sequence[Block]) -> tuple[Block, tuple[Block, ...]]:
         """The block, and `key` as an index into it: one array if it can be, which is faster."""
-        block = self._block
-        local = [index - start if start else index for index, (start, _) in zip(key, self._cuts)]
-        if len(key) == 1 or not block.flags.c_contiguous:
+        return self._merged([self._shifted(k, index) for k, index in enumerate(key)])
+
+    def _shifted(self, k: int, index: Block) -> Block:
+        return index - start if (start := self._cuts[k][0]) else index
+
+    def _merged(self, local: Sequence[Block]) -> tuple[Block, tuple[Block, ...]]:
+        block, depth = self._block, len(local)
+        if depth == 1 or not block.flags.c_contiguous:
             return block, tuple(local)
         flat = local[0]
         for index, length in zip(local[1:], block.shape[1:]):
             flat = flat * length
             flat += index
-        return block.reshape(prod(block.shape[: len(key)]), *block.shape[len(key) :]), (flat,)
+        return block.reshape(prod(block.shape[:depth]), *block.shape[depth:]), (flat,)
 
     def checked(self, key: Sequence[Block]) -> list[Block]:
         """`key`, whose arrays may have any shapes, counted from the start; or `IndexError`."""
         whole = list(key)
         if all([index.size for index in key]):
-            self._is_local(whole, slice(None))
+            self._offsets(whole, slice(None))
         return whole
 
     def peers(self, columns: list[Block]) -> Block:
@@ -69,9 +74,9 @@ class Table:
         if row_bytes(out) > _NARROW_BYTES:
             return self._read_rows(columns, out)
         peers = self._new_peers(columns)
-        for part, is_local in self._survey(columns, peers):
+        for part, local, is_local in self._survey(columns, peers):
             if is_local or (peers[part] == self.group.rank).any():
-                block, key = self.locate([column[part] for column in columns])
+                block, key = self._merged(local)
                 inside = key if is_local else [k.clip(0, n - 1) for k, n in zip(key, block.shape)]
                 entries(block, inside, out[part])
         return peers
@@ -91,27 +96,32 @@ class Table:
     def _new_peers(self, columns: Sequence[Block]) -> Block:
         return self._backend.empty((len(columns[0]),), np.min_scalar_type(self.group.size))
 
-    def _survey(self, columns: list[Block], peers: Block) -> Iterator[tuple[slice, bool]]:
-        """Fill in `peers`. Yields each part while it is in cache, and whether it is all local."""
+    def _survey(
+        self, columns: list[Block], peers: Block
+    ) -> Iterator[tuple[slice, list[Block], bool]]:
+        """Fill in `peers`. Yields each part with its `_offsets`, while those are in cache."""
         for part in tiles(columns, self._backend):
-            is_local = self._is_local(columns, part)
+            local, is_local = self._offsets(columns, part)
             peers[part] = self.group.rank if is_local else self._holders.base
             for axis, edges, steps in () if is_local else self._holders.axes:
                 _add_steps(peers[part], columns[axis][part], edges, steps, self._backend.xp)
-            yield part, is_local
+            yield part, local, is_local
 
-    def _is_local(self, columns: list[Block], part: slice) -> bool:
-        is_local = True
+    def _offsets(self, columns: list[Block], part: slice) -> tuple[list[Block], bool]:
+        """A `part` of each column, counted from the block's start, and whether all lie in it."""
+        local, is_local = [], True
         for k, (start, stop) in enumerate(self._cuts):
-            least, most = int(columns[k][part].min()), int(columns[k][part].max())
-            if start <= least and most < stop:
+            local.append(self._shifted(k, index := columns[k][part]))
+            # Read as unsigned, negative numbers are the greatest.
+            if int(local[k].view(np.uintp).max()) < stop - start:
                 continue
             is_local = False
-            check_index(most, self._axes[k], self._lengths[k])
-            if least < 0:
-                check_index(int(columns[k].min()), self._axes[k], self._lengths[k])
+            if int(index.view(np.uintp).max()) >= self._lengths[k]:
+                for extreme in (columns[k].max(), columns[k].min()):
+                    check_index(int(extreme), self._axes[k], self._lengths[k])
                 columns[k] = from_start(columns[k], self._lengths[k])
-        return is_local
+                local[k] = self._shifted(k, columns[k][part])
+        return local, is_local
 
 
 def _add_steps(peers: Block, index: Block, edges: Integers, steps: Integers, xp: Any) -> None:

@@ -137,9 +137,10 @@ def _twiddle(matrix: DistArray, inverse: bool) -> None:
         # exponentials, which cost more than the transform.
         k, band = xp.arange(*box[-1]), isqrt(rows)
         fine = _roots(xp, xp.arange(band)[:, None] * k, rows * columns, inverse, matrix.dtype)
+        fine = fine.astype(matrix.dtype, copy=False)
         for j in range(0, rows, band):
             coarse = _roots(xp, j * k, rows * columns, inverse, matrix.dtype)
-            block[..., j : j + band, :] *= fine[: rows - j] * coarse
+            block[..., j : j + band, :] *= fine[: rows - j] * coarse.astype(fine.dtype, copy=False)
 
 
 def _roots(xp: Any, powers: Block, n: int, inverse: bool, dtype: DType) -> Block:

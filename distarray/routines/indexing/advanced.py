@@ -40,7 +40,11 @@ def get_advanced(x: DistArray, key: Any) -> DistArray:
         result, count = compaction.compress(view, mask), 1
     else:
         indices, shape = _integer_indices(parsed)
-        result, count = routing.look_up(view, indices, parsed.axes), len(shape)
+        axes, count = parsed.axes, len(shape)
+        if _crosses(parsed, indices):  # Whole rows travel far quicker than their elements.
+            columns: Any = np.take(view, indices[1][0], 1)
+            view, indices, axes = columns, [indices[0][:, 0]], axes[:1]
+        result = routing.look_up(view, indices, axes)
     if not parsed.position:
         return result
     return views.permute(result, _result_order(result.ndim, count, parsed.position))
@@ -108,6 +112,15 @@ def _worth_totalling(
         and not all([each._layout.replicated for each in (*indices, value)])
         and 0 < prod(x.shape[: len(indices)]) * x._mesh.size <= count
     )
+
+
+def _crosses(key: AdvancedKey, indices: list[DistArray]) -> bool:
+    """Whether `indices` are most of the rows against some columns, as ``np.ix_`` makes them."""
+    x = key.view
+    if key.axes != [0, 1] or indices[0].shape[1:] != (1,) or indices[1].shape[:-1] != (1,):
+        return False
+    many = 0 < len(x) <= 2 * indices[0].size and indices[1].size > 1
+    return many and x._strides is None and compaction.lies_in_runs(x, x.ndim)
 
 
 def _lone_mask(key: AdvancedKey) -> DistArray | None:

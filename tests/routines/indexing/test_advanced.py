@@ -27,6 +27,8 @@ FEW = ("rows", "columns", "uneven", "grid")
     Case("(a[a > 0], a[a[:, 0] > 0])", A, moves=0.1, layouts=["rows", "uneven", "reversed"]),
     Case("(a[a[..., 0] > 0], a[:, a[0] > 0], a[:2][a[:2] > 0])", CUBE, moves=2),
     Case("(a[b[:, 0] > 0, 1], a[b[:, 0] > 0, [1]], a[[[0], [1]], b[0] > 0])", A, B, moves=1),
+    Case("a[np.ix_(b, c)]", A, ROWS, COLUMNS, moves=SEVERAL(9), layouts=FEW),
+    Case("a[np.ix_(b, c + 1)]", A, ROWS, COLUMNS, moves=1, layouts=FEW, raises=IndexError),
     Case("a[b]", A, ROWS + 1, moves=0, raises=IndexError),
     Case("a[:, [5]]", A, moves=0, layouts=FEW, raises=IndexError),
     Case("a[b, [0, 1]]", A, ROWS, moves=0, layouts=FEW, raises=IndexError),
