@@ -105,13 +105,14 @@ def record(key: Any, call: Call, frames: int, *arguments: Any) -> Any:
     function, roles, params = call
     before, epoch, issued = state.position, state.epoch, state.issued
     before.request, given = None, (*roles.call(*arguments), params)
+    if False in (tokens := [_token(x) for x in arguments]):  # The key would keep its link alive.
+        return follow_bind(function, *given)
     if key not in before.edges:  # Code that never repeats is spared the rest.
         charge(_MARK_BYTES)
         before.edges[key] = None
         return follow_bind(function, *given)
-    tokens = [_token(x) for x in arguments]
     result, watch = follow_bind(function, *given), current_watch()
-    if result is None or False in tokens or watch.words is None or not config.defer:
+    if result is None or watch.words is None or not config.defer:
         return result
     plan, is_queued = find_plan(function, *given), state.issued == issued + 1
     is_final = plan.may_wait is True if is_queued else stays_on_the_spot(plan, *given[1:3])
