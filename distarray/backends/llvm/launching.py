@@ -12,6 +12,7 @@ from distarray.backends.folds import Fold
 from distarray.backends.insides import give_errors
 from distarray.backends.llvm import machine
 from distarray.backends.llvm.builder import DType
+from distarray.backends.llvm.costs import DISPATCH, LOADING, cost_of, saving_of
 from distarray.backends.llvm.emission import (
     FLAGS,
     REDUCED,
@@ -29,10 +30,6 @@ from distarray.layout.caches import cached
 
 eagerness = 1.0
 """How many times over a saving counts. Tests raise it to compile at first sight."""
-
-# Seconds, roughly. A model, unlike a clock, makes all ranks compile at the same moment.
-_LOADING, _COMPILING, _COMPILING_STEP = 0.06, 0.005, 0.0004
-_ELEMENT, _ROW, _CALL, _DISPATCH = 0.5e-9, 8e-9, 1.5e-6, 25e-6
 
 _TILE_ELEMENTS, _SQUARE_SIDE, _LONG_ROW, _THIN = 4096, 16, 200, 1 << 13
 _FLAGS = {"divide by zero": 1, "overflow": 2, "invalid value": 8}
@@ -259,20 +256,8 @@ def _launch(
     axes = [n for axis in zip(shape, tile, counts) for n in axis]
     numbers = [prod(counts), *axes, *[step for own in strides for step in own], *[0] * len(strides)]
     numbers += [*folding.window_steps, *folding.gathering] if folding else []
-    geometry, saving = np.array(numbers, np.int64).tobytes(), _saving(loop.signature, shape)
+    geometry, saving = np.array(numbers, np.int64).tobytes(), saving_of(loop.signature, shape)
     return Launch(loop, shape, strides, tile, geometry, prod(counts), saving, conversions, folding)
-
-
-def _saving(signature: Signature, shape: list[int]) -> float:
-    """The seconds by which a run of the loop beats one of NumPy's calls on tiles."""
-    steps, size = signature.program.steps, prod(shape)
-    passes: float = sum([1 + 2 * (k.name == "where") for k, _ in steps if operation_of(k)])
-    passes -= 1 if signature.reducer is None else 0.75 * signature.program.is_cast
-    calls = (len(steps) - 1) * (1 + size // (1 << 14))
-    rows = len(steps) * prod(shape[:-1])
-    # With no pass to save, the loop is a little slower than NumPy's own.
-    each = passes * _ELEMENT if passes > 0 else -_ELEMENT / 4
-    return max(size * each + calls * _CALL + rows * _ROW + _DISPATCH, 0)
 
 
 def _borrowed(launch: Launch) -> Launch | None:
@@ -294,14 +279,12 @@ def _as_column(launch: Launch, loop: _Loop) -> Launch | None:
 
 def _compile_if_due(launch: Launch, on_tiles: bool) -> bool:
     loop, signature = launch.loop, launch.loop.signature
-    saving = launch.saving * eagerness if on_tiles else _DISPATCH
+    saving = launch.saving * eagerness if on_tiles else DISPATCH
     loop.saving += saving
     _Totals.saving += saving
-    gathered = signature.strides.count(Stride.ANY)
-    size = len(signature.program.steps) + 2 * len(loop.staging.slots) + 4 * gathered
-    cost = _COMPILING + _COMPILING_STEP * size
-    # What has recurred tends to recur as often again, so half its cost will do for one loop.
-    due = 2 * loop.saving >= cost and _Totals.saving >= cost + _LOADING
+    cost = cost_of(signature, loop.staging)
+    # What has recurred tends to go on recurring, so a third of its cost will do for one loop.
+    due = 3 * loop.saving >= cost and _Totals.saving >= cost + LOADING
     if due and _Totals.loops < _MOST_LOOPS * eagerness:
         _Totals.loops += 1
         name = f"loop{_Totals.loops}"

@@ -1,0 +1,38 @@
+"""What compiling a loop costs and what it saves, in seconds, roughly.
+
+A model, unlike a clock, makes all ranks compile at the same moment.
+"""
+
+from math import prod
+
+from distarray.backends.llvm.emission import Signature
+from distarray.backends.llvm.memory import Stride
+from distarray.backends.llvm.operations import operation_of
+from distarray.backends.llvm.stages import Staging
+
+LOADING = 0.04
+"""What LLVM takes to start."""
+DISPATCH = 25e-6
+"""What it takes to find a loop anew."""
+
+_ELEMENT, _ROW, _CALL = 0.5e-9, 8e-9, 1.5e-6
+
+
+def cost_of(signature: Signature, staging: Staging) -> float:
+    """The time that compiling takes. Most of it goes on addresses, and little on arithmetic."""
+    arrays = len(signature.strides) - signature.strides.count(Stride.SCALAR)
+    accesses = arrays + signature.strides.count(Stride.ANY) + len(staging.slots)
+    steps, stages = len(signature.program.steps), len(staging.stages)
+    return 1e-3 * (4 + 0.1 * steps + 0.8 * accesses + 2 * stages)
+
+
+def saving_of(signature: Signature, shape: list[int]) -> float:
+    """The time by which a run of the loop over `shape` beats NumPy's calls on tiles."""
+    steps, size = signature.program.steps, prod(shape)
+    passes: float = sum([1 + 2 * (k.name == "where") for k, _ in steps if operation_of(k)])
+    passes -= 1 if signature.reducer is None else 0.75 * signature.program.is_cast
+    calls = (len(steps) - 1) * (1 + size // (1 << 14))
+    rows = len(steps) * prod(shape[:-1])
+    # With no pass to save, the loop is a little slower than NumPy's own.
+    each = passes * _ELEMENT if passes > 0 else -_ELEMENT / 4
+    return max(size * each + calls * _CALL + rows * _ROW + DISPATCH, 0)
