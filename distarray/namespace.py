@@ -142,7 +142,8 @@ def look_up(name: str) -> _Any:
 __getattr__ = look_up
 
 _CHAPTERS.update({f"distarray.routines.{_name}": None for _name in _ROUTINES.split()})
-_CHAPTERS["distarray.io"] = None
+for _name in ("saving", "npz", "text_input", "text_output"):  # The others need optional packages.
+    _CHAPTERS[f"distarray.io.{_name}"] = None
 for _name in (*_NAMING, "mathematics.narrow"):
     _import_module(f"distarray.routines.{_name}")
 _install_excepthook()

@@ -239,8 +239,7 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict
         if plain and ufunc is np.subtract:
             refuse_lost_tensor(sys._getframe(1))
         return run_locally(function, inputs, kwargs, arrays, plain=plain)
-    key = ufunc if ufunc.signature and routine_for(ufunc) else getattr(np.ufunc, method)
-    routine = routine_for(key) if key is not ufunc or method == "__call__" else None
+    routine = routine_for(getattr(np.ufunc, method))
     return _run_together(function, routine, (ufunc, *inputs), inputs, kwargs, arrays)
 
 

@@ -41,6 +41,8 @@ def test_features_are_imported_when_they_are_used(tmp_path):
         assert not {"distarray.io", "distarray.random", "distarray.routines.fft"} & {*loaded()}
         np.save("u.npy", u)
         routine_for(None)
+        assert not {'zarr', 'h5py', 'netCDF4', 'scipy', 'xarray'} & set(sys.modules)
+        assert {'save', 'savez', 'savetxt', 'loadtxt'} <= {f.__name__ for f in ROUTINES}
         count = len(ROUTINES)
         import importlib, pkgutil
         for module in pkgutil.walk_packages(da.routines.__path__, "distarray.routines."):
