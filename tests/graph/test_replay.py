@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+import weakref
 from contextlib import nullcontext
 
 import numpy as np
@@ -185,6 +186,15 @@ def test_rows_of_an_array_in_boxes_are_written_in_a_loop():
 
 
 @pytest.mark.host_only
+def test_the_trie_keeps_no_linked_array_alive():
+    x = da.distribute(A).reshape(5, -1)
+    link = weakref.ref(x._storage.pending or x)
+    x * 2
+    del x
+    da.synchronize()
+    assert link() is None
+
+
 def test_a_loop_is_replayed_only_while_no_block_is_on_loan():
     block = A[da.distribute(A).local_slices].copy()
     x, total = da.DistArray.from_local(block), da.zeros(SHAPE)
