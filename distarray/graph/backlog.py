@@ -16,6 +16,7 @@ from distarray.backends import buffers
 from distarray.backends.host import HOST, Block
 from distarray.graph.nodes import Node
 from distarray.graph.steps import Allocation, Arrival, Launch, Step
+from distarray.graph.tokens import Storage
 from distarray.graph.wavefront import Front, Lagging, advance
 
 large = 24 << 20
@@ -25,6 +26,8 @@ slab = 2 << 20
 
 _MOST_PASSES = 24
 """Each one widens the bands, which are run a row at a time."""
+_MOST_DROPPED = 3
+"""How many blocks of dropped arrays the passes may keep alive, besides their own results."""
 _BAND_SHARE = 8
 """For a block that reaches further in than this fraction of its array, all passes are finished."""
 
@@ -33,6 +36,8 @@ touched: dict[int, tuple[int, int]] = {}
 """The lowest and the highest address that they use of each allocation."""
 changed: set[int] = set()
 """The allocations that they write to."""
+_owners: dict[int, tuple[Callable[[], Any], int]] = {}
+"""For those that are not their own results, a weak reference to the array, and its bytes."""
 observers: list[Callable[[list[Node], float], None]] = []
 """Each is told the nodes of every pass or sweep, and the seconds that it took."""
 
@@ -45,7 +50,7 @@ def take(step: Step, values: list[Any]) -> None:
             return _end_sweep(step, parts) if passes else step(values)
         low, high = HOST.bounds(parts[-1])
         if high - low >= large and step.words is not None:
-            return _add(step, parts)
+            return _add(step, parts, [values[slot + 1] for slot, _ in step.cuts])
         clear(parts[:-count], parts[-count:])
     elif type(step) is Allocation and step.backend is HOST:
         if _reuse(step, values):
@@ -55,9 +60,11 @@ def take(step: Step, values: list[Any]) -> None:
     return step(values)
 
 
-def _add(launch: Launch, parts: list[Any]) -> None:
-    if len(passes) >= _MOST_PASSES:
+def _add(launch: Launch, parts: list[Any], tags: list[Any]) -> None:
+    if len(passes) >= _MOST_PASSES or _keeps_too_much():
         finish()
+    new = [x for x in tags if type(x) is Storage and x.root and x.root not in touched]
+    _owners.update({x.root: (x.owner, x.nbytes) for x in new})
     # With views of its own, references tell which blocks the program has dropped.
     added = Lagging(launch, [x[...] if type(x) is np.ndarray else x for x in parts])
     for root, writes, low, high, stride in added.spans[0]:
@@ -81,6 +88,11 @@ def _end_sweep(launch: Launch, parts: list[Any]) -> None:
     finish()
 
 
+def _keeps_too_much() -> bool:
+    dropped = [nbytes for owner, nbytes in _owners.values() if owner() is None]
+    return sum(dropped) > _MOST_DROPPED * max(dropped, default=0)
+
+
 def _reuse(step: Allocation, values: list[Any]) -> bool:
     """Give `step` memory that is idle, or that only waiting passes use, so that no more is needed.
 
@@ -91,6 +103,7 @@ def _reuse(step: Allocation, values: list[Any]) -> bool:
     held = Counter([id(x.base) for each in passes for x in each.parts if type(x) is np.ndarray])
     if step.order is None and (block := buffers.reuse(step.shape, step.dtype, held)) is not None:
         values[step.slot] = block
+        _owners.pop(id(HOST.root(block)), None)
         return True
     finish()
     return False
@@ -128,3 +141,4 @@ def finish() -> None:
     passes.clear()
     changed.clear()
     touched.clear()
+    _owners.clear()

@@ -125,6 +125,16 @@ def test_many_steps_share_a_sweep_in_the_memory_of_one(step, sweeps):
     assert max(sweeps) >= 16
 
 
+def test_waiting_passes_keep_few_of_the_inputs_that_the_program_has_dropped():
+    da.release_buffers()
+    x = da.zeros(SHAPE)
+    for _ in range(30):
+        x += da.ones(SHAPE)
+        queue.run()
+    assert len(buffers._buffers) <= 6
+    assert_same(x, np.full(SHAPE, 30.0))
+
+
 def waiting(x, y):
     """Leave two passes that read `x` and write `y` in the backlog."""
     da.synchronize()
