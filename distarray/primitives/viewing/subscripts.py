@@ -131,7 +131,9 @@ DEAD_END = _DeadEnd()
 def _root(form: Form) -> Prefix:
     layout = form.layout
     usable = type(layout) is GridLayout and not layout.partial and layout.shape
-    root = Prefix(form, (), True) if usable and form.dtype.kind in "biufc" else DEAD_END
+    # An element travels as NumPy's scalar, which always has the machine's own byte order.
+    is_number = form.dtype.kind in "biufc" and form.dtype.isnative
+    root = Prefix(form, (), True) if usable and is_number else DEAD_END
     _grown.append(form)
     form.subscripts = root
     return root

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 import distarray as da
 from tests.harness import Case, cases, sample
@@ -56,3 +57,9 @@ def test_overlapping_strides_read_before_they_write():
     x = da.arange(40)
     x[::2] = x[:20]
     assert x[::2].tolist() == list(range(20))
+
+
+@pytest.mark.host_only
+def test_every_rank_gets_the_elements_of_an_array_in_the_other_byte_order():
+    x = da.distribute(np.arange(30.0).astype(np.dtype(float).newbyteorder()))
+    assert [float(x[i]) for i in range(30)] == list(range(30))
