@@ -89,12 +89,10 @@ def checked(function: F) -> F:
 def _entering(
     run: Any, function: Any, operands: Any, like: Any, out: Any = None, params: Any = ()
 ) -> Any:
+    if function in REDUCTIONS:
+        return None  # Ranks with empty blocks go on to the routine, so all must compare there.
     if current.operation is None:
-        keywords = {} if out is None else {"out": (out,)}
-        if function in REDUCTIONS:
-            compare_call(params[0], (*operands, params[1]), keywords)
-        else:
-            compare_call(function, operands, keywords)
+        compare_call(function, operands, {} if out is None else {"out": (out,)})
     result = run(function, operands, like, out, params)
     if current.operation is None:
         number_arrays(result)
