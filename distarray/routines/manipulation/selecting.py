@@ -116,7 +116,7 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> DistArray:
             check_index(index := obj.item(), axis, x.shape[axis])
             index %= x.shape[axis]
             parts: list[Any] = [x[_at(axis, slice(index))], x[_at(axis, slice(index + 1, None))]]
-            return _ordered_like(x, as_array(np.concatenate(parts, axis), x._mesh))
+            return _ordered_like(x, as_array(np.concatenate(parts, axis, dtype=x.dtype), x._mesh))
     kept = _ones_along(x, axis, bool)
     kept[obj] = False
     return _ordered_like(x, _chosen(x, kept, axis))

@@ -56,7 +56,7 @@ def reduceat(
         elif len(hit) and edges[-1] == len(lanes):
             edges = edges[:-1]
         if len(hit):
-            shares[hit] = ufunc.reduceat(lanes, backend.adopt(edges), 0, result_type)[::2]
+            shares[hit] = ufunc.reduceat(lanes, backend.adopt(edges), 0, dtype)[::2]
         return backend.xp.moveaxis(shares, 0, axis)
 
     labels = tuple([None if k == axis else k for k in range(x.ndim)])

@@ -23,6 +23,7 @@ Case = partial(harness.Case, layouts=("columns", "uneven", "owner", "grid", "box
     Case("np.repeat(a, b, 1)", A, COUNTS, moves=0, layouts=["rows"], raises=ValueError),
     Case("(np.delete(a, -1, 0), np.delete(a, np.s_[::2], 1), np.delete(a, [], 0))", A, moves=1),
     Case("(np.delete(a, b, 0), np.delete(a, b > 0, 0), np.delete(a, b))", A, COUNTS, moves=1),
+    Case("np.delete(a, 2, 0)", A.astype(">f8"), moves=1, layouts=["rows"]),
     Case("np.delete(a, 7, 0)", A, moves=0, layouts=["rows"], raises=IndexError),
     Case("np.delete(a, [True], 0)", A, moves=0, layouts=["rows"], raises=ValueError),
     Case("(np.insert(a, 2, b[:, 0], 1), np.insert(a, [-1], b[:2], 0))", A, B, moves=1),
