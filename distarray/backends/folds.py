@@ -4,9 +4,11 @@ The block is cut into *segments*. NumPy's loop reduces each one to a *partial*, 
 reduces the partials. For a sum over all axes of a 2000 x 1200 block, each row has segments of 512,
 512 and 176 elements, so there are 2000 x 3 partials. For the sums of its rows, each row is one
 segment. For those of its columns, each element is one, and is added to its partial *in turn*.
-These last two have NumPy's own bits.
+These last two have NumPy's own bits. An inner product is cut as a sum is, and goes to BLAS.
 """
 
+from collections.abc import Sequence
+from functools import cache
 from math import prod
 from typing import Any, NamedTuple
 
@@ -40,6 +42,11 @@ class Fold(NamedTuple):
     """Whether each window is reduced as a whole, because its rows are short."""
 
     @property
+    def terms(self) -> int:
+        """How many arrays of values it takes."""
+        return terms_of(self.ufunc)
+
+    @property
     def ends_loops(self) -> bool:
         """Whether the loop that computes the values can reduce them. A GPU's always can."""
         return not self.by_window or self.limit > WINDOW
@@ -57,6 +64,24 @@ class Fold(NamedTuple):
                 for axis, ((start, stop), n) in enumerate(zip(box, self.segment))
             ]
         )
+
+
+def terms_of(ufunc: np.ufunc | None) -> int:
+    """How many arrays `ufunc` reduces together."""
+    return 2 if ufunc is np.vecdot else int(ufunc is not None)
+
+
+@cache
+def dot_ignores_addresses(dtype: np.dtype[Any]) -> bool:
+    """Whether BLAS gives the same bits wherever a segment lies. Some align their vectors first."""
+    x, room = np.sin(np.arange(SEGMENT * 8.0)).astype(dtype), np.empty(SEGMENT * 8 + 16, dtype)
+    results = set()
+    for start in range(16):
+        (moved := room[start:][: x.size])[...] = x
+        rows = [each.reshape(8, SEGMENT) for each in (x, moved)]
+        results.add(np.vecdot(rows[0], rows[1][::-1]).tobytes())
+        results.add(np.vecdot(rows[1], rows[0][::-1]).tobytes())
+    return len(results) == 1
 
 
 def plan_fold(
@@ -108,29 +133,30 @@ def lies_as_window(fold: Fold, values: Any) -> bool:
     return True
 
 
-def fold_window(fold: Fold, values: Any, partials: Any) -> None:
-    """Reduce dense `values` that begin at a segment. If that is in turn, it may overwrite them."""
+def fold_window(fold: Fold, terms: Sequence[Any], partials: Any) -> None:
+    """Reduce dense `terms` that begin at a segment. If that is in turn, it may overwrite them."""
     ufunc, dtype, order = fold.ufunc, fold.dtype, fold.order
-    values, partials = values.transpose(order), partials.transpose(order)
+    terms, partials = [x.transpose(order) for x in terms], partials.transpose(order)
     axes = tuple([k for k, axis in enumerate(order) if axis in fold.axes])
     if fold.by_window:
-        part = loops.reduce(ufunc, values, axes, dtype, True)
+        part = loops.reduce(ufunc, terms[0], axes, dtype, True)
         if fold.in_turn:
             ufunc(partials, part, out=partials)
         else:
             partials[...] = part
     elif fold.in_turn:
-        _fold_in_turn(ufunc, values, axes, partials)
+        _fold_in_turn(ufunc, terms[0], axes, partials)
     else:
-        outer, length = values.shape[: axes[0]], prod(fold.segment)
-        runs = values.reshape(*outer, -1)
+        outer, length = terms[0].shape[: axes[0]], prod(fold.segment)
+        runs = [x.reshape(*outer, -1) for x in terms]
         partials = partials.reshape((*outer, -1), copy=False)
-        count, rest = divmod(runs.shape[-1], length)
+        count, rest = divmod(runs[0].shape[-1], length)
+        reduce: Any = ufunc if len(terms) > 1 else ufunc.reduce
         if count:
-            whole = runs[..., : count * length].reshape(*outer, count, length)
-            ufunc.reduce(whole, -1, dtype, partials[..., :count])
+            whole = [x[..., : count * length].reshape(*outer, count, length) for x in runs]
+            reduce(*whole, axis=-1, out=partials[..., :count])
         if rest:
-            ufunc.reduce(runs[..., -rest:], -1, dtype, partials[..., count:], keepdims=True)
+            reduce(*[x[..., None, -rest:] for x in runs], axis=-1, out=partials[..., count:])
 
 
 def _fold_in_turn(ufunc: np.ufunc, values: Any, axes: tuple[int, ...], partials: Any) -> None:

@@ -100,7 +100,7 @@ class Backend:
 
         With a `report`, floating-point errors go there instead of to ``np.errstate``. If
         machine code did the work, it is returned, to be started again on operands like these.
-        With a `fold`, the last output is its partials, and the program gives what it reduces.
+        With a `fold`, the program's last results are its terms, and their outputs its partials.
         """
         by_numpy = partial(run_tiles, self, program, report=report)
         operands = (*inputs, *outputs)
@@ -116,9 +116,9 @@ class Backend:
         launch.finish(launch.start(operands), inputs, outputs, by_numpy)
         return None if launch.is_borrowed else launch
 
-    def fold_window(self, fold: Fold, values: Block, partials: Block) -> None:
-        """Reduce a window that has been filled, just as a program that ends in `fold` would."""
-        fold_window(fold, values, partials)
+    def fold_window(self, fold: Fold, terms: Sequence[Block], partials: Block) -> None:
+        """Reduce windows that have been filled, just as a program that ends in `fold` would."""
+        fold_window(fold, terms, partials)
 
     def fuses(self) -> bool:
         """Whether a program that recurs becomes one loop, in which ``where`` costs little."""

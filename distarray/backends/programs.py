@@ -136,6 +136,16 @@ class Program(NamedTuple):
         """Whether it only casts or copies an input."""
         return len(self.steps) == len(self.outputs) == 1 and self.steps[0][0].name == "cast"
 
+    def with_factors(self) -> "Program":
+        """Its last output is a product. This gives the two factors in its place."""
+        *others, product = self.outputs
+        kernel, factors = self.steps[product]
+        is_spare = product == len(self.steps) - 1 and product not in others
+        steps = self.steps[:-1] if is_spare else self.steps
+        copy = kernel_of(cast_to(kernel.dtype), (kernel.dtype,), kernel.dtype, kernel.dtype)
+        outputs = (*others, len(steps), len(steps) + 1)
+        return Program((*steps, *[(copy, (k,)) for k in factors]), outputs, self.in_place)
+
 
 Formula = tuple[tuple[Callable[..., Any], tuple[int, ...]], ...]
 """Steps that have functions in place of kernels. With none, the result is the input."""

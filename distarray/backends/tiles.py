@@ -104,34 +104,36 @@ def run_windows(
     outputs: Sequence[Any],
     fold: Fold,
 ) -> None:
-    """Fold the last result of `program`. ``fill(inputs, outputs, order)`` runs it on a window."""
-    if program.is_cast and lies_as_window(fold, inputs[0]):
-        keys = (
-            [(tile.key, place) for tile, place in windows(fold)] if fold.by_window else [((), ())]
-        )
-        for key, place in keys:
-            backend.fold_window(fold, inputs[0][key], outputs[-1][place])
-        return
+    """Fold the last results of `program`. ``fill(inputs, outputs, order)`` runs it on a window."""
     parts, order = windows(fold), fold.order
-    flat, shape, window = backend.empty((prod(parts[0][0].shape),), fold.dtype), None, None
-    blocks = [*inputs, *outputs[:-1]]
+    if program.is_cast and lies_as_window(fold, inputs[0]):
+        for key, place in [(x.key, at) for x, at in parts] if fold.by_window else [((), ())]:
+            backend.fold_window(fold, [inputs[0][key]], outputs[-1][place])
+        return
+    flat, shape = backend.empty((fold.terms * prod(parts[0][0].shape),), fold.dtype), None
+    blocks = [*inputs, *outputs[: -fold.terms]]
     tiled = [k for k, x in enumerate(blocks) if getattr(x, "ndim", 0) and len(parts) > 1]
     for k in [k for k in tiled if blocks[k].shape != fold.shape]:
         blocks[k] = np.broadcast_to(blocks[k], fold.shape)
     values = list(blocks)
     for tile, place in parts:
         if tile.shape != shape:
-            shape, window = tile.shape, shaped(flat, tile.shape, order)
+            shape, terms = tile.shape, list(stacked(flat, tile.shape, fold))
         for k in tiled:
             values[k] = blocks[k][tile.key]
-        fill(values[: len(inputs)], [*values[len(inputs) :], window], order)
-        backend.fold_window(fold, window, outputs[-1][place])
+        fill(values[: len(inputs)], [*values[len(inputs) :], *terms], order)
+        backend.fold_window(fold, terms, outputs[-1][place])
 
 
 def _repeats(block: Any, tile: Tile, order: Sequence[int]) -> bool:
     """Whether all tiles of `block` are the same few short rows, over which NumPy would crawl."""
     cut = [step for step, n, m in zip(block.strides, block.shape, tile.shape) if n != m]
     return not any(cut) and block.shape[order[-1]] < _SHORT_ROW and block.strides[order[-1]] != 0
+
+
+def stacked(flat: Any, shape: tuple[int, ...], fold: Fold) -> Any:
+    """The start of `flat` as a window of `shape` for each term of `fold`, along a first axis."""
+    return shaped(flat, (fold.terms, *shape), (0, *[axis + 1 for axis in fold.order]))
 
 
 def shaped(flat: Any, shape: tuple[int, ...], order: Sequence[int]) -> Any:

@@ -8,9 +8,9 @@ from typing import Any
 
 from distarray.backends.folds import Fold, windows
 from distarray.backends.host import Backend
-from distarray.backends.tiles import shaped
+from distarray.backends.tiles import stacked
 from distarray.graph.ops import Region
-from distarray.graph.steps import Step
+from distarray.graph.steps import Launch, Step
 from distarray.layout.boxes import Box, Shape, extents, intersect, slices
 
 
@@ -28,13 +28,13 @@ class Stream:
 
     def __call__(self, values: list[Any]) -> None:
         fold, present = self.fold, None
-        flat = self.backend.empty((prod(self.parts[0][0]),), fold.dtype)
+        flat = self.backend.empty((fold.terms * prod(self.parts[0][0]),), fold.dtype)
         for shape, steps, place in self.parts:
             if shape != present:
-                present, values[self.window] = shape, shaped(flat, shape, fold.order)
+                present, values[self.window] = shape, stacked(flat, shape, fold)
             for step in steps:
                 step(values)
-            self.backend.fold_window(fold, values[self.window], values[self.slot][place])
+            self.backend.fold_window(fold, list(values[self.window]), values[self.slot][place])
 
 
 def plan_stream(
@@ -50,20 +50,33 @@ def plan_stream(
 
     def steps_for(box: Box) -> list[Any]:
         window.box, window.shape = _moved(box, corner), extents(box)
-        return launches(window.box)
+        return [_to_windows(x, fold) if type(x) is Launch else x for x in launches(window.box)]
 
     found: list[Step] = []
     for zone in _zones(cells, fold):
         own = fold._replace(shape=extents(zone))
         if fold.ends_loops and any([intersect(zone, cell) == zone for cell in cells]):
             *waits, launch = steps_for(zone)
-            cuts = [*launch.cuts[:-1], (slot, slices(fold.partials(zone)))]
+            cuts = [
+                *launch.cuts[: -fold.terms],
+                *[(slot, slices(fold.partials(zone)))] * fold.terms,
+            ]
             found += [*waits, replace(launch, cuts=cuts, fold=own)]
         else:
             boxes = [_moved(tile.box, [at for at, _ in zone]) for tile, _ in windows(own)]
             parts = [(extents(box), steps_for(box), slices(fold.partials(box))) for box in boxes]
             found.append(Stream(slot, window.slot, list(parts), own, parts[0][1][-1].backend))
     return found
+
+
+def _to_windows(launch: Launch, fold: Fold) -> Launch:
+    """`launch`, with each term of `fold` going to a window of its own."""
+    if fold.terms > 1:
+        nodes = [*launch.nodes, *launch.nodes[-1:] * 2]
+        launch = replace(launch, program=launch.program.with_factors(), nodes=nodes)
+    *others, (slot, key) = launch.cuts
+    cuts = [(slot, (term, *(key or ()))) for term in range(fold.terms)]
+    return replace(launch, cuts=[*others, *cuts])
 
 
 def _moved(box: Box, by: Sequence[int]) -> Box:

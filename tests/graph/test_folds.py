@@ -75,6 +75,12 @@ def test_sums_of_rows_and_of_columns_have_numpys_bits(loads, alone, dtype, shape
     assert pairwise_sum(np.dtype(dtype))
 
 
+def test_an_extreme_of_zeros_has_one_sign(loads, alone):
+    for seed in range(8):
+        signs = np.random.default_rng(seed).choice([-1.0, 1.0], (30, 701))
+        on_every_tier(np.max, lambda x: x * 0, da.distribute(signs, alone, [da.Shard(0)]))
+
+
 @pytest.mark.parametrize("shape", [(9001,), (40, 700)])
 def test_an_inner_product_joins_the_update_of_its_operand(loads, shape):
     values = np.random.default_rng(0).normal(size=shape)
@@ -88,6 +94,25 @@ def test_an_inner_product_joins_the_update_of_its_operand(loads, shape):
     found = on_every_tier(lambda y: np.vdot(y, x), updated, x)
     assert found == pytest.approx(0.7 * np.vdot(values, values), rel=1e-13)
     assert any(["fsub" in text and "mul i32" in text for _, text in loads])
+
+
+@pytest.mark.parametrize("count", [6, pytest.param(150, marks=pytest.mark.thorough)])
+def test_random_inner_products(loads, monkeypatch, count):
+    for seed in range(count):
+        choose = random.Random(seed).choice
+        monkeypatch.setattr(HOST, "fold_elements", choose([100, 2000, 1 << 16]))
+        values = np.random.default_rng(seed).normal(size=choose(SHAPES)).astype(choose("fd"))
+        values.flat[choose(range(values.size))] = 0  # So NumPy has to redo a tile.
+        view, chain = choose(VIEWS), choose([*CHAINS, lambda x: np.minimum(1 / abs(x), 2)])
+        x = view(place(values, choose(["rows", "uneven", "transposed", "grid"])))
+        with warnings.catch_warnings(action="default", record=True):
+            other, plain = np.cos(chain(x)).wait(), chain(view(values))
+            found = on_every_tier(lambda y, other=other: np.vdot(y, other), chain, x)
+            squares = on_every_tier(lambda y: np.vdot(y, y), chain, x)
+        expected = np.vdot(plain, np.cos(plain)), np.vdot(plain, plain)
+        scale = 100 * np.finfo(values.dtype).eps
+        np.testing.assert_allclose((found, squares), expected, scale, scale * values.size)
+    assert ended_in_reductions(loads) >= count // 6
 
 
 def test_an_inner_product_that_overflows_warns_as_numpys(loads, alone):

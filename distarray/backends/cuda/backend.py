@@ -144,10 +144,10 @@ class CudaBackend(Backend):
             fill = partial(self.run_program, program, report=report)
             run_windows(self, program, fill, inputs, outputs, fold)
 
-    def fold_window(self, fold: Fold, values: Block, partials: Block) -> None:
-        copy = program_of((), (values.dtype,), fold.dtype)
-        if errors_raise() or not fold_as_one_kernel(copy, [values], partials, fold):
-            super().fold_window(fold, values, partials)
+    def fold_window(self, fold: Fold, terms: Sequence[Block], partials: Block) -> None:
+        copy = program_of((), (fold.dtype,), fold.dtype)
+        if errors_raise() or not fold_as_one_kernel(copy, [terms[0]], partials, fold):
+            super().fold_window(fold, terms, partials)
 
     def fuses(self) -> bool:
         return True

@@ -17,10 +17,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distarray.backends.folds import SEGMENT
+from distarray.backends.folds import SEGMENT, terms_of
 from distarray.backends.insides import DATA_OFFSET, FLOAT_OFFSET, ITEMS_OFFSET, TAKE_FLAGS
 from distarray.backends.llvm.builder import Builder, DType, Vector, real_of, stored_type
-from distarray.backends.llvm.folding import WINDOW_ADDRESS, Gathering, reducing_loop
+from distarray.backends.llvm.folding import Gathering, reducing_loop, window_address
 from distarray.backends.llvm.memory import Lanes, Stride
 from distarray.backends.llvm.operations import DOUBT, cast, operation_of, raise_flags
 from distarray.backends.llvm.pairwise import pairwise_sum
@@ -71,6 +71,7 @@ class _Function:
     def __init__(self, signature: Signature, staging: Staging) -> None:
         self.program, self.dtypes, self.strides, self.ndim, _, self.floats = signature[:6]
         self.reducer, self.in_turn = signature.reducer, signature.in_turn
+        self.terms = range(len(self.dtypes) - terms_of(self.reducer), len(self.dtypes))
         self.stages, self.slots = staging
         kernels = [kernel for kernel, _ in self.program.steps]
         used = [*self.dtypes, *[x for k in kernels for x in (*(k.takes or ()), k.gives, k.dtype)]]
@@ -105,8 +106,8 @@ class _Function:
         for axis, index in enumerate(self.indices):
             partials = b.offset(partials, index, self._stride(last, axis))
             offset = b.integer("add", offset, b.integer("mul", index, fields[axis]))
-        window = f"inttoptr (i64 {WINDOW_ADDRESS} to ptr)"
-        self.origins[last] = b.offset(window, offset)
+        windows = [f"inttoptr (i64 {window_address(k)} to ptr)" for k in range(len(self.terms))]
+        self.origins[self.terms[0] :] = [b.offset(window, offset) for window in windows]
         fresh = b.let(f"icmp ult i32 %watched, {RESUME}")
         with b.only_if(b.let(f"or i1 {fresh}, {b.integer('icmp ne', tile, '%first')}")):
             self._compute(tile)
@@ -118,26 +119,29 @@ class _Function:
             earlier = b.integer("udiv", offset, itemsize)
             length = b.integer("add", earlier, b.integer("mul", joined, self.width))
             with b.loop(0, rows) as row:
-                values = b.offset(window, b.integer("mul", row, self.width), itemsize)
+                values = [b.offset(x, b.integer("mul", row, self.width), itemsize) for x in windows]
                 self._reduce(values, length, b.offset(partials, row, row_step), step)
             self._stop_for(b.let(f"mul i32 {self._take_flags()}, {REDUCED}"), tile)
 
-    def _reduce(self, values: str, count: str, partials: str, step: str) -> None:
+    def _reduce(self, values: list[str], count: str, partials: str, step: str) -> None:
         b, dtype = self.b, self.dtypes[-1]
+        loop, size = reducing_loop(self.reducer, dtype), dtype.itemsize
         sums = self.reducer is np.add and dtype.kind == "f" and not self.in_turn
         if sums and (address := pairwise_sum(dtype)):
             kind = stored_type(dtype)
-            part = b.let(f"call {kind} inttoptr (i64 {address} to ptr)(ptr {values}, i64 {count})")
+            function = f"inttoptr (i64 {address} to ptr)"
+            part = b.let(f"call {kind} {function}(ptr {values[0]}, i64 {count})")
             total = b.let(f"fadd {kind} {b.let(f'load {kind}, ptr {partials}')}, {part}")
             b.do(f"store {kind} {total}, ptr {partials}")
+        elif len(values) > 1:  # It has an outer loop, which runs once, and then the inner one.
+            self._call_loop(loop, [*values, partials], [0, 0, 0, size, size], [1, count])
         else:
-            operands = [(partials, step), (values, dtype.itemsize), (partials, step)]
-            self._call_loop(reducing_loop(self.reducer, dtype), operands, count)
+            self._call_loop(loop, [partials, values[0], partials], [step, size, step], [count])
 
     def _allocate(self, itemsize: int) -> None:
         b = self.b
         b.do("%flags = alloca i32")
-        b.do("%call = alloca [9 x i64]")
+        b.do("%call = alloca [15 x i64]")
         # One more cache line each keeps the tiles from competing for the same sets of the cache.
         room = f"alloca [{SCRATCH_ELEMENTS * itemsize + 64} x i8], align 64"
         tiles = {slot: b.let(room) for slot in set(self.slots.values())}
@@ -202,7 +206,7 @@ class _Function:
     def _overwritten(self) -> dict[int, Value]:
         """For each operand whose old values are saved, where."""
         count = len(self.program.outputs)
-        numbers = range(count - bool(self.reducer) if self.program.in_place else 0)
+        numbers = range(count - len(self.terms) if self.program.in_place else 0)
         return {len(self.dtypes) - count + k: saved(self.program, k) for k in numbers}
 
     def _undo(self) -> None:
@@ -235,9 +239,8 @@ class _Function:
                 for k, stride in enumerate(self.strides)
                 if stride is not Stride.SCALAR
             }
-            if self.reducer:  # In the window, a tile's rows lie end to end.
-                place = b.offset(self.origins[-1], first, self.dtypes[-1].itemsize)
-                rows[len(self.dtypes) - 1] = place, ""
+            for k in self.terms:  # In a window, a tile's rows lie end to end.
+                rows[k] = b.offset(self.origins[k], first, self.dtypes[k].itemsize), ""
             with b.only_if(b.integer("icmp ne", whole, 0)), b.loop(0, whole, b.width) as column:
                 start = b.integer("min", column, last) if overlaps else column
                 self._body(stage, Lanes(b, start), rows, first)
@@ -281,22 +284,17 @@ class _Function:
 
     def _call(self, number: int) -> None:
         b, (kernel, arguments) = self.b, self.program.steps[number]
-        operands = [
-            (
-                self.tiles.get(value) or self.constants.get(value) or self.origins[~value[0]],
-                0 if value in self.constants else value[1].itemsize,
-            )
-            for value in [*zip(arguments, kernel.takes or ()), (number, kernel.gives)]
-        ]
-        self._call_loop(loop_of(kernel), operands, b.integer("mul", self.height, self.width))
+        values = [*zip(arguments, kernel.takes or ()), (number, kernel.gives)]
+        places = [self.tiles.get(x) or self.constants.get(x) or self.origins[~x[0]] for x in values]
+        steps = [0 if x in self.constants else x[1].itemsize for x in values]
+        self._call_loop(loop_of(kernel), places, steps, [b.integer("mul", self.height, self.width)])
 
-    def _call_loop(self, loop: Any, operands: Sequence[tuple[str, object]], count: str) -> None:
-        """Run one of NumPy's loops on `count` elements. Each operand is an address and a stride."""
+    def _call_loop(self, loop: Any, *arguments: Sequence[object]) -> None:
+        """Call one of NumPy's loops, with the operands' addresses, their strides, and counts."""
         b = self.b
-        pointers, steps, length = (b.offset("%call", 32 * k) for k in range(3))
-        b.do(f"store i64 {count}, ptr {length}")
-        for k, (place, step) in enumerate(operands):
-            b.do(f"store ptr {place}, ptr {b.offset(pointers, 8 * k)}")
-            b.do(f"store i64 {step}, ptr {b.offset(steps, 8 * k)}")
+        pointers, steps, length = lists = [b.offset("%call", 40 * k) for k in range(3)]
+        for kind, start, items in zip(("ptr", "i64", "i64"), lists, arguments):
+            for k, item in enumerate(items):
+                b.do(f"store {kind} {item}, ptr {b.offset(start, 8 * k)}")
         function, data = (f"inttoptr (i64 {at} to ptr)" for at in loop)
         b.do(f"call void {function}(ptr {pointers}, ptr {length}, ptr {steps}, ptr {data})")

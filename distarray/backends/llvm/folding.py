@@ -1,6 +1,7 @@
 """End a loop in a reduction: its last output goes to a window, which NumPy's own loop reduces.
 
-The loop's last operand is the partials. Its *strides* lead from one tile's partials to the next's.
+The loop's last operand is the partials, and for an inner product so is the one before.
+ Its *strides* lead from one tile's partials to the next's.
 After the others, `geometry` has the same for the window, and then the fields of a `Gathering`.
 """
 
@@ -12,10 +13,10 @@ import numpy as np
 from distarray.backends.folds import SEGMENT, WINDOW, Fold
 from distarray.backends.insides import data_address, inner_loop
 
-_memory = np.empty(WINDOW * np.dtype(complex).itemsize + 64, np.uint8)
+_TERM_BYTES = WINDOW * np.dtype(float).itemsize
+_memory = np.empty(2 * _TERM_BYTES + 64, np.uint8)
 _window = _memory[-data_address(_memory) % 64 :][:-64]
-WINDOW_ADDRESS = data_address(_window)
-"""All loops share one window. They run under the queue's lock."""
+"""All loops share it, since they run under the queue's lock. Two real terms have half each."""
 
 
 class Gathering(NamedTuple):
@@ -40,7 +41,7 @@ class Folding(NamedTuple):
 
 
 def reducing_loop(ufunc: Any, dtype: np.dtype[Any]) -> tuple[int, int] | None:
-    """NumPy's loop that combines two values of `dtype`, as `inner_loop` gives it."""
+    """NumPy's loop on two operands of `dtype`, as `inner_loop` gives it."""
     return inner_loop(ufunc, f"{dtype.char}{dtype.char}->{dtype.char}")
 
 
@@ -62,6 +63,8 @@ def plan_folding(
     """`shape` has merged axes, and `merged` the strides of the `stand_ins`. `tile` is the usual."""
     outside, inside = merged
     depth = len([step for step in inside if step])
+    if fold.terms > 1 and not depth:
+        return None
     if not reducing_loop(fold.ufunc, fold.dtype) or not (depth or outside[-1]):
         return None  # NumPy's loop would add up a lone column in pairs, and not in turn.
     height, width = tile[-2:]
@@ -83,6 +86,11 @@ def plan_folding(
     return Folding(tile, partial_steps, window_steps, Gathering(period, depth < 2, *outside[-2:]))
 
 
-def window_at(offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
-    """The part of the window that begins `offset` bytes into it."""
-    return np.ndarray(shape, dtype, _window, offset)
+def window_address(term: int) -> int:
+    """Where the window of a term begins."""
+    return data_address(_window) + term * _TERM_BYTES
+
+
+def window_at(term: int, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+    """The part of a term's window that begins `offset` bytes into it."""
+    return np.ndarray(shape, dtype, _window, term * _TERM_BYTES + offset)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from distarray.backends.folds import Fold
+from distarray.backends.folds import Fold, terms_of
 from distarray.backends.insides import give_errors
 from distarray.backends.llvm import machine
 from distarray.backends.llvm.builder import DType
@@ -169,7 +169,8 @@ def _plan(
     }
     operands = [(conversions[k], (), ()) if k in conversions else x for k, x in enumerate(traits)]
     if fold:
-        outside, operands[-1] = stand_ins(fold, traits[-1][2])
+        outside, inside = stand_ins(fold, traits[-1][2])
+        operands[-fold.terms :] = [inside] * fold.terms
     dtypes, shapes, _ = zip(*operands)
     if any([_depends_on_strides(*step, operands) for step in program.steps]):
         return None
@@ -178,7 +179,8 @@ def _plan(
     shape, strides = _merge_axes([*operands, outside] if fold else operands, order)
     folding = None
     if fold:
-        merged, strides[-2:] = strides[-2:], [[0] * (len(shape) - 1) + [fold.dtype.itemsize]]
+        merged, unit = strides[-2:], [0] * (len(shape) - 1) + [fold.dtype.itemsize]
+        strides[-1 - fold.terms :] = [unit] * fold.terms
     kinds = [
         {0: Stride.ZERO, dtype.itemsize: Stride.UNIT}.get(own[-1], Stride.ANY)
         if lengths
@@ -305,5 +307,6 @@ def _tile_of(launch: Launch, number: int, operands: Sequence[Any]) -> list[Any]:
     ]
     if launch.folding:
         offset = int(np.dot(indices, launch.folding.window_steps))
-        parts[-1] = window_at(offset, parts[-1].shape, parts[-1].dtype)
+        terms, like = terms_of(launch.loop.signature.reducer), parts[-1]
+        parts[-terms:] = [window_at(k, offset, like.shape, like.dtype) for k in range(terms)]
     return parts

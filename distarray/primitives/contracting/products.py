@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from distarray.backends.folds import dot_ignores_addresses
 from distarray.backends.host import HOST, Block
 from distarray.graph import queue
 from distarray.graph.issuing import issue
@@ -25,7 +26,8 @@ from distarray.supervision.ledger import current
 from distarray.supervision.solo import refuse_sharded, solo
 
 PRODUCTS = (np.matmul, np.dot, np.vdot)
-_PRODUCT = ((np.multiply, (~0, ~1)),)
+_LARGER = 8
+"""An inner product joins a pass on blocks that are so many times larger than deferred ones."""
 
 
 class Product(NamedTuple):
@@ -63,7 +65,7 @@ def plan_product(
     xp, terms = a._mesh._backend.xp, None
     alike = grids[0] is grids[1] is work.wanted[0] and a.dtype == b.dtype
     inner = alike and not free and a.dtype.kind == "f" and a._mesh._backend is HOST
-    if inner and grids[0].largest >= queue.large:
+    if inner and grids[0].largest >= _LARGER * queue.large:
         terms = plan_map(np.multiply, operands, like, None, ())
     return Product(function, xp.vdot if function is np.vdot else xp.matmul, work, terms)
 
@@ -95,18 +97,20 @@ def run_product(plan: Product, operands: Sequence[A], like: A, out: None) -> A:
 
 
 def _inner_product(plan: Product, a: Sharded, b: Sharded) -> Block | None:
-    """This rank's part, as a sum that joins any pass that is yet to compute `a` or `b`.
+    """This rank's part, by segments, so that it can join a pass that is yet to compute `a` or `b`.
 
-    None leaves it to BLAS. So does a sum that is not finite, for NumPy to warn as it would.
+    None leaves it to one call of NumPy's. So does a sum that is not finite, which may warn.
     """
     assert plan.terms
     recipe = plan.terms.recipe
     if recipe is None or plan.work.idle or current_watch().raises:
         return None
-    folder = folder_for(np.add, recipe.form, tuple(range(len(recipe.box))), recipe.kernel.dtype)
+    folder = folder_for(np.vecdot, recipe.form, tuple(range(len(recipe.box))), recipe.kernel.dtype)
+    if folder.fold.by_window or not dot_ignores_addresses(folder.fold.dtype):
+        return None
     with queue.lock, np.errstate(all="ignore"):
         if not loans and (DEFERRED in (a._storage, b._storage) or is_written(a) or is_written(b)):
             total = folder.of_deferred(issue(recipe, (a, b), a, None, current_site(3), UNWATCHED))
         else:
-            total = folder.of_formula(_PRODUCT, (a._block, b._block), UNWATCHED)
+            total = folder.of_factors(a._block, b._block)
     return total.reshape(()) if isfinite(total.item()) else None

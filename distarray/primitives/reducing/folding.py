@@ -6,19 +6,25 @@ from typing import Any
 import numpy as np
 
 from distarray.backends import loops
-from distarray.backends.folds import Fold, plan_fold
+from distarray.backends.folds import Fold, fold_window, lies_as_window, plan_fold
 from distarray.backends.host import Backend, Block, DType
 from distarray.backends.programs import Formula, program_of
 from distarray.backends.reducers import identity, partial_op
 from distarray.graph import queue
 from distarray.graph.sharded import Form, Sharded
-from distarray.graph.sites import Watch, current_site, current_watch
+from distarray.graph.sites import current_site, current_watch
 from distarray.graph.storage import DEFERRED
 from distarray.layout.boxes import extents, whole
 from distarray.layout.caches import cached
 from distarray.layout.strides import memory_order
 
 Axes = tuple[int, ...]
+
+_PRODUCT: Formula = ((np.multiply, (~0, ~1)),)
+
+
+def _ignore(step: int, error: str) -> None:
+    pass
 
 
 class Folder:
@@ -27,7 +33,8 @@ class Folder:
     def __init__(self, fold: Fold, axes: Axes, backend: Backend) -> None:
         self.fold, self.axes, self.backend = fold, axes, backend
         self._shape = extents(fold.partials(whole(fold.shape)))
-        self._identity = identity(partial_op(fold.ufunc), fold.dtype)
+        self._merging = np.add if fold.ufunc is np.vecdot else fold.ufunc
+        self._identity = identity(partial_op(self._merging), fold.dtype)
         self._is_final = all([self._shape[axis] == 1 for axis in axes])
 
     def _partials(self) -> Block:
@@ -39,19 +46,17 @@ class Folder:
     def _total(self, partials: Block) -> Block:
         if self._is_final:
             return partials
-        return loops.reduce(self.fold.ufunc, partials, self.axes, self.fold.dtype, True)
+        return loops.reduce(self._merging, partials, self.axes, self.fold.dtype, True)
 
     def of_deferred(self, x: Sharded) -> Block:
         """Reduce `x` in the pass that computes it. Hold `queue.lock` to call it."""
         queue.stream(x._held, self.fold, partials := self._partials())
         return self._total(partials)
 
-    def of_formula(
-        self, formula: Formula, inputs: Sequence[Any], watch: Watch | None = None
-    ) -> Block:
+    def of_formula(self, formula: Formula, inputs: Sequence[Any]) -> Block:
         """Reduce what `formula` makes of blocks that are ready, without storing it."""
         fold, partials, errors = self.fold, self._partials(), dict[tuple[int, str], None]()
-        watch = watch or current_watch()
+        watch = current_watch()
         program = program_of(formula, tuple([x.dtype for x in inputs]), fold.dtype)
         report: Any = None if watch.words is None else lambda *error: errors.setdefault(error)
         with queue.lock:
@@ -62,12 +67,25 @@ class Folder:
                 current_site(1).warn(f"{words} encountered in {name}", watch)
         return self._total(partials)
 
+    def of_factors(self, a: Block, b: Block) -> Block:
+        """The inner product of stored blocks. Hold `queue.lock` to call it."""
+        fold, partials = self.fold, self.backend.empty(self._shape, self.fold.dtype)
+        if lies_as_window(fold, a) and lies_as_window(fold, b):
+            fold_window(fold, (a, b), partials)
+        else:
+            program = program_of(_PRODUCT, (a.dtype, b.dtype), fold.dtype).with_factors()
+            self.backend.run_program(program, (a, b), [partials] * 2, fold.order, _ignore, fold)
+        return self._total(partials)
+
     def of_block(self, block: Block) -> Block:
-        """Reduce a stored block. Unless that rounds, or goes as NumPy's does, any order will do."""
-        fold = self.fold
-        rounds = fold.ufunc in (np.add, np.multiply) and fold.dtype.kind in "fc"
-        if not rounds or (fold.in_turn and not fold.by_window):
-            return loops.reduce(fold.ufunc, block, self.axes, fold.dtype, True)
+        """Reduce a stored block. NumPy takes it whole if its order gives the same bits."""
+        fold, is_exact = self.fold, self.fold.dtype.kind not in "fc"
+        is_exact |= fold.in_turn and not fold.by_window
+        if is_exact or fold.ufunc not in (np.add, np.multiply):
+            result = loops.reduce(fold.ufunc, block, self.axes, fold.dtype, True)
+            # The order decides which of 0.0 and -0.0 is the extreme.
+            if is_exact or type(block) is not np.ndarray or result.all():
+                return result
         return self.of_formula((), (block,))
 
 
