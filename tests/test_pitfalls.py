@@ -181,3 +181,12 @@ def test_results_stay_on_their_operands_communicator():
         assert result.mesh is mesh
         assert_same(result, np.eye(3))
         comm.Free()
+
+
+def test_a_reversed_view_may_be_copied_by_one_rank_alone():
+    a = np.arange(600.0 * 400).reshape(600, 400)
+    x = da.distribute(a)
+    backwards = x[::-1].copy() if x.mesh.rank == 0 else x[::-1]
+    y = da.zeros(a.shape)
+    y += backwards
+    assert_same(y, a[::-1])

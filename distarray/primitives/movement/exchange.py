@@ -9,7 +9,7 @@ from distarray.graph.sharded import Sharded, blocks_of
 from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import Shape, extents
 from distarray.layout.caches import cached
-from distarray.layout.grid import Dims
+from distarray.layout.grid import Dims, GridLayout
 from distarray.layout.plans.transfers import Piece, Transfer, plan_transfer
 
 Finish = Callable[[], None]
@@ -122,10 +122,7 @@ def fetch(x: Sharded, wanted: Layout) -> list[Block]:
         return blocks_of(x)
     plan, makings = _plan_fetch(x._layout, wanted, x._mesh._rank)
     sources, blocks = blocks_of(x), []
-    # Axes that run backwards in memory travel backwards, and arrive so, which saves packing them.
-    flip: tuple[slice, ...] = ()
-    if plan.pattern == "send_receive" and x._strides and min(x._strides) < 0:
-        flip = tuple([slice(None, None, -1 if step < 0 else 1) for step in x._strides])
+    flip = _backward_axes(x._layout) if plan.pattern == "send_receive" else ()
     for shape, keeps in makings:
         if shape is None:
             blocks.append(sources[keeps[0][0].block][keeps[0][0].key])
@@ -136,6 +133,18 @@ def fetch(x: Sharded, wanted: Layout) -> list[Block]:
             loops.copy(block[kept.key], sources[held.block][held.key])
     _communicate(x, plan, sources, blocks, flip=flip)
     return blocks
+
+
+@cached
+def _backward_axes(layout: Layout) -> tuple[slice, ...]:
+    """The index that reverses each axis whose blocks lie against the order of the ranks, if any.
+
+    Such an axis comes from a reversed view. To send it backwards, and receive it so, saves packing
+    it. The strides cannot decide that, since one rank may have made a copy by itself.
+    """
+    splits = layout.splits if isinstance(layout, GridLayout) else ()
+    steps = [-1 if split.cuts[0][0] > split.cuts[-1][0] else 1 for split in splits]
+    return tuple([slice(None, None, step) for step in steps]) if -1 in steps else ()
 
 
 @cached
