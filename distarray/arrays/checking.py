@@ -114,17 +114,17 @@ def checked_door(function: Any, roles: Roles) -> Door:
     return checking if CHECK else inner
 
 
-def checked_entrance(function: Any, enter: F) -> F:
-    """`enter`, which stands for `function`, with its calls compared if checks are on."""
+def checked_method(function: Any, method: F) -> F:
+    """`method`, which stands for `function`, with its calls compared if checks are on."""
 
-    def checking(*args: Any, **kwargs: Any) -> Any:
+    def checking(*args: Any) -> Any:
         if current.operation is not None:
-            return enter(*args, **kwargs)
-        compare_call(function, args, kwargs)
-        number_arrays(result := enter(*args, **kwargs))
+            return method(*args)
+        compare_call(function, args, {})
+        number_arrays(result := method(*args))
         return result
 
-    return cast(F, checking) if CHECK else enter
+    return cast(F, checking) if CHECK else method
 
 
 def numbered(function: F) -> F:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from distarray.arrays.checking import checked_entrance, compare_call
+from distarray.arrays.checking import compare_call
 from distarray.arrays.evaluators import refuse_lost_tensor
 from distarray.arrays.following import follow
 from distarray.arrays.nests import find_arrays as find_arrays
@@ -55,10 +55,9 @@ def dispatch(function: Any, key: Any, args: Sequence[Any], kwargs: Mapping[str, 
     if function in WIDENERS and (result := widened(function, args, kwargs)) is not NotImplemented:
         return result
     routine = routine_for(key)
-    if routine and routine.entrance and args and _is_sharded(args[0]):
-        enter = checked_entrance(function, routine.entrance) if CHECK else routine.entrance
-        if (result := enter(*args, **kwargs)) is not None:
-            return result
+    entrance = routine and routine.entrance
+    if entrance and (result := _enter(function, entrance, args, kwargs)) is not None:
+        return result
     arrays = find_arrays(args, [])
     if kwargs:
         find_arrays(kwargs.values(), arrays)
@@ -67,8 +66,20 @@ def dispatch(function: Any, key: Any, args: Sequence[Any], kwargs: Mapping[str, 
     return _run_together(function, routine, args, args, kwargs, arrays)
 
 
-def _is_sharded(x: Any) -> bool:
-    return isinstance(x, Sharded) and not x._layout.replicated
+def _enter(function: Any, entrance: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if not (args and isinstance(args[0], Sharded)) or args[0]._layout.replicated:
+        return None
+    outer = current.operation
+    try:
+        current.operation = outer or function
+        if CHECK and outer is None:
+            compare_call(function, args, kwargs)
+        result = entrance(*args, **kwargs)
+    finally:
+        current.operation = outer
+    if CHECK and outer is None:
+        number_arrays(result)
+    return result
 
 
 def _all_replicated(arrays: Sequence[Sharded]) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from distarray.arrays.checking import checked_entrance, enter
+from distarray.arrays.checking import checked_method, enter
 from distarray.arrays.dispatch import call, dispatch
 from distarray.arrays.edges import Roles
 from distarray.arrays.flags import Flags
@@ -101,8 +101,8 @@ class Methods(Sharded):
             raise TypeError("len() of unsized object")
         return self._layout.shape[0]
 
-    __getitem__ = checked_entrance(operator.getitem, _getitem)
-    __setitem__ = checked_entrance(operator.setitem, _setitem)
+    __getitem__ = checked_method(operator.getitem, _getitem)
+    __setitem__ = checked_method(operator.setitem, _setitem)
 
     def __delitem__(self, key: Any) -> None:
         raise ValueError("cannot delete array elements")

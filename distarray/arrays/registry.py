@@ -89,7 +89,7 @@ def entrance(key: Any) -> Callable[[F], F]:
     return register
 
 
-ENTRANCE_DEPTH = 3
+ENTRANCE_DEPTH = 4
 """How many calls below the program an entrance usually runs."""
 
 CREATORS: dict[str, Any] = {}

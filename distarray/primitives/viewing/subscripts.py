@@ -227,22 +227,26 @@ def _spelling(key: Any) -> Any:
 def _remembering(otherwise: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     """A function that gives ``x[key]`` if `_view` has made such a view, and else `otherwise`."""
 
-    def getitem(x: Any, key: Any) -> Any:
-        if (token := x._token) is None:
-            return otherwise(x, key)
+    def getitem(self: Any, key: Any) -> Any:
+        if (token := self._token) is None:
+            return otherwise(self, key)
         if type(key) is tuple and len(key) == 2 and type(key[0]) is type(key[1]) is slice:
             spelling = key[0].indices(_ANY_LENGTH), key[1].indices(_ANY_LENGTH)  # The commonest.
         else:
             spelling = _spelling(key)
         if (known := token.views.get(spelling)) is None:
-            return otherwise(x, key)
-        view = _new(type(x))
+            return otherwise(self, key)
+        view = _new(type(self))
         view._mesh, view._layout, view._form, view._token, view._scalar, index, path = known
-        view._held, view._storage, view._writeable = x._held[index], x._storage, x._writeable
-        view._base = x if x._base is None else x._base
-        if x._history is NO_HISTORY:  # As `note_view` does, which would be one more call.
-            x._history = [0]
-        view._history, view._path = x._history, x._path + path
+        view._held, view._storage, view._writeable = (
+            self._held[index],
+            self._storage,
+            self._writeable,
+        )
+        view._base = self if self._base is None else self._base
+        if self._history is NO_HISTORY:  # As `note_view` does, which would be one more call.
+            self._history = [0]
+        view._history, view._path = self._history, self._path + path
         return view
 
     return getitem
