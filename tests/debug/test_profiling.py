@@ -12,7 +12,7 @@ from distarray.debug import recording
 from distarray.debug.costs import lines_of, remedies
 from distarray.debug.recording import Record, Tally
 from distarray.debug.reports import best_changes
-from distarray.graph import queue, steps
+from distarray.graph import backlog, nodes, queue, steps
 
 
 def by_source(profile):
@@ -46,7 +46,8 @@ def test_lines_are_the_users_and_count_what_they_cause(mpi_tmp_path):
 
 
 @pytest.mark.host_only
-def test_deferred_work_is_charged_to_the_line_that_asked_for_it(monkeypatch):
+@pytest.mark.parametrize("in_sweeps", [False, True])
+def test_deferred_work_is_charged_to_the_line_that_asked_for_it(in_sweeps, monkeypatch):
     clock, run = [0.0], steps.Launch.__call__
 
     def a_second_long(self, *args):
@@ -54,9 +55,13 @@ def test_deferred_work_is_charged_to_the_line_that_asked_for_it(monkeypatch):
         return run(self, *args)
 
     x = da.ones(200_000 * da.default_mesh().size)
+    da.synchronize()
+    nodes.forget()
     no_ones = FunctionType(a_second_long.__code__, {}, closure=a_second_long.__closure__)
     monkeypatch.setattr(steps.Launch, "__call__", no_ones)
-    for module in (recording, queue):
+    monkeypatch.setattr(backlog, "large", 1 if in_sweeps else 1 << 40)
+    monkeypatch.setattr(backlog, "slab", 1 << 40)
+    for module in (recording, queue, backlog):
         monkeypatch.setattr(module, "perf_counter", partial(clock.__getitem__, 0))
     with da.config.override(defer=True), np.errstate(all="ignore"), da.profile() as p:
         y = x + 1  # first

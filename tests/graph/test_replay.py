@@ -28,6 +28,7 @@ A, B = np.random.default_rng(0).random((2, *SHAPE))
 def _warm_up_soon(monkeypatch):
     monkeypatch.setattr(arithmetic, "warm_up", 0)
     monkeypatch.setattr(arithmetic, "small", 32)
+    da.synchronize()
     caches.clear_caches()
 
 
