@@ -187,6 +187,8 @@ def brackets(
             return dispatch(operator.getitem, operator.getitem, (self, key), {})
         if not prefix.element:
             return _view(self, key, prefix, index, path)
+        if prefix.holder is None:
+            return _element(self, key, prefix, index)
         group = self._mesh._transport
         code = call_lineage(operator.getitem, (self, path), group, 2)
         return run_as(code, group, _element, self, key, prefix, index)
