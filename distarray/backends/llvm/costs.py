@@ -29,7 +29,10 @@ def cost_of(signature: Signature, staging: Staging) -> float:
 def saving_of(signature: Signature, shape: list[int]) -> float:
     """The time by which a run of the loop over `shape` beats NumPy's calls on tiles."""
     steps, size = signature.program.steps, prod(shape)
-    passes: float = sum([1 + 2 * (k.name == "where") for k, _ in steps if operation_of(k)])
+    passes: float = sum([1 + 4 * (k.name == "where") for k, _ in steps if operation_of(k)])
+    # NumPy reads a strided input anew, and without vectors, for each step that uses it.
+    strided = [k for _, own in steps for k in own if k < 0 and signature.strides[~k] is Stride.ANY]
+    passes += 1.5 * len(strided) * (len(steps) > 1)
     passes -= 1 if signature.reducer is None else 0.75 * signature.program.is_cast
     calls = (len(steps) - 1) * (1 + size // (1 << 14))
     rows = len(steps) * prod(shape[:-1])
