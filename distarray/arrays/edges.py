@@ -87,7 +87,7 @@ class Edge:
     position: Any = None
     writes: bool = False
     brings: bool = False
-    """Whether the node needs more than its operands' own blocks."""
+    """Whether the call needs more than its operands' own blocks, or others need a part of them."""
     sent: tuple[int, ...] = ()
     """The arguments of which other ranks need a part."""
     arrange: Any = None
@@ -98,6 +98,12 @@ class Edge:
     """The hash of the function, from which the lineage starts; 0 if lineages are not kept."""
     line: Any = None
     """Where to note the lineage. None unless the operands are sharded arrays and a number."""
+
+    def renew(self) -> bool:
+        """Take over the present `errors` and `filters`, if they ask for the same `watch`."""
+        if is_valid := self.watch is current_watch():
+            self.errors, self.filters = error_state(), list(warning_filters())
+        return is_valid
 
 
 def record(key: Any, call: Call, frames: int, *arguments: Any) -> Any:
@@ -122,6 +128,7 @@ def record(key: Any, call: Call, frames: int, *arguments: Any) -> Any:
     outer = None if site.code is frame.f_code else site
     group = arguments[0]._mesh._transport
     edge = Edge(frame.f_code, outer, watch, error_state(), list(warning_filters()), plan, group)
+    edge.brings = bool(plan.brings or plan.swap)
     if not is_queued:
         edge.run = on_the_spot
     elif state.epoch != epoch:
@@ -189,7 +196,6 @@ def _describe_node(edge: Edge, roles: Roles, tokens: list[Any], position: Positi
     form = plan.result
     edge.position, edge.writes = position, position.node.writes
     edge.arrange = itemgetter(*[place for pair, _ in pieces for place in pair], _NO_TAG, _RESULT)
-    edge.brings = bool(plan.brings or plan.swap)
     swapped = [k for k, halo in plan.halos.items() if halo.sends or halo.receives]
     edge.sent = tuple({order[k] for k in (*plan.fetches, *swapped)})
     edge.fields = form.mesh, form.layout, form, DEFERRED, None, True, False, NO_HISTORY, 0

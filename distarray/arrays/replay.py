@@ -27,7 +27,7 @@ from distarray.graph.lineage import call_lineage, note_result, run_as
 from distarray.graph.loans import is_on_loan, loans
 from distarray.graph.queue import lock, ops, state, values, written
 from distarray.graph.sharded import Sharded
-from distarray.graph.sites import current_site, current_watch
+from distarray.graph.sites import current_site
 from distarray.graph.storage import is_written
 from distarray.graph.tokens import deaths, gone
 from distarray.primitives.binding import traits
@@ -93,7 +93,7 @@ def door(function: Any, roles: Roles, depth: int = 1, params: tuple[int, ...] = 
                 or (edge.site and edge.site is not current_site(frames))
                 or (
                     (edge.errors is not error_state() or edge.filters != warning_filters())
-                    and edge.watch is not current_watch()
+                    and not edge.renew()
                 )
             ):
                 return record(key, call, frames, x, y, z)
@@ -126,7 +126,11 @@ def door(function: Any, roles: Roles, depth: int = 1, params: tuple[int, ...] = 
                 code += plain
 
             if (position := edge.position) is None:
-                result = run_as(code, group, edge.run, edge.plan, *roles.call(x, y, z))
+                operands = (y, x) if order[0] else (x, y, z)[: len(order)]
+                if edge.brings:
+                    result = run_as(code, group, edge.run, edge.plan, operands, x, out)
+                else:
+                    result = edge.run(edge.plan, operands, x, out)
             else:
                 result = out
                 if out is None:
