@@ -12,7 +12,7 @@ import distarray as da
 from distarray.arrays import edges, replay
 from distarray.backends.host import HOST
 from distarray.backends.llvm import launching
-from distarray.graph import lowering, nodes, queue, steps
+from distarray.graph import backlog, lowering, nodes, queue, steps
 from distarray.graph.lineage import lineage_of
 from distarray.layout import caches
 from distarray.primitives.mapping import arithmetic
@@ -28,6 +28,7 @@ A, B = np.random.default_rng(0).random((2, *SHAPE))
 def _warm_up_soon(monkeypatch):
     monkeypatch.setattr(arithmetic, "warm_up", 0)
     monkeypatch.setattr(arithmetic, "small", 32)
+    monkeypatch.setattr(backlog, "large", 1 << 40)
     da.synchronize()
     caches.clear_caches()
 
@@ -158,6 +159,7 @@ def test_a_rank_sends_the_same_whether_or_not_it_replays(step):
 
 def test_lines_that_run_once_are_neither_deferred_nor_recorded(monkeypatch):
     monkeypatch.setattr(arithmetic, "warm_up", 4)
+    monkeypatch.setattr(queue, "large", 1 << 15)
     names, issued = {"x": da.distribute(A)}, queue.state.issued
     exec("x = x * 0.5 + 1\n" * 30, names)
     assert queue.state.issued == issued
