@@ -19,7 +19,7 @@ from distarray.arrays.whole_calls import call_on_whole
 from distarray.backends.host import is_device_array
 from distarray.errors import SubclassError, UnsupportedError
 from distarray.graph.links import catch_up, keep_links, tree_of
-from distarray.graph.sharded import Sharded, map_local, replicate
+from distarray.graph.sharded import Sharded, all_replicated, map_local, replicate
 from distarray.graph.unread import unread_among
 from distarray.layout.grid import replicated_layout
 from distarray.primitives.movement.gathering import announce_gather
@@ -61,7 +61,7 @@ def dispatch(function: Any, key: Any, args: Sequence[Any], kwargs: Mapping[str, 
     arrays = find_arrays(args, [])
     if kwargs:
         find_arrays(kwargs.values(), arrays)
-    if not (routine and routine.always) and arrays and _all_replicated(arrays):
+    if not (routine and routine.always) and arrays and all_replicated(arrays):
         return run_locally(function, args, kwargs, arrays)
     return _run_together(function, routine, args, args, kwargs, arrays)
 
@@ -80,13 +80,6 @@ def _enter(function: Any, entrance: Any, args: Sequence[Any], kwargs: Mapping[st
     if CHECK and outer is None:
         number_arrays(result)
     return result
-
-
-def _all_replicated(arrays: Sequence[Sharded]) -> bool:
-    for x in arrays:  # noqa: SIM110
-        if not x._layout.replicated:
-            return False
-    return True
 
 
 def _run_together(
@@ -244,7 +237,7 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict
     if function in WIDENERS and (result := widened(function, inputs, kwargs)) is not NotImplemented:
         return result
     arrays = find_arrays(kwargs.values(), find_arrays(inputs, []))
-    if _all_replicated(arrays):
+    if all_replicated(arrays):
         # Nothing vouches that a plain operand is the same on all ranks, so neither is the result.
         plain = method == "__call__" and any(map(_is_plain_array, inputs))
         if plain and ufunc is np.subtract:

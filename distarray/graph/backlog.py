@@ -65,8 +65,7 @@ def _add(launch: Launch, parts: list[Any], tags: list[Any]) -> None:
         finish()
     new = [x for x in tags if type(x) is Storage and x.root and x.root not in touched]
     _owners.update({x.root: (x.owner, x.nbytes) for x in new})
-    # With views of its own, references tell which blocks the program has dropped.
-    added = Lagging(launch, [x[...] if type(x) is np.ndarray else x for x in parts])
+    added = Lagging(launch, parts)
     for root, writes, low, high, stride in added.spans[0]:
         high += (added.rows - 1) * stride
         known = touched.get(root, (low, high))
@@ -77,7 +76,7 @@ def _add(launch: Launch, parts: list[Any], tags: list[Any]) -> None:
 
 def _end_sweep(launch: Launch, parts: list[Any]) -> None:
     """A reduction cannot wait. So it runs now, close behind the passes that it depends on."""
-    last = Lagging(launch, [x[...] if type(x) is np.ndarray else x for x in parts])
+    last = Lagging(launch, parts)
     stride = max([span.stride for span in last.spans[0]], default=0)
     unit = last.unit * max(slab // (stride * last.unit), 1) if stride else last.rows
     for stop in [*range(unit, last.rows, unit), last.rows]:

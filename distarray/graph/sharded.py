@@ -158,16 +158,18 @@ def token_of(x: Sharded, is_fixed: bool = False) -> Token | None:
 
 def blocks_of(x: Sharded) -> list[Block]:
     """This rank's blocks, one for each of its boxes."""
-    if x._storage.pending or queue.written or backlog.changed:
-        settle(x)
-    return blocks_to_view(x)
+    return _listed(x, x._block)
 
 
 def blocks_to_view(x: Sharded) -> list[Block]:
     """The same, but perhaps with writes still queued. Their elements must not be read."""
     if pending := x._storage.pending:
         pending.complete(x)
-    if type(block := x._held) is BlockList:
+    return _listed(x, x._held)
+
+
+def _listed(x: Sharded, block: Block) -> list[Block]:
+    if type(block) is BlockList:
         return block
     return [] if x._layout.owners and not x._layout.boxes(x._mesh._rank) else [block]
 
@@ -175,6 +177,14 @@ def blocks_to_view(x: Sharded) -> list[Block]:
 def placed_blocks(x: Sharded) -> list[tuple[Box, Block]]:
     """Each of this rank's boxes, with its block."""
     return list(zip(x._layout.boxes(x._mesh._rank), blocks_of(x)))
+
+
+def all_replicated(arrays: Iterable[Sharded]) -> bool:
+    """Whether every rank has the whole of each of `arrays`."""
+    for x in arrays:  # noqa: SIM110
+        if not x._layout.replicated:
+            return False
+    return True
 
 
 def grid_of(x: Sharded) -> GridLayout:

@@ -10,6 +10,8 @@ Rows can be run from either *end* of a pass. End 1 is handled as end 0 is, with 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from distarray.backends.host import HOST, Block
 from distarray.graph.steps import Launch
 
@@ -50,6 +52,8 @@ class Lagging:
     """A launch on `parts`, of which only some rows have been run."""
 
     def __init__(self, launch: Launch, parts: list[Any]) -> None:
+        # With views of its own, references tell which blocks the program has dropped.
+        parts = [x[...] if type(x) is np.ndarray else x for x in parts]
         shape = launch.fold.shape if launch.fold else parts[-1].shape
         axis = next((k for k in launch.order if shape[k] > 1), 0) - len(shape)
         self.launch, self.parts, self.rows = launch, parts, shape[axis]

@@ -1,8 +1,8 @@
 """End a loop in a reduction: its last output goes to a window, which NumPy's own loop reduces.
 
-The loop's last operand is the partials, and for an inner product so is the one before.
- Its *strides* lead from one tile's partials to the next's.
-After the others, `geometry` has the same for the window, and then the fields of a `Gathering`.
+The loop's last operand is the partials, and for an inner product so is the one before. Its
+*strides* lead from one tile's partials to the next's. After the others, `geometry` has the same for
+the window, and then the fields of a `Gathering`.
 """
 
 from math import prod

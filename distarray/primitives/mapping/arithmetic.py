@@ -88,8 +88,8 @@ def _is_never_deferred(plan: Plan, like: Sharded, out: Sharded | None) -> bool:
 
 
 def _awaits_sweep(storage: Storage) -> bool:
-    is_written = storage.root in queue.written and storage.nbytes >= backlog.large
-    return is_written or storage.root in backlog.touched
+    is_queued = storage.root in queue.written and storage.nbytes >= backlog.large
+    return is_queued or storage.root in backlog.touched
 
 
 def stays_on_the_spot(plan: Plan, like: Sharded, out: Sharded | None) -> bool:

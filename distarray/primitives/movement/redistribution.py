@@ -57,9 +57,6 @@ def arranged(x: A, layout: Layout) -> A:
     else:
         result = assemble(type(x), x._mesh, layout, fetch(x, layout), x.dtype)
     result._strides = x._strides
-    if x._strides and x._layout.replicated:
-        # Messages follow the signs of strides, and each rank's plain array may have its own.
-        result._strides = tuple(map(abs, x._strides))
     return result
 
 

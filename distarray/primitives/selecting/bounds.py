@@ -8,14 +8,13 @@ import numpy as np
 
 from distarray.backends.host import Block
 from distarray.comm.agreement import together
-from distarray.graph.sharded import A, Sharded, blocks_of, map_local
+from distarray.graph.sharded import A, Sharded, all_replicated, blocks_of, map_local
 from distarray.primitives.movement.redistribution import reduced
 
 
 def checking(arrays: Sequence[Sharded]) -> AbstractContextManager[None]:
     """Raise on all ranks what any finds in `arrays`: a small all-reduce, unless all have them."""
-    alike = all([x._layout.replicated for x in arrays])
-    return nullcontext() if alike else together(arrays[0]._mesh._transport)
+    return nullcontext() if all_replicated(arrays) else together(arrays[0]._mesh._transport)
 
 
 def check_extremes(arrays: Sequence[Sharded], check: Callable[[int, int], object]) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 
 from distarray.backends.host import Backend, Block
 from distarray.backends.reducers import UFUNCS, identity
-from distarray.graph.sharded import A, Sharded, allocate, assemble, grid_of
+from distarray.graph.sharded import A, Sharded, all_replicated, allocate, assemble, grid_of
 from distarray.graph.storage import check_writeable, writing
 from distarray.layout.boxes import Box, Shape, broadcast_shapes, extents
 from distarray.layout.grid import GridLayout, default_layout, in_group
@@ -52,7 +52,7 @@ def look_up(x: A, indices: Sequence[A], axes: Sequence[int] = (0,)) -> A:
         spread = grid_of(x).dividing_dims if preferred.replicated else ()
         x = replicated(x)
     asking, layout = request_layouts(grid_of(x), depth, preferred, spread, False)
-    if prod(shape) and (not layout.size or _all_replicated(indices)):
+    if prod(shape) and (not layout.size or all_replicated(indices)):
         indices = resolved(indices, axes, x.shape)  # Ranks are not going to see them all.
     if not layout.size:
         return allocate(type(x), mesh, layout, x.dtype)
@@ -87,13 +87,13 @@ def scatter(x: A, indices: Sequence[A], axes: Sequence[int], value: A, update: U
     """
     check_writeable(x)
     shape = broadcast_shapes(*[index.shape for index in indices])
-    if prod(shape) and (not x.size or _all_replicated(indices)):
+    if prod(shape) and (not x.size or all_replicated(indices)):
         indices = resolved(indices, axes, x.shape)
     if not (prod(shape) and x.size):
         return
     indices, value = list(map(gridded, indices)), gridded(value)
     target = gridded(x)
-    spread = not _all_replicated([*indices, value])
+    spread = not all_replicated([*indices, value])
     if target._layout.replicated and spread and prod(x.shape[: len(indices)]) < prod(shape):
         # Gathering the outcome costs less than showing every write to every replica.
         target = arranged(target, default_layout(x._mesh._shape, x.shape))
@@ -223,10 +223,6 @@ def flat_positions(box: Box, shape: Shape, backend: Backend) -> Block:
     for cut, length in zip(box, shape):
         positions = positions[..., None] * length + backend.xp.arange(*cut)
     return positions
-
-
-def _all_replicated(arrays: Sequence[Sharded]) -> bool:
-    return all([x._layout.replicated for x in arrays])
 
 
 def _fetch_key(indices: Sequence[Sharded], layout: GridLayout) -> list[Block]:
