@@ -43,6 +43,8 @@ def _wait_in(frame: FrameType | None) -> Wait | None:
 def own_report() -> Report:
     """The report of this rank, which has not left."""
     frames = sys._current_frames()
+    # With this call's own frame they would form a cycle, and keep the program's arrays alive.
+    frames[threading.get_ident()] = sys._getframe(1)
     for frame in frames.values():
         if wait := _wait_in(frame):
             return Report(entries(), "in {} at {}".format(*describe_call(frame)), wait)

@@ -11,6 +11,7 @@ from tests.harness import line
 @pytest.fixture
 def allocations(monkeypatch):
     """The shapes of the large blocks that get allocated."""
+    da.synchronize()  # What other tests left in the queue does not count.
     seen, backend = [], type(line()._backend)
     empty = backend.empty
 

@@ -1,15 +1,19 @@
 """What the watchdog sends and opens, which matters in a large job."""
 
+import gc
 import pickle
+import threading
+import weakref
 from collections import deque
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from distarray.supervision import failure
 from distarray.supervision.deadlock import Report, abridged
 from distarray.supervision.ledger import Ledger, ledgers
-from distarray.supervision.status import entries
+from distarray.supervision.status import entries, own_report
 from distarray.supervision.watchdog import Watch
 from tests.jobs.crowd import PRELUDE, job
 
@@ -140,3 +144,18 @@ def test_a_job_on_one_host_opens_no_socket_and_starts_no_process(done):
 )
 def test_the_gpu_is_selected_before_mpi_starts_and_in_the_watchdogs_thread(done):
     assert done.returncode == 0
+
+
+def test_a_report_keeps_no_array_of_the_program_alive():
+    def look():
+        array = np.zeros(3)
+        watcher = threading.Thread(target=own_report)
+        watcher.start()
+        watcher.join()
+        return weakref.ref(array)
+
+    gc.disable()
+    try:
+        assert look()() is None
+    finally:
+        gc.enable()
