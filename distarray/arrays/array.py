@@ -2,18 +2,20 @@
 
 import sys
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from distarray.arrays import display, local_blocks, validation
-from distarray.arrays.checking import checked, checked_door, enter
+from distarray.arrays.bindings import Roles
+from distarray.arrays.checking import checked, checked_door
 from distarray.arrays.dispatch import call_ufunc, dispatch, find_arrays, is_foreign, map_nested
-from distarray.arrays.edges import Roles
 from distarray.arrays.evaluators import refuse_lost_tensor
 from distarray.arrays.methods import Methods
 from distarray.arrays.operators import Operators
 from distarray.arrays.registry import CREATORS, routine_for
+from distarray.arrays.replay import Door
 from distarray.arrays.scalars import ScalarProtocols
 from distarray.arrays.shuffling import guard_numpy_shuffles
 from distarray.arrays.signatures import Signatures
@@ -377,23 +379,13 @@ class DistArray(Signatures, Operators, Methods, ScalarProtocols):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if type(inputs[0]) is np.ndarray:
             refuse_lost_tensor(sys._getframe(1))
-        if method == "__call__" and ufunc.nout == 1 and not ufunc.signature:
-            out = kwargs["out"][0] if len(kwargs) == 1 and "out" in kwargs else None
-            if out is None and not kwargs and len(inputs) <= 2:
-                if inputs[0] is not self:
-                    result = checked_door(ufunc, Roles.REFLECTED)(self, inputs[0])
-                else:
-                    roles = Roles.UNARY if len(inputs) == 1 else Roles.FORWARD
-                    result = checked_door(ufunc, roles)(*inputs)
-            elif kwargs and (type(out) is not type(self) or out._scalar):
-                result = None
-            elif inputs[0] is self and len(inputs) <= 2:
-                roles = Roles.ASSIGNING if len(inputs) == 1 else Roles.INTO
-                result = checked_door(ufunc, roles)(*inputs, out)
-            else:
-                result = enter(ufunc, inputs, self, out)
-            if result is not None:
-                return result
+        if method == "__call__" and (not kwargs or _is_simple_out(kwargs)):
+            place = 0 if inputs[0] is self else 1 if inputs[-1] is self else None
+            if enter := _door_of(ufunc, place, bool(kwargs)):
+                given = inputs[::-1] if place else inputs
+                result = enter(*given, *kwargs["out"]) if kwargs else enter(*given)
+                if result is not None:
+                    return result
         if any(map(is_foreign, (*inputs, *kwargs.get("out", ())))):
             return NotImplemented
         targets = inputs[:1] if method == "at" else kwargs.get("out", ())
@@ -467,6 +459,22 @@ class DistArray(Signatures, Operators, Methods, ScalarProtocols):
 
 
 guard_numpy_shuffles()
+
+
+def _is_simple_out(kwargs: dict[str, Any]) -> bool:
+    out = kwargs["out"][0] if len(kwargs) == 1 and "out" in kwargs else None
+    return type(out) is DistArray and not out._scalar
+
+
+@lru_cache(1024)
+def _door_of(ufunc: np.ufunc, place: int | None, has_out: bool) -> Door | None:
+    """For calls whose first distributed operand is at `place`, if there is a door for them."""
+    if place is None or ufunc.nout > 1 or ufunc.nin > 2 or ufunc.signature:
+        return None
+    if ufunc.nin == 1:
+        return checked_door(ufunc, Roles.ASSIGNING if has_out else Roles.UNARY)
+    both = (Roles.INTO, Roles.REFLECTED_INTO) if has_out else (Roles.FORWARD, Roles.REFLECTED)
+    return checked_door(ufunc, both[place])
 
 
 def _on_host(value: Any) -> Any:

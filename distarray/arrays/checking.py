@@ -2,14 +2,14 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache, partial, wraps
+from functools import lru_cache, wraps
 from hashlib import blake2b
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from distarray.arrays.edges import Roles
-from distarray.arrays.following import follow_bind, followed
+from distarray.arrays.bindings import Roles
+from distarray.arrays.following import followed
 from distarray.arrays.nests import find_arrays
 from distarray.arrays.replay import Door, door
 from distarray.arrays.serials import number_arrays, serial_of
@@ -20,7 +20,6 @@ from distarray.graph.sharded import Sharded
 from distarray.layout.boxes import describe
 from distarray.layout.placements import Owner, Partial, Replicate, Shard
 from distarray.primitives.movement.meshes import common_mesh
-from distarray.primitives.reducing.reduction import REDUCTIONS
 from distarray.settings import CHECK
 from distarray.supervision.ledger import current, name_of
 
@@ -86,30 +85,18 @@ def checked(function: F) -> F:
     return cast(F, checking)
 
 
-def _entering(
-    run: Any, function: Any, operands: Any, like: Any, out: Any = None, params: Any = ()
-) -> Any:
-    if function in REDUCTIONS:
-        return None  # Ranks with empty blocks go on to the routine, so all must compare there.
-    if current.operation is None:
-        compare_call(function, operands, {} if out is None else {"out": (out,)})
-    result = run(function, operands, like, out, params)
-    if current.operation is None:
-        number_arrays(result)
-    return result
-
-
-enter: Callable[..., Any] = partial(_entering, follow_bind) if CHECK else follow_bind
-"""`bind`, for a call that comes straight from the program."""
-
-
 @lru_cache(1024)
-def checked_door(function: Any, roles: Roles) -> Door:
+def checked_door(function: Any, roles: Roles, params: tuple[Any, ...] = ()) -> Door:
     """`replay.door`, with its calls compared if checks are on."""
-    inner = door(function, roles, 4 if CHECK else 1)
+    inner = door(function, roles, 2 if CHECK else 1, params)
 
     def checking(*arguments: Any) -> Any:
-        return _entering(lambda *_: inner(*arguments), function, *roles.call(*arguments))
+        if current.operation is not None:
+            return inner(*arguments)
+        out = {} if roles.out is None else {"out": (arguments[roles.out],)}
+        compare_call(function, roles.operands(arguments), out)
+        number_arrays(result := inner(*arguments))
+        return result
 
     return checking if CHECK else inner
 

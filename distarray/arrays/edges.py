@@ -1,201 +1,210 @@
-"""Record what a call did, as an edge of the trie from which `replay` can repeat it."""
+"""Record a call that has queued a node, as an edge of the trie from which it can be repeated."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from enum import Enum
+from collections.abc import Callable, Sequence
 from functools import partial
 from operator import itemgetter
 from sys import _getframe
-from typing import Any, NamedTuple
+from typing import Any
+from weakref import ref
 
-import numpy as np
-
-from distarray.arrays.following import follow_bind
+from distarray.arrays.bindings import Binding, is_linked
 from distarray.backends.insides import error_state, warning_filters
-from distarray.backends.programs import NUMBERS
-from distarray.comm.transport import Transport
-from distarray.graph import lineage, queue
+from distarray.graph import queue
+from distarray.graph.issuing import limit_orphans
+from distarray.graph.lineage import note_result, run_as
+from distarray.graph.loans import is_on_loan, loans
 from distarray.graph.lowering import Request
-from distarray.graph.nodes import Position
-from distarray.graph.queue import state
-from distarray.graph.sharded import NO_HISTORY, Form, Sharded, token_of
-from distarray.graph.sites import Site, Watch, current_site, current_watch
-from distarray.graph.storage import DEFERRED
+from distarray.graph.nodes import Node, Position
+from distarray.graph.queue import lock, ops, state, values, written
+from distarray.graph.sharded import Form, Sharded, token_of
+from distarray.graph.sites import current_site, current_watch
+from distarray.graph.storage import DEFERRED, is_written
+from distarray.graph.tokens import Token, deaths, gone
 from distarray.layout.caches import charge
-from distarray.primitives.binding import find_plan
-from distarray.primitives.mapping.arithmetic import on_the_spot, run_map, stays_on_the_spot
-from distarray.primitives.mapping.plans import Plan
+from distarray.primitives.mapping.arithmetic import bring
 from distarray.settings import config
-from distarray.supervision import lines
+from distarray.supervision.ledger import current
+from distarray.supervision.lines import line_of
+from distarray.supervision.solo import under_way
+
+Arguments = tuple[Any, Any, Any]
+Follower = Callable[[Any, Any, Any, Position, int], Any]
+"""An edge. It takes a door's arguments, the present position and its depth below the program.
+
+It returns the result, `AGAIN`, or None if a check has failed.
+"""
 
 _EDGE_BYTES, _MARK_BYTES = 1 << 10, 1 << 8
 
-_FIRSTS, _NO_TAG, _RESULT, _BROUGHT = (0, 2, 6), 4, 5, 8
-"""The places in what a door has gathered. Each argument has two: its value, then its tag."""
+_FIRSTS, _NO_TAG, _RESULT = (0, 2, 6), 4, 5
+"""The places in what a follower gathers: a value and a tag for each argument. Strips come last."""
+
+_new = object.__new__
+_acquire, _release = lock.acquire, lock.release
+"""They take half as long as ``with lock``."""
 
 
-class Roles(Enum):
-    """Which of a door's arguments are the operands, and which is written to."""
-
-    UNARY = (0,), None
-    FORWARD = (0, 1), None
-    REFLECTED = (1, 0), None
-    TERNARY = (0, 1, 2), None
-    IN_PLACE = (0, 1), 0
-    ASSIGNING = (0,), 1
-    INTO = (0, 1), 2
-    MASKING = (0, 1, 2), 2
-
-    __hash__ = object.__hash__  # Enum's own is written in Python.
-
-    def call(self, *arguments: Any) -> tuple[tuple[Any, ...], Any, Any]:
-        """The operands, `like` and `out`, as `bind` takes them."""
-        order, out = self._value_  # Its `value` is a property, and slow.
-        operands = arguments[1::-1] if order[0] else arguments[: len(order)]
-        return operands, arguments[0], None if out is None else arguments[out]
+AGAIN = object()
+"""What an edge returns if it has changed the queue or the tokens, and not yet made the call."""
 
 
-class Call(NamedTuple):
-    """All that is the same for each call through one door."""
+def _follower(binding: Binding, position: Position, places: Sequence[int], frames: int) -> Follower:
+    """What repeats a call that leads to `position`, and whose node takes the values at `places`.
 
-    function: Any
-    roles: Roles
-    params: tuple[int, ...]
-
-
-@dataclass(slots=True)
-class Edge:
-    """What a call does from one position.
-
-    It queues a node and leads to the next `position`, or it does something `first` and starts
-    again. With neither, it has `run` carry out the `plan`.
+    It is written out in one piece, because calls of Python are much of its time.
     """
+    frame, site, watch = _getframe(frames + 1), current_site(frames + 1), current_watch()
+    is_outer, is_small = site.code is not frame.f_code, binding.plan.size < queue.large
+    plan, roles, rule, group = binding.plan, binding.roles, binding.rule, binding.group
+    line, node, form = line_of(frame, group.members), position.node, plan.result
+    fields = (form.mesh, form.layout, node, DEFERRED, form, None, True, False, position.token, 0)
+    out, writes, brings = roles.out, node.writes, bool(plan.brings or plan.swap)
+    swapped = [k for k, halo in plan.halos.items() if halo.sends or halo.receives]
+    sent = {roles.order[k] for k in (*plan.fetches, *swapped)}
+    arrange, added = itemgetter(*places), (node,)
+    errors, filters = error_state(), list(warning_filters())
 
-    caller: Any
-    """The caller's code. It is kept alive so that no other code can get the same ``id``."""
-    site: Site | None
-    """The user's call, if that is further out than the caller."""
-    watch: Watch
-    errors: object
-    filters: list[Any]
-    """`watch` is valid for as long as `errors` and `filters` have not changed."""
-    plan: Any
-    group: Transport
-    first: Callable[[tuple[Any, ...]], bool] | None = None
-    """It is given the arguments, and tells whether it has made a difference."""
-    run: Callable[..., Any] = run_map
-    position: Any = None
-    writes: bool = False
-    brings: bool = False
-    """Whether the call needs more than its operands' own blocks, or others need a part of them."""
-    sent: tuple[int, ...] = ()
-    """The arguments of which other ranks need a part."""
-    arrange: Any = None
-    """Turns what the door has gathered into the values that the node expects."""
-    fields: Any = None
-    """The attributes of a new result."""
-    code: int = 0
-    """The hash of the function, from which the lineage starts; 0 if lineages are not kept."""
-    line: Any = None
-    """Where to note the lineage. None unless the operands are sharded arrays and a number."""
+    def follow(x: Any, y: Any, z: Any, before: Position, frames: int) -> Any:
+        nonlocal errors, filters
+        if errors is not error_state() or filters != warning_filters():
+            if watch is not current_watch():
+                return None
+            errors, filters = error_state(), list(warning_filters())
+        if under_way or (loans and any(map(_is_on_loan, (x, y, z)))) or not config.defer:
+            return None
+        if (is_small and site.is_wasteful) or (is_outer and site is not current_site(frames + 1)):
+            return None
+        if sent and written:  # What other ranks get must be up to date.
+            for k in sent:
+                if is_written((x, y, z)[k]):
+                    queue.run()
+                    return AGAIN
+        try:
+            _acquire()
+            if state.position is not before or not state.epoch:
+                return None
+            if out is None:
+                result = _new(type(x))
+                (
+                    result._mesh,
+                    result._layout,
+                    result._held,
+                    result._storage,
+                    result._form,
+                    result._base,
+                    result._writeable,
+                    result._scalar,
+                    result._token,
+                    result._path,
+                ) = fields
+            elif not (result := (x, y, z)[out])._writeable:
+                return None
+            lineage = rule(x, y, z, line) if rule and not current.call else 0
+            alive = gone if writes else ref(result)
+            given: Any
+            if isinstance(y, Sharded):
+                given = x._held, x._storage, y._held, y._storage, None, alive
+            else:
+                given = x._held, x._storage, y, id(y), None, alive
+            if z is not None:
+                given += (z._held, z._storage) if isinstance(z, Sharded) else (z, id(z))
+            if brings:
+                given += (*run_as(lineage, group, bring, plan, roles.operands((x, y, z)), False),)
+            if writes:
+                written.add(result._storage.root)
+                result._storage.version += 1
+            given, queued, waiting = arrange(given), values, ops
+            if state.position is not before:
+                queue.refuse_reentry()
+            # No call lies between these three lines, so neither does a signal.
+            queued += given
+            waiting += added
+            state.position = position
+            if out is None:
+                result._history = [lineage]
+            else:
+                if lineage:
+                    note_result(result, lineage)
+                if not writes:
+                    values[result._held.slot + 1] = gone
+                    result._held, result._token = node, position.token
+            state.replayed += 1
+            if deaths:
+                limit_orphans(node.recipe)
+        finally:
+            _release()
+        return result
 
-    def renew(self) -> bool:
-        """Take over the present `errors` and `filters`, if they ask for the same `watch`."""
-        if is_valid := self.watch is current_watch():
-            self.errors, self.filters = error_state(), list(warning_filters())
-        return is_valid
+    return follow
 
 
-def record(key: Any, call: Call, frames: int, *arguments: Any) -> Any:
-    """Make the call through `bind`, and leave an edge if an edge can repeat all that it did."""
-    function, roles, params = call
-    before, epoch, issued = state.position, state.epoch, state.issued
-    before.request, given = None, (*roles.call(*arguments), params)
-    if False in (tokens := [_token(x) for x in arguments]):  # The key would keep its link alive.
-        return follow_bind(function, *given)
+def _is_on_loan(x: Any) -> bool:
+    return isinstance(x, Sharded) and is_on_loan(x._storage.root)
+
+
+def record(
+    key: Any, binding: Binding, arguments: Arguments, start: tuple[Position, int, int], frames: int
+) -> None:
+    """Leave an edge for the call that was just queued, if an edge can repeat all that it did.
+
+    It was made `frames` below the program. `start` has the position, the epoch and the count of
+    issued nodes at that time.
+    """
+    plan, (before, epoch, issued) = binding.plan, start
+    is_simple = getattr(plan, "may_wait", None) is True and not plan.may_raise
+    if not (is_simple and config.defer and state.issued == issued + 1):
+        return
+    if current_watch().words is None or any(map(is_linked, arguments)):
+        return
     if key not in before.edges:  # Code that never repeats is spared the rest.
         charge(_MARK_BYTES)
         before.edges[key] = None
-        return follow_bind(function, *given)
-    result, watch = follow_bind(function, *given), current_watch()
-    if result is None or watch.words is None or not config.defer:
-        return result
-    plan, is_queued = find_plan(function, *given), state.issued == issued + 1
-    is_final = plan.may_wait is True if is_queued else stays_on_the_spot(plan, *given[1:3])
-    if plan.may_raise or not is_final:
-        return result
-    frame, site = _getframe(frames + 1), current_site(frames + 1)
-    outer = None if site.code is frame.f_code else site
-    group = arguments[0]._mesh._transport
-    edge = Edge(frame.f_code, outer, watch, error_state(), list(warning_filters()), plan, group)
-    edge.brings = bool(plan.brings or plan.swap)
-    if not is_queued:
-        edge.run = on_the_spot
-    elif state.epoch != epoch:
-        if before.request is None:
-            return result
-        if before.request.part is None:  # A part is computed between two of the call's messages.
-            edge.first = partial(_run_queue, before.request)
-    elif new := _new_tokens(tokens, arguments):
-        edge.first = partial(_give_tokens, new)
+        return
+    tokens, (request, when) = _tokens_in(key, arguments), before.request
+    edge: Follower | None
+    if state.epoch != epoch:
+        # A part is computed between two of the call's messages, and so cannot come first.
+        edge = partial(_run_queue, request) if when == epoch and not request.part else None
+    elif new := [k for k, x in enumerate(arguments) if type(tokens[k]) is Form and x._token]:
+        edge = partial(_give_tokens, new)
+    elif places := _places(binding, tokens, state.position.node):
+        edge = _follower(binding, state.position, places, frames + 1)
     else:
-        _describe_node(edge, roles, tokens, state.position)
-    if lineage.enabled and group.size > 1:
-        edge.code = lineage.code_of(function)
-        if not params and _has_simple_lineage(roles, *arguments[:2]):
-            edge.line = lines.line_of(frame, group.members)
+        edge = None
     charge(_EDGE_BYTES)
     before.edges[key] = edge
-    return result
+    before.edges[key[1]] = _getframe(frames + 1).f_code  # No other code may get the same ``id``.
 
 
-def _run_queue(request: Request, _: tuple[Any, ...]) -> bool:
-    queue.run(request)
-    return True
+def _tokens_in(key: tuple[Any, ...], arguments: Arguments) -> list[Any]:
+    """The token or else the form that each argument had before the call. A number has None."""
+    found = iter([part for part in key if type(part) in (Token, Form)])
+    return [next(found) if isinstance(x, Sharded) else None for x in arguments]
 
 
-def _new_tokens(tokens: list[Any], arguments: tuple[Any, ...]) -> list[int]:
-    """The arguments that the queue has just met for the first time."""
-    return [k for k, x in enumerate(arguments) if type(tokens[k]) is Form and x._token]
-
-
-def _give_tokens(places: list[int], arguments: tuple[Any, ...]) -> bool:
-    return all([token_of(arguments[k]) for k in places])
-
-
-def _token(x: Any) -> Any:
-    """What a node that reads `x` should have as its token. False if `x` must not be replayed."""
-    if not isinstance(x, Sharded):
-        return None
-    is_linked = x._storage.pending and x._storage is not DEFERRED
-    return False if is_linked else x._token or x._form
-
-
-def _has_simple_lineage(roles: Roles, x: Sharded, y: Any) -> bool:
-    order = roles.value[0]
-    if len(order) != 2:
-        return len(order) == 1
-    return not (order[0] or y._layout.replicated) if isinstance(y, Sharded) else _is_number(y)
-
-
-def _is_number(x: Any) -> bool:
-    return type(x) in NUMBERS or (isinstance(x, np.generic) and x.dtype.kind in "biufc")
-
-
-def _describe_node(edge: Edge, roles: Roles, tokens: list[Any], position: Position) -> None:
-    """Fill in `edge`, unless the node has an operand that the door cannot give it."""
-    plan: Plan = edge.plan
-    order, out = roles.value
+def _places(binding: Binding, tokens: list[Any], node: Node) -> list[int] | None:
+    """Where the values of `node` lie in what a follower gathers. None if it lacks any."""
+    plan, roles = binding.plan, binding.roles
     own = [((_FIRSTS[k], _FIRSTS[k] + 1), token) for k, token in enumerate(tokens)]
     pieces = plan.arranged(
-        [own[k] for k in order], [((_BROUGHT + k, _NO_TAG), None) for k in range(plan.brings)]
+        roles.operands(own), [((k - plan.brings, _NO_TAG), None) for k in range(plan.brings)]
     )
-    pieces += [] if out is None else [own[out]]
-    if any([token is not wanted for (_, token), wanted in zip(pieces, position.node.tokens)]):
-        return
-    form = plan.result
-    edge.position, edge.writes = position, position.node.writes
-    edge.arrange = itemgetter(*[place for pair, _ in pieces for place in pair], _NO_TAG, _RESULT)
-    swapped = [k for k, halo in plan.halos.items() if halo.sends or halo.receives]
-    edge.sent = tuple({order[k] for k in (*plan.fetches, *swapped)})
-    edge.fields = form.mesh, form.layout, form, DEFERRED, None, True, False, NO_HISTORY, 0
+    pieces += [] if roles.out is None else [own[roles.out]]
+    if any([token is not wanted for (_, token), wanted in zip(pieces, node.tokens)]):
+        return None
+    return [*[place for pair, _ in pieces for place in pair], _NO_TAG, _RESULT]
+
+
+def _run_queue(request: Request, x: Any, y: Any, z: Any, before: Position, frames: int) -> Any:
+    try:
+        _acquire()
+        if state.position is before:
+            queue.run(request)
+    finally:
+        _release()
+    return AGAIN
+
+
+def _give_tokens(places: list[int], *given: Any) -> Any:
+    """For arguments that the queue meets for the first time."""
+    return AGAIN if all([token_of(given[k]) for k in places]) else None

@@ -13,7 +13,6 @@ from distarray.comm.transport import Transport
 from distarray.graph import lineage
 from distarray.graph.fingerprints import of_text
 from distarray.graph.lineage import (
-    Parent,
     call_lineage,
     input_hashes,
     lineage_of,
@@ -24,46 +23,17 @@ from distarray.graph.lineage import (
 from distarray.graph.links import tree_of
 from distarray.graph.sharded import Sharded
 from distarray.graph.storage import DEFERRED, UNSHARED
-from distarray.primitives.binding import bind
-from distarray.primitives.contracting.products import PRODUCTS
-from distarray.primitives.reducing.reduction import REDUCTIONS
 from distarray.supervision.ledger import current, name_of
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
+_NESTS = (list, tuple)
 _OUTPUTS = ("out", "output", "dst")
 _CHANGE_FIRST = "setitem at copyto fill_diagonal place put put_along_axis putmask resize shuffle"
 """The functions that write to their first operand."""
 
 _serials: dict[Transport, tuple[int, int]] = {}
-
-
-def follow_bind(
-    function: Any, operands: Any, like: Any, out: Any = None, params: tuple[Any, ...] = ()
-) -> Any:
-    """`bind`, for a call that comes straight from the program."""
-    group = like._mesh._transport
-    if like._layout.replicated and not _sharded_in(operands):
-        code = 0
-    elif params and function in REDUCTIONS:
-        code = call_lineage(params[0], (*operands, params[1]), group, 2)
-    else:
-        code = call_lineage(function, operands, group, 2, () if function in PRODUCTS else params)
-    if not code:
-        return bind(function, operands, like, out, params)
-    try:  # As `run_as` does, which would be one more call.
-        current.call = code, group
-        result = bind(function, operands, like, out, params)
-    finally:
-        current.call = None
-    if result is None:
-        return None
-    if out is None:
-        result._history = [code]
-    else:
-        note_result(out, code)
-    return result
 
 
 def followed(function: F, own_data: bool = False) -> F:
@@ -90,53 +60,55 @@ def follow(
     """
     if current.call or not lineage.enabled:
         return run()
-    arrays = _sharded_in(args)
-    if not (arrays or _sharded_in(kwargs.values())):
+    has_unread = 0 <= _unread_place(function) < len(args)
+    operands = _operands(function, args, kwargs) if kwargs or has_unread else args
+    arrays = _sharded_in(operands)
+    outs = _sharded_in(map(kwargs.get, _OUTPUTS)) if kwargs else []
+    if not (arrays or outs):
         result = run_as(0, None, run)
         if made := _sharded_in((result,)):
-            _note_created(made, function, None if own_data else _operands(function, args, kwargs))
+            _note_created(made, function, None if own_data else operands)
         return result
-    operands, outs = _operands(function, args, kwargs), []
-    if kwargs:
-        arrays, outs = _sharded_in(operands), _sharded_in(map(kwargs.get, _OUTPUTS))
     group = (arrays or outs)[0]._mesh._transport
-    for x in (*arrays, *outs):
+    for x in arrays[1:] + outs:
         if x._mesh._transport.size > group.size:
             group = x._mesh._transport
     if group.size == 1:
         return run()
+    # Each sub-mesh may run a program of its own, so the lineages of its arrays stay within it.
+    parents = [x._history[0] + x._path for x in arrays if x._mesh._transport is group]
     keyed = function is operator.getitem or function is operator.setitem
-    code = _call_lineage(function, arrays, [] if own_data else input_hashes(operands, keyed), group)
+    inputs = [] if own_data else input_hashes(operands, keyed)
+    code = call_lineage(function, parents, inputs, group, 1)
     result = run_as(code, group, run)
 
     if result is None and _changes_first(function):
         outs += _sharded_in(args[:1])
-    known, made = set(map(id, (*arrays, *outs))), []
     for x in _sharded_in((result,)):
-        if id(x) not in known:
-            made.append(x)
-        elif not (args and x is args[0]) and _is_among(x, arrays):  # A positional `out`.
-            outs.append(x)
-    for x in outs:
-        note_result(x, code)
-    for k, x in enumerate(made):
-        if (source := _source_of(x, arrays)) is not None:
-            note_view(x, source, code + 2 * k)
+        if _is_among(x, arrays):
+            outs += [] if args and x is args[0] else [x]  # A positional `out`.
+        elif outs and _is_among(x, outs):
+            continue
+        elif (source := _source_of(x, arrays)) is not None:
+            note_view(x, source, code := code + 2)
         elif function is np.copy:  # So it makes no difference if some ranks work on a copy.
             x._history, x._path = [lineage_of(arrays[0])], 0
         elif x._mesh._transport.lies_within(group):
-            x._history, x._path = [code + k + (_code_of_dtype(x.dtype) if own_data else 0)], 0
+            code += 2
+            x._history, x._path = [code + (_code_of_dtype(x.dtype) if own_data else 0)], 0
         else:
             x._history, x._path = [0], 0
+    for x in outs:
+        note_result(x, code)
     return result
 
 
-def _note_created(made: list[Any], function: Any, operands: list[Any] | None) -> None:
+def _note_created(made: list[Any], function: Any, operands: Sequence[Any] | None) -> None:
     """Give lineages to new arrays. `operands` is None if each rank had data of its own."""
     if (group := made[0]._mesh._transport).size == 1:
         return
     inputs = [_next_serial(group)] if operands is None else input_hashes(operands)
-    code = _call_lineage(function, [], inputs, group)
+    code = call_lineage(function, [], inputs, group, 2)
     for k, x in enumerate(made):
         if not lineage_of(x):  # Else it was only unwrapped, as from one of xarray's arrays.
             note_result(x, code + k + _code_of_dtype(x.dtype))
@@ -148,17 +120,11 @@ def _code_of_dtype(dtype: Any) -> int:
     return of_text(dtype.str)
 
 
-def _call_lineage(function: Any, arrays: list[Any], inputs: list[int], group: Transport) -> int:
-    # Each sub-mesh may run a program of its own, so the lineages of its arrays stay within it.
-    parents = [Parent(x._history[0] + x._path) for x in arrays if x._mesh._transport is group]
-    return call_lineage(function, [*(parents or [Parent(0)]), *inputs], group, 2)
-
-
 def _operands(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
     """The arguments that a call reads, whether they are passed by position or by name."""
     unread = _unread_place(function)
     read = list(args)
-    if unread is not None and unread < len(read) and not _sharded_in((read[unread],)):
+    if 0 <= unread < len(read) and not _sharded_in((read[unread],)):
         del read[unread]
     for name in sorted(kwargs):
         if name not in _OUTPUTS:
@@ -169,15 +135,15 @@ def _operands(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
 
 
 @lru_cache(1024)
-def _unread_place(function: Any) -> int | None:
-    """Which positional argument may be uninitialised memory, if any."""
+def _unread_place(function: Any) -> int:
+    """Which positional argument may be uninitialised memory; -1 if none."""
     if _changes_first(function) or name_of(function).endswith("_like"):
         return 0
     try:
         names = list(inspect.signature(function).parameters)
     except (TypeError, ValueError):  # Older releases of NumPy give none for functions in C.
         names = ["a", "b", "out"] if function in (np.dot, np.concatenate) else []
-    return next((k for k, name in enumerate(names) if name in _OUTPUTS), None)
+    return next((k for k, name in enumerate(names) if name in _OUTPUTS), -1)
 
 
 @lru_cache(1024)
@@ -192,13 +158,13 @@ def _sharded_in(values: Any) -> list[Any]:
         if isinstance(x, Sharded):
             if not x._layout.replicated:
                 found.append(x)
-        elif isinstance(x, (list, tuple)):
+        elif isinstance(x, _NESTS):
             found += _sharded_in(x)
     return found
 
 
 def _is_among(x: Sharded, arrays: Sequence[Sharded]) -> bool:
-    return any([x is other for other in arrays])
+    return id(x) in map(id, arrays)
 
 
 def _source_of(x: Sharded, arrays: Sequence[Sharded]) -> Sharded | None:

@@ -4,26 +4,27 @@ import inspect
 import operator
 import os
 from collections.abc import Callable, Iterator
-from functools import partial, wraps
+from functools import lru_cache, partial
 from types import GenericAlias
 from typing import Any
 
 import numpy as np
 
-from distarray.arrays.checking import checked_method, enter
+from distarray.arrays.bindings import Roles
+from distarray.arrays.checking import checked_method
 from distarray.arrays.dispatch import call, dispatch
-from distarray.arrays.edges import Roles
 from distarray.arrays.flags import Flags
 from distarray.arrays.flat import FlatIterator
-from distarray.arrays.replay import door
+from distarray.arrays.replay import Door, door
 from distarray.arrays.tracing import traceable
+from distarray.backends.programs import cast_to
 from distarray.comm.agreement import from_root
 from distarray.graph.sharded import Sharded
 from distarray.graph.storage import become
 from distarray.layout.strides import reshaped_strides
 from distarray.primitives.viewing.elements import iterate
 from distarray.primitives.viewing.reshaping import reshape
-from distarray.primitives.viewing.subscripts import brackets
+from distarray.primitives.viewing.subscripts import brackets, transposed
 
 
 def _method(function: Any, model: Any = None) -> Callable[..., Any]:
@@ -39,21 +40,13 @@ def _method(function: Any, model: Any = None) -> Callable[..., Any]:
     return method
 
 
-def _reduction(function: Any, combine: np.ufunc) -> Callable[..., Any]:
-    """A `_method` that takes its commonest calls straight to their plan."""
-    general, primitive = _method(function), combine.reduce
-
-    @wraps(general)
-    def method(self: Any, axis: Any = None, *args: Any, **kwargs: Any) -> Any:
-        result = None
-        if (axis is None or type(axis) is int) and not (args or kwargs):
-            result = enter(primitive, (self,), self, None, (function, axis, None, False))
-        return general(self, axis, *args, **kwargs) if result is None else result
-
-    return method
+@lru_cache(256)
+def _assigning(dtype: Any) -> Door:
+    return door(cast_to(dtype), Roles.ASSIGNING)
 
 
-_getitem, _setitem = brackets(dispatch, partial(door, roles=Roles.ASSIGNING))
+_getitem, _setitem = brackets(dispatch, _assigning)
+_transposed = checked_method(np.transpose, transposed)
 
 
 def _one_tuple(arguments: tuple[Any, ...]) -> Any:
@@ -75,8 +68,8 @@ class Methods(Sharded):
     """The methods that `DistArray` shares with ``ndarray``. Collective unless it is replicated."""
 
     all, any = _method(np.all), _method(np.any)
-    sum, prod = _reduction(np.sum, np.add), _reduction(np.prod, np.multiply)
-    min, max = _reduction(np.min, np.minimum), _reduction(np.max, np.maximum)
+    sum, prod = _method(np.sum), _method(np.prod)
+    min, max = _method(np.min), _method(np.max)
     argmin, argmax = _method(np.argmin), _method(np.argmax)
     mean, var, std = _method(np.mean), _method(np.var), _method(np.std)
     cumsum, cumprod = _method(np.cumsum), _method(np.cumprod)
@@ -159,7 +152,8 @@ class Methods(Sharded):
     @property
     def T(self) -> Any:
         """A view with the axes reversed."""
-        return self.transpose()
+        view = _transposed(self)
+        return self.transpose() if view is None else view
 
     @property
     def mT(self) -> Any:

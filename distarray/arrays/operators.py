@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from distarray.arrays.checking import checked_door, enter
+from distarray.arrays.bindings import Roles
+from distarray.arrays.checking import checked_door
 from distarray.arrays.dispatch import call_ufunc, dispatch, is_foreign
-from distarray.arrays.edges import Roles
 from distarray.backends.insides import NoLoopError
 from distarray.graph.sharded import Sharded
 from distarray.settings import config
@@ -144,7 +144,7 @@ class Operators(Sharded):
     __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
 
     def __matmul__(self, other: Any) -> Any:
-        result = enter(np.matmul, (self, other), self, None, (config.gather_limit,))
+        result = checked_door(np.matmul, Roles.FORWARD, (config.gather_limit,))(self, other)
         return _matmul(self, other) if result is None else result
 
     def __pow__(self, other: Any) -> Any:

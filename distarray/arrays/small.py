@@ -1,7 +1,7 @@
 """The policy of ``config.small_bytes``: a small result reaches the program as NumPy's own array.
 
 It applies where a call returns to the program, and never between distarray's own functions. The
-methods are wrapped when the policy is first turned on, so that it costs nothing until then.
+methods are wrapped only while the policy is on, so that it costs nothing otherwise.
 """
 
 import inspect
@@ -43,8 +43,8 @@ _SPECIAL = (
     "array_ufunc array_function"
 )
 
-_followers: list[tuple[type, list[str]]] = []
-"""Methods that are still to be wrapped."""
+_followers: list[tuple[type, str, Any, Any]] = []
+"""For each method: its class, its name, the method itself, and its wrapper or None."""
 
 
 def in_step() -> bool:
@@ -146,18 +146,20 @@ def _shrinking(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
 
 def follow_policy(kind: type, names: Iterable[str]) -> None:
     """Have those of `names` that are methods of `kind` return small results as NumPy's."""
-    _followers.append((kind, list(names)))
+    for name in names:
+        if inspect.isfunction(method := inspect.getattr_static(kind, name)):
+            _followers.append((kind, name, method, None))
     _set_limit(config.small_bytes)
 
 
 def _set_limit(nbytes: int) -> None:
     global limit, few
     limit, few = nbytes, nbytes // 16
-    while nbytes and _followers:
-        kind, names = _followers.pop()
-        for name in names:
-            if inspect.isfunction(method := inspect.getattr_static(kind, name)):
-                setattr(kind, name, _shrinking(name, method))
+    for k, (kind, name, method, wrapper) in enumerate(_followers):
+        if bool(nbytes) != bool(wrapper):
+            wrapper = _shrinking(name, method) if nbytes else None
+            _followers[k] = kind, name, method, wrapper
+            setattr(kind, name, wrapper or method)
 
 
 on_small_bytes.append(_set_limit)

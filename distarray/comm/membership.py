@@ -85,7 +85,8 @@ class Membership:
             text, _ = label(current.operation, collective, detail, dtype)
             self.compare(text, {"bytes": str(nbytes)} if nbytes else {})
         call = current.call
-        lineage = call[0] if call and call[1] and self.lies_within(call[1]) else 0
+        is_ours = call and (call[1] is self or (call[1] and self.lies_within(call[1])))
+        lineage = call[0] if is_ours else 0
         self._ledger.enter(current.operation, collective, nbytes, detail, dtype, balance, lineage)
 
     @blocking

@@ -13,7 +13,7 @@ how it was taken, and the array's own is 0. The lineage is the sum of the two.
 """
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from threading import get_ident, main_thread
 from typing import Any, TypeVar
 
@@ -45,10 +45,6 @@ _NO_BOUND = 1 << 60
 _codes: Cache[Any, int] = Cache()
 
 
-class Parent(int):
-    """The lineage of a sharded operand, passed in place of the operand itself."""
-
-
 def lineage_of(x: Sharded) -> int:
     """That of a sharded array."""
     return x._history[0] + x._path
@@ -60,31 +56,17 @@ def code_of(function: Any) -> int:
 
 
 def call_lineage(
-    function: Any, operands: Iterable[Any], group: Transport, depth: int, shifts: Any = ()
+    function: Any, parents: Iterable[int], inputs: Sequence[int], group: Transport, depth: int
 ) -> int:
     """The lineage of a call on arrays of `group`, which the program made `depth` or more calls out.
 
-    It is 0 for a call that is not followed: one inside another, or one without a sharded operand.
-    `arrays.replay` works out the same for the calls that it makes.
+    `parents` are the lineages of its sharded operands, and `inputs` are hashes of the others. The
+    result is 0 for a call that is not followed, such as one inside another.
     """
     if current.call or not enabled or group.size == 1:
         return 0
-    parents, plain = [_codes.get(function) or code_of(function)], hash(shifts) if shifts else 0
-    for x in operands:
-        if isinstance(x, Sharded) and not x._layout.replicated:
-            parents.append(x._history[0] + x._path)
-        elif type(x) is float and x >= 0:  # The commonest scalar, and one that `hash` is right for.
-            plain = hash((plain, x))
-        elif type(x) is Parent:
-            parents.append(x)
-        elif type(x) is int:
-            plain = hash((plain, of_number(x)))
-        else:
-            for each in input_hashes((x,)):
-                plain = hash((plain, each))
-    if len(parents) == 1:
-        return 0
-    lineage = hash(tuple(parents))
+    lineage = hash((_codes.get(function) or code_of(function), *parents))
+    plain = hash(tuple(inputs)) if inputs else 0
     if plain or lines.is_early():
         lines.line_of(sys._getframe(depth + 1), group.members).note(plain, lineage)
     return lineage + plain
@@ -114,7 +96,7 @@ def run_as(lineage: int, group: Transport | None, function: Callable[..., T], *a
 
     A call on arrays of a `group` that has no lineage is not followed, and is simply made.
     """
-    if not lineage and group:
+    if not lineage and (group or current.call):
         return function(*args)
     try:
         current.call = lineage, group
@@ -130,6 +112,8 @@ def input_hashes(values: Iterable[Any], names: bool = False) -> list[int]:
     """
     found = []
     for value in values:
+        if value is None:
+            continue
         if type(value) is float or type(value) is int:
             found.append(of_number(value))
         elif isinstance(value, Sharded):

@@ -17,6 +17,8 @@ from distarray.graph.sites import UNWATCHED
 from distarray.graph.tokens import Token, token_for
 from distarray.layout.boxes import Box, volume
 
+_CALL_SECONDS, _ELEMENT_SECONDS = 2e-6, 0.4e-9
+
 
 class Request(NamedTuple):
     """What a run of the queue must do besides all writes. Values are named by their slots."""
@@ -60,6 +62,8 @@ class Schedule(NamedTuple):
     remainder: Remainder
     is_large: bool
     """Whether a pass is large enough for the `backlog`."""
+    saving: float
+    """Roughly the seconds by which its passes beat a call of NumPy for each node."""
 
 
 def lower(
@@ -100,7 +104,15 @@ def lower(
         needed |= used
     stored = {node.slot: stored_token(node) for stage in stages for node in stage.stores}
     is_large = any([volume(op.box) * op.kernel.dtype.itemsize >= backlog.large for op in ops])
-    return Schedule(stages, left, remainder_of(left, stored), is_large)
+    saving = sum([_saving(node) for stage in stages for node in stage.nodes])
+    return Schedule(stages, left, remainder_of(left, stored), is_large, saving)
+
+
+def _saving(node: Node) -> float:
+    """On the spot, an operand with a halo is copied, and has to be waited for."""
+    recipe = node.recipe
+    weight = 1 + 4 * sum([len(pieces) > 1 for pieces in recipe.operands])
+    return weight * (_CALL_SECONDS + _ELEMENT_SECONDS * volume(recipe.box))
 
 
 def _copy(x: Op, target: Region, position: int, dtype: DType) -> Op:

@@ -95,8 +95,8 @@ class Position:
         """The first site to have made two of those calls, which is taken as the top of a loop."""
         self.edges: dict[Any, Any] = {}
         """The position to which each call leads from here. `replay` keeps its edges here too."""
-        self.request: Any = None
-        """What the queue was last run for, from here."""
+        self.request: tuple[Any, int] = None, 0
+        """What the queue was last run for from here, and in which epoch."""
         self.schedules: dict[Any, Any] = {}
         """The ways in which the queue has been run from here."""
         self.operands: Any = None

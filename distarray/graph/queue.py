@@ -20,12 +20,14 @@ from distarray.graph.lowering import Remainder, Request, Schedule, lower, remain
 from distarray.graph.nodes import EMPTY, Node
 from distarray.graph.steps import errors, warn_of_interruption
 from distarray.graph.tokens import Storage, Token, anchor, token_for
-from distarray.layout.boxes import Box
+from distarray.layout.boxes import Box, volume
 from distarray.layout.caches import charge
 from distarray.layout.grid import SMALL_BLOCK
 
 large = SMALL_BLOCK
 """From this many elements a block on, work is worth deferring even if it is done only once."""
+patience = 48
+"""So many runs may cost more than they save, before the lines that they serve stop deferring."""
 
 ops: list[Node] = []
 """The waiting nodes, in the order of their calls."""
@@ -45,6 +47,8 @@ _MOST_SCHEDULES = 64
 """The limit for one position. A loop whose views move would add a schedule at every step."""
 _MOST_RIDING = 1000
 """A result that is kept but not used makes each run slower, so in the end it is computed."""
+_RUN_SECONDS = 15e-6
+"""Roughly what a run costs besides its passes."""
 
 
 class _State:
@@ -84,7 +88,7 @@ def run(request: Request = _WRITES, partials: Block = None) -> Any:
         if not ops:
             return arrivals.wait()
         try:
-            state.epoch, state.position.request = 0, request
+            state.epoch, state.position.request = 0, (request, epoch)
             oldest = values[ops[0].slot + 1]
             answer = _follow(_schedule_for(request), partials)
         finally:
@@ -162,8 +166,19 @@ def _follow(schedule: Schedule, partials: Block) -> Any:
         _recover(schedule, done, answer)
         raise
     result = values[answer]
+    if schedule.saving < _RUN_SECONDS:
+        _note_waste(schedule)
     _keep(schedule.remainder)
     return result
+
+
+def _note_waste(schedule: Schedule) -> None:
+    """A run has cost more than it saved. That is to be expected while a loop warms up."""
+    for stage in schedule.stages:
+        for node in stage.nodes:
+            if volume(node.recipe.box) < large:
+                node.site.lone_runs += 1
+                node.site.is_wasteful = node.site.lone_runs > patience
 
 
 def _hand_over(node: Node) -> None:

@@ -5,13 +5,14 @@ import warnings
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import lru_cache
+from types import FrameType
 from typing import Any
 
 import numpy as np
 
 from distarray.backends.insides import error_state, warning_filters
 from distarray.layout.caches import Cache
-from distarray.supervision.callers import user_frame
+from distarray.supervision.callers import line_number, user_frame
 
 _WORDS = {"divide": "divide by zero", "over": "overflow", "invalid": "invalid value"}
 
@@ -36,7 +37,7 @@ class Site:
     """One call in the user's code."""
 
     code: Any
-    line: int
+    offset: int
     scope: dict[str, Any]
     reused: set[Any] = field(default_factory=set)
     """The kernels whose results, made here, have been needed more than once."""
@@ -44,8 +45,17 @@ class Site:
     """Whether the queue has been found full here."""
     calls: int = 0
     """How often it has made a call on small blocks that could be deferred."""
+    lone_runs: int = 0
+    """How often the queue has run for its call with too little else to pay for that."""
+    is_wasteful: bool = False
+    """Whether that has happened so often that its calls on small blocks are no longer deferred."""
     nodes: int = 0
     """How many of the trie's nodes it has needed."""
+
+    @property
+    def line(self) -> int:
+        """The number of the line."""
+        return line_number(self.code, self.offset)
 
     def warn(self, message: str, watch: Watch) -> None:
         """Issue a `RuntimeWarning` as if from this line, under the filters that were in force."""
@@ -63,13 +73,16 @@ _sites: Cache[tuple[int, int], Site] = Cache()
 def current_site(depth: int) -> Site:
     """The user's call that is running, which lies at least `depth` calls out from the asker."""
     frame = sys._getframe(depth + 1)
-    site = _sites.get((id(frame.f_code), frame.f_lasti))
-    if site is None:
+    return _sites.get((id(frame.f_code), frame.f_lasti)) or site_of(frame)
+
+
+def site_of(frame: FrameType) -> Site:
+    """The user's call that `frame` is making, or is working for."""
+    if (site := _sites.get((id(frame.f_code), frame.f_lasti))) is None:
         frame = user_frame(frame)
-        key = id(frame.f_code), frame.f_lasti
-        site = _sites.get(key) or _sites.keep(
-            key, Site(frame.f_code, frame.f_lineno, frame.f_globals)
-        )
+        code, offset = frame.f_code, frame.f_lasti
+        site = _sites.get(key := (id(code), offset))
+        site = site or _sites.keep(key, Site(code, offset, frame.f_globals))
     return site
 
 

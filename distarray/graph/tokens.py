@@ -46,25 +46,15 @@ class Token:
     A deferred array has no block, so its token has the slot of its node instead.
     """
 
-    __slots__ = ("moves", "views")
+    __slots__ = ("moves",)
 
     def __init__(self, moves: bool) -> None:
         self.moves = moves
         """Whether the offset is left open, as it is for ``u[t]``, which a loop moves along."""
-        self.views: dict[Any, Any] = {}
-        """The cached results of slicing such an array."""
 
 
 _tokens: dict[tuple[Any, ...], Token] = {}
-
-
-def _forget() -> None:
-    for token in list(_tokens.values()):
-        token.views.clear()  # Through them, one that an array holds would keep all later ones.
-    _tokens.clear()
-
-
-on_clearing(_forget)
+on_clearing(_tokens.clear)
 
 
 def token_for(form: Any, strides: tuple[int, ...] | None, offset: int | None) -> Token:

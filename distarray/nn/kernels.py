@@ -17,7 +17,7 @@ from distarray.autodiff.recording import has_gradient, opened, record
 from distarray.autodiff.tape import Variable, refuse
 from distarray.backends.host import HOST, DType, in_one_pass
 from distarray.graph.fingerprints import of_array
-from distarray.graph.lineage import Parent, call_lineage, note_result, run_as
+from distarray.graph.lineage import call_lineage, lineage_of, note_result, run_as
 from distarray.graph.sharded import assemble, blocks_of
 from distarray.layout.box_layout import Layout, held_boxes
 from distarray.layout.boxes import Box
@@ -214,17 +214,15 @@ def _execute(
     The other replicated operands are parameters, and would cost too much to read at every step.
     """
     mesh = operands[0]._mesh
-    counted: list[Any] = []
-    for x in operands:
-        if not x._layout.replicated:
-            counted.append(x)
-    if not counted:
+    parents = [lineage_of(x) for x in operands if not x._layout.replicated]
+    if not parents:
         return _compute(kernel, steps, operands)
+    inputs = []
     if isinstance(given, np.ndarray):
-        counted.append(given)
-    elif given is not None and counted[0] is not operands[0] and mesh._backend is HOST:
-        counted.append(Parent(of_array(operands[0]._block)))
-    if not (lineage := call_lineage(_execute, counted, group := mesh._transport, 2)):
+        inputs.append(of_array(given))
+    elif given is not None and operands[0]._layout.replicated and mesh._backend is HOST:
+        inputs.append(of_array(operands[0]._block))
+    if not (lineage := call_lineage(_execute, parents, inputs, group := mesh._transport, 2)):
         return _compute(kernel, steps, operands)
     note_result(result := run_as(lineage, group, _compute, kernel, steps, operands), lineage)
     return result

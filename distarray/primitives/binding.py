@@ -27,7 +27,7 @@ _PLANNERS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys(REDUCTIONS, plan_reduction),
 }
 """For each function that is not elementwise."""
-_RUNNERS: dict[type, Callable[..., Any]] = {
+RUNNERS: dict[type, Callable[..., Any]] = {
     Plan: run_map,
     Product: run_product,
     Reduction: run_reduction,
@@ -46,7 +46,7 @@ def bind(
     numbers. `params` are the constants that the plan takes: a reduction's axes, or a roll's shifts.
     """
     plan = find_plan(function, operands, like, out, params)
-    result: A | None = None if plan is None else _RUNNERS[type(plan)](plan, operands, like, out)
+    result: A | None = None if plan is None else RUNNERS[type(plan)](plan, operands, like, out)
     return result
 
 

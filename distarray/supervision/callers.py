@@ -5,7 +5,7 @@ import os
 import sys
 import warnings
 from functools import lru_cache
-from types import FrameType
+from types import CodeType, FrameType
 
 import numpy as np
 
@@ -60,6 +60,12 @@ def describe_call(frame: FrameType | None = None) -> tuple[str, str]:
 def locate_call(frame: FrameType | None = None) -> str:
     """The user's line alone."""
     return _location(_outermost(frame or sys._getframe())[1])
+
+
+def line_number(code: CodeType, offset: int) -> int:
+    """The line of the instruction at `offset`. A frame takes long to tell, so it is put off."""
+    numbers = (number for start, stop, number in code.co_lines() if start <= offset < stop)
+    return next(numbers, None) or code.co_firstlineno
 
 
 def _location(frame: FrameType) -> str:

@@ -10,7 +10,7 @@ from itertools import repeat
 from types import CodeType, FrameType
 from typing import NamedTuple
 
-from distarray.supervision.callers import user_frame
+from distarray.supervision.callers import line_number, user_frame
 from distarray.supervision.ledger import Group
 
 ADVICE = (
@@ -21,34 +21,56 @@ ADVICE = (
 )
 
 _MOST_LINES = 1 << 12
+_BATCH = 32
+"""A line's calls are hashed so many at a time."""
+
+Hashes = dict[int, tuple[int, int]]
+"""After so many calls: a hash of their scalars and plain arrays, and one of all operands."""
 
 is_early = partial(next, repeat(True, 20_000), False)
 """True for the first calls. Of later ones, only those with scalars or plain arrays are noted."""
 
 
-class _Line:
+class Line:
     """One call in the user's code. A line of text may have several."""
 
-    __slots__ = ("code", "count", "inputs", "lineages", "marks", "number")
+    __slots__ = ("_folded", "_marks", "_notes", "code", "offset")
 
     def __init__(self, frame: FrameType) -> None:
         self.code: CodeType = frame.f_code  # It keeps the id in the table's key from being reused.
-        self.number = frame.f_lineno
-        self.count = self.inputs = self.lineages = 0
-        self.marks: dict[int, tuple[int, int]] = {}
+        self.offset = frame.f_lasti
+        self._notes: list[int] = []
+        """The inputs and the lineage of each of the latest calls."""
+        self._folded = 0, 0, 0
+        """How many calls came before those, a hash of their inputs, and one of their lineages."""
+        self._marks: Hashes = {}
         """The two hashes after 1, 2, 4... calls, for ranks that have not come equally far."""
 
     @property
     def place(self) -> str:
         """The file and the line."""
-        return f"{os.path.basename(self.code.co_filename)}:{self.number}"
+        return f"{os.path.basename(self.code.co_filename)}:{line_number(self.code, self.offset)}"
 
     def note(self, inputs: int, lineage: int) -> None:
         """The call has been made once more."""
-        count = self.count = self.count + 1
-        self.inputs, self.lineages = hash((self.inputs, inputs)), hash((self.lineages, lineage))
-        if not count & (count - 1):
-            self.marks[count] = self.inputs, self.lineages
+        self._notes += inputs, lineage
+        if len(self._notes) >= 2 * _BATCH:
+            count, hashes = self._folded[0] + _BATCH, self._after(_BATCH)
+            if not count & (count - 1):
+                self._marks = self.hashes()
+            self._folded, self._notes = (count, *hashes), []
+
+    def _after(self, calls: int) -> tuple[int, int]:
+        (_, inputs, lineages), notes = self._folded, self._notes[: 2 * calls]
+        if not notes:
+            return inputs, lineages
+        return hash((inputs, *notes[::2])), hash((lineages, *notes[1::2]))
+
+    def hashes(self) -> Hashes:
+        """The marks, and the hashes after all calls."""
+        before, latest = self._folded[0], len(self._notes) // 2
+        counts = [n for n in (1, 2, 4, 8, 16) if n < latest and not before]
+        return self._marks | {before + n: self._after(n) for n in (*counts, latest)}
 
 
 class Summary(NamedTuple):
@@ -56,24 +78,23 @@ class Summary(NamedTuple):
 
     place: str
     group: Group
-    hashes: dict[int, tuple[int, int]]
-    """After so many calls: a hash of their scalars and plain arrays, and one of all operands."""
+    hashes: Hashes
 
 
 Summaries = dict[tuple[str, int, Group], Summary]
 """In the order in which the calls were first made."""
 
-_lines: dict[tuple[int, int, int], tuple[_Line, Group]] = {}
+_lines: dict[tuple[int, int, int], tuple[Line, Group]] = {}
 
 
-def line_of(frame: FrameType, group: Group) -> _Line:
+def line_of(frame: FrameType, group: Group) -> Line:
     """The call that `frame` is making, or is working for, on arrays of `group`."""
     found = _lines.get((id(frame.f_code), frame.f_lasti, id(group)))
     if found is None:
         frame = user_frame(frame)
         found = _lines.get(key := (id(frame.f_code), frame.f_lasti, id(group)))
         if found is None:
-            found = _Line(frame), group
+            found = Line(frame), group
             if len(_lines) < _MOST_LINES:
                 _lines[key] = found
     return found[0]
@@ -81,11 +102,10 @@ def line_of(frame: FrameType, group: Group) -> _Line:
 
 def summaries() -> Summaries:
     """This rank's lines. It is safe to ask from any thread."""
+    found = [(line.place, line, group) for line, group in _lines.copy().values()]
     return {
-        (line.place, offset, group): Summary(
-            line.place, group, line.marks | {line.count: (line.inputs, line.lineages)}
-        )
-        for (_, offset, _), (line, group) in _lines.copy().items()
+        (place, line.offset, group): Summary(place, group, line.hashes())
+        for place, line, group in found
     }
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import distarray as da
-from distarray.arrays import edges, replay
+from distarray.arrays import replay
 from distarray.backends.host import HOST
 from distarray.backends.llvm import launching
 from distarray.graph import backlog, lowering, nodes, queue, steps
@@ -29,6 +29,7 @@ def _warm_up_soon(monkeypatch):
     monkeypatch.setattr(arithmetic, "warm_up", 0)
     monkeypatch.setattr(arithmetic, "small", 32)
     monkeypatch.setattr(backlog, "large", 1 << 40)
+    monkeypatch.setattr(queue, "patience", 1 << 40)
     da.synchronize()
     caches.clear_caches()
 
@@ -135,10 +136,10 @@ def test_a_loop_comes_to_need_no_new_schedule(step, lowerings, monkeypatch):
 @pytest.mark.parametrize("step", WHOLLY_REPLAYED)
 def test_a_loop_comes_to_make_no_call_by_the_general_path(step, monkeypatch):
     pair = advance(step, [da.distribute(x) for x in (A, B)], range(150))
-    general = []
-    monkeypatch.setattr(replay, "record", lambda *args: general.append(args) or edges.record(*args))
+    issued, planned = queue.state.issued, []
+    monkeypatch.setattr(replay, "new_binding", lambda *args: planned.append(args))
     advance(step, pair, range(150, 180))
-    assert not general
+    assert (queue.state.issued, planned) == (issued, [])
 
 
 @pytest.mark.parametrize("step", STEPS)
@@ -165,6 +166,31 @@ def test_lines_that_run_once_are_neither_deferred_nor_recorded(monkeypatch):
     assert queue.state.issued == issued
     assert not any(nodes.EMPTY.edges.values())
     assert_same(names["x"], np.full(SHAPE, 2.0), rtol=1e-8)
+
+
+def test_a_small_call_that_always_runs_alone_stops_being_deferred(monkeypatch):
+    monkeypatch.setattr(queue, "large", 1 << 15)
+    monkeypatch.setattr(queue, "patience", 5)
+    x, epochs = da.distribute(A), []
+    for _ in range(20):
+        assert_same((x * x).max(), (A * A).max(), rtol=0)
+        epochs.append(queue.state.epoch)
+    assert epochs[0] < epochs[10] == epochs[-1]
+
+
+@pytest.mark.parametrize("layout", ["rows", "uneven", "columns"])
+def test_reductions_and_products_are_planned_once(layout, monkeypatch):
+    def step(x, v):
+        return x.sum(), np.max(x, axis=0), (x > 0.5).any(1, keepdims=True), x @ v, np.vdot(x, x)
+
+    x, v, planned = place(A, layout), da.distribute(B[0]), []
+    for _ in range(5):
+        step(x, v)
+    monkeypatch.setattr(replay, "new_binding", lambda *args: planned.append(args))
+    results = step(x, v)
+    assert not planned
+    monkeypatch.undo()
+    assert_same(results, step(A, B[0]))
 
 
 def test_a_result_that_is_never_used_leaves_the_queue(monkeypatch):

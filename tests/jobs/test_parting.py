@@ -25,7 +25,7 @@ MISTAKES = {
     "y = x * (total + rank)": PLAIN,
     "y = da.distribute(own)": PLAIN,
     "y = da.nn.linear(own, da.ones((4, 12)))": PLAIN,
-    "y = da.nn.linear((total + rank)[None], da.ones((4, 1)))": ARRAYS,
+    "y = da.nn.linear((total + rank)[None], da.ones((4, 1)))": PLAIN,
     "y = da.full(12, rank)": PLAIN,
     "y = da.random.default_rng(rank).normal(size=12)": PLAIN,
     "r = da.random.RandomState(0); rank or r.rand(); y = r.rand(12)": PLAIN,

@@ -23,7 +23,7 @@ from distarray.primitives.mapping.plans import Plan, plan_map
 from distarray.primitives.reducing.folding import folder_for
 from distarray.primitives.reducing.reduction import finish
 from distarray.supervision.ledger import current
-from distarray.supervision.solo import refuse_sharded, solo
+from distarray.supervision.solo import refuse_sharded, under_way
 
 PRODUCTS = (np.matmul, np.dot, np.vdot)
 _LARGER = 8
@@ -81,7 +81,7 @@ def _labels(function: Any, a: tuple[int, ...], b: tuple[int, ...]) -> tuple[Labe
 
 def run_product(plan: Product, operands: Sequence[A], like: A, out: None) -> A:
     """See `binding.bind`."""
-    if solo.get():
+    if under_way:
         refuse_sharded(*operands)
     outer = current.operation
     current.operation = outer or plan.function

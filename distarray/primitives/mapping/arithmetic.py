@@ -5,7 +5,7 @@ the blocks are large, or if a loop keeps making the call. Otherwise NumPy does i
 """
 
 from collections.abc import Sequence
-from itertools import starmap
+from operator import call
 from typing import Any
 
 from distarray.backends.host import HOST, Block
@@ -15,13 +15,13 @@ from distarray.graph.issuing import issue
 from distarray.graph.nodes import Recipe
 from distarray.graph.schedule import SMALL_SHARE
 from distarray.graph.sharded import A, Sharded
-from distarray.graph.sites import AT_ONCE, current_site, current_watch
+from distarray.graph.sites import AT_ONCE, Site, current_site, current_watch
 from distarray.graph.storage import DEFERRED, Storage, check_writeable, is_written, settle, writing
 from distarray.primitives.mapping.plans import Plan
 from distarray.primitives.movement.exchange import fetch
 from distarray.primitives.movement.reuse import fetch_again
 from distarray.settings import config
-from distarray.supervision.solo import refuse_sharded, solo
+from distarray.supervision.solo import refuse_sharded, under_way
 
 small = 1 << 10
 """With fewer elements a block, NumPy's call costs less than a place in the queue."""
@@ -36,23 +36,24 @@ _CALLS_OF_SITE = 2
 
 def run_map(plan: Plan, operands: Sequence[Any], like: A, out: Any, agreed: bool = False) -> A:
     """See `binding.bind`. It is `agreed` if the ranks are already going to share any error."""
-    if solo.get():
+    if under_way:
         refuse_sharded(*[x for x in (*operands, out) if isinstance(x, Sharded)])
     if out is not None and not out._writeable:
         check_writeable(out)
     if not plan.size:
-        return on_the_spot(plan, operands, like, out)
+        return _on_the_spot(plan, operands, like, out)
     watch, recipe, may_wait = current_watch(), plan.recipe, plan.may_wait
     if (watch.raises or plan.may_raise) and not agreed:
         with together(like._mesh._transport):  # An error can only come after the messages.
             return run_map(plan, operands, like, out, True)
-    if recipe is None:
-        return on_the_spot(plan, operands, like, out)
+    if recipe is None or (plan.size < queue.large and not _pays(plan, recipe, like, out)):
+        queue.state.calls += 1
+        return _on_the_spot(plan, operands, like, out)
     if not (config.defer and (may_wait is True or (may_wait and may_wait()))):
         watch = AT_ONCE
-    if plan.size < queue.large and (watch.words is None or not _pays(plan, recipe, like, out)):
+    if watch.words is None and plan.size < queue.large:
         queue.state.calls += 1
-        return on_the_spot(plan, operands, like, out)
+        return _on_the_spot(plan, operands, like, out)
     with queue.lock:
         if watch.words is None:  # Its pass is to hold nothing else, so that its errors are its own.
             for x in (*operands, out):
@@ -69,22 +70,23 @@ def run_map(plan: Plan, operands: Sequence[Any], like: A, out: Any, agreed: bool
 
 def _pays(plan: Plan, recipe: Recipe, like: Sharded, out: Sharded | None) -> bool:
     """Count a call on blocks that are not large, and tell whether to defer it."""
-    calls = recipe.calls = recipe.calls + 1
-    if _is_never_deferred(plan, like, out):
+    storage = (like if out is None else out)._storage
+    # A thin view, such as a boundary, only joins work that is waiting anyway.
+    joins = storage is DEFERRED or (storage.root and (queue.ops or backlog.passes))
+    if not (plan.same_bits and (joins or plan.size >= small)):
         return False
+    calls = recipe.calls = recipe.calls + 1
     if out is not None and _awaits_sweep(out._storage):
         return True
     if calls <= warm_up or calls <= _CALLS_PER_NODE * (recipe.nodes - _FREE_NODES):
         return False
-    site = current_site(4)
+    return is_in_loop(current_site(4))
+
+
+def is_in_loop(site: Site) -> bool:
+    """Count a call on blocks that are not large, and tell whether its line is worth deferring."""
     site.calls += 1
-    return site.calls > min(warm_up, _CALLS_OF_SITE)
-
-
-def _is_never_deferred(plan: Plan, like: Sharded, out: Sharded | None) -> bool:
-    # A thin view, such as a boundary, joins the work on the array that it is of.
-    storage = (out if out is not None else like)._storage
-    return not (plan.same_bits and (plan.size >= small or storage.root or storage is DEFERRED))
+    return site.calls > min(warm_up, _CALLS_OF_SITE) and not site.is_wasteful
 
 
 def _awaits_sweep(storage: Storage) -> bool:
@@ -92,14 +94,7 @@ def _awaits_sweep(storage: Storage) -> bool:
     return is_queued or storage.root in backlog.touched
 
 
-def stays_on_the_spot(plan: Plan, like: Sharded, out: Sharded | None) -> bool:
-    """Whether a call on sharded arrays that was not deferred is unlikely ever to be."""
-    if plan.recipe is None or _is_never_deferred(plan, like, out):
-        return plan.size > 0
-    return plan.recipe.nodes > _FREE_NODES + plan.recipe.calls // _CALLS_PER_NODE
-
-
-def on_the_spot(plan: Plan, operands: Sequence[Any], like: A, out: Any) -> A:
+def _on_the_spot(plan: Plan, operands: Sequence[Any], like: A, out: Any) -> A:
     """Have NumPy make the call now."""
     function, form, blocks = plan.function, plan.result, []
     for x in operands:
@@ -117,7 +112,7 @@ def on_the_spot(plan: Plan, operands: Sequence[Any], like: A, out: Any) -> A:
     elif plan.box:
         block = function(*blocks)
         if plan.recipe and (form.strides or not block.flags.c_contiguous):
-            block = _in_order(plan, block)
+            block = in_order(plan, block)
     else:
         block = form.mesh._backend.adopt(function(*blocks))
     result = like._make(form.mesh, form.layout, block, form)
@@ -125,7 +120,7 @@ def on_the_spot(plan: Plan, operands: Sequence[Any], like: A, out: Any) -> A:
     return result
 
 
-def _in_order(plan: Plan, block: Block) -> Block:
+def in_order(plan: Plan, block: Block) -> Block:
     """A result must lie in memory as a deferred one would, or its sum could have other bits."""
     if block.transpose(plan.order).flags.c_contiguous:
         return block
@@ -196,10 +191,11 @@ def _exchange(plan: Plan, operands: Sequence[Any], wait: bool, places: Any = Non
         if (x := operands[k])._storage is DEFERRED:
             strips.append(queue.compute_part(x._held, part.source))
         else:
-            settle(x, part.key)
+            if x._storage.pending or queue.written or backlog.changed:
+                settle(x, part.key)
             strips.append(x._held[part.key] if wait else x._held[part.key].copy())
     if places is None:
-        places = list(starmap(plan.result.mesh._backend.empty, plan.places))
+        places = list(map(call, plan.places))
     plan.swap.start(strips, places, wait)
     arriving: list[Block] = places
     return arriving

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from distarray.backends.host import DType
+from distarray.backends.host import Block
 from distarray.backends.programs import Kernel, dtype_of, kernel_for
 from distarray.comm.mesh import DeviceMesh
 from distarray.comm.swaps import Swap
@@ -44,8 +44,8 @@ class Plan:
     halos: dict[int, Halo]
     strips: list[tuple[int, Part]]
     """The parts of each operand that other ranks need for their halos."""
-    places: list[tuple[Shape, DType]]
-    """The shape and dtype of each strip that this rank receives."""
+    places: list[Callable[[], Block]]
+    """What makes room for each strip that this rank receives."""
     swap: Swap | None
     keeps_each: bool
     """Whether this rank has a part of each operand with a halo, to work on meanwhile."""
@@ -109,7 +109,7 @@ def plan_map(
         if isinstance(x, Sharded) and (_is_shifted(halos[k]) if k in halos else x.shape != shape)
     ]
     spectrum = lineup.spectrum_among(operands, shape) if fetches else None
-    aligned = box is not None and not (cuts or fetches or halos)
+    aligned, room = box is not None and not (cuts or fetches or halos), mesh._backend.maker
     return Plan(
         function=function,
         result=form,
@@ -122,7 +122,7 @@ def plan_map(
         reuses=spectrum is not None and spectrum._layout is layout,
         halos=halos,
         strips=[(k, part) for k, halo in halos.items() for part in halo.sends],
-        places=[(part.shape, operands[k].dtype) for k in halos for part in halos[k].receives],
+        places=[room(part.shape, operands[k].dtype) for k in halos for part in halos[k].receives],
         swap=_swap(mesh, operands, halos),
         keeps_each=all([halo.keeps for halo in halos.values()]),
         aligned=aligned,

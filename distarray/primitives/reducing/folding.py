@@ -104,14 +104,15 @@ def _folder(
 
 
 @cached
-def _result_dtype(ufunc: np.ufunc, source: DType, dtype: Any) -> DType:
+def result_dtype(ufunc: np.ufunc, source: DType, dtype: Any) -> DType:
+    """That of ``ufunc.reduce``."""
     result: DType = ufunc.reduce(np.ones(1, source), 0, dtype).dtype
     return result
 
 
 def fold(ufunc: np.ufunc, x: Sharded, axes: Axes, dtype: Any) -> Block:
     """``ufunc.reduce`` of this rank's block, which has elements, keeping `axes` at length 1."""
-    folder = folder_for(ufunc, x._form or x._describe(), axes, _result_dtype(ufunc, x.dtype, dtype))
+    folder = folder_for(ufunc, x._form or x._describe(), axes, result_dtype(ufunc, x.dtype, dtype))
     with queue.lock:
         if x._storage is DEFERRED:
             return folder.of_deferred(x)

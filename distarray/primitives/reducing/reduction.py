@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from distarray.backends import loops
 from distarray.backends.host import Block, DType
-from distarray.backends.reducers import LOGICAL_OPS, UFUNCS, partial_op
+from distarray.backends.reducers import LOGICAL_OPS, UFUNCS, identity, partial_op
 from distarray.graph import queue
 from distarray.graph.sharded import A, Sharded, assemble, blocks_of, grid_of, placed_blocks
 from distarray.graph.sites import current_watch
@@ -25,10 +25,9 @@ from distarray.layout.grid import (
 from distarray.layout.plans.views import permuted_layout
 from distarray.primitives.movement.exchange import deliver
 from distarray.primitives.movement.redistribution import all_reduce, gridded, replicated
-from distarray.primitives.reducing.folding import fold
+from distarray.primitives.reducing.folding import fold, result_dtype
 from distarray.settings import mode
-from distarray.supervision.ledger import current
-from distarray.supervision.solo import refuse_sharded, solo
+from distarray.supervision.solo import refuse_sharded, under_way
 
 _keeping: ContextVar[bool] = ContextVar("keep_partial", default=False)
 
@@ -100,26 +99,23 @@ class Reduction(NamedTuple):
     """The result's, while it is partial."""
     shape: Shape
     """That of this rank's part of it."""
-    operation: Any
-    """What the user called."""
+    nothing: Any
+    """The identity if this rank's block is empty, and else None."""
 
 
 def plan_reduction(
     function: Any, operands: Sequence[Sharded], x: Sharded, out: None, params: tuple[Any, ...]
 ) -> Reduction | None:
-    """`params` are the function that was called, and its axis, dtype and keepdims.
-
-    Ranks with empty blocks get None, and meet the others in the same all-reduce.
-    """
+    """`params` are the axis, the dtype and keepdims."""
     ufunc, layout, rank = REDUCTIONS[function], x._layout, x._mesh._rank
-    operation, axis, dtype, keepdims = params
+    axis, dtype, keepdims = params
     if not isinstance(layout, GridLayout) or layout.partial or layout.owners or layout.replicated:
         return None
     op, result = partial_op(ufunc), x.dtype if dtype is None else np.dtype(dtype)
     # Half precision is summed in single, and 1 is no identity for a complex infinity.
     if not {x.dtype.char, result.char} <= set("?bhilqBHILQfd" + "FD" * (op == "sum")):
         return None
-    if op is None or not volume(layout.box(rank)) or not layout.shape:
+    if op is None or not layout.size or not layout.shape:
         return None
     every = range(len(layout.shape))
     axes = tuple(every if axis is None else sorted(normalize_axis_tuple(axis, len(every))))
@@ -129,18 +125,23 @@ def plan_reduction(
         splits=[unsplit(1) if k in axes else layout.splits[k] for k in kept],
         partial=PartialDims(op, dims) if dims else None,
     )
-    return Reduction(ufunc, axes, dtype, keepdims, reduced, reduced.local_shape(rank), operation)
+    nothing = (
+        None if volume(layout.box(rank)) else identity(op, result_dtype(ufunc, x.dtype, dtype))
+    )
+    return Reduction(ufunc, axes, dtype, keepdims, reduced, reduced.local_shape(rank), nothing)
 
 
 def run_reduction(plan: Reduction, operands: Sequence[A], x: A, out: None) -> A | None:
     """See `binding.bind`."""
     if current_watch().raises:
-        return None  # The routine has the ranks share any error, those with empty blocks too.
-    if solo.get():
+        return None  # The routine has the ranks share any error.
+    if under_way:
         refuse_sharded(x)
-    (ufunc, axes, dtype, keepdims, layout, shape, operation), mesh = plan, x._mesh
-    backend, outer = mesh._backend, current.operation
-    if x._layout.largest >= queue.large:
+    (ufunc, axes, dtype, keepdims, layout, shape, nothing), mesh = plan, x._mesh
+    backend = mesh._backend
+    if nothing is not None:
+        block = backend.xp.full(shape, nothing)
+    elif x._layout.largest >= queue.large:
         block = fold(ufunc, x, axes, dtype).reshape(shape)
     elif shape:
         block = backend.adopt(loops.reduce(ufunc, x._block, axes, dtype, keepdims))
@@ -149,11 +150,7 @@ def run_reduction(plan: Reduction, operands: Sequence[A], x: A, out: None) -> A 
     if layout.partial and (not _keeping.get() or ufunc in LOGICAL_OPS):
         if shape and not block.flags.c_contiguous:
             block = backend.copy(block)
-        current.operation = outer or operation
-        try:
-            mesh._group(layout.partial.dims).all_reduce(block, layout.partial.op, backend)
-        finally:
-            current.operation = outer
+        mesh._group(layout.partial.dims).all_reduce(block, layout.partial.op, backend)
         layout = layout._reduced
     result = x._make(mesh, layout, block)
     result._scalar = not shape

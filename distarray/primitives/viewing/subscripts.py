@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 
 from distarray.backends.host import HOST, Block
-from distarray.backends.programs import NUMBERS, cast_to
+from distarray.backends.programs import NUMBERS
 from distarray.graph import backlog
-from distarray.graph.fingerprints import of_text
-from distarray.graph.lineage import Parent, call_lineage, note_result, note_view, run_as
+from distarray.graph.fingerprints import of_number, of_text
+from distarray.graph.lineage import call_lineage, lineage_of, note_result, note_view, run_as
 from distarray.graph.sharded import NO_HISTORY, Form, Sharded, form_of, token_of
 from distarray.graph.storage import (
     DEFERRED,
     UNSHARED,
+    Storage,
     check_writeable,
     note_write,
     storage_of,
@@ -27,14 +28,12 @@ from distarray.graph.storage import (
 from distarray.graph.tokens import Token, token_for
 from distarray.layout.caches import charge, on_clearing
 from distarray.layout.grid import GridLayout, replicated_layout
-from distarray.layout.plans.views import local_index, plan_selection
-from distarray.layout.strides import selected_strides
+from distarray.layout.plans.views import local_index, permuted_layout, plan_selection
+from distarray.layout.strides import permuted_strides, selected_strides
 from distarray.primitives.viewing.elements import element_ahead, shared_element
 
 _EDGE_BYTES, _PREFIX_BYTES = 1 << 8, 1 << 10
-_ANY_LENGTH = 1 << 62
-_NEAR = 4
-"""An integer this near to an end of its axis is likely to be a boundary, and so to recur."""
+_TRANSPOSING = of_text("T")
 _new = object.__new__
 
 
@@ -43,7 +42,7 @@ class Prefix:
 
     __slots__ = (
         *("adopt", "axis", "cell", "children", "edges", "element", "held", "holder", "integers"),
-        *("length", "moves", "selection", "shape", "source", "tokens", "view"),
+        *("known", "length", "moves", "selection", "shape", "source", "view"),
     )
 
     def __init__(self, source: Form, selection: tuple[Any, ...], integers: bool) -> None:
@@ -57,8 +56,8 @@ class Prefix:
         """For each next item: the next prefix, the item as an index into this block, and a hash."""
         self.children: dict[Any, Prefix] = {}
         self.moves = any([type(item) is int for item in selection])
-        self.tokens: dict[Any, Token | None] = {}
-        """The token of the result, by the token of the array that is indexed."""
+        self.known: dict[Token | None, tuple[Any, ...]] = {}
+        """The token and other fields of the view, by the token of the array that is indexed."""
         self.view: Any = None
         """The form of the result if the index ends here; see `finish`."""
 
@@ -116,7 +115,7 @@ class _DeadEnd(Prefix):
     """Where an index leads that is not basic, or not valid."""
 
     def __init__(self) -> None:
-        self.edges, self.view, self.cell, self.length = {}, None, None, 0
+        self.edges, self.known, self.view, self.cell, self.length = {}, {}, None, None, 0
 
     def follow(self, item: Any) -> tuple[Prefix, Any, int]:
         return self, None, 0
@@ -150,25 +149,51 @@ def _forget() -> None:
 on_clearing(_forget)
 
 
-def _locate(x: Any, key: Any) -> tuple[Prefix, tuple[Any, ...], int]:
-    """The plan of ``x[key]``, whose `view` may be None; this rank's index; and a hash of `key`."""
-    prefix = (x._form or x._describe()).subscripts or _root(x._form)
-    index: tuple[Any, ...] = ()
-    path = 1
-    for item in key if type(key) is tuple else (key,):
-        if type(item) is slice:
-            item = item.indices(prefix.length)
-        elif type(item) is not int and item is not None:
-            item = _token(item, key, index)
-        try:
-            prefix, local, step = prefix.edges[item]
-        except KeyError:
-            prefix, local, step = prefix.follow(item)
-        index += (local,)
-        path += step
-    if prefix.view is None:
-        prefix.finish()
-    return prefix, index, path
+def _locating(otherwise: Callable[..., Any], makes_views: bool) -> Callable[..., Any]:
+    """A function that follows the items of a key from an array's form, to the plan of its result.
+
+    If it `makes_views`, it repeats one that `_view` has made before. All else is left to
+    ``otherwise(array, key, value, plan, this rank's index, a hash of the key)``.
+    """
+
+    def locate(self: Any, key: Any, value: Any = None) -> Any:
+        storage = self._storage
+        if storage.walk and makes_views and (element := element_ahead(self, key)) is not None:
+            return element
+        prefix = (self._form or self._describe()).subscripts or _root(self._form)
+        index: tuple[Any, ...] = ()
+        path = 1
+        for item in key if type(key) is tuple else (key,):
+            if type(item) is slice:
+                item = item.indices(prefix.length)
+            elif type(item) is not int and item is not None:
+                item = _token(item, key, index)
+            try:
+                prefix, local, step = prefix.edges[item]
+            except KeyError:
+                prefix, local, step = prefix.follow(item)
+            index += (local,)
+            path += step
+        known = prefix.known.get(self._token) if makes_views else None
+        if known is None or (known[0] is None and not _is_untouched(storage)):
+            if prefix.view is None:
+                prefix.finish()
+            return otherwise(self, key, value, prefix, index, path)
+        view = _new(type(self))
+        view._token, view._mesh, view._layout, view._form, view._scalar = known
+        view._held, view._storage, view._writeable = self._held[index], storage, self._writeable
+        view._base = self if self._base is None else self._base
+        if self._history is NO_HISTORY:  # As `note_view` does, which would be one more call.
+            self._history = [0]
+        view._history, view._path = self._history, self._path + path
+        return view
+
+    return locate
+
+
+def _is_untouched(storage: Storage) -> bool:
+    """Whether an array has a storage of its own, which the queue has not met."""
+    return not storage.root and storage is not UNSHARED and storage is not DEFERRED
 
 
 def brackets(
@@ -179,105 +204,73 @@ def brackets(
     Anything but a basic index into a non-partial grid of numbers is left to `dispatch`.
     """
 
-    def planned(self: Any, key: Any) -> Any:
-        if self._storage.walk and (element := element_ahead(self, key)) is not None:
-            return element
-        prefix, index, path = _locate(self, key)
+    def get(self: Any, key: Any, _: None, prefix: Prefix, index: Any, path: int) -> Any:
         if prefix.view is None:
             return dispatch(operator.getitem, operator.getitem, (self, key), {})
         if not prefix.element:
-            return _view(self, key, prefix, index, path)
+            return _view(self, prefix, index, path)
         if prefix.holder is None:
             return _element(self, key, prefix, index)
         group = self._mesh._transport
-        code = call_lineage(operator.getitem, (self, path), group, 2)
+        code = call_lineage(operator.getitem, (lineage_of(self),), (path,), group, 2)
         return run_as(code, group, _element, self, key, prefix, index)
 
     def setitem(self: Any, key: Any, value: Any) -> None:
-        is_array = type(value) is type(self) and value._layout.shape
-        target = _known_view(self, key) if is_array else None
-        if target is None:
-            prefix, index, path = _locate(self, key)
-            if prefix.view is not None and is_array:
-                target = _view(self, key, prefix, index, path)
-            elif prefix.view is not None and _fill(self, value, prefix, index, path):
+        if type(value) is not type(self) or not (shape := value._layout.shape):
+            if _fill_at(self, key, value):
                 return
-        if target is not None and target._layout.shape == value._layout.shape:
-            cast = cast_to(target._held.dtype)
-            if value._storage is target._storage and _ends_update(cast, value, target):
-                return
-            if assigning(cast)(value, target) is not None:
+        elif (target := _target_at(self, key)) is not None and target._layout.shape == shape:
+            assign = assigning(target._held.dtype)
+            if value._history is target._history and value._path == target._path:
+                if _end_update(assign, value, target):
+                    return
+            elif assign(value, target) is not None:
                 return
         dispatch(operator.setitem, operator.setitem, (self, key, value), {})
 
-    return _remembering(planned), setitem
+    return _locating(get, True), setitem
 
 
-def _spelling(key: Any) -> Any:
-    """A basic index as something hashable. None if it has an integer that is not near an end."""
-    spelt: tuple[Any, ...] = ()
-    for item in key if type(key) is tuple else (key,):
-        if type(item) is slice:
-            spelt += (item.indices(_ANY_LENGTH),)
-        elif item is None or item is ... or (type(item) is int and -_NEAR <= item < _NEAR):
-            spelt += (item,)
-        else:
-            return None
-    return spelt
+def _target(x: Any, _: Any, value: None, prefix: Prefix, index: Any, path: int) -> Any:
+    return None if prefix.view is None or prefix.element else _view(x, prefix, index, path)
 
 
-def _remembering(otherwise: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    """A function that gives ``x[key]`` if `_view` has made such a view, and else `otherwise`."""
-
-    def getitem(self: Any, key: Any) -> Any:
-        if (token := self._token) is None:
-            return otherwise(self, key)
-        if type(key) is tuple and len(key) == 2 and type(key[0]) is type(key[1]) is slice:
-            spelling = key[0].indices(_ANY_LENGTH), key[1].indices(_ANY_LENGTH)  # The commonest.
-        else:
-            spelling = _spelling(key)
-        if (known := token.views.get(spelling)) is None:
-            return otherwise(self, key)
-        view = _new(type(self))
-        view._mesh, view._layout, view._form, view._token, view._scalar, index, path = known
-        view._held, view._storage, view._writeable = (
-            self._held[index],
-            self._storage,
-            self._writeable,
-        )
-        view._base = self if self._base is None else self._base
-        if self._history is NO_HISTORY:  # As `note_view` does, which would be one more call.
-            self._history = [0]
-        view._history, view._path = self._history, self._path + path
-        return view
-
-    return getitem
-
-
-_known_view = _remembering(lambda x, key: None)
-
-
-def _view(x: Any, key: Any, prefix: Prefix, index: tuple[Any, ...], path: int) -> Any:
+def _view(x: Any, prefix: Prefix, index: Any, path: int) -> Any:
     form, storage = prefix.view, x._storage
     if storage is UNSHARED or storage is DEFERRED:
         storage = storage_of(x)
-    view = x._make(
-        form.mesh, form.layout, x._held[index] if prefix.held else _nothing(prefix), form
-    )
+    block = _nothing(prefix) if not prefix.held else x._held.T if index is None else x._held[index]
+    view = x._make(form.mesh, form.layout, block, form)
     view._storage, view._writeable = storage, x._writeable
     view._base = x if x._base is None else x._base
     note_view(view, x, path)
-    view._token = prefix.tokens.get(x._token)
-    is_new = view._token is None and storage.root and prefix.held and view._held.size
-    if is_new and (source := x._token or token_of(x)):
-        if source.moves or prefix.moves:
-            view._token = token_for(form, view._held.strides, None)
-        prefix.tokens[source] = view._token or token_of(view, is_fixed=True)
+    if not (prefix.held and block.size):
+        return view
+    source = x._token or (token_of(x) if storage.root else None)
+    if known := prefix.known.get(source):
+        view._token = known[0]
+        return view
+    if source and (source.moves or prefix.moves):
+        view._token = token_for(form, block.strides, None)
+    if source is None or view._token or token_of(view, is_fixed=True):
         charge(_EDGE_BYTES)
-    if view._token is not None and not prefix.element and (spelling := _spelling(key)):
-        charge(_EDGE_BYTES)
-        x._token.views[spelling] = form.mesh, form.layout, form, view._token, False, index, path
+        prefix.known[source] = view._token, form.mesh, form.layout, form, False
     return view
+
+
+def transposed(x: Any) -> Any:
+    """``x.T``; None for an array whose indexing is not planned here."""
+    root = (x._form or x._describe()).subscripts or _root(x._form)
+    if root is DEAD_END:
+        return None
+    if (prefix := root.children.get("T")) is None:
+        form, order = root.source, tuple(reversed(range(x.ndim)))
+        layout = permuted_layout(form.layout, order)
+        prefix = Prefix(form, (), False)
+        strides = permuted_strides(form.layout.shape, form.strides, order)
+        prefix.view, prefix.held = form_of(form.mesh, layout, strides, form.dtype), True
+        root.children["T"] = prefix
+    return _view(x, prefix, None, _TRANSPOSING)
 
 
 def _element(x: Any, key: Any, prefix: Prefix, index: tuple[Any, ...]) -> Any:
@@ -308,8 +301,10 @@ def _nothing(prefix: Prefix) -> Block:
     return prefix.source.mesh._backend.empty(prefix.shape, prefix.source.dtype)
 
 
-def _fill(x: Any, value: Any, prefix: Prefix, index: tuple[Any, ...], path: int) -> bool:
+def _fill(x: Any, _: Any, value: Any, prefix: Prefix, index: Any, path: int) -> bool:
     """Write a number; False for anything else."""
+    if prefix.view is None:
+        return False
     is_scalar = type(value) is type(x) and value._scalar and value._layout.replicated
     if is_scalar and x._mesh._backend is HOST:
         value = value._block[()]
@@ -324,23 +319,26 @@ def _fill(x: Any, value: Any, prefix: Prefix, index: tuple[Any, ...], path: int)
         write(x, (), value, cell)  # So that all ranks raise if it does not fit.
         if prefix.held:
             x._held[index] = cell[()]
-    operands = x, Parent(path), value
-    if not x._layout.replicated and (
-        code := call_lineage(operator.setitem, operands, x._mesh._transport, 2)
-    ):
-        note_result(x, code)
+    if not x._layout.replicated:
+        parents, inputs = (x._history[0] + x._path, path), (of_number(value),)
+        if code := call_lineage(operator.setitem, parents, inputs, x._mesh._transport, 3):
+            note_result(x, code)
     return True
 
 
-def _ends_update(cast: Any, value: Any, target: Any) -> bool:
-    """Whether this assignment ends ``x[key] += y``. If so, note the write; nothing is copied."""
-    if value._form is not target._form or target._storage.pending:
-        return False
-    fixed = value._token is target._token is not None and not value._token.moves
-    if not (fixed or target._mesh._backend.same_view(value._held, target._held)):
-        return False
-    check_writeable(target)
-    note_write(target._storage)
-    if code := call_lineage(cast, (value,), target._mesh._transport, 2):
-        note_result(target, code)
-    return True
+_target_at, _fill_at = _locating(_target, True), _locating(_fill, False)
+
+
+def _end_update(assign: Callable[..., Any], value: Any, target: Any) -> bool:
+    """Assign a view that was taken just as its target was, as at the end of ``x[key] += y``.
+
+    Nothing has to be copied if the two are the same elements. On no rank does the lineage change.
+    """
+    if value._form is target._form and value._storage is target._storage:
+        fixed = value._token is target._token is not None and not value._token.moves
+        same = fixed or target._mesh._backend.same_view(value._held, target._held)
+        if same and not target._storage.pending:
+            check_writeable(target)
+            note_write(target._storage)
+            return True
+    return run_as(0, None, assign, value, target) is not None

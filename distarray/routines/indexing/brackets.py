@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from distarray.arrays.array import DistArray
+from distarray.arrays.bindings import Roles
 from distarray.arrays.dispatch import find_arrays, run_locally
-from distarray.arrays.edges import Roles
 from distarray.arrays.operands import mesh_of, operand, with_plain_arrays, write
 from distarray.arrays.registry import ENTRANCE_DEPTH, entrance, routine
 from distarray.arrays.replay import door

@@ -12,8 +12,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from distarray.arrays.array import DistArray
+from distarray.arrays.bindings import Roles
 from distarray.arrays.operands import arrays, proxy, store
-from distarray.arrays.registry import routine
+from distarray.arrays.registry import ENTRANCE_DEPTH, entrance, routine
+from distarray.arrays.replay import door
 from distarray.layout.plans.alignment import Label, Labels
 from distarray.layout.strides import fortran_strides
 from distarray.primitives.binding import bind
@@ -93,6 +95,18 @@ def vdot(a: Any, b: Any, /) -> DistArray:
     if a.shape != b.shape:
         b = b.reshape(a.shape)
     return _contract(a._mesh._backend.xp.vdot, a, b, range(a.ndim), range(a.ndim))
+
+
+def _enter_product(function: Any) -> None:
+    @entrance(function)
+    def enter(a: DistArray, *others: Any, **kwargs: Any) -> Any:
+        if kwargs or not others or any([x is not None for x in others[1:]]):
+            return None
+        return door(function, Roles.FORWARD, ENTRANCE_DEPTH, (config.gather_limit,))(a, others[0])
+
+
+_enter_product(np.dot)
+_enter_product(np.vdot)
 
 
 @routine(np.einsum_path, metadata=True)

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from distarray.arrays.array import DistArray
+from distarray.arrays.bindings import Roles
 from distarray.arrays.construction import empty
-from distarray.arrays.edges import Roles
 from distarray.arrays.local_blocks import as_shape
 from distarray.arrays.operands import arrays, as_array, mesh_of
 from distarray.arrays.registry import ENTRANCE_DEPTH, entrance, routine

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from distarray.arrays.array import DistArray
-from distarray.arrays.edges import Roles
+from distarray.arrays.bindings import Roles
 from distarray.arrays.operands import MISSING, mesh_of, operand, operands, store, writable, write
 from distarray.arrays.registry import ENTRANCE_DEPTH, entrance, routine
 from distarray.arrays.replay import door

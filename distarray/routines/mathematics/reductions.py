@@ -9,8 +9,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from distarray.arrays.array import DistArray
+from distarray.arrays.bindings import Roles
 from distarray.arrays.operands import MISSING, as_array, mesh_of, proxy, store
-from distarray.arrays.registry import routine
+from distarray.arrays.registry import ENTRANCE_DEPTH, entrance, routine
+from distarray.arrays.replay import door
 from distarray.backends.host import Backend, Block, DType
 from distarray.backends.reducers import LOGICAL_OPS, WIDE, identity, is_narrow, partial_op
 from distarray.layout.plans.alignment import broadcast_labels
@@ -127,7 +129,7 @@ def reduce(
     plain = out is None and initial is MISSING and where is True and isinstance(array, DistArray)
     if plain and partial_op(ufunc):
         given = None if dtype is None else np.dtype(dtype)
-        params = None, reduced_axes(axis, array.ndim), given, keepdims
+        params = reduced_axes(axis, array.ndim), given, keepdims
         if (planned := bind(ufunc.reduce, (array,), array, None, params)) is not None:
             return planned
     out = out[0] if isinstance(out, tuple) else out
@@ -208,23 +210,29 @@ def _reduce_in_order(
     return relay(x, axes[0], step, dtype, reduces=True)
 
 
-def _accumulating(ufunc: np.ufunc) -> Callable[..., Any]:
-    return lambda a, axis=None, *args, **kwargs: reduce(ufunc, a, axis, *args, **kwargs)
+def _register(ufunc: np.ufunc, *functions: Any, takes_dtype: bool, dtype: Any = None) -> None:
+    """Give `functions`, which reduce by `ufunc`, their routine and their entrance."""
+    primitive, fixed = ufunc.reduce, () if takes_dtype else (dtype,)
+
+    def reducing(a: Any, axis: Any = None, *args: Any, **kwargs: Any) -> Any:
+        return reduce(ufunc, a, axis, *fixed, *args, **kwargs)
+
+    def enter(a: DistArray, axis: Any = None, *args: Any, keepdims: Any = False, **kw: Any) -> Any:
+        if args or kw or type(keepdims) is not bool or not (axis is None or type(axis) is int):
+            return None
+        return door(primitive, Roles.UNARY, ENTRANCE_DEPTH, (axis, dtype, keepdims))(a)
+
+    for function in functions:
+        routine(function)(reducing)
+        entrance(function)(enter)
 
 
-def _selecting(ufunc: np.ufunc, dtype: Any = None) -> Callable[..., Any]:
-    def function(a: Any, axis: Any = None, *args: Any, **kwargs: Any) -> Any:
-        return reduce(ufunc, a, axis, dtype, *args, **kwargs)
-
-    return function
-
-
-routine(np.sum)(_accumulating(np.add))
-routine(np.prod)(_accumulating(np.multiply))
-routine(np.min, np.amin)(_selecting(np.minimum))
-routine(np.max, np.amax)(_selecting(np.maximum))
-routine(np.any)(_selecting(np.logical_or, bool))
-routine(np.all)(_selecting(np.logical_and, bool))
+_register(np.add, np.sum, takes_dtype=True)
+_register(np.multiply, np.prod, takes_dtype=True)
+_register(np.minimum, np.min, np.amin, takes_dtype=False)
+_register(np.maximum, np.max, np.amax, takes_dtype=False)
+_register(np.logical_or, np.any, takes_dtype=False, dtype=bool)
+_register(np.logical_and, np.all, takes_dtype=False, dtype=bool)
 
 
 @routine(np.ptp)

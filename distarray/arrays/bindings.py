@@ -1,0 +1,208 @@
+"""A call that `bind` has planned, kept so that the next one like it starts from the plan."""
+
+from collections.abc import Callable
+from enum import Enum
+from types import FrameType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distarray.backends.insides import error_state
+from distarray.backends.programs import NUMBERS
+from distarray.graph import backlog, lineage, queue
+from distarray.graph.aliasing import picker
+from distarray.graph.fingerprints import of_number
+from distarray.graph.lineage import code_of, input_hashes, lineage_of, note_result, run_as
+from distarray.graph.queue import ops, state
+from distarray.graph.sharded import Sharded
+from distarray.graph.sites import current_watch, site_of
+from distarray.graph.storage import DEFERRED
+from distarray.layout.caches import Cache, cached
+from distarray.primitives.binding import RUNNERS, find_plan
+from distarray.primitives.mapping import arithmetic
+from distarray.primitives.mapping.plans import Plan
+from distarray.supervision.ledger import current
+from distarray.supervision.lines import Line, is_early, line_of
+from distarray.supervision.solo import under_way
+
+
+class Roles(Enum):
+    """Which of a door's arguments are the operands, and which is written to."""
+
+    UNARY = (0,), None
+    FORWARD = (0, 1), None
+    REFLECTED = (1, 0), None
+    TERNARY = (0, 1, 2), None
+    IN_PLACE = (0, 1), 0
+    ASSIGNING = (0,), 1
+    INTO = (0, 1), 2
+    REFLECTED_INTO = (1, 0), 2
+    MASKING = (0, 1, 2), 2
+
+    __hash__ = object.__hash__  # Enum's own is written in Python.
+
+    def __init__(self, order: tuple[int, ...], out: int | None) -> None:
+        self.order, self.out, self.operands = order, out, picker(order)
+
+    def target(self, arguments: tuple[Any, ...]) -> Any:
+        """The argument that is written to, or None."""
+        return None if self.out is None else arguments[self.out]
+
+
+class Call(NamedTuple):
+    """All that is the same for each call through one door."""
+
+    function: Any
+    roles: Roles
+    params: tuple[Any, ...]
+
+
+Rule = Callable[[Any, Any, Any, Line], int]
+"""Gives the lineage of a call from a door's arguments, and notes it at the call's line."""
+
+
+class Binding:
+    """What a door does with arguments of one kind, wherever in the program they are passed."""
+
+    __slots__ = ("_runner", "_sends", "at_once", "group", "plan", "roles", "rule")
+
+    def __init__(self, call: Call, plan: Any, arguments: tuple[Any, ...]) -> None:
+        self.plan, self.roles, self.group = plan, call.roles, arguments[0]._mesh._transport
+        self._runner = RUNNERS[type(plan)]
+        self._sends = type(plan) is not Plan or bool(plan.swap or plan.fetches)
+        self.rule: Rule | None = None
+        if lineage.enabled and self.group.size > 1:
+            self.rule = _rule_for(
+                call, tuple(map(_is_sharded, arguments)), _is_number(arguments[1])
+            )
+        self.at_once = None
+        """Repeats `run` for as long as that would have NumPy make the call on the spot."""
+        if not self._sends and _is_local(plan, arguments):
+            self.at_once = _at_once(self, arguments)
+
+    def run(self, x: Any, y: Any, z: Any, frame: FrameType) -> Any:
+        """Make the call that `frame` asks for. None leaves it to its routine after all."""
+        arguments, roles, made = (x, y, z), self.roles, 0
+        if self.rule and not current.call:
+            made = self.rule(x, y, z, line_of(frame, self.group.members))
+        operands = roles.operands(arguments)
+        out = None if roles.out is None else arguments[roles.out]
+        if self._sends:
+            result = run_as(made, self.group, self._runner, self.plan, operands, x, out)
+        else:
+            result = self._runner(self.plan, operands, x, out)
+        if made and out is not None:
+            note_result(out, made)
+        elif made and result is not None:
+            result._history = [made]
+        return result
+
+
+def _is_local(plan: Plan, arguments: tuple[Any, ...]) -> bool:
+    """Whether the call takes whole blocks as they are, and so does nothing on an idle rank."""
+    is_stored = not any([isinstance(x, Sharded) and x._storage.pending for x in arguments])
+    return is_stored and plan.size > 0 and not (plan.cuts or plan.halos or plan.may_raise)
+
+
+def _at_once(binding: Binding, arguments: tuple[Any, ...]) -> Callable[..., Any]:
+    """It is written out in one piece, because calls of Python are much of its time."""
+    plan, roles, rule, members = binding.plan, binding.roles, binding.rule, binding.group.members
+    function, form, size, out = plan.function, plan.result, plan.size, roles.out
+    pick, is_idle, has_axes = roles.operands, plan.box is None, len(plan.shape) > 1
+    has_y, has_z = [isinstance(each, Sharded) for each in arguments[1:]]
+    errors = None
+
+    def at_once(x: Any, y: Any, z: Any, frame: FrameType) -> Any:
+        nonlocal errors
+        if ops or under_way or backlog.passes or size >= queue.large:
+            return None
+        if size >= arithmetic.small and arithmetic.is_in_loop(site_of(frame)):
+            return None
+        if errors is not error_state():
+            if current_watch().raises:
+                return None
+            errors = error_state()
+        if out is not None and not (result := (x, y, z)[out])._writeable:
+            return None
+        made = rule(x, y, z, line_of(frame, members)) if rule and not current.call else 0
+        blocks = pick((x._held, y._held if has_y else y, z._held if has_z else z))
+        state.calls += 1
+        if out is not None:
+            result._storage.version += 1
+            if made:
+                note_result(result, made)
+            if not is_idle:
+                function(*blocks, out=(result._held,))
+            return result
+        block = form.mesh._backend.empty(plan.shape, form.dtype) if is_idle else function(*blocks)
+        if has_axes and not is_idle and (form.strides or not block.flags.c_contiguous):
+            block = arithmetic.in_order(plan, block)
+        result = x._make(form.mesh, form.layout, block, form)
+        result._history = [made]
+        return result
+
+    return at_once
+
+
+@cached
+def _rule_for(call: Call, sharded: tuple[bool, ...], has_number: bool) -> Rule | None:
+    """For arguments that are `sharded` or not. The commonest kinds need no loop."""
+    function, roles, params = call
+    code = hash((code_of(function), *input_hashes(params)))
+
+    def of_array(x: Any, y: Any, z: Any, line: Line) -> int:
+        made = hash((code, x._history[0] + x._path))
+        if is_early():
+            line.note(0, made)
+        return made
+
+    def of_arrays(x: Any, y: Any, z: Any, line: Line) -> int:
+        made = hash((code, x._history[0] + x._path, y._history[0] + y._path))
+        if is_early():
+            line.note(0, made)
+        return made
+
+    def of_array_and_number(x: Any, y: Any, z: Any, line: Line) -> int:
+        made = hash((code, x._history[0] + x._path))
+        line.note(number := hash(y) if type(y) is float and y >= 0 else of_number(y), made)
+        return made + number
+
+    def of_any(x: Any, y: Any, z: Any, line: Line) -> int:
+        operands = roles.operands((x, y, z))
+        made = hash((code, *map(lineage_of, filter(_is_sharded, operands))))
+        line.note(inputs := hash(tuple(input_hashes(operands))), made)
+        return made + inputs
+
+    if sharded[0] and len(roles.order) == 1:
+        return of_array
+    if sharded[0] and len(roles.order) == 2 and (sharded[1] or has_number):
+        return of_arrays if sharded[1] else of_array_and_number
+    return of_any if any(sharded) else None
+
+
+bindings: Cache[tuple[Any, ...], Binding] = Cache()
+"""By the door, and by what it has found of the arguments."""
+
+
+def new_binding(kind: tuple[Any, ...], call: Call, arguments: tuple[Any, ...]) -> Binding | None:
+    """Plan a call. None if `bind` does not take it."""
+    function, roles, params = call
+    operands, out = roles.operands(arguments), roles.target(arguments)
+    is_lasting = not any(map(is_linked, arguments))
+    if (plan := find_plan(function, operands, arguments[0], out, params)) is None:
+        return None
+    binding = Binding(call, plan, arguments)
+    return bindings.keep(kind, binding) if is_lasting else binding
+
+
+def is_linked(x: Any) -> bool:
+    """Whether `x` may have to be brought up to date at each call. No key may keep its link."""
+    return isinstance(x, Sharded) and bool(x._storage.pending) and x._storage is not DEFERRED
+
+
+def _is_sharded(x: Any) -> bool:
+    return isinstance(x, Sharded) and not x._layout.replicated
+
+
+def _is_number(x: Any) -> bool:
+    return type(x) in NUMBERS or (isinstance(x, np.generic) and x.dtype.kind in "biufc")
