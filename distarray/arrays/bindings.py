@@ -66,7 +66,7 @@ class Binding:
 
     __slots__ = ("_runner", "_sends", "at_once", "group", "plan", "roles", "rule")
 
-    def __init__(self, call: Call, plan: Any, arguments: tuple[Any, ...]) -> None:
+    def __init__(self, call: Call, plan: Any, arguments: tuple[Any, ...], waits: bool) -> None:
         self.plan, self.roles, self.group = plan, call.roles, arguments[0]._mesh._transport
         self._runner = RUNNERS[type(plan)]
         self._sends = type(plan) is not Plan or bool(plan.swap or plan.fetches)
@@ -77,7 +77,7 @@ class Binding:
             )
         self.at_once = None
         """Repeats `run` for as long as that would have NumPy make the call on the spot."""
-        if not self._sends and _is_local(plan, arguments):
+        if not (self._sends or waits or plan.cuts or plan.halos or plan.may_raise) and plan.size:
             self.at_once = _at_once(self, arguments)
 
     def run(self, x: Any, y: Any, z: Any, frame: FrameType) -> Any:
@@ -96,12 +96,6 @@ class Binding:
         elif made and result is not None:
             result._history = [made]
         return result
-
-
-def _is_local(plan: Plan, arguments: tuple[Any, ...]) -> bool:
-    """Whether the call takes whole blocks as they are, and so does nothing on an idle rank."""
-    is_stored = not any([isinstance(x, Sharded) and x._storage.pending for x in arguments])
-    return is_stored and plan.size > 0 and not (plan.cuts or plan.halos or plan.may_raise)
 
 
 def _at_once(binding: Binding, arguments: tuple[Any, ...]) -> Callable[..., Any]:
@@ -181,18 +175,21 @@ def _rule_for(call: Call, sharded: tuple[bool, ...], has_number: bool) -> Rule |
 
 
 bindings: Cache[tuple[Any, ...], Binding] = Cache()
-"""By the door, and by what it has found of the arguments."""
+"""By the door and what it has found of the arguments, and also by the plan."""
 
 
 def new_binding(kind: tuple[Any, ...], call: Call, arguments: tuple[Any, ...]) -> Binding | None:
     """Plan a call. None if `bind` does not take it."""
     function, roles, params = call
     operands, out = roles.operands(arguments), roles.target(arguments)
-    is_lasting = not any(map(is_linked, arguments))
+    states = {x._storage.pending for x in arguments if isinstance(x, Sharded)}
     if (plan := find_plan(function, operands, arguments[0], out, params)) is None:
         return None
-    binding = Binding(call, plan, arguments)
-    return bindings.keep(kind, binding) if is_lasting else binding
+    binding = bindings.get(planned := (call, id(plan), any(states)))
+    binding = binding or bindings.keep(planned, Binding(call, plan, arguments, any(states)))
+    if states <= {None, DEFERRED.pending}:  # A key must not keep a link alive.
+        bindings.keep(kind, binding)
+    return binding
 
 
 def is_linked(x: Any) -> bool:

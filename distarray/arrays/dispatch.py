@@ -13,13 +13,14 @@ from distarray.arrays.evaluators import refuse_lost_tensor
 from distarray.arrays.following import follow
 from distarray.arrays.nests import find_arrays as find_arrays
 from distarray.arrays.nests import map_nested as map_nested
-from distarray.arrays.registry import WIDENERS, Routine, routine_for, widened
+from distarray.arrays.registry import ROUTINES, WIDENERS, Routine, routine_for, widened
 from distarray.arrays.serials import number_arrays
 from distarray.arrays.whole_calls import call_on_whole
 from distarray.backends.host import is_device_array
 from distarray.errors import SubclassError, UnsupportedError
 from distarray.graph.links import catch_up, keep_links, tree_of
 from distarray.graph.sharded import Sharded, all_replicated, map_local, replicate
+from distarray.graph.storage import DEFERRED
 from distarray.graph.unread import unread_among
 from distarray.layout.grid import replicated_layout
 from distarray.primitives.movement.gathering import announce_gather
@@ -27,7 +28,7 @@ from distarray.primitives.movement.meshes import common_mesh, onto
 from distarray.primitives.movement.redistribution import assign, redistribute
 from distarray.settings import CHECK
 from distarray.supervision.ledger import current
-from distarray.supervision.solo import refuse_sharded, solo
+from distarray.supervision.solo import refuse_sharded, under_way
 
 _MUTATORS = (
     operator.setitem,
@@ -54,7 +55,7 @@ def dispatch(function: Any, key: Any, args: Sequence[Any], kwargs: Mapping[str, 
     """Call `function`, whose routine is registered under `key`."""
     if function in WIDENERS and (result := widened(function, args, kwargs)) is not NotImplemented:
         return result
-    routine = routine_for(key)
+    routine = ROUTINES.get(key) or routine_for(key)
     entrance = routine and routine.entrance
     if entrance and (result := _enter(function, entrance, args, kwargs)) is not None:
         return result
@@ -63,7 +64,9 @@ def dispatch(function: Any, key: Any, args: Sequence[Any], kwargs: Mapping[str, 
         find_arrays(kwargs.values(), arrays)
     if not (routine and routine.always) and arrays and all_replicated(arrays):
         return run_locally(function, args, kwargs, arrays)
-    return _run_together(function, routine, args, args, kwargs, arrays)
+    run = partial(_run_routine, function, routine, args, args, kwargs, arrays)
+    is_followed = arrays and not (routine and routine.metadata)
+    return follow(function, args, kwargs, run, False, 2) if is_followed else run()
 
 
 def _enter(function: Any, entrance: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -82,20 +85,6 @@ def _enter(function: Any, entrance: Any, args: Sequence[Any], kwargs: Mapping[st
     return result
 
 
-def _run_together(
-    function: Any,
-    routine: Routine | None,
-    routine_args: Sequence[Any],
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any],
-    arrays: Sequence[Sharded],
-) -> Any:
-    """Run the routine or else gather, noting the user's call for ranks to compare."""
-    run = partial(_run_routine, function, routine, routine_args, args, kwargs, arrays)
-    followed = arrays and not (routine and routine.metadata)
-    return follow(function, args, kwargs, run) if followed else run()
-
-
 def _run_routine(
     function: Any,
     routine: Routine | None,
@@ -104,18 +93,22 @@ def _run_routine(
     kwargs: Mapping[str, Any],
     arrays: Sequence[Sharded],
 ) -> Any:
-    outer = current.operation
-    if solo.get() and not (routine and routine.metadata):
+    """Run the routine or else gather, noting the user's call for ranks to compare."""
+    outer, reads, unread = current.operation, not (routine and routine.metadata), None
+    if under_way and reads:
         refuse_sharded(*arrays)
     try:
         if outer is None:
             current.operation = function
-            if CHECK and not (routine and routine.metadata):
+            if CHECK and reads:
                 compare_call(function, args, kwargs)
-            if not (routine and routine.metadata):
-                catch_up(arrays)
+        for x in arrays if reads else ():
+            if x._storage.pending and x._storage is not DEFERRED:
+                if outer is None:
+                    catch_up(arrays)
+                unread = unread_among(arrays)
+                break
         try:
-            unread = None if routine and routine.metadata else unread_among(arrays)
             result = unread.call(function, args, kwargs) if unread else NotImplemented
             if routine and result is NotImplemented:
                 result = routine.function(*routine_args, **kwargs)
@@ -244,7 +237,8 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict
             refuse_lost_tensor(sys._getframe(1))
         return run_locally(function, inputs, kwargs, arrays, plain=plain)
     routine = routine_for(getattr(np.ufunc, method))
-    return _run_together(function, routine, (ufunc, *inputs), inputs, kwargs, arrays)
+    run = partial(_run_routine, function, routine, (ufunc, *inputs), inputs, kwargs, arrays)
+    return follow(function, inputs, kwargs, run, False, 2)
 
 
 def _is_plain_array(value: Any) -> bool:

@@ -53,10 +53,12 @@ def follow(
     kwargs: Mapping[str, Any],
     run: Callable[[], T],
     own_data: bool = False,
+    depth: int = 1,
 ) -> T:
-    """``run()``, which is the program's call of `function`. The calls inside it do not count.
+    """``run()``: the call of `function` that the program made, `depth` or more calls further out.
 
-    With `own_data`, the arguments that are not sharded may differ between ranks.
+    The calls inside it do not count. With `own_data`, the arguments that are not sharded may differ
+    between ranks.
     """
     if current.call or not lineage.enabled:
         return run()
@@ -69,17 +71,18 @@ def follow(
         if made := _sharded_in((result,)):
             _note_created(made, function, None if own_data else operands)
         return result
-    group = (arrays or outs)[0]._mesh._transport
-    for x in arrays[1:] + outs:
-        if x._mesh._transport.size > group.size:
+    group, parents = (arrays or outs)[0]._mesh._transport, []
+    for x in arrays + outs:
+        if x._mesh._transport is not group and x._mesh._transport.size > group.size:
             group = x._mesh._transport
     if group.size == 1:
         return run()
-    # Each sub-mesh may run a program of its own, so the lineages of its arrays stay within it.
-    parents = [x._history[0] + x._path for x in arrays if x._mesh._transport is group]
+    for x in arrays:  # Each sub-mesh may run its own program, so its lineages stay within it.
+        if x._mesh._transport is group:
+            parents.append(x._history[0] + x._path)
     keyed = function is operator.getitem or function is operator.setitem
     inputs = [] if own_data else input_hashes(operands, keyed)
-    code = call_lineage(function, parents, inputs, group, 1)
+    code = call_lineage(function, parents, inputs, group, depth + 1)
     result = run_as(code, group, run)
 
     if result is None and _changes_first(function):

@@ -21,7 +21,7 @@ from distarray.arrays.nests import find_arrays, map_nested
 from distarray.comm import agreement
 from distarray.errors import UnsupportedError
 from distarray.settings import config, on_small_bytes
-from distarray.supervision.callers import is_inside
+from distarray.supervision.callers import is_inside, passages
 from distarray.supervision.solo import solo
 
 limit = 0
@@ -141,6 +141,7 @@ def _shrinking(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
             return result
         return shrunk(result, _flattened(args, kwargs))
 
+    passages[:] = [following_policy.__code__]
     return following_policy
 
 

@@ -86,15 +86,21 @@ def compress(block: Any, mask: Any) -> Any:
     if not (_is_dense(block) and _is_dense(mask)):
         return block[mask]
     rows, chosen = block.reshape(mask.size, *block.shape[mask.ndim :]), mask.ravel()
+    if len(chosen) <= 8 * _LARGE and _has_long_runs(chosen):
+        return rows[chosen]
     out, filled = allocate((int(np.count_nonzero(chosen)), *rows.shape[1:]), block.dtype), 0
     for start in range(0, len(chosen), 8 * _LARGE):
         part = slice(start, start + 8 * _LARGE)
         target = out[filled : (filled := filled + int(np.count_nonzero(chosen[part])))]
-        if len(target) * _SHORT > len(chosen[part]) * (_SHORT - 1):
+        if _has_long_runs(chosen[part]):
             target[...] = rows[part][chosen[part]]
         else:
             rows[part].take(chosen[part].nonzero()[0], 0, target, "clip")
     return out
+
+
+def _has_long_runs(mask: Any) -> bool:
+    return bool(np.count_nonzero(mask[1:] != mask[:-1]) * _SHORT < len(mask))
 
 
 def repeat(block: Any, counts: Any, axis: int) -> Any:

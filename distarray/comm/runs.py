@@ -11,6 +11,8 @@ from distarray.comm.messages import Mail, Message, message_bytes
 from distarray.supervision.launch import load_mpi
 
 _PRIME = 2**31 - 1
+_FEW = 64
+"""Python adds up fewer numbers than this sooner than NumPy does."""
 
 
 class Runs(Mapping[int, Message]):
@@ -44,7 +46,8 @@ class Runs(Mapping[int, Message]):
     @property
     def nbytes(self) -> int:
         """The length of all messages."""
-        return int(self.counts.sum() * self._row_bytes)
+        counts = self.counts
+        return int(sum(counts.tolist()) if len(counts) < _FEW else counts.sum()) * self._row_bytes
 
     def checksum(self, rank: int, sending: bool) -> int:
         """A sum over the messages of `rank`, to which each adds the same at both of its ends."""

@@ -139,7 +139,9 @@ class Cuts(Sequence[Interval]):
 
     def holding(self, index: int) -> int:
         """The number of the first cut that has `index`."""
-        return int(((self.starts <= index) & (index < self.stops)).argmax())
+        if self._count > FEW:
+            return int(((self.starts <= index) & (index < self.stops)).argmax())
+        return next((k for k, (start, stop) in enumerate(self) if start <= index < stop), 0)
 
     @lazy
     def _tidied(self) -> "Cuts | None":

@@ -14,9 +14,13 @@ _NUMPY = os.path.dirname(np.__file__) + os.sep
 _LIBRARIES = (_PACKAGE, _NUMPY, "<frozen ")
 
 
+passages: list[CodeType] = []
+"""The code that only hands a call on to a method, under ``config.small_bytes``."""
+
+
 def is_passage(frame: FrameType) -> bool:
-    """Whether `frame` only hands a call on to a method, under ``config.small_bytes``."""
-    return frame.f_code.co_name == "following_policy"
+    """Whether `frame` runs one of the `passages`."""
+    return frame.f_code in passages
 
 
 @lru_cache(4096)

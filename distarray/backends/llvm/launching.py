@@ -282,11 +282,12 @@ def _as_column(launch: Launch, loop: _Loop) -> Launch | None:
 def _compile_if_due(launch: Launch, on_tiles: bool) -> bool:
     loop, signature = launch.loop, launch.loop.signature
     saving = launch.saving * eagerness if on_tiles else DISPATCH
+    # What has recurred tends to go on recurring, so then a third of its cost will do for one loop.
+    expected = 3 * (loop.saving + saving) if loop.saving else saving
     loop.saving += saving
     _Totals.saving += saving
     cost = cost_of(signature, loop.staging)
-    # What has recurred tends to go on recurring, so a third of its cost will do for one loop.
-    due = 3 * loop.saving >= cost and _Totals.saving >= cost + LOADING
+    due = expected >= cost and _Totals.saving >= cost + LOADING
     if due and _Totals.loops < _MOST_LOOPS * eagerness:
         _Totals.loops += 1
         name = f"loop{_Totals.loops}"

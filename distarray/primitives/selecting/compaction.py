@@ -29,11 +29,12 @@ from distarray.primitives.viewing.views import permute
 
 def cut_lengths(like: Sharded, layout: GridLayout, own: int) -> Any:
     """How many items each cut of the first axis yields, given this rank's `own`. Collective."""
-    mesh, split, owners = like._mesh, layout.splits[0], dict(layout.owners)
+    mesh, split = like._mesh, layout.splits[0]
+    if not layout.owners and len(split.dims) < 2:
+        return mesh._group(split.dims).tabulate([own]).ravel()
+    owners = dict(layout.owners)
     dims = tuple(sorted([*split.dims, *owners]))
     counts = mesh._group(dims).tabulate([own])
-    if dims == split.dims:
-        return counts.ravel()
     counts = counts.reshape([mesh._shape[dim] for dim in dims])
     counts = counts[(*[owners.get(dim, slice(None)) for dim in dims], ...)]
     return counts.transpose([sorted(split.dims).index(dim) for dim in split.dims]).ravel()
@@ -59,12 +60,9 @@ def _outcome(
     layout: GridLayout, chooser: A, count: Callable[[Block], Any]
 ) -> tuple[GridLayout, list[Block]]:
     """The layout of what `chooser` yields of an array with `layout`, and its part on this rank."""
-    depth = chooser.ndim
-    leading = (
-        layout.replace(shape=chooser.shape, splits=layout.splits[:depth])
-        if depth < len(layout.shape)
-        else layout
-    )
+    depth, leading = len(chooser._layout.shape), layout
+    if depth < len(layout.shape):
+        leading = layout.replace(shape=chooser.shape, splits=layout.splits[:depth])
     blocks = fetch(chooser, leading)
     if chooser._layout.replicated:
         lengths = [int(count(chooser._block[start:stop])) for start, stop in layout.splits[0].cuts]
@@ -75,6 +73,8 @@ def _outcome(
 
 def _in_runs(x: A, chooser: A) -> tuple[A, A]:
     """`x` with only the first of `chooser`'s axes cut. If it is too short, both are flattened."""
+    if x._layout is chooser._layout and lies_in_runs(x, len(x._layout.shape)):
+        return x, chooser
     same, x = x is chooser, gridded(x)
     chooser = x if same else gridded(chooser)
     inner = range(1, chooser.ndim)
@@ -135,10 +135,13 @@ def repeat(x: A, counts: A | int, axis: int) -> A:
 
 def lies_in_runs(x: Sharded, depth: int) -> bool:
     """Whether `expand` can write to `x` through a mask of `depth` axes."""
-    layout = x._layout
-    return isinstance(layout, GridLayout) and not (
-        layout.partial or layout.dims_of(range(1, depth))
-    )
+    return _is_cut_in_runs(x._layout, depth)
+
+
+@cached
+def _is_cut_in_runs(layout: Any, depth: int) -> bool:
+    is_grid = isinstance(layout, GridLayout) and not layout.partial
+    return is_grid and not layout.dims_of(range(1, depth))
 
 
 def expand(x: A, mask: A, fit: Callable[[int], A]) -> None:

@@ -15,6 +15,7 @@ from distarray.backends.programs import NUMBERS, where
 from distarray.graph.storage import check_writeable
 from distarray.layout.grid import replicated_layout
 from distarray.primitives.movement.redistribution import redistribute
+from distarray.primitives.selecting import compaction
 from distarray.primitives.viewing import views
 from distarray.routines.indexing.advanced import get_advanced, set_advanced
 from distarray.routines.indexing.keys import basic_selection
@@ -25,6 +26,13 @@ from distarray.routines.mathematics.elementwise import fitted
 def _names_fields(x: DistArray, key: Any) -> bool:
     listed = isinstance(key, list) and bool(key) and all(isinstance(name, str) for name in key)
     return x.dtype.names is not None and (listed or isinstance(key, str))
+
+
+def _is_own_mask(key: Any, x: DistArray) -> bool:
+    """Whether `key` is a mask that is sharded just as `x` is."""
+    is_alike = type(key) is DistArray and key._layout is x._layout and key._mesh is x._mesh
+    is_mask = is_alike and key._held.dtype.kind == "b" and len(x._layout.shape) > 0
+    return is_mask and x._layout.size > 0 and not x._layout.replicated
 
 
 def _as_scalar(element: DistArray) -> Any:
@@ -39,6 +47,8 @@ def _as_scalar(element: DistArray) -> Any:
 
 @routine(operator.getitem, always=True)
 def getitem(x: DistArray, key: Any) -> Any:
+    if _is_own_mask(key, x):
+        return compaction.compress(x, key)
     basic = basic_selection(key, x._layout.shape)
     if basic is not None:
         selected = views.select(x, basic[0])
@@ -54,6 +64,8 @@ def getitem(x: DistArray, key: Any) -> Any:
 
 @routine(operator.setitem, always=True)
 def setitem(x: DistArray, key: Any, value: Any) -> Any:
+    if type(value) is DistArray and _is_own_mask(key, x):
+        return set_advanced(x, key, value)
     basic = basic_selection(key, x._layout.shape)
     target = None if basic is None else views.select(x, basic[0])
     check_writeable(x if target is None else target)
