@@ -71,6 +71,11 @@ def reuse(shape: tuple[int, ...], dtype: np.dtype[Any], held: Mapping[int, int])
     return None
 
 
+def is_pooled(key: int) -> bool:
+    """Whether the buffer with this ``id`` is in the pool."""
+    return key in map(id, _buffers)
+
+
 def _carve(buffer: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
     return np.ndarray(shape, dtype, buffer, -addressof(c_char.from_buffer(buffer)) % _ALIGNMENT)
 

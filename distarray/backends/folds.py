@@ -51,6 +51,12 @@ class Fold(NamedTuple):
         """Whether the loop that computes the values can reduce them. A GPU's always can."""
         return not self.by_window or self.limit > WINDOW
 
+    @property
+    def keeps_rows(self) -> bool:
+        """Whether each index of the outermost axis that has several has partials of its own."""
+        outer = next((axis for axis in self.order if self.shape[axis] > 1), 0)
+        return not self.by_window and outer not in self.axes
+
     def for_rows(self, count: int) -> "Fold":
         """The same for `count` indices of the outermost axis that has several."""
         outer = next((axis for axis in self.order if self.shape[axis] > 1), 0)

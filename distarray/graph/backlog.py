@@ -7,17 +7,21 @@ messages go out in program order while the interior of many time steps waits. Ho
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from math import prod
 from time import perf_counter
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from distarray.backends import buffers
 from distarray.backends.host import HOST, Block
+from distarray.backends.insides import other_references
+from distarray.graph.belts import belt_for
 from distarray.graph.nodes import Node
 from distarray.graph.steps import Allocation, Arrival, Launch, Step
 from distarray.graph.tokens import Storage
-from distarray.graph.wavefront import Front, Lagging, advance
+from distarray.graph.wavefront import Front, Lagging, advance, due_rows
 
 large = 24 << 20
 """A pass waits if its result stretches over this many bytes. Below it, the bands cost more."""
@@ -38,6 +42,10 @@ changed: set[int] = set()
 """The allocations that they write to."""
 _owners: dict[int, tuple[Callable[[], Any], int]] = {}
 """For those that are not their own results, a weak reference to the array, and its bytes."""
+_totals: set[int] = set()
+"""Those that reductions fill, and those of the small results that are made of these."""
+_results: WeakValueDictionary[int, Any] = WeakValueDictionary()
+"""The memory that schedules have allocated, by its ``id``."""
 observers: list[Callable[[list[Node], float], None]] = []
 """Each is told the nodes of every pass or sweep, and the seconds that it took."""
 
@@ -46,18 +54,28 @@ def take(step: Step, values: list[Any]) -> None:
     """Carry out a step of a schedule, or keep it for the next sweep."""
     if type(step) is Launch and step.backend is HOST:
         parts, count = step.parts(values), len(step.program.outputs)
+        if step.words is not None and _may_wait(step, parts):
+            return _add(step, parts, [values[slot + 1] for slot, _ in step.cuts])
         if step.fold:
             return _end_sweep(step, parts) if passes else step(values)
-        low, high = HOST.bounds(parts[-1])
-        if high - low >= large and step.words is not None:
-            return _add(step, parts, [values[slot + 1] for slot, _ in step.cuts])
         clear(parts[:-count], parts[-count:])
     elif type(step) is Allocation and step.backend is HOST:
-        if _reuse(step, values):
-            return None
+        return _allocate(step, values)
     elif type(step) is not Arrival:
         finish()
     return step(values)
+
+
+def _may_wait(launch: Launch, parts: list[Any]) -> bool:
+    """Whether the pass is large, or works on the results of a reduction that waits."""
+    if fold := launch.fold:
+        return fold.keeps_rows and prod(fold.shape) * fold.dtype.itemsize >= large
+    low, high = HOST.bounds(parts[-1])
+    return high - low >= large or bool(_totals and not _totals.isdisjoint(map(_root, parts)))
+
+
+def _root(x: Any) -> int:
+    return id(HOST.root(x))
 
 
 def _add(launch: Launch, parts: list[Any], tags: list[Any]) -> None:
@@ -71,11 +89,21 @@ def _add(launch: Launch, parts: list[Any], tags: list[Any]) -> None:
         known = touched.get(root, (low, high))
         touched[root] = min(low, known[0]), max(high, known[1])
         changed.update([root] * writes)
+    low, high = HOST.bounds(parts[-1])
+    if launch.fold or high - low < large:
+        _totals.add(_root(parts[-1]))
     passes.append(added)
 
 
+def entrust(totals: Block, errors: Callable[[str, int], None]) -> None:
+    """The reduction that fills `totals` may outlast its call. `errors` is told of its errors."""
+    for each in passes:
+        if each.launch.fold and _root(each.parts[-1]) == _root(totals):
+            each.errors = errors
+
+
 def _end_sweep(launch: Launch, parts: list[Any]) -> None:
-    """A reduction cannot wait. So it runs now, close behind the passes that it depends on."""
+    """A reduction across rows cannot wait, and runs close behind the passes that it needs."""
     last = Lagging(launch, parts)
     stride = max([span.stride for span in last.spans[0]], default=0)
     unit = last.unit * max(slab // (stride * last.unit), 1) if stride else last.rows
@@ -92,20 +120,47 @@ def _keeps_too_much() -> bool:
     return sum(dropped) > _MOST_DROPPED * max(dropped, default=0)
 
 
-def _reuse(step: Allocation, values: list[Any]) -> bool:
-    """Give `step` memory that is idle, or that only waiting passes use, so that no more is needed.
+def _allocate(step: Allocation, values: list[Any]) -> None:
+    """Prefer memory that is idle, or that only waiting passes use, so that no more is needed.
 
-    If there is none they are finished, which frees whatever else they hold.
+    If they hold any other that the program has dropped, they are finished, which frees that.
     """
-    if not passes or step.nbytes < buffers.POOLED_BYTES:
-        return False
-    held = Counter([id(x.base) for each in passes for x in each.parts if type(x) is np.ndarray])
-    if step.order is None and (block := buffers.reuse(step.shape, step.dtype, held)) is not None:
+    block = None
+    if passes and step.nbytes >= buffers.POOLED_BYTES:
+        if step.order is None:
+            block = buffers.reuse(step.shape, step.dtype, _held())
+        if block is None and _holds_waste():
+            finish()
+    if block is None:
+        step(values)
+    else:
         values[step.slot] = block
-        _owners.pop(id(HOST.root(block)), None)
+        _owners.pop(_root(block), None)
+    memory = values[step.slot] if values[step.slot].base is None else values[step.slot].base
+    _results[id(memory)] = memory
+
+
+def _holds_waste() -> bool:
+    """Whether the passes keep dropped memory alive, other than a little that belts will spare."""
+    if any([owner() is None for owner, _ in _owners.values()]):
         return True
-    finish()
-    return False
+    dropped = [memory for memory in _dropped() if memory.nbytes >= buffers.POOLED_BYTES]
+    return len(dropped) > _MOST_DROPPED or not all([belt_for(x, passes) for x in dropped])
+
+
+def _held() -> Counter[int]:
+    """How many views the passes have of each memory, by its ``id``."""
+    return Counter([id(x.base) for each in passes for x in each.parts if type(x) is np.ndarray])
+
+
+def _dropped() -> list[Any]:
+    """The memory of results that only the passes still have."""
+    held, found = _held(), []
+    for key in [key for key in held if key in _results]:
+        found.append(_results[key])
+        if other_references(found) > held[key] + buffers.is_pooled(key):
+            found.pop()
+    return found
 
 
 def clear(read: Iterable[Block], written: Iterable[Block] = ()) -> None:
@@ -132,8 +187,18 @@ def finish() -> None:
         return
     start, longest = perf_counter(), max([high - low for low, high in touched.values()])
     slabs = -(-longest // slab) if len(passes) > 1 else 1
-    for number in range(1, slabs + 1):
-        advance(passes, 0, Front(), number / slabs)
+    belts = [x for memory in _dropped() if slabs > 1 and (x := belt_for(memory, passes))]
+    try:
+        for number in range(1, slabs + 1):
+            targets = due_rows(passes, 0, Front(), number / slabs)
+            for belt in belts:
+                belt.prepare(targets)
+            shifts = {id(belt.memory): belt.shift for belt in belts}
+            for each, target in targets.items():
+                each.run(0, target, shifts)
+    finally:
+        for belt in belts:
+            belt.move(0)
     for observe in observers:
         nodes = [node for each in passes for own in each.launch.nodes for node in own]
         observe(nodes, perf_counter() - start)
@@ -141,3 +206,4 @@ def finish() -> None:
     changed.clear()
     touched.clear()
     _owners.clear()
+    _totals.clear()

@@ -120,9 +120,8 @@ def catch_up(read: Iterable[Block] | None = None, written: Iterable[Block] = ())
 def _warn_of_errors() -> None:
     while errors:
         del errors[error := next(iter(errors))]
-        node, words = error
-        if node.watch.words and words in node.watch.words:
-            node.site.warn(f"{words} encountered in {node.recipe.kernel.name}", node.watch)
+        site, watch, message = error
+        site.warn(message, watch)
 
 
 def _operands() -> aliasing.Operands:

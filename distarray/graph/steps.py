@@ -15,16 +15,23 @@ from distarray.backends.tiles import run_tiles
 from distarray.comm.requests import arrivals
 from distarray.graph.nodes import Node
 from distarray.graph.ops import Cut
+from distarray.graph.sites import Site, Watch
 from distarray.layout.boxes import Shape
 from distarray.layout.caches import charge
 from distarray.settings import config
 
 Step = Callable[[list[Any]], None]
 
-errors: dict[tuple[Node, str], None] = {}
-"""The floating-point errors that are yet to be warned of, in NumPy's words."""
+errors: dict[tuple[Site, Watch, str], None] = {}
+"""The floating-point warnings that are yet to be issued."""
 
 _SLAB_BYTES = 1 << 10
+
+
+def note_error(site: Site, watch: Watch, name: str, words: str, flags: int = 0) -> None:
+    """The operation `name` has met an error, which NumPy puts in these `words`."""
+    if watch.words and words in watch.words:
+        errors[site, watch, f"{words} encountered in {name}"] = None
 
 
 def warn_of_interruption(node: Node) -> None:
@@ -131,4 +138,5 @@ class Launch:
         warn_of_interruption(self.nodes[self.program.outputs[0]][0])
 
     def _report(self, number: int, words: str) -> None:
-        errors.update({(node, words): None for node in self.nodes[number]})
+        for node in self.nodes[number]:
+            note_error(node.site, node.watch, node.recipe.kernel.name, words)

@@ -7,7 +7,7 @@ their rows are in the cache. What depends on what is told from addresses alone.
 Rows can be run from either *end* of a pass. End 1 is handled as end 0 is, with negated addresses.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,13 +59,15 @@ class Lagging:
         self.launch, self.parts, self.rows = launch, parts, shape[axis]
         self.unit = launch.fold.segment[axis] if launch.fold else 1
         """A reduction can only be cut at multiples of so many rows."""
+        self.errors: Callable[[str, int], None] | None = None
+        """What is told of the floating-point errors of a reduction whose call has returned."""
         self.done = [0, 0]
         """How many rows have been run from each end."""
         self._leads = [_lead(x, axis) for x in parts]
         first_output = len(parts) - len(launch.program.outputs)
         spans = [
             _span(x, k >= first_output, 0 if lead is None else x.strides[axis], self.rows)
-            for k, (x, lead) in enumerate(zip(parts[: -1 if launch.fold else None], self._leads))
+            for k, (x, lead) in enumerate(zip(parts[: -1 if self.unit > 1 else None], self._leads))
             if hasattr(x, "base") and x.base is not None
         ]
         self.spans = _merged(spans), _merged([_mirrored(span, self.rows) for span in spans])
@@ -75,29 +77,44 @@ class Lagging:
         for root, writes, _, high, stride in self.spans[end]:
             front.extend(root, writes, high + (target - 1) * stride)
 
-    def run(self, end: int, target: int) -> None:
-        """Bring the count of rows that are done at `end` up to `target`."""
-        before = self.done[end]
+    def run(self, end: int, target: int, shifts: Mapping[int, int] = {}) -> None:
+        """Bring the count of rows that are done at `end` up to `target`.
+
+        Those of a memory whose ``id`` is in `shifts` lie so many bytes before their own place.
+        """
+        before, fold = self.done[end], self.launch.fold
         rows = slice(self.rows - target, self.rows - before) if end else slice(before, target)
         parts = [
             x if lead is None else x[(*lead, rows)] for x, lead in zip(self.parts, self._leads)
         ]
-        if self.launch.fold and (lead := self._leads[-1]) is not None:
+        if self.unit > 1 and (lead := self._leads[-1]) is not None:
             parts[-1] = self.parts[-1][(*lead, slice(before // self.unit, -(-target // self.unit)))]
-        launch = self.launch.for_rows(target - before)
+        for k, x in enumerate(parts if shifts else ()):
+            if shift := shifts.get(id(getattr(x, "base", None))):
+                offset = HOST.address(x) - HOST.address(x.base) - shift
+                parts[k] = np.ndarray(x.shape, x.dtype, x.base, offset, x.strides)
+        launch, totals = self.launch.for_rows(target - before), fold and parts[-1].copy()
         try:
             self.done[end] = target
-            launch(parts)
+            if self.errors is None:
+                launch(parts)
+            else:
+                with np.errstate(all="call", under="ignore", call=self.errors):
+                    launch(parts)
         except BaseException:
             if self.launch.program.in_place:  # To repeat these rows could apply it twice.
                 self.launch.warn_of_interruption()
             else:
                 self.done[end] = before
+                if fold:
+                    parts[-1][...] = totals
             raise
 
 
-def advance(passes: Sequence[Lagging], end: int, front: Front, share: float = 0) -> None:
-    """Run the rows that `front` has to wait for, and at least `share` of each pass's."""
+def due_rows(
+    passes: Sequence[Lagging], end: int, front: Front, share: float = 0
+) -> dict[Lagging, int]:
+    """The rows that `front` has to wait for, and at least `share` of each pass's."""
     due = []
     for each in reversed(passes):
         spans, rows = each.spans[end], each.rows
@@ -105,7 +122,12 @@ def advance(passes: Sequence[Lagging], end: int, front: Front, share: float = 0)
         if (target := min(target, rows - each.done[1 - end])) > each.done[end]:
             due.append((each, target))
             each.reach(end, target, front)
-    for each, target in reversed(due):
+    return dict(reversed(due))
+
+
+def advance(passes: Sequence[Lagging], end: int, front: Front) -> None:
+    """Run the rows that `front` has to wait for."""
+    for each, target in due_rows(passes, end, front).items():
         each.run(end, target)
 
 

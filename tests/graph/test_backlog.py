@@ -1,12 +1,16 @@
 """Time steps on large blocks share a sweep, with NumPy's bits and no more memory."""
 
+import sys
 import warnings
+import weakref
 
 import numpy as np
 import pytest
 
 import distarray as da
+from distarray.arrays.nests import map_nested
 from distarray.backends import buffers
+from distarray.backends.host import HOST, Backend
 from distarray.graph import backlog, queue, steps
 from distarray.layout import caches
 from tests.harness import assert_same, line, plane
@@ -51,10 +55,130 @@ def test_a_reduction_ends_a_sweep(shape, axis, monkeypatch):
     start, ends, end = np.random.default_rng(0).random((2, *shape)), [], backlog._end_sweep
     monkeypatch.setattr(backlog, "_end_sweep", lambda *args: ends.append(end(*args)))
     found = program(*map(da.distribute, start.copy()))
-    assert ends or (shape[-1] == 12 and axis is not None)
+    assert ends or shape[-1] == 12 or axis != 0
     assert_same(found, program(*start.copy()), rtol=1e-9)
     monkeypatch.setattr(backlog, "large", 1 << 40)
     assert_same(found, program(*map(da.distribute, start.copy())), rtol=0)
+
+
+def softmax(x):
+    powers = np.exp(x - x.max(-1, keepdims=True))
+    return powers / powers.sum(-1, keepdims=True)
+
+
+def standardised(x):
+    gaps = x - x.mean(-1, keepdims=True)
+    return gaps / np.sqrt((gaps * gaps).mean(-1, keepdims=True) + 1e-5)
+
+
+def unit_rows(x):
+    return x / np.linalg.norm(x, axis=-1, keepdims=True)
+
+
+def several_reductions(x):
+    return x.sum(-1), x.max(-1), (x * x).sum(-1), (x > 0.99).any(-1)
+
+
+@pytest.mark.parametrize("shape", [(200, 90), (40, 5, 90)])
+@pytest.mark.parametrize("program", [softmax, standardised, unit_rows, several_reductions])
+def test_reductions_along_rows_share_one_sweep(program, shape, sweeps, monkeypatch):
+    monkeypatch.setattr(queue, "large", 4000)
+    whole = np.random.default_rng(0).random((shape[0] * line().size, *shape[1:]))
+    x = da.distribute(whole)
+    for _ in range(3):
+        da.synchronize()
+        sweeps.clear()
+        results = program(x)
+        da.synchronize()
+    assert len(sweeps) == 1 < sweeps[0]
+    assert_same(results, program(whole), rtol=1e-12)
+    monkeypatch.setattr(backlog, "large", 1 << 40)
+    caches.clear_caches()
+    assert_same(results, map_nested(da.to_numpy, program(x)), rtol=0)
+
+
+def test_a_reduction_that_waited_warns_as_its_own_line_asked(recwarn):
+    warnings.simplefilter("default")
+    x = da.full((200 * line().size, 90), 1e308)
+    loud, number = x.sum(1), sys._getframe().f_lineno
+    with np.errstate(over="ignore"):
+        quiet = x.sum(1)
+    assert len(backlog.passes) == 2
+    with np.errstate(all="raise"):
+        da.synchronize()
+    assert [(str(w.message), w.lineno) for w in recwarn] == [
+        ("overflow encountered in reduce", number)
+    ]
+    assert loud.min() == quiet.min() == np.inf
+
+
+def test_an_interrupted_reduction_counts_no_row_twice(monkeypatch):
+    x = da.distribute(np.ones((200 * line().size, 3, 90)))
+    da.synchronize()
+    totals, calls, launch = x.sum(1), [], steps.Launch.__call__
+
+    def interrupted(self, values):
+        launch(self, values)
+        if not calls:
+            calls.append(self)
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(steps.Launch, "__call__", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        da.synchronize()
+    assert_same(totals, np.full(totals.shape, 3.0), rtol=0)
+
+
+def diffused(u):
+    laplacian = 4 * u[1:-1, 1:-1] - (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2])
+    flux = (laplacian[1:] - laplacian[:-1]) * u[2:-1, 1:-1]
+    return flux[3:, 1:] - flux[:-3, :-1]
+
+
+def read_backwards(u):
+    doubled = 2 * u
+    return doubled[:, ::-1] + doubled[::2].repeat(2, 0) + doubled[7]
+
+
+def read_far_apart(u):
+    doubled = 2 * u
+    doubled[:, 0] = 1
+    return doubled[90:] - doubled[:-90]
+
+
+def one_is_kept(u):
+    first = u[1:] * u[:-1]
+    second = first[1:] - first[:-1]
+    return first, second[1:] + second[:-1]
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("program", [diffused, read_backwards, read_far_apart, one_is_kept])
+def test_results_that_are_dropped_before_their_sweep_give_numpys_bits(program, order):
+    for mesh in (line(), plane()):
+        x = da.distribute(A, mesh).copy(order)
+        results = [program(x + k) for k in range(3)]
+        assert_same(results, [program(A + k) for k in range(3)], rtol=0)
+
+
+def test_a_shifted_intermediate_is_never_stored_whole(monkeypatch):
+    def marked(self, shape, dtype):
+        (block := empty(self, shape, dtype))[...] = np.nan
+        offset = HOST.address(block) - HOST.address(block.base)
+        memory = weakref.ref(block.base)  # The pool keeps it.
+        blocks.append(lambda: np.ndarray(shape, dtype, memory(), offset))
+        return block
+
+    x, blocks, empty = da.distribute(np.tile(A, (4, 1))), [], Backend.empty
+    da.release_buffers()
+    monkeypatch.setattr(
+        Backend, "empty", lambda *args: (marked if args[1][0] > 999 else empty)(*args)
+    )
+    result = diffused(x)
+    da.synchronize()
+    written = [np.isfinite(block()).mean() for block in blocks]
+    assert sorted([share < 0.5 for share in written]) == [False, True, True]
+    assert_same(result, diffused(np.tile(A, (4, 1))), rtol=0)
 
 
 def swapped_buffers(a, b):

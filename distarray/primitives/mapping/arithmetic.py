@@ -76,7 +76,7 @@ def _pays(plan: Plan, recipe: Recipe, like: Sharded, out: Sharded | None) -> boo
     if not (plan.same_bits and (joins or plan.size >= small)):
         return False
     calls = recipe.calls = recipe.calls + 1
-    if out is not None and _awaits_sweep(out._storage):
+    if _awaits_sweep(storage):
         return True
     if calls <= warm_up or calls <= _CALLS_PER_NODE * (recipe.nodes - _FREE_NODES):
         return False
@@ -90,6 +90,8 @@ def is_in_loop(site: Site) -> bool:
 
 
 def _awaits_sweep(storage: Storage) -> bool:
+    if storage is DEFERRED:
+        return bool(backlog.passes)
     is_queued = storage.root in queue.written and storage.nbytes >= backlog.large
     return is_queued or storage.root in backlog.touched
 

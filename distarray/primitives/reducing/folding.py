@@ -1,22 +1,28 @@
 """Reduce a large block, with the same bits whether it is stored or computed as it is reduced."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from distarray.backends import loops
 from distarray.backends.folds import Fold, fold_window, lies_as_window, plan_fold
-from distarray.backends.host import Backend, Block, DType
-from distarray.backends.programs import Formula, program_of
+from distarray.backends.host import HOST, Backend, Block, DType
+from distarray.backends.programs import Formula, cast_to, kernel_of, program_of
 from distarray.backends.reducers import identity, partial_op
-from distarray.graph import queue
+from distarray.graph import backlog, queue
+from distarray.graph.issuing import issue
+from distarray.graph.loans import is_on_loan
+from distarray.graph.nodes import Recipe
 from distarray.graph.sharded import Form, Sharded
-from distarray.graph.sites import current_site, current_watch
+from distarray.graph.sites import UNWATCHED, current_site, current_watch
+from distarray.graph.steps import note_error
 from distarray.graph.storage import DEFERRED
 from distarray.layout.boxes import extents, whole
 from distarray.layout.caches import cached
 from distarray.layout.strides import memory_order
+from distarray.settings import config
 
 Axes = tuple[int, ...]
 
@@ -48,9 +54,19 @@ class Folder:
             return partials
         return loops.reduce(self._merging, partials, self.axes, self.fold.dtype, True)
 
-    def of_deferred(self, x: Sharded) -> Block:
-        """Reduce `x` in the pass that computes it. Hold `queue.lock` to call it."""
+    def of_deferred(self, x: Sharded, may_wait: bool = False) -> Block:
+        """Reduce `x` in the pass that computes it. Hold `queue.lock` to call it.
+
+        If it `may_wait`, the result may be one that the `backlog` has yet to fill.
+        """
         queue.stream(x._held, self.fold, partials := self._partials())
+        if backlog.passes:
+            watch = current_watch()
+            errors = partial(note_error, current_site(1), watch, "reduce")
+            if may_wait and self._is_final and watch.words is not None:
+                backlog.entrust(partials, errors)
+            else:
+                queue.catch_up([partials])
         return self._total(partials)
 
     def of_formula(self, formula: Formula, inputs: Sequence[Any]) -> Block:
@@ -110,10 +126,30 @@ def result_dtype(ufunc: np.ufunc, source: DType, dtype: Any) -> DType:
     return result
 
 
-def fold(ufunc: np.ufunc, x: Sharded, axes: Axes, dtype: Any) -> Block:
-    """``ufunc.reduce`` of this rank's block, which has elements, keeping `axes` at length 1."""
-    folder = folder_for(ufunc, x._form or x._describe(), axes, result_dtype(ufunc, x.dtype, dtype))
+@cached
+def _copying(form: Form) -> Recipe:
+    (box,), dtype = form.layout.boxes(form.mesh._rank), form.dtype
+    kernel = kernel_of(cast_to(dtype), (dtype,), dtype, dtype)
+    return Recipe(kernel, ((box,),), box, tuple(range(len(box))), HOST, form)
+
+
+def fold(ufunc: np.ufunc, x: Sharded, axes: Axes, dtype: Any, may_wait: bool) -> Block:
+    """``ufunc.reduce`` of this rank's block, which has elements, keeping `axes` at length 1.
+
+    If it `may_wait`, a very large block is only reduced in the next sweep.
+    """
+    form = x._form or x._describe()
+    folder = folder_for(ufunc, form, axes, result_dtype(ufunc, x.dtype, dtype))
     with queue.lock:
+        if may_wait and folder.fold.keeps_rows and _joins_sweep(x):
+            x = issue(_copying(form), (x,), x, None, current_site(1), UNWATCHED)
         if x._storage is DEFERRED:
-            return folder.of_deferred(x)
+            return folder.of_deferred(x, may_wait)
     return folder.of_block(x._block)
+
+
+def _joins_sweep(x: Sharded) -> bool:
+    """Whether the block of `x` is a stored one, which is worth reading together with other work."""
+    if x._storage.pending or x._strides or x._mesh._backend is not HOST or not config.defer:
+        return False
+    return x._held.nbytes >= backlog.large and not is_on_loan(id(HOST.root(x._held)))

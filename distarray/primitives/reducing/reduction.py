@@ -11,8 +11,16 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from distarray.backends import loops
 from distarray.backends.host import Block, DType
 from distarray.backends.reducers import LOGICAL_OPS, UFUNCS, identity, partial_op
-from distarray.graph import queue
-from distarray.graph.sharded import A, Sharded, assemble, blocks_of, grid_of, placed_blocks
+from distarray.graph import backlog, queue
+from distarray.graph.sharded import (
+    A,
+    Sharded,
+    assemble,
+    blocks_of,
+    grid_of,
+    placed_blocks,
+    token_of,
+)
 from distarray.graph.sites import current_watch
 from distarray.layout.boxes import Box, Shape, extents, volume
 from distarray.layout.caches import cached
@@ -142,7 +150,7 @@ def run_reduction(plan: Reduction, operands: Sequence[A], x: A, out: None) -> A 
     if nothing is not None:
         block = backend.xp.full(shape, nothing)
     elif x._layout.largest >= queue.large:
-        block = fold(ufunc, x, axes, dtype).reshape(shape)
+        block = fold(ufunc, x, axes, dtype, not layout.partial).reshape(shape)
     elif shape:
         block = backend.adopt(loops.reduce(ufunc, x._block, axes, dtype, keepdims))
     else:
@@ -154,6 +162,8 @@ def run_reduction(plan: Reduction, operands: Sequence[A], x: A, out: None) -> A 
         layout = layout._reduced
     result = x._make(mesh, layout, block)
     result._scalar = not shape
+    if backlog.passes and not layout.replicated and block.size:
+        token_of(result)  # So that work on it can tell whether to join the sweep.
     return result
 
 

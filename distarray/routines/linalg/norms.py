@@ -22,7 +22,9 @@ def _inexact(x: DistArray) -> Any:
 
 def _euclidean(x: DistArray, axes: Axes) -> Any:
     if x.dtype.kind == "f":  # These join the pass that computes `x`.
-        total: Any = np.vdot(x, x) if len(axes) == x.ndim else (x * x).sum(axes)
+        if len(axes) < x.ndim:
+            return np.sqrt(reduce_in_place((x * x).sum(axes, keepdims=True)))
+        total: Any = np.vdot(x, x)
         return np.sqrt(views.with_new_axes(reduce_in_place(total), sorted(axes)))
     xp, real = x._mesh._backend.xp, np.empty(0, x.dtype).real.dtype.newbyteorder("=")
 
