@@ -118,7 +118,6 @@ def _with_numpy(name: str, args: Any, kwargs: Any) -> Any:
 
 
 def _shrinking(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(method)
     def following_policy(*args: Any, **kwargs: Any) -> Any:
         try:
             result = method(*args, **kwargs)
@@ -142,7 +141,7 @@ def _shrinking(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
         return shrunk(result, _flattened(args, kwargs))
 
     passages[:] = [following_policy.__code__]
-    return following_policy
+    return wraps(method)(following_policy)
 
 
 def follow_policy(kind: type, names: Iterable[str]) -> None:

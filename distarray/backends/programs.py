@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distarray.backends.insides import CLIP
+from distarray.backends.insides import CLIP, data_address
 
 NUMBERS = frozenset([bool, int, float, complex, np.float64, np.float32, np.int64, np.int32])
 """The commonest types of scalar."""
@@ -19,7 +19,7 @@ _CHEAP = {
     *("logical_and", "logical_or", "logical_not", "bitwise_and", "bitwise_or", "bitwise_xor"),
     *("invert", "cast", "where", "clip"),
 }
-_EXACT = _CHEAP | {"divide", "sqrt"}
+_EXACT = _CHEAP | {"divide", "sqrt", "take"}
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -81,6 +81,22 @@ def where(condition: Any, chosen: Any, other: Any, out: Any = None) -> Any:
 def clip(block: Any, low: Any, high: Any, out: Any = (None,)) -> Any:
     """``np.clip``, with ``out=`` as ufuncs take it."""
     return np.clip(block, low, high, out=out[0])
+
+
+class Entries(int):
+    """A vector that nothing else can reach, as a scalar operand: the address of its `values`."""
+
+    values: Any
+
+    def __new__(cls, values: Any) -> "Entries":
+        entries = super().__new__(cls, data_address(values))
+        entries.values = values
+        return entries
+
+
+def take(index: Any, entries: Entries, last: int, out: tuple[Any]) -> Any:
+    """The `entries` at each `index`, which is taken to be at most `last`."""
+    return entries.values.take(index.astype(np.intp, copy=False), 0, out[0], "clip")
 
 
 def select(block: Any, mask: Any) -> Any:

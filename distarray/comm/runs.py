@@ -47,7 +47,8 @@ class Runs(Mapping[int, Message]):
     def nbytes(self) -> int:
         """The length of all messages."""
         counts = self.counts
-        return int(sum(counts.tolist()) if len(counts) < _FEW else counts.sum()) * self._row_bytes
+        total = sum(counts.tolist()) if len(counts) < _FEW else counts.sum()
+        return int(total * self._row_bytes)
 
     def checksum(self, rank: int, sending: bool) -> int:
         """A sum over the messages of `rank`, to which each adds the same at both of its ends."""

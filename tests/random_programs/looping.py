@@ -22,7 +22,7 @@ class LoopingWriter(DeferringWriter):
             for each in "pqr":
                 self.program.assign(f"{each}.copy()")
             for number, value in enumerate(self.program.ours["kept"]):
-                if hasattr(value, "mesh"):
+                if hasattr(value, "mesh") and not value._layout.partial:
                     self.program.compare_blocks(value, self.program.numpys["kept"][number])
         self.program.ours.pop("kept", None)
 
@@ -59,6 +59,7 @@ class LoopingWriter(DeferringWriter):
             f"{x} = np.clip({y} + np.roll({z}, k, 0), c % 3, np.where({x} > 3, 9, {row(z)}))",
             f"weights[...] = t; {x} = ({y} * weights + {z}.copy()) % 13",
             f"{x}[..., 0] = t; {x}[-1] = {y}[0] % 3; {x}[..., -1] = {x}[..., 0]",
+            f"{x} = (np.take(table := np.arange(2) * 3 + t, {y} % 2) + table[1] * {z}) % 7",
             f"with np.errstate(**errors(t)): {x} = {y} // ({z} % 2) % 5",
         )
 

@@ -31,15 +31,24 @@ class Lanes:
             if parts > 1:
                 names = [b.shuffle(run, names[0], "poison", [*range(k, length, 2)]) for k in (0, 1)]
         elif stride is Stride.ANY:
-            names = ["poison"] * parts
-            for lane, place in enumerate(self._places(row, step)):
-                for k, value in enumerate(self._element(dtype, place)):
-                    vector = f"<{b.width} x {kind}> {names[k]}"
-                    names[k] = b.let(f"insertelement {vector}, {kind} {value}, i32 {lane}")
+            return self.gather(dtype, self._places(row, step))
         else:
             names = [b.splat(kind, value) for value in self._element(dtype, row)]
+        return self._vector(dtype, names)
+
+    def gather(self, dtype: DType, places: list[str]) -> Vector:
+        """From an address for each lane."""
+        b, real = self._b, real_of(dtype)
+        kind, names = stored_type(real), ["poison"] * (dtype.itemsize // real.itemsize)
+        for lane, place in enumerate(places):
+            for k, value in enumerate(self._element(dtype, place)):
+                vector = f"<{b.width} x {kind}> {names[k]}"
+                names[k] = b.let(f"insertelement {vector}, {kind} {value}, i32 {lane}")
+        return self._vector(dtype, names)
+
+    def _vector(self, dtype: DType, names: list[str]) -> Vector:
         if dtype.kind == "b":
-            truth = b.let(f"icmp ne <{b.width} x i8> {names[0]}, zeroinitializer")
+            truth = self._b.let(f"icmp ne <{self._b.width} x i8> {names[0]}, zeroinitializer")
             return Vector(dtype, truth, raw=names[0])
         return Vector(dtype, *names)
 

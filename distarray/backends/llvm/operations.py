@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from distarray.backends.llvm.builder import BOOL, Builder, DType, Vector, real_of
-from distarray.backends.programs import Kernel
+from distarray.backends.llvm.memory import Lanes
+from distarray.backends.programs import Kernel, take
 
 Operation = Callable[..., Vector]
 """Takes the builder, and operands of the dtypes that the kernel takes."""
@@ -182,6 +183,16 @@ def _shift(name: str, b: Builder, x: Vector, y: Vector) -> Vector:
     return _where(b, fits, _instruction("", name, b, x, y), b.constant(x.dtype, 0))
 
 
+def _take(dtype: DType, b: Builder, index: Vector, entries: Vector, last: Vector) -> Vector:
+    start, last_index = (b.let(f"extractelement {b.typed(x)}, i32 0") for x in (entries, last))
+    table, places = b.let(f"inttoptr i64 {start} to ptr"), []
+    for lane in range(b.width):
+        own = b.let(f"extractelement {b.typed(index)}, i32 {lane}")
+        inside = b.intrinsic("umin.i64", "i64", ("i64", own), ("i64", last_index))
+        places.append(b.offset(table, inside, dtype.itemsize))
+    return Lanes(b, "0").gather(dtype, places)
+
+
 _OPERATIONS: dict[str, tuple[str, Operation]] = {
     "cast": ("biufc", _same),
     "where": ("biufc", _choose),
@@ -224,6 +235,8 @@ for _name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign"):
 def operation_of(kernel: Kernel) -> Operation | None:
     """None if the kernel takes NumPy's own loop."""
     name, function, takes = kernel.name, kernel.function, kernel.takes
+    if function is take:
+        return partial(_take, kernel.gives)
     kinds, operation = _OPERATIONS.get(name, ("", _same))
     if not takes or (isinstance(function, np.ufunc) and function is not getattr(np, name, None)):
         return None

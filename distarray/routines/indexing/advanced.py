@@ -20,6 +20,7 @@ from distarray.primitives.movement.redistribution import assign
 from distarray.primitives.reducing.reduction import scalar_if_0d
 from distarray.primitives.selecting import compaction, routing
 from distarray.primitives.selecting.bounds import as_intp, resolved
+from distarray.primitives.selecting.small_tables import look_up_later
 from distarray.primitives.viewing import views
 from distarray.routines.indexing.keys import AdvancedKey, advanced_key
 from distarray.routines.mathematics.elementwise import fitted
@@ -38,6 +39,8 @@ def get_advanced(x: DistArray, key: Any) -> DistArray:
         return copy if has_ellipsis else scalar_if_0d(copy)
     if (mask := _lone_mask(parsed)) is not None:
         result, count = compaction.compress(view, mask), 1
+    elif (entries := look_up_later(view, parsed.indices)) is not None:
+        return entries
     else:
         indices, shape = _integer_indices(parsed)
         axes, count = parsed.axes, len(shape)

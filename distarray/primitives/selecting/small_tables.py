@@ -1,0 +1,87 @@
+"""Look indices up in a table that every rank can hold, as one more step of a chain.
+
+So ``w * table[i] + (1 - w) * table[i + 1]`` stores neither the entries nor ``i + 1``.
+"""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from distarray.backends.host import HOST, DType
+from distarray.backends.programs import Entries, cast_to, kernel_of, take
+from distarray.graph import queue
+from distarray.graph.issuing import issue
+from distarray.graph.nodes import Recipe
+from distarray.graph.schedule import SMALL_SHARE
+from distarray.graph.sharded import A, Sharded, allocate, form_of
+from distarray.graph.sites import AT_ONCE, current_site, current_watch
+from distarray.graph.storage import DEFERRED
+from distarray.layout.boxes import volume
+from distarray.layout.caches import cached
+from distarray.layout.grid import GridLayout
+from distarray.primitives.binding import bind
+from distarray.primitives.movement.redistribution import replicated
+from distarray.primitives.reducing.folding import fold
+from distarray.settings import config
+
+_INDEX, _UNSIGNED = np.dtype(np.intp), np.dtype(np.uintp)
+
+
+def look_up_later(x: A, indices: Sequence[A]) -> A | None:
+    """``x[*indices]``, deferred. None leaves it to `routing`, as any index that is not plain does.
+
+    A plain index lies from 0 up to the length of its axis. One small all-reduce tells all ranks.
+    """
+    if not _fits(x, indices):
+        return None
+    mesh, layout = x._mesh, indices[0]._layout
+    is_idle = not any(map(volume, layout.boxes(mesh._rank)))
+    odd = not is_idle and any([_greatest(index) >= n for index, n in zip(indices, x.shape)])
+    mesh._transport.all_reduce(any_odd := np.array(odd, np.int64), "max", HOST)
+    if any_odd:
+        return None
+    entries = Entries(replicated(x)._block.flatten())
+    if is_idle:
+        return allocate(type(x), mesh, layout, x.dtype)
+    flat = reduce(_flattened, zip(indices[1:], x.shape[1:]), indices[0])
+    watch = current_watch() if config.defer else AT_ONCE
+    with queue.lock:
+        recipe = _recipe(flat._form or flat._describe(), x.dtype)
+        return issue(recipe, (flat, entries, x.size - 1), x, None, current_site(1), watch)
+
+
+def _fits(x: Sharded, indices: Sequence[Sharded]) -> bool:
+    """Whether there is an array of integers for each axis, and all lie alike in large blocks."""
+    layout = indices[0]._layout
+    if type(layout) is not GridLayout or layout.replicated or layout.partial:
+        return False
+    is_small = 0 < x.size * SMALL_SHARE <= layout.largest >= queue.large
+    has_numbers = x.dtype.kind in "biufc" and x.dtype.isnative and x._mesh._backend is HOST
+    alike = [i._layout is layout and i._mesh is x._mesh and not i._strides for i in indices]
+    integers = [i.dtype.kind in "iu" and i.dtype.isnative for i in indices]
+    is_simple = len(indices) == x.ndim and all(alike + integers)
+    return is_small and has_numbers and is_simple and not current_watch().raises
+
+
+def _greatest(index: Sharded) -> int:
+    """That of this rank's block. Read as unsigned, negative numbers are the greatest."""
+    if index._storage is not DEFERRED and index.dtype.itemsize == _UNSIGNED.itemsize:
+        return int(index._block.view(_UNSIGNED).max())
+    return int(fold(np.maximum, index, tuple(range(index.ndim)), _UNSIGNED, False).item())
+
+
+def _flattened(outer: Any, inner: tuple[Any, int]) -> Any:
+    """The index into two axes as if they were one."""
+    index, length = inner
+    wide = [x if x.dtype == _INDEX else bind(cast_to(_INDEX), (x,), x) for x in (outer, index)]
+    return bind(np.add, (bind(np.multiply, (wide[0], length), outer), wide[1]), outer)
+
+
+@cached
+def _recipe(index: Any, dtype: DType) -> Recipe:
+    mesh, layout = index.mesh, index.layout
+    box, kernel = layout.box(mesh._rank), kernel_of(take, (_INDEX,) * 3, dtype, dtype)
+    form = form_of(mesh, layout, None, dtype)
+    return Recipe(kernel, ((box,), (None,), (None,)), box, tuple(range(len(box))), HOST, form)
