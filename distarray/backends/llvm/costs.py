@@ -16,6 +16,7 @@ DISPATCH = 25e-6
 """What it takes to find a loop anew."""
 
 _ELEMENT, _ROW, _CALL = 0.5e-9, 8e-9, 1.5e-6
+_CACHE_LINE = 64
 
 
 def cost_of(signature: Signature, staging: Staging) -> float:
@@ -26,13 +27,14 @@ def cost_of(signature: Signature, staging: Staging) -> float:
     return 1e-3 * (4 + 0.1 * steps + 0.8 * accesses + 2 * stages)
 
 
-def saving_of(signature: Signature, shape: list[int]) -> float:
+def saving_of(signature: Signature, shape: list[int], strides: list[list[int]]) -> float:
     """The time by which a run of the loop over `shape` beats NumPy's calls on tiles."""
     steps, size = signature.program.steps, prod(shape)
     passes: float = sum([1 + 4 * (k.name == "where") for k, _ in steps if operation_of(k)])
     # NumPy reads a strided input anew, and without vectors, for each step that uses it.
     strided = [k for _, own in steps for k in own if k < 0 and signature.strides[~k] is Stride.ANY]
-    passes += 1.5 * len(strided) * (len(steps) > 1)
+    weights = [8 if abs(strides[~k][-1]) >= _CACHE_LINE else 1.5 for k in strided]
+    passes += sum(weights) * (len(steps) > 1)
     passes -= 1 if signature.reducer is None else 0.75 * signature.program.is_cast
     calls = (len(steps) - 1) * (1 + size // (1 << 14))
     rows = len(steps) * prod(shape[:-1])

@@ -258,7 +258,10 @@ def _launch(
     axes = [n for axis in zip(shape, tile, counts) for n in axis]
     numbers = [prod(counts), *axes, *[step for own in strides for step in own], *[0] * len(strides)]
     numbers += [*folding.window_steps, *folding.gathering] if folding else []
-    geometry, saving = np.array(numbers, np.int64).tobytes(), saving_of(loop.signature, shape)
+    geometry, saving = (
+        np.array(numbers, np.int64).tobytes(),
+        saving_of(loop.signature, shape, strides),
+    )
     return Launch(loop, shape, strides, tile, geometry, prod(counts), saving, conversions, folding)
 
 
