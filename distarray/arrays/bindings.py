@@ -104,13 +104,13 @@ def _at_once(binding: Binding, arguments: tuple[Any, ...]) -> Callable[..., Any]
     function, form, size, out = plan.function, plan.result, plan.size, roles.out
     pick, is_idle, has_axes = roles.operands, plan.box is None, len(plan.shape) > 1
     has_y, has_z = [isinstance(each, Sharded) for each in arguments[1:]]
-    errors = None
+    recipe, errors = plan.recipe, None
 
     def at_once(x: Any, y: Any, z: Any, frame: FrameType) -> Any:
         nonlocal errors
         if ops or under_way or backlog.passes or size >= queue.large:
             return None
-        if size >= arithmetic.small and arithmetic.is_in_loop(site_of(frame)):
+        if recipe and size >= arithmetic.small and arithmetic.is_in_loop(recipe, site_of(frame)):
             return None
         if errors is not error_state():
             if current_watch().raises:

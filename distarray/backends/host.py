@@ -121,7 +121,7 @@ class Backend:
                 run_windows(self, program, fill, inputs, outputs, fold)
             return None
         launch.finish(launch.start(operands), inputs, outputs, by_numpy)
-        return None if launch.is_borrowed else launch
+        return None if launch.is_stopgap else launch
 
     def fold_window(self, fold: Fold, terms: Sequence[Block], partials: Block) -> None:
         """Reduce windows that have been filled, just as a program that ends in `fold` would."""

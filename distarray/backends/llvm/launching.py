@@ -37,6 +37,9 @@ _FLAGS = {"divide by zero": 1, "overflow": 2, "invalid value": 8}
 _ERRORS = sum(_FLAGS.values())
 _ALWAYS = DOUBT | _ERRORS * REDUCED
 _MOST_DOUBTS, _MOST_SLOTS, _MOST_LOOPS = 16, 96, 4096
+_STEADY_RUNS = 16
+_TINY = 512
+"""A cell of this many elements is never worth a loop of its own."""
 
 
 @dataclass(eq=False, slots=True)
@@ -49,6 +52,7 @@ class _Loop:
     """The compiled loops of the same program and dtypes."""
     function: Any = None
     saving: float = 0
+    runs: int = 0
     doubts: int = 0
 
 
@@ -66,8 +70,8 @@ class Launch:
     conversions: list[tuple[int, DType]]
     """The inputs that have to be made 0-d arrays, each with the dtype of that."""
     folding: Folding | None
-    is_borrowed: bool = False
-    """Whether it makes do with a loop for other strides."""
+    is_stopgap: bool = False
+    """Whether it makes do with a loop for other strides, until its own has come to pay."""
     watched: int = _ERRORS | _ALWAYS
 
     def displaced(self, offsets: list[int], words: Collection[str] | None) -> "Launch":
@@ -130,6 +134,8 @@ def compiled(launch: Launch) -> Launch | None:
     if launch.loop.function:
         return launch
     borrowed = _borrowed(launch)
+    if borrowed and not borrowed.is_stopgap:
+        return borrowed
     return launch if _compile_if_due(launch, borrowed is None) else borrowed
 
 
@@ -279,18 +285,24 @@ def _as_column(launch: Launch, loop: _Loop) -> Launch | None:
         return None
     shape = [*[1] * ndim, *launch.shape, 1][-ndim:]
     strides = [[*[0] * ndim, *own, 0][-ndim:] for own in launch.strides]
-    return replace(_launch(loop, shape, strides, launch.conversions), is_borrowed=True)
+    column = _launch(loop, shape, strides, launch.conversions)
+    return replace(column, is_stopgap=prod(shape) > _TINY)
 
 
 def _compile_if_due(launch: Launch, on_tiles: bool) -> bool:
     loop, signature = launch.loop, launch.loop.signature
     saving = launch.saving * eagerness if on_tiles else DISPATCH
-    # What has recurred tends to go on recurring, so then a third of its cost will do for one loop.
-    expected = 3 * (loop.saving + saving) if loop.saving else saving
     loop.saving += saving
     _Totals.saving += saving
+    runs = loop.runs = loop.runs + 1
+    # Ranks save slightly different amounts. If they compiled in turns, each would wait for the
+    # others, so they decide only at runs 1, 2, 3, 4, 6, 8, 12, 16 and so on.
+    if runs // (runs & -runs) > 3:
+        return False
     cost = cost_of(signature, loop.staging)
-    due = expected >= cost and _Totals.saving >= cost + LOADING
+    # What has recurred tends to go on recurring, so a part of its cost will do.
+    own, shared = 3 if runs > 1 else 1, 4 if runs >= _STEADY_RUNS else 1
+    due = own * loop.saving >= cost and shared * _Totals.saving >= cost + LOADING
     if due and _Totals.loops < _MOST_LOOPS * eagerness:
         _Totals.loops += 1
         name = f"loop{_Totals.loops}"

@@ -25,13 +25,11 @@ from distarray.supervision.solo import refuse_sharded, under_way
 
 small = 1 << 10
 """With fewer elements a block, NumPy's call costs less than a place in the queue."""
-warm_up = 32
-"""How often a call on blocks that are not large is made on the spot, before it is deferred."""
+warm_up = 12
+"""How often a line makes a call on blocks that are not large, before that is deferred."""
 
 _FREE_NODES, _CALLS_PER_NODE = 128, 16
 """Such a call stops being deferred if it keeps turning up in chains that are new."""
-_CALLS_OF_SITE = 2
-"""Its line must then come round this often, as many lines can make the same call once each."""
 
 
 def run_map(plan: Plan, operands: Sequence[Any], like: A, out: Any, agreed: bool = False) -> A:
@@ -75,18 +73,15 @@ def _pays(plan: Plan, recipe: Recipe, like: Sharded, out: Sharded | None) -> boo
     joins = storage is DEFERRED or (storage.root and (queue.ops or backlog.passes))
     if not (plan.same_bits and (joins or plan.size >= small)):
         return False
-    calls = recipe.calls = recipe.calls + 1
-    if _awaits_sweep(storage):
-        return True
-    if calls <= warm_up or calls <= _CALLS_PER_NODE * (recipe.nodes - _FREE_NODES):
-        return False
-    return is_in_loop(current_site(4))
+    return _awaits_sweep(storage) or is_in_loop(recipe, current_site(4))
 
 
-def is_in_loop(site: Site) -> bool:
-    """Count a call on blocks that are not large, and tell whether its line is worth deferring."""
+def is_in_loop(recipe: Recipe, site: Site) -> bool:
+    """Count a call on blocks that are not large, and tell whether it has come round enough."""
+    recipe.calls += 1
     site.calls += 1
-    return site.calls > min(warm_up, _CALLS_OF_SITE) and not site.is_wasteful
+    keeps_changing = recipe.calls <= _CALLS_PER_NODE * (recipe.nodes - _FREE_NODES)
+    return min(recipe.calls, site.calls) > warm_up and not (keeps_changing or site.is_wasteful)
 
 
 def _awaits_sweep(storage: Storage) -> bool:
