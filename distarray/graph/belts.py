@@ -52,6 +52,8 @@ def belt_for(memory: Any, passes: Sequence[Lagging]) -> Belt | None:
     root = id(HOST.root(memory))
     users = [(each, span) for each in passes for span in each.spans[0] if span.root == root]
     first, span = users[0]
+    if first.launch.fold:
+        return None  # A reduction adds to what its partials hold already.
     own = [x for x in first.parts if getattr(x, "base", None) is memory]
     is_filled = len(own) == 1 and span.writes and own[0].nbytes == first.rows * span.stride
     return Belt(memory, users) if is_filled and span.high - span.low == span.stride else None

@@ -97,6 +97,14 @@ def test_reductions_along_rows_share_one_sweep(program, shape, sweeps, monkeypat
     assert_same(results, map_nested(da.to_numpy, program(x)), rtol=0)
 
 
+@pytest.mark.parametrize("shape", [(200, 3, 90), (4000, 50)])
+def test_totals_that_are_dropped_before_their_sweep_start_from_nothing(shape):
+    whole = np.random.default_rng(0).integers(0, 9, (shape[0] * line().size, *shape[1:])) * 1.0
+    x = da.distribute(whole)
+    for _ in range(3):  # The totals come to lie in the memory of an earlier result.
+        assert_same(da.to_numpy(x.sum(1) * 2), whole.sum(1) * 2, rtol=0)
+
+
 def test_a_reduction_that_waited_warns_as_its_own_line_asked(recwarn):
     warnings.simplefilter("default")
     x = da.full((200 * line().size, 90), 1e308)
