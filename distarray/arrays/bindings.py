@@ -16,7 +16,7 @@ from distarray.graph.lineage import code_of, input_hashes, lineage_of, note_resu
 from distarray.graph.queue import ops, state
 from distarray.graph.sharded import Sharded
 from distarray.graph.sites import current_watch, site_of
-from distarray.graph.storage import DEFERRED
+from distarray.graph.storage import DEFERRED, Pending
 from distarray.layout.caches import Cache, cached
 from distarray.primitives.binding import RUNNERS, find_plan
 from distarray.primitives.mapping import arithmetic
@@ -182,19 +182,19 @@ def new_binding(kind: tuple[Any, ...], call: Call, arguments: tuple[Any, ...]) -
     """Plan a call. None if `bind` does not take it."""
     function, roles, params = call
     operands, out = roles.operands(arguments), roles.target(arguments)
-    states = {x._storage.pending for x in arguments if isinstance(x, Sharded)}
+    waits = any([x._storage.pending for x in arguments if isinstance(x, Sharded)])
     if (plan := find_plan(function, operands, arguments[0], out, params)) is None:
         return None
-    binding = bindings.get(planned := (call, id(plan), any(states)))
-    binding = binding or bindings.keep(planned, Binding(call, plan, arguments, any(states)))
-    if states <= {None, DEFERRED.pending}:  # A key must not keep a link alive.
+    binding = bindings.get(planned := (call, id(plan), waits))
+    binding = binding or bindings.keep(planned, Binding(call, plan, arguments, waits))
+    if is_lasting(kind):
         bindings.keep(kind, binding)
     return binding
 
 
-def is_linked(x: Any) -> bool:
-    """Whether `x` may have to be brought up to date at each call. No key may keep its link."""
-    return isinstance(x, Sharded) and bool(x._storage.pending) and x._storage is not DEFERRED
+def is_lasting(key: tuple[Any, ...]) -> bool:
+    """Whether a door's key may be kept. A link or a transfer in it would keep its blocks alive."""
+    return not any([isinstance(x, Pending) and x is not DEFERRED.pending for x in key])
 
 
 def _is_sharded(x: Any) -> bool:

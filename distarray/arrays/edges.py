@@ -7,7 +7,7 @@ from sys import _getframe
 from typing import Any
 from weakref import ref
 
-from distarray.arrays.bindings import Binding, is_linked
+from distarray.arrays.bindings import Binding, is_lasting
 from distarray.backends.insides import error_state, warning_filters
 from distarray.graph import queue
 from distarray.graph.issuing import limit_orphans
@@ -154,7 +154,7 @@ def record(
     is_simple = getattr(plan, "may_wait", None) is True and not plan.may_raise
     if not (is_simple and config.defer and state.issued == issued + 1):
         return
-    if current_watch().words is None or any(map(is_linked, arguments)):
+    if current_watch().words is None or not is_lasting(key):
         return
     if key not in before.edges:  # Code that never repeats is spared the rest.
         charge(_MARK_BYTES)

@@ -224,6 +224,14 @@ def test_the_trie_keeps_no_linked_array_alive():
     assert link() is None
 
 
+def test_the_trie_keeps_no_finished_transfer_alive():
+    x = da.distribute(A).redistribute([da.Shard(1)], async_op=True)
+    transfer = weakref.ref(x._storage.pending or x)
+    assert_same(x * 2, A * 2, rtol=0)
+    del x
+    assert transfer() is None
+
+
 def test_a_loop_is_replayed_only_while_no_block_is_on_loan():
     block = A[da.distribute(A).local_slices].copy()
     x, total = da.DistArray.from_local(block), da.zeros(SHAPE)
