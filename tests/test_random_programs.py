@@ -13,13 +13,15 @@ from random import Random
 import pytest
 
 import distarray as da
-from distarray.backends import buffers
+from distarray.backends import buffers, loops
 from distarray.backends.llvm import launching
 from distarray.graph import backlog, issuing, nodes, queue, tokens
 from distarray.primitives.mapping import arithmetic
+from distarray.primitives.reducing import folding
+from distarray.primitives.selecting import small_tables
 from tests.harness import line
-from tests.random_programs.looping import LoopingWriter
 from tests.random_programs.program import Program
+from tests.random_programs.sweeping import SweepingWriter
 
 SEED = int(os.environ.get("DISTARRAY_TEST_SEED", 0))
 SECONDS = float(os.environ.get("DISTARRAY_TEST_SECONDS", 0))
@@ -34,6 +36,7 @@ MIXES = [
     f"{ARITHMETIC} {ARITHMETIC} {APART} view view reshape write create",
     f"{ARITHMETIC} drop drop drop view",
     "loop loop loop view hold look chain",
+    "sweep view look",
 ]
 
 
@@ -47,6 +50,8 @@ def shrink_thresholds(patch, rng):
         (backend, "fold_elements", tile),
         (arithmetic, "small", rng.choice([1, 1, 4, arithmetic.small])),
         (backlog, "large", rng.choice([1, 1, 64, backlog.large])),
+        (loops, "NARROW", rng.choice([2, 2, loops.NARROW])),
+        (small_tables, "SMALL_SHARE", rng.choice([1, 1, small_tables.SMALL_SHARE])),
         # The rest decide nothing that is sent, so ranks may differ in them.
         (backend, "chain_elements", own.choice([2, 5, 16, 1 << 14])),
         (launching, "eagerness", own.choice([launching.eagerness] * 15 + [1e12])),
@@ -58,10 +63,12 @@ def shrink_thresholds(patch, rng):
         (backlog, "slab", own.choice([8, 100, 1000])),
         (backlog, "_BAND_SHARE", own.choice([0, 2, 8])),
         (backlog, "_MOST_PASSES", own.choice([3, 24])),
-        (buffers, "POOLED_BYTES", own.choice([64, buffers.POOLED_BYTES])),
+        (buffers, "POOLED_BYTES", own.choice([16, 64, buffers.POOLED_BYTES])),
         (arithmetic, "warm_up", own.choice([0, 2, 32])),
+        (queue, "patience", own.choice([0, 3, queue.patience])),
     ]
     nodes.forget()
+    folding._folder.cache_clear()
     for choice in choices:
         patch.setattr(*choice)
     return ", ".join(f"{name}={value}" for _, name, value in choices)
@@ -70,7 +77,7 @@ def shrink_thresholds(patch, rng):
 def run_program(seed):
     """Returns the number of its statements."""
     rng, program = Random(seed), Program()
-    writer, steps = LoopingWriter(program, rng), rng.choice(MIXES).split()
+    writer, steps = SweepingWriter(program, rng), rng.choice(MIXES).split()
     with pytest.MonkeyPatch.context() as patch:
         heading = f"# program {seed}, with {shrink_thresholds(patch, rng)}"
         try:

@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 
 import distarray as da
+from distarray.graph.lineage import lineage_of
 from distarray.graph.links import tree_of
 from distarray.layout.caches import clear_caches
 from tests.harness import assert_same, line, place, plane, sample
@@ -143,6 +144,8 @@ class Program:
         self.statements.append(f"{name}.to_numpy()")
         assert_same(self.ours[name], self.numpys[name], rtol=0)
         self.ours[name].validate()
+        if not (x := self.ours[name])._layout.replicated:
+            assert len(set(x.mesh.collective.all_gather_objects(lineage_of(x)))) == 1
 
     def verify_all(self):
         for blocks, name in self.held.items():
