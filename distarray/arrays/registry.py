@@ -1,7 +1,9 @@
 """Which function of ours stands in for which of NumPy's."""
 
 import inspect
+import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from functools import wraps
 from importlib import import_module
 from operator import attrgetter
@@ -37,17 +39,31 @@ CHAPTERS: dict[str, None] = {}
 """The modules and packages whose routines have yet to be registered, the most used first."""
 
 
+_importing = threading.RLock()
+_arriving: ContextVar[dict[Any, Routine]] = ContextVar("arriving", default=ROUTINES)
+"""Where routines are registered. Other threads must not find one whose module is half imported."""
+
+
 def routine_for(key: Any) -> Routine | None:
     """The routine for `key`. Chapters are imported until one has it; for None, all of them are."""
     if key not in ROUTINES and CHAPTERS:
         subject = str(getattr(key, "__module__", "")).rpartition(".")[2]  # As in numpy.linalg.
-        for name in sorted(CHAPTERS, key=lambda name: not name.endswith(f".{subject}")):
-            for module in iter_modules(getattr(import_module(name), "__path__", [])):
-                import_module(f"{name}.{module.name}")
-            CHAPTERS.pop(name, None)
-            if key in ROUTINES:
-                break
+        with _importing:
+            for name in sorted(CHAPTERS, key=lambda name: not name.endswith(f".{subject}")):
+                if key not in ROUTINES:
+                    _import_chapter(name)
     return ROUTINES.get(key)
+
+
+def _import_chapter(name: str) -> None:
+    outer = _arriving.set({})
+    try:
+        for module in iter_modules(getattr(import_module(name), "__path__", [])):
+            import_module(f"{name}.{module.name}")
+    finally:
+        ROUTINES.update(_arriving.get())
+        _arriving.reset(outer)
+    CHAPTERS.pop(name, None)
 
 
 WIDENERS: dict[Any, Callable[..., Any]] = {}
@@ -69,8 +85,8 @@ def routine(
 
     def register(function: F) -> F:
         for key in keys:
-            assert key not in ROUTINES, f"{key} has a routine already"
-            ROUTINES[key] = Routine(function, always or metadata, metadata, gathers)
+            assert key not in ROUTINES and key not in _arriving.get(), f"{key} has a routine"
+            _arriving.get()[key] = Routine(function, always or metadata, metadata, gathers)
         return function
 
     return register
@@ -83,7 +99,8 @@ def entrance(key: Any) -> Callable[[F], F]:
     """
 
     def register(function: F) -> F:
-        ROUTINES[key] = ROUTINES[key]._replace(entrance=function)
+        routines = _arriving.get()
+        routines[key] = routines[key]._replace(entrance=function)
         return function
 
     return register

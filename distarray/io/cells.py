@@ -12,7 +12,9 @@ SPREADSHEET_ERROR = rf"(?:{_NOT_AVAILABLE}|#[¡¿]?(?:{_FAILURES.replace(' ', '|
 TYPESET = {0x2212: "-"} | {ord(c) + 0xFEE0: c for c in "0123456789+-."}
 """The minus sign and the full-width forms."""
 
-_MISSING = re.compile(rf"|{_NOT_AVAILABLE}|n/?a|n\.a\.|null|none|missing|[-?.]|--", re.IGNORECASE)
+_MISSING = re.compile(
+    rf"|{_NOT_AVAILABLE}|n/?a|n\.[ad]\.|null|none|missing|[-?.]|--", re.IGNORECASE
+)
 _SPACERS = "'\u2019\xa0\u202f"
 """Marks between thousands that are a decimal mark nowhere."""
 _LEAD = r"[1-9]\d{0,2}"

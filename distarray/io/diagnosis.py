@@ -97,7 +97,8 @@ def _signs_of_doubt(delimiter: str | None, whole_numbers: bool) -> re.Pattern[st
 def _title(dialect: Dialect, refused: Line, opening: Sequence[Line]) -> str | None:
     cells = _split(dialect.content(refused.text), dialect.delimiter)
     failed = any([re.fullmatch(SPREADSHEET_ERROR, cell.strip()) for cell in cells])
-    if refused != opening[0] or failed or not all(map(_has_words, cells)):
+    dated = len(cells) > 1 and any([re.match(r"\W*\d", cell) for cell in cells])
+    if refused != opening[0] or failed or dated or not all(map(_has_words, cells)):
         return None
     # A row of data with one bad cell must not be taken for a header: skipping it would lose it.
     for line in opening[1:]:

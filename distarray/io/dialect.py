@@ -16,7 +16,9 @@ from distarray.io.errors import FileFormatError
 from distarray.io.lines import MARK, Batch, RawBatch
 
 _END_OF_FILE = "\x1a"
-_ONLY_DECIMAL_COMMAS = re.compile(r"[ ;|\t]*(?:[-+]?\d++(?:,\d++)?(?:[eE][-+]?\d+)?\b[ ;|\t]*)+\s*")
+_ONLY_DECIMAL_COMMAS = re.compile(
+    r"[ ;|\t]*(?:[-+]?\d++(?:,\d++)?(?:[eE][-+]?\d+)?\b[ ;|\t]*)+\s*", re.ASCII
+)
 _ERROR_IN_BYTES = re.compile(SPREADSHEET_ERROR.replace("[¡¿]?", r"[\x80-\xff]*").encode())
 _COMMENT = "\uffff"
 """A character that no text has, which stands in for the marks of real comments."""
@@ -201,6 +203,8 @@ class Dialect:
     def is_row(self, line: str) -> bool:
         """Whether `line` is more than blanks and a comment."""
         content = self.content(line)
+        if content == '""' and self.habits.width == 1:  # So pandas saves a lone missing value.
+            return True
         if self.numeric and not self.forgiving:  # Spreadsheets save an empty row as its delimiters.
             return bool(content.strip(f' \t"{_END_OF_FILE}{self.delimiter or ""}').strip())
         if self.delimiter and self.delimiter in content:

@@ -42,6 +42,11 @@ class _Row(NamedTuple):
         named = any([re.match(r"\W*[^\W\d]", name) for name in names])
         return named and not any(map(cells.is_number, self.cells))
 
+    def is_labelled_like(self, data: "_Row") -> bool:
+        """Whether it has a date or a label that differs from that of `data` only in its digits."""
+        own, other = ([re.sub(r"\d+", "0", cell) for cell in row.cells] for row in (self, data))
+        return any([a == b and "0" in a and cells.is_word(a) for a, b in zip(own, other)])
+
 
 def habits_of(dialect: Dialect, opening: Sequence[str], name: str, skip: int) -> Habits:
     """The habits of the file `name`, whose lines after the first `skip` begin with `opening`."""
@@ -66,6 +71,12 @@ def habits_of(dialect: Dialect, opening: Sequence[str], name: str, skip: int) ->
         heading, data, numeric = _parts(cut(delimiter))
     if not data:
         return Habits(delimiter)
+    numbered = ["", *map(str, range(len(data[0].cells) - 1))]
+    if dialect.unaided and not heading and data[0].cells == numbered:
+        raise FileFormatError(
+            f"{name}: line {data[0].number + 1} ({data[0].text[:40]!r}) may be data, or the header "
+            "of a table from pandas; use genfromtxt, with skip_header=1 if it is a header"
+        )
     # A last column that is empty is a delimiter at the end of each row, unless it has a name.
     named = min(heading[-1].width, len(data[0].cells)) if heading else 0
     width = max(named, *[row.width for row in data])
@@ -115,8 +126,9 @@ def _parts(rows: list[_Row]) -> tuple[list[_Row], list[_Row], frozenset[int]]:
     if not clean:
         return [], [], numeric
     ((usual, _),) = Counter([row.width for row in clean[::-1]]).most_common(1)
-    first = next(row.number for row in clean if row.width >= usual)
-    last = max([row.number for row in rows if row.number < first and row.is_heading], default=-1)
+    first = next(row for row in clean if row.width >= usual)
+    above = [row for row in rows if row.number < first.number and not row.is_labelled_like(first)]
+    last = max([row.number for row in above if row.is_heading], default=-1)
     if sum([row.number < last for row in clean]) > 1:  # That is another table, and not a title.
         last = -1
     heading = [row for row in rows if row.number <= last]

@@ -39,6 +39,7 @@ from distarray.io.formats import READERS
 from distarray.io.packing import conventional, inherited
 from distarray.io.sources import Source
 from distarray.io.streams import funnel, opened
+from distarray.streaming.arrays import files_of
 
 _APPENDABLE: dict[str | None, Any] = {
     "zarr": zarr_output,
@@ -144,6 +145,10 @@ def _save_named(
     keys = fidelity.places_of(values, path) if format in _APPENDABLE else values
     named = {k: as_array(each, mesh) for k, each in zip(keys, values.values())}
     agree(mesh._transport, "save", lambda: {repr(k): (x.shape, x.dtype) for k, x in named.items()})
+    for inner, x in named.items() if axis is not None else ():
+        target = f"{path}/{inner}" if format == "zarr" else path
+        if stamps.overlaps(mesh._transport, target, files_of(x)):  # An append has no draft.
+            named[inner] = x.copy().wait()
     with stamps.adding_to(mesh._transport, path) as replaced:
         if axis is not None:
             append(_APPENDABLE[format], path, mesh, named, axis, decoded)

@@ -6,7 +6,7 @@ the arrays that it has left as they were.
 
 import os
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple, NoReturn
 
@@ -103,6 +103,16 @@ _stamps: weakref.WeakSet[Stamp] = weakref.WeakSet()
 def _under(path: str, key: str = "") -> list[Stamp]:
     place = os.path.join(os.path.realpath(path), key.strip("/")).rstrip("/") + "/"
     return [stamp for stamp in list(_stamps) if f"{stamp.place}/".startswith(place)]
+
+
+def overlaps(group: Transport, path: str, files: Sequence[str]) -> bool:
+    """Whether writing to `path` touches any of `files`, which may be folders. Collective."""
+
+    def look() -> bool:
+        target, *places = [os.path.realpath(each) + "/" for each in (path, *files)]
+        return any([place.startswith(target) or target.startswith(place) for place in places])
+
+    return bool(files) and from_root(group, look)
 
 
 @contextmanager

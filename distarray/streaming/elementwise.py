@@ -118,7 +118,7 @@ def _where(condition: Any, *choices: Any) -> Any:
 
 def _choose(condition: Any, x: Any, y: Any) -> Any:
     """``np.where``, but for a cast and a broadcast. Most slabs of most data have no gap to fill."""
-    if isinstance(x, np.ndarray) and np.size(condition) and np.all(condition):
+    if isinstance(x, np.ndarray) and np.ndim(condition) and condition.size and condition.all():
         return x
     return np.where(condition, x, y)
 

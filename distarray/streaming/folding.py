@@ -108,7 +108,8 @@ class Fold(Mapped):
         for merge, dtype in self._totals:
             own = [states.pop(0).reshape(extents(box)) for box in held[mesh._rank]]
             total = assemble(DistArray, mesh, layout, own, dtype)
-            total = total if axis < kept else merge.reduce(total, 0, dtype)
+            if axis >= kept:
+                total = merge.reduce(total, 0, None if dtype.kind in "mM" else dtype)
             results.append(arranged(total, wanted) if total.ndim else total)
         return results
 

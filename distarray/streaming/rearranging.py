@@ -13,6 +13,9 @@ from distarray.layout.boxes import Shape
 from distarray.layout.plans.views import Selection
 from distarray.streaming.formulas import Formula, Grain, Need, leading
 
+NEAR_BYTES = 4096
+"""Indices that lie this close in a file are read together, with what is between them."""
+
 
 def _with(items: Sequence[Any], axis: int, item: Any) -> tuple[Any, ...]:
     return (*items[:axis], item, *items[axis + 1 :])
@@ -64,15 +67,18 @@ class Taken(Formula):
         grains = _with(x.grains, axis, x.grains[axis]._replace(chunk=int(run)))
         super().__init__(_with(x.shape, axis, len(indices)), x.dtype, grains, [x])
         self._indices, self._axis = indices, axis
+        row_bytes = (x.grains[axis].step or prod(x.shape[axis + 1 :])) * x.dtype.itemsize
+        self._near = 1 + NEAR_BYTES // max(row_bytes, 1)
         self._planned: Any = None, None
 
     def _plan(self, region: Region) -> tuple[list[range], Any]:
         """The runs that `region` needs, and where in them its indices lie, unless in order."""
         if self._planned[0] != (own := region[self._axis]):
             wanted = self._indices[own.start : own.stop : own.step]
-            distinct, places = np.unique(wanted, return_inverse=True)
-            in_order = np.array_equal(distinct, wanted)
-            self._planned = own, (runs_of(distinct), None if in_order else places)
+            runs = _runs_around(np.unique(wanted), self._near)
+            read = np.concatenate([np.arange(run.start, run.stop, run.step) for run in runs])
+            places = None if np.array_equal(read, wanted) else np.searchsorted(read, wanted)
+            self._planned = own, (runs, places)
         plan: tuple[list[range], Any] = self._planned[1]
         return plan
 
@@ -85,12 +91,12 @@ class Taken(Formula):
         return found if places is None else found.take(places, self._axis)
 
 
-def runs_of(ascending: Any) -> list[range]:
-    """Distinct indices as one range if they are evenly spaced, or else as runs of neighbours."""
+def _runs_around(ascending: Any, near: int) -> list[range]:
+    """Distinct indices as one range if they are evenly spaced, or else as runs of `near` ones."""
     gaps = np.diff(ascending)
     if len(gaps) and (gaps == gaps[0]).all():
         return [range(int(ascending[0]), int(ascending[-1]) + 1, int(gaps[0]))]
-    edges = [0, *(np.flatnonzero(gaps > 1) + 1).tolist(), len(ascending)]
+    edges = [0, *(np.flatnonzero(gaps > near) + 1).tolist(), len(ascending)]
     return [range(int(ascending[a]), int(ascending[b - 1]) + 1) for a, b in pairwise(edges)]
 
 

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from copy import deepcopy
 from functools import partial
 from math import prod
 from typing import Any
@@ -27,11 +28,12 @@ from distarray.streaming.arrays import (
     view_of,
 )
 from distarray.streaming.formulas import Constant, Formula, Mapped, broadcast, permuted
-from distarray.streaming.rearranging import Joined, Selected, Taken, Windows, reshaped
+from distarray.streaming.rearranging import NEAR_BYTES, Joined, Selected, Taken, Windows, reshaped
 
 _MOST_SHORT_ROWS = 1 << 14
 """Each row that an index array names is a read of its own."""
 
+COMPOSED.update([np.save, np.savez, np.savez_compressed, np.savetxt])
 COMPOSED.update([np.flip, np.flipud, np.fliplr, np.astype])
 VIEWS.update([operator.getitem, np.reshape, np.real, np.imag])
 
@@ -40,6 +42,8 @@ def _view_rule(*functions: Any, read_only: bool = False) -> Callable[[Callable[.
     """Register `derive`. It gets the function, the array's formula, and the other arguments."""
 
     def view(derive: Any, function: Any, x: DistArray, /, *args: Any, **kwargs: Any) -> Any:
+        args, kwargs = deepcopy((args, kwargs))  # The program may go on to change a list of axes.
+
         def retake(parent: Any) -> Any:
             return function(parent, *args, **kwargs)
 
@@ -180,7 +184,7 @@ def _take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "
     indices = indices.astype(np.intp) % max(a.shape[axis], 1)
     distinct = np.unique(indices)
     scattered = np.count_nonzero(np.diff(distinct) > 1) if len(distinct) else 0
-    if scattered > _MOST_SHORT_ROWS and x.nbytes < 4096 * a.shape[axis]:
+    if scattered > _MOST_SHORT_ROWS and x.nbytes < NEAR_BYTES * a.shape[axis]:
         return NotImplemented
     if len(distinct) < len(indices):
         pin(a._mesh, x)

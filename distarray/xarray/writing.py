@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -81,18 +81,13 @@ def _to_save(data: Any, path: str, in_place: bool, mesh: DeviceMesh) -> DistArra
     What is saved over its own file is read in first, if it fits, so that it can still be used.
     """
     files = data.files if is_unread(data) else files_of(as_distributed(data))
-    overwritten = bool(files) and from_root(mesh._transport, lambda: _overlaps(path, files))
+    overwritten = stamps.overlaps(mesh._transport, path, files)
     if is_unread(data) and not overwritten:
         return as_array(data.streamed(), mesh)
     with suppress(*[] if in_place else [MemoryError]):
         if overwritten:
             as_distributed(data).wait()
     return as_array(data.streamed() if is_unread(data) else as_distributed(data), mesh)
-
-
-def _overlaps(path: str, files: Sequence[str]) -> bool:
-    target, *places = [os.path.realpath(each) + "/" for each in (path, *files)]
-    return any([place.startswith(target) or target.startswith(place) for place in places])
 
 
 def _asks_for_dtype(encoding: Any, name: Hashable) -> bool:

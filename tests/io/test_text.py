@@ -398,3 +398,18 @@ def test_a_return_in_a_header_starts_no_row(folder):
 def test_genfromtxt_counts_columns_back_from_the_end_of_the_first_row(saved):
     path = saved("1 2\n" + "3 4 5\n" * 30)
     assert_same(da.genfromtxt(path, usecols=-1), np.genfromtxt(path, usecols=-1))
+
+
+def test_no_row_of_data_is_dropped_and_no_header_kept(saved):
+    for cell in ('""', "n.d."):
+        assert_same(da.load(saved(f"x\n{cell}\n1\n{cell}\n3\n")), np.array([np.nan, 1, np.nan, 3]))
+    with pytest.raises(da.FileFormatError, match=r"line 1 .* header of a table from pandas"):
+        da.load(saved(",0,1\n0,1.5,2\n1,3,4\n"))
+    for cell, cause in {"about 1": "has 'about 1' in column 3", "": "empty cell"}.items():
+        path = saved(f"day,town,t\n2024-01-02,Ulm,{cell}\n2024-01-13,Oslo,2\n2024-02-01,Rome,3\n")
+        with pytest.raises(da.FileFormatError, match=f"line 2 .*{cause}"):
+            da.loadtxt(path, delimiter=",", usecols=2)
+
+
+def test_full_width_digits_between_tabs(saved):
+    assert da.load(saved("\uff11\t2\n3\t4\n")).tolist() == [[1, 2], [3, 4]]

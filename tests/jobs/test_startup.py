@@ -53,6 +53,25 @@ def test_features_are_imported_when_they_are_used(tmp_path):
     run_source(source, tmp_path, ranks=None)
 
 
+def test_no_thread_finds_a_routine_whose_module_is_half_imported(tmp_path):
+    (tmp_path / "slow.py").write_text(
+        "from __main__ import begun, routine, time\n"
+        "routine('key')(lambda: LATER)\n"
+        "begun.set(); time.sleep(0.2); LATER = 7\n"
+    )
+    source = f"""
+        import sys, threading, time
+        from distarray.arrays.registry import CHAPTERS, routine, routine_for
+        sys.path.append({str(tmp_path)!r})
+        CHAPTERS.clear()
+        CHAPTERS["slow"], begun = None, threading.Event()
+        threading.Thread(target=routine_for, args=["key"]).start()
+        begun.wait(20)
+        assert routine_for("key").function() == 7
+    """
+    run_source(source, tmp_path, ranks=None)
+
+
 def test_one_process_needs_no_mpi_library_but_several_do(tmp_path):
     source = """
         import distarray as da

@@ -8,7 +8,7 @@ import pytest
 
 import distarray as da
 from distarray.io import raw
-from distarray.streaming import arrays
+from distarray.streaming import arrays, rearranging
 from tests.harness import line
 
 pytestmark = pytest.mark.host_only
@@ -30,6 +30,8 @@ def opened(folder, values=VALUES, name="x.npy", **options):
 def assert_close(actual, expected):
     actual = da.to_numpy(actual)
     assert (actual.shape, actual.dtype) == (np.shape(expected), expected.dtype)
+    if actual.dtype.kind == "M":
+        actual, expected = actual.astype(int), expected.astype(int)
     np.testing.assert_allclose(actual, expected, rtol=1e-4 if actual.dtype == "f4" else 1e-10)
 
 
@@ -60,6 +62,7 @@ STREAMED = [
     "m.T @ m, m @ VALUES[0].T, m @ VALUES[0, 0], np.dot(VALUES.ravel()[:240], m), x @ VALUES[0].T",
     "np.einsum('...ab,a->...', x, np.arange(6)), np.einsum('tab,tac', x, x), np.tensordot(x, x, 3)",
     "np.histogram(x, 7)[0], np.histogram(x, [0, 3, 9], weights=x)[0], np.unique(x.round())",
+    "np.where(True, g, np.float64(2)), (x * 9).astype('M8[s]').min()",
     "np.bincount((x > 3).ravel() * 2), np.histogram2d(x.ravel(), -x.ravel(), 3)[0]",
 ]
 
@@ -175,6 +178,40 @@ def test_saving_over_the_source(folder, suffix):
         with pytest.raises(da.FileFormatError, match="since it was opened"):
             x.sum()
     assert_close(da.load(folder / f"x.{suffix}"), VALUES[::-1] + 1)
+
+
+@pytest.mark.parametrize("suffix", ["h5", "nc", "zarr"])
+def test_appending_to_the_source(folder, suffix):
+    path = folder / f"x.{suffix}"
+    da.save(path, opened(folder, name=path.name) * 2, append_axis=0)
+    assert_close(da.load(path), np.concatenate([VALUES, VALUES * 2]))
+
+
+def test_numpys_own_saves_stream_too(folder):
+    x = opened(folder)
+    with no_room():
+        np.save(folder / "a.npy", x + 1)
+        np.savez(folder / "b.npz", b=x + 2)
+        np.savetxt(folder / "c.txt", x.reshape(40, -1) + 3)
+    assert_close(np.load(folder / "a.npy"), VALUES + 1)
+    assert_close(da.load(folder / "b.npz", key="b"), VALUES + 2)
+    assert_close(np.loadtxt(folder / "c.txt"), VALUES.reshape(40, -1) + 3)
+
+
+def test_scattered_neighbours_are_read_together(folder, monkeypatch):
+    x, reads, read = opened(folder).ravel(), [], rearranging.Taken.compute
+    monkeypatch.setattr(rearranging.Taken, "compute", lambda *a: reads.append(len(a)) or read(*a))
+    chosen = np.flatnonzero(VALUES > 3)
+    assert_close(x[chosen], VALUES[VALUES > 3])
+    assert set(reads) == {3}  # The formula, a region, and one run of values.
+
+
+def test_a_view_keeps_the_axes_that_it_was_given(folder):
+    y, axes = opened(folder) * 2, [1, 0, 2]
+    view = np.transpose(y, axes)
+    axes.reverse()
+    y += 1
+    assert_close(view, np.transpose(VALUES * 2 + 1, [1, 0, 2]))
 
 
 @pytest.mark.parametrize("suffix", ["npy", "zarr"])

@@ -19,7 +19,9 @@ def _slide(signal: DistArray, taps: DistArray, mode: Any, dtype: Any, mirrored: 
         np.correlate([0, 0], [0, 0], mode).size
     ]
     vectors: list[DistArray] = [x.astype(dtype, copy=False) for x in (signal, taps)]
-    return correlation.correlate(vectors[0], vectors[1], lead, signal.size + extra)
+    result = correlation.correlate(vectors[0], vectors[1], lead, signal.size + extra)
+    # NumPy drops the unit of timedeltas, which a cast would keep.
+    return result if result.dtype == dtype else result.view(dtype)
 
 
 @routine(np.correlate)

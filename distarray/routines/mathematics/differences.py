@@ -87,7 +87,7 @@ def _spacing(given: Any, f: Any, axis: int) -> Any:
     points = as_array(given, f._mesh)
     if points.shape != (f.shape[axis],):
         raise ValueError("distances must be scalars, or 1-D and as long as their axis")
-    steps = diff(points.astype(float) if points.dtype.kind in "iu" else points)
+    steps = diff(points.astype(float) if points.dtype.kind in "ium" else points)
     return steps[0] if (steps == steps[0]).all() else _lying_along(steps, axis, f.ndim)
 
 

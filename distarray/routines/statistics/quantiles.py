@@ -120,11 +120,12 @@ def _summarise(
         result = run_locally(function, operands, {"axis": axis}, operands)
     else:
         sample = function(*[proxy(each, small=True) for each in operands], axis=axis)
+        dtype = x.dtype if x.dtype.kind in "SU" else sample.dtype
         lead = sample.shape[: sample.ndim - len(kept)]
         shape = (*lead, *[x.shape[k] for k in kept])
         operands = list(map(gridded, operands))
         if few_lanes(operands, axes):
-            values = np.empty(shape, sample.dtype)
+            values = np.empty(shape, dtype)
             as_line = even_line if operands[1:] else unordered_line
             rows = zip(*[lanes(each, axes) for each in operands])
             for index, row in zip(np.ndindex(shape[len(lead) :]), rows):
@@ -133,10 +134,10 @@ def _summarise(
         else:
 
             def kernel(*blocks: Block) -> Block:
-                return function(*blocks, axis=axes).astype(sample.dtype)
+                return function(*blocks, axis=axes).astype(dtype)
 
             labels = [tuple(range(x.ndim))] * len(operands)
-            described = Result((None,) * len(lead) + kept, shape, sample.dtype)
+            described = Result((None,) * len(lead) + kept, shape, dtype)
             with failing_together(mesh) if operands[1:] else nullcontext():
                 (result,) = apply(kernel, operands, labels, [described], whole=axes)
     if keepdims is not MISSING and keepdims:

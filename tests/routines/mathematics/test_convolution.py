@@ -28,6 +28,7 @@ def test_of_any_lengths(lengths, in_panels, monkeypatch):
     Case("np.convolve(a, b)", LONG, sample(5, dtype="i1"), moves=0.1),
     Case("np.convolve(a, [np.inf, 1, 1])", abs(LONG) + 1, moves=0.02, layouts=FEW),
     Case("np.convolve(a, a[:3])", sample(40, dtype=bool), moves=1, layouts=FEW),
+    Case("np.convolve(a, a[:3])", sample(40, dtype="m8[s]"), moves=1, layouts=FEW),
     Case("np.convolve(a, 2)", LONG, moves=0, layouts=FEW),
     Case("np.convolve(a, [])", LONG, moves=0, layouts=FEW, raises=ValueError),
     Case("np.correlate(a, [1], 'all')", LONG, moves=0, layouts=FEW, raises=ValueError),

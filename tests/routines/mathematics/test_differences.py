@@ -26,6 +26,7 @@ def halo(source, *arrays, **options):
     halo("(np.unwrap(a, period=8), np.unwrap(a, axis=0, period=7))", A.astype("i2") * 4, moves=1),
     halo("(np.gradient(a), np.gradient(a, 0.5, edge_order=2))", LONG, layouts=None),
     halo("(np.gradient(a, b), np.gradient(a, b, edge_order=2))", LONG, POINTS),
+    halo("np.gradient(a, b)", LONG, POINTS.astype("m8[s]")),
     halo("np.gradient(a)", A.astype("f4"), moves=0.6, layouts=None),
     halo("np.gradient(a, np.arange(20), np.arange(24) ** 2, axis=(1, 0))", A.astype("i1"), moves=2),
     halo("np.gradient(a)", sample(9, dtype="M8[D]")),

@@ -30,6 +30,7 @@ def summary(source, *arrays, **options):
     summary("(np.nanmedian(a * np.nan), np.nanquantile(a * np.nan, [0.5]))", LINE, moves=SORT(6)),
     Case("(np.median(a, (0, 2)), np.quantile(a, [0.1, 0.7], -3, keepdims=True))", CUBE, moves=2),
     Case("(np.nanmedian(a, 1), np.nanpercentile(a, 20, 1))", HOLES, moves=0, layouts=["uneven"]),
+    Case("np.quantile(a, 0.4, 1, method='nearest')", TABLE.astype("U3"), moves=2, layouts=["rows"]),
     summary("np.median(a, keepdims=True)", CUBE, moves=2.8),
     summary("np.median(a, 0, out=b)", TABLE, sample(7), moves=1),
     summary("np.quantile(a, abs(b) / 5)", LINE, sample(5), moves=SORT(3)),
