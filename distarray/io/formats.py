@@ -16,21 +16,8 @@ from distarray.comm.agreement import from_all, from_root, together
 from distarray.comm.mesh import DeviceMesh, resolve_mesh, unpinned
 from distarray.comm.shared_files import require_same
 from distarray.errors import UnsupportedError
-from distarray.io import (
-    detection,
-    hdf5,
-    netcdf,
-    npy,
-    npz,
-    safetensors,
-    zarr,
-)
-from distarray.io.arguments import (
-    agree,
-    identity,
-    is_path,
-    name_of,
-)
+from distarray.io import detection, hdf5, netcdf, npy, npz, safetensors, zarr
+from distarray.io.arguments import agree, identity, is_path, name_of
 from distarray.io.packing import LostDigits, decoded
 from distarray.io.sources import Joined, Selected, Source, read_array
 from distarray.io.stamps import Stamp

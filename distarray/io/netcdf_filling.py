@@ -3,7 +3,7 @@
 import importlib.util
 import posixpath
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -16,7 +16,7 @@ from distarray.io import classic, hdf5_filling, transfer
 from distarray.io.drafts import is_seen_by_all
 from distarray.io.netcdf import chunk_shape, stored_dtype
 from distarray.io.raw import write_raw
-from distarray.io.transfer import Encode, Sink, write_through_root
+from distarray.io.transfer import Encode, Sink, write_chunks
 
 Defined = Mapping[str, tuple[Any, Encode]]
 """For each array, its variable, and what turns a tile into stored numbers on any rank."""
@@ -48,22 +48,26 @@ def fill(
 ) -> None:
     """Write `arrays` to the variables that rank 0 is `defining` in `draft`. Collective."""
     group = mesh._transport
-    shared, later = is_seen_by_all(group, draft), dict[str, tuple[str, Encode]]()
+    shared, sinks = is_seen_by_all(group, draft), dict[str, Sink]()
 
-    @contextmanager
-    def sinks() -> Iterator[dict[str, Sink]]:
-        with defining() as defined:
-            through_root = {}
-            for key, (variable, encode) in defined.items():
-                if shared and _is_plain(variable, arrays[key]):
-                    _allocate(variable, arrays[key])
-                    later[key] = posixpath.join(variable.group().path, variable.name)[1:], encode
-                else:
-                    through_root[key] = Sink(partial(_put, variable, encode), chunk_shape(variable))
-            yield through_root
+    def begin() -> tuple[dict[str, Any], dict[str, tuple[str, Encode]]]:
+        """The chunks of what goes through rank 0, and the places of what all ranks write."""
+        direct = {}
+        for key, (variable, encode) in stack.enter_context(defining()).items():
+            if shared and _is_plain(variable, arrays[key]):
+                _allocate(variable, arrays[key])
+                direct[key] = posixpath.join(variable.group().path, variable.name)[1:], encode
+            else:
+                sinks[key] = Sink(partial(_put, variable, encode), chunk_shape(variable))
+        return {key: sink.chunk for key, sink in sinks.items()}, direct
 
-    write_through_root(mesh, arrays, sinks, path)
-    direct, is_classic = from_root(group, lambda: (later, classic.is_classic(draft)))
+    with ExitStack() as stack:
+        chunks, direct = from_root(group, begin)
+        for key, chunk in chunks.items():
+            sink = sinks.get(key, Sink(lambda index, part: None, chunk))
+            write_chunks(arrays[key], sink, f"writing {key} to {path}", 1)
+        from_root(group, stack.close)
+    is_classic = from_root(group, lambda: classic.is_classic(draft))
     parts = {
         name: hdf5_filling.Part(arrays[key], (0,) * arrays[key].ndim, encode)
         for key, (name, encode) in direct.items()

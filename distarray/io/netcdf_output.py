@@ -22,14 +22,7 @@ from distarray.io.dimensions import dimension_names, growing_name
 from distarray.io.drafts import blaming, is_shared, replacing, replacing_together
 from distarray.io.errors import FileFormatError
 from distarray.io.hdf5_filling import Part
-from distarray.io.netcdf import (
-    chunk_shape,
-    default_fill,
-    open_raw,
-    opened,
-    stored_dtype,
-    variables,
-)
+from distarray.io.netcdf import chunk_shape, default_fill, open_raw, opened, stored_dtype, variables
 from distarray.io.packing import conventional, inherited
 from distarray.io.raw import copy_file, lengthen
 from distarray.io.transfer import copy_tiles

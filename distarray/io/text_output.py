@@ -16,14 +16,7 @@ from distarray.arrays.operands import as_array, mesh_of
 from distarray.arrays.registry import routine
 from distarray.comm.agreement import from_root, together
 from distarray.io import lines, transfer
-from distarray.io.arguments import (
-    agree_to_save,
-    is_ordinary,
-    is_path,
-    is_spread,
-    name_of,
-    on_host,
-)
+from distarray.io.arguments import agree_to_save, is_ordinary, is_path, is_spread, name_of, on_host
 from distarray.io.drafts import replacing_together
 from distarray.io.progress import progress
 from distarray.io.raw import lengthen, write_at, write_only

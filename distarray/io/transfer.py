@@ -4,8 +4,8 @@ Where blocks are long runs of the file, each rank handles its own and nothing is
 are not, the work goes in rounds: each rank handles one long tile, and an exchange does the rest.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from itertools import islice, tee
 from math import prod
 from typing import Any, NamedTuple
@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distarray.arrays.array import DistArray
-from distarray.comm.agreement import from_root, together
-from distarray.comm.mesh import DeviceMesh
+from distarray.comm.agreement import together
 from distarray.graph.sharded import assemble, blocks_of, placed_blocks
 from distarray.graph.unread import unread_among
 from distarray.io.handles import keeping_open
@@ -238,27 +237,6 @@ def write_chunks(x: DistArray, sink: Sink, label: str, writers: int) -> None:
     origin = sink.origin or (0,) * x.ndim
     rounds = _chunk_rounds(x, sink.chunk, origin, writers)
     write_rounds(x, rounds, lambda box, part: sink.put(slices(_shifted(box, origin)), part), label)
-
-
-def write_through_root(
-    mesh: DeviceMesh,
-    named: Mapping[str, DistArray],
-    opening: Callable[[], AbstractContextManager[Mapping[str, Sink]]],
-    path: str,
-) -> None:
-    """Write arrays to the sinks that rank 0 alone opens. Collective."""
-    group = mesh._transport
-    sinks: dict[str, Sink] = {}
-
-    def begin() -> dict[str, tuple[Shape | None, Shape | None]]:
-        sinks.update(stack.enter_context(opening()))
-        return {key: (sink.chunk, sink.origin) for key, sink in sinks.items()}
-
-    with ExitStack() as stack:
-        for key, (chunk, origin) in from_root(group, begin).items():
-            sink = sinks.get(key, Sink(lambda index, part: None, chunk, origin))
-            write_chunks(named[key], sink, f"writing {key} to {path}", 1)
-        from_root(group, stack.close)
 
 
 def copy_tiles(source: Any, target: Any, chunk: Shape | None) -> None:

@@ -28,6 +28,7 @@ from distarray.layout.placements import Shard
 from distarray.layout.strides import Strides, fortran_strides
 from distarray.primitives.movement.redistribution import assign, redistribute
 from distarray.primitives.viewing.subscripts import DEAD_END
+from distarray.routines.manipulation.inherited import INHERITED
 from distarray.settings import config
 from distarray.streaming import passes, slabs
 from distarray.streaming.formulas import Constant, Formula, Grain, Held, Stored, broadcast
@@ -36,8 +37,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 RULES: dict[Any, Callable[..., Any]] = {}
 """By NumPy's function. A rule may return NotImplemented, and then the operands are read in."""
-COMPOSED: set[Any] = set()
-"""The functions whose routines only call others, and so need no rule."""
+COMPOSED: set[Any] = set(INHERITED)
+"""The functions whose routines get unread operands, since they mostly call others that stream."""
 
 VIEWS: set[Any] = set()
 """The functions whose rules may give views."""
@@ -135,7 +136,7 @@ class State(Unread):
             if unread_among([x]) and state_of(x).is_overtaken():
                 read_for_writing(x)
         unread = list(filter(is_unread, arrays))
-        if not unread or function in COMPOSED:
+        if not unread:
             return NotImplemented
         own = RULES.get(function) or RULES.get(_family(function))
         alike = all([x._mesh._transport is self.form.mesh._transport for x in arrays])
@@ -143,6 +144,8 @@ class State(Unread):
             first = () if function in RULES else (function,)
             if (result := own(*first, *args, **kwargs)) is not NotImplemented:
                 return result
+        if function in COMPOSED and kwargs.get("out") is None:
+            return NotImplemented
         return _call_on_values(function, args, kwargs, unread)
 
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from distarray.arrays.array import DistArray
-from distarray.arrays.nests import map_nested
-from distarray.arrays.operands import as_array, proxy
+from distarray.arrays.operands import as_array
 from distarray.primitives.movement.redistribution import replicated
+from distarray.routines.statistics import histograms
 from distarray.streaming import passes, slabs
-from distarray.streaming.arrays import formula_of, is_streamed, is_unread, rule
+from distarray.streaming.arrays import COMPOSED, formula_of, is_streamed, rule
 from distarray.streaming.folding import Fold, Total, summing
 
 _FEW_LABELS = 256
@@ -29,73 +29,21 @@ def _totals(
     return list(map(replicated, fold.results(x._mesh)))
 
 
+@rule(histograms.extremes_of)
 def _extremes(x: DistArray) -> Any:
-    """The least and the greatest element, as a plain vector, from one pass."""
     totals = [Total(np.minimum, x.dtype), Total(np.maximum, x.dtype)]
     found = _totals(lambda block: [block.min(), block.max()], [x], totals)
     return np.array([each.to_numpy() for each in found], x.dtype)
 
 
-def _samples(x: Any, *others: Any) -> list[Any] | None:
-    """The arrays that are counted, if they are worth streaming and have one shape."""
-    samples = [x, *[each for each in others if each is not None]]
-    if not is_streamed(x) or x.dtype.kind not in "iuf":
-        return None
-    return samples if all([getattr(each, "shape", ()) == x.shape for each in samples]) else None
-
-
-def _plain(value: Any) -> Any:
-    return map_nested(lambda x: np.asarray(x)[()] if isinstance(x, DistArray) else x, value)
-
-
-def _counted(count: Callable[..., Any], samples: Sequence[Any]) -> Any:
-    like = count(*[np.empty(0, x.dtype) for x in samples])
+@rule(histograms.tally)
+def _tally(count: Callable[..., Any], samples: Sequence[Any], like: Any) -> Any:
     (total,) = _totals(lambda *blocks: [count(*blocks)], samples, [summing(like.dtype)], like.shape)
     return total.astype(like.dtype)
 
 
-@rule(np.histogram)
-def _histogram(
-    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
-) -> Any:
-    if isinstance(bins, str) or (samples := _samples(a, weights)) is None:
-        return NotImplemented
-    bins, limits, extremes = _plain(bins), _plain(range), np.empty(0, a.dtype)
-    if limits is None and not np.ndim(bins):
-        limits = tuple(extremes := _extremes(a))
-    edges = np.histogram_bin_edges(extremes, bins, limits)
-    counts = _counted(lambda x, w=None: np.histogram(x, bins, limits, weights=w)[0], samples)
-    if density:
-        counts = counts / as_array(np.diff(edges).astype(float), a._mesh) / counts.sum()
-    return counts, as_array(edges, a._mesh)
-
-
-@rule(np.histogram2d)
-def _histogram2d(
-    x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
-) -> Any:
-    if density or (samples := _samples(x, y, weights)) is None or x.ndim > 1 or not is_unread(y):
-        return NotImplemented
-    edges = np.histogram2d(_extremes(x), _extremes(y), _plain(bins), _plain(range))[1:]
-    counts = _counted(lambda x, y, w=None: np.histogram2d(x, y, edges, weights=w)[0], samples)
-    return counts, *[as_array(each, x._mesh) for each in edges]
-
-
-@rule(np.bincount)
-def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
-    if (samples := _samples(x, weights)) is None:
-        return NotImplemented
-    np.bincount(proxy(x, small=True), None, minlength)
-    lowest, highest = map(int, _extremes(x))
-    if lowest < 0:
-        raise ValueError("'list' argument must have no negative elements")
-    length = max(highest + 1, int(minlength))
-
-    def count(labels: Any, weights: Any = None) -> Any:
-        counts = np.bincount(labels, weights, length)
-        return counts if weights is None else counts.astype(float)
-
-    return _counted(count, samples)
+COMPOSED.update([histograms.extremes_of, histograms.tally, np.bincount, np.histogram_bin_edges])
+COMPOSED.update([np.histogram, np.histogram2d, np.histogramdd])
 
 
 @rule(np.unique)

@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from distarray.arrays.operands import proxy
 from distarray.io.sources import Region, as_slices
-from distarray.streaming.arrays import formula_of, is_unread, result_of, rule
+from distarray.streaming.arrays import COMPOSED, formula_of, is_unread, result_of, rule
 from distarray.streaming.formulas import Formula, Need
 from distarray.streaming.rearranging import place_in
 
@@ -16,15 +16,7 @@ _REACH = 2
 """How many neighbours a difference at the edge uses, at most."""
 
 
-@rule(np.diff)
-def _diff(a: Any, n: int = 1, axis: int = -1, *ends: Any, **named_ends: Any) -> Any:
-    if ends or named_ends or n < 0:
-        return NotImplemented
-    before = [slice(None)] * normalize_axis_index(axis, a.ndim)
-    difference = np.not_equal if a.dtype == bool else np.subtract
-    for _ in range(n):
-        a = difference(a[(*before, slice(1, None))], a[(*before, slice(-1))])
-    return a
+COMPOSED.update([np.diff, np.ediff1d, np.trapezoid])
 
 
 class _Gradient(Formula):
@@ -53,6 +45,7 @@ class _Gradient(Formula):
 
 @rule(np.gradient)
 def _gradient(f: Any, spacing: Any = 1.0, *more: Any, axis: Any = None, edge_order: Any = 1) -> Any:
+    axis = 0 if axis is None and np.ndim(f) == 1 else axis
     if more or not isinstance(axis, int) or not is_unread(f):
         return NotImplemented
     spacing = spacing if np.isscalar(spacing) else np.array(spacing)

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from distarray.arrays.array import DistArray
 from distarray.arrays.nests import find_arrays
+from distarray.arrays.operands import with_plain_arrays
 from distarray.comm.mesh import DeviceMesh
 from distarray.layout.strides import result_strides
 from distarray.routines.mathematics.elementwise import strides_for
@@ -72,21 +74,18 @@ def _apply(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return result_of(mesh, formula, strides=result_strides(formula.shape, arrays))
 
 
+def _without_out(function: Callable[..., Any], most: int, /, *args: Any, **kwargs: Any) -> Any:
+    """`function`, unless it has more than `most` positional arguments: the next is ``out``."""
+    return _apply(function, *args, **kwargs) if len(args) <= most else NotImplemented
+
+
 _function: Any
 for _function in (operator.eq, operator.ne, np.isclose, np.angle, np.sinc, np.i0, np.isreal):
     RULES[_function] = partial(_apply, _function)
-
-
-def _without_positional_out(function: Callable[..., Any], most: int) -> None:
-    RULES[function] = lambda *args, **kwargs: (
-        _apply(function, *args, **kwargs) if len(args) <= most else NotImplemented
-    )
-
-
-for _function, _most in {np.clip: 3, np.round: 2, np.around: 2, np.fix: 1}.items():
-    _without_positional_out(_function, _most)
-for _function in (np.isposinf, np.isneginf):
-    _without_positional_out(_function, 1)
+for _function in (np.fix, np.isposinf, np.isneginf):
+    RULES[_function] = partial(_without_out, _function, 1)
+for _function, _most in {np.clip: 3, np.round: 2, np.around: 2}.items():
+    RULES[_function] = partial(_without_out, _function, _most)
 
 
 @rule(np.ufunc)
@@ -146,9 +145,12 @@ def _astype(
     return NotImplemented if formula is None else result_of(x._mesh, formula, strides=strides)
 
 
-@rule(np.allclose)
-def _allclose(*args: Any, **kwargs: Any) -> bool:
-    return bool(np.isclose(*args, **kwargs).all())
+def _look_up(function: Any, x: Any, *tables: Any, **options: Any) -> Any:
+    if not is_unread(x) or find_arrays(options.values(), []) or any(map(is_unread, tables)):
+        return NotImplemented
+    tables, options = deepcopy((with_plain_arrays(tables), options))
+    return _apply(lambda block: function(block, *tables, **options), x)
 
 
-COMPOSED.update([np.empty_like, np.zeros_like, np.ones_like, np.full_like])
+RULES.update({function: partial(_look_up, function) for function in (np.digitize, np.interp)})
+COMPOSED.update([np.empty_like, np.zeros_like, np.ones_like, np.full_like, np.polyval])

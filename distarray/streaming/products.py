@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from distarray.arrays.array import DistArray
-from distarray.arrays.operands import as_array, proxy
+from distarray.arrays.operands import proxy
 from distarray.primitives.reducing.reduction import scalar_if_0d
+from distarray.routines.linalg.contractions import labelled
 from distarray.streaming.arrays import (
+    COMPOSED,
     formula_of,
     is_streamed,
     is_unread,
@@ -95,7 +96,13 @@ def _inner(a: Any, b: Any, /) -> Any:
     return _pairwise(np.inner, a, b, [np.ndim(a) - 1], [np.ndim(b) - 1])
 
 
-@rule(np.matmul, np.linalg.matmul)
+@rule(np.vdot)
+def _vdot(a: Any, b: Any, /) -> Any:
+    axes = range(np.ndim(a))
+    return _pairwise(np.vdot, a, b, axes, axes) if np.shape(a) == np.shape(b) else NotImplemented
+
+
+@rule(np.matmul)
 def _matmul(a: Any, b: Any, /, **options: Any) -> Any:
     if options.keys() - {"dtype"} or not (np.ndim(a) and np.ndim(b)):
         return NotImplemented
@@ -110,18 +117,7 @@ def _matmul(a: Any, b: Any, /, **options: Any) -> Any:
 def _einsum(subscripts: Any, *operands: Any, optimize: Any = False, **options: Any) -> Any:
     if not isinstance(subscripts, str) or options:
         return NotImplemented
-    np.einsum(subscripts, *[np.ones((1,) * np.ndim(x)) for x in operands])
-    inputs, arrow, named = subscripts.replace(" ", "").replace("...", ".").partition("->")
-
-    def expanded(term: str, ndim: int) -> list[Hashable]:
-        before, dots, after = term.partition(".")
-        return [*before, *range(len(term) - 1 - ndim, 0 if dots else -ndim - 1), *after]
-
-    labels = [expanded(term, np.ndim(x)) for term, x in zip(inputs.split(","), operands)]
-    if not arrow:
-        named = "." + "".join(sorted([k for k in inputs if k.isalpha() and inputs.count(k) == 1]))
-    unnamed = {label for own in labels for label in own if isinstance(label, int)}
-    output = expanded(named, len(named) - 1 + len(unnamed))
+    _, labels, output = labelled((subscripts, *operands))
 
     def kernel(*blocks: Any) -> Any:
         # An optimised product would first sum an operand's own axes in its own dtype.
@@ -132,19 +128,5 @@ def _einsum(subscripts: Any, *operands: Any, optimize: Any = False, **options: A
     return _product(kernel, operands, labels, output)
 
 
-@rule(np.average)
-def _average(a: Any, axis: Any = None, weights: Any = None, **options: Any) -> Any:
-    if options.keys() - {"keepdims"} or not is_unread(a):
-        return NotImplemented
-    if weights is None:
-        return np.mean(a, axis, **options)
-    w: DistArray = as_array(weights, a._mesh)
-    if w.shape != a.shape:
-        if not isinstance(axis, int) or w.shape != (a.shape[axis],):
-            return NotImplemented
-        w = w.reshape([-1 if k == axis % a.ndim else 1 for k in range(a.ndim)])
-    dtype = np.result_type(a.dtype, w.dtype, *["f8"] * (a.dtype.kind in "biu"))
-    scale = w.sum(axis, dtype, **options)
-    if (scale == 0).any():
-        raise ZeroDivisionError("Weights sum to zero, can't be normalized")
-    return np.multiply(a, w, dtype=dtype).sum(axis, **options) / scale
+COMPOSED.update([np.average, np.cov, np.corrcoef, np.linalg.norm, np.linalg.vector_norm])
+COMPOSED.update([np.outer, np.linalg.multi_dot])

@@ -17,14 +17,7 @@ from distarray.backends.host import DType
 from distarray.io.sources import Region
 from distarray.primitives.reducing.reduction import scalar_if_0d
 from distarray.routines.mathematics.reductions import reduced_axes
-from distarray.streaming.arrays import (
-    COMPOSED,
-    RULES,
-    formula_of,
-    is_small,
-    is_streamed,
-    rule,
-)
+from distarray.streaming.arrays import COMPOSED, RULES, formula_of, is_small, is_streamed, rule
 from distarray.streaming.folding import Fold, Total, summing
 from distarray.streaming.formulas import Formula, Grain
 from distarray.streaming.lines import by_lines, named_arguments, quietly

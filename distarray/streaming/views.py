@@ -34,7 +34,9 @@ _MOST_SHORT_ROWS = 1 << 14
 """Each row that an index array names is a read of its own."""
 
 COMPOSED.update([np.save, np.savez, np.savez_compressed, np.savetxt])
-COMPOSED.update([np.flip, np.flipud, np.fliplr, np.astype])
+COMPOSED.update([np.array2string, np.array_repr, np.array_str])
+COMPOSED.update([np.flipud, np.fliplr, np.rot90, np.atleast_1d, np.atleast_2d, np.atleast_3d])
+COMPOSED.update([np.hstack, np.vstack, np.dstack, np.column_stack, np.append, np.astype])
 VIEWS.update([operator.getitem, np.reshape, np.real, np.imag])
 
 
@@ -68,7 +70,7 @@ def _strides_after(take_view: Callable[[Any], Any], x: DistArray) -> Strides:
     return compact(view.shape, view.strides)
 
 
-@_view_rule(np.transpose, np.swapaxes, np.moveaxis, np.rollaxis, np.matrix_transpose)
+@_view_rule(np.transpose, np.swapaxes, np.moveaxis, np.matrix_transpose)
 def _transpose(function: Any, x: Formula, *args: Any, **kwargs: Any) -> Formula:
     return permuted(x, function(np.broadcast_to(0, range(len(x.shape))), *args, **kwargs).shape)
 
@@ -101,16 +103,21 @@ def _flatten(a: DistArray, order: Any = "C") -> Any:
     return _reshape(a, -1, order, copy=True)
 
 
+def _part(x: DistArray, take: Callable[[Any], Any]) -> DistArray:
+    """The view of a part of each element, such as a field."""
+    dtype = take(np.empty(0, x.dtype)).dtype
+    formula = Mapped(take, [formula_of(x)], [range(x.ndim)], x.shape, dtype)
+    spread = -(-x.itemsize // max(dtype.itemsize, 1))
+    strides = compact(x.shape, [spread * step for step in explicit(x.shape, x._strides)])
+    return view_of(x, formula, strides, take)
+
+
 def _complex_part(function: Any, val: DistArray) -> Any:
     """xarray takes both parts of every array that it meets, to learn whether it is one."""
-    x = formula_of(val)
-    if x.dtype.kind != "c" and function is np.real:
+    if val.dtype.kind != "c" and function is np.real:
         return val
-    dtype = function(np.empty(0, x.dtype)).dtype
-    formula = Mapped(function, [x], [range(val.ndim)], x.shape, dtype)
-    strides = compact(x.shape, [2 * step for step in explicit(x.shape, val._strides)])
-    part = view_of(val, formula, strides if x.dtype.kind == "c" else None, function)
-    part._writeable &= x.dtype.kind == "c"
+    part = _part(val, function)
+    part._writeable &= val.dtype.kind == "c"
     return part
 
 
@@ -148,35 +155,52 @@ def _getitem(x: DistArray, key: Any) -> Any:
         element = result_of(x._mesh, formula)
         element._scalar = basic[1]
         return element
-    items = key if isinstance(key, tuple) else (key,)
-    others = [k for k, item in enumerate(items) if not isinstance(item, slice) and item is not ...]
-    if len(others) != 1 or (indices := _vector(items[others[0]])) is None:
+    if isinstance(key, str) and key in (x.dtype.names or ()) and not x.dtype[key].shape:
+        return _part(x, operator.itemgetter(key))
+    return _by_arrays(x, list(key) if isinstance(key, tuple) else [key])
+
+
+def _by_arrays(x: DistArray, items: list[Any]) -> Any:
+    """One vector is a `take`. For more, only the lines that they name are read in."""
+    basic = [item if isinstance(item, slice) or item is ... else slice(None) for item in items]
+    x = x[tuple([cut for cut, item in zip(basic, items) if item is not None])]
+    found, axis = {}, 0
+    for k, item in enumerate(items):
+        if item is ...:
+            axis = x.ndim - sum([later is not None for later in items[k + 1 :]])
+        elif item is not None:
+            if not isinstance(item, slice):
+                found[k] = axis, _plain_indices(item, x.shape[axis])
+            axis += 1
+    if any([indices is None for _, indices in found.values()]):
         return NotImplemented
-    (k,) = others
-    view = x[(*items[:k], slice(None), *items[k + 1 :])]
-    axis = x.ndim - (len(items) - k) if any([item is ... for item in items[:k]]) else k
-    if indices.dtype == bool:
-        if len(indices) != x.shape[axis]:
-            return NotImplemented
-        indices = np.flatnonzero(indices)
-    return _take(view, indices, axis)
+    (axis, indices), *others = found.values()
+    if not others and indices.ndim == 1 and all([item is not None for item in items]):
+        return _take(x, indices, axis)
+    rest = [slice(None) if isinstance(item, slice) else item for item in items]
+    for k, (axis, indices) in found.items():
+        distinct, rest[k] = np.unique(indices, return_inverse=True)
+        x = x.take(distinct, axis)
+    return x.wait()[tuple(rest)]
 
 
-def _vector(indices: Any) -> Any:
-    """`indices` as a plain vector of integers or booleans, or None if they are something else."""
+def _plain_indices(indices: Any, length: int | None = None) -> Any:
+    """Integers, or a mask of `length`, as plain integers. None if they are something else."""
     if isinstance(indices, DistArray):
-        if indices.ndim != 1 or indices.nbytes > 4 * slabs.SLAB_BYTES:
+        if indices.nbytes > 4 * slabs.SLAB_BYTES or (indices.dtype == bool and indices.ndim != 1):
             return None
         indices = indices.to_numpy()
     indices = np.asarray(indices)
-    return indices if indices.ndim == 1 and indices.dtype.kind in "biu" else None
+    if indices.dtype == bool and indices.shape == (length,):
+        return np.flatnonzero(indices)
+    return indices if indices.dtype.kind in "iu" else None
 
 
 @rule(np.take)
 def _take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> Any:
     if not is_unread(a) or axis is None or out is not None or mode != "raise":
         return NotImplemented
-    if (indices := _vector(indices)) is None:
+    if (indices := _plain_indices(indices)) is None or indices.ndim != 1:
         return NotImplemented
     x, axis = formula_of(a), normalize_axis_index(axis, a.ndim)
     if indices.size and not -a.shape[axis] <= indices.min() <= indices.max() < a.shape[axis]:
@@ -211,6 +235,7 @@ def _stack(arrays: Any, axis: int = 0, **options: Any) -> Any:
 
 @rule(np.roll)
 def _roll(a: DistArray, shift: Any, axis: Any = None) -> Any:
+    axis = 0 if axis is None and np.ndim(a) == 1 else axis
     if axis is None or np.ndim(shift) or np.ndim(axis):
         return NotImplemented
     before = [slice(None)] * normalize_axis_index(axis, a.ndim)

@@ -2,15 +2,9 @@
 
 from xarray.backends.common import _find_absolute_paths as expand_paths
 from xarray.backends.plugins import BACKEND_ENTRYPOINTS  # type: ignore[attr-defined]
-from xarray.backends.writers import (
-    _sanitize_unlimited_dims as unlimited_dims_of,
-)
-from xarray.backends.writers import (
-    _validate_attrs as validate_attrs,
-)
-from xarray.backends.writers import (
-    _validate_dataset_names as validate_names,
-)
+from xarray.backends.writers import _sanitize_unlimited_dims as unlimited_dims_of
+from xarray.backends.writers import _validate_attrs as validate_attrs
+from xarray.backends.writers import _validate_dataset_names as validate_names
 from xarray.backends.writers import dump_to_store, get_writable_zarr_store
 from xarray.backends.zarr import encode_zarr_variable
 from xarray.conventions import encode_cf_variable

@@ -63,6 +63,12 @@ STREAMED = [
     "np.einsum('...ab,a->...', x, np.arange(6)), np.einsum('tab,tac', x, x), np.tensordot(x, x, 3)",
     "np.histogram(x, 7)[0], np.histogram(x, [0, 3, 9], weights=x)[0], np.unique(x.round())",
     "np.where(True, g, np.float64(2)), (x * 9).astype('M8[s]').min()",
+    "np.split(x, 2)[1], np.unstack(x, axis=1)[2], np.rot90(x), np.atleast_3d(m), np.vstack([x, x])",
+    "np.cov(m.T), np.corrcoef(m, rowvar=False), np.linalg.norm(x), np.linalg.norm(x, axis=0)",
+    "np.average(x, (1, 2), VALUES[0]), np.trapezoid(x, axis=0), np.diff(x, 1, 0, 7), np.vdot(x, x)",
+    "np.digitize(x, [2, 3]), np.interp(x, [2, 4], [0, 1]), np.polyval([1, 2, 3], x)",
+    "x[:, [1, 5], [-3, 4]], x[5, ::2, [1, 2]], x[None, [[4], [2]]], x[..., 3, VALUES[0, 0] > 3]",
+    "np.histogramdd(m[:, :3], 3, density=True)[0], np.histogram(x, 'sturges')[0]",
     "np.bincount((x > 3).ravel() * 2), np.histogram2d(x.ravel(), -x.ravel(), 3)[0]",
 ]
 
@@ -204,6 +210,13 @@ def test_scattered_neighbours_are_read_together(folder, monkeypatch):
     chosen = np.flatnonzero(VALUES > 3)
     assert_close(x[chosen], VALUES[VALUES > 3])
     assert set(reads) == {3}  # The formula, a region, and one run of values.
+
+
+def test_a_field_streams(folder):
+    records = np.rec.fromarrays([GAPS, VALUES], names="g,v").view(np.ndarray)
+    x = opened(folder, records)
+    with no_room():
+        assert_close(x["v"].mean(0), VALUES.mean(0))
 
 
 def test_a_view_keeps_the_axes_that_it_was_given(folder):

@@ -11,7 +11,7 @@ from distarray.arrays.checking import numbered
 from distarray.arrays.construction import empty, generate
 from distarray.arrays.dispatch import find_arrays, run_locally
 from distarray.arrays.local_blocks import as_shape
-from distarray.arrays.operands import as_array, mesh_of, write
+from distarray.arrays.operands import as_array, mesh_of, with_plain_arrays, write
 from distarray.arrays.registry import CREATORS, creator
 from distarray.backends.host import Block
 from distarray.comm.mesh import unpinned
@@ -114,7 +114,8 @@ class _GridMaker:
             return (running.xp.ogrid if self.sparse else running.xp.mgrid)[key]
         if isinstance(key, slice):
             return spaced(key)
-        vectors = list(np.ogrid[tuple(map(_with_plain_bounds, key))])
+        plain = [slice(*with_plain_arrays((cut.start, cut.stop, cut.step))) for cut in key]
+        vectors = list(np.ogrid[tuple(plain)])
         if self.sparse:
             return _grid(vectors, True, {})
         mesh, layout = site(tuple([vector.size for vector in vectors]))
@@ -122,11 +123,6 @@ class _GridMaker:
         for axis, vector in enumerate(vectors):
             stacked[axis] = vector
         return stacked
-
-
-def _with_plain_bounds(key: slice) -> slice:
-    bounds = key.start, key.stop, key.step
-    return slice(*[np.asarray(v)[()] if isinstance(v, DistArray) else v for v in bounds])
 
 
 CREATORS.update(mgrid=_GridMaker(sparse=False), ogrid=_GridMaker(sparse=True))

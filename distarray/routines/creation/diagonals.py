@@ -24,21 +24,11 @@ def diagonal(a: DistArray, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> D
     return result
 
 
-@routine(np.linalg.diagonal)
-def matrix_diagonal(x: DistArray, /, *, offset: int = 0) -> DistArray:
-    return diagonal(x, offset, -2, -1)
-
-
 @routine(np.trace)
 def trace(
     a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None
 ) -> Any:
     return diagonal(arrays(a)[0], offset, axis1, axis2).sum(-1, dtype, out)
-
-
-@routine(np.linalg.trace)
-def matrix_trace(x: DistArray, /, *, offset: int = 0, dtype: Any = None) -> Any:
-    return trace(x, offset, -2, -1, dtype)
 
 
 @routine(np.diag)

@@ -9,15 +9,11 @@ import numpy as np
 
 from distarray.arrays.array import DistArray
 from distarray.arrays.construction import generate, place
-from distarray.arrays.operands import operands
+from distarray.arrays.operands import operands, with_plain_arrays
 from distarray.arrays.registry import creator
 from distarray.backends.host import Block
 from distarray.layout.boxes import Box, tiles, within
 from distarray.routines.creation.basics import asarray, site
-
-
-def _plain(value: Any) -> Any:
-    return np.asarray(value)[()] if isinstance(value, DistArray) else value
 
 
 def _any_sharded(*values: Any) -> bool:
@@ -32,7 +28,7 @@ def arange(
     if start is None and stop is None:
         raise TypeError("arange() requires stop to be specified.")
     start, stop = (0, start) if stop is None else (0 if start is None else start, stop)
-    start, stop, step = map(_plain, (start, stop, 1 if step is None else step))
+    start, stop, step = with_plain_arrays((start, stop, 1 if step is None else step))
     kinds = [np.asarray(value).dtype for value in (start, stop, step)]
     if (dtype is not None and np.dtype(dtype).kind in "mM") or any(
         k.kind in "mMSUO" for k in kinds
@@ -78,14 +74,9 @@ def _length(start: Any, stop: Any, step: Any) -> int:
 
 def _time_range(start: Any, stop: Any, step: Any, dtype: Any, where: dict[str, Any]) -> DistArray:
     def as_time(value: Any) -> Any:
-        dated = np.asarray(value).dtype.kind in "SUO" and not hasattr(value, "total_seconds")
-        return (
-            np.datetime64(value)
-            if dated
-            else np.timedelta64(value)
-            if hasattr(value, "total_seconds")
-            else value
-        )
+        if hasattr(value, "total_seconds"):
+            return np.timedelta64(value)
+        return np.datetime64(value) if np.asarray(value).dtype.kind in "SUO" else value
 
     start, stop, step = map(as_time, (start, stop, step))
     # One enormous step makes NumPy check the arguments and settle the unit, and costs nothing.
@@ -121,7 +112,7 @@ def linspace(
         return (result, step) if retstep else result
     if where.get("mesh") is None:
         where["like"] = start if isinstance(start, DistArray) else stop
-    start, stop = _plain(start), _plain(stop)
+    start, stop = with_plain_arrays((start, stop))
     sample = np.linspace(start, stop, 0)
     working, result_type = sample.dtype, sample.dtype if dtype is None else np.dtype(dtype)
     first, last = (np.broadcast_to(np.asarray(v, working), sample.shape[1:]) for v in (start, stop))

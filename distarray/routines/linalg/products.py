@@ -18,16 +18,6 @@ from distarray.primitives.movement.redistribution import reduced, replicated
 from distarray.routines.linalg.stacks import check_matrices
 
 
-@routine(np.linalg.matmul)
-def matmul(x1: Any, x2: Any, /) -> Any:
-    return np.matmul(x1, x2)
-
-
-@routine(np.linalg.vecdot)
-def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
-    return np.vecdot(x1, x2, axis=axis)  # type: ignore[call-overload]
-
-
 @routine(np.linalg.outer)
 def outer(x1: Any, x2: Any, /) -> Any:
     a, b = operands.arrays(x1, x2)

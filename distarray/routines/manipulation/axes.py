@@ -43,20 +43,10 @@ def matrix_transpose(x: DistArray, /) -> DistArray:
     return swapaxes(x, -1, -2)
 
 
-def _rearranged(function: Any, a: DistArray, *args: Any) -> DistArray:
-    """`a` with its axes in the order that NumPy's `function` leaves them."""
-    numbered = np.broadcast_to(0, range(a.ndim))
-    return views.permute(a, function(numbered, *args).shape)
-
-
 @routine(np.moveaxis)
 def moveaxis(a: DistArray, source: Any, destination: Any) -> DistArray:
-    return _rearranged(np.moveaxis, a, source, destination)
-
-
-@routine(np.rollaxis)
-def rollaxis(a: DistArray, axis: int, start: int = 0) -> DistArray:
-    return _rearranged(np.rollaxis, a, axis, start)
+    numbered = np.broadcast_to(0, range(a.ndim))
+    return views.permute(a, np.moveaxis(numbered, source, destination).shape)
 
 
 @routine(np.expand_dims)
@@ -72,22 +62,16 @@ def squeeze(a: DistArray, axis: Any = None) -> DistArray:
     return views.without_axes(a, ones if axis is None else normalize_axis_tuple(axis, a.ndim))
 
 
-@routine(np.flip)
-def flip(m: DistArray, axis: Any = None) -> Any:
-    axes = range(m.ndim) if axis is None else normalize_axis_tuple(axis, m.ndim)
-    return m[tuple([slice(None, None, -1 if k in axes else 1) for k in range(m.ndim)])]
-
-
 @routine(np.flipud)
 def flipud(m: DistArray) -> Any:
     np.flipud(proxy(m))
-    return flip(m, 0)
+    return m[::-1]
 
 
 @routine(np.fliplr)
 def fliplr(m: DistArray) -> Any:
     np.fliplr(proxy(m))
-    return flip(m, 1)
+    return m[:, ::-1]
 
 
 @routine(np.rot90)
@@ -95,16 +79,17 @@ def rot90(m: DistArray, k: int = 1, axes: Any = (0, 1)) -> Any:
     k = int(k) % 4
     np.rot90(proxy(m), k, axes)
     first, second = axes
-    flipped = flip(m, [(), (second,), (first, second), (first,)][k])
-    return swapaxes(flipped, first, second) if k % 2 else flipped
+    flipped = np.flip(m, [(), (second,), (first, second), (first,)][k])
+    return flipped.swapaxes(first, second) if k % 2 else flipped
 
 
 def at_least(x: DistArray, ndim: int) -> DistArray:
     """`x` with up to three axes, the new ones where ``np.atleast_3d`` and its kin put them."""
     if x.ndim >= ndim:
         return x
-    leading = range(min(ndim, 2) - x.ndim)
-    return views.with_new_axes(x, [*leading, 2] if ndim == 3 else leading)
+    leading = [None] * (min(ndim, 2) - x.ndim)
+    raised: DistArray = x[(*leading, ..., *[None] * (ndim == 3))]
+    return raised
 
 
 def _at_least_routine(function: Any, ndim: int) -> None:

@@ -77,34 +77,34 @@ def stack(arrays: Any, axis: int = 0, out: Any = None, **options: Any) -> Any:
     return concatenate([views.with_new_axes(x, [axis]) for x in parts], axis, out, **options)
 
 
-def _raised(parts: Any, ndim: int) -> list[DistArray]:
+def _raised(parts: Any, ndim: int) -> list[Any]:
     return [at_least(x, ndim) for x in on_one_mesh(*_listed(parts))]
 
 
 @routine(np.hstack)
 def hstack(tup: Any, **options: Any) -> Any:
     parts = _raised(tup, 1)
-    return concatenate(parts, int(bool(parts) and parts[0].ndim > 1), **options)
+    return np.concatenate(parts, int(bool(parts) and parts[0].ndim > 1), **options)
 
 
 @routine(np.vstack)
 def vstack(tup: Any, **options: Any) -> Any:
-    return concatenate(_raised(tup, 2), 0, **options)
+    return np.concatenate(_raised(tup, 2), 0, **options)
 
 
 @routine(np.dstack)
 def dstack(tup: Any) -> Any:
-    return concatenate(_raised(tup, 3), 2)
+    return np.concatenate(_raised(tup, 3), 2)
 
 
 @routine(np.column_stack)
 def column_stack(tup: Any) -> Any:
-    return concatenate([x[:, None] if x.ndim == 1 else x for x in _raised(tup, 1)], 1)
+    return np.concatenate([x[:, None] if x.ndim == 1 else x for x in _raised(tup, 1)], 1)
 
 
 @routine(np.append)
 def append(arr: Any, values: Any, axis: int | None = None) -> Any:
-    return concatenate(on_one_mesh(arr, values), axis)
+    return np.concatenate(on_one_mesh(arr, values), axis)
 
 
 def _nesting(item: Any) -> tuple[int, int]:

@@ -131,7 +131,7 @@ def resize(a: DistArray, new_shape: Any) -> DistArray:
 @routine(np.outer)
 def outer(a: Any, b: Any, out: Any = None) -> Any:
     mesh = mesh_of(a, b, out)
-    left, right = ravel(as_array(a, mesh)), ravel(as_array(b, mesh))
+    left, right = as_array(a, mesh).ravel(), as_array(b, mesh).ravel()
     return np.multiply(left[:, None], right[None, :], out=out)
 
 

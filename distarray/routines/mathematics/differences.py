@@ -9,15 +9,14 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from distarray.arrays.operands import MISSING, arrays, as_array, mesh_of, proxy
 from distarray.arrays.registry import routine
 from distarray.primitives.movement.redistribution import gridded
-from distarray.primitives.viewing import views
 
 
 def _part(x: Any, axis: int, start: int | None, stop: int | None) -> Any:
-    return views.along(x, axis, slice(start, stop))
+    return x[(*[slice(None)] * axis, slice(start, stop))]
 
 
 def _lying_along(vector: Any, axis: int, ndim: int) -> Any:
-    return views.with_new_axes(vector, [k for k in range(ndim) if k != axis])
+    return vector[tuple([slice(None) if k == axis else None for k in range(ndim)])]
 
 
 @routine(np.diff)

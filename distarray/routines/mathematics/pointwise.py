@@ -128,11 +128,6 @@ def real_if_close(a: DistArray, tol: float = 100) -> Any:
     return a.real if (abs(a.imag) < limit).all() else a
 
 
-@routine(np.allclose)
-def allclose(*args: Any, **kwargs: Any) -> bool:
-    return bool(on_blocks("isclose", *args, **kwargs).all())
-
-
 @routine(np.array_equal)
 def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
     a, b = operands(a1, a2)

@@ -37,7 +37,7 @@ def polyval(p: Any, x: Any) -> Any:
     if _has_objects(x):
         return NotImplemented
     p, x = arrays(p, x)
-    check_gather(p.nbytes)
+    check_gather(0 if p._layout.replicated else p.nbytes)
     p = replicated(p)  # Every point needs every coefficient.
     x = reduced(x)
     y = np.zeros((), x.dtype) if len(p) else np.zeros_like(x)

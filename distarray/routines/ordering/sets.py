@@ -174,23 +174,6 @@ def unique(
     return tuple(results) if any(asked) else results[0]
 
 
-def _standard_unique(function: Callable[[Any], Any]) -> None:
-    """One of the array API's forms, which returns a named tuple and keeps NaNs apart."""
-    kind: Any = type(function(np.zeros(0)))
-    asked = [field in kind._fields for field in ("indices", "inverse_indices", "counts")]
-    routine(function)(lambda x: kind(*unique(x, *asked, equal_nan=False)))
-
-
-_standard_unique(np.unique_all)
-_standard_unique(np.unique_counts)
-_standard_unique(np.unique_inverse)
-
-
-@routine(np.unique_values)
-def unique_values(x: DistArray) -> Any:
-    return unique(x, equal_nan=False)
-
-
 @routine(np.isin)
 def isin(
     element: Any,

@@ -9,6 +9,7 @@ from distarray.arrays.registry import routine
 from distarray.comm.mesh import DeviceMesh
 from distarray.primitives.movement.redistribution import gridded
 from distarray.primitives.viewing import views
+from distarray.routines.manipulation.axes import at_least
 from distarray.supervision.callers import warn
 
 
@@ -43,7 +44,7 @@ def cov(
     if any([x.ndim > 2 for x in given]):
         raise ValueError("m and y may have at most 2 dimensions")
     dtype = dtype or np.result_type(*[x.dtype for x in given], np.float64)
-    rows = [views.with_new_axes(x, range(2 - x.ndim)).astype(dtype, copy=False) for x in given]
+    rows = [at_least(x, 2).astype(dtype, copy=False) for x in given]
     # NumPy leaves a `y` of one row as it is, but not such an `m`.
     turned = [given[0].ndim != 1, len(rows[-1]) != 1]
     rows = [x.T if turn and not rowvar else x for x, turn in zip(rows, turned)]

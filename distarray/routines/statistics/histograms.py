@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from distarray.arrays.array import DistArray
-from distarray.arrays.dispatch import map_nested
-from distarray.arrays.operands import as_array, mesh_of, proxy
+from distarray.arrays.operands import as_array, mesh_of, proxy, with_plain_arrays
 from distarray.arrays.registry import routine
 from distarray.backends.host import Block, DType
 from distarray.comm.mesh import unpinned
+from distarray.graph.unread import unread_among
 from distarray.layout.boxes import Shape
 from distarray.primitives.contracting.labels import Result, apply
 from distarray.primitives.mapping.elementwise import elementwise
@@ -31,7 +31,7 @@ MOST_REPLICATED = 1 << 20
 
 
 def _is_large(shape: Shape, samples: DistArray) -> bool:
-    ranks = samples._mesh.size
+    ranks = 1 if unread_among([samples]) else samples._mesh.size
     return ranks > 1 and prod(shape) > max(MOST_REPLICATED, samples.size // ranks)
 
 
@@ -62,25 +62,26 @@ def _deposit_points(
     return _deposit(tuple([len(own) - 1 for own in edges]), dtype, bins, amounts)
 
 
-def _tally(kernel: Callable[..., Block], samples: Sequence[DistArray], like: Any) -> Any:
+def _streamed(function: Any, samples: Sequence[DistArray], *args: Any) -> Any:
+    """The result of the rule in `streaming/` for `function`, if any of `samples` is unread."""
+    unread = unread_among(samples)
+    return unread.call(function, args, {}) if unread else NotImplemented
+
+
+def tally(kernel: Callable[..., Block], samples: Sequence[DistArray], like: Any) -> Any:
     """The sum, replicated, of what `kernel` counts in blocks of `samples`, which have one shape."""
+    if (total := _streamed(tally, samples, kernel, samples, like)) is not NotImplemented:
+        return total
     labels = [tuple(range(samples[0].ndim))] * len(samples)
     result = Result((None,) * like.ndim, like.shape, like.dtype)
     return replicated(reduce_in_place(apply(kernel, samples, labels, [result])[0]))
 
 
-def _plain(value: Any) -> Any:
-    """Bins or a range as NumPy's own objects. They are as large as the result, which all hold."""
-
-    def convert(item: Any) -> Any:
-        return np.asarray(item)[()] if isinstance(item, DistArray) else item
-
-    return map_nested(convert, value)
-
-
-def _extremes(x: DistArray) -> Any:
+def extremes_of(x: DistArray) -> Any:
     """A plain vector from which NumPy draws the same bins as from `x`."""
-    return np.array([_plain(x.min()), _plain(x.max())] if x.size else [], x.dtype)
+    if (both := _streamed(extremes_of, [x], x)) is not NotImplemented:
+        return both
+    return np.array(with_plain_arrays([x.min(), x.max()]) if x.size else [], x.dtype)
 
 
 def _weights(weights: Any, x: DistArray) -> list[DistArray]:
@@ -98,10 +99,10 @@ def _binning(a: Any, bins: Any, limits: Any, weights: Any) -> tuple[list[DistArr
         warn("Converting input from bool to uint8 for compatibility.", RuntimeWarning)
         x = x.astype(np.uint8)
     given = bins if isinstance(bins, DistArray) and bins.ndim else None
-    samples, bins, limits = [x, *_weights(weights, x)], _plain(bins), _plain(limits)
+    samples, (bins, limits) = [x, *_weights(weights, x)], with_plain_arrays((bins, limits))
     extremes = np.empty(0, x.dtype)
     if limits is None and np.ndim(bins) == 0 and x.size:
-        extremes = _extremes(x)
+        extremes = extremes_of(x)
     if isinstance(bins, str):
         np.histogram_bin_edges(
             extremes[:0], bins, limits, None if weights is None else extremes[:0]
@@ -131,9 +132,10 @@ def histogram(
     if _is_large(like.shape, samples[0]):
         counts = _deposit_points(samples[:1], [as_array(edges, mesh)], samples[1:], like.dtype)
     else:
-        counts = _tally(partial(count, mesh._backend.xp), samples, like)
+        counts = tally(partial(count, mesh._backend.xp), samples, like)
     if density:
-        counts = counts / as_array(np.diff(_plain(edges)).astype(float), mesh) / counts.sum()
+        widths = np.diff(with_plain_arrays(edges)).astype(float)
+        counts = counts / as_array(widths, mesh) / counts.sum()
     return counts, edges
 
 
@@ -171,7 +173,7 @@ def _joint(
         given = [each.astype(float, casting="safe", copy=False) for each in given]
         counts = _deposit_points(columns, cuts, given, like.dtype)
     else:
-        counts = _tally(count, [*columns, *given], like)
+        counts = tally(count, [*columns, *given], like)
     if density:
         total = counts.sum()
         for widths in np.ix_(*map(np.diff, edges)):
@@ -190,7 +192,7 @@ def histogramdd(
     else:
         points = gridded(as_array(sample, mesh))
         columns = list(points.T) if points.ndim > 1 else [points]
-    edges = _edges(list(map(_extremes, columns)), _plain(bins), _plain(range))
+    edges = _edges(list(map(extremes_of, columns)), *with_plain_arrays((bins, range)))
     return _joint(columns, list(edges), density, weights)
 
 
@@ -199,10 +201,10 @@ def histogram2d(
     x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> Any:
     columns = [gridded(as_array(value, mesh_of(x, y, bins, weights))) for value in (x, y)]
-    bins = _plain(bins)
+    bins = with_plain_arrays(bins)
     if hasattr(bins, "__len__") and len(bins) not in (1, 2):
         bins = [bins, bins]
-    edges = _edges(list(map(_extremes, columns)), bins, _plain(range))
+    edges = _edges(list(map(extremes_of, columns)), bins, with_plain_arrays(range))
     counts, cuts = _joint(columns, edges, density, weights)
     return counts, *cuts
 
@@ -220,11 +222,11 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     trial = np.bincount(trials[0], None if weights is None else trials[1], _at_most_one(minlength))
     if not labels.size:
         return as_array(np.zeros(minlength, trial.dtype), labels._mesh)
-    lowest, highest = map(int, _extremes(labels))
+    lowest, highest = map(int, extremes_of(labels))
     if lowest < 0:
         raise ValueError("'list' argument must have no negative elements")
     like = np.broadcast_to(trial[0], max(highest + 1, int(minlength)))
     if _is_large(like.shape, labels):
         amounts = 1 if weights is None else samples[1].astype(float, copy=False)
         return _deposit(like.shape, like.dtype, [labels.astype(np.intp, copy=False)], amounts)
-    return _tally(lambda *blocks: xp.bincount(*blocks, minlength=like.size), samples, like)
+    return tally(lambda *blocks: xp.bincount(*blocks, minlength=like.size), samples, like)

@@ -188,23 +188,23 @@ def average(
     x = as_array(a, mesh_of(a, weights))
     axis = None if axis is None else normalize_axis_tuple(axis, x.ndim, "axis")
     if weights is None:
-        result = mean(x, axis, keepdims=keepdims)
+        result = x.mean(axis, keepdims=keepdims)
         scale = result.dtype.type(x.size / result.size)
     else:
-        w = _along(as_array(weights, x._mesh), x.shape, axis)
+        w = lined_up(as_array(weights, x._mesh), x.shape, axis)
         dtype = np.result_type(x.dtype, w.dtype, *["f8"] * (x.dtype.kind in "biu"))
-        scale = reduce_in_place(reduce(np.add, w, axis, dtype, None, keepdims))
+        scale = reduce_in_place(w.sum(axis, dtype, keepdims=keepdims))
         if (scale == 0).any():
             raise ZeroDivisionError("Weights sum to zero, can't be normalized")
-        result = reduce(np.add, np.multiply(x, w, dtype=dtype), axis, None, None, keepdims) / scale
+        result = np.multiply(x, w, dtype=dtype).sum(axis, keepdims=keepdims) / scale
     if not returned:
         return result
-    scales = np.empty_like(result)
+    scales: Any = np.empty_like(result)
     scales[...] = scale
     return result, scalar_if_0d(scales)
 
 
-def _along(weights: DistArray, shape: tuple[int, ...], axes: tuple[int, ...] | None) -> DistArray:
+def lined_up(weights: DistArray, shape: tuple[int, ...], axes: tuple[int, ...] | None) -> DistArray:
     """`weights`, whose axes stand for `axes`, ready to broadcast against `shape`."""
     if weights.shape == shape:
         return weights

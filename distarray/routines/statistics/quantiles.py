@@ -22,6 +22,7 @@ from distarray.primitives.reducing.reduction import scalar_if_0d
 from distarray.primitives.viewing import views
 from distarray.routines.mathematics.elementwise import fitted
 from distarray.routines.ordering.sorting import few_lanes, lanes
+from distarray.routines.statistics import moments
 from distarray.supervision.callers import warn
 
 Pick = Callable[..., Any]
@@ -194,16 +195,8 @@ def _quantile(function: Callable[..., Any], skips_nan: bool, percent: bool) -> N
 
 def _lined_up(weights: DistArray, x: DistArray, axis: Any) -> DistArray:
     """`weights`, checked, with the shape of `x`."""
-    if weights.shape != x.shape:
-        if axis is None:
-            raise TypeError("weights of another shape than the array need an axis")
-        axes = normalize_axis_tuple(axis, x.ndim)
-        if weights.shape != tuple([x.shape[k] for k in axes]):
-            raise ValueError(
-                f"weights of shape {weights.shape} do not fit axes {axes} of {x.shape}"
-            )
-        weights = views.permute(weights, np.argsort(axes).tolist())
-        weights = views.with_new_axes(weights, [k for k in range(x.ndim) if k not in axes])
+    axes = None if axis is None else normalize_axis_tuple(axis, x.ndim)
+    weights = moments.lined_up(weights, x.shape, axes)
     if (weights < 0).any():
         raise ValueError("Weights must be non-negative.")
     return views.broadcast(weights, x.shape)
