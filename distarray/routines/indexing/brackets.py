@@ -31,7 +31,7 @@ def _names_fields(x: DistArray, key: Any) -> bool:
 def _is_own_mask(key: Any, x: DistArray) -> bool:
     """Whether `key` is a mask that is sharded just as `x` is."""
     is_alike = type(key) is DistArray and key._layout is x._layout and key._mesh is x._mesh
-    is_mask = is_alike and key._held.dtype.kind == "b" and len(x._layout.shape) > 0
+    is_mask = is_alike and key.dtype.kind == "b" and len(x._layout.shape) > 0
     return is_mask and x._layout.size > 0 and not x._layout.replicated
 
 
