@@ -8,6 +8,7 @@ import numpy as np
 
 from distarray.autodiff.recording import opened, record
 from distarray.autodiff.tape import refuse
+from distarray.autodiff.zeros import sparse_product
 
 _OPERATORS: dict[tuple[np.ufunc, bool], str] = {
     (np.add, True): "__add__",
@@ -63,6 +64,6 @@ def product(ufunc: np.ufunc, x: Any, matrix: Any, on_left: bool) -> Any:
     kept = tape.keep_sparse(matrix)
 
     def pullback(g: Any) -> list[Any]:
-        return [kept.get().T @ g if on_left else g @ kept.get().T]
+        return [sparse_product(kept.get().T, g) if on_left else sparse_product(kept.get(), g.T).T]
 
     return record(made, [x], tape, pullback, on_left)

@@ -12,6 +12,7 @@ from numpy.polynomial import chebyshev
 from distarray.autodiff.recording import apply
 from distarray.autodiff.table import define
 from distarray.autodiff.tape import Variable
+from distarray.autodiff.zeros import mending
 from distarray.nn.kernels import Job, rowwise, run_job
 
 _TAIL_END = 26.0
@@ -103,7 +104,7 @@ def _relu(x: Any) -> Any:
     return np.maximum(x, 0)
 
 
-define(_relu, "x", x=lambda g, ans: g * (ans > 0))
+define(_relu, "x", x=mending(lambda g, ans: g * (ans > 0)))
 
 
 def relu(input: Any) -> Any:

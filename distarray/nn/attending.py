@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from math import prod
+from operator import matmul
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from distarray.autodiff.zeros import cotangent_product, mended
 from distarray.backends.host import DType, in_one_pass
 from distarray.nn.kernels import beside, summed_to, widened
 
@@ -30,6 +32,10 @@ def _times(x: Any, shared: Any) -> Any:
     if x.shape[:-2] == shared.shape[:-2]:
         return x @ shared
     return (_stacked(x, shared) @ shared).reshape(*x.shape[:-1], shared.shape[-1])
+
+
+def _summed_over_queries(x: Any, y: Any, keys: Any) -> Any:
+    return cotangent_product(matmul, _stacked(x, keys).swapaxes(-1, -2), _stacked(y, keys))
 
 
 def _tile_of(mask: Any, queries: slice, keys: int) -> Any:
@@ -126,12 +132,13 @@ class Attention(NamedTuple):
             weights = self._weights(
                 _softmax, rows, seen, _tile_of(mask, queries, keys), queries.start
             )
-            dv[..., :keys, :] += _stacked(weights, k).swapaxes(-1, -2) @ _stacked(given, k)
+            dv[..., :keys, :] += _summed_over_queries(weights, given, k)
             scores = _times(given, values.swapaxes(-1, -2))
             scores -= (scores[..., None, :] @ weights[..., None])[..., 0]
             scores *= weights
-            dq[..., queries, :] = _times(scores, seen) * self.scale
-            dk[..., :keys, :] += _stacked(scores, k).swapaxes(-1, -2) @ _stacked(rows, k)
+            scores = mended(given, scores, (-1,))
+            dq[..., queries, :] = cotangent_product(_times, scores, seen) * self.scale
+            dk[..., :keys, :] += _summed_over_queries(scores, rows, k)
             if by_mask:
                 part = _tile_of(dmask, queries, keys)
                 part += summed_to(scores, part)

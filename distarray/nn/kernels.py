@@ -15,6 +15,7 @@ from distarray.arrays.operands import as_array as on_mesh
 from distarray.autodiff.cotangents import Fresh, Home, Owed, stands_alone
 from distarray.autodiff.recording import has_gradient, opened, record
 from distarray.autodiff.tape import Variable, refuse
+from distarray.autodiff.zeros import mended
 from distarray.backends.host import HOST, DType, in_one_pass
 from distarray.graph.fingerprints import of_array
 from distarray.graph.lineage import call_lineage, lineage_of, note_result, run_as
@@ -388,7 +389,9 @@ def rowwise(
 
     def backward(_: Any, wanted: list[bool], g: Any, x: Any, *others: Any) -> list[Any]:
         terms = in_one_pass(pullback, g, x.astype(wide, copy=False), *map(widened, others))
-        return [summed_to(t, b) if w else None for t, b, w in zip(terms, (x, *others), wanted)]
+        mixed = [axes, *[()] * len(others)]  # The other operands act element by element.
+        found = zip(terms, (x, *others), mixed, wanted)
+        return [summed_to(mended(g, t, along), b) if w else None for t, b, along, w in found]
 
     def plan(*xs: DistArray) -> Cells | None:
         return None if _suits_engine(xs[0], axes) else _row_cells(axes, *[x._layout for x in xs])

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from distarray.arrays.array import DistArray
+from distarray.autodiff.zeros import mended
 from distarray.layout.boxes import Box
 from distarray.layout.plans.cells import Cells
 from distarray.layout.plans.views import projected_layout
@@ -60,7 +61,7 @@ def _losses(logits: Any, target: Any, axis: int, smoothing: float) -> Any:
         if x.size:
             index, held = located(cell, x, target)
             term[index] -= held * g * (1 - smoothing)
-        return [term, None, None, None]
+        return [mended(g, term), None, None, None]
 
     derivative = Backward(backward, settings=("cross entropy", smoothing))
     return run(_plan, kernel, [logits, target, peak, log_total], dtype, derivative)

@@ -6,7 +6,7 @@ cuts the batch, is it the weight that is gathered.
 """
 
 import operator
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from math import prod
 from typing import Any
 
@@ -14,6 +14,7 @@ import numpy as np
 from threadpoolctl import threadpool_info
 
 from distarray.arrays.array import DistArray
+from distarray.autodiff.zeros import cotangent_product
 from distarray.backends.host import in_one_pass
 from distarray.layout.box_layout import Layout, held_boxes
 from distarray.layout.boxes import Box
@@ -116,12 +117,13 @@ def _tiles(weight: Any) -> list[slice]:
 
 def _linear_back(_: Any, wanted: list[bool], g: Any, x: Any, w: Any, b: None = None) -> list[Any]:
     rows, terms = g.reshape(prod(g.shape[:-1]), g.shape[-1]), [None] * len(wanted)
+    times = partial(cotangent_product, operator.matmul)
     if wanted[0]:
         parts = [slice(None)] if w.dtype == rows.dtype or not len(w) else _tiles(w)
-        products = (rows[:, part] @ w[part].astype(rows.dtype, copy=False) for part in parts)
+        products = (times(rows[:, part], w[part].astype(rows.dtype, copy=False)) for part in parts)
         terms[0] = reduce(operator.iadd, products).reshape(x.shape)
     if wanted[1]:
-        terms[1] = rows.T @ x.reshape(len(rows), x.shape[-1]).astype(rows.dtype, copy=False)
+        terms[1] = times(rows.T, x.reshape(len(rows), x.shape[-1]).astype(rows.dtype, copy=False))
     if any(wanted[2:]):
         terms[2] = rows.sum(axis=0)
     return terms

@@ -14,6 +14,7 @@ import xarray as xr
 
 import distarray as da
 from distarray.autodiff import checkpoint, custom_vjp, grad, keeping, value_and_grad, vjp
+from distarray.scipy import ndimage, signal, sparse, special
 from tests.autodiff.differences import function_of, noise
 from tests.harness import assert_same, line, place
 
@@ -127,10 +128,54 @@ def test_the_diagonal_of_einsum_follows_its_array(put):
         "m = np.ones((2, 5, 3)); m[1, 2, 0] = np.nan; np.nansum(m @ a.reshape(3, 4))",
         "np.sqrt(np.tril(np.ones((12, 12)), -1) @ a).sum()",
         "x = np.arange(20.0); x[5] = np.nan; np.nansum(np.convolve(x, a[:3]) ** 2)",
+        "x = np.arange(9.0); x[0] = np.nan; np.convolve(x, a)[12:].sum()",
+        "(np.sqrt(0 * a) + a).sum()",
+        "np.nansum(np.cumprod(a + np.where(np.arange(12) == 7, np.nan, 0)))",
     ],
 )
 def test_a_gradient_that_exists_is_not_nan(put, source):
     check(function_of(source), put)
+
+
+@both
+@pytest.mark.parametrize(
+    "source",
+    [
+        "scipy.sparse.csr_array(gap) @ a[:3]",
+        "a[:4] @ scipy.sparse.csc_matrix(gap)",
+        "sparse.csr_array(gap) @ a.reshape(3, 4)",
+        "a[:4] @ sparse.csr_array(gap)",
+        "sparse.diags_array(a) @ gap.ravel()",
+        "gap @ sparse.csr_array(a.reshape(3, 4))",
+        "sparse.csr_array((a, divmod(np.arange(12), 4))) @ gap",
+        "(sparse.csr_array(gap) @ sparse.diags_array(a[:3])) @ a[3:6]",
+        "nn.linear(gap, a[:6].reshape(2, 3), a[6:8])",
+        "nn.linear(a.reshape(4, 3), gap)",
+        "nn.layer_norm(x, 3, a[:3], a[3:6])",
+        "nn.gelu(x) + nn.silu(x)",
+        "nn.softmax(x) + nn.log_softmax(x)",
+        "np.sqrt(nn.relu(a - 0.5))",
+        "nn.cross_entropy(x, np.array([0, -100, 1, 2]))",
+        "y = a.reshape(1, 4, 3); nn.scaled_dot_product_attention(x[None], y, y)",
+        "y = a.reshape(1, 4, 3); nn.scaled_dot_product_attention(y, x[None], y, gap[:, 0] < 9)",
+        "np.linalg.solve(np.eye(3) + a[:9].reshape(3, 3), gap.T)",
+        "np.linalg.inv(np.eye(3) + x[:, None] * a[:3, None])",
+        "np.linalg.det(np.eye(3) + x[:, None] * a[:3, None])",
+        "d = np.linalg.slogdet(a.reshape(3, 2, 2) * [[[1]], [[0]], [[1]]])[1]; d[::2]",
+        "ndimage.convolve(np.tile(gap, 2), a[:4].reshape(2, 2))",
+        "signal.convolve(gap.ravel(), a[:3], method='direct')",
+        "signal.lfilter(a[:2], a[2:4], gap.ravel()[::-1])",
+        "ndimage.map_coordinates(gap * a[0], [3 * a, 2 * a[::-1]], order=1)",
+        "special.logsumexp(x, 1)",
+    ],
+)
+@pytest.mark.filterwarnings("ignore::distarray.GatherWarning")
+def test_missing_data_that_the_loss_skips_does_not_spoil_the_gradient(put, source):
+    gap = noise(4, 3)
+    gap[1, 0] = np.nan
+    modules = {"sparse": sparse, "ndimage": ndimage, "signal": signal, "special": special}
+    f = function_of(f"x = a.reshape(4, 3) + gap; {source}", gap=gap, scipy=scipy, **modules)
+    check(lambda a: np.nansum(f(a) ** 2), put)
 
 
 def test_mending_nan_leaves_second_derivatives_and_true_nan():

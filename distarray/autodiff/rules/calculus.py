@@ -8,10 +8,10 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
 from distarray.autodiff.recording import apply, as_operand
-from distarray.autodiff.rules.contractions import cotangent_product
 from distarray.autodiff.rules.views import along
 from distarray.autodiff.table import define, expand
 from distarray.autodiff.tape import refuse
+from distarray.autodiff.zeros import cotangent_product
 
 
 def _ends(a: Any, axis: int) -> tuple[Any, Any]:
@@ -86,9 +86,9 @@ def _unconvolved(g: Any, own: int, other: Any) -> Any:
     """The cotangent of an operand of length `own`."""
     missing = own + len(other) - 1 - len(g)
     full = np.pad(g, (missing // 2, missing - missing // 2)) if missing else g
-    if own >= len(other):
+    if own >= len(other) and np.isfinite(other).all():
         return np.convolve(full, other[::-1], "valid")
-    # A convolution would gather the shorter of two long arrays.
+    # A convolution would gather the shorter of two long arrays, and spread what is not finite.
     return cotangent_product(partial(np.einsum, "i,ij->j"), other, sliding_window_view(full, own))
 
 

@@ -1,6 +1,5 @@
 """Sums of products. Their pullbacks leave the sums partial, to be reduced together."""
 
-from collections.abc import Callable
 from functools import partial, reduce
 from itertools import chain
 from operator import matmul
@@ -10,23 +9,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from distarray.autodiff.cotangents import Home
-from distarray.autodiff.keeping import is_sharded
 from distarray.autodiff.recording import as_operand, opened, record, shares_memory
-from distarray.autodiff.rules.elementwise import mended
 from distarray.autodiff.table import define, expand
-from distarray.autodiff.tape import innermost
-from distarray.primitives.contracting.zeros import without_zero_terms, zero_wins
-from distarray.primitives.reducing.reduction import keep_partial
+from distarray.autodiff.zeros import cotangent_product, mended
 from distarray.routines.linalg.contractions import labelled
-from distarray.settings import mode
-
-
-def cotangent_product(product: Callable[..., Any], *factors: Any) -> Any:
-    """A `product` with a cotangent. Data that is missing where that is zero does not spoil it."""
-    if not any([is_sharded(innermost(x)) for x in factors]):
-        return without_zero_terms(product, *factors)
-    with keep_partial(), mode(zero_wins, True):
-        return product(*factors)
 
 
 def _by_left(g: Any, home: Any, y: Any) -> Any:

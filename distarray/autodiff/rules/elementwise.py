@@ -1,8 +1,6 @@
 """Ufuncs, and other functions that work element by element."""
 
-import inspect
 import math
-from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -10,32 +8,9 @@ import numpy as np
 from distarray.autodiff.cotangents import Scaled
 from distarray.autodiff.table import constant, define, expand, once_imported
 from distarray.autodiff.traced import astype, copy
+from distarray.autodiff.zeros import mending
 
 _LN2, _LN10 = math.log(2), math.log(10)
-
-
-def mended(g: Any, term: Any) -> Any:
-    """`term`, which is `g` times a slope, with zero where that was zero times infinity or NaN.
-
-    A branch that ``where`` did not choose has the cotangent zero, whatever its slope is. The square
-    of a distance of zero has the slope zero, whatever the square root has passed back.
-    """
-    if type(term) is np.ndarray and not np.isnan(term).any():
-        return term
-    return np.where(np.isnan(term) & (g + g == g), 0, term)  # Only 0 and infinity are so.
-
-
-def mending(pullback: Any) -> Any:
-    """`pullback`, whose term has the shape of its cotangent, with that term `mended`."""
-    if len(inspect.signature(pullback).parameters) == 1:
-        return pullback
-
-    @wraps(pullback)
-    def mend(g: Any, **values: Any) -> Any:
-        term = pullback(g, **values)
-        return term if term is None or type(term) is Scaled else mended(g, term)
-
-    return mend
 
 
 def _same(g: Any) -> Any:
@@ -47,7 +22,7 @@ def _negated(g: Any) -> Any:
 
 
 def _times(g: Any, factor: Any) -> Any:
-    waits = isinstance(factor, (int, float)) and g.ndim and math.isfinite(factor)
+    waits = isinstance(factor, (int, float)) and g.ndim and 0 < abs(factor) < math.inf
     return Scaled(float(factor), g) if waits else g * factor
 
 

@@ -5,15 +5,16 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from distarray.autodiff.recording import apply, as_operand
-from distarray.autodiff.rules.elementwise import mended
+from distarray.autodiff.recording import apply, as_operand, has_gradient
 from distarray.autodiff.rules.reductions import root, squares
 from distarray.autodiff.table import constant, define, expand
 from distarray.autodiff.tape import refuse
 from distarray.autodiff.transforms import stop_gradient
-from distarray.primitives.reducing.reduction import keep_partial
+from distarray.autodiff.zeros import cotangent_product, mended, mending
 
 constant(np.linalg.matrix_rank)
+
+_MATRIX = -2, -1
 
 
 def _adjoint(x: Any) -> Any:
@@ -25,13 +26,12 @@ def _solve(a: Any, b: Any) -> Any:
 
 
 def _solve_by_both(g: Any, a: Any, ans: Any, wanted: list[bool]) -> tuple[Any, Any]:
-    by_b = np.linalg.solve(a.mT, g)
-    with keep_partial():
-        return -by_b @ ans.mT if wanted[0] else None, by_b
+    by_b = mended(g, np.linalg.solve(a.mT, g), (-2,))
+    return cotangent_product(np.matmul, -by_b, ans.mT) if wanted[0] else None, by_b
 
 
 define(_solve, "a b", a_and_b=_solve_by_both)
-define(np.linalg.inv, "a", a=lambda g, ans: -ans.mT @ g @ ans.mT)
+define(np.linalg.inv, "a", a=mending(lambda g, ans: -ans.mT @ g @ ans.mT, _MATRIX))
 
 
 @expand(np.linalg.solve)
@@ -61,7 +61,7 @@ def _by_cholesky(g: Any, ans: Any) -> Any:
     return _of_lower_triangle(np.linalg.solve(ans.mT, _adjoint(inner)))
 
 
-define(_cholesky, "a", a=_by_cholesky)
+define(_cholesky, "a", a=mending(_by_cholesky, _MATRIX))
 
 
 @expand(np.linalg.cholesky)
@@ -74,9 +74,17 @@ def _log_abs_det(a: Any) -> Any:
     return np.linalg.slogdet(a)[1]
 
 
+def _by_log_determinant(g: Any, a: Any) -> Any:
+    """A matrix whose cotangent is zero may be singular, so the identity takes its place."""
+    g = g[..., None, None]
+    if a.ndim > 2 and not has_gradient(g):
+        a = np.where(g == 0, np.eye(a.shape[-1], dtype=a.dtype), a)
+    return g * np.linalg.inv(a).mT
+
+
 def _by_determinant(g: Any, a: Any, ans: Any) -> Any:
     if not (ans == 0).any():
-        return (g * ans)[..., None, None] * np.linalg.inv(a).mT
+        return _by_log_determinant(mended(g, g * ans), a)
     # A singular matrix has no inverse, but it has cofactors.
     left, values, right = np.linalg.svd(a, full_matrices=False)
     others = np.where(np.eye(a.shape[-1], dtype=bool), 1, values[..., None, :]).prod(-1)
@@ -84,7 +92,7 @@ def _by_determinant(g: Any, a: Any, ans: Any) -> Any:
     return (g * phase)[..., None, None] * np.conjugate(left * others[..., None, :] @ right)
 
 
-define(_log_abs_det, "a", a=lambda g, a: g[..., None, None] * np.linalg.inv(a).mT)
+define(_log_abs_det, "a", a=_by_log_determinant)
 define(np.linalg.det, "a", a=_by_determinant)
 
 

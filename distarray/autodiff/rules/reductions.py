@@ -8,9 +8,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from distarray.autodiff.recording import apply, as_operand
-from distarray.autodiff.rules.elementwise import mended, mending
 from distarray.autodiff.table import define, expand
 from distarray.autodiff.transforms import stop_gradient
+from distarray.autodiff.zeros import mended, mending
 
 
 def _with_axes(x: Any, axis: Any, keepdims: bool) -> Any:
@@ -72,9 +72,9 @@ def _cumprod(g: Any, a: Any, ans: Any, axis: int | None = None) -> Any:
     line, axis = (np.ravel(a), 0) if axis is None else (a, axis)
     zero = line == 0
     first = zero & (np.cumsum(zero, axis) == 1)
-    at_zero = _sums_from_the_end(g * np.cumprod(np.where(first, 1, line), axis), axis)
-    elsewhere = _sums_from_the_end(g * ans, axis) / np.where(zero, 1, line)
-    return np.where(first, at_zero, elsewhere).reshape(a.shape)
+    others = np.cumprod(np.where(first, 1, line), axis)
+    at_zero, sums = (_sums_from_the_end(mended(g, g * x), axis) for x in (others, ans))
+    return np.where(first, at_zero, mended(sums, sums / np.where(zero, 1, line))).reshape(a.shape)
 
 
 def _root(x: Any) -> Any:

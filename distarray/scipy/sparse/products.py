@@ -6,23 +6,35 @@ import numpy as np
 
 from distarray.arrays.array import DistArray
 from distarray.backends.host import Block
+from distarray.primitives.contracting.zeros import guarded
 from distarray.scipy.calls import is_sharded
 from distarray.scipy.sparse.storage import Rows, cut_by, dense_from, even
+
+
+def _times(block: Any, x: Block) -> Block:
+    """``block @ x``, as `zero_wins` asks for it."""
+
+    def product(values: Block, x: Block) -> Block:
+        if values is block.data:
+            return block @ x
+        return type(block)((values, block.indices, block.indptr), block.shape) @ x
+
+    return guarded(product)(block.data, x)
 
 
 def times_dense(a: Rows, x: Any) -> DistArray:
     """``a @ x``, for a vector or a matrix. It is cut as the rows of `a` are."""
     if not is_sharded(x):
-        return dense_from(a.mesh, a.splits[0], a.block @ np.asarray(x))
+        return dense_from(a.mesh, a.splits[0], _times(a.block, np.asarray(x)))
     ghosts, block = a.planned()
     extended = ghosts.extend(cut_by(a.mesh, a.splits[1], x))
-    return dense_from(a.mesh, a.splits[0], block @ extended)
+    return dense_from(a.mesh, a.splits[0], _times(block, extended))
 
 
 def transpose_times_dense(a: Rows, x: Any) -> DistArray:
     """``a.T @ x``, without transposing `a`: sums for other ranks' columns are sent to them."""
     ghosts, block = a.planned()
-    sums = block.T @ cut_by(a.mesh, a.splits[0], x)
+    sums = _times(block.T, cut_by(a.mesh, a.splits[0], x))
     return dense_from(a.mesh, a.splits[1], ghosts.accumulate(sums))
 
 

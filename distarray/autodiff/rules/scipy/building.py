@@ -26,6 +26,7 @@ from distarray.autodiff.rules.scipy.table import alike, depends, rule, untraced
 from distarray.autodiff.rules.scipy.terms import Entries, Leaf, Product, Sum, Term, paired
 from distarray.autodiff.tape import Variable, refuse
 from distarray.autodiff.trees import leaves, map_some
+from distarray.autodiff.zeros import cotangent_product
 from distarray.scipy.calls import call
 from distarray.scipy.sparse.classes import CLASSES
 from distarray.scipy.sparse.matrices import SparseArray
@@ -85,7 +86,7 @@ def _dense(matrix: Any, dense: Any) -> Leaf:
         return x.ravel(), places // x.shape[1], places % x.shape[1]
 
     def pull(u: Any, v: Any) -> list[Any]:
-        return [np.outer(u, v) if u.ndim == 1 else u @ v.T]
+        return [cotangent_product(np.matmul, u.reshape(len(u), -1), v.reshape(len(v), -1).T)]
 
     return Leaf(matrix, [dense], pull, listing)
 

@@ -19,7 +19,7 @@ from distarray.autodiff.rules.scipy.table import primitive, rule, untraced
 from distarray.autodiff.rules.scipy.transforms import ends_scaled
 from distarray.autodiff.tape import is_array, refuse
 from distarray.autodiff.writes import write
-from distarray.primitives.reducing.reduction import keep_partial
+from distarray.autodiff.zeros import cotangent_product
 from distarray.scipy.calls import call
 from distarray.scipy.ndimage.neighbourhoods import Options, filtered_axes, reach
 
@@ -66,8 +66,8 @@ def _depths(function: Any, x: Any, options: Options, weights: Any) -> list[int]:
 def lagged_products(g: Any, padded: Any, shape: Sequence[int]) -> Any:
     """For each lag within `shape`, the sum of `g` times the part of `padded` that begins there."""
     own, lags = list(range(g.ndim)), list(range(g.ndim, 2 * g.ndim))
-    with keep_partial():
-        return np.einsum(g, own, sliding_window_view(padded, tuple(shape)), own + lags, lags)
+    windows = sliding_window_view(padded, tuple(shape))
+    return cotangent_product(lambda x, y: np.einsum(x, own, y, own + lags, lags), g, windows)
 
 
 def _by_weights(g: Any, input: Any, function: Any, options: Options, weights: Any) -> Any:

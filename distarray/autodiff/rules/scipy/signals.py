@@ -13,6 +13,7 @@ from distarray.autodiff.recording import as_operand
 from distarray.autodiff.rules.scipy.filters import lagged_products
 from distarray.autodiff.rules.scipy.table import primitive, rule, untraced
 from distarray.autodiff.tape import innermost, refuse
+from distarray.autodiff.zeros import mended
 from distarray.scipy.calls import call
 from distarray.scipy.signal import convolving, recursive
 
@@ -30,7 +31,8 @@ def _unconvolved(g: Any, shape: Any, other: Any, part: Any, axes: Any) -> Any:
     wide = np.pad(g, margins) if np.any(margins) else g
     if len(axes) < g.ndim:
         return call(signal.fftconvolve, wide, np.flip(other, axes), "valid", axes)
-    if np.prod(shape) <= _FEW_TAPS < other.size and is_sharded(innermost(other)):
+    few = np.prod(shape) <= _FEW_TAPS < other.size and is_sharded(innermost(other))
+    if few or not np.isfinite(other).all():  # A transform would spread what is not finite.
         return lagged_products(other, wide, shape)
     return call(signal.convolve, wide, np.flip(other), "valid")
 
@@ -78,7 +80,8 @@ def _backwards(b: Any, a: Any, g: Any) -> Any:
 
 def _lagged(g: Any, a: Any, x: Any, count: int) -> Any:
     weights, n = _backwards(np.ones(1, a.dtype), a, g), x.shape[-1]
-    return np.stack([(weights[..., k:] * x[..., : max(n - k, 0)]).sum() for k in range(count)])
+    pairs = [(weights[..., k:], x[..., : max(n - k, 0)]) for k in range(count)]
+    return np.stack([mended(w, w * earlier).sum() for w, earlier in pairs])
 
 
 @primitive(

@@ -15,6 +15,7 @@ from distarray.autodiff.keeping import is_sharded
 from distarray.autodiff.recording import find_traced, opened, record
 from distarray.autodiff.rules.scipy.table import alike, taken
 from distarray.autodiff.tape import innermost
+from distarray.autodiff.zeros import mended, sparse_product
 from distarray.scipy.slabs import rows_at
 from distarray.scipy.sparse.matrices import SparseArray
 
@@ -66,17 +67,23 @@ class Leaf(Term):
         kept, pull = tape.keep(x, x.size) if any(wanted[1:]) else None, self._pull
 
         def pullback(g: Any) -> list[Any]:
-            by_x = inner.times(g, not turned) if wanted[0] else None
+            by_x = inner._passed_back(g, not turned) if wanted[0] else None
             if kept is None:
                 return [by_x, *[None] * len(wanted[1:])]
             return [by_x, *(pull(kept.get(), g) if turned else pull(g, kept.get()))]
 
         return record(inner.times(value, turned), [x, *self.operands], tape, pullback)
 
+    def _passed_back(self, g: Any, turned: bool) -> Any:
+        if self.operands:
+            return self.times(g, turned)
+        return sparse_product(self.matrix.T if turned else self.matrix, g)
+
 
 def paired(u: Any, v: Any) -> Any:
     """The products of equal rows of `u` and `v`, summed over their columns if they have any."""
-    return u * v if u.ndim == 1 else (u * v).sum(1)
+    products = mended(u, mended(v, u * v))
+    return products if u.ndim == 1 else products.sum(1)
 
 
 def constant(matrix: Any) -> Leaf:

@@ -10,6 +10,7 @@ from distarray.autodiff.recording import as_operand
 from distarray.autodiff.rules.scipy.table import primitive, rule
 from distarray.autodiff.rules.views import along
 from distarray.autodiff.tape import refuse
+from distarray.autodiff.zeros import mending
 from distarray.scipy.calls import VERSIONS, call
 from distarray.scipy.fft import fourier, trigonometric
 
@@ -85,7 +86,7 @@ def _shares(a: Any, ans: Any) -> Any:
     return np.exp(a - np.where(ans == -np.inf, 0, ans))
 
 
-@primitive("a axis", a=lambda g, a, ans: g * _shares(a, ans))
+@primitive("a axis", a=mending(lambda g, a, ans: g * _shares(a, ans)))
 def _log_of_sum(a: Any, axis: Any) -> Any:
     return call(special.logsumexp, a, axis, keepdims=True)
 
