@@ -8,7 +8,7 @@ import numpy as np
 from distarray.arrays.array import DistArray
 from distarray.arrays.construction import distribute, to_numpy
 from distarray.autodiff.keys import has_indices, is_basic
-from distarray.autodiff.stencils import Patch, add_patches, frame, large_box, plus, scaled
+from distarray.autodiff.stencils import Patch, Patches, frame, large_box, plus, scaled
 from distarray.autodiff.tape import Memory, Variable, innermost, is_array
 from distarray.backends.host import DType
 from distarray.comm.mesh import DeviceMesh
@@ -191,6 +191,12 @@ class Home:
         return layout
 
 
+def _lie_alike(total: Any, g: Any) -> bool:
+    if type(total) is type(g) is DistArray:
+        return total._mesh is g._mesh and total._layout is g._layout and stands_alone(total)
+    return type(total) is type(g) is np.ndarray
+
+
 def _add_in_place(total: Any, factor: float, g: Any) -> None:
     if factor == -1:
         total -= g
@@ -209,7 +215,7 @@ class Total:
         """Times `_factor`, the sum of the terms that are in none of the lists."""
         self._parts: dict[Any, Any] = {}
         self._owed: dict[Any, Owed] = {}
-        self._patches: list[Patch] = []
+        self._patches: Patches | None = None
         self._outsides: list[Outside] = []
 
     def add(self, term: Any, factor: float = 1.0) -> None:
@@ -236,7 +242,7 @@ class Total:
             self._sum, self._own, self._factor = g, own, factor
             return
         total = self._multiplied()
-        if self._own and type(total) is type(g) is np.ndarray:
+        if self._own and _lie_alike(total, g):
             _add_in_place(total, factor, g)
         else:
             self._sum, self._own = plus(total, factor, g), True
@@ -250,16 +256,16 @@ class Total:
         fits = isinstance(g, DistArray) and g._mesh is self._home.mesh
         if not fits or (box := large_box(key, self._home)) is None:
             return self._scatter(key, g, factor)
-        self._patches.append(Patch(box, factor, g))
+        self._patches = self._patches or Patches(self._home)
+        self._patches.add(Patch(box, factor, g))
         return self._add_patches() if len(self._patches) >= _MOST_PATCHES else None
 
     def _add_patches(self) -> None:
-        patches, self._patches = self._patches, []
-        if len({box for box, _, _ in patches}) == 1:
-            for box, factor, g in patches:
-                self._scatter(slices(box), g, factor)
-        elif patches:
-            self._sum, self._own = add_patches(self._multiplied(), patches, self._home), True
+        patches, self._patches = self._patches or Patches(self._home), None
+        if (alike := patches.in_one_box()) is None:
+            self._sum, self._own = patches.added_to(self._multiplied()), True
+        for box, factor, g in alike or ():
+            self._scatter(slices(box), g, factor)
         outsides, self._outsides = self._outsides, []
         for box, g in outsides:
             for strip in frame(box, g.shape):

@@ -27,6 +27,9 @@ from distarray.supervision.callers import locate_call
 LARGE = 1 << 16
 """From this many elements on, a copy is worth avoiding."""
 
+LITERALS = frozenset([bool, int, float, complex, str, slice, type(None), type(...)])
+"""Types whose values never change."""
+
 
 class ChangedError(UnsupportedError, ValueError):
     """An array that the backward pass needs has been written to."""
@@ -188,6 +191,8 @@ def snapshot(tree: Any) -> Any:
     """`tree` with containers of its own, and copies of all the arrays and matrices in it."""
 
     def leaf(x: Any) -> Any:
+        if type(x) in LITERALS:
+            return x
         if hasattr(type(x), "__array_function__"):
             return copy_of(x)
         if is_sparse(x) or (hasattr(x, "__array__") and not isinstance(x, (np.generic, type))):

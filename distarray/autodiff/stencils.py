@@ -4,11 +4,12 @@ Adding each into its place would take a pass over memory apiece. Padded with zer
 shifted views of the whole shape, whose sum the engine fuses.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
+from weakref import ref
 
 from distarray.arrays.array import DistArray
-from distarray.arrays.construction import empty
+from distarray.arrays.construction import generate
 from distarray.graph import queue
 from distarray.layout.boxes import Box, Shape, slices, volume, whole
 from distarray.layout.grid import GridLayout
@@ -58,25 +59,66 @@ def plus(total: Any, factor: float, x: Any) -> Any:
     return total - x if factor == -1 else total + scaled(factor, x)
 
 
-def add_patches(total: Any, patches: Sequence[Patch], home: Any) -> Any:
-    """`total` plus the `patches` of an array that lies at `home`, as a new array."""
-    groups: dict[int, list[Patch]] = {}
-    for patch in patches:
-        groups.setdefault(id(patch.array), []).append(patch)
-    views = []
-    for group in groups.values():
-        x, boxes = group[0].array, [patch.box for patch in group]
-        before = tuple([max([start for start, _ in cuts]) for cuts in zip(*boxes)])
-        first = [min([start for start, _ in cuts]) for cuts in zip(*boxes)]
-        shape = tuple([n + b - f for n, b, f in zip(home.shape, before, first)])
-        padded = empty(home.mesh, grown_layout(x._layout, shape, before), home.dtype)
-        inner = tuple([(b, b + n) for b, n in zip(before, x.shape)])
-        for strip in frame(inner, shape):
-            padded[strip] = 0
-        padded[slices(inner)] = x
-        for box, factor, _ in group:
-            seen = [(b - start, b - start + n) for b, (start, _), n in zip(before, box, home.shape)]
+def _padded(x: DistArray, home: Any) -> DistArray:
+    """`x` with such margins of zeros that a view of it has `x` at any place in `home`."""
+    margins = tuple([n - m for n, m in zip(home.shape, x.shape)])
+    shape = tuple([n + margin for n, margin in zip(home.shape, margins)])
+    inner = tuple(zip(margins, home.shape))
+
+    def clear_margins(block: Any, box: Box) -> None:
+        for axis, ((start, stop), (first, _)) in enumerate(zip(inner, box)):
+            for cut in slice(max(start - first, 0)), slice(max(stop - first, 0), None):
+                block[(slice(None),) * axis + (cut,)] = 0
+
+    padded = generate(home.mesh, grown_layout(x._layout, shape, margins), home.dtype, clear_margins)
+    padded[slices(inner)] = x
+    return padded
+
+
+class Patches:
+    """The terms that are each a multiple of an array in one box of `home`, and zero elsewhere.
+
+    An array is padded as soon as it comes for a second box. If it is deferred, it is then computed
+    straight into the padded memory.
+    """
+
+    def __init__(self, home: Any) -> None:
+        self._home = home
+        self._plain: list[Patch] = []
+        self._padded: list[Patch] = []
+        self._latest: tuple[ref[DistArray], DistArray] | None = None
+
+    def __len__(self) -> int:
+        return len(self._plain) + len(self._padded)
+
+    def add(self, patch: Patch) -> None:
+        """Take one more."""
+        x, before = patch.array, self._plain[-1] if self._plain else None
+        if before and before.array is x and before.box != patch.box:
+            self._pad(self._plain.pop())
+        if self._latest and self._latest[0]() is x:
+            self._pad(patch)
+        else:
+            self._plain.append(patch)
+
+    def _pad(self, patch: Patch) -> None:
+        if not self._latest or self._latest[0]() is not patch.array:
+            self._latest = ref(patch.array), _padded(patch.array, self._home)
+        self._padded.append(patch._replace(array=self._latest[1]))
+
+    def in_one_box(self) -> list[Patch] | None:
+        """The patches, if they all have one box, so that padding would gain nothing."""
+        alike = not self._padded and len({patch.box for patch in self._plain}) <= 1
+        return self._plain if alike else None
+
+    def added_to(self, total: Any) -> Any:
+        """`total` plus the patches, as a new array."""
+        while self._plain:
+            self._pad(self._plain.pop(0))
+        views = []
+        for box, factor, padded in self._padded:
+            seen = [(n - stop, 2 * n - stop) for (_, stop), n in zip(box, self._home.shape)]
             views.append((factor, padded[slices(tuple(seen))]))
-    for factor, view in views:
-        total = plus(total, factor, view)
-    return total
+        for factor, view in views:
+            total = plus(total, factor, view)
+        return total

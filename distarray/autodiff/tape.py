@@ -9,7 +9,16 @@ from weakref import ref
 
 import numpy as np
 
-from distarray.autodiff.keeping import LARGE, Copies, Kept, Seal, copy_of, is_sharded, snapshot
+from distarray.autodiff.keeping import (
+    LARGE,
+    LITERALS,
+    Copies,
+    Kept,
+    Seal,
+    copy_of,
+    is_sharded,
+    snapshot,
+)
 from distarray.autodiff.trees import leaves, map_some
 from distarray.errors import UnsupportedError
 from distarray.supervision.callers import locate_call
@@ -199,7 +208,9 @@ class Tape:
 
     def keep(self, x: Any, scale: int) -> Kept:
         """Keep `x`, which has just been read by an operation on traced arrays of size `scale`."""
-        if not is_array(x) and not any(map(is_array, leaves(x))):
+        if all([type(each) in LITERALS for each in (x if type(x) is tuple else [x])]):
+            return Kept(x)
+        if not any(map(is_array, leaves(x))):
             return Kept(snapshot(x))
         return self.keep_made(lambda: self.protect(x, scale))
 
