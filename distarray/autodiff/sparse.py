@@ -38,11 +38,14 @@ def advice_from(frame: FrameType | None) -> str | None:
         if module == "distarray.scipy.calls" and function == "call":
             name = f"scipy's {getattr(frame.f_locals['function'], '__name__', 'function')}"
             return f"{name} has no derivative rule here. Give it one with custom_vjp"
-        if module.startswith("scipy.") and (name is None or function in frame.f_globals):
-            name, owner = function, module
+        if module.startswith("scipy.") and "<locals>" not in frame.f_code.co_qualname:
+            name, owner = frame.f_code.co_qualname.partition(".")[0], module
         frame = frame.f_back
     if owner.startswith("scipy.sparse._"):
-        return "SciPy's own sparse matrices cannot hold traced values. Use distarray.scipy's"
+        return (
+            "SciPy's own sparse matrices cannot hold traced values, nor can the LIL and DOK forms. "
+            "Build the matrix with distarray.scipy's diags_array, or its csr_array of triplets"
+        )
     return name and (
         f"SciPy's own {name} has no derivative rule. Import it from distarray.scipy, or if that "
         "has none either, give it one with custom_vjp"

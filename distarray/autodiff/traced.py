@@ -30,7 +30,7 @@ from distarray.settings import mode
 _METADATA = """itemsize nbytes strides flags device mesh placements spec shards local_shape
 local_slices local_nbytes _layout _mesh _scalar"""
 _SAME_AS_FUNCTIONS = """all any argmax argmin argpartition argsort cumprod cumsum diagonal dot max
-mean min nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var"""
+mean min nonzero prod ravel put repeat round searchsorted squeeze std sum swapaxes take trace var"""
 _FORWARDED, _METHODS = frozenset(_METADATA.split()), frozenset(_SAME_AS_FUNCTIONS.split())
 
 
@@ -109,6 +109,9 @@ class Traced(Variable):
 
     def __divmod__(self, other: Any) -> Any:
         return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> Any:
+        return other // self, other % self
 
     @property
     def shape(self) -> Any:

@@ -10,7 +10,7 @@ from distarray.autodiff.aliases import Withdrawals, stand_in
 from distarray.autodiff.keeping import checksum, is_sharded
 from distarray.autodiff.tape import Tape, Variable, is_array, refuse
 from distarray.autodiff.transforms import Differentiation
-from distarray.autodiff.trees import map_some
+from distarray.autodiff.trees import leaves, map_some
 from distarray.backends.host import HOST
 from distarray.comm.mesh import DeviceMesh
 from distarray.errors import MismatchError
@@ -60,6 +60,18 @@ def _watch_batch(tape: Tape, parameters: Mapping[str, Any]) -> _Batch | None:
     tape.observers.append(batch.observe)
     tape.compares_constants = True
     return batch
+
+
+def _check_submodules(module: Module) -> None:
+    """Refuse layers in a plain container, which would never be trained."""
+    known = set(map(id, module.modules()))
+    for owner in module.modules():
+        for name, value in owner._attributes():
+            if any([isinstance(x, Module) and id(x) not in known for x in leaves(value)]):
+                refuse(
+                    f"the modules in {type(owner).__name__}.{name} would get no gradient. Keep them "
+                    "in an nn.ModuleList, or start the name with an underscore if that is meant"
+                )
 
 
 class _TracedModule:
@@ -152,6 +164,7 @@ def value_and_grad(
         raise TypeError(f"value_and_grad takes a Module and a function, not {module!r} and {f!r}")
 
     def differentiated(*args: Any, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        _check_submodules(module)
         with Differentiation() as run:
             model = _TracedModule(module, run)
             try:

@@ -1,5 +1,6 @@
 """An optimiser whose state no two data-parallel ranks both hold."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import astuple
 from fnmatch import fnmatchcase
@@ -176,8 +177,8 @@ class ShardedOptimizer:
             return max(meshes, key=lambda mesh: mesh.size)
         return None if solo.get() else da.default_mesh()
 
-    def _inspect(self, gradients: Mapping[str, Any], shares: Mapping[str, Any]) -> float:
-        """The norm of the gradients. Raises if a step would spoil the model, or part replicas."""
+    def _inspect(self, gradients: Mapping[str, Any], shares: Mapping[str, Any]) -> Any:
+        """Each gradient's norm. Raises if a step would part replicas."""
         mesh, terms = self._mesh(gradients.values()), []
         rules = self.rule, *self.groups.values()
         settings = {id(rule): imbalance(np.hstack(astuple(rule)), mesh) for rule in rules}
@@ -195,13 +196,25 @@ class ShardedOptimizer:
             if gradient or rule or value:
                 cause = _VALUES_DIFFER if value else _RULES_DIFFER if rule else _GRADIENTS_DIFFER
                 raise da.MismatchError(cause.format(name))
-        if spoilt := [n for n, row in zip(self._parameters, totals) if not np.isfinite(row[0])]:
-            raise NonFiniteGradientError(
-                f"the gradient of {spoilt[0]!r} is not finite, nor are those of {len(spoilt) - 1} "
-                "other parameters. The step was not taken, and the model is as it was"
-            )
         self._is_new = False
-        return float(np.sqrt(sum([row[0] for row in totals])))
+        return np.sqrt([row[0] for row in totals])
+
+    def _check_finite(self, norms: Any, scale: float) -> None:
+        """Raise if a step with gradients of these `norms`, times `scale`, would spoil the model."""
+        for rule in self.rule, *self.groups.values():
+            if not np.isfinite(np.hstack(astuple(rule))).all():
+                raise ValueError(f"the settings of {rule} are not finite; the step was not taken")
+        for (name, parameter), norm in zip(self._parameters.items(), norms.tolist()):
+            rule, limits = (
+                self._rule(name),
+                np.finfo(np.result_type(wide_type(parameter.dtype), 1.0)),
+            )
+            # AdamW keeps the squares of the gradient.
+            if not norm * scale < float(limits.max) ** (0.5 if isinstance(rule, AdamW) else 1):
+                raise NonFiniteGradientError(
+                    f"the gradient of {name!r} is not finite, or too large for {limits.dtype}: its "
+                    f"norm is {norm}. The step was not taken, and the model is as it was"
+                )
 
     def step(self, gradients: Mapping[str, Any]) -> float | None:
         """Update each parameter that has a gradient. Collective.
@@ -229,8 +242,10 @@ class ShardedOptimizer:
         names = [name for name in self._parameters if name in gradients]
         shares = placed([gradients[name] for name in names], [self._sites[name] for name in names])
         self._schedule.follow(self.rule, self.groups.values())
-        norm = self._inspect(gradients, dict(zip(names, shares)))
-        scale = 1.0 if self.max_norm is None else min(self.max_norm / (norm + 1e-6), 1.0)
+        norms = self._inspect(gradients, dict(zip(names, shares)))
+        norm = math.hypot(*norms)
+        scale = 1.0 if self.max_norm is None else min(1.0, self.max_norm / (norm + 1e-6))
+        self._check_finite(norms, scale)
         targets, moves = [], []
         for name, grad in zip(names, shares):
             target, site = self._parameters[name], self._sites[name]
@@ -256,6 +271,8 @@ class ShardedOptimizer:
             state[_MASTER] = master
         if wide_type(grad.dtype) != grad.dtype:
             grad = grad.astype(dtype)
+        for slot in [slot for slot in self._rule(name).slots if slot not in state]:
+            state[slot] = self._zeros(name)  # A schedule has turned momentum on.
         self._steps[name] += 1
         self._rule(name).update(
             master, grad * scale if scale < 1 else grad, state, self._steps[name]

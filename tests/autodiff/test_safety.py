@@ -14,7 +14,7 @@ import xarray as xr
 
 import distarray as da
 from distarray.autodiff import checkpoint, custom_vjp, grad, keeping, value_and_grad, vjp
-from distarray.scipy import ndimage, signal, sparse, special
+from distarray.scipy import linalg, ndimage, signal, sparse, special
 from tests.autodiff.differences import function_of, noise
 from tests.harness import assert_same, line, place
 
@@ -99,6 +99,7 @@ def test_a_result_that_hides_traced_arrays_is_refused():
         "i = np.array(2); v = a[i:]; i += 1; a *= a; v",
         "np.interp(a, [0, 0.5, 1], np.uint8([9, 4, 1]))",
         "(a * 1j).sum().imag * a",
+        "y = np.zeros_like(a); y.put([3, 1], a[:2]); y + divmod(3.0, a)[1]",
     ],
 )
 def test_programs_that_write_and_alias(put, source):
@@ -167,6 +168,7 @@ def test_a_gradient_that_exists_is_not_nan(put, source):
         "signal.lfilter(a[:2], a[2:4], gap.ravel()[::-1])",
         "ndimage.map_coordinates(gap * a[0], [3 * a, 2 * a[::-1]], order=1)",
         "special.logsumexp(x, 1)",
+        "linalg.norm(x, axis=1, check_finite=False)",
     ],
 )
 @pytest.mark.filterwarnings("ignore::distarray.GatherWarning")
@@ -174,7 +176,9 @@ def test_missing_data_that_the_loss_skips_does_not_spoil_the_gradient(put, sourc
     gap = noise(4, 3)
     gap[1, 0] = np.nan
     modules = {"sparse": sparse, "ndimage": ndimage, "signal": signal, "special": special}
-    f = function_of(f"x = a.reshape(4, 3) + gap; {source}", gap=gap, scipy=scipy, **modules)
+    f = function_of(
+        f"x = a.reshape(4, 3) + gap; {source}", gap=gap, scipy=scipy, linalg=linalg, **modules
+    )
     check(lambda a: np.nansum(f(a) ** 2), put)
 
 

@@ -160,6 +160,17 @@ def test_an_operator_that_cannot_be_traced():
         grad(f)(B, True, **adjoint)
 
 
+def test_an_incomplete_factorisation_in_an_operator_without_a_dtype():
+    def f(k, solve):
+        return B @ solve(stiffness(k, 1).tocsc())
+
+    def by_gmres(a):
+        helper = linalg.LinearOperator(a.shape, linalg.spilu(a).solve)
+        return linalg.gmres(a, B, M=helper, rtol=1e-13)[0]
+
+    assert_same(grad(f)(K, by_gmres), grad(f)(K, lambda a: linalg.spsolve(a, B)), 1e-9)
+
+
 def test_a_solve_that_fails_raises():
     a, exact = stiffness(K), np.linalg.solve(stiffness(K).toarray().to_numpy(), B)
     with pytest.raises(np.linalg.LinAlgError, match="cg did not converge"):
@@ -195,6 +206,9 @@ def test_refusals_and_stop_gradient():
         ("linalg.eigsh(stiffness(a), 1)[0]", "eigsh has no .* custom_vjp"),
         ("linalg.eigsh(Operator(lambda v: a * v), 1)[0]", "eigsh has no .* custom_vjp"),
         ("m = sparse.eye_array(10, format='csr'); m.data = a; m @ a", "with the same pattern"),
+        ("m = stiffness(np.ones(10)); m.setdiag(a); m @ a", "setdiag: .* diags_array"),
+        ("m = stiffness(np.ones(10)); m *= a[0]; m @ a", "in place: .* a \\* factor"),
+        ("stiffness(np.ones(10)).maximum(a[0]) @ a", "maximum: "),
         ("OWN * a[0]", "own sparse matrices"),
         ("linalg.jacobi(stiffness(a)) @ a", "Use it as a solver's M="),
         ("v = da.ones(24); m = sparse.coo_array((v, (ROW, COL))); v[0] = a[0]; m @ a", "copy"),

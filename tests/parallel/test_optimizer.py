@@ -238,6 +238,31 @@ def test_a_gradient_that_is_not_finite_changes_nothing(layout, max_norm, bad):
         assert state["step"] == 0 and not state["exp_avg"].any()
 
 
+@pytest.mark.parametrize(
+    ("rule", "size", "error"),
+    [(AdamW(), 1e25, "too large"), (SGD(), 1e60, "too large"), (SGD(np.inf), 1, "settings")],
+)
+def test_a_step_that_would_overflow_changes_nothing(rule, size, error):
+    weight = np.zeros(4, np.float32)
+    with pytest.raises((NonFiniteGradientError, ValueError), match=error):
+        ShardedOptimizer({"w": weight}, rule).step({"w": np.full(4, size, float)})
+    assert not weight.any()
+
+
+def test_a_schedule_may_turn_momentum_on():
+    optimizer = ShardedOptimizer({"w": (weight := np.zeros(2))}, SGD(1))
+    for optimizer.rule.momentum in 0, 0.5, 0.5:
+        optimizer.step({"w": np.ones(2)})
+    assert weight.tolist() == [-3.5, -3.5]
+
+
+def test_layers_in_a_plain_list_are_refused():
+    model = nn.Linear(2, 2)
+    model.more = [nn.Linear(2, 2)]
+    with pytest.raises(da.UnsupportedError, match=r"Linear\.more .* ModuleList"):
+        nn.value_and_grad(model, lambda: model.more[0](np.ones(2)).sum())()
+
+
 def test_a_huge_gradient_is_clipped():
     weight = np.zeros(4, np.float32)
     ShardedOptimizer({"w": weight}, SGD(1), max_norm=2).step({"w": np.full(4, 1e30, np.float32)})

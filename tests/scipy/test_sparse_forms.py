@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 
@@ -128,3 +129,9 @@ def test_what_a_form_lacks():
         a[1, 1] = 5
     assert a.format == "dia" and a.sum() == 8
     assert vectors(a.to_scipy()) == vectors(a)
+
+
+def test_methods_take_the_values_of_a_series():
+    a, values = sparse.eye_array(8, format="csr"), pd.Series(DATA)
+    a.setdiag(values)
+    assert np.array_equal(a.multiply(values).toarray().to_numpy(), np.diag(DATA**2))

@@ -172,7 +172,9 @@ class Forms(Distributed):
             return
         if np.shape(values) != old.shape:
             raise ValueError(f"data must have shape {old.shape}, not {np.shape(values)}")
-        self._share(derivatives().as_data(values) if is_traced(values) else values)
+        self._share(
+            derivatives().as_data(values, "assigning data") if is_traced(values) else values
+        )
 
     def _share(self, values: Any, *, equal: bool = False) -> None:
         """Take the program's array as `data`, without a copy."""

@@ -36,6 +36,11 @@ def is_sparse(value: Any) -> bool:
     return isinstance(value, SparseArray) or bool(sparse.issparse(value))
 
 
+def _converted(x: Any) -> Any:
+    """A method, unlike an operator, cannot leave its work to an operand such as a ``Series``."""
+    return np.asarray(x) if is_foreign(x) and not is_sparse(x) else x
+
+
 def rows_of(matrix: Any, mesh: DeviceMesh) -> Rows:
     """A sparse matrix stored by rows, for reading. One of SciPy's is put on `mesh`."""
     if not isinstance(matrix, SparseArray):
@@ -164,6 +169,12 @@ class SparseArray(Forms):
             return None
         return x if np.ndim(x) else plain(x)
 
+    def _values_for(self, name: str, values: Any) -> Any:
+        """What the method `name` is to write to the matrix, or to compare its entries with."""
+        if is_traced(values):
+            values = derivatives().as_data(values, name)
+        return self._operand(_converted(values))
+
     def _near(self, other: Any) -> DeviceMesh:
         return other._mesh if isinstance(other, DistArray) else self.mesh
 
@@ -176,8 +187,10 @@ class SparseArray(Forms):
 
     def _combine(self, name: str, other: Any) -> Any:
         """SciPy's elementwise method `name`."""
-        if is_traced(other) and not name.startswith("__"):
-            return getattr(derivatives().traced_form(self), name)(other)
+        if is_traced(other) and name == "multiply":
+            return derivatives().traced_form(self).multiply(other)
+        if name in ("maximum", "minimum"):
+            other = self._values_for(name, other)
         if (x := self._operand(other)) is None:
             return NotImplemented
         if is_sparse(x) and name.startswith("__r"):
@@ -249,6 +262,10 @@ class SparseArray(Forms):
     def __mul__(self, other: Any) -> Any:
         return self._combine("multiply", other)
 
+    def multiply(self, other: Any) -> Any:
+        """The elementwise product."""
+        return self._combine("multiply", other if is_traced(other) else _converted(other))
+
     def __rmul__(self, other: Any) -> Any:
         return self._left_operand(other).__mul__(self) if is_sparse(other) else self.__mul__(other)
 
@@ -258,7 +275,7 @@ class SparseArray(Forms):
     def _scale(self, scale: Callable[[Any, Any], Any], other: Any) -> Any:
         if is_sparse(other) or np.ndim(other):
             return NotImplemented
-        scale(self._source.lend(), plain(other))
+        scale(self._source.lend(), self._values_for("scaling in place", other))
         return self
 
     __imul__ = partialmethod(_scale, operator.imul)
@@ -330,7 +347,8 @@ class SparseArray(Forms):
 
     def setdiag(self, values: Any, k: int = 0) -> None:
         """Set diagonal `k` to a number, or its start to a vector."""
-        values = self._operand(values)
+        if (values := self._values_for("setdiag", values)) is None:
+            raise TypeError("setdiag takes a number or a vector of numbers")
         if self.format == "coo":
             self._become(self._with_triplets(*self._triplets_with_diagonal(values, k)))
         elif self._order is not None:
@@ -384,5 +402,5 @@ for _name in _ELEMENTWISE.split():
     setattr(SparseArray, _name, partialmethod(SparseArray._elementwise, _name))
 for _name in ("add", "radd", "sub", "rsub", "truediv", "eq", "ne", "lt", "le", "gt", "ge"):
     setattr(SparseArray, f"__{_name}__", partialmethod(SparseArray._combine, f"__{_name}__"))
-for _name in ("multiply", "maximum", "minimum"):
+for _name in ("maximum", "minimum"):
     setattr(SparseArray, _name, partialmethod(SparseArray._combine, _name))

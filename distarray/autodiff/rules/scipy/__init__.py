@@ -52,12 +52,13 @@ def differentiate(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any])
     return rule.function(**named)
 
 
-def as_data(values: Any) -> Any:
-    """The traced `values` for an untraced sparse matrix to take as its data, if it can."""
+def as_data(values: Any, use: str) -> Any:
+    """The traced `values` for an untraced sparse matrix to take, if it can."""
     if depends(values):
         refuse(
-            "the data of a sparse matrix that is not traced cannot take a gradient. Build a new "
-            "one with the same pattern: csr_array((values, a.indices, a.indptr), a.shape)"
+            f"{use}: a sparse matrix that is not traced cannot take a gradient. Build a new one, "
+            "as in a * factor, a + diags_array(values - a.diagonal()) or "
+            "csr_array((values, a.indices, a.indptr), a.shape)"
         )
     return building.released(values)
 

@@ -168,6 +168,13 @@ def _as_numpys(function: Any, a: Any, assume_a: Any = None, lower: bool = False,
     return getattr(np.linalg, function.__name__)(_as_read(as_operand(a), assume_a, lower))
 
 
+@rule(linalg.norm, by="a")
+def _norm(function: Any, a: Any, check_finite: bool, **options: Any) -> Any:
+    if check_finite:
+        blocks.check_finite(as_operand(a))
+    return np.linalg.norm(as_operand(a), **options)
+
+
 def _band_times(bands: Any, above: int, x: Any, *, adjoint: bool = False) -> Any:
     """The product with the matrix of LAPACK's `bands`, of which `above` lie above the diagonal."""
     n, total = x.shape[-2], 0

@@ -49,15 +49,18 @@ def of_function(like: LinearOperator, product: Product) -> LinearOperator:
 
 
 def only_preconditioning(product: Callable[..., Any], matrix: Any, name: str) -> Callable[..., Any]:
-    """`product`, which was made of the untraced `matrix`. That is right only within a solver."""
+    """`product`, which was made of the untraced `matrix`. That is right only within a solver.
 
-    def guarded(*args: Any, **kwargs: Any) -> Any:
-        if depends(matrix) and not is_iterating():
+    It is right too for the constant zeros on which a ``LinearOperator`` finds out its dtype.
+    """
+
+    def guarded(x: Any, *args: Any, **kwargs: Any) -> Any:
+        if depends(matrix) and not is_iterating() and (depends(x) or np.any(x)):
             refuse(
                 f"{name} of a traced matrix has no derivative rule. Use it as a solver's M=, where "
                 "it needs none, or give it one with custom_vjp"
             )
-        return product(*args, **kwargs)
+        return product(x, *args, **kwargs)
 
     return guarded
 
