@@ -7,8 +7,9 @@ import numpy as np
 
 from distarray.arrays.array import DistArray
 from distarray.arrays.construction import distribute, to_numpy
+from distarray.autodiff import stencils
 from distarray.autodiff.keys import has_indices, is_basic
-from distarray.autodiff.stencils import Patch, Patches, frame, large_box, plus, scaled
+from distarray.autodiff.stencils import Patch, plus, scaled
 from distarray.autodiff.tape import Memory, Variable, innermost, is_array
 from distarray.backends.host import DType
 from distarray.comm.mesh import DeviceMesh
@@ -66,8 +67,9 @@ class Owed(NamedTuple):
 
 
 @cached
-def _wide(dtype: DType) -> DType:
-    return np.dtype(np.float32) if dtype.itemsize == 2 else dtype
+def wide_type(dtype: DType) -> DType:
+    """The dtype that sums of `dtype` are taken in: float32 for float16 and bfloat16."""
+    return np.dtype(np.float32) if dtype.name in ("float16", "bfloat16") else dtype
 
 
 def is_partial(x: Any) -> bool:
@@ -97,7 +99,7 @@ class Home:
     def __init__(self, value: Any) -> None:
         value = innermost(value)
         self.shape: Shape = value.shape
-        self.dtype = _wide(value.dtype)
+        self.dtype = wide_type(value.dtype)
         self.mesh: Any = None
         self.layout: Any = None
         self.model: Any = None
@@ -215,7 +217,7 @@ class Total:
         """Times `_factor`, the sum of the terms that are in none of the lists."""
         self._parts: dict[Any, Any] = {}
         self._owed: dict[Any, Owed] = {}
-        self._patches: Patches | None = None
+        self._patches: list[Patch] = []
         self._outsides: list[Outside] = []
 
     def add(self, term: Any, factor: float = 1.0) -> None:
@@ -254,21 +256,22 @@ class Total:
 
     def _take_scatter(self, key: Any, g: Any, factor: float) -> None:
         fits = isinstance(g, DistArray) and g._mesh is self._home.mesh
-        if not fits or (box := large_box(key, self._home)) is None:
+        if not fits or (box := stencils.large_box(key, self._home)) is None:
             return self._scatter(key, g, factor)
-        self._patches = self._patches or Patches(self._home)
-        self._patches.add(Patch(box, factor, g))
+        stencils.append_patch(self._patches, Patch(box, factor, g), self._home)
         return self._add_patches() if len(self._patches) >= _MOST_PATCHES else None
 
     def _add_patches(self) -> None:
-        patches, self._patches = self._patches or Patches(self._home), None
-        if (alike := patches.in_one_box()) is None:
-            self._sum, self._own = patches.added_to(self._multiplied()), True
-        for box, factor, g in alike or ():
-            self._scatter(slices(box), g, factor)
+        patches, self._patches = self._patches, []
+        if len({patch.box for patch in patches}) == 1:
+            for box, factor, g, _ in patches:
+                self._scatter(slices(box), g, factor)
+        elif patches:
+            self._sum = stencils.add_patches(self._multiplied(), patches, self._home)
+            self._own = True
         outsides, self._outsides = self._outsides, []
         for box, g in outsides:
-            for strip in frame(box, g.shape):
+            for strip in stencils.frame(box, g.shape):
                 self._scatter(strip, g[strip], 1.0)
 
     def _scatter(self, key: Any, g: Any, factor: float) -> None:

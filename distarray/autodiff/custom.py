@@ -115,12 +115,8 @@ class custom_vjp:
 
         def pullback(received: list[tuple[int, Any]]) -> list[Any]:
             given = dict(received)
-            cotangents = iter(
-                [
-                    given[k] if k in given else h.zeros() if h else None
-                    for k, h in enumerate(leaves(homes))
-                ]
-            )
+            numbered = enumerate(leaves(homes))
+            cotangents = (given[k] if k in given else h.zeros() if h else None for k, h in numbered)
             g = map_tree(lambda _: next(cotangents), homes)
             made = backward(*map_tree(_for_the_program, kept), g)
             what = f"what the backward rule of {name} returns"

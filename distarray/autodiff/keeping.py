@@ -129,15 +129,6 @@ class Seal(Kept):
         return self.value
 
 
-class _SparseCopy(Kept):
-    __slots__ = ("pattern",)
-
-    def __init__(self, value: Any, pattern: Any) -> None:
-        super().__init__(value)
-        self.pattern = pattern
-        """It is found by the identity of this, which must therefore stay alive."""
-
-
 class Copies:
     """Copies of large constants. One that is used again unchanged is not copied again."""
 
@@ -161,14 +152,14 @@ class Copies:
             return Kept(matrix.copy())
         rows = getattr(matrix, "_stored", None)
         form = type(matrix), matrix.format, matrix.shape, getattr(matrix, "_turned", None)
-        key = id(matrix if rows is None else rows), form
+        key = id(matrix) if rows is None else rows, form
         known = self._latest.get(key)
         same = known is not None and _same_bytes(sparse_parts(known.value), sparse_parts(matrix))
         if rows is not None:  # Each rank has compared its own entries, but all copy together.
             rows.mesh._transport.all_reduce(vote := np.array([same], np.int64), "min", HOST)
             same = bool(vote[0])
         if known is None or not same:
-            known = self._latest[key] = _SparseCopy(matrix.copy(), rows)
+            known = self._latest[key] = Kept(matrix.copy())
         return known
 
 

@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, NoReturn
+from functools import wraps
+from typing import Any, NamedTuple, NoReturn, cast
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from distarray.arrays.array import DistArray
 from distarray.autodiff.cotangents import Fresh, Home, stands_alone
 from distarray.autodiff.keeping import Kept, copy_of, snapshot
 from distarray.autodiff.operands import check_constant, known
-from distarray.autodiff.table import CONSTANT, Expansion, Pullback, Rule, entry_of
+from distarray.autodiff.table import CONSTANT, Expansion, F, Pullback, Rule, define, entry_of
 from distarray.autodiff.tape import (
     Memory,
     Node,
@@ -97,15 +98,11 @@ def prepare_write(x: Variable) -> None:
     root = root_of(x)
     read(root)
     if root._memory is Memory.BORROWED:
-        root._value, root._memory, root._readers = _copy(root._value), Memory.OWN, []
+        root._value, root._memory, root._readers = snapshot(root._value), Memory.OWN, []
         root._version = next(clock)
     elif root._readers:
         save_readers(root)
     read(x)
-
-
-def _copy(value: Any) -> Any:
-    return copy_of(value) if is_array(value) else value
 
 
 def escape(x: Variable) -> Any:
@@ -142,6 +139,11 @@ def as_operand(x: Any) -> Any:
     return known(np.asarray(x))
 
 
+def as_arrays(*values: Any) -> list[Any]:
+    """`as_operand` of each, with Python's numbers as arrays too."""
+    return [x if hasattr(x, "ndim") else np.asarray(x) for x in map(as_operand, values)]
+
+
 def apply(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """``function(*args, **kwargs)``, where some argument is traced."""
     found = find_traced(kwargs.values(), find_traced(args, []))
@@ -161,6 +163,20 @@ def apply(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     if entry is None:
         return _without_rule(tape, function, args, kwargs)
     return _by_rule(tape, function, entry, args, kwargs)
+
+
+def primitive(parameters: str, **pullbacks: Any) -> Callable[[F], F]:
+    """Make a function of untraced arrays take traced ones. The arguments are those of `define`."""
+
+    def register(function: F) -> F:
+        @wraps(function)
+        def run(*args: Any) -> Any:
+            return apply(run, args, {}) if find_traced(args, []) else function(*args)
+
+        define(run, parameters, **pullbacks)
+        return cast(F, run)
+
+    return register
 
 
 def _by_rule(tape: Tape, function: Any, rule: Rule, args: list[Any], kwargs: dict[str, Any]) -> Any:

@@ -22,6 +22,8 @@ class Patch(NamedTuple):
     box: Box
     factor: float
     array: DistArray
+    source: ref[DistArray] | None = None
+    """If `array` has been padded, the one that it was made from."""
 
 
 def large_box(key: Any, home: Any) -> Box | None:
@@ -75,50 +77,23 @@ def _padded(x: DistArray, home: Any) -> DistArray:
     return padded
 
 
-class Patches:
-    """The terms that are each a multiple of an array in one box of `home`, and zero elsewhere.
+def append_patch(patches: list[Patch], patch: Patch, home: Any) -> None:
+    """Pad an array once it comes for a second box. If it is deferred, it is stored only padded."""
+    last, x = patches[-1] if patches else None, patch.array
+    if last and last.array is x and last.box != patch.box:
+        last = patches[-1] = last._replace(array=_padded(x, home), source=ref(x))
+    if last and last.source and last.source() is x:
+        patch = patch._replace(array=last.array, source=last.source)
+    patches.append(patch)
 
-    An array is padded as soon as it comes for a second box. If it is deferred, it is then computed
-    straight into the padded memory.
-    """
 
-    def __init__(self, home: Any) -> None:
-        self._home = home
-        self._plain: list[Patch] = []
-        self._padded: list[Patch] = []
-        self._latest: tuple[ref[DistArray], DistArray] | None = None
-
-    def __len__(self) -> int:
-        return len(self._plain) + len(self._padded)
-
-    def add(self, patch: Patch) -> None:
-        """Take one more."""
-        x, before = patch.array, self._plain[-1] if self._plain else None
-        if before and before.array is x and before.box != patch.box:
-            self._pad(self._plain.pop())
-        if self._latest and self._latest[0]() is x:
-            self._pad(patch)
-        else:
-            self._plain.append(patch)
-
-    def _pad(self, patch: Patch) -> None:
-        if not self._latest or self._latest[0]() is not patch.array:
-            self._latest = ref(patch.array), _padded(patch.array, self._home)
-        self._padded.append(patch._replace(array=self._latest[1]))
-
-    def in_one_box(self) -> list[Patch] | None:
-        """The patches, if they all have one box, so that padding would gain nothing."""
-        alike = not self._padded and len({patch.box for patch in self._plain}) <= 1
-        return self._plain if alike else None
-
-    def added_to(self, total: Any) -> Any:
-        """`total` plus the patches, as a new array."""
-        while self._plain:
-            self._pad(self._plain.pop(0))
-        views = []
-        for box, factor, padded in self._padded:
-            seen = [(n - stop, 2 * n - stop) for (_, stop), n in zip(box, self._home.shape)]
-            views.append((factor, padded[slices(tuple(seen))]))
-        for factor, view in views:
-            total = plus(total, factor, view)
-        return total
+def add_patches(total: Any, patches: list[Patch], home: Any) -> Any:
+    """`total` plus the `patches` of an array that lies at `home`, as a new array."""
+    bare = {id(patch.array): patch.array for patch in patches if not patch.source}
+    padded, views = {key: _padded(x, home) for key, x in bare.items()}, []
+    for box, factor, x, _ in patches:
+        seen = [(n - stop, 2 * n - stop) for (_, stop), n in zip(box, home.shape)]
+        views.append((factor, padded.get(id(x), x)[slices(tuple(seen))]))
+    for factor, view in views:
+        total = plus(total, factor, view)
+    return total

@@ -58,6 +58,10 @@ def _unary(function: Any) -> Callable[[Any], Any]:
     return lambda self: apply(function, (self,), {})
 
 
+def _of_value(name: str) -> Any:
+    return property(operator.attrgetter(f"_value.{name}"))
+
+
 def _part(function: Any) -> property:
     return property(_unary(function), lambda self, value: write(function(self), ..., value))
 
@@ -103,6 +107,7 @@ class Traced(Variable):
     conj = conjugate = _unary(np.conjugate)
     T, mT = property(_unary(np.transpose)), property(_unary(np.matrix_transpose))
     real, imag = _part(np.real), _part(np.imag)
+    shape, ndim, size, dtype = map(_of_value, ("shape", "ndim", "size", "dtype"))
 
     def __pow__(self, other: Any) -> Any:
         return np.square(self) if type(other) is int and other == 2 else self._power(other)
@@ -112,22 +117,6 @@ class Traced(Variable):
 
     def __rdivmod__(self, other: Any) -> Any:
         return other // self, other % self
-
-    @property
-    def shape(self) -> Any:
-        return self._value.shape
-
-    @property
-    def ndim(self) -> Any:
-        return self._value.ndim
-
-    @property
-    def size(self) -> Any:
-        return self._value.size
-
-    @property
-    def dtype(self) -> Any:
-        return self._value.dtype
 
     def __len__(self) -> int:
         return len(self._value)

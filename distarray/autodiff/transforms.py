@@ -60,8 +60,9 @@ class Differentiation:
             return _with_values(pattern, data)
         if isinstance(value, (float, complex)) and not isinstance(value, np.generic):
             value = np.asarray(value)[()]
-        if not is_inexact(value) or (is_array(value) and _is_subclass(value)):
-            kind = getattr(value, "dtype", "") if not _is_subclass(value) else ""
+        is_subclass = isinstance(value, (np.ma.MaskedArray, np.matrix))
+        if is_subclass or not is_inexact(value):
+            kind = "" if is_subclass else getattr(value, "dtype", "")
             raise TypeError(
                 "only floats, and plain or distributed arrays of floats, can be differentiated by; "
                 f"got {type(value).__name__} {kind}".strip()
@@ -129,10 +130,6 @@ class Differentiation:
 
 def _with_values(pattern: Any, data: Any) -> Any:
     return import_module("distarray.autodiff.rules.scipy.building").with_values(pattern, data)
-
-
-def _is_subclass(x: Any) -> bool:
-    return isinstance(x, (np.ma.MaskedArray, np.matrix))
 
 
 def _as_value_is(g: Any, value: Any) -> Any:

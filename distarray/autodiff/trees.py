@@ -7,11 +7,8 @@ from typing import Any
 
 def map_tree(change: Callable[[Any], Any], tree: Any) -> Any:
     """`tree` with `change` applied to each leaf. None is no leaf."""
-    if isinstance(tree, (list, tuple)):
-        items = [map_tree(change, item) for item in tree]
-        return tree._make(items) if hasattr(tree, "_make") else type(tree)(items)
-    if isinstance(tree, dict):
-        return _alike(tree, {key: map_tree(change, item) for key, item in tree.items()})
+    if isinstance(tree, (list, tuple, dict)):
+        return _map_items(lambda item: map_tree(change, item), tree)
     return None if tree is None else change(tree)
 
 
@@ -21,19 +18,16 @@ def map_some(chosen: Callable[[Any], bool], change: Callable[[Any], Any], tree: 
         return change(tree) if chosen(tree) else tree
     if not any(map(chosen, leaves(tree))):
         return tree
-    if isinstance(tree, dict):
-        return _alike(tree, {key: map_some(chosen, change, item) for key, item in tree.items()})
-    items = [map_some(chosen, change, item) for item in tree]
-    return tree._make(items) if hasattr(tree, "_make") else type(tree)(items)
+    return _map_items(lambda item: map_some(chosen, change, item), tree)
 
 
-def _alike(model: dict[Any, Any], items: dict[Any, Any]) -> dict[Any, Any]:
-    """`items` in a dict of the class of `model`, such as a ``defaultdict``."""
-    if type(model) is dict:
-        return items
-    made = copy.copy(model)
-    for key, item in items.items():
-        made[key] = item
+def _map_items(change: Callable[[Any], Any], container: Any) -> Any:
+    """A container of the same class, such as a named tuple or a ``defaultdict``."""
+    if not isinstance(container, dict):
+        return getattr(container, "_make", type(container))(list(map(change, container)))
+    made = copy.copy(container)
+    for key, item in container.items():
+        made[key] = change(item)
     return made
 
 
@@ -41,9 +35,8 @@ def replace_leaves(tree: Any, change: Callable[[Any], Any]) -> Any:
     """As `map_tree`, but in place. Only a tuple with a changed item is made anew."""
     if isinstance(tree, tuple):
         items = [replace_leaves(item, change) for item in tree]
-        if all([new is old for new, old in zip(items, tree)]):
-            return tree
-        return tree._make(items) if hasattr(tree, "_make") else type(tree)(items)
+        same = all([new is old for new, old in zip(items, tree)])
+        return tree if same else getattr(tree, "_make", type(tree))(items)
     if not isinstance(tree, (list, dict)):
         return None if tree is None else change(tree)
     for key, item in list(tree.items() if isinstance(tree, dict) else enumerate(tree)):

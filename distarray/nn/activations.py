@@ -9,9 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.polynomial import chebyshev
 
-from distarray.autodiff.recording import apply
-from distarray.autodiff.table import define
-from distarray.autodiff.tape import Variable
+from distarray.autodiff.recording import primitive
 from distarray.autodiff.zeros import mending
 from distarray.nn.kernels import Job, rowwise, run_job
 
@@ -100,11 +98,9 @@ def _log_softmax_back(g: Any, x: Any, axis: int) -> list[Any]:
     return [g - _softmax(x, axis) * g.sum(axis=axis, keepdims=True)]
 
 
+@primitive("x", x=mending(lambda g, ans: g * (ans > 0)))
 def _relu(x: Any) -> Any:
     return np.maximum(x, 0)
-
-
-define(_relu, "x", x=mending(lambda g, ans: g * (ans > 0)))
 
 
 def relu(input: Any) -> Any:
@@ -120,7 +116,7 @@ def relu(input: Any) -> Any:
     >>> da.nn.relu(da.array([-1.0, 2.0])).tolist()
     [0.0, 2.0]
     """
-    return apply(_relu, (input,), {}) if isinstance(input, Variable) else _relu(input)
+    return _relu(input)
 
 
 def gelu(input: Any, approximate: str = "none") -> Any:

@@ -61,10 +61,8 @@ class KVCache:
             return split and replicated_layout(split.mesh_shape, split.shape)
         if split is None and self._split.replicated:
             return None
-        if split is None or (split.mesh_shape, split.shape) != (
-            self._split.mesh_shape,
-            self._split.shape,
-        ):
+        filled = self._split.mesh_shape, self._split.shape
+        if split is None or (split.mesh_shape, split.shape) != filled:
             raise LayoutError(
                 "this KVCache was filled from projections with another layout or shape; "
                 "start a new one"

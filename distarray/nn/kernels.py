@@ -13,6 +13,7 @@ from distarray.arrays.construction import to_numpy
 from distarray.arrays.operands import arrays
 from distarray.arrays.operands import as_array as on_mesh
 from distarray.autodiff.cotangents import Fresh, Home, Owed, stands_alone
+from distarray.autodiff.cotangents import wide_type as wide_type
 from distarray.autodiff.recording import has_gradient, opened, record
 from distarray.autodiff.tape import Variable, refuse
 from distarray.autodiff.zeros import mended
@@ -39,12 +40,6 @@ _FUSED_ELEMENTS = 1 << 16
 """From blocks of this size on, fusing a formula saves more than issuing its operations costs."""
 
 _unrounded: ContextVar[list[DType] | None] = ContextVar("unrounded", default=None)
-
-
-@cached
-def wide_type(dtype: DType) -> DType:
-    """The dtype that sums of `dtype` are taken in: float32 for float16 and bfloat16."""
-    return _SINGLE if dtype.name in ("float16", "bfloat16") else dtype
 
 
 def widened(x: Any) -> Any:

@@ -30,6 +30,8 @@ class _Batch:
     def __init__(self, tape: Tape, mesh: DeviceMesh) -> None:
         self._tape, self._mesh = tape, mesh
         self._checksum: int | None = None
+        tape.observers.append(self.observe)
+        tape.compares_constants = True
 
     def observe(self, things: Sequence[Any]) -> None:
         for x in things:
@@ -54,12 +56,7 @@ class _Batch:
 
 def _watch_batch(tape: Tape, parameters: Mapping[str, Any]) -> _Batch | None:
     meshes = [x.mesh for x in parameters.values() if isinstance(x, DistArray) and x.mesh.size > 1]
-    if not meshes:
-        return None
-    batch = _Batch(tape, max(meshes, key=lambda mesh: mesh.size))
-    tape.observers.append(batch.observe)
-    tape.compares_constants = True
-    return batch
+    return _Batch(tape, max(meshes, key=lambda mesh: mesh.size)) if meshes else None
 
 
 def _check_submodules(module: Module) -> None:
@@ -69,8 +66,8 @@ def _check_submodules(module: Module) -> None:
         for name, value in owner._attributes():
             if any([isinstance(x, Module) and id(x) not in known for x in leaves(value)]):
                 refuse(
-                    f"the modules in {type(owner).__name__}.{name} would get no gradient. Keep them "
-                    "in an nn.ModuleList, or start the name with an underscore if that is meant"
+                    f"the modules in {type(owner).__name__}.{name} would get no gradient. Keep "
+                    "them in an nn.ModuleList, or hide them with a leading underscore"
                 )
 
 

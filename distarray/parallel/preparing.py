@@ -80,15 +80,9 @@ class PrepareModuleInput(ParallelStyle):
         if self.output_layouts is not None:
             raise TypeError("PrepareModuleInput takes no output_layouts; see PrepareModuleOutput")
 
-    def layouts(self, module: Module, mesh: DeviceMesh) -> dict[str, Any]:
-        return {}
-
     def run(self, forward: Callable[..., Any], mesh: DeviceMesh, *args: Any, **kwargs: Any) -> Any:
-        local, given, desired = (
-            self.use_local_output,
-            self.input_layouts,
-            self.desired_input_layouts,
-        )
+        given, desired = self.input_layouts, self.desired_input_layouts
+        local = self.use_local_output
         moved = _all_moved(args, mesh, given, desired, local, "positional arguments")
         given, desired = self.input_kwarg_layouts, self.desired_input_kwarg_layouts
         named = {k: _moved(x, mesh, given.get(k), desired.get(k), local) for k, x in kwargs.items()}
@@ -128,13 +122,8 @@ class PrepareModuleOutput(ParallelStyle):
         if self.input_layouts is not None:
             raise TypeError("PrepareModuleOutput takes no input_layouts; see PrepareModuleInput")
 
-    def layouts(self, module: Module, mesh: DeviceMesh) -> dict[str, Any]:
-        return {}
-
     def run(self, forward: Callable[..., Any], mesh: DeviceMesh, *args: Any, **kwargs: Any) -> Any:
-        output, layouts = (
-            forward(*args, **kwargs),
-            (self.output_layouts, self.desired_output_layouts),
-        )
+        output = forward(*args, **kwargs)
+        layouts = self.output_layouts, self.desired_output_layouts
         moved = _all_moved(_listed(output), mesh, *layouts, self.use_local_output, "results")
         return type(output)(moved) if type(output) in (tuple, list) else moved[0]

@@ -1,6 +1,5 @@
 """Sharding without a plan: one parameter, all over the data-parallel ranks, or an output."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -8,6 +7,7 @@ from typing import Any, TypeVar
 import distarray as da
 from distarray import DeviceMesh, DistArray
 from distarray.autodiff.tape import innermost
+from distarray.autodiff.trees import map_some
 from distarray.layout.plans.cells import leading_grid, shared_layout
 from distarray.nn import Linear, Module, Unallocated
 from distarray.nn.kernels import round_last
@@ -162,20 +162,15 @@ class ModuleResharder(Module):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         layer = partial(self.original_module, *args, **kwargs)
-        place = partial(_each_array, lambda x: x.redistribute(self.placements))
+        each_array = partial(map_some, lambda x: hasattr(x, "placements"))
+        place = partial(each_array, lambda x: x.redistribute(self.placements))
         if isinstance(self.original_module, Linear):
             output = round_last(layer, place)
         else:
             with da.keep_partial():
                 output = layer()
             output = place(output)
-        return _each_array(lambda x: x.to_local(), output) if self.use_local_output else output
-
-
-def _each_array(change: Callable[[Any], Any], output: Any) -> Any:
-    if type(output) in (tuple, list):
-        return type(output)([_each_array(change, item) for item in output])
-    return change(output) if hasattr(output, "placements") else output
+        return each_array(lambda x: x.to_local(), output) if self.use_local_output else output
 
 
 def reshard_output(

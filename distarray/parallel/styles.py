@@ -1,6 +1,5 @@
 """Styles: how one layer's parameters are cut, and where its input and output lie."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -34,7 +33,7 @@ def from_block(x: Any, mesh: DeviceMesh, placement: Any) -> Any:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ParallelStyle(ABC):
+class ParallelStyle:
     """The base of styles, which say how `parallelize_module` cuts a layer's parameters.
 
     Parameters
@@ -63,9 +62,9 @@ class ParallelStyle(ABC):
         check_placement("input_layouts", self.input_layouts)
         check_placement("output_layouts", self.output_layouts)
 
-    @abstractmethod
     def layouts(self, module: Module, mesh: DeviceMesh) -> dict[str, Any]:
         """Placements or a spec for each parameter of `module` that is not to be replicated."""
+        return {}
 
     def _own_place(self, output: Any, mesh: DeviceMesh) -> Any:
         """`output` where the style puts it without `output_layouts`."""
@@ -107,14 +106,11 @@ class _FeatureParallel(ParallelStyle):
         cuts = cut_features(shape[axis], mesh.size, parts, self.heads, self.kv_heads)
         held = [(cut, rank) for rank, own in enumerate(cuts) for cut in own]
         before, after = shape[:axis], shape[axis + 1 :]
-        return da.EnumerableShardingSpec(
-            [
-                da.ShardMetadata(
-                    [0] * axis + [a] + [0] * len(after), [*before, b - a, *after], rank
-                )
-                for (a, b), rank in held
-            ]
-        )
+        shards = [
+            da.ShardMetadata([0] * axis + [a] + [0] * len(after), [*before, b - a, *after], rank)
+            for (a, b), rank in held
+        ]
+        return da.EnumerableShardingSpec(shards)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -229,9 +225,6 @@ class SequenceParallel(ParallelStyle):
     kinds = (LayerNorm, RMSNorm)
 
     sequence_dim: int = 1
-
-    def layouts(self, module: Module, mesh: DeviceMesh) -> dict[str, Any]:
-        return {}
 
     def run(self, forward: Callable[..., Any], mesh: DeviceMesh, *args: Any, **kwargs: Any) -> Any:
         def on_shards(input: Any) -> Any:

@@ -259,7 +259,7 @@ def test_a_schedule_may_turn_momentum_on():
 def test_layers_in_a_plain_list_are_refused():
     model = nn.Linear(2, 2)
     model.more = [nn.Linear(2, 2)]
-    with pytest.raises(da.UnsupportedError, match=r"Linear\.more .* ModuleList"):
+    with pytest.raises(da.UnsupportedError, match=r"Linear\.more .*ModuleList"):
         nn.value_and_grad(model, lambda: model.more[0](np.ones(2)).sum())()
 
 

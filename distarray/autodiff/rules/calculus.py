@@ -1,15 +1,14 @@
 """Differences, integrals, convolutions and interpolation. Their adjoints move only halos."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
-from distarray.autodiff.recording import apply, as_operand
+from distarray.autodiff.recording import as_operand, primitive
 from distarray.autodiff.rules.views import along
-from distarray.autodiff.table import define, expand
+from distarray.autodiff.table import expand
 from distarray.autodiff.tape import refuse
 from distarray.autodiff.zeros import cotangent_product
 
@@ -78,8 +77,11 @@ def _gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: Any = 1) -> 
     return slopes[0] if len(slopes) == 1 else tuple(slopes)
 
 
-def _convolve(a: Any, v: Any, mode: Any) -> Any:
-    return np.convolve(a, v, mode)
+def lagged_products(g: Any, padded: Any, shape: Any) -> Any:
+    """For each lag within `shape`, the sum of `g` times the part of `padded` that begins there."""
+    own, lags = list(range(g.ndim)), list(range(g.ndim, 2 * g.ndim))
+    windows = sliding_window_view(padded, tuple(shape))
+    return cotangent_product(lambda x, y: np.einsum(x, own, y, own + lags, lags), g, windows)
 
 
 def _unconvolved(g: Any, own: int, other: Any) -> Any:
@@ -89,20 +91,21 @@ def _unconvolved(g: Any, own: int, other: Any) -> Any:
     if own >= len(other) and np.isfinite(other).all():
         return np.convolve(full, other[::-1], "valid")
     # A convolution would gather the shorter of two long arrays, and spread what is not finite.
-    return cotangent_product(partial(np.einsum, "i,ij->j"), other, sliding_window_view(full, own))
+    return lagged_products(other, full, [own])
 
 
-define(
-    _convolve,
+@primitive(
     "a v mode",
     a=lambda g, home, v: _unconvolved(g, home.shape[0], v),
     v=lambda g, home, a: _unconvolved(g, home.shape[0], a),
 )
+def _convolve(a: Any, v: Any, mode: Any) -> Any:
+    return np.convolve(a, v, mode)
 
 
 @expand(np.convolve)
 def _convolve_arrays(a: Any, v: Any, mode: str = "full") -> Any:
-    return apply(_convolve, (*[np.atleast_1d(as_operand(x)) for x in (a, v)], mode), {})
+    return _convolve(np.atleast_1d(as_operand(a)), np.atleast_1d(as_operand(v)), mode)
 
 
 @expand(np.correlate)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from distarray.autodiff.cotangents import Home
-from distarray.autodiff.recording import as_operand, opened, record, shares_memory
+from distarray.autodiff.recording import as_arrays, as_operand, opened, record, shares_memory
 from distarray.autodiff.table import define, expand
 from distarray.autodiff.zeros import cotangent_product, mended
 from distarray.routines.linalg.contractions import labelled
@@ -95,23 +95,19 @@ def _rearranged(x: Any, labels: list[int], free: list[int]) -> Any:
     return np.transpose(x, list(map(labels.index, free)))
 
 
-def _arrays(*values: Any) -> list[Any]:
-    return [x if hasattr(x, "ndim") else np.asarray(x) for x in map(as_operand, values)]
-
-
 @expand(np.einsum, always=True)
 def _einsum(*arguments: Any, **options: Any) -> Any:
     operands, labels, free = labelled(arguments)
     numbers = {label: k for k, label in enumerate(dict.fromkeys(chain(*labels, free)))}
     numbered = [[numbers[label] for label in own] for own in (*labels, free)]
     if len(operands) == 1 and free and set(free) == set(labels[0]) and "dtype" not in options:
-        return _rearranged(_arrays(*operands)[0], *numbered)
-    return _contract(_arrays(*operands), numbered[:-1], numbered[-1], **options)
+        return _rearranged(as_arrays(*operands)[0], *numbered)
+    return _contract(as_arrays(*operands), numbered[:-1], numbered[-1], **options)
 
 
 @expand(np.tensordot, np.linalg.tensordot)
 def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
-    a, b = _arrays(a, b)
+    a, b = as_arrays(a, b)
     pairs = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
     left, right = (normalize_axis_tuple(own, x.ndim) for own, x in zip(pairs, (a, b), strict=True))
     if [a.shape[k] for k in left] != [b.shape[k] for k in right]:
@@ -124,7 +120,7 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
 
 @expand(np.dot)
 def _dot(a: Any, b: Any, out: None = None) -> Any:
-    a, b = _arrays(a, b)
+    a, b = as_arrays(a, b)
     if not a.ndim or not b.ndim:
         return a * b
     return np.matmul(a, b) if b.ndim <= 2 else _tensordot(a, b, (-1, -2))
@@ -132,7 +128,7 @@ def _dot(a: Any, b: Any, out: None = None) -> Any:
 
 @expand(np.inner)
 def _inner(a: Any, b: Any, /) -> Any:
-    a, b = _arrays(a, b)
+    a, b = as_arrays(a, b)
     return _tensordot(a, b, (-1, -1)) if a.ndim and b.ndim else a * b
 
 
@@ -142,13 +138,13 @@ def _conjugate(x: Any) -> Any:
 
 @expand(np.vdot)
 def _vdot(a: Any, b: Any, /) -> Any:
-    a, b = _arrays(a, b)
+    a, b = as_arrays(a, b)
     return (_conjugate(a) * b.reshape(a.shape)).sum()
 
 
 @expand(np.vecdot, np.linalg.vecdot)
 def _vecdot(x: Any, y: Any, /, *, axis: int = -1) -> Any:
-    x, y = (np.moveaxis(each, axis, -1) for each in _arrays(x, y))
+    x, y = (np.moveaxis(each, axis, -1) for each in as_arrays(x, y))
     if x.shape[-1] != y.shape[-1]:
         raise ValueError(f"vecdot: lengths {x.shape[-1]} and {y.shape[-1]} differ")
     return (_conjugate(x) * y).sum(-1)
@@ -164,7 +160,7 @@ expand(np.linalg.multi_dot)(lambda arrays: reduce(np.dot, arrays))
 
 @expand(np.kron)
 def _kron(a: Any, b: Any) -> Any:
-    a, b = _arrays(a, b)
+    a, b = as_arrays(a, b)
     ndim = max(a.ndim, b.ndim)
     a, b = (x[(None,) * (ndim - x.ndim) + (...,)] for x in (a, b))
     product = a[(slice(None), None) * ndim] * b[(None, slice(None)) * ndim]
@@ -174,7 +170,7 @@ def _kron(a: Any, b: Any) -> Any:
 @expand(np.cross, np.linalg.cross)
 def _cross(a: Any, b: Any, *, axis: int | None = None) -> Any:
     axis = -1 if axis is None else axis
-    (a0, a1, a2), (b0, b1, b2) = (np.moveaxis(x, axis, 0) for x in _arrays(a, b))
+    (a0, a1, a2), (b0, b1, b2) = (np.moveaxis(x, axis, 0) for x in as_arrays(a, b))
     return np.stack([a1 * b2 - a2 * b1, a2 * b0 - a0 * b2, a0 * b1 - a1 * b0], axis)
 
 

@@ -1,6 +1,7 @@
 """Ufuncs, and other functions that work element by element."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -187,15 +188,13 @@ def _polyval(p: Any, x: Any) -> Any:
     return total
 
 
-def _outer(ufunc: np.ufunc) -> None:
-    @expand(ufunc.outer)
-    def outer(a: Any, b: Any) -> Any:
-        return ufunc(np.reshape(a, np.shape(a) + (1,) * np.ndim(b)), b)
+def _outer(ufunc: np.ufunc, a: Any, b: Any) -> Any:
+    return ufunc(np.reshape(a, np.shape(a) + (1,) * np.ndim(b)), b)
 
 
 for _ufuncs in _BINARY:
     for _ufunc in _ufuncs if isinstance(_ufuncs, tuple) else (_ufuncs,):
-        _outer(_ufunc)
+        expand(_ufunc.outer)(partial(_outer, _ufunc))
 
 
 @once_imported("scipy.special")

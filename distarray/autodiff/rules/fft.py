@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from distarray.arrays.array import DistArray
-from distarray.autodiff.recording import apply, as_operand
+from distarray.autodiff.recording import as_operand, primitive
 from distarray.autodiff.rules.views import along
 from distarray.autodiff.table import define, expand
 from distarray.autodiff.tape import innermost
@@ -17,10 +17,6 @@ _OPPOSITE: dict[Any, Any] = {
     "forward": "backward",
     "ortho": "ortho",
 }
-
-
-def _transform(a: Any, function: Any, s: tuple[int, ...], axes: tuple[int, ...], norm: Any) -> Any:
-    return function(a, s, axes, norm)
 
 
 def _multiplicity(n: int, axis: int, g: Any) -> Any:
@@ -47,7 +43,9 @@ def _pullback(g: Any, home: Any, function: Any, s: Any, axes: Any, norm: Any) ->
     return g if g.shape == home.shape else np.pad(g, missing)
 
 
-define(_transform, "a function s axes norm", a=_pullback)
+@primitive("a function s axes norm", a=_pullback)
+def _transform(a: Any, function: Any, s: tuple[int, ...], axes: tuple[int, ...], norm: Any) -> Any:
+    return function(a, s, axes, norm)
 
 
 def _add_family(one: Any, two: Any, many: Any) -> None:
@@ -61,7 +59,7 @@ def _add_family(one: Any, two: Any, many: Any) -> None:
             lengths[-1] = 2 * (lengths[-1] - 1)
         if s is not None:
             lengths = [own if n == -1 else n for own, n in zip(lengths, s, strict=True)]
-        return apply(_transform, (a, many, tuple(lengths), axes, norm), {})
+        return _transform(a, many, tuple(lengths), axes, norm)
 
     @expand(two)
     def over_two(a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None) -> Any:

@@ -8,20 +8,22 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from distarray.autodiff.recording import apply, as_operand, has_gradient, opened, record
+from distarray.autodiff.recording import (
+    as_arrays,
+    as_operand,
+    has_gradient,
+    opened,
+    primitive,
+    record,
+)
 from distarray.autodiff.rules.views import along
 from distarray.autodiff.table import define, expand
-from distarray.autodiff.tape import is_array, refuse
-
-
-def _arrays(values: Any) -> list[Any]:
-    given = map(as_operand, values)
-    return [x if is_array(x) else np.asarray(x) for x in given]
+from distarray.autodiff.tape import refuse
 
 
 @expand(np.concatenate)
 def _concatenate(arrays: Any, /, axis: int | None = 0, **options: Any) -> Any:
-    operands = _arrays(arrays)
+    operands = as_arrays(*arrays)
     if axis is None:
         operands, axis = list(map(np.ravel, operands)), 0
     tape, values, wanted = opened(operands)
@@ -47,23 +49,23 @@ def _stack(arrays: Any, axis: int = 0, **options: Any) -> Any:
 
 @expand(np.hstack)
 def _hstack(tup: Any, **options: Any) -> Any:
-    arrays = list(map(np.atleast_1d, _arrays(tup)))
+    arrays = list(map(np.atleast_1d, as_arrays(*tup)))
     return np.concatenate(arrays, min(arrays[0].ndim - 1, 1), **options)
 
 
 @expand(np.vstack)
 def _vstack(tup: Any, **options: Any) -> Any:
-    return np.concatenate(list(map(np.atleast_2d, _arrays(tup))), 0, **options)
+    return np.concatenate(list(map(np.atleast_2d, as_arrays(*tup))), 0, **options)
 
 
 @expand(np.dstack)
 def _dstack(tup: Any) -> Any:
-    return np.concatenate(list(map(np.atleast_3d, _arrays(tup))), 2)
+    return np.concatenate(list(map(np.atleast_3d, as_arrays(*tup))), 2)
 
 
 @expand(np.column_stack)
 def _column_stack(tup: Any) -> Any:
-    return np.concatenate([x if x.ndim > 1 else np.atleast_2d(x).T for x in _arrays(tup)], 1)
+    return np.concatenate([x if x.ndim > 1 else np.atleast_2d(x).T for x in as_arrays(*tup)], 1)
 
 
 @expand(np.block)
@@ -77,7 +79,7 @@ def _block(arrays: Any) -> Any:
     def joined(item: Any) -> Any:
         if isinstance(item, list):
             return np.concatenate(list(map(joined, item)), -depth(item))
-        return _arrays([item])[0][(None,) * (full - np.ndim(item)) + (...,)]
+        return as_arrays(item)[0][(None,) * (full - np.ndim(item)) + (...,)]
 
     full = max(ndim(arrays), depth(arrays))
     return joined(arrays) if isinstance(arrays, list) else joined(arrays).copy()
@@ -119,12 +121,10 @@ def unpadded(g: Any, home: Any, pad_width: Any, mode: Any = "constant") -> Any:
     return g
 
 
+@primitive("array pad_width mode constant_values", array=unpadded)
 def _pad(array: Any, pad_width: Any, mode: Any, constant_values: Any) -> Any:
     options = {"constant_values": constant_values} if mode == "constant" else {}
     return np.pad(array, pad_width, mode, **options)
-
-
-define(_pad, "array pad_width mode constant_values", array=unpadded)
 
 
 @expand(np.pad)
@@ -141,7 +141,7 @@ def _pad_by_mode(
     if has_gradient(constant_values) and not constant_values.ndim:
         outside = np.pad(np.zeros_like(array), pad_width, constant_values=1)
         return np.pad(array, pad_width) + outside * constant_values
-    return apply(_pad, (as_operand(array), pad_width, mode, constant_values), {})
+    return _pad(as_operand(array), pad_width, mode, constant_values)
 
 
 def _unrepeated(g: Any, home: Any, repeats: Any, axis: int | None = None) -> Any:
@@ -169,10 +169,6 @@ define(np.repeat, "a repeats axis", a=_unrepeated)
 define(np.tile, "A reps", A=_untiled)
 
 
-def _insert(arr: Any, obj: Any, values: Any, axis: int) -> Any:
-    return np.insert(arr, obj, values, axis)
-
-
 def _uninserted(g: Any, n: int, obj: Any, axis: int) -> tuple[Any, Any]:
     """Where the `n` old entries along `axis` are in `g`, and where the new ones are."""
     order = np.argsort(np.insert(np.arange(n), obj, np.arange(n, g.shape[axis])))
@@ -184,10 +180,12 @@ def _insert_by_both(g: Any, arr: Any, obj: Any, axis: int) -> tuple[Any, Any]:
     return old, new if np.ndim(obj) or isinstance(obj, slice) else np.moveaxis(new, axis, 0)
 
 
-define(_insert, "arr obj values axis", arr_and_values=_insert_by_both)
+@primitive("arr obj values axis", arr_and_values=_insert_by_both)
+def _insert(arr: Any, obj: Any, values: Any, axis: int) -> Any:
+    return np.insert(arr, obj, values, axis)
 
 
 @expand(np.insert)
 def _insert_along(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
     arr = np.ravel(as_operand(arr)) if axis is None else as_operand(arr)
-    return apply(_insert, (arr, obj, values, axis or 0), {})
+    return _insert(arr, obj, values, axis or 0)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from distarray.autodiff.recording import apply, as_operand, has_gradient
+from distarray.autodiff.recording import as_operand, has_gradient, primitive
 from distarray.autodiff.rules.reductions import root, squares
 from distarray.autodiff.table import constant, define, expand
 from distarray.autodiff.tape import refuse
@@ -17,12 +17,9 @@ constant(np.linalg.matrix_rank)
 _MATRIX = -2, -1
 
 
-def _adjoint(x: Any) -> Any:
+def adjoint(x: Any) -> Any:
+    """The conjugate transpose of each matrix."""
     return np.conjugate(x.mT) if x.dtype.kind == "c" else x.mT
-
-
-def _solve(a: Any, b: Any) -> Any:
-    return np.linalg.solve(a, b)
 
 
 def _solve_by_both(g: Any, a: Any, ans: Any, wanted: list[bool]) -> tuple[Any, Any]:
@@ -30,16 +27,18 @@ def _solve_by_both(g: Any, a: Any, ans: Any, wanted: list[bool]) -> tuple[Any, A
     return cotangent_product(np.matmul, -by_b, ans.mT) if wanted[0] else None, by_b
 
 
-define(_solve, "a b", a_and_b=_solve_by_both)
+@primitive("a b", a_and_b=_solve_by_both)
+def _solve(a: Any, b: Any) -> Any:
+    return np.linalg.solve(a, b)
+
+
 define(np.linalg.inv, "a", a=mending(lambda g, ans: -ans.mT @ g @ ans.mT, _MATRIX))
 
 
 @expand(np.linalg.solve)
 def _solve_any(a: Any, b: Any) -> Any:
     a, b = as_operand(a), as_operand(b)
-    if b.ndim == 1:
-        return apply(_solve, (a, b[:, None]), {})[..., 0]
-    return apply(_solve, (a, b), {})
+    return _solve(a, b[:, None])[..., 0] if b.ndim == 1 else _solve(a, b)
 
 
 def _lower_half(x: Any) -> Any:
@@ -49,29 +48,23 @@ def _lower_half(x: Any) -> Any:
 
 def _of_lower_triangle(g: Any) -> Any:
     """The cotangent `g` of a Hermitian matrix, as that of the triangle that NumPy reads."""
-    return _lower_half(g + _adjoint(g))
-
-
-def _cholesky(a: Any) -> Any:
-    return np.linalg.cholesky(a)
+    return _lower_half(g + adjoint(g))
 
 
 def _by_cholesky(g: Any, ans: Any) -> Any:
     inner = np.linalg.solve(ans.mT, _lower_half(ans.mT @ g))
-    return _of_lower_triangle(np.linalg.solve(ans.mT, _adjoint(inner)))
+    return _of_lower_triangle(np.linalg.solve(ans.mT, adjoint(inner)))
 
 
-define(_cholesky, "a", a=mending(_by_cholesky, _MATRIX))
+@primitive("a", a=mending(_by_cholesky, _MATRIX))
+def _cholesky(a: Any) -> Any:
+    return np.linalg.cholesky(a)
 
 
 @expand(np.linalg.cholesky)
 def _cholesky_either(a: Any, /, *, upper: bool = False) -> Any:
-    lower = apply(_cholesky, (_adjoint(a) if upper else a,), {})
-    return _adjoint(lower) if upper else lower
-
-
-def _log_abs_det(a: Any) -> Any:
-    return np.linalg.slogdet(a)[1]
+    lower = _cholesky(adjoint(a) if upper else a)
+    return adjoint(lower) if upper else lower
 
 
 def _by_log_determinant(g: Any, a: Any) -> Any:
@@ -92,7 +85,11 @@ def _by_determinant(g: Any, a: Any, ans: Any) -> Any:
     return (g * phase)[..., None, None] * np.conjugate(left * others[..., None, :] @ right)
 
 
-define(_log_abs_det, "a", a=_by_log_determinant)
+@primitive("a", a=_by_log_determinant)
+def _log_abs_det(a: Any) -> Any:
+    return np.linalg.slogdet(a)[1]
+
+
 define(np.linalg.det, "a", a=_by_determinant)
 
 
@@ -101,7 +98,7 @@ def _slogdet(a: Any) -> Any:
     if a.dtype.kind == "c":
         refuse("slogdet has no derivative rule for complex matrices")
     known = np.linalg.slogdet(stop_gradient(a))
-    return known._replace(logabsdet=apply(_log_abs_det, (a,), {}))
+    return known._replace(logabsdet=_log_abs_det(a))
 
 
 def _by_eigenvalues(g: Any, a: Any) -> Any:
@@ -118,27 +115,27 @@ def _by_eigenvectors(g: Any, a: Any, ans: Any) -> Any:
     return _of_lower_triangle(ans @ mixing @ ans.mT)
 
 
-def _eigenvalues(a: Any) -> Any:
-    return np.linalg.eigvalsh(a)
-
-
-def _eigenvectors(a: Any) -> Any:
-    return np.linalg.eigh(a)[1]
-
-
 def _by_singular_values(g: Any, x: Any) -> Any:
     left, _, right = np.linalg.svd(x, full_matrices=False)
     return np.conjugate(left * g[..., None, :] @ right)
 
 
-define(_eigenvalues, "a", a=_by_eigenvalues)
-define(_eigenvectors, "a", a=_by_eigenvectors)
+@primitive("a", a=_by_eigenvalues)
+def _eigenvalues(a: Any) -> Any:
+    return np.linalg.eigvalsh(a)
+
+
+@primitive("a", a=_by_eigenvectors)
+def _eigenvectors(a: Any) -> Any:
+    return np.linalg.eigh(a)[1]
+
+
 define(np.linalg.svdvals, "x", x=_by_singular_values)
 
 
 @expand(np.linalg.eigvalsh)
 def _eigvalsh(a: Any, UPLO: str = "L") -> Any:
-    return apply(_eigenvalues, (_adjoint(a) if UPLO.upper() == "U" else a,), {})
+    return _eigenvalues(adjoint(a) if UPLO.upper() == "U" else a)
 
 
 @expand(np.linalg.eigh)
@@ -146,7 +143,7 @@ def _eigh(a: Any, UPLO: str = "L") -> Any:
     if a.dtype.kind == "c":
         refuse("eigh has no derivative rule for complex matrices; eigvalsh has")
     a = a.mT if UPLO.upper() == "U" else a
-    return type(np.linalg.eigh(np.eye(1)))(_eigvalsh(a), apply(_eigenvectors, (a,), {}))
+    return type(np.linalg.eigh(np.eye(1)))(_eigvalsh(a), _eigenvectors(a))
 
 
 @expand(np.linalg.svd)

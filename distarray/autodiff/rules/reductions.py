@@ -1,13 +1,14 @@
 """Reductions and scans."""
 
 from collections.abc import Callable
+from functools import partial
 from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from distarray.autodiff.recording import apply, as_operand
+from distarray.autodiff.recording import as_operand, primitive
 from distarray.autodiff.table import define, expand
 from distarray.autodiff.transforms import stop_gradient
 from distarray.autodiff.zeros import mended, mending
@@ -77,13 +78,10 @@ def _cumprod(g: Any, a: Any, ans: Any, axis: int | None = None) -> Any:
     return np.where(first, at_zero, mended(sums, sums / np.where(zero, 1, line))).reshape(a.shape)
 
 
-def _root(x: Any) -> Any:
-    return np.sqrt(x)
-
-
+@primitive("x", x=mending(lambda g, ans: 0.5 * g / np.where(ans == 0, np.inf, ans)))
 def root(x: Any) -> Any:
     """The square root of a sum of squares. At zero, where they all are, it passes nothing back."""
-    return apply(_root, (x,), {})
+    return np.sqrt(x)
 
 
 define(np.sum, "a axis dtype out keepdims initial where", a=_sum)
@@ -97,7 +95,6 @@ define(np.prod, "a axis dtype out keepdims", a=_prod)
 define(np.logaddexp.reduce, "array axis dtype keepdims", array=_log_sum)
 define(np.cumsum, "a axis dtype out", a=_cumsum)
 define(np.cumprod, "a axis dtype out", a=_cumprod)
-define(_root, "x", x=mending(lambda g, ans: 0.5 * g / np.where(ans == 0, np.inf, ans)))
 
 _AS_FUNCTIONS: dict[Any, Any] = {
     np.add.reduce: np.sum,
@@ -111,15 +108,13 @@ _AS_FUNCTIONS: dict[Any, Any] = {
 }
 
 
-def _alias(method: Any, function: Callable[..., Any]) -> None:
-    @expand(method)
-    def alias(array: Any, **options: Any) -> Any:
-        given = {name: x for name, x in options.items() if name == "axis" or x is not None}
-        return function(as_operand(array), **given)
+def _as_function(function: Callable[..., Any], array: Any, **options: Any) -> Any:
+    given = {name: x for name, x in options.items() if name == "axis" or x is not None}
+    return function(as_operand(array), **given)
 
 
 for _method, _function in _AS_FUNCTIONS.items():
-    _alias(_method, _function)
+    expand(_method)(partial(_as_function, _function))
 
 
 def _running(function: Any, ufunc: np.ufunc) -> None:
@@ -133,21 +128,17 @@ def _running(function: Any, ufunc: np.ufunc) -> None:
         return np.pad(result, widths, constant_values=ufunc.identity) if include_initial else result
 
 
-def _running_extreme(ufunc: np.ufunc) -> None:
-    @expand(ufunc.accumulate)
-    def running(array: Any, axis: int, dtype: None = None) -> Any:
-        steps = np.arange(array.shape[axis]).reshape(
-            -1, *[1] * (array.ndim - axis % array.ndim - 1)
-        )
-        records = array == ufunc.accumulate(stop_gradient(array), axis)
-        latest = np.maximum.accumulate(np.where(records | np.isnan(array), steps, 0), axis)
-        return np.take_along_axis(array, latest, axis)
+def _running_extreme(ufunc: np.ufunc, array: Any, axis: int, dtype: None = None) -> Any:
+    steps = np.arange(array.shape[axis]).reshape(-1, *[1] * (array.ndim - axis % array.ndim - 1))
+    records = array == ufunc.accumulate(stop_gradient(array), axis)
+    latest = np.maximum.accumulate(np.where(records | np.isnan(array), steps, 0), axis)
+    return np.take_along_axis(array, latest, axis)
 
 
 _running(np.cumulative_sum, np.add)
 _running(np.cumulative_prod, np.multiply)
-_running_extreme(np.maximum)
-_running_extreme(np.minimum)
+expand(np.maximum.accumulate)(partial(_running_extreme, np.maximum))
+expand(np.minimum.accumulate)(partial(_running_extreme, np.minimum))
 
 
 def _skipping_nan(function: Any, plain: Callable[..., Any], neutral: int) -> None:

@@ -1,6 +1,7 @@
 """Views, and other rearrangements of one array."""
 
 import operator
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from distarray.autodiff.cotangents import Scatter
-from distarray.autodiff.recording import apply
+from distarray.autodiff.recording import apply, as_arrays
 from distarray.autodiff.table import define, expand
 from distarray.autodiff.tape import innermost, refuse
 
@@ -39,6 +40,10 @@ def _from_windows(g: Any, home: Any, window_shape: Any, axis: Any = None) -> Any
     return total
 
 
+def _rolled_back(g: Any, shift: Any, axis: Any = None) -> Any:
+    return np.roll(g, np.negative(np.asarray(shift, np.int64)).tolist(), axis)
+
+
 def _reshape(a: Any, shape: Any, copy: bool | None = None) -> Any:
     return a.reshape(shape) if copy is None else a.reshape(shape, copy=copy)
 
@@ -50,21 +55,10 @@ def _ravel(a: Any) -> Any:
 define(operator.getitem, "a key", view=True, takes="multiple", a=lambda g, key: Scatter(key, g))
 define((_reshape, _ravel), "a shape copy", view=True, a=_as_it_was)
 define((np.squeeze, np.expand_dims), "a axis", view=True, a=_as_it_was)
-define(np.transpose, "a axes", view=True, takes="terms", a=_untransposed)
-define(
-    np.swapaxes,
-    "a axis1 axis2",
-    view=True,
-    takes="terms",
-    a=lambda g, axis1, axis2: np.swapaxes(g, axis1, axis2),
-)
-define(
-    (np.matrix_transpose, np.linalg.matrix_transpose),
-    "x",
-    view=True,
-    takes="terms",
-    x=lambda g: np.matrix_transpose(g),
-)
+_transposing = partial(define, view=True, takes="terms")
+_transposing(np.transpose, "a axes", a=_untransposed)
+_transposing(np.swapaxes, "a axis1 axis2", a=lambda g, axis1, axis2: np.swapaxes(g, axis1, axis2))
+_transposing((np.matrix_transpose, np.linalg.matrix_transpose), "x", x=lambda g: g.mT)
 define(
     np.moveaxis,
     "a source destination",
@@ -78,13 +72,7 @@ define(np.real, "val", view=True, val=lambda g: g)
 define(np.imag, "val", view=True, val=lambda g: -1j * g)
 define(np.diagonal, "a offset axis1 axis2", view=True, a=_from_diagonal)
 define(np.lib.stride_tricks.sliding_window_view, "x window_shape axis", view=True, x=_from_windows)
-define(
-    np.roll,
-    "a shift axis",
-    a=lambda g, shift, axis=None: np.roll(
-        g, np.negative(np.asarray(shift, np.int64)).tolist(), axis
-    ),
-)
+define(np.roll, "a shift axis", a=_rolled_back)
 define(np.triu, "m k", m=lambda g, k=0: np.triu(g, k))
 define(np.tril, "m k", m=lambda g, k=0: np.tril(g, k))
 
@@ -126,8 +114,7 @@ def _at_least(function: Any, *keys: Any) -> None:
 
     @expand(function, always=True)
     def at_least(*arrays: Any) -> Any:
-        given = [x if hasattr(x, "ndim") else np.asarray(x) for x in arrays]
-        made = [x[keys[x.ndim]] if x.ndim < len(keys) else x for x in given]
+        made = [x[keys[x.ndim]] if x.ndim < len(keys) else x for x in as_arrays(*arrays)]
         return made[0] if len(made) == 1 else tuple(made)
 
 

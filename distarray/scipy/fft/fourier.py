@@ -79,22 +79,15 @@ def by_numpy(name: str, x: Any, norm: Any, workers: Any, plan: Any, **options: A
 
 def _kernel(function: Any, block: Block, n: int, axis: int, norm: Any, out: Block = None) -> Block:
     """SciPy's `function`, called as NumPy's is. It has no `out`, but can work in place."""
-    if (
-        out is not None
-        and out is not block
-        and (out.shape, out.dtype) == (block.shape, block.dtype)
-    ):
+    fits = out is not None and (out.shape, out.dtype) == (block.shape, block.dtype)
+    if fits and out is not block:
         out[...] = block  # Memory from the pool is cheaper than SciPy's fresh pages.
         block = out
     return function(block, n, axis, norm, overwrite_x=out is block)
 
 
-_KERNELS = SimpleNamespace(
-    **{
-        name: partial(_kernel, getattr(scipy.fft, name))
-        for name in ("fft", "ifft", "rfft", "irfft")
-    }
-)
+_BASIC = scipy.fft.fft, scipy.fft.ifft, scipy.fft.rfft, scipy.fft.irfft
+_KERNELS = SimpleNamespace(**{each.__name__: partial(_kernel, each) for each in _BASIC})
 
 
 def _transform(name: str, **named: Any) -> Any:

@@ -126,11 +126,7 @@ def stepped(
             break
         t, y, status = stepper.t, stepper.y, 0 if stepper.t == end else None
         crossed = [event for event in watched if event.crossed(t, y)]
-        due = (
-            []
-            if wanted is None
-            else wanted[len(states) : np.sum(direction * wanted <= direction * t)]
-        )
+        due = [] if wanted is None else wanted[direction * wanted <= direction * t][len(states) :]
         if dense_output or crossed or len(due):
             solution = stepper.interpolant()
             if (stop := _record(crossed, solution, steps[-1], t)) is not None:
@@ -140,14 +136,13 @@ def stepped(
             steps.append(t)
             pieces += [solution] if dense_output else []
             states += [y] * (wanted is None)
+    met = [np.stack(event.states) if event.states else np.array([]) for event in watched]
     return optimize.OptimizeResult(
         t=np.array(steps) if wanted is None else wanted[: len(states)],
         y=np.stack(states, axis=1) if states else [],
         sol=integrate.OdeSolution(steps, pieces) if dense_output else None,
         t_events=None if events is None else [np.array(event.times) for event in watched],
-        y_events=None
-        if events is None
-        else [np.stack(e.states) if e.states else np.array([]) for e in watched],
+        y_events=None if events is None else met,
         nfev=stepper.evaluations,
         njev=0,
         nlu=0,

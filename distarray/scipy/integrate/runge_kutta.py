@@ -60,9 +60,8 @@ class Stepper:
 
     def _add_stages(self, stages: list[Any], rows: Any, nodes: Any, start: Any, h: float) -> None:
         for row, node in zip(rows, nodes):
-            stages.append(
-                self._evaluate(start[0] + node * h, start[1] + _combined(row * h, stages))
-            )
+            y = start[1] + _combined(row * h, stages)
+            stages.append(self._evaluate(start[0] + node * h, y))
 
     def _error(self, stages: list[Any], h: float, scale: Any) -> float:
         if not hasattr(self._method, "E5"):
@@ -89,12 +88,8 @@ class Stepper:
             factor = 0.9 * error**self._exponent if error else most
             if error < 1:
                 self._start, self._stages = (self.t, self.y), stages
-                self.t, self.y, self._slope, self._size = (
-                    t,
-                    y,
-                    stages[-1],
-                    abs(h) * min(most, factor),
-                )
+                self.t, self.y, self._slope = t, y, stages[-1]
+                self._size = abs(h) * min(most, factor)
                 return True
             size, most = abs(h) * max(0.2, factor), 1.0
         return False

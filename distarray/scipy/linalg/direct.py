@@ -81,10 +81,8 @@ def _solve_triangular(a: Any, b: Any, trans: Any, lower: bool, unit_diagonal: bo
     x: Any = blocks.with_whole(b, []).copy()
     n, width = len(a), min(_PANEL, -(-len(a) // a._mesh.size))
     for start in range(0, n, width)[:: 1 if lower else -1]:
-        panel, rest = (
-            slice(start, start + width),
-            slice(start + width, n) if lower else slice(start),
-        )
+        panel = slice(start, start + width)
+        rest = slice(start + width, n) if lower else slice(start)
         triangle, sides = replicated(a[panel, panel])._block, replicated(x[panel])._block
         solved = linalg.solve_triangular(
             triangle, sides, 0, lower, unit_diagonal, check_finite=False
@@ -136,10 +134,8 @@ def _factored(a: DistArray) -> tuple[Any, Elimination]:
     if m >= n:
         return elimination.factors.collect(a._layout.reduced, a.dtype), elimination
     both = empty(a._mesh, a._layout.reduced, a.dtype)
-    both[:, :m], both[:, m:] = (
-        elimination.factors.collect(by_columns(a._mesh, (m, m)), a.dtype),
-        beyond,
-    )
+    both[:, :m] = elimination.factors.collect(by_columns(a._mesh, (m, m)), a.dtype)
+    both[:, m:] = beyond
     return both, elimination
 
 
@@ -171,6 +167,14 @@ def _lu(a: DistArray, permute_l: bool, p_indices: bool) -> Any:
     return eye(m, dtype=a.real.dtype, mesh=a._mesh)[order], lower, upper
 
 
+def pivoted_rows(pivots: Any) -> Any:
+    """The order in which LAPACK's `pivots` put the rows."""
+    rows = list(range(len(pivots)))
+    for k, other in enumerate(np.asarray(blocks.plain(pivots)).tolist()):
+        rows[k], rows[other] = rows[other], rows[k]
+    return np.array(rows, np.intp)
+
+
 @version(linalg.lu_solve, gathers="a stack of matrices, or a singular one")
 def _lu_solve(lu_and_piv: Any, b: Any, trans: int, check_finite: bool, **_: Any) -> Any:
     both, x = _system(lu_and_piv[0], b, False)
@@ -179,10 +183,8 @@ def _lu_solve(lu_and_piv: Any, b: Any, trans: int, check_finite: bool, **_: Any)
     if check_finite:
         blocks.check_finite(x)
     check_system(both, x)
-    rows = list(range(len(both)))
-    for k, other in enumerate(np.asarray(blocks.plain(lu_and_piv[1])).tolist()):
-        rows[k], rows[other] = rows[other], rows[k]
-    x = x if trans else x[np.array(rows)]
+    rows = pivoted_rows(lu_and_piv[1])
+    x = x if trans else x[rows]
     for lower in (False, True) if trans else (True, False):
         x = _solve_triangular(both, x, trans, lower, lower)
     return x[np.argsort(rows)] if trans else x
@@ -191,10 +193,8 @@ def _lu_solve(lu_and_piv: Any, b: Any, trans: int, check_finite: bool, **_: Any)
 def _banded(solve: Callable[..., Any], ab: Any, b: Any) -> Any:
     bands, sides = arrays(ab, b)
     if bands.ndim != 2 or sides.ndim != 2:
-        whole = [
-            replicated(x) if x.ndim <= 2 < max(bands.ndim, sides.ndim) else x
-            for x in (bands, sides)
-        ]
+        most = max(bands.ndim, sides.ndim)
+        whole = [replicated(x) if x.ndim <= 2 < most else x for x in (bands, sides)]
         return _stacked(solve, whole)
     kernel = partial(solve, blocks.plain(bands))
     return blocks.along(lambda columns: kernel(columns.T).T, sides, 0)

@@ -123,10 +123,8 @@ def _minimize(
     if x0.dtype.kind == "c":
         raise TypeError("minimize takes real unknowns; give it the real and imaginary parts")
     unknowns, settings, calls = _Unknowns(x0), _settings(rest["options"], rest["tol"]), 0
-    extra, report = (
-        args if isinstance(args, tuple) else (args,),
-        _reporter(rest["callback"], unknowns),
-    )
+    extra = args if isinstance(args, tuple) else (args,)
+    report = _reporter(rest["callback"], unknowns)
 
     def evaluate(x: Block) -> Point:
         nonlocal calls

@@ -20,6 +20,10 @@ def _lines(x: Any, axis: int, *others: Any) -> Any:
     return moved(as_array(x, mesh_of(x, *others)), axis, -1)
 
 
+def _sample(x: Any, state: Any) -> Block:
+    return np.ones(1, x.dtype if state is None else np.result_type(x, state))
+
+
 def _start(zi: Any, x: Any, depth: int, dtype: DType) -> Any:
     """The state `zi` (default: at rest), with `depth` numbers for each line of `x`."""
     state = as_array(np.zeros((), dtype) if zi is None else zi, x._mesh).astype(dtype)
@@ -33,19 +37,15 @@ def _lfilter(b: Any, a: Any, x: Any, axis: int, zi: Any) -> Any:
     if zi is not None and (np.ndim(zi) != lines.ndim or np.shape(zi)[axis] != depth):
         raise ValueError(f"Unexpected shape for zi: {np.shape(zi)}, for a state of length {depth}")
     state = None if zi is None else _lines(zi, axis, lines)
-    dtype = signal.lfilter(
-        b, a, np.ones(1, np.result_type(lines, *[state] * (zi is not None)))
-    ).dtype
+    dtype = signal.lfilter(b, a, _sample(lines, state)).dtype
     if not lines.size:
         return NotImplemented
 
     def kernel(block: Block, state: Block) -> Any:
         return signal.lfilter(b, a, block, zi=state)
 
-    y, final = [
-        np.moveaxis(z, -1, axis)
-        for z in recur(kernel, lines, _start(state, lines, depth, dtype), lines.ndim - 1)
-    ]
+    results = recur(kernel, lines, _start(state, lines, depth, dtype), lines.ndim - 1)
+    y, final = [np.moveaxis(z, -1, axis) for z in results]
     return y if zi is None else (y, final)
 
 
@@ -58,9 +58,7 @@ def _sosfilt(sos: Any, x: Any, axis: int, zi: Any) -> Any:
         if np.shape(zi) != expected:
             raise ValueError(f"Invalid zi shape: expected {expected}, got {np.shape(zi)}")
         state = np.moveaxis(_lines(zi, axis + 1, lines), 0, -2).reshape(*loop, 2 * len(sos))
-    dtype = signal.sosfilt(
-        sos, np.ones(1, np.result_type(lines, *[state] * (zi is not None)))
-    ).dtype
+    dtype = signal.sosfilt(sos, _sample(lines, state)).dtype
     if not lines.size:
         return NotImplemented
 

@@ -51,11 +51,11 @@ class Band(NamedTuple):
         return Listing(table, partial(self.assemble, rows.mesh, rows.splits, rows.shape), rows)
 
 
-def band_of(rows: Rows, known: tuple[int, ...] = ()) -> Band:
-    """The diagonals `known`, and then the others in which `rows` has entries. Collective."""
+def band_of(rows: Rows) -> Band:
+    """The diagonals in which `rows` has entries. Collective."""
     own = np.unique(rows.block.indices - rows.row_numbers()).tolist()
     found = set().union(*rows.mesh._transport.all_gather_objects(own))
-    return Band((*known, *sorted(found - set(known))), rows.shape[1])
+    return Band(tuple(sorted(found)), rows.shape[1])
 
 
 def from_diagonals(

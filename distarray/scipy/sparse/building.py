@@ -176,18 +176,20 @@ def _kronsum(A: Any, B: Any, format: Any) -> Any:
     return _finished(kind_of([A, B]), inner.with_block(inner.block + outer.block), mesh, format)
 
 
-def _tiled(
-    kind: Any, grid: dict[tuple[int, int], Any], counts: Any, format: str, dtype: Any
-) -> Any:
-    """The matrix made of the blocks in `grid`, which has `counts` rows and columns of them."""
+def block_starts(grid: dict[tuple[int, int], Any], axis: int) -> list[int]:
+    """Where each row or column of the blocks in `grid` starts, and where the last ends."""
+    count = max([at[axis] for at in grid]) + 1
+    sizes = [{x.shape[axis] for at, x in grid.items() if at[axis] == k} for k in range(count)]
+    if any([len(found) > 1 for found in sizes]):
+        raise ValueError(f"blocks have incompatible dimensions along axis {axis}: {sizes}")
+    return [0, *accumulate(map(sum, sizes))]
+
+
+def _tiled(kind: Any, grid: dict[tuple[int, int], Any], format: str, dtype: Any) -> Any:
+    """The matrix made of the blocks in `grid`."""
     mesh = mesh_for(list(grid.values()))
     blocks = {place: _as_entries(x, mesh, format) for place, x in grid.items()}
-    starts = []
-    for axis, count in enumerate(counts):
-        sizes = [{x.shape[axis] for at, x in blocks.items() if at[axis] == k} for k in range(count)]
-        if any([len(found) > 1 for found in sizes]):
-            raise ValueError(f"blocks have incompatible dimensions along axis {axis}: {sizes}")
-        starts.append([0, *accumulate(map(sum, sizes))])
+    starts = [block_starts(blocks, axis) for axis in (0, 1)]
     parts: list[Triplets] = []
     for (i, j), block in blocks.items():
         if isinstance(block, Rows):
@@ -224,7 +226,7 @@ def _blocks(function: Any, blocks: Any, format: Any, dtype: Any) -> Any:
     models = [[model_of(x) if is_sparse(x) else None for x in row] for row in nested]
     if format is None and all([x is not None for row in models for x in row]):
         format = sparse.block_array(models).format
-    return _tiled(kind, grid, (len(nested), len(nested[0])), format or "coo", dtype)
+    return _tiled(kind, grid, format or "coo", dtype)
 
 
 @version(sparse.block_diag, on_host=False)
@@ -232,7 +234,7 @@ def _block_diag(mats: Any, format: Any, dtype: Any) -> Any:
     if not all(map(_is_matrix, mats)):
         return NotImplemented
     grid = {(k, k): x for k, x in enumerate(mats)}
-    return _tiled(kind_of(mats), grid, (len(mats), len(mats)), format or "coo", dtype)
+    return _tiled(kind_of(mats), grid, format or "coo", dtype)
 
 
 @family(sparse.tril, sparse.triu, on_host=False)
@@ -253,11 +255,9 @@ def _find(A: Any) -> Any:
     return matrix.row.copy(), matrix.col.copy(), matrix.data.to_device(matrix.mesh.device)
 
 
-_TESTS = {name: getattr(sparse, name) for name in sparse.__all__ if name.startswith("issp")}
+TESTS = [getattr(sparse, name) for name in sparse.__all__ if name.startswith("issp")]
 
 
-@family(*_TESTS.values(), on_host=False)
+@family(*TESTS, on_host=False)
 def _test(function: Any, x: Any) -> bool:
-    if not isinstance(x, SparseArray):
-        return False
-    return bool(function(model_of(x)))
+    return isinstance(x, SparseArray) and bool(function(model_of(x)))

@@ -172,9 +172,7 @@ class Forms(Distributed):
             return
         if np.shape(values) != old.shape:
             raise ValueError(f"data must have shape {old.shape}, not {np.shape(values)}")
-        self._share(
-            derivatives().as_data(values, "assigning data") if is_traced(values) else values
-        )
+        self._share(derivatives().as_data(values, "data") if is_traced(values) else values)
 
     def _share(self, values: Any, *, equal: bool = False) -> None:
         """Take the program's array as `data`, without a copy."""
@@ -382,9 +380,6 @@ class Forms(Distributed):
 
     # Changes of the pattern
 
-    def _with_triplets(self, data: Any, row: Any, col: Any) -> Self:
-        return self._from_triplets(self.mesh, self.shape, data, row, col)
-
     def _triplets(self) -> tuple[Any, Any, Any]:
         """The values, rows and columns of the COO form, in host memory. For reading."""
         coo = self.tocoo(copy=False)
@@ -401,8 +396,9 @@ class Forms(Distributed):
         elif self.format != "coo":
             self._gathered("eliminate_zeros")
         else:
-            data, row, col = self._triplets()
-            self._become(self._with_triplets(*[x[data != 0] for x in (data, row, col)]))
+            entries = self._triplets()
+            nonzero = [x[entries[0] != 0] for x in entries]
+            self._become(self._from_triplets(self.mesh, self.shape, *nonzero))
 
     def sum_duplicates(self) -> None:
         """Sort the entries, and add up those that are in one place."""

@@ -350,7 +350,8 @@ class SparseArray(Forms):
         if (values := self._values_for("setdiag", values)) is None:
             raise TypeError("setdiag takes a number or a vector of numbers")
         if self.format == "coo":
-            self._become(self._with_triplets(*self._triplets_with_diagonal(values, k)))
+            entries = self._triplets_with_diagonal(values, k)
+            self._become(self._from_triplets(self.mesh, self.shape, *entries))
         elif self._order is not None:
             self._gathered("setdiag", values, k)
         else:
@@ -367,10 +368,7 @@ class SparseArray(Forms):
         values = selecting.diagonal_values(self.shape, values, k)
         along = arange(len(values), mesh=self.mesh._on("cpu"))
         values = values.to_device("cpu") if isinstance(values, DistArray) else values
-        new = values.astype(self.dtype), along - min(k, 0), along + max(k, 0)
-        _, row, col = old = self._triplets()
-        kept = (col - row != k) | (np.minimum(row, col) >= len(values))
-        return [np.concatenate([x[kept], y]) for x, y in zip(old, new)]
+        return selecting.listed_with_diagonal(self._triplets(), values.astype(self.dtype), along, k)
 
     def nonzero(self) -> tuple[Any, Any]:
         """The rows and columns of the elements that are not zero."""

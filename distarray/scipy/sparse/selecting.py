@@ -65,6 +65,13 @@ def with_diagonal(a: Rows, values: Any, k: int) -> Rows:
     return a.with_block(sparse.coo_array((entries, where), shape=a.block.shape))
 
 
+def listed_with_diagonal(entries: Any, values: Any, along: Any, k: int) -> list[Any]:
+    """Values, rows and columns, with `values` at the positions `along` diagonal `k`, and last."""
+    (_, row, col), new = entries, (values, along - min(k, 0), along + max(k, 0))
+    kept = (col - row != k) | (np.minimum(row, col) >= len(values))
+    return [np.concatenate([x[kept], y]) for x, y in zip(entries, new)]
+
+
 def as_pair(key: Any, shape: tuple[int, int]) -> tuple[Any, Any] | None:
     """An index as an integer, a range or a vector for each axis. None if it is of another kind."""
     keys = key if isinstance(key, tuple) else (key,)

@@ -37,9 +37,8 @@ def _cdist(XA: Any, XB: Any, metric: Any, out: Any, **options: Any) -> Any:
         )
     if out is not None and out.dtype != float:
         raise ValueError("Output array must be double type.")
-    options = {name: plain(value) for name, value in options.items()} | _scales(
-        metric, a, b, options
-    )
+    options = {name: plain(value) for name, value in options.items()}
+    options |= _scales(metric, a, b, options)
     turned = (
         len(b) > len(a) if a._layout.replicated == b._layout.replicated else a._layout.replicated
     )
@@ -50,12 +49,9 @@ def _cdist(XA: Any, XB: Any, metric: Any, out: Any, **options: Any) -> Any:
     result = allocate(DistArray, a._mesh, layout, np.dtype(float))
     step = max(min(_PANEL_ELEMENTS // max(a.shape[1], 1), len(passing)), 1)
     for start in range(0, len(passing), step):
-        panel = replicated(passing[start : start + step])._block
-        target = (
-            result._block[start : start + step]
-            if turned
-            else result._block[:, start : start + step]
-        )
+        part = slice(start, start + step)
+        panel = replicated(passing[part])._block
+        target = result._block[part] if turned else result._block[:, part]
         with together(a._mesh._transport):
             if target.size:
                 pair = (panel, staying._block) if turned else (staying._block, panel)

@@ -8,10 +8,6 @@ from scipy import special
 from distarray.scipy.calls import version
 
 
-def _floating(x: Any) -> Any:
-    return x if x.dtype.kind in "fc" else x.astype(float)
-
-
 def _finite_peak(x: Any, axis: Any) -> Any:
     peak = x.max(axis, keepdims=True)
     return np.where(np.isfinite(peak), peak, 0)
@@ -35,7 +31,8 @@ def _log_softmax(x: Any, axis: Any) -> Any:
 def _logsumexp(a: Any, axis: Any, b: Any, keepdims: bool, return_sign: bool) -> Any:
     if b is not None or return_sign or np.iscomplexobj(a) or not np.size(a):
         return NotImplemented
-    x = _floating(np.stack(a) if isinstance(a, (list, tuple)) else a)
+    x = np.stack(a) if isinstance(a, (list, tuple)) else a
+    x = x if x.dtype.kind == "f" else x.astype(float)
     peak = _finite_peak(x, axis)
     # The largest terms are counted apart, so that a sum near 1 keeps its digits.
     ties = (x == peak).sum(axis, x.dtype, keepdims=True)

@@ -57,7 +57,7 @@ def as_data(values: Any, use: str) -> Any:
     if depends(values):
         refuse(
             f"{use}: a sparse matrix that is not traced cannot take a gradient. Build a new one, "
-            "as in a * factor, a + diags_array(values - a.diagonal()) or "
+            "as in a * factor, a + diags_array(values - a.diagonal()) or, with the same pattern, "
             "csr_array((values, a.indices, a.indptr), a.shape)"
         )
     return building.released(values)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import reduce
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -28,6 +27,7 @@ from distarray.autodiff.tape import Variable, refuse
 from distarray.autodiff.trees import leaves, map_some
 from distarray.autodiff.zeros import cotangent_product
 from distarray.scipy.calls import call
+from distarray.scipy.sparse.building import TESTS, block_starts
 from distarray.scipy.sparse.classes import CLASSES
 from distarray.scipy.sparse.matrices import SparseArray
 from distarray.scipy.sparse.selecting import diagonal_length
@@ -178,10 +178,7 @@ def _kronsum(function: Any, A: Any, B: Any, format: Any) -> Any:
 def _tiled(matrix: Any, grid: dict[tuple[int, int], Any]) -> Any:
     """`matrix`, which is made of the blocks in `grid`. Parts of the identity put each in place."""
     blocks = {place: _as_matrix(x) for place, x in grid.items()}
-    starts = []
-    for axis in (0, 1):
-        sizes = {place[axis]: x.shape[axis] for place, x in blocks.items()}
-        starts.append([0, *accumulate([sizes.get(k, 0) for k in range(max(sizes) + 1)])])
+    starts = [block_starts(blocks, axis) for axis in (0, 1)]
     parts: list[Term] = []
     for (i, j), block in blocks.items():
         left = identity(matrix, matrix.shape[0], block.shape[0], -starts[0][i])
@@ -218,7 +215,7 @@ def _matrix_power(function: Any, A: Any, power: int) -> Any:
     return made(matrix, reduce(Product, [term_of(A)] * power)) if power else matrix
 
 
-@rule(*[getattr(sparse, name) for name in sparse.__all__ if name.startswith("issp")], by="x")
+@rule(*TESTS, by="x")
 def _test(function: Any, x: Any) -> Any:
     return call(function, untraced(x))
 

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from distarray.autodiff.recording import as_operand
+from distarray.autodiff.recording import as_operand, primitive
+from distarray.autodiff.rules.linalg import adjoint
 from distarray.autodiff.rules.scipy.implicit import Solver, hermitian, kept, solution, transposing
-from distarray.autodiff.rules.scipy.table import depends, primitive, rule, untraced
+from distarray.autodiff.rules.scipy.table import depends, rule, untraced
 from distarray.autodiff.tape import refuse
 from distarray.scipy import blocks
 from distarray.scipy.calls import call
+from distarray.scipy.linalg.direct import pivoted_rows
 
 _TRANS = {"N": 0, "T": 1, "C": 2}
 
@@ -33,12 +35,8 @@ def _solved(a: Any, b: Any, times: Callable[[Any, Any], Any], of: Callable[[Any]
     return solution(x, b, product if depends(a) else None, solver)
 
 
-def _adjoint(a: Any) -> Any:
-    return np.conjugate(a.mT) if a.dtype.kind == "c" else a.mT
-
-
 def _turned(a: Any, trans: int) -> Any:
-    return _adjoint(a) if trans == 2 else a.mT if trans else a
+    return adjoint(a) if trans == 2 else a.mT if trans else a
 
 
 def _triangle(a: Any, lower: bool, k: int = 0) -> Any:
@@ -53,7 +51,7 @@ def _as_read(a: Any, assume_a: Any, lower: bool) -> Any:
         beyond = _triangle(a, lower, 1)
         if kind == "sym":
             return _triangle(a, lower) + beyond.mT
-        return beyond + _adjoint(beyond) + np.triu(np.tril(a.real))
+        return beyond + adjoint(beyond) + np.triu(np.tril(a.real))
     if kind in ("dia", "tri"):
         return np.triu(np.tril(a, int(kind == "tri")), -int(kind == "tri"))
     return _triangle(a, kind == "low") if kind in ("low", "upp") else a
@@ -106,21 +104,13 @@ def _cho_solve(function: Any, c_and_lower: Any, b: Any, check_finite: bool, **_:
     lower = c_and_lower[1]
 
     def times(c: Any, x: Any) -> Any:
-        factor = np.tril(c) if lower else _adjoint(np.triu(c))
-        return factor @ (_adjoint(factor) @ x)
+        factor = np.tril(c) if lower else adjoint(np.triu(c))
+        return factor @ (adjoint(factor) @ x)
 
     def solve(c: Any, b: Any) -> Any:
         return call(function, (c, lower), b, check_finite=check_finite)
 
     return _solved(c_and_lower[0], b, times, lambda c: hermitian(partial(solve, c)))
-
-
-def _rows(pivots: Any) -> Any:
-    """The order in which LAPACK's `pivots` put the rows."""
-    rows = np.arange(len(pivots))
-    for k, other in enumerate(np.asarray(blocks.plain(pivots)).tolist()):
-        rows[[k, other]] = rows[[other, k]]
-    return rows
 
 
 def _unfactored(g: Any, ans: Any, rows: Any) -> Any:
@@ -143,7 +133,7 @@ def _lu_factor(function: Any, a: Any, check_finite: bool, **_: Any) -> Any:
     if a.ndim != 2 or a.shape[0] != a.shape[1]:
         refuse("lu_factor has a derivative rule for one square matrix")
     both, pivots = call(function, untraced(a), check_finite=check_finite)
-    return _factored(a, both, _rows(pivots)), pivots
+    return _factored(a, both, pivoted_rows(pivots)), pivots
 
 
 @rule(linalg.lu_solve, by="lu_and_piv b")
@@ -151,7 +141,7 @@ def _lu_solve(function: Any, lu_and_piv: Any, b: Any, trans: int, **options: Any
     pivots = np.array(blocks.plain(lu_and_piv[1]))
 
     def times(both: Any, x: Any) -> Any:
-        lower, upper, rows = np.tril(both, -1), np.triu(both), _rows(pivots)
+        lower, upper, rows = np.tril(both, -1), np.triu(both), pivoted_rows(pivots)
         if trans:
             return _turned(upper, trans) @ (_turned(lower, trans) @ x[rows] + x[rows])
         half = upper @ x
@@ -175,7 +165,7 @@ def _norm(function: Any, a: Any, check_finite: bool, **options: Any) -> Any:
     return np.linalg.norm(as_operand(a), **options)
 
 
-def _band_times(bands: Any, above: int, x: Any, *, adjoint: bool = False) -> Any:
+def _band_times(bands: Any, above: int, x: Any, *, turned: bool = False) -> Any:
     """The product with the matrix of LAPACK's `bands`, of which `above` lie above the diagonal."""
     n, total = x.shape[-2], 0
     for row in range(bands.shape[-2]):
@@ -184,8 +174,8 @@ def _band_times(bands: Any, above: int, x: Any, *, adjoint: bool = False) -> Any
         columns = slice(max(-below, 0), n - max(below, 0))
         rows = slice(max(below, 0), n - max(-below, 0))
         band = bands[..., row, columns, None]
-        source, target = (rows, columns) if adjoint else (columns, rows)
-        terms = (np.conjugate(band) if adjoint else band) * x[..., source, :]
+        source, target = (rows, columns) if turned else (columns, rows)
+        terms = (np.conjugate(band) if turned else band) * x[..., source, :]
         margins = [(0, 0)] * (terms.ndim - 2) + [(target.start, n - target.stop), (0, 0)]
         total = total + np.pad(terms, margins)
     return total
@@ -212,7 +202,7 @@ def _solveh_banded(
 ) -> Any:
     def times(bands: Any, x: Any) -> Any:
         above = 0 if lower else bands.shape[-2] - 1
-        both = _band_times(bands, above, x) + _band_times(bands, above, x, adjoint=True)
+        both = _band_times(bands, above, x) + _band_times(bands, above, x, turned=True)
         return both - bands[..., above, :, None].real * x
 
     def solve(bands: Any, b: Any) -> Any:
@@ -229,8 +219,8 @@ def _cho_solve_banded(
 
     def times(bands: Any, x: Any) -> Any:
         above = 0 if lower else bands.shape[-2] - 1
-        half = _band_times(bands, above, x, adjoint=bool(lower))
-        return _band_times(bands, above, half, adjoint=not lower)
+        half = _band_times(bands, above, x, turned=bool(lower))
+        return _band_times(bands, above, half, turned=not lower)
 
     def solve(bands: Any, b: Any) -> Any:
         return call(function, (bands, lower), b, check_finite=check_finite)

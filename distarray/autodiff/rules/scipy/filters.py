@@ -9,17 +9,16 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
-from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
 from distarray.autodiff.cotangents import Home
-from distarray.autodiff.recording import as_operand
+from distarray.autodiff.recording import as_operand, primitive
+from distarray.autodiff.rules.calculus import lagged_products
 from distarray.autodiff.rules.joining import unpadded
-from distarray.autodiff.rules.scipy.table import primitive, rule, untraced
+from distarray.autodiff.rules.scipy.table import rule, untraced
 from distarray.autodiff.rules.scipy.transforms import ends_scaled
 from distarray.autodiff.tape import is_array, refuse
 from distarray.autodiff.writes import write
-from distarray.autodiff.zeros import cotangent_product
 from distarray.scipy.calls import call
 from distarray.scipy.ndimage.neighbourhoods import Options, filtered_axes, reach
 
@@ -61,13 +60,6 @@ def _by_input(g: Any, function: Any, options: Options, weights: Any) -> Any:
 
 def _depths(function: Any, x: Any, options: Options, weights: Any) -> list[int]:
     return reach(function, x.ndim, options | {"weights": untraced(weights)})
-
-
-def lagged_products(g: Any, padded: Any, shape: Sequence[int]) -> Any:
-    """For each lag within `shape`, the sum of `g` times the part of `padded` that begins there."""
-    own, lags = list(range(g.ndim)), list(range(g.ndim, 2 * g.ndim))
-    windows = sliding_window_view(padded, tuple(shape))
-    return cotangent_product(lambda x, y: np.einsum(x, own, y, own + lags, lags), g, windows)
 
 
 def _by_weights(g: Any, input: Any, function: Any, options: Options, weights: Any) -> Any:

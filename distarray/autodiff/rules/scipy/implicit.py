@@ -12,9 +12,9 @@ import numpy as np
 
 from distarray.autodiff.keeping import Kept, is_sparse
 from distarray.autodiff.recomputing import current_tape
-from distarray.autodiff.recording import find_traced, opened, record
+from distarray.autodiff.recording import find_traced, opened, primitive, record
 from distarray.autodiff.rules.scipy.matrices import TracedSparse
-from distarray.autodiff.rules.scipy.table import primitive, untraced
+from distarray.autodiff.rules.scipy.table import untraced
 from distarray.autodiff.tape import NotDifferentiableError, Variable
 from distarray.autodiff.transforms import stop_gradient
 

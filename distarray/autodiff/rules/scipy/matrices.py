@@ -17,6 +17,7 @@ from distarray.autodiff.tape import Variable, is_array, refuse, root_of
 from distarray.autodiff.transforms import stop_gradient
 from distarray.routines.creation.ranges import arange
 from distarray.scipy.calls import Distributed, call
+from distarray.scipy.sparse import selecting
 from distarray.scipy.sparse.classes import CLASSES
 from distarray.scipy.sparse.classes import is_array as is_sparse_array
 from distarray.scipy.sparse.matrices import SparseArray
@@ -346,14 +347,9 @@ class TracedSparse(Distributed):
         return self.diagonal(offset).sum()
 
     def setdiag(self, values: Any, k: int = 0) -> None:
-        old, values = self.diagonal(k), as_operand(values)
-        count = min(len(values), len(old)) if np.ndim(values) else len(old)
-        new = values[:count] if np.ndim(values) else np.broadcast_to(values, count)
-        data, row, col = self._term().entries()
-        kept = (col - row != k) | (np.minimum(row, col) >= count)
-        along = counting(self._value, count)
-        pairs = (data, new), (row, along - min(k, 0)), (col, along + max(k, 0))
-        entries = [np.concatenate([x[kept], y]) for x, y in pairs]
+        new = selecting.diagonal_values(self.shape, as_operand(values), k)
+        along = counting(self._value, len(new))
+        entries = selecting.listed_with_diagonal(self._term().entries(), new, along, k)
         self._become(self._with_entries(self.format, *entries))
 
     def __getitem__(self, key: Any) -> Any:

@@ -44,8 +44,7 @@ def of_function(like: LinearOperator, product: Product) -> LinearOperator:
     made: LinearOperator = LinearOperator(
         like.shape, lambda x: untraced(product(x)), dtype=like.dtype
     )
-    made._mesh, made._splits = like._mesh, like._splits
-    return made
+    return made._placed(like._mesh, like._splits)
 
 
 def only_preconditioning(product: Callable[..., Any], matrix: Any, name: str) -> Callable[..., Any]:

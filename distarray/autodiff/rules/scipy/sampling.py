@@ -16,9 +16,9 @@ from scipy import interpolate, ndimage
 from distarray.arrays.construction import empty
 from distarray.autodiff.cotangents import Home
 from distarray.autodiff.keeping import is_sharded
-from distarray.autodiff.recording import as_operand, find_traced
+from distarray.autodiff.recording import as_operand, find_traced, primitive
 from distarray.autodiff.rules.scipy.filters import delivered, dtype_of
-from distarray.autodiff.rules.scipy.table import primitive, rule, taken, untraced
+from distarray.autodiff.rules.scipy.table import rule, taken, untraced
 from distarray.autodiff.tape import refuse
 from distarray.autodiff.zeros import mended
 from distarray.scipy import blocks, slabs

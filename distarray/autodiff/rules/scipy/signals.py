@@ -9,9 +9,9 @@ from scipy import ndimage, signal
 
 from distarray.autodiff.cotangents import Home
 from distarray.autodiff.keeping import is_sharded
-from distarray.autodiff.recording import as_operand
-from distarray.autodiff.rules.scipy.filters import lagged_products
-from distarray.autodiff.rules.scipy.table import primitive, rule, untraced
+from distarray.autodiff.recording import as_operand, primitive
+from distarray.autodiff.rules.calculus import lagged_products
+from distarray.autodiff.rules.scipy.table import rule, untraced
 from distarray.autodiff.tape import innermost, refuse
 from distarray.autodiff.zeros import mended
 from distarray.scipy.calls import call
@@ -107,16 +107,11 @@ def _from_state(b: Any, a: Any, x: Any, zi: Any) -> tuple[Any, Any]:
     start = Home(y).zeros(zi)  # The state acts as the first samples of a signal of its own.
     start[..., :depth] = zi[..., :n]
     y = y + _recurred(np.ones(1, a.dtype), a, start)
-    final = [
-        sum(
-            [
-                b[j] * x[..., n + k - j] - a[j] * y[..., n + k - j]
-                for j in range(k + 1, min(depth, n + k) + 1)
-            ]
-        )
-        + (zi[..., n + k] if n + k < depth else 0)
-        for k in range(depth)
-    ]
+    final = []
+    for k in range(depth):
+        lags = range(k + 1, min(depth, n + k) + 1)
+        terms = [b[j] * x[..., n + k - j] - a[j] * y[..., n + k - j] for j in lags]
+        final.append(sum(terms) + (zi[..., n + k] if n + k < depth else 0))
     return y, np.stack(final, -1) if depth else zi
 
 
@@ -163,9 +158,8 @@ def _filtfilt(function: Any, b: Any, a: Any, x: Any, axis: int, **options: Any) 
     (b, a), lines, padlen = _vectors(b, a), np.moveaxis(as_operand(x), axis, -1), options["padlen"]
     padlen = 3 * max(len(a), len(b)) if padlen is None else padlen
     run = partial(call, signal.lfilter, b, a)
-    return np.moveaxis(
-        recursive.both_ways(run, _steady(b, a), lines, options["padtype"], padlen), -1, axis
-    )
+    y = recursive.both_ways(run, _steady(b, a), lines, options["padtype"], padlen)
+    return np.moveaxis(y, -1, axis)
 
 
 @rule(signal.sosfiltfilt, by="sos x")
@@ -181,13 +175,9 @@ def _sosfiltfilt(function: Any, sos: Any, x: Any, axis: int, padtype: Any, padle
     return np.moveaxis(recursive.both_ways(run, steady, lines, padtype, padlen), -1, axis)
 
 
-def _undetrended(g: Any, options: dict[str, Any]) -> Any:
-    """An orthogonal projection is its own transpose."""
-    return _detrended(g, options)
-
-
-@primitive("data options", data=_undetrended)
+@primitive("data options", data=lambda g, options: _detrended(g, options))  # type: ignore[has-type]
 def _detrended(data: Any, options: dict[str, Any]) -> Any:
+    """An orthogonal projection, and so its own transpose."""
     return call(signal.detrend, data, **options)
 
 

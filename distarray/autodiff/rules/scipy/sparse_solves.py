@@ -112,9 +112,8 @@ def _operators(a: Any, transpose: Any, g: Any, turned: bool, is_hermitian: bool)
         return [of_function(a, transpose_by_tracing(exact, g))]
     quick, image = _conjugated(a, a.matvec if is_hermitian else a.rmatvec), exact(g)
     with suppress(Exception):
-        if careful_norm(quick.matvec(g) - image) <= 1e3 * np.finfo(g.dtype).eps * careful_norm(
-            image
-        ):
+        rounding = 1e3 * np.finfo(g.dtype).eps * careful_norm(image)
+        if careful_norm(quick.matvec(g) - image) <= rounding:
             return [quick, of_function(a, exact)]
     return [of_function(a, exact)]
 
@@ -164,8 +163,7 @@ def preconditioner(function: Any, A: Any, **options: Any) -> LinearOperator:
         only_preconditioning(f, A, function.__name__) for f in (plain.matvec, plain.rmatvec)
     )
     made: LinearOperator = LinearOperator(plain.shape, forth, back, dtype=plain.dtype)
-    made._mesh, made._splits = plain._mesh, plain._splits
-    return made
+    return made._placed(plain._mesh, plain._splits)
 
 
 @rule(linalg.spsolve, by="A b")

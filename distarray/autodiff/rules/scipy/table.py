@@ -1,20 +1,18 @@
 """The table of rules for SciPy's functions, and what they all use."""
 
 from collections.abc import Callable
-from functools import partial, wraps
-from typing import Any, NamedTuple, TypeVar, cast
+from functools import partial
+from typing import Any, NamedTuple
 
 from distarray.arrays.array import DistArray
 from distarray.arrays.construction import distribute
 from distarray.autodiff.keeping import is_sharded
-from distarray.autodiff.recording import apply, find_traced, has_gradient
-from distarray.autodiff.table import define
+from distarray.autodiff.recording import has_gradient
+from distarray.autodiff.table import F
 from distarray.autodiff.tape import Variable, innermost
 from distarray.autodiff.trees import leaves, map_some
 from distarray.layout.placements import Replicate
 from distarray.scipy.calls import is_traced, value_now
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Rule(NamedTuple):
@@ -37,20 +35,6 @@ def rule(*functions: Any, by: str, always: bool = False) -> Callable[[F], F]:
         for function in functions:
             RULES[function] = Rule(partial(implementation, function), by.split(), always)
         return implementation
-
-    return register
-
-
-def primitive(parameters: str, **pullbacks: Any) -> Callable[[F], F]:
-    """Make a function of untraced arrays take traced ones. The arguments are those of `define`."""
-
-    def register(function: F) -> F:
-        @wraps(function)
-        def run(*args: Any) -> Any:
-            return apply(run, args, {}) if find_traced(args, []) else function(*args)
-
-        define(run, parameters, **pullbacks)
-        return cast(F, run)
 
     return register
 

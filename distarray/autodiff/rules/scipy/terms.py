@@ -67,17 +67,16 @@ class Leaf(Term):
         kept, pull = tape.keep(x, x.size) if any(wanted[1:]) else None, self._pull
 
         def pullback(g: Any) -> list[Any]:
-            by_x = inner._passed_back(g, not turned) if wanted[0] else None
+            by_x = None
+            if wanted[0] and outer:
+                by_x = inner.times(g, not turned)
+            elif wanted[0]:
+                by_x = sparse_product(inner.matrix if turned else inner.matrix.T, g)
             if kept is None:
                 return [by_x, *[None] * len(wanted[1:])]
             return [by_x, *(pull(kept.get(), g) if turned else pull(g, kept.get()))]
 
         return record(inner.times(value, turned), [x, *self.operands], tape, pullback)
-
-    def _passed_back(self, g: Any, turned: bool) -> Any:
-        if self.operands:
-            return self.times(g, turned)
-        return sparse_product(self.matrix.T if turned else self.matrix, g)
 
 
 def paired(u: Any, v: Any) -> Any:

@@ -6,22 +6,20 @@ from typing import Any
 import numpy as np
 from scipy import fft, special
 
-from distarray.autodiff.recording import as_operand
-from distarray.autodiff.rules.scipy.table import primitive, rule
+from distarray.autodiff.recording import as_operand, primitive
+from distarray.autodiff.rules.scipy.table import rule
 from distarray.autodiff.rules.views import along
 from distarray.autodiff.tape import refuse
 from distarray.autodiff.zeros import mending
 from distarray.scipy.calls import VERSIONS, call
 from distarray.scipy.fft import fourier, trigonometric
 
-_FOURIER = [
-    getattr(fft, name + suffix)
-    for name in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")
-    for suffix in ("", "2", "n")
-]
+
+def _family(names: str, *suffixes: str) -> list[Any]:
+    return [getattr(fft, name + suffix) for name in names.split() for suffix in ("", *suffixes)]
 
 
-@rule(*_FOURIER, by="x")
+@rule(*_family("fft ifft rfft irfft hfft ihfft", "2", "n"), by="x")
 def _fourier(function: Any, x: Any, **options: Any) -> Any:
     return fourier.by_numpy(function.__name__.rstrip("2n"), as_operand(x), **options)
 
@@ -60,15 +58,7 @@ def _trigonometric(x: Any, name: str, axes: Any, options: dict[str, Any]) -> Any
     return call(getattr(fft, f"{name}n"), x, axes=axes, **options)
 
 
-@rule(
-    *[
-        getattr(fft, f"{i}{name}{n}")
-        for i in ("", "i")
-        for name in ("dct", "dst")
-        for n in ("", "n")
-    ],
-    by="x",
-)
+@rule(*_family("dct idct dst idst", "n"), by="x")
 def _cosine_or_sine(function: Any, x: Any, overwrite_x: bool, **options: Any) -> Any:
     x = as_operand(x)
     lengths, axes = fourier.lengths_and_axes(x, options)

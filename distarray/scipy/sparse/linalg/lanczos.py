@@ -37,6 +37,7 @@ _CERTAINTY = 1e-3
 """A runner-up is beaten if its residual is below this share of its distance from the winners."""
 _MOST_ASIDE = 60
 """How many more vectors than are wanted may be locked for the sake of accuracy."""
+_NOT_FINITE = "A product with the operator is not finite."
 _DROWNED = (
     ". The wanted values are lost in the rounding errors of many huge ones. If those are "
     "penalties, remove their rows and columns, or use sigma="
@@ -91,9 +92,7 @@ class _Lanczos:
             if length is not None:  # Without rounding, these two elements would be equal.
                 self._asymmetry = max(self._asymmetry, abs(float(sizes[-2].real) - length))
             if not np.isfinite(length := careful_norm(w)):
-                raise linalg.ArpackError(
-                    -9999, {-9999: "A product with the operator is not finite."}
-                )
+                raise linalg.ArpackError(-9999, {-9999: _NOT_FINITE})
             self._projection[j, : j + 1] = sizes[first:].real
             closed = length <= self.epsilon * float(abs(sizes).max())
             self._next, length = (None, 0.0) if closed else (w / length, length)

@@ -79,11 +79,8 @@ def _lsqr(
         if calc_var:
             variances = variances + (w / rho) ** 2
         x, w = x + (phi / rho) * w, v - (theta / rho) * w
-        of_x, residual, slope = (
-            lengths.update(rho, theta, phi),
-            hypot(side, damped),
-            alpha * abs(sin * phi),
-        )
+        of_x = lengths.update(rho, theta, phi)
+        residual, slope = hypot(side, damped), alpha * abs(sin * phi)
         scale = size + of_a * of_x
         angle, regularity = slope / (of_a * residual + _EPSILON), 1 / (of_a * of_inverse + _EPSILON)
         reasons = [

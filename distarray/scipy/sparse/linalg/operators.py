@@ -62,9 +62,9 @@ class LinearOperator(linalg.LinearOperator, Distributed, metaclass=_CountingScip
     def _is_sharded(self) -> bool:
         return self._mesh is not None
 
-    def _as_it_is(self) -> "LinearOperator":
-        """The operator for one solve, during which its matrix need not be watched for writes."""
-        return self if self._matrix is None else of_matrix(self._matrix, fixed=True)
+    def _placed(self, mesh: DeviceMesh | None, splits: Splits | None) -> "LinearOperator":
+        self._mesh, self._splits = mesh, splits
+        return self
 
     def _whole_bytes(self) -> int:
         return int(max(self.shape) * np.dtype(self.dtype).itemsize)
@@ -130,18 +130,17 @@ class LinearOperator(linalg.LinearOperator, Distributed, metaclass=_CountingScip
         return self._rmatmat(x.reshape(-1, 1))
 
     def _adjoint(self) -> "LinearOperator":
-        made = _composed(self.shape[::-1], self.dtype, self._apply_adjoint, self._apply, [self])
-        made._splits = self._splits and self._splits[::-1]
-        return made
+        return self._turned(self._apply_adjoint, self._apply)
 
     def _transpose(self) -> "LinearOperator":
         def conjugated(product: Product) -> Product:
             return lambda x: product(x.conj()).conj()
 
-        forth, back = conjugated(self._apply_adjoint), conjugated(self._apply)
-        made = _composed(self.shape[::-1], self.dtype, forth, back, [self])
-        made._splits = self._splits and self._splits[::-1]
-        return made
+        return self._turned(conjugated(self._apply_adjoint), conjugated(self._apply))
+
+    def _turned(self, forth: Product, back: Product) -> "LinearOperator":
+        made = _composed(self.shape[::-1], self.dtype, forth, back, [])
+        return made._placed(self._mesh, self._splits and self._splits[::-1])
 
     def _apply(self, x: Any) -> Any:
         return self.matvec(x) if x.shape[1:] in ((), (1,)) else self.matmat(x)
@@ -247,9 +246,8 @@ def _composed(
     """The operator of two products that take vectors and matrices alike, made of `parts`."""
     made = _Functions(shape, forth, back, forth, dtype, back)
     lead = next((part for part in parts if part._mesh), LinearOperator)
-    made._mesh = lead._mesh
-    made._splits = lead._splits if lead._splits and lead.shape == made.shape else None
-    return made
+    fits = lead._splits and lead.shape == made.shape
+    return made._placed(lead._mesh, lead._splits if fits else None)
 
 
 def _chain(factors: list[LinearOperator]) -> LinearOperator:
@@ -297,8 +295,9 @@ def _contents(a: Any) -> bytes:
 
 
 def for_solver(A: Any) -> LinearOperator:
-    """`as_operator`, for the time of one solve."""
-    return as_operator(A)._as_it_is()
+    """`as_operator` for one solve, during which its matrix need not be watched for writes."""
+    a = as_operator(A)
+    return a if a._matrix is None else of_matrix(a._matrix, fixed=True)
 
 
 @version(linalg.aslinearoperator, creates=any_size, on_host=False)

@@ -57,8 +57,7 @@ def jacobi(A: Any) -> LinearOperator:
 
     forth, back = scaling(inverse), scaling(inverse.conj() if space.dtype.kind == "c" else inverse)
     made: LinearOperator = LinearOperator(a.shape, forth, back, forth, space.dtype, back)
-    made._mesh, made._splits = space.mesh, a._splits
-    return made
+    return made._placed(space.mesh, a._splits)
 
 
 def block_jacobi(A: Any, solver: Any = linalg.splu) -> LinearOperator:
@@ -108,5 +107,4 @@ def block_jacobi(A: Any, solver: Any = linalg.splu) -> LinearOperator:
 
     products = partial(apply, solve), partial(apply, adjoint)
     made: LinearOperator = LinearOperator(A.shape, *products, dtype=dtype)
-    made._mesh, made._splits = mesh, (split, split)
-    return made
+    return made._placed(mesh, (split, split))
