@@ -36,7 +36,7 @@ MIXES = [
     f"{ARITHMETIC} {ARITHMETIC} {APART} view view reshape write create",
     f"{ARITHMETIC} drop drop drop view",
     "loop loop loop view hold look chain",
-    "sweep view look",
+    "sweep view look write hold drop",
 ]
 
 

@@ -116,8 +116,9 @@ def _end_sweep(launch: Launch, parts: list[Any]) -> None:
 
 
 def _keeps_too_much() -> bool:
+    """Whether too many dropped inputs are kept. For a small total, even one is too many."""
     dropped = [nbytes for owner, nbytes in _owners.values() if owner() is None]
-    return sum(dropped) > _MOST_DROPPED * max(dropped, default=0)
+    return sum(dropped) > (0 if _totals else _MOST_DROPPED * max(dropped, default=0))
 
 
 def _allocate(step: Allocation, values: list[Any]) -> None:

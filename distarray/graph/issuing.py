@@ -9,7 +9,7 @@ from distarray.graph.loans import is_on_loan, loans
 from distarray.graph.nodes import FULL, Node, Position, Recipe
 from distarray.graph.queue import ops, state, values, written
 from distarray.graph.sharded import A, Sharded, token_of
-from distarray.graph.sites import Site, Watch
+from distarray.graph.sites import UNWATCHED, Site, Watch
 from distarray.graph.storage import DEFERRED, Storage, note_write
 from distarray.graph.tokens import anchor, deaths, gone, token_for
 from distarray.layout.boxes import volume
@@ -25,6 +25,28 @@ def issue(recipe: Recipe, pieces: Sequence[Any], like: A, out: Any, site: Site, 
     pair gives a block and the array that keeps it alive, which is None for the program's own
     memory. Any other item is a number, or a block that nothing else can reach.
     """
+    result, is_urgent = _append(recipe, pieces, like, out, site, watch)
+    if is_urgent:
+        queue.store(result) if result._storage is DEFERRED else queue.run()
+        queue.catch_up()
+    elif deaths:
+        limit_orphans(recipe)
+    return result
+
+
+def issue_terms(recipe: Recipe, operands: Sequence[Sharded], site: Site) -> Node:
+    """Queue the terms of a reduction, which the caller streams before it releases `queue.lock`.
+
+    No array stands for them, so they are never stored, and they keep nothing alive afterwards.
+    """
+    node: Node = _append(recipe, operands, operands[0], None, site, UNWATCHED)[0]._held
+    return node
+
+
+def _append(
+    recipe: Recipe, pieces: Sequence[Any], like: A, out: Any, site: Site, watch: Watch
+) -> tuple[A, bool]:
+    """The result, and whether it cannot wait."""
     before, epoch, urgent = state.position, state.epoch, watch.words is None
     key: list[Any] = [recipe, site, watch]
     given: list[Any] = []
@@ -44,7 +66,7 @@ def issue(recipe: Recipe, pieces: Sequence[Any], like: A, out: Any, site: Site, 
     known = before.edges.get(edge := tuple(key))
     if (position := known or _extend(before, edge, given, out)) is FULL:
         queue.run(queue.EVERYTHING)
-        return issue(recipe, pieces, like, out, site, watch)
+        return _append(recipe, pieces, like, out, site, watch)
     for tag in given[1::2] if loans else ():
         urgent |= type(tag) is Storage and is_on_loan(tag.root)
     node, form = position.node, recipe.form
@@ -67,12 +89,7 @@ def issue(recipe: Recipe, pieces: Sequence[Any], like: A, out: Any, site: Site, 
         state.replayed += 1
     else:
         state.calls += 1
-    if urgent:
-        queue.run() if node.writes else queue.store(result)
-        queue.catch_up()
-    elif deaths:
-        limit_orphans(recipe)
-    return result
+    return result, urgent
 
 
 def _extend(before: Position, edge: tuple[Any, ...], given: list[Any], out: Any) -> Position:

@@ -120,6 +120,34 @@ def test_a_reduction_that_waited_warns_as_its_own_line_asked(recwarn):
     assert loud.min() == quiet.min() == np.inf
 
 
+@pytest.mark.parametrize("is_deferred", [False, True])
+@pytest.mark.parametrize("is_written", [False, True])
+def test_a_reduction_that_raises_harms_no_other_work(is_deferred, is_written, recwarn):
+    warnings.simplefilter("default")
+    x = da.distribute(np.full((200 * line().size, 90), 1e308))
+    if is_written:
+        x /= 2
+    y = x * 1 if is_deferred else x
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        with pytest.raises(RuntimeWarning, match="overflow"):
+            y.sum(1)
+        assert_same(x.max(1) + x.min(1) * 0, np.full(len(x), 1e308 / (1 + is_written)), rtol=0)
+    assert not recwarn
+
+
+def test_waiting_reductions_keep_no_input_that_the_program_has_dropped():
+    inputs, totals = [], []
+    for k in range(6):
+        x = da.distribute(np.full((200 * line().size, 90), k))
+        inputs.append(weakref.ref(x._held))
+        totals.append(x.sum(1))
+        assert len(backlog.passes) == 1
+    del x
+    assert_same(totals, [np.full(len(totals[0]), 90 * k) for k in range(6)])
+    assert [block() for block in inputs] == [None] * 6
+
+
 def test_an_interrupted_reduction_counts_no_row_twice(monkeypatch):
     x = da.distribute(np.ones((200 * line().size, 3, 90)))
     da.synchronize()

@@ -115,6 +115,13 @@ def test_random_inner_products(loads, monkeypatch, count):
     assert ended_in_reductions(loads) >= count // 6
 
 
+def test_an_inner_product_of_a_chain_whose_inputs_have_just_been_dropped(alone):
+    parts = [da.distribute(np.full(300_000, 1.0 * k), alone, [da.Shard(0)]) for k in range(5)]
+    total = sum(parts)
+    del parts  # The queue now keeps more memory alive than it may.
+    assert np.vdot(total, total) == 100 * 300_000
+
+
 def test_an_inner_product_that_overflows_warns_as_numpys(loads, alone):
     x = da.full(5000, 1e200, mesh=alone, placements=[da.Shard(0)])
     with warnings.catch_warnings(record=True) as caught:

@@ -9,10 +9,10 @@ import numpy as np
 from distarray.backends.folds import dot_ignores_addresses
 from distarray.backends.host import HOST, Block
 from distarray.graph import queue
-from distarray.graph.issuing import issue
+from distarray.graph.issuing import issue_terms
 from distarray.graph.loans import loans
 from distarray.graph.sharded import A, Sharded
-from distarray.graph.sites import UNWATCHED, current_site, current_watch
+from distarray.graph.sites import current_site, current_watch
 from distarray.graph.storage import DEFERRED, is_written
 from distarray.layout.grid import SMALL_BLOCK, GridLayout
 from distarray.layout.plans.alignment import Labels
@@ -110,7 +110,7 @@ def _inner_product(plan: Product, a: Sharded, b: Sharded) -> Block | None:
         return None
     with queue.lock, np.errstate(all="ignore"):
         if not loans and (DEFERRED in (a._storage, b._storage) or is_written(a) or is_written(b)):
-            total = folder.of_deferred(issue(recipe, (a, b), a, None, current_site(3), UNWATCHED))
+            total = folder.of_deferred(issue_terms(recipe, (a, b), current_site(3)))
         else:
             total = folder.of_factors(a._block, b._block)
     return total.reshape(()) if isfinite(total.item()) else None

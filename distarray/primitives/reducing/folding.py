@@ -12,11 +12,11 @@ from distarray.backends.host import HOST, Backend, Block, DType
 from distarray.backends.programs import Formula, cast_to, kernel_of, program_of
 from distarray.backends.reducers import identity, partial_op
 from distarray.graph import backlog, queue
-from distarray.graph.issuing import issue
+from distarray.graph.issuing import issue_terms
 from distarray.graph.loans import is_on_loan
-from distarray.graph.nodes import Recipe
+from distarray.graph.nodes import Node, Recipe
 from distarray.graph.sharded import Form, Sharded
-from distarray.graph.sites import UNWATCHED, current_site, current_watch
+from distarray.graph.sites import current_site, current_watch
 from distarray.graph.steps import note_error
 from distarray.graph.storage import DEFERRED
 from distarray.layout.boxes import extents, whole
@@ -41,7 +41,8 @@ class Folder:
         self._shape = extents(fold.partials(whole(fold.shape)))
         self._merging = np.add if fold.ufunc is np.vecdot else fold.ufunc
         self._identity = identity(partial_op(self._merging), fold.dtype)
-        self._is_final = all([self._shape[axis] == 1 for axis in axes])
+        self.is_final = all([self._shape[axis] == 1 for axis in axes])
+        """Whether the partials are the result already."""
 
     def _partials(self) -> Block:
         partials = self.backend.empty(self._shape, self.fold.dtype)
@@ -50,23 +51,24 @@ class Folder:
         return partials
 
     def _total(self, partials: Block) -> Block:
-        if self._is_final:
+        if self.is_final:
             return partials
         return loops.reduce(self._merging, partials, self.axes, self.fold.dtype, True)
 
-    def of_deferred(self, x: Sharded, may_wait: bool = False) -> Block:
+    def of_deferred(self, x: Node, may_wait: bool = False) -> Block:
         """Reduce `x` in the pass that computes it. Hold `queue.lock` to call it.
 
         If it `may_wait`, the result may be one that the `backlog` has yet to fill.
         """
-        queue.stream(x._held, self.fold, partials := self._partials())
-        if backlog.passes:
-            watch = current_watch()
-            errors = partial(note_error, current_site(1), watch, "reduce")
-            if may_wait and self._is_final and watch.words is not None:
-                backlog.entrust(partials, errors)
-            else:
+        partials = self._partials()
+        try:
+            queue.stream(x, self.fold, partials)
+            if backlog.passes and not may_wait:
                 queue.catch_up([partials])
+        finally:  # An exception leaves rows undone too, and those must not raise it again later.
+            if backlog.passes:
+                errors = partial(note_error, current_site(1), current_watch(), "reduce")
+                backlog.entrust(partials, errors)
         return self._total(partials)
 
     def of_formula(self, formula: Formula, inputs: Sequence[Any]) -> Block:
@@ -140,11 +142,15 @@ def fold(ufunc: np.ufunc, x: Sharded, axes: Axes, dtype: Any, may_wait: bool) ->
     """
     form = x._form or x._describe()
     folder = folder_for(ufunc, form, axes, result_dtype(ufunc, x.dtype, dtype))
+    can_raise = current_watch().words is None
+    may_wait = may_wait and folder.is_final and folder.fold.keeps_rows and not can_raise
     with queue.lock:
-        if may_wait and folder.fold.keeps_rows and _joins_sweep(x):
-            x = issue(_copying(form), (x,), x, None, current_site(1), UNWATCHED)
+        if can_raise and queue.written:
+            queue.run()  # A write that shared the pass would be left half done.
         if x._storage is DEFERRED:
-            return folder.of_deferred(x, may_wait)
+            return folder.of_deferred(x._held, may_wait)
+        if may_wait and _joins_sweep(x):
+            return folder.of_deferred(issue_terms(_copying(form), (x,), current_site(1)), True)
     return folder.of_block(x._block)
 
 
