@@ -3,6 +3,7 @@
 import argparse
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from contextlib import suppress
@@ -11,6 +12,8 @@ from pathlib import Path
 from statistics import geometric_mean
 
 from benchmarks import unchanged
+
+IDLE = "import distarray, time; distarray.default_mesh(); time.sleep(0.5); print(0)"
 
 
 def resident_bytes(process):
@@ -48,8 +51,13 @@ def main():
     parser.add_argument("--only", nargs="*", help="the programs whose names start like this")
     args = parser.parse_args()
     contenders = (sys.executable,), (sys.executable, "-m", "distarray", "run", "-n", args.n)
+    with tempfile.NamedTemporaryFile("w", suffix=".py") as script:
+        print(IDLE, file=script, flush=True)
+        _, idle, _ = measure(*contenders[1], script.name)
+    print(f"The target for memory is 1.5 times python's, plus {idle >> 20} MiB of idle ranks.")
+    headings = "python, s | distarray run, s | speed | python, MiB | all ranks, MiB | target, MiB"
     for kind in args.kinds or unchanged.PROGRAMS:
-        print(f"\n| {kind} | python, s | distarray run, s | speed | python, MiB | all ranks, MiB |")
+        print(f"\n| {kind} | {headings} |")
         speeds = []
         for name in unchanged.PROGRAMS[kind]:
             if not name.startswith(tuple(args.only or [""])):
@@ -62,9 +70,10 @@ def main():
             assert isclose(got, wanted), (name, got, wanted)
             speeds.append(plain / ours)
             figures = f"{plain:.2f} | {ours:.2f} | {speeds[-1]:.2f} | {plain_peak >> 20}"
-            print(f"| {name} | {figures} | {peak >> 20} |", flush=True)
+            target = plain_peak * 3 // 2 + idle
+            print(f"| {name} | {figures} | {peak >> 20} | {target >> 20} |", flush=True)
         if speeds:
-            print(f"| geometric mean | | | {geometric_mean(speeds):.2f} | | |")
+            print(f"| geometric mean | | | {geometric_mean(speeds):.2f} | | | |")
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ observers: list[Callable[[Site, int], None]] = []
 class Operands:
     """The arrays among the arguments of a call."""
 
-    __slots__ = ("foreign", "handles", "is_nested", "plain")
+    __slots__ = ("foreign", "handles", "is_nested", "nbytes", "plain", "size", "weight")
 
     def __init__(self, args: Any, kwargs: Any) -> None:
         self.handles: list[Handle] = []
@@ -60,6 +60,23 @@ class Operands:
             ):
                 self.foreign = kind
 
+    def measure(self, operation: Operation) -> None:
+        """Note the `size` and the `nbytes` of what `operation` works on, and its `weight`."""
+        size = itemsize = 0
+        shapes = [x.shape for x in self.plain] if self.plain else []
+        for k, handle in enumerate(self.handles):
+            array = handle._array
+            shapes.append(array.shape)
+            if array.itemsize > itemsize:
+                itemsize = array.itemsize
+            if handle._size > size and k >= operation.picks:
+                size = handle._size
+        if operation.broadcasts and shapes.count(shapes[0]) < len(shapes):
+            size = max(size, costs.outgrown(*shapes)[0])
+        self.size, self.nbytes, self.weight = size, size * itemsize, operation.weight
+        if operation.weight == 1 and itemsize < 8:  # A cheap operation goes at the pace of memory.
+            self.weight = itemsize / 8
+
 
 def perform(operation: Operation, args: Any, kwargs: Any = _NO_KEYWORDS) -> Any:
     """The result of a call with handles among its arguments."""
@@ -67,21 +84,18 @@ def perform(operation: Operation, args: Any, kwargs: Any = _NO_KEYWORDS) -> Any:
     if site.is_library and operation.weight:
         use = f"{site.scope.get('__name__')} works on it"
         return _with_numpy(operation, args, kwargs, site, lambda x: placement.home_of(x, use))
-    size = 0
-    for handle in operands.handles[operation.picks :]:
-        if handle._size > size:
-            size, largest = handle._size, handle
-    if leader.commands is None and size and not operation.picks:
-        nbytes = largest._array.nbytes * (operation.weight >= 1)
-        if not _is_better_at_home(operation, largest, kwargs):
-            placement.start_if_due(size, nbytes, operation.weight)
+    operands.measure(operation)
+    is_counted = leader.commands is None and operation.weight and not operation.picks
+    if is_counted and not _is_better_at_home(operation, operands, kwargs):
+        nbytes = operands.nbytes * (operation.weight >= 1)
+        placement.start_if_due(operands.size, nbytes, operands.weight)
     if leader.commands is None:
-        return _at_home(operation, args, kwargs, operands, size, site, _home_array)
+        return _at_home(operation, args, kwargs, operands, site, _home_array)
     with turn:
         why = _obstacle(operation, kwargs, operands)
-        if why is None and _belongs_on_ranks(operation, args, kwargs, operands, size):
+        if why is None and _belongs_on_ranks(operation, args, kwargs, operands):
             try:
-                return _on_ranks(operation, args, kwargs, operands, size, site)
+                return _on_ranks(operation, args, kwargs, operands, site)
             except Refusal as refusal:
                 error = refusal.error
             # NumPy can do more, and it words its errors as the script expects them.
@@ -90,7 +104,7 @@ def perform(operation: Operation, args: Any, kwargs: Any = _NO_KEYWORDS) -> Any:
             why = f"{operation.name} is not distributed for these arguments"
             del error
         homes = _homes(operation, args, kwargs, operands, why)
-    return _at_home(operation, args, kwargs, operands, size, site, lambda x: homes[id(x)])
+    return _at_home(operation, args, kwargs, operands, site, lambda x: homes[id(x)])
 
 
 def _home_array(handle: Handle) -> Any:
@@ -106,14 +120,16 @@ def _obstacle(operation: Operation, kwargs: Any, operands: Operands) -> str | No
         return "the ranks are out of reach"
     if operation.on_ranks is None:
         return f"{operation.name} has no distributed algorithm"
-    if operation.prefers_home and _is_better_at_home(operation, operands.handles[0], kwargs):
+    if _is_better_at_home(operation, operands, kwargs):
         return f"only NumPy's own {operation.name} gives exactly its result"
     return None
 
 
-def _is_better_at_home(operation: Operation, first: Handle, kwargs: Any) -> bool:
-    prefers = operation.prefers_home
-    return bool(prefers and prefers(first._array, kwargs)) and placement.fits_at_home(first)
+def _is_better_at_home(operation: Operation, operands: Operands, kwargs: Any) -> bool:
+    if operation.prefers_home is None:
+        return False
+    first = operands.handles[0]
+    return operation.prefers_home(first._array, kwargs) and placement.fits_at_home(first)
 
 
 def _target(operation: Operation, args: Any, kwargs: Any) -> Any:
@@ -124,9 +140,7 @@ def _target(operation: Operation, args: Any, kwargs: Any) -> Any:
     return out[0] if type(out) is tuple and out else out
 
 
-def _belongs_on_ranks(
-    operation: Operation, args: Any, kwargs: Any, operands: Operands, size: int
-) -> bool:
+def _belongs_on_ranks(operation: Operation, args: Any, kwargs: Any, operands: Operands) -> bool:
     """Spread the operands that have earned it, and tell whether the ranks have the greater part."""
     like, at_home = None, []
     for handle in operands.handles:
@@ -136,15 +150,20 @@ def _belongs_on_ranks(
             like = handle
     if not at_home and not operands.plain:
         return True
-    for handle in at_home if size >= costs.few / 2 and operation.weight else ():
+    for handle in at_home if operands.size >= costs.few / 2 and operation.weight else ():
         root = root_of(handle)
-        balance, is_huge = root._account.balance, handle._array.nbytes >= costs.huge_bytes
+        nbytes = max(handle._array.nbytes, operands.nbytes * operation.broadcasts)
+        balance, is_huge = root._account.balance, nbytes >= costs.huge_bytes
         if handle._home is None or balance < 0:
             continue
         if like is not None and like._size >= costs.few / 2:
             why = "it meets a spread array"
         elif is_huge or balance > costs.move(root._size):
-            why = "of its size" if is_huge else "the work on it had paid for the move"
+            why = (
+                "of its size, or that of the result"
+                if is_huge
+                else "the work on it had paid for the move"
+            )
         else:
             continue
         key = args[1] if operation.picks and args[0] is root else None
@@ -190,18 +209,19 @@ def _charge(handles: list[Handle], gain: float) -> None:
             last.add(gain, root._size)
 
 
-def _gain(operation: Operation, size: int, result: Any) -> float:
+def _gain(operation: Operation, operands: Operands, result: Any) -> float:
     """What a call that has given `result` saves on the ranks."""
+    size = operands.size
     if type(result) is Handle:
         if result._root is not None and not (operation.writes or operation.is_fresh):
             return -costs.call
-        if not operation.picks:
-            size = max(size, result._size)
+        if result._size > size and not operation.picks:
+            size = result._size
     if operation is GETITEM:  # The ranks pick by a mask or by indices no faster than NumPy.
         return -costs.call - (type(result) is not Handle) * costs.trip
     # Work on a small part, such as an edge, has its own messages, as has a result for rank 0.
     is_trip = size < costs.few / 2 or not (result is None or type(result) is Handle)
-    return size * operation.weight - costs.call - is_trip * costs.trip
+    return size * operands.weight - costs.call - is_trip * costs.trip
 
 
 def _with_numpy(operation: Operation, args: Any, kwargs: Any, site: Site, home_of: Any) -> Any:
@@ -216,13 +236,7 @@ def _with_numpy(operation: Operation, args: Any, kwargs: Any, site: Site, home_o
 
 
 def _at_home(
-    operation: Operation,
-    args: Any,
-    kwargs: Any,
-    operands: Operands,
-    size: int,
-    site: Site,
-    home_of: Any,
+    operation: Operation, args: Any, kwargs: Any, operands: Operands, site: Site, home_of: Any
 ) -> Any:
     result = _with_numpy(operation, args, kwargs, site, home_of)
     call = operation, args, kwargs
@@ -234,7 +248,7 @@ def _at_home(
             for k, x in enumerate(result)
         ]
         result = rebuilt(result, items)
-    _charge(operands.handles, _gain(operation, size, result))
+    _charge(operands.handles, _gain(operation, operands, result))
     return result
 
 
@@ -258,13 +272,13 @@ def _held_at_home(array: Any, call: Any, operands: Operands, position: int | Non
 def _recipe(call: Any, position: int | None) -> tuple[Any, ...]:
     """The script may go on to change a list that it has given as a shape."""
     operation, args, kwargs = call
-
-    def frozen(x: Any) -> Any:
-        return copy.deepcopy(x) if type(x) is list or type(x) is _ndarray else x
-
-    if operation is not GETITEM:
-        args, kwargs = tuple(map(frozen, args)), {name: frozen(x) for name, x in kwargs.items()}
+    if operation is not GETITEM and (len(args) > 1 or kwargs):
+        args, kwargs = tuple(map(_frozen, args)), {name: _frozen(x) for name, x in kwargs.items()}
     return operation, args, kwargs, position
+
+
+def _frozen(x: Any) -> Any:
+    return copy.deepcopy(x) if type(x) is list or type(x) is _ndarray else x
 
 
 def for_ranks(value: Any, like: Handle | None, copied: list[int]) -> Any:
@@ -287,9 +301,7 @@ def for_ranks(value: Any, like: Handle | None, copied: list[int]) -> Any:
     return value
 
 
-def _on_ranks(
-    operation: Operation, args: Any, kwargs: Any, operands: Operands, size: int, site: Site
-) -> Any:
+def _on_ranks(operation: Operation, args: Any, kwargs: Any, operands: Operands, site: Site) -> Any:
     handles = operands.handles
     copied: list[int] = []
     sent, named, is_flat = list(args), kwargs, not (operands.is_nested or operands.plain)
@@ -316,8 +328,8 @@ def _on_ranks(
         ]
         result = rebuilt(result, items)
     for observe in observers:
-        observe(site, max(size, getattr(result, "size", 0)))
-    gain = _gain(operation, size, result)
+        observe(site, max(operands.size, getattr(result, "size", 0)))
+    gain = _gain(operation, operands, result)
     if copied:
         loss = sum(map(costs.move, copied)) / 2
         _charge([x for x in handles if x._home is not None], gain + loss)

@@ -4,7 +4,9 @@ The unit is what spreading saves on one element of one cheap operation, about ha
 is a model and no clock, so that a script makes the same choices, and gets the same bits, each time.
 """
 
-from math import ceil, inf
+from functools import lru_cache
+from itertools import zip_longest
+from math import ceil, inf, prod
 from typing import Any
 
 SMALL_BYTES = 1 << 20
@@ -38,7 +40,20 @@ def set_limit(small_bytes: float, eager: bool) -> None:
 
 def promise(size: float, weight: float) -> float:
     """What a call at home counts towards `start`. The largest arrays gain most from the ranks."""
-    return max(size * weight - 3 * call, 0) * min(max(size / (4 * few), 1), 4)
+    if (gain := size * weight - 3 * call) <= 0:
+        return 0
+    return gain if size <= 4 * few else gain * min(size / (4 * few), 4)
+
+
+@lru_cache(1024)
+def outgrown(*shapes: tuple[int, ...]) -> tuple[int, int, int]:
+    """The size of the broadcast if it outgrows `shapes`, else 0; and where to cut which of them."""
+    shape = [max(each) for each in zip_longest(*map(reversed, shapes), fillvalue=1)][::-1]
+    if prod(shape) <= max(map(prod, shapes)):
+        return 0, 0, 0
+    axis = next((k for k, n in enumerate(shape) if n > 8), shape.index(max(shape))) - len(shape)
+    position = [len(own) >= -axis and own[axis] > 1 for own in shapes].index(True)
+    return prod(shape), position, axis + len(shapes[position])
 
 
 def move(size: int) -> float:

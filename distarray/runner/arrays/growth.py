@@ -1,8 +1,7 @@
 """Large results of small operands, such as ``x[:, None] - x``, which the ranks can make at once."""
 
 from collections.abc import Callable
-from functools import lru_cache, partial
-from itertools import zip_longest
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -13,7 +12,6 @@ from distarray.runner.arrays.calls import DECLINED, Operands, held, make_on_rank
 from distarray.runner.ranks import sites
 
 _ndarray = np.ndarray
-Shape = tuple[int, ...]
 
 
 def _grow(size: int, position: int, axis: int, function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -29,21 +27,10 @@ def _grow(size: int, position: int, axis: int, function: Any, /, *args: Any, **k
     return result if any([result is x for x in operands.plain]) else held(result, site)
 
 
-@lru_cache(1024)
-def _broadcast(*shapes: Shape) -> tuple[int, int, int]:
-    """The size of the broadcast if it outgrows `shapes`, else 0; and where to cut which of them."""
-    shape = [max(each) for each in zip_longest(*map(reversed, shapes), fillvalue=1)][::-1]
-    if prod(shape) <= max(map(prod, shapes)):
-        return 0, 0, 0
-    axis = next((k for k, n in enumerate(shape) if n > 8), shape.index(max(shape))) - len(shape)
-    position = [len(own) >= -axis and own[axis] > 1 for own in shapes].index(True)
-    return prod(shape), position, axis + len(shapes[position])
-
-
 def pair(operator: Any, a: Any, b: Any) -> tuple[Any, ...]:
     """The call to make for an elementwise `operator`."""
     if type(a) is _ndarray is type(b) and a.size * b.size >= costs.few:
-        plan = _broadcast(a.shape, b.shape)
+        plan = costs.outgrown(a.shape, b.shape)
         if plan[0] >= costs.few:
             return _grow, *plan, operator, a, b
     return operator, a, b
@@ -63,7 +50,7 @@ def stretched(function: Any, *args: Any) -> tuple[Any, ...]:
     if function is np.where or (type(function) is np.ufunc and not function.signature):
         sizes = [x.size for x in args if type(x) is _ndarray]
         if len(sizes) > 1 and prod(sizes) >= costs.few and len(args) == getattr(function, "nin", 3):
-            plan = _broadcast(*[x.shape if type(x) is _ndarray else () for x in args])
+            plan = costs.outgrown(*[x.shape if type(x) is _ndarray else () for x in args])
             if plan[0] >= costs.few:
                 return _grow, *plan, function, *args
     return function, *args
@@ -92,7 +79,7 @@ def _size(_: Any, other: Any) -> int:
 
 
 def _product(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if kwargs or len(args) != 2:
+    if kwargs or len(args) != 2 or type(args[0]) is not _ndarray or args[0].ndim != 2:
         return function(*args, **kwargs)
     call = factors(function, *args)
     return call[0](*call[1:])

@@ -5,17 +5,18 @@ is made again on the other side when its root moves.
 """
 
 import sys
+from functools import partial
 from typing import Any, NamedTuple
 from weakref import ref
 
-import numpy as np
-
-from distarray.debug.authorship import is_own
 from distarray.runner.arrays.costs import Account
 from distarray.runner.ranks.messages import Remote
 
-_new, _ndarray = object.__new__, np.ndarray
+_new = object.__new__
 _FEW_VIEWS = 32
+
+roots: dict[int, ref["Handle"]] = {}
+"""The living ones. While there is none, the script's calls skip the hooks that look for handles."""
 
 
 class Recipe(NamedTuple):
@@ -53,42 +54,28 @@ class Handle:
     """How many more of them are to go without a handle."""
     _is_pinned: bool
     """Whether it has to stay at home, though no reference shows why."""
+    _class_for: Any
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        """``isinstance`` asks this when the true type fails.
-
-        To the script this is an ``ndarray``. A library has to learn that it must convert it.
-        """
-        caller = sys._getframe(1)
-        if caller.f_globals.get("__name__") == "functools" and caller.f_back:
-            caller = caller.f_back  # For singledispatch.
-        if caller.f_code.co_name.startswith(("is_bool_indexer", "is_array_like")):
-            return _ndarray  # Else pandas takes a mask for a list of labels. It converts it next.
-        return _ndarray if is_own(caller.f_globals) else Handle
+    def __class__(self) -> Any:
+        """``isinstance`` asks this when the true type fails. Python lets no module add it later."""
+        return self._class_for(sys._getframe(1))
 
 
 def new_root(value: Any, account: Account) -> Handle:
     """A handle on an ``ndarray`` or a `Remote`."""
     handle = _new(Handle)
-    if type(value) is _ndarray:
-        handle._array = handle._home = value
-        handle._remote = None
-    else:
-        handle._array, handle._home, handle._remote = value.array, None, value
+    put(handle, value)
     handle._size, handle._idle_views, handle._plain_views = handle._array.size, 0, 0
     handle._root, handle._views, handle._account, handle._is_pinned = None, [], account, False
+    roots[id(handle)] = ref(handle, partial(roots.pop, id(handle)))
     return handle
 
 
 def new_view(value: Any, parent: Handle, recipe: tuple[Any, ...]) -> Handle:
     """A handle on a view of `parent`."""
     handle = _new(Handle)
-    if type(value) is _ndarray:
-        handle._array = handle._home = value
-        handle._remote = None
-    else:
-        handle._array, handle._home, handle._remote = value.array, None, value
+    put(handle, value)
     root = handle._root = parent if parent._root is None else parent._root
     handle._recipe, handle._size = recipe, handle._array.size
     views = root._views

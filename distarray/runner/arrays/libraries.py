@@ -3,7 +3,13 @@
 import operator
 import sys
 from functools import partial
-from types import BuiltinFunctionType, FunctionType, MethodType
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+    WrapperDescriptorType,
+)
 from typing import Any
 
 import numpy as np
@@ -20,9 +26,24 @@ _ndarray = np.ndarray
 _DISPATCHER = type(np.sum)
 _SHORT, _DEPTH = 32, 3
 """A longer list is searched only if it starts with an array, and a deeper one not at all."""
+_MOST_CLASSES = 1 << 12
 
 _NEEDING_BUFFERS = (memoryview, bytearray, bytes)
 _ASKING_LITTLE = (np.isscalar, np.iterable)
+_RELAYS = ("map", "starmap", "filter", "partial", "submit", "Thread", "to_thread")
+
+
+class _Suspects(dict[type, bool]):
+    def __missing__(self, kind: type) -> bool:
+        if len(self) > _MOST_CLASSES:
+            self.clear()
+        is_named_tuple = issubclass(kind, tuple) and hasattr(kind, "_make")
+        self[kind] = found = is_named_tuple or kind in (Handle, tuple, list, dict)
+        return found
+
+
+is_suspect = _Suspects()
+"""By class, whether an object is a handle, or a container that is searched for them."""
 
 
 def holds_handles(values: Any, depth: int = _DEPTH) -> bool:
@@ -31,7 +52,7 @@ def holds_handles(values: Any, depth: int = _DEPTH) -> bool:
         kind = type(x)
         if kind is Handle:
             return True
-        if depth and (kind is tuple or kind is list or kind is dict) and x:
+        if depth and is_suspect[kind] and x:
             items = x.values() if kind is dict else x
             is_worth = len(x) <= _SHORT or type(next(iter(items))) is Handle
             if is_worth and holds_handles(items, depth - 1):
@@ -45,7 +66,7 @@ def _plain(value: Any, why: str, depth: int = _DEPTH) -> Any:
         return home_of(value, why)
     if not holds_handles([value], depth):
         return value
-    if type(value) is tuple:
+    if isinstance(value, tuple):
         return rebuilt(value, [_plain(item, why, depth - 1) for item in value])
     for key, item in list(value.items() if type(value) is dict else enumerate(value)):
         value[key] = _plain(item, why, depth - 1)
@@ -70,6 +91,8 @@ def takes_handles(function: Any) -> bool:
         if owner is None or isinstance(owner, (type, type(sys))):
             return is_trusted(function.__module__)
         return type(owner) not in _NEEDING_BUFFERS and is_trusted(type(owner).__module__)
+    if kind is MethodDescriptorType or kind is WrapperDescriptorType:
+        return is_trusted(function.__objclass__.__module__)
     if isinstance(function, type):
         made_by = [kind.__call__, function.__init__, function.__new__]  # type: ignore[misc]
         written = [each for each in made_by if type(each) is FunctionType]
@@ -81,6 +104,13 @@ def takes_handles(function: Any) -> bool:
     return takes_handles(call) if type(call) is FunctionType else is_trusted(kind.__module__)
 
 
+def _relays(function: Any, args: Any, kwargs: Any) -> bool:
+    """Whether `function` is to pass its arguments on to a library, as ``map`` and threads do."""
+    if getattr(function, "__name__", None) not in _RELAYS:
+        return False
+    return not all([takes_handles(x) for x in (*args, *kwargs.values()) if callable(x)])
+
+
 def for_caller(result: Any, scope: dict[str, Any]) -> Any:
     """What a function of the user's returns to code with the globals `scope`."""
     if is_trusted_scope(scope):
@@ -90,7 +120,7 @@ def for_caller(result: Any, scope: dict[str, Any]) -> Any:
 
 def for_callee(function: Any, args: Any, kwargs: Any) -> tuple[Any, Any, Any]:
     """The call to make in place of one that has handles among its arguments."""
-    if takes_handles(function):
+    if takes_handles(function) and not _relays(function, args, kwargs):
         return function, args, kwargs
     module = getattr(function, "__module__", None) if callable(function) else None
     top, package, *_ = *str(module).split("."), ""

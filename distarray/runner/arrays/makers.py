@@ -88,10 +88,11 @@ def _shaped(name: str) -> Function:
     def make(*args: Any, **kwargs: Any) -> Any:
         if args and "placements" not in kwargs:
             shape = args[0]
-            with_tuple = type(shape) is tuple and all([type(n) is int for n in shape])
-            if (type(shape) is int and shape < costs.few) or (
-                with_tuple and prod(shape) < costs.few
-            ):
+            try:
+                is_small = (prod(shape) if type(shape) is tuple else shape) < costs.few
+            except TypeError:
+                is_small = False
+            if is_small is True:
                 return numpys(*args, **kwargs)
         return general(*args, **kwargs)
 

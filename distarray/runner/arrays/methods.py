@@ -13,6 +13,7 @@ from distarray.runner.arrays.calls import Operands, perform
 from distarray.runner.arrays.handles import Handle, family, new_root, new_view, root_of, swapped
 from distarray.runner.arrays.operations import GETITEM, SETITEM, Operation, of_method
 from distarray.runner.arrays.placement import copy_home, fits_at_home, home_of
+from distarray.runner.arrays.strays import class_for
 from distarray.runner.ranks import sites
 from distarray.runner.ranks.leader import leader
 from distarray.runner.ranks.turn import turn
@@ -26,7 +27,7 @@ _DISTRIBUTED = (
     "reshape round searchsorted squeeze std sum swapaxes take trace transpose var view"
 )
 _NEEDING_MEMORY = (
-    "byteswap dump dumps getfield partition setfield setflags tobytes tofile tolist "
+    "byteswap dump dumps getfield partition setfield setflags tobytes tofile tolist to_device "
     "__dlpack__ __dlpack_device__ __reduce__ __reduce_ex__ __sizeof__ __array_wrap__"
 )
 _FEW_ITEMS, _IDLE_VIEWS = 16, 127
@@ -307,6 +308,7 @@ def _complete() -> None:
     define("ctypes", property(lambda self: pinned(self).ctypes))
     define("data", property(_data))
     define("base", property(operator.attrgetter("_root")))
+    define("_class_for", class_for)
     define("device", "cpu")
     define("__array_priority__", 0.0)
     define("__hash__", None)

@@ -11,6 +11,7 @@ import numpy as np
 from distarray.runner.ranks.leader import leader
 
 _FACTORING = "solve inv pinv lstsq det slogdet cholesky qr svd svdvals eig eigh eigvals eigvalsh"
+_CONTRACTING = ("matmul", "imatmul", "vecdot", "matvec", "vecmat")
 _WEIGHTS = {
     **dict.fromkeys(["sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2", "hypot"], 12),
     **dict.fromkeys(["exp", "log", "log2", "log10", "log1p", "expm1", "sinh", "cosh", "tanh"], 5),
@@ -65,7 +66,9 @@ class Operation:
         """Whether it writes to its first argument."""
         self.picks = at_home is operator.getitem or at_home is operator.setitem
         """Whether its work is on a part of its first argument."""
-        self.uses_blas = not (is_fresh or self.picks) or "mul" in self.name[3:]
+        self.uses_blas = not (is_fresh or self.picks) or self.name in _CONTRACTING
+        is_method = type(getattr(at_home, "__self__", None)) is np.ufunc
+        self.broadcasts = is_fresh and not (is_method or self.name in _CONTRACTING)
         self.prefers_home = _BETTER_AT_HOME.get(self.name)
 
     @cached_property

@@ -1,6 +1,5 @@
 """Move an array and its views between home, which is one ``ndarray`` on rank 0, and the ranks."""
 
-import gc
 from collections.abc import Callable
 from importlib import import_module
 from operator import getitem
@@ -10,7 +9,7 @@ import numpy as np
 
 from distarray.backends.insides import other_references
 from distarray.runner.arrays import costs, heap
-from distarray.runner.arrays.handles import Handle, Recipe, family, put, root_of, swapped
+from distarray.runner.arrays.handles import Handle, Recipe, family, put, root_of, roots, swapped
 from distarray.runner.ranks.leader import Refusal, leader
 from distarray.runner.ranks.messages import Remote, Unsent, memory_order
 from distarray.runner.ranks.turn import turn
@@ -100,8 +99,8 @@ def home_of(handle: Handle, why: str) -> Any:
 def bring_all_home() -> None:
     """Before a fork: the child can reach no rank. What does not fit raises if the child uses it."""
     if leader.commands and leader.is_open and not leader.is_in_call:
-        for handle in [each for each in gc.get_objects() if type(each) is Handle]:
-            if handle._home is None and fits_at_home(handle):
+        for handle in [root() for root in list(roots.values())]:
+            if handle is not None and handle._home is None and fits_at_home(handle):
                 home_of(handle, "the process forks")
 
 

@@ -7,9 +7,9 @@ caller sees what it would under ``python``. In any process but the script's, no 
 import os
 import signal
 import sys
-from functools import partial
+from functools import cache, partial
 from operator import *  # noqa: F403  (The rewritten code finds `call` and the operators here.)
-from types import BuiltinFunctionType, MethodType
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -19,15 +19,25 @@ from distarray.runner.arrays.files import FILE_FUNCTIONS
 from distarray.runner.arrays.growth import factors as factors
 from distarray.runner.arrays.growth import pair as pair
 from distarray.runner.arrays.handles import Handle
-from distarray.runner.arrays.libraries import Receiver, for_callee, for_caller, holds_handles
+from distarray.runner.arrays.handles import roots as roots
+from distarray.runner.arrays.libraries import (
+    Receiver,
+    for_callee,
+    for_caller,
+    holds_handles,
+    is_suspect,
+)
 from distarray.runner.arrays.makers import MAKERS, Grid
-from distarray.runner.ranks import turn
+from distarray.runner.ranks import sites, turn
 from distarray.runner.ranks.leader import leader, spmd_error
 from distarray.runner.trust import is_trusted
 
+HOOKS = "__distarray__"
+"""The name under which rewritten code finds this module."""
+
+_CACHED = type(cache(len))
 _NO_KEYWORDS: dict[str, Any] = {}
-_SUSPECTS = frozenset([Handle, tuple, list, dict])
-_CONTAINERS = _SUSPECTS | {np.ndarray}
+_CONTAINERS = frozenset([Handle, tuple, list, dict, np.ndarray])
 
 
 def _exit(status: int) -> NoReturn:
@@ -76,8 +86,8 @@ def prepared(*call: Any) -> Any:
     function = call[0]
     if id(function) in _by_id:
         return _by_id[id(function)], *call[1:]
-    for x in call:
-        if type(x) in _SUSPECTS and holds_handles(call):
+    for x in call if roots else ():
+        if is_suspect[type(x)] and holds_handles(call):
             function, args, _ = for_callee(function, call[1:], _NO_KEYWORDS)
             return function, *args
     return call
@@ -90,10 +100,25 @@ def keyed(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     is_method = type(function) is MethodType or type(function) is BuiltinFunctionType
     if is_method and (ours := _of_method(function, args, kwargs)):
         return partial(ours, *args, **kwargs)
-    if holds_handles(args) or (kwargs and holds_handles(kwargs.values())):
+    if roots and (holds_handles(args) or holds_handles(kwargs.values())):
         function, args, kwargs = for_callee(function, args, kwargs)
     # What cannot be called is to raise Python's own error, which `partial` would not.
     return partial(function, *args, **kwargs) if callable(function) else function
+
+
+def direct(function: Any) -> Any:
+    """What to call for a `function` that is likely the user's, with no hook between the frames.
+
+    A call through `call` counts twice towards the limit of recursion, and uses the C stack.
+    """
+    plain = function.__func__ if type(function) is MethodType else function
+    if type(plain) is FunctionType and HOOKS in plain.__globals__:
+        return function
+    return function if type(function) is _CACHED else partial(_call_from_site, function)
+
+
+def _call_from_site(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return sites.current(1).run(keyed(function, *args, **kwargs), (), _NO_KEYWORDS)
 
 
 def drawn(*call: Any) -> Any:
@@ -117,10 +142,21 @@ def stretched(*call: Any) -> Any:
 
 def returned(result: Any) -> Any:
     """The `result` of a function that a library may have called."""
-    if type(result) in _SUSPECTS and holds_handles((result,)):
+    if roots and is_suspect[type(result)] and holds_handles((result,)):
         caller = sys._getframe(1).f_back
         return for_caller(result, caller.f_globals) if caller else result
     return result
+
+
+def converted(result: Any) -> Any:
+    """The `result` of a method ``__array__``, for which NumPy takes nothing but its own."""
+    return np.asarray(result) if type(result) is Handle else result
+
+
+def class_of(value: Any) -> type:
+    """What ``type(value)`` is to the script."""
+    kind = type(value)
+    return np.ndarray if kind is Handle else kind
 
 
 def receiver(target: Any) -> Any:

@@ -9,7 +9,8 @@ import numpy as np
 
 from distarray.runner.arrays.handles import Handle
 from distarray.runner.arrays.placement import home_of
-from distarray.runner.source.rewriting import HOOKS, compile_own
+from distarray.runner.source.hooks import HOOKS
+from distarray.runner.source.rewriting import compile_own
 
 
 def _nested(code: CodeType) -> list[CodeType]:

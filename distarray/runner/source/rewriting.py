@@ -6,12 +6,15 @@ Written                    Compiled as                                     So th
 ``np.zeros(n)``            ``substitutes[np.zeros](n)``                    it may be spread
 ``f(x)``                   ``call(*prepared(f, x))``                       a library gets ndarrays
 ``f(x, k=y)``              ``keyed(f, x, k=y)()``                          the same
+``node.own_method(x)``     ``direct(node.own_method)(x)``                  the same, if it is not
 ``a[:, None] - b``         ``call(*pair(sub, a[:, None], b))``             it may be spread
+``type(x)``                ``class_of(x)``                                 it is ``ndarray``
 ``return y``               ``return returned(y)``                          a library gets ndarrays
 =========================  ==============================================  ======================
 
 Each expression is evaluated once, in Python's order. Which calls are left alone is a guess from the
 names in the module. A wrong one gives a library a handle, which it converts, or only costs time.
+Where a hook only looks for handles, the code as written stays too, and runs while there are none.
 """
 
 import ast
@@ -22,11 +25,9 @@ from typing import Any
 import numpy as np
 
 from distarray.runner.source import hooks
+from distarray.runner.source.hooks import HOOKS
 from distarray.runner.source.imports import imported_names, redirect
 from distarray.runner.source.stretching import Stretching, is_line, last_name, scopes_of
-
-HOOKS = "__distarray__"
-"""The name under which rewritten code finds `hooks`."""
 
 _OPERATORS: dict[type, str] = {
     **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Pow: "pow"},
@@ -36,11 +37,12 @@ _OPERATORS: dict[type, str] = {
 }
 _ELEMENTWISE = {name for name, f in vars(np).items() if isinstance(f, np.ufunc) and f.nin == 2}
 _ELEMENTWISE |= {"where"}
-_BUILTINS = set(vars(builtins)) - {"memoryview", "bytearray"}
-_SCALAR_MODULES = ("math", "cmath", "time", "heapq", "bisect", "itertools", "collections")
+_BUILTINS = set(vars(builtins)) - {"memoryview", "bytearray", "map", "filter"}
+_SCALAR_MODULES = ("math", "cmath", "time", "heapq", "bisect", "collections")
 _KEEPING_ITEMS = ("xarray", "pandas", "dask", "astropy", "anndata", "pyvista", "torch")
 """The objects of these libraries may keep an array that is assigned to an item, unconverted."""
-_PLAIN_METHODS = {name for kind in (list, dict, set, str) for name in vars(kind)} - {"update"}
+_PLAIN_METHODS = {name for kind in (list, dict, set, str) for name in vars(kind)}
+_PLAIN_METHODS -= {"update", "extend"}
 _PLAIN_METHODS -= {"join", "encode", "split", "sort", "center", "find", "partition", "translate"}
 _PLAIN_METHODS |= {"reshape", "astype", "sum", "mean", "max", "min", "appendleft"}
 _DRAWS = (
@@ -51,6 +53,11 @@ _DRAWS = (
 )
 _MAY_BE_LARGE = {*_DRAWS.split(), "outer"}
 """Methods whose results may be large, whatever their arguments."""
+_INERT = (
+    *(ast.Name, ast.Constant, ast.Attribute, ast.Subscript, ast.Slice, ast.Tuple, ast.List),
+    *(ast.BinOp, ast.UnaryOp, ast.Compare, ast.keyword),
+    *(ast.expr_context, ast.operator, ast.unaryop, ast.cmpop),
+)
 _MAKING = {getattr(function, "__name__", "") for function in hooks.substitutes}
 
 
@@ -63,14 +70,18 @@ def _call_chosen(by: str, *args: ast.expr) -> ast.Call:
     return ast.Call(_hook("call"), [ast.Starred(choice, ast.Load())], [])
 
 
+def _hooked(call: ast.Call, by: str) -> ast.Call:
+    if by == "direct":
+        callee = ast.copy_location(ast.Call(_hook(by), [call.func], []), call.func)
+        return ast.copy_location(ast.Call(callee, call.args, call.keywords), call)
+    if call.keywords:
+        chosen = ast.Call(_hook("keyed"), [call.func, *call.args], call.keywords)
+        return ast.copy_location(ast.Call(ast.copy_location(chosen, call), [], []), call)
+    return ast.copy_location(_call_chosen(by, call.func, *call.args), call)
+
+
 def _is_literal(node: ast.expr) -> bool:
     return isinstance(node, (ast.Constant, ast.JoinedStr, ast.Lambda))
-
-
-def _returned(value: ast.expr) -> ast.expr:
-    if _is_literal(value):
-        return value
-    return ast.copy_location(ast.Call(_hook("returned"), [value], []), value)
 
 
 def _only_called(nodes: list[ast.AST]) -> set[str]:
@@ -88,6 +99,7 @@ class Rewriter(ast.NodeTransformer):
         self._stretching: set[str] = set()
         self._imported: dict[str, str] = {}
         self._defined: set[str] = set()
+        self._decorated: set[str] = set()
         self._assigned: set[str] = set()
 
     def visit_Module(self, node: ast.Module) -> Any:
@@ -99,13 +111,15 @@ class Rewriter(ast.NodeTransformer):
             if isinstance(each, (ast.FunctionDef, ast.AsyncFunctionDef)):
                 decorators = set(map(last_name, each.decorator_list))
                 is_plain = decorators <= {"staticmethod", "classmethod"}
-                (self._defined if is_plain else self._assigned).add(each.name)
+                (self._defined if is_plain else self._decorated).add(each.name)
             elif isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store):
                 self._assigned.add(each.id)
             elif isinstance(each, ast.arg):
                 self._assigned.add(each.arg)
+        self._assigned |= self._decorated
         self._only_called = _only_called(nodes)
         packages = {name.partition(".")[0] for name in self._imported.values()}
+        self._knows_handles = "distarray" in packages
         self._has_containers = not packages.isdisjoint(_KEEPING_ITEMS)
         self._scope: ast.AST = node
         self.generic_visit(node)
@@ -127,15 +141,46 @@ class Rewriter(ast.NodeTransformer):
 
     visit_AsyncFunctionDef = visit_FunctionDef
 
+    def _is_inert(self, node: ast.AST) -> bool:
+        """Whether evaluating `node`, which has been rewritten, makes no handle out of nothing."""
+        if isinstance(node, ast.Call):
+            dotted = self._dotted(node.func)
+            is_foreign = dotted or (isinstance(node.func, ast.Name) and node.func.id in _BUILTINS)
+            if not (is_foreign and self._takes_handles(node.func, dotted)):
+                return False
+        elif not isinstance(node, _INERT) or self._runs_own_code(node):
+            return False
+        return all(map(self._is_inert, ast.iter_child_nodes(node)))
+
+    def _runs_own_code(self, node: ast.AST) -> bool:
+        if isinstance(node, ast.Attribute):
+            return node.attr in self._decorated or last_name(node.value) == HOOKS
+        return isinstance(node, ast.Subscript) and "__getitem__" in self._defined
+
+    def _if_needed(self, hooked: ast.expr, plain: ast.expr, parts: list[Any]) -> ast.expr:
+        """`hooked`; but `plain` for as long as there can be no handle among its `parts`."""
+        ast.copy_location(hooked, plain)
+        if not all(map(self._is_inert, parts)):
+            return hooked
+        return ast.copy_location(ast.IfExp(_hook("roots"), hooked, plain), plain)
+
+    def _through(self, hook: str, value: ast.expr) -> ast.expr:
+        if _is_literal(value):
+            return value
+        return self._if_needed(ast.Call(_hook(hook), [value], []), value, [value])
+
     def visit_Return(self, node: ast.Return) -> Any:
         self.generic_visit(node)
-        if node.value and getattr(self._scope, "name", None) not in self._only_called:
-            node.value = _returned(node.value)
+        name = getattr(self._scope, "name", None)
+        if node.value and name == "__array__":
+            node.value = self._through("converted", node.value)
+        elif node.value and name not in self._only_called:
+            node.value = self._through("returned", node.value)
         return node
 
     def visit_Lambda(self, node: ast.Lambda) -> Any:
         self.generic_visit(node)
-        node.body = _returned(node.body)
+        node.body = self._through("returned", node.body)
         return node
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> Any:
@@ -181,14 +226,24 @@ class Rewriter(ast.NodeTransformer):
         if last_name(node.value) == "mgrid":
             node.value = ast.Call(_hook("substitute"), [node.value], [])
         elif isinstance(node.ctx, ast.Store) and self._has_containers:
-            node.value = ast.Call(_hook("receiver"), [node.value], [])
+            node.value = self._through("receiver", node.value)
         return node
 
     def visit_Attribute(self, node: ast.Attribute) -> Any:
+        if node.attr == "__name__" and self._asks_type(node.value):
+            self.generic_visit(node.value)  # This is how a script tells which arrays are large.
+            return node
         self.generic_visit(node)
         if node.attr in ("data", "__array_interface__") and last_name(node.value) != "self":
-            node.value = ast.Call(_hook("with_memory"), [node.value], [])
+            node.value = self._through("with_memory", node.value)
         return node
+
+    def _asks_type(self, node: ast.expr) -> bool:
+        match node:
+            case ast.Call(ast.Name("type"), [argument], []):
+                is_shadowed = "type" in {*self._assigned, *self._defined, *self._imported}
+                return not (is_shadowed or self._knows_handles or isinstance(argument, ast.Starred))
+        return False
 
     def _dotted(self, node: ast.expr) -> list[str]:
         """The full name of what `node` refers to, if that has been imported; else nothing."""
@@ -223,18 +278,22 @@ class Rewriter(ast.NodeTransformer):
         if callable(numpys) and hooks.substitute(numpys) is not numpys and not of_lines:
             node.func = ast.Subscript(_hook("substitutes"), node.func, ast.Load())
             return node
+        if self._asks_type(node):
+            node.func = _hook("class_of")
+            return node
         if grows:
-            return ast.copy_location(_call_chosen("stretched", node.func, *node.args), node)
+            return _hooked(node, "stretched")
         may_be_large = name in _MAY_BE_LARGE and dotted[:1] != ["random"]
         if not given or self._takes_handles(node.func, dotted):
             return node
-        if all(map(_is_literal, given)) and not (may_be_large or name in _MAKING):
+        if may_be_large or name in _MAKING:
+            return _hooked(node, "drawn" if may_be_large else "prepared")
+        if all(map(_is_literal, given)):
             return node
-        if node.keywords:
-            chosen = ast.Call(_hook("keyed"), [node.func, *node.args], node.keywords)
-            return ast.copy_location(ast.Call(ast.copy_location(chosen, node), [], []), node)
-        by = "drawn" if may_be_large else "prepared"
-        return ast.copy_location(_call_chosen(by, node.func, *node.args), node)
+        is_method = isinstance(node.func, ast.Attribute) and name in self._defined
+        may_recurse = not dotted and (is_method or name == getattr(self._scope, "name", None))
+        hooked = _hooked(node, "direct" if may_recurse else "prepared")
+        return self._if_needed(hooked, node, [node.func, *given])
 
 
 def _numpys(dotted: list[str]) -> Any:

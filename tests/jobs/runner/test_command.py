@@ -77,6 +77,38 @@ def test_the_ranks_start_once_the_work_pays_for_it(tmp_path):
 
 
 @pytest.mark.thorough
+def test_narrow_elements_count_for_less_and_a_broadcast_for_its_result(tmp_path):
+    source = """
+        import sys, numpy as np
+        cells = np.ones(400_000, np.uint8)
+        for _ in range(6000):
+            cells += cells
+        print("mpi4py" in sys.modules)
+        x = np.ones((200_000, 1))
+        table = x - np.arange(90.0)
+        print(table._home is None, table.sum())
+    """
+    out = run(source, tmp_path, env={"DISTARRAY_SMALL_BYTES": ""}).stdout
+    assert out == "False\nTrue -783000000.0\n"
+
+
+def test_the_first_large_array_reaches_a_library_as_numpys_own(tmp_path):
+    source = """
+        import numpy as np
+        from zlib import crc32
+        class Source:
+            @property
+            def samples(self):
+                return np.ones(200_000)
+            def __getitem__(self, key):
+                return np.ones(200_000)
+        source = Source()
+        print(len({crc32(source.samples), crc32(source[0]), crc32(np.ones(200_000))}))
+    """
+    assert run(source, tmp_path, env={"DISTARRAY_SMALL_BYTES": ""}).stdout == "1\n"
+
+
+@pytest.mark.thorough
 def test_what_does_not_fit_on_rank_0_is_refused_with_the_cause(tmp_path):
     source = """
         import json, numpy as np

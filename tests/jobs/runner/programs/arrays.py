@@ -1,3 +1,4 @@
+import collections
 import copy
 import functools
 import importlib
@@ -6,6 +7,8 @@ import json
 import numpy.linalg
 import numpy.random as npr
 import pickle
+import threading
+import zlib
 from numpy import linspace, zeros as nothing
 from numpy.random import default_rng
 
@@ -79,6 +82,41 @@ def kind(value):
 
 kind.register(np.ndarray, lambda value: "array")
 show(kind(big), kind(x), big.__class__.__name__, big.view(np.ndarray).shape)
+
+
+show(type(big), type(big) is np.ndarray, np.ndarray.sum(big), big.to_device("cpu").shape)
+show(np.asarray_chkfinite(big)[1, 1], list(map(np.ndarray.max, [big, -big])))
+
+
+class Wrapper:
+    def __init__(self, values, inner=None):
+        self.values, self.inner = values, inner
+
+    def __array__(self, dtype=None, copy=None):
+        return self.values
+
+    def depth(self, count):
+        return self.inner.depth(count + 1) if self.inner else count
+
+    def write(self, file):
+        return file.write(self.values)
+
+
+# A method's call counts once towards the limit of recursion. A namesake in a library gets memory.
+chain = functools.reduce(lambda inner, _: Wrapper(big + 1, inner), range(800), None)
+show(chain.depth(1), chain.write(io.BytesIO()), np.sum(chain), (big + chain)[1, 1])
+
+# Whatever passes arrays on to a library passes on their memory.
+filled, packed = np.zeros(999, np.uint8), bytearray()
+reader = threading.Thread(target=io.BytesIO(b"abc").readinto, args=(filled,))
+reader.start()
+reader.join()
+packed.extend(np.arange(999))
+show(
+    filled[:4], len(packed), list(map(zlib.crc32, [big + 1])), functools.partial(zlib.crc32, -big)()
+)
+Pair = collections.namedtuple("Pair", "head body")
+show(len(b"".join(Pair(b"head", big + 2))))
 
 
 # What cannot be distributed.

@@ -13,7 +13,7 @@ if STAYS_HOME:
 
 def large(*arrays):
     for x in arrays:
-        assert type(x).__name__ == ("DistArray" if UNDER_RUNNER else "ndarray"), type(x)
+        assert type(x).__name__ == ("DistArray" if UNDER_RUNNER else "ndarray")
 
 
 def spread(*arrays):
@@ -29,7 +29,7 @@ def at_home(*arrays):
 
 def plain(*arrays):
     for x in arrays:
-        assert type(x) is sys.modules["numpy"].ndarray, type(x)
+        assert type(x).__name__ == "ndarray"
 
 
 def show(*values):

@@ -1,3 +1,5 @@
+from collections import namedtuple
+
 import numba.experimental
 import numpy as np
 from checks import large, show
@@ -42,3 +44,5 @@ grid = Grid(u)
 u *= 2
 grid.warm()
 show(u, halved(u), products)
+State = namedtuple("State", "position speed")
+show(numba.njit(lambda state: state.position[3] + state.speed[4])(State(u + 1, u + 2)))

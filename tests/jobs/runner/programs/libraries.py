@@ -19,7 +19,7 @@ for turn in range(2):
         file.create_dataset(f"step{turn}", data=field + turn, track_times=False)
         show(file.filename, list(file), file[f"step{turn}"][3, 4])
     with h5py.File("data.h5") as file:
-        show(list(file), file["step0"][...])
+        show(list(file), file["step0"][...], file["step0"][field > 15])
 
 with netCDF4.Dataset("data.nc", "w", format="NETCDF3_CLASSIC") as file:
     file.createDimension("y", 40), file.createDimension("x", 30)
@@ -33,6 +33,9 @@ with netCDF4.Dataset("data.nc") as file:
 table = pd.DataFrame({"value": field.ravel()})
 table.loc[field.ravel() > 15, "value"] = 0
 show(table[field.ravel() > 9].shape, float(xr.DataArray(field).sum()))
+show(
+    (pd.DataFrame(field) * (field + 1)).sum().sum(), (pd.DataFrame(field) == field + 0).all().all()
+)
 table.to_csv("table.csv")
 pd.DataFrame(field).to_csv("table.csv", mode="a")
 table.to_pickle("table.pickle")
