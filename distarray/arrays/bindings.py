@@ -1,4 +1,8 @@
-"""A call that `bind` has planned, kept so that the next one like it starts from the plan."""
+"""Keep the plan of a call, so that the next call with operands of the same kinds can start from it.
+
+``a + b`` and ``c + d`` share a `Binding` if their arrays have the same forms, on whichever lines
+they stand. A door uses it when the queue has no edge for the call.
+"""
 
 from collections.abc import Callable
 from enum import Enum
@@ -27,7 +31,11 @@ from distarray.supervision.solo import under_way
 
 
 class Roles(Enum):
-    """Which of a door's arguments are the operands, and which is written to."""
+    """The places of the operands among a door's arguments, and that of the array written to.
+
+    A door's first argument is always an array. So ``2 - x`` passes ``(x, 2)`` and is `REFLECTED`,
+    and ``y[...] = x`` passes ``(x, y)`` and is `ASSIGNING`.
+    """
 
     UNARY = (0,), None
     FORWARD = (0, 1), None
@@ -62,7 +70,7 @@ Rule = Callable[[Any, Any, Any, Line], int]
 
 
 class Binding:
-    """What a door does with arguments of one kind, wherever in the program they are passed."""
+    """A call's plan, together with the rule for its lineage."""
 
     __slots__ = ("_runner", "_sends", "at_once", "group", "plan", "roles", "rule")
 
@@ -76,7 +84,7 @@ class Binding:
                 call, tuple(map(_is_sharded, arguments)), _is_number(arguments[1])
             )
         self.at_once = None
-        """Repeats `run` for as long as that would have NumPy make the call on the spot."""
+        """A shortcut for `run`, if the plan needs no more than NumPy's call on the blocks."""
         if not (self._sends or waits or plan.cuts or plan.halos or plan.may_raise) and plan.size:
             self.at_once = _at_once(self, arguments)
 
@@ -99,7 +107,10 @@ class Binding:
 
 
 def _at_once(binding: Binding, arguments: tuple[Any, ...]) -> Callable[..., Any]:
-    """It is written out in one piece, because calls of Python are much of its time."""
+    """A function that calls NumPy on the blocks, or returns None if `run` might do anything else.
+
+    It is written out in one piece, because calls of Python functions are much of its time.
+    """
     plan, roles, rule, members = binding.plan, binding.roles, binding.rule, binding.group.members
     function, form, size, out = plan.function, plan.result, plan.size, roles.out
     pick, is_idle, has_axes = roles.operands, plan.box is None, len(plan.shape) > 1
@@ -140,9 +151,12 @@ def _at_once(binding: Binding, arguments: tuple[Any, ...]) -> Callable[..., Any]
 
 @cached
 def _rule_for(call: Call, sharded: tuple[bool, ...], has_number: bool) -> Rule | None:
-    """For arguments that are `sharded` or not. The commonest kinds need no loop."""
+    """The rule for a call, given which arguments are `sharded`; None if none is.
+
+    `has_number` tells whether the second is a number. The commonest cases need no loop.
+    """
     function, roles, params = call
-    code = hash((code_of(function), *input_hashes(params)))
+    code = hash((code_of(function), roles.order, *input_hashes(params)))
 
     def of_array(x: Any, y: Any, z: Any, line: Line) -> int:
         made = hash((code, x._history[0] + x._path))
@@ -175,11 +189,11 @@ def _rule_for(call: Call, sharded: tuple[bool, ...], has_number: bool) -> Rule |
 
 
 bindings: Cache[tuple[Any, ...], Binding] = Cache()
-"""By the door and what it has found of the arguments, and also by the plan."""
+"""Each is listed under its plan, and under every key of a door that has led to that plan."""
 
 
 def new_binding(kind: tuple[Any, ...], call: Call, arguments: tuple[Any, ...]) -> Binding | None:
-    """Plan a call. None if `bind` does not take it."""
+    """Plan a call, whose key without its place in the program is `kind`. None if `bind` refuses."""
     function, roles, params = call
     operands, out = roles.operands(arguments), roles.target(arguments)
     waits = any([x._storage.pending for x in arguments if isinstance(x, Sharded)])

@@ -37,7 +37,10 @@ It returns the result, `AGAIN`, or None if a check has failed.
 _EDGE_BYTES, _MARK_BYTES = 1 << 10, 1 << 8
 
 _FIRSTS, _NO_TAG, _RESULT = (0, 2, 6), 4, 5
-"""The places in what a follower gathers: a value and a tag for each argument. Strips come last."""
+"""A follower lists ``x, its tag, y, its tag, None, the result, z, its tag``, and then any strips.
+
+These are the places in that list of the three arguments, of the None and of the result.
+"""
 
 _new = object.__new__
 _acquire, _release = lock.acquire, lock.release
@@ -49,9 +52,9 @@ AGAIN = object()
 
 
 def _follower(binding: Binding, position: Position, places: Sequence[int], frames: int) -> Follower:
-    """What repeats a call that leads to `position`, and whose node takes the values at `places`.
+    """A function that queues the node of `position` again, with the values listed at `places`.
 
-    It is written out in one piece, because calls of Python are much of its time.
+    It is written out in one piece, because calls of Python functions are much of its time.
     """
     frame, site, watch = _getframe(frames + 1), current_site(frames + 1), current_watch()
     is_outer, is_small = site.code is not frame.f_code, binding.plan.size < queue.large
@@ -147,8 +150,9 @@ def record(
 ) -> None:
     """Leave an edge for the call that was just queued, if an edge can repeat all that it did.
 
-    It was made `frames` below the program. `start` has the position, the epoch and the count of
-    issued nodes at that time.
+    The call was made `frames` below the program. `start` has the queue's position, epoch and count
+    of issued nodes from before it. If the call first had to run the queue, or to give its arguments
+    tokens, the edge repeats only that, and the door then looks for the next edge.
     """
     plan, (before, epoch, issued) = binding.plan, start
     is_simple = getattr(plan, "may_wait", None) is True and not plan.may_raise
@@ -183,7 +187,7 @@ def _tokens_in(key: tuple[Any, ...], arguments: Arguments) -> list[Any]:
 
 
 def _places(binding: Binding, tokens: list[Any], node: Node) -> list[int] | None:
-    """Where the values of `node` lie in what a follower gathers. None if it lacks any."""
+    """Where the values of `node` lie in a follower's list. None if the list lacks any of them."""
     plan, roles = binding.plan, binding.roles
     own = [((_FIRSTS[k], _FIRSTS[k] + 1), token) for k, token in enumerate(tokens)]
     pieces = plan.arranged(
@@ -196,6 +200,7 @@ def _places(binding: Binding, tokens: list[Any], node: Node) -> list[int] | None
 
 
 def _run_queue(request: Request, x: Any, y: Any, z: Any, before: Position, frames: int) -> Any:
+    """The edge of a call before which the queue has to run."""
     try:
         _acquire()
         if state.position is before:
@@ -206,5 +211,5 @@ def _run_queue(request: Request, x: Any, y: Any, z: Any, before: Position, frame
 
 
 def _give_tokens(places: list[int], *given: Any) -> Any:
-    """For arguments that the queue meets for the first time."""
+    """The edge of a call whose arguments at `places` are new to the queue."""
     return AGAIN if all([token_of(given[k]) for k in places]) else None

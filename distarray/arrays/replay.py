@@ -2,9 +2,9 @@
 
 `bind` finds a plan, sends its messages, and queues a node. Take ``b = a * 2`` at the second step of
 a loop. The queue is at the same position as it was at the first, and `a` has the same token, so
-only the block and the scalar are new. The rest has been saved in an `Edge` of the trie. A call that
-has no edge, or fails one of its checks, runs its plan. That sends the same messages, so ranks need
-not agree on which way they take.
+only the block and the scalar are new. The rest has been saved in an edge of the trie (`edges`). A
+call that has no edge, or fails one of its checks, runs its plan (`bindings`). That sends the same
+messages, so ranks need not agree on which way they take.
 """
 
 from collections.abc import Callable
@@ -88,9 +88,10 @@ def _described(x: Any, function: Any) -> tuple[Any, ...]:
 
 
 def _turned(call: Call, frames: int, x: Any, y: Any) -> Any:
-    """Make the call with a sharded operand first, and with NumPy's scalars in place of ours.
+    """Make a call with a replicated operand in a quicker form; None if there is none.
 
-    None if there is nothing to change.
+    ``x.sum() * y`` becomes the reflected product of `y` with NumPy's scalar, which can be replayed.
+    A call on scalars alone goes straight to NumPy.
     """
     function, roles, params = call
     mesh, is_array = x._mesh, type(y) is type(x)

@@ -37,13 +37,13 @@ _BAND_SHARE = 8
 
 passes: list[Lagging] = []
 touched: dict[int, tuple[int, int]] = {}
-"""The lowest and the highest address that they use of each allocation."""
+"""The lowest and the highest address that the passes use of each allocation."""
 changed: set[int] = set()
 """The allocations that they write to."""
 _owners: dict[int, tuple[Callable[[], Any], int]] = {}
-"""For those that are not their own results, a weak reference to the array, and its bytes."""
+"""For each allocation that they did not make: a weak reference to its array, and its bytes."""
 _totals: set[int] = set()
-"""Those that reductions fill, and those of the small results that are made of these."""
+"""The allocations of waiting reductions, and of the small results that are computed from them."""
 _results: WeakValueDictionary[int, Any] = WeakValueDictionary()
 """The memory that schedules have allocated, by its ``id``."""
 observers: list[Callable[[list[Node], float], None]] = []
@@ -70,8 +70,12 @@ def _may_wait(launch: Launch, parts: list[Any]) -> bool:
     """Whether the pass is large, or works on the results of a reduction that waits."""
     if fold := launch.fold:
         return fold.keeps_rows and prod(fold.shape) * fold.dtype.itemsize >= large
-    low, high = HOST.bounds(parts[-1])
-    return high - low >= large or bool(_totals and not _totals.isdisjoint(map(_root, parts)))
+    return _is_large(parts[-1]) or bool(_totals and not _totals.isdisjoint(map(_root, parts)))
+
+
+def _is_large(block: Block) -> bool:
+    low, high = HOST.bounds(block)
+    return high - low >= large
 
 
 def _root(x: Any) -> int:
@@ -89,8 +93,7 @@ def _add(launch: Launch, parts: list[Any], tags: list[Any]) -> None:
         known = touched.get(root, (low, high))
         touched[root] = min(low, known[0]), max(high, known[1])
         changed.update([root] * writes)
-    low, high = HOST.bounds(parts[-1])
-    if launch.fold or high - low < large:
+    if launch.fold or not _is_large(parts[-1]):
         _totals.add(_root(parts[-1]))
     passes.append(added)
 
@@ -142,7 +145,7 @@ def _allocate(step: Allocation, values: list[Any]) -> None:
 
 
 def _holds_waste() -> bool:
-    """Whether the passes keep dropped memory alive, other than a little that belts will spare."""
+    """Whether the passes keep dropped memory alive. A few results that get belts do not count."""
     if any([owner() is None for owner, _ in _owners.values()]):
         return True
     dropped = [memory for memory in _dropped() if memory.nbytes >= buffers.POOLED_BYTES]

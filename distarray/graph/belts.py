@@ -14,7 +14,10 @@ from distarray.graph.wavefront import Lagging, Span
 
 
 class Belt:
-    """For the bytes of `memory` that the first of its `users` has yet to fill."""
+    """Moves rows within the stretch of `memory` that the first of its `users` has yet to fill.
+
+    `users` are the passes that touch `memory`, in order, each with the span that it touches.
+    """
 
     def __init__(self, memory: Any, users: Sequence[tuple[Lagging, Span]]) -> None:
         self._bytes, self._users = memory.reshape(-1).view("u1"), users

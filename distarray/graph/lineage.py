@@ -46,12 +46,12 @@ _codes: Cache[Any, int] = Cache()
 
 
 def lineage_of(x: Sharded) -> int:
-    """That of a sharded array."""
+    """The lineage of a sharded array."""
     return x._history[0] + x._path
 
 
 def code_of(function: Any) -> int:
-    """With which the lineage of each of its calls starts."""
+    """A hash of the name of `function`, with which the lineage of each of its calls starts."""
     return _codes.get(function) or _codes.keep(function, of_text(name_of(function)))
 
 

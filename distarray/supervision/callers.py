@@ -63,7 +63,7 @@ def describe_call(frame: FrameType | None = None) -> tuple[str, str]:
 
 def locate_call(frame: FrameType | None = None) -> str:
     """The user's line alone."""
-    return _location(_outermost(frame or sys._getframe())[1])
+    return _location(user_frame(frame or sys._getframe()))
 
 
 def line_number(code: CodeType, offset: int) -> int:

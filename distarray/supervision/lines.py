@@ -25,7 +25,7 @@ _BATCH = 32
 """A line's calls are hashed so many at a time."""
 
 Hashes = dict[int, tuple[int, int]]
-"""After so many calls: a hash of their scalars and plain arrays, and one of all operands."""
+"""For some counts of a line's calls: a hash of their plain operands, and one of their lineages."""
 
 is_early = partial(next, repeat(True, 20_000), False)
 """True for the first calls. Of later ones, only those with scalars or plain arrays are noted."""
@@ -61,6 +61,7 @@ class Line:
             self._folded, self._notes = (count, *hashes), []
 
     def _after(self, calls: int) -> tuple[int, int]:
+        """The two hashes, with the first `calls` of the latest added."""
         (_, inputs, lineages), notes = self._folded, self._notes[: 2 * calls]
         if not notes:
             return inputs, lineages

@@ -12,7 +12,7 @@ import distarray as da
 from distarray.arrays import replay
 from distarray.backends.host import HOST
 from distarray.backends.llvm import launching
-from distarray.graph import backlog, lowering, nodes, queue, steps
+from distarray.graph import backlog, lineage, lowering, nodes, queue, steps
 from distarray.graph.lineage import lineage_of
 from distarray.layout import caches
 from distarray.primitives.mapping import arithmetic
@@ -156,6 +156,12 @@ def test_a_rank_sends_the_same_whether_or_not_it_replays(step):
         return count, trace.bytes_sent, trace.bytes_received, pair[0].to_numpy().tobytes()
 
     assert traffic(True) == traffic(False) == traffic(line().rank == 0)
+
+
+@pytest.mark.skipif(line().size == 1 or not lineage.enabled, reason="no lineages are kept")
+def test_the_order_of_operands_shows_in_the_lineage():
+    x = da.distribute(A)
+    assert lineage_of(x - 2) == lineage_of(np.subtract(x, 2)) != lineage_of(2 - x)
 
 
 def test_lines_that_run_once_are_neither_deferred_nor_recorded(monkeypatch):

@@ -19,7 +19,8 @@ class SweepingWriter(LoopingWriter):
 
     def swept(self, shape):
         kinds = self.reduced, self.reduced, self.shifted, self.shifted, self.looked_up, self.aside
-        return self.pick(*kinds)(*[self.pick(*"pq") for _ in range(2)], shape)
+        mode = self.pick(*[""] * 7, "with np.errstate(**errors(t)): ")
+        return mode + self.pick(*kinds)(*[self.pick(*"pq") for _ in range(2)], shape)
 
     def reduced(self, x, y, shape):
         axis = self.pick(-1, len(shape) // 2, self.number(0, len(shape) - 1))
@@ -38,6 +39,7 @@ class SweepingWriter(LoopingWriter):
     def shifted(self, x, y, shape):
         """`f` is stored, since it is read at other positions, and is dropped before its sweep."""
         k, first = self.number(1, 5), self.pick(f"{y} * 2", f"{x} - np.roll({y}, 1, 0)")
+        first = self.pick(*[first] * 3, f"({first}).astype('int32')", f"({first})[..., ::-1]")
         change = self.pick("", "", "", "f[0] = t; ", f"f[{k}:] += {x}[{k}:]; ", "f[..., -1] = 1; ")
         use = self.pick(
             f"{x}[{k}:] = (f[{k}:] - f[:-{k}]) % 9",

@@ -30,9 +30,9 @@ _INDEX, _UNSIGNED = np.dtype(np.intp), np.dtype(np.uintp)
 
 
 def look_up_later(x: A, indices: Sequence[A]) -> A | None:
-    """``x[*indices]``, deferred. None leaves it to `routing`, as any index that is not plain does.
+    """``x[*indices]``, deferred. None leaves it to `routing`.
 
-    A plain index lies from 0 up to the length of its axis. One small all-reduce tells all ranks.
+    So does an index that is negative or out of bounds, of which a small all-reduce tells all ranks.
     """
     if not _fits(x, indices):
         return None
@@ -53,7 +53,7 @@ def look_up_later(x: A, indices: Sequence[A]) -> A | None:
 
 
 def _fits(x: Sharded, indices: Sequence[Sharded]) -> bool:
-    """Whether there is an array of integers for each axis, and all lie alike in large blocks."""
+    """Whether `x` is small, and each axis has an array of integers, all in one large layout."""
     layout = indices[0]._layout
     if type(layout) is not GridLayout or layout.replicated or layout.partial:
         return False
@@ -66,7 +66,7 @@ def _fits(x: Sharded, indices: Sequence[Sharded]) -> bool:
 
 
 def _greatest(index: Sharded) -> int:
-    """That of this rank's block. Read as unsigned, negative numbers are the greatest."""
+    """The greatest index in this rank's block, read as unsigned so that negative ones win."""
     if index._storage is not DEFERRED and index.dtype.itemsize == _UNSIGNED.itemsize:
         return int(index._block.view(_UNSIGNED).max())
     return int(fold(np.maximum, index, tuple(range(index.ndim)), _UNSIGNED, False).item())

@@ -1,7 +1,8 @@
 """Basic indexing of grids, an axis at a time.
 
-What an index does to an axis is looked up in a graph that grows with use. Indices with the same
-effect on the layout lead to the same prefix, so ``a[i, :j]`` plans once for each j, whatever i is.
+Each form has a graph of prefixes that grows with use. ``a[i, :j]`` starts at the root, follows the
+edge for `i` and then the one for ``:j``, and arrives at the prefix that knows the result's form.
+All rows that one rank holds lead to the same prefix, so it is planned once for each j and rank.
 """
 
 import operator
@@ -55,14 +56,16 @@ class Prefix:
         self.edges: dict[Any, tuple[Prefix, Any, int]] = {}
         """For each next item: the next prefix, the item as an index into this block, and a hash."""
         self.children: dict[Any, Prefix] = {}
+        """The next prefixes, each of which many edges may lead to."""
         self.moves = any([type(item) is int for item in selection])
+        """Whether its views lie at different offsets, as those of the rows of one block do."""
         self.known: dict[Token | None, tuple[Any, ...]] = {}
         """The token and other fields of the view, by the token of the array that is indexed."""
         self.view: Any = None
         """The form of the result if the index ends here; see `finish`."""
 
     def follow(self, item: Any) -> tuple["Prefix", Any, int]:
-        """Add the edge for None, an integer, a slice's indices or [the axes after an ellipsis]."""
+        """Add the edge for None, an integer, a slice's indices, or what `_as_item` gives."""
         layout: Any = self.source.layout
         rest = layout.shape[self.axis :]
         local: Any = None
@@ -91,8 +94,8 @@ class Prefix:
         edge = self.edges[item] = prefix, local, of_text(f"{self.axis} {item}") << 1
         return edge
 
-    def finish(self) -> Form | None:
-        """Plan the result."""
+    def finish(self) -> None:
+        """Plan the result: whether this rank has any of it, and whether it is a single element."""
         source, mesh = self.source, self.source.mesh
         layout: Any = source.layout
         selection = self.selection + tuple(map(range, layout.shape[self.axis :]))
@@ -107,8 +110,6 @@ class Prefix:
         strides = selected_strides(layout.shape, source.strides, selection)
         self.shape = view.local_shape(mesh._rank)  # type: ignore[union-attr]
         self.view = form_of(mesh, view, strides, source.dtype)
-        form: Form = self.view
-        return form
 
 
 class _DeadEnd(Prefix):
@@ -121,7 +122,7 @@ class _DeadEnd(Prefix):
         return self, None, 0
 
     def finish(self) -> None:
-        return None
+        pass
 
 
 DEAD_END = _DeadEnd()
@@ -152,8 +153,9 @@ on_clearing(_forget)
 def _locating(otherwise: Callable[..., Any], makes_views: bool) -> Callable[..., Any]:
     """A function that follows the items of a key from an array's form, to the plan of its result.
 
-    If it `makes_views`, it repeats one that `_view` has made before. All else is left to
-    ``otherwise(array, key, value, plan, this rank's index, a hash of the key)``.
+    If it `makes_views`, and `_view` has made a view like this one before, it returns the view
+    itself. Otherwise it returns ``otherwise(array, key, value, prefix, index, path)``, in which
+    `index` is the key for this rank's block and `path` is a hash of the key for the lineage.
     """
 
     def locate(self: Any, key: Any, value: Any = None) -> Any:
@@ -167,7 +169,7 @@ def _locating(otherwise: Callable[..., Any], makes_views: bool) -> Callable[...,
             if type(item) is slice:
                 item = item.indices(prefix.length)
             elif type(item) is not int and item is not None:
-                item = _token(item, key, index)
+                item = _as_item(item, key, index)
             try:
                 prefix, local, step = prefix.edges[item]
             except KeyError:
@@ -199,7 +201,7 @@ def _is_untouched(storage: Storage) -> bool:
 def brackets(
     dispatch: Callable[..., Any], assigning: Callable[[Any], Callable[..., Any]]
 ) -> tuple[Callable[..., Any], Callable[..., None]]:
-    """``__getitem__`` and ``__setitem__``. `assigning` gives the way in for a cast to a target.
+    """``__getitem__`` and ``__setitem__``. `assigning` gives the door that assigns to a dtype.
 
     Anything but a basic index into a non-partial grid of numbers is left to `dispatch`.
     """
@@ -236,6 +238,7 @@ def _target(x: Any, _: Any, value: None, prefix: Prefix, index: Any, path: int) 
 
 
 def _view(x: Any, prefix: Prefix, index: Any, path: int) -> Any:
+    """The view that `prefix` has planned, noted there for next time. No `index` stands for T."""
     form, storage = prefix.view, x._storage
     if storage is UNSHARED or storage is DEFERRED:
         storage = storage_of(x)
@@ -284,7 +287,11 @@ def _element(x: Any, key: Any, prefix: Prefix, index: tuple[Any, ...]) -> Any:
     return result
 
 
-def _token(item: Any, key: Any, before: tuple[Any, ...]) -> Any:
+def _as_item(item: Any, key: Any, before: tuple[Any, ...]) -> Any:
+    """Another kind of integer as Python's, and an ellipsis as a colon for each later axis indexed.
+
+    `NotImplemented` for what is no basic index. `before` has an entry for each earlier item.
+    """
     if item is ...:
         after = key[len(before) + 1 :] if type(key) is tuple else ()
         if all([other is not ... for other in after]):
