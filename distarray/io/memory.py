@@ -16,6 +16,7 @@ from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import volume, whole
 from distarray.settings import config
 from distarray.supervision.callers import locate_call
+from distarray.supervision.trace import format_bytes
 
 UNCHECKED_BYTES = 32 << 20
 """A smaller array is not worth a message."""
@@ -67,12 +68,6 @@ def _free(rank: int) -> dict[str, int]:
     return pools
 
 
-def _in_words(nbytes: int) -> str:
-    units = [(1 << 40, "TiB"), (1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB")]
-    size, unit = next((each for each in units if nbytes >= each[0]), (1, "bytes"))
-    return f"{max(nbytes, 0) / size:.4g} {unit}"
-
-
 def _pools(mesh: DeviceMesh, amount: int) -> list[tuple[str, int, int, int]]:
     """For each pool: its name, its room, and the number and total `amount` of its ranks."""
     group, free = mesh._transport, dict[str, int]()
@@ -99,8 +94,8 @@ def _shortage(mesh: DeviceMesh, layout: Layout, dtype: DType) -> str | None:
     for pool, free, _, needed in _pools(mesh, need):
         if needed > free:
             return (
-                f"It has {_in_words(total)}, of which {_in_words(needed)} must fit in {pool}, "
-                f"where there is room for {_in_words(free)}"
+                f"It has {format_bytes(total)}, of which {format_bytes(needed)} must fit in "
+                f"{pool}, where there is room for {format_bytes(free)}"
             )
     return None
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from math import prod
 from types import MappingProxyType
@@ -24,7 +24,7 @@ from distarray.io import transfer
 from distarray.io.errors import FileFormatError
 from distarray.io.memory import check_room
 from distarray.layout.box_layout import Layout
-from distarray.layout.boxes import Box, Shape
+from distarray.layout.boxes import Box, Shape, extents, whole
 from distarray.layout.plans.views import permuted_layout
 from distarray.primitives.movement.redistribution import keep_one_copy
 from distarray.primitives.viewing.views import permute
@@ -61,6 +61,19 @@ class Source(ABC):
     @abstractmethod
     def read(self, region: Region, out: Any) -> None:
         """Fill the NumPy array `out`, of any strides and dtype, with `region`."""
+
+
+def region_of(box: Box) -> Region:
+    """`box` as ranges."""
+    return tuple([range(*cut) for cut in box])
+
+
+def parts_of(source: Source, chunk: Shape | None, limit: int) -> Iterator[Any]:
+    """The values of `source`, in tiles of about `limit` elements that keep to `chunk`. Local."""
+    boxes = transfer.chunk_tiles(whole(source.shape), chunk or (1,) * len(source.shape), limit)
+    for box in boxes if prod(source.shape) else ():
+        source.read(region_of(box), part := np.empty(extents(box), source.dtype))
+        yield part
 
 
 def as_slices(region: Region) -> tuple[slice, ...]:
@@ -227,7 +240,7 @@ def read_array(source: Source, mesh: DeviceMesh, placements: Any) -> DistArray:
     """`source` as a distributed array. Collective."""
 
     def read(box: Box, out: Any) -> None:
-        region = tuple([range(*cut) for cut in box])
+        region = region_of(box)
         source.read(*((region[::-1], out.T) if source.fortran else (region, out)))
 
     layout = resolve_layout(placements, source.shape, mesh)

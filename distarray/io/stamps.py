@@ -10,15 +10,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple, NoReturn
 
-import numpy as np
-
 from distarray.comm.agreement import from_root, together
 from distarray.comm.transport import Transport
 from distarray.io import transfer
 from distarray.io.errors import FileFormatError
 from distarray.io.handles import keeping_open
-from distarray.io.sources import Source
-from distarray.layout.boxes import extents, whole
+from distarray.io.sources import Source, parts_of
 
 
 class State(NamedTuple):
@@ -156,10 +153,5 @@ def _same(a: Source, b: Source) -> bool:
         return False
     limit = transfer.BUFFER_BYTES // max(a.dtype.itemsize, 1)
     with keeping_open():
-        for box in transfer.chunk_tiles(whole(a.shape), a.chunk or (1,) * len(a.shape), limit):
-            parts = [np.empty(extents(box), a.dtype) for _ in range(2)]
-            for source, part in zip((a, b), parts):
-                source.read(tuple([range(*cut) for cut in box]), part)
-            if parts[0].tobytes() != parts[1].tobytes():
-                return False
-    return True
+        pairs = zip(parts_of(a, a.chunk, limit), parts_of(b, a.chunk, limit))
+        return all(mine.tobytes() == other.tobytes() for mine, other in pairs)

@@ -1,6 +1,5 @@
 """Strings of any length in a file, which an array holds at the width of the longest."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,9 +7,7 @@ import numpy as np
 from distarray.backends.host import DType
 from distarray.io.errors import FileFormatError
 from distarray.io.handles import keeping_open
-from distarray.io.sources import Region, Source
-from distarray.io.transfer import chunk_tiles
-from distarray.layout.boxes import extents, whole
+from distarray.io.sources import Region, Source, parts_of
 
 _TILE_ELEMENTS = 1 << 16
 
@@ -23,18 +20,8 @@ class FixedWidth(Source):
         self.name, self.shape, self.chunk = source.name, source.shape, source.chunk
         self.dtype = self._fixed(np.empty(0, source.dtype)).dtype
         with keeping_open():
-            for tile in self._tiles():
-                self.dtype = np.promote_types(self.dtype, tile.dtype)
-
-    def _tiles(self) -> Iterator[Any]:
-        if 0 not in self.shape:
-            chunk = self.chunk or (1,) * len(self.shape)
-            for box in chunk_tiles(whole(self.shape), chunk, _TILE_ELEMENTS):
-                yield self._part(tuple([range(*cut) for cut in box]), extents(box))
-
-    def _part(self, region: Region, shape: tuple[int, ...]) -> Any:
-        self._source.read(region, part := np.empty(shape, self._source.dtype))
-        return self._fixed(part)
+            for part in parts_of(source, self.chunk, _TILE_ELEMENTS):
+                self.dtype = np.promote_types(self.dtype, self._fixed(part).dtype)
 
     def _fixed(self, part: Any) -> Any:
         dtype: DType = part.dtype
@@ -57,7 +44,8 @@ class FixedWidth(Source):
         return item if isinstance(item, str) else item.decode(errors="surrogateescape")
 
     def read(self, region: Region, out: Any) -> None:
-        out[...] = self._part(region, out.shape)
+        self._source.read(region, part := np.empty(out.shape, self._source.dtype))
+        out[...] = self._fixed(part)
 
 
 def fixed_width(source: Source) -> Source:

@@ -7,6 +7,7 @@ import numpy as np
 
 from distarray.arrays.array import DistArray
 from distarray.arrays.operands import as_array
+from distarray.io.sources import region_of
 from distarray.primitives.movement.redistribution import replicated
 from distarray.routines.statistics import histograms
 from distarray.streaming import passes, slabs
@@ -58,7 +59,7 @@ def _unique(ar: DistArray, *asked: Any, **options: Any) -> Any:
         if len(found[0]) <= most:
             found[0] = np.union1d(found[0], values)[: most + 1]
 
-    regions = map(passes.region_of, ar._layout.boxes(mesh._rank))
+    regions = map(region_of, ar._layout.boxes(mesh._rank))
     passes.run(mesh, (slab for each in regions for slab in slabs.cut(formula, each)), take, formula)
     passes.verify(mesh, formula)
     distinct = np.unique(np.concatenate(mesh._transport.all_gather_objects(found[0])))

@@ -13,7 +13,7 @@ from distarray.comm.mesh import DeviceMesh
 from distarray.graph.sharded import assemble
 from distarray.io.memory import check_room
 from distarray.io.progress import progress
-from distarray.io.sources import Region
+from distarray.io.sources import Region, region_of
 from distarray.layout.box_layout import box_layout
 from distarray.layout.boxes import Box, Shape, extents, whole
 from distarray.primitives.movement.redistribution import arranged
@@ -116,7 +116,7 @@ class Fold(Mapped):
     def _merged(self, mesh: DeviceMesh, own: Sequence[Box], slab_bytes: int) -> list[Any]:
         kept, share = (
             self._kept_axes,
-            passes.region_of(own[0] if own else ((0, 0),) * len(self.shape)),
+            region_of(own[0] if own else ((0, 0),) * len(self.shape)),
         )
         shape = (*map(len, share[:kept]), *self._extra)
         states = [np.empty(shape, total.dtype) for total in self._totals]

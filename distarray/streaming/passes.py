@@ -21,7 +21,7 @@ from distarray.io import transfer
 from distarray.io.handles import keeping_open
 from distarray.io.memory import check_room, room
 from distarray.io.progress import progress
-from distarray.io.sources import Region, read_array
+from distarray.io.sources import Region, read_array, region_of
 from distarray.layout.box_layout import Layout, box_layout
 from distarray.layout.boxes import Box, extents, volume
 from distarray.primitives.movement.exchange import fetch
@@ -38,11 +38,6 @@ _MOST_BATCH_SLABS = 256
 _REUSED_SLABS = 7
 
 _kept: WeakSet[Stored] = WeakSet()
-
-
-def region_of(box: Box) -> Region:
-    """`box` as ranges."""
-    return tuple([range(*cut) for cut in box])
 
 
 def _room(mesh: DeviceMesh) -> int:

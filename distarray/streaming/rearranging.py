@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from distarray.io.sources import Region, as_slices
+from distarray.io.sources import SEEK_BYTES, Region, as_slices
 from distarray.layout.boxes import Shape
 from distarray.layout.plans.views import Selection
 from distarray.streaming.formulas import Formula, Grain, Need, leading
 
-NEAR_BYTES = 4096
-"""Indices that lie this close in a file are read together, with what is between them."""
+_FEW_RUNS = 64
+"""More ascending runs than this are read with the short gaps between them."""
 
 
 def _with(items: Sequence[Any], axis: int, item: Any) -> tuple[Any, ...]:
@@ -68,7 +68,9 @@ class Taken(Formula):
         super().__init__(_with(x.shape, axis, len(indices)), x.dtype, grains, [x])
         self._indices, self._axis = indices, axis
         row_bytes = (x.grains[axis].step or prod(x.shape[axis + 1 :])) * x.dtype.itemsize
-        self._near = 1 + NEAR_BYTES // max(row_bytes, 1)
+        gaps = np.diff(indices)
+        is_sieve = (gaps >= 0).all() and np.count_nonzero(gaps > 1) > _FEW_RUNS
+        self._near = 1 + SEEK_BYTES // max(row_bytes, 1) if is_sieve else 1
         self._planned: Any = None, None
 
     def _plan(self, region: Region) -> tuple[list[range], Any]:

@@ -27,7 +27,7 @@ Axes = tuple[int, ...]
 
 _FAR_SMALLER = 64
 
-COMPOSED.update([np.ptp, np.array_equal])
+COMPOSED.add(np.array_equal)
 
 
 def is_folded(result_size: int, itemsize: int, x: Formula, mesh: Any) -> bool:

@@ -28,15 +28,15 @@ from distarray.streaming.arrays import (
     view_of,
 )
 from distarray.streaming.formulas import Constant, Formula, Mapped, broadcast, permuted
-from distarray.streaming.rearranging import NEAR_BYTES, Joined, Selected, Taken, Windows, reshaped
+from distarray.streaming.rearranging import Joined, Selected, Taken, Windows, reshaped
 
 _MOST_SHORT_ROWS = 1 << 14
-"""Each row that an index array names is a read of its own."""
+"""Each row that unsorted indices name is a read of its own."""
 
 COMPOSED.update([np.save, np.savez, np.savez_compressed, np.savetxt])
-COMPOSED.update([np.array2string, np.array_repr, np.array_str])
+COMPOSED.update([np.array2string, np.array_repr, np.array_str, np.astype])
 COMPOSED.update([np.flipud, np.fliplr, np.rot90, np.atleast_1d, np.atleast_2d, np.atleast_3d])
-COMPOSED.update([np.hstack, np.vstack, np.dstack, np.column_stack, np.append, np.astype])
+COMPOSED.update([np.hstack, np.vstack, np.dstack, np.column_stack, np.stack, np.append])
 VIEWS.update([operator.getitem, np.reshape, np.real, np.imag])
 
 
@@ -207,8 +207,8 @@ def _take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "
         raise IndexError(f"an index is out of bounds for axis {axis} with size {a.shape[axis]}")
     indices = indices.astype(np.intp) % max(a.shape[axis], 1)
     distinct = np.unique(indices)
-    scattered = np.count_nonzero(np.diff(distinct) > 1) if len(distinct) else 0
-    if scattered > _MOST_SHORT_ROWS and x.nbytes < NEAR_BYTES * a.shape[axis]:
+    scattered = np.count_nonzero(np.diff(distinct) > 1) if (np.diff(indices) < 0).any() else 0
+    if scattered > _MOST_SHORT_ROWS and x.nbytes < 4096 * a.shape[axis]:
         return NotImplemented
     if len(distinct) < len(indices):
         pin(a._mesh, x)
@@ -216,21 +216,14 @@ def _take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "
 
 
 @rule(np.concatenate)
-def _concatenate(arrays: Any, /, axis: Any = 0, **options: Any) -> Any:
-    if axis is None or options or not isinstance(arrays, (list, tuple)):
+def _concatenate(arrays: Any, /, axis: Any = 0, out: Any = None, **options: Any) -> Any:
+    if axis is None or out is not None or options or not isinstance(arrays, (list, tuple)):
         return NotImplemented
     parts = list(map(formula_of, arrays))
     axis = normalize_axis_index(axis, len(parts[0].shape))
     emptied = [[0 if k == axis else n for k, n in enumerate(part.shape)] for part in parts]
     np.concatenate([np.empty(shape, part.dtype) for shape, part in zip(emptied, parts)], axis)
     return result_of(mesh_among(arrays), Joined(parts, axis))
-
-
-@rule(np.stack)
-def _stack(arrays: Any, axis: int = 0, **options: Any) -> Any:
-    if options or len({np.shape(x) for x in arrays}) > 1:
-        return NotImplemented
-    return _concatenate([np.expand_dims(x, axis) for x in arrays], axis)
 
 
 @rule(np.roll)

@@ -71,7 +71,7 @@ class GroupsByMask:
 
 def _masked(x: Any, mask: Any, name: str, dims: list[Any], options: dict[str, Any]) -> Any:
     """The reduction `name` of the elements of the variable `x` that `mask` marks."""
-    if name in _NEUTRAL and not options.get("min_count"):
+    if name in _NEUTRAL and not (options.get("min_count") and x.dtype.kind in "fc"):
         return getattr(x.where(mask, x.dtype.type(_NEUTRAL[name])), name)(dims, **options)
     if name in ("min", "max") and x.dtype.kind in "biu":
         beyond = x.max() if name == "min" else x.min()

@@ -27,7 +27,7 @@ def hollow(path, nbytes):
 @pytest.mark.skipif(not os.path.exists("/proc/meminfo"), reason="needs Linux")
 def test_more_than_the_machine_has(folder):
     path = hollow(folder / "f.npy", 8 << 40)
-    with pytest.raises(MemoryError, match=r"f\.npy.* 8 TiB.* must fit in the (machine|cgroup)"):
+    with pytest.raises(MemoryError, match=r"f\.npy.* 8.0 TiB.* must fit in the (machine|cgroup)"):
         da.load(path)
     assert da.load(path, index=slice(5)).tolist() == [0] * 5
 
@@ -65,6 +65,6 @@ def test_the_ranks_of_a_cgroup_share_what_it_has_left(folder, monkeypatch, versi
     da.on_root(write)
     monkeypatch.setattr(memory, "_PROC", folder)
     monkeypatch.setattr(memory, "_CGROUPS", folder)
-    with pytest.raises(MemoryError, match=r"41 MiB must fit in the cgroup /job .* 40 MiB"):
+    with pytest.raises(MemoryError, match=r"41.0 MiB must fit in the cgroup /job .* 40.0 MiB"):
         da.load(hollow(folder / "f.npy", 41 * MIB))
     assert da.load(hollow(folder / "f.npy", 39 * MIB)).nbytes == 39 * MIB

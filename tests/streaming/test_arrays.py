@@ -137,7 +137,7 @@ def test_a_part_reads_only_itself_and_a_thread_reads_slabs(folder, bytes_read, m
 
 def test_anything_else_reads_it_in_or_says_why_not(folder):
     x = opened(folder)
-    message = r"test_arrays.py:\d+ needs .*x\.npy.* 18.75 KiB.* stream .*reductions"
+    message = r"test_arrays.py:\d+ needs .*x\.npy.* 18.8 KiB.* stream .*reductions"
     with no_room(), pytest.raises(MemoryError, match=message):
         np.sort(x, 0)
     assert_close(np.sort(x, 0), np.sort(VALUES, 0))

@@ -92,6 +92,7 @@ def test_groups_that_no_slab_can_hold(folder):
     [
         "u.groupby((u > 3).rename('warm')).mean()",
         "u.groupby(u.round().rename('level')).count()",
+        "(u > 2).astype(int).groupby((u > 3).rename('warm')).sum(min_count=1)",
         "u.groupby((u[0].drop_vars('time') > 3).rename('warm')).sum(skipna=False)",
     ],
 )

@@ -47,14 +47,3 @@ def diag(v: DistArray, k: int = 0) -> DistArray:
 @routine(np.diagflat)
 def diagflat(v: DistArray, k: int = 0) -> DistArray:
     return diag(v.ravel(), k)
-
-
-@routine(np.fill_diagonal, always=True)
-def fill_diagonal(a: DistArray, val: Any, wrap: bool = False) -> None:
-    if a.ndim < 2:
-        raise ValueError("array must be at least 2-d")
-    if a.ndim > 2 and len(set(a.shape)) > 1:
-        raise ValueError("All dimensions of input must be of equal length")
-    width = a.shape[-1]
-    stop = None if wrap or a.ndim > 2 else width * width
-    a.flat[: stop : sum([width**power for power in range(a.ndim)])] = val

@@ -119,11 +119,6 @@ def ix_(*args: Any) -> tuple[Any, ...]:
     return tuple(key)
 
 
-@routine(np.diag_indices_from, metadata=True)
-def diag_indices_from(arr: DistArray) -> Any:
-    return np.diag_indices_from(proxy(arr))
-
-
 def _everywhere(arr: DistArray) -> Any:
     if arr.ndim != 2:
         raise ValueError("input array must be 2-d")

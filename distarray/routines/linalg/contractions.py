@@ -13,7 +13,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from distarray.arrays.array import DistArray
 from distarray.arrays.bindings import Roles
-from distarray.arrays.operands import arrays, proxy, store
+from distarray.arrays.operands import arrays, store
 from distarray.arrays.registry import ENTRANCE_DEPTH, entrance, routine
 from distarray.arrays.replay import door
 from distarray.layout.plans.alignment import Label, Labels
@@ -109,13 +109,6 @@ _enter_product(np.dot)
 _enter_product(np.vdot)
 
 
-@routine(np.einsum_path, metadata=True)
-def einsum_path(*operands: Any, **kwargs: Any) -> Any:
-    return np.einsum_path(
-        *[proxy(x) if isinstance(x, DistArray) else x for x in operands], **kwargs
-    )
-
-
 def _subscripts(arguments: Sequence[Any]) -> tuple[str, Sequence[Any]]:
     """The subscripts as a string, and the operands, from either of einsum's calling forms."""
     if isinstance(arguments[0], str):
@@ -198,7 +191,7 @@ def einsum(*arguments: Any, out: Any = None, optimize: Any = False, **kwargs: An
 
 def _along_path(terms: list[tuple[Any, list[int]]], free: list[int], optimize: Any) -> Any:
     """Contract a few terms at a time, each step laid out for itself; None if there is one step."""
-    path = einsum_path(*chain(*terms), free, optimize=optimize)[0][1:]
+    path = np.einsum_path(*chain(*terms), free, optimize=optimize)[0][1:]
     if len(path) == 1:
         return None
     dtype = np.result_type(*[x.dtype for x, _ in terms])

@@ -1,5 +1,6 @@
 """Eigenvalues. One sharded matrix is left to the gather, unless it is Hermitian and large."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,20 +26,15 @@ def _each(kernel: Any, a: DistArray) -> Any:
     return stacked(kernel, [a]) if a.ndim > 2 else NotImplemented
 
 
-@routine(np.linalg.eigh, gathers=large.IF_SMALL)
-def eigh(a: DistArray, UPLO: str = "L") -> Any:
+def _hermitian(name: str, a: DistArray, UPLO: str = "L") -> Any:
     check_matrices(a, square=True)
     if _is_worth_sharing(a):
-        return large.eigh(a, UPLO, vectors=True)
-    return _each(lambda linalg, block: linalg.eigh(block, UPLO), a)
+        return large.eigh(a, UPLO, vectors=name == "eigh")
+    return _each(lambda linalg, block: getattr(linalg, name)(block, UPLO), a)
 
 
-@routine(np.linalg.eigvalsh, gathers=large.IF_SMALL)
-def eigvalsh(a: DistArray, UPLO: str = "L") -> Any:
-    check_matrices(a, square=True)
-    if _is_worth_sharing(a):
-        return large.eigh(a, UPLO, vectors=False)
-    return _each(lambda linalg, block: linalg.eigvalsh(block, UPLO), a)
+routine(np.linalg.eigh, gathers=large.IF_SMALL)(partial(_hermitian, "eigh"))
+routine(np.linalg.eigvalsh, gathers=large.IF_SMALL)(partial(_hermitian, "eigvalsh"))
 
 
 def _complex(block: Any) -> Any:

@@ -8,10 +8,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from distarray.arrays.array import DistArray
 from distarray.arrays.operands import proxy
 from distarray.arrays.registry import routine
-from distarray.backends.host import Block
 from distarray.primitives.reducing.reduction import reduce_in_place, scalar_if_0d
 from distarray.primitives.viewing import views
-from distarray.routines.mathematics.reductions import reduce_blocks
 
 Axes = tuple[int, ...]
 
@@ -20,21 +18,11 @@ def _inexact(x: DistArray) -> Any:
     return x if x.dtype.kind in "fc" else x.astype(float)
 
 
-def _euclidean(x: DistArray, axes: Axes) -> Any:
-    if x.dtype.kind == "f":  # These join the pass that computes `x`.
-        if len(axes) < x.ndim:
-            return np.sqrt(reduce_in_place((x * x).sum(axes, keepdims=True)))
-        total: Any = np.vdot(x, x)
-        return np.sqrt(views.with_new_axes(reduce_in_place(total), sorted(axes)))
-    xp, real = x._mesh._backend.xp, np.empty(0, x.dtype).real.dtype.newbyteorder("=")
-
-    def squares(block: Block) -> Block:
-        if len(axes) < block.ndim:
-            return xp.sum((block.conj() * block).real, axes, keepdims=True)
-        flat = block.ravel("K")
-        return xp.asarray(xp.vdot(flat, flat).real).reshape((1,) * block.ndim)
-
-    return np.sqrt(reduce_in_place(reduce_blocks(squares, [x], axes, real, True)))
+def _euclidean(x: Any, axes: Axes) -> Any:
+    if len(axes) < x.ndim:
+        return np.sqrt(reduce_in_place((x.conj() * x).real.sum(axes, keepdims=True)))
+    total: Any = np.vdot(x, x)
+    return np.sqrt(views.with_new_axes(reduce_in_place(total).real, sorted(axes)))
 
 
 def _of_vectors(x: Any, order: Any, axes: Axes) -> Any:

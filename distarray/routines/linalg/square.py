@@ -1,5 +1,6 @@
 """Square matrices: solving, inverting, determinants and Cholesky factors."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -102,33 +103,22 @@ def cholesky(a: DistArray, /, *, upper: bool = False) -> Any:
     return lower_cholesky(a, working).collect(a._layout.reduced, dtype)
 
 
-def _signed_log(a: DistArray) -> tuple[Any, Any]:
-    """The sign of the determinant and the logarithm of its magnitude, in double precision."""
-    elimination = Elimination(a, precisions(a)[0])
-    pivots = elimination.pivots
-    if not pivots.all():
-        return 0.0, -np.inf
-    return elimination.sign * np.sign(pivots).prod(), np.log(abs(pivots)).sum()
-
-
-@routine(np.linalg.slogdet)
-def slogdet(a: DistArray) -> Any:
+def _determinant(name: str, a: DistArray) -> Any:
+    """``det`` or ``slogdet``."""
     check_matrices(a, square=True)
     if a.ndim > 2:
-        return stacked(lambda linalg, block: linalg.slogdet(block), [a])
+        return stacked(lambda linalg, block: getattr(linalg, name)(block), [a])
     if _is_one_panel(a):
-        return _on_one_panel(np.linalg.slogdet, a)
-    dtype, (sign, logarithm) = precisions(a)[1], _signed_log(a)
+        return _on_one_panel(getattr(np.linalg, name), a)
+    working, dtype = precisions(a)
+    elimination, sign, logarithm = Elimination(a, working), 0.0, -np.inf
+    if (pivots := elimination.pivots).all():
+        sign, logarithm = elimination.sign * np.sign(pivots).prod(), np.log(abs(pivots)).sum()
+    if name == "det":
+        return shared(a, sign * np.exp(logarithm), dtype)
     results = shared(a, sign, dtype), shared(a, logarithm, real_type(dtype))
     return packed(np.linalg.slogdet([[1]]), results)
 
 
-@routine(np.linalg.det)
-def det(a: DistArray) -> Any:
-    check_matrices(a, square=True)
-    if a.ndim > 2:
-        return stacked(lambda linalg, block: linalg.det(block), [a])
-    if _is_one_panel(a):
-        return _on_one_panel(np.linalg.det, a)
-    sign, logarithm = _signed_log(a)
-    return shared(a, sign * np.exp(logarithm), precisions(a)[1])
+routine(np.linalg.det)(partial(_determinant, "det"))
+routine(np.linalg.slogdet)(partial(_determinant, "slogdet"))

@@ -176,3 +176,8 @@ def ravel(a: DistArray, order: str | None = "C") -> DistArray:
 @routine(np.ndarray.flatten, always=True)
 def flatten(a: DistArray, order: str | None = "C") -> DistArray:
     return reshape(_in_order(a, order), a.size, copy=True)
+
+
+def with_axis(x: DistArray, axis: Any) -> tuple[DistArray, int]:
+    """`x` and `axis`, where None means the flattened array."""
+    return (x.reshape(-1), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))

@@ -9,8 +9,9 @@ from distarray.arrays.registry import routine
 INHERITED: list[Any] = [
     *(np.split, np.array_split, np.vsplit, np.hsplit, np.dsplit, np.unstack, np.rollaxis, np.flip),
     *(np.allclose, np.unique_all, np.unique_counts, np.unique_inverse, np.unique_values),
-    *(np.linalg.matmul, np.linalg.vecdot, np.linalg.diagonal, np.linalg.trace),
+    *(np.linalg.matmul, np.linalg.vecdot, np.linalg.diagonal, np.linalg.trace, np.ptp),
 ]
 
 for _function in INHERITED:
     routine(_function)(_function.__wrapped__)
+routine(np.fill_diagonal, always=True)(vars(np.fill_diagonal)["__wrapped__"])

@@ -74,7 +74,8 @@ def stack(arrays: Any, axis: int = 0, out: Any = None, **options: Any) -> Any:
     if len({x.shape for x in parts}) != 1:
         raise ValueError("stack needs one or more arrays, and all must have the same shape")
     axis = normalize_axis_index(axis, parts[0].ndim + 1)
-    return concatenate([views.with_new_axes(x, [axis]) for x in parts], axis, out, **options)
+    raised: list[Any] = [x[(*[slice(None)] * axis, None)] for x in parts]
+    return np.concatenate(raised, axis, out=out, **options)
 
 
 def _raised(parts: Any, ndim: int) -> list[Any]:

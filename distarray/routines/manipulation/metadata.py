@@ -26,6 +26,8 @@ def _on_proxies(function: Callable[..., Any]) -> Callable[..., Any]:
 for _function in (
     np.can_cast,
     np.common_type,
+    np.diag_indices_from,
+    np.einsum_path,
     np.iscomplexobj,
     np.isrealobj,
     np.ndim,

@@ -4,7 +4,7 @@ import operator
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from distarray.arrays.array import DistArray
 from distarray.arrays.construction import generate
@@ -18,14 +18,7 @@ from distarray.primitives.viewing import views
 from distarray.routines.indexing.brackets import assignable
 from distarray.routines.indexing.index_arrays import integers, truth
 from distarray.routines.indexing.taking import c_ordered, take
-from distarray.routines.manipulation.axes import moveaxis
-
-
-def _along(x: DistArray, axis: Any) -> tuple[DistArray, int]:
-    """`x` and `axis`, where None means the flattened array."""
-    if axis is None:
-        return x.ravel(), 0
-    return x, normalize_axis_index(axis, x.ndim)
+from distarray.routines.manipulation.axes import moveaxis, with_axis
 
 
 def _at(axis: int, index: Any) -> tuple[Any, ...]:
@@ -62,7 +55,7 @@ def compress(condition: Any, a: Any, axis: Any = None, out: Any = None) -> Any:
     mask, x, *_ = arrays(condition, a, *[] if out is None else [out])
     if mask.ndim != 1:
         raise ValueError("condition must be a 1-d array")
-    x, axis = _along(x if x.ndim else x[None], axis)
+    x, axis = with_axis(x if x.ndim else x[None], axis)
     mask, length = truth(mask), min(len(mask), x.shape[axis])
     if length < len(mask) and mask[length:].any():
         raise IndexError(f"condition selects entries out of bounds for axis {axis} of {x.shape}")
@@ -79,7 +72,7 @@ def extract(condition: Any, arr: Any) -> Any:
 def repeat(a: Any, repeats: Any, axis: Any = None) -> DistArray:
     mesh = mesh_of(a, repeats)
     x, counts = as_array(a, mesh), integers(repeats, mesh)
-    x, axis = _along(x if x.ndim else x[None], axis)
+    x, axis = with_axis(x if x.ndim else x[None], axis)
     if counts.ndim > 1 or counts.size not in (1, x.shape[axis]):
         raise ValueError(
             f"operands could not be broadcast together with shape {x.shape[axis : axis + 1]} "
@@ -104,7 +97,7 @@ def _positions(obj: Any, x: DistArray) -> Any:
 
 @routine(np.delete)
 def delete(arr: Any, obj: Any, axis: Any = None) -> DistArray:
-    x, axis = _along(as_array(arr, mesh_of(arr, obj)), axis)
+    x, axis = with_axis(as_array(arr, mesh_of(arr, obj)), axis)
     if not isinstance(obj, slice):
         obj = _positions(obj, x)
         if obj.dtype == bool and obj.shape != (x.shape[axis],):
@@ -124,7 +117,7 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> DistArray:
 
 @routine(np.insert)
 def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> DistArray:
-    x, axis = _along(as_array(arr, mesh_of(arr, obj, values)), axis)
+    x, axis = with_axis(as_array(arr, mesh_of(arr, obj, values)), axis)
     length = x.shape[axis]
     where = np.arange(*obj.indices(length)) if isinstance(obj, slice) else _positions(obj, x)
     if where.ndim > 1 or (where.dtype == bool and not where.ndim):

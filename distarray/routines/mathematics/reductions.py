@@ -18,7 +18,7 @@ from distarray.backends.reducers import LOGICAL_OPS, WIDE, identity, is_narrow, 
 from distarray.layout.plans.alignment import broadcast_labels
 from distarray.primitives.binding import bind
 from distarray.primitives.contracting.labels import Result, apply
-from distarray.primitives.movement.redistribution import gridded, replicated
+from distarray.primitives.movement.redistribution import replicated
 from distarray.primitives.reducing.reduction import (
     block_states,
     finish,
@@ -233,13 +233,6 @@ _register(np.minimum, np.min, np.amin, takes_dtype=False)
 _register(np.maximum, np.max, np.amax, takes_dtype=False)
 _register(np.logical_or, np.any, takes_dtype=False, dtype=bool)
 _register(np.logical_and, np.all, takes_dtype=False, dtype=bool)
-
-
-@routine(np.ptp)
-def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
-    x = gridded(as_array(a, mesh_of(a, out)))
-    spread = np.subtract(x.max(axis, keepdims=keepdims), x.min(axis, keepdims=keepdims))
-    return store(out, spread, "same_kind")
 
 
 @routine(np.count_nonzero)

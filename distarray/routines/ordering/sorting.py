@@ -25,6 +25,7 @@ from distarray.primitives.ordering.lines import even_line, unordered_line
 from distarray.primitives.ordering.searching import cheaper_whole, look_up
 from distarray.primitives.reducing.reduction import scalar_if_0d
 from distarray.primitives.viewing import views
+from distarray.routines.manipulation.axes import with_axis
 
 _INDEX = np.dtype(np.intp)
 
@@ -71,11 +72,6 @@ def _along(
     return whole
 
 
-def _with_axis(a: Any, axis: Any) -> tuple[DistArray, int]:
-    (x,) = arrays(a)
-    return (x.reshape(-1), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))
-
-
 def _fields_first(x: DistArray, order: Any) -> DistArray:
     """Records that compare as those of `x` do under ``order=``."""
     if order is None:
@@ -91,16 +87,19 @@ def _reversed(x: DistArray) -> Any:
     return ~x if x.dtype.kind in "biu" else -x
 
 
-def _either_way(function: Callable[..., DistArray]) -> Callable[..., Any]:
-    """`function`, with the ``descending`` that NumPy has from 2.5 on."""
+def _either_way(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A ``sort`` or ``argsort``, with the ``descending`` that NumPy has from 2.5 on."""
 
-    def either(a: Any, *args: Any, descending: Any = None, **kwargs: Any) -> Any:
+    def either(a: Any, *args: Any, descending: Any = False, **kwargs: Any) -> Any:
         if descending is MISSING or not descending:
             return function(a, *args, **kwargs)
-        if a.dtype.kind not in "biufc":
-            return NotImplemented
-        result = function(_reversed(a), *args, **kwargs)
-        return _reversed(result) if function is sort else result
+        a = a if hasattr(a, "dtype") else np.asarray(a)
+        if a.dtype.kind in "biufc":
+            result = function(_reversed(a), *args, **kwargs)
+            return _reversed(result) if function.__name__ == "sort" else result
+        if function in (sort, argsort):
+            return NotImplemented  # Only a NumPy that can sort them so comes here.
+        raise TypeError(f"descending=True needs numbers, not {a.dtype}")
 
     return either
 
@@ -110,17 +109,7 @@ def with_descending(function: Callable[..., Any]) -> Callable[..., Any]:
     signature = inspect.signature(function)
     if "descending" in signature.parameters:
         return function
-
-    @wraps(function)
-    def either(a: Any, *args: Any, descending: bool = False, **kwargs: Any) -> Any:
-        if not descending:
-            return function(a, *args, **kwargs)
-        a = a if hasattr(a, "dtype") else np.asarray(a)
-        if a.dtype.kind not in "biufc":
-            raise TypeError(f"descending=True needs numbers, not {a.dtype}")
-        result = function(_reversed(a), *args, **kwargs)
-        return _reversed(result) if function is np.sort else result
-
+    either = wraps(function)(_either_way(function))
     added = inspect.Parameter("descending", inspect.Parameter.KEYWORD_ONLY, default=False)
     shown = signature.replace(parameters=[*signature.parameters.values(), added])
     vars(either)["__signature__"], either.__module__ = shown, "distarray"
@@ -130,7 +119,7 @@ def with_descending(function: Callable[..., Any]) -> Callable[..., Any]:
 def sort(
     a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
 ) -> DistArray:
-    x, axis = _with_axis(a, axis)
+    x, axis = with_axis(arrays(a)[0], axis)
     np.sort(proxy(x, small=True), axis, kind, order, stable=stable)
     # Among real numbers stability shows only in zeros' signs and NaNs' bits.
     keeps_ties = x.dtype.kind == "f" and (stable or (kind or "q")[0] in "sSmM")
@@ -153,7 +142,7 @@ def argsort(
     a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
 ) -> DistArray:
     np.argsort(proxy(a, small=True), axis, kind, order, stable=stable)
-    x, axis = _with_axis(a, axis if a.ndim else None)
+    x, axis = with_axis(arrays(a)[0], axis if a.ndim else None)
 
     def on_blocks(block: Block) -> Block:
         return sorting.stable_order(block, x._mesh._backend, axis)
@@ -184,7 +173,7 @@ def sort_complex(a: DistArray) -> Any:
 
 
 def _partition(name: str, a: Any, kth: Any, axis: Any, kind: Any, order: Any) -> DistArray:
-    x, axis = _with_axis(a, axis)
+    x, axis = with_axis(arrays(a)[0], axis)
     kth = np.asarray(kth)
     dtype = getattr(np, name)(proxy(x, small=True), kth * kth.dtype.type(), axis, kind, order).dtype
     outside = kth[(kth < -x.shape[axis]) | (kth >= x.shape[axis])]
