@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from distarray.debug.recording import COLLECTIVE, COMPUTING, REPEATED, Place, Record, Tally
-from distarray.debug.reports import SourceLine
+from distarray.debug.recording import COLLECTIVE, COMPUTING, REPEATED, Record, Tally
+from distarray.debug.reports import Place, SourceLine
 from distarray.supervision.deadlock import Wait
 from distarray.supervision.trace import format_bytes
 

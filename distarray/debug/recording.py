@@ -19,15 +19,13 @@ from typing import Any
 from distarray.arrays import dispatch, small
 from distarray.arrays.array import DistArray
 from distarray.debug.authorship import PACKAGE, is_own
+from distarray.debug.reports import Place, Span
 from distarray.graph import backlog, queue
 from distarray.graph.nodes import Node
 from distarray.primitives.movement.gathering import check_gather
 from distarray.routines.random import drawing
 from distarray.supervision import status, trace
 from distarray.supervision.deadlock import Wait
-
-Place = tuple[str, int]
-"""A file and a line of it."""
 
 COMPUTING, COLLECTIVE, REPEATED = range(3)
 """What a rank is doing: its own share of the work, a collective, or what all ranks do alike."""
@@ -75,8 +73,7 @@ class Record:
     tallies: dict[Place, Tally] = field(default_factory=partial(defaultdict, Tally))
     collectives: dict[Wait, tuple[Place, float]] = field(default_factory=dict)
     """The line and the length of each. All members of a collective know it by one key."""
-    spans: list[tuple[Place, str, float, float]] = field(default_factory=list)
-    """The line, the collective's name or else nothing, the start and the end."""
+    spans: list[Span] = field(default_factory=list)
     is_cut_short: bool = False
 
 

@@ -7,8 +7,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-Span = tuple[tuple[str, int], str | None, float, float]
-"""A file and a line, the collective if the time went there, and a start and an end in seconds."""
+Place = tuple[str, int]
+"""A file and a line of it."""
+Span = tuple[Place, str | None, float, float]
+"""A line, the collective if the time went there, and a start and an end in seconds."""
 
 LINES_SHOWN = 20
 _SOURCE_WIDTH, _ADVICE_SHOWN = 44, 3

@@ -19,9 +19,10 @@ from distarray.runner.arrays import calls, methods, placement
 from distarray.runner.arrays.handles import Handle, swapped
 from distarray.runner.job import config as config
 from distarray.runner.ranks import sites
-from distarray.runner.ranks.leader import Refusal, leader, spmd_error
+from distarray.runner.ranks.leader import leader, spmd_error
 from distarray.runner.ranks.messages import Unsent, memory_order
 from distarray.runner.ranks.turn import set_handler, turn
+from distarray.runner.source.hooks import keyed
 
 __all__ = [
     *[name for name in np.__all__ if not name.startswith("_")],
@@ -61,7 +62,7 @@ default_mesh = Mesh
 
 def on_root(func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call `func`. The script runs on rank 0 alone as it is."""
-    return import_module("distarray.runner.source.hooks").keyed(func, *args, **kwargs)()
+    return keyed(func, *args, **kwargs)()
 
 
 def to_numpy(value: Any, root: int | None = None) -> Any:
@@ -101,14 +102,8 @@ def _sent(value: Any, is_operand: bool = False) -> Any:
 def _run(function: Any, args: Any, kwargs: Any, agreed: bool = False) -> Any:
     site = sites.current()
     named = {name: _sent(value) for name, value in kwargs.items()}
-    try:
-        result = leader.run(function, args, named, site, agreed=agreed, uses_blas=True)
-    except Refusal as refusal:
-        error = refusal.error
-    else:
-        is_out = kwargs.get("out") is not None
-        return kwargs["out"] if is_out else calls.held(result, site)
-    raise error
+    result = leader.ask(function, *args, kwargs=named, agreed=agreed, uses_blas=True)
+    return calls.held(result, site) if kwargs.get("out") is None else kwargs["out"]
 
 
 def _call_own(name: str, /, *args: Any, **kwargs: Any) -> Any:

@@ -19,6 +19,7 @@ from typing import Any
 from distarray.debug.authorship import is_own
 from distarray.debug.reports import (
     LINES_SHOWN,
+    Place,
     Profile,
     SourceLine,
     Span,
@@ -30,8 +31,6 @@ from distarray.debug.reports import (
 )
 from distarray.runner.arrays import calls, costs, placement
 from distarray.runner.ranks.leader import Leader, leader
-
-Place = tuple[str, int]
 
 _SAMPLE_SECONDS = 0.004
 _EVENTS_SHOWN = 20

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from distarray.runner.arrays import costs, placement
+from distarray.runner.arrays import costs, heap, placement
 from distarray.runner.arrays.handles import Handle, new_root, new_view, root_of, swapped
 from distarray.runner.arrays.operations import GETITEM, Operation
 from distarray.runner.ranks import sites
@@ -252,12 +252,16 @@ def _at_home(
     return result
 
 
+def _is_large(array: Any) -> bool:
+    return array.size >= costs.few and array.dtype.kind in "biufc"
+
+
 def _held_at_home(array: Any, call: Any, operands: Operands, position: int | None) -> Any:
     """A result of NumPy's as the script gets it."""
     for handle in operands.handles:
         if array is handle._home:
             return handle
-    if array.size < costs.few or array.dtype.kind not in "biufc" or leader.is_in_call:
+    if not _is_large(array) or leader.is_in_call:
         return array
     if operands.foreign or (operands.plain and any([array is x for x in operands.plain])):
         return array
@@ -291,7 +295,7 @@ def for_ranks(value: Any, like: Handle | None, copied: list[int]) -> Any:
         value = value._home
     if type(value) is not _ndarray:
         return value
-    if value.size >= costs.few and value.dtype.kind in "biufc":
+    if _is_large(value):
         copied.append(value.size)
         placement.tell(value, "was copied to the ranks", "it has to stay at home")
         return placement.scatter(value, like, memory_order(value), writeable=False)
@@ -329,6 +333,7 @@ def _on_ranks(operation: Operation, args: Any, kwargs: Any, operands: Operands, 
         result = rebuilt(result, items)
     for observe in observers:
         observe(site, max(operands.size, getattr(result, "size", 0)))
+    heap.release_freed_memory(False)
     gain = _gain(operation, operands, result)
     if copied:
         loss = sum(map(costs.move, copied)) / 2
@@ -366,12 +371,7 @@ def _held_on_ranks(remote: Remote, call: Any, handles: list[Handle], position: i
 def held(result: Any, site: Site) -> Any:
     """A new `result` of the ranks or of NumPy's, with a handle on each large array."""
     kind = type(result)
-    if kind is Remote or (
-        kind is _ndarray
-        and result.size >= costs.few
-        and result.dtype.kind in "biufc"
-        and not leader.is_in_call
-    ):
+    if kind is Remote or (kind is _ndarray and _is_large(result) and not leader.is_in_call):
         handle = new_root(result, costs.account_at(site))
         placement.tell(handle._array, "was made " + ("spread" if kind is Remote else "at home"), "")
         return handle

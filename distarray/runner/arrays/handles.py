@@ -6,7 +6,7 @@ is made again on the other side when its root moves.
 
 import sys
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import ref
 
 from distarray.runner.arrays.costs import Account
@@ -17,16 +17,6 @@ _FEW_VIEWS = 32
 
 roots: dict[int, ref["Handle"]] = {}
 """The living ones. While there is none, the script's calls skip the hooks that look for handles."""
-
-
-class Recipe(NamedTuple):
-    """How a view was made."""
-
-    operation: Any
-    args: Any
-    kwargs: Any
-    position: int | None
-    """Which of the call's results it is, if there were several."""
 
 
 class Handle:
@@ -44,7 +34,7 @@ class Handle:
     _size: int
     _root: "Handle | None"
     _recipe: tuple[Any, ...]
-    """Of a view: the fields of a `Recipe`."""
+    """Of a view: the operation, its arguments and keywords, and which of several results it is."""
     _views: list[ref["Handle"]]
     """Of a root: its views, oldest first. This and the rest are a root's alone."""
     _account: Account

@@ -10,7 +10,7 @@ from itertools import count
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 _LARGEST_KEPT, _MOST_KEPT = 32 << 20, 64 << 20
 
-_departures = count(1)
+_requests = count(1)
 _libc = ctypes.CDLL(None)
 _is_glibc = hasattr(_libc, "gnu_get_libc_version")
 
@@ -23,10 +23,11 @@ def keep_freed_memory() -> None:
 
 
 def release_freed_memory(is_large: bool) -> None:
-    """Return it to the system, after an array has left home.
+    """Return it to the system, as the work leaves home and NumPy's last temporaries die.
 
-    For arrays that are not large this is done ever less often, as a loop may spread one at a step.
+    Unless an array that has left `is_large`, this is done ever less often: a loop may work on both
+    sides, and would need the memory again at each step.
     """
-    number = next(_departures)
+    number = next(_requests)
     if _is_glibc and (is_large or not number & (number - 1)):
         _libc.malloc_trim(0)

@@ -17,7 +17,6 @@ from distarray.runner.arrays.calls import DECLINED, Operands, held, make_on_rank
 from distarray.runner.arrays.handles import Handle
 from distarray.runner.arrays.operations import Operation
 from distarray.runner.ranks import sites
-from distarray.runner.ranks.leader import leader
 
 Function = Callable[..., Any]
 
@@ -33,13 +32,6 @@ _JOINS = (
     *("zeros_like", "ones_like", "empty_like", "full_like"),
 )
 """Their results are looked at once NumPy has made them."""
-
-
-def adopted(result: Any) -> Any:
-    """A new array of NumPy's, with a handle on it if it is large."""
-    if type(result) is _ndarray and result.size >= costs.few:
-        return held(result, sites.current())
-    return result
 
 
 def _bytes(size: float, kwargs: Any, args: Any) -> float:
@@ -114,7 +106,7 @@ def _converting(name: str) -> Function:
         result = numpys(*args, **kwargs) if kwargs else numpys(*args)
         if result.size < costs.few or result is given or result.base is not None:
             return result
-        return adopted(result)
+        return held(result, sites.current())
 
     return make
 
@@ -125,7 +117,8 @@ def _joining(numpys: Function) -> Function:
         if type(result) is not _ndarray or result.size < costs.few:
             return result
         given = Operands(args, kwargs).plain
-        return result if any([np.may_share_memory(result, x) for x in given]) else adopted(result)
+        is_view = any([np.may_share_memory(result, x) for x in given])
+        return result if is_view else held(result, sites.current())
 
     return make
 
@@ -143,14 +136,13 @@ class Grid:
     """What ``np.mgrid`` is to the script."""
 
     def __getitem__(self, key: Any) -> Any:
-        size, result = 0, DECLINED
+        size = 0
         with suppress(Exception):
             size = grid_count(key)
         if size < costs.few:
             return np.mgrid[key]
         site = sites.current()
-        if not leader.is_in_call:
-            result = make_on_ranks(size, 8 * size, site, "create", "mgrid", None, None, key)
+        result = make_on_ranks(size, 8 * size, site, "create", "mgrid", None, None, key)
         return held(np.mgrid[key], site) if result is DECLINED else result
 
 

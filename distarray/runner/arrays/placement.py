@@ -9,7 +9,7 @@ import numpy as np
 
 from distarray.backends.insides import other_references
 from distarray.runner.arrays import costs, heap
-from distarray.runner.arrays.handles import Handle, Recipe, family, put, root_of, roots, swapped
+from distarray.runner.arrays.handles import Handle, family, put, root_of, roots, swapped
 from distarray.runner.ranks.leader import Refusal, leader
 from distarray.runner.ranks.messages import Remote, Unsent, memory_order
 from distarray.runner.ranks.turn import turn
@@ -105,7 +105,7 @@ def bring_all_home() -> None:
 
 
 def _made_again(view: Handle, made: dict[int, Any], call: Any) -> Any:
-    operation, args, kwargs, position = Recipe(*view._recipe)
+    operation, args, kwargs, position = view._recipe
 
     def counterpart(handle: Handle) -> Any:
         return made[id(handle)]

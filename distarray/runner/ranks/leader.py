@@ -194,11 +194,11 @@ class Leader:
             _report(site, text)
         return result
 
-    def ask(self, function: Any, *args: Any, **kwargs: Any) -> Any:
+    def ask(self, function: Any, *args: Any, **options: Any) -> Any:
         """As `run`, for a call that has no other way, and so raises its own errors."""
         with turn:
             try:
-                return self.run(function, args, kwargs)
+                return self.run(function, args, **options)
             except Refusal as refusal:
                 error = refusal.error
         raise error
