@@ -117,7 +117,7 @@ def test_isscalar():
 
 def test_requirements():
     x = da.arange(6.0)
-    assert da.require(x, float, "CW") is da.asarray_chkfinite(x) is x
+    assert da.require(x, float, ["C", "W"]) is da.asarray_chkfinite(x) is x
     assert da.require(x[1:], None, "O").base is None
     with pytest.raises(ValueError, match="infs"):
         da.asarray_chkfinite(np.where(x > 4, np.inf, x))
