@@ -1,7 +1,9 @@
 """Tell the code that may be given handles from libraries, which get NumPy's own arrays."""
 
+import builtins
 import sys
 from functools import lru_cache
+from types import GeneratorType
 from typing import Any
 
 from distarray.debug.authorship import is_own, is_own_module
@@ -23,6 +25,13 @@ def is_trusted(module: Any) -> bool:
         return True
     filename = getattr(sys.modules.get(module), "__file__", None)
     return is_own_module(module, filename) and not str(filename).endswith((".so", ".pyd"))
+
+
+def is_trusted_class(kind: type) -> bool:
+    """The same for a class. A compiled one that names no module claims to be built in."""
+    if kind.__module__ == "builtins":
+        return kind is vars(builtins).get(kind.__name__) or kind is GeneratorType
+    return is_trusted(kind.__module__)
 
 
 def is_trusted_scope(scope: dict[str, Any]) -> bool:

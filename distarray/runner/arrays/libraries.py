@@ -20,7 +20,7 @@ from distarray.runner.arrays.handles import Handle
 from distarray.runner.arrays.placement import home_of
 from distarray.runner.ranks import sites
 from distarray.runner.ranks.messages import rebuilt
-from distarray.runner.trust import is_trusted, is_trusted_scope
+from distarray.runner.trust import is_trusted, is_trusted_class, is_trusted_scope
 
 _ndarray = np.ndarray
 _DISPATCHER = type(np.sum)
@@ -90,18 +90,17 @@ def takes_handles(function: Any) -> bool:
             return True
         if owner is None or isinstance(owner, (type, type(sys))):
             return is_trusted(function.__module__)
-        return type(owner) not in _NEEDING_BUFFERS and is_trusted(type(owner).__module__)
+        return type(owner) not in _NEEDING_BUFFERS and is_trusted_class(type(owner))
     if kind is MethodDescriptorType or kind is WrapperDescriptorType:
-        return is_trusted(function.__objclass__.__module__)
+        return is_trusted_class(function.__objclass__)
     if isinstance(function, type):
         made_by = [kind.__call__, function.__init__, function.__new__]  # type: ignore[misc]
         written = [each for each in made_by if type(each) is FunctionType]
         if written and not hasattr(function, "_make"):
             return all(map(takes_handles, written))
-        bases = [base.__module__ for base in function.__mro__]
-        return function not in _NEEDING_BUFFERS and all(map(is_trusted, bases))
+        return function not in _NEEDING_BUFFERS and all(map(is_trusted_class, function.__mro__))
     call = getattr(kind, "__call__", None)  # noqa: B004
-    return takes_handles(call) if type(call) is FunctionType else is_trusted(kind.__module__)
+    return takes_handles(call) if type(call) is FunctionType else is_trusted_class(kind)
 
 
 def _relays(function: Any, args: Any, kwargs: Any) -> bool:

@@ -30,7 +30,7 @@ from distarray.runner.arrays.libraries import (
 from distarray.runner.arrays.makers import MAKERS, Grid
 from distarray.runner.ranks import sites, turn
 from distarray.runner.ranks.leader import leader, spmd_error
-from distarray.runner.trust import is_trusted
+from distarray.runner.trust import is_trusted_class
 
 HOOKS = "__distarray__"
 """The name under which rewritten code finds this module."""
@@ -162,7 +162,7 @@ def class_of(value: Any) -> type:
 def receiver(target: Any) -> Any:
     """What takes an assignment to the items of `target`."""
     kind = type(target)
-    return target if kind in _CONTAINERS or is_trusted(kind.__module__) else Receiver(target)
+    return target if kind in _CONTAINERS or is_trusted_class(kind) else Receiver(target)
 
 
 def with_memory(value: Any) -> Any:
