@@ -47,7 +47,8 @@ def shrink_thresholds(patch, rng):
         (da.config, "max_message_bytes", rng.choice([1 << 30, 1 << 30, 200])),
         (queue, "large", rng.choice([1, 1, 1, 1, 12, queue.large])),
         (backend, "tile_elements", tile := rng.choice([2, 7, 16, 1 << 16])),
-        (backend, "fold_elements", tile),
+        # A GPU always reduces in one window, and its kernels rely on that.
+        (backend, "fold_elements", tile if line().device == "cpu" else backend.fold_elements),
         (arithmetic, "small", rng.choice([1, 1, 4, arithmetic.small])),
         (backlog, "large", rng.choice([1, 1, 64, backlog.large])),
         (loops, "NARROW", rng.choice([2, 2, loops.NARROW])),

@@ -1,12 +1,14 @@
 """Random work on tall arrays that shares sweeps: reductions, dropped results and small tables."""
 
-from tests.harness import assert_same
+from tests.harness import assert_same, line
 from tests.random_programs.looping import LoopingWriter
 
 
 class SweepingWriter(LoopingWriter):
     def sweep(self):
         """A few rounds over two arrays p and q, in which little is read before the end."""
+        if line().device != "cpu":
+            return  # Only the host has sweeps.
         shape = self.number(12, 40), *[self.number(1, 5) for _ in range(self.pick(0, 1, 1, 2, 2))]
         layout = self.pick(*["rows"] * 5, "uneven", "grid", "transposed", self.pick(*self.layouts))
         start = f"p = place(sample(*{shape}, dtype=int), '{layout}') % 7; q = p * p % 5; found = []"
