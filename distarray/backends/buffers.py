@@ -33,6 +33,10 @@ _watching = threading.Event()
 _buffers: list[Any] = []
 """Least recently handed out first. Busy ones are listed too, to be reused once they fall idle."""
 
+# glibc maps fresh pages for each temporary above 128 KiB, until it has seen a larger block freed.
+# With the pool it may never see one, and the temporaries of every tile would then be slow.
+np.empty(4 << 20, np.uint8)
+
 
 def _references(buffers: list[Any], position: int) -> int:
     return sys.getrefcount(buffers[position])
