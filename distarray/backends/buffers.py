@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Mapping
 from ctypes import addressof, c_char
+from functools import cache
 from math import prod
 from typing import Any
 
@@ -32,10 +33,6 @@ _lock = threading.RLock()
 _watching = threading.Event()
 _buffers: list[Any] = []
 """Least recently handed out first. Busy ones are listed too, to be reused once they fall idle."""
-
-# glibc maps fresh pages for each temporary above 128 KiB, until it has seen a larger block freed.
-# With the pool it may never see one, and the temporaries of every tile would then be slow.
-np.empty(4 << 20, np.uint8)
 
 
 def _references(buffers: list[Any], position: int) -> int:
@@ -89,7 +86,17 @@ def _pooled_bytes() -> int:
         return sum([buffer.size for buffer in _buffers])
 
 
+@cache
+def _free_a_block() -> None:
+    """glibc maps fresh pages for each temporary above 128 KiB, until a larger block is freed.
+
+    With the pool that may never happen, and the temporaries of every tile would then be slow.
+    """
+    np.empty(4 << 20, np.uint8)
+
+
 def _fresh(nbytes: int, zeroed: bool) -> Any:
+    _free_a_block()
     # Slices of an array differ by a row or two; a little slack lets them share buffers.
     nbytes += nbytes // 64 + _ALIGNMENT
     total = _pooled_bytes() + nbytes
