@@ -36,7 +36,7 @@ NAMES = {
     "rebalance": lambda x: x.rebalance(),
     "adopt": adopt,
     "rank": line().rank,
-    "lend": lambda x: None if tree_of(x) else x.local_shards(),
+    "lend": lambda x: None if type(x) is np.ndarray or tree_of(x) else x.local_shards(),
     "forget": clear_caches,
     # An error state that makes work run on its own line, now and then on one rank.
     "errors": lambda t: {"under": "warn"} if t % 5 == line().rank else {},
