@@ -54,12 +54,15 @@ class Fold(NamedTuple):
     @property
     def keeps_rows(self) -> bool:
         """Whether each index of the outermost axis that has several has partials of its own."""
-        outer = next((axis for axis in self.order if self.shape[axis] > 1), 0)
-        return not self.by_window and outer not in self.axes
+        return not self.by_window and self._outer not in self.axes
+
+    @property
+    def _outer(self) -> int:
+        return next((axis for axis in self.order if self.shape[axis] > 1), 0)
 
     def for_rows(self, count: int) -> "Fold":
         """The same for `count` indices of the outermost axis that has several."""
-        outer = next((axis for axis in self.order if self.shape[axis] > 1), 0)
+        outer = self._outer
         return self._replace(shape=(*self.shape[:outer], count, *self.shape[outer + 1 :]))
 
     def partials(self, box: Box) -> Box:

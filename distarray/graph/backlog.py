@@ -172,7 +172,7 @@ def clear(read: Iterable[Block], written: Iterable[Block] = ()) -> None:
     fronts = Front(), Front()
     for blocks, writes, awaited in ((read, False, changed), (written, True, touched)):
         for block in blocks:
-            if type(block) is not np.ndarray or (root := id(HOST.root(block))) not in awaited:
+            if type(block) is not np.ndarray or (root := _root(block)) not in awaited:
                 continue
             (low, high), (first, last) = HOST.bounds(block), touched[root]
             if min(high - first, last - low) * _BAND_SHARE > last - first:
