@@ -7,6 +7,7 @@ import numpy as np
 
 from distarray.arrays.array import DistArray
 from distarray.arrays.construction import distribute, to_numpy
+from distarray.arrays.following import followed
 from distarray.autodiff import stencils
 from distarray.autodiff.keys import has_indices, is_basic
 from distarray.autodiff.stencils import Patch, plus, scaled
@@ -91,6 +92,16 @@ def able_to_take(x: Any, value: Any) -> Any:
     return x
 
 
+@followed
+def _stretched(g: DistArray, mesh: DeviceMesh, layout: Layout) -> DistArray:
+    parts = fetch(reduced(onto(g, mesh)), projected_layout(layout, g.shape))
+    boxes = layout.boxes(mesh._rank)
+    blocks = [np.broadcast_to(part, extents(box)) for part, box in zip(parts, boxes)]
+    result = assemble(DistArray, mesh, layout, blocks, g.dtype)
+    result._writeable = False
+    return result
+
+
 class Home:
     """The shape, dtype and place of a value, which its cotangent takes. Narrow floats widen."""
 
@@ -133,12 +144,7 @@ class Home:
             g = distribute(g, mesh, replicated_layout(mesh._shape, g.shape))
         elif g._mesh is not mesh and not g._layout.replicated:
             return np.broadcast_to(g, self.shape)
-        parts = fetch(reduced(onto(g, mesh)), projected_layout(self.layout, g.shape))
-        boxes = self.layout.boxes(mesh._rank)
-        blocks = [np.broadcast_to(part, extents(box)) for part, box in zip(parts, boxes)]
-        result = assemble(DistArray, mesh, self.layout, blocks, g.dtype)
-        result._writeable = False
-        return result
+        return _stretched(g, mesh, self.layout)
 
     def fit(self, g: Any) -> Any:
         """The term `g` of what this value was broadcast and cast to, as a term of its own."""

@@ -1,13 +1,16 @@
 """Hashes of scalars and plain arrays that, unlike ``hash``, are the same in every process."""
 
+from math import gcd, isqrt
+from mmap import mmap
 from typing import Any
 from zlib import crc32
 
 import numpy as np
 
+from distarray.backends.host import HOST
+
 _SMALL_BYTES = 1 << 13
-_READ_BYTES = 1 << 25
-"""A larger array is only sampled, or each rank would read all of it to use one part."""
+_MAPPED_BYTES = 1 << 25
 _SAMPLES = 509
 
 
@@ -21,18 +24,35 @@ def of_text(text: str) -> int:
     return crc32(text.encode(errors="replace"))
 
 
-def of_array(array: Any) -> int:
-    """A hash of a NumPy array's shape and elements, however they lie in memory."""
+def of_array(array: Any, *, sampled: bool = False) -> int:
+    """A hash of a NumPy array's shape and elements, however they lie in memory.
+
+    It covers only some of the elements of a large array that is to be `sampled`, or is a mapped
+    file. Each rank would otherwise read the whole file to use one part.
+    """
     dtype, array = array.dtype, np.asarray(array)
-    if dtype.kind not in "biufcmMSU" or dtype.char in "gG":  # Padding and pointers may differ.
+    if dtype.names:
+        return hash(tuple([of_array(array[name], sampled=sampled) for name in dtype.names]))
+    if dtype.kind not in "biufcmMSUV" or dtype.char in "gG":  # Padding and pointers may differ.
         return hash(array.shape)
     if array.nbytes <= _SMALL_BYTES:
         return hash((array.shape, crc32(array.tobytes())))
+    sample = array.flat[:: array.size // _SAMPLES | 1].tobytes()
+    if sampled or (array.nbytes > _MAPPED_BYTES and isinstance(HOST.root(array), mmap)):
+        return hash((array.shape, crc32(sample)))
     # A sum runs at the speed of memory and changes with any element; a sample shows their order.
-    step = max(array.size // _SAMPLES, 1)
-    sample, total = crc32(array.flat[:: step | 1].tobytes()), 0
-    if array.nbytes <= _READ_BYTES and dtype.kind not in "SU":
-        for part in (array.real, array.imag) if dtype.kind == "c" else (array,):
-            words = part.view(f"u{part.itemsize}")
-            total += int(np.add.reduce(words, None, words.dtype))
-    return hash((array.shape, sample, total))
+    width = gcd(array.itemsize, 8)
+    words = array.view((f"u{width}", (array.itemsize // width,)))
+    is_sparse = 2 * sample.count(sample[: array.itemsize]) * array.itemsize > len(sample)
+    total = _folded(words) if is_sparse else np.add.reduce(words, None, words.dtype)
+    return hash((array.shape, crc32(sample), crc32(total.tobytes())))
+
+
+def _folded(words: Any) -> Any:
+    """The sum of the stretches of the longest axis. Unlike a sample, it shows a moved spike."""
+    words = words.swapaxes(0, words.shape.index(max(words.shape)))
+    stretch = isqrt(len(words)) | 1
+    end = len(words) - len(words) % stretch
+    total = np.add.reduce(words[:end].reshape(-1, stretch, *words.shape[1:]), 0, words.dtype)
+    total[: len(words) - end] += words[end:]
+    return total

@@ -37,9 +37,6 @@ enabled = not CHECK
 MAIN_THREAD = main_thread().ident
 
 _NUMBERS = (int, float, complex, np.number, np.bool_)
-_LARGEST_REPLICA = 1 << 10
-_LONGEST_LIST = 1 << 10
-"""A longer list is only sampled."""
 _NO_BOUND = 1 << 60
 
 _codes: Cache[Any, int] = Cache()
@@ -118,13 +115,13 @@ def input_hashes(values: Iterable[Any], names: bool = False) -> list[int]:
             found.append(of_number(value))
         elif isinstance(value, Sharded):
             if value._layout.replicated and _is_cheap_to_read(value):
-                found.append(of_array(value._block))
+                found.append(of_array(value._block, sampled=True))
         elif isinstance(value, (np.ndarray, np.datetime64, np.timedelta64)):
             found.append(of_array(value))
         elif isinstance(value, _NUMBERS):
             found.append(of_number(value))
         elif isinstance(value, (list, tuple)):
-            found += input_hashes(value[:: len(value) // _LONGEST_LIST + 1], names)
+            found += input_hashes(value, names)
         elif isinstance(value, (slice, range)):
             bounds = value.start, value.stop, value.step
             found += input_hashes([_NO_BOUND if each is None else each for each in bounds])
@@ -143,4 +140,4 @@ def _leaves(state: Any) -> Any:
 
 def _is_cheap_to_read(x: Sharded) -> bool:
     """A replicated array has no lineage, since one rank may work on it alone. Its values count."""
-    return x._layout.size <= _LARGEST_REPLICA and x._mesh._backend is HOST and tree_of(x) is None
+    return x._mesh._backend is HOST and tree_of(x) is None

@@ -10,6 +10,7 @@ import numpy as np
 from distarray.arrays.array import DistArray
 from distarray.arrays.checking import numbered
 from distarray.arrays.construction import to_numpy
+from distarray.arrays.following import follow
 from distarray.arrays.operands import arrays
 from distarray.arrays.operands import as_array as on_mesh
 from distarray.autodiff.cotangents import Fresh, Home, Owed, stands_alone
@@ -292,7 +293,10 @@ def _run_traced(
             return [Fresh(t) if stands_alone(t) else t for t in terms]
         if not isinstance(g, DistArray) or g._mesh is not home.mesh:
             g = home.place(g)
-        return _pull_back(cells, backward, wanted, g, given, list(zip(layouts, dtypes)))
+        forms = list(zip(layouts, dtypes))
+        return follow(
+            _pull_back, [g], {}, lambda: _pull_back(cells, backward, wanted, g, given, forms)
+        )
 
     return record(result, operands, tape, pullback, backward.settings)
 

@@ -32,6 +32,19 @@ MISTAKES = {
     "y = da.map_blocks(lambda b: b.astype('if'[rank] + '8'), x); y = y.astype(float)": ARRAYS,
     "y = da.ones(300_000) * (np.arange(300_000) == 1 + rank % 2 * 10**6)": PLAIN,
     "y = da.ones(300_000) * np.random.default_rng(rank).permutation(300_000)": PLAIN,
+    "p = np.zeros(4_300_000); p[1 + rank] = 1; y = da.asarray(p)[:9]": PLAIN,
+    "p = np.zeros((300, 300)); p[7 + rank, 5] = 1; y = da.asarray(p)": PLAIN,
+    "p = np.zeros(3000, 'i1,U2'); p[1] = 0, str(rank); y = da.asarray(p)": PLAIN,
+    "y = da.array([0, rank] + [0] * 3000)": PLAIN,
+    "y = da.ones(3000) * (da.ones(3000, placements=da.Replicate()) + rank)": PLAIN,
+    "y = da.autodiff.grad(lambda v: (v**2).sum() * (1 + rank))(x)": PLAIN,
+    "y = da.autodiff.grad(lambda v: v.mean() / np.float64(1 + rank))(x)": PLAIN,
+    "y = da.autodiff.grad(lambda v: (v @ v + 1) ** (2 + rank))(x)": PLAIN,
+    "y = da.autodiff.grad(lambda v: v[3] * own[0])(x)": PLAIN,
+    "y = da.autodiff.grad(lambda v: v.max() * own[0])(x)": PLAIN,
+    "y = da.autodiff.grad(lambda v: v.reshape(4, 3).sum(0) @ own[:3])(x)": PLAIN,
+    "y = da.autodiff.grad(lambda v: np.linalg.norm(v) * own[0])(x)": PLAIN,
+    "y = da.autodiff.vjp(np.sum, x)[1](1.0 + rank)[0]": PLAIN,
     "y = x.reshape(2, 6).T[:, rank] + 1": ARRAYS,
     "y = da.zeros(12, 'f8,f8')[f'f{rank}']": PLAIN,
     "y = np.sin(x) if rank else np.cos(x)": "only rank 1 made the call at",
@@ -58,6 +71,7 @@ INNOCENT = [
     "y = da.random.default_rng().random(12); rng.shuffle(y)",
     "da.map_blocks(lambda b: da.random.rand(3), da.ones(3, placements=da.Replicate())).validate()",
     "y = x.reshape(3, 4) + da.on_root(lambda: np.ones((4, 3)).T)",
+    "p = np.arange(9e4).reshape(450, 200) * 1j; y = da.ones(p.shape) + p.copy('CF'[rank])",
     "made = {k: x + k for k in [1, 2][:: 1 - 2 * rank]}; y = made[1] / made[2]",
     "y = x.copy(); [*pool.map(lambda k: y[k : k + 2].fill(k), [0, 8][:: 1 - 2 * rank])]",
     "s = da.DeviceMesh((2, 1))[1]; y = x * float((da.ones(3, mesh=s) * rank).sum() * 0)",
@@ -132,6 +146,18 @@ def test_a_difference_long_ago_is_named_at_exit(done):
 )
 def test_a_job_that_never_waits_is_ended(done):
     assert_parted(done, f"{PLAIN} {done.at(1)}")
+
+
+@job(
+    """
+    model, plan = da.nn.Linear(4, 6), da.parallel.ColwiseParallel()
+    da.parallel.parallelize_module(model, x.mesh, plan)
+    loss = lambda: da.nn.cross_entropy(model(np.ones((2, 4))), [0, 1]) * (1 + rank)
+    da.nn.value_and_grad(model, loss)()[1]["weight"].sum()
+    """
+)
+def test_a_loss_that_is_scaled_by_the_rank(done):
+    assert_parted(done, PLAIN)
 
 
 @job(
