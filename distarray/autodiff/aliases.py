@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from distarray.arrays.array import DistArray
+from distarray.autodiff.reach import arrays_within_reach
 from distarray.autodiff.tape import NotDifferentiableError, refuse
 from distarray.backends.host import HOST
 from distarray.graph.storage import Pending, storage_of
@@ -60,7 +61,7 @@ class Withdrawals:
     """The arrays that one differentiation has withdrawn, for the same `reason`.
 
     The engine refuses a distributed array, and its views. NumPy has no hook on reading, so a plain
-    array gets a dtype that no arithmetic takes. Its views are found when they meet a traced array.
+    array gets a dtype that no arithmetic takes. Its views have to be looked for.
     """
 
     def __init__(self, reason: str) -> None:
@@ -83,12 +84,24 @@ class Withdrawals:
             self._plain.append((x, x.dtype))
             _set_dtype(x, np.dtype([(_FIELD, f"V{x.itemsize}")]))
 
+    def add_with_views(self, arrays: Iterable[Any], *roots: Any) -> None:
+        """Withdraw `arrays`, and those of their views that can be reached from `roots`."""
+        taken = {id(x): x for x in arrays}
+        for x in taken.values():
+            self.add(x)
+        for x in arrays_within_reach(*roots) if self._by_owner else ():
+            if id(x) not in taken and self._is_alias(x):
+                self.add(x)
+
+    def _is_alias(self, x: Any) -> bool:
+        block = _whole_block(x)
+        others = () if block is None else self._by_owner.get(id(HOST.root(block)), ())
+        return any([HOST.overlaps(block, other) for other in others])
+
     def check(self, constants: Iterable[Any]) -> None:
         """Refuse constants that share memory with a withdrawn array."""
-        for block in map(_whole_block, constants):
-            others = () if block is None else self._by_owner.get(id(HOST.root(block)), ())
-            if any([HOST.overlaps(block, other) for other in others]):
-                refuse(self._reason)
+        if any(map(self._is_alias, constants)):
+            refuse(self._reason)
 
     def explain(self, error: BaseException) -> None:
         """If `error` is NumPy's refusal of a withdrawn array, raise one that says so."""

@@ -90,8 +90,6 @@ class _TracedModule:
         run.tape.observers.append(self.withdrawals.check)
         for _, owner, name, x in self._slots:
             vars(owner)[name] = self.traced.get(id(x), x)
-        for x in self.trainable.values():
-            self.withdrawals.add(x)
 
     def restore(self) -> None:
         """Give the module ordinary arrays again. Those that are new are state, and not trained."""
@@ -165,6 +163,7 @@ def value_and_grad(
         with Differentiation() as run:
             model = _TracedModule(module, run)
             try:
+                model.withdrawals.add_with_views(model.trainable.values(), f, args, kwargs)
                 batch, traced = _watch_batch(run.tape, model.trainable), model.traced
                 given = map_some(lambda x: id(x) in traced, lambda x: traced[id(x)], (args, kwargs))
                 with run.forward(model.withdrawals):

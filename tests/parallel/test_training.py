@@ -216,6 +216,8 @@ def test_inputs_and_outputs_of_any_module_are_moved():
         lambda w, view, x: nn.linear(sample(2, 6), w).sum(),
         lambda w, view, x: (x @ w).sum(),
         lambda w, view, x: (view @ x).sum(),
+        lambda w, view, x: (view**2).sum() + x.sum(),
+        lambda w, view, x: (np.tanh(view) @ x).sum(),
     ],
 )
 def test_a_parameter_that_was_listed_beforehand_is_refused(use, sharded):
@@ -229,6 +231,23 @@ def test_a_parameter_that_was_listed_beforehand_is_refused(use, sharded):
     assert model.weight is weight
     found = nn.value_and_grad(model, lambda listed: (listed[0] ** 2).sum())([weight])[1]
     assert_same([weight, found["weight"]], [before, 2 * before])
+
+
+@pytest.mark.parametrize("put", [np.copy, lambda x: da.distribute(x, placements=Replicate())])
+@pytest.mark.parametrize("place", ["model._rows[0]", "rows[0]", "Holder.rows[0]", "Holder()()"])
+def test_a_view_of_a_parameter_is_refused_wherever_it_is_kept(place, put):
+    model = nn.Linear(6, 8)
+    model.weight = put(model.weight)
+    rows = [model.weight[:2]]
+    names = {"__name__": "__main__", "model": model, "rows": rows}
+    exec("class Holder:\n    def __call__(self): return rows[0]", names)
+    if "." in place:
+        model._rows = names["Holder"].rows = names.pop("rows")
+    loss = eval(f"lambda: ({place} ** 2).sum() + model.bias.sum()", names)
+    with pytest.raises(da.UnsupportedError, match="or a view of one"):
+        nn.value_and_grad(model, loss)()
+    found = nn.value_and_grad(model, lambda: model.weight.sum())()[1]
+    assert_same([found["weight"], rows[0]], [np.ones((8, 6), "f4"), da.to_numpy(model.weight)[:2]])
 
 
 @pytest.mark.parametrize("put", [np.copy, da.distribute])
