@@ -166,10 +166,11 @@ def load(
 
 
 def _stamps(files: list[Any], formats: list[str], sources: list[Source]) -> Iterator[Stamp]:
-    """A save that adds to a file may move the arrays in it, but leaves those of a Zarr store."""
+    """The files of a Zarr array are its own, so it needs no key."""
     for file, format, source in zip(files, formats, sources):
+        is_zarr = format == "zarr"
         for path in dict.fromkeys(source.files or [name_of(file)]):
-            yield Stamp(path, "", renewed=format == "zarr")
+            yield Stamp(path, source.key, kept=source.find_again if source.key or is_zarr else None)
 
 
 def _load_tables(

@@ -1,6 +1,7 @@
 """HDF5, through h5py."""
 
 import os
+import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -38,6 +39,8 @@ class Dataset(Source):
         self.shape, self.dtype = dataset.shape + dataset.dtype.shape, dataset.dtype.base
         self.chunk = dataset.chunks and dataset.chunks + dataset.dtype.shape
         self.attributes = conventional(dataset.attrs)
+        if self.files == (path, path) and not _has_other_names(dataset.file, key):
+            self.key = posixpath.normpath(key)
         _check_external(path, dataset, key)
 
     def read(self, region: Region, out: Any) -> None:
@@ -49,6 +52,13 @@ class Dataset(Source):
     def _open(self) -> Iterator[Any]:
         with opened(self.name) as file:
             yield file[self._key]
+
+
+def _has_other_names(file: Any, key: str) -> bool:
+    """Whether a symbolic link leads to `key`, or to a group above it."""
+    parts, hard = [part for part in key.split("/") if part], library("h5py", "HDF5").HardLink
+    places = ["/".join(parts[: k + 1]) for k in range(len(parts))]
+    return not all([isinstance(file.get(place, getlink=True), hard) for place in places])
 
 
 def _check_external(path: str, dataset: Any, key: str) -> None:

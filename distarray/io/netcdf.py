@@ -66,7 +66,7 @@ class Variable(Source):
     """A variable, as it is stored."""
 
     def __init__(self, path: str, variable: Any, key: str) -> None:
-        self.name, self._key, self.shape = path, key, variable.shape
+        self.name, self.key, self.shape = path, key, variable.shape
         self.dtype, self.chunk = stored_dtype(variable), chunk_shape(variable)
         self.attributes, self.files = conventional(variable.__dict__), (path,)
         self.unwritten = default_fill(self.dtype)
@@ -81,11 +81,11 @@ class Variable(Source):
         if self.unwritten is None or variable[(-1,) * variable.ndim] != self.unwritten:
             return False
         with hdf5.opened(self.name) as file:  # Only HDF5 tells padding from data.
-            return bool(dataset_of(file, self._key).shape != self.shape)
+            return bool(dataset_of(file, self.key).shape != self.shape)
 
     def read(self, region: Region, out: Any) -> None:
         with reading(self.name, "a netCDF file"), held(self, partial(opened, self.name)) as file:
-            out[...] = file[self._key][as_slices(region) or ...]
+            out[...] = file[self.key][as_slices(region) or ...]
 
 
 def variables(group: Any, prefix: str = "") -> dict[str, Any]:

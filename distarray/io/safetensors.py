@@ -64,6 +64,12 @@ def _read_header(path: str) -> tuple[dict[str, Any], Any, int]:
     return entries, metadata, 8 + length
 
 
+class _Tensor(Raw):
+    def find_again(self) -> None:
+        entries, _, start = _read_header(self.name)
+        self.offset = start + entries[self.key]["data_offsets"][0]
+
+
 def _tensor(path: str, key: str, entry: dict[str, Any], start: int) -> Raw:
     with reading(path, "a safetensors file"):
         code, (begin, end) = entry["dtype"], entry["data_offsets"]
@@ -74,8 +80,8 @@ def _tensor(path: str, key: str, entry: dict[str, Any], start: int) -> Raw:
         else:
             raise FileFormatError(f"{key!r} in {path} has dtype {code}, which NumPy cannot hold")
         shape = tuple(map(operator.index, entry["shape"]))
-        source = Raw(path, shape, _little_endian(dtype), start + operator.index(begin))
-        source.files = (path,)
+        source = _Tensor(path, shape, _little_endian(dtype), start + operator.index(begin))
+        source.files, source.key = (path,), key
     if source.end != start + end or min(shape, default=0) < 0:
         raise FileFormatError(
             f"{path} is corrupt: {key!r} has {end - begin} bytes for shape {shape} of {code}"

@@ -55,12 +55,17 @@ class Source(ABC):
     """What the format reads where nothing was written, if that stands for a missing value."""
     files: tuple[str, ...] = ()
     """The paths that reading it opens, which must be alike on all hosts."""
+    key = ""
+    """Its name in its file, if it stays as it is when arrays of other names are saved there."""
     stamps: tuple[Any, ...] = ()
     """The `stamps.Stamp`s that tell whether it has changed, if it is read long after opening."""
 
     @abstractmethod
     def read(self, region: Region, out: Any) -> None:
         """Fill the NumPy array `out`, of any strides and dtype, with `region`."""
+
+    def find_again(self) -> None:  # noqa: B027
+        """Its file has been rewritten, with other arrays added or replaced."""
 
 
 def region_of(box: Box) -> Region:

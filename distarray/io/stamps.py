@@ -37,21 +37,28 @@ def _status(path: str) -> os.stat_result:
 class Stamp:
     """The state of the array `key` in the file or store at `path`, when it was opened.
 
-    `has_only_grown` may excuse a change. A stamp that is not `renewed` takes any save for one.
+    `has_only_grown` may excuse a change. `kept` is called after a save that has left the array as
+    it was; if it is None, any save counts as a change.
     """
 
     def __init__(
-        self, path: str, key: str, has_only_grown: Callable[[], bool] = bool, renewed: bool = True
+        self,
+        path: str,
+        key: str,
+        has_only_grown: Callable[[], bool] = bool,
+        kept: Callable[[], object] | None = bool,
     ) -> None:
         self._path, self._key, self._has_only_grown = path, key.strip("/"), has_only_grown
         self._newest: int | None = None
         self.place = os.path.join(os.path.realpath(path), self._key)
-        self.renew()
-        if renewed:
+        self.opened, self._kept = self.now(), kept
+        if kept:
             _stamps.add(self)
 
     def renew(self) -> None:
         """Take the present state for the right one."""
+        assert self._kept is not None
+        self._kept()
         self.opened = self.now()
         self._newest = self._newest and self._last_write()
 

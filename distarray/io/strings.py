@@ -18,7 +18,7 @@ class FixedWidth(Source):
     def __init__(self, source: Source) -> None:
         self._source, self.attributes, self.files = source, source.attributes, source.files
         self.name, self.shape, self.chunk = source.name, source.shape, source.chunk
-        self.dtype = self._fixed(np.empty(0, source.dtype)).dtype
+        self.key, self.dtype = source.key, self._fixed(np.empty(0, source.dtype)).dtype
         with keeping_open():
             for part in parts_of(source, self.chunk, _TILE_ELEMENTS):
                 self.dtype = np.promote_types(self.dtype, self._fixed(part).dtype)

@@ -133,8 +133,7 @@ def _load(original: Any, variable: Any, **options: Any) -> Any:
     """A large variable stays in its files when it is used, but not when it is loaded."""
     original(variable, **options)
     if unread_among(find_arrays([x := variable._data], [])):
-        # As with xarray's own lazy arrays, a selection is loaded apart from its parent.
-        variable._data = (x if x.base is None else x.copy()).wait()
+        x.wait()  # A view stays one, and its parent stays unread until either is written to.
     return variable
 
 

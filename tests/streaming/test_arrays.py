@@ -186,6 +186,36 @@ def test_saving_over_the_source(folder, suffix):
     assert_close(da.load(folder / f"x.{suffix}"), VALUES[::-1] + 1)
 
 
+@pytest.mark.parametrize("suffix", ["h5", "nc", "safetensors", "zarr"])
+def test_saving_beside_the_source(folder, suffix):
+    path = folder / f"x.{suffix}"
+    da.save(path, {"x": da.distribute(GAPS)})
+    x = da.load(path, mmap_mode="r")
+    with no_room():
+        for factor in (2, 3):  # The wider elements come first in a safetensors file.
+            da.save(path, (x * factor).astype(float), key="y")
+        y = da.load(path, key="y", mmap_mode="r")
+        assert_close(np.nansum(x + y, 0), np.nansum(GAPS + (GAPS * 3).astype(float), 0))
+        da.save(path, x + 1, key="x")
+        with pytest.raises(da.FileFormatError, match="since it was opened"):
+            x.sum()
+    assert_close(y, (GAPS * 3).astype(float))
+
+
+def test_replacing_what_an_open_link_leads_to(folder):
+    da.save(path := folder / "x.h5", da.distribute(VALUES), key="run/x")
+
+    def add_link():
+        with (h5py := pytest.importorskip("h5py")).File(path, "r+") as file:
+            file["latest"] = h5py.SoftLink("/run")
+
+    da.on_root(add_link)
+    x = da.load(path, key="latest/x", mmap_mode="r")
+    da.save(path, da.distribute(VALUES + 1), key="run/x")
+    with pytest.raises(da.FileFormatError, match="since it was opened"):
+        x.sum()
+
+
 @pytest.mark.parametrize("suffix", ["h5", "nc", "zarr"])
 def test_appending_to_the_source(folder, suffix):
     path = folder / f"x.{suffix}"

@@ -105,10 +105,26 @@ def test_loading_and_writing(folder):
     with no_room():
         assert u.mean("time").data.placements == (da.Shard(0),)
         part = u.isel(time=slice(8)).load()
-        part[0] = 1
-        with pytest.raises(MemoryError, match=r"test_variables.py:\d+ needs u in"):
-            u.load()
+        with da.forbid_communication():
+            part.data.to_local()
+        part.copy()[0] = 2
+        for needs_room in (u.load, partial(part.__setitem__, 0, 2)):
+            with pytest.raises(MemoryError, match=r"test_variables.py:\d+ needs u in"):
+                needs_room()
+    part[0] = 1
     u[1][2:] = 0
     expected = FIELD.copy()
-    expected[1][2:] = 0
+    expected[0], expected[1][2:] = 1, 0
     assert_alike(u, expected)
+    assert_alike(part, expected[:8])
+
+
+def test_a_loaded_part_follows_its_parent_and_outlives_the_file(folder):
+    u = opened(folder) * 2
+    early, late = u[:8].load(), u[8:16].load()
+    u += 1
+    assert_alike(early.load(), FIELD[:8] * 2 + 1)
+    late.load()
+    dx.to_netcdf(FIELD[:2], folder / "u.nc")
+    assert_alike(late.mean("lat"), (FIELD[8:16] * 2 + 1).mean("lat"))
+    assert_alike(late[2:4] - 1, FIELD[10:12] * 2 + 1 - 1)
