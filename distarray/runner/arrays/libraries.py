@@ -2,6 +2,7 @@
 
 import operator
 import sys
+from collections.abc import Iterator
 from functools import partial
 from types import (
     BuiltinFunctionType,
@@ -71,6 +72,16 @@ def _plain(value: Any, why: str, depth: int = _DEPTH) -> Any:
     for key, item in list(value.items() if type(value) is dict else enumerate(value)):
         value[key] = _plain(item, why, depth - 1)
     return value
+
+
+def each_plain(items: Any) -> Any:
+    """`items`, with NumPy's arrays for the handles that are in it, or that it is yet to give."""
+    plain = partial(_plain, why="its buffer is asked for")
+    if isinstance(items, Iterator):
+        return map(plain, items)
+    if type(items) in (list, tuple) and holds_handles(items):
+        return list(map(plain, items))
+    return items
 
 
 def takes_handles(function: Any) -> bool:

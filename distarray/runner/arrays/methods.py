@@ -270,6 +270,12 @@ def _data(self: Handle) -> Any:
     return home_of(self, "its buffer is asked for").data
 
 
+def _base(self: Handle) -> Any:
+    """An array that came from NumPy may be a view already, of one that has no handle."""
+    owner = None if (home := root_of(self)._home) is None else home.base
+    return self._root if owner is None else owner
+
+
 def _memory(name: str) -> property:
     def get(self: Handle) -> Any:
         return getattr(home_of(self, f"its {name} is asked for"), name)
@@ -307,7 +313,7 @@ def _complete() -> None:
         define(name, _memory(name))
     define("ctypes", property(lambda self: pinned(self).ctypes))
     define("data", property(_data))
-    define("base", property(operator.attrgetter("_root")))
+    define("base", property(_base))
     define("_class_for", class_for)
     define("device", "cpu")
     define("__array_priority__", 0.0)

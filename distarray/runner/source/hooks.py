@@ -27,6 +27,7 @@ from distarray.runner.arrays.libraries import (
     holds_handles,
     is_suspect,
 )
+from distarray.runner.arrays.libraries import each_plain as each_plain
 from distarray.runner.arrays.makers import MAKERS, Grid
 from distarray.runner.ranks import sites, turn
 from distarray.runner.ranks.leader import leader, spmd_error
@@ -162,7 +163,14 @@ def class_of(value: Any) -> type:
 def receiver(target: Any) -> Any:
     """What takes an assignment to the items of `target`."""
     kind = type(target)
-    return target if kind in _CONTAINERS or is_trusted_class(kind) else Receiver(target)
+    takes_handles = kind in _CONTAINERS or (is_trusted_class(kind) and kind is not memoryview)
+    return target if takes_handles else Receiver(target)
+
+
+def as_held(base: Any) -> Any:
+    """The ``base`` of a small view, which is NumPy's own, as the script knows that array."""
+    held = [root() for root in list(roots.values())] if type(base) is np.ndarray else []
+    return next((handle for handle in held if handle is not None and handle._home is base), base)
 
 
 def with_memory(value: Any) -> Any:

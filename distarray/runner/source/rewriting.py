@@ -41,6 +41,10 @@ _BUILTINS = set(vars(builtins)) - {"memoryview", "bytearray", "map", "filter"}
 _SCALAR_MODULES = ("math", "cmath", "time", "heapq", "bisect", "collections")
 _KEEPING_ITEMS = ("xarray", "pandas", "dask", "astropy", "anndata", "pyvista", "torch")
 """The objects of these libraries may keep an array that is assigned to an item, unconverted."""
+_BUFFERS = ("mmap", "multiprocessing")
+"""Their items take only what has a buffer, which a handle lacks before Python 3.12."""
+_TAKING_BUFFERS = ("writelines", "executemany")
+"""These methods draw such things from their last argument."""
 _PLAIN_METHODS = {name for kind in (list, dict, set, str) for name in vars(kind)}
 _PLAIN_METHODS -= {"update", "extend"}
 _PLAIN_METHODS -= {"join", "encode", "split", "sort", "center", "find", "partition", "translate"}
@@ -120,7 +124,8 @@ class Rewriter(ast.NodeTransformer):
         self._only_called = _only_called(nodes)
         packages = {name.partition(".")[0] for name in self._imported.values()}
         self._knows_handles = "distarray" in packages
-        self._has_containers = not packages.isdisjoint(_KEEPING_ITEMS)
+        self._has_containers = not packages.isdisjoint(_KEEPING_ITEMS + _BUFFERS)
+        self._has_containers |= any([getattr(x, "id", None) == "memoryview" for x in nodes])
         self._scope: ast.AST = node
         self.generic_visit(node)
         # A global name, unlike a built-in one, goes along when a function is pickled by value.
@@ -236,6 +241,8 @@ class Rewriter(ast.NodeTransformer):
         self.generic_visit(node)
         if node.attr in ("data", "__array_interface__") and last_name(node.value) != "self":
             node.value = self._through("with_memory", node.value)
+        elif node.attr == "base" and isinstance(node.ctx, ast.Load):
+            return self._through("as_held", node)
         return node
 
     def _asks_type(self, node: ast.expr) -> bool:
@@ -273,6 +280,8 @@ class Rewriter(ast.NodeTransformer):
         grows = name in _ELEMENTWISE and not node.keywords and self._may_grow(*node.args)
         of_lines = name == "dot" and all(map(is_line, node.args))
         self.generic_visit(node)
+        if name in _TAKING_BUFFERS and node.args and not isinstance(node.args[-1], ast.Starred):
+            node.args[-1] = ast.Call(_hook("each_plain"), [node.args[-1]], [])
         given = [*node.args, *[keyword.value for keyword in node.keywords]]
         numpys = _numpys(dotted)
         if callable(numpys) and hooks.substitute(numpys) is not numpys and not of_lines:

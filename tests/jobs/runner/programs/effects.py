@@ -2,6 +2,7 @@
 
 import atexit
 import hashlib
+import mmap
 import multiprocessing
 import os
 import pickle
@@ -40,6 +41,18 @@ for name, array in {"big": big + 0, "little": np.arange(4.0)}.items():
         pickle.dump({"array": array * 2, "function": np.zeros}, file)
     show(np.load(f"{name}.data.npy"), np.loadtxt(f"{name}.txt"), np.fromfile(f"{name}.raw"))
     show(hashlib.md5(array + 1).hexdigest())
+with sqlite3.connect("results.db") as database, open("rows.raw", "w+b") as file:
+    database.executemany("insert into results values(?)", ((big + k,) for k in range(2)))
+    show(database.execute("select length(value) from results").fetchall()[1:])
+    file.writelines(big * k for k in range(3))
+    file.writelines([b"a", *[np.ones(2)] * 40, big + 1])
+    file.flush()
+    with mmap.mmap(file.fileno(), big.nbytes) as mapped:
+        mapped[:] = big - 1
+        memoryview(mapped)[:1000] = np.ones(1000, np.uint8)
+for owner in (np.zeros(3000), np.frombuffer(bytearray(24000))):
+    owner.tobytes()
+    show(owner[:3].base is owner, owner[1:][:3].base is owner, owner[1:].base is owner)
 
 
 # Threads and worker processes.
