@@ -35,6 +35,16 @@ def test_a_gathered_copy_is_read_only_where_numpy_would_share(statement):
         exec(statement, {"np": np, "x": da.zeros((6, 5))})
 
 
+def test_a_write_that_is_meant_for_a_mapped_file_is_refused(tmp_path):
+    mapped = np.memmap(tmp_path / f"{line().rank}.raw", float, "w+", shape=(6, 5))
+    for x in (da.asarray(mapped), da.ascontiguousarray(mapped[1:])):
+        with pytest.raises(ValueError, match="read-only"):
+            x[...] = 1
+    for x in (da.array(mapped), da.asarray(mapped, "f4"), da.asarray(mapped.copy())):
+        x += 1
+        assert x.sum() == 30
+
+
 @pytest.mark.parametrize(
     "copy", ["np.array(x)", "x.to_numpy()", "np.asarray(x, 'f4')", "np.asarray(x.sum())"]
 )

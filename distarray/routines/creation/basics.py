@@ -225,7 +225,14 @@ def array(
         where["placements"] = [Replicate()] * where["mesh"].ndim
     mesh, layout = site(plain.shape, **where)
     result = construction.place(plain, mesh, layout, None)
-    return _ordered(result, "F" if plain.flags.fnc else "C")
+    result = _ordered(result, "F" if plain.flags.fnc else "C")
+    if not copy and _writes_to_file(object) and np.may_share_memory(plain, object):
+        result._writeable = False  # A write would be meant for the file, and would miss it.
+    return result
+
+
+def _writes_to_file(value: Any) -> bool:
+    return isinstance(value, np.memmap) and value.mode in ("r+", "w+")
 
 
 @creator(np.asarray)
