@@ -132,7 +132,6 @@ from numpy import matrix as matrix
 from numpy import memmap as memmap
 from numpy import mintypecode as mintypecode
 from numpy import nan as nan
-from numpy import ndenumerate as ndenumerate
 from numpy import ndindex as ndindex
 from numpy import nested_iters as nested_iters
 from numpy import newaxis as newaxis
@@ -748,6 +747,7 @@ def nanvar(a: DistArray, axis: Any = None, dtype: Any = None, out: Any = None, d
 @overload
 def nanvar(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, ddof: Any = 0, keepdims: Any = ..., *, where: Any = ..., mean: Any = ..., correction: Any = ...) -> Any: ...
 ndarray = DistArray
+def ndenumerate(arr: Any) -> Any: ...
 def ndim(a: Any) -> int: ...
 def nditer(op: Any, flags: Any = None, op_flags: Any = None, op_dtypes: Any = None, *args: Any, **kw: Any) -> Any: ...
 negative: _Ufunc[DistArray]

@@ -255,6 +255,10 @@ class Methods(Sharded):
             order = "F" if self.flags.fnc else "C"
         return np.asarray(self).tobytes(order)
 
+    def __bytes__(self) -> bytes:
+        """Python would otherwise take each element for one byte."""
+        return bytes(np.asarray(self)[()]) if self._scalar else self.tobytes()
+
     def dumps(self) -> bytes:
         """The pickle of the whole as a NumPy array. Gathers, within the gather limit."""
         return np.asarray(self).dumps()

@@ -35,6 +35,11 @@ def test_a_gathered_copy_is_read_only_where_numpy_would_share(statement):
         exec(statement, {"np": np, "x": da.zeros((6, 5))})
 
 
+def test_bytes_are_those_of_the_elements():
+    assert bytes(da.arange(5)) == bytes(np.arange(5))
+    assert bytes(da.arange(5).max()) == bytes(np.arange(5).max())
+
+
 def test_a_write_that_is_meant_for_a_mapped_file_is_refused(tmp_path):
     mapped = np.memmap(tmp_path / f"{line().rank}.raw", float, "w+", shape=(6, 5))
     for x in (da.asarray(mapped), da.ascontiguousarray(mapped[1:])):

@@ -22,7 +22,7 @@ RESULTS = {
     # Named tuples, and results whose kind depends on the arguments.
     **_each("eig eigh qr slogdet svd unique_all unique_counts unique_inverse", "Any"),
     **_each("atleast_1d atleast_2d atleast_3d common_type einsum_path gradient", "Any"),
-    **_each("histogramdd fromfunction nditer bmat item tolist poly roots", "Any"),
+    **_each("histogramdd fromfunction ndenumerate nditer bmat item tolist poly roots", "Any"),
     **_each("load get_state", "Any"),
 }
 

@@ -1,4 +1,4 @@
-"""``nditer``. NumPy's own would visit a gathered copy, in C order, and lose what is written."""
+"""``nditer`` and ``ndenumerate``. NumPy's own would visit a gathered copy, and miss writes."""
 
 from typing import Any, Self
 
@@ -7,6 +7,7 @@ import numpy as np
 from distarray.arrays.array import DistArray
 from distarray.arrays.registry import CREATORS
 from distarray.errors import UnsupportedError
+from distarray.graph.links import version_of
 from distarray.layout.strides import memory_order
 from distarray.primitives.movement.gathering import check_gather
 
@@ -90,4 +91,15 @@ def nditer(
     return _Visitor(iterator, spread) if writes else iterator
 
 
-CREATORS.update(nditer=nditer)
+def ndenumerate(arr: Any) -> Any:
+    """As ``numpy.ndenumerate``. Collective."""
+    if not isinstance(arr, DistArray) or arr._layout.replicated:
+        return np.ndenumerate(arr)
+    version = version_of(arr)
+    return (
+        (index, value if version_of(arr) == version else np.asarray(arr[index])[()])
+        for index, value in np.ndenumerate(arr)
+    )
+
+
+CREATORS.update(nditer=nditer, ndenumerate=ndenumerate)

@@ -27,6 +27,14 @@ def test_nditer_writes_through(layout):
 
 
 @pytest.mark.skipif(line().size == 1, reason="one rank holds the whole array")
+def test_ndenumerate_sees_what_the_loop_writes():
+    x, expected = place(A, "rows"), A.copy()
+    for xp, array in ((da, x), (np, expected)):
+        for (i, j), value in xp.ndenumerate(array[:-1]):
+            array[i + 1, j] += value
+    assert_same(x, expected)
+
+
 def test_nditer_refuses_writes_that_would_be_lost():
     with pytest.raises(da.UnsupportedError, match="external_loop"):
         da.nditer(da.arange(6), ["external_loop"], ["readwrite"])

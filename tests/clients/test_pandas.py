@@ -1,0 +1,31 @@
+"""Distributed arrays as the keys of pandas' objects."""
+
+import numpy as np
+import pytest
+
+import distarray as da
+
+pd = pytest.importorskip("pandas")
+pytestmark = pytest.mark.host_only
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "table = table.iloc[k > 2]",
+        "table = table[k > 2]",
+        "table = table.loc[lambda _: k > 2, ['b']]",
+        "table = table.b[k % 2 == 0].to_frame()",
+        "table = table.loc[table.index[k > 2]]",
+        "table.iloc[k > 2, 0] = -1",
+        "table.loc[k.argmax(), 'a'] = -1",
+        "table = table.assign(c=k, d=k.mean())",
+    ],
+)
+def test_keys_mean_what_numpys_do(statement):
+    tables = []
+    for xp in (np, da):
+        names = {"table": pd.DataFrame({"a": range(5), "b": range(5, 10)})}
+        exec(statement, names := names | {"k": xp.array([3, 1, 4, 2, 0])})
+        tables.append(names["table"])
+    pd.testing.assert_frame_equal(*tables)
