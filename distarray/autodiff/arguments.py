@@ -8,6 +8,7 @@ import numpy as np
 
 from distarray.autodiff.aliases import Withdrawals
 from distarray.autodiff.keeping import copy_of, is_sharded
+from distarray.autodiff.reach import running_locals
 from distarray.autodiff.recording import can_take_gradient, read
 from distarray.autodiff.tape import Memory, Tape, Variable, clock, innermost, is_array, refuse
 from distarray.autodiff.trees import leaves, replace_leaves
@@ -30,7 +31,8 @@ class OtherArguments:
     caller's array is withdrawn until `give_back`, and holds NaN for any view that evades that.
     """
 
-    def __init__(self, tape: Tape) -> None:
+    def __init__(self, tape: Tape, function: Callable[..., Any]) -> None:
+        self._function = function
         self._tape, self._taken = tape, list[tuple[Variable, Any]]()
         self._tree: Any = None
         self.withdrawals = Withdrawals(_OTHER_NAME)
@@ -55,7 +57,7 @@ class OtherArguments:
             return
         working = copy_of(original)
         original[...] = np.nan
-        self.withdrawals.add(original)
+        self.withdrawals.add_with_views([original], self._function, *running_locals())
         self._taken.append((root, original))
         self._tape.observers.append(self.withdrawals.check)
         root._value, root._memory, root._version = working, Memory.OWN, next(clock)

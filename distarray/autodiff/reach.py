@@ -3,6 +3,8 @@
 import gc
 import sys
 from collections.abc import Iterator
+from inspect import CO_OPTIMIZED
+from traceback import walk_stack
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -29,6 +31,13 @@ def arrays_within_reach(*roots: Any) -> Iterator[Any]:
             yield x
         else:
             waiting += _leads(x)
+
+
+def running_locals() -> Iterator[Any]:
+    """The values of the local variables of the program's functions that are running."""
+    for frame, _ in walk_stack(sys._getframe()):
+        if frame.f_code.co_flags & CO_OPTIMIZED and is_own(frame.f_globals):
+            yield from frame.f_locals.values()
 
 
 def _leads(x: Any) -> list[Any]:

@@ -189,7 +189,7 @@ def value_and_grad(
         with Differentiation() as run:
             rest = [None if k in chosen else x for k, x in enumerate(args)]
             inputs = {k: map_tree(run.input, args[k]) for k in chosen}
-            others = OtherArguments(run.tape)
+            others = OtherArguments(run.tape, f)
             given, kwargs = others.trace((tuple(rest), kwargs))
             try:
                 with run.forward(others.withdrawals):

@@ -316,7 +316,9 @@ def test_other_arguments_take_writes_and_stay_the_callers(put):
 
 
 @both
-@pytest.mark.parametrize("source", ["a.sum()", "(a > 0).sum() * c", "b.sum()", "(b * c).sum()"])
+@pytest.mark.parametrize(
+    "source", ["a.sum()", "(a > 0).sum() * c", "b.sum()", "(b * c).sum()", "np.nansum(b) + c"]
+)
 def test_an_argument_that_took_a_gradient_is_refused_under_other_names(put, source):
     work = put(0 * X)
     view = work[1:]
@@ -328,6 +330,18 @@ def test_an_argument_that_took_a_gradient_is_refused_under_other_names(put, sour
     with pytest.raises(da.UnsupportedError, match="under another name"):
         grad(f)(put(X), work)
     assert_same(work, X**2)
+
+
+def test_so_is_a_view_that_the_function_took_before_the_write():
+    work = np.zeros(4)
+
+    def f(x, given):
+        view = work[1:]
+        given[:] = x
+        return (x[1:] * (view > 0)).sum()
+
+    with pytest.raises(da.UnsupportedError, match="under another name"):
+        grad(f)(np.ones(4), work)
 
 
 @both
