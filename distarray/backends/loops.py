@@ -115,6 +115,50 @@ def repeat(block: Any, counts: Any, axis: int) -> Any:
     return out
 
 
+def at(ufunc: np.ufunc, block: Any, key: tuple[Any, ...], *values: Any) -> None:
+    """``ufunc.at``, for indices of one shape that are in range and not negative.
+
+    NumPy is ten times quicker if it gets one vector of indices into a vector, and values of that
+    vector's dtype.
+    """
+    rest = block.shape[len(key) :]
+    width = prod(rest)
+    is_flat = type(block) is np.ndarray and (block.flags.c_contiguous or block.ndim == 1)
+    # The two loops of `minimum` need not agree on the sign of zero, or on warning of a NaN.
+    kinds = "iufc" if ufunc in (np.add, np.subtract) else "iu" if ufunc in _REGROUPABLE else ""
+    is_large = key[0].size * width >= _WIDE
+    if not (is_flat and is_large and block.dtype.kind in kinds and _widens(values[0], block)):
+        ufunc.at(block, key[0] if len(key) == 1 else key, *values)
+        return
+    rows = np.broadcast_to(values[0], key[0].shape + rest).reshape(-1, width)
+    first, *others = [index.reshape(-1) for index in key]
+    step = max(8 * _LARGE // width, 1)
+    for start in range(0, len(rows), step):
+        places, part = first[start : start + step], rows[start : start + step]
+        for index, length in zip(others, block.shape[1:]):
+            places = places * length + index[start : start + step]
+        if width > 1:
+            places = np.add.outer(places * width, np.arange(width)).ravel()
+        ufunc.at(block.reshape(-1), places, part.astype(block.dtype, copy=False).reshape(-1))
+
+
+def _widens(values: Any, block: Any) -> bool:
+    return values.dtype.kind in "biufc" and np.can_cast(values.dtype, block.dtype)
+
+
+def sort(block: Any) -> None:
+    """Sort a vector in place. NumPy compares narrow integers, which are far quicker counted."""
+    dtype = block.dtype
+    if not (_is_dense(block) and dtype.char in "bBhH" and len(block) >> 8 * dtype.itemsize):
+        block.sort()
+        return
+    values = np.arange(np.iinfo(dtype).min, np.iinfo(dtype).max + 1)
+    counts = np.zeros(len(values), np.intp)
+    for start in range(0, len(block), 4 * _LARGE):
+        np.add.at(counts, block[start : start + 4 * _LARGE].astype(np.intp), 1)
+    block[...] = values.astype(dtype).repeat(counts[values])
+
+
 def search(function: Callable[[Any], Any], values: Any, length: int) -> Any:
     """``function(values)``, which looks each of them up in a sorted table of `length`.
 

@@ -13,6 +13,8 @@ from distarray.supervision.launch import load_mpi
 _PRIME = 2**31 - 1
 _FEW = 64
 """Python adds up fewer numbers than this sooner than NumPy does."""
+_VERY_FEW = 12
+"""The same for a few operations on each number."""
 
 
 class Runs(Mapping[int, Message]):
@@ -52,10 +54,15 @@ class Runs(Mapping[int, Message]):
 
     def checksum(self, rank: int, sending: bool) -> int:
         """A sum over the messages of `rank`, to which each adds the same at both of its ends."""
+
+        def term(peer: Any, count: Any) -> Any:
+            pair = (rank << 20) + peer if sending else (peer << 20) + rank
+            return (pair % _PRIME + 1) ** 2 % _PRIME * (count * self._row_bytes % _PRIME) % _PRIME
+
+        if len(self.counts) < _VERY_FEW:
+            return sum(map(term, range(len(self.counts)), self.counts.tolist()))
         peers = self.counts.nonzero()[0]
-        pairs = (rank << 20) + peers if sending else (peers << 20) + rank
-        sizes = self.counts[peers].astype(np.int64) * self._row_bytes
-        return int(((pairs % _PRIME + 1) ** 2 % _PRIME * (sizes % _PRIME) % _PRIME).sum())
+        return int(term(peers, self.counts[peers].astype(np.int64)).sum())
 
     @property
     def is_envelope(self) -> bool:

@@ -37,6 +37,9 @@ COUNTS: dict[str, Callable[..., Any]] = {
     "arange": _steps,
     "eye": _rectangle,
     "tri": _rectangle,
+    **dict.fromkeys(
+        ["tril_indices", "triu_indices"], lambda n, k=0, m=None, **_: _rectangle(n, m) // 2
+    ),
     "identity": lambda n, *_, **__: _rectangle(n),
     "indices": lambda dimensions, dtype=0, sparse=False: 0 if sparse else _volume(dimensions),
     "fromfunction": lambda function, shape, **_: _volume(shape),

@@ -6,6 +6,27 @@ from distarray.backends import loops
 from tests.harness import assert_same, line, sample
 
 
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", ">u2"])
+def test_narrow_integers_are_sorted_by_counting(dtype):
+    block = np.random.default_rng(0).integers(1 << 16, size=70_000).astype(dtype)
+    expected = np.sort(block, kind="stable")
+    loops.sort(block)
+    assert_same(block, expected)
+
+
+@pytest.mark.parametrize("ufunc", [np.add, np.subtract, np.maximum])
+@pytest.mark.parametrize("dtypes", [("f8", "f4"), ("f4", "f8"), ("i8", "?"), ("c16", "i8")])
+@pytest.mark.parametrize(("depth", "shape"), [(1, ()), (1, (5,)), (2, (700, 1, 1)), (3, (700, 9))])
+def test_updates_at_indices_keep_numpys_bits(ufunc, dtypes, depth, shape):
+    random = np.random.default_rng(0)
+    block = (9 * random.random((7, 6, 5))).astype(dtypes[0])
+    key = tuple([random.integers(n, size=(700, 9)) for n in block.shape[:depth]])
+    values, expected = np.asarray(9 * random.random(shape)).astype(dtypes[1]), block.copy()
+    ufunc.at(expected, key, values)
+    loops.at(ufunc, block, key, values)
+    assert_same(block, expected, rtol=0)
+
+
 @pytest.mark.parametrize("shape", [(9001, 3), (1024, 8), (700, 5, 7), (200, 47)])
 def test_narrow_rows(shape):
     a = sample(shape[0] * line().size, *shape[1:])

@@ -16,6 +16,7 @@ RESULTS = {
     **_each("array_split dsplit hsplit split vsplit", "list[DistArray]"),
     **_each("broadcast_arrays diag_indices_from histogram histogram2d ix_ lstsq", ARRAYS),
     **_each("meshgrid nonzero polydiv tril_indices_from triu_indices_from", ARRAYS),
+    **_each("tril_indices triu_indices", ARRAYS),
     **_each("unravel_index unstack divmod frexp modf __divmod__ __rdivmod__", ARRAYS),
     **_each("min_scalar_type result_type", "np.dtype[Any]"),
     "shape": "tuple[int, ...]",

@@ -94,10 +94,11 @@ def deal(mesh: DeviceMesh, blocks: list[Block], counts: Any) -> Integers:
     return dealing.sizes
 
 
-def deal_evenly(line: A, block: Block, counts: Any, arrange: Callable[[Block], Any]) -> A:
+def deal_evenly(line: A, block: Block, counts: Any, arrange: Callable[[Block, int], Any]) -> A:
     """`deal` one block, `arrange` what comes in place, and give the line the default split.
 
-    What comes gets room on both sides, so that only the ranks' small surpluses are copied again.
+    `arrange` is also told where in the line that starts. What comes gets room on both sides, so
+    that only the ranks' small surpluses are copied again.
     """
     mesh, dealing = line._mesh, _Deal(line._mesh, counts)
     sizes, even = dealing.sizes, row_layout(mesh._shape, line.shape)
@@ -112,6 +113,6 @@ def deal_evenly(line: A, block: Block, counts: Any, arrange: Callable[[Block], A
         room = mesh._backend.empty((max(stop, last) - edge,), block.dtype)
         dealt, result = room[start - edge : stop - edge], room[first - edge : last - edge]
     dealing.send(block, dealt)
-    arrange(dealt)
+    arrange(dealt, start)
     deliver(line_of(line, dealt, sizes), even, [result], in_place=True)
     return line._make(mesh, even, result)

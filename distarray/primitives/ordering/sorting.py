@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from distarray.backends import loops
 from distarray.backends.host import HOST, Backend, Block
 from distarray.comm.mesh import DeviceMesh
 from distarray.graph.sharded import A, Sharded, grid_of
@@ -39,22 +40,32 @@ _QUICK_ORDER = range(1 << 11, 1 << 31)
 """Lengths for which a quicksort with its ties mended beats a merge sort, and fits 64 bits."""
 
 
-def sort(line: A) -> A:
-    """`line` in ascending order. Elements that compare equal, as 0.0 and -0.0 do, may swap."""
+def sort(line: A, kth: Any = None) -> A:
+    """`line` in ascending order. Elements that compare equal, as 0.0 and -0.0 do, may swap.
+
+    Given an array of positions `kth`, it need only be partitioned about those.
+    """
     mesh, backend = line._mesh, line._mesh._backend
     if line.dtype.kind not in "biuf":
         return sort_together(line)[0]
+
+    def arrange(part: Block, start: int) -> None:
+        if kth is None or backend is not HOST:  # CuPy too sorts, for all but the first places.
+            loops.sort(part)
+        elif len(own := kth[(start <= kth) & (kth < start + len(part))]):
+            part.partition((own - start).tolist())
+
     block = backend.copy(line._block)
     if mesh.size == 1 or not line.size:
-        block.sort()
+        arrange(block, 0)
         return even_line(line_of(line, block))
     if mesh.size <= FEW_RANKS:
         # Partitioning first leaves one sort to do, where sorting first would leave a merge as well.
         counts = _partition(block, _random_sample(line), mesh.size, backend.xp)
     else:
-        block.sort()
+        loops.sort(block)
         counts = _split_sorted(line._make(mesh, line._layout, block))
-    return deal_evenly(line, block, counts, lambda dealt: dealt.sort())
+    return deal_evenly(line, block, counts, arrange)
 
 
 def sort_together(key: A, rider: A | None = None, *, keep_key: bool = True) -> list[A]:
@@ -111,10 +122,11 @@ def _within_bracket(line: Sharded, positions: Any, sample: Any) -> Any:
     first, last = positions[[0, -1]] * len(sample) // line.size + [-margin, margin]
     mesh, block, xp = line._mesh, line._block, line._mesh._backend.xp
     below = block < sample[first] if first > 0 else xp.zeros(len(block), bool)
-    above = block > sample[last] if last < len(sample) else False
+    has_top = last < len(sample) and sample[last] == sample[last]
+    inside = block <= sample[last] if has_top else block == block
     skipped = np.array([int(xp.count_nonzero(below))])
     mesh._transport.all_reduce(skipped, "sum", HOST)
-    between = line_of(line, block[~(below | above) & (block == block)])
+    between = line_of(line, loops.compress(block, inside > below))
     positions = positions - skipped
     if positions[0] < 0 or positions[-1] >= between.size:
         return None

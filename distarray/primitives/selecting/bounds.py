@@ -17,6 +17,11 @@ def checking(arrays: Sequence[Sharded]) -> AbstractContextManager[None]:
     return nullcontext() if all_replicated(arrays) else together(arrays[0]._mesh._transport)
 
 
+def greatest(indices: Block) -> int:
+    """The greatest of `indices`, read as unsigned so that one pass finds negatives too."""
+    return int(indices.view(f"u{indices.itemsize}").max())
+
+
 def check_extremes(arrays: Sequence[Sharded], check: Callable[[int, int], object]) -> None:
     """Call ``check(k, value)`` on the greatest value of each block of array k, and the least.
 
@@ -28,8 +33,7 @@ def check_extremes(arrays: Sequence[Sharded], check: Callable[[int, int], object
             for block in blocks_of(x):
                 if not block.size:
                     continue
-                # Read as unsigned, negative numbers are the greatest, so one pass mostly does.
-                if block.dtype == np.int64 and (top := int(block.view(np.uint64).max())) < 1 << 63:
+                if block.dtype == np.int64 and (top := greatest(block)) < 1 << 63:
                     check(k, top)
                 else:
                     check(k, int(block.max()))

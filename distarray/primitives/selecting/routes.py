@@ -19,6 +19,8 @@ _BATCH_BYTES = 1 << 16
 """Less than this is not worth a round of its own."""
 _MOST_BATCHES = 6
 _INDEX_BYTES = 8
+_WIDE_BYTES = 16 * _INDEX_BYTES
+"""Beside an item of this size, its indices hardly count."""
 _REPEAT_BYTES = 1 << 12
 """Less than this is not worth a search for repeats."""
 _FEW = 16
@@ -154,7 +156,7 @@ class Route:
         for part in tiles([*columns, out], self._backend):
             items = [column[part] for column in columns]
             stays = self._peers[part] == self._group.rank
-            _answer_where(stays, items, answer, out[part], self._backend)
+            answer_where(stays, items, answer, out[part], self._backend)
         self.ask_others(columns, answer, out)
 
     def ask_others(
@@ -176,7 +178,7 @@ class Route:
         out[self._order] = returned
 
 
-def _answer_where(
+def answer_where(
     chosen: Block,
     items: list[Block],
     answer: Callable[..., Block],
@@ -263,7 +265,7 @@ def ask(
     for part in tiles([*columns, out], backend):
         items = [column[part] for column in columns]
         peers[part] = peers_of(*items)
-        _answer_where(peers[part] == group.rank, items, answer, out[part], backend)
+        answer_where(peers[part] == group.rank, items, answer, out[part], backend)
     ask_others(group, backend, columns, peers, answer, out, largest)
 
 
@@ -275,28 +277,39 @@ def ask_others(
     answer: Callable[..., Block],
     out: Block,
     largest: int,
+    held_bytes: int = 0,
 ) -> None:
-    """As `ask`, for the items whose `peers` are other members."""
+    """As `ask`, for the items whose `peers` are other members.
+
+    If the answers come from blocks of up to `held_bytes`, temporaries need only be small beside
+    those.
+    """
     xp, item_bytes = backend.xp, max(map(row_bytes, (*columns, out)))
-    room = room_for(largest, item_bytes)
+    scale = max(largest, held_bytes // max(item_bytes, _INDEX_BYTES))
+    count, room = batch_count(scale, item_bytes), room_for(scale, item_bytes)
+    if item_bytes >= _WIDE_BYTES:  # Only the answers take room, so half a block may travel.
+        count, room = min(count, 2), 2 * room
+    limit = scale // count * 9 // 8  # So that two halves mostly fit.
     away = xp.not_equal(peers, group.rank, out=backend.empty(peers.shape, np.dtype(bool)))
-    for part in _joined_batches(group, away, batch_count(largest, item_bytes), largest, backend):
+    for part in _joined_batches(group, away, -(-largest // max(limit, 1)), limit, backend):
         items, target = [column[part] for column in columns], out[part]
         leaving = xp.flatnonzero(away[part])
         twins = last_twins(items, leaving, item_bytes, backend)
         asking = leaving if twins is None else leaving[twins == leaving]
         Route(group, backend, peers[part], room, leaving=asking).ask_others(items, answer, target)
         if twins is not None:
-            target[leaving] = entries(target, (twins,))
+            repeats = xp.flatnonzero(twins != leaving)
+            for some in tiles([target[: len(repeats)]], backend):
+                target[leaving[repeats[some]]] = entries(target, (twins[repeats[some]],))
 
 
 def _joined_batches(
-    group: Transport, away: Block, count: int, largest: int, backend: Backend
+    group: Transport, away: Block, count: int, limit: int, backend: Backend
 ) -> list[slice]:
-    """`count` batches, joined while no member sends much more than a whole one. Collective."""
+    """`count` batches, joined while no member sends more than `limit` items. Collective."""
+    if count <= 1:
+        return [slice(None)]
     parts = batches(len(away), count)
-    if count == 1:
-        return parts
     loads = np.array([int(backend.xp.count_nonzero(away[part])) for part in parts])
     group.all_reduce(loads, "max", HOST)
     joined: list[slice] = []
@@ -304,7 +317,7 @@ def _joined_batches(
     for part, load in zip(parts, loads.tolist()):
         if load > room:
             joined.append(part)
-            room = largest // count * 9 // 8  # So that two halves mostly fit.
+            room = limit
         elif load:
             joined[-1] = slice(joined[-1].start, part.stop)
         room -= load

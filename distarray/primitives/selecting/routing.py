@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from distarray.backends import loops
 from distarray.backends.host import Backend, Block
 from distarray.backends.reducers import UFUNCS, identity
 from distarray.graph.sharded import A, Sharded, all_replicated, allocate, assemble, grid_of
@@ -75,7 +76,8 @@ def look_up(x: A, indices: Sequence[A], axes: Sequence[int] = (0,)) -> A:
         return entries(*table.locate(asked))
 
     if table.group.size > 1:
-        routes.ask_others(table.group, backend, columns, peers, answer, result, asking.largest)
+        sizes = asking.largest, x._layout.largest * x.dtype.itemsize
+        routes.ask_others(table.group, backend, columns, peers, answer, result, *sizes)
     return x._make(mesh, layout, result.reshape(local_shape))
 
 
@@ -186,16 +188,16 @@ def _in_global_order(
 
 def _not_overwritten(key: list[Block], chosen: Block, item_bytes: int, backend: Backend) -> Block:
     """The positions of the `chosen` writes, without most that a later one of their batch undoes."""
-    kept = []
-    for part in routes.batches(len(chosen), routes.batch_count(len(chosen), item_bytes)):
-        positions = backend.xp.flatnonzero(chosen[part])
-        twins = routes.last_twins([index[part] for index in key], positions, item_bytes, backend)
-        positions = positions if twins is None else positions[twins == positions]
-        # They go to pooled memory, so that the next batch need not ask the kernel for pages.
-        kept.append(backend.empty(positions.shape, positions.dtype))
-        backend.xp.add(positions, part.start, out=kept[-1])
-        del twins, positions
-    return backend.xp.concatenate(kept, out=backend.empty((sum(map(len, kept)),), kept[0].dtype))
+    positions, kept = backend.xp.flatnonzero(chosen), 0
+    step = len(chosen) // routes.batch_count(len(chosen), item_bytes) + 1
+    for start in range(0, len(positions), step):
+        batch = positions[start : start + step]
+        if (twins := routes.last_twins(key, batch, item_bytes, backend)) is not None:
+            batch = batch[twins == batch]
+        if kept < start or twins is not None:
+            positions[kept : kept + len(batch)] = batch.copy()
+        kept += len(batch)
+    return positions[:kept]
 
 
 def totals(like: A, indices: Sequence[A], value: A, op: str) -> A:
@@ -211,7 +213,7 @@ def totals(like: A, indices: Sequence[A], value: A, op: str) -> A:
     def kernel(*blocks: Block, cuts: dict[Any, tuple[int, int]]) -> Block:
         box = [(0, n) if k is None else cuts[k] for k, n in zip(result.labels, like.shape)]
         table = xp.full(extents(tuple(box)), identity(op, like.dtype), like.dtype)
-        UFUNCS[op].at(table, tuple(xp.broadcast_arrays(*blocks[:-1])), blocks[-1])
+        loops.at(UFUNCS[op], table, tuple(xp.broadcast_arrays(*blocks[:-1])), blocks[-1])
         return table
 
     return apply(kernel, [*indices, value], labels, [result], op=op, locate=True)[0]

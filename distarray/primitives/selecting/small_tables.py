@@ -24,6 +24,7 @@ from distarray.layout.grid import GridLayout
 from distarray.primitives.binding import bind
 from distarray.primitives.movement.redistribution import replicated
 from distarray.primitives.reducing.folding import fold
+from distarray.primitives.selecting.bounds import greatest
 from distarray.settings import config
 
 _INDEX, _UNSIGNED = np.dtype(np.intp), np.dtype(np.uintp)
@@ -66,9 +67,9 @@ def _fits(x: Sharded, indices: Sequence[Sharded]) -> bool:
 
 
 def _greatest(index: Sharded) -> int:
-    """The greatest index in this rank's block, read as unsigned so that negative ones win."""
+    """The `greatest` index in this rank's block. One that is deferred is not stored for that."""
     if index._storage is not DEFERRED and index.dtype.itemsize == _UNSIGNED.itemsize:
-        return int(index._block.view(_UNSIGNED).max())
+        return greatest(index._block)
     return int(fold(np.maximum, index, tuple(range(index.ndim)), _UNSIGNED, False).item())
 
 

@@ -15,13 +15,11 @@ from distarray.backends.host import Block
 from distarray.graph.sharded import Sharded
 from distarray.layout.cuts import Integers
 from distarray.layout.plans.routes import Directory
-from distarray.primitives.selecting.bounds import check_index, from_start
-from distarray.primitives.selecting.routes import entries, row_bytes, tiles
+from distarray.primitives.selecting.bounds import check_index, from_start, greatest
+from distarray.primitives.selecting.routes import answer_where, entries, tiles
 
 _FEW_EDGES = 16
 """Up to here, comparing indices with every edge beats a binary search, which cannot vectorise."""
-_NARROW_BYTES = 64
-"""An entry up to this size is quicker read in vain than skipped."""
 
 
 class Table:
@@ -34,13 +32,16 @@ class Table:
         self._axes, self._lengths = axes, x.shape[: len(axes)]
         (box,) = x._layout.boxes(x._mesh._rank) or [((0, 0),) * len(axes)]
         self._cuts = box[: len(axes)]
+        self._copies: dict[int, Block] = {}
+        """The columns that are not the caller's any more, and so may be written to."""
 
     def locate(self, key: Sequence[Block]) -> tuple[Block, tuple[Block, ...]]:
         """The block, and `key` as an index into it: one array if it can be, which is faster."""
         return self._merged([self._shifted(k, index) for k, index in enumerate(key)])
 
     def _shifted(self, k: int, index: Block) -> Block:
-        return index - start if (start := self._cuts[k][0]) else index
+        start = self._cuts[k][0]  # Strided indices are packed too, which speeds up later passes.
+        return index - start if start or not index.flags.c_contiguous else index
 
     def _merged(self, local: Sequence[Block]) -> tuple[Block, tuple[Block, ...]]:
         block, depth = self._block, len(local)
@@ -71,27 +72,21 @@ class Table:
 
     def read(self, columns: list[Block], out: Block) -> Block:
         """As `peers`, and put this rank's entries in `out`. The rest of that gets any values."""
-        if row_bytes(out) > _NARROW_BYTES:
-            return self._read_rows(columns, out)
         peers = self._new_peers(columns)
         for part, local, is_local in self._survey(columns, peers):
-            if is_local or (peers[part] == self.group.rank).any():
-                block, key = self._merged(local)
-                inside = key if is_local else [k.clip(0, n - 1) for k, n in zip(key, block.shape)]
-                entries(block, inside, out[part])
+            target, stays = out[part], peers[part] == self.group.rank
+            if not self._block.flags.c_contiguous:
+                for some in tiles([target], self._backend):
+                    key = [index[some] for index in local]
+                    answer_where(stays[some], key, self._entries, target[some], self._backend)
+            elif is_local or stays.any():
+                # The others' entries are quicker read in vain, at the block's edge, than skipped.
+                block, (flat,) = self._merged(local)
+                entries(block, [flat if is_local else flat.clip(0, len(block) - 1)], target)
         return peers
 
-    def _read_rows(self, columns: list[Block], out: Block) -> Block:
-        peers = self.peers(columns)
-        own = self._backend.xp.flatnonzero(peers == self.group.rank)
-        block, key = self.locate([column[own] for column in columns])
-        for part in tiles([out[: len(own)]], self._backend):
-            chosen, first, last = [k[part] for k in key], int(own[part][0]), int(own[part][-1])
-            if last - first < len(chosen[0]):
-                entries(block, chosen, out[first : last + 1])
-            else:
-                out[own[part]] = entries(block, chosen)
-        return peers
+    def _entries(self, *local: Block) -> Block:
+        return entries(self._block, local)
 
     def _new_peers(self, columns: Sequence[Block]) -> Block:
         return self._backend.empty((len(columns[0]),), np.min_scalar_type(self.group.size))
@@ -112,16 +107,22 @@ class Table:
         local, is_local = [], True
         for k, (start, stop) in enumerate(self._cuts):
             local.append(self._shifted(k, index := columns[k][part]))
-            # Read as unsigned, negative numbers are the greatest.
-            if int(local[k].view(np.uintp).max()) < stop - start:
+            if greatest(local[k]) < stop - start:
                 continue
             is_local = False
-            if int(index.view(np.uintp).max()) >= self._lengths[k]:
-                for extreme in (columns[k].max(), columns[k].min()):
-                    check_index(int(extreme), self._axes[k], self._lengths[k])
-                columns[k] = from_start(columns[k], self._lengths[k])
+            if greatest(index) >= self._lengths[k]:
+                self._count_from_start(columns, k, part)
                 local[k] = self._shifted(k, columns[k][part])
         return local, is_local
+
+    def _count_from_start(self, columns: list[Block], k: int, part: slice) -> None:
+        """Replace the negative indices in a `part` of column `k`, or raise `IndexError`."""
+        index, length = columns[k][part], self._lengths[k]
+        for extreme in (index.max(), index.min()):
+            check_index(int(extreme), self._axes[k], length)
+        if columns[k] is not self._copies.get(k):
+            columns[k] = self._copies[k] = self._backend.copy(columns[k])
+        columns[k][part] = from_start(index, length)
 
 
 def _add_steps(peers: Block, index: Block, edges: Integers, steps: Integers, xp: Any) -> None:

@@ -1,5 +1,6 @@
 """Matrices whose elements depend on their position: triangles and Vandermonde matrices."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,55 @@ def tri(N: int, M: int | None = None, k: int = 0, dtype: Any = float, **where: A
         block[...] = arange(*box[0])[:, None] + k >= arange(*box[1])
 
     return generate(mesh, layout, np.dtype(dtype), fill)
+
+
+def _indices(n: int, m: int | None, k: int, is_lower: bool, where: dict[str, Any]) -> Any:
+    """The rows and the columns of a triangle's elements. Each rank works out its own share."""
+    rows, width = np.arange(max(int(n), 0)), max(int(n if m is None else m), 0)
+    diagonal = (rows + int(k) + is_lower).clip(0, width)
+    firsts, counts = (0, diagonal) if is_lower else (diagonal, width - diagonal)
+    starts = counts.cumsum() - counts
+    mesh, layout = site((int(counts.sum()),), **where)
+    backend = mesh._backend
+
+    def fill_with(values: Any, block: Block, box: Box) -> None:
+        own = np.diff(starts.clip(*box[0]), append=box[0][1])
+        block[...] = backend.xp.repeat(backend.adopt(values), backend.adopt(own))
+
+    def fill_columns(block: Block, box: Box) -> None:
+        fill_with(firsts - starts, block, box)
+        block += backend.xp.arange(*box[0])
+
+    fills = partial(fill_with, rows), fill_columns
+    return tuple([generate(mesh, layout, rows.dtype, fill) for fill in fills])
+
+
+@creator(np.tril_indices)
+def tril_indices(n: int, k: int = 0, m: int | None = None, **where: Any) -> Any:
+    """As ``numpy.tril_indices``."""
+    return _indices(n, m, k, True, where)
+
+
+@creator(np.triu_indices)
+def triu_indices(n: int, k: int = 0, m: int | None = None, **where: Any) -> Any:
+    """As ``numpy.triu_indices``."""
+    return _indices(n, m, k, False, where)
+
+
+def _indices_from(is_lower: bool, arr: DistArray, k: int) -> Any:
+    if arr.ndim != 2:
+        raise ValueError("input array must be 2-d")
+    return _indices(arr.shape[0], arr.shape[1], k, is_lower, {"like": arr})
+
+
+@routine(np.tril_indices_from)
+def tril_indices_from(arr: DistArray, k: int = 0) -> Any:
+    return _indices_from(True, arr, k)
+
+
+@routine(np.triu_indices_from)
+def triu_indices_from(arr: DistArray, k: int = 0) -> Any:
+    return _indices_from(False, arr, k)
 
 
 def _triangle(m: DistArray, k: int, keeps: Any) -> DistArray:

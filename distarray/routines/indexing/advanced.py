@@ -9,6 +9,7 @@ import numpy as np
 from distarray.arrays.array import DistArray
 from distarray.arrays.operands import as_array, mesh_of, writable
 from distarray.arrays.registry import routine
+from distarray.backends import loops
 from distarray.backends.host import Block
 from distarray.backends.programs import where
 from distarray.graph import queue
@@ -98,7 +99,7 @@ def at(ufunc: np.ufunc, a: Any, key: Any, *b: Any) -> None:
         return
 
     def update(block: Block, local_key: tuple[Block, ...], values: Block) -> None:
-        ufunc.at(block, local_key[0] if len(local_key) == 1 else local_key, *[values for _ in b])
+        loops.at(ufunc, block, local_key, *[values for _ in b])
 
     routing.scatter(view, indices, parsed.axes, value, update)
 

@@ -117,19 +117,3 @@ def ix_(*args: Any) -> tuple[Any, ...]:
             (line,) = line.nonzero()
         key.append(line[tuple([slice(None) if k == axis else None for k in range(len(args))])])
     return tuple(key)
-
-
-def _everywhere(arr: DistArray) -> Any:
-    if arr.ndim != 2:
-        raise ValueError("input array must be 2-d")
-    return np.ones(arr.shape, bool, like=arr)
-
-
-@routine(np.tril_indices_from)
-def tril_indices_from(arr: DistArray, k: int = 0) -> Any:
-    return np.nonzero(np.tril(_everywhere(arr), k))
-
-
-@routine(np.triu_indices_from)
-def triu_indices_from(arr: DistArray, k: int = 0) -> Any:
-    return np.nonzero(np.triu(_everywhere(arr), k))

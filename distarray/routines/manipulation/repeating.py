@@ -18,6 +18,7 @@ from distarray.arrays.replay import door
 from distarray.backends.programs import cast_to
 from distarray.graph.sharded import grid_of
 from distarray.layout.caches import cached
+from distarray.layout.grid import GridLayout
 from distarray.layout.plans.growth import spread_along
 from distarray.primitives.binding import bind
 from distarray.primitives.movement.redistribution import (
@@ -48,6 +49,12 @@ def roll(a: Any, shift: Any, axis: Any = None) -> DistArray:
         result = bind(cast_to(x.dtype), (x,), x, None, shifts)
         if result is not None:
             return result
+        # Parts of rows would have to be packed and unpacked, so whole ones travel first.
+        cut = x._layout.sharded_axes if isinstance(x._layout, GridLayout) else ()
+        far = tuple([amount * (k in cut) for k, amount in enumerate(shifts)])
+        if any(far) and far != shifts:
+            axes = tuple(range(x.ndim))
+            return roll(roll(x, far, axes), tuple(np.subtract(shifts, far).tolist()), axes)
     result = empty(x._mesh, x._layout, x.dtype)
     pairs = []
     for stretches in product(*map(_wrapped_stretches, x.shape, shifts)):

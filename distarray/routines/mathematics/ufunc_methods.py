@@ -11,6 +11,7 @@ from distarray.backends.host import Block
 from distarray.backends.reducers import identity, partial_op
 from distarray.primitives.contracting.labels import Result, apply
 from distarray.primitives.reducing.reduction import reduce_in_place
+from distarray.primitives.selecting.bounds import greatest
 from distarray.routines.mathematics.reductions import working_dtype
 
 
@@ -34,29 +35,31 @@ def reduceat(
     result_type = ufunc.reduceat(trial, np.zeros([1] * starts.ndim, int), axis, dtype).dtype
     axis = normalize_axis_index(axis, x.ndim)
     length, op = x.shape[axis], partial_op(ufunc)
-    for index in starts[(starts < 0) | (starts >= length)][:1]:
+    if starts.size and greatest(starts) >= length:
+        index = starts[(starts < 0) | (starts >= length)][0]
         raise IndexError(f"index {index} out-of-bounds in {ufunc.__name__}.reduceat [0, {length})")
-    stops = np.maximum(np.append(starts[1:], length), starts + 1)
 
     def kernel(block: Block, cuts: dict[int, tuple[int, int]]) -> Block:
         first, last = cuts[axis]
         if op is None or last - first == length:
             return ufunc.reduceat(block, backend.adopt(starts), axis, dtype)
-        # This block's share of each run.
-        bounds = np.clip(np.stack([starts, stops], 1), first, last) - first
-        lanes, hit = (
-            backend.xp.moveaxis(block, axis, 0),
-            np.flatnonzero(bounds[:, 0] < bounds[:, 1]),
-        )
+        lanes = backend.xp.moveaxis(block, axis, 0)
         shares = backend.empty((len(starts), *lanes.shape[1:]), result_type)
-        shares[...], edges = identity(op, result_type), bounds[hit].ravel()
-        # A bound must be a valid index. The last may be left out, but others need padding.
-        if (edges[:-1] == len(lanes)).any():
-            lanes = backend.xp.concatenate([lanes, lanes[:1]])
-        elif len(hit) and edges[-1] == len(lanes):
-            edges = edges[:-1]
-        if len(hit):
-            shares[hit] = ufunc.reduceat(lanes, backend.adopt(edges), 0, dtype)[::2]
+        # A run has its start in the block, or comes from before it and goes on into it.
+        goes_on = np.append(starts[1:] > first, True)[: len(starts)]
+        hit = (starts < last) & ((starts >= first) | goes_on)
+        if hit.any():
+            a, b = int(hit.argmax()), len(hit) - int(hit[::-1].argmax())
+            edges = np.append(starts[a:b], starts[b] if b < len(starts) else last)
+            edges -= first
+            edges.clip(0, len(lanes), out=edges)
+            # An edge must be a valid index. The last may be left out, but others need padding.
+            if edges[:-1].max() == len(lanes):
+                lanes = backend.xp.concatenate([lanes, lanes[:1]])
+            elif edges[-1] == len(lanes):
+                edges = edges[:-1]
+            shares[a:b] = ufunc.reduceat(lanes, backend.adopt(edges), 0, dtype)[: b - a]
+        shares[backend.adopt(~hit)] = identity(op, result_type)
         return backend.xp.moveaxis(shares, 0, axis)
 
     labels = tuple([None if k == axis else k for k in range(x.ndim)])

@@ -186,21 +186,22 @@ def _partition(name: str, a: Any, kth: Any, axis: Any, kind: Any, order: Any) ->
         return function(block, kth.tolist() if kth.size else kth, axis, **options)
 
     def on_lines(line: DistArray) -> DistArray:
-        if kth.size == 1 and line.dtype.kind in "iuf" and line._layout.largest >= SMALL_BLOCK:
-            return _about(line, int(kth.item()) % line.size, name == "argpartition")
+        if line.dtype.kind in "iuf" and line._layout.largest >= SMALL_BLOCK:
+            if name == "partition":
+                return sorting.sort(line, kth.astype(np.intp).ravel() % line.size)
+            if kth.size == 1:
+                return _positions_about(line, int(kth.item()) % line.size)
         # A sort is a partition about every `kth`.
         return (sort if name == "partition" else argsort)(line, order=order)
 
     return _along([x], axis, dtype, on_blocks, on_lines)
 
 
-def _about(line: Any, kth: int, positions: bool) -> DistArray:
-    """What is less than the `kth` value, what equals it, and the rest; or their `positions`."""
+def _positions_about(line: Any, kth: int) -> DistArray:
+    """The positions of what is less than the `kth` value, of what equals it, and of the rest."""
     pivot = sorting.select(line, np.array([kth]))[0]
     less, equal = (line < pivot, line == pivot) if pivot == pivot else (line == line, line != line)
-    parts: list[Any] = [
-        np.flatnonzero(mask) if positions else line[mask] for mask in (less, equal, ~(less | equal))
-    ]
+    parts: list[Any] = [np.flatnonzero(mask) for mask in (less, equal, ~(less | equal))]
     result = empty(line._mesh, line._layout, parts[0].dtype)
     edges = pairwise(accumulate(map(len, parts), initial=0))
     assign_parts([(result[a:b], part) for (a, b), part in zip(edges, parts) if a < b])

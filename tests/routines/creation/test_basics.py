@@ -39,6 +39,7 @@ CALLS = [
     "r_['0,2', [1, 2], [3, 4]]", "r_['1,3,1', [1, 2], [3, 4]]", "r_[1:2:9j]", "bartlett(8)",
     "blackman(9)", "hamming(1)", "hamming(7)", "hanning(0)", "hanning(8)", "kaiser(9, 3)",
     "fromstring('1 2 3', int, sep=' ')", "fromiter(range(5), 'f4')", "indices(())",
+    "triu_indices(7, 1)", "triu_indices(3, -1, 6)", "tril_indices(6, -2, 3)", "tril_indices(0)",
     "require([[1, 2], [3, 4]], 'f4', ['F_CONTIGUOUS', 'W'])",
 ]  # fmt: skip
 TRANSCENDENTAL = ("kaiser", "hanning", "hamming", "blackman", "logspace", "geomspace")

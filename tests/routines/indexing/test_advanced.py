@@ -143,6 +143,14 @@ def test_own_and_travelling_indices_keep_numpys_order(strays, layout, monkeypatc
     assert_same(*results)
 
 
+@pytest.mark.parametrize("columns", [np.s_[:], np.s_[1:]])
+@pytest.mark.parametrize("count", [40, 3000])
+def test_wide_rows_with_repeats_and_negatives(columns, count):
+    a, rows = sample(3000, 40), np.random.default_rng(0).integers(-300, 300, count)
+    x, index = place(a, "rows"), place(rows, "rows")
+    assert_same((x[index, columns], index), (a[rows, columns], rows))
+
+
 @pytest.mark.parametrize("width", [1, 9])
 @pytest.mark.parametrize("stray", [-1, 3000, -3001])
 def test_one_stray_index_in_the_last_tile(stray, width, monkeypatch):

@@ -102,6 +102,14 @@ def test_descending(dtype):
     Case(source, NANS if dtype == "f8" else sample(99, dtype=dtype), moves=SORT(40)).check()
 
 
+def test_a_long_vector_is_partitioned_about_several_places():
+    values = np.random.default_rng(0).permutation(33_000 * line().size)
+    kth = [5, len(values) // 2, len(values) - 9]
+    found = np.partition(place(values, "uneven"), [5, kth[1], -9]).to_numpy()
+    assert_same(found[kth], np.array(kth))
+    assert_same(np.concatenate([np.sort(x) for x in np.split(found, kth)]), np.sort(values))
+
+
 @pytest.mark.parametrize("kth", [0, 20_001, -1])
 def test_partitions_of_long_vectors(kth):
     values = np.random.default_rng(0).integers(1000, size=33_000 * line().size).astype(float)
