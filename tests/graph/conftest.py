@@ -39,6 +39,14 @@ def loads(monkeypatch):
     return loaded
 
 
+@pytest.fixture(params=["quick", "optimised"])
+def _either_effort(request, monkeypatch):
+    """Runs a test with the code that a loop gets first, and with what a busy one gets later."""
+    if request.param == "optimised":
+        address_of = machine.address_of
+        monkeypatch.setattr(machine, "address_of", lambda name, text, *_: address_of(name, text))
+
+
 @pytest.fixture
 def alone():
     """A mesh of this rank only: the tiers are local, so each rank can try other cases."""

@@ -11,14 +11,18 @@ from distarray.backends.host import HOST
 from distarray.backends.llvm.pairwise import pairwise_sum
 from tests.harness import assert_same, place
 
-pytestmark = [pytest.mark.host_only, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
+pytestmark = [
+    pytest.mark.host_only,
+    pytest.mark.filterwarnings("ignore::RuntimeWarning"),
+    pytest.mark.usefixtures("_either_effort"),
+]
 
 SHAPES = [(9001,), (70, 130), (9, 1025), (900, 7), (12, 30, 50), (6, 7, 9, 11), (40, 3, 220)]
 VIEWS = [lambda x: x, lambda x: x[..., 1:], lambda x: x[::-1], lambda x: x.T]
 
 
 def ended_in_reductions(loads):
-    return sum(["%flags" in text and "mul i32" in text for _, text in loads])
+    return sum(["%flags" in text and "mul i32" in text for _, text, _ in loads])
 
 
 def on_every_tier(reduce, compute, *arrays):
@@ -93,7 +97,7 @@ def test_an_inner_product_joins_the_update_of_its_operand(loads, shape):
     x = da.distribute(values)
     found = on_every_tier(lambda y: np.vdot(y, x), updated, x)
     assert found == pytest.approx(0.7 * np.vdot(values, values), rel=1e-13)
-    assert any(["fsub" in text and "mul i32" in text for _, text in loads])
+    assert any(["fsub" in text and "mul i32" in text for _, text, _ in loads])
 
 
 @pytest.mark.parametrize("count", [6, pytest.param(150, marks=pytest.mark.thorough)])

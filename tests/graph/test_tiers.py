@@ -13,7 +13,11 @@ import distarray as da
 from distarray.backends import insides
 from distarray.backends.llvm import launching, operations
 
-pytestmark = [pytest.mark.host_only, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
+pytestmark = [
+    pytest.mark.host_only,
+    pytest.mark.filterwarnings("ignore::RuntimeWarning"),
+    pytest.mark.usefixtures("_either_effort"),
+]
 
 DTYPES = [np.dtype(code) for code in "?bBhHiIlLfdFD"]
 NATIVE = [getattr(np, name) for name in operations._OPERATIONS if name not in ("cast", "where")]
@@ -215,11 +219,11 @@ def test_a_chain_is_compiled_only_once_that_pays(loads, alone, monkeypatch):
     monkeypatch.setattr(launching, "eagerness", 1)
     monkeypatch.setattr(launching._Totals, "saving", 0)
     x, counts = da.ones(200_000, mesh=alone, placements=[da.Shard(0)]), []
-    for _ in range(200):
+    for _ in range(300):
         assert float((2 * x + x * x - 1)[0]) == 2
         counts.append(len(loads))
-    assert counts[20] == 0
-    assert counts[-1] == 1
+    assert (counts[20], counts[100]) == (0, 1)
+    assert [optimises for *_, optimises in loads] == [False, True]
 
 
 def test_other_shapes_and_scalars_use_the_same_loop(loads, alone):

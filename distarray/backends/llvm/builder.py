@@ -102,8 +102,9 @@ class Builder:
 
     def offset(self, pointer: str, index: object, step: object = 1) -> str:
         """`pointer`, moved on by `index` times `step` bytes."""
-        distance = index if step == 1 else self.integer("mul", index, step)
-        return self.let(f"getelementptr i8, ptr {pointer}, i64 {distance}")
+        if isinstance(step, int):
+            return self.let(f"getelementptr [{step} x i8], ptr {pointer}, i64 {index}")
+        return self.offset(pointer, self.integer("mul", index, step))
 
     @contextmanager
     def single_lane(self) -> Iterator[None]:

@@ -3,7 +3,7 @@
 A model, unlike a clock, makes all ranks compile at the same moment.
 """
 
-from math import prod
+from math import log2, prod
 
 from distarray.backends.llvm.emission import Signature
 from distarray.backends.llvm.memory import Stride
@@ -15,16 +15,20 @@ LOADING = 0.04
 DISPATCH = 25e-6
 """What it takes to find a loop anew."""
 
+OPTIMISING = 3
+"""How many times as long it takes to compile a loop if LLVM is to optimise it."""
+
+_UNOPTIMISED_STEP = 0.05e-9
 _ELEMENT, _ROW, _CALL = 0.5e-9, 8e-9, 1.5e-6
 _CACHE_LINE = 64
 
 
 def cost_of(signature: Signature, staging: Staging) -> float:
-    """The time that compiling takes. Most of it goes on addresses, and little on arithmetic."""
+    """The time that compiling takes, without optimising."""
     arrays = len(signature.strides) - signature.strides.count(Stride.SCALAR)
     accesses = arrays + signature.strides.count(Stride.ANY) + len(staging.slots)
     steps, stages = len(signature.program.steps), len(staging.stages)
-    return 1e-3 * (4 + 0.1 * steps + 0.8 * accesses + 2 * stages)
+    return 1e-3 * (2 + 0.06 * steps + 0.2 * accesses + 0.6 * stages)
 
 
 def saving_of(signature: Signature, shape: list[int], strides: list[list[int]]) -> float:
@@ -41,3 +45,12 @@ def saving_of(signature: Signature, shape: list[int], strides: list[list[int]]) 
     # With no pass to save, the loop is a little slower than NumPy's own.
     each = passes * _ELEMENT if passes > 0 else -_ELEMENT / 4
     return max(size * each + calls * _CALL + rows * _ROW + DISPATCH, 0)
+
+
+def loss_of(signature: Signature, shape: list[int]) -> float:
+    """The time that a run over `shape` loses while the loop is not optimised.
+
+    The size is rounded, so that ranks whose blocks differ by a row optimise at the same run.
+    """
+    size: int = 2 ** round(log2(prod(shape)))
+    return size * len(signature.program.steps) * _UNOPTIMISED_STEP

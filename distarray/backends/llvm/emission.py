@@ -18,7 +18,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distarray.backends.folds import SEGMENT, terms_of
-from distarray.backends.insides import DATA_OFFSET, FLOAT_OFFSET, ITEMS_OFFSET, TAKE_FLAGS
+from distarray.backends.insides import FLOAT_OFFSET, TAKE_FLAGS
+from distarray.backends.llvm.addresses import Addresses
 from distarray.backends.llvm.builder import Builder, DType, Vector, real_of, stored_type
 from distarray.backends.llvm.folding import Gathering, reducing_loop, window_address
 from distarray.backends.llvm.memory import Lanes, Stride
@@ -77,9 +78,10 @@ class _Function:
         used = [*self.dtypes, *[x for k in kernels for x in (*(k.takes or ()), k.gives, k.dtype)]]
         widest = max([real_of(dtype).itemsize for dtype in used])
         b = self.b = Builder(min(_VECTOR_BYTES // widest, _MOST_LANES))
+        self.at = Addresses(b, len(self.dtypes), self.ndim)
         self._allocate(max([dtype.itemsize for dtype in used]))
         self._take_flags()
-        with b.loop("%first", self._geometry(0)) as tile:
+        with b.loop("%first", self.at.geometry(0)) as tile:
             b.do("store i32 0, ptr %flags")
             self._locate(tile)
             if self.reducer:
@@ -99,15 +101,16 @@ class _Function:
 
     def _compute_and_reduce(self, tile: str) -> None:
         b, itemsize, last = self.b, self.dtypes[-1].itemsize, len(self.dtypes) - 1
-        start = 1 + self.ndim * (3 + len(self.dtypes)) + len(self.dtypes)
-        fields = [self._geometry(start + k) for k in range(self.ndim + len(Gathering._fields))]
+        count = self.ndim + len(Gathering._fields)
+        fields = [self.at.geometry(self.at.end + k) for k in range(count)]
         period, by_rows, row_step, step = fields[self.ndim :]
-        partials, offset = self.starts[last], "0"
+        partials, offset = self.at.start(last), "0"
         for axis, index in enumerate(self.indices):
-            partials = b.offset(partials, index, self._stride(last, axis))
+            partials = b.offset(partials, index, self.at.stride(last, axis))
             offset = b.integer("add", offset, b.integer("mul", index, fields[axis]))
         windows = [f"inttoptr (i64 {window_address(k)} to ptr)" for k in range(len(self.terms))]
-        self.origins[self.terms[0] :] = [b.offset(window, offset) for window in windows]
+        for k, window in zip(self.terms, windows):  # There, a tile's rows lie end to end.
+            self.at.redirect(k, b.offset(window, offset), b.integer("mul", self.width, itemsize))
         fresh = b.let(f"icmp ult i32 %watched, {RESUME}")
         with b.only_if(b.let(f"or i1 {fresh}, {b.integer('icmp ne', tile, '%first')}")):
             self._compute(tile)
@@ -146,20 +149,14 @@ class _Function:
         room = f"alloca [{SCRATCH_ELEMENTS * itemsize + 64} x i8], align 64"
         tiles = {slot: b.let(room) for slot in set(self.slots.values())}
         self.tiles = {value: tiles[slot] for value, slot in self.slots.items()}
-        self.starts = []
-        for k, (dtype, stride) in enumerate(zip(self.dtypes, self.strides)):
-            array = b.let(f"load ptr, ptr {b.offset('%operands', ITEMS_OFFSET + 8 * k)}")
-            if k in self.floats:
-                start = b.offset(array, FLOAT_OFFSET)
-            else:
-                start = b.let(f"load ptr, ptr {b.offset(array, DATA_OFFSET)}")
-                start = b.offset(start, self._geometry(1 + self.ndim * (3 + len(self.dtypes)) + k))
-            if stride is Stride.SCALAR:  # On the stack it needs no register for its address.
-                kind = f"i{8 * dtype.itemsize}"
-                value = b.let(f"load {kind}, ptr {start}, align 1")
-                start = b.let(f"alloca {kind}, align 16")
-                b.do(f"store {kind} {value}, ptr {start}")
-            self.starts.append(start)
+        self.scalars: dict[int, str] = {}
+        for k in [k for k, stride in enumerate(self.strides) if stride is Stride.SCALAR]:
+            is_float, kind = k in self.floats, f"i{8 * self.dtypes[k].itemsize}"
+            start = b.offset(self.at.operand(k), FLOAT_OFFSET) if is_float else self.at.start(k)
+            value = b.let(f"load {kind}, ptr {start}, align 1")
+            # On the stack it needs no register for its address.
+            self.scalars[k] = b.let(f"alloca {kind}, align 16")
+            b.do(f"store {kind} {value}, ptr {self.scalars[k]}")
         self.constants: dict[Value, str] = {}
         for stage in self.stages:
             for kernel, arguments in [self.program.steps[number] for number in stage.calls]:
@@ -167,29 +164,20 @@ class _Function:
                     if k < 0 and self.strides[~k] is Stride.SCALAR:
                         place = b.let(f"alloca [{b.width * dtype.itemsize} x i8], align 64")
                         lanes, self.constants[k, dtype] = Lanes(b, "0"), place
-                        x = lanes.load(self.dtypes[~k], self.starts[~k], Stride.SCALAR)
+                        x = lanes.load(self.dtypes[~k], self.scalars[~k], Stride.SCALAR)
                         lanes.store(cast(b, x, dtype), place, Stride.UNIT)
-
-    def _geometry(self, index: int) -> str:
-        return self.b.let(f"load i64, ptr {self.b.offset('%geometry', 8 * index)}")
-
-    def _stride(self, operand: int, axis: int) -> str:
-        return self._geometry(1 + self.ndim * (3 + operand) + axis % self.ndim)
 
     def _locate(self, tile: str) -> None:
         b = self.b
-        self.indices, self.corner, lengths = ([""] * self.ndim for _ in range(3))
+        self.indices, corner, lengths = ([""] * self.ndim for _ in range(3))
         for axis in reversed(range(self.ndim)):
-            length, step, count = (self._geometry(1 + 3 * axis + k) for k in range(3))
+            length, step, count = (self.at.geometry(1 + 3 * axis + k) for k in range(3))
             self.indices[axis] = b.integer("urem", tile, count)
-            self.corner[axis] = b.integer("mul", self.indices[axis], step)
-            lengths[axis] = b.integer("min", step, b.integer("sub", length, self.corner[axis]))
+            corner[axis] = b.integer("mul", self.indices[axis], step)
+            lengths[axis] = b.integer("min", step, b.integer("sub", length, corner[axis]))
             tile = b.integer("udiv", tile, count)
         self.height, self.width = lengths[-2:]
-        self.origins = list(self.starts)
-        for k, stride in enumerate(self.strides):
-            for axis, index in enumerate(self.corner if stride is not Stride.SCALAR else ()):
-                self.origins[k] = b.offset(self.origins[k], index, self._stride(k, axis))
+        self.at.locate(corner)
 
     def _take_flags(self) -> str:
         return self.b.let(f"call i32 inttoptr (i64 {TAKE_FLAGS} to ptr)()")
@@ -212,13 +200,12 @@ class _Function:
     def _undo(self) -> None:
         """Restore the outputs. This is rare, so it goes by elements, which takes little code."""
         b = self.b
-        with b.loop(0, self.height) as row, b.loop(0, self.width) as column:
+        with self.at.rows(self.height) as row, b.loop(0, self.width) as column:
             index = b.integer("add", b.integer("mul", row, self.width), column)
             for k, value in self._overwritten().items():
                 kind, size = f"i{8 * value[1].itemsize}", value[1].itemsize
                 old = b.let(f"load {kind}, ptr {b.offset(self.tiles[value], index, size)}, align 1")
-                start = b.offset(self.origins[k], row, self._stride(k, -2))
-                place = b.offset(start, column, self._stride(k, -1))
+                place = b.offset(self.at.row(k), column, self.at.stride(k, -1))
                 b.do(f"store {kind} {old}, ptr {place}, align 1")
 
     def _sweep(self, stage: Stage) -> None:
@@ -232,26 +219,23 @@ class _Function:
             left = b.integer("min", whole, b.integer("sub", self.width, whole))
             many = b.integer("icmp sgt", left, 2)
             whole = b.let(f"select i1 {many}, i64 {self.width}, i64 {whole}")
-        with b.loop(0, self.height) as row:
+        with self.at.rows(self.height) as row:
             first = b.integer("mul", row, self.width)
-            rows = {
-                k: (b.offset(self.origins[k], row, self._stride(k, -2)), self._stride(k, -1))
-                for k, stride in enumerate(self.strides)
-                if stride is not Stride.SCALAR
-            }
-            for k in self.terms:  # In a window, a tile's rows lie end to end.
-                rows[k] = b.offset(self.origins[k], first, self.dtypes[k].itemsize), ""
             with b.only_if(b.integer("icmp ne", whole, 0)), b.loop(0, whole, b.width) as column:
                 start = b.integer("min", column, last) if overlaps else column
-                self._body(stage, Lanes(b, start), rows, first)
+                self._body(stage, Lanes(b, start), first)
             rest = b.only_if(b.integer("icmp ne", whole, self.width))
             with rest, b.loop(whole, self.width) as column, b.single_lane():
-                self._body(stage, Lanes(b, column), rows, first)
+                self._body(stage, Lanes(b, column), first)
 
-    def _body(
-        self, stage: Stage, lanes: Lanes, rows: dict[int, tuple[str, str]], first: str
-    ) -> None:
-        """`rows` has each operand's row and stride; `first` is the row's place in scratch."""
+    def _row(self, k: int) -> tuple[str, Stride, str]:
+        """Where this row of an operand lies, as `Lanes` takes it."""
+        stride = self.strides[k]
+        step = "" if stride in (Stride.UNIT, Stride.SCALAR) else self.at.stride(k, -1)
+        return self.scalars.get(k) or self.at.row(k), stride, step
+
+    def _body(self, stage: Stage, lanes: Lanes, first: str) -> None:
+        """`first` is the row's place in scratch."""
         b, steps = self.b, self.program.steps
         known: dict[int, Vector] = {}
 
@@ -260,8 +244,7 @@ class _Function:
 
         def read(k: int, dtype: DType) -> Vector:
             if k < 0 and k not in known:
-                row, step = rows.get(~k, (self.starts[~k], ""))
-                known[k] = lanes.load(self.dtypes[~k], row, self.strides[~k], step)
+                known[k] = lanes.load(self.dtypes[~k], *self._row(~k))
             elif k not in known:
                 held = steps[k][0].dtype
                 known[k] = lanes.load(held, scratch((k, held)), Stride.UNIT)
@@ -277,15 +260,16 @@ class _Function:
             lanes.store(read(*value), scratch(value), Stride.UNIT)
         outputs = self.program.outputs if stage is self.stages[-1] else ()
         for at, value in self._overwritten().items() if outputs else ():
-            old = lanes.load(value[1], rows[at][0], self.strides[at], rows[at][1])
+            old = lanes.load(value[1], *self._row(at))
             lanes.store(old, scratch(value), Stride.UNIT)
         for at, k in enumerate(outputs, len(self.dtypes) - len(outputs)):
-            lanes.store(read(k, self.dtypes[at]), rows[at][0], self.strides[at], rows[at][1])
+            lanes.store(read(k, self.dtypes[at]), *self._row(at))
 
     def _call(self, number: int) -> None:
         b, (kernel, arguments) = self.b, self.program.steps[number]
         values = [*zip(arguments, kernel.takes or ()), (number, kernel.gives)]
-        places = [self.tiles.get(x) or self.constants.get(x) or self.origins[~x[0]] for x in values]
+        held = self.constants | self.tiles
+        places = [held.get(x) or self.at.origin(~x[0]) for x in values]
         steps = [0 if x in self.constants else x[1].itemsize for x in values]
         self._call_loop(loop_of(kernel), places, steps, [b.integer("mul", self.height, self.width)])
 

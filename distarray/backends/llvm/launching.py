@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from math import prod
+from math import inf, prod
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from distarray.backends.folds import Fold, terms_of
 from distarray.backends.insides import give_errors
 from distarray.backends.llvm import machine
 from distarray.backends.llvm.builder import DType
-from distarray.backends.llvm.costs import DISPATCH, LOADING, cost_of, saving_of
+from distarray.backends.llvm.costs import DISPATCH, LOADING, OPTIMISING, cost_of, loss_of, saving_of
 from distarray.backends.llvm.emission import (
     FLAGS,
     REDUCED,
@@ -37,7 +37,7 @@ _FLAGS = {"divide by zero": 1, "overflow": 2, "invalid value": 8}
 _ERRORS = sum(_FLAGS.values())
 _ALWAYS = DOUBT | _ERRORS * REDUCED
 _MOST_DOUBTS, _MOST_SLOTS, _MOST_LOOPS = 16, 96, 4096
-_STEADY_RUNS = 16
+_RECURRENCES = 4
 _TINY = 512
 """A cell of this many elements is never worth a loop of its own."""
 
@@ -54,6 +54,15 @@ class _Loop:
     saving: float = 0
     runs: int = 0
     doubts: int = 0
+    tolerance: float = inf
+    """How much more time its code may lose before it is compiled again, and optimised."""
+
+    def compile(self, optimises: bool) -> None:
+        """Give it machine code."""
+        _Totals.loops += 1
+        name, cost = f"loop{_Totals.loops}", cost_of(self.signature, self.staging)
+        self.function = machine.load(name, emit(name, self.signature, self.staging), optimises)
+        self.tolerance = inf if optimises else OPTIMISING * cost
 
 
 @dataclass(eq=False, slots=True)
@@ -67,6 +76,7 @@ class Launch:
     geometry: bytes
     tiles: int
     saving: float
+    loss: float
     conversions: list[tuple[int, DType]]
     """The inputs that have to be made 0-d arrays, each with the dtype of that."""
     folding: Folding | None
@@ -88,7 +98,11 @@ class Launch:
             for k, dtype in self.conversions:
                 arrays[k] = np.asarray(arrays[k], dtype)
             operands = tuple(arrays)
-        stop: int = self.loop.function(operands, self.geometry, first, watched or self.watched)
+        loop = self.loop
+        loop.tolerance -= self.loss
+        if loop.tolerance < 0:
+            loop.compile(optimises=True)
+        stop: int = loop.function(operands, self.geometry, first, watched or self.watched)
         return stop
 
     def finish(
@@ -264,11 +278,9 @@ def _launch(
     axes = [n for axis in zip(shape, tile, counts) for n in axis]
     numbers = [prod(counts), *axes, *[step for own in strides for step in own], *[0] * len(strides)]
     numbers += [*folding.window_steps, *folding.gathering] if folding else []
-    geometry, saving = (
-        np.array(numbers, np.int64).tobytes(),
-        saving_of(loop.signature, shape, strides),
-    )
-    return Launch(loop, shape, strides, tile, geometry, prod(counts), saving, conversions, folding)
+    geometry = np.array(numbers, np.int64).tobytes()
+    times = saving_of(loop.signature, shape, strides), loss_of(loop.signature, shape)
+    return Launch(loop, shape, strides, tile, geometry, prod(counts), *times, conversions, folding)
 
 
 def _borrowed(launch: Launch) -> Launch | None:
@@ -290,7 +302,7 @@ def _as_column(launch: Launch, loop: _Loop) -> Launch | None:
 
 
 def _compile_if_due(launch: Launch, on_tiles: bool) -> bool:
-    loop, signature = launch.loop, launch.loop.signature
+    loop = launch.loop
     saving = launch.saving * eagerness if on_tiles else DISPATCH
     loop.saving += saving
     _Totals.saving += saving
@@ -299,14 +311,12 @@ def _compile_if_due(launch: Launch, on_tiles: bool) -> bool:
     # others, so they decide only at runs 1, 2, 3, 4, 6, 8, 12, 16 and so on.
     if runs // (runs & -runs) > 3:
         return False
-    cost = cost_of(signature, loop.staging)
+    cost = cost_of(loop.signature, loop.staging)
     # What has recurred tends to go on recurring, so a part of its cost will do.
-    own, shared = 3 if runs > 1 else 1, 4 if runs >= _STEADY_RUNS else 1
-    due = own * loop.saving >= cost and shared * _Totals.saving >= cost + LOADING
+    ahead = _RECURRENCES if runs > 1 else 1
+    due = ahead * loop.saving >= cost and ahead * _Totals.saving >= cost + LOADING
     if due and _Totals.loops < _MOST_LOOPS * eagerness:
-        _Totals.loops += 1
-        name = f"loop{_Totals.loops}"
-        loop.function = machine.load(name, emit(name, signature, loop.staging))
+        loop.compile(optimises=False)
         loop.siblings.append(loop)
     return loop.function is not None
 

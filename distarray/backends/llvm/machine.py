@@ -21,20 +21,24 @@ def is_available() -> bool:
 
 
 @cache
-def _engine() -> tuple[Any, Any, Any]:
+def _engine(optimises: bool) -> tuple[Any, Any, Any]:
     from llvmlite import binding as llvm
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     processor = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
     target = llvm.Target.from_triple(llvm.get_process_triple())
-    machine, context = target.create_target_machine(*processor, 1, jit=True), llvm.create_context()
+    machine = target.create_target_machine(*processor, int(optimises), jit=True)
+    context = llvm.create_context()
     return llvm, context, llvm.create_mcjit_compiler(llvm.parse_assembly("", context), machine)
 
 
-def address_of(name: str, text: str) -> int:
-    """The function `name` of the module `text`. It is vectorised already, so no pass runs."""
-    llvm, context, engine = _engine()
+def address_of(name: str, text: str, optimises: bool = True) -> int:
+    """The function `name` of the module `text`. It is vectorised already, so no pass runs.
+
+    If LLVM `optimises`, it chooses instructions and registers with care, in thrice the time.
+    """
+    llvm, context, engine = _engine(optimises)
     module = llvm.parse_assembly(text, context)
     engine.add_module(module)
     engine.finalize_object()
@@ -43,6 +47,6 @@ def address_of(name: str, text: str) -> int:
     return address
 
 
-def load(name: str, text: str) -> Callable[..., int]:
+def load(name: str, text: str, optimises: bool) -> Callable[..., int]:
     """The same, for a loop that Python is to call."""
-    return _Loop(address_of(name, text))
+    return _Loop(address_of(name, text, optimises))
