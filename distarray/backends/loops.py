@@ -109,9 +109,16 @@ def repeat(block: Any, counts: Any, axis: int) -> Any:
         return block.repeat(counts, axis)
     before, length, after = block.shape[:axis], block.shape[axis], block.shape[axis + 1 :]
     out = allocate((*before, length * counts, *after), block.dtype)
-    copies = np.moveaxis(out.reshape(*before, length, counts, *after), axis + 1, 0)
-    for part in copies if counts * prod(after) < _SHORT // 2 else [copies]:
-        part[...] = block
+    width = prod(after)
+    if (counts if width == 1 else width) >= _WIDE // 16:
+        np.moveaxis(out.reshape(*before, length, counts, *after), axis + 1, 0)[...] = block
+        return out
+    # Broadcasting would start NumPy's inner loop anew for each short run.
+    rows, target = block.reshape(-1, width), out.reshape(-1, counts * width)
+    step = max(4 * _LARGE // (counts * width), 1)
+    for start in range(0, len(rows), step):
+        part = slice(start, start + step)
+        target[part].reshape(-1, width)[...] = rows[part].repeat(counts, 0)
     return out
 
 

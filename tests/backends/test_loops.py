@@ -35,6 +35,7 @@ def test_narrow_rows(shape):
         lambda x: (x - row, np.clip(row, x, 2), np.add(x, row, out=x.astype("f4")), x[::2] * row),
         lambda x: (x.sum(0), x.max(0, keepdims=True), (x > 4).any(0), (x > 0).sum(0)),
         lambda x: (x.min(tuple(range(x.ndim - 1))), x.astype("i1").sum(0, "i1"), x.mean(0)),
+        lambda x: (np.tile(x[(0,) * (x.ndim - 1)], (3001, 1)), x.repeat(3, 0), x.repeat(5, -1)),
         lambda x: np.subtract(x, x[(0,) * (x.ndim - 1)], out=x),
         lambda x: np.add(x[1:], row, out=x[:-1]),
     ):

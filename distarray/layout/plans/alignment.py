@@ -33,6 +33,8 @@ _MOVE_COST = 2
 """What sending an element costs, relative to computing one."""
 _WORTH_OF_BLOCKS = 2
 """How many times dearer a product may be, if it then lies as the arrays that it will meet."""
+_LONG = 256
+"""A label is long if it has so many times more entries than all others together."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,6 +177,9 @@ def _candidates(
 ) -> Iterator[Alignment]:
     mesh_shape = layouts[0].mesh_shape
     spare = [label for label in free if label not in needed_whole and lengths[label] > 1]
+    # A few long rows that are combined with each other are better cut along their length.
+    contracts, points = len(lengths) > len(free), prod(lengths.values())
+    long = [label for label in spare if contracts and lengths[label] ** 2 >= _LONG * points]
     choices: list[list[Label | Owner]] = []
     gathers = False
     for dim, count in enumerate(mesh_shape):
@@ -187,6 +192,8 @@ def _candidates(
                 owners.append(placement)
         usable = [label for label in sharded if label is not None and label not in needed_whole]
         options: list[Label | Owner] = [*usable, *owners]
+        if not set(usable).isdisjoint(free):  # Otherwise the product is summed where it lies.
+            options += long
         if not usable and (sharded or owners):
             # Among equals the first wins, so put the labels that all ranks get some of first.
             options += sorted(spare, key=lambda label: lengths[label] < count)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from math import prod
 from typing import Any
 
+from distarray.backends import loops
 from distarray.backends.host import Block
 from distarray.backends.reducers import check_reducible, fold, identity, is_narrow
 from distarray.graph.links import link
@@ -110,9 +111,13 @@ def assign(target: Sharded, value: Any) -> None:
         if len(parts) > 1 and mesh._backend.any_overlap(parts, blocks):
             parts = list(map(mesh._backend.copy, parts))
         for block, part in zip(blocks, parts):
-            block[...] = part
+            loops.call(_store, [part], (block,))
         if layout.partial:
             keep_one_copy(target, layout.partial, blocks)
+
+
+def _store(value: Block, out: tuple[Block]) -> None:
+    out[0][...] = value
 
 
 def assign_parts(pairs: Iterable[tuple[Sharded, Sharded]]) -> None:

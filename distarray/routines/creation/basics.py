@@ -203,7 +203,8 @@ def array(
         if ndmax is not None:
             outline = np.zeros((1,) * x.ndim)  # NumPy counts the axes of an array and a list apart.
             np.array(outline if isinstance(object, DistArray) else outline.tolist(), **depth)
-        result = x.astype(x.dtype if dtype is None else dtype, order or "K", copy=bool(copy))
+        copies = bool(copy) and isinstance(object, DistArray)  # A list has been stacked afresh.
+        result = x.astype(x.dtype if dtype is None else dtype, order or "K", copy=copies)
         if result._scalar:
             result = result.copy()
             result._scalar = False

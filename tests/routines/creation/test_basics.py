@@ -124,6 +124,12 @@ def test_requirements():
         da.asarray_chkfinite(np.where(x > 4, np.inf, x))
 
 
+def test_an_array_of_a_list_has_memory_of_its_own():
+    x = da.zeros(8)
+    da.array([x])[...] = 1
+    assert_same(x, np.zeros(8))
+
+
 def test_asarray_copies_only_when_it_must():
     x = da.arange(6)
     assert da.asarray(x) is x

@@ -66,6 +66,15 @@ def test_small_matmul_in_all_pairs_of_layouts(left, right):
     assert_same(da.distribute(a, line(), [left]) @ da.distribute(b, line(), [right]), a @ b)
 
 
+def test_a_small_matrix_times_long_rows_is_cut_along_those():
+    a, b = sample(4, 4), sample(4, 6000)
+    x, y = place(a, "rows"), place(b, "rows")
+    with da.trace_communication() as trace:
+        found = x @ y
+    assert_same(found, a @ b)
+    assert trace.bytes_received <= 0.3 * b.nbytes
+
+
 def test_gram_matrix_is_one_all_reduce():
     x = da.distribute(sample(50, 4), line())
     with da.trace_communication() as trace:
