@@ -9,13 +9,13 @@ import threading
 import time
 from collections.abc import Mapping
 from ctypes import addressof, c_char
+from functools import cache
 from math import prod
 from typing import Any
 
 import numpy as np
 
 from distarray.backends.headroom import headroom
-from distarray.backends.heap import keep_freed_memory
 from distarray.backends.pages import new_bytes
 from distarray.settings import config
 
@@ -86,8 +86,17 @@ def _pooled_bytes() -> int:
         return sum([buffer.size for buffer in _buffers])
 
 
+@cache
+def _free_a_block() -> None:
+    """glibc maps fresh pages for each temporary above 128 KiB, until a larger block is freed.
+
+    With the pool that may never happen, and the temporaries of every tile would then be slow.
+    """
+    np.empty(4 << 20, np.uint8)
+
+
 def _fresh(nbytes: int, zeroed: bool) -> Any:
-    keep_freed_memory()
+    _free_a_block()
     # Slices of an array differ by a row or two; a little slack lets them share buffers.
     nbytes += nbytes // 64 + _ALIGNMENT
     total = _pooled_bytes() + nbytes

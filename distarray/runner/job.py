@@ -5,8 +5,7 @@ from dataclasses import fields
 from math import inf
 from typing import Any
 
-from distarray.backends import heap
-from distarray.runner.arrays import costs, placement
+from distarray.runner.arrays import costs, heap, placement
 from distarray.runner.ranks.leader import leader
 from distarray.runner.ranks.turn import turn
 from distarray.runner.source import loading

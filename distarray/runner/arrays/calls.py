@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from distarray.backends import heap
-from distarray.runner.arrays import costs, placement
+from distarray.runner.arrays import costs, heap, placement
 from distarray.runner.arrays.handles import Handle, new_root, new_view, root_of, swapped
 from distarray.runner.arrays.operations import GETITEM, Operation
 from distarray.runner.ranks import sites

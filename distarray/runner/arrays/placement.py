@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from distarray.backends import heap
 from distarray.backends.insides import other_references
-from distarray.runner.arrays import costs
+from distarray.runner.arrays import costs, heap
 from distarray.runner.arrays.handles import Handle, family, put, root_of, roots, swapped
 from distarray.runner.ranks.leader import Refusal, leader
 from distarray.runner.ranks.messages import Remote, Unsent, memory_order

@@ -1,11 +1,10 @@
 """Have glibc's allocator keep the memory of NumPy's temporaries, and give it back on request.
 
-By default each temporary above 128 KiB is fresh pages that the kernel has to zero, until a larger
-block has been freed. With the buffer pool, or the runner's handles, that may never happen.
+NumPy reuses the memory of a temporary that nothing refers to, but a handle refers to each. So more
+of them are allocated at home, and by default each would be fresh pages that the kernel has to zero.
 """
 
 import ctypes
-from functools import cache
 from itertools import count
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
@@ -16,7 +15,6 @@ _libc = ctypes.CDLL(None)
 _is_glibc = hasattr(_libc, "gnu_get_libc_version")
 
 
-@cache
 def keep_freed_memory() -> None:
     """Set the limits at which glibc would arrive by itself once it had freed a large block."""
     if _is_glibc:
