@@ -24,6 +24,7 @@ from distarray.graph.storage import DEFERRED, Pending
 from distarray.layout.caches import Cache, cached
 from distarray.primitives.binding import RUNNERS, find_plan
 from distarray.primitives.mapping import arithmetic
+from distarray.primitives.mapping.arithmetic import is_in_loop
 from distarray.primitives.mapping.plans import Plan
 from distarray.supervision.ledger import current
 from distarray.supervision.lines import Line, is_early, line_of
@@ -121,7 +122,7 @@ def _at_once(binding: Binding, arguments: tuple[Any, ...]) -> Callable[..., Any]
         nonlocal errors
         if ops or under_way or backlog.passes or size >= queue.large:
             return None
-        if recipe and size >= arithmetic.small and arithmetic.is_in_loop(recipe, site_of(frame)):
+        if recipe and size >= arithmetic.small and is_in_loop(recipe, site_of(frame), size):
             return None
         if errors is not error_state():
             if current_watch().raises:

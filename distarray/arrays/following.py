@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from distarray.arrays.nests import NESTS
 from distarray.comm.transport import Transport
 from distarray.graph import lineage
 from distarray.graph.fingerprints import of_text
@@ -28,7 +29,6 @@ from distarray.supervision.ledger import current, name_of
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
-_NESTS = (list, tuple)
 _OUTPUTS = ("out", "output", "dst")
 _CHANGE_FIRST = "setitem at copyto fill_diagonal place put put_along_axis putmask resize shuffle"
 """The functions that write to their first operand."""
@@ -161,7 +161,7 @@ def _sharded_in(values: Any) -> list[Any]:
         if isinstance(x, Sharded):
             if not x._layout.replicated:
                 found.append(x)
-        elif isinstance(x, _NESTS):
+        elif isinstance(x, NESTS):
             found += _sharded_in(x)
     return found
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from distarray.graph.sharded import Sharded
 
-_NESTS = (list, tuple)
+NESTS = (list, tuple)
 
 
 def find_arrays(values: Any, found: list[Any]) -> list[Any]:
@@ -13,14 +13,14 @@ def find_arrays(values: Any, found: list[Any]) -> list[Any]:
     for value in values:
         if isinstance(value, Sharded):
             found.append(value)
-        elif isinstance(value, _NESTS):
+        elif isinstance(value, NESTS):
             find_arrays(value, found)
     return found
 
 
 def map_nested(change: Callable[[Any], Any], value: Any) -> Any:
     """`value`, with `change` applied to all that is not a list or tuple."""
-    if not isinstance(value, _NESTS):
+    if not isinstance(value, NESTS):
         return change(value)
     items = [map_nested(change, item) for item in value]
     return value._make(items) if hasattr(value, "_make") else type(value)(items)

@@ -75,7 +75,7 @@ def envelope_of(messages: Sequence[Message], backend: Backend, *, copy: bool = F
     return Envelope(messages, backend, copy=copy)
 
 
-def _bare(message: Message, backend: Backend) -> Any:
+def bare(message: Message, backend: Backend) -> Any:
     """The buffer specification of the commonest message, which needs no envelope; else None."""
     if backend is HOST and len(message) == 1:
         view = message[0]
@@ -86,8 +86,8 @@ def _bare(message: Message, backend: Backend) -> Any:
 
 def prepared(message: Message, backend: Backend, snapshot: bool = False) -> Any:
     """`message`, on its way to where MPI can send it from. `outgoing` takes it from there."""
-    bare = None if snapshot else _bare(message, backend)
-    return bare or envelope_of([message], backend, copy=snapshot).pack()
+    buffer = None if snapshot else bare(message, backend)
+    return buffer or envelope_of([message], backend, copy=snapshot).pack()
 
 
 def outgoing(message: Any) -> Any:
@@ -111,7 +111,7 @@ def _early(rounds: Iterable[T]) -> Iterator[T]:
 
 def incoming(message: Message, backend: Backend, packed: list[Envelope]) -> Any:
     """What to give MPI to receive `message`. An envelope to unpack afterwards joins `packed`."""
-    if bare := _bare(message, backend):
-        return bare
+    if buffer := bare(message, backend):
+        return buffer
     packed.append(envelope_of([message], backend))
     return packed[-1].single

@@ -16,6 +16,7 @@ from distarray.comm.requests import Flight, complete
 from distarray.comm.runs import Runs, mail_bytes
 from distarray.comm.staging import (
     DeviceEnvelope,
+    bare,
     envelope_of,
     incoming,
     one_ahead,
@@ -81,6 +82,9 @@ class Transport(Membership):
 
     def _broadcast(self, message: Message, root: int, backend: Backend) -> None:
         rounds = self._rounds(message_bytes(message), backend)
+        if rounds == 1 and (buffer := bare(message, backend)):
+            self.comm.Bcast(buffer, root)
+            return
         parts = [portion(message, index, rounds) for index in range(rounds)]
         if self.rank == root:
             for part in one_ahead(map(prepared, parts, repeat(backend)), backend):
@@ -289,8 +293,10 @@ class Transport(Membership):
         return Flight(self.awaited, requests, [])
 
     def _pieces(self, block: Block, backend: Backend) -> list[Block]:
-        flat = block.reshape(-1)
-        step = max(-(-flat.size // self._rounds(block.nbytes, backend)), 1)
+        flat, rounds = block.reshape(-1), self._rounds(block.nbytes, backend)
+        if rounds == 1 and flat.size:
+            return [flat]
+        step = max(-(-flat.size // rounds), 1)
         return [flat[start : start + step] for start in range(0, flat.size, step)]
 
     def _reduce_by_exchange(self, flat: Block, op: str, backend: Backend) -> None:

@@ -6,21 +6,22 @@ also recognises a loop whose views move past each other, as ``a[k]`` and ``a[:, 
 """
 
 from collections.abc import Callable, Sequence
-from itertools import count
-from operator import itemgetter
+from itertools import chain, count
+from operator import invert, itemgetter
 from typing import Any, NamedTuple
 
 from distarray.backends.host import Backend
 from distarray.graph.nodes import Node
-from distarray.graph.ops import Region
-from distarray.layout.boxes import Box
+from distarray.graph.ops import origin_of
 
 
 class Operands(NamedTuple):
     """What the waiting nodes read and write, by slot."""
 
-    blocks: list[tuple[int, Box, Backend]]
-    """The slot, box and backend of each block that something else could write to or read."""
+    blocks: list[tuple[int, Backend]]
+    """The slot and backend of each block that something else could write to or read."""
+    origins: list[tuple[int, int]]
+    """For each, a number for all of `Region.origin` but its address, and the shift of that."""
     targets: list[int]
     """The places in `blocks` of those that are written to."""
     moves: bool
@@ -39,23 +40,25 @@ def picker(slots: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
     return itemgetter(slice(slots[0], slots[0] + 1) if slots else slice(0))
 
 
-def operands_of(nodes: Sequence[Node]) -> Operands:
+def operands_of(nodes: Sequence[Node], values: Sequence[Any]) -> Operands:
     """The blocks and numbers that `nodes` use. Results of other nodes are left out."""
-    waiting = {node.slot for node in nodes}
-    blocks, targets, moves, numbers = [], [], False, []
+    waiting, kinds = {node.slot for node in nodes}, dict[Any, int]()
+    blocks, origins, targets, moves, numbers = [], [], [], False, []
     for node in nodes:
         backend = node.recipe.backend
         for slot, box, token in zip(node.sources, node.boxes, node.tokens):
             if box is None:
                 numbers.append(slot)
             elif token is not None and slot not in waiting:
-                blocks.append((slot, box, backend))
+                blocks.append((slot, backend))
+                shift, kind = origin_of(values[slot], box)
+                origins.append((kinds.setdefault(kind, len(kinds)), shift))
                 moves |= token.moves
         if node.writes:
             targets.append(len(blocks) - 1)
-    tagged = [slot for slot, _, _ in blocks], numbers, [node.slot for node in nodes]
+    tagged = [slot for slot, _ in blocks], numbers, [node.slot for node in nodes]
     pickers = [picker([slot + 1 for slot in slots]) for slots in tagged]
-    return Operands(blocks, targets, moves, numbers, *pickers)
+    return Operands(blocks, origins, targets, moves, numbers, *pickers)
 
 
 def distances(operands: Operands, values: Sequence[Any]) -> tuple[int, ...]:
@@ -68,7 +71,7 @@ def distances(operands: Operands, values: Sequence[Any]) -> tuple[int, ...]:
     found = list(map(firsts.setdefault, operands.storages(values), count()))
     origins: dict[int, tuple[int, int]] = {}
     if operands.moves:
-        for slot, _, backend in operands.blocks:
+        for slot, backend in operands.blocks:
             address = backend.address(values[slot])
             other, origin = origins.setdefault(values[slot + 1].root, (slot, address))
             found += other, address - origin
@@ -84,14 +87,15 @@ def distances(operands: Operands, values: Sequence[Any]) -> tuple[int, ...]:
 
 def relations(operands: Operands, values: Sequence[Any]) -> tuple[Any, ...]:
     """A key that tells the scheduler which regions are the same, and which overlap."""
-    regions = [Region(slot, box, values[slot], backend) for slot, box, backend in operands.blocks]
-    kinds = [*[x.root for x in regions], *[x.origin for x in regions]]
-    kinds += [~identity for identity in operands.identities(values)]
+    roots, origins = [storage.root for storage in operands.storages(values)], []
+    for (slot, backend), (kind, shift) in zip(operands.blocks, operands.origins):
+        origins.append((kind, backend.address(values[slot]) - shift))
+    overlaps = []
+    for k in operands.targets:
+        target, backend = operands.blocks[k]
+        for (slot, _), root in zip(operands.blocks, roots):
+            if root == roots[k] and slot != target:
+                overlaps.append(backend.overlaps(values[slot], values[target]))
     firsts: dict[Any, int] = {}
-    overlaps = [
-        operands.blocks[k][2].overlaps(x.block, regions[k].block)
-        for k in operands.targets
-        for x in regions
-        if x.root == regions[k].root and x.key != regions[k].key
-    ]
+    kinds = chain(roots, origins, map(invert, operands.identities(values)))
     return tuple(map(firsts.setdefault, kinds, count())), tuple(overlaps)

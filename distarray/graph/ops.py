@@ -13,6 +13,14 @@ Cut = tuple[int, Any]
 """A slot, and the index of a part of its block; None for all of it."""
 
 
+def origin_of(block: Block, box: Box) -> tuple[int, Any]:
+    """How many bytes `block` lies past the place of index 0, and what else fixes its elements."""
+    if block.shape != _shape(box):  # It is broadcast.
+        return 0, (block.strides, block.dtype, block.shape, box)
+    shift = sum([first * step for (first, _), step in zip(box, block.strides)])
+    return shift, (block.strides, block.dtype)
+
+
 class Region:
     """A block that fills, or broadcasts to, a box of an operation's index space.
 
@@ -34,11 +42,8 @@ class Region:
             self.detach()
             return
         self.shape, self.root = block.shape, id(backend.root(block))
-        address, strides = backend.address(block), block.strides
-        self.origin = self.key = address, strides, self.shape, block.dtype, box
-        if self.shape == _shape(box):
-            start = address - sum([first * step for (first, _), step in zip(box, strides)])
-            self.origin = start, strides, block.dtype
+        address, (shift, kind) = backend.address(block), origin_of(block, box)
+        self.origin, self.key = (address - shift, kind), (address, kind, box)
 
     def detach(self) -> None:
         """Note that the slot is to get memory of its own."""

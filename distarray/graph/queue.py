@@ -44,9 +44,11 @@ lock = threading.RLock()
 
 _WRITES, EVERYTHING = Request(), Request(None)
 _MOST_SCHEDULES = 64
-"""The limit for one position. A loop whose views move would add a schedule at every step."""
+"""With this many at one position, its views keep moving past each other. See `aliasing`."""
 _MOST_RIDING = 1000
 """A result that is kept but not used makes each run slower, so in the end it is computed."""
+_BYSTANDER_NODES = 4
+"""A call on the spot counts as so many nodes that ride along."""
 _RUN_SECONDS = 15e-6
 """Roughly what a run costs besides its passes."""
 
@@ -104,6 +106,15 @@ def run(request: Request = _WRITES, partials: Block = None) -> Any:
     return answer
 
 
+def note_bystander() -> None:
+    """A call has run on the spot. It had to look out for what waits, as many more may have to."""
+    state.calls += 1
+    if ops:
+        state.riding += _BYSTANDER_NODES
+        if state.riding > _MOST_RIDING:
+            run(EVERYTHING)
+
+
 def catch_up(read: Iterable[Block] | None = None, written: Iterable[Block] = ()) -> None:
     """Run as much of the backlog as these blocks wait for; by default all of it."""
     with lock:
@@ -126,7 +137,7 @@ def _warn_of_errors() -> None:
 
 def _operands() -> aliasing.Operands:
     position = state.position
-    position.operands = position.operands or aliasing.operands_of(ops)
+    position.operands = position.operands or aliasing.operands_of(ops, values)
     operands: aliasing.Operands = position.operands
     return operands
 
@@ -134,15 +145,17 @@ def _operands() -> aliasing.Operands:
 def _schedule_for(request: Request) -> Schedule:
     schedules, operands = state.position.schedules, state.position.operands or _operands()
     dropped = tuple(map(is_, map(call, operands.arrays(values)), repeat(None)))
-    schedule: Schedule | None
-    schedule = schedules.get(key := (request, dropped, aliasing.distances(operands, values)))
+    key = len(schedules) < _MOST_SCHEDULES and aliasing.distances(operands, values)
+    schedule: Schedule | None = schedules.get((request, dropped, key))
     if schedule is None:
         general = request, dropped, aliasing.relations(operands, values)
-        alive = [node.slot for node, is_dropped in zip(ops, dropped) if not is_dropped]
-        schedule = schedules.get(general) or lower(ops, values, alive, request)
-        if general not in schedules or len(schedules) < _MOST_SCHEDULES:
+        if (schedule := schedules.get(general)) is None:
+            alive = [node.slot for node, is_dropped in zip(ops, dropped) if not is_dropped]
             charge(32 * len(values))
-            schedules[general] = schedules[key] = schedule
+            schedule = schedules[general] = lower(ops, values, alive, request)
+        if key is not False:
+            charge(32 * len(values))
+            schedules[request, dropped, key] = schedule
     return schedule
 
 
@@ -229,7 +242,7 @@ def store(x: Any) -> None:
 def free(roots: Collection[int]) -> None:
     """Run all work that has yet to read or write the allocations `roots`."""
     with lock:
-        if slots := [slot for slot, _, _ in _operands().blocks if values[slot + 1].root in roots]:
+        if slots := [slot for slot, _ in _operands().blocks if values[slot + 1].root in roots]:
             run(Request((), tuple(slots)))
 
 

@@ -28,6 +28,8 @@ small = 1 << 10
 warm_up = 12
 """How often a line makes a call on blocks that are not large, before that is deferred."""
 
+_FIRST_SIGHT = 4
+"""A chain that is new takes long to schedule. For that, blocks must be so many times as large."""
 _FREE_NODES, _CALLS_PER_NODE = 128, 16
 """Such a call stops being deferred if it keeps turning up in chains that are new."""
 
@@ -44,13 +46,13 @@ def run_map(plan: Plan, operands: Sequence[Any], like: A, out: Any, agreed: bool
     if (watch.raises or plan.may_raise) and not agreed:
         with together(like._mesh._transport):  # An error can only come after the messages.
             return run_map(plan, operands, like, out, True)
-    if recipe is None or (plan.size < queue.large and not _pays(plan, recipe, like, out)):
-        queue.state.calls += 1
+    if recipe is None or not _pays(plan, recipe, like, out):
+        queue.note_bystander()
         return _on_the_spot(plan, operands, like, out)
     if not (config.defer and (may_wait is True or (may_wait and may_wait()))):
         watch = AT_ONCE
     if watch.words is None and plan.size < queue.large:
-        queue.state.calls += 1
+        queue.note_bystander()
         return _on_the_spot(plan, operands, like, out)
     with queue.lock:
         if watch.words is None:  # Its pass is to hold nothing else, so that its errors are its own.
@@ -67,21 +69,27 @@ def run_map(plan: Plan, operands: Sequence[Any], like: A, out: Any, agreed: bool
 
 
 def _pays(plan: Plan, recipe: Recipe, like: Sharded, out: Sharded | None) -> bool:
-    """Count a call on blocks that are not large, and tell whether to defer it."""
+    """Count a call, and tell whether to defer it."""
     storage = (like if out is None else out)._storage
+    if plan.size >= queue.large:
+        if plan.size >= _FIRST_SIGHT * queue.large or plan.halos or not plan.same_bits:
+            return True
+        if like._storage is DEFERRED:
+            return True
     # A thin view, such as a boundary, only joins work that is waiting anyway.
     joins = storage is DEFERRED or (storage.root and (queue.ops or backlog.passes))
-    if not (plan.same_bits and (joins or plan.size >= small)):
+    if not (plan.same_bits and (joins or plan.size >= min(small, queue.large))):
         return False
-    return _awaits_sweep(storage) or is_in_loop(recipe, current_site(4))
+    return _awaits_sweep(storage) or is_in_loop(recipe, current_site(4), plan.size)
 
 
-def is_in_loop(recipe: Recipe, site: Site) -> bool:
-    """Count a call on blocks that are not large, and tell whether it has come round enough."""
+def is_in_loop(recipe: Recipe, site: Site, size: int) -> bool:
+    """Count a call on blocks of `size`, and tell whether it has come round enough."""
     recipe.calls += 1
     site.calls += 1
     keeps_changing = recipe.calls <= _CALLS_PER_NODE * (recipe.nodes - _FREE_NODES)
-    return min(recipe.calls, site.calls) > warm_up and not (keeps_changing or site.is_wasteful)
+    is_warm = min(recipe.calls, site.calls) > (warm_up if size < queue.large else 1)
+    return is_warm and not (keeps_changing or site.is_wasteful)
 
 
 def _awaits_sweep(storage: Storage) -> bool:

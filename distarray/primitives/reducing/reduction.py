@@ -85,7 +85,7 @@ def finish(x: A) -> A:
 def scalar_if_0d(x: A) -> A:
     """A fresh result as a routine returns it: if it is 0-d, a scalar that all ranks have."""
     if not x._layout.shape:
-        x = x if x._layout.partial else replicated(x)
+        x = x if x._layout.partial or x._layout.replicated else replicated(x)
         if x._base is not None:
             x = x._make(x._mesh, x._layout, x._block)  # Its views must see a scalar as their base.
         x._scalar = True
