@@ -18,10 +18,10 @@ from distarray.graph.nodes import Node, Position
 from distarray.graph.queue import lock, ops, state, values, written
 from distarray.graph.sharded import Form, Sharded, token_of
 from distarray.graph.sites import current_site, current_watch
-from distarray.graph.storage import DEFERRED, is_written
+from distarray.graph.storage import DEFERRED
 from distarray.graph.tokens import Token, deaths, gone
 from distarray.layout.caches import charge
-from distarray.primitives.mapping.arithmetic import bring
+from distarray.primitives.mapping.arithmetic import bring, is_behind
 from distarray.settings import config
 from distarray.supervision.ledger import current
 from distarray.supervision.lines import line_of
@@ -79,7 +79,7 @@ def _follower(binding: Binding, position: Position, places: Sequence[int], frame
             return None
         if sent and written:  # What other ranks get must be up to date.
             for k in sent:
-                if is_written((x, y, z)[k]):
+                if is_behind((x, y, z)[k]):
                     queue.run()
                     return AGAIN
         try:

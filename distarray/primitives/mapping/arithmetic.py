@@ -177,7 +177,18 @@ def _piece(plan: Plan, block: Block, owner: Sharded | None) -> Any:
     return block.copy() if is_small else (block, owner)
 
 
+def is_behind(x: Sharded) -> bool:
+    """Whether the queue is to run before parts of `x` travel, even if this rank has none of them.
+
+    A rank that sends has to do its queued writes first. If one that only receives put off its own,
+    the two would work in turns.
+    """
+    return x._storage.root in queue.written or (x._token is None and is_written(x))
+
+
 def _fetch(plan: Plan, x: Sharded, wanted: Any) -> Block:
+    if queue.written and is_behind(x):
+        queue.run()
     again = plan.reuses and x.shape == plan.result.layout.shape
     return next(iter((fetch_again if again else fetch)(x, wanted)), None)
 
@@ -186,10 +197,8 @@ def _exchange(plan: Plan, operands: Sequence[Any], wait: bool, places: Any = Non
     """Send the strips that other ranks need. Returns the `places` in which this rank's arrive."""
     assert plan.swap
     if queue.written:
-        # A rank that sends has to do its queued writes first. If one that only receives put off
-        # its own, the two would work in turns.
         for x in [operands[k] for k, halo in plan.halos.items() if halo.receives]:
-            if x._storage is DEFERRED or is_written(x):
+            if x._storage is DEFERRED or is_behind(x):
                 queue.run()
     strips = []
     for k, part in plan.strips:
