@@ -48,6 +48,13 @@ def intersect(a: Box | None, b: Box | None) -> Box | None:
     return tuple(common)
 
 
+def moved(box: Box | None, offset: Shape, sign: int = 1) -> Box | None:
+    """`box`, moved by `sign` times `offset`. An empty offset leaves it where it is."""
+    if not (box and offset):
+        return box
+    return tuple([(a + sign * k, b + sign * k) for (a, b), k in zip(box, offset)])
+
+
 def slices(box: Box) -> tuple[slice, ...]:
     """The index that cuts `box` out of the global array."""
     return tuple([slice(start, stop) for start, stop in box])

@@ -68,7 +68,7 @@ class lazy(cached_property[V]):
         def __get__(self, instance, owner=None):
             if instance is None:
                 return self
-            value = instance.__dict__[self.attrname] = self.func(instance)
+            object.__setattr__(instance, self.attrname, value := self.func(instance))
             return value
 
 

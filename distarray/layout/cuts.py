@@ -3,7 +3,7 @@
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from operator import lt, sub
+from operator import sub
 from typing import Any, overload
 
 import numpy as np
@@ -25,26 +25,39 @@ class Cuts(Sequence[Interval]):
     index single cuts, but do not iterate in anything that runs at every step.
     """
 
+    total: int
+    """The sum of the cuts' lengths."""
+    longest: int
+    """The length of the longest cut."""
+    filled: bool
+    """Whether no cut is empty."""
+
     def __init__(self, starts: Any, stops: Any) -> None:
+        self._count = count = len(starts)
         if type(starts) is np.ndarray:
-            self._edges = array("q", np.array((starts, stops), np.int64).tobytes())
+            starts, stops = [np.asarray(edges, np.int64).tobytes() for edges in (starts, stops)]
+        self._starts, self._stops = starts, stops = array("q", starts), array("q", stops)
+        self._hash = hash(starts.tobytes() + stops.tobytes())
+        self.few = tuple(zip(starts, stops)) if count <= FEW else ()
+        """The intervals themselves, unless they are many."""
+        if self.few:
+            sizes: Any = [*map(sub, stops, starts)]
+            self.total, self.longest, self.filled = sum(sizes), max(sizes), min(sizes) > 0
         else:
-            self._edges = array("q", [*starts, *stops])
-        self._count, self._hash = len(starts), hash(self._edges.tobytes())
-        charge(1024 + 24 * self._count)
+            sizes = self.sizes
+            self.total, self.longest = int(sizes.sum()), int(sizes.max())
+            self.filled = bool(sizes.min() > 0)
+        charge(1024 + 24 * count)
 
     @lazy
     def starts(self) -> Integers:
         """Where each cut starts. Read-only."""
-        return np.frombuffer(memoryview(self._edges).toreadonly()[: self._count], np.int64)
+        return np.frombuffer(memoryview(self._starts).toreadonly(), np.int64)
 
     @lazy
     def stops(self) -> Integers:
         """Where each cut stops. Read-only."""
-        return np.frombuffer(memoryview(self._edges).toreadonly()[self._count :], np.int64)
-
-    def _halves(self) -> tuple[Sequence[int], Sequence[int]]:
-        return self._edges[: self._count], self._edges[self._count :]
+        return np.frombuffer(memoryview(self._stops).toreadonly(), np.int64)
 
     @staticmethod
     def of(intervals: Sequence[Interval]) -> "Cuts":
@@ -59,16 +72,14 @@ class Cuts(Sequence[Interval]):
     @overload
     def __getitem__(self, k: slice) -> "Cuts": ...
     def __getitem__(self, k: Any) -> Any:
-        if type(k) is slice:
-            return Cuts(self.starts[k], self.stops[k])
-        k = range(self._count)[k]
-        return self._edges[k], self._edges[self._count + k]
+        edges = self._starts[k], self._stops[k]
+        return Cuts(*edges) if type(k) is slice else edges
 
     def __iter__(self) -> Iterator[Interval]:
-        return zip(*self._halves())
+        return zip(self._starts, self._stops)
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is Cuts and self._edges.tobytes() == other._edges.tobytes()
+        return type(other) is Cuts and self._starts == other._starts and self._stops == other._stops
 
     def __hash__(self) -> int:
         return self._hash
@@ -82,40 +93,24 @@ class Cuts(Sequence[Interval]):
         The formula also gets the start and the stop of each of `others`. It must work on integers
         and on arrays of them alike.
         """
-        if self._count > FEW:
+        if not self.few:
             edges = [each for cuts in (self, *others) for each in (cuts.starts, cuts.stops)]
             return formula(np.minimum, np.maximum, *edges)
-        halves = [*self._halves()]
+        halves = [self._starts, self._stops]
         for cuts in others:
-            halves += cuts._halves()
+            halves += cuts._starts, cuts._stops
         return list(zip(*map(partial(formula, min, max), *halves)))
 
     def shared_with(self, other: "Cuts", offset: int = 0) -> int:
         """The elements that cut k, moved by `offset`, shares with cut k of `other`, over all k."""
 
-        def common(least: Any, most: Any, start: Any, stop: Any, first: Any, last: Any) -> Any:
-            return (most(least(stop + offset, last) - most(start + offset, first), 0),)
-
-        (counts,) = self.mapped(common, other)
-        return int(counts.sum() if self._count > FEW else sum(counts))
-
-    @property
-    def total(self) -> int:
-        """The sum of the cuts' lengths."""
-        if self._count > FEW:
-            return int(self.sizes.sum())
-        return sum(self._edges[self._count :]) - sum(self._edges[: self._count])
+        starts = np.maximum(self.starts + offset, other.starts)
+        return int(np.maximum(np.minimum(self.stops + offset, other.stops) - starts, 0).sum())
 
     @property
     def sizes(self) -> Integers:
         """The length of each cut."""
         return self.stops - self.starts
-
-    @lazy
-    def longest(self) -> int:
-        """The length of the longest cut."""
-        starts, stops = self._halves()
-        return int(self.sizes.max()) if self._count > FEW else max(map(sub, stops, starts))
 
     @lazy
     def order(self) -> Integers:
@@ -124,40 +119,32 @@ class Cuts(Sequence[Interval]):
         return filled[self.starts[filled].argsort(kind="stable")]
 
     @property
-    def _filled(self) -> bool:
-        """Whether no cut is empty."""
-        if self._count > FEW:
-            return bool((self.starts < self.stops).all())
-        return all(map(lt, *self._halves()))
-
-    @lazy
     def ascending(self) -> bool:
         """Whether no cut is empty, and none starts before the one before."""
-        if self._count > FEW:
-            return self._filled and bool((self.starts[:-1] <= self.starts[1:]).all())
-        return self._filled and sorted(starts := self._halves()[0]) == list(starts)
+        if self.few:
+            return self.filled and sorted(self._starts) == list(self._starts)
+        return self.filled and bool((self.starts[:-1] <= self.starts[1:]).all())
 
     def holding(self, index: int) -> int:
         """The number of the first cut that has `index`."""
-        if self._count > FEW:
-            return int(((self.starts <= index) & (index < self.stops)).argmax())
-        return next((k for k, (start, stop) in enumerate(self) if start <= index < stop), 0)
+        for k, (start, stop) in enumerate(self.few):
+            if start <= index < stop:
+                return k
+        return int(((self.starts <= index) & (index < self.stops)).argmax())
 
     @lazy
     def _tidied(self) -> "Cuts | None":
         """What `canonical` gives, or None for these very cuts, which must not hold themselves."""
-        if self._filled:
-            return None
-        if self._count > FEW:
+        if not self.few:
             filled = self.starts < self.stops
             latest = np.maximum.accumulate(np.where(filled, np.arange(len(filled)), -1))
             stops = np.where(latest < 0, 0, self.stops[latest])
             tidied = Cuts(np.where(filled, self.starts, stops), stops)
             return None if tidied == self else tidied
         cuts, end = [], 0
-        for start, stop in self:
+        for start, stop in self.few:
             cuts.append((start, end := stop) if start < stop else (end, end))
-        return None if cuts == list(self) else Cuts.of(cuts)
+        return None if tuple(cuts) == self.few else Cuts.of(cuts)
 
     @property
     def canonical(self) -> "Cuts":

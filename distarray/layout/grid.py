@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import product
 from math import prod
+from operator import getitem
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -11,13 +12,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from distarray.errors import LayoutError
-from distarray.layout.boxes import Box, Interval, Shape, extents, intersect, volume
+from distarray.layout.boxes import Box, Interval, Shape, extents, intersect
 from distarray.layout.caches import cached, charge, lazy
 from distarray.layout.cuts import FEW, Cuts, Integers
 from distarray.layout.lattice import Lattice, block_axes, is_thin
 from distarray.layout.placements import Owner, Partial, Placement, Replicate, Shard
 
 Dims = tuple[int, ...]
+Owners = tuple[tuple[int, int], ...]
 
 SMALL_BLOCK = 1 << 15
 """Below this many elements, call overhead matters more than where a block's memory comes from."""
@@ -44,6 +46,40 @@ class PartialDims(NamedTuple):
     dims: Dims
 
 
+class Scheme:
+    """All of a grid but its lengths. Views that shrink or move share one, and what it decides."""
+
+    def __init__(
+        self, mesh_shape: Shape, cutting: tuple[Dims, ...], owners: Owners, partial: Any
+    ) -> None:
+        self.mesh_shape, self.owners = mesh_shape, owners
+        self.cutting = cutting
+        """The mesh dimensions that split each axis."""
+        self.sharded_axes = tuple([axis for axis, dims in enumerate(cutting) if dims])
+        placed: dict[int, Placement] = {d: Shard(k) for k, own in enumerate(cutting) for d in own}
+        placed |= {dim: Owner(owner) for dim, owner in owners}
+        self.dividing_dims = tuple(sorted(placed))
+        self.copies = prod([n for dim, n in enumerate(mesh_shape) if dim not in placed])
+        """How many ranks hold each box."""
+        placed |= {dim: Partial(partial.op) for dim in partial.dims} if partial else {}
+        self.placements = tuple([placed.get(dim, Replicate()) for dim in range(len(mesh_shape))])
+        ranks = prod(mesh_shape)
+        self.few = [self.cuts_of(rank) for rank in range(ranks if ranks <= FEW else 0)]
+        """`cuts_of` each rank, unless they are many."""
+
+    def cuts_of(self, rank: int) -> list[int] | None:
+        """The number of the cut that `rank` holds of each axis; None if it has no box."""
+        for dim, owner in self.owners:
+            if cut_of(self.mesh_shape, (dim,), rank) != owner:
+                return None
+        return [cut_of(self.mesh_shape, dims, rank) for dims in self.cutting]
+
+
+@cached
+def _scheme(*fields: Any) -> Scheme:
+    return Scheme(*fields)
+
+
 class GridLayout:
     """Which box each rank of a mesh holds. Immutable and interned: build with `grid_layout`.
 
@@ -51,12 +87,17 @@ class GridLayout:
     are *wanted* may have cuts that overlap (a halo) or leave gaps (a region).
     """
 
+    largest: int
+    """The most elements that any rank holds."""
+    total: int
+    """How many elements all ranks together hold, counting every replica."""
+
     def __init__(
         self,
         mesh_shape: Shape,
         shape: Shape,
         splits: tuple[Split, ...],
-        owners: tuple[tuple[int, int], ...],
+        owners: Owners,
         partial: PartialDims | None,
     ) -> None:
         self.mesh_shape = mesh_shape
@@ -66,17 +107,29 @@ class GridLayout:
         """(mesh dimension, coordinate) for each dimension that one coordinate holds."""
         self.partial = partial
         self.size = prod(shape)
-        self.sharded_axes = tuple([axis for axis, split in enumerate(splits) if split.dims])
-        self.replicated = not (self.sharded_axes or owners or partial)
+        cutting, cuts = zip(*splits) if splits else ((), ())
+        self.scheme = scheme = _scheme(mesh_shape, cutting, owners, partial)
+        self.sharded_axes, self.placements = scheme.sharded_axes, scheme.placements
+        self.dividing_dims = scheme.dividing_dims
+        """The mesh dimensions along which ranks hold different boxes."""
+        self.replicated = not (self.dividing_dims or partial)
+        intervals, self.largest, self.total = [], 1, scheme.copies
+        for each in cuts:
+            intervals.append(each.few)
+            self.largest *= each.longest
+            self.total *= each.total
+        self.few = [None if k is None else tuple(map(getitem, intervals, k)) for k in scheme.few]
+        """The box of each rank, unless they are many."""
         self._asked: tuple[int, tuple[Box, ...]] = -1, ()
         """The last answer of `boxes`: a process nearly always asks about its own rank."""
 
     def box(self, rank: int) -> Box | None:
         """The box of `rank`, or None if another coordinate owns the array."""
-        for dim, owner in self.owners:
-            if cut_of(self.mesh_shape, (dim,), rank) != owner:
-                return None
-        return tuple([cuts[cut_of(self.mesh_shape, dims, rank)] for dims, cuts in self.splits])
+        if self.few:
+            return self.few[rank]
+        if (numbers := self.scheme.cuts_of(rank)) is None:
+            return None
+        return tuple([cuts[k] for (_, cuts), k in zip(self.splits, numbers)])
 
     def boxes(self, rank: int) -> tuple[Box, ...]:
         """The boxes of `rank`: one or none."""
@@ -111,7 +164,7 @@ class GridLayout:
 
         For each: its rank, its number in that group, and the elements in both boxes.
         """
-        if box is None or not volume(box):
+        if box is None:
             return []
         group = group_ranks(self.mesh_shape, dims, rank)
         near = range(len(group)) if len(group) <= FEW else self._near(box, rank, dims)
@@ -136,12 +189,6 @@ class GridLayout:
         volumes: Integers = prod([stops - starts for starts, stops in self.edges], start=everyone)
         return volumes.ravel()
 
-    @lazy
-    def total(self) -> int:
-        """How many elements all ranks together hold, counting every replica."""
-        copies = [n for dim, n in enumerate(self.mesh_shape) if dim not in self.dividing_dims]
-        return prod([*copies, *[cuts.total for _, cuts in self.splits]])
-
     def all_boxes(self) -> list[Box | None]:
         """The box of every rank."""
         return [self.box(rank) for rank in range(prod(self.mesh_shape))]
@@ -150,31 +197,6 @@ class GridLayout:
         """The shape of the block of `rank`. A rank without a box has an empty block."""
         boxes = self.boxes(rank)
         return extents(boxes[0]) if boxes else (0,) * max(len(self.shape), 1)
-
-    @lazy
-    def largest(self) -> int:
-        """The most elements that any rank holds."""
-        return prod([cuts.longest for _, cuts in self.splits])
-
-    @lazy
-    def placements(self) -> tuple[Placement, ...]:
-        """What each mesh dimension does."""
-        placed: list[Placement] = [Replicate()] * len(self.mesh_shape)
-        for axis, split in enumerate(self.splits):
-            for dim in split.dims:
-                placed[dim] = Shard(axis)
-        for dim, owner in self.owners:
-            placed[dim] = Owner(owner)
-        if self.partial:
-            for dim in self.partial.dims:
-                placed[dim] = Partial(self.partial.op)
-        return tuple(placed)
-
-    @lazy
-    def dividing_dims(self) -> Dims:
-        """The mesh dimensions along which ranks hold different boxes."""
-        sharding = [dim for split in self.splits for dim in split.dims]
-        return tuple(sorted({*sharding, *[dim for dim, _ in self.owners]}))
 
     def dims_of(self, axes: Iterable[int]) -> Dims:
         """The mesh dimensions that split any of `axes`."""
@@ -222,17 +244,13 @@ def grid_layout(
     partial: PartialDims | None = None,
 ) -> GridLayout:
     """The one `GridLayout` object with these contents."""
-    key = (mesh_shape, shape, tuple(map(_canonical, splits)), tuple(sorted(owners)), partial)
+    tidy = [each if each.cuts.filled else Split(each.dims, each.cuts.canonical) for each in splits]
+    key = (mesh_shape, shape, tuple(tidy), tuple(sorted(owners)), partial)
     layout = _interned.get(key)
     if layout is None:
         charge(1024 + (prod(mesh_shape) if key[3] else 0))
         layout = _interned[key] = GridLayout(*key)
     return layout
-
-
-def _canonical(split: Split) -> Split:
-    cuts = split.cuts.canonical
-    return split if cuts is split.cuts else Split(split.dims, cuts)
 
 
 @cached
@@ -255,9 +273,10 @@ def coordinate_of(mesh_shape: Sequence[int], rank: int) -> tuple[int, ...]:
     return tuple(coordinate[::-1])
 
 
-def coordinate_along(mesh_shape: Shape, dims: Dims, cut: int) -> list[tuple[int, int]]:
+@lru_cache(1024)
+def coordinate_along(mesh_shape: Shape, dims: Dims, cut: int) -> Owners:
     """(mesh dimension, coordinate) of the ranks that hold cut number `cut` of a split by `dims`."""
-    return list(zip(dims, coordinate_of([mesh_shape[dim] for dim in dims], cut)))
+    return tuple(zip(dims, coordinate_of([mesh_shape[dim] for dim in dims], cut)))
 
 
 @cached

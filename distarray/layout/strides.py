@@ -4,6 +4,7 @@ No block has these strides. They decide, alike on all ranks, when NumPy would re
 """
 
 from collections.abc import Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ def dense_strides(shape: Shape, order: Sequence[int]) -> tuple[int, ...]:
     return tuple(strides)
 
 
+@cached
 def explicit(shape: Shape, strides: Strides) -> tuple[int, ...]:
     """`strides`, spelled out."""
     return dense_strides(shape, range(len(shape))) if strides is None else strides
@@ -51,19 +53,20 @@ def is_fortran(shape: Shape, strides: Strides) -> bool:
 
 def memory_order(shape: Shape, strides: Strides) -> list[int]:
     """The axes from the slowest-varying to the fastest."""
-    steps = explicit(shape, strides)
-    return sorted(range(len(shape)), key=lambda axis: -abs(steps[axis]))
+    axes = range(len(shape))
+    return list(axes) if strides is None else sorted(axes, key=lambda axis: -abs(strides[axis]))
 
 
 @cached
 def selected_strides(shape: Shape, strides: Strides, selection: Selection) -> Strides:
     """The strides of ``x[selection]``."""
-    steps, kept = iter(explicit(shape, strides)), []
+    steps, lengths, kept = iter(explicit(shape, strides)), [], []
     for item in selection:
         step = 0 if item is None else next(steps)
         if not isinstance(item, int):
-            kept.append((1, 0) if item is None else (len(item), step * item.step))
-    return compact(tuple([n for n, _ in kept]), [step for _, step in kept])
+            lengths.append(1 if item is None else len(item))
+            kept.append(0 if item is None else step * item.step)
+    return compact(tuple(lengths), kept)
 
 
 @cached
@@ -78,10 +81,17 @@ def result_strides(shape: Shape, operands: tuple[tuple[Shape, Strides], ...]) ->
     """The strides that order "K" gives an elementwise result of the (shape, strides) operands."""
     if len(shape) < 2 or 0 in shape:
         return None
-    # NumPy's iterator decides. Two elements an axis are enough for it to do so.
-    small = [_proxy(tuple([min(n, 2) for n in s]), explicit(s, steps)) for s, steps in operands]
-    made = np.nditer([*small, None], op_dtypes=[np.uint8] * (len(small) + 1)).operands[-1]
-    return compact(shape, dense_strides(shape, memory_order(made.shape, made.strides)))
+    # Two elements an axis are enough to decide, so arrays of all lengths share the answer.
+    order = _iterated(*[(tuple(map(min, own, repeat(2))), steps) for own, steps in operands])
+    return compact(shape, dense_strides(shape, order))
+
+
+@cached
+def _iterated(*operands: tuple[Shape, Strides]) -> list[int]:
+    """The order in which NumPy's iterator goes through the axes of such operands."""
+    proxies = [_proxy(shape, explicit(shape, strides)) for shape, strides in operands]
+    made = np.nditer([*proxies, None], op_dtypes=[np.uint8] * (len(proxies) + 1)).operands[-1]
+    return memory_order(made.shape, made.strides)
 
 
 def reshaped_strides(shape: Shape, strides: Strides, new_shape: Shape) -> tuple[bool, Strides]:

@@ -5,7 +5,7 @@ import pytest
 
 import distarray as da
 from distarray import Shard
-from tests.harness import line
+from tests.harness import assert_same, line
 
 pytestmark = pytest.mark.skipif(line().size == 1, reason="one rank sends nothing")
 
@@ -90,3 +90,18 @@ def test_a_loop_that_reads_ahead_sees_writes_and_its_own_end():
             plain[k + 1 :] += 1
     with pytest.raises(IndexError):
         x[40, 40]
+
+
+def test_plans_of_shrinking_views_share_only_what_types_and_order_decide():
+    a = np.arange(63, dtype="i1").reshape(9, 7) % 5
+    x = rows(a)
+    calls = (lambda v: v + 100, lambda v: v + np.int16(100), lambda v: v < 1000, lambda v: v**2)
+    for k in range(7):
+        for call in (*calls, lambda v: v.T * 0.5, lambda v: v.T + v[0, :, None]):
+            made, expected = call(x[k:, k:]), call(a[k:, k:])
+            assert_same(made, expected)
+            assert made.flags.f_contiguous == expected.flags.f_contiguous
+        with pytest.raises(OverflowError):
+            x[k:, k:] + 1000
+        with pytest.raises(ValueError, match="negative"):
+            x[k:, k:] ** -1

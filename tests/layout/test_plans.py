@@ -1,5 +1,6 @@
 """Layouts and plans are pure, so all ranks are played in one process."""
 
+from itertools import product, repeat
 from math import prod
 
 import numpy as np
@@ -12,7 +13,7 @@ from distarray.layout.boxes import extents, flat_range_boxes, runs, tiles, volum
 from distarray.layout.grid import grid_layout, group_ranks, placed_layout, sized_split
 from distarray.layout.placements import Shard
 from distarray.layout.plans.reshaping import reshaped_layout
-from distarray.layout.plans.transfers import plan_transfer
+from distarray.layout.plans.transfers import elements_kept, plan_transfer
 from distarray.layout.plans.views import plan_selection
 from distarray.routines.indexing.keys import basic_selection
 
@@ -78,6 +79,23 @@ def test_a_transfer_delivers_each_wanted_element_once(data, mesh, shape):
         for sender, source, target in moves:
             blocks[target.block][target.key] += sources[sender][source.block][source.key] + 1
         assert_blocks_equal(blocks, expected[rank])
+
+
+@given(st.data(), meshes, shapes)
+def test_the_elements_that_stay_are_counted_on_few_ranks_and_many(data, mesh, shape):
+    held, wanted = data.draw(grids(mesh, shape)), data.draw(grids(mesh, shape))
+    if data.draw(st.booleans()):
+        wanted = plan_selection(held, tuple(range(n)[::-1] for n in shape), 0).layout
+    offset = tuple(data.draw(st.integers(-2, 2)) for _ in shape)
+
+    def indices(box, offset):
+        ranges = [range(a + k, b + k) for (a, b), k in zip(box or (), offset)]
+        return set() if box is None else set(product(*ranges))
+
+    pairs = zip(held.all_boxes(), wanted.all_boxes())
+    both = [indices(has, offset) & indices(wants, repeat(0)) for has, wants in pairs]
+    assert elements_kept(held, wanted, offset) == sum(map(len, both))
+    assert (held.total, held.largest) == (held.volumes().sum(), held.volumes().max())
 
 
 @given(st.data(), meshes, shapes)

@@ -1,19 +1,23 @@
 """Choose how to lay out an operation whose axes are labelled as in einsum."""
 
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
-from itertools import product
+from itertools import product, repeat
 from math import prod
+from operator import attrgetter
 from typing import Any
 
 from distarray.layout.boxes import Shape, extents
-from distarray.layout.caches import cached
+from distarray.layout.caches import cached, charge
 from distarray.layout.cuts import Cuts
 from distarray.layout.grid import (
     Dims,
     GridLayout,
+    Owners,
     PartialDims,
+    Scheme,
     Split,
     block_layout,
     default_layout,
@@ -43,20 +47,23 @@ class Alignment:
 
     mesh_shape: Shape
     splits: dict[Label, Split]
-    owners: tuple[tuple[int, int], ...]
+    owners: Owners
     gathers: bool = False
     """Whether an axis that is needed whole had to be gathered, for want of another to shard."""
+    _made: dict[tuple[Labels, Shape], GridLayout] = field(default_factory=dict, repr=False)
 
     def layout(self, labels: Labels, shape: Shape) -> GridLayout:
         """The layout of an operand or result whose axes have `labels`."""
-        splits = [self.splits.get(label) or unsplit(n) for label, n in zip(labels, shape)]
-        return grid_layout(self.mesh_shape, shape, splits, self.owners)
+        if (made := self._made.get(key := (labels, shape))) is None:
+            splits = [self.splits.get(label) or unsplit(n) for label, n in zip(labels, shape)]
+            made = self._made[key] = grid_layout(self.mesh_shape, shape, splits, self.owners)
+        return made
 
     def layouts(
         self, operands: Sequence[GridLayout], labels: Sequence[Labels]
     ) -> tuple[GridLayout, ...]:
         """The boxes wanted of each operand."""
-        return tuple([self.layout(own, each.shape) for each, own in zip(operands, labels)])
+        return tuple(map(self.layout, labels, map(attrgetter("shape"), operands)))
 
     def result_layout(self, labels: Labels, shape: Shape, free: Labels, op: str) -> GridLayout:
         """The layout of a result, which owes `op` where a label that is not `free` is cut."""
@@ -93,22 +100,21 @@ def plan_alignment(
         label: n for layout, own in zip(layouts, labels) for label, n in zip(own, layout.shape)
     }
     lengths.pop(None, None)
-    free = tuple([label for label in free if label in lengths])
-
-    shape = tuple([lengths[label] for label in free])
+    free = tuple(filter(lengths.__contains__, free))
+    shape, contracts = tuple(map(lengths.__getitem__, free)), len(lengths) > len(free)
 
     def cost(alignment: Alignment) -> int:
-        sent = elements_sent(alignment, layouts, labels, free)
-        return _MOVE_COST * sent + alignment.layout(free, shape).largest
+        largest, splits = 1, alignment.splits
+        for label in free:
+            largest *= splits[label].cuts.longest if label in splits else lengths[label]
+        return _MOVE_COST * elements_sent(alignment, layouts, labels, free, prod(shape)) + largest
 
-    candidates = list(_candidates(layouts, labels, lengths, free, needed_whole, elementwise))
-    best = candidates[0]
-    if len(candidates) > 1:
-        costs = list(map(cost, candidates))
+    good = _candidates(layouts, labels, lengths, free, needed_whole, elementwise)
+    if len(good) > 1:
+        costs = list(map(cost, good))
         enough = min(costs) + min(costs) // 32
-        good = [each for each, price in zip(candidates, costs) if price <= enough]
-        best = min(good, key=partial(_eccentricity, free)) if elementwise else good[0]
-    contracts = len(lengths) > len(free)
+        good = [each for each, price in zip(good, costs) if price <= enough]
+    best = min(good, key=partial(_eccentricity, free)) if elementwise and good[1:] else good[0]
     blocks = None if needed_whole else _in_blocks(layouts, free, shape, contracts)
     if blocks and (not contracts or cost(blocks) <= _WORTH_OF_BLOCKS * cost(best)):
         best = blocks
@@ -116,14 +122,20 @@ def plan_alignment(
 
 
 def elements_sent(
-    alignment: Alignment, layouts: Sequence[GridLayout], labels: Sequence[Labels], free: Labels
+    alignment: Alignment,
+    layouts: Sequence[GridLayout],
+    labels: Sequence[Labels],
+    free: Labels,
+    size: int,
 ) -> int:
-    """How many elements all ranks together receive, to line operands up and to sum the parts."""
-    lengths = {k: n for each, own in zip(layouts, labels) for k, n in zip(own, each.shape)}
-    size = prod([lengths.get(label, 1) for label in free if label is not None])
-    parts = prod([alignment.mesh_shape[dim] for dim in alignment.contracted_dims(free)])
-    moved = sum(map(elements_moved, layouts, alignment.layouts(layouts, labels)))
-    return moved + 2 * (parts - 1) * size
+    """How many elements all ranks receive, to line operands up and to sum a result of `size`."""
+    sent, parts = 0, 1
+    for layout, own in zip(layouts, labels):
+        if not layout.replicated:
+            sent += elements_moved(layout, alignment.layout(own, layout.shape))
+    for label, split in alignment.splits.items():
+        parts *= 1 if label in free else len(split.cuts)
+    return sent + 2 * (parts - 1) * size
 
 
 def _in_blocks(
@@ -133,8 +145,9 @@ def _in_blocks(
 
     That is a product, or a field made of much smaller operands, as ``x[:, None] * y`` is.
     """
-    lattice, spread = layouts[0].mesh_shape, [x.size for x in layouts if not x.replicated]
-    if type(lattice) is not Lattice or not (spread and shape):
+    if type(lattice := layouts[0].mesh_shape) is not Lattice or not shape:
+        return None
+    if not (spread := [x.size for x in layouts if not x.replicated]):
         return None
     if len(spread) < 2 if contracts else 4 * max(spread) > prod(shape):
         return None
@@ -153,9 +166,13 @@ def _eccentricity(free: Labels, alignment: Alignment) -> tuple[Any, ...]:
     Shifted views differ in which end block is shorter. Whatever order a stencil's terms come in,
     their sum so lands on the cuts of the unshifted view, to which it is then assigned.
     """
-    axes = sorted([(dim, free.index(k)) for k, own in alignment.splits.items() for dim in own.dims])
-    ends = [extents((cuts[0], cuts[-1])) for _, cuts in alignment.splits.values()]
-    return len(alignment.owners), axes, sum([abs(first - last - 0.5) for first, last in ends])
+    axes: list[tuple[int, int]] = []
+    lopsided = 0.0
+    for label, (dims, cuts) in alignment.splits.items():
+        axes += zip(dims, repeat(free.index(label)))
+        first, last = extents((cuts[0], cuts[-1]))
+        lopsided += abs(first - last - 0.5)
+    return len(alignment.owners), sorted(axes), lopsided
 
 
 def _with_midpoint(splits: list[Split]) -> list[Split]:
@@ -174,18 +191,46 @@ def _candidates(
     free: Labels,
     needed_whole: frozenset[Label],
     midpoints: bool,
-) -> Iterator[Alignment]:
-    mesh_shape = layouts[0].mesh_shape
-    spare = [label for label in free if label not in needed_whole and lengths[label] > 1]
+) -> list[Alignment]:
+    mesh_shape, found = layouts[0].mesh_shape, []
+    most, schemes = max(mesh_shape, default=1), tuple(map(attrgetter("scheme"), layouts))
+    spare = {k: min(lengths[k], most) for k in free if k not in needed_whole and lengths[k] > 1}
     # A few long rows that are combined with each other are better cut along their length.
     contracts, points = len(lengths) > len(free), prod(lengths.values())
-    long = [label for label in spare if contracts and lengths[label] ** 2 >= _LONG * points]
+    long = tuple([k for k in spare if lengths[k] ** 2 >= _LONG * points]) if contracts else ()
+    choices = _choices(schemes, labels, free, needed_whole, tuple(spare.items()), long)
+    for cutting, owners, gathers in choices:
+        ways = []
+        for label, (dims, axes) in cutting.items():
+            splits = list(dict.fromkeys([layouts[k].splits[axis] for k, axis in axes]))
+            splits = splits or [even_split(lengths[label], dims, mesh_shape)]
+            ways.append(_with_midpoint(splits) if midpoints else splits)
+        for chosen in product(*ways):
+            found.append(Alignment(mesh_shape, dict(zip(cutting, chosen)), owners, gathers))
+    return found
+
+
+@cached
+def _choices(
+    schemes: tuple[Scheme, ...],
+    labels: tuple[Labels, ...],
+    free: Labels,
+    needed_whole: frozenset[Label],
+    spare: tuple[tuple[Label, int], ...],
+    long: Labels,
+) -> list[tuple[dict[Label, tuple[Dims, list[tuple[int, int]]]], Owners, bool]]:
+    """The ways to use the mesh: the labels to split, and an alignment's `owners` and `gathers`.
+
+    With a label come its mesh dimensions, and each (operand, axis) that they split already.
+    `spare` has the labels that could be split instead, and among how many ranks; `long` has
+    those of them that are always worth trying.
+    """
     choices: list[list[Label | Owner]] = []
     gathers = False
-    for dim, count in enumerate(mesh_shape):
+    for dim, count in enumerate(schemes[0].mesh_shape):
         sharded, owners = [], []
-        for layout, own in zip(layouts, labels):
-            placement = layout.placements[dim]
+        for scheme, own in zip(schemes, labels):
+            placement = scheme.placements[dim]
             if isinstance(placement, Shard):
                 sharded.append(own[placement.axis])
             elif isinstance(placement, Owner):
@@ -196,35 +241,24 @@ def _candidates(
             options += long
         if not usable and (sharded or owners):
             # Among equals the first wins, so put the labels that all ranks get some of first.
-            options += sorted(spare, key=lambda label: lengths[label] < count)
+            options += [label for label, _ in sorted(spare, key=lambda each: each[1] < count)]
         gathers |= not options and not needed_whole.isdisjoint(sharded)
         choices.append(list(dict.fromkeys(options)) or [None])
 
+    existing = defaultdict(list)
+    for k, scheme in enumerate(schemes):
+        for axis, pair in enumerate(zip(labels[k], scheme.cutting)):
+            existing[pair].append((k, axis))
+    found = []
     for choice in product(*choices):
         dims: dict[Label, Dims] = {}
         for dim, option in enumerate(choice):
             if option is not None and not isinstance(option, Owner):
                 dims[option] = (*dims.get(option, ()), dim)
         held = tuple([(d, o.coordinate) for d, o in enumerate(choice) if isinstance(o, Owner)])
-        ways = [
-            _existing_splits(layouts, labels, label, over)
-            or [even_split(lengths[label], over, mesh_shape)]
-            for label, over in dims.items()
-        ]
-        for splits in product(*map(_with_midpoint, ways) if midpoints else ways):
-            yield Alignment(mesh_shape, dict(zip(dims, splits)), held, gathers)
-
-
-def _existing_splits(
-    layouts: Sequence[GridLayout], labels: Sequence[Labels], label: Label, dims: Dims
-) -> list[Split]:
-    found = (
-        split
-        for layout, own in zip(layouts, labels)
-        for split, other in zip(layout.splits, own)
-        if other == label and split.dims == dims
-    )
-    return list(dict.fromkeys(found))
+        found.append(({k: (over, existing[k, over]) for k, over in dims.items()}, held, gathers))
+    charge(512 * len(found))
+    return found
 
 
 @cached

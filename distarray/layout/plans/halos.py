@@ -1,12 +1,14 @@
 """Plans for operands that lie almost where they are needed, but for a thin halo."""
 
 from itertools import product
+from math import prod
+from operator import attrgetter
 from typing import Any, NamedTuple
 
-from distarray.layout.boxes import Box, Shape, extents, intersect, volume, within
+from distarray.layout.boxes import Box, Shape, extents, moved, within
 from distarray.layout.caches import cached
 from distarray.layout.grid import SMALL_BLOCK, Dims, GridLayout
-from distarray.layout.plans.transfers import elements_kept, plan_transfer
+from distarray.layout.plans.transfers import elements_kept, moving_dims, pattern_of
 
 _HALO_SHARE = 8
 """A halo is at most this fraction of its array, unless it is small."""
@@ -39,39 +41,31 @@ class Halo(NamedTuple):
 @cached
 def plan_halo(held: GridLayout, wanted: GridLayout, rank: int, shifts: Shape = ()) -> Halo | None:
     """Plan to get the `wanted` boxes, of the array rolled by `shifts`; None if that is no halo."""
+    offsets: list[Shape] = [()]
     if any(shifts):
         dims = held.dims_of([axis for axis, shift in enumerate(shifts) if shift])
-    elif (plan := plan_transfer(held, wanted, rank)).pattern in (None, "send_receive"):
-        dims = plan.dims
+        offsets = list(product(*[(k, k - n) if k else (0,) for k, n in zip(shifts, held.shape)]))
     else:
-        return None
-    offsets = list(product(*[(k, k - n) if k else (0,) for k, n in zip(shifts, held.shape)]))
-    offsets = offsets if any(shifts) else [(0,) * len(held.shape)]
-
-    def parts(sender: int, receiver: int, peer: int) -> list[Part]:
-        found, has, wants = [], held.box(sender), wanted.box(receiver)
-        for offset in offsets:
-            if (box := intersect(_moved(has, offset, 1), wants)) is not None:
-                source = _moved(box, offset, -1) or ()
-                keys = within(source, has), within(box, wants)
-                found.append(Part(peer, source, keys[0], box, keys[1], extents(box)))
-        return found
-
-    def peers(own: GridLayout, theirs: GridLayout, sign: int) -> list[int]:
-        boxes = [_moved(own.box(rank), offset, sign) for offset in offsets if dims]
-        return sorted({r for box in boxes for r, _, _ in theirs.meeting(box, rank, dims)} - {rank})
-
+        dims = moving_dims(held, wanted)
+        if dims and pattern_of(held.scheme, wanted.scheme, dims)[0] != "send_receive":
+            return None
     if dims:
         kept = sum([elements_kept(held, wanted, offset) for offset in offsets])
         if wanted.total - kept > max(held.size // _HALO_SHARE, SMALL_BLOCK):
             return None
-    return Halo(
-        dims,
-        sorted(parts(rank, rank, rank), key=lambda part: -volume(part.box)),
-        [part for peer in peers(held, wanted, 1) for part in parts(rank, peer, peer)],
-        [part for peer in peers(wanted, held, -1) for part in parts(peer, rank, peer)],
-    )
 
+    def part(peer: int, source: Any, has: Box | None, box: Any, wants: Box | None) -> Part:
+        return Part(peer, source, within(source, has), box, within(box, wants), extents(box))
 
-def _moved(box: Box | None, offset: tuple[int, ...], sign: int) -> Box | None:
-    return box and tuple([(a + sign * k, b + sign * k) for (a, b), k in zip(box, offset)])
+    halo, has, wants = Halo(dims, [], [], []), held.box(rank), wanted.box(rank)
+    for offset in offsets:
+        for peer, _, box in wanted.meeting(moved(has, offset), rank, dims):
+            parts = halo.keeps if peer == rank else halo.sends
+            parts.append(part(peer, moved(box, offset, -1), has, box, wanted.box(peer)))
+        for peer, _, box in held.meeting(moved(wants, offset, -1), rank, dims):
+            if peer != rank:
+                halo.receives.append(part(peer, box, held.box(peer), moved(box, offset), wants))
+    halo.keeps.sort(key=lambda part: -prod(part.shape))
+    halo.sends.sort(key=attrgetter("peer"))
+    halo.receives.sort(key=attrgetter("peer"))
+    return halo

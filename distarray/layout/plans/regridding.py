@@ -62,13 +62,15 @@ def plan_regrid(
     lattice = lattice_of(ranks)
     if lattice is None or layouts[0].mesh_shape not in ((ranks,), lattice):
         return None
-    sent = elements_sent(plan_alignment(layouts, labels, free)[0], layouts, labels, free)
+    lengths = {k: n for each, own in zip(layouts, labels) for k, n in zip(own, each.shape)}
+    size = prod([lengths.get(label, 1) for label in free if label is not None])
+    sent = elements_sent(plan_alignment(layouts, labels, free)[0], layouts, labels, free, size)
     if sent < max(_WORTH_A_MESSAGE * ranks, 2 * sum([layout.size for layout in layouts])):
         return None
     held: list[Any] = [x if x.mesh_shape == lattice else on_mesh(x, lattice) for x in layouts]
     blocks = tuple([block_layout(lattice, x.shape) if x.sharded_axes else x for x in held])
     alignment, _ = plan_alignment(blocks, labels, free)
     instead = sum(map(elements_moved, held, blocks)) + elements_sent(
-        alignment, blocks, labels, free
+        alignment, blocks, labels, free, size
     )
     return blocks if 2 * instead < sent else None

@@ -9,9 +9,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from distarray.layout.box_layout import BoxLayout, Layout, as_boxes
-from distarray.layout.boxes import Box, Shape, intersect, within
+from distarray.layout.boxes import Box, Shape, intersect, moved, volume, within
 from distarray.layout.caches import cached, charge, lazy
-from distarray.layout.grid import Dims, GridLayout, in_group
+from distarray.layout.grid import Dims, GridLayout, Scheme, cut_index, in_group
 from distarray.layout.placements import Owner, Shard
 
 Pattern = Literal["all_gather", "all_to_all", "broadcast", "gather", "scatter", "send_receive"]
@@ -81,7 +81,7 @@ def _piece(box: Box, block: int, outer: Box | None) -> Piece:
 
 
 def _plan_grids(held: GridLayout, wanted: GridLayout, rank: int) -> Transfer:
-    has, wants, dims = held.box(rank), wanted.box(rank), _moving_dims(held, wanted)
+    has, wants, dims = held.box(rank), wanted.box(rank), moving_dims(held, wanted)
     kept = intersect(has, wants)
     keeps = [] if kept is None else [(_piece(kept, 0, has), _piece(kept, 0, wants))]
     if not dims:
@@ -92,10 +92,7 @@ def _plan_grids(held: GridLayout, wanted: GridLayout, rank: int) -> Transfer:
             k: [_piece(box, 0, own)] for r, k, box in theirs.meeting(own, rank, dims) if r != rank
         }
 
-    pattern, rooted = _pattern(held, wanted, dims)
-    root = 0
-    for dim in dims if rooted else ():
-        root = root * held.mesh_shape[dim] + dict(rooted.owners if rooted else ())[dim]
+    pattern, root = pattern_of(held.scheme, wanted.scheme, dims)
     copies = prod([held.mesh_shape[dim] for dim in dims if dim not in wanted.dividing_dims])
     most = max(held.largest * (copies if pattern == "all_to_all" else 1), wanted.largest)
     runs = _runs(held, wants, rank, dims) if pattern == "all_gather" and wants else None
@@ -118,7 +115,7 @@ def _runs(held: GridLayout, box: Box, rank: int, dims: Dims) -> tuple[Any, Any] 
     return counts, first * (counts > 0)
 
 
-def _moving_dims(held: GridLayout, wanted: GridLayout) -> Dims:
+def moving_dims(held: GridLayout, wanted: GridLayout) -> Dims:
     """The mesh dimensions that data may have to cross; none if all ranks have what they want."""
     if not (held.dividing_dims and elements_moved(held, wanted)):
         return ()
@@ -155,18 +152,21 @@ def _spans(layout: GridLayout, axis: int, others: Dims) -> tuple[Any, Any]:
     return first * joined, last * joined
 
 
-def _pattern(held: GridLayout, wanted: GridLayout, dims: Dims) -> tuple[Pattern, GridLayout | None]:
-    """The collective that fits, and the layout whose owner is its root."""
+@cached
+def pattern_of(held: Scheme, wanted: Scheme, dims: Dims) -> tuple[Pattern, int]:
+    """The collective that fits an exchange along `dims`, and its root."""
     sources = [held.placements[dim] for dim in dims]
     targets = [wanted.placements[dim] for dim in dims]
     one_source = all(isinstance(placement, Owner) for placement in sources)
     one_target = all(isinstance(placement, Owner) for placement in targets)
+    rooted = held if one_source else wanted
+    root = cut_index(dict(rooted.owners), dims, held.mesh_shape) if one_source or one_target else 0
     if not set(dims) & set(wanted.dividing_dims):
-        return ("broadcast", held) if one_source else ("all_gather", None)
+        return "broadcast" if one_source else "all_gather", root
     if one_source != one_target:
-        return ("scatter", held) if one_source else ("gather", wanted)
+        return "scatter" if one_source else "gather", root
     turns = any(isinstance(a, Shard) and a != b for a, b in zip(sources, targets))
-    return "all_to_all" if turns else "send_receive", None
+    return "all_to_all" if turns else "send_receive", 0
 
 
 def _plan_boxes(held: BoxLayout, wanted: BoxLayout, rank: int) -> Transfer:
@@ -214,20 +214,20 @@ def elements_moved(held: GridLayout, wanted: GridLayout) -> int:
     """How many elements all ranks together receive."""
     if held is wanted or held.replicated:
         return 0
-    return wanted.total - elements_kept(held, wanted)
+    return wanted.total - elements_kept(held, wanted, ())
 
 
-def _cutting(layout: GridLayout) -> list[Dims]:
-    return [split.dims for split in layout.splits]
-
-
-def elements_kept(held: GridLayout, wanted: GridLayout, offset: Shape = ()) -> int:
+@cached
+def elements_kept(held: GridLayout, wanted: GridLayout, offset: Shape) -> int:
     """How many elements all ranks together want and hold, once those are moved by `offset`."""
-    if not (held.owners or wanted.owners) and _cutting(held) == _cutting(wanted):
+    if held.few:
+        has = [moved(box, offset) for box in held.few] if offset else held.few
+        return sum(map(volume, map(intersect, has, wanted.few)))
+    if not (held.owners or wanted.owners) and held.scheme.cutting == wanted.scheme.cutting:
         # Each axis is then on its own.
         pairs = zip(held.splits, wanted.splits, offset or repeat(0))
-        copies = prod(held.mesh_shape) // prod([len(cuts) for _, cuts in held.splits])
-        return copies * prod([own.cuts.shared_with(other.cuts, k) for own, other, k in pairs])
+        shared = [own.cuts.shared_with(other.cuts, k) for own, other, k in pairs]
+        return held.scheme.copies * prod(shared)
     kept = (held.present & wanted.present).astype(float)  # A sum over replicas can pass 64 bits.
     for axis, ((starts, stops), (first, last)) in enumerate(zip(held.edges, wanted.edges)):
         if offset:

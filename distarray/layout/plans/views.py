@@ -31,12 +31,12 @@ class ViewPlan(NamedTuple):
 @cached
 def plan_selection(layout: Layout, selection: Selection, rank: int) -> ViewPlan:
     """Plan ``x[selection]``."""
-    shape = tuple([1 if s is None else len(s) for s in selection if not isinstance(s, int)])
     if isinstance(layout, GridLayout):
-        view, boxes = _select_grid(layout, selection, shape), layout.boxes(rank)
+        view, boxes = selected_layout(layout, selection), layout.boxes(rank)
         if not (boxes and view.boxes(rank)):
             return ViewPlan(view, ())
         return ViewPlan(view, ((0, _local_index(boxes[0], selection)),))
+    shape = tuple([1 if s is None else len(s) for s in selection if not isinstance(s, int)])
     selected = [[_select_box(box, selection) for box in boxes] for boxes in layout.held]
     held = [[box for box in boxes if box is not None] for boxes in selected]
     parts = [
@@ -58,24 +58,23 @@ def _positions(indices: range, least: Any, most: Any, start: Any, stop: Any) -> 
     return least(most(first, 0), count), least(most(last, 0), count)
 
 
-def _select_split(split: Split, indices: range) -> Split:
-    if not split.dims:
-        return unsplit(len(indices))
-    return Split(split.dims, Cuts(*split.cuts.mapped(partial(_positions, indices))))
-
-
-def _select_grid(layout: GridLayout, selection: Selection, shape: Shape) -> GridLayout:
-    splits, owners, remaining = [], list(layout.owners), zip(layout.splits, layout.shape)
+def selected_layout(layout: GridLayout, selection: Selection) -> GridLayout:
+    """The layout of ``x[selection]``."""
+    shape, splits, owners = [], [], list(layout.owners)
+    remaining = zip(layout.splits, layout.shape)
     for item in selection:
-        if item is None:
-            splits.append(unsplit(1))
+        split, length = (unsplit(1), 1) if item is None else next(remaining)
+        dims, cuts = split
+        if isinstance(item, int):
+            owners += coordinate_along(layout.mesh_shape, dims, cuts.holding(item)) if dims else ()
             continue
-        split, length = next(remaining)
-        if isinstance(item, range):
-            splits.append(split if item == range(length) else _select_split(split, item))
-        elif split.dims:
-            owners += coordinate_along(layout.mesh_shape, split.dims, split.cuts.holding(item))
-    return grid_layout(layout.mesh_shape, shape, splits, owners, layout.partial)
+        if item is not None and item != range(length):
+            length = len(item)
+            formula = partial(_positions, item)
+            split = Split(dims, Cuts(*cuts.mapped(formula))) if dims else unsplit(length)
+        shape.append(length)
+        splits.append(split)
+    return grid_layout(layout.mesh_shape, tuple(shape), splits, owners, layout.partial)
 
 
 def _select_box(box: Box, selection: Selection) -> Box | None:
@@ -158,7 +157,7 @@ def projected_layout(layout: Layout, shape: Shape) -> Layout:
     same = [n == m for n, m in zip(shape, layout.shape[lead:])]
     if isinstance(layout, GridLayout):
         splits = [s if kept else unsplit(1) for s, kept in zip(layout.splits[lead:], same)]
-        return layout.replace(shape=shape, splits=splits)
+        return grid_layout(layout.mesh_shape, shape, splits, layout.owners, layout.partial)
     held = [
         [tuple([cut if kept else (0, 1) for cut, kept in zip(box[lead:], same)]) for box in boxes]
         for boxes in layout.held

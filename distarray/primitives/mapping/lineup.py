@@ -1,6 +1,7 @@
 """Find the shape and dtypes of an elementwise call's results, and the layout that moves least."""
 
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -10,21 +11,24 @@ from distarray.graph.sharded import Sharded, grid_of
 from distarray.layout.box_layout import BoxLayout, Layout
 from distarray.layout.boxes import Shape, broadcast_shapes
 from distarray.layout.caches import cached
-from distarray.layout.grid import replicated_layout
+from distarray.layout.grid import GridLayout, replicated_layout
 from distarray.layout.lattice import Lattice
 from distarray.layout.plans.alignment import broadcast_labels, plan_alignment
 from distarray.layout.strides import Strides, compact, result_strides
 from distarray.primitives.movement.redistribution import gridded, reduced
 
+_ARRAYS = (Sharded, np.ndarray)
+
 
 def is_array(x: Any) -> bool:
     """Whether an operand has axes to line up. Any other reaches the kernel as it is."""
-    return isinstance(x, (Sharded, np.ndarray))
+    return isinstance(x, _ARRAYS)
 
 
 def result_shape(operands: Sequence[Any], outs: Sequence[Sharded]) -> Shape:
     """The shape that the operands broadcast to, or NumPy's error."""
-    shape = _broadcast(tuple([x.shape for x in (*operands, *outs) if is_array(x)]))
+    shapes = [x.shape for x in (*operands, *outs) if isinstance(x, _ARRAYS)]
+    shape = shapes[0] if len(set(shapes)) == 1 else _broadcast(*shapes)
     for out in outs:
         if out.shape != shape:
             raise ValueError(
@@ -35,9 +39,9 @@ def result_shape(operands: Sequence[Any], outs: Sequence[Sharded]) -> Shape:
 
 
 @cached
-def _broadcast(shapes: tuple[Shape, ...]) -> Shape:
+def _broadcast(*shapes: Shape) -> Shape:
     try:
-        return shapes[0] if len(set(shapes)) == 1 else broadcast_shapes(*shapes)
+        return broadcast_shapes(*shapes)
     except ValueError:
         listed = " ".join(map(str, shapes))
         raise ValueError(f"operands could not be broadcast together with shapes {listed}") from None
@@ -62,7 +66,7 @@ def line_up(
     operands: Sequence[Any], outs: Sequence[Sharded], shape: Shape, like: Sharded
 ) -> tuple[list[Any], Layout]:
     """The operands, with partial ones reduced, and the layout to compute in."""
-    operands = [reduced(x) if isinstance(x, Sharded) else x for x in operands]
+    operands = [reduced(x) if isinstance(x, Sharded) and x._layout.partial else x for x in operands]
     if outs:
         return operands, outs[0]._layout.reduced
     spread = [x._layout for x in operands if isinstance(x, Sharded) and not x._layout.replicated]
@@ -73,12 +77,18 @@ def line_up(
             return operands, layout
     if (spectrum := spectrum_among(operands, shape)) is not None:
         return operands, spectrum._layout
-    operands = [gridded(x) if isinstance(x, Sharded) else x for x in operands]
-    grids = tuple([grid_of(x) for x in operands if isinstance(x, Sharded)])
-    # Plain operands cost nothing wherever the result lies, but may bring axes of their own.
-    grids += (replicated_layout(like._mesh._shape, shape),)
+    grids: tuple[GridLayout, ...] = ()
+    for k, x in enumerate(operands):
+        if isinstance(x, Sharded):
+            operands[k] = gridded(x)
+            grids += (grid_of(operands[k]),)
+        elif isinstance(x, np.ndarray):
+            # It costs nothing wherever the result lies, but may bring axes of its own.
+            grids += (replicated_layout(like._mesh._shape, x.shape),)
     labels = tuple([broadcast_labels(grid.shape, shape) for grid in grids])
-    return operands, plan_alignment(grids, labels, labels[-1], elementwise=True)[1][-1]
+    axes = tuple(range(len(shape)))
+    alignment, _ = plan_alignment(grids, labels, axes, elementwise=True)
+    return operands, alignment.layout(axes, shape)
 
 
 def spectrum_among(operands: Sequence[Any], shape: Shape) -> Sharded | None:
@@ -93,14 +103,14 @@ def spectrum_among(operands: Sequence[Any], shape: Shape) -> Sharded | None:
 
 def strides_of_result(operands: Sequence[Any], shape: Shape) -> Strides:
     """The strides that NumPy gives the result."""
+    if len(shape) < 2:
+        return None
     described = [
         (x.shape, x._strides if isinstance(x, Sharded) else _plain_strides(x))
         for x in operands
-        if is_array(x)
+        if isinstance(x, _ARRAYS)
     ]
-    if all([strides is None for _, strides in described]):
-        return None
-    return result_strides(shape, tuple(described))
+    return result_strides(shape, tuple(described)) if any(map(itemgetter(1), described)) else None
 
 
 def _plain_strides(x: Any) -> Strides:

@@ -4,25 +4,27 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
+from math import prod
 from typing import Any
 
 import numpy as np
 
-from distarray.backends.host import Block
+from distarray.backends.host import Backend, Block
 from distarray.backends.programs import Kernel, dtype_of, kernel_for
 from distarray.comm.mesh import DeviceMesh
 from distarray.comm.swaps import Swap
 from distarray.graph.nodes import Recipe
 from distarray.graph.sharded import Form, Sharded, form_of
-from distarray.layout.boxes import Box, Shape, extents, volume, within
-from distarray.layout.grid import GridLayout, coordinate_of, cut_index
+from distarray.layout.boxes import Box, Shape, within
+from distarray.layout.caches import Cache
+from distarray.layout.grid import GridLayout, cut_of
 from distarray.layout.plans.halos import Halo, Part, plan_halo
 from distarray.layout.plans.views import projected_layout
 from distarray.layout.strides import memory_order
 from distarray.primitives.mapping import lineup
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(eq=False, slots=True)
 class Plan:
     """How to make one call. An operand not in `cuts`, `fetches` or `halos` is used as it is."""
 
@@ -79,60 +81,82 @@ def plan_map(
 ) -> Plan | None:
     """Raise what NumPy would. None unless all arrays are non-partial grids of one mesh."""
     mesh, outs = like._mesh, [] if out is None else [out]
-    arrays = [x for x in (*operands, *outs) if isinstance(x, Sharded)]
-    layouts = [x._layout for x in arrays]
-    if not all([type(each) is GridLayout and not each.partial for each in layouts]):
-        return None
-    # Nothing vouches that a plain operand is the same on all ranks, so neither is the result.
-    plain = any([type(x) is np.ndarray and x.ndim for x in operands])
-    if any([x._mesh is not mesh for x in arrays]) or (plain and _all_replicated(layouts)):
-        return None
+    replicated, plain = True, False
+    for x in (*operands, *outs):
+        if not isinstance(x, Sharded):
+            plain |= type(x) is np.ndarray and x.ndim > 0
+        elif type(x._layout) is not GridLayout or x._layout.partial or x._mesh is not mesh:
+            return None
+        else:
+            replicated &= x._layout.replicated
+    if plain and replicated:
+        return None  # Nothing vouches that a plain operand is the same on all ranks.
     shape = lineup.result_shape(operands, outs)
-    if not shape and not (isinstance(function, np.ufunc) and _all_replicated(layouts)):
+    if not shape and not (isinstance(function, np.ufunc) and replicated):
         return None
-    (dtype,) = lineup.result_dtypes(function, operands, outs, mesh._backend)
+    kernel, may_wait, may_raise = _typed(function, operands, outs, mesh._backend)
     layout = lineup.line_up(operands, outs, shape, like)[1]
     assert isinstance(layout, GridLayout)
     if (sources := _sources(operands, layout, mesh._rank, shifts)) is None:
         return None
     cuts, fetches, halos = sources
     strides = lineup.strides_of_result(operands, shape) if out is None else out._strides
-    form, order = form_of(mesh, layout, strides, dtype), tuple(memory_order(shape, strides))
-    box = layout.box(mesh._rank) if volume(layout.box(mesh._rank)) else None
-    kernel, recipe = kernel_for(function, operands, dtype), None
+    form, order = form_of(mesh, layout, strides, kernel.dtype), tuple(memory_order(shape, strides))
+    local_shape, recipe = layout.local_shape(mesh._rank), None
+    box = None if 0 in local_shape else layout.box(mesh._rank)
     if box and not layout.replicated:
-        boxes = [_boxes(x, box, halos.get(k)) for k, x in enumerate(operands)]
-        recipe = Recipe(kernel, tuple(boxes), box, order, mesh._backend, form)
-    stored = [
-        k
-        for k, x in enumerate(operands)
-        if isinstance(x, Sharded) and (_is_shifted(halos[k]) if k in halos else x.shape != shape)
-    ]
+        own: list[Any] = [(box if lineup.is_array(x) else None,) for x in operands]
+        for k, halo in halos.items():
+            own[k] = _boxes(operands[k]._layout.box(mesh._rank), halo)
+        recipe = Recipe(kernel, tuple(own), box, order, mesh._backend, form)
+    stored, strips, places, keeps_each = [], [], [], True
+    for k, x in enumerate(operands):
+        if isinstance(x, Sharded) and (_is_shifted(halos[k]) if k in halos else x.shape != shape):
+            stored.append(k)
+    for k, halo in halos.items():
+        strips += [(k, part) for part in halo.sends]
+        places += [mesh._backend.maker(part.shape, operands[k].dtype) for part in halo.receives]
+        keeps_each &= bool(halo.keeps)
     spectrum = lineup.spectrum_among(operands, shape) if fetches else None
-    aligned, room = box is not None and not (cuts or fetches or halos), mesh._backend.maker
     return Plan(
         function=function,
         result=form,
         size=0 if layout.replicated else layout.largest,
         box=box,
-        shape=layout.local_shape(mesh._rank) if box is None else extents(box),
+        shape=local_shape,
         order=order,
         cuts=cuts,
         fetches=fetches,
         reuses=spectrum is not None and spectrum._layout is layout,
         halos=halos,
-        strips=[(k, part) for k, halo in halos.items() for part in halo.sends],
-        places=[room(part.shape, operands[k].dtype) for k in halos for part in halos[k].receives],
-        swap=_swap(mesh, operands, halos),
-        keeps_each=all([halo.keeps for halo in halos.values()]),
-        aligned=aligned,
+        strips=strips,
+        places=places,
+        swap=_swap(mesh, operands, halos) if halos else None,
+        keeps_each=keeps_each,
+        aligned=box is not None and not (cuts or fetches or halos),
         recipe=recipe,
         stored=stored,
-        brings=len(cuts) + len(fetches) + sum([len(halo.receives) for halo in halos.values()]),
-        may_wait=_may_wait(kernel, operands),
-        may_raise=_may_raise(kernel, operands),
+        brings=len(cuts) + len(fetches) + len(places),
+        may_wait=may_wait,
+        may_raise=may_raise,
         same_bits=kernel.exact or (out is None and not halos),
     )
+
+
+_Typed = tuple[Kernel, Callable[[], bool] | bool, bool]
+_by_types: Cache[tuple[Any, ...], _Typed] = Cache()
+
+
+def _typed(function: Any, operands: Sequence[Any], outs: list[Any], backend: Backend) -> _Typed:
+    """A plan's kernel, `may_wait` and `may_raise`, which serve operands of any shape."""
+    key: tuple[Any, ...] = function, backend, len(outs)
+    for x in (*operands, *outs):
+        key += type(x), x if type(x) is int else getattr(x, "dtype", None)
+    if known := _by_types.get(key):
+        return known
+    (dtype,) = lineup.result_dtypes(function, operands, outs, backend)
+    kernel = kernel_for(function, operands, dtype)
+    return _by_types.keep(key, (kernel, _may_wait(kernel, operands), _may_raise(kernel, operands)))
 
 
 def _sources(
@@ -142,7 +166,7 @@ def _sources(
     cuts, fetches, halos = {}, {}, {}
     for k, x in enumerate(operands):
         held = x._layout if isinstance(x, Sharded) else None
-        if not lineup.is_array(x) or (held is layout and not shifts):
+        if (held is layout and not shifts) or not lineup.is_array(x):
             continue
         wanted: Any = projected_layout(layout, x.shape)
         if held is wanted and not (shifts or held.replicated):
@@ -163,11 +187,9 @@ def _is_shifted(halo: Halo) -> bool:
     return any([part.source != part.box for part in halo.keeps])
 
 
-def _boxes(x: Any, box: Box, halo: Halo | None) -> tuple[Box | None, ...]:
+def _boxes(held: Box, halo: Halo) -> tuple[Box, ...]:
     """Where the pieces of an operand lie. Its own block lies wherever its kept parts put it."""
-    if halo is None:
-        return (box if lineup.is_array(x) else None,)
-    held, boxes = x._layout.box(x._mesh._rank), []
+    boxes = []
     for part in halo.keeps:
         shifts = [to[0] - source[0] for to, source in zip(part.box, part.source)]
         boxes.append(tuple([(a + shift, b + shift) for (a, b), shift in zip(held, shifts)]))
@@ -179,8 +201,7 @@ def _swap(mesh: DeviceMesh, operands: Sequence[Any], halos: dict[int, Halo]) -> 
         return None
 
     def strip(k: int, part: Part) -> tuple[int, int]:
-        peer = cut_index(coordinate_of(mesh._shape, part.peer), dims, mesh._shape)
-        return peer, volume(part.box) * operands[k].dtype.itemsize
+        return cut_of(mesh._shape, dims, part.peer), prod(part.shape) * operands[k].dtype.itemsize
 
     sends = [strip(k, part) for k, halo in halos.items() for part in halo.sends]
     receives = [strip(k, part) for k, halo in halos.items() for part in halo.receives]
@@ -191,12 +212,10 @@ def _may_raise(kernel: Kernel, operands: Sequence[Any]) -> bool:
     if kernel.name == "cast":
         source = dtype_of(operands[0]).kind
         return source in "SU" and kernel.dtype.kind != source
-    is_power = kernel.function is np.power and kernel.gives.kind == "i"
-    return is_power and lineup.is_array(operands[1]) and operands[1].dtype.kind == "i"
-
-
-def _all_replicated(layouts: list[Any]) -> bool:
-    return all([layout.replicated for layout in layouts])
+    if kernel.function is not np.power or kernel.gives.kind != "i":
+        return False
+    power = operands[1]
+    return power < 0 if type(power) is int else lineup.is_array(power) and power.dtype.kind == "i"
 
 
 def _may_wait(kernel: Kernel, operands: Sequence[Any]) -> Callable[[], bool] | bool:

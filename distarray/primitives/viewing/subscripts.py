@@ -29,7 +29,7 @@ from distarray.graph.storage import (
 from distarray.graph.tokens import Token, token_for
 from distarray.layout.caches import charge, on_clearing
 from distarray.layout.grid import GridLayout, replicated_layout
-from distarray.layout.plans.views import local_index, permuted_layout, plan_selection
+from distarray.layout.plans.views import local_index, permuted_layout, selected_layout
 from distarray.layout.strides import permuted_strides, selected_strides
 from distarray.primitives.viewing.elements import element_ahead, shared_element
 
@@ -43,13 +43,13 @@ class Prefix:
 
     __slots__ = (
         *("adopt", "axis", "cell", "children", "edges", "element", "held", "holder", "integers"),
-        *("known", "length", "moves", "selection", "shape", "source", "view"),
+        *("known", "length", "moves", "selection", "source", "view"),
     )
 
     def __init__(self, source: Form, selection: tuple[Any, ...], integers: bool) -> None:
         shape = source.layout.shape
         self.source, self.selection = source, selection
-        self.axis = len([item for item in selection if item is not None])
+        self.axis = len(selection) - selection.count(None)
         self.length = shape[self.axis] if self.axis < len(shape) else 0
         self.integers = integers
         """Whether the items are all integers."""
@@ -57,7 +57,7 @@ class Prefix:
         """For each next item: the next prefix, the item as an index into this block, and a hash."""
         self.children: dict[Any, Prefix] = {}
         """The next prefixes, each of which many edges may lead to."""
-        self.moves = any([type(item) is int for item in selection])
+        self.moves = int in map(type, selection)
         """Whether its views lie at different offsets, as those of the rows of one block do."""
         self.known: dict[Token | None, tuple[Any, ...]] = {}
         """The token and other fields of the view, by the token of the array that is indexed."""
@@ -81,8 +81,8 @@ class Prefix:
             return DEAD_END, None, 0
         else:
             index = item % rest[0] if type(item) is int else range(*item)
-            box = layout.boxes(self.source.mesh._rank)
-            local = local_index(box[0][self.axis], index) if box else None
+            box = layout.box(self.source.mesh._rank)
+            local = local_index(box[self.axis], index) if box else None
             cuts = layout.splits[self.axis].cuts
             chosen = (cuts[cuts.holding(index)][0] if type(item) is int else index,)
         charge(_EDGE_BYTES)
@@ -99,8 +99,9 @@ class Prefix:
         source, mesh = self.source, self.source.mesh
         layout: Any = source.layout
         selection = self.selection + tuple(map(range, layout.shape[self.axis :]))
-        view, parts = plan_selection(layout, selection, mesh._rank)
-        self.held, self.element = bool(parts), self.integers and not view.shape
+        view = selected_layout(layout, selection)
+        self.held = view.box(mesh._rank) is not None
+        self.element = self.integers and not view.shape
         self.adopt = mesh._backend.adopt
         on_host = self.element and mesh._backend is HOST
         self.cell = np.empty((), source.dtype) if on_host else None
@@ -108,7 +109,6 @@ class Prefix:
             self.holder = None if layout.replicated else layout.holder(selection)
             view = replicated_layout(mesh._shape, ())
         strides = selected_strides(layout.shape, source.strides, selection)
-        self.shape = view.local_shape(mesh._rank)  # type: ignore[union-attr]
         self.view = form_of(mesh, view, strides, source.dtype)
 
 
@@ -305,7 +305,8 @@ def _as_item(item: Any, key: Any, before: tuple[Any, ...]) -> Any:
 
 
 def _nothing(prefix: Prefix) -> Block:
-    return prefix.source.mesh._backend.empty(prefix.shape, prefix.source.dtype)
+    form = prefix.view
+    return form.mesh._backend.empty(form.layout.local_shape(form.mesh._rank), form.dtype)
 
 
 def _fill(x: Any, _: Any, value: Any, prefix: Prefix, index: Any, path: int) -> bool:
