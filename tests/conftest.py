@@ -8,6 +8,7 @@ import os
 import sys
 import tempfile
 from collections import Counter
+from importlib import import_module
 from pathlib import Path
 from zlib import crc32
 
@@ -15,7 +16,7 @@ import pytest
 from hypothesis import settings
 
 from distarray import DeviceError
-from distarray.backends.llvm import launching
+from distarray.backends.llvm import launching, machine
 from distarray.graph import backlog, queue
 from distarray.supervision.failure import abort
 from tests import harness
@@ -68,6 +69,8 @@ def pytest_configure(config):
         queue.large, backlog.large, backlog.slab = 1, 64, 128
         # While warnings are errors, every operation runs on its own line.
         config.addinivalue_line("filterwarnings", "default::RuntimeWarning")
+    if machine.is_available():  # Its megabytes must not fall into a test that measures memory.
+        import_module("llvmlite.binding")
     if config.getoption("--compile-all"):
         launching.eagerness = 1e12
     if config.getoption("--with-mpi"):
