@@ -183,6 +183,17 @@ def _sorting(name: str, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any
     return getattr(cupy, name)(a, axis)
 
 
+def _partitioning(sort: Any, a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect") -> Any:
+    """A sort. CuPy's kernels for a small `kth` misplace NaN, and need a warp to run in step."""
+    kth = download(kth) if isinstance(kth, cupy.ndarray) else np.asarray(kth)
+    length = a.size if axis is None else a.shape[axis]
+    if kind != "introselect" or kth.dtype.kind not in "iu" or kth.ndim > 1:
+        raise NotImplementedError("arguments for NumPy to judge")
+    if ((kth < -length) | (kth >= length)).any():
+        raise ValueError("kth is out of bounds")
+    return sort(a, axis)
+
+
 def _lexsort(keys: Any, axis: int = -1) -> Any:
     if isinstance(keys, (tuple, list)):
         if len({key.dtype for key in keys}) > 1 or keys[0].ndim > 1:
@@ -233,6 +244,9 @@ SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     np.histogramdd: scatter.histogramdd,
     np.sort: partial(_sorting, "sort"),
     np.argsort: partial(_sorting, "argsort"),
+    np.partition: partial(_partitioning, cupy.sort),
+    np.argpartition: partial(_partitioning, cupy.argsort),
+    np.ndarray.partition: partial(_partitioning, cupy.ndarray.sort),
     np.lexsort: _lexsort,
     np.unstack: _unstack,
     np.ndarray.astype: _astype,

@@ -50,7 +50,7 @@ def sort(line: A, kth: Any = None) -> A:
         return sort_together(line)[0]
 
     def arrange(part: Block, start: int) -> None:
-        if kth is None or backend is not HOST:  # CuPy too sorts, for all but the first places.
+        if kth is None or backend is not HOST:  # On a GPU, a partition is a sort anyway.
             loops.sort(part)
         elif len(own := kth[(start <= kth) & (kth < start + len(part))]):
             part.partition((own - start).tolist())

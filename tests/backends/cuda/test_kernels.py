@@ -151,3 +151,14 @@ def test_uniform_numbers_are_drawn_on_the_device_and_are_those_of_the_cpu(source
     with da.DeviceMesh(device="cpu"):
         expected = draws()
     assert_same(draws(), expected, rtol=0)
+
+
+def test_a_partition_about_an_early_place():
+    values = np.random.default_rng(0).normal(size=20_000)
+    values[::7] = np.nan
+    (block,) = on_device(values)
+    with da.trace_communication() as trace:
+        found = [np.partition(block, 5)[5], block[np.argpartition(block, [2, 5])[5]]]
+        block.partition(5)
+    assert not trace.detours
+    assert [float(x) for x in (*found, block[5])] == [np.partition(values, 5)[5]] * 3
