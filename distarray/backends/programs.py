@@ -19,7 +19,7 @@ _CHEAP = {
     *("logical_and", "logical_or", "logical_not", "bitwise_and", "bitwise_or", "bitwise_xor"),
     *("invert", "cast", "where", "clip"),
 }
-_EXACT = _CHEAP | {"divide", "sqrt", "take"}
+_EXACT = _CHEAP | {"divide", "sqrt", "take", "place"}
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -97,6 +97,25 @@ class Entries(int):
 def take(index: Any, entries: Entries, last: int, out: tuple[Any]) -> Any:
     """The `entries` at each `index`, which is taken to be at most `last`."""
     return entries.values.take(index.astype(np.intp, copy=False), 0, out[0], "clip")
+
+
+def place(outer: Any, index: Any, start: int, count: int, length: int, out: tuple[Any]) -> Any:
+    """The flat position in a block, given that along its `outer` axes and an `index` into the next.
+
+    The block has `count` of that axis's `length` elements, from `start` on. A position is negative
+    if it is not in the block. For the first axis, `outer` is 0.
+    """
+    is_first, outside = not np.ndim(outer), None
+    own = np.subtract(index, start, out[0] if is_first else None) if start or is_first else index
+    if np.maximum.reduce(own.view(np.uintp), None) >= count:
+        if own.min() < -start:
+            own = own + (own < -start) * length
+        outside = own.view(np.uintp) >= count
+    if not is_first:
+        own = np.add(outer * count, own, out[0])
+    if outside is not None:
+        np.bitwise_or(own, -outside.view(np.int8), out[0])
+    return out[0]
 
 
 def select(block: Any, mask: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Entries of a small table are looked up inside the chain that uses them."""
+"""Entries of a table are looked up in the chain that uses them, or that makes their indices."""
 
 import numpy as np
 import pytest
@@ -6,6 +6,7 @@ import pytest
 import distarray as da
 from distarray.backends.host import HOST
 from distarray.graph import queue
+from distarray.primitives.selecting import own_entries, routing
 from tests.harness import assert_same, line, place
 
 pytestmark = pytest.mark.filterwarnings("default::RuntimeWarning")
@@ -74,3 +75,76 @@ def test_later_writes_do_not_reach_the_entries():
     results = table[i], np.take(plain, i)
     plain[...], table[...], i[...] = 0, 0, 99
     assert_same(results, (TABLE[0][ROWS],) * 2, rtol=0)
+
+
+FIELD = RANDOM.normal(size=(90 * line().size, 400))
+I, J = np.indices(FIELD.shape) + RANDOM.integers(-1, 2, (2, *FIELD.shape))  # noqa: E741
+I, J = I.clip(0, len(FIELD) - 1), J.clip(0, 399)  # noqa: E741
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    """For each look-up, whether the pass that reads a rank's own entries served it."""
+    served = []
+
+    def read_own(*arguments):
+        served.append((found := own_entries.read_own(*arguments)) is not None)
+        return found
+
+    monkeypatch.setattr(routing, "read_own", read_own)
+    return served
+
+
+def neighbours(field, i, j):
+    n, m = field.shape
+    wrapped, clipped = field[(i + 1) % n, (j + 1) % m], field[np.clip(i - 2, 0, n - 1), j]
+    return (
+        field[i, j],
+        wrapped,
+        clipped,
+        field[i - 1, j - 1],
+        field[i - n, j[:1]],
+        field[i[:, :1], j],
+    )
+
+
+@pytest.mark.parametrize("layout", ["rows", "uneven", "columns", "owner", "grid", "transposed"])
+def test_neighbours_in_a_large_table(layout, reads):
+    arrays = [place(x, layout) for x in (FIELD, I, J)]
+    assert_same(neighbours(*arrays), neighbours(FIELD, I, J), rtol=0)
+    assert all(reads) or layout != "rows" or arrays[0]._mesh._backend is not HOST
+
+
+@pytest.mark.parametrize("dtype, kind", [("?", "i2"), ("f2", "u4"), ("f4", "i4"), ("c16", "u8")])
+def test_dtypes_of_a_large_table(dtype, kind):
+    def look(field, i, j):
+        return field[i, j], field.ravel()[i.astype(int) * 400 + j.astype(int)]
+
+    arrays = FIELD.round().astype(dtype), I.astype(kind), J.astype(kind)
+    assert_same(look(*map(da.distribute, arrays)), look(*arrays), rtol=0)
+
+
+def test_ranks_may_differ_in_how_much_is_remote():
+    far = I.copy()
+    far[:90] = RANDOM.integers(len(FIELD), size=(90, 400))
+    field, i, j = map(da.distribute, (FIELD, far, J))
+    assert_same((field[i, j], field[i - 1, j]), (FIELD[far, J], FIELD[far - 1, J]), rtol=0)
+
+
+@pytest.mark.parametrize("index", [400, -401, 2**63 - 1, -(2**63)])
+def test_an_index_beyond_a_large_table_raises_on_its_line(index):
+    field, i, j = map(da.distribute, (FIELD, I, J))
+    j[-9, 5] = index
+    for key in (i, j), (i * 1, j * 1):
+        with pytest.raises(IndexError, match=f"index {index} is out of bounds for axis 1 with"):
+            field[key]
+
+
+@pytest.mark.host_only
+def test_computed_indices_are_not_stored(allocations):
+    field, i, j = map(da.distribute, (FIELD, I, J))
+    allocations.clear()
+    result = field[i - 1, j // 2]
+    field[...] = 0
+    assert len([shape for shape in allocations if np.prod(shape) >= 90 * 400]) == 1
+    assert_same(result, FIELD[I - 1, J // 2], rtol=0)

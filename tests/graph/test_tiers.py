@@ -20,7 +20,8 @@ pytestmark = [
 ]
 
 DTYPES = [np.dtype(code) for code in "?bBhHiIlLfdFD"]
-NATIVE = [getattr(np, name) for name in operations._OPERATIONS if name not in ("cast", "where")]
+NAMES = [name for name in operations._OPERATIONS if name not in ("cast", "where", "clip")]
+NATIVE = [getattr(np, name) for name in NAMES]
 CALLED = [np.exp, np.log, np.sin, np.tanh, np.arctan2, np.hypot, np.floor_divide, np.fmod]
 CALLED += [np.sign, np.fmax, np.signbit, scipy.special.erf]
 VIEWS = [
@@ -85,7 +86,7 @@ def accepts(ufunc, dtype):
 def test_every_operation_on_every_dtype(loads, alone, count):
     for dtype in share(DTYPES, count):
         ufuncs = [ufunc for ufunc in NATIVE + CALLED if accepts(ufunc, dtype)]
-        if dtype.kind == "f":
+        if dtype.kind in "if":
             ufuncs.remove(np.remainder)  # On these values it leaves the whole tile to NumPy.
         arrays = [awkward(dtype, np.random.default_rng(k), (230, 41)) for k in range(2)]
         before = len(loads)
@@ -102,6 +103,28 @@ def test_every_cast(loads, alone, count):
             check(lambda x: [x.astype(dtype) for dtype in "?fdFD"], [x], alone)
             x = np.where(abs(x) < 120, abs(x), 1).astype(source)
         check(lambda x, targets=targets: [x.astype(dtype) for dtype in targets], [x], alone)
+    assert loads
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u2", "i4", "i8"])
+def test_indices_are_wrapped_and_clipped(loads, alone, dtype):
+    x, y = (awkward(np.dtype(dtype), np.random.default_rng(k)) for k in range(2))
+    x[:10] = np.arange(-20, 20).astype(dtype)  # These need no division.
+    y[np.isin(y, (0, -1))] = 20
+    check(lambda x, y: [x % 20, x % y, x.clip(3, 9), np.clip(x, y, 30)], [x, y], alone)
+    check(lambda x, y: [x % (y // 8)], [x, y], alone)
+    assert loads
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_whole_parts_beyond_32_bits(loads, alone, dtype):
+    x = np.random.default_rng(0).normal(0, 99, (20, 400)).astype(dtype)
+    x[::3, :6] = 2**31 - 0.5, 2**31, -(2**31), -(2**31) - 1, 1e18, -(2.0**63)
+    check(lambda x: [x.astype(int) + 1], [x], alone)
+    x[-1, -1] = np.nan
+    with pytest.warns(RuntimeWarning, match="invalid value encountered in cast"):
+        warnings.simplefilter("default")
+        da.to_numpy(da.distribute(x, alone, [da.Shard(0)]).astype(int) + 1)
     assert loads
 
 

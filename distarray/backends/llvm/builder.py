@@ -44,7 +44,7 @@ class Builder:
         self.width = width
         self.lines: list[str] = []
         self.declarations: dict[str, None] = {}
-        self._numbers, self._block = count(), "entry"
+        self._numbers, self.block = count(), "entry"
 
     def let(self, instruction: str) -> str:
         """Append `instruction`, and return the name of its value."""
@@ -115,7 +115,7 @@ class Builder:
 
     def _enter(self, block: str) -> None:
         self.do(f"{block}:")
-        self._block = block
+        self.block = block
 
     @contextmanager
     def only_if(self, condition: str) -> Iterator[None]:
@@ -131,7 +131,7 @@ class Builder:
     @contextmanager
     def loop(self, start: object, stop: object, step: int = 1) -> Iterator[str]:
         """What is written inside runs for each index of a range, which must not be empty."""
-        name, before = f"for{next(self._numbers)}", self._block
+        name, before = f"for{next(self._numbers)}", self.block
         self.do(f"br label %{name}")
         self._enter(name)
         self.do(f"%{name}.i = phi i64 [{start}, %{before}], [%{name}.next, %{name}.latch]")

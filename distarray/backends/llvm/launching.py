@@ -159,8 +159,8 @@ def _is_supported(dtype: DType) -> bool:
 
 def _can_emit(kernel: Kernel) -> bool:
     dtypes = (*(kernel.takes or ()), kernel.gives, kernel.dtype)
-    usable = len(dtypes) < 6 and all(map(_is_supported, dtypes))
-    return usable and bool(operation_of(kernel) or loop_of(kernel))
+    usable = all(map(_is_supported, dtypes))
+    return usable and bool(operation_of(kernel) or (len(dtypes) < 6 and loop_of(kernel)))
 
 
 def _depends_on_strides(kernel: Kernel, arguments: tuple[int, ...], operands: list[Any]) -> bool:

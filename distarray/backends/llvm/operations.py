@@ -10,7 +10,7 @@ import numpy as np
 
 from distarray.backends.llvm.builder import BOOL, Builder, DType, Vector, real_of
 from distarray.backends.llvm.memory import Lanes
-from distarray.backends.programs import Kernel, take
+from distarray.backends.programs import Kernel, place, take
 
 Operation = Callable[..., Vector]
 """Takes the builder, and operands of the dtypes that the kernel takes."""
@@ -149,7 +149,7 @@ def _fuses(dtype: DType) -> bool:
     )
 
 
-def _remainder(b: Builder, x: Vector, y: Vector) -> Vector:
+def _float_remainder(b: Builder, x: Vector, y: Vector) -> Vector:
     """One fused step is exact, given the whole quotient; the rounded one may be too large by 1."""
     quotient, zero = _intrinsic("floor", b, _divide(b, x, y)), b.constant(x.dtype, 0)
     limit = b.constant(x.dtype, 2 ** (np.finfo(x.dtype).nmant - 1))
@@ -193,6 +193,43 @@ def _take(dtype: DType, b: Builder, index: Vector, entries: Vector, last: Vector
     return Lanes(b, "0").gather(dtype, places)
 
 
+def _place(
+    b: Builder, outer: Vector, index: Vector, start: Vector, count: Vector, length: Vector
+) -> Vector:
+    own, unsigned = _subtract(b, _from_start(b, index, length), start), np.dtype(np.uintp)
+    inside = _compare("lt", b, own._replace(dtype=unsigned), count._replace(dtype=unsigned))
+    return _where(b, inside, _add(b, _multiply(b, outer, count), own), b.constant(own.dtype, -1))
+
+
+def _from_start(b: Builder, x: Vector, length: Vector) -> Vector:
+    return _where(b, _compare("lt", b, x, b.constant(x.dtype, 0)), _add(b, x, length), x)
+
+
+def _integer_remainder(b: Builder, x: Vector, y: Vector) -> Vector:
+    """Division has no vectors. An index that has just left its range, as most have, needs none."""
+    zero = b.constant(x.dtype, 0)
+
+    def divided() -> Vector:
+        # For 0 NumPy warns, and for -1 the processor may trap.
+        usable = _or(b, _compare("gt", b, y, zero), _compare("lt", b, y, b.constant(y.dtype, -1)))
+        _doubt_unless(b, usable)
+        rest = _instruction("", "srem", b, x, _where(b, usable, y, b.constant(y.dtype, 1)))
+        differs = _and(b, _compare("lt", b, _xor(b, rest, y), zero), _compare("ne", b, rest, zero))
+        return _where(b, differs, _add(b, rest, y), rest)
+
+    near = _where(b, _compare("ge", b, x, y), _subtract(b, x, y), _from_start(b, x, y))
+    inside = _and(b, _compare("ge", b, near, zero), _compare("lt", b, near, y))
+    return _mostly(b, inside, near, divided)
+
+
+def _remainder(b: Builder, x: Vector, y: Vector) -> Vector:
+    return (_float_remainder if x.dtype.kind == "f" else _integer_remainder)(b, x, y)
+
+
+def _clip(b: Builder, x: Vector, low: Vector, high: Vector) -> Vector:
+    return _extreme("lt", b, _extreme("gt", b, x, low), high)
+
+
 _OPERATIONS: dict[str, tuple[str, Operation]] = {
     "cast": ("biufc", _same),
     "where": ("biufc", _choose),
@@ -206,7 +243,8 @@ _OPERATIONS: dict[str, tuple[str, Operation]] = {
     "multiply": ("biufc", _product),
     "square": ("iufc", lambda b, x: _product(b, x, x)),
     "divide": ("f", _divide),
-    "remainder": ("f", _remainder),
+    "remainder": ("if", _remainder),
+    "clip": ("iu", _clip),
     "reciprocal": ("f", lambda b, x: _divide(b, b.constant(x.dtype, 1), x)),
     "maximum": ("biuf", partial(_extreme, "gt")),
     "minimum": ("biuf", partial(_extreme, "lt")),
@@ -237,6 +275,8 @@ def operation_of(kernel: Kernel) -> Operation | None:
     name, function, takes = kernel.name, kernel.function, kernel.takes
     if function is take:
         return partial(_take, kernel.gives)
+    if function is place:
+        return _place
     kinds, operation = _OPERATIONS.get(name, ("", _same))
     if not takes or (isinstance(function, np.ufunc) and function is not getattr(np, name, None)):
         return None
@@ -266,6 +306,8 @@ def cast(b: Builder, x: Vector, dtype: DType) -> Vector:
     wider = dtype.itemsize > x.dtype.itemsize or source == "b"
     if source == target == "f":
         name = "fpext" if wider else "fptrunc"
+    elif source == "f" and dtype == np.int64:
+        return _whole_part(b, x)
     elif source == "f":
         name, x = "fptosi" if target == "i" else "fptoui", _in_range(b, x, dtype)
     elif target == "f":
@@ -277,6 +319,28 @@ def cast(b: Builder, x: Vector, dtype: DType) -> Vector:
     return Vector(dtype, b.let(f"{name} {b.typed(x)} to {b.type(dtype)}"))
 
 
+def _whole_part(b: Builder, x: Vector) -> Vector:
+    """`x` as int64. Most processors have vectors only for 32 bits, which an index fits."""
+    narrow, wide = np.dtype(np.int32), np.dtype(np.int64)
+    fits = _compare("lt", b, _absolute(b, x), b.constant(x.dtype, 2**31))
+    small = _where(b, fits, x, b.constant(x.dtype, 0))  # The others would raise a flag.
+    quick = Vector(narrow, b.let(f"fptosi {b.typed(small)} to {b.type(narrow)}"))
+
+    def slow() -> Vector:
+        return Vector(wide, b.let(f"fptosi {b.typed(_in_range(b, x, wide))} to {b.type(wide)}"))
+
+    return _mostly(b, fits, cast(b, quick, wide), slow)
+
+
+def _mostly(b: Builder, holds: Vector, quick: Vector, slow: Callable[[], Vector]) -> Vector:
+    """`quick` if a condition `holds` in all lanes. Only otherwise does the code of `slow` run."""
+    before = b.block
+    with b.only_if(b.let(f"xor i1 {_all(b, holds)}, true")):
+        other, after = slow(), b.block
+    choices = f"[{quick.name}, %{before}], [{other.name}, %{after}]"
+    return Vector(quick.dtype, b.let(f"phi {b.type(quick.dtype)} {choices}"))
+
+
 def _in_range(b: Builder, x: Vector, dtype: DType) -> Vector:
     """`x` with zero for what `dtype` cannot hold. C leaves those undefined, so they raise DOUBT."""
     limits = np.iinfo(dtype)
@@ -286,10 +350,13 @@ def _in_range(b: Builder, x: Vector, dtype: DType) -> Vector:
     return _where(b, fits, x, b.constant(x.dtype, 0))
 
 
+def _all(b: Builder, mask: Vector) -> str:
+    lanes = b.let(f"bitcast {b.typed(mask)} to i{b.width}")
+    return b.let(f"icmp eq i{b.width} {lanes}, -1")
+
+
 def _doubt_unless(b: Builder, sure: Vector) -> None:
-    lanes = b.let(f"bitcast {b.typed(sure)} to i{b.width}")
-    all_sure = b.let(f"icmp eq i{b.width} {lanes}, -1")
-    raise_flags(b, b.let(f"select i1 {all_sure}, i32 0, i32 {DOUBT}"))
+    raise_flags(b, b.let(f"select i1 {_all(b, sure)}, i32 0, i32 {DOUBT}"))
 
 
 def raise_flags(b: Builder, flags: str) -> str:

@@ -16,7 +16,7 @@ from distarray.backends import loops
 from distarray.backends.host import Backend, Block
 from distarray.backends.reducers import UFUNCS, identity
 from distarray.graph.sharded import A, Sharded, all_replicated, allocate, assemble, grid_of
-from distarray.graph.storage import check_writeable, writing
+from distarray.graph.storage import DEFERRED, check_writeable, writing
 from distarray.layout.boxes import Box, Shape, broadcast_shapes, extents
 from distarray.layout.grid import GridLayout, default_layout, in_group
 from distarray.layout.plans.reshaping import run_count
@@ -33,6 +33,7 @@ from distarray.primitives.movement.exchange import fetch
 from distarray.primitives.movement.redistribution import arranged, assign, gridded, replicated
 from distarray.primitives.selecting import routes
 from distarray.primitives.selecting.bounds import checking, resolved
+from distarray.primitives.selecting.own_entries import picked, read_own
 from distarray.primitives.selecting.routes import Route, entries
 from distarray.primitives.selecting.tables import Table
 from distarray.primitives.viewing.views import without_axes
@@ -57,27 +58,38 @@ def look_up(x: A, indices: Sequence[A], axes: Sequence[int] = (0,)) -> A:
         indices = resolved(indices, axes, x.shape)  # Ranks are not going to see them all.
     if not layout.size:
         return allocate(type(x), mesh, layout, x.dtype)
-    key, box = _fetch_key(indices, asking), layout.box(mesh._rank)
-    if box is None:
+    key: list[Any] = [
+        each if each._layout is asking and each._storage is DEFERRED else _fetched(each, asking)
+        for each in indices
+    ]
+    if (box := layout.box(mesh._rank)) is None:
         with checking(indices):
             return assemble(type(x), mesh, layout, [], x.dtype)
     table, local_shape = Table(x, axes, directory(grid_of(x), depth, asking)), extents(box)
+
+    def answer(*asked: Block) -> Block:
+        return entries(*table.locate(asked))
+
+    def find(columns: list[Block]) -> Block:
+        found = backend.empty((len(columns[0]), *local_shape[len(shape) :]), x.dtype)
+        with checking(indices):
+            peers = table.read(columns, found)
+        if table.group.size > 1:
+            sizes = asking.largest, x._layout.largest * x.dtype.itemsize
+            routes.ask_others(table.group, backend, columns, peers, answer, found, *sizes)
+        return found
+
+    if own := read_own(x, key, layout):
+        result, missing = own
+        result.reshape(-1)[missing] = find([picked(index, missing, box) for index in key])
+        return x._make(mesh, layout, result)
+    key = [index._block if isinstance(index, Sharded) else index for index in key]
     listed = all([index.shape == local_shape[: len(shape)] for index in key])
     if table.group.size == 1 and not (listed and x._block.flags.c_contiguous):
         with checking(indices):
             key = table.checked(key)
         return x._make(mesh, layout, entries(x._block, key))
-    columns = [_listed(index, local_shape[: len(shape)], backend) for index in key]
-    result = backend.empty((len(columns[0]), *local_shape[len(shape) :]), x.dtype)
-    with checking(indices):
-        peers = table.read(columns, result)
-
-    def answer(*asked: Block) -> Block:
-        return entries(*table.locate(asked))
-
-    if table.group.size > 1:
-        sizes = asking.largest, x._layout.largest * x.dtype.itemsize
-        routes.ask_others(table.group, backend, columns, peers, answer, result, *sizes)
+    result = find([_listed(index, local_shape[: len(shape)], backend) for index in key])
     return x._make(mesh, layout, result.reshape(local_shape))
 
 
@@ -117,7 +129,7 @@ def _scatter_on_grid(
     preferred = cheapest_layout(travelling, shape, x.shape[depth:])
     asking, layout = request_layouts(held, depth, preferred, spread, True)
     value = without_axes(value, range(len(shape))) if uniform else value
-    key, box = _fetch_key(indices, asking), asking.box(mesh._rank)
+    key, box = [_fetched(index, asking) for index in indices], asking.box(mesh._rank)
     fetched = fetch(value, projected_layout(layout, value.shape))
     if box is None:
         with checking(indices):
@@ -227,8 +239,9 @@ def flat_positions(box: Box, shape: Shape, backend: Backend) -> Block:
     return positions
 
 
-def _fetch_key(indices: Sequence[Sharded], layout: GridLayout) -> list[Block]:
-    return [b for index in indices for b in fetch(index, projected_layout(layout, index.shape))]
+def _fetched(index: Sharded, layout: GridLayout) -> Block:
+    """What this rank's box in `layout` needs of `index`; None if it has no box."""
+    return next(iter(fetch(index, projected_layout(layout, index.shape))), None)
 
 
 def _listed(block: Block, shape: Shape, backend: Backend) -> Block:

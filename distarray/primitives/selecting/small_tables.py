@@ -9,22 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from distarray.backends.host import HOST, DType
-from distarray.backends.programs import Entries, cast_to, kernel_of, take
+from distarray.backends.host import HOST
+from distarray.backends.programs import Entries, cast_to, take
 from distarray.graph import queue
-from distarray.graph.issuing import issue
-from distarray.graph.nodes import Recipe
 from distarray.graph.schedule import SMALL_SHARE
 from distarray.graph.sharded import A, Sharded, allocate, form_of
-from distarray.graph.sites import AT_ONCE, current_site, current_watch
+from distarray.graph.sites import AT_ONCE, current_watch
 from distarray.graph.storage import DEFERRED
 from distarray.layout.boxes import volume
-from distarray.layout.caches import cached
 from distarray.layout.grid import GridLayout
 from distarray.primitives.binding import bind
 from distarray.primitives.movement.redistribution import replicated
 from distarray.primitives.reducing.folding import fold
 from distarray.primitives.selecting.bounds import greatest
+from distarray.primitives.selecting.own_entries import defer, holds_numbers
 from distarray.settings import config
 
 _INDEX, _UNSIGNED = np.dtype(np.intp), np.dtype(np.uintp)
@@ -48,9 +46,7 @@ def look_up_later(x: A, indices: Sequence[A]) -> A | None:
         return allocate(type(x), mesh, layout, x.dtype)
     flat = reduce(_flattened, zip(indices[1:], x.shape[1:]), indices[0])
     watch = current_watch() if config.defer else AT_ONCE
-    with queue.lock:
-        recipe = _recipe(flat._form or flat._describe(), x.dtype)
-        return issue(recipe, (flat, entries, x.size - 1), x, None, current_site(1), watch)
+    return defer(take, (flat, entries, x.size - 1), x, form_of(mesh, layout, None, x.dtype), watch)
 
 
 def _fits(x: Sharded, indices: Sequence[Sharded]) -> bool:
@@ -59,11 +55,10 @@ def _fits(x: Sharded, indices: Sequence[Sharded]) -> bool:
     if type(layout) is not GridLayout or layout.replicated or layout.partial:
         return False
     is_small = 0 < x.size * SMALL_SHARE <= layout.largest >= queue.large
-    has_numbers = x.dtype.kind in "biufc" and x.dtype.isnative and x._mesh._backend is HOST
     alike = [i._layout is layout and i._mesh is x._mesh and not i._strides for i in indices]
     integers = [i.dtype.kind in "iu" and i.dtype.isnative for i in indices]
     is_simple = len(indices) == x.ndim and all(alike + integers)
-    return is_small and has_numbers and is_simple and not current_watch().raises
+    return is_small and holds_numbers(x) and is_simple and not current_watch().raises
 
 
 def _greatest(index: Sharded) -> int:
@@ -78,11 +73,3 @@ def _flattened(outer: Any, inner: tuple[Any, int]) -> Any:
     index, length = inner
     wide = [x if x.dtype == _INDEX else bind(cast_to(_INDEX), (x,), x) for x in (outer, index)]
     return bind(np.add, (bind(np.multiply, (wide[0], length), outer), wide[1]), outer)
-
-
-@cached
-def _recipe(index: Any, dtype: DType) -> Recipe:
-    mesh, layout = index.mesh, index.layout
-    box, kernel = layout.box(mesh._rank), kernel_of(take, (_INDEX,) * 3, dtype, dtype)
-    form = form_of(mesh, layout, None, dtype)
-    return Recipe(kernel, ((box,), (None,), (None,)), box, tuple(range(len(box))), HOST, form)

@@ -1,0 +1,124 @@
+"""Read the entries of a table that this rank holds, in the pass that computes their indices.
+
+For ``f[i + 1, j]`` one loop adds 1, checks both indices, loads the entry if it is here, and marks
+it if it is not. So ``i + 1`` is never stored. All is local, and each rank chooses for itself
+whether to go this way.
+
+A *key* has a part for each axis of the table: a deferred array, or a block that broadcasts to it.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from distarray.backends.host import HOST, Block, DType
+from distarray.backends.programs import Entries, kernel_of, place, take
+from distarray.graph import queue
+from distarray.graph.issuing import issue
+from distarray.graph.lowering import Request
+from distarray.graph.nodes import Recipe
+from distarray.graph.sharded import A, Form, Sharded, form_of
+from distarray.graph.sites import UNWATCHED, Watch, current_site
+from distarray.graph.storage import DEFERRED
+from distarray.layout.boxes import Box, extents
+from distarray.layout.caches import cached
+from distarray.layout.grid import GridLayout
+
+_INDEX, _BOOL = np.dtype(np.intp), np.dtype(bool)
+_LARGER = 8
+"""The loop pays for blocks that are so many times as large as those that are worth deferring."""
+_FEW = 16
+"""It pays if at most one entry in so many is missing."""
+_SAMPLE = 256
+_BANDS = 64
+"""A deferred index is computed again for the missing entries, in those of its bands with any."""
+
+
+def holds_numbers(x: Sharded) -> bool:
+    """Whether a chain can load the elements of `x`."""
+    return x.dtype.kind in "biufc" and x.dtype.isnative and x._mesh._backend is HOST
+
+
+def defer(function: Any, pieces: Sequence[Any], like: A, form: Form, watch: Watch) -> A:
+    """Queue a `function` of indices, whose result has `form`. See `issue` for the `pieces`."""
+    recipe = _recipe(function, form, tuple([isinstance(x, int) for x in pieces]))
+    with queue.lock:
+        return issue(recipe, pieces, like, None, current_site(1), watch)
+
+
+@cached
+def _recipe(function: Any, form: Any, are_numbers: tuple[bool, ...]) -> Recipe:
+    box = form.layout.box(form.mesh._rank)
+    kernel = kernel_of(function, (_INDEX,) * len(are_numbers), form.dtype, form.dtype)
+    operands = tuple([(None if is_number else box,) for is_number in are_numbers])
+    return Recipe(kernel, operands, box, tuple(range(len(box))), HOST, form)
+
+
+def read_own(x: Sharded, key: Sequence[Any], layout: GridLayout) -> tuple[Block, Block] | None:
+    """This rank's block of ``x[*key]`` in `layout`, and the flat positions that it still lacks.
+
+    Those name entries of other ranks, or are out of bounds. None unless they are few.
+    """
+    shape = layout.local_shape(x._mesh._rank)
+    if len(key) < x.ndim or layout.replicated or prod(shape) < _LARGER * queue.large:
+        return None
+    if not (holds_numbers(x) and x._block.size and x._block.flags.c_contiguous):
+        return None
+    if not (HOST.fuses() or any([isinstance(index, Sharded) for index in key])):
+        return None  # NumPy's tiles gain only by the arithmetic that joins them.
+    axes = list(zip(key, x._layout.boxes(x._mesh._rank)[0], x.shape))
+    if any([_strays(*axis) for axis in axes]):
+        return None
+
+    def step(function: Any, dtype: DType, *pieces: Any) -> Any:
+        return defer(function, pieces, x, form_of(x._mesh, layout, None, dtype), UNWATCHED)
+
+    places = 0
+    for index, (start, stop), length in axes:
+        # The queue knows a block by its strides, so those have to show where it repeats.
+        piece = index if isinstance(index, Sharded) else (np.broadcast_to(index, shape), x)
+        places = step(place, _INDEX, places, piece, start, stop - start, length)
+    entries = Entries(x._block.reshape(-1))  # They are read before anything can write to them.
+    results = [step(take, x.dtype, places, entries, x._block.size - 1)]
+    results.append(step(np.less, _BOOL, places, 0))
+    del places  # Or it might be stored.
+    with queue.lock:
+        queue.run(Request(tuple([y._held.slot for y in results if y._storage is DEFERRED])))
+    found, missing = (y._block for y in results)
+    is_few = np.count_nonzero(missing) * _FEW <= missing.size
+    return (found, np.flatnonzero(missing)) if is_few else None
+
+
+def _strays(index: Any, cut: tuple[int, int], length: int) -> bool:
+    """Whether a sample of a stored `index` into an axis of `length` is often outside this `cut`."""
+    if isinstance(index, Sharded) or cut == (0, length):
+        return False
+    sample = index.flat[:: index.size // _SAMPLE | 1] % length
+    return bool(np.count_nonzero((sample < cut[0]) | (sample >= cut[1])) * _FEW > len(sample))
+
+
+def picked(index: Any, positions: Block, box: Box) -> Block:
+    """What a part of a key has at ascending `positions`, which count through `box` in C order."""
+    shape = extents(box)
+    if not isinstance(index, Sharded):
+        return np.broadcast_to(index, shape).flat[positions]
+    values, row = np.empty(len(positions), _INDEX), prod(shape[1:])
+    edges = [*range(0, shape[0], max(shape[0] // _BANDS, queue.large // row, 1)), shape[0]]
+    cuts = positions.searchsorted(np.multiply(edges, row)).tolist()
+    for (top, bottom), (first, last) in zip(pairwise(edges), pairwise(cuts)):
+        if first < last:
+            band = _rows(index, top, bottom, box)
+            values[first:last] = band.flat[positions[first:last] - top * row]
+    return values
+
+
+def _rows(x: Sharded, top: int, bottom: int, box: Box) -> Block:
+    """Some rows of the block of `x`, which is not stored for that."""
+    (start, _), *others = box
+    with queue.lock:
+        if x._storage is DEFERRED:
+            return queue.compute_part(x._held, ((start + top, start + bottom), *others))
+    return x._block[top:bottom]
