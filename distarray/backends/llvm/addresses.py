@@ -1,11 +1,10 @@
 """Keep track of where a loop's operands lie, in tables on its stack.
 
 Written out for each operand, this arithmetic would take longer to compile than the program itself.
-So one short loop locates a tile in all of them, and one vector sum moves all on to the next row.
+So one short loop locates a tile in all of them.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from distarray.backends.insides import DATA_OFFSET, ITEMS_OFFSET
 from distarray.backends.llvm.builder import Builder
@@ -18,9 +17,8 @@ class Addresses:
 
     def __init__(self, b: Builder, count: int, ndim: int) -> None:
         self._b, self._count, self._ndim = b, count, ndim
-        self._vector = f"<{count} x i64>"
-        self._starts, self._origins, self._rows, self._row_steps = (
-            b.let(f"alloca {self._vector}, align 32") for _ in range(4)
+        self._starts, self._origins, self._row_steps = (
+            b.let(f"alloca [{count} x i64]") for _ in range(3)
         )
         self.end = 1 + ndim * (3 + count) + count
         """The number of the first field of `geometry` after the operands' own."""
@@ -59,9 +57,9 @@ class Addresses:
         """Its first element in this tile."""
         return self._get(self._origins, k)
 
-    def row(self, k: int) -> str:
-        """Its first element in this row of the tile."""
-        return self._get(self._rows, k)
+    def row(self, k: int, number: str) -> str:
+        """Its first element in a row of the tile."""
+        return self._b.offset(self.origin(k), number, self._get(self._row_steps, k, "i64"))
 
     def locate(self, corner: Sequence[str]) -> None:
         """Go to the tile that begins at the indices `corner`."""
@@ -75,17 +73,3 @@ class Addresses:
         """Have this tile of an operand lie elsewhere."""
         self._put(self._origins, k, origin)
         self._put(self._row_steps, k, row_step, "i64")
-
-    @contextmanager
-    def rows(self, height: str) -> Iterator[str]:
-        """What is written inside runs for each row of the tile, whose number it gets."""
-        b, vector = self._b, self._vector
-
-        def load(table: str) -> str:
-            return b.let(f"load {vector}, ptr {table}, align 32")
-
-        b.do(f"store {vector} {load(self._origins)}, ptr {self._rows}, align 32")
-        with b.loop(0, height) as row:
-            yield row
-            moved = b.let(f"add {vector} {load(self._rows)}, {load(self._row_steps)}")
-            b.do(f"store {vector} {moved}, ptr {self._rows}, align 32")

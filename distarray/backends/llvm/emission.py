@@ -34,6 +34,9 @@ SCRATCH_ELEMENTS = SEGMENT
 """The most that a tile may have if the program needs scratch tiles."""
 _VECTOR_BYTES, _MOST_LANES = 64, 16
 
+_Row = tuple[str, Stride, str]
+"""Where a row of an operand lies, as `Lanes` takes it."""
+
 
 class Signature(NamedTuple):
     """All that a loop is specialised for."""
@@ -200,12 +203,12 @@ class _Function:
     def _undo(self) -> None:
         """Restore the outputs. This is rare, so it goes by elements, which takes little code."""
         b = self.b
-        with self.at.rows(self.height) as row, b.loop(0, self.width) as column:
+        with b.loop(0, self.height) as row, b.loop(0, self.width) as column:
             index = b.integer("add", b.integer("mul", row, self.width), column)
             for k, value in self._overwritten().items():
                 kind, size = f"i{8 * value[1].itemsize}", value[1].itemsize
                 old = b.let(f"load {kind}, ptr {b.offset(self.tiles[value], index, size)}, align 1")
-                place = b.offset(self.at.row(k), column, self.at.stride(k, -1))
+                place = b.offset(self.at.row(k, row), column, self.at.stride(k, -1))
                 b.do(f"store {kind} {old}, ptr {place}, align 1")
 
     def _sweep(self, stage: Stage) -> None:
@@ -219,22 +222,31 @@ class _Function:
             left = b.integer("min", whole, b.integer("sub", self.width, whole))
             many = b.integer("icmp sgt", left, 2)
             whole = b.let(f"select i1 {many}, i64 {self.width}, i64 {whole}")
-        with self.at.rows(self.height) as row:
+        with b.loop(0, self.height) as row:
             first = b.integer("mul", row, self.width)
+            # Loads can have to wait for the addresses of earlier stores, so those come first.
+            rows = {k: self._row(k, row) for k in self._operands_of(stage)}
             with b.only_if(b.integer("icmp ne", whole, 0)), b.loop(0, whole, b.width) as column:
                 start = b.integer("min", column, last) if overlaps else column
-                self._body(stage, Lanes(b, start), first)
+                self._body(stage, Lanes(b, start), rows, first)
             rest = b.only_if(b.integer("icmp ne", whole, self.width))
             with rest, b.loop(whole, self.width) as column, b.single_lane():
-                self._body(stage, Lanes(b, column), first)
+                self._body(stage, Lanes(b, column), rows, first)
 
-    def _row(self, k: int) -> tuple[str, Stride, str]:
-        """Where this row of an operand lies, as `Lanes` takes it."""
+    def _operands_of(self, stage: Stage) -> list[int]:
+        """Those that `stage` reads or writes."""
+        read = [k for number in stage.steps for k in self.program.steps[number][1]]
+        read += [k for k, _ in stage.keeps]
+        written = len(self.program.outputs) if stage is self.stages[-1] else 0
+        outputs = range(len(self.dtypes) - written, len(self.dtypes))
+        return [*dict.fromkeys([~k for k in read if k < 0]), *outputs]
+
+    def _row(self, k: int, row: str) -> _Row:
         stride = self.strides[k]
         step = "" if stride in (Stride.UNIT, Stride.SCALAR) else self.at.stride(k, -1)
-        return self.scalars.get(k) or self.at.row(k), stride, step
+        return self.scalars.get(k) or self.at.row(k, row), stride, step
 
-    def _body(self, stage: Stage, lanes: Lanes, first: str) -> None:
+    def _body(self, stage: Stage, lanes: Lanes, rows: dict[int, _Row], first: str) -> None:
         """`first` is the row's place in scratch."""
         b, steps = self.b, self.program.steps
         known: dict[int, Vector] = {}
@@ -244,7 +256,7 @@ class _Function:
 
         def read(k: int, dtype: DType) -> Vector:
             if k < 0 and k not in known:
-                known[k] = lanes.load(self.dtypes[~k], *self._row(~k))
+                known[k] = lanes.load(self.dtypes[~k], *rows[~k])
             elif k not in known:
                 held = steps[k][0].dtype
                 known[k] = lanes.load(held, scratch((k, held)), Stride.UNIT)
@@ -260,10 +272,10 @@ class _Function:
             lanes.store(read(*value), scratch(value), Stride.UNIT)
         outputs = self.program.outputs if stage is self.stages[-1] else ()
         for at, value in self._overwritten().items() if outputs else ():
-            old = lanes.load(value[1], *self._row(at))
+            old = lanes.load(value[1], *rows[at])
             lanes.store(old, scratch(value), Stride.UNIT)
         for at, k in enumerate(outputs, len(self.dtypes) - len(outputs)):
-            lanes.store(read(k, self.dtypes[at]), *self._row(at))
+            lanes.store(read(k, self.dtypes[at]), *rows[at])
 
     def _call(self, number: int) -> None:
         b, (kernel, arguments) = self.b, self.program.steps[number]
