@@ -84,7 +84,7 @@ def clip(block: Any, low: Any, high: Any, out: Any = (None,)) -> Any:
 
 
 class Entries(int):
-    """A vector that nothing else can reach, as a scalar operand: the address of its `values`."""
+    """A vector that nothing will change, as a scalar operand: the address of its `values`."""
 
     values: Any
 
@@ -99,22 +99,29 @@ def take(index: Any, entries: Entries, last: int, out: tuple[Any]) -> Any:
     return entries.values.take(index.astype(np.intp, copy=False), 0, out[0], "clip")
 
 
-def place(outer: Any, index: Any, start: int, count: int, length: int, out: tuple[Any]) -> Any:
-    """The flat position in a block, given that along its `outer` axes and an `index` into the next.
+ELSEWHERE = -(1 << 62)
+"""The place of an element that a block lacks. It stays negative whatever later axes add."""
 
-    The block has `count` of that axis's `length` elements, from `start` on. A position is negative
-    if it is not in the block. For the first axis, `outer` is 0.
+
+def place(
+    before: Any, index: Any, start: int, count: int, length: int, step: int, out: tuple[Any]
+) -> Any:
+    """Add to a place in a block what an `index` into one more axis, of `length`, moves it by.
+
+    The block has `count` elements of that axis, from `start` on, and they lie `step` apart. For the
+    first axis, the place `before` is 0.
     """
-    is_first, outside = not np.ndim(outer), None
-    own = np.subtract(index, start, out[0] if is_first else None) if start or is_first else index
+    own, outside = index - start if start else index, None
     if np.maximum.reduce(own.view(np.uintp), None) >= count:
-        if own.min() < -start:
-            own = own + (own < -start) * length
+        if index.min() < 0:
+            own = own + (index < 0) * length
         outside = own.view(np.uintp) >= count
-    if not is_first:
-        own = np.add(outer * count, own, out[0])
+    if np.ndim(before):
+        np.add(before, own if step == 1 else own * step, out[0])
+    else:
+        np.multiply(own, step, out[0])
     if outside is not None:
-        np.bitwise_or(own, -outside.view(np.int8), out[0])
+        np.copyto(out[0], ELSEWHERE, where=outside)
     return out[0]
 
 

@@ -124,6 +124,16 @@ def test_dtypes_of_a_large_table(dtype, kind):
     assert_same(look(*map(da.distribute, arrays)), look(*arrays), rtol=0)
 
 
+@pytest.mark.parametrize("view", ["x[..., 1]", "x[:, 1:-1, 0]", "x[:, ::-1, 0]", "x[:, 0]"])
+def test_a_large_table_with_gaps(view):
+    def look(x, i, j):
+        table = eval(view)
+        return table[i, j % table.shape[1]], table.T[j % table.shape[1], i - 1]
+
+    arrays = np.stack([FIELD, -FIELD], -1), I, J
+    assert_same(look(*map(da.distribute, arrays)), look(*arrays), rtol=0)
+
+
 def test_ranks_may_differ_in_how_much_is_remote():
     far = I.copy()
     far[:90] = RANDOM.integers(len(FIELD), size=(90, 400))

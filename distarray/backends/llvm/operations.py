@@ -10,7 +10,7 @@ import numpy as np
 
 from distarray.backends.llvm.builder import BOOL, Builder, DType, Vector, real_of
 from distarray.backends.llvm.memory import Lanes
-from distarray.backends.programs import Kernel, place, take
+from distarray.backends.programs import ELSEWHERE, Kernel, place, take
 
 Operation = Callable[..., Vector]
 """Takes the builder, and operands of the dtypes that the kernel takes."""
@@ -193,12 +193,12 @@ def _take(dtype: DType, b: Builder, index: Vector, entries: Vector, last: Vector
     return Lanes(b, "0").gather(dtype, places)
 
 
-def _place(
-    b: Builder, outer: Vector, index: Vector, start: Vector, count: Vector, length: Vector
-) -> Vector:
-    own, unsigned = _subtract(b, _from_start(b, index, length), start), np.dtype(np.uintp)
+def _place(b: Builder, before: Vector, index: Vector, *axis: Vector) -> Vector:
+    (start, count, length, step), unsigned = axis, np.dtype(np.uintp)
+    own = _subtract(b, _from_start(b, index, length), start)
     inside = _compare("lt", b, own._replace(dtype=unsigned), count._replace(dtype=unsigned))
-    return _where(b, inside, _add(b, _multiply(b, outer, count), own), b.constant(own.dtype, -1))
+    moved = _add(b, before, _multiply(b, own, step))
+    return _where(b, inside, moved, b.constant(own.dtype, ELSEWHERE))
 
 
 def _from_start(b: Builder, x: Vector, length: Vector) -> Vector:

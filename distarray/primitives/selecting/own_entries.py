@@ -65,7 +65,10 @@ def read_own(x: Sharded, key: Sequence[Any], layout: GridLayout) -> tuple[Block,
     shape = layout.local_shape(x._mesh._rank)
     if len(key) < x.ndim or layout.replicated or prod(shape) < _LARGER * queue.large:
         return None
-    if not (holds_numbers(x) and x._block.size and x._block.flags.c_contiguous):
+    if not (holds_numbers(x) and x._block.size and x._block.flags.aligned):
+        return None
+    block, itemsize = x._block, x.dtype.itemsize
+    if any([stride < 0 or stride % itemsize for stride in block.strides]):
         return None
     if not (HOST.fuses() or any([isinstance(index, Sharded) for index in key])):
         return None  # NumPy's tiles gain only by the arithmetic that joins them.
@@ -77,12 +80,14 @@ def read_own(x: Sharded, key: Sequence[Any], layout: GridLayout) -> tuple[Block,
         return defer(function, pieces, x, form_of(x._mesh, layout, None, dtype), UNWATCHED)
 
     places = 0
-    for index, (start, stop), length in axes:
+    for (index, (start, stop), length), stride in zip(axes, block.strides):
         # The queue knows a block by its strides, so those have to show where it repeats.
         piece = index if isinstance(index, Sharded) else (np.broadcast_to(index, shape), x)
-        places = step(place, _INDEX, places, piece, start, stop - start, length)
-    entries = Entries(x._block.reshape(-1))  # They are read before anything can write to them.
-    results = [step(take, x.dtype, places, entries, x._block.size - 1)]
+        places = step(place, _INDEX, places, piece, start, stop - start, length, stride // itemsize)
+    low, high = HOST.bounds(block)
+    # These need no copy, since they are read before anything can write to them.
+    span = np.lib.stride_tricks.as_strided(block, [(high - low) // itemsize], [itemsize])
+    results = [step(take, x.dtype, places, Entries(span), len(span) - 1)]
     results.append(step(np.less, _BOOL, places, 0))
     del places  # Or it might be stored.
     with queue.lock:

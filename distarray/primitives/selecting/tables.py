@@ -95,7 +95,7 @@ class Table:
         self, columns: list[Block], peers: Block
     ) -> Iterator[tuple[slice, list[Block], bool]]:
         """Fill in `peers`. Yields each part with its `_offsets`, while those are in cache."""
-        for part in tiles(columns, self._backend):
+        for part in tiles(columns[: len(self._axes)], self._backend):
             local, is_local = self._offsets(columns, part)
             peers[part] = self.group.rank if is_local else self._holders.base
             for axis, edges, steps in () if is_local else self._holders.axes:
