@@ -1,6 +1,7 @@
 """Random choices and permutations: draw the indices, then take."""
 
 import operator
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -19,6 +20,8 @@ from distarray.routines.random.drawing import is_exact, is_small, on_host, place
 from distarray.routines.random.sampler import Sampler
 from distarray.settings import config
 
+_FEW = 4
+"""If only one in so many is chosen, the others are not sorted."""
 _ROUNDS = 8
 _MIXERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
 """The odd multipliers of the SplitMix64 hash."""
@@ -77,7 +80,10 @@ def _chosen(rng: Sampler, count: int, shape: Shape, replace: bool, p: Any, mesh:
     # Of exponential clocks with rates `p`, the first to ring are such a sample, in order.
     with np.errstate(divide="ignore"):
         clocks = rng.standard_exponential(count, mesh=mesh) / abs(p)
-    return np.argsort(clocks)[:wanted].copy().reshape(shape)
+    if not 0 < wanted * _FEW <= count:
+        return np.argsort(clocks)[:wanted].copy().reshape(shape)
+    early = np.flatnonzero(clocks <= np.partition(clocks, wanted - 1)[wanted - 1])
+    return early[np.argsort(clocks[early])[:wanted]].reshape(shape)
 
 
 def _probabilities(p: DistArray, count: int) -> Any:
@@ -139,31 +145,38 @@ def _order(source: Any, count: int, mesh: DeviceMesh) -> DistArray:
 
 def _shuffled_range(source: Any, count: int, length: int, mesh: DeviceMesh) -> DistArray:
     """The first `length` of a permutation of ``range(count)``. Sends nothing."""
-    keys = np.frombuffer(source.bytes(8 * _ROUNDS), "<u8")
+    keys, bits = np.frombuffer(source.bytes(8 * _ROUNDS), "<u8"), (count - 1).bit_length()
+    widths = bits // 2, bits - bits // 2
+    rounds: list[Any] = [partial(_noise, key, widths[k % 2]) for k, key in enumerate(keys)]
+    if mesh.size << widths[1] <= length:  # A half has few values, so each round is a small table.
+        rounds = [partial(noise(np.arange(1 << widths[1])).take, mode="clip") for noise in rounds]
 
     def fill(block: Block, box: Box) -> None:
         for tile in tiles(box, HOST.tile_elements // 2):
-            values = _scrambled(np.arange(*tile[0], dtype=np.uint64), count, keys)
+            values = _scrambled(np.arange(*tile[0]), count, widths[0], rounds)
             block[within(tile, box)] = mesh._backend.adopt(values)
 
     return generate(*site((length,), mesh=mesh), np.dtype(np.int64), fill)
 
 
-def _scrambled(values: Any, count: int, keys: Any) -> Any:
-    """The image of `values` under a bijection of ``range(count)`` that `keys` select.
+def _noise(key: Any, width: int, half: Any) -> Any:
+    """A hash of `width` bits."""
+    noise = (half.view(np.uint64) + key) * _MIXERS[0]
+    noise ^= noise >> 29
+    noise *= _MIXERS[1]
+    noise >>= 64 - width
+    return noise.view(np.int64)
+
+
+def _scrambled(values: Any, count: int, width: int, rounds: list[Any]) -> Any:
+    """The image of `values` under a bijection of ``range(count)``. Low halves have `width` bits.
 
     A Feistel network permutes the next power of two, and is applied again to what lands outside.
     """
-    bits = (count - 1).bit_length()
-    widths = bits // 2, bits - bits // 2
-    halves = [values & ((1 << widths[0]) - 1), values >> widths[0]]
-    for turn, key in enumerate(keys):
-        noise = (halves[1 - turn % 2] + key) * _MIXERS[0]
-        noise ^= noise >> 29
-        noise *= _MIXERS[1]
-        noise >>= 64 - widths[turn % 2]
-        halves[turn % 2] ^= noise
-    values = halves[1] << widths[0] | halves[0]
+    halves = [values & ((1 << width) - 1), values >> width]
+    for turn, noise in enumerate(rounds):
+        halves[turn % 2] ^= noise(halves[1 - turn % 2])
+    values = halves[1] << width | halves[0]
     if (outside := np.flatnonzero(values >= count)).size:
-        values[outside] = _scrambled(values[outside], count, keys)
+        values[outside] = _scrambled(values[outside], count, width, rounds)
     return values

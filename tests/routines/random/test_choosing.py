@@ -83,6 +83,13 @@ def test_large_choices(large):
             rng.choice(9, 9, **bad)
 
 
+def test_a_smaller_choice_is_the_start_of_a_larger_one(large):
+    weights = np.arange(6000) / np.arange(6000).sum()
+    for p in None, weights:
+        few, many = (da.random.default_rng(0).choice(6000, n, False, p) for n in (20, 4000))
+        assert_same(few, many.to_numpy()[:20])
+
+
 def test_what_is_not_distributed_is_shuffled_in_place():
     ours, theirs = [{k} for k in range(9)], [{k} for k in range(9)]
     da.random.default_rng(0).shuffle(ours)

@@ -95,6 +95,15 @@ def test_large_draws_have_numpys_distribution_in_any_layout(large, maker, name):
 
 
 @pytest.mark.parametrize("placements", PLACEMENTS, ids=repr)
+def test_large_narrow_draws_do_not_depend_on_layout(large, placements):
+    def draw(**where):
+        return da.random.default_rng(3).integers(0, 256, (91, 147), "u1", **where)
+
+    assert_same(draw(placements=placements), values := alone(draw))
+    assert len(np.unique(values, axis=0)) == 91
+
+
+@pytest.mark.parametrize("placements", PLACEMENTS, ids=repr)
 def test_large_uniform_draws_are_numpys(large, placements):
     ours, theirs = da.random.default_rng(7), np.random.default_rng(7)
     for shape, dtype in [((3, 4097), "f4"), ((41, 7), "f8"), ((5, 9, 3), "f4")]:
