@@ -112,7 +112,8 @@ def neighbours(field, i, j):
 def test_neighbours_in_a_large_table(layout, reads):
     arrays = [place(x, layout) for x in (FIELD, I, J)]
     assert_same(neighbours(*arrays), neighbours(FIELD, I, J), rtol=0)
-    assert all(reads) or layout != "rows" or arrays[0]._mesh._backend is not HOST
+    if layout == "rows" and arrays[0]._mesh._backend is HOST and HOST.fuses():
+        assert reads == [True] * 6
 
 
 @pytest.mark.parametrize("dtype, kind", [("?", "i2"), ("f2", "u4"), ("f4", "i4"), ("c16", "u8")])

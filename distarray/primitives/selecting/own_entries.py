@@ -28,8 +28,8 @@ from distarray.layout.caches import cached
 from distarray.layout.grid import GridLayout
 
 _INDEX, _BOOL = np.dtype(np.intp), np.dtype(bool)
-_LARGER = 8
-"""The loop pays for blocks that are so many times as large as those that are worth deferring."""
+_LARGER, _MUCH_LARGER = 8, 32
+"""The pass pays from so many times `queue.large` elements on; the second is for stored indices."""
 _FEW = 16
 """It pays if at most one entry in so many is missing."""
 _SAMPLE = 256
@@ -63,15 +63,17 @@ def read_own(x: Sharded, key: Sequence[Any], layout: GridLayout) -> tuple[Block,
     Those name entries of other ranks, or are out of bounds. None unless they are few.
     """
     shape = layout.local_shape(x._mesh._rank)
-    if len(key) < x.ndim or layout.replicated or prod(shape) < _LARGER * queue.large:
+    if any([isinstance(index, Sharded) for index in key]):
+        pays = prod(shape) >= _LARGER * queue.large
+    else:  # With no arithmetic to join, it gains only once it is compiled.
+        pays = prod(shape) >= _MUCH_LARGER * queue.large and HOST.fuses()
+    if not pays or len(key) < x.ndim or layout.replicated:
         return None
     if not (holds_numbers(x) and x._block.size and x._block.flags.aligned):
         return None
     block, itemsize = x._block, x.dtype.itemsize
     if any([stride < 0 or stride % itemsize for stride in block.strides]):
         return None
-    if not (HOST.fuses() or any([isinstance(index, Sharded) for index in key])):
-        return None  # NumPy's tiles gain only by the arithmetic that joins them.
     axes = list(zip(key, x._layout.boxes(x._mesh._rank)[0], x.shape))
     if any([_strays(*axis) for axis in axes]):
         return None
