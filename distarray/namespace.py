@@ -147,5 +147,6 @@ for _name in ("saving", "npz", "text_input", "text_output"):  # The others need 
 for _name in (*_NAMING, "mathematics.narrow"):
     _import_module(f"distarray.routines.{_name}")
 _install_excepthook()
-_import_after("pandas", "distarray.pandas_keys")
+_import_after("pandas", "distarray.pandas_hooks")
+_import_after("scipy.sparse", "distarray.sparse_hooks")
 _import_after("xarray", "distarray.xarray")

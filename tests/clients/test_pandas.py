@@ -1,4 +1,4 @@
-"""Distributed arrays as the keys of pandas' objects."""
+"""Distributed arrays as the keys and operands of pandas' objects."""
 
 import numpy as np
 import pytest
@@ -20,9 +20,12 @@ pytestmark = pytest.mark.host_only
         "table.iloc[k > 2, 0] = -1",
         "table.loc[k.argmax(), 'a'] = -1",
         "table = table.assign(c=k, d=k.mean())",
+        "table = table - k[:, None] * k[:2]",
+        "table = k[:, None] * k[:2] < table",
+        "table = table[(table.a > 0) & (k > 2)]",
     ],
 )
-def test_keys_mean_what_numpys_do(statement):
+def test_keys_and_operands_mean_what_numpys_do(statement):
     tables = []
     for xp in (np, da):
         names = {"table": pd.DataFrame({"a": range(5), "b": range(5, 10)})}

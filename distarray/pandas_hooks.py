@@ -1,23 +1,23 @@
-"""Let distributed arrays index pandas' objects. This is imported once pandas has been.
+"""Let pandas take distributed arrays as keys and operands. This is imported once pandas has been.
 
 pandas takes only NumPy's own arrays for masks, so ``table.iloc[mask]`` would pick the rows 0 and 1.
-Its indexers first show each key to one of the two functions that are wrapped here.
+Its indexers first show each key to one of two functions, which are wrapped here, as is the method
+that prepares an operand for arithmetic.
 """
 
 from importlib import import_module
 from typing import Any
 
-import numpy as np
-
 from distarray.arrays.array import DistArray
+from distarray.arrays.foreign import gathered, gathering
 
+_pandas: Any = import_module("pandas")
 _common: Any = import_module("pandas.core.common")
 _apply_if_callable, _is_bool_indexer = _common.apply_if_callable, _common.is_bool_indexer
 
 
 def _as_key(*args: Any, **kwargs: Any) -> Any:
-    key = _apply_if_callable(*args, **kwargs)
-    return np.array(key)[()] if isinstance(key, DistArray) else key
+    return gathered(_apply_if_callable(*args, **kwargs))
 
 
 def _is_mask(key: Any) -> Any:
@@ -27,3 +27,5 @@ def _is_mask(key: Any) -> Any:
 
 
 _common.apply_if_callable, _common.is_bool_indexer = _as_key, _is_mask
+for _kind in (_pandas.DataFrame, _pandas.Series):
+    _kind._align_for_op = gathering(_kind._align_for_op)
