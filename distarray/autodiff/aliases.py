@@ -71,12 +71,15 @@ class Withdrawals:
         self._by_owner: dict[int, list[Any]] = {}
 
     def add(self, x: Any) -> None:
-        """Withdraw `x`."""
-        if isinstance(x, DistArray) and not isinstance(x._storage.pending, _Withdrawn):
-            x.wait()
+        """Withdraw `x`, and have `check` refuse what shares its memory."""
+        self._withdraw(x)
         if (block := _whole_block(x)) is not None:
             self._by_owner.setdefault(id(HOST.root(block)), []).append(block)
+
+    def _withdraw(self, x: Any) -> None:
         if isinstance(x, DistArray):
+            if not isinstance(x._storage.pending, _Withdrawn):
+                x.wait()
             storage = storage_of(x)
             self._storages.append((storage, storage.pending))
             storage.pending = _Withdrawn(self._reason)
@@ -91,7 +94,7 @@ class Withdrawals:
             self.add(x)
         for x in arrays_within_reach(*roots) if self._by_owner else ():
             if id(x) not in taken and self._is_alias(x):
-                self.add(x)
+                self._withdraw(x)  # It may be a base, whose other parts stay usable.
 
     def _is_alias(self, x: Any) -> bool:
         block = _whole_block(x)

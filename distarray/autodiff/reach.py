@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from collections import deque
 from collections.abc import Iterator
 from inspect import CO_OPTIMIZED
 from traceback import walk_stack
@@ -18,13 +19,14 @@ from distarray.debug.authorship import is_own
 
 _LONGEST = 1 << 10
 """A longer container holds data, and would cost too much to search at every step."""
+_DEAD_ENDS: tuple[Any, ...] = (*LITERALS, DeviceMesh, Variable)
 
 
 def arrays_within_reach(*roots: Any) -> Iterator[Any]:
     """The arrays in the containers, attributes, closures and globals that `roots` lead to."""
     waiting, seen = list(roots), dict[int, Any]()
     while waiting:
-        if type(x := waiting.pop()) in LITERALS or id(x) in seen:
+        if issubclass(type(x := waiting.pop()), _DEAD_ENDS) or id(x) in seen:
             continue
         seen[id(x)] = x
         if issubclass(type(x), (np.ndarray, DistArray)):
@@ -51,9 +53,9 @@ def _leads(x: Any) -> list[Any]:
     if issubclass(kind, type):
         module = sys.modules.get(x.__module__)
         return [*x.__bases__, *vars(x).values()] if module and is_own(vars(module)) else []
-    if kind in (list, tuple, dict, set) and len(x) > _LONGEST:
+    if issubclass(kind, (list, tuple, dict, set, deque)) and len(x) > _LONGEST:
         return []
-    return [] if issubclass(kind, (DeviceMesh, Variable)) else gc.get_referents(x)
+    return gc.get_referents(x)
 
 
 def _names(code: CodeType) -> list[str]:

@@ -332,7 +332,21 @@ def test_an_argument_that_took_a_gradient_is_refused_under_other_names(put, sour
     assert_same(work, X**2)
 
 
-def test_so_is_a_view_that_the_function_took_before_the_write():
+def test_the_other_rows_of_its_base_stay_usable():
+    state = np.full((2, 4), 3.0)
+    work, weights = state
+
+    class Unhashable(type):
+        __hash__ = None
+
+    def f(x, given, bystanders=(state, Unhashable("Odd", (), {})())):  # noqa: B008
+        given[:] = x * x
+        return (given * weights).sum()
+
+    assert_same(grad(f)(np.ones(4), work), np.full(4, 6.0))
+
+
+def test_a_view_that_the_function_took_before_the_write_is_refused():
     work = np.zeros(4)
 
     def f(x, given):
