@@ -257,7 +257,7 @@ class Methods(Sharded):
 
     def __bytes__(self) -> bytes:
         """Python would otherwise take each element for one byte."""
-        return bytes(np.asarray(self)[()]) if self._scalar else self.tobytes()
+        return self.tobytes() if self.ndim else bytes(np.asarray(self)[()])
 
     def dumps(self) -> bytes:
         """The pickle of the whole as a NumPy array. Gathers, within the gather limit."""

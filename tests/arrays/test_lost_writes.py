@@ -38,6 +38,7 @@ def test_a_gathered_copy_is_read_only_where_numpy_would_share(statement):
 def test_bytes_are_those_of_the_elements():
     assert bytes(da.arange(5)) == bytes(np.arange(5))
     assert bytes(da.arange(5).max()) == bytes(np.arange(5).max())
+    assert bytes(da.array(3)) == bytes(np.array(3))
 
 
 def test_a_write_that_is_meant_for_a_mapped_file_is_refused(tmp_path):

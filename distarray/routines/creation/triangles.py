@@ -30,8 +30,12 @@ def tri(N: int, M: int | None = None, k: int = 0, dtype: Any = float, **where: A
 
 def _indices(n: int, m: int | None, k: int, is_lower: bool, where: dict[str, Any]) -> Any:
     """The rows and the columns of a triangle's elements. Each rank works out its own share."""
-    rows, width = np.arange(max(int(n), 0)), max(int(n if m is None else m), 0)
-    diagonal = (rows + int(k) + is_lower).clip(0, width)
+    given = n, n if m is None else m, k
+    if any([int(each) != each for each in given]):
+        raise TypeError(f"a triangle's n, m and k must be whole numbers, not {given}")
+    n, m, k = map(int, given)
+    rows, width = np.arange(max(n, 0)), max(m, 0)
+    diagonal = (rows + min(max(k, -n), width) + is_lower).clip(0, width)
     firsts, counts = (0, diagonal) if is_lower else (diagonal, width - diagonal)
     starts = counts.cumsum() - counts
     mesh, layout = site((int(counts.sum()),), **where)

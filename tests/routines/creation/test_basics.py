@@ -40,6 +40,7 @@ CALLS = [
     "blackman(9)", "hamming(1)", "hamming(7)", "hanning(0)", "hanning(8)", "kaiser(9, 3)",
     "fromstring('1 2 3', int, sep=' ')", "fromiter(range(5), 'f4')", "indices(())",
     "triu_indices(7, 1)", "triu_indices(3, -1, 6)", "tril_indices(6, -2, 3)", "tril_indices(0)",
+    "tril_indices(3, 2**63 - 1)", "triu_indices(3, -9)", "tril_indices(3, -9)",
     "require([[1, 2], [3, 4]], 'f4', ['F_CONTIGUOUS', 'W'])",
 ]  # fmt: skip
 TRANSCENDENTAL = ("kaiser", "hanning", "hamming", "blackman", "logspace", "geomspace")
@@ -69,6 +70,11 @@ def test_a_range_of_dates_takes_a_bare_count():
 def test_any_layout(placements):
     for call in ("eye(5, 4, 1", "ones((5, 4)", "zeros((5, 4)", "arange(9.0", "linspace(0, 1, 9"):
         assert_same(eval(f"da.{call}, placements=placements)"), eval(f"np.{call})"), rtol=0)
+
+
+def test_a_triangle_takes_no_fractions():
+    with pytest.raises(TypeError, match="whole numbers"):
+        da.triu_indices(3, 0.5)
 
 
 def test_no_rank_builds_the_whole():
