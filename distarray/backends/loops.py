@@ -18,6 +18,8 @@ NARROW, _WIDE = 48, 1024
 """Rows with fewer elements than the first are joined into rows with about as many as the second."""
 _SHORT = 16
 """Up to this length, rows are reduced a column at a time."""
+_LONG_RUN = 64
+"""From this length on, it hardly matters that NumPy starts its inner loop anew for each run."""
 _REGROUPABLE = (np.add, np.minimum, np.maximum, np.logical_or, np.logical_and)
 _SLAB_BYTES = 1 << 19
 _SQUARE = 128
@@ -110,10 +112,9 @@ def repeat(block: Any, counts: Any, axis: int) -> Any:
     before, length, after = block.shape[:axis], block.shape[axis], block.shape[axis + 1 :]
     out = allocate((*before, length * counts, *after), block.dtype)
     width = prod(after)
-    if (counts if width == 1 else width) >= _WIDE // 16:
+    if (counts if width == 1 else width) >= _LONG_RUN:
         np.moveaxis(out.reshape(*before, length, counts, *after), axis + 1, 0)[...] = block
         return out
-    # Broadcasting would start NumPy's inner loop anew for each short run.
     rows, target = block.reshape(-1, width), out.reshape(-1, counts * width)
     step = max(4 * _LARGE // (counts * width), 1)
     for start in range(0, len(rows), step):
@@ -131,7 +132,7 @@ def at(ufunc: np.ufunc, block: Any, key: tuple[Any, ...], *values: Any) -> None:
     rest = block.shape[len(key) :]
     width = prod(rest)
     is_flat = type(block) is np.ndarray and (block.flags.c_contiguous or block.ndim == 1)
-    # The two loops of `minimum` need not agree on the sign of zero, or on warning of a NaN.
+    # For floats, NumPy's quick `minimum.at` may differ in the sign of zero, or warn of a NaN.
     kinds = "iufc" if ufunc in (np.add, np.subtract) else "iu" if ufunc in _REGROUPABLE else ""
     is_large = key[0].size * width >= _WIDE
     if not (is_flat and is_large and block.dtype.kind in kinds and _widens(values[0], block)):

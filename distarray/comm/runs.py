@@ -14,7 +14,7 @@ _PRIME = 2**31 - 1
 _FEW = 64
 """Python adds up fewer numbers than this sooner than NumPy does."""
 _VERY_FEW = 12
-"""The same for a few operations on each number."""
+"""Python works out a checksum over fewer numbers than this sooner than NumPy does."""
 
 
 class Runs(Mapping[int, Message]):

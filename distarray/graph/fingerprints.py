@@ -49,7 +49,10 @@ def of_array(array: Any, *, sampled: bool = False) -> int:
 
 
 def _folded(words: Any) -> Any:
-    """The sum of the stretches of the longest axis. Unlike a sample, it shows a moved spike."""
+    """Cut the longest axis into stretches, and add those up.
+
+    If most elements are equal, neither a sample nor a total would show where the others lie.
+    """
     words = words.swapaxes(0, words.shape.index(max(words.shape)))
     stretch = isqrt(len(words)) | 1
     end = len(words) - len(words) % stretch

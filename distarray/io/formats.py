@@ -166,7 +166,7 @@ def load(
 
 
 def _stamps(files: list[Any], formats: list[str], sources: list[Source]) -> Iterator[Stamp]:
-    """The files of a Zarr array are its own, so it needs no key."""
+    """An array outlasts a save beside it if it has a `key`, or as in Zarr, files of its own."""
     for file, format, source in zip(files, formats, sources):
         is_zarr = format == "zarr"
         for path in dict.fromkeys(source.files or [name_of(file)]):

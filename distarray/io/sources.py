@@ -65,7 +65,7 @@ class Source(ABC):
         """Fill the NumPy array `out`, of any strides and dtype, with `region`."""
 
     def find_again(self) -> None:  # noqa: B027
-        """Its file has been rewritten, with other arrays added or replaced."""
+        """Look up where it now lies, after a save of other arrays has rewritten its file."""
 
 
 def region_of(box: Box) -> Region:

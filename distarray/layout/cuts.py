@@ -103,7 +103,6 @@ class Cuts(Sequence[Interval]):
 
     def shared_with(self, other: "Cuts", offset: int = 0) -> int:
         """The elements that cut k, moved by `offset`, shares with cut k of `other`, over all k."""
-
         starts = np.maximum(self.starts + offset, other.starts)
         return int(np.maximum(np.minimum(self.stops + offset, other.stops) - starts, 0).sum())
 

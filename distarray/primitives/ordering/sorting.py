@@ -126,7 +126,7 @@ def _within_bracket(line: Sharded, positions: Any, sample: Any) -> Any:
     inside = block <= sample[last] if has_top else block == block
     skipped = np.array([int(xp.count_nonzero(below))])
     mesh._transport.all_reduce(skipped, "sum", HOST)
-    between = line_of(line, loops.compress(block, inside > below))
+    between = line_of(line, loops.compress(block, inside > below))  # Inside, and not below.
     positions = positions - skipped
     if positions[0] < 0 or positions[-1] >= between.size:
         return None

@@ -42,6 +42,7 @@ def _indices(n: int, m: int | None, k: int, is_lower: bool, where: dict[str, Any
     backend = mesh._backend
 
     def fill_with(values: Any, block: Block, box: Box) -> None:
+        """Give each element the entry of `values` for its row."""
         own = np.diff(starts.clip(*box[0]), append=box[0][1])
         block[...] = backend.xp.repeat(backend.adopt(values), backend.adopt(own))
 

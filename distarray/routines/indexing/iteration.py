@@ -92,7 +92,7 @@ def nditer(
 
 
 def ndenumerate(arr: Any) -> Any:
-    """As ``numpy.ndenumerate``. Collective."""
+    """As ``numpy.ndenumerate``. Collective: it gathers, and after a write fetches each element."""
     if not isinstance(arr, DistArray) or arr._layout.replicated:
         return np.ndenumerate(arr)
     version = version_of(arr)

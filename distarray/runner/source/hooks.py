@@ -168,7 +168,7 @@ def receiver(target: Any) -> Any:
 
 
 def as_held(base: Any) -> Any:
-    """The ``base`` of a small view, which is NumPy's own, as the script knows that array."""
+    """The handle whose memory `base` is, if any, so that ``x[:3].base is x`` for a large `x`."""
     held = [root() for root in list(roots.values())] if type(base) is np.ndarray else []
     return next((handle for handle in held if handle is not None and handle._home is base), base)
 

@@ -44,7 +44,7 @@ _KEEPING_ITEMS = ("xarray", "pandas", "dask", "astropy", "anndata", "pyvista", "
 _BUFFERS = ("mmap", "multiprocessing")
 """Their items take only what has a buffer, which a handle lacks before Python 3.12."""
 _TAKING_BUFFERS = ("writelines", "executemany")
-"""These methods draw such things from their last argument."""
+"""These methods go through their last argument, and need a buffer of each array in it."""
 _PLAIN_METHODS = {name for kind in (list, dict, set, str) for name in vars(kind)}
 _PLAIN_METHODS -= {"update", "extend"}
 _PLAIN_METHODS -= {"join", "encode", "split", "sort", "center", "find", "partition", "translate"}
