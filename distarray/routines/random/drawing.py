@@ -101,7 +101,7 @@ def draw(
     corner = ((0, 1),) * axes + whole(shape[axes:])
     first = {name: on_host(_part(x, corner, whole(shape))) for name, x in varying.items()}
     dtype = method(type(source)(np.random.PCG64(0)), size=(1,) * axes, **given | first).dtype
-    tiling = Tiling(shape, axes, int.from_bytes(source.bytes(16)), dtype)
+    tiling = Tiling(shape, axes, int.from_bytes(source.bytes(16)))
     for name, x in spread.items():
         assert isinstance(layout, GridLayout)
         wanted = projected_layout(tiling.covering(layout.reduced), x.shape)
@@ -123,7 +123,7 @@ def draw(
 def uniform_on_device(source: Any, dtype: DType, mesh: DeviceMesh, layout: Layout) -> DistArray:
     """What `draw` gives for numbers in [0, 1), made by the GPU."""
     shape, backend = layout.shape, cast(Any, mesh._backend)
-    streams = Tiling(shape, len(shape), int.from_bytes(source.bytes(16)), dtype).streams
+    streams = Tiling(shape, len(shape), int.from_bytes(source.bytes(16))).streams
     return generate(mesh, layout, dtype, lambda *part: backend.draw_uniform(*part, shape, *streams))
 
 

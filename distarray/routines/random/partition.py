@@ -7,13 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from distarray.backends.host import DType
 from distarray.layout.boxes import Box, Interval, Shape
 from distarray.layout.grid import GridLayout, Split
 
 _TILE_ELEMENTS = 1 << 13
-_NARROW_FACTOR = 8
-"""Narrow integers get larger tiles, or starting the streams would take most of the time."""
 
 _LEADING_BIAS = 8
 """The first axis, which is the one most often sharded, gets this many times the others' cuts."""
@@ -25,9 +22,9 @@ _STREAM_SPACING = 0x9E3779B97F4A7C15F39CC0605CEDC835
 class Tiling:
     """Tiles that cut each of the first `axes` axes, so that any block touches few spare ones."""
 
-    def __init__(self, shape: Shape, axes: int, seed: int, dtype: DType) -> None:
-        tile, most = list(shape), _TILE_ELEMENTS * (_NARROW_FACTOR if dtype.itemsize < 4 else 1)
-        while prod(tile) > most and (open := [k for k in range(axes) if tile[k] > 1]):
+    def __init__(self, shape: Shape, axes: int, seed: int) -> None:
+        tile = list(shape)
+        while prod(tile) > _TILE_ELEMENTS and (open := [k for k in range(axes) if tile[k] > 1]):
             axis = min(open, key=lambda k: shape[k] / tile[k] / (1 if k else _LEADING_BIAS))
             tile[axis] = -(-tile[axis] // 2)
         self._shape, self._tile = shape, tile
