@@ -17,6 +17,7 @@ from benchmarks.timing import WORLD, format_seconds, interleave
 STATEMENTS = (
     "r = m + w",
     "r = m[::-1] + m",
+    "r = m[: len(m) // 2] + m[len(m) // 2 :]",
     "r = m.T + m",
     "r = np.exp(m)",
     "r = np.where(m > 0.5, m, w)",

@@ -190,7 +190,7 @@ class Methods(Sharded):
 
     def dot(self, b: Any, out: Any = None) -> Any:
         """As ``ndarray.dot``."""
-        return np.dot(self, b, out)  # type: ignore[call-overload]
+        return np.dot(self, b) if out is None else np.dot(self, b, out)  # type: ignore[call-overload]
 
     def flatten(self, order: str = "C") -> Any:
         """As ``ndarray.flatten``."""

@@ -22,7 +22,7 @@ _LONG_RUN = 64
 """From this length on, it hardly matters that NumPy starts its inner loop anew for each run."""
 _REGROUPABLE = (np.add, np.minimum, np.maximum, np.logical_or, np.logical_and)
 _SLAB_BYTES = 1 << 19
-_SQUARE = 128
+_SQUARE, _PAIRS = 128, 512
 _NEEDS_ORDER = 32
 """A shorter table takes less time to search than values take to be ordered."""
 _CACHE_PERIOD = 1 << 12
@@ -85,24 +85,21 @@ def _fastest_axis(block: Any) -> int:
 
 def compress(block: Any, mask: Any) -> Any:
     """``block[mask]``. NumPy copies each run by itself, which is slow if the runs are short."""
-    if not (_is_dense(block) and _is_dense(mask)):
+    if not (_is_dense(block) and _is_dense(mask)) or _has_long_runs(chosen := mask.ravel()):
         return block[mask]
-    rows, chosen = block.reshape(mask.size, *block.shape[mask.ndim :]), mask.ravel()
-    if len(chosen) <= 8 * _LARGE and _has_long_runs(chosen):
-        return rows[chosen]
+    rows = block.reshape(mask.size, *block.shape[mask.ndim :])
     out, filled = allocate((int(np.count_nonzero(chosen)), *rows.shape[1:]), block.dtype), 0
     for start in range(0, len(chosen), 8 * _LARGE):
-        part = slice(start, start + 8 * _LARGE)
-        target = out[filled : (filled := filled + int(np.count_nonzero(chosen[part])))]
-        if _has_long_runs(chosen[part]):
-            target[...] = rows[part][chosen[part]]
-        else:
-            rows[part].take(chosen[part].nonzero()[0], 0, target, "clip")
+        (places,) = chosen[start : start + 8 * _LARGE].nonzero()
+        rows[start:].take(places, 0, out[filled : (filled := filled + len(places))], "clip")
     return out
 
 
 def _has_long_runs(mask: Any) -> bool:
-    return bool(np.count_nonzero(mask[1:] != mask[:-1]) * _SHORT < len(mask))
+    """As far as some pairs of neighbours show."""
+    step = len(mask) // _PAIRS | 1
+    changes = mask[:-1:step] != mask[1::step]
+    return bool(np.count_nonzero(changes) * _SHORT < len(changes))
 
 
 def repeat(block: Any, counts: Any, axis: int) -> Any:

@@ -106,10 +106,11 @@ def _extend(before: Position, edge: tuple[Any, ...], given: list[Any], out: Any)
 
 
 def limit_orphans(recipe: Recipe) -> None:
-    """Run the queue if it alone keeps too much memory alive."""
+    """If the queue alone keeps too much memory alive, run the work that needs it."""
     deaths.clear()
     storages = {tag.root: tag for tag in values[1::2] if type(tag) is Storage and tag.root}
-    orphans = sum([each.nbytes for each in storages.values() if each.owner() is None])
+    orphans = {root: each.nbytes for root, each in storages.items() if each.owner() is None}
     result = volume(recipe.box) * recipe.kernel.dtype.itemsize
-    if orphans > max(ORPHAN_BYTES, ORPHAN_BLOCKS * result):
-        queue.synchronize()
+    if sum(orphans.values()) > max(ORPHAN_BYTES, ORPHAN_BLOCKS * result):
+        queue.free(orphans)
+        queue.catch_up()

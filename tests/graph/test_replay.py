@@ -14,6 +14,7 @@ from distarray.backends.host import HOST
 from distarray.backends.llvm import launching
 from distarray.graph import backlog, lineage, lowering, nodes, queue, steps
 from distarray.graph.lineage import lineage_of
+from distarray.graph.storage import DEFERRED
 from distarray.layout import caches
 from distarray.primitives.mapping import arithmetic
 from tests.harness import assert_same, line, place, plane
@@ -363,3 +364,42 @@ def test_the_trie_stays_within_the_budget(monkeypatch):
         da.synchronize()
         assert size(nodes.EMPTY) <= 256
     assert_same(x, expected, rtol=0)
+
+
+def test_a_call_on_blocks_of_middling_size_waits_once_it_recurs(monkeypatch):
+    monkeypatch.setattr(queue, "large", 2000)
+    x, waited = da.distribute(A), []
+    for _ in range(3):
+        y = x * 2
+        waited.append(y._storage is DEFERRED)
+        assert_same(y, A * 2, rtol=0)
+    assert waited == [False, True, True]
+
+
+def test_work_that_many_small_calls_pass_by_leaves_the_queue(monkeypatch):
+    monkeypatch.setattr(queue, "large", 100)
+    unused, small = da.distribute(A) * 2, da.ones(line().size)
+    assert queue.ops
+    for _ in range(300):
+        small += 1
+    assert not queue.ops
+    assert_same((unused, small.max()), (A * 2, np.float64(301)), rtol=0)
+
+
+def test_dropped_inputs_are_freed_without_storing_other_results():
+    size = line().size << 18
+    kept, total = da.ones(size).wait(), da.zeros(size)
+    other, waiting = kept * 3, []
+    for _ in range(12):
+        total = total + da.zeros(size)
+        waiting.append(len(queue.ops))
+    assert other._storage is DEFERRED and max(waiting) < 10
+    assert_same((other.min(), total.max()), (np.float64(3), np.float64(0)), rtol=0)
+
+
+@pytest.mark.skipif(line().size != 2, reason="with more ranks, it would move too much")
+def test_two_ranks_share_the_sum_of_their_halves():
+    x = da.distribute(A)
+    total = x[:40] + x[40:]
+    assert total.local_shape == (20, 60)
+    assert_same(total, A[:40] + A[40:], rtol=0)

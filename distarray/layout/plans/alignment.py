@@ -1,7 +1,7 @@
 """Choose how to lay out an operation whose axes are labelled as in einsum."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import product, repeat
@@ -175,10 +175,12 @@ def _eccentricity(free: Labels, alignment: Alignment) -> tuple[Any, ...]:
     return len(alignment.owners), sorted(axes), lopsided
 
 
-def _with_midpoint(splits: list[Split]) -> list[Split]:
-    """`splits`, and the one halfway between the first two."""
-    if len(splits) < 2 or not (splits[0].cuts.ascending and splits[1].cuts.ascending):
+def _with_midpoint(splits: list[Split], even: Callable[[], Split]) -> list[Split]:
+    """`splits`, and the one halfway between the first two; or if there is none, the `even` one."""
+    if len(splits) < 2:
         return splits
+    if not (splits[0].cuts.ascending and splits[1].cuts.ascending):
+        return list(dict.fromkeys([*splits, even()]))
     (dims, a), (_, b) = splits[:2]
     halfway = Cuts(*a.mapped(lambda _, __, p, q, r, s: ((p + r) // 2, (q + s) // 2), b))
     return list(dict.fromkeys([*splits, Split(dims, halfway)]))
@@ -203,8 +205,9 @@ def _candidates(
         ways = []
         for label, (dims, axes) in cutting.items():
             splits = list(dict.fromkeys([layouts[k].splits[axis] for k, axis in axes]))
-            splits = splits or [even_split(lengths[label], dims, mesh_shape)]
-            ways.append(_with_midpoint(splits) if midpoints else splits)
+            even = partial(even_split, lengths[label], dims, mesh_shape)
+            splits = splits or [even()]
+            ways.append(_with_midpoint(splits, even) if midpoints else splits)
         for chosen in product(*ways):
             found.append(Alignment(mesh_shape, dict(zip(cutting, chosen)), owners, gathers))
     return found

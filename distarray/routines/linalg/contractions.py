@@ -100,7 +100,7 @@ def vdot(a: Any, b: Any, /) -> DistArray:
 def _enter_product(function: Any) -> None:
     @entrance(function)
     def enter(a: DistArray, *others: Any, **kwargs: Any) -> Any:
-        if kwargs or not others or any([x is not None for x in others[1:]]):
+        if kwargs or len(others) != 1:
             return None
         return door(function, Roles.FORWARD, ENTRANCE_DEPTH, (config.gather_limit,))(a, others[0])
 
