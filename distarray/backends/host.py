@@ -10,7 +10,7 @@ import numpy as np
 from distarray.backends import loops
 from distarray.backends.awareness import Support
 from distarray.backends.buffers import POOLED_BYTES, allocate
-from distarray.backends.folds import WINDOW, Fold, fold_window
+from distarray.backends.folds import WINDOW, Fold, fold_window, lies_as_window
 from distarray.backends.insides import data_address
 from distarray.backends.llvm.launching import Launch, compiled, plan_launch
 from distarray.backends.llvm.machine import is_available
@@ -110,8 +110,11 @@ class Backend:
         With a `fold`, the program's last results are its terms, and their outputs its partials.
         """
         by_numpy = partial(run_tiles, self, program, report=report)
-        operands = (*inputs, *outputs)
-        planned = plan_launch(program, operands, order, fold) if report and config.compile else None
+        operands, planned = (*inputs, *outputs), None
+        # To values that can be reduced where they lie, a loop would only add a copy.
+        only_folds = fold and program.is_cast and lies_as_window(fold, inputs[0])
+        if report and config.compile and not only_folds:
+            planned = plan_launch(program, operands, order, fold)
         launch = planned and compiled(planned)
         if launch is None:
             if fold is None:

@@ -23,7 +23,7 @@ from distarray.graph.steps import Allocation, Arrival, Launch, Step
 from distarray.graph.tokens import Storage
 from distarray.graph.wavefront import Front, Lagging, advance, due_rows
 
-large = 24 << 20
+large = 12 << 20
 """A pass waits if its result stretches over this many bytes. Below it, the bands cost more."""
 slab = 2 << 20
 """About how many bytes of an array a sweep goes through at a time."""

@@ -158,4 +158,5 @@ def _joins_sweep(x: Sharded) -> bool:
     """Whether the block of `x` is a stored one, which is worth reading together with other work."""
     if x._storage.pending or x._strides or x._mesh._backend is not HOST or not config.defer:
         return False
-    return x._held.nbytes >= backlog.large and not is_on_loan(id(HOST.root(x._held)))
+    # Alone it would take twice as long in a sweep, unless it has to come from main memory anyway.
+    return x._held.nbytes >= 2 * backlog.large and not is_on_loan(id(HOST.root(x._held)))
