@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
 from functools import partial
 from math import prod
@@ -18,6 +18,7 @@ from distarray.comm.agreement import from_all, from_root, together
 from distarray.comm.mesh import DeviceMesh
 from distarray.graph.sharded import placed_blocks
 from distarray.io import transfer
+from distarray.io.errors import FileFormatError
 from distarray.io.handles import keeping_open
 from distarray.io.memory import check_room, room
 from distarray.io.progress import progress
@@ -62,7 +63,8 @@ def keep_what_fits(mesh: DeviceMesh, formula: Formula, besides: int = 0) -> None
 
 
 def _read_whole(mesh: DeviceMesh, leaf: Stored) -> DistArray:
-    array = read_array(leaf.source, mesh, leaf.layout)
+    with _naming_changes(mesh, leaf):
+        array = read_array(leaf.source, mesh, leaf.layout)
     verify(mesh, leaf)
     return array
 
@@ -74,6 +76,16 @@ def verify(mesh: DeviceMesh, formula: Formula) -> None:
     stamps = [stamp for leaf in leaves for stamp in leaf.source.stamps]
     if stamps:
         from_root(mesh._transport, lambda: [stamp.verify() for stamp in stamps])
+
+
+@contextmanager
+def _naming_changes(mesh: DeviceMesh, formula: Formula) -> Iterator[None]:
+    """Around a collective read. A file that has been replaced may look corrupt, which it is not."""
+    try:
+        yield
+    except FileFormatError:
+        verify(mesh, formula)
+        raise
 
 
 def run(
@@ -89,7 +101,7 @@ def run(
     # Once glibc has freed a block of this size, it reuses the temporaries of one slab for the next.
     # Otherwise it returns them to the system, and each slab starts with page faults.
     np.empty(min(_REUSED_SLABS * slabs.SLAB_BYTES, 2 * most), np.uint8)
-    with ExitStack() as stack:
+    with _naming_changes(mesh, formula), ExitStack() as stack:
         stack.enter_context(config.override(pool_limit=min(config.pool_limit, most)))
         stack.enter_context(keeping_open())
         reader = stack.enter_context(ThreadPoolExecutor(1, "distarray-reader"))

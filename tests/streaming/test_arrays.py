@@ -202,6 +202,17 @@ def test_saving_beside_the_source(folder, suffix):
     assert_close(y, (GAPS * 3).astype(float))
 
 
+@pytest.mark.parametrize("suffix", ["h5", "nc", "safetensors"])
+def test_a_file_that_lacks_its_array_now_is_not_called_corrupt(folder, suffix):
+    da.save(path := folder / f"x.{suffix}", {"x": da.distribute(VALUES)})
+    x = da.load(path, mmap_mode="r")
+    da.save(path, {"y": da.ones(5)})
+    with pytest.raises(da.FileFormatError, match="since it was opened"), no_room():
+        x.sum()
+    with pytest.raises(da.FileFormatError, match="since it was opened"):
+        x.wait()
+
+
 def test_replacing_what_an_open_link_leads_to(folder):
     da.save(path := folder / "x.h5", da.distribute(VALUES), key="run/x")
 
