@@ -47,10 +47,11 @@ def saving_of(signature: Signature, shape: list[int], strides: list[list[int]]) 
     return max(size * each + calls * _CALL + rows * _ROW + DISPATCH, 0)
 
 
-def loss_of(signature: Signature, shape: list[int]) -> float:
+def loss_of(signature: Signature, staging: Staging, shape: list[int]) -> float:
     """The time that a run over `shape` loses while the loop is not optimised.
 
-    The size is rounded, so that ranks whose blocks differ by a row optimise at the same run.
+    Long stages lose most, as they run out of registers. The size is rounded, so that ranks whose
+    blocks differ by a row optimise at the same run.
     """
     size: int = 2 ** round(log2(prod(shape)))
-    return size * len(signature.program.steps) * _UNOPTIMISED_STEP
+    return size * len(signature.program.steps) / len(staging.stages) * _UNOPTIMISED_STEP

@@ -38,6 +38,7 @@ _ERRORS = sum(_FLAGS.values())
 _ALWAYS = DOUBT | _ERRORS * REDUCED
 _MOST_DOUBTS, _MOST_SLOTS, _MOST_LOOPS = 16, 96, 4096
 _RECURRENCES = 4
+"""What has recurred tends to go on recurring, so what it has lost counts so many times."""
 _TINY = 512
 """A cell of this many elements is never worth a loop of its own."""
 
@@ -62,7 +63,7 @@ class _Loop:
         _Totals.loops += 1
         name, cost = f"loop{_Totals.loops}", cost_of(self.signature, self.staging)
         self.function = machine.load(name, emit(name, self.signature, self.staging), optimises)
-        self.tolerance = inf if optimises else OPTIMISING * cost
+        self.tolerance = inf if optimises else OPTIMISING * cost / _RECURRENCES
 
 
 @dataclass(eq=False, slots=True)
@@ -279,7 +280,7 @@ def _launch(
     numbers = [prod(counts), *axes, *[step for own in strides for step in own], *[0] * len(strides)]
     numbers += [*folding.window_steps, *folding.gathering] if folding else []
     geometry = np.array(numbers, np.int64).tobytes()
-    times = saving_of(loop.signature, shape, strides), loss_of(loop.signature, shape)
+    times = saving_of(loop.signature, shape, strides), loss_of(loop.signature, loop.staging, shape)
     return Launch(loop, shape, strides, tile, geometry, prod(counts), *times, conversions, folding)
 
 
@@ -312,7 +313,6 @@ def _compile_if_due(launch: Launch, on_tiles: bool) -> bool:
     if runs // (runs & -runs) > 3:
         return False
     cost = cost_of(loop.signature, loop.staging)
-    # What has recurred tends to go on recurring, so a part of its cost will do.
     ahead = _RECURRENCES if runs > 1 else 1
     due = ahead * loop.saving >= cost and ahead * _Totals.saving >= cost + LOADING
     if due and _Totals.loops < _MOST_LOOPS * eagerness:
