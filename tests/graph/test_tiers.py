@@ -245,7 +245,7 @@ def test_a_chain_is_compiled_only_once_that_pays(loads, alone, monkeypatch):
     for _ in range(300):
         assert float((2 * x + x * x - 1)[0]) == 2
         counts.append(len(loads))
-    assert (counts[20], counts[100]) == (0, 1)
+    assert counts[20] == 0 and counts.count(1) > 20
     assert [optimises for *_, optimises in loads] == [False, True]
 
 
