@@ -65,8 +65,9 @@ def shrink_thresholds(patch, rng):
         (backlog, "_BAND_SHARE", own.choice([0, 2, 8])),
         (backlog, "_MOST_PASSES", own.choice([3, 24])),
         (buffers, "POOLED_BYTES", own.choice([16, 64, buffers.POOLED_BYTES])),
-        (arithmetic, "warm_up", own.choice([0, 2, 32])),
-        (queue, "patience", own.choice([0, 3, queue.patience])),
+        (arithmetic, "warm_up", own.choice([0, 0, 0, 2, 32])),
+        (queue, "patience", own.choice([0, 3, queue.patience, queue.patience])),
+        (arithmetic, "_FIRST_SIGHT", own.choice([1, 1, arithmetic._FIRST_SIGHT])),
     ]
     nodes.forget()
     folding._folder.cache_clear()
