@@ -10,12 +10,12 @@ import numpy as np
 from distarray.backends import loops
 from distarray.backends.awareness import Support
 from distarray.backends.buffers import POOLED_BYTES, allocate
-from distarray.backends.folds import WINDOW, Fold, fold_window, lies_as_window
+from distarray.backends.folds import WINDOW, Fold, fold_window
 from distarray.backends.insides import data_address
 from distarray.backends.llvm.launching import Launch, compiled, plan_launch
 from distarray.backends.llvm.machine import is_available
 from distarray.backends.programs import Program, Report
-from distarray.backends.tiles import run_tiles, run_windows
+from distarray.backends.tiles import only_folds, run_tiles, run_windows
 from distarray.errors import UnsupportedError
 from distarray.settings import config
 
@@ -111,9 +111,7 @@ class Backend:
         """
         by_numpy = partial(run_tiles, self, program, report=report)
         operands, planned = (*inputs, *outputs), None
-        # To values that can be reduced where they lie, a loop would only add a copy.
-        only_folds = fold and program.is_cast and lies_as_window(fold, inputs[0])
-        if report and config.compile and not only_folds:
+        if report and config.compile and not (fold and only_folds(program, inputs, fold)):
             planned = plan_launch(program, operands, order, fold)
         launch = planned and compiled(planned)
         if launch is None:

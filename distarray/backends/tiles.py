@@ -106,7 +106,7 @@ def run_windows(
 ) -> None:
     """Fold the last results of `program`. ``fill(inputs, outputs, order)`` runs it on a window."""
     parts, order = windows(fold), fold.order
-    if program.is_cast and lies_as_window(fold, inputs[0]):
+    if only_folds(program, inputs, fold):
         for key, place in [(x.key, at) for x, at in parts] if fold.by_window else [((), ())]:
             backend.fold_window(fold, [inputs[0][key]], outputs[-1][place])
         return
@@ -123,6 +123,11 @@ def run_windows(
             values[k] = blocks[k][tile.key]
         fill(values[: len(inputs)], [*values[len(inputs) :], *terms], order)
         backend.fold_window(fold, terms, outputs[-1][place])
+
+
+def only_folds(program: Program, inputs: Sequence[Any], fold: Fold) -> bool:
+    """Whether the input can be reduced where it lies, so that `program` would only add a copy."""
+    return program.is_cast and lies_as_window(fold, inputs[0])
 
 
 def _repeats(block: Any, tile: Tile, order: Sequence[int]) -> bool:

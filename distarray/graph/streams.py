@@ -11,7 +11,7 @@ from distarray.backends.host import Backend
 from distarray.backends.tiles import stacked
 from distarray.graph.ops import Region
 from distarray.graph.steps import Launch, Step
-from distarray.layout.boxes import Box, Shape, extents, intersect, slices
+from distarray.layout.boxes import Box, Shape, extents, intersect, moved, slices
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,11 +45,11 @@ def plan_stream(
     A zone that lies in one cell is a single launch, which ends in the reduction. Where the edge of
     a halo cuts through segments, they are first put together in windows.
     """
-    corner = [start for start, _ in window.box]
-    cells = [_moved(cell, [-at for at in corner]) for cell in cells]
+    corner = tuple([start for start, _ in window.box])
+    cells = [moved(cell, corner, -1) for cell in cells]
 
     def steps_for(box: Box) -> list[Any]:
-        window.box, window.shape = _moved(box, corner), extents(box)
+        window.box, window.shape = moved(box, corner), extents(box)
         return [_to_windows(x, fold) if type(x) is Launch else x for x in launches(window.box)]
 
     found: list[Step] = []
@@ -63,7 +63,8 @@ def plan_stream(
             ]
             found += [*waits, replace(launch, cuts=cuts, fold=own)]
         else:
-            boxes = [_moved(tile.box, [at for at, _ in zone]) for tile, _ in windows(own)]
+            start = tuple([at for at, _ in zone])
+            boxes = [moved(tile.box, start) for tile, _ in windows(own)]
             parts = [(extents(box), steps_for(box), slices(fold.partials(box))) for box in boxes]
             found.append(Stream(slot, window.slot, list(parts), own, parts[0][1][-1].backend))
     return found
@@ -77,10 +78,6 @@ def _to_windows(launch: Launch, fold: Fold) -> Launch:
     *others, (slot, key) = launch.cuts
     cuts = [(slot, (term, *(key or ()))) for term in range(fold.terms)]
     return replace(launch, cuts=[*others, *cuts])
-
-
-def _moved(box: Box, by: Sequence[int]) -> Box:
-    return tuple([(start + shift, stop + shift) for (start, stop), shift in zip(box, by)])
 
 
 def _zones(cells: list[Box], fold: Fold) -> list[Box]:

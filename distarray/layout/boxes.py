@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import pairwise, zip_longest
 from math import prod
-from typing import Any
+from typing import Any, overload
 
 Shape = tuple[int, ...]
 Interval = tuple[int, int]
@@ -48,6 +48,10 @@ def intersect(a: Box | None, b: Box | None) -> Box | None:
     return tuple(common)
 
 
+@overload
+def moved(box: Box, offset: Shape, sign: int = 1) -> Box: ...
+@overload
+def moved(box: Box | None, offset: Shape, sign: int = 1) -> Box | None: ...
 def moved(box: Box | None, offset: Shape, sign: int = 1) -> Box | None:
     """`box`, moved by `sign` times `offset`. An empty offset leaves it where it is."""
     if not (box and offset):

@@ -71,11 +71,10 @@ def run_map(plan: Plan, operands: Sequence[Any], like: A, out: Any, agreed: bool
 def _pays(plan: Plan, recipe: Recipe, like: Sharded, out: Sharded | None) -> bool:
     """Count a call, and tell whether to defer it."""
     storage = (like if out is None else out)._storage
-    if plan.size >= queue.large:
-        if plan.size >= _FIRST_SIGHT * queue.large or plan.halos or not plan.same_bits:
-            return True
-        if like._storage is DEFERRED:
-            return True
+    if plan.size >= _FIRST_SIGHT * queue.large:
+        return True
+    if plan.size >= queue.large and (plan.halos or not plan.same_bits or like._storage is DEFERRED):
+        return True
     # A thin view, such as a boundary, only joins work that is waiting anyway.
     joins = storage is DEFERRED or (storage.root and (queue.ops or backlog.passes))
     if not (plan.same_bits and (joins or plan.size >= min(small, queue.large))):

@@ -15,7 +15,7 @@ from distarray.comm.mesh import DeviceMesh
 from distarray.comm.swaps import Swap
 from distarray.graph.nodes import Recipe
 from distarray.graph.sharded import Form, Sharded, form_of
-from distarray.layout.boxes import Box, Shape, within
+from distarray.layout.boxes import Box, Shape, moved, within
 from distarray.layout.caches import Cache
 from distarray.layout.grid import GridLayout, cut_of
 from distarray.layout.plans.halos import Halo, Part, plan_halo
@@ -191,8 +191,8 @@ def _boxes(held: Box, halo: Halo) -> tuple[Box, ...]:
     """Where the pieces of an operand lie. Its own block lies wherever its kept parts put it."""
     boxes = []
     for part in halo.keeps:
-        shifts = [to[0] - source[0] for to, source in zip(part.box, part.source)]
-        boxes.append(tuple([(a + shift, b + shift) for (a, b), shift in zip(held, shifts)]))
+        shifts = tuple([to[0] - source[0] for to, source in zip(part.box, part.source)])
+        boxes.append(moved(held, shifts))
     return (*boxes, *[part.box for part in halo.receives])
 
 
