@@ -7,18 +7,24 @@ from typing import Any
 import numpy as np
 
 from distarray.arrays.array import DistArray
+from distarray.arrays.nests import NESTS, find_arrays, map_nested
 
 
 def gathered(value: Any) -> Any:
-    """NumPy's array or scalar for a distributed one, within the gather limit. Others stay."""
-    return np.array(value)[()] if isinstance(value, DistArray) else value
+    """`value`, with NumPy's arrays and scalars for distributed ones, within the gather limit."""
+    if isinstance(value, DistArray):
+        return np.array(value)[()]
+    if isinstance(value, NESTS) and find_arrays(value, []):
+        return map_nested(gathered, value)
+    return value
 
 
 def gathering(method: Callable[..., Any]) -> Callable[..., Any]:
-    """`method`, with its positional arguments `gathered`."""
+    """`method`, with its arguments `gathered`."""
 
     @wraps(method)
     def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
-        return method(self, *map(gathered, args), **kwargs)
+        keywords = {name: gathered(value) for name, value in kwargs.items()}
+        return method(self, *map(gathered, args), **keywords)
 
     return wrapper

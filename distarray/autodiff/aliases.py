@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from distarray.arrays.array import DistArray
-from distarray.autodiff.reach import arrays_within_reach
+from distarray.autodiff.reach import views_within_reach
 from distarray.autodiff.tape import NotDifferentiableError, refuse
 from distarray.backends.host import HOST
 from distarray.graph.storage import Pending, storage_of
@@ -92,9 +92,13 @@ class Withdrawals:
         taken = {id(x): x for x in arrays}
         for x in taken.values():
             self.add(x)
-        for x in arrays_within_reach(*roots) if self._by_owner else ():
-            if id(x) not in taken and self._is_alias(x):
-                self._withdraw(x)  # It may be a base, whose other parts stay usable.
+        owners = [HOST.root(blocks[0]) for blocks in self._by_owner.values()]
+
+        def is_view(x: Any) -> bool:
+            return id(x) not in taken and self._is_alias(x)
+
+        for x in views_within_reach(roots, owners, is_view) if owners else ():
+            self._withdraw(x)  # It may be a base, whose other parts stay usable.
 
     def _is_alias(self, x: Any) -> bool:
         block = _whole_block(x)

@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pytest
 
+import distarray as da
 from tests.harness import LAYOUTS, Case, assert_same, cases, place, sample
 from tests.reasons import SEVERAL, WHOLE
 
@@ -100,3 +101,21 @@ def test_whole_arrays_in_files(mpi_tmp_path):
 def test_there_is_no_buffer(name):
     with pytest.raises(AttributeError, match="to_local"):
         getattr(place(A, "rows"), name)
+
+
+def test_bytearray_takes_no_element_for_a_byte():
+    x = da.arange(1, 4)
+    with pytest.raises(BufferError, match="tobytes"):
+        bytearray(x)
+    assert bytearray(x.astype("u1")) == bytearray(list(x)) == b"\1\2\3"
+    assert np.random.default_rng(0).random(x).shape == (1, 2, 3)
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize("layout", ["rows", "replicated"])
+@pytest.mark.parametrize("dtype", [">f8", ">i2", ">M8[s]"])
+def test_scalars_have_the_native_byte_order(dtype, layout):
+    a = np.arange(5).astype(dtype)
+    x = place(a, layout)
+    for take in (lambda v: v[3], lambda v: next(iter(v)), lambda v: v.flat[3], lambda v: v.max()):
+        assert (take(x).dtype, take(x).tobytes()) == (take(a).dtype, take(a).tobytes())

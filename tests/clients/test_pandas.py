@@ -23,6 +23,10 @@ pytestmark = pytest.mark.host_only
         "table = table - k[:, None] * k[:2]",
         "table = k[:, None] * k[:2] < table",
         "table = table[(table.a > 0) & (k > 2)]",
+        "table = table.groupby(k > 1).sum()",
+        "table = table.b.groupby(by=[k % 2, table.a > 1]).mean().to_frame()",
+        "table.at[k.argmax(), 'a'] = table.iat[k[0], k[1]] + table.b.at[k.min()]",
+        "table.iat[k[0], k[1]] = k.sum() + table.at[k[1], 'b'] + table.a.iat[k[2]]",
     ],
 )
 def test_keys_and_operands_mean_what_numpys_do(statement):

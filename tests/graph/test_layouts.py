@@ -103,5 +103,6 @@ def test_plans_of_shrinking_views_share_only_what_types_and_order_decide():
             assert made.flags.f_contiguous == expected.flags.f_contiguous
         with pytest.raises(OverflowError):
             x[k:, k:] + 1000
-        with pytest.raises(ValueError, match="negative"):
-            x[k:, k:] ** -1
+        for power in (-1, np.int8(-1), np.array(-1), x.min() - 1):
+            with pytest.raises(ValueError, match="negative"):
+                x[k:, k:] ** power

@@ -250,6 +250,17 @@ def test_a_view_of_a_parameter_is_refused_wherever_it_is_kept(place, put):
     assert_same([found["weight"], rows[0]], [np.ones((8, 6), "f4"), da.to_numpy(model.weight)[:2]])
 
 
+def test_a_view_of_a_parameter_is_found_in_a_long_list():
+    model, table = nn.Linear(6, 8), [(np.ones(6),) for _ in range(2000)]
+    step = nn.value_and_grad(model, lambda: (table[7][0] ** 2).sum() + model.weight.sum())
+    for _ in range(3):
+        assert_same(step()[1]["weight"], np.ones((8, 6), "f4"))
+    table[7] = (np.asarray(model.weight)[0],)
+    for _ in range(2):
+        with pytest.raises(da.UnsupportedError, match="or a view of one"):
+            step()
+
+
 @pytest.mark.parametrize("put", [np.copy, da.distribute])
 def test_what_a_step_leaves_on_a_module_is_state(put):
     class Layer(nn.Linear):

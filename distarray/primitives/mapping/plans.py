@@ -215,7 +215,7 @@ def _may_raise(kernel: Kernel, operands: Sequence[Any]) -> bool:
     if kernel.function is not np.power or kernel.gives.kind != "i":
         return False
     power = operands[1]
-    return power < 0 if type(power) is int else lineup.is_array(power) and power.dtype.kind == "i"
+    return power < 0 if type(power) is int else dtype_of(power).kind == "i"
 
 
 def _may_wait(kernel: Kernel, operands: Sequence[Any]) -> Callable[[], bool] | bool:

@@ -41,6 +41,8 @@ def _as_scalar(element: DistArray) -> Any:
         return scalar._block[()]  # Only a real string can be joined, sliced or opened.
     if scalar.dtype.names:
         return as_record(element, scalar._block)
+    if not scalar.dtype.isnative:  # NumPy's scalars have the machine's own byte order.
+        scalar = scalar.astype(scalar.dtype.newbyteorder("="))
     scalar._scalar = True
     return scalar
 
