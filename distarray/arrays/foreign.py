@@ -2,29 +2,39 @@
 
 from collections.abc import Callable
 from functools import wraps
+from operator import is_not
 from typing import Any
 
 import numpy as np
 
 from distarray.arrays.array import DistArray
-from distarray.arrays.nests import NESTS, find_arrays, map_nested
+
+_SEARCHED = frozenset([DistArray, list, tuple, dict, slice])
 
 
-def gathered(value: Any) -> Any:
-    """`value`, with NumPy's arrays and scalars for distributed ones, within the gather limit."""
+def gathered(value: Any, depth: int = 4) -> Any:
+    """`value`, with NumPy's arrays and scalars for distributed ones, within the gather limit.
+
+    Containers are searched to a `depth`, since they may hold themselves.
+    """
     if isinstance(value, DistArray):
-        return np.array(value)[()]
-    if isinstance(value, NESTS) and find_arrays(value, []):
-        return map_nested(gathered, value)
+        return np.asarray(value)[()]
+    if (kind := type(value)) is slice:
+        return slice(*gathered((value.start, value.stop, value.step)))
+    items = value.values() if kind is dict else value
+    if depth and kind in _SEARCHED and not _SEARCHED.isdisjoint(map(type, items)):
+        found = [gathered(item, depth - 1) for item in items]
+        if any(map(is_not, found, items)):
+            return kind(zip(value, found) if kind is dict else found)
     return value
 
 
 def gathering(method: Callable[..., Any]) -> Callable[..., Any]:
-    """`method`, with its arguments `gathered`."""
+    """`method`, with all its arguments but ``out`` `gathered`."""
 
     @wraps(method)
     def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
-        keywords = {name: gathered(value) for name, value in kwargs.items()}
-        return method(self, *map(gathered, args), **keywords)
+        kwargs |= {name: gathered(value) for name, value in kwargs.items() if name != "out"}
+        return method(self, *gathered(args), **kwargs)
 
     return wrapper

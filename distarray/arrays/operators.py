@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import datetime, timedelta
 from typing import Any
 
 import numpy as np
@@ -15,19 +16,27 @@ from distarray.graph.sharded import Sharded
 from distarray.settings import config
 
 Binary = Callable[[Any, Any], Any]
+_TIMES = (datetime, timedelta)
 
 
 def _defers_to(other: Any) -> bool:
     """NumPy's rule for when the other operand's reflected method gets to try."""
     if hasattr(type(other), "__array_ufunc__"):
         return type(other).__array_ufunc__ is None
-    return bool(getattr(other, "__array_priority__", -1) > 0)
+    has_priority = getattr(other, "__array_priority__", -1) > 0
+    return bool(has_priority) and not isinstance(other, _TIMES)
+
+
+def _plain_time(value: Any) -> Any:
+    """NumPy's scalar for one of pandas' times, whose own operators know only ``ndarray``."""
+    is_naive = isinstance(value, _TIMES) and getattr(value, "tzinfo", None) is None
+    return getattr(value, "asm8", value) if is_naive else value
 
 
 def _general(ufunc: np.ufunc, left: Any, right: Any, **kwargs: Any) -> Any:
     if is_foreign(left) or is_foreign(right):
         return ufunc(left, right, **kwargs)
-    return call_ufunc(ufunc, "__call__", (left, right), kwargs)
+    return call_ufunc(ufunc, "__call__", (_plain_time(left), _plain_time(right)), kwargs)
 
 
 def _forward(ufunc: np.ufunc, general: Callable[..., Any] = _general) -> Binary:

@@ -75,7 +75,8 @@ class ScalarProtocols(Sharded):
         return math.ceil(self._real("ceil"))
 
     def __format__(self, spec: str) -> str:
-        return format(self._number("format"), spec) if spec else str(self)
+        is_number = spec or (self._scalar and self._layout.replicated)
+        return format(self._number("format"), spec) if is_number else str(self)
 
     def is_integer(self) -> bool:
         """Whether this scalar has no fractional part."""

@@ -32,7 +32,7 @@ def views_within_reach(roots: Any, owners: list[Any], is_view: Callable[[Any], b
     Each view refers to its owner. So a long container that held none is searched again only when
     its length has changed, or the count of references to an owner.
     """
-    counts, views = tuple(map(sys.getrefcount, owners)), []
+    counts, views = tuple(map(sys.getrefcount, owners)), list[Any]()
     for x in _search(roots, _LONGEST):
         if issubclass(type(x), _ARRAYS):
             views += filter(is_view, [x])

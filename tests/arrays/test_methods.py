@@ -103,6 +103,11 @@ def test_there_is_no_buffer(name):
         getattr(place(A, "rows"), name)
 
 
+def test_a_scalar_is_formatted_as_numpys():
+    a = np.arange(5, dtype="f4") / 7
+    assert f"{place(a, 'rows')[3]}" == f"{a[3]}"
+
+
 def test_bytearray_takes_no_element_for_a_byte():
     x = da.arange(1, 4)
     with pytest.raises(BufferError, match="tobytes"):
