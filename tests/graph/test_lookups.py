@@ -84,14 +84,14 @@ I, J = I.clip(0, len(FIELD) - 1), J.clip(0, 399)  # noqa: E741
 
 @pytest.fixture
 def reads(monkeypatch):
-    """For each look-up, whether the pass that reads a rank's own entries served it."""
+    """For each look-up or write, whether the pass that finds a rank's own entries served it."""
     served = []
 
-    def read_own(*arguments):
-        served.append((found := own_entries.read_own(*arguments)) is not None)
+    def find_own(*arguments, read):
+        served.append((found := own_entries.find_own(*arguments, read=read)) is not None)
         return found
 
-    monkeypatch.setattr(routing, "read_own", read_own)
+    monkeypatch.setattr(routing, "find_own", find_own)
     return served
 
 
@@ -114,6 +114,35 @@ def test_neighbours_in_a_large_table(layout, reads):
     assert_same(neighbours(*arrays), neighbours(FIELD, I, J), rtol=0)
     if layout == "rows" and arrays[0]._mesh._backend is HOST and HOST.fuses():
         assert reads == [True] * 6
+
+
+def deposits(field, i, j):
+    n, m = field.shape
+    field[i, j] = field  # Of repeated indices the last must win, whichever rank it comes from.
+    np.subtract.at(field, ((i + 1) % n, j - m), i * 0.1)
+    field[i - 1, j // 2] += 1
+    field[i[:, :1], j] *= field
+    field[np.clip(i - 2, 0, n - 1), j | 1] = 7
+    np.multiply.at(field[:, 1:-1], (i, j % (m - 2)), 0.9)
+    return field
+
+
+@pytest.mark.parametrize("layout", ["rows", "uneven", "reversed", "columns", "owner", "grid"])
+def test_writes_to_neighbours_in_a_large_table(layout, reads):
+    arrays = [place(x, layout) for x in (FIELD, I, J)]
+    assert_same(deposits(*arrays), deposits(FIELD.copy(), I, J), rtol=0)
+    if layout == "rows" and arrays[0]._mesh._backend is HOST and HOST.fuses():
+        assert reads == [True] * 8
+
+
+def test_a_table_may_be_written_through_its_own_entries():
+    def scramble(x):
+        x[x] = x[::-1]
+        x[x - 1] = x
+        return x
+
+    flat = (I * 400 + J).ravel()
+    assert_same(scramble(da.distribute(flat)), scramble(flat.copy()))
 
 
 @pytest.mark.parametrize("dtype, kind", [("?", "i2"), ("f2", "u4"), ("f4", "i4"), ("c16", "u8")])
@@ -149,6 +178,9 @@ def test_an_index_beyond_a_large_table_raises_on_its_line(index):
     for key in (i, j), (i * 1, j * 1):
         with pytest.raises(IndexError, match=f"index {index} is out of bounds for axis 1 with"):
             field[key]
+    with pytest.raises(IndexError, match=f"index {index} is out of bounds for axis 1 with"):
+        field[i * 1, j * 1] = 0
+    assert_same(field, FIELD, rtol=0)
 
 
 @pytest.mark.host_only

@@ -7,9 +7,13 @@ from functools import partial
 import numpy as np
 
 from distarray.backends.host import Block
+from distarray.backends.programs import cast_to
 from distarray.comm.agreement import together
 from distarray.graph.sharded import A, Sharded, all_replicated, blocks_of, map_local
+from distarray.primitives.binding import bind
 from distarray.primitives.movement.redistribution import reduced
+
+_INDEX = np.dtype(np.intp)
 
 
 def checking(arrays: Sequence[Sharded]) -> AbstractContextManager[None]:
@@ -42,7 +46,10 @@ def check_extremes(arrays: Sequence[Sharded], check: Callable[[int, int], object
 
 def as_intp(x: A) -> A:
     """The values of `x` as ``intp``, not partial. Only read them."""
-    return map_local(reduced(x), lambda block: block.astype(np.intp, copy=False))
+    if (x := reduced(x)).dtype == _INDEX:
+        return x
+    result = bind(cast_to(_INDEX), (x,), x)
+    return map_local(x, cast_to(_INDEX)) if result is None else result
 
 
 def check_index(index: int, axis: int, length: int) -> None:

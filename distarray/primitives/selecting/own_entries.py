@@ -1,8 +1,8 @@
-"""Read the entries of a table that this rank holds, in the pass that computes their indices.
+"""Find the entries of a table that this rank holds, in the pass that computes their indices.
 
 For ``f[i + 1, j]`` one loop adds 1, checks both indices, loads the entry if it is here, and marks
-it if it is not. So ``i + 1`` is never stored. All is local, and each rank chooses for itself
-whether to go this way.
+it if it is not. So ``i + 1`` is never stored. For a write, the loop stores the entry's place
+instead. All is local, and each rank chooses for itself whether to go this way.
 
 A *key* has a part for each axis of the table: a deferred array, or a block that broadcasts to it.
 """
@@ -10,7 +10,7 @@ A *key* has a part for each axis of the table: a deferred array, or a block that
 from collections.abc import Sequence
 from itertools import pairwise
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -57,16 +57,26 @@ def _recipe(function: Any, form: Any, are_numbers: tuple[bool, ...]) -> Recipe:
     return Recipe(kernel, operands, box, tuple(range(len(box))), HOST, form)
 
 
-def read_own(x: Sharded, key: Sequence[Any], layout: GridLayout) -> tuple[Block, Block] | None:
-    """This rank's block of ``x[*key]`` in `layout`, and the flat positions that it still lacks.
+class Own(NamedTuple):
+    """What the pass has found, for each index in C order."""
 
-    Those name entries of other ranks, or are out of bounds. None unless they are few.
-    """
+    found: Block
+    """The entries, or their places in `span`."""
+    span: Block
+    """The memory from the first element of the table's block to its last, as a vector."""
+    is_missing: Block
+    """Whether it names an entry of another rank, or is out of bounds."""
+    missing: Block
+    """The positions of those that do."""
+
+
+def find_own(x: Sharded, key: Sequence[Any], layout: GridLayout, *, read: bool) -> Own | None:
+    """This rank's part, in `layout`, of ``x[*key]`` or of its places. None if many are missing."""
     shape = layout.local_shape(x._mesh._rank)
     if any([isinstance(index, Sharded) for index in key]):
         pays = prod(shape) >= _LARGER * queue.large
-    else:  # With no arithmetic to join, it gains only once it is compiled.
-        pays = prod(shape) >= _MUCH_LARGER * queue.large and HOST.fuses()
+    else:  # With no arithmetic to join, it gains only if compiled, and not by copying one index.
+        pays = prod(shape) >= _MUCH_LARGER * queue.large and HOST.fuses() and (read or len(key) > 1)
     if not pays or len(key) < x.ndim or layout.replicated:
         return None
     if not (holds_numbers(x) and x._block.size and x._block.flags.aligned):
@@ -81,7 +91,7 @@ def read_own(x: Sharded, key: Sequence[Any], layout: GridLayout) -> tuple[Block,
     def step(function: Any, dtype: DType, *pieces: Any) -> Any:
         return defer(function, pieces, x, form_of(x._mesh, layout, None, dtype), UNWATCHED)
 
-    places = 0
+    places: Any = 0
     for (index, (start, stop), length), stride in zip(axes, block.strides):
         # The queue knows a block by its strides, so those have to show where it repeats.
         piece = index if isinstance(index, Sharded) else (np.broadcast_to(index, shape), x)
@@ -89,14 +99,14 @@ def read_own(x: Sharded, key: Sequence[Any], layout: GridLayout) -> tuple[Block,
     low, high = HOST.bounds(block)
     # These need no copy, since they are read before anything can write to them.
     span = np.lib.stride_tricks.as_strided(block, [(high - low) // itemsize], [itemsize])
-    results = [step(take, x.dtype, places, Entries(span), len(span) - 1)]
+    results = [step(take, x.dtype, places, Entries(span), len(span) - 1) if read else places]
     results.append(step(np.less, _BOOL, places, 0))
     del places  # Or it might be stored.
     with queue.lock:
         queue.run(Request(tuple([y._held.slot for y in results if y._storage is DEFERRED])))
-    found, missing = (y._block for y in results)
-    is_few = np.count_nonzero(missing) * _FEW <= missing.size
-    return (found, np.flatnonzero(missing)) if is_few else None
+    found, is_missing = (y._block.reshape(-1) for y in results)
+    is_few = np.count_nonzero(is_missing) * _FEW <= len(found)
+    return Own(found, span, is_missing, np.flatnonzero(is_missing)) if is_few else None
 
 
 def _strays(index: Any, cut: tuple[int, int], length: int) -> bool:

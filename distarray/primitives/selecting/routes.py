@@ -5,6 +5,7 @@ that are at their rank already are used where they lie, so the cost follows what
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from math import isqrt, prod
 from typing import Any
 
@@ -43,7 +44,7 @@ def tiles(columns: Sequence[Block], backend: Backend) -> list[slice]:
     """Parts of the rows of `columns` for which temporaries stay in cache, and small beside them."""
     count, widest = len(columns[0]), max(*map(row_bytes, columns), _INDEX_BYTES)
     batch = -(-count // batch_count(count, widest))
-    step = max(min(backend.tile_elements * _INDEX_BYTES // widest, batch), 1)
+    step = max(min(backend.tile_elements * min(widest, 4 * _INDEX_BYTES) // widest, batch), 1)
     return [slice(start, start + step) for start in range(0, count, step)]
 
 
@@ -64,7 +65,7 @@ def entries(block: Block, key: Sequence[Block], out: Block = None) -> Block:
     if takes and type(block) is np.ndarray:
         if out is None:
             out = HOST.empty((*key[0].shape, *block.shape[1:]), block.dtype)
-        return block.take(key[0], 0, out, "clip")  # Its default mode would write to a copy first.
+        return block.take(key[0], 0, out, "wrap")  # Its default mode would write to a copy first.
     found = block.take(key[0], axis=0) if takes else block[tuple(key)]
     if out is None:
         return found
@@ -131,9 +132,15 @@ class Route:
         receives = Runs(target, places[1] - places[0], places[0])
         self._group.all_to_all(sends, receives, self._backend, self._busiest * row_bytes(source))
 
-    def deliver(self, columns: Sequence[Block], take: Callable[..., object]) -> None:
-        """Call `take` on the arrivals from `columns`, in parts. The first column holds indices."""
+    def deliver(
+        self, columns: Sequence[Block], take: Callable[..., object], own: Any = None
+    ) -> None:
+        """Call `take` on the arrivals from `columns`, in parts. The first column holds indices.
+
+        A function `own` is called, when it is their turn, in place of taking the items that stay.
+        """
         order, backend = self._order, self._backend
+        own = own or partial(take_own, self._peers, self._group.rank, columns, take, backend)
         ordered = [order, *[entries(column, (order,)) for column in columns[1:]]]
         for part in tiles([order], backend):
             order[part] = entries(columns[0], (order[part],))  # In its place, which saves a block.
@@ -143,13 +150,13 @@ class Route:
             count = len(arrived[0])
             if 0 <= before < count:
                 _in_tiles([column[:before] for column in arrived], take, backend)
-                take_own(self._peers, self._group.rank, columns, take, backend)
+                own()
                 arrived = [column[before:] for column in arrived]
             _in_tiles(arrived, take, backend)
             before -= count
             del arrived
         if before >= 0:
-            take_own(self._peers, self._group.rank, columns, take, backend)
+            own()
 
     def ask(self, columns: Sequence[Block], answer: Callable[..., Block], out: Block) -> None:
         """Fill `out` with what `answer` makes of each item of `columns`, where that arrives."""
@@ -342,11 +349,15 @@ def last_twins(
             keys = keys * (int(column.max()) + 1) + column
         return keys.view(f"u{keys.itemsize}")
 
-    # As with birthdays, a sample of some sqrt(count) shows whether half are repeats.
-    taken = 8 * isqrt(count)
-    sampled = xp.concatenate([positions[:taken], positions[taken :: count // taken | 1]])
-    sample = xp.sort(keys_at(sampled))
-    if int(xp.count_nonzero(sample[1:] == sample[:-1])) <= min(count // 8, 128):
+    def repeats(chosen: Block) -> int:
+        sample = xp.sort(keys_at(chosen))
+        return int(xp.count_nonzero(sample[1:] == sample[:-1]))
+
+    # The search costs about as much as sending 32 bytes, so narrow items must recur more often.
+    times, taken = 1 + 32 // max(item_bytes, _INDEX_BYTES), min(8 * isqrt(count), count)
+    # As with birthdays, a sample of some sqrt(count) shows that, unless repeats lie side by side.
+    scattered = repeats(positions[:: count // taken | 1]) > min(32 * times, taken // 2)
+    if not (scattered or (taken - repeats(positions[:taken])) * (times + 1) < taken):
         return None
     keys, size = keys_at(positions), 2 * count + 1
     own = xp.arange(count, dtype=np.min_scalar_type(-count))

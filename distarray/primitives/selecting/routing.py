@@ -15,13 +15,13 @@ import numpy as np
 from distarray.backends import loops
 from distarray.backends.host import Backend, Block
 from distarray.backends.reducers import UFUNCS, identity
+from distarray.comm.transport import Transport
 from distarray.graph.sharded import A, Sharded, all_replicated, allocate, assemble, grid_of
 from distarray.graph.storage import DEFERRED, check_writeable, writing
 from distarray.layout.boxes import Box, Shape, broadcast_shapes, extents
 from distarray.layout.grid import GridLayout, default_layout, in_group
 from distarray.layout.plans.reshaping import run_count
 from distarray.layout.plans.routes import (
-    Directory,
     cheapest_layout,
     directory,
     index_labels,
@@ -33,7 +33,7 @@ from distarray.primitives.movement.exchange import fetch
 from distarray.primitives.movement.redistribution import arranged, assign, gridded, replicated
 from distarray.primitives.selecting import routes
 from distarray.primitives.selecting.bounds import checking, resolved
-from distarray.primitives.selecting.own_entries import picked, read_own
+from distarray.primitives.selecting.own_entries import find_own, picked
 from distarray.primitives.selecting.routes import Route, entries
 from distarray.primitives.selecting.tables import Table
 from distarray.primitives.viewing.views import without_axes
@@ -58,10 +58,7 @@ def look_up(x: A, indices: Sequence[A], axes: Sequence[int] = (0,)) -> A:
         indices = resolved(indices, axes, x.shape)  # Ranks are not going to see them all.
     if not layout.size:
         return allocate(type(x), mesh, layout, x.dtype)
-    key: list[Any] = [
-        each if each._layout is asking and each._storage is DEFERRED else _fetched(each, asking)
-        for each in indices
-    ]
+    key = [_fetched(index, asking) for index in indices]
     if (box := layout.box(mesh._rank)) is None:
         with checking(indices):
             return assemble(type(x), mesh, layout, [], x.dtype)
@@ -79,11 +76,10 @@ def look_up(x: A, indices: Sequence[A], axes: Sequence[int] = (0,)) -> A:
             routes.ask_others(table.group, backend, columns, peers, answer, found, *sizes)
         return found
 
-    if own := read_own(x, key, layout):
-        result, missing = own
-        result.reshape(-1)[missing] = find([picked(index, missing, box) for index in key])
-        return x._make(mesh, layout, result)
-    key = [index._block if isinstance(index, Sharded) else index for index in key]
+    if own := find_own(x, key, layout, read=True):
+        own.found[own.missing] = find([picked(index, own.missing, box) for index in key])
+        return x._make(mesh, layout, own.found.reshape(local_shape))
+    key = list(map(_stored, key))
     listed = all([index.shape == local_shape[: len(shape)] for index in key])
     if table.group.size == 1 and not (listed and x._block.flags.c_contiguous):
         with checking(indices):
@@ -134,53 +130,64 @@ def _scatter_on_grid(
     if box is None:
         with checking(indices):
             return
-    columns = [_listed(index, extents(box), backend) for index in key]
-    if not uniform:
-        columns.append(_listed(fetched[0], extents(box), backend))
-    columns, fetched = (
-        [backend.copy(b) if backend.may_overlap(b, x._block) else b for b in blocks]
-        for blocks in (columns, fetched if uniform else [])
-    )
+    values = fetched if uniform else [_listed(fetched[0], extents(box), backend)]
+    values = [_apart(each, x) for each in values]
+    constant, values = (values, []) if uniform else ([], values)
+    in_runs = run_count(asking) == 1
+    own = find_own(x, key, asking, read=False) if in_runs else None
+    if own:
+        columns = [picked(index, own.missing, box) for index in key]
+        columns += [each[own.missing] for each in values]
+    else:
+        columns = [_apart(_listed(_stored(index), extents(box), backend), x) for index in key]
+        columns += values
     holders = directory(held, depth, asking)
     table = Table(x, axes, holders)
     with checking(indices):
         peers = table.peers(columns)
+    group = table.group
 
     def write(*arrived: Block) -> None:
         if x._block.size:
-            update(*table.locate(arrived[:depth]), *arrived[depth:], *fetched)
+            update(*table.locate(arrived[:depth]), *arrived[depth:], *constant)
 
-    if table.group.size > 1 and spread:
-        overwrites = update is operator.setitem
-        _in_global_order(x, columns, peers, depth, asking, holders, write, overwrites)
-    else:
-        routes.take_own(peers, table.group.rank, columns, write, backend)
+    def write_own() -> None:
+        if not own:
+            return routes.take_own(peers, group.rank, columns, write, backend)
 
+        def write_at(places: Block, *part: Block) -> None:
+            update(own.span, (places,), *part, *constant)
 
-def _in_global_order(
-    x: Sharded,
-    columns: list[Block],
-    peers: Block,
-    depth: int,
-    asking: GridLayout,
-    holders: Directory,
-    write: Callable[..., None],
-    overwrites: bool,
-) -> None:
-    """Route `columns` to `peers` so that writes arrive in the order in which NumPy makes them."""
-    mesh, backend, xp = x._mesh, x._mesh._backend, x._mesh._backend.xp
-    group = mesh._group(holders.dims)
+        return routes.take_own(own.is_missing, False, [own.found, *values], write_at, backend)
+
+    if group.size == 1 or not spread:
+        write_own()
+        return
     item_bytes = max(map(routes.row_bytes, columns))
     room = routes.room_for(asking.largest, item_bytes)
-    if run_count(asking) == 1:
-        leaving = None
-        if overwrites:
-            leaving = _not_overwritten(columns[:depth], peers != group.rank, item_bytes, backend)
-        starts = [in_group(each, mesh._shape, holders.dims, mesh._rank) for each, _ in asking.edges]
-        Route(group, backend, peers, room, np.lexsort(starts[::-1]), leaving).deliver(
-            columns, write
-        )
+    if not in_runs:
+        _interleaved(x, group, columns, peers, asking, room, write)
         return
+    leaving = None
+    if update is operator.setitem:
+        leaving = _not_overwritten(columns[:depth], peers != group.rank, item_bytes, backend)
+    # Writes must arrive in the order in which NumPy makes them.
+    starts = [in_group(each, mesh._shape, holders.dims, mesh._rank) for each, _ in asking.edges]
+    route = Route(group, backend, peers, room, np.lexsort(starts[::-1]), leaving)
+    route.deliver(columns, write, write_own)
+
+
+def _interleaved(
+    x: Sharded,
+    group: Transport,
+    columns: list[Block],
+    peers: Block,
+    asking: GridLayout,
+    room: int,
+    write: Callable[..., None],
+) -> None:
+    """Route writes of which the ranks' take turns in C order, a stretch of the whole at a time."""
+    backend, xp = x._mesh._backend, x._mesh._backend.xp
 
     def write_in_order(bound_for: Block, *stretch: Block) -> None:
         parts = [[column[:0] for column in stretch]]
@@ -191,8 +198,7 @@ def _in_global_order(
         order = xp.argsort(places, kind="stable")
         write(*[entries(column, (order,)) for column in arrived])
 
-    # The ranks' writes interleave, so each round takes one stretch of the whole.
-    positions = flat_positions(asking.boxes(mesh._rank)[0], asking.shape, backend).reshape(-1)
+    positions = flat_positions(asking.boxes(x._mesh._rank)[0], asking.shape, backend).reshape(-1)
     edges = xp.searchsorted(positions, xp.arange(0, asking.size + room, room))
     for start, stop in pairwise(backend.to_host(edges).tolist()):
         write_in_order(*[column[start:stop] for column in (peers, positions, *columns)])
@@ -240,8 +246,23 @@ def flat_positions(box: Box, shape: Shape, backend: Backend) -> Block:
 
 
 def _fetched(index: Sharded, layout: GridLayout) -> Block:
-    """What this rank's box in `layout` needs of `index`; None if it has no box."""
+    """What this rank's box in `layout` needs of `index`; None if it has no box.
+
+    That is a block, or `index` itself if it lies so and has yet to be computed.
+    """
+    if index._layout is layout and index._storage is DEFERRED:
+        return index
     return next(iter(fetch(index, projected_layout(layout, index.shape))), None)
+
+
+def _stored(index: Any) -> Block:
+    return index._block if isinstance(index, Sharded) else index
+
+
+def _apart(block: Block, x: Sharded) -> Block:
+    """`block`, or a copy if writing to `x` could change it."""
+    backend = x._mesh._backend
+    return backend.copy(block) if backend.may_overlap(block, x._block) else block
 
 
 def _listed(block: Block, shape: Shape, backend: Backend) -> Block:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from distarray.backends.host import HOST
-from distarray.backends.programs import Entries, cast_to, take
+from distarray.backends.programs import Entries, take
 from distarray.graph import queue
 from distarray.graph.schedule import SMALL_SHARE
 from distarray.graph.sharded import A, Sharded, allocate, form_of
@@ -21,11 +21,11 @@ from distarray.layout.grid import GridLayout
 from distarray.primitives.binding import bind
 from distarray.primitives.movement.redistribution import replicated
 from distarray.primitives.reducing.folding import fold
-from distarray.primitives.selecting.bounds import greatest
+from distarray.primitives.selecting.bounds import as_intp, greatest
 from distarray.primitives.selecting.own_entries import defer, holds_numbers
 from distarray.settings import config
 
-_INDEX, _UNSIGNED = np.dtype(np.intp), np.dtype(np.uintp)
+_UNSIGNED = np.dtype(np.uintp)
 
 
 def look_up_later(x: A, indices: Sequence[A]) -> A | None:
@@ -71,5 +71,4 @@ def _greatest(index: Sharded) -> int:
 def _flattened(outer: Any, inner: tuple[Any, int]) -> Any:
     """The index into two axes as if they were one."""
     index, length = inner
-    wide = [x if x.dtype == _INDEX else bind(cast_to(_INDEX), (x,), x) for x in (outer, index)]
-    return bind(np.add, (bind(np.multiply, (wide[0], length), outer), wide[1]), outer)
+    return bind(np.add, (bind(np.multiply, (as_intp(outer), length), outer), as_intp(index)), outer)

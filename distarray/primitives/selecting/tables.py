@@ -1,7 +1,7 @@
 """A rank's part of an array whose first axes are indexed, and who holds the other parts.
 
-Indices come as *columns*: a vector for each indexed axis. They are surveyed a tile at a time. One
-maximum shows that a tile is all local, and so in bounds too. Only other tiles need a closer look.
+Indices come as *columns*: a vector for each indexed axis. They are surveyed a tile at a time. Its
+extremes show that a tile is all local, and so in bounds too. Only other tiles need a closer look.
 """
 
 from collections.abc import Iterator, Sequence
@@ -57,7 +57,7 @@ class Table:
         """`key`, whose arrays may have any shapes, counted from the start; or `IndexError`."""
         whole = list(key)
         if all([index.size for index in key]):
-            self._offsets(whole, slice(None))
+            self._is_local(whole, slice(None))
         return whole
 
     def peers(self, columns: list[Block]) -> Block:
@@ -73,7 +73,8 @@ class Table:
     def read(self, columns: list[Block], out: Block) -> Block:
         """As `peers`, and put this rank's entries in `out`. The rest of that gets any values."""
         peers = self._new_peers(columns)
-        for part, local, is_local in self._survey(columns, peers):
+        for part, is_local in self._survey(columns, peers):
+            local = [self._shifted(k, column[part]) for k, column in enumerate(columns)]
             target, stays = out[part], peers[part] == self.group.rank
             if not self._block.flags.c_contiguous:
                 for some in tiles([target], self._backend):
@@ -91,29 +92,24 @@ class Table:
     def _new_peers(self, columns: Sequence[Block]) -> Block:
         return self._backend.empty((len(columns[0]),), np.min_scalar_type(self.group.size))
 
-    def _survey(
-        self, columns: list[Block], peers: Block
-    ) -> Iterator[tuple[slice, list[Block], bool]]:
-        """Fill in `peers`. Yields each part with its `_offsets`, while those are in cache."""
+    def _survey(self, columns: list[Block], peers: Block) -> Iterator[tuple[slice, bool]]:
+        """Fill in `peers`. Yields each part while it is in cache, and whether it `_is_local`."""
         for part in tiles(columns[: len(self._axes)], self._backend):
-            local, is_local = self._offsets(columns, part)
+            is_local = self._is_local(columns, part)
             peers[part] = self.group.rank if is_local else self._holders.base
             for axis, edges, steps in () if is_local else self._holders.axes:
                 _add_steps(peers[part], columns[axis][part], edges, steps, self._backend.xp)
-            yield part, local, is_local
+            yield part, is_local
 
-    def _offsets(self, columns: list[Block], part: slice) -> tuple[list[Block], bool]:
-        """A `part` of each column, counted from the block's start, and whether all lie in it."""
-        local, is_local = [], True
+    def _is_local(self, columns: list[Block], part: slice) -> bool:
+        """Whether a `part` of the columns names only the block's entries, from the start."""
+        is_local = True
         for k, (start, stop) in enumerate(self._cuts):
-            local.append(self._shifted(k, index := columns[k][part]))
-            if greatest(local[k]) < stop - start:
-                continue
-            is_local = False
-            if greatest(index) >= self._lengths[k]:
+            top = greatest(index := self._backend.xp.ascontiguousarray(columns[k][part]))
+            if top >= self._lengths[k]:
                 self._count_from_start(columns, k, part)
-                local[k] = self._shifted(k, columns[k][part])
-        return local, is_local
+            is_local = is_local and top < stop and not (start and int(index.min()) < start)
+        return is_local
 
     def _count_from_start(self, columns: list[Block], k: int, part: slice) -> None:
         """Replace the negative indices in a `part` of column `k`, or raise `IndexError`."""

@@ -17,10 +17,10 @@ from distarray.graph.storage import check_writeable
 from distarray.layout.boxes import Shape, broadcast_shapes
 from distarray.primitives.binding import bind
 from distarray.primitives.mapping.elementwise import elementwise
-from distarray.primitives.movement.redistribution import assign, reduced
+from distarray.primitives.movement.redistribution import assign
 from distarray.primitives.reducing.reduction import scalar_if_0d
 from distarray.primitives.selecting import compaction, routing
-from distarray.primitives.selecting.bounds import resolved
+from distarray.primitives.selecting.bounds import as_intp, resolved
 from distarray.primitives.selecting.small_tables import look_up_later
 from distarray.primitives.viewing import views
 from distarray.routines.indexing.keys import AdvancedKey, advanced_key
@@ -148,7 +148,7 @@ def _integer_indices(key: AdvancedKey) -> tuple[list[DistArray], Shape]:
         raise IndexError(
             f"shape mismatch: indexing arrays could not be broadcast together with shapes {listed}"
         ) from None
-    return [_padded(reduced(index).astype(np.intp, copy=False), ndim) for index in indices], shape
+    return [_padded(as_intp(index), ndim) for index in indices], shape
 
 
 def _padded(x: DistArray, ndim: int) -> DistArray:
