@@ -40,7 +40,9 @@ def _assign_registers(program: Program, inputs: int, dense: tuple[bool, ...]) ->
         output = outputs.index(number) if number in outputs else None
         # Until the last step, an input must stay as it is.
         harmless = not in_place or number == len(steps) - 1
-        if output is not None and harmless and (kernel.exact or dense[output]):
+        # NumPy 2.4 negates wrongly from some strides into an output that is strided too.
+        any_strides = kernel.exact and kernel.function is not np.negative
+        if output is not None and harmless and (any_strides or dense[output]):
             slots[number] = inputs + output
         elif fitting := [k for k in free if listing.scratch[k - first] == kernel.dtype]:
             free.remove(slots.setdefault(number, fitting[-1]))
@@ -64,7 +66,8 @@ def run_tiles(
 ) -> None:
     """As `Backend.run_program`."""
     shape = outputs[0].shape
-    dense = tuple([block.strides[order[-1]] == block.itemsize for block in outputs])
+    inner = next((axis for axis in reversed(order) if shape[axis] > 1), order[-1])
+    dense = tuple([block.strides[inner] == block.itemsize for block in outputs])
     calls, copies, dtypes = _assign_registers(program, len(inputs), dense)
     number = 0
     tell: Any = lambda words, _: report and report(number, words)  # noqa: E731

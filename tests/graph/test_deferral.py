@@ -527,3 +527,22 @@ def test_a_row_of_the_target_is_copied_rather_than_the_result(allocations):
     da.synchronize()
     assert not allocations
     assert_same(x, paths)
+
+
+@pytest.mark.parametrize("width", [4, 8])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_column_is_negated_into_a_column(dtype, width, monkeypatch):
+    monkeypatch.setattr(queue, "large", 1)
+    source, target = A[:, :width].astype(dtype), B[:, :3].astype(dtype)
+    x, y = place(source, "rows"), place(target, "rows")
+    y[:, :1], target[:, :1] = -x[:, :1], -source[:, :1]
+    y[:, 2], target[:, 2] = -x[:, 1], -source[:, 1]
+    assert_same(y, target, rtol=0)
+
+
+def test_a_copy_of_a_slice_waits_and_keeps_its_values():
+    x = place(A, "rows")
+    part = x[1:, ::-2].copy()
+    assert queue.ops
+    x[...] = 0
+    assert_same(part, A[1:, ::-2].copy(), rtol=0)

@@ -134,7 +134,8 @@ def strides_for(order: str | None, x: DistArray) -> Strides:
 @routine(np.copy)
 def copy(a: DistArray, order: str | None = "K", subok: bool = False) -> DistArray:
     strides = strides_for(order, a)
-    result = _applied(programs.cast_to(a.dtype), [a]) if strides is a._strides is None else None
+    in_order = strides is strides_for("K", a) is None
+    result = _applied(programs.cast_to(a.dtype), [a]) if in_order else None
     result = map_local(a, a._mesh._backend.copy) if result is None else result
     result._strides = strides
     return result
@@ -142,7 +143,7 @@ def copy(a: DistArray, order: str | None = "K", subok: bool = False) -> DistArra
 
 @entrance(np.copy)
 def _enter_copy(a: DistArray, order: Any = "K", subok: bool = False) -> Any:
-    if a._strides or order not in ("C", "K"):
+    if order not in ("C", "K") or (a._strides and strides_for("K", a)):
         return None
     result = door(programs.cast_to(a.dtype), Roles.UNARY, ENTRANCE_DEPTH)(a)
     if result is not None:  # So it makes no difference if some ranks work on a copy.
