@@ -8,9 +8,9 @@ import numpy as np
 from distarray.arrays.array import DistArray
 from distarray.arrays.construction import distribute, to_numpy
 from distarray.arrays.following import followed
-from distarray.autodiff import stencils
+from distarray.autodiff.keeping import is_large
 from distarray.autodiff.keys import has_indices, is_basic
-from distarray.autodiff.stencils import Patch, plus, scaled
+from distarray.autodiff.stencils import Pads, Patches, frame, large_box, plus, scaled
 from distarray.autodiff.tape import Memory, Variable, innermost, is_array
 from distarray.backends.host import DType
 from distarray.comm.mesh import DeviceMesh
@@ -18,7 +18,7 @@ from distarray.graph.links import tree_of
 from distarray.graph.sharded import assemble, map_local
 from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import Box, Shape, extents, slices
-from distarray.layout.caches import cached
+from distarray.layout.caches import Cache, cached
 from distarray.layout.grid import Dims, replicated_layout
 from distarray.layout.plans.cells import dividing_dims
 from distarray.layout.plans.views import projected_layout
@@ -31,6 +31,8 @@ from distarray.routines.creation.basics import zeros
 
 _MOST_PATCHES = 12
 """A node keeps no more of them waiting, as each holds an array."""
+_THIN = 64
+"""A term for at most this fraction of a large array waits too, until the sum has been stored."""
 
 
 class Fresh(NamedTuple):
@@ -105,11 +107,12 @@ def _stretched(g: DistArray, mesh: DeviceMesh, layout: Layout) -> DistArray:
 class Home:
     """The shape, dtype and place of a value, which its cotangent takes. Narrow floats widen."""
 
-    __slots__ = ("dtype", "layout", "mesh", "model", "shape")
+    __slots__ = ("dtype", "layout", "mesh", "model", "shape", "size")
 
     def __init__(self, value: Any) -> None:
         value = innermost(value)
         self.shape: Shape = value.shape
+        self.size: int = value.size
         self.dtype = wide_type(value.dtype)
         self.mesh: Any = None
         self.layout: Any = None
@@ -183,6 +186,8 @@ class Home:
 
     def receive(self, g: Any) -> Any:
         """`g` here if that finishes a sum or saves work. Any other move would only add traffic."""
+        if type(g) is DistArray and g._layout is self.layout:
+            return g
         if self.mesh is None or is_partial(g):
             return self.place(g)
         value = innermost(g)
@@ -199,9 +204,20 @@ class Home:
         return layout
 
 
-def _lie_alike(total: Any, g: Any) -> bool:
+_homes: Cache[Any, Home] = Cache()
+
+
+def home_of(value: Any) -> Home:
+    """The `Home` of `value`. Distributed arrays of one form share it."""
+    if type(value) is not DistArray or (form := value._form) is None:
+        return Home(value)
+    return _homes.get(form) or _homes.keep(form, Home(value))
+
+
+def _lie_alike(total: Any, g: Any, home: Home) -> bool:
     if type(total) is type(g) is DistArray:
-        return total._mesh is g._mesh and total._layout is g._layout and stands_alone(total)
+        suits = total._layout is g._layout or total._layout is home.layout
+        return suits and total._mesh is g._mesh and stands_alone(total)
     return type(total) is type(g) is np.ndarray
 
 
@@ -215,28 +231,30 @@ def _add_in_place(total: Any, factor: float, g: Any) -> None:
 class Total:
     """The terms that one node has received."""
 
-    __slots__ = ("_factor", "_home", "_outsides", "_owed", "_own", "_parts", "_patches", "_sum")
+    _own, _factor = False, 1.0
+    _sum: Any = None
+    """Times `_factor`, the sum of the terms that do not wait."""
+    _patches: Patches | None = None
 
-    def __init__(self, home: Home) -> None:
-        self._home, self._own, self._factor = home, False, 1.0
-        self._sum: Any = None
-        """Times `_factor`, the sum of the terms that are in none of the lists."""
+    def __init__(self, home: Home, pads: Pads) -> None:
+        self._home, self._pads = home, pads
         self._parts: dict[Any, Any] = {}
         self._owed: dict[Any, Owed] = {}
-        self._patches: list[Patch] = []
-        self._outsides: list[Outside] = []
+        self._strips: list[tuple[Any, Any, float]] = []
 
     def add(self, term: Any, factor: float = 1.0) -> None:
         """Take `factor` times an array, or a `Fresh`, `Scaled`, `Scatter`, `Outside` or `Owed`."""
         kind = type(term)
-        if kind in (float, complex):  # Python's complex numbers take over products with float64.
-            self.add(np.asarray(term)[()], factor)
+        if kind is Scatter:
+            self._take_scatter(term.key, term.array, factor)
         elif kind is Scaled:
             self.add(term.term, factor * term.factor)
-        elif kind is Scatter:
-            self._take_scatter(term.key, term.array, factor)
+        elif kind in (float, complex):  # Python's complex numbers take over products with float64.
+            self.add(np.asarray(term)[()], factor)
         elif kind is Outside:
-            self._outsides.append(term)
+            self._strips += [
+                (key, term.array[key], 1.0) for key in frame(term.box, self._home.shape)
+            ]
         elif kind is Owed:
             self._owe(term)
         elif is_partial(g := self._home.fit(given := term.array if kind is Fresh else term)):
@@ -249,11 +267,14 @@ class Total:
         if self._sum is None:
             self._sum, self._own, self._factor = g, own, factor
             return
-        total = self._multiplied()
-        if self._own and _lie_alike(total, g):
-            _add_in_place(total, factor, g)
+        if self._factor and abs(factor) == abs(self._factor):
+            factor /= self._factor
         else:
-            self._sum, self._own = plus(total, factor, g), True
+            self._multiplied()
+        if self._own and _lie_alike(self._sum, g, self._home):
+            _add_in_place(self._sum, factor, g)
+        else:
+            self._sum, self._own = plus(self._sum, factor, g), True
 
     def _multiplied(self) -> Any:
         if self._factor != 1:
@@ -261,24 +282,26 @@ class Total:
         return self._sum
 
     def _take_scatter(self, key: Any, g: Any, factor: float) -> None:
-        fits = isinstance(g, DistArray) and g._mesh is self._home.mesh
-        if not fits or (box := stencils.large_box(key, self._home)) is None:
-            return self._scatter(key, g, factor)
-        stencils.append_patch(self._patches, Patch(box, factor, g), self._home)
-        return self._add_patches() if len(self._patches) >= _MOST_PATCHES else None
+        home = self._home
+        waits = isinstance(g, DistArray) and g._mesh is home.mesh and is_large(home.layout)
+        if waits and (box := large_box(key, home.shape)):
+            self._patches = self._patches or Patches(home.layout, self._pads)
+            self._patches.add(box, factor, g)
+        elif waits and is_basic(key) and g.size * _THIN <= home.size:
+            self._strips.append((key, g, factor))
+        else:
+            self._scatter(key, g, factor)
+        if len(self._patches or ()) + len(self._strips) >= _MOST_PATCHES:
+            self._add_patches()
 
     def _add_patches(self) -> None:
-        patches, self._patches = self._patches, []
-        if len({patch.box for patch in patches}) == 1:
-            for box, factor, g, _ in patches:
-                self._scatter(slices(box), g, factor)
-        elif patches:
-            self._sum = stencils.add_patches(self._multiplied(), patches, self._home)
-            self._own = True
-        outsides, self._outsides = self._outsides, []
-        for box, g in outsides:
-            for strip in stencils.frame(box, g.shape):
-                self._scatter(strip, g[strip], 1.0)
+        if self._patches:
+            for box, factor, g in self._patches.terms(start_sum=self._sum is None):
+                self._scatter(slices(box), g, factor) if box else self._add(g, False, factor)
+            if not self._own:  # It is a view of memory that will be used again.
+                self._sum, self._own = self._sum.copy(), True
+        while self._strips:
+            self._scatter(*self._strips.pop(0))
 
     def _scatter(self, key: Any, g: Any, factor: float) -> None:
         total = self._sum = able_to_take(self._writeable(), g)
@@ -310,7 +333,7 @@ class Total:
         return self._sum
 
     def _pay(self) -> None:
-        if self._patches or self._outsides:
+        if self._patches is not None or self._strips:
             self._add_patches()
         if self._owed:
             moves = [Move(x, x._layout, dims) for x, dims in self._owed.values()]
@@ -320,13 +343,14 @@ class Total:
 
     def _reduce(self) -> None:
         self._pay()
-        for g in self._parts.values():
-            self._add(self._home.place(g), True)
-        self._parts = {}
+        while self._parts:
+            self._add(self._home.place(self._parts.pop(next(iter(self._parts)))), True)
 
     def is_empty(self) -> bool:
         """Whether no term has come."""
-        return self._sum is None and not (self._parts or self._owed or self._patches)
+        return self._sum is None and not (
+            self._parts or self._owed or self._patches or self._strips
+        )
 
     def value(self) -> Any:
         """The sum, for reading."""

@@ -18,10 +18,12 @@ from distarray.arrays.construction import to_numpy
 from distarray.autodiff.trees import map_tree
 from distarray.backends.host import HOST
 from distarray.errors import UnsupportedError
+from distarray.graph import queue
 from distarray.graph.links import Link
 from distarray.graph.loans import is_on_loan, watch_loans
 from distarray.graph.sharded import blocks_of
 from distarray.graph.storage import storage_of
+from distarray.layout.grid import GridLayout
 from distarray.supervision.callers import locate_call
 
 LARGE = 1 << 16
@@ -29,6 +31,11 @@ LARGE = 1 << 16
 
 LITERALS = frozenset([bool, int, float, complex, str, slice, type(None), type(...)])
 """Types whose values never change."""
+
+
+def is_literal(x: Any) -> bool:
+    """Whether `x` is one of the `LITERALS`, or a tuple of them."""
+    return type(x) in LITERALS or (type(x) is tuple and LITERALS.issuperset(map(type, x)))
 
 
 class ChangedError(UnsupportedError, ValueError):
@@ -59,6 +66,11 @@ def checksum(x: Any, start: int = 0) -> int:
 def is_sharded(x: Any) -> bool:
     """Whether `x` is a distributed array that is not replicated."""
     return isinstance(x, DistArray) and not x._layout.replicated
+
+
+def is_large(layout: Any) -> bool:
+    """Whether `layout`, which may be None, is a sharded grid on which work is deferred."""
+    return type(layout) is GridLayout and not layout.replicated and layout.largest >= queue.large
 
 
 def is_sparse(x: Any) -> bool:
@@ -146,6 +158,17 @@ class Copies:
             known = self._latest[place] = Kept(copy_of(x))
         return known
 
+    def of_sharded(self, x: DistArray) -> Kept:
+        """`x`, which is sharded. Ranks need not agree on whether they copy it."""
+        backend, block = x._mesh._backend, x._held
+        if x._storage.pending or not is_large(x._layout) or is_on_loan(id(backend.root(block))):
+            return Kept(copy_of(x))
+        storage, place = storage_of(x), block.size and (backend.address(block), block.strides)
+        key = storage, storage.version, storage.lendings, x._layout, x._strides, x.dtype, place
+        if (known := self._latest.get(key)) is None:
+            known = self._latest[key] = Kept(copy_of(x))
+        return known
+
     def of_sparse(self, matrix: Any) -> Kept:
         """`matrix`, which is SciPy's or distarray's."""
         if matrix.nnz < LARGE:
@@ -180,18 +203,16 @@ def _same_bytes(these: list[Any], those: list[Any]) -> bool:
 
 def snapshot(tree: Any) -> Any:
     """`tree` with containers of its own, and copies of all the arrays and matrices in it."""
+    return tree if is_literal(tree) else map_tree(_snapshot_of_leaf, tree)
 
-    def leaf(x: Any) -> Any:
-        if type(x) in LITERALS:
-            return x
-        if hasattr(type(x), "__array_function__"):
-            return copy_of(x)
-        if is_sparse(x) or (hasattr(x, "__array__") and not isinstance(x, (np.generic, type))):
-            return copy.deepcopy(x)
-        is_record = dataclasses.is_dataclass(x) or isinstance(x, SimpleNamespace)
-        if is_record and not isinstance(x, type) and hasattr(x, "__dict__"):
-            x = copy.copy(x)
-            vars(x).update(snapshot(vars(x)))
-        return x
 
-    return map_tree(leaf, tree)
+def _snapshot_of_leaf(x: Any) -> Any:
+    if hasattr(type(x), "__array_function__"):
+        return copy_of(x)
+    if is_sparse(x) or (hasattr(x, "__array__") and not isinstance(x, (np.generic, type))):
+        return copy.deepcopy(x)
+    is_record = dataclasses.is_dataclass(x) or isinstance(x, SimpleNamespace)
+    if is_record and not isinstance(x, type) and hasattr(x, "__dict__"):
+        x = copy.copy(x)
+        vars(x).update(snapshot(vars(x)))
+    return x

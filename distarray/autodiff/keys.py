@@ -9,6 +9,7 @@ from distarray.autodiff.operands import known
 from distarray.autodiff.tape import is_array
 
 _BASIC = int, np.integer, slice, type(None), type(Ellipsis)
+_PLAIN_ENDS = frozenset([int, type(None)])
 
 
 def _items(key: Any) -> tuple[Any, ...]:
@@ -17,17 +18,18 @@ def _items(key: Any) -> tuple[Any, ...]:
 
 def plain_key(key: Any) -> Any:
     """`key` with arrays for sequences, and Python's integers for scalars that stand for them."""
+    return tuple(map(_plain_item, key)) if isinstance(key, tuple) else _plain_item(key)
 
-    def item(each: Any) -> Any:
-        if type(each) is slice:
-            ends = each.start, each.stop, each.step
-            return slice(*[None if end is None else operator.index(end) for end in ends])
-        if isinstance(each := known(each), (list, tuple, range)):
-            return np.asarray(each, None if len(each) else np.intp)
-        whole = getattr(each, "_scalar", False) and each.dtype.kind in "iu"
-        return operator.index(each) if whole else each
 
-    return tuple(map(item, key)) if isinstance(key, tuple) else item(key)
+def _plain_item(item: Any) -> Any:
+    if type(item) is slice:
+        if _PLAIN_ENDS.issuperset(map(type, ends := (item.start, item.stop, item.step))):
+            return item
+        return slice(*[None if end is None else operator.index(end) for end in ends])
+    if isinstance(item := known(item), (list, tuple, range)):
+        return np.asarray(item, None if len(item) else np.intp)
+    whole = getattr(item, "_scalar", False) and item.dtype.kind in "iu"
+    return operator.index(item) if whole else item
 
 
 def is_basic(key: Any) -> bool:

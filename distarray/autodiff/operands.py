@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from distarray.arrays.array import DistArray
-from distarray.autodiff.keeping import LITERALS, is_sparse
+from distarray.autodiff.keeping import is_literal, is_sparse
 from distarray.autodiff.tape import Variable, is_array, refuse
 from distarray.backends.host import is_device_array
 
 _OPERATORS = ("__array_ufunc__", "__array_function__", "__add__", "__mul__", "__getitem__")
+_AS_THEY_ARE = (Variable, DistArray, np.generic, type, str, bytes)
 
 
 def _kind(x: Any) -> str:
@@ -26,7 +27,7 @@ def known(x: Any, *, by_ufunc: bool = False) -> Any:
     labels and its sums that skip NaN. Converting such an operand would change the function's value.
     """
     kind = type(x)
-    if kind in LITERALS or isinstance(x, (Variable, DistArray, np.generic, type, str, bytes)):
+    if isinstance(x, _AS_THEY_ARE) or is_literal(x):
         return x
     if kind in (list, tuple):
         items = list(map(known, x))

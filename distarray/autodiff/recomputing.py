@@ -66,6 +66,7 @@ class _FirstRun:
     def touch(self, root: Variable) -> None:
         if id(root) not in self.recipe.inputs:
             kept = self._tape.protect(root, root._value.size)
+            root._origin = None  # It would keep another array alive.
             self.recipe.inputs[id(root)] = root, kept, root._node
 
     def observe(self, things: Sequence[Any]) -> None:

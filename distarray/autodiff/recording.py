@@ -8,8 +8,9 @@ from typing import Any, NamedTuple, NoReturn, cast
 import numpy as np
 
 from distarray.arrays.array import DistArray
-from distarray.autodiff.cotangents import Fresh, Home, stands_alone
-from distarray.autodiff.keeping import Kept, copy_of, snapshot
+from distarray.autodiff.cotangents import Fresh, Home, home_of, stands_alone
+from distarray.autodiff.differences import origin_of_call
+from distarray.autodiff.keeping import Kept, copy_of, is_large, is_literal, snapshot
 from distarray.autodiff.operands import check_constant, known
 from distarray.autodiff.table import CONSTANT, Expansion, F, Pullback, Rule, define, entry_of
 from distarray.autodiff.tape import (
@@ -28,6 +29,7 @@ from distarray.autodiff.tape import (
 )
 from distarray.autodiff.trees import leaves, map_some
 from distarray.graph.links import tree_of
+from distarray.layout.caches import cached
 
 
 class Step(NamedTuple):
@@ -69,7 +71,7 @@ def newest_tape(found: Sequence[Variable]) -> Tape:
 
 def read(x: Variable) -> Node | None:
     """Bring `x` up to date with the writes to its root, and return its node."""
-    root, tape = root_of(x), x._tape
+    root, tape = x if x._root is None else x._root, x._tape
     for region in tape.regions:
         if root._born < region.start:
             region.touch(root)
@@ -80,7 +82,7 @@ def read(x: Variable) -> Node | None:
         x._node = None
         if active:
             given = _bind(step.function, step.rule, (parent, *step.args), step.kwargs)
-            x._node = _node(tape, step.function, step.rule, given, x)
+            x._node = _node(tape, step.rule, given, x)
     return x._node if tape.live else None
 
 
@@ -88,7 +90,7 @@ def value_of(x: Any, tape: Tape) -> Any:
     """`x` without the tracing of `tape`. What is in it must have been `read`."""
     if isinstance(x, Variable):
         return x._value if x._tape is tape else x
-    if isinstance(x, (list, tuple)):
+    if isinstance(x, (list, tuple)) and not is_literal(x):
         return map_some(tape.traces, lambda each: each._value, x)
     return x
 
@@ -97,6 +99,7 @@ def prepare_write(x: Variable) -> None:
     """Make it safe to change the elements of `x`."""
     root = root_of(x)
     read(root)
+    root._origin = None
     if root._memory is Memory.BORROWED:
         root._value, root._memory, root._readers = snapshot(root._value), Memory.OWN, []
         root._version = next(clock)
@@ -116,8 +119,9 @@ def shares_memory(view: Any, x: Any) -> bool:
     """Whether `view`, the result of a call on `x`, is a view of it. The same on all ranks."""
     view, x = innermost(view), innermost(x)
     if isinstance(view, DistArray) and isinstance(x, DistArray):
-        linked = tree_of(x) is not None and tree_of(x) is tree_of(view)
-        if view is x or linked or view._base is (x if x._base is None else x._base):
+        if view is x or view._base is (x if x._base is None else x._base):
+            return True
+        if tree_of(x) is not None and tree_of(x) is tree_of(view):
             return True
     # NumPy makes the views of replicated arrays, which therefore know no base.
     view, x = (_whole_block(each) for each in (view, x))
@@ -146,18 +150,27 @@ def as_arrays(*values: Any) -> list[Any]:
 
 def apply(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """``function(*args, **kwargs)``, where some argument is traced."""
-    found = find_traced(kwargs.values(), find_traced(args, []))
-    tape, entry = newest_tape(found), entry_of(function)
-    found = [x for x in found if x._tape is tape]
-    active = any([read(x) is not None for x in found])
+    found, is_plain = [], not kwargs
+    for x in args:
+        if isinstance(x, Variable):
+            found.append(x)
+        elif not is_literal(x):
+            is_plain = False
+    found = found if is_plain else find_traced((*args, *kwargs.values()), [])
+    tape, entry, active = newest_tape(found), entry_of(function), False
+    for x in found:
+        if x._tape is tape and read(x):
+            active = True
     if entry is CONSTANT:
         return _call(tape, function, args, kwargs)
     expands = isinstance(entry, Expansion) and tape.live and (active or entry.always)
     if not (active or expands):
+        found = [x for x in found if x._tape is tape]
         return _without_gradient(tape, function, entry, args, kwargs, found)
-    by_ufunc = isinstance(getattr(function, "__self__", function), np.ufunc)
-    args = [known(x, by_ufunc=by_ufunc) for x in args]
-    kwargs = {name: known(x) for name, x in kwargs.items()}
+    if not is_plain:
+        by_ufunc = isinstance(getattr(function, "__self__", function), np.ufunc)
+        args = [known(x, by_ufunc=by_ufunc) for x in args]
+        kwargs = {name: known(x) for name, x in kwargs.items()}
     if expands:
         return _expanded(entry.function, function, args, kwargs)
     if entry is None:
@@ -179,16 +192,17 @@ def primitive(parameters: str, **pullbacks: Any) -> Callable[[F], F]:
     return register
 
 
-def _by_rule(tape: Tape, function: Any, rule: Rule, args: list[Any], kwargs: dict[str, Any]) -> Any:
-    operands = [name for pullback in rule.pullbacks for name in pullback.of]
-    for k, (x, name) in enumerate(zip(args, rule.parameters)):
-        if isinstance(x, (list, tuple, range)) and name in operands:
-            args[k] = as_operand(x)
-    kwargs = {name: as_operand(x) if name in operands else x for name, x in kwargs.items()}
+def _by_rule(
+    tape: Tape, function: Any, rule: Rule, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
     given = _bind(function, rule, args, kwargs)
     for name, x in given.items():
-        if name not in operands and any(map(has_gradient, find_traced([x], []))):
-            refuse(f"{name_of(function)} has no derivative with respect to {name}")
+        if name not in rule.operands:
+            if not is_literal(x) and any(map(has_gradient, find_traced([x], []))):
+                refuse(f"{name_of(function)} has no derivative with respect to {name}")
+        elif isinstance(x, (list, tuple, range)):
+            given[name] = as_operand(x)
+            args, kwargs = list(given.values())[: len(args)], {key: given[key] for key in kwargs}
     tape.observe(function, args, kwargs)
     value = _call(tape, function, args, kwargs)
     if not is_inexact(value):
@@ -199,7 +213,7 @@ def _by_rule(tape: Tape, function: Any, rule: Rule, args: list[Any], kwargs: dic
         value = copy_of(value) if aliased else value
     result = _wrap(tape, value, function, rule, args, kwargs)
     if not (args and result is args[0]):
-        result._node = _node(tape, function, rule, given, result)
+        result._node = _node(tape, rule, given, result)
     return result
 
 
@@ -209,7 +223,7 @@ def has_gradient(x: Any) -> bool:
 
 
 def _call(tape: Tape, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    named = {name: value_of(x, tape) for name, x in kwargs.items()}
+    named = kwargs and {name: value_of(x, tape) for name, x in kwargs.items()}
     return function(*[value_of(x, tape) for x in args], **named)
 
 
@@ -243,7 +257,10 @@ def _wrap(
     tape: Tape, value: Any, function: Any, rule: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
     if not (isinstance(rule, Rule) and rule.view):
-        return tape.wrap(value)
+        result = tape.wrap(value)
+        if type(value) is DistArray and is_large(value._layout):
+            result._origin = origin_of_call(tape, function, args, kwargs)
+        return result
     if not args:
         refuse(f"give {name_of(function)} its array as a positional argument")
     source = args[0]
@@ -251,47 +268,64 @@ def _wrap(
         return tape.wrap(value)
     if value is source._value:
         return source
-    view = tape.wrap(value)
-    view._root, view._parent, view._version = root_of(source), source, root_of(source)._version
-    view._step = Step(function, rule, snapshot(list(args[1:])), snapshot(kwargs))
+    view, root = tape.wrap(value), root_of(source)
+    view._root, view._parent, view._version = root, source, root._version
+    view._step = Step(function, rule, list(map(snapshot, args[1:])), kwargs and snapshot(kwargs))
     return view
 
 
-def _node(tape: Tape, function: Any, rule: Rule, given: dict[str, Any], result: Any) -> Node:
-    def node_of(name: str) -> Any:
-        return given[name]._node if tape.traces(given.get(name)) else None
+class _Choice(NamedTuple):
+    """The pullbacks that a call needs, given which of its arguments have a gradient."""
 
-    chosen: list[Pullback] = []
-    parents, scale = [], result._value.size
-    for each in rule.pullbacks:
-        if any(nodes := list(map(node_of, each.of))):
-            chosen.append(each)
-            parents += nodes
-            scale = max([scale, *[given[name]._value.size for name in each.of if node_of(name)]])
-    kept: dict[str, Kept] = {}
-    for name in dict.fromkeys([name for each in chosen for name in each.needs]):
-        if name == "ans" or name in given:
-            kept[name] = tape.keep(result if name == "ans" else given[name], scale)
-    extras = [_extras(each, list(map(node_of, each.of))) for each in chosen]
+    parents: list[str]
+    needs: list[str]
+    """The values to keep."""
+    calls: list[tuple[Pullback, list[str], dict[str, Any]]]
+    """Each with the kept values that it takes, and with what it is told besides."""
+
+
+@cached
+def _choice(rule: Rule, names: tuple[str, ...], active: tuple[str, ...]) -> _Choice:
+    choice = _Choice([], [], [])
+    for each in [each for each in rule.pullbacks if not set(each.of).isdisjoint(active)]:
+        needs = [name for name in each.needs if name in (*names, "ans")]
+        wanted = {"wanted": [name in active for name in each.of]}
+        choice.parents.extend(each.of)
+        choice.needs.extend([name for name in needs if name not in choice.needs])
+        choice.calls.append((each, needs, wanted if "wanted" in each.needs else {}))
+    return choice
+
+
+def _node(tape: Tape, rule: Rule, given: dict[str, Any], result: Any) -> Node:
+    nodes = {}
+    for name, x in given.items():
+        if isinstance(x, Variable) and x._tape is tape and x._node:
+            nodes[name] = x._node
+    parents, needs, calls = _choice(rule, tuple(given), tuple(nodes))
+    home, kept = home_of(result._value), {}
+    for name in needs:
+        if is_literal(x := given.get(name, result)):
+            kept[name] = Kept(x)
+        else:
+            kept[name] = tape.keep(
+                x, max([each.home.size for each in nodes.values()] + [home.size])
+            )
 
     def pullback(g: Any) -> list[Any]:
         terms = []
-        for each, extra in zip(chosen, extras):
-            named = {name: kept[name].get() for name in each.needs if name in kept}
-            term = each.function(g, **named, **extra)
+        for each, needs, named in calls:
+            if each.needs:
+                named = named | {name: kept[name].get() for name in needs}
+                if "home" in each.needs:
+                    named["home"] = nodes[each.of[0]].home
+            term = each.function(g, **named)
             if len(each.of) > 1:
                 terms += term
             else:
                 terms.append(Fresh(term) if term is not g and stands_alone(term) else term)
         return terms
 
-    return Node(Home(result), parents, pullback, rule.takes)
-
-
-def _extras(pullback: Pullback, nodes: list[Any]) -> dict[str, Any]:
-    if "wanted" in pullback.needs:
-        return {"wanted": [node is not None for node in nodes]}
-    return {"home": nodes[0].home} if "home" in pullback.needs else {}
+    return Node(home, list(map(nodes.get, parents)), pullback, rule.takes)
 
 
 def _without_gradient(
@@ -323,7 +357,7 @@ def _without_gradient(
             return made
         if any([shares_memory(made, x) for x in (*args, *kwargs.values()) if is_array(x)]):
             return made
-        return tape.wrap(made) if tape.live else made
+        return _wrap(tape, made, function, None, args, kwargs) if tape.live else made
 
     return map_some(can_take_gradient, traced, value)
 

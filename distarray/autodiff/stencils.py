@@ -5,40 +5,44 @@ shifted views of the whole shape, whose sum the engine fuses.
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from math import prod
+from types import EllipsisType
+from typing import Any
 from weakref import ref
 
 from distarray.arrays.array import DistArray
 from distarray.arrays.construction import generate
-from distarray.graph import queue
+from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import Box, Shape, slices, volume, whole
-from distarray.layout.grid import GridLayout
+from distarray.layout.caches import cached
 from distarray.layout.plans.growth import grown_layout
 
-
-class Patch(NamedTuple):
-    """A term that is `factor` times `array` in `box`, and zero elsewhere."""
-
-    box: Box
-    factor: float
-    array: DistArray
-    source: ref[DistArray] | None = None
-    """If `array` has been padded, the one that it was made from."""
+_SLICING = frozenset([slice, EllipsisType])
+_LEAST_MARGIN = 2
+"""A long axis gets this margin at least, so that one padded copy serves differences along any."""
+_MOST_SPARE = 4
 
 
-def large_box(key: Any, home: Any) -> Box | None:
-    """The box that `key` selects, if it is most of a large sharded array and `key` is slices."""
-    layout = home.layout
-    if not isinstance(layout, GridLayout) or layout.replicated or layout.largest < queue.large:
+def large_box(key: Any, shape: Shape) -> Box | None:
+    """The box that `key` selects, if it is most of an array of `shape` and `key` is slices."""
+    items = key if type(key) is tuple else (key,)
+    if not _SLICING.issuperset(kinds := list(map(type, items))):
         return None
-    items = list(key) if isinstance(key, tuple) else [key]
-    if not all([item is Ellipsis or type(item) is slice for item in items]):
-        return None
-    at = items.index(Ellipsis) if Ellipsis in items else len(items)
-    items[at : at + 1] = [slice(None)] * (home.ndim - len(items) + (at < len(items)))
-    ranges = [range(n)[item] for n, item in zip(home.shape, items)]
-    box = tuple([(each.start, each.start + len(each)) for each in ranges])
-    return box if {each.step for each in ranges} == {1} and 2 * volume(box) > layout.size else None
+    if EllipsisType in kinds:
+        at = kinds.index(EllipsisType)
+        items = (*items[:at], *[slice(None)] * (len(shape) - len(items) + 1), *items[at + 1 :])
+    return _large_box(tuple(map(slice.indices, items, shape)), shape)
+
+
+@cached
+def _large_box(indices: tuple[tuple[int, int, int], ...], shape: Shape) -> Box | None:
+    box = (
+        *[(start, max(start, stop)) for start, stop, _ in indices],
+        *whole(shape[len(indices) :]),
+    )
+    return (
+        box if all([step == 1 for *_, step in indices]) and 2 * volume(box) > prod(shape) else None
+    )
 
 
 def frame(box: Box, shape: Shape) -> Iterator[tuple[slice, ...]]:
@@ -61,39 +65,125 @@ def plus(total: Any, factor: float, x: Any) -> Any:
     return total - x if factor == -1 else total + scaled(factor, x)
 
 
-def _padded(x: DistArray, home: Any) -> DistArray:
-    """`x` with such margins of zeros that a view of it has `x` at any place in `home`."""
-    margins = tuple([n - m for n, m in zip(home.shape, x.shape)])
-    shape = tuple([n + margin for n, margin in zip(home.shape, margins)])
-    inner = tuple(zip(margins, home.shape))
+class Padded:
+    """Room for an array like `x` between margins of zeros. It can be filled again and again."""
 
-    def clear_margins(block: Any, box: Box) -> None:
-        for axis, ((start, stop), (first, _)) in enumerate(zip(inner, box)):
-            for cut in slice(max(start - first, 0)), slice(max(stop - first, 0), None):
-                block[(slice(None),) * axis + (cut,)] = 0
+    def __init__(self, x: DistArray, margins: Shape) -> None:
+        inner = tuple([(margin, margin + n) for margin, n in zip(margins, x.shape)])
 
-    padded = generate(home.mesh, grown_layout(x._layout, shape, margins), home.dtype, clear_margins)
-    padded[slices(inner)] = x
-    return padded
+        def clear_margins(block: Any, box: Box) -> None:
+            for axis, ((start, stop), (first, _)) in enumerate(zip(inner, box)):
+                for cut in slice(max(start - first, 0)), slice(max(stop - first, 0), None):
+                    block[(slice(None),) * axis + (cut,)] = 0
+
+        shape = tuple([n + 2 * margin for n, margin in zip(x.shape, margins)])
+        layout = grown_layout(x._layout, shape, margins)
+        self._array = generate(x._mesh, layout, x.dtype, clear_margins)
+        self._views: dict[tuple[Box, Shape], DistArray] = {}
+        self.inner, self.margins = self._array[slices(inner)], margins
+        self.kind, self.source, self.users = (x._mesh, x._layout, x.dtype, margins), ref(x), 0
+
+    def view(self, box: Box, shape: Shape) -> DistArray:
+        """An array of `shape` that has the contents in `box`, and is zero elsewhere."""
+        if (box, shape) not in self._views:
+            starts = [margin - start for margin, (start, _) in zip(self.margins, box)]
+            seen = tuple([slice(start, start + n) for start, n in zip(starts, shape)])
+            self._views[box, shape] = self._array[seen]
+        return self._views[box, shape]
 
 
-def append_patch(patches: list[Patch], patch: Patch, home: Any) -> None:
-    """Pad an array once it comes for a second box. If it is deferred, it is stored only padded."""
-    last, x = patches[-1] if patches else None, patch.array
-    if last and last.array is x and last.box != patch.box:
-        last = patches[-1] = last._replace(array=_padded(x, home), source=ref(x))
-    if last and last.source and last.source() is x:
-        patch = patch._replace(array=last.array, source=last.source)
-    patches.append(patch)
+@cached
+def _margins(inner: Shape, shape: Shape) -> Shape:
+    return tuple([max(n - m, min(_LEAST_MARGIN, m // 64)) for n, m in zip(shape, inner)])
 
 
-def add_patches(total: Any, patches: list[Patch], home: Any) -> Any:
-    """`total` plus the `patches` of an array that lies at `home`, as a new array."""
-    bare = {id(patch.array): patch.array for patch in patches if not patch.source}
-    padded, views = {key: _padded(x, home) for key, x in bare.items()}, []
-    for box, factor, x, _ in patches:
-        seen = [(n - stop, 2 * n - stop) for (_, stop), n in zip(box, home.shape)]
-        views.append((factor, padded.get(id(x), x)[slices(tuple(seen))]))
-    for factor, view in views:
-        total = plus(total, factor, view)
-    return total
+class Pads:
+    """The padded arrays of one backward pass. Later time steps use those of earlier ones again."""
+
+    def __init__(self) -> None:
+        self._busy: list[Padded] = []
+        self._spare: list[Padded] = []
+
+    def holding(self, x: DistArray, shape: Shape) -> Padded | None:
+        """The padded copy of `x` that has views of `shape`, if there is one."""
+        for each in self._busy:
+            if each.source() is x and each.margins == _margins(x.shape, shape):
+                return each
+        return None
+
+    def fill(self, x: DistArray, shape: Shape) -> Padded:
+        """Make such a copy. If `x` is deferred, it is stored only there."""
+        margins = _margins(x.shape, shape)
+        fitting = [
+            each for each in self._spare if each.kind == (x._mesh, x._layout, x.dtype, margins)
+        ]
+        if fitting:
+            self._spare.remove(padded := fitting[-1])
+        else:
+            padded = Padded(x, margins)
+        padded.inner[...], padded.source = x, ref(x)
+        self._busy.append(padded)
+        return padded
+
+    def free(self) -> None:
+        """Take back those that no sum has yet to use."""
+        self._spare = [*self._spare, *[each for each in self._busy if not each.users]][
+            -_MOST_SPARE:
+        ]
+        self._busy = [each for each in self._busy if each.users]
+
+
+class Patches:
+    """Terms of an array with `layout`, each of which is zero outside a large box."""
+
+    def __init__(self, layout: Layout, pads: Pads) -> None:
+        self._layout, self._shape, self._pads = layout, layout.shape, pads
+        self._bare: dict[int, tuple[Box, float, DistArray]] = {}
+        """The arrays that have come for one box alone, by their ``id``."""
+        self._padded: dict[tuple[Padded, Box], float] = {}
+
+    def __len__(self) -> int:
+        return len(self._bare) + len(self._padded)
+
+    def add(self, box: Box, factor: float, x: DistArray) -> None:
+        """Take ``factor * x`` in `box`. An array is padded once it comes for a second box."""
+        padded = self._pads.holding(x, self._shape)
+        first_box, first_factor, _ = self._bare.pop(id(x), (box, 0.0, x))
+        if first_box != box:
+            padded = padded or self._pads.fill(x, self._shape)
+            self._place(padded, first_box, first_factor)
+        else:
+            factor += first_factor
+        if padded:
+            self._place(padded, box, factor)
+        else:
+            self._bare[id(x)] = box, factor, x
+
+    def _place(self, padded: Padded, box: Box, factor: float) -> None:
+        padded.users += (padded, box) not in self._padded
+        self._padded[padded, box] = self._padded.get((padded, box), 0.0) + factor
+
+    def terms(self, *, start_sum: bool) -> Iterator[tuple[Box | None, float, DistArray]]:
+        """Give up the terms, as views of the whole shape, or else as one array with its box.
+
+        The views must be read before the next array is padded.
+        """
+        sums: dict[Box, DistArray] = {}
+        for box, factor, x in self._bare.values():
+            sums[box] = plus(sums.get(box), factor, x)
+        self._bare = {}
+        if len(sums) == 1 and not self._padded:
+            yield (box, 1.0, sums.pop(box))
+            return
+        for box in list(sums):
+            self._place(self._pads.fill(sums.pop(box), self._shape), box, 1.0)
+        views = []
+        for (padded, box), factor in self._padded.items():
+            padded.users -= 1
+            views.append((None, factor, padded.view(box, self._shape)))
+        self._padded = {}
+        self._pads.free()
+        # A new sum lies as its first term does. In an old one, a view that needs a halo would cut
+        # the pass short unless it came first. Equal factors stand together, to be taken out.
+        views.sort(key=lambda each: ((each[2]._layout is self._layout) != start_sum, abs(each[1])))
+        yield from views

@@ -5,6 +5,7 @@ from heapq import heappop, heappush
 from typing import Any
 
 from distarray.autodiff.cotangents import Total
+from distarray.autodiff.stencils import Pads
 from distarray.autodiff.tape import Node, Tape
 
 
@@ -13,19 +14,21 @@ def sweep(tape: Tape, seeds: Iterable[tuple[Node, Any]], inputs: Mapping[Node, A
 
     Unless the tape is lasting, each node lets go of its values as soon as it is done.
     """
-    totals: dict[Node, Any] = {leaf: Total(leaf.home) for leaf in inputs}
+    pads = Pads()
+    totals: dict[Node, Any] = {leaf: Total(leaf.home, pads) for leaf in inputs}
     waiting: list[tuple[int, Node]] = []
 
     def give(node: Node, term: Any, factor: float = 1.0) -> None:
-        if node not in totals:
-            totals[node] = [] if node.takes == "list" else Total(node.home)
+        total: Any = totals.get(node)
+        if total is None:
+            total = totals[node] = [] if node.takes == "list" else Total(node.home, pads)
             heappush(waiting, (-node.order, node))
         if node.takes == "list":
-            totals[node].append(term)
+            total.append(term)
             return
-        totals[node].add(term, factor)
+        total.add(term, factor)
         if node in inputs:
-            totals[node].shrink(inputs[node])
+            total.shrink(inputs[node])
 
     def visit(node: Node, total: Any) -> None:
         assert node.pullback is not None
@@ -54,7 +57,8 @@ def sweep(tape: Tape, seeds: Iterable[tuple[Node, Any]], inputs: Mapping[Node, A
         give(node, seed)
     while waiting:
         node = heappop(waiting)[1]
-        leave_regions(node.order)
+        if tape.recomputed:
+            leave_regions(node.order)
         visit(node, totals.pop(node))
     leave_regions(0)
     return [totals[leaf] for leaf in inputs]

@@ -20,7 +20,7 @@ class Pullback:
     needs: tuple[str, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class Rule:
     """A function that is run as it is, and differentiated by `pullbacks`."""
 
@@ -28,6 +28,8 @@ class Rule:
     pullbacks: tuple[Pullback, ...]
     view: bool
     takes: Takes
+    operands: frozenset[str]
+    """The parameters that have a pullback."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +71,8 @@ def define(
         Pullback(tuple(of.split("_and_")), each, tuple(inspect.signature(each).parameters)[1:])
         for of, each in pullbacks.items()
     ]
-    _enter(functions, Rule(tuple(parameters.split()), tuple(entries), view, takes))
+    operands = frozenset([name for each in entries for name in each.of])
+    _enter(functions, Rule(tuple(parameters.split()), tuple(entries), view, takes, operands))
 
 
 def expand(*functions: Any, always: bool = False) -> Callable[[F], F]:

@@ -3,15 +3,16 @@
 import sys
 from collections.abc import Callable, Sequence
 from enum import Enum, auto
+from functools import partial
 from itertools import count
 from typing import Any, Literal, NoReturn, Protocol
 from weakref import ref
 
 import numpy as np
 
+from distarray.autodiff.differences import origin_of
 from distarray.autodiff.keeping import (
     LARGE,
-    LITERALS,
     Copies,
     Kept,
     Seal,
@@ -93,12 +94,17 @@ class Memory(Enum):
     ESCAPED = auto()
     """The program may also read them unseen, so nothing with a gradient may be written there."""
 
+    @property
+    def is_watched(self) -> bool:
+        """Whether the tape sees every write."""
+        return self is Memory.OWN or self is Memory.BORROWED
+
 
 class Variable:
     """The state of a traced array. It has no node while it depends on no differentiated argument.
 
     A view has a `_step`, which makes it again from its `_parent` once their `_root` has been
-    written to. Only roots keep `_memory`, `_readers` and `_born`.
+    written to. Only roots keep `_memory`, `_readers`, `_origin` and `_born`.
     """
 
     __slots__ = (
@@ -106,6 +112,7 @@ class Variable:
         "_memory",
         "_node",
         "_number",
+        "_origin",
         "_parent",
         "_readers",
         "_root",
@@ -120,6 +127,7 @@ class Variable:
         self._root: Variable | None = None
         self._parent: Any = None
         self._step: Any = None
+        self._origin: Any = None
         self._readers: list[ref[Kept]] = []
         self._version = self._born = next(clock)
         self._number, tape.count = tape.count, tape.count + 1
@@ -196,7 +204,7 @@ class Tape:
 
     def observe(self, *things: Any) -> None:
         """Show the function and arguments of a call, which have been `read`, to all who watch."""
-        if self.live and (self.regions or self.observers):
+        if (self.regions or self.observers) and self.live:
             found = leaves(things)
             for observer in (*self.observers, *[region.observe for region in self.regions]):
                 observer(found)
@@ -208,11 +216,18 @@ class Tape:
 
     def keep(self, x: Any, scale: int) -> Kept:
         """Keep `x`, which has just been read by an operation on traced arrays of size `scale`."""
-        if all([type(each) in LITERALS for each in (x if type(x) is tuple else [x])]):
-            return Kept(x)
-        if not any(map(is_array, leaves(x))):
+        if not is_array(x) and not any(map(is_array, leaves(x))):
             return Kept(snapshot(x))
-        return self.keep_made(lambda: self.protect(x, scale))
+
+        def make() -> Kept:
+            origin = origin_of(x) if self.traces(x) else None
+            return (
+                origin.keep(partial(self.protect, scale=scale))
+                if origin
+                else self.protect(x, scale)
+            )
+
+        return self.keep_made(make)
 
     def keep_sparse(self, matrix: Any) -> Kept:
         """Keep a constant sparse matrix."""
@@ -224,7 +239,7 @@ class Tape:
 
     def protect(self, x: Any, scale: int) -> Kept:
         """`keep`, whatever region this is in."""
-        if self.traces(x) and root_of(x)._memory in (Memory.OWN, Memory.BORROWED):
+        if self.traces(x) and root_of(x)._memory.is_watched:
             kept = Kept(x._value)
             root_of(x)._readers.append(ref(kept))
             return kept
@@ -234,4 +249,4 @@ class Tape:
         if not is_sharded(x):
             return self._copies.of_array(x)
         outweighs = id(x) in self.frozen or x.size >= _SEALED_RATIO * scale
-        return Seal(x) if outweighs and not self.lasting and Seal.can_take(x) else Kept(copy_of(x))
+        return Seal(x) if outweighs and not self.lasting else self._copies.of_sharded(x)

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from distarray.arrays.array import DistArray
-from distarray.autodiff.cotangents import Fresh, Home, Outside, Scaled, able_to_take
+from distarray.autodiff.cotangents import Fresh, Outside, able_to_take, home_of
+from distarray.autodiff.keeping import is_large
 from distarray.autodiff.keys import is_basic, may_repeat, plain_key
 from distarray.autodiff.operands import known
 from distarray.autodiff.recording import (
@@ -93,10 +94,10 @@ def write(target: Any, key: Any, value: Any, sign: int = 0) -> None:
 
 
 def _node(target: Any, key: Any, sign: int, before: Node | None, source: Node | None) -> Node:
-    home, path = Home(root_of(target)), _path(target)
-    box = None if path else large_box(key, home)
-    if key is Ellipsis and len(path) == 1 and path[0].function is operator.getitem:
-        box = large_box(path[0].args[0], home)
+    home, path = home_of(root_of(target)._value), _path(target)
+    is_slice = key is Ellipsis and len(path) == 1 and path[0].function is operator.getitem
+    fits = not sign and is_large(home.layout) and (is_slice or not path)
+    box = large_box(path[0].args[0] if is_slice else key, home.shape) if fits else None
     kept = target._tape.keep(key, innermost(target).size)
 
     def in_place(g: Any) -> tuple[Any, Any]:
@@ -105,7 +106,7 @@ def _node(target: Any, key: Any, sign: int, before: Node | None, source: Node | 
     def by_views(g: Any) -> tuple[Any, Any]:
         """Most of the array was written, so it pays to leave `g` as it is."""
         assert box is not None
-        return g if sign else Outside(box, g), Scaled(sign or 1.0, g[slices(box)])
+        return Outside(box, g), g[slices(box)]
 
     if box:
         return Node(home, (before, source), by_views)

@@ -1,8 +1,8 @@
 """Terms of a cotangent in which a factor of zero wins over infinity and NaN.
 
 A branch that ``where`` did not choose has the cotangent zero, whatever its slope is. The square of
-a distance of zero has the slope zero, whatever the square root has passed back. Only elements that
-came out as NaN are replaced, so second derivatives at zero stay right.
+a distance of zero has the slope zero, whatever the square root has passed back. In a traced term,
+only elements that came out as NaN are replaced, so second derivatives at zero stay right.
 """
 
 import inspect
@@ -12,9 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from distarray.autodiff.cotangents import Scaled
 from distarray.autodiff.keeping import is_sharded
-from distarray.autodiff.tape import innermost
+from distarray.autodiff.tape import Variable, innermost
 from distarray.primitives.contracting.zeros import without_zero_terms, zero_wins
 from distarray.primitives.reducing.reduction import keep_partial
 from distarray.settings import mode
@@ -31,6 +30,16 @@ def mended(g: Any, term: Any, axes: tuple[int, ...] = ()) -> Any:
     return np.where(np.isnan(term) & idle, 0, term)
 
 
+def times(g: Any, slope: Any) -> Any:
+    """``g * slope``, which is zero if either of them is."""
+    term = g * slope
+    if type(term) is np.ndarray and not np.isnan(term).any():
+        return term
+    counts = np.logical_and(g, slope)
+    is_traced = isinstance(term, Variable)
+    return np.where(counts | ~np.isnan(term) if is_traced else counts, term, 0)
+
+
 def mending(pullback: Any, axes: tuple[int, ...] = ()) -> Any:
     """`pullback`, to whose term its cotangent broadcasts, with that term `mended`."""
     if len(inspect.signature(pullback).parameters) == 1:
@@ -39,7 +48,7 @@ def mending(pullback: Any, axes: tuple[int, ...] = ()) -> Any:
     @wraps(pullback)
     def mend(g: Any, **values: Any) -> Any:
         term = pullback(g, **values)
-        return term if term is None or type(term) is Scaled else mended(g, term, axes)
+        return None if term is None else mended(g, term, axes)
 
     return mend
 

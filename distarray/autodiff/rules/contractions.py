@@ -11,14 +11,14 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from distarray.autodiff.cotangents import Home
 from distarray.autodiff.recording import as_arrays, as_operand, opened, record, shares_memory
 from distarray.autodiff.table import define, expand
-from distarray.autodiff.zeros import cotangent_product, mended
+from distarray.autodiff.zeros import cotangent_product, times
 from distarray.routines.linalg.contractions import labelled
 
 
 def _by_left(g: Any, home: Any, y: Any) -> Any:
     if y.ndim == 1:
         g = g[..., None] if home.ndim > 1 else g
-        return mended(g, g * y)
+        return times(g, y)
     if home.ndim > 1:
         return cotangent_product(matmul, g, y.mT)
     return cotangent_product(matmul if y.ndim == 2 else _times_columns, y, g)
@@ -31,7 +31,7 @@ def _times_columns(y: Any, g: Any) -> Any:
 def _by_right(g: Any, home: Any, x: Any) -> Any:
     if x.ndim == 1:
         x, g = (x[:, None], g[..., None, :]) if home.ndim > 1 else (x, g)
-        return mended(g, x * g)
+        return times(g, x)
     if home.ndim == 1 and x.ndim == 2:
         return cotangent_product(matmul, g, x)
     if home.ndim == 1 or (home.ndim == 2 and x.ndim > 2):

@@ -9,7 +9,7 @@ import numpy as np
 from distarray.autodiff.cotangents import Scaled
 from distarray.autodiff.table import constant, define, expand, once_imported
 from distarray.autodiff.traced import astype, copy
-from distarray.autodiff.zeros import mending
+from distarray.autodiff.zeros import mended, mending, times
 
 _LN2, _LN10 = math.log(2), math.log(10)
 
@@ -22,9 +22,16 @@ def _negated(g: Any) -> Any:
     return Scaled(-1.0, g)
 
 
+def _is_factor(g: Any, x: Any) -> bool:
+    return isinstance(x, (int, float)) and g.ndim and 1e-30 < abs(x) < 1e30
+
+
 def _times(g: Any, factor: Any) -> Any:
-    waits = isinstance(factor, (int, float)) and g.ndim and 0 < abs(factor) < math.inf
-    return Scaled(float(factor), g) if waits else g * factor
+    return Scaled(float(factor), g) if _is_factor(g, factor) else times(g, factor)
+
+
+def _over(g: Any, y: Any) -> Any:
+    return Scaled(1 / float(y), g) if _is_factor(g, y) else mended(g, g / y)
 
 
 def _power_by_base(g: Any, x: Any, y: Any) -> Any:
@@ -53,13 +60,23 @@ def _sign(g: Any, x: Any, ans: Any) -> Any:
     return 1j * np.conjugate(ans) * (g * ans).imag / _unless_zero(abs(x))
 
 
+def _outer(ufunc: np.ufunc, a: Any, b: Any) -> Any:
+    return ufunc(np.reshape(a, np.shape(a) + (1,) * np.ndim(b)), b)
+
+
+def _define(parameters: str, ufuncs: Any, **pullbacks: Any) -> None:
+    define(ufuncs, parameters, takes="multiple", **pullbacks)
+    for ufunc in ufuncs if isinstance(ufuncs, tuple) else (ufuncs,):
+        if "y" in pullbacks:
+            expand(ufunc.outer)(partial(_outer, ufunc))
+
+
 _UNARY: dict[Any, Any] = {
     np.positive: _same,
     np.negative: _negated,
     np.conjugate: lambda g: np.conjugate(g),
     (np.absolute, np.fabs): lambda g, x: g * np.sign(np.conjugate(x) if x.dtype.kind == "c" else x),
     np.sign: _sign,
-    np.square: lambda g, x: 2 * x * g,
     np.sqrt: lambda g, ans: 0.5 * g / ans,
     np.cbrt: lambda g, ans: g / (3 * ans * ans),
     np.reciprocal: lambda g, ans: -g * ans * ans,
@@ -89,8 +106,6 @@ _UNARY: dict[Any, Any] = {
 _BINARY: dict[Any, tuple[Any, Any]] = {
     np.add: (_same, _same),
     np.subtract: (_same, _negated),
-    np.multiply: (lambda g, y: _times(g, y), lambda g, x: _times(g, x)),
-    np.true_divide: (lambda g, y: g / y, lambda g, y, ans: -g * ans / y),
     (np.power, np.float_power): (_power_by_base, _power_by_exponent),
     (np.maximum, np.minimum, np.fmax, np.fmin): (
         lambda g, x, y, ans: _share(g, x, y, ans),
@@ -113,11 +128,15 @@ _BINARY: dict[Any, tuple[Any, Any]] = {
     np.ldexp: (lambda g, y: np.ldexp(g, y), lambda g: None),
     np.heaviside: (lambda g: None, lambda g, x: np.where(x == 0, g, 0)),
 }
+_unary = partial(_define, "x dtype casting order")
+_binary = partial(_define, "x y dtype casting order")
 for _ufuncs, _pullback in _UNARY.items():
-    define(_ufuncs, "x dtype casting order", takes="multiple", x=mending(_pullback))
+    _unary(_ufuncs, x=mending(_pullback))
 for _ufuncs, (_first, _second) in _BINARY.items():
-    _both = {"x": mending(_first), "y": mending(_second)}
-    define(_ufuncs, "x y dtype casting order", view=False, takes="multiple", **_both)
+    _binary(_ufuncs, x=mending(_first), y=mending(_second))
+_unary(np.square, x=lambda g, x: Scaled(2.0, times(g, x)))
+_binary(np.multiply, x=lambda g, y: _times(g, y), y=lambda g, x: _times(g, x))
+_binary(np.true_divide, x=_over, y=lambda g, y, ans: Scaled(-1.0, mended(g, g * ans / y)))
 
 define(
     np.where,
@@ -186,15 +205,6 @@ def _polyval(p: Any, x: Any) -> Any:
     for coefficient in p:
         total = total * x + coefficient
     return total
-
-
-def _outer(ufunc: np.ufunc, a: Any, b: Any) -> Any:
-    return ufunc(np.reshape(a, np.shape(a) + (1,) * np.ndim(b)), b)
-
-
-for _ufuncs in _BINARY:
-    for _ufunc in _ufuncs if isinstance(_ufuncs, tuple) else (_ufuncs,):
-        expand(_ufunc.outer)(partial(_outer, _ufunc))
 
 
 @once_imported("scipy.special")

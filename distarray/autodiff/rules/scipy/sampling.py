@@ -20,7 +20,7 @@ from distarray.autodiff.recording import as_operand, find_traced, primitive
 from distarray.autodiff.rules.scipy.filters import delivered, dtype_of
 from distarray.autodiff.rules.scipy.table import rule, taken, untraced
 from distarray.autodiff.tape import refuse
-from distarray.autodiff.zeros import mended
+from distarray.autodiff.zeros import mended, times
 from distarray.scipy import blocks, slabs
 from distarray.scipy.calls import call
 
@@ -62,11 +62,11 @@ def _adjoints(
     for corner in product(*taps):
         key, weights = tuple([tap.node for tap in corner]), [tap.weight for tap in corner]
         if wanted[0]:
-            term = mended(g, g * np.expand_dims(reduce(mul, weights), rest))
+            term = times(g, np.expand_dims(reduce(mul, weights), rest))
             by_values = Home(values).zeros(term) if by_values is None else by_values
             np.add.at(by_values, key, term if values.dtype.kind == "c" else term.real)
         if wanted[1]:
-            rise = mended(g, g * (values[key] - beyond)).sum(rest)
+            rise = times(g, values[key] - beyond).sum(rest)
             for axis, tap in enumerate(corner):
                 factors = [rise, *weights[:axis], tap.slope, *weights[axis + 1 :]]
                 by_points[axis] = by_points[axis] + mended(rise, reduce(mul, factors))

@@ -13,7 +13,7 @@ from distarray.autodiff.recording import as_operand, primitive
 from distarray.autodiff.rules.calculus import lagged_products
 from distarray.autodiff.rules.scipy.table import rule, untraced
 from distarray.autodiff.tape import innermost, refuse
-from distarray.autodiff.zeros import mended
+from distarray.autodiff.zeros import times
 from distarray.scipy.calls import call
 from distarray.scipy.signal import convolving, recursive
 
@@ -81,7 +81,7 @@ def _backwards(b: Any, a: Any, g: Any) -> Any:
 def _lagged(g: Any, a: Any, x: Any, count: int) -> Any:
     weights, n = _backwards(np.ones(1, a.dtype), a, g), x.shape[-1]
     pairs = [(weights[..., k:], x[..., : max(n - k, 0)]) for k in range(count)]
-    return np.stack([mended(w, w * earlier).sum() for w, earlier in pairs])
+    return np.stack([times(w, earlier).sum() for w, earlier in pairs])
 
 
 @primitive(

@@ -15,7 +15,7 @@ from distarray.autodiff.keeping import is_sharded
 from distarray.autodiff.recording import find_traced, opened, record
 from distarray.autodiff.rules.scipy.table import alike, taken
 from distarray.autodiff.tape import innermost
-from distarray.autodiff.zeros import mended, sparse_product
+from distarray.autodiff.zeros import sparse_product, times
 from distarray.scipy.slabs import rows_at
 from distarray.scipy.sparse.matrices import SparseArray
 
@@ -81,7 +81,7 @@ class Leaf(Term):
 
 def paired(u: Any, v: Any) -> Any:
     """The products of equal rows of `u` and `v`, summed over their columns if they have any."""
-    products = mended(u, mended(v, u * v))
+    products = times(u, v)
     return products if u.ndim == 1 else products.sum(1)
 
 
