@@ -143,25 +143,20 @@ class Backend:
     ) -> Sequence[Block]:
         """What "argmax" or "argmin" finds along one axis or all, and where. `axes` keep length 1.
 
-        Given their `positions`, the first of equal values is the one with the lowest.
+        Given their `positions`, the first of equal values is the one with the lowest. Along one
+        axis those must ascend.
         """
         xp, shape = self.xp, [1 if k in axes else n for k, n in enumerate(values.shape)]
-
-        def lanes(block: Block) -> Block:
-            return xp.moveaxis(block, axes[0], -1) if len(axes) == 1 else block.reshape(-1)
-
-        def picked(block: Block, chosen: Block) -> Block:
-            return block[chosen] if block.ndim == 1 else xp.take_along_axis(block, chosen, -1)
-
-        if positions is None and len(axes) == 1:
+        if len(axes) == 1:
             found = loops.find_extreme(name, values, axes[0])
-            return xp.take_along_axis(values, found, axes[0]), found
-        values = lanes(values)
+            value = loops.pick(values, found, axes[0])
+            return value, found if positions is None else loops.pick(positions, found, axes[0])
+        values = values.reshape(-1)
         if positions is not None:
-            order = xp.argsort(lanes(positions), axis=-1)
-            values, positions = picked(values, order), picked(lanes(positions), order)
-        found = getattr(xp, name)(values, axis=-1, keepdims=True)
-        results = picked(values, found), found if positions is None else picked(positions, found)
+            order = xp.argsort(positions, None)
+            values, positions = values[order], positions.reshape(-1)[order]
+        found = getattr(xp, name)(values, keepdims=True)
+        results = values[found], found if positions is None else positions[found]
         return [each.reshape(shape) for each in results]
 
     def reshape_view(self, block: Block, shape: tuple[int, ...]) -> Block:

@@ -59,12 +59,18 @@ def copy(target: Any, source: Any) -> None:
 
     To transpose, NumPy reads one element of each row and comes back for the next. If the rows
     compete for the same lines of the cache, those are gone by then. So squares of the source first
-    go to rows of an odd length.
+    go to rows of an odd length. Very short rows are copied a column at a time.
     """
     if target.size < 8 * _LARGE or not (type(target) is type(source) is np.ndarray):
         target[...] = source
         return
     axes = _fastest_axis(target), _fastest_axis(source)
+    if target.shape == source.shape and _is_choppy(target, source, axes[0]):
+        target, source = (np.moveaxis(block, axes[0], -1) for block in (target, source))
+        step = max(_SLAB_BYTES // 4 // target[0].nbytes, 1)
+        for start, column in product(range(0, len(target), step), range(target.shape[-1])):
+            target[start : start + step, ..., column] = source[start : start + step, ..., column]
+        return
     wide = target.shape == source.shape and min([target.shape[k] for k in axes]) >= _SQUARE // 2
     if not wide or axes[0] == axes[1] or source.strides[axes[0]] % (_CACHE_PERIOD // 4):
         target[...] = source
@@ -76,6 +82,13 @@ def copy(target: Any, source: Any) -> None:
         rows, columns = source[square].shape
         scratch[:rows, :columns] = source[square]
         target[square] = scratch[:rows, :columns]
+
+
+def _is_choppy(target: Any, source: Any, axis: int) -> bool:
+    """Whether NumPy would start its inner loop anew after each few elements along `axis`."""
+    length = target.shape[axis]
+    next_row = length * target.strides[axis], length * source.strides[axis]
+    return length <= _SHORT // 4 and next_row not in zip(target.strides, source.strides)
 
 
 def _fastest_axis(block: Any) -> int:
@@ -264,6 +277,17 @@ def find_extreme(name: str, block: Any, axis: int | None) -> Any:
         hits = (slab == best) | np.isnan(slab) if has_nans else slab == best
         np.maximum(scores, (hits * countdown[start : start + step]).max(0), out=scores)
     return np.expand_dims(len(rows) - scores.astype(np.intp), axis)
+
+
+def pick(block: Any, index: Any, axis: int) -> Any:
+    """``take_along_axis``, for one `index` in each lane. A flat index is several times quicker."""
+    if not _is_dense(block):
+        return np.take_along_axis(block, index, axis)
+    inner = prod(block.shape[axis + 1 :])
+    flat = index.reshape(-1, inner) * inner
+    flat += np.arange(inner)
+    flat += np.arange(0, block.size, block.shape[axis] * inner)[:, None]
+    return block.take(flat).reshape(index.shape)
 
 
 def transform(

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from distarray.backends.host import Backend
 
 _SHORT_ROW = 256
+_UNBUFFERED_ROWS = range(512, 8192)
+"""NumPy would copy such rows end to end into its buffer, which costs more than it saves."""
 
 
 class _Listing(NamedTuple):
@@ -72,6 +74,9 @@ def run_tiles(
     number = 0
     tell: Any = lambda words, _: report and report(number, words)  # noqa: E731
     with np.errstate(all="call", under="ignore", call=tell) if report else nullcontext():
+        row = shape[order[-1]]
+        if report and row in _UNBUFFERED_ROWS and all([step.exact for step, _ in program.steps]):
+            np.setbufsize(row - row % 16)  # Until the end of the `errstate`.
         if len(calls) == 1 and not copies and program.steps[0][0].name != "where":
             loops.call(calls[0][0], [inputs[k] for k in calls[0][1]], (outputs[0],))
             return

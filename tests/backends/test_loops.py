@@ -42,7 +42,9 @@ def test_narrow_rows(shape):
         assert_same(function(x), function(a))
 
 
-@pytest.mark.parametrize("shape", [(600, 256), (3, 200, 128), (130, 4, 256), (700, 130)])
+@pytest.mark.parametrize(
+    "shape", [(600, 256), (3, 200, 128), (130, 4, 256), (700, 130), (3, 30001), (2, 9, 4001)]
+)
 def test_transposing_copies(shape):
     a = sample(*shape)
     for source in (a.T, a.swapaxes(-1, -2), a[::-1].T[::-1]):
@@ -124,3 +126,12 @@ def test_wide_rows_are_scanned_and_searched_as_numpy_does(dtype, shape, axis):
         expected = ufunc.accumulate(block, axis)
         found = loops.accumulate(ufunc, block, axis, None, np.empty_like(expected))
         np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("shape", [(2, 9000), (5, 3, 2000), (300, 2, 40)])
+def test_the_first_extreme_along_a_short_axis(shape):
+    a = sample(*shape, dtype=int) % 3 * 1.0
+    a.flat[::97] = np.nan
+    x = da.distribute(a)
+    for axis in range(a.ndim):
+        assert_same((x.argmax(axis), x[::-1].argmin(axis)), (a.argmax(axis), a[::-1].argmin(axis)))

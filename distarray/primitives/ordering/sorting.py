@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from distarray.backends import loops
-from distarray.backends.host import HOST, Backend, Block
+from distarray.backends.host import HOST, Block
 from distarray.comm.mesh import DeviceMesh
 from distarray.graph.sharded import A, Sharded, grid_of
 from distarray.layout.cuts import Integers
@@ -26,6 +26,7 @@ from distarray.primitives.ordering.lines import (
     items,
     line_of,
 )
+from distarray.primitives.ordering.stable import stable_order
 from distarray.primitives.selecting.routing import look_up
 
 _MOST_SAMPLES = 1024
@@ -35,9 +36,6 @@ _MOST_IN_ALL, _ENOUGH_SAMPLES = 1 << 19, 128
 
 _MOST_BRACKETS = 4
 """Each takes a few passes over the block; more would cost as much as sorting it."""
-
-_QUICK_ORDER = range(1 << 11, 1 << 31)
-"""Lengths for which a quicksort with its ties mended beats a merge sort, and fits 64 bits."""
 
 
 def sort(line: A, kth: Any = None) -> A:
@@ -131,27 +129,6 @@ def _within_bracket(line: Sharded, positions: Any, sample: Any) -> Any:
     if positions[0] < 0 or positions[-1] >= between.size:
         return None
     return items(sort(even_line(between)), positions)
-
-
-def stable_order(block: Block, backend: Backend, axis: int = -1) -> Block:
-    """The stable argsort of a block."""
-    xp, length = backend.xp, block.shape[axis]
-    if block.dtype.kind not in "iuf" or block.itemsize < 4 or length not in _QUICK_ORDER:
-        return xp.argsort(block, axis, kind="stable")
-    block = xp.moveaxis(block, axis, -1)
-    order = xp.argsort(block)
-    ordered = xp.take_along_axis(block, order, -1)
-    before, after = ordered[..., :-1], ordered[..., 1:]
-    rises = (before != after) & (before == before)
-    del ordered, before, after
-    if not rises.all():
-        # Sort by (run of equal values, position), packed into one integer.
-        runs = xp.cumsum(rises, axis=-1, dtype=np.int32).astype(np.int64)
-        runs <<= 32
-        order[..., 1:] += runs
-        order.sort()
-        order &= (1 << 32) - 1
-    return xp.moveaxis(order, -1, axis)
 
 
 def _merged(

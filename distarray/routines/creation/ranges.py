@@ -3,6 +3,7 @@
 import math
 import operator
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,8 @@ from distarray.arrays.array import DistArray
 from distarray.arrays.construction import generate, place
 from distarray.arrays.operands import operands, with_plain_arrays
 from distarray.arrays.registry import creator
-from distarray.backends.host import Block
-from distarray.layout.boxes import Box, tiles, within
+from distarray.backends.host import Backend, Block, DType
+from distarray.layout.boxes import Box, within
 from distarray.routines.creation.basics import asarray, site
 
 
@@ -47,18 +48,32 @@ def arange(
     mesh, layout = site((count,), **where)
 
     def fill(block: Block, box: Box) -> None:
-        xp, step = mesh._backend.xp, mesh._backend.tile_elements // 2
-        counts = xp.arange(min(step, len(block)))
-        for start in range(0, len(block), step):
-            tile = block[start : start + step]
-            values = (counts[: len(tile)] + (box[0][0] + start)).astype(working, copy=False)
+        backend = mesh._backend
+        lead = block[: 2 * backend.chain_elements] if dtype.kind in "iu" else block
+        for tile, values in _counting(lead, box[0][0], working, backend):
             if delta != 1:
                 values *= delta
-            xp.add(values, first, out=tile, casting="same_kind")
+            backend.xp.add(values, first, out=tile, casting="same_kind")
+        # Integers are exact, so the others follow from the first few in one pass.
+        for start in range(len(lead), len(block), len(lead) or 1):
+            tile, shift = block[start : start + len(lead)], np.array(start).astype(dtype)
+            backend.xp.add(lead[: len(tile)], np.multiply(shift, delta), out=tile)
         for index in range(box[0][0], min(box[0][1], 2)):
             block[index - box[0][0]] = head[index]
 
     return generate(mesh, layout, dtype, fill)
+
+
+def _counting(
+    block: Block, first: int, dtype: DType, backend: Backend
+) -> Iterator[tuple[Block, Block]]:
+    """Each tile of rows of `block`, and their numbers from `first` on, which may be overwritten."""
+    xp, step = backend.xp, max(backend.chain_elements * len(block) // max(block.size, 1), 1)
+    # Doubles count exactly, and then need no cast.
+    counts = xp.arange(min(step, len(block)), dtype=dtype if dtype == np.float64 else np.intp)
+    for start in range(0, len(block), step):
+        tile = block[start : start + step]
+        yield tile, (counts[: len(tile)] + (first + start)).astype(dtype, copy=False)
 
 
 def _length(start: Any, stop: Any, step: Any) -> int:
@@ -121,20 +136,20 @@ def linspace(
     axis = np.lib.array_utils.normalize_axis_index(axis, sample.ndim)
     mesh, layout = site((*first.shape[:axis], num, *first.shape[axis:]), **where)
     xp, adopt = mesh._backend.xp, mesh._backend.adopt
+    exact = intervals > 0 and np.all(step != 0)
 
     def fill(block: Block, box: Box) -> None:
-        for tile in tiles(box, mesh._backend.tile_elements):
-            rest = within(tile[:axis] + tile[axis + 1 :])
-            values = xp.arange(*tile[axis]).astype(working).reshape(-1, *[1] * first.ndim)
-            if intervals > 0 and np.all(step != 0):
-                values = values * adopt(np.asarray(step)[rest])
-            else:
-                values = values / max(intervals, 1) * adopt(np.asarray(delta)[rest])
-            values += adopt(first[rest])
-            if endpoint and tile[axis][1] == num > 1:
-                values[-1] = adopt(last[rest])
-            values = xp.floor(values) if result_type.kind in "iu" else values
-            block[within(tile, box)] = xp.moveaxis(values, 0, axis)
+        rest, rows = within(box[:axis] + box[axis + 1 :]), xp.moveaxis(block, axis, 0)
+        scale, origin, end = (
+            adopt(np.asarray(x)[rest]) for x in (step if exact else delta, first, last)
+        )
+        for tile, counts in _counting(rows, box[axis][0], working, mesh._backend):
+            counts = counts.reshape(-1, *[1] * first.ndim)
+            values = (counts if exact else counts / max(intervals, 1)) * scale
+            values += origin
+            tile[...] = xp.floor(values) if result_type.kind in "iu" else values
+        if endpoint and box[axis][0] < box[axis][1] == num > 1:
+            rows[-1] = xp.floor(end) if result_type.kind in "iu" else end
 
     result = generate(mesh, layout, result_type, fill)
     return (result, step) if retstep else result

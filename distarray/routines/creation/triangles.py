@@ -10,10 +10,10 @@ from distarray.arrays.construction import generate
 from distarray.arrays.operands import proxy
 from distarray.arrays.registry import creator, routine
 from distarray.backends.host import Block
-from distarray.layout.boxes import Box
+from distarray.layout.boxes import Box, Interval
 from distarray.primitives.contracting.labels import Result, apply
+from distarray.primitives.viewing import views
 from distarray.routines.creation.basics import site
-from distarray.routines.mathematics.elementwise import pointwise
 
 
 @creator(np.tri)
@@ -82,28 +82,39 @@ def triu_indices_from(arr: DistArray, k: int = 0) -> Any:
     return _indices_from(False, arr, k)
 
 
-def _triangle(m: DistArray, k: int, keeps: Any) -> DistArray:
-    """`m` where ``keeps(column, row + k)``, and zero elsewhere."""
+def _triangle(m: DistArray, k: int, is_lower: bool) -> DistArray:
+    """The part of `m` on and below, or above, diagonal `k`, and zero elsewhere."""
     np.tril(proxy(m, small=True))
-    xp = m._mesh._backend.xp
-    rows, columns = np.arange(m.shape[-2:][0])[:, None] + int(k), np.arange(m.shape[-1])
+    m = m if m.ndim > 1 else views.broadcast(m, m.shape * 2)
+    backend, labels = m._mesh._backend, tuple(range(m.ndim))
+    xp, zero = backend.xp, backend.xp.zeros((), m.dtype)
 
-    def kernel(block: Block, row: Block, column: Block) -> Block:
-        return xp.where(keeps(column, row), block, xp.zeros((), block.dtype))
+    def kernel(block: Block, cuts: dict[int, Interval]) -> Block:
+        out, (height, width) = backend.empty(block.shape, m.dtype), block.shape[-2:]
+        step = max(backend.tile_elements * 2 // max(width, 1), 1)
+        for top in range(0, height, step):
+            source, target = (each[..., top : top + step, :] for each in (block, out))
+            # The first column right of the triangle's edge, in the band's first row.
+            edge = cuts[m.ndim - 2][0] + top + int(k) + is_lower - cuts[m.ndim - 1][0]
+            edge = min(max(edge, -step), width)
+            left, right = max(edge, 0), min(edge + step, width)
+            is_left = xp.arange(left, right) < xp.arange(edge, edge + source.shape[-2])[:, None]
+            target[..., :left] = source[..., :left] if is_lower else zero
+            target[..., left:right] = xp.where(is_left == is_lower, source[..., left:right], zero)
+            target[..., right:] = zero if is_lower else source[..., right:]
+        return out
 
-    result = pointwise(kernel, m, rows, columns)
-    result._strides = None
-    return result
+    return apply(kernel, [m], [labels], [Result(labels, m.shape, m.dtype)], locate=True)[0]
 
 
 @routine(np.tril)
 def tril(m: DistArray, k: int = 0) -> DistArray:
-    return _triangle(m, k, lambda column, diagonal: column <= diagonal)
+    return _triangle(m, k, True)
 
 
 @routine(np.triu)
 def triu(m: DistArray, k: int = 0) -> DistArray:
-    return _triangle(m, k, lambda column, diagonal: column >= diagonal)
+    return _triangle(m, k, False)
 
 
 @routine(np.vander)

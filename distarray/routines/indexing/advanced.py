@@ -27,6 +27,8 @@ from distarray.routines.indexing.keys import AdvancedKey, advanced_key
 from distarray.routines.mathematics.elementwise import fitted
 
 _MOST_AXES = 64
+_LONG_ROW = 256
+"""Rows of this length are quicker written one by one than in a pass over all."""
 _TOTALS: dict[np.ufunc, str] = {np.add: "sum", np.minimum: "min", np.maximum: "max"}
 
 
@@ -69,9 +71,11 @@ def set_advanced(x: DistArray, key: Any, value: Any) -> None:
                 f"input has {value.ndim} dimensions"
             )
         count_axis = value.ndim - 1 - len(rest) + parsed.position
-        if count_axis < 0 or value.shape[count_axis] == 1:
+        in_runs = compaction.lies_in_runs(view, mask.ndim)
+        skips_rows = in_runs and prod(rest) >= _LONG_ROW and view._strides is None
+        if (count_axis < 0 or value.shape[count_axis] == 1) and not skips_rows:
             return _fill_where(view, mask, _lined_up(value, (1,), rest, parsed.position))
-        if compaction.lies_in_runs(view, mask.ndim):
+        if in_runs:
             return compaction.expand(
                 view, mask, lambda count: _lined_up(value, (count,), rest, parsed.position)
             )

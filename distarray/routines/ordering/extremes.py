@@ -25,7 +25,7 @@ def _in_whole(rest: Block, cuts: tuple[tuple[Interval, int], ...]) -> Block:
     for (start, stop), length in cuts[:0:-1]:
         position = position + (start + rest % (stop - start)) * step
         rest, step = rest // (stop - start), step * length
-    return position + (cuts[0][0][0] + rest) * step
+    return position + (cuts[0][0][0] + rest) * step if cuts[1:] else cuts[0][0][0] + rest
 
 
 def _position_of(name: str) -> Callable[..., Any]:

@@ -22,6 +22,7 @@ from distarray.primitives.ordering.lines import even_line, line_of, positions_of
 from distarray.primitives.ordering.searching import cheaper_whole, look_up
 from distarray.primitives.selecting.routes import batch_count, batches, tiles
 from distarray.routines.mathematics.elementwise import pointwise
+from distarray.routines.statistics.histograms import extremes_of
 
 _SHORT_TABLE = 1 << 10
 
@@ -195,6 +196,7 @@ def isin(
     queries, table = arrays(element, given)
     np.isin(proxy(queries, small=True), proxy(table, small=True), kind=kind)
     backend = table._mesh._backend
+    table = table if cheaper_whole(table, queries) else _without_repeats(table, queries)
     if cheaper_whole(table, queries):
         contains = _member_test(replicated(table)._block, queries)
         found = map_local(gridded(queries), contains)
@@ -203,6 +205,17 @@ def isin(
         contains = _member_test(table._block, queries, not queries._layout.replicated)
         found = look_up(table, queries, lambda _, v, __: contains(v), "right", np.dtype(bool))
     return map_local(found, backend.xp.logical_not) if invert else found
+
+
+def _without_repeats(table: Any, queries: DistArray) -> Any:
+    """The distinct integers of `table`, if all ranks have room to count their range."""
+    if not np.can_cast(table.dtype, np.int64):
+        return table
+    least, most = map(int, extremes_of(table))
+    if (most - least + 1) * table._mesh.size > min(queries.size, table.size):
+        return table
+    counts = np.bincount((table.astype(np.int64, copy=False) - least).ravel())
+    return (np.flatnonzero(counts) + least).astype(table.dtype)
 
 
 def _member_test(

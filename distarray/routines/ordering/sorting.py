@@ -23,6 +23,7 @@ from distarray.primitives.movement.redistribution import assign, assign_parts, g
 from distarray.primitives.ordering import sorting
 from distarray.primitives.ordering.lines import even_line, unordered_line
 from distarray.primitives.ordering.searching import cheaper_whole, look_up
+from distarray.primitives.ordering.stable import stable_order
 from distarray.primitives.reducing.reduction import scalar_if_0d
 from distarray.primitives.viewing import views
 from distarray.routines.manipulation.axes import with_axis
@@ -145,7 +146,7 @@ def argsort(
     x, axis = with_axis(arrays(a)[0], axis if a.ndim else None)
 
     def on_blocks(block: Block) -> Block:
-        return sorting.stable_order(block, x._mesh._backend, axis)
+        return stable_order(block, x._mesh._backend, axis)
 
     return _along([_fields_first(x, order)], axis, _INDEX, on_blocks, sorting.argsort)
 

@@ -109,9 +109,12 @@ def draw(
 
     def fill(block: Block, box: Box) -> None:
         outer = {name: tiling.cover(box) if name in spread else whole(shape) for name in varying}
+        own = None
         for tile, bits in tiling.tiles(box):
+            if not isinstance(own, np.random.Generator):  # A RandomState keeps a spare normal.
+                own = type(source)(bits)
             parts = {name: _part(x, tile, outer[name]) for name, x in varying.items()}
-            values = method(type(source)(bits), size=extents(tile[:axes]), **given | parts)
+            values = method(own, size=extents(tile[:axes]), **given | parts)
             kept = intersect(tile, box)
             assert kept is not None
             block[within(kept, box)] = mesh._backend.adopt(values[within(kept, tile)])

@@ -7,10 +7,17 @@ import numpy as np
 from distarray.arrays.operands import as_array, mesh_of
 from distarray.arrays.registry import routine
 from distarray.comm.mesh import DeviceMesh
-from distarray.primitives.movement.redistribution import gridded
+from distarray.graph.sharded import grid_of
+from distarray.graph.unread import unread_among
+from distarray.layout.grid import SMALL_BLOCK
+from distarray.layout.plans.growth import spread_along
+from distarray.primitives.movement.redistribution import arranged, gridded
 from distarray.primitives.viewing import views
 from distarray.routines.manipulation.axes import at_least
 from distarray.supervision.callers import warn
+
+_LONG = 256
+"""With so many samples for each variable, those are shared out instead of the variables."""
 
 
 def _weights(value: Any, name: str, count: int, mesh: DeviceMesh) -> Any:
@@ -52,6 +59,11 @@ def cov(
         return as_array(np.empty((0, 0)), mesh)
     data: Any = rows[0] if y is None else np.concatenate(rows)
     count = data.shape[1]
+    is_wide = count >= max(_LONG * len(data), SMALL_BLOCK) and not unread_among([data])
+    if is_wide and (dims := grid_of(data).dims_of([0])):
+        # The product would need each variable on every rank. Its samples need move only once.
+        layout = grid_of(data).with_axis(0, len(data))
+        data = arranged(data, spread_along(layout, 1, dims))
 
     frequency, reliability = (
         None if value is None else _weights(value, name, count, mesh)

@@ -60,6 +60,23 @@ def test_equals_numpy_bit_for_bit_and_sends_nothing(call):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")  # NumPy 2.5 wants a unit.
+@pytest.mark.parametrize(
+    "call",
+    [
+        "arange(900, -5, -3)",
+        "arange(900, dtype='u1')",
+        "arange(2**62, -(2**62), -(2**55))",
+        "arange(0.1, 90, 0.37)",
+        "arange(0, 90, 0.7, 'f4')",
+        "linspace(-5, 500.5, 301, dtype=int)",
+        "linspace([0, 1], [[2], [3], [4]], 101, axis=1)",
+    ],
+)
+def test_ranges_in_several_tiles(call, monkeypatch):
+    monkeypatch.setattr(type(da.arange(1)._mesh._backend), "chain_elements", 8)
+    test_equals_numpy_bit_for_bit_and_sends_nothing(call)
+
+
 def test_a_range_of_dates_takes_a_bare_count():
     test_equals_numpy_bit_for_bit_and_sends_nothing("arange(np.datetime64('2020-01-01'), 9)")
 

@@ -1,4 +1,7 @@
-from tests.harness import Case, cases, sample
+import numpy as np
+import pytest
+
+from tests.harness import Case, assert_same, cases, line, place, sample
 
 A = sample(7, 5)
 
@@ -10,3 +13,13 @@ A = sample(7, 5)
 )
 def test_against_numpy(case):
     case.check()
+
+
+@pytest.mark.parametrize("layout", ["rows", "columns", "grid"])
+@pytest.mark.parametrize("shape", [(41, 23), (2, 19, 37)])
+def test_triangles_in_several_bands(shape, layout, monkeypatch):
+    monkeypatch.setattr(type(line()._backend), "tile_elements", 64)
+    x = place(a := sample(*shape), layout)
+    for k in (-(10**30), -30, -1, 0, 4, 22, 99):
+        near = min(max(k, -99), 99)
+        assert_same((np.tril(x, k), np.triu(x, k)), (np.tril(a, near), np.triu(a, near)))

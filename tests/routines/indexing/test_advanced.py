@@ -120,6 +120,16 @@ def test_routing_as_on_many_ranks_with_large_messages(monkeypatch):
     assert_same(x, values)
 
 
+def test_long_rows_are_filled_through_a_mask():
+    a, results = sample(9, 300), []
+    for x in (place(a, "uneven"), a):
+        x[x[:, 0] > 0] = 7
+        x[x[:, 1] < 0] = x[8]
+        x[np.zeros(9, bool)] = x[:1]
+        results.append(x)
+    assert_same(*results)
+
+
 def test_the_error_names_the_index_on_every_rank():
     with pytest.raises(IndexError, match="index 5 is out of bounds for axis 1 with size 5"):
         place(A, "rows")[None, 2, place(np.arange(6), "rows")]

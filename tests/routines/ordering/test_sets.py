@@ -78,3 +78,13 @@ def test_membership_at_the_ends_of_a_type(dtype, ends):
     values = np.resize(np.array([limits.min, *ends, ends[0] + 1, 0, 5], dtype), 3000)
     for table in (np.array(ends, dtype), [0, 3], [200, -5]):
         assert_same(np.isin(place(values, "rows"), table), np.isin(values, table))
+
+
+@pytest.mark.parametrize("least", [-128, 100])
+def test_a_long_table_of_few_integers_is_not_sent(least):
+    table, values = (least + sample(9000, dtype=int) % 9 * 3).astype("i1"), sample(9000, dtype="i1")
+    x, y = place(values + np.int8(least), "rows"), place(table.reshape(-1, 3), "rows")
+    with da.trace_communication() as trace:
+        found = np.isin(x, y)
+    assert_same(found, np.isin(values + np.int8(least), table))
+    assert trace.bytes_sent < 1000

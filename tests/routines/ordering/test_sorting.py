@@ -120,3 +120,27 @@ def test_partitions_of_long_vectors(kth):
     for found in (values[order], np.partition(x, kth).to_numpy()):
         sides = np.sort(found[:kth]), found[kth:][:1], np.sort(found[kth:][1:])
         assert_same(np.concatenate(sides), ordered)
+
+
+def _hard_keys(kind, count):
+    random = np.random.default_rng(0)
+    if kind[0] in "iu":
+        limits = np.iinfo(kind)
+        ends = np.array([limits.min, limits.max - 3, limits.max // 2], kind)
+        return random.choice(ends, count) + random.integers(4, size=count, dtype=kind)
+    bits = np.dtype(kind).str.replace("f", "i")
+    odd = np.array([0, -0.0, np.nan, -np.nan, np.inf, -np.inf, 1, -1, 1e30], kind)
+    keys = random.choice(odd, count)
+    close = np.isfinite(keys) & (keys != 0) | np.isnan(keys)
+    keys.view(bits)[close] += random.integers(3, size=close.sum(), dtype=bits)
+    return keys
+
+
+@pytest.mark.parametrize("kind", ["f8", "f4", "i8", "u8", "i4", "u4"])
+@pytest.mark.parametrize("shape", [(-1,), (-1, 50), (50, 4, -1)])
+def test_the_order_of_keys_that_differ_in_their_last_bits(kind, shape, monkeypatch):
+    monkeypatch.setattr(type(line()._backend), "tile_elements", 1 << 10)
+    keys = _hard_keys(kind, 4000 * line().size).reshape(shape)
+    for a in (keys, abs(keys), np.sort(keys), np.where(keys == keys, keys, 2)):
+        for axis in {0, a.ndim - 1}:
+            assert_same(np.argsort(place(a, "rows"), axis), np.argsort(a, axis, stable=True))

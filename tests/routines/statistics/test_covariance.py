@@ -1,6 +1,7 @@
 import numpy as np
 
-from tests.harness import Case, cases, sample
+import distarray as da
+from tests.harness import Case, assert_same, cases, line, place, sample
 
 A, V, W = sample(40, 3), sample(40), sample(40, seed=1)
 FEW = ["rows", "grid", "partial"]
@@ -25,3 +26,12 @@ def matrix(source, *arrays, **options):
 )
 def test_against_numpy(case):
     case.check()
+
+
+def test_the_samples_of_a_few_variables_move_once():
+    a, weights = sample(2 * line().size, 70_000), sample(70_000) ** 2
+    x = place(a, "rows")
+    with da.trace_communication() as trace:
+        found = np.cov(x)
+    assert_same((found, np.cov(x, aweights=weights)), (np.cov(a), np.cov(a, aweights=weights)))
+    assert trace.bytes_received < 0.9 * x.local_nbytes
