@@ -128,7 +128,7 @@ def histogram(
     def count(xp: Any, block: Block, weights: Block = None) -> Block:
         return xp.histogram(block, bins, limits, weights=weights)[0]
 
-    like = count(np, *[np.empty(0, x.dtype) for x in samples])
+    like = count(np, *[proxy(x, small=True) for x in samples])
     if _is_large(like.shape, samples[0]):
         counts = _deposit_points(samples[:1], [as_array(edges, mesh)], samples[1:], like.dtype)
     else:
