@@ -190,3 +190,34 @@ def test_a_reversed_view_may_be_copied_by_one_rank_alone():
     y = da.zeros(a.shape)
     y += backwards
     assert_same(y, a[::-1])
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize(
+    "source",
+    [
+        "x.cumsum(0)",
+        "x.cumprod(0)",
+        "np.divide.reduce(x)",
+        "np.hypot.reduce(x[:, 1] * 1.5)",
+        "np.multiply.at(x, [0, 0], 1e200)",
+        "np.fft.fft(x)",
+        "x.astype(int, 'F')",
+    ],
+)
+def test_all_ranks_raise_the_floating_point_error_that_one_meets(source):
+    values = np.ones((6, 2))
+    values[:2] = 1e308, 1e308
+    values[1, 0] = 0
+    x = rows(values)
+    with np.errstate(all="raise"):
+        for array in (values, x):
+            with pytest.raises(FloatingPointError, match=r"^[a-z ]+ encountered in"):
+                eval(source, {"np": np, "x": array})
+    assert x[2:].sum() == 8
+
+
+def test_an_empty_rank_refuses_what_the_others_do():
+    x = rows([3], "m8[s]")
+    with pytest.raises(TypeError):
+        np.histogram(x, [0.5, 2.5], weights=x)

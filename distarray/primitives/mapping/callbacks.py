@@ -2,17 +2,18 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from io import StringIO
 from typing import Any
 
 import numpy as np
 
-from distarray.backends.host import Block, DType
+from distarray.backends.host import HOST, Block, DType
 from distarray.comm.agreement import from_all, together
 from distarray.comm.mesh import DeviceMesh
 from distarray.comm.shared_files import require_same
 from distarray.comm.transport import Transport
 from distarray.graph.loans import lend
-from distarray.graph.sharded import A, assemble, grid_of
+from distarray.graph.sharded import A, Sharded, all_replicated, assemble, grid_of
 from distarray.graph.sites import current_watch
 from distarray.graph.storage import release
 from distarray.layout.box_layout import Layout
@@ -39,6 +40,22 @@ def failing_together(mesh: DeviceMesh, reads: Sequence[str] = ()) -> Iterator[No
 def sharing_errors(group: Transport, layout: Layout) -> AbstractContextManager[None]:
     """For arithmetic on the blocks of `layout`: if ``np.errstate`` can raise, all ranks do."""
     return together(group) if current_watch().raises and not layout.replicated else nullcontext()
+
+
+@contextmanager
+def raising_afterwards(mesh: DeviceMesh, *arrays: Sharded) -> Iterator[None]:
+    """As `sharing_errors`, for a body that communicates. It first runs to its end on all ranks."""
+    ways: Any = np.geterr() if current_watch().raises and mesh._backend is HOST else {}
+    if not ways or np.geterrcall() or all_replicated(arrays):
+        yield
+        return
+    log = StringIO()
+    modes: Any = {error: "log" for error, way in ways.items() if way == "raise"}
+    with np.errstate(call=log, **modes):
+        yield
+    with together(mesh._transport):
+        if lines := log.getvalue().splitlines():
+            raise FloatingPointError(lines[0].removeprefix("Warning: "))
 
 
 def map_slices(kernel: Callable[..., Any], operands: Sequence[A], cores: Sequence[int]) -> list[A]:

@@ -19,6 +19,7 @@ from distarray.arrays.registry import routine
 from distarray.graph.sharded import grid_of
 from distarray.layout.plans.transposes import is_whole, plan_transpose
 from distarray.layout.strides import compact, dense_strides, memory_order
+from distarray.primitives.mapping.callbacks import raising_afterwards
 from distarray.primitives.movement.redistribution import arranged, gridded
 from distarray.routines.fft.blocks import FROM_HALF, TO_HALF, Step, transform_blocks
 from distarray.routines.fft.four_step import transform_sharded
@@ -46,19 +47,20 @@ def _transform(x: DistArray, steps: list[Step], out: Any) -> Any:
     for checked in steps:  # So that all ranks raise NumPy's errors before anything is sent.
         dtype = checked.result_type(dtype)
     x, spare = gridded(x), False
-    while steps:
-        layout, ready = grid_of(x), _ready(steps)
-        step = next((step for step in ready if is_whole(layout, step.axis)), None)
-        if step is not None:
-            x = transform_blocks(x, step, spare=spare)
-        elif turned := plan_transpose(layout, _axes(ready), _axes(steps)):
-            x = arranged(x, turned)
-            continue
-        else:
-            step = ready[0]
-            x = transform_sharded(x, step)
-        steps.remove(step)
-        spare = True
+    with raising_afterwards(x._mesh, x):
+        while steps:
+            layout, ready = grid_of(x), _ready(steps)
+            step = next((step for step in ready if is_whole(layout, step.axis)), None)
+            if step is not None:
+                x = transform_blocks(x, step, spare=spare)
+            elif turned := plan_transpose(layout, _axes(ready), _axes(steps)):
+                x = arranged(x, turned)
+                continue
+            else:
+                step = ready[0]
+                x = transform_sharded(x, step)
+            steps.remove(step)
+            spare = True
     x._strides = compact(x.shape, dense_strides(x.shape, order))
     return store(out, x, "same_kind")
 

@@ -16,6 +16,7 @@ from distarray.graph import queue
 from distarray.graph.storage import check_writeable
 from distarray.layout.boxes import Shape, broadcast_shapes
 from distarray.primitives.binding import bind
+from distarray.primitives.mapping.callbacks import raising_afterwards
 from distarray.primitives.mapping.elementwise import elementwise
 from distarray.primitives.movement.redistribution import assign
 from distarray.primitives.reducing.reduction import scalar_if_0d
@@ -105,7 +106,8 @@ def at(ufunc: np.ufunc, a: Any, key: Any, *b: Any) -> None:
     def update(block: Block, local_key: tuple[Block, ...], values: Block) -> None:
         loops.at(ufunc, block, local_key, *[values for _ in b])
 
-    routing.scatter(view, indices, parsed.axes, value, update)
+    with raising_afterwards(mesh, view, value, *indices):
+        routing.scatter(view, indices, parsed.axes, value, update)
 
 
 def _worth_totalling(

@@ -18,6 +18,7 @@ from distarray.backends.reducers import LOGICAL_OPS, WIDE, identity, is_narrow, 
 from distarray.layout.plans.alignment import broadcast_labels
 from distarray.primitives.binding import bind
 from distarray.primitives.contracting.labels import Result, apply
+from distarray.primitives.mapping.callbacks import raising_afterwards
 from distarray.primitives.movement.redistribution import replicated
 from distarray.primitives.reducing.reduction import (
     block_states,
@@ -200,14 +201,16 @@ def _reduce_in_order(
 ) -> DistArray:
     """Reduce blocks where they lie: all at once if `ufunc` allows it, else one after another."""
     if ufunc in _ASSOCIATIVE:
-        states = block_states(x, axes, lambda block, _: kernel(block), [dtype])
-        return merge_states(states, axes, partial(kernel, **start), dtype)
+        with raising_afterwards(x._mesh, x):
+            states = block_states(x, axes, lambda block, _: kernel(block), [dtype])
+            return merge_states(states, axes, partial(kernel, **start), dtype)
     resume = continued(kernel, ufunc, axes[0], x._mesh._backend)
 
     def step(carry: Block | None, block: Block) -> Block:
         return kernel(block, **start) if carry is None else resume(carry, block)
 
-    return relay(x, axes[0], step, dtype, reduces=True)
+    with raising_afterwards(x._mesh, x):
+        return relay(x, axes[0], step, dtype, reduces=True)
 
 
 def _register(ufunc: np.ufunc, *functions: Any, takes_dtype: bool, dtype: Any = None) -> None:

@@ -10,6 +10,7 @@ from distarray.arrays.operands import as_array, mesh_of, proxy, store
 from distarray.arrays.registry import routine
 from distarray.backends import loops
 from distarray.backends.host import Block, DType
+from distarray.primitives.mapping.callbacks import raising_afterwards
 from distarray.primitives.reducing.scan import relay, scan
 from distarray.routines.mathematics.elementwise import strides_for
 from distarray.routines.mathematics.reductions import continued, is_associative, working_dtype
@@ -35,10 +36,11 @@ def accumulate(
     def kernel(block: Block) -> Block:
         return loops.accumulate(ufunc, block, axis, dtype, backend.empty(block.shape, result_type))
 
-    if _regroups(ufunc, result_type):
-        result = scan(x, axis, kernel, ufunc, result_type)
-    else:
-        result = relay(x, axis, continued(kernel, ufunc, axis, backend), result_type)
+    with raising_afterwards(x._mesh, x):
+        if _regroups(ufunc, result_type):
+            result = scan(x, axis, kernel, ufunc, result_type)
+        else:
+            result = relay(x, axis, continued(kernel, ufunc, axis, backend), result_type)
     result._strides = strides_for("K", x)
     return store(out, result)
 
