@@ -1,5 +1,6 @@
 """Calls that NumPy's own tests make, and that a program could."""
 
+from datetime import date, timedelta
 from fractions import Fraction
 
 import numpy as np
@@ -88,3 +89,18 @@ def test_an_object_whose_array_is_distributed():
 )
 def test_views_as_numpys_class(case):
     case.check()
+
+
+@pytest.mark.host_only
+def test_a_date_and_pythons_times():
+    def use(dates):
+        day, gap = timedelta(days=1), dates[3] - dates[1]
+        return [dates[-1] + day, date(2021, 1, 1) - dates[0], gap / day, day + gap]
+
+    dates = np.arange("2020-01-01", "2020-01-06", dtype="M8[D]")
+    assert use(da.distribute(dates)) == use(dates)
+
+
+def test_ragged_rows_are_refused_for_their_dtype():
+    with pytest.raises(da.UnsupportedError, match="dtype object"):
+        da.array([da.ones(3), da.ones(4)], dtype=object)

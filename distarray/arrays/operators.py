@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import date, timedelta
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,8 @@ from distarray.graph.sharded import Sharded
 from distarray.settings import config
 
 Binary = Callable[[Any, Any], Any]
-_TIMES = (datetime, timedelta)
+_TIMES = (date, timedelta)
+_ON_TIMES = (np.add, np.subtract, np.true_divide, np.floor_divide, np.remainder)
 
 
 def _defers_to(other: Any) -> bool:
@@ -36,7 +37,11 @@ def _plain_time(value: Any) -> Any:
 def _general(ufunc: np.ufunc, left: Any, right: Any, **kwargs: Any) -> Any:
     if is_foreign(left) or is_foreign(right):
         return ufunc(left, right, **kwargs)
-    return call_ufunc(ufunc, "__call__", (_plain_time(left), _plain_time(right)), kwargs)
+    both = _plain_time(left), _plain_time(right)
+    for x, other in (both, both[::-1]):
+        if isinstance(other, _TIMES) and x._scalar and ufunc in _ON_TIMES:
+            return ufunc(*[each.item() if each is x else each for each in both])  # As NumPy's do.
+    return call_ufunc(ufunc, "__call__", both, kwargs)
 
 
 def _forward(ufunc: np.ufunc, general: Callable[..., Any] = _general) -> Binary:

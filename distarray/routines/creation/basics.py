@@ -199,6 +199,7 @@ def array(
         object = whole if copy is False else whole.redistribute(None)
     inside = find_arrays([object], [])
     if isinstance(object, DistArray) or not all([x._layout.replicated for x in inside]):
+        mesh_of(object)._backend.check_dtype(np.dtype(dtype))  # Before ragged rows fail to stack.
         x = operand(object, mesh_of(object))
         if ndmax is not None:
             outline = np.zeros((1,) * x.ndim)  # NumPy counts the axes of an array and a list apart.
