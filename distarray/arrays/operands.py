@@ -1,17 +1,20 @@
 """What every routine does first and last: bring arguments to one mesh, and honour ``out=``."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from distarray.arrays.array import DistArray
 from distarray.arrays.dispatch import find_arrays, map_nested
-from distarray.backends.host import HOST, is_device_array
+from distarray.backends.host import HOST, DType, is_device_array
 from distarray.backends.programs import cast_to
 from distarray.comm.mesh import DeviceMesh, default_mesh
 from distarray.errors import DeviceError, SubclassError, UnsupportedError
 from distarray.graph.sharded import replicate
+from distarray.layout.boxes import Shape
+from distarray.layout.caches import cached
 from distarray.primitives.binding import bind
 from distarray.primitives.movement.meshes import common_mesh, onto
 from distarray.primitives.movement.redistribution import assign
@@ -20,6 +23,7 @@ MISSING: Any = np._NoValue
 """The default of an argument for which None has a meaning of its own."""
 
 _LEFT_ALONE = (bool, int, float, complex, type(None), np.generic)
+_KEYS = {type(None), bool, int, float, str}
 
 
 def mesh_of(*values: Any) -> DeviceMesh:
@@ -88,8 +92,9 @@ def operands(*values: Any) -> list[Any]:
 
 def as_array(value: Any, mesh: DeviceMesh) -> DistArray:
     """`value` as an array of `mesh`. A plain one becomes replicated, without a copy."""
-    value = operand(value, mesh)
     if isinstance(value, DistArray):
+        return onto(value, mesh)
+    if isinstance(value := operand(value, mesh), DistArray):
         return value
     try:
         return replicate(DistArray, mesh, value)
@@ -109,10 +114,26 @@ def proxy(x: Any, *, small: bool = False) -> Any:
     NumPy's own function, called on it, checks the arguments and tells the result's dtype alike on
     all ranks. A `small` one has at most one element along each axis.
     """
-    shape = tuple([min(n, 1) for n in x.shape]) if small else x.shape
-    one = np.ones(1, x.dtype)
+    return _proxy(x.shape, x.dtype, small)
+
+
+@cached
+def _proxy(shape: Shape, dtype: DType, small: bool) -> Any:
+    one = np.ones(1, dtype)
     one.flags.writeable = False
-    return np.ndarray(shape, x.dtype, one, 0, (0,) * len(shape))
+    shape = tuple([min(n, 1) for n in shape]) if small else shape
+    return np.ndarray(shape, dtype, one, 0, (0,) * len(shape))
+
+
+def trial(function: Any, x: DistArray, *args: Any) -> Any:
+    """The dtype of ``function(x, *args)``, or its error, found on a small `proxy`."""
+    is_exact_key = _KEYS.issuperset(map(type, args))  # In a tuple, 1.0 would pass for 1.
+    return (_trial if is_exact_key else _trial.__wrapped__)(function, x.shape, x.dtype, *args)
+
+
+@partial(cached, typed=True)
+def _trial(function: Any, shape: Shape, dtype: DType, *args: Any) -> Any:
+    return function(_proxy(shape, dtype, True), *args).dtype
 
 
 def write(target: Any, value: Any) -> None:

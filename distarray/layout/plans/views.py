@@ -165,6 +165,7 @@ def projected_layout(layout: Layout, shape: Shape) -> Layout:
     return box_layout(layout.mesh_shape, shape, held)
 
 
+@cached
 def plan_diagonal(layout: Layout, offset: int, rank: int) -> ViewPlan:
     """Plan the diagonal of the last two axes. Each part's index is the block's own offset."""
 

@@ -41,13 +41,28 @@ def _panels(taps: GridLayout) -> list[Interval]:
     return sorted([cut for cut in taps.splits[0].cuts if cut[0] < cut[1]])
 
 
-def _stretches(cuts: Cuts, taps: int) -> list[Cuts]:
-    """The parts of the results' cuts. A long one's middle reads the rank's block without a copy."""
-    if cuts.longest < max(_LONG_BLOCK, 16 * taps):
-        return [cuts]
-    head = np.minimum(cuts.starts + 2 * taps, cuts.stops)
-    tail = np.maximum(cuts.stops - 2 * taps, head)
-    return [Cuts(cuts.starts, head), Cuts(tail, cuts.stops), Cuts(head, tail)]
+@cached
+def _stretches(
+    layout: GridLayout, taps: int, size: int, reach: Interval
+) -> list[tuple[Cuts, GridLayout]]:
+    """The parts of the results' cuts, each with what it reads of a signal of `size` elements.
+
+    Result k reads from ``k + reach[0]`` up to ``k + reach[1]``. The middle of a long cut reads the
+    rank's block without a copy.
+    """
+    dims, cuts = layout.splits[0]
+    parts = [cuts]
+    if cuts.longest >= max(_LONG_BLOCK, 16 * taps):
+        head = np.minimum(cuts.starts + 2 * taps, cuts.stops)
+        tail = np.maximum(cuts.stops - 2 * taps, head)
+        parts = [Cuts(cuts.starts, head), Cuts(tail, cuts.stops), Cuts(head, tail)]
+
+    def read_by(part: Cuts) -> GridLayout:
+        starts = np.maximum(part.starts + reach[0], 0) * (part.sizes > 0)
+        stops = np.minimum(part.stops - 1 + reach[1], size) * (part.sizes > 0)
+        return layout.with_axis(0, size, Split(dims, Cuts(starts, stops)))
+
+    return [(part, read_by(part)) for part in parts]
 
 
 def _add_sums(
@@ -83,17 +98,15 @@ def correlate(signal: A, taps: A, lead: int, length: int) -> A:
     spread = default_layout(mesh._shape, signal.shape) if held.replicated else held
     layout = _following(spread, length, lead - taps.size // 2)
     result = allocate(type(signal), mesh, layout, signal.dtype)
-    dims, cuts = layout.splits[0]
-    whole_taps, stretches = replicated_layout(mesh._shape, taps.shape), _stretches(cuts, taps.size)
+    dims, whole = layout.splits[0].dims, replicated_layout(mesh._shape, taps.shape)
 
     for first, last in _panels(grid_of(taps)):
-        (panel,) = fetch(taps, whole_taps.with_axis(0, taps.size, Split((), ((first, last),))))
+        is_all = last - first == taps.size
+        wanted = whole if is_all else whole.with_axis(0, taps.size, Split((), ((first, last),)))
+        (panel,) = fetch(taps, wanted)
         step = max(mesh._backend.tile_elements, 16 * panel.size)
-        for stretch in stretches:
-            filled = stretch.sizes > 0
-            starts = np.maximum(stretch.starts + first - lead, 0) * filled
-            stops = np.minimum(stretch.stops + last - 1 - lead, signal.size) * filled
-            reach = layout.with_axis(0, signal.size, Split(dims, Cuts(starts, stops)))
+        offsets = first - lead, last - lead
+        for stretch, reach in _stretches(layout, taps.size, signal.size, offsets):
             for (((origin, _),), block), window in zip(placed_blocks(result), fetch(signal, reach)):
                 start, stop = stretch[cut_of(mesh._shape, dims, mesh._rank)]
                 for at in range(start, stop, step):

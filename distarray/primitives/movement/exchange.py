@@ -9,7 +9,7 @@ from distarray.graph.sharded import Sharded, blocks_of
 from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import Shape, extents
 from distarray.layout.caches import cached
-from distarray.layout.grid import Dims, GridLayout
+from distarray.layout.grid import GridLayout
 from distarray.layout.plans.transfers import Piece, Transfer, plan_transfer
 
 Finish = Callable[[], None]
@@ -48,30 +48,6 @@ def deliver(
             smears = target.ndim == 1 and source.strides != target.strides
             target[...] = backend.copy(source) if smears else source
     return _communicate(x, plan, sources, targets, wait, name)
-
-
-def deliver_together(moves: Sequence[tuple[Sharded, Sharded]]) -> None:
-    """Fill each fresh target from its source, which has the same shape, dtype and mesh.
-
-    Messages between pairs of ranks travel together. One move at a time, a rank that only sends
-    would wait for one that copies and receives, and at the next move they would change places.
-    """
-    mails: dict[Dims, tuple[dict[int, list[Block]], dict[int, list[Block]]]] = {}
-    for target, x in moves:
-        plan, targets = plan_transfer(x._layout, target._layout, x._mesh._rank), blocks_of(target)
-        if plan.pattern != "send_receive":
-            deliver(x, target._layout, targets)
-            continue
-        sources, (sends, receives) = blocks_of(x), mails.setdefault(plan.dims, ({}, {}))
-        for held, kept in plan.keeps:
-            loops.copy(targets[kept.block][kept.key], sources[held.block][held.key])
-        for k, pieces in plan.sends.items():
-            sends.setdefault(k, []).extend(_cut(sources, pieces))
-        for k, pieces in plan.receives.items():
-            receives.setdefault(k, []).extend(_cut(targets, pieces))
-    for dims, (sends, receives) in mails.items():
-        mesh = moves[0][0]._mesh
-        mesh._group(dims).send_receive(sends, receives, mesh._backend)
 
 
 def _communicate(

@@ -1,6 +1,6 @@
 """Redistribution and assignment on one mesh: exchanges that also reduce or create `Partial`s."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from math import prod
 from typing import Any
 
@@ -31,7 +31,7 @@ from distarray.layout.grid import (
 from distarray.layout.plans.panels import shares_of
 from distarray.layout.plans.transfers import plan_transfer
 from distarray.layout.plans.views import projected_layout, stacked_layout
-from distarray.primitives.movement.exchange import Finish, deliver, deliver_together, fetch
+from distarray.primitives.movement.exchange import Finish, deliver, fetch
 
 _STACK_BYTES = 1 << 24
 """About the most that a blocking reduce-scatter holds of other ranks' parts."""
@@ -118,22 +118,6 @@ def assign(target: Sharded, value: Any) -> None:
 
 def _store(value: Block, out: tuple[Block]) -> None:
     out[0][...] = value
-
-
-def assign_parts(pairs: Iterable[tuple[Sharded, Sharded]]) -> None:
-    """`assign` each value to its target. Those are separate views of one array that is fresh."""
-    plain = []
-    for target, value in pairs:
-        alike = (value.shape, value.dtype) == (target.shape, target.dtype)
-        if (
-            alike
-            and value._mesh is target._mesh
-            and not (value._layout.partial or target._layout.partial)
-        ):
-            plain.append((target, value))
-        else:
-            assign(target, value)
-    deliver_together(plain)
 
 
 def fill(

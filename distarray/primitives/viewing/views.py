@@ -65,7 +65,7 @@ def permute(x: A, order: Sequence[int]) -> A:
 
 def broadcast(x: A, shape: Shape) -> A:
     """A read-only view of `x`, which must broadcast to `shape`."""
-    x = with_new_axes(x, range(len(shape) - x.ndim))
+    x = with_new_axes(x, range(len(shape) - x.ndim)) if len(shape) > x.ndim else x
     layout, xp = rescaled_layout(x._layout, shape), x._mesh._backend.xp
     blocks = [
         xp.broadcast_to(block, extents(box))

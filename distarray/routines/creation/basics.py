@@ -18,6 +18,7 @@ from distarray.arrays.operands import converted, mesh_of, operand, with_plain_ar
 from distarray.arrays.registry import creator
 from distarray.arrays.specs import mesh_for, resolve_layout
 from distarray.backends.host import Block, DType, is_device_array
+from distarray.backends.programs import NUMBERS
 from distarray.comm.mesh import DeviceMesh, resolve_mesh, unpinned
 from distarray.graph.sharded import assemble
 from distarray.graph.unread import Unread, unread_among
@@ -96,8 +97,16 @@ def full(
     if not isinstance(fill_value, DistArray):
         fill_value = np.full(np.shape(fill_value), fill_value, dtype)
     result = empty(shape, fill_value.dtype if dtype is None else dtype, order, **where)
-    write(result, fitted(fill_value, result.shape))
-    return result
+    return _filled(result, fill_value)
+
+
+def _filled(x: DistArray, value: Any) -> DistArray:
+    """`x`, which is fresh, with the array `value` written all over it."""
+    if type(value) is np.ndarray and not value.ndim and value.dtype.kind in "biufc":
+        x[...] = value.item()
+    else:
+        write(x, fitted(value, x.shape))
+    return x
 
 
 def _unread(model: Any, order: str, shape: Any, where: dict[str, Any]) -> Unread | None:
@@ -118,19 +127,17 @@ def _like(make: Callable[..., DistArray]) -> Callable[..., DistArray]:
         shape: Any = None,
         **where: Any,
     ) -> Any:
-        if subok and _keeps_class(prototype):
+        is_ours = isinstance(prototype, DistArray)
+        if subok and not is_ours and _keeps_class(prototype):
             return getattr(np, function.__name__)(prototype, dtype, order, subok, shape)
-        model = prototype if isinstance(prototype, DistArray) else np.asarray(prototype)
+        model: Any = prototype if is_ours else np.asarray(prototype)
+        dtype = model.dtype if dtype is None else dtype
         shape = model.shape if shape is None else as_shape(shape)
-        if not isinstance(model, DistArray):
+        if not is_ours:
             fortran = order == "F" or (order in "KA" and model.flags.fnc)
-            return make(
-                shape, model.dtype if dtype is None else dtype, "F" if fortran else "C", **where
-            )
-        unread = None if make is empty else _unread(model, order, shape, where)
-        if unread:
-            create = getattr(np, make.__name__)
-            return unread.filled(create((), model.dtype if dtype is None else dtype))
+            return make(shape, dtype, "F" if fortran else "C", **where)
+        if make is not empty and (unread := _unread(model, order, shape, where)):
+            return unread.filled(getattr(np, make.__name__)((), dtype))
         if where.get("mesh") is None:
             where["mesh"] = model._mesh
             if where.get("placements") is None and shape == model.shape:
@@ -139,12 +146,10 @@ def _like(make: Callable[..., DistArray]) -> Callable[..., DistArray]:
         kept = order == "A" or (order == "K" and len(shape) == model.ndim)
         fortran = (
             order == "F"
-            or (kept and model.flags.fnc)
+            or (kept and model._strides is not None and model.flags.fnc)
             or (strides is not None and strides == fortran_strides(shape))
         )
-        result = make(
-            shape, model.dtype if dtype is None else dtype, "F" if fortran else "C", **where
-        )
+        result = make(shape, dtype, "F" if fortran else "C", **where)
         if strides and not result._layout.replicated:
             result._strides = strides
         return result
@@ -174,6 +179,8 @@ def full_like(
         filled: DistArray = unread.filled(np.full((), fill_value, dtype or a.dtype))
         return filled
     result = empty_like(a, dtype, order, subok, shape, **where)
+    if type(fill_value) in NUMBERS:
+        return _filled(result, np.full((), fill_value, result.dtype))
     np.copyto(result, fill_value, casting="unsafe")  # type: ignore[arg-type]
     return result
 

@@ -9,9 +9,11 @@ from distarray.arrays.array import DistArray
 from distarray.arrays.construction import generate
 from distarray.arrays.operands import arrays, proxy
 from distarray.arrays.registry import routine
+from distarray.backends.programs import NUMBERS
 from distarray.layout.grid import default_layout
 from distarray.primitives.movement.redistribution import assign, reduced_view
 from distarray.primitives.viewing import views
+from distarray.routines.manipulation.inherited import fill_by_flat
 
 
 @routine(np.diagonal)
@@ -22,6 +24,14 @@ def diagonal(a: DistArray, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> D
     result = views.diagonal(reduced_view(a), offset)
     result._writeable = False
     return result
+
+
+@routine(np.fill_diagonal, always=True)
+def fill_diagonal(a: DistArray, val: Any, wrap: bool = False) -> None:
+    if type(val) in NUMBERS and a.ndim == 2 and a.size and not (wrap or a._layout.partial):
+        views.diagonal(a)[...] = val
+    else:
+        fill_by_flat(a, val, wrap)
 
 
 @routine(np.trace)

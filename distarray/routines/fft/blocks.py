@@ -10,6 +10,7 @@ from distarray.arrays.array import DistArray
 from distarray.backends import loops
 from distarray.backends.host import HOST, DType
 from distarray.graph.sharded import assemble, blocks_of, grid_of
+from distarray.layout.caches import cached
 from distarray.layout.grid import even_split
 
 FROM_HALF = ("irfft", "hfft")
@@ -36,9 +37,13 @@ class Step(NamedTuple):
 
     def result_type(self, dtype: DType) -> DType:
         """The dtype afterwards. Raises what NumPy would about the arguments."""
-        trial = getattr(np.fft, self.name)(np.ones(2, dtype), min(self.n, 2), norm=self.norm)
-        result: DType = trial.dtype
-        return result
+        return _result_type(self.name, min(self.n, 2), self.norm and str(self.norm), dtype)
+
+
+@cached
+def _result_type(name: str, n: int, norm: str | None, dtype: DType) -> DType:
+    result: DType = getattr(np.fft, name)(np.ones(2, dtype), n, norm=norm).dtype
+    return result
 
 
 def transform_blocks(x: DistArray, step: Step, *, spare: bool = False) -> DistArray:

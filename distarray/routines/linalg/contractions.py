@@ -16,6 +16,7 @@ from distarray.arrays.bindings import Roles
 from distarray.arrays.operands import arrays, store
 from distarray.arrays.registry import ENTRANCE_DEPTH, entrance, routine
 from distarray.arrays.replay import door
+from distarray.layout.caches import cached
 from distarray.layout.plans.alignment import Label, Labels
 from distarray.layout.strides import fortran_strides
 from distarray.primitives.binding import bind
@@ -134,13 +135,18 @@ def _expand(word: str, ndim: int) -> Labels:
 def labelled(arguments: Sequence[Any]) -> tuple[Sequence[Any], list[Labels], Labels]:
     """The operands of a call of einsum, the labels of their axes, and those of the result's."""
     subscripts, values = _subscripts(arguments)
-    ndims = list(map(np.ndim, values))
+    labels, free = _labels(subscripts, tuple(map(np.ndim, values)))
+    return values, list(labels), free
+
+
+@cached
+def _labels(subscripts: str, ndims: tuple[int, ...]) -> tuple[tuple[Labels, ...], Labels]:
     trial = np.einsum(subscripts, *[np.ones((1,) * ndim) for ndim in ndims])
     inputs, arrow, output = subscripts.partition("->")
     if not arrow:
         counts = Counter(filter(str.isalpha, inputs))
         output = "..." + "".join(sorted(letter for letter, n in counts.items() if n == 1))
-    return values, list(map(_expand, inputs.split(","), ndims)), _expand(output, trial.ndim)
+    return tuple(map(_expand, inputs.split(","), ndims)), _expand(output, trial.ndim)
 
 
 @routine(np.einsum)
@@ -206,8 +212,8 @@ def _along_path(terms: list[tuple[Any, list[int]]], free: list[int], optimize: A
 
 def _without_repeats(x: DistArray, labels: Labels) -> tuple[DistArray, Labels]:
     """Take the diagonal of each pair of axes with one label."""
-    for label, count in Counter(labels).items():
-        if count > 1:
+    for label in labels:
+        if labels.count(label) > 1:
             pair = [axis for axis, other in enumerate(labels) if other == label][:2]
             if x.shape[pair[0]] != x.shape[pair[1]]:
                 raise ValueError(

@@ -33,7 +33,8 @@ def cross(
     if axis is not None:
         axisa = axisb = axisc = axis
     pair: list[Any] = operands.arrays(a, b)
-    pair = [np.moveaxis(x, own, -1) for x, own in zip(pair, (axisa, axisb))]
+    if (axisa, axisb) != (-1, -1) or not (pair[0].ndim and pair[1].ndim):
+        pair = [np.moveaxis(x, own, -1) for x, own in zip(pair, (axisa, axisb))]
     empties: list[Any] = [np.empty((0, x.shape[-1]), x.dtype) for x in pair]
     trial = np.cross(*empties)
     loop = broadcast_shapes(*[x.shape[:-1] for x in pair])
@@ -44,7 +45,7 @@ def cross(
         (*range(len(loop)), None)[: len(loop) + trial.ndim - 1], loop + trial.shape[1:], trial.dtype
     )
     made: Any = apply(pair[0]._mesh._backend.xp.cross, pair, labels, [result], whole="ab")[0]
-    return np.moveaxis(made, -1, axisc) if trial.ndim == 2 else made
+    return np.moveaxis(made, -1, axisc) if trial.ndim == 2 and axisc != -1 else made
 
 
 @routine(np.linalg.cross)

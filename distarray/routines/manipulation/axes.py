@@ -45,7 +45,7 @@ def matrix_transpose(x: DistArray, /) -> DistArray:
 
 @routine(np.moveaxis)
 def moveaxis(a: DistArray, source: Any, destination: Any) -> DistArray:
-    numbered = np.broadcast_to(0, range(a.ndim))
+    numbered = np.empty(range(a.ndim))  # The first length is 0, so it takes no memory.
     return views.permute(a, np.moveaxis(numbered, source, destination).shape)
 
 
@@ -150,7 +150,7 @@ def reshape(
 ) -> DistArray:
     asked = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
     if min(asked, default=0) < 0 or prod(asked) != a.size:
-        asked = np.broadcast_to(0, a.shape).reshape(asked).shape
+        asked = proxy(a).reshape(asked).shape
     if _fortran(a, order):
         return transpose(reshape(transpose(a), asked[::-1], copy=copy))
     if copy is False and not reshaped_strides(a.shape, a._strides, asked)[0]:

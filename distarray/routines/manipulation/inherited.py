@@ -14,4 +14,5 @@ INHERITED: list[Any] = [
 
 for _function in INHERITED:
     routine(_function)(_function.__wrapped__)
-routine(np.fill_diagonal, always=True)(vars(np.fill_diagonal)["__wrapped__"])
+
+fill_by_flat = vars(np.fill_diagonal)["__wrapped__"]

@@ -6,19 +6,25 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from distarray.arrays.array import DistArray
 from distarray.arrays.construction import empty
 from distarray.arrays.operands import arrays as on_one_mesh
 from distarray.arrays.operands import as_array, mesh_of, store
 from distarray.arrays.registry import routine
+from distarray.backends.host import DType
+from distarray.graph.sharded import Form
+from distarray.graph.unread import unread_among
+from distarray.layout.box_layout import Layout
+from distarray.layout.caches import cached, charge
 from distarray.layout.plans.growth import joined_layout
-from distarray.layout.strides import result_strides
-from distarray.primitives.movement.redistribution import assign_parts
+from distarray.layout.plans.views import Selection
+from distarray.layout.strides import Strides, result_strides
+from distarray.primitives.movement.parts import assign_parts
 from distarray.primitives.viewing import views
 from distarray.routines.manipulation.axes import at_least, ravel
 
 _VOTERS = 16
 """How many of the parts decide the result's memory order. NumPy's iterator takes only so many."""
+_PART_BYTES = 1 << 8
 
 
 def _listed(parts: Any) -> list[Any]:
@@ -27,9 +33,31 @@ def _listed(parts: Any) -> list[Any]:
     return list(parts)
 
 
-def _hollow(x: DistArray, axis: int) -> Any:
-    """A NumPy array like `x` but empty along `axis`: enough to check shapes and dtypes."""
-    return np.empty([0 if k == axis else n for k, n in enumerate(x.shape)], x.dtype)
+@cached
+def _plan(
+    forms: tuple[Form, ...], axis: int, dtype: Any, casting: Any
+) -> tuple[Layout, DType, Strides, list[Selection]]:
+    """The layout, dtype and strides of the result, and the place of each part in it."""
+    charge(_PART_BYTES * len(forms))
+    shapes = [x.layout.shape for x in forms]
+    if shapes and shapes[0]:
+        axis = normalize_axis_index(axis, len(shapes[0]))
+    hollow = [  # Arrays that are empty along the axis are enough to check shapes and dtypes.
+        np.empty([0 if k == axis else n for k, n in enumerate(own)], x.dtype)
+        for x, own in zip(forms, shapes)
+    ]
+    sample = np.concatenate(hollow, axis, dtype=dtype, casting=casting)
+    edges = list(accumulate([own[axis] for own in shapes], initial=0))
+    before, after = sample.shape[:axis], sample.shape[axis + 1 :]
+    layout = joined_layout([x.layout for x in forms], (*before, edges[-1], *after), axis)
+    strides = None
+    if any([x.strides for x in forms]) and not layout.replicated:
+        voters = [(x.layout.shape, x.strides) for x in forms if x.layout.size][:_VOTERS]
+        strides = result_strides(layout.shape, tuple(voters))
+    places: list[Selection] = [
+        (*map(range, before), range(*cut), *map(range, after)) for cut in pairwise(edges)
+    ]
+    return layout, sample.dtype, strides, places
 
 
 @routine(np.concatenate)
@@ -52,20 +80,20 @@ def concatenate(
         weak: Any = [p if np.isscalar(p) else np.empty(0, x.dtype) for p, x in zip(given, parts)]
         dtype = np.concatenate(weak, axis=None, dtype=dtype, casting=casting).dtype
         parts, axis, casting = list(map(ravel, parts)), 0, "unsafe"
-    if parts and parts[0].ndim:
-        axis = normalize_axis_index(axis, parts[0].ndim)
-    sample = np.concatenate([_hollow(x, axis) for x in parts], axis, dtype=dtype, casting=casting)
-    length = sum([x.shape[axis] for x in parts])
-    shape = (*sample.shape[:axis], length, *sample.shape[axis + 1 :])
-    result = empty(mesh, joined_layout([x._layout for x in parts], shape, axis), sample.dtype)
-    edges = pairwise(accumulate([x.shape[axis] for x in parts], initial=0))
-    assign_parts(
-        [(views.along(result, axis, slice(*cut)), x) for x, cut in zip(parts, edges) if x.size]
-    )
-    if any([x._strides for x in parts]) and not result._layout.replicated:
-        voters = [(x.shape, x._strides) for x in parts if x.size][:_VOTERS]
-        result._strides = result_strides(shape, tuple(voters))
+    forms = tuple([x._form or x._describe() for x in parts])
+    # A cast that was asked for may warn, and must do so each time.
+    plan = _plan if dtype is None and type(axis) is int else _plan.__wrapped__
+    layout, dtype, strides, places = plan(forms, axis, dtype, casting)
+    result = empty(mesh, layout, dtype)
+    assign_parts(result, [(place, x, None) for place, x in zip(places, parts) if x.size])
+    result._strides = strides
     return store(out, result)
+
+
+def _join(parts: list[Any], axis: int | None, **options: Any) -> Any:
+    """`concatenate`, unless some parts are still in their files and have a rule of their own."""
+    join: Any = np.concatenate if unread_among(parts) else concatenate
+    return join(parts, axis, **options)
 
 
 @routine(np.stack)
@@ -75,7 +103,7 @@ def stack(arrays: Any, axis: int = 0, out: Any = None, **options: Any) -> Any:
         raise ValueError("stack needs one or more arrays, and all must have the same shape")
     axis = normalize_axis_index(axis, parts[0].ndim + 1)
     raised: list[Any] = [x[(*[slice(None)] * axis, None)] for x in parts]
-    return np.concatenate(raised, axis, out=out, **options)
+    return _join(raised, axis, out=out, **options)
 
 
 def _raised(parts: Any, ndim: int) -> list[Any]:
@@ -85,27 +113,27 @@ def _raised(parts: Any, ndim: int) -> list[Any]:
 @routine(np.hstack)
 def hstack(tup: Any, **options: Any) -> Any:
     parts = _raised(tup, 1)
-    return np.concatenate(parts, int(bool(parts) and parts[0].ndim > 1), **options)
+    return _join(parts, int(bool(parts) and parts[0].ndim > 1), **options)
 
 
 @routine(np.vstack)
 def vstack(tup: Any, **options: Any) -> Any:
-    return np.concatenate(_raised(tup, 2), 0, **options)
+    return _join(_raised(tup, 2), 0, **options)
 
 
 @routine(np.dstack)
 def dstack(tup: Any) -> Any:
-    return np.concatenate(_raised(tup, 3), 2)
+    return _join(_raised(tup, 3), 2)
 
 
 @routine(np.column_stack)
 def column_stack(tup: Any) -> Any:
-    return np.concatenate([x[:, None] if x.ndim == 1 else x for x in _raised(tup, 1)], 1)
+    return _join([x[:, None] if x.ndim == 1 else x for x in _raised(tup, 1)], 1)
 
 
 @routine(np.append)
 def append(arr: Any, values: Any, axis: int | None = None) -> Any:
-    return np.concatenate(on_one_mesh(arr, values), axis)
+    return _join(on_one_mesh(arr, values), axis)
 
 
 def _nesting(item: Any) -> tuple[int, int]:

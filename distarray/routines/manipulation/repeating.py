@@ -21,18 +21,15 @@ from distarray.layout.caches import cached
 from distarray.layout.grid import GridLayout
 from distarray.layout.plans.growth import spread_along
 from distarray.primitives.binding import bind
-from distarray.primitives.movement.redistribution import (
-    assign,
-    assign_parts,
-    gridded,
-    redistribute,
-    reduced,
-)
+from distarray.primitives.movement.parts import assign_parts
+from distarray.primitives.movement.redistribution import assign, gridded, redistribute, reduced
 from distarray.primitives.viewing import views
 from distarray.routines.creation.basics import zeros
 from distarray.routines.manipulation.axes import ravel, reshape
 from distarray.routines.manipulation.joining import concatenate
 from distarray.routines.mathematics.elementwise import copy, strides_for
+
+_INTEGERS = {int, np.int64}
 
 
 @routine(np.roll)
@@ -56,11 +53,8 @@ def roll(a: Any, shift: Any, axis: Any = None) -> DistArray:
             axes = tuple(range(x.ndim))
             return roll(roll(x, far, axes), tuple(np.subtract(shifts, far).tolist()), axes)
     result = empty(x._mesh, x._layout, x.dtype)
-    pairs = []
-    for stretches in product(*map(_wrapped_stretches, x.shape, shifts)):
-        source = views.select(x, tuple([old for old, _ in stretches]))
-        pairs.append((views.select(result, tuple([new for _, new in stretches])), source))
-    assign_parts(pairs)
+    corners = [zip(*each) for each in product(*map(_wrapped_stretches, x.shape, shifts))]
+    assign_parts(result, [(new, x, old) for old, new in corners] if x.ndim else [((), x, None)])
     if not result._layout.replicated:
         result._strides = strides_for("K", x)
     return result
@@ -69,9 +63,12 @@ def roll(a: Any, shift: Any, axis: Any = None) -> DistArray:
 @entrance(np.roll)
 def _enter_roll(a: DistArray, shift: Any, axis: Any = None) -> Any:
     axis = 0 if axis is None and a.ndim == 1 else axis
-    if type(axis) is not int or not (type(shift) is int or type(shift) is np.int64):
+    if type(shift) is type(axis) is tuple:
+        if not _INTEGERS.issuperset(map(type, shift + axis)):
+            return None
+    elif type(axis) is not int or type(shift) not in _INTEGERS:
         return None
-    shifts = _shifts(a.shape, int(shift), axis)
+    shifts = _shifts(a.shape, shift, axis)
     return door(cast_to(a.dtype), Roles.UNARY, ENTRANCE_DEPTH, shifts)(a)
 
 
@@ -138,7 +135,7 @@ def resize(a: DistArray, new_shape: Any) -> DistArray:
 @routine(np.outer)
 def outer(a: Any, b: Any, out: Any = None) -> Any:
     mesh = mesh_of(a, b, out)
-    left, right = as_array(a, mesh).ravel(), as_array(b, mesh).ravel()
+    left, right = [x if x.ndim == 1 else x.ravel() for x in (as_array(a, mesh), as_array(b, mesh))]
     return np.multiply(left[:, None], right[None, :], out=out)
 
 

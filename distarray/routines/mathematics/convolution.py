@@ -18,7 +18,7 @@ def _slide(signal: DistArray, taps: DistArray, mode: Any, dtype: Any, mirrored: 
     lead, extra = {1: (0, -overhang), 2: (same, 0), 3: (overhang, overhang)}[
         np.correlate([0, 0], [0, 0], mode).size
     ]
-    vectors: list[DistArray] = [x.astype(dtype, copy=False) for x in (signal, taps)]
+    vectors: list[DistArray] = [x if x.dtype == dtype else x.astype(dtype) for x in (signal, taps)]
     result = correlation.correlate(vectors[0], vectors[1], lead, signal.size + extra)
     # NumPy drops the unit of timedeltas, which a cast would keep.
     return result if result.dtype == dtype else result.view(dtype)

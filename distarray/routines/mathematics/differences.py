@@ -6,13 +6,16 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from distarray.arrays.operands import MISSING, arrays, as_array, mesh_of, proxy
+from distarray.arrays.operands import MISSING, arrays, as_array, mesh_of, trial
 from distarray.arrays.registry import routine
 from distarray.primitives.movement.redistribution import gridded
+from distarray.primitives.viewing.views import broadcast
+from distarray.routines.creation.basics import empty_like
 
 
-def _part(x: Any, axis: int, start: int | None, stop: int | None) -> Any:
-    return x[(*[slice(None)] * axis, slice(start, stop))]
+def _along(axis: int, *bounds: int | None) -> tuple[slice, ...]:
+    """The key that takes ``slice(*bounds)`` of `axis`."""
+    return (slice(None),) * axis + (slice(*bounds),)
 
 
 def _lying_along(vector: Any, axis: int, ndim: int) -> Any:
@@ -25,15 +28,15 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = MISSING, append: Any
         return a
     mesh = mesh_of(a, prepend, append)
     x: Any = gridded(as_array(a, mesh))
-    np.diff(proxy(x, small=True), min(n, 1), axis)
+    trial(np.diff, x, min(n, 1), axis)
     axis = normalize_axis_index(axis, x.ndim)
     if prepend is not MISSING or append is not MISSING:
         edge = [1 if k == axis else length for k, length in enumerate(x.shape)]
         parts = [as_array(part, mesh) for part in (prepend, x, append) if part is not MISSING]
         x = np.concatenate([p if p.ndim else np.broadcast_to(p, edge) for p in parts], axis)
-    difference = np.not_equal if x.dtype == bool else np.subtract
+    later, earlier = _along(axis, 1, None), _along(axis, -1)
     for _ in range(n):
-        x = difference(_part(x, axis, 1, None), _part(x, axis, None, -1))
+        x = x[later] != x[earlier] if x.dtype == bool else x[later] - x[earlier]
     return x
 
 
@@ -60,7 +63,7 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
         )
     elif np.ndim(dx):
         dx = as_array(dx, mesh)
-    return (dx * (_part(heights, along, 1, None) + _part(heights, along, None, -1)) / 2.0).sum(axis)
+    return (dx * (heights[_along(along, 1, None)] + heights[_along(along, -1)]) / 2.0).sum(axis)
 
 
 @routine(np.unwrap)
@@ -75,7 +78,7 @@ def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.
         np.copyto(shortest, half, where=(shortest == -half) & (steps > 0))
     jumps = np.where(abs(steps) < (period / 2 if discont is None else discont), 0, shortest - steps)
     result = x.astype(dtype)
-    _part(result, axis, 1, None)[...] = _part(x, axis, 1, None) + jumps.cumsum(axis)
+    result[_along(axis, 1, None)] = x[_along(axis, 1, None)] + jumps.cumsum(axis)
     return result
 
 
@@ -90,7 +93,7 @@ def _spacing(given: Any, f: Any, axis: int) -> Any:
     return steps[0] if (steps == steps[0]).all() else _lying_along(steps, axis, f.ndim)
 
 
-def _parabola_slope(samples: list[Any], before: Any, after: Any, at: int) -> Any:
+def _parabola_slope(at: int, samples: list[Any], before: Any, after: Any) -> Any:
     """The slope at sample `at` of the parabola through three, `before` and `after` apart."""
     span = before + after
     rises = [
@@ -104,31 +107,29 @@ def _parabola_slope(samples: list[Any], before: Any, after: Any, at: int) -> Any
 
 
 def _slopes(f: Any, axis: int, step: Any, edge_order: int, dtype: Any) -> Any:
-    length, even = f.shape[axis], np.ndim(step) == 0
+    length, even = f.shape[axis], not getattr(step, "ndim", 0)
     if length <= edge_order:
         raise ValueError(f"a gradient of edge_order {edge_order} needs more than {length} samples")
 
-    def window(start: int, stop: int, width: int) -> tuple[list[Any], list[Any]]:
-        """Each of `width` neighbours of the samples from `start` to `stop`, and their distances."""
-        samples = [_part(f, axis, start + k, stop + k) for k in range(width)]
-        return samples, [
-            step if even else _part(step, axis, start + k, stop + k) for k in range(width - 1)
-        ]
+    def window(start: int, stop: int) -> tuple[Any, ...]:
+        """Each of three neighbours of the samples from `start` to `stop`, and their distances."""
+        keys = [_along(axis, start + k, stop + k) for k in range(3)]
+        return [f[key] for key in keys], *[step if even else step[key] for key in keys[:2]]
 
-    result = np.empty_like(f, dtype)
-    samples, steps = window(0, length - 2, 3)
-    _part(result, axis, 1, -1)[...] = (
-        (samples[2] - samples[0]) / (2.0 * step)
-        if even
-        else _parabola_slope(samples, steps[0], steps[1], 1)
-    )
-    for edge, start in ((0, 0), (length - 1, length - 1 - edge_order)):
-        samples, steps = window(start, start + 1, edge_order + 1)
-        _part(result, axis, edge, edge + 1)[...] = (
-            (samples[1] - samples[0]) / steps[0]
-            if edge_order == 1
-            else _parabola_slope(samples, steps[0], steps[1], edge - start)
-        )
+    result, inner = empty_like(f, dtype), _along(axis, 1, -1)
+    if even:
+        result[inner] = (f[_along(axis, 2, None)] - f[_along(axis, -2)]) / (2.0 * step)
+    else:
+        result[inner] = _parabola_slope(1, *window(0, length - 2))
+    if edge_order == 1:  # One view holds both edges.
+        stride = max(length - 2, 1)
+        earlier, later = _along(axis, 0, length - 1, stride), _along(axis, 1, None, stride)
+        slopes = (f[later] - f[earlier]) / (step if even else step[earlier])
+        edges = _along(axis, 0, None, length - 1)
+        result[edges] = slopes if length > 2 else broadcast(slopes, f.shape)
+    else:
+        result[_along(axis, 1)] = _parabola_slope(0, *window(0, 1))
+        result[_along(axis, -1, None)] = _parabola_slope(2, *window(length - 3, length - 2))
     return result
 
 

@@ -187,6 +187,13 @@ def astype(
     return scalar_if_0d(result) if x._scalar else result
 
 
+@entrance(np.ndarray.astype)
+def _enter_astype(x: DistArray, dtype: Any, *args: Any, **kwargs: Any) -> Any:
+    if args or kwargs or x.dtype.kind not in "biuf" or np.dtype(dtype).char not in "?bhilBHILfd":
+        return None
+    return door(programs.cast_to(np.dtype(dtype)), Roles.UNARY, ENTRANCE_DEPTH)(x)
+
+
 @routine(np.astype, always=True)
 def astype_function(x: DistArray, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
     return x.to_device(device or x.device).astype(dtype, copy=copy)

@@ -15,7 +15,9 @@ from distarray.arrays.registry import ENTRANCE_DEPTH, entrance, routine
 from distarray.arrays.replay import door
 from distarray.backends.host import Backend, Block, DType
 from distarray.backends.reducers import LOGICAL_OPS, WIDE, identity, is_narrow, partial_op
-from distarray.layout.plans.alignment import broadcast_labels
+from distarray.layout.boxes import Shape
+from distarray.layout.caches import cached
+from distarray.layout.plans.alignment import Labels, broadcast_labels
 from distarray.primitives.binding import bind
 from distarray.primitives.contracting.labels import Result, apply
 from distarray.primitives.mapping.callbacks import raising_afterwards
@@ -86,12 +88,20 @@ def reduce_blocks(
     The result is fresh, and partial by `op` if an axis was sharded. With ``op=None`` the kernel
     gets `axes` whole.
     """
-    shape = operands[0].shape
-    kept = [k for k in range(len(shape)) if keepdims or k not in axes]
+    own, result = _labels(tuple([x._layout.shape for x in operands]), tuple(axes), bool(keepdims))
+    results = [Result(*result, dtype)]
+    return apply(kernel, operands, own, results, whole=() if op else axes, op=op or "sum")[0]
+
+
+@cached
+def _labels(
+    shapes: tuple[Shape, ...], axes: tuple[int, ...], keepdims: bool
+) -> tuple[list[Labels], tuple[Labels, Shape]]:
+    """Those of each operand of a reduction, and those of its result with its shape."""
+    kept = [k for k in range(len(shapes[0])) if keepdims or k not in axes]
     labels = tuple([None if k in axes else k for k in kept])
-    result = Result(labels, tuple([1 if k in axes else shape[k] for k in kept]), dtype)
-    own = [broadcast_labels(x.shape, shape) for x in operands]
-    return apply(kernel, operands, own, [result], whole=() if op else axes, op=op or "sum")[0]
+    shape = tuple([1 if k in axes else shapes[0][k] for k in kept])
+    return [broadcast_labels(own, shapes[0]) for own in shapes], (labels, shape)
 
 
 def with_mask(a: Any, where: Any, *others: Any) -> list[DistArray]:
@@ -213,6 +223,12 @@ def _reduce_in_order(
         return relay(x, axes[0], step, dtype, reduces=True)
 
 
+def is_simple(axis: Any, keepdims: Any) -> bool:
+    """Whether a reduction's door can take these as they are."""
+    are_axes = type(axis) is tuple and set(map(type, axis)) == {int}
+    return type(keepdims) is bool and (axis is None or type(axis) is int or are_axes)
+
+
 def _register(ufunc: np.ufunc, *functions: Any, takes_dtype: bool, dtype: Any = None) -> None:
     """Give `functions`, which reduce by `ufunc`, their routine and their entrance."""
     primitive, fixed = ufunc.reduce, () if takes_dtype else (dtype,)
@@ -221,7 +237,7 @@ def _register(ufunc: np.ufunc, *functions: Any, takes_dtype: bool, dtype: Any = 
         return reduce(ufunc, a, axis, *fixed, *args, **kwargs)
 
     def enter(a: DistArray, axis: Any = None, *args: Any, keepdims: Any = False, **kw: Any) -> Any:
-        if args or kw or type(keepdims) is not bool or not (axis is None or type(axis) is int):
+        if args or kw or not is_simple(axis, keepdims):
             return None
         return door(primitive, Roles.UNARY, ENTRANCE_DEPTH, (axis, dtype, keepdims))(a)
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from distarray.arrays.operands import as_array, mesh_of, proxy, store
+from distarray.arrays.operands import as_array, mesh_of, store, trial
 from distarray.arrays.registry import routine
 from distarray.backends import loops
 from distarray.backends.host import Block, DType
@@ -30,7 +30,7 @@ def accumulate(
     out = out[0] if isinstance(out, tuple) else out
     x = as_array(array, mesh_of(array, out))
     backend, dtype = x._mesh._backend, working_dtype(ufunc, x, dtype, out)
-    result_type = ufunc.accumulate(proxy(x, small=True), axis, dtype).dtype
+    result_type = trial(ufunc.accumulate, x, axis, dtype)
     axis = normalize_axis_index((axis[0] if isinstance(axis, tuple) else axis) or 0, x.ndim)
 
     def kernel(block: Block) -> Block:
@@ -48,7 +48,7 @@ def accumulate(
 def _flattening(ufunc: np.ufunc) -> Callable[..., Any]:
     def function(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
         x = as_array(a, mesh_of(a, out))
-        flat = x.ravel() if axis is None or not x.ndim else x
+        flat = x.ravel() if (axis is None and x.ndim > 1) or not x.ndim else x
         return accumulate(ufunc, flat, normalize_axis_index(axis or 0, flat.ndim), dtype, out)
 
     return function

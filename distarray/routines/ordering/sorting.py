@@ -19,7 +19,8 @@ from distarray.backends.host import Block, DType
 from distarray.graph.sharded import grid_of, map_local
 from distarray.layout.grid import SMALL_BLOCK, even_split, replicated_layout
 from distarray.primitives.contracting.labels import Result, apply
-from distarray.primitives.movement.redistribution import assign, assign_parts, gridded, replicated
+from distarray.primitives.movement.parts import assign_parts
+from distarray.primitives.movement.redistribution import assign, gridded, replicated
 from distarray.primitives.ordering import sorting
 from distarray.primitives.ordering.lines import even_line, unordered_line
 from distarray.primitives.ordering.searching import cheaper_whole, look_up
@@ -205,7 +206,7 @@ def _positions_about(line: Any, kth: int) -> DistArray:
     parts: list[Any] = [np.flatnonzero(mask) for mask in (less, equal, ~(less | equal))]
     result = empty(line._mesh, line._layout, parts[0].dtype)
     edges = pairwise(accumulate(map(len, parts), initial=0))
-    assign_parts([(result[a:b], part) for (a, b), part in zip(edges, parts) if a < b])
+    assign_parts(result, [((range(a, b),), x, None) for (a, b), x in zip(edges, parts) if a < b])
     return result
 
 

@@ -10,19 +10,27 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from distarray.arrays.array import DistArray
-from distarray.arrays.operands import MISSING, as_array, mesh_of, proxy, store
-from distarray.arrays.registry import routine
+from distarray.arrays.bindings import Roles
+from distarray.arrays.operands import MISSING, as_array, mesh_of, proxy, store, trial
+from distarray.arrays.registry import ENTRANCE_DEPTH, entrance, routine
+from distarray.arrays.replay import door
 from distarray.backends import loops, programs
 from distarray.backends.host import Block, DType, in_one_pass
 from distarray.backends.programs import Formula
 from distarray.backends.reducers import is_narrow
-from distarray.graph.sharded import Form
+from distarray.graph.sharded import Form, map_local
 from distarray.primitives.mapping.elementwise import elementwise
 from distarray.primitives.movement.redistribution import gridded
 from distarray.primitives.reducing.folding import folder_for
 from distarray.primitives.reducing.reduction import reduce_in_place, scalar_if_0d
 from distarray.primitives.viewing import views
-from distarray.routines.mathematics.reductions import reduce, reduce_blocks, reduced_axes, with_mask
+from distarray.routines.mathematics.reductions import (
+    is_simple,
+    reduce,
+    reduce_blocks,
+    reduced_axes,
+    with_mask,
+)
 from distarray.supervision.callers import warn
 
 _SQUARED_GAP: Formula = ((np.subtract, (~0, ~1)), (np.square, (0,)))
@@ -49,7 +57,8 @@ def _count(operands: list[DistArray], axes: tuple[int, ...], keepdims: bool) -> 
 def _divided(total: Any, count: Any) -> Any:
     """``total / count`` in the dtype of `total`."""
     weak = isinstance(count, np.generic) and total.dtype.kind in "fc"
-    return (total / (count.item() if weak else count)).astype(total.dtype, copy=False)
+    share = total / (count.item() if weak else count)
+    return share if share.dtype == total.dtype else share.astype(total.dtype)
 
 
 @routine(np.mean)
@@ -72,6 +81,15 @@ def mean(
         warn("Mean of empty slice", RuntimeWarning)
     result = _divided(reduce(np.add, x, axes, dtype, None, keepdims, where=where), count)
     return store(out, result)
+
+
+@entrance(np.mean)
+def _enter_mean(a: Any, axis: Any = None, *args: Any, keepdims: Any = False, **kw: Any) -> Any:
+    if args or kw or not is_simple(axis, keepdims):
+        return None
+    params = axis, np.float64 if a.dtype.kind in "biu" else None, keepdims
+    total = door(np.add.reduce, Roles.UNARY, ENTRANCE_DEPTH, params)(a)
+    return None if total is None else _divided(total, a.size // total.size)
 
 
 def lost_freedom(ddof: Any, correction: Any) -> Any:
@@ -123,7 +141,7 @@ def _total(x: DistArray, axes: tuple[int, ...], dtype: Any, where: Any) -> Any:
     if where is not True or x._layout.partial or x._layout.replicated or is_narrow(x.dtype):
         return reduce(np.add, x, axes, dtype, None, True, where=where)
     kernel = partial(loops.reduce, np.add, axes=axes, dtype=dtype, keepdims=True)
-    return reduce_blocks(kernel, [x], axes, kernel(np.ones([1] * x.ndim, x.dtype)).dtype, True)
+    return reduce_blocks(kernel, [x], axes, trial(np.sum, x, None, dtype), True)
 
 
 def _root_of_share(total: Any, count: Any) -> Any:
@@ -147,7 +165,7 @@ def _spread(finish: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     ) -> Any:
         ddof = lost_freedom(ddof, correction)
         x, *mask = with_mask(a, where, out, mean)
-        np.square(np.ones(0, x.dtype))  # Ranks with empty blocks must refuse times and strings too.
+        trial(np.square, x)  # Ranks with empty blocks must refuse times and strings too.
         x, keepdims = gridded(x), keepdims is not MISSING and bool(keepdims)
         axes, backend, count = reduced_axes(axis, x.ndim), x._mesh._backend, None
         if dtype is None and x.dtype.kind in "biu":
@@ -157,8 +175,8 @@ def _spread(finish: Callable[[Any, Any], Any]) -> Callable[..., Any]:
             count = _count([x, *mask], axes, True)
             if mask or not count:
                 mean, count = _divided(mean, count), None
-        center = as_array(mean, x._mesh)
-        np.broadcast_to(proxy(center), x.shape)
+        else:
+            np.broadcast_to(proxy(mean := as_array(mean, x._mesh)), x.shape)
         result_type = np.dtype(dtype or np.empty(0, x.dtype).real.dtype).newbyteorder("=")
         squares = _Squares(axes, result_type, count, x._form or x._describe())
 
@@ -169,8 +187,12 @@ def _spread(finish: Callable[[Any, Any], Any]) -> Callable[..., Any]:
         freedom = np.maximum(_count([x, *mask], axes, keepdims) - ddof, 0)
         if isinstance(freedom, np.number) and not freedom:
             warn("Degrees of freedom <= 0 for slice", RuntimeWarning)
-        total = reduce_blocks(kernel, [x, center, *mask], axes, result_type, keepdims)
-        (result,) = elementwise(partial(in_one_pass, finish), [reduce_in_place(total), freedom])
+        total = reduce_blocks(kernel, [x, mean, *mask], axes, result_type, keepdims)
+        total = reduce_in_place(total)
+        if total._layout.replicated and isinstance(freedom, np.number):
+            result = map_local(total, lambda block: in_one_pass(finish, block, freedom))
+        else:
+            (result,) = elementwise(partial(in_one_pass, finish), [total, freedom])
         return store(out, scalar_if_0d(result))
 
     return spread
@@ -193,10 +215,11 @@ def average(
     else:
         w = lined_up(as_array(weights, x._mesh), x.shape, axis)
         dtype = np.result_type(x.dtype, w.dtype, *["f8"] * (x.dtype.kind in "biu"))
-        scale = reduce_in_place(w.sum(axis, dtype, keepdims=keepdims))
-        if (scale == 0).any():
+        w = w if w.dtype == dtype else w.astype(dtype)
+        scale = reduce_in_place(w.sum(axis, keepdims=keepdims))
+        if not scale.all():
             raise ZeroDivisionError("Weights sum to zero, can't be normalized")
-        result = np.multiply(x, w, dtype=dtype).sum(axis, keepdims=keepdims) / scale
+        result = (x * w).sum(axis, keepdims=keepdims) / scale
     if not returned:
         return result
     scales: Any = np.empty_like(result)

@@ -13,6 +13,7 @@ FEW = ("rows", "columns", "uneven", "grid")
     Case("(np.trace(a), np.trace(a, -6), np.trace(a, 7))", A, moves=0, small=True),
     Case("(np.diag(a), np.diag(a, -2), np.diagflat(a.reshape(2, 3), 1))", LINE, moves=1),
     Case("np.fill_diagonal(a, 9); np.fill_diagonal(a[:, :2], [1, 2, 3], wrap=True)", A, moves=0),
+    Case("b = a + 1; np.fill_diagonal(a.T, -2.5); np.fill_diagonal(a[2:], 3); b", A, moves=0),
     Case("np.fill_diagonal(a, b)", CUBE, LINE, moves=2),
     Case("np.fill_diagonal(a[1:], 0)", CUBE, moves=0, layouts=["rows"], raises=ValueError),
 )

@@ -33,6 +33,7 @@ def test_of_matrices(order):
     norm("np.linalg.norm(a)", np.full(9, 100, "i1")),
     norm("(np.linalg.norm(a[:0]), np.linalg.norm(a[:0], np.inf))", sample(9)),
     norm("np.linalg.norm(a)", sample()),
+    norm("(np.linalg.norm(a, keepdims=True), np.linalg.norm(a, np.inf, 1))", A, moves=1),
     norm("np.linalg.norm(a, 1)", CUBE, raises=ValueError),
 )
 def test_against_numpy(case):

@@ -33,6 +33,11 @@ BY_HAND = "lambda v, width, axis, kw: v.__setitem__(slice(width[0]), v[width[0]]
     Case("np.pad(a[:1], 2, 'reflect', reflect_type='odd')", A, moves=1, layouts=FEW),
     Case(f"np.pad(a, 2, {BY_HAND}, k=3)", A, moves=LARGER(20), layouts=FEW),
     Case("np.pad(a, 1.0)", A, moves=0, layouts=["rows"], raises=TypeError),
+    Case("np.pad(a, (1, 1.0))", A, moves=0, layouts=["rows"], raises=TypeError),
+    Case("np.pad(a, 1, constant_values=np.nan)", WHOLE, moves=1, layouts=FEW, raises=ValueError),
+    Case(
+        "np.pad(a.T, (0, 3), constant_values=2.5), np.pad(a[:1], 3, 'wrap')", WHOLE, moves=LARGER(9)
+    ),
     Case("np.pad(a[:0], 1)", A, moves=0, layouts=FEW),
     *[
         Case(f"np.pad({arguments})", A, moves=0, layouts=["rows"], raises=ValueError)
@@ -41,6 +46,7 @@ BY_HAND = "lambda v, width, axis, kw: v.__setitem__(slice(width[0]), v[width[0]]
             "a, 1, 'odd'",
             "a[:0], 1, 'edge'",
             "a, 1, end_values=1",
+            "a, [[[1]]]",
         )
     ],
 )

@@ -12,6 +12,9 @@ FEW = ("rows", "reversed", "grid", "partial")
 @cases(
     Case("(np.roll(a, 2, 0), np.roll(a, (-1, 8, 1), (0, -1, 0)), np.roll(a, 7, 0))", A, moves=1),
     Case("(np.roll(a, 3), np.roll(a[:0], 1, 0), np.roll(a, (1, 2)))", A, moves=SEVERAL(4)),
+    Case(
+        "[np.roll(a, (1, 2), (0, k)) for k in (1, 1.0)]", A, moves=1, layouts=FEW, raises=TypeError
+    ),
     Case("np.roll(a, 1, 2)", A, moves=0, layouts=FEW, raises=np.exceptions.AxisError),
     Case("(np.tile(a, 2), np.tile(a, (2, 3, 1)), np.tile(a, 1), np.tile(a, (0, 2)))", A, moves=2.8),
     Case("(np.tile(a, 20), np.tile(a, (20, 1)))", V, moves=1),

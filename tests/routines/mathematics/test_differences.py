@@ -30,7 +30,8 @@ def halo(source, *arrays, **options):
     halo("np.gradient(a)", A.astype("f4"), moves=0.6, layouts=None),
     halo("np.gradient(a, np.arange(20), np.arange(24) ** 2, axis=(1, 0))", A.astype("i1"), moves=2),
     halo("np.gradient(a)", sample(9, dtype="M8[D]")),
-    halo("np.gradient(a[:2])", LONG),
+    halo("[np.gradient(a[:n]) for n in (2, 3, 4)]", LONG),
+    halo("[np.gradient(a[:n], b[:n]) for n in (3, 4)]", LONG, POINTS),
     halo("np.gradient(a[:2], edge_order=2)", LONG, raises=ValueError),
     halo("np.gradient(a, 1, 2, 3)", A, raises=TypeError),
 )
