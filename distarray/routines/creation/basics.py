@@ -249,6 +249,8 @@ def asarray(
     a: Any, dtype: Any = None, order: str | None = None, *, copy: bool | None = None, **where: Any
 ) -> Any:
     """As ``numpy.asarray``. A `DistArray` is returned as it is; plain data is distributed."""
+    if type(a) is DistArray and dtype is copy is None and not (order or where or a._scalar):
+        return a
     return array(a, dtype, copy=copy, order=order, **where)
 
 
