@@ -4,18 +4,18 @@ The kernel zeroes every page of a fresh allocation at first touch, which costs a
 elementwise pass. A reused buffer has paid that already.
 """
 
-import sys
 import threading
 import time
 from collections.abc import Mapping
-from ctypes import addressof, c_char
 from functools import cache
 from math import prod
+from sys import getrefcount
 from typing import Any
 
 import numpy as np
 
 from distarray.backends.headroom import headroom
+from distarray.backends.insides import data_address
 from distarray.backends.pages import new_bytes
 from distarray.settings import config
 
@@ -35,12 +35,8 @@ _buffers: list[Any] = []
 """Least recently handed out first. Busy ones are listed too, to be reused once they fall idle."""
 
 
-def _references(buffers: list[Any], position: int) -> int:
-    return sys.getrefcount(buffers[position])
-
-
 # Every array that shares a buffer's memory, a user's view included, refers to it as its base.
-_IDLE_REFERENCES = _references([np.empty(0)], 0)
+(_IDLE_REFERENCES,) = map(getrefcount, [np.empty(0)])
 
 
 def allocate(shape: tuple[int, ...], dtype: np.dtype[Any], zeroed: bool = False) -> Any:
@@ -51,25 +47,30 @@ def allocate(shape: tuple[int, ...], dtype: np.dtype[Any], zeroed: bool = False)
             release_buffers()
         return np.zeros(shape, dtype) if zeroed else np.empty(shape, dtype)
     with _lock:
-        if (block := reuse(shape, dtype, {})) is None:
+        if not _find_idle(nbytes, list(map(getrefcount, _buffers))):
             _buffers.append(_fresh(nbytes, zeroed))
-            return _carve(_buffers[-1], shape, dtype)
-        if zeroed:
+        elif zeroed:
             _buffers[-1][: nbytes + _ALIGNMENT] = 0
-        return block
+        return _carve(shape, dtype)
 
 
 def reuse(shape: tuple[int, ...], dtype: np.dtype[Any], held: Mapping[int, int]) -> Any:
     """An array in an idle buffer, or None. `held` counts views to overlook, by their base's id."""
-    nbytes = prod(shape) * dtype.itemsize
     with _lock:
-        for position in range(len(_buffers) - 1, -1, -1):
-            fits = nbytes <= _buffers[position].size - _ALIGNMENT <= nbytes + nbytes // 8
-            idle = _IDLE_REFERENCES + held.get(id(_buffers[position]), 0)
-            if fits and _references(_buffers, position) == idle:
-                _buffers.append(_buffers.pop(position))
-                return _carve(_buffers[-1], shape, dtype)
-    return None
+        counts = zip(list(map(getrefcount, _buffers)), map(id, _buffers))
+        references = [count - held.get(key, 0) for count, key in counts]
+        is_found = _find_idle(prod(shape) * dtype.itemsize, references)
+        return _carve(shape, dtype) if is_found else None
+
+
+def _find_idle(nbytes: int, references: list[int]) -> bool:
+    """Move the latest idle buffer that fits to the end of the list, if there is one."""
+    for position in range(len(references) - 1, -1, -1):
+        is_idle = references[position] == _IDLE_REFERENCES
+        if is_idle and 0 <= len(_buffers[position]) - _ALIGNMENT - nbytes <= nbytes // 8:
+            _buffers.append(_buffers.pop(position))
+            return True
+    return False
 
 
 def is_pooled(key: int) -> bool:
@@ -77,8 +78,9 @@ def is_pooled(key: int) -> bool:
     return key in map(id, _buffers)
 
 
-def _carve(buffer: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
-    return np.ndarray(shape, dtype, buffer, -addressof(c_char.from_buffer(buffer)) % _ALIGNMENT)
+def _carve(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+    """An array in the last buffer."""
+    return np.ndarray(shape, dtype, _buffers[-1], -data_address(_buffers[-1]) % _ALIGNMENT)
 
 
 def _pooled_bytes() -> int:

@@ -134,9 +134,14 @@ def lies_as_window(fold: Fold, values: Any) -> bool:
         return False
     if fold.by_window or fold.in_turn:
         return fold.by_window and values.transpose(fold.order).flags.c_contiguous
-    step = values.itemsize
+    return _has_dense_segments(fold, values.strides)
+
+
+@cached
+def _has_dense_segments(fold: Fold, strides: tuple[int, ...]) -> bool:
+    step = fold.dtype.itemsize
     for axis in [axis for axis in reversed(fold.order) if fold.shape[axis] > 1]:
-        if values.strides[axis] != step if axis in fold.axes else abs(values.strides[axis]) < step:
+        if strides[axis] != step if axis in fold.axes else abs(strides[axis]) < step:
             return False
         step *= fold.shape[axis] if axis in fold.axes else 1
     return True

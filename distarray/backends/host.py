@@ -167,17 +167,13 @@ class Backend:
         """Make `block` refuse writes, or accept them again."""
         block.flags.writeable = not frozen
 
-    def address(self, block: Block) -> int:
-        """Where the first element of `block` lies."""
-        return data_address(block)
+    address: Callable[[Block], int] = staticmethod(data_address)
+    """Where the first element of a block lies."""
 
     def root(self, block: Block) -> object:
-        """The object that owns the memory of `block`."""
-        try:
-            while (base := block.base) is not None:
-                block = base
-        except AttributeError:  # It is no array, but a buffer.
-            pass
+        """The object that owns the memory of `block`, which may be a buffer that is no array."""
+        while (base := getattr(block, "base", None)) is not None:
+            block = base
         return block
 
     def locate(self, block: Block) -> tuple[int, int]:

@@ -22,8 +22,8 @@ _PARTIAL_OPS = {ufunc: op for op, ufunc in UFUNCS.items()} | LOGICAL_OPS
 WIDE = np.dtype(np.float32)
 """What narrow floats accumulate in."""
 
-_MANY_PARTS = 32
-"""For more parts than this, of fewer elements, a call for each would take longer than the work."""
+_FEW_ELEMENTS = 32
+"""For parts of fewer elements, a call for each would take longer than the work."""
 
 
 def is_narrow(dtype: DType) -> bool:
@@ -53,7 +53,7 @@ def check_reducible(op: str, dtype: DType) -> None:
 def fold(op: str, parts: Block, out: Block) -> None:
     """Combine `parts` along their first axis, in order, into `out`. Narrow floats round once."""
     ufunc = np.add if op == "avg" else UFUNCS[op]
-    if len(parts) > _MANY_PARTS > out.size and type(parts) is np.ndarray and op in ("min", "max"):
+    if out.size < _FEW_ELEMENTS and type(parts) is np.ndarray and op in ("min", "max"):
         out[...] = ufunc.accumulate(parts)[-1]  # Unlike `reduce`, it goes strictly in order.
         return
     widens = is_narrow(out.dtype) and op not in ("min", "max")

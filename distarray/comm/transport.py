@@ -293,8 +293,10 @@ class Transport(Membership):
         return Flight(self.awaited, requests, [])
 
     def _pieces(self, block: Block, backend: Backend) -> list[Block]:
-        flat = block.reshape(-1)
-        step = max(-(-flat.size // self._rounds(block.nbytes, backend)), 1)
+        flat, rounds = block.reshape(-1), self._rounds(block.nbytes, backend)
+        if rounds == 1 and flat.size:
+            return [flat]
+        step = max(-(-flat.size // rounds), 1)
         return [flat[start : start + step] for start in range(0, flat.size, step)]
 
     def _reduce_by_exchange(self, flat: Block, op: str, backend: Backend) -> None:

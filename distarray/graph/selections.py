@@ -12,9 +12,8 @@ from distarray.backends.host import DType
 from distarray.backends.programs import Kernel, kernel_of, select, where
 from distarray.graph import queue
 from distarray.graph.issuing import issue
-from distarray.graph.loans import is_on_loan
-from distarray.graph.nodes import Recipe
-from distarray.graph.ops import Number, Op, Patchwork, Region, chain_of, graph_of
+from distarray.graph.loans import is_on_loan, loans
+from distarray.graph.nodes import Node, Recipe
 from distarray.graph.sharded import A, Form, Sharded, form_of
 from distarray.graph.sites import current_site, current_watch
 from distarray.graph.storage import DEFERRED, settle
@@ -39,8 +38,9 @@ def _may_defer(x: Sharded, mask: Sharded) -> bool:
         return False
     if x._storage.pending or mask._storage.pending or current_watch().words is None:
         return False
-    roots = [id(x._mesh._backend.root(each._held)) for each in (x, mask)]
-    return config.defer and x.dtype.kind in "biufc" and not any(map(is_on_loan, roots))
+    root = x._mesh._backend.root
+    is_lent = loans and any([is_on_loan(id(root(each._held))) for each in (x, mask)])
+    return config.defer and x.dtype.kind in "biufc" and not is_lent
 
 
 @cached
@@ -67,36 +67,45 @@ def select_later(x: A, mask: Sharded, layout: GridLayout) -> A | None:
 def assign_in_one_pass(x: Sharded, mask: Sharded, value: Sharded) -> bool:
     """Queue ``x[mask] = value`` if `value` is still to be computed, from that mask's selections."""
     with queue.lock:
-        backend = x._mesh._backend
         settle(mask)
-        if value._storage is not DEFERRED or not (backend.fuses() and _may_defer(x, mask)):
+        if value._storage is not DEFERRED or not (x._mesh._backend.fuses() and _may_defer(x, mask)):
             return False
-        ops, box = graph_of(queue.ops, queue.values), _own_box(x)
-        last = next(op for op in ops if op.slot == value._held.slot)
-        chain = sorted(chain_of([last]), key=lambda op: op.position)
-        if not _pays(chain, ops, Region(0, box, mask._held, backend)):
+        chain, box, last = _chain_of(value._held), _own_box(x), value._held.slot
+        if not _pays(chain, mask):
             return False
         first = np.unravel_index(int(mask._held.argmax()), mask._held.shape)
-        dense: dict[Any, Any] = {}
+        dense = {slot: queue.values[slot] for node in chain for slot in node.sources}
         """The replacement for each input. They are read now, as queueing may renumber them."""
-        for each in [each for op in chain for each in op.inputs if type(each) is not Op]:
-            dense[each] = queue.values[each.slot]
 
-        def add(kernel: Kernel, pieces: Sequence[Any], like: Op, out: Any = None) -> Sharded:
+        def add(kernel: Kernel, pieces: Sequence[Any], like: Node, out: Any = None) -> Sharded:
             form = form_of(x._mesh, x._layout, x._strides, kernel.dtype)
             recipe = _recipe(kernel, form, tuple([_described(each, box) for each in pieces]))
-            return issue(recipe, pieces, x, out, like.node.site, like.node.watch)
+            return issue(recipe, pieces, x, out, like.site, like.watch)
 
-        for op in chain:
-            if op.kernel.function is select:
+        for node in chain:
+            inputs = [dense[slot] for slot in node.sources]
+            if _is_selection(node):
                 # Where the mask is false a selected element stands in, which adds no new error.
-                source = dense[op.inputs[0]]
-                pieces = mask, (source, x), (source[(*first, ...)], x)
-                dense[op] = add(_choice(op.kernel.dtype), pieces, op)
+                pieces = mask, (inputs[0], x), (inputs[0][(*first, ...)], x)
+                dense[node.slot] = add(_choice(node.dtype), pieces, node)
             else:
-                dense[op] = add(op.kernel, [dense[each] for each in op.inputs], op)
-        add(_choice(x.dtype), (mask, dense[last], x), last, x)
+                dense[node.slot] = add(node.recipe.kernel, inputs, node)
+        add(_choice(x.dtype), (mask, dense[last], x), chain[-1], x)
     return True
+
+
+def _chain_of(last: Node) -> list[Node]:
+    """The waiting nodes that `last` needs, in order, and then `last` itself."""
+    needed, chain = {last.slot}, []
+    for node in reversed(queue.ops):
+        if node.slot in needed:
+            chain.append(node)
+            needed.update(node.sources)
+    return chain[::-1]
+
+
+def _is_selection(node: Node) -> bool:
+    return node.recipe.kernel.function is select
 
 
 def _described(piece: Any, box: Box) -> tuple[Box | None, Any]:
@@ -109,17 +118,26 @@ def _choice(dtype: DType) -> Kernel:
     return kernel_of(where, (np.dtype(bool), dtype, dtype), dtype, dtype)
 
 
-def _pays(chain: list[Op], ops: list[Op], mask: Region) -> bool:
+def _pays(chain: list[Node], mask: Sharded) -> bool:
     """Whether `chain` reads only scalars and what `mask` still selects, and enough of that."""
-    leaves = [op for op in chain if op.kernel.function is select]
-    steps = [op for op in chain if op not in leaves]
-    inputs = [x for op in steps for x in op.inputs if type(x) not in (Op, Number)]
-    if not leaves or any([leaf.inputs[1].key != mask.key for leaf in leaves]):
+    values, box, leaves, cost = queue.values, _own_box(mask), [], 0.0
+    for node in chain:
+        if not _is_selection(node):
+            cost += node.recipe.kernel.cost
+            has_halo = len(node.sources) > len(node.recipe.operands)
+            if has_halo or any([getattr(values[slot], "shape", ()) for slot in node.sources]):
+                return False
+        elif node.recipe.operands[1] != (box,):
+            return False
+        elif not node.recipe.backend.same_view(values[node.sources[1]], mask._held):
+            return False
+        else:
+            leaves.append(node)
+    if not leaves:
         return False
-    if any([type(x) is Patchwork or x.shape for x in inputs]):
+    roots = {values[slot + 1].root for leaf in leaves for slot in leaf.sources}
+    later = [node for node in queue.ops if node.writes and node.slot > leaves[0].slot]
+    if any([values[node.sources[-1] + 1].root in roots for node in later]):
         return False
-    roots, since = {x.root for leaf in leaves for x in leaf.regions}, leaves[0].position
-    if any([op.target and op.target.root in roots and op.position > since for op in ops]):
-        return False
-    share, cost = volume(leaves[0].box) / volume(mask.box), sum([op.kernel.cost for op in steps])
+    share = volume(leaves[0].recipe.box) / volume(box)
     return share >= _SPARSEST and (1 - share) * cost <= share * _PACKING_COST * (len(leaves) + 1)

@@ -43,6 +43,7 @@ class Folder:
         self._identity = identity(partial_op(self._merging), fold.dtype)
         self.is_final = all([self._shape[axis] == 1 for axis in axes])
         """Whether the partials are the result already."""
+        self.keeps_rows = self.is_final and fold.keeps_rows
 
     def _partials(self) -> Block:
         partials = self.backend.empty(self._shape, self.fold.dtype)
@@ -98,7 +99,8 @@ class Folder:
     def of_block(self, block: Block) -> Block:
         """Reduce a stored block. NumPy takes it whole if its order gives the same bits."""
         fold, is_exact = self.fold, self.fold.dtype.kind not in "fc"
-        is_exact |= fold.in_turn and not fold.by_window
+        if not fold.by_window:
+            is_exact = is_exact or fold.in_turn or (self.is_final and lies_as_window(fold, block))
         if is_exact or fold.ufunc not in (np.add, np.multiply):
             result = loops.reduce(fold.ufunc, block, self.axes, fold.dtype, True)
             # The order decides which of 0.0 and -0.0 is the extreme.
@@ -143,7 +145,7 @@ def fold(ufunc: np.ufunc, x: Sharded, axes: Axes, dtype: Any, may_wait: bool) ->
     form = x._form or x._describe()
     folder = folder_for(ufunc, form, axes, result_dtype(ufunc, x.dtype, dtype))
     can_raise = current_watch().words is None
-    may_wait = may_wait and folder.is_final and folder.fold.keeps_rows and not can_raise
+    may_wait = may_wait and folder.keeps_rows and not can_raise
     with queue.lock:
         if can_raise and queue.written:
             queue.run()  # A write that shared the pass would be left half done.
