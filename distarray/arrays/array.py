@@ -399,8 +399,7 @@ class DistArray(Signatures, Operators, Methods, ScalarProtocols):
     ) -> Any:
         if function is np.prod:
             refuse_lost_tensor(sys._getframe(1))
-        others = [kind for kind in types if not issubclass(kind, (DistArray, np.ndarray))]
-        if others and not all([hasattr(kind, "__cuda_array_interface__") for kind in others]):
+        if len(types) > 1 and not all(map(_is_known_array, types)):
             return NotImplemented
         if function in MAKE_ALIKE and (record := recorder.get()) and called_by_program():
             return record(function, args, kwargs, True)
@@ -475,6 +474,10 @@ def _door_of(ufunc: np.ufunc, place: int | None, has_out: bool) -> Door | None:
         return checked_door(ufunc, Roles.ASSIGNING if has_out else Roles.UNARY)
     both = (Roles.INTO, Roles.REFLECTED_INTO) if has_out else (Roles.FORWARD, Roles.REFLECTED)
     return checked_door(ufunc, both[place])
+
+
+def _is_known_array(kind: type) -> bool:
+    return issubclass(kind, (DistArray, np.ndarray)) or hasattr(kind, "__cuda_array_interface__")
 
 
 def _on_host(value: Any) -> Any:

@@ -53,11 +53,11 @@ def call(function: Any, *args: Any, **kwargs: Any) -> Any:
 
 def dispatch(function: Any, key: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Call `function`, whose routine is registered under `key`."""
-    if function in WIDENERS and (result := widened(function, args, kwargs)) is not NotImplemented:
-        return result
     routine = ROUTINES.get(key) or routine_for(key)
     entrance = routine and routine.entrance
     if entrance and (result := _enter(function, entrance, args, kwargs)) is not None:
+        return result
+    if function in WIDENERS and (result := widened(function, args, kwargs)) is not NotImplemented:
         return result
     arrays = find_arrays(args, [])
     if kwargs:
@@ -227,6 +227,10 @@ _NUMPY_OVERRIDE = np.ndarray.__array_ufunc__
 def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Call a method of `ufunc` on operands of which at least one is distributed."""
     function = ufunc if method == "__call__" else getattr(ufunc, method)
+    routine = routine_for(getattr(np.ufunc, method))
+    entrance = routine and routine.entrance and partial(routine.entrance, ufunc)
+    if entrance and (result := _enter(function, entrance, inputs, kwargs)) is not None:
+        return result
     if function in WIDENERS and (result := widened(function, inputs, kwargs)) is not NotImplemented:
         return result
     arrays = find_arrays(kwargs.values(), find_arrays(inputs, []))
@@ -236,7 +240,6 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict
         if plain and ufunc is np.subtract:
             refuse_lost_tensor(sys._getframe(1))
         return run_locally(function, inputs, kwargs, arrays, plain=plain)
-    routine = routine_for(getattr(np.ufunc, method))
     run = partial(_run_routine, function, routine, (ufunc, *inputs), inputs, kwargs, arrays)
     return follow(function, inputs, kwargs, run, False, 2)
 

@@ -165,10 +165,10 @@ def record(
         before.edges[key] = None
         return
     tokens, (request, when) = _tokens_in(key, arguments), before.request
-    edge: Follower | None
+    edge: Follower | bool | None
     if state.epoch != epoch:
-        # A part is computed between two of the call's messages, and so cannot come first.
-        edge = partial(_run_queue, request) if when == epoch and not request.part else None
+        # A part is computed between two of the call's messages, and so can never come first.
+        edge = None if when != epoch else not request.part and partial(_run_queue, request)
     elif new := [k for k, x in enumerate(arguments) if type(tokens[k]) is Form and x._token]:
         edge = partial(_give_tokens, new)
     elif places := _places(binding, tokens, state.position.node):

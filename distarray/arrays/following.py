@@ -29,7 +29,7 @@ from distarray.supervision.ledger import current, name_of
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
-_OUTPUTS = ("out", "output", "dst")
+_OUTPUTS = frozenset(["out", "output", "dst"])
 _CHANGE_FIRST = "setitem at copyto fill_diagonal place put put_along_axis putmask resize shuffle"
 """The functions that write to their first operand."""
 
@@ -62,18 +62,20 @@ def follow(
     """
     if current.call or not lineage.enabled:
         return run()
+    arrays: list[Any] = []
+    others: list[Any] = []
     has_unread = 0 <= _unread_place(function) < len(args)
-    operands = _operands(function, args, kwargs) if kwargs or has_unread else args
-    arrays = _sharded_in(operands)
-    outs = _sharded_in(map(kwargs.get, _OUTPUTS)) if kwargs else []
+    _sort_out(_operands(function, args, kwargs) if kwargs or has_unread else args, arrays, others)
+    has_outs = kwargs and not _OUTPUTS.isdisjoint(kwargs)
+    outs = _sharded_in([kwargs[name] for name in kwargs if name in _OUTPUTS]) if has_outs else []
     if not (arrays or outs):
         result = run_as(0, None, run)
         if made := _sharded_in((result,)):
-            _note_created(made, function, None if own_data else operands)
+            _note_created(made, function, None if own_data else others)
         return result
     group, parents = (arrays or outs)[0]._mesh._transport, []
-    for x in arrays + outs:
-        if x._mesh._transport is not group and x._mesh._transport.size > group.size:
+    for x in arrays[1:] + outs:
+        if x._mesh._transport.size > group.size:
             group = x._mesh._transport
     if group.size == 1:
         return run()
@@ -81,7 +83,7 @@ def follow(
         if x._mesh._transport is group:
             parents.append(x._history[0] + x._path)
     keyed = function is operator.getitem or function is operator.setitem
-    inputs = [] if own_data else input_hashes(operands, keyed)
+    inputs = input_hashes(others, keyed) if others and not own_data else []
     code = call_lineage(function, parents, inputs, group, depth + 1)
     result = run_as(code, group, run)
 
@@ -127,8 +129,8 @@ def _operands(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
     """The arguments that a call reads, whether they are passed by position or by name."""
     unread = _unread_place(function)
     read = list(args)
-    if 0 <= unread < len(read) and not _sharded_in((read[unread],)):
-        del read[unread]
+    if 0 <= unread < len(read):
+        read[unread] = _sharded_in((read[unread],))
     for name in sorted(kwargs):
         if name not in _OUTPUTS:
             read.append(kwargs[name])
@@ -154,15 +156,20 @@ def _changes_first(function: Any) -> bool:
     return name_of(function).rpartition(".")[2] in _CHANGE_FIRST.split()
 
 
-def _sharded_in(values: Any) -> list[Any]:
-    """The sharded arrays among `values`, at any depth of lists and tuples."""
-    found = []
+def _sort_out(values: Any, arrays: list[Any], others: list[Any]) -> None:
+    """Add each of `values`, at any depth of lists and tuples, to the sharded `arrays` or `others`."""
     for x in values:
         if isinstance(x, Sharded):
-            if not x._layout.replicated:
-                found.append(x)
+            (others if x._layout.replicated else arrays).append(x)
         elif isinstance(x, NESTS):
-            found += _sharded_in(x)
+            _sort_out(x, arrays, others)
+        elif x is not None:
+            others.append(x)
+
+
+def _sharded_in(values: Any) -> list[Any]:
+    found: list[Any] = []
+    _sort_out(values, found, [])
     return found
 
 

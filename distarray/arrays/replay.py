@@ -74,7 +74,7 @@ def door(function: Any, roles: Roles, depth: int = 1, params: tuple[Any, ...] = 
             return result
         issued, epoch = state.issued, state.epoch
         result = binding.run(x, y, z, frame)
-        if state.issued != issued:
+        if state.issued != issued and edge is not False:
             record(key, binding, (x, y, z), (position, epoch, issued), frames)
         return result
 

@@ -70,7 +70,7 @@ class Prefix:
         rest = layout.shape[self.axis :]
         local: Any = None
         if item is NotImplemented:
-            return DEAD_END, None, 0
+            return self.edges.setdefault(item, (DEAD_END, None, 0))
         if item is None:
             chosen: tuple[Any, ...] = (None,)
         elif type(item) is str:

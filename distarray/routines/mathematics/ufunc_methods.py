@@ -5,8 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from distarray.arrays.array import DistArray
+from distarray.arrays.bindings import Roles
 from distarray.arrays.operands import as_array, mesh_of, store
-from distarray.arrays.registry import routine
+from distarray.arrays.registry import ENTRANCE_DEPTH, entrance, routine
+from distarray.arrays.replay import door
 from distarray.backends.host import Block
 from distarray.backends.reducers import identity, partial_op
 from distarray.primitives.contracting.labels import Result, apply
@@ -19,7 +22,19 @@ from distarray.routines.mathematics.reductions import working_dtype
 def outer(ufunc: np.ufunc, a: Any, b: Any, /, **kwargs: Any) -> Any:
     mesh = mesh_of(a, b, *kwargs.values())
     x, y = as_array(a, mesh), as_array(b, mesh)
-    return ufunc(x[(..., *[None] * y.ndim)], y, **kwargs)
+    return ufunc(_before(x, y), y, **kwargs)
+
+
+@entrance(np.ufunc.outer)
+def _enter_outer(ufunc: np.ufunc, a: DistArray, b: Any, /, **kwargs: Any) -> Any:
+    if kwargs or type(b) is not DistArray or ufunc.nout > 1:
+        return None
+    return door(ufunc, Roles.FORWARD, ENTRANCE_DEPTH)(_before(a, b), b)
+
+
+def _before(x: DistArray, y: DistArray) -> Any:
+    """`x` with a new last axis for each axis of `y`."""
+    return x[(slice(None),) * x.ndim + (None,) * y.ndim]
 
 
 @routine(np.ufunc.reduceat)
