@@ -157,7 +157,7 @@ def _changes_first(function: Any) -> bool:
 
 
 def _sort_out(values: Any, arrays: list[Any], others: list[Any]) -> None:
-    """Add each of `values`, at any depth of lists and tuples, to the sharded `arrays` or `others`."""
+    """Add each of `values`, nested to any depth, to the sharded `arrays` or the `others`."""
     for x in values:
         if isinstance(x, Sharded):
             (others if x._layout.replicated else arrays).append(x)

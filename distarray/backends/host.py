@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from distarray.backends import loops
 from distarray.backends.awareness import Support
-from distarray.backends.buffers import POOLED_BYTES, allocate
+from distarray.backends.buffers import allocate
 from distarray.backends.folds import WINDOW, Fold, fold_window
 from distarray.backends.insides import data_address
 from distarray.backends.llvm.launching import Launch, compiled, plan_launch
@@ -51,12 +50,6 @@ class Backend:
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Block:
         """An uninitialised C-ordered block."""
         return allocate(shape, dtype)
-
-    def maker(self, shape: tuple[int, ...], dtype: DType) -> Callable[[], Block]:
-        """A function that gives such an `empty` block at each call."""
-        if self is HOST and prod(shape) * dtype.itemsize < POOLED_BYTES:
-            return partial(np.empty, shape, dtype)
-        return lambda: self.empty(shape, dtype)
 
     def zeros(self, shape: tuple[int, ...], dtype: DType) -> Block:
         """A C-ordered block of zeros."""

@@ -70,7 +70,7 @@ class Membership:
         detail: Any = None,
         dtype: Any = None,
         balance: int = 0,
-    ) -> None:
+    ) -> int:
         """Every member calls this once per collective, before it sends. See `Ledger.enter`."""
         if running := solo.get():
             refuse_alone(running)
@@ -87,7 +87,8 @@ class Membership:
         call = current.call
         is_ours = call and (call[1] is self or (call[1] and self.lies_within(call[1])))
         lineage = call[0] if is_ours else 0
-        self._ledger.enter(current.operation, collective, nbytes, detail, dtype, balance, lineage)
+        operation = current.operation
+        return self._ledger.enter(operation, collective, nbytes, detail, dtype, balance, lineage)
 
     @blocking
     def compare(self, operation: str, facts: dict[str, str]) -> None:

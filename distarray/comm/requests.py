@@ -12,7 +12,10 @@ from distarray.supervision.deadlock import Wait
 from distarray.supervision.launch import before_finalize, load_mpi, running_mpi
 from distarray.supervision.status import blocking
 
+Addressed = Iterable[tuple[int, Any]]
+
 _in_flight: list["Flight"] = []
+_spent: list[Any] = []
 
 
 def complete(requests: list[Any], packed: list[Envelope]) -> None:
@@ -21,6 +24,19 @@ def complete(requests: list[Any], packed: list[Envelope]) -> None:
         request.Wait()
     for envelope in packed:
         envelope.unpack()
+
+
+class Persistent(list[Any]):
+    """Requests to receive and to send contiguous host blocks, which can be started many times."""
+
+    def __init__(self, comm: Any, sends: Addressed, receives: Addressed) -> None:
+        while _spent:
+            _spent.pop().Free()
+        for make, blocks in ((comm.Recv_init, receives), (comm.Send_init, sends)):
+            self += [make(block.reshape(-1).view("u1"), peer) for peer, block in blocks]
+
+    def __del__(self, spent: list[Any] = _spent) -> None:
+        spent.extend(self)  # The collector may run in a thread that must not call MPI.
 
 
 class Flight:

@@ -1,35 +1,69 @@
 """An exchange of halos among neighbours, which is planned once and made at every step of a loop."""
 
 from collections.abc import Sequence
-from typing import Any
+from math import prod
+from sys import getrefcount
+from typing import Any, NamedTuple
 
-from distarray.backends.host import HOST, Backend, Block
-from distarray.comm.requests import arrivals, complete
+import numpy as np
+
+from distarray.backends.host import HOST, Backend, Block, DType
+from distarray.comm.requests import Persistent, arrivals
 from distarray.comm.transport import Transport
+from distarray.layout.boxes import Shape
+from distarray.layout.caches import charge
 from distarray.settings import config
 from distarray.supervision import trace
 from distarray.supervision.deadlock import Wait
-from distarray.supervision.launch import load_mpi
 from distarray.supervision.status import blocking
 
-Strips = Sequence[tuple[int, int]]
-"""For each strip, the number of the other rank in the group, and its bytes."""
-
-_BARE_BYTES = 1 << 20
+_SMALL_BYTES = 1 << 20
 """A strip up to this size is never cut into portions, unless ``max_message_bytes`` says so."""
+_CHANNEL_BYTES = 1 << 10
+
+
+class Strip(NamedTuple):
+    """What is sent to, or received from, the member `peer` of a group."""
+
+    peer: int
+    shape: Shape
+    dtype: DType
+
+    @property
+    def nbytes(self) -> int:
+        """Its length."""
+        return prod(self.shape) * self.dtype.itemsize
+
+
+class _Channel:
+    """Host memory for the strips of one exchange at a time, with persistent requests on it."""
+
+    def __init__(self, comm: Any, sends: Sequence[Strip], receives: Sequence[Strip]) -> None:
+        self.copies, self.places = ([np.empty(*x[1:]) for x in own] for own in (sends, receives))
+        self.requests = Persistent(
+            comm,
+            zip([x.peer for x in sends], self.copies),
+            zip([x.peer for x in receives], self.places),
+        )
+        self.watched = self.requests, *self.places
+        self.idle = sum(map(getrefcount, self.watched))
+        """There are more references while strips travel, or any work has yet to read one."""
 
 
 class Swap:
     """One rank's share of the exchange. Members that have no strips make it too."""
 
-    def __init__(self, group: Transport, sends: Strips, receives: Strips, backend: Backend) -> None:
-        self._group, self._backend, rank = group, backend, group.rank
-        self._to, self._from = ([peer for peer, _ in own] for own in (sends, receives))
-        self._sent, self._received = (sum([n for _, n in own]) for own in (sends, receives))
-        self._largest = max([nbytes for _, nbytes in (*sends, *receives)], default=0)
-        self._balance = sum([hash((rank, peer, nbytes)) for peer, nbytes in sends])
-        self._balance -= sum([hash((peer, rank, nbytes)) for peer, nbytes in receives])
-        self._byte = load_mpi().BYTE if backend is HOST and self._largest <= _BARE_BYTES else None
+    def __init__(
+        self, group: Transport, sends: Sequence[Strip], receives: Sequence[Strip], backend: Backend
+    ) -> None:
+        self._group, self._sends, self._receives, self._backend = group, sends, receives, backend
+        going, coming = ([(x.peer, x.nbytes) for x in own] for own in (sends, receives))
+        self._sent, self._received = (sum([n for _, n in own]) for own in (going, coming))
+        self._largest = max([nbytes for _, nbytes in going + coming], default=0)
+        self._balance = sum([hash((group.rank, peer, nbytes)) for peer, nbytes in going])
+        self._balance -= sum([hash((peer, group.rank, nbytes)) for peer, nbytes in coming])
+        self._is_small = backend is HOST and self._largest <= _SMALL_BYTES
+        self._channels: list[_Channel] = []
         arrivals.prepare()
 
     @property
@@ -38,28 +72,36 @@ class Swap:
         return self._group.awaited
 
     @blocking
-    def start(self, strips: Sequence[Block], places: Sequence[Block], wait: bool) -> None:
-        """Send `strips`, and fill `places`.
-
-        Unless it is to `wait`, it joins the `arrivals`, and all must be C-ordered numbers.
-        """
+    def start(self, strips: Sequence[Block], wait: bool) -> list[Block]:
+        """Send `strips` as they are now. Returns the blocks that the `arrivals` are to fill."""
         group = self._group
-        requests: list[Any] = []
-        packed: Any = ()
-        group._enter("send_receive", 0, None, None, self._balance)
+        awaited = group.members, group._enter("send_receive", 0, None, None, self._balance)
         if trace.traces.get():
             joined = bool(arrivals.pending) and not wait
             trace.record("send_receive", self._sent, self._received, joined)
-        if wait or self._byte is None or self._largest > config.max_message_bytes:
-            sends = [(peer, (strip,)) for peer, strip in zip(self._to, strips)]
-            receives = [(peer, (place,)) for peer, place in zip(self._from, places)]
-            requests, packed = group.post_strips(sends, receives, self._backend)
+        if self._is_small and self._largest <= config.max_message_bytes:
+            channel = self._idle_channel()
+            for copy, strip in zip(channel.copies, strips):
+                copy[...] = strip
+            places: list[Block] = channel.places
+            arrivals.pending.append((awaited, channel.requests, [], places))
+            for request in channel.requests:
+                request.Start()
         else:
-            for peer, place in zip(self._from, places):
-                requests.append(group.comm.Irecv((place, self._byte), peer))
-            for peer, strip in zip(self._to, strips):
-                requests.append(group.comm.Isend((strip, self._byte), peer))
+            places = [self._backend.empty(x.shape, x.dtype) for x in self._receives]
+            strips = [x if wait or x.base is None else x.copy() for x in strips]
+            sends = [(x.peer, (strip,)) for x, strip in zip(self._sends, strips)]
+            receives = [(x.peer, (place,)) for x, place in zip(self._receives, places)]
+            posted = group.post_strips(sends, receives, self._backend)
+            arrivals.pending.append((awaited, *posted, places))
         if wait:
-            complete(requests, packed)
-        else:
-            arrivals.pending.append((group.awaited, requests, packed, places))
+            arrivals.wait()
+        return places
+
+    def _idle_channel(self) -> _Channel:
+        for channel in self._channels:
+            if sum(map(getrefcount, channel.watched)) == channel.idle:
+                return channel
+        charge(_CHANNEL_BYTES + self._sent + self._received)
+        self._channels.append(_Channel(self._group.comm, self._sends, self._receives))
+        return self._channels[-1]

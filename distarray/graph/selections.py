@@ -120,19 +120,19 @@ def _choice(dtype: DType) -> Kernel:
 
 def _pays(chain: list[Node], mask: Sharded) -> bool:
     """Whether `chain` reads only scalars and what `mask` still selects, and enough of that."""
-    values, box, leaves, cost = queue.values, _own_box(mask), [], 0.0
+    values, box, same_view = queue.values, _own_box(mask), mask._mesh._backend.same_view
+    leaves, cost = [], 0.0
     for node in chain:
-        if not _is_selection(node):
-            cost += node.recipe.kernel.cost
-            has_halo = len(node.sources) > len(node.recipe.operands)
-            if has_halo or any([getattr(values[slot], "shape", ()) for slot in node.sources]):
-                return False
-        elif node.recipe.operands[1] != (box,):
-            return False
-        elif not node.recipe.backend.same_view(values[node.sources[1]], mask._held):
-            return False
-        else:
+        if _is_selection(node):
             leaves.append(node)
+            chooser = values[node.sources[1]]
+            fits = node.recipe.operands[1] == (box,) and same_view(chooser, mask._held)
+        else:
+            cost += node.recipe.kernel.cost
+            shapes = [getattr(values[slot], "shape", ()) for slot in node.sources]
+            fits = len(shapes) == len(node.recipe.operands) and not any(shapes)
+        if not fits:
+            return False
     if not leaves:
         return False
     roots = {values[slot + 1].root for leaf in leaves for slot in leaf.sources}

@@ -94,8 +94,8 @@ class Ledger:
         dtype: Any,
         balance: int = 0,
         lineage: int = 0,
-    ) -> None:
-        """Note a collective. `detail` is its root or its operator, if it has one.
+    ) -> int:
+        """Note a collective, and return its number. `detail` is any root or operator that it has.
 
         All members must give the same arguments, except for `balance`: theirs must add up to 0.
         """
@@ -103,12 +103,13 @@ class Ledger:
         last, line = self.entries[-1], None
         if self._lines_left:
             self._lines_left, line = self._lines_left - 1, locate_call()
-        number, history = last[0] + 1, hash((last[1], code, nbytes))
-        digest = hash((last[6], lineage))
+        number: int = last[0] + 1
+        history, digest = hash((last[1], code, nbytes)), hash((last[6], lineage))
         self.entries.append((number, history, last[2] + balance, text, nbytes, line, digest))
         if number == self._next_milestone:
             self._milestones.append((number, digest))
             self._next_milestone += min(number // 32 + 1, _LONGEST_STRETCH)
+        return number
 
     def digests(self) -> dict[int, int]:
         """The digest now and at the latest milestones, by the number of the collective."""

@@ -5,7 +5,6 @@ the blocks are large, or if a loop keeps making the call. Otherwise NumPy does i
 """
 
 from collections.abc import Sequence
-from operator import call
 from typing import Any
 
 from distarray.backends.host import HOST, Block
@@ -152,7 +151,9 @@ def _assemble(plan: Plan, operands: Sequence[Any], blocks: list[Any]) -> None:
         for part in halo.receives:
             places.append(padded[part.place])
     if plan.swap:
-        _exchange(plan, operands, True, places)
+        with queue.lock:
+            for place, strip in zip(places, _exchange(plan, operands, True)):
+                place[...] = strip
 
 
 def bring(plan: Plan, operands: Sequence[Any], wait: bool) -> list[Any]:
@@ -192,8 +193,8 @@ def _fetch(plan: Plan, x: Sharded, wanted: Any) -> Block:
     return next(iter((fetch_again if again else fetch)(x, wanted)), None)
 
 
-def _exchange(plan: Plan, operands: Sequence[Any], wait: bool, places: Any = None) -> list[Block]:
-    """Send the strips that other ranks need. Returns the `places` in which this rank's arrive."""
+def _exchange(plan: Plan, operands: Sequence[Any], wait: bool) -> list[Block]:
+    """Send the strips that other ranks need. Returns the blocks in which this rank's arrive."""
     assert plan.swap
     if queue.written:
         for x in [operands[k] for k, halo in plan.halos.items() if halo.receives]:
@@ -206,9 +207,5 @@ def _exchange(plan: Plan, operands: Sequence[Any], wait: bool, places: Any = Non
         else:
             if x._storage.pending or queue.written or backlog.changed:
                 settle(x, part.key)
-            strips.append(x._held[part.key] if wait else x._held[part.key].copy())
-    if places is None:
-        places = list(map(call, plan.places))
-    plan.swap.start(strips, places, wait)
-    arriving: list[Block] = places
-    return arriving
+            strips.append(x._held[part.key])
+    return plan.swap.start(strips, wait)

@@ -4,15 +4,14 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
-from math import prod
 from typing import Any
 
 import numpy as np
 
-from distarray.backends.host import Backend, Block
+from distarray.backends.host import Backend
 from distarray.backends.programs import Kernel, dtype_of, kernel_for
 from distarray.comm.mesh import DeviceMesh
-from distarray.comm.swaps import Swap
+from distarray.comm.swaps import Strip, Swap
 from distarray.graph.nodes import Recipe
 from distarray.graph.sharded import Form, Sharded, form_of
 from distarray.layout.boxes import Box, Shape, moved, within
@@ -46,8 +45,6 @@ class Plan:
     halos: dict[int, Halo]
     strips: list[tuple[int, Part]]
     """The parts of each operand that other ranks need for their halos."""
-    places: list[Callable[[], Block]]
-    """What makes room for each strip that this rank receives."""
     swap: Swap | None
     keeps_each: bool
     """Whether this rank has a part of each operand with a halo, to work on meanwhile."""
@@ -109,13 +106,13 @@ def plan_map(
         for k, halo in halos.items():
             own[k] = _boxes(operands[k]._layout.box(mesh._rank), halo)
         recipe = Recipe(kernel, tuple(own), box, order, mesh._backend, form)
-    stored, strips, places, keeps_each = [], [], [], True
+    stored, strips, brings, keeps_each = [], [], len(cuts) + len(fetches), True
     for k, x in enumerate(operands):
         if isinstance(x, Sharded) and (_is_shifted(halos[k]) if k in halos else x.shape != shape):
             stored.append(k)
     for k, halo in halos.items():
         strips += [(k, part) for part in halo.sends]
-        places += [mesh._backend.maker(part.shape, operands[k].dtype) for part in halo.receives]
+        brings += len(halo.receives)
         keeps_each &= bool(halo.keeps)
     spectrum = lineup.spectrum_among(operands, shape) if fetches else None
     return Plan(
@@ -130,13 +127,12 @@ def plan_map(
         reuses=spectrum is not None and spectrum._layout is layout,
         halos=halos,
         strips=strips,
-        places=places,
         swap=_swap(mesh, operands, halos) if halos else None,
         keeps_each=keeps_each,
         aligned=box is not None and not (cuts or fetches or halos),
         recipe=recipe,
         stored=stored,
-        brings=len(cuts) + len(fetches) + len(places),
+        brings=brings,
         may_wait=may_wait,
         may_raise=may_raise,
         same_bits=kernel.exact or (out is None and not halos),
@@ -200,8 +196,8 @@ def _swap(mesh: DeviceMesh, operands: Sequence[Any], halos: dict[int, Halo]) -> 
     if not (dims := tuple(sorted({dim for halo in halos.values() for dim in halo.dims}))):
         return None
 
-    def strip(k: int, part: Part) -> tuple[int, int]:
-        return cut_of(mesh._shape, dims, part.peer), prod(part.shape) * operands[k].dtype.itemsize
+    def strip(k: int, part: Part) -> Strip:
+        return Strip(cut_of(mesh._shape, dims, part.peer), part.shape, operands[k].dtype)
 
     sends = [strip(k, part) for k, halo in halos.items() for part in halo.sends]
     receives = [strip(k, part) for k, halo in halos.items() for part in halo.receives]
