@@ -154,11 +154,11 @@ def _locating(otherwise: Callable[..., Any], makes_views: bool) -> Callable[...,
     """A function that follows the items of a key from an array's form, to the plan of its result.
 
     If it `makes_views`, and `_view` has made a view like this one before, it returns the view
-    itself. Otherwise it returns ``otherwise(array, key, value, prefix, index, path)``, in which
+    itself. Otherwise it returns ``otherwise(array, key, prefix, index, path)``, in which
     `index` is the key for this rank's block and `path` is a hash of the key for the lineage.
     """
 
-    def locate(self: Any, key: Any, value: Any = None) -> Any:
+    def locate(self: Any, key: Any) -> Any:
         storage = self._storage
         if storage.walk and makes_views and (element := element_ahead(self, key)) is not None:
             return element
@@ -180,7 +180,7 @@ def _locating(otherwise: Callable[..., Any], makes_views: bool) -> Callable[...,
         if known is None or (known[0] is None and not _is_untouched(storage)):
             if prefix.view is None:
                 prefix.finish()
-            return otherwise(self, key, value, prefix, index, path)
+            return otherwise(self, key, prefix, index, path)
         view = _new(type(self))
         view._token, view._mesh, view._layout, view._form, view._scalar = known
         view._held, view._storage, view._writeable = self._held[index], storage, self._writeable
@@ -206,7 +206,7 @@ def brackets(
     Anything but a basic index into a non-partial grid of numbers is left to `dispatch`.
     """
 
-    def get(self: Any, key: Any, _: None, prefix: Prefix, index: Any, path: int) -> Any:
+    def get(self: Any, key: Any, prefix: Prefix, index: Any, path: int) -> Any:
         if prefix.view is None:
             return dispatch(operator.getitem, operator.getitem, (self, key), {})
         if not prefix.element:
@@ -219,7 +219,7 @@ def brackets(
 
     def setitem(self: Any, key: Any, value: Any) -> None:
         if type(value) is not type(self) or not (shape := value._layout.shape):
-            if _fill_at(self, key, value):
+            if _fill(self, value, *_place_of(self, key)):
                 return
         elif (target := _target_at(self, key)) is not None and target._layout.shape == shape:
             assign = assigning(target._held.dtype)
@@ -233,7 +233,7 @@ def brackets(
     return _locating(get, True), setitem
 
 
-def _target(x: Any, _: Any, value: None, prefix: Prefix, index: Any, path: int) -> Any:
+def _target(x: Any, _: Any, prefix: Prefix, index: Any, path: int) -> Any:
     return None if prefix.view is None or prefix.element else _view(x, prefix, index, path)
 
 
@@ -309,7 +309,7 @@ def _nothing(prefix: Prefix) -> Block:
     return form.mesh._backend.empty(form.layout.local_shape(form.mesh._rank), form.dtype)
 
 
-def _fill(x: Any, _: Any, value: Any, prefix: Prefix, index: Any, path: int) -> bool:
+def _fill(x: Any, value: Any, prefix: Prefix, index: Any, path: int) -> bool:
     """Write a number; False for anything else."""
     if prefix.view is None:
         return False
@@ -329,12 +329,12 @@ def _fill(x: Any, _: Any, value: Any, prefix: Prefix, index: Any, path: int) -> 
             x._held[index] = cell[()]
     if not x._layout.replicated:
         parents, inputs = (x._history[0] + x._path, path), (of_number(value),)
-        if code := call_lineage(operator.setitem, parents, inputs, x._mesh._transport, 3):
+        if code := call_lineage(operator.setitem, parents, inputs, x._mesh._transport, 2):
             note_result(x, code)
     return True
 
 
-_target_at, _fill_at = _locating(_target, True), _locating(_fill, False)
+_target_at, _place_of = _locating(_target, True), _locating(lambda *found: found[2:], False)
 
 
 def _end_update(assign: Callable[..., Any], value: Any, target: Any) -> bool:
