@@ -3,7 +3,7 @@ import pytest
 
 import distarray as da
 from distarray.backends import buffers
-from distarray.backends.llvm import launching, machine
+from distarray.backends.llvm import calling, launching, machine
 from distarray.graph import nodes, queue
 from tests.harness import line
 
@@ -28,10 +28,10 @@ def allocations(monkeypatch):
 def loads(monkeypatch):
     """Compiles every chain at first sight, and lists the loops."""
     da.synchronize()  # What other tests left in the queue would decide where it is cut.
-    loaded, load = [], machine.load
+    loaded, load = [], calling.load
     monkeypatch.setattr(queue, "large", 1)
     monkeypatch.setattr(launching, "eagerness", 1e15)
-    monkeypatch.setattr(machine, "load", lambda *args: loaded.append(args) or load(*args))
+    monkeypatch.setattr(calling, "load", lambda *args: loaded.append(args) or load(*args))
     launching._plan.cache_clear()
     launching._loop_of.cache_clear()
     launching._siblings.cache_clear()

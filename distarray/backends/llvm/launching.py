@@ -10,7 +10,7 @@ import numpy as np
 
 from distarray.backends.folds import Fold, terms_of
 from distarray.backends.insides import give_errors
-from distarray.backends.llvm import machine
+from distarray.backends.llvm import calling, machine
 from distarray.backends.llvm.builder import DType
 from distarray.backends.llvm.costs import DISPATCH, LOADING, OPTIMISING, cost_of, loss_of, saving_of
 from distarray.backends.llvm.emission import (
@@ -62,7 +62,7 @@ class _Loop:
         """Give it machine code."""
         _Totals.loops += 1
         name, cost = f"loop{_Totals.loops}", cost_of(self.signature, self.staging)
-        self.function = machine.load(name, emit(name, self.signature, self.staging), optimises)
+        self.function = calling.load(name, emit(name, self.signature, self.staging), optimises)
         self.tolerance = inf if optimises else OPTIMISING * cost / _RECURRENCES
 
 

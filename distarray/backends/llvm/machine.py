@@ -1,13 +1,7 @@
 """Turn LLVM's text into machine code for this processor, in memory."""
 
-import ctypes
-from collections.abc import Callable
 from functools import cache
 from typing import Any
-
-_Loop = ctypes.CFUNCTYPE(
-    ctypes.c_int64, ctypes.py_object, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int32
-)
 
 
 @cache
@@ -45,8 +39,3 @@ def address_of(name: str, text: str, optimises: bool = True) -> int:
     address: int = engine.get_function_address(name)
     engine.remove_module(module)
     return address
-
-
-def load(name: str, text: str, optimises: bool) -> Callable[..., int]:
-    """The same, for a loop that Python is to call."""
-    return _Loop(address_of(name, text, optimises))
