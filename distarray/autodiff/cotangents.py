@@ -10,7 +10,7 @@ from distarray.arrays.construction import distribute, to_numpy
 from distarray.arrays.following import followed
 from distarray.autodiff.keeping import is_large
 from distarray.autodiff.keys import has_indices, is_basic
-from distarray.autodiff.stencils import Pads, Patches, frame, large_box, plus, scaled
+from distarray.autodiff.stencils import Pads, Patches, add_in_place, frame, large_box, plus, scaled
 from distarray.autodiff.tape import Memory, Variable, innermost, is_array
 from distarray.backends.host import DType
 from distarray.comm.mesh import DeviceMesh
@@ -221,13 +221,6 @@ def _lie_alike(total: Any, g: Any, home: Home) -> bool:
     return type(total) is type(g) is np.ndarray
 
 
-def _add_in_place(total: Any, factor: float, g: Any) -> None:
-    if factor == -1:
-        total -= g
-    else:
-        total += scaled(factor, g)
-
-
 class Total:
     """The terms that one node has received."""
 
@@ -252,9 +245,8 @@ class Total:
         elif kind in (float, complex):  # Python's complex numbers take over products with float64.
             self.add(np.asarray(term)[()], factor)
         elif kind is Outside:
-            self._strips += [
-                (key, term.array[key], 1.0) for key in frame(term.box, self._home.shape)
-            ]
+            strips = frame(term.box, self._home.shape)
+            self._strips += [(key, term.array[key], 1.0) for key in strips]
         elif kind is Owed:
             self._owe(term)
         elif is_partial(g := self._home.fit(given := term.array if kind is Fresh else term)):
@@ -272,7 +264,7 @@ class Total:
         else:
             self._multiplied()
         if self._own and _lie_alike(self._sum, g, self._home):
-            _add_in_place(self._sum, factor, g)
+            add_in_place(self._sum, factor, g)
         else:
             self._sum, self._own = plus(self._sum, factor, g), True
 
@@ -308,7 +300,7 @@ class Total:
         if has_indices(key):
             np.add.at(total, key, scaled(factor, g))
         elif is_basic(key) and g.shape:
-            _add_in_place(total[key], factor, g)
+            add_in_place(total[key], factor, g)
         else:
             total[key] += scaled(factor, g)
 
@@ -348,9 +340,8 @@ class Total:
 
     def is_empty(self) -> bool:
         """Whether no term has come."""
-        return self._sum is None and not (
-            self._parts or self._owed or self._patches or self._strips
-        )
+        waiting = self._parts, self._owed, self._patches, self._strips
+        return self._sum is None and not any(waiting)
 
     def value(self) -> Any:
         """The sum, for reading."""

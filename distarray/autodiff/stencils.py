@@ -36,13 +36,10 @@ def large_box(key: Any, shape: Shape) -> Box | None:
 
 @cached
 def _large_box(indices: tuple[tuple[int, int, int], ...], shape: Shape) -> Box | None:
-    box = (
-        *[(start, max(start, stop)) for start, stop, _ in indices],
-        *whole(shape[len(indices) :]),
-    )
-    return (
-        box if all([step == 1 for *_, step in indices]) and 2 * volume(box) > prod(shape) else None
-    )
+    box = tuple([(start, max(start, stop)) for start, stop, _ in indices])
+    box += whole(shape[len(box) :])
+    is_dense = all([step == 1 for *_, step in indices])
+    return box if is_dense and 2 * volume(box) > prod(shape) else None
 
 
 def frame(box: Box, shape: Shape) -> Iterator[tuple[slice, ...]]:
@@ -63,6 +60,14 @@ def plus(total: Any, factor: float, x: Any) -> Any:
     if total is None:
         return scaled(factor, x)
     return total - x if factor == -1 else total + scaled(factor, x)
+
+
+def add_in_place(total: Any, factor: float, x: Any) -> None:
+    """``total += factor * x``."""
+    if factor == -1:
+        total -= x
+    else:
+        total += scaled(factor, x)
 
 
 class Padded:
@@ -114,22 +119,18 @@ class Pads:
     def fill(self, x: DistArray, shape: Shape) -> Padded:
         """Make such a copy. If `x` is deferred, it is stored only there."""
         margins = _margins(x.shape, shape)
-        fitting = [
-            each for each in self._spare if each.kind == (x._mesh, x._layout, x.dtype, margins)
-        ]
-        if fitting:
-            self._spare.remove(padded := fitting[-1])
-        else:
-            padded = Padded(x, margins)
+        kind = x._mesh, x._layout, x.dtype, margins
+        if fitting := [each for each in self._spare if each.kind == kind]:
+            self._spare.remove(fitting[-1])
+        padded = fitting[-1] if fitting else Padded(x, margins)
         padded.inner[...], padded.source = x, ref(x)
         self._busy.append(padded)
         return padded
 
     def free(self) -> None:
         """Take back those that no sum has yet to use."""
-        self._spare = [*self._spare, *[each for each in self._busy if not each.users]][
-            -_MOST_SPARE:
-        ]
+        self._spare += [each for each in self._busy if not each.users]
+        del self._spare[:-_MOST_SPARE]
         self._busy = [each for each in self._busy if each.users]
 
 
@@ -140,10 +141,11 @@ class Patches:
         self._layout, self._shape, self._pads = layout, layout.shape, pads
         self._bare: dict[int, tuple[Box, float, DistArray]] = {}
         """The arrays that have come for one box alone, by their ``id``."""
+        self._sums: dict[Box, DistArray] = {}
         self._padded: dict[tuple[Padded, Box], float] = {}
 
     def __len__(self) -> int:
-        return len(self._bare) + len(self._padded)
+        return len(self._bare) + len(self._sums) + len(self._padded)
 
     def add(self, box: Box, factor: float, x: DistArray) -> None:
         """Take ``factor * x`` in `box`. An array is padded once it comes for a second box."""
@@ -158,6 +160,21 @@ class Patches:
             self._place(padded, box, factor)
         else:
             self._bare[id(x)] = box, factor, x
+        # A coefficient that each time step slices alike must not hold a term from every step.
+        is_recurring = self._sums or len(self._bare) > 2
+        if is_recurring and not self._padded:
+            if {*self._sums, *[own for own, _, _ in self._bare.values()]} == {box}:
+                self._add_up()
+
+    def _add_up(self) -> None:
+        """Add the bare arrays of each box to each other."""
+        old = set(self._sums)
+        for box, factor, x in self._bare.values():
+            if box in old:
+                add_in_place(self._sums[box], factor, x)
+            else:
+                self._sums[box] = plus(self._sums.get(box), factor, x)
+        self._bare = {}
 
     def _place(self, padded: Padded, box: Box, factor: float) -> None:
         padded.users += (padded, box) not in self._padded
@@ -168,12 +185,11 @@ class Patches:
 
         The views must be read before the next array is padded.
         """
-        sums: dict[Box, DistArray] = {}
-        for box, factor, x in self._bare.values():
-            sums[box] = plus(sums.get(box), factor, x)
-        self._bare = {}
+        self._add_up()
+        sums, self._sums = self._sums, {}
         if len(sums) == 1 and not self._padded:
-            yield (box, 1.0, sums.pop(box))
+            box, total = sums.popitem()
+            yield box, 1.0, total
             return
         for box in list(sums):
             self._place(self._pads.fill(sums.pop(box), self._shape), box, 1.0)
