@@ -11,7 +11,7 @@ from distarray.arrays.following import followed
 from distarray.autodiff.keeping import is_large
 from distarray.autodiff.keys import has_indices, is_basic
 from distarray.autodiff.stencils import Pads, Patches, add_in_place, frame, large_box, plus, scaled
-from distarray.autodiff.tape import Memory, Variable, innermost, is_array
+from distarray.autodiff.tape import Memory, Takes, Variable, innermost, is_array
 from distarray.backends.host import DType
 from distarray.comm.mesh import DeviceMesh
 from distarray.graph.links import tree_of
@@ -228,9 +228,12 @@ class Total:
     _sum: Any = None
     """Times `_factor`, the sum of the terms that do not wait."""
     _patches: Patches | None = None
+    _shared: tuple[float, DistArray] | None = None
+    """A term that other nodes got too. If each shifts it alone, it is stored once for them all."""
 
-    def __init__(self, home: Home, pads: Pads) -> None:
+    def __init__(self, home: Home, pads: Pads, takes: Takes = "value") -> None:
         self._home, self._pads = home, pads
+        self._splits = takes == "multiples" and is_large(home.layout)
         self._parts: dict[Any, Any] = {}
         self._owed: dict[Any, Owed] = {}
         self._strips: list[tuple[Any, Any, float]] = []
@@ -252,6 +255,8 @@ class Total:
         elif is_partial(g := self._home.fit(given := term.array if kind is Fresh else term)):
             key = id(g._mesh), g._layout
             self._parts[key] = plus(self._parts.get(key), factor, g)
+        elif self._splits and kind is type(g) is DistArray and g._layout is self._home.layout:
+            self._splits, self._shared = False, (factor, g)
         else:
             self._add(g, kind is Fresh or (g is not given and stands_alone(g)), factor)
 
@@ -355,6 +360,12 @@ class Total:
         if not 1e-3 < abs(self._factor) < 1e3:
             self._multiplied()
         return self._factor, self._home.receive(self._sum)
+
+    def multiples(self) -> list[tuple[float, Any]]:
+        """One or two such pairs, which add up to the sum."""
+        if self._shared is None:
+            return [self.factored()]
+        return [self._shared] if self.is_empty() else [self._shared, self.factored()]
 
     def own(self) -> Any:
         """The sum, for writing."""

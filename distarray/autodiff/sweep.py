@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from heapq import heappop, heappush
+from itertools import repeat
 from typing import Any
 
 from distarray.autodiff.cotangents import Total
@@ -21,7 +22,7 @@ def sweep(tape: Tape, seeds: Iterable[tuple[Node, Any]], inputs: Mapping[Node, A
     def give(node: Node, term: Any, factor: float = 1.0) -> None:
         total: Any = totals.get(node)
         if total is None:
-            total = totals[node] = [] if node.takes == "list" else Total(node.home, pads)
+            total = totals[node] = [] if node.takes == "list" else Total(node.home, pads, node.takes)
             heappush(waiting, (-node.order, node))
         if node.takes == "list":
             total.append(term)
@@ -32,16 +33,15 @@ def sweep(tape: Tape, seeds: Iterable[tuple[Node, Any]], inputs: Mapping[Node, A
 
     def visit(node: Node, total: Any) -> None:
         assert node.pullback is not None
-        factor = 1.0
-        if node.takes == "multiple":
-            factor, *cotangents = total.factored()
+        if node.takes in ("multiple", "multiples"):
+            multiples = total.multiples()
         elif node.takes == "terms":
-            cotangents = total.terms()
+            multiples = zip(repeat(1.0), total.terms())
         elif node.takes == "list":
-            cotangents = [total]
+            multiples = [(1.0, total)]
         else:
-            cotangents = [total.own() if node.takes == "own" else total.value()]
-        for g in cotangents:
+            multiples = [(1.0, total.own() if node.takes == "own" else total.value())]
+        for factor, g in multiples:
             for parent, term in zip(node.parents, node.pullback(g), strict=True):
                 if parent is not None and term is not None:
                     give(parent, term, factor)

@@ -30,7 +30,7 @@ clock = count(1)
 _SEALED_RATIO = 4
 """A constant is sealed, not copied, only if it outweighs the traced arrays this much."""
 
-Takes = Literal["value", "multiple", "own", "terms", "list"]
+Takes = Literal["value", "multiple", "multiples", "own", "terms", "list"]
 
 
 class NotDifferentiableError(UnsupportedError):
@@ -65,9 +65,9 @@ def innermost(x: Any) -> Any:
 class Node:
     """One value of the forward pass. `pullback` turns its cotangent into a term for each parent.
 
-    It `takes` the whole "value" to read, any "multiple" of that, the value to "own" and write to,
-    the "terms" one by one and perhaps partial, or the "list" of all that was passed to it. A leaf
-    has no pullback.
+    It `takes` the whole "value" to read, any "multiple" of that, up to two "multiples" that add up
+    to it, the value to "own" and write to, the "terms" one by one and perhaps partial, or the
+    "list" of all that was passed to it. A leaf has no pullback.
     """
 
     __slots__ = ("home", "order", "parents", "pullback", "takes")

@@ -72,7 +72,7 @@ define(np.real, "val", view=True, val=lambda g: g)
 define(np.imag, "val", view=True, val=lambda g: -1j * g)
 define(np.diagonal, "a offset axis1 axis2", view=True, a=_from_diagonal)
 define(np.lib.stride_tricks.sliding_window_view, "x window_shape axis", view=True, x=_from_windows)
-define(np.roll, "a shift axis", takes="multiple", a=_rolled_back)
+define(np.roll, "a shift axis", takes="multiples", a=_rolled_back)
 define(np.triu, "m k", m=lambda g, k=0: np.triu(g, k))
 define(np.tril, "m k", m=lambda g, k=0: np.tril(g, k))
 
