@@ -18,7 +18,7 @@ from distarray.graph.links import tree_of
 from distarray.graph.sharded import assemble, map_local
 from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import Box, Shape, extents, slices
-from distarray.layout.caches import Cache, cached
+from distarray.layout.caches import cached
 from distarray.layout.grid import Dims, replicated_layout
 from distarray.layout.plans.cells import dividing_dims
 from distarray.layout.plans.views import projected_layout
@@ -202,16 +202,6 @@ class Home:
             return None
         layout: Layout = onto(innermost(value), mesh)._layout.reduced
         return layout
-
-
-_homes: Cache[Any, Home] = Cache()
-
-
-def home_of(value: Any) -> Home:
-    """The `Home` of `value`. Distributed arrays of one form share it."""
-    if type(value) is not DistArray or (form := value._form) is None:
-        return Home(value)
-    return _homes.get(form) or _homes.keep(form, Home(value))
 
 
 def _lie_alike(total: Any, g: Any, home: Home) -> bool:

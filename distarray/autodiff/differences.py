@@ -17,8 +17,8 @@ from distarray.autodiff.keeping import Kept, is_large, is_literal
 from distarray.backends.programs import NUMBERS
 
 _CHEAP = frozenset([np.add, np.subtract, np.negative, np.multiply, np.true_divide, np.square])
-_MOST_CALLS = 24
-"""A longer formula is not worth repeating."""
+_MOST_CALLS, _MOST_SHIFT = 24, 8
+"""A longer formula is not worth repeating, nor is a roll that moves more than a halo."""
 
 
 class Derived(Kept):
@@ -79,10 +79,12 @@ def origin_of(x: Any) -> Origin | None:
 
 
 def origin_of_call(tape: Any, function: Any, args: Sequence[Any], kwargs: Any) -> Origin | None:
-    """That of a result, if the call is a roll, or arithmetic on numbers and arrays of one root."""
-    if function is np.roll and args and all(map(is_literal, (*args[1:], *kwargs.values()))):
-        rest = args[1:]
-        return _from_root(args[0], lambda value: np.roll(value, *rest, **kwargs))
+    """That of the result of a short roll, or of arithmetic on numbers and arrays of one root."""
+    if function is np.roll and args:
+        how = dict(zip(("shift", "axis"), args[1:]), **kwargs)
+        is_plain = how.get("axis") is not None and all(map(is_literal, how.values()))
+        is_near = is_plain and np.abs(how["shift"]).sum() <= _MOST_SHIFT
+        return _from_root(args[0], lambda value: np.roll(value, **how)) if is_near else None
     if function not in _CHEAP or kwargs:
         return None
     parts: list[Callable[[Any], Any]] = []

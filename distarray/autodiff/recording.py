@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, NoReturn, cast
 import numpy as np
 
 from distarray.arrays.array import DistArray
-from distarray.autodiff.cotangents import Fresh, Home, home_of, stands_alone
+from distarray.autodiff.cotangents import Fresh, Home, stands_alone
 from distarray.autodiff.differences import origin_of_call
 from distarray.autodiff.keeping import Kept, copy_of, is_large, is_literal, snapshot
 from distarray.autodiff.operands import check_constant, known
@@ -29,7 +29,6 @@ from distarray.autodiff.tape import (
 )
 from distarray.autodiff.trees import leaves, map_some
 from distarray.graph.links import tree_of
-from distarray.layout.caches import cached
 
 
 class Step(NamedTuple):
@@ -274,50 +273,29 @@ def _wrap(
     return view
 
 
-class _Choice(NamedTuple):
-    """The pullbacks that a call needs, given which of its arguments have a gradient."""
-
-    parents: list[str]
-    needs: list[str]
-    """The values to keep."""
-    calls: list[tuple[Pullback, list[str], dict[str, Any]]]
-    """Each with the kept values that it takes, and with what it is told besides."""
-
-
-@cached
-def _choice(rule: Rule, names: tuple[str, ...], active: tuple[str, ...]) -> _Choice:
-    choice = _Choice([], [], [])
-    for each in [each for each in rule.pullbacks if not set(each.of).isdisjoint(active)]:
-        needs = [name for name in each.needs if name in (*names, "ans")]
-        wanted = {"wanted": [name in active for name in each.of]}
-        choice.parents.extend(each.of)
-        choice.needs.extend([name for name in needs if name not in choice.needs])
-        choice.calls.append((each, needs, wanted if "wanted" in each.needs else {}))
-    return choice
-
-
 def _node(tape: Tape, rule: Rule, given: dict[str, Any], result: Any) -> Node:
-    nodes = {}
-    for name, x in given.items():
-        if isinstance(x, Variable) and x._tape is tape and x._node:
-            nodes[name] = x._node
-    parents, needs, calls = _choice(rule, tuple(given), tuple(nodes))
-    home, kept = home_of(result._value), {}
-    for name in needs:
-        if is_literal(x := given.get(name, result)):
-            kept[name] = Kept(x)
-        else:
-            kept[name] = tape.keep(
-                x, max([each.home.size for each in nodes.values()] + [home.size])
-            )
+    nodes = {name: x._node for name, x in given.items() if tape.traces(x) and x._node}
+    home, given["ans"] = Home(result), result
+    parents: list[Node | None] = []
+    chosen: list[Pullback] = []
+    kept: dict[str, Kept] = {}
+    for each in rule.pullbacks:
+        if any(own := list(map(nodes.get, each.of))):
+            parents += own
+            chosen.append(each)
+            for name in each.needs:
+                if name in given and name not in kept:
+                    sizes = [node.home.size for node in nodes.values()]
+                    kept[name] = tape.keep(given[name], max(home.size, *sizes))
 
     def pullback(g: Any) -> list[Any]:
         terms = []
-        for each, needs, named in calls:
-            if each.needs:
-                named = named | {name: kept[name].get() for name in needs}
-                if "home" in each.needs:
-                    named["home"] = nodes[each.of[0]].home
+        for each in chosen:
+            named = {name: kept[name].get() for name in each.needs if name in kept}
+            if "home" in each.needs:
+                named["home"] = nodes[each.of[0]].home
+            if "wanted" in each.needs:
+                named["wanted"] = [name in nodes for name in each.of]
             term = each.function(g, **named)
             if len(each.of) > 1:
                 terms += term
@@ -325,7 +303,7 @@ def _node(tape: Tape, rule: Rule, given: dict[str, Any], result: Any) -> Node:
                 terms.append(Fresh(term) if term is not g and stands_alone(term) else term)
         return terms
 
-    return Node(home, list(map(nodes.get, parents)), pullback, rule.takes)
+    return Node(home, parents, pullback, rule.takes)
 
 
 def _without_gradient(

@@ -161,10 +161,9 @@ class Patches:
         else:
             self._bare[id(x)] = box, factor, x
         # A coefficient that each time step slices alike must not hold a term from every step.
-        is_recurring = self._sums or len(self._bare) > 2
-        if is_recurring and not self._padded:
-            if {*self._sums, *[own for own, _, _ in self._bare.values()]} == {box}:
-                self._add_up()
+        boxes = {*self._sums, *[own for own, _, _ in self._bare.values()]}
+        if (self._sums or len(self._bare) > 2) and not self._padded and len(boxes) == 1:
+            self._add_up()
 
     def _add_up(self) -> None:
         """Add the bare arrays of each box to each other."""

@@ -22,7 +22,8 @@ def sweep(tape: Tape, seeds: Iterable[tuple[Node, Any]], inputs: Mapping[Node, A
     def give(node: Node, term: Any, factor: float = 1.0) -> None:
         total: Any = totals.get(node)
         if total is None:
-            total = totals[node] = [] if node.takes == "list" else Total(node.home, pads, node.takes)
+            total = [] if node.takes == "list" else Total(node.home, pads, node.takes)
+            totals[node] = total
             heappush(waiting, (-node.order, node))
         if node.takes == "list":
             total.append(term)

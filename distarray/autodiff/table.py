@@ -20,7 +20,7 @@ class Pullback:
     needs: tuple[str, ...]
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(frozen=True, slots=True)
 class Rule:
     """A function that is run as it is, and differentiated by `pullbacks`."""
 

@@ -17,6 +17,7 @@ from distarray.autodiff.keeping import (
     Kept,
     Seal,
     copy_of,
+    is_literal,
     is_sharded,
     snapshot,
 )
@@ -216,7 +217,7 @@ class Tape:
 
     def keep(self, x: Any, scale: int) -> Kept:
         """Keep `x`, which has just been read by an operation on traced arrays of size `scale`."""
-        if not is_array(x) and not any(map(is_array, leaves(x))):
+        if is_literal(x) or not (is_array(x) or any(map(is_array, leaves(x)))):
             return Kept(snapshot(x))
 
         def make() -> Kept:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from distarray.arrays.array import DistArray
-from distarray.autodiff.cotangents import Fresh, Outside, able_to_take, home_of
+from distarray.autodiff.cotangents import Fresh, Home, Outside, able_to_take
 from distarray.autodiff.keeping import is_large
 from distarray.autodiff.keys import is_basic, may_repeat, plain_key
 from distarray.autodiff.operands import known
@@ -94,7 +94,7 @@ def write(target: Any, key: Any, value: Any, sign: int = 0) -> None:
 
 
 def _node(target: Any, key: Any, sign: int, before: Node | None, source: Node | None) -> Node:
-    home, path = home_of(root_of(target)._value), _path(target)
+    home, path = Home(root_of(target)), _path(target)
     is_slice = key is Ellipsis and len(path) == 1 and path[0].function is operator.getitem
     fits = not sign and is_large(home.layout) and (is_slice or not path)
     box = large_box(path[0].args[0] if is_slice else key, home.shape) if fits else None

@@ -33,6 +33,8 @@ STATEMENTS = [
     "{u}{w} = np.sin(d) + 0.3 * ({u}{w} + {u}{x})",
     "{u}[0], {u}[:, -1] = {u}[1], 0.5",
     "{u} = np.tanh((np.roll({u}, 1, 0) - 2 * {u} + np.roll({u}, -1, axis=1)) * {v})",
+    "e, w = np.roll({u}, 1, 0), np.roll({u}, -1, 0); {u} = 0.3 * (e + w) - 0.2 * {v} * (e - w)",
+    "{u}{w} += 0.1 * (a[2:, 2:] * d - a[2:, 2:] * {v}{x})",
     "{u} = 0.5 * {u} - np.roll({u}, 2, 0) / 4",
     "f = {v}[1:] * ({u}[1:] - {u}[:-1]); {u}[1:-1] += 0.1 * (f[1:] - f[:-1])",
     "{u}[...] = np.cos({u}) * fixed",
@@ -63,7 +65,7 @@ def program(seed):
 @pytest.mark.parametrize("layout", ["rows", "columns", "uneven", "grid", "reversed"])
 def test_random_time_steps(layout, request):
     x, constant = noise(*SHAPE), noise(*SHAPE, seed=1)
-    for number in range(150 if request.config.getoption("--thorough") else 5):
+    for number in range(150 if request.config.getoption("--thorough") else 6):
         source = program(f"{layout} {number}")
         plain = function_of(source, stop=lambda _: constant.copy())
         sharded = function_of(source, stop=lambda _: place(constant, layout))
