@@ -9,7 +9,7 @@ import pytest
 
 import distarray as da
 from distarray.autodiff import checkpoint, grad, vjp
-from distarray.graph import queue
+from distarray.graph import backlog, queue
 from tests.autodiff.differences import check_derivative, function_of, noise
 from tests.harness import assert_same, place
 
@@ -116,7 +116,8 @@ def test_a_constant_is_copied_again_once_it_has_changed(way):
     assert_same(grad(f)(place(noise(*SHAPE), "rows")), np.full(SHAPE, 7.0))
 
 
-def test_a_time_step_keeps_one_array():
+def test_a_time_step_keeps_one_array(monkeypatch):
+    monkeypatch.setattr(backlog, "large", 1 << 30)  # Tiny slabs would take minutes.
     x, c = (place(noise(512, 256, seed=seed), "rows") for seed in (0, 1))
 
     def peak(steps):
@@ -135,6 +136,6 @@ def test_a_time_step_keeps_one_array():
         tracemalloc.stop()
         return used
 
-    for steps in 30, 10:  # Until no more plans are made.
+    for steps in 18, 6:  # Until no more plans are made.
         peak(steps)
-    assert peak(30) - peak(10) < 20 * 1.5
+    assert peak(18) - peak(6) < 12 * 1.5
