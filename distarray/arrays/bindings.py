@@ -122,7 +122,7 @@ def _at_once(binding: Binding, arguments: tuple[Any, ...]) -> Callable[..., Any]
         nonlocal errors
         if ops or under_way or backlog.passes or size >= queue.large:
             return None
-        if recipe and size >= arithmetic.small and is_in_loop(recipe, site_of(frame), size):
+        if recipe and size >= arithmetic.small and is_in_loop(recipe, site_of(frame), size, x):
             return None
         if errors is not error_state():
             if current_watch().raises:

@@ -23,6 +23,7 @@ from distarray.graph.tokens import Token, deaths, gone
 from distarray.layout.caches import charge
 from distarray.primitives.mapping.arithmetic import bring, is_behind
 from distarray.settings import config
+from distarray.supervision.callers import user_depth
 from distarray.supervision.ledger import current
 from distarray.supervision.lines import line_of
 from distarray.supervision.solo import under_way
@@ -57,7 +58,7 @@ def _follower(binding: Binding, position: Position, places: Sequence[int], frame
     It is written out in one piece, because calls of Python functions are much of its time.
     """
     frame, site, watch = _getframe(frames + 1), current_site(frames + 1), current_watch()
-    is_outer, is_small = site.code is not frame.f_code, binding.plan.size < queue.large
+    beyond, is_small = user_depth(frame), binding.plan.size < queue.large
     plan, roles, rule, group = binding.plan, binding.roles, binding.rule, binding.group
     line, node, form = line_of(frame, group.members), position.node, plan.result
     fields = (form.mesh, form.layout, node, DEFERRED, form, None, True, False, position.token, 0)
@@ -75,7 +76,9 @@ def _follower(binding: Binding, position: Position, places: Sequence[int], frame
             errors, filters = error_state(), list(warning_filters())
         if under_way or (loans and any(map(_is_on_loan, (x, y, z)))) or not config.defer:
             return None
-        if (is_small and site.is_wasteful) or (is_outer and site is not current_site(frames + 1)):
+        if is_small and site.is_wasteful and x._storage is not DEFERRED:
+            return None
+        if beyond and not site.is_at(frames + 1 + beyond):  # A routine makes it, for that site.
             return None
         if sent and written:  # What other ranks get must be up to date.
             for k in sent:

@@ -57,6 +57,14 @@ class Site:
         """The number of the line."""
         return line_number(self.code, self.offset)
 
+    def is_at(self, depth: int) -> bool:
+        """Whether this call is being made `depth` calls out from the asker."""
+        try:
+            frame = sys._getframe(depth + 1)
+        except ValueError:  # The stack is not so deep.
+            return False
+        return frame.f_code is self.code and frame.f_lasti == self.offset
+
     def warn(self, message: str, watch: Watch) -> None:
         """Issue a `RuntimeWarning` as if from this line, under the filters that were in force."""
         where = self.code.co_filename, self.line, self.scope.get("__name__", "<string>")

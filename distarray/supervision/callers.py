@@ -46,6 +46,11 @@ def user_frame(frame: FrameType) -> FrameType:
     return frame
 
 
+def user_depth(frame: FrameType) -> int:
+    """How many calls further out than `frame` the `user_frame` lies."""
+    return _outermost(frame)[2]
+
+
 def is_inside(frame: FrameType | None) -> bool:
     """Whether `frame` is distarray's, or NumPy's on distarray's behalf."""
     while frame is not None and (is_passage(frame) or frame.f_code.co_filename.startswith(_NUMPY)):
@@ -88,4 +93,4 @@ def _location(frame: FrameType) -> str:
 
 def warn(message: str, category: type[Warning]) -> None:
     """Issue a warning that points at the user's line."""
-    warnings.warn(message, category, stacklevel=_outermost(sys._getframe())[2] + 1)
+    warnings.warn(message, category, stacklevel=user_depth(sys._getframe()) + 1)

@@ -78,16 +78,16 @@ def _pays(plan: Plan, recipe: Recipe, like: Sharded, out: Sharded | None) -> boo
     joins = storage is DEFERRED or (storage.root and (queue.ops or backlog.passes))
     if not (plan.same_bits and (joins or plan.size >= min(small, queue.large))):
         return False
-    return _awaits_sweep(storage) or is_in_loop(recipe, current_site(4), plan.size)
+    return _awaits_sweep(storage) or is_in_loop(recipe, current_site(4), plan.size, like)
 
 
-def is_in_loop(recipe: Recipe, site: Site, size: int) -> bool:
-    """Count a call on blocks of `size`, and tell whether it has come round enough."""
+def is_in_loop(recipe: Recipe, site: Site, size: int, x: Sharded) -> bool:
+    """Count a call on `x`, with blocks of `size`, and tell whether it has come round enough."""
     recipe.calls += 1
     site.calls += 1
     keeps_changing = recipe.calls <= _CALLS_PER_NODE * (recipe.nodes - _FREE_NODES)
     is_warm = min(recipe.calls, site.calls) > (warm_up if size < queue.large else 1)
-    return is_warm and not (keeps_changing or site.is_wasteful)
+    return is_warm and not (keeps_changing or (site.is_wasteful and x._storage is not DEFERRED))
 
 
 def _awaits_sweep(storage: Storage) -> bool:
