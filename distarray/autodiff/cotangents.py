@@ -283,8 +283,12 @@ class Total:
 
     def _add_patches(self) -> None:
         if self._patches:
-            for box, factor, g in self._patches.terms(start_sum=self._sum is None):
-                self._scatter(slices(box), g, factor) if box else self._add(g, False, factor)
+            # Views are summed apart: between two writes in place, a halo would cut the pass short.
+            views = Total(self._home, self._pads)
+            for box, factor, g in self._patches.terms():
+                self._scatter(slices(box), g, factor) if box else views._add(g, False, factor)
+            if views._sum is not None:
+                self._add(views._sum, views._own, views._factor)
             if not self._own:  # It is a view of memory that will be used again.
                 self._sum, self._own = self._sum.copy(), True
         while self._strips:

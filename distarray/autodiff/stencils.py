@@ -179,7 +179,7 @@ class Patches:
         padded.users += (padded, box) not in self._padded
         self._padded[padded, box] = self._padded.get((padded, box), 0.0) + factor
 
-    def terms(self, *, start_sum: bool) -> Iterator[tuple[Box | None, float, DistArray]]:
+    def terms(self) -> Iterator[tuple[Box | None, float, DistArray]]:
         """Give up the terms, as views of the whole shape, or else as one array with its box.
 
         The views must be read before the next array is padded.
@@ -198,7 +198,6 @@ class Patches:
             views.append((None, factor, padded.view(box, self._shape)))
         self._padded = {}
         self._pads.free()
-        # A new sum lies as its first term does. In an old one, a view that needs a halo would cut
-        # the pass short unless it came first. Equal factors stand together, to be taken out.
-        views.sort(key=lambda each: ((each[2]._layout is self._layout) != start_sum, abs(each[1])))
+        # Their sum lies as its first term does. Equal factors stand together, to be taken out.
+        views.sort(key=lambda each: (each[2]._layout is not self._layout, abs(each[1])))
         yield from views
