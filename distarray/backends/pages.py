@@ -17,8 +17,9 @@ _HUGE = 1 << 21
 SIZES = range(_HUGE - _HUGE // 8, 16 * _HUGE) if sys.platform == "linux" else range(0)
 """The bytes of the blocks that gain by it."""
 
-_starts = cycle(range(0, 1 << 16, 65 * 64))
-"""Blocks that all began with a page would compete for the same sets of the cache."""
+_starts = cycle(range(0, 1 << 16, 89 * 64))
+"""Blocks that all began with a page would compete for the same sets of the cache. If they began
+a line apart, the processor would suspect loads from one of following stores to the next."""
 
 
 def new_bytes(nbytes: int, zeroed: bool) -> Any:

@@ -135,3 +135,24 @@ def test_the_first_extreme_along_a_short_axis(shape):
     x = da.distribute(a)
     for axis in range(a.ndim):
         assert_same((x.argmax(axis), x[::-1].argmin(axis)), (a.argmax(axis), a[::-1].argmin(axis)))
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i8", "i4"])
+def test_blending_keeps_every_bit(dtype):
+    random = np.random.default_rng(0)
+    a, b = np.frombuffer(random.bytes(36_000 * np.dtype(dtype).itemsize), dtype).reshape(2, -1, 9)
+    mask = (random.integers(2, size=a.shape, dtype="u1") * 6).view(bool)
+    for pair in (a, b), (a, -3), (True, b[0]), (a[::-1], np.int8(7)):
+        out = np.empty_like(a)
+        assert loops.blend(mask, *pair, out)
+        assert out.tobytes() == np.where(mask, *pair).tobytes()
+    assert not loops.blend(mask, a, b, np.empty(a.shape, "i2"))
+    assert not loops.blend(mask, a, 1 << 40, out)
+
+
+@pytest.mark.parametrize("shape", [(40_000,), (900, 100), (70, 1, 30, 41)])
+def test_the_positions_of_what_is_not_zero(shape):
+    a = sample(*shape, dtype=int) % 3 * -0.5
+    a.flat[::97] = np.nan
+    for each in (a, a < 0, a > 0):
+        assert_same(np.nonzero(da.distribute(each)), np.nonzero(each))

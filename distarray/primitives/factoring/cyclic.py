@@ -35,8 +35,9 @@ def subtract_product(target: Block, left: Block, right: Block) -> None:
 
 
 def panel_width(columns: int, ranks: int, widest: int = MAX_WIDTH) -> int:
-    """The width that gives each of `ranks` several panels."""
-    return min(max(columns // (8 * ranks), MIN_WIDTH), widest)
+    """The width that gives each of `ranks` several panels, unless messages would cost more."""
+    least = min(max(columns // 10, MIN_WIDTH), 3 * MIN_WIDTH // 2)
+    return min(max(columns // (8 * ranks), least), widest)
 
 
 class CyclicMatrix(Generic[A]):

@@ -106,8 +106,9 @@ def nonzero(x: A) -> list[A]:
     rows, xp = _in_runs(x, x)[0], x._mesh._backend.xp
     found: list[Block] = []
     for box, block in placed_blocks(rows):
-        found = list(xp.nonzero(block))
-        found[0] += box[0][0]
+        found = loops.nonzero(block)
+        if box[0][0]:
+            found[0] += box[0][0]
         if rows.ndim < x.ndim:
             found = list(xp.unravel_index(found[0], x.shape)) if x.size else found * x.ndim
     lengths = cut_lengths(x, grid_of(rows), len(found[0]) if found else 0)

@@ -11,13 +11,9 @@ from distarray.arrays.operands import as_array, mesh_of, writable
 from distarray.arrays.registry import routine
 from distarray.backends import loops
 from distarray.backends.host import Block
-from distarray.backends.programs import where
-from distarray.graph import queue
 from distarray.graph.storage import check_writeable
 from distarray.layout.boxes import Shape, broadcast_shapes
-from distarray.primitives.binding import bind
 from distarray.primitives.mapping.callbacks import raising_afterwards
-from distarray.primitives.mapping.elementwise import elementwise
 from distarray.primitives.movement.redistribution import assign
 from distarray.primitives.reducing.reduction import scalar_if_0d
 from distarray.primitives.selecting import compaction, routing
@@ -25,7 +21,7 @@ from distarray.primitives.selecting.bounds import as_intp, resolved
 from distarray.primitives.selecting.small_tables import look_up_later
 from distarray.primitives.viewing import views
 from distarray.routines.indexing.keys import AdvancedKey, advanced_key
-from distarray.routines.mathematics.elementwise import fitted
+from distarray.routines.mathematics.elementwise import copy_where, fitted
 
 _MOST_AXES = 64
 _LONG_ROW = 256
@@ -177,14 +173,5 @@ def _lined_up(value: DistArray, shape: Shape, rest: Shape, position: int) -> Dis
 
 def _fill_where(x: DistArray, mask: DistArray, value: DistArray) -> None:
     """Give the one entry of `value` to all that `mask` selects, wherever `x` lies."""
-    backend = x._mesh._backend
-
-    def kernel(*sources: Block, out: tuple[Block]) -> Block:
-        entry, chosen = (backend.copy(s) if backend.may_overlap(s, out[0]) else s for s in sources)
-        backend.xp.copyto(out[0], entry, where=chosen)
-        return out[0]
-
     mask = views.with_new_axes(mask, range(mask.ndim, x.ndim)) if mask.ndim < x.ndim else mask
-    value = views.without_axes(value, [0])
-    if x._layout.largest < queue.large or bind(where, (mask, value, x), x, x) is None:
-        elementwise(kernel, [value, mask], [x], takes_out=True)
+    copy_where(x, views.without_axes(value, [0]), mask)

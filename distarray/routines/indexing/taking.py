@@ -185,7 +185,7 @@ def _masked(name: str, a: Any, mask: Any, values: Any) -> tuple[DistArray, DistA
 def putmask(a: Any, /, mask: Any, values: Any) -> None:
     x, mask, values = _masked("putmask", a, mask, values)
     if values.size:
-        copyto(x, _cycled(values, x._layout), "unsafe", mask.copy())
+        copyto(x, _cycled(values, x._layout), "unsafe", mask)
 
 
 @routine(np.place)

@@ -14,6 +14,7 @@ from distarray.arrays.registry import ENTRANCE_DEPTH, entrance, routine
 from distarray.arrays.replay import door
 from distarray.backends import programs
 from distarray.errors import UnsupportedError
+from distarray.graph import queue
 from distarray.graph.lineage import lineage_of
 from distarray.graph.sharded import blocks_of, map_local
 from distarray.layout.strides import Strides, fortran_strides, is_fortran, result_strides
@@ -24,6 +25,9 @@ from distarray.primitives.movement.redistribution import reduced, reduced_view
 from distarray.primitives.reducing.reduction import scalar_if_0d
 from distarray.primitives.viewing import views
 
+_EXACT_POWERS = 22
+"""A double holds the powers of ten up to this one."""
+
 _where_door = door(programs.where, Roles.TERNARY, ENTRANCE_DEPTH)
 _clip_door = door(programs.clip, Roles.TERNARY, ENTRANCE_DEPTH)
 
@@ -32,6 +36,15 @@ def pointwise(kernel: Callable[..., Any], *values: Any) -> DistArray:
     """The result of `kernel`, which returns one new block, on `values` broadcast together."""
     result: DistArray = elementwise(kernel, operands(*values))[0]
     return result
+
+
+def joins_chains(x: Any, chars: str = "bhilqBHILQfd") -> bool:
+    """Whether `x` is large and in C order, and has one of these types.
+
+    A function of it is then quickest written in ufuncs and ``where``, which share one pass.
+    """
+    is_large = isinstance(x, DistArray) and x._layout.largest >= queue.large
+    return is_large and x.dtype.char in chars and x.dtype.isnative and x._strides is None
 
 
 def _applied(function: Any, args: list[Any], *outs: Any) -> DistArray | None:
@@ -98,6 +111,9 @@ def _enter_clip(a: DistArray, *bounds: Any, out: Any = None, **others: Any) -> A
 
 @routine(np.round, np.around)
 def round(a: Any, decimals: int = 0, out: Any = None) -> Any:
+    if joins_chains(a, "fd") and type(decimals) is int and 0 <= decimals <= _EXACT_POWERS:
+        scale = 10.0**decimals
+        return store(out, np.rint(a * scale) / scale if decimals else np.rint(a), "same_kind")
     xp = mesh_of(a, out)._backend.xp
 
     def kernel(block: Any) -> Any:
@@ -210,13 +226,25 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
     source = fitted(source, target.shape)
     if where is True:
         write(target, source)
-        return
+    else:
+        copy_where(target, source, operand(where, mesh), casting)
 
-    def kernel(block: Any, mask: Any, out: Any) -> Any:
-        mesh._backend.xp.copyto(out[0], block, casting, mask)
+
+def copy_where(target: DistArray, source: Any, mask: Any, casting: Any = "no") -> None:
+    """``copyto``, for operands that fit. They may overlap `target`."""
+    backend = target._mesh._backend
+
+    def kernel(*sources: Any, out: Any) -> Any:
+        values, chosen = (
+            backend.copy(s) if np.ndim(s) and backend.may_overlap(s, out[0]) else s for s in sources
+        )
+        backend.xp.copyto(out[0], values, casting, chosen)
         return out[0]
 
-    elementwise(kernel, [source, operand(where, mesh)], [target], takes_out=True)
+    is_plain = source.dtype == target.dtype and programs.dtype_of(mask).kind == "b"
+    defers = is_plain and target._layout.largest >= queue.large
+    if not defers or bind(programs.where, (mask, source, target), target, target) is None:
+        elementwise(kernel, [source, mask], [target], takes_out=True)
 
 
 def fitted(value: Any, shape: tuple[int, ...]) -> Any:

@@ -9,11 +9,12 @@ import numpy as np
 from distarray.arrays.array import DistArray
 from distarray.arrays.operands import arrays, mesh_of, operands, store, write
 from distarray.arrays.registry import routine
+from distarray.backends.programs import NUMBERS
 from distarray.layout.boxes import Box, tiles, whole, within
 from distarray.primitives.mapping.callbacks import map_slices
 from distarray.primitives.mapping.elementwise import elementwise
 from distarray.primitives.reducing.reduction import scalar_if_0d
-from distarray.routines.mathematics.elementwise import pointwise
+from distarray.routines.mathematics.elementwise import joins_chains, pointwise
 
 _ARRAY_LIKE = (DistArray, np.ndarray, list, tuple, range)
 
@@ -72,7 +73,7 @@ def on_blocks_by_value(function: Callable[..., Any], /, *args: Any, **kwargs: An
 
 
 _function: Any
-for _function in (np.angle, np.i0, np.isclose, np.iscomplex, np.isreal, np.sinc):
+for _function in (np.angle, np.i0, np.iscomplex, np.isreal, np.sinc):
     routine(_function)(partial(on_blocks, _function.__name__))
 
 _CHAR_FUNCTIONS = "equal not_equal less less_equal greater greater_equal join"
@@ -111,9 +112,25 @@ _business_day_routine(np.busday_offset, "dates", "offsets", "roll")
 _business_day_routine(np.is_busday, "dates")
 
 
+@routine(np.isclose)
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Any:
+    fit = [joins_chains(x, "fd") or type(x) is float for x in (a, b)]
+    if not all([*fit, *[type(x) in (int, float) and abs(x) < np.inf for x in (rtol, atol)]]):
+        return on_blocks("isclose", a, b, rtol, atol, equal_nan)
+    with np.errstate(invalid="ignore"):
+        close = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
+        return close | (a != a) & (b != b) if equal_nan else close
+
+
 @routine(np.nan_to_num)
 def nan_to_num(x: Any, copy: bool | None = True, *args: Any, **kwargs: Any) -> Any:
-    cleaned = on_blocks("nan_to_num", x, True, *args, **kwargs)
+    cleaned: Any
+    is_simple = not args and all([k == "nan" and type(v) is float for k, v in kwargs.items()])
+    if is_simple and joins_chains(x, "fd"):
+        most = np.finfo(x.dtype).max
+        cleaned = np.where(x != x, x.dtype.type(kwargs.get("nan", 0)), np.clip(x, -most, most))
+    else:
+        cleaned = on_blocks("nan_to_num", x, True, *args, **kwargs)
     if copy or not np.ndim(x):
         return cleaned
     write(x, cleaned)
@@ -144,10 +161,28 @@ def array_equiv(a1: Any, a2: Any) -> bool:
 
 
 @routine(np.select)
-def select(condlist: Any, choicelist: Any, default: Any = 0) -> DistArray:
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     count, values = len(condlist), [*condlist, *choicelist, default]
+    masks = [joins_chains(x, "?") for x in condlist]
+    choices = [joins_chains(x) or type(x) in NUMBERS for x in values[count:]]
+    if count and len(choices) == count + 1 and all(masks + choices):
+        return _chained_choice(list(condlist), values[count:])
     xp = mesh_of(values)._backend.xp
     return pointwise(lambda *parts: xp.select(parts[:count], parts[count:-1], parts[-1]), *values)
+
+
+def _chained_choice(masks: list[Any], choices: list[Any]) -> Any:
+    """``select`` by one ``where`` for each mask. The last of the `choices` is the default."""
+    # NumPy picks each choice once, and so finds the dtype and converts the numbers.
+    trials = [np.zeros(1, x.dtype) if isinstance(x, DistArray) else x for x in choices]
+    numbers = np.select(list(np.eye(len(masks), len(choices), dtype=bool)), trials[:-1], trials[-1])
+    *chosen, result = [
+        x.astype(numbers.dtype, copy=False) if isinstance(x, DistArray) else number
+        for x, number in zip(choices, numbers)
+    ]
+    for mask, choice in zip(masks[::-1], chosen[::-1]):
+        result = np.where(mask, choice, result)
+    return result
 
 
 @routine(np.piecewise)

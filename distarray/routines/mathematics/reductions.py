@@ -32,6 +32,7 @@ from distarray.primitives.reducing.reduction import (
 )
 from distarray.primitives.reducing.scan import relay
 from distarray.primitives.viewing import views
+from distarray.routines.mathematics.elementwise import joins_chains
 
 _ASSOCIATIVE = (
     *(np.fmin, np.fmax, np.logical_xor, np.bitwise_and, np.bitwise_or, np.bitwise_xor),
@@ -160,6 +161,11 @@ def reduce(
     given = np.asarray(initial, result_type if type(initial) in (int, float) else None)
     start = {"initial": given.astype(result_type)[()]} if seeded else {}
     op = partial_op(ufunc)
+    has_blank = op == "sum" or result_type == x.dtype
+    if op and has_blank and operands[1:] and operands[1].dtype == bool and joins_chains(x):
+        # NumPy's masked loop would start anew for each run.
+        filled = np.where(operands[1], x, identity(op, x.dtype))
+        return reduce(ufunc, filled, axis, dtype, out, keepdims, initial)
 
     def kernel(block: Block, *mask: Block, **options: Any) -> Block:
         options |= {"where": mask[0]} if mask else {}

@@ -30,6 +30,8 @@ from distarray.primitives.viewing import views
 from distarray.routines.manipulation.axes import with_axis
 
 _INDEX = np.dtype(np.intp)
+_RADIX_LENGTH = 32
+"""From this length on, bytes are quicker sorted by NumPy's stable sort, which counts them."""
 
 
 def few_lanes(operands: Sequence[DistArray], axes: Sequence[int]) -> bool:
@@ -125,11 +127,12 @@ def sort(
     np.sort(proxy(x, small=True), axis, kind, order, stable=stable)
     # Among real numbers stability shows only in zeros' signs and NaNs' bits.
     keeps_ties = x.dtype.kind == "f" and (stable or (kind or "q")[0] in "sSmM")
+    by_radix = x.dtype.kind in "biu" and x.shape[axis] >= _RADIX_LENGTH and x.itemsize == 1
     xp = x._mesh._backend.xp
 
     def on_blocks(block: Block) -> Block:
         options = {} if order is None else {"order": order}
-        return xp.sort(block, axis, kind="stable" if keeps_ties else None, **options)
+        return xp.sort(block, axis, kind="stable" if keeps_ties or by_radix else None, **options)
 
     def on_lines(line: DistArray) -> DistArray:
         if order is not None:

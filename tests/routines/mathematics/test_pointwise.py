@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from distarray.graph import queue
 from tests.harness import Case, assert_same, cases, line, place, sample
 from tests.reasons import SEVERAL
 
@@ -74,3 +75,36 @@ def test_a_tile_at_a_time(layout, monkeypatch):
         return np.nan_to_num(x, nan=7), np.isclose(x, a[0]), np.isclose(a[:, :1], x[:1], 0.5)
 
     assert_same(work(place(a, layout)), work(a))
+
+
+def _copied_where(a, b):
+    a = a.copy()
+    np.copyto(a, a[::-1], where=b > 0)
+    np.copyto(a, 3, where=b[0] < 1)
+    np.putmask(mask := a > 0, mask[::-1], False)
+    return a, mask
+
+
+@pytest.mark.parametrize("layout", ["rows", "columns"])
+@pytest.mark.parametrize("dtypes", [("f8", "f8"), ("f4", "f4"), ("f4", "f8")])
+@pytest.mark.parametrize(
+    "source",
+    [
+        "[np.isclose(a, b, *rest) for rest in [(), (0.1, 0), (0, 1, True)]]",
+        "np.isclose(a, np.inf), np.isclose(0.1, b, 0.5), np.allclose(a, a)",
+        "np.nan_to_num(a), np.nan_to_num(b, nan=np.inf), np.nan_to_num(a.copy(), False, nan=0.1)",
+        "[np.round(a, decimals) for decimals in (0, 1, 9, 22, 23, -1)]",
+        "np.select([a > 1, b > 0], [a, 0.1], b), np.select([a > b], [2], np.int8(3))",
+        "a.min(0, where=b > 0, initial=1), np.max(b, where=a == a, initial=-1), a.any(where=b > 9)",
+        "a.clip(-9, 9).round().sum(1, where=a == a), (a > 1).astype('i1').sum(where=b[0] > 0)",
+        "_copied_where(a, b)",
+    ],
+)
+def test_functions_that_are_chains_if_large(source, dtypes, layout, monkeypatch):
+    monkeypatch.setattr(queue, "large", 8)
+    random, odd = np.random.default_rng(0), [np.nan, np.inf, -np.inf, -0.0, 0.1, 2.5, 0.35]
+    a = np.where(random.random((24, 25)) < 0.4, random.choice(odd, (24, 25)), sample(24, 25))
+    b = np.where(random.random(a.shape) < 0.6, a * (1 + 2e-5 * random.random(a.shape)), a[::-1])
+    plain = dict(zip("ab", map(np.ndarray.astype, (a, b), dtypes)))
+    ours = {name: place(x, layout) for name, x in plain.items()}
+    assert_same(*[eval(source, globals() | names) for names in (ours, plain)], rtol=0)

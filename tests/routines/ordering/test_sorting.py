@@ -144,3 +144,9 @@ def test_the_order_of_keys_that_differ_in_their_last_bits(kind, shape, monkeypat
     for a in (keys, abs(keys), np.sort(keys), np.where(keys == keys, keys, 2)):
         for axis in {0, a.ndim - 1}:
             assert_same(np.argsort(place(a, "rows"), axis), np.argsort(a, axis, stable=True))
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "u1"])
+def test_long_lanes_of_bytes(dtype):
+    a = sample(9, 50, dtype=int).astype(dtype)
+    assert_same(np.sort(place(a, "rows")), np.sort(a))
