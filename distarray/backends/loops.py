@@ -18,6 +18,8 @@ NARROW, _WIDE = 48, 1024
 """Rows with fewer elements than the first are joined into rows with about as many as the second."""
 _SHORT = 16
 """Up to this length, rows are reduced a column at a time."""
+_FEW = 4
+"""Up to this length, they are copied so too."""
 _LONG_RUN = 64
 """From this length on, it hardly matters that NumPy starts its inner loop anew for each run."""
 _REGROUPABLE = (np.add, np.minimum, np.maximum, np.logical_or, np.logical_and)
@@ -88,7 +90,7 @@ def _is_choppy(target: Any, source: Any, axis: int) -> bool:
     """Whether NumPy would start its inner loop anew after each few elements along `axis`."""
     length = target.shape[axis]
     next_row = length * target.strides[axis], length * source.strides[axis]
-    return length <= _SHORT // 4 and next_row not in zip(target.strides, source.strides)
+    return length <= _FEW and next_row not in zip(target.strides, source.strides)
 
 
 def _fastest_axis(block: Any) -> int:
@@ -161,8 +163,9 @@ def repeat(block: Any, counts: Any, axis: int) -> Any:
     before, length, after = block.shape[:axis], block.shape[axis], block.shape[axis + 1 :]
     out = allocate((*before, length * counts, *after), block.dtype)
     width = prod(after)
-    if (counts if width == 1 else width) >= _LONG_RUN:
-        np.moveaxis(out.reshape(*before, length, counts, *after), axis + 1, 0)[...] = block
+    if (counts if width == 1 else width) >= _LONG_RUN or (width == 1 and counts <= _FEW):
+        target = out.reshape(*before, length, counts, *after)
+        copy(target, np.broadcast_to(np.expand_dims(block, axis + 1), target.shape))
         return out
     rows, target = block.reshape(-1, width), out.reshape(-1, counts * width)
     step = max(4 * _LARGE // (counts * width), 1)
@@ -214,6 +217,26 @@ def sort(block: Any) -> None:
     for start in range(0, len(block), 4 * _LARGE):
         np.add.at(counts, block[start : start + 4 * _LARGE].astype(np.intp), 1)
     block[...] = values.astype(dtype).repeat(counts[values])
+
+
+def search_sorted(table: Any, values: Any, side: Any) -> Any:
+    """``np.searchsorted``. A short table is quicker compared with entry by entry."""
+    if len(table) < _NEEDS_ORDER and table.dtype.kind in "iuf" and values.dtype.kind in "iuf":
+        table = table.astype(np.result_type(table.dtype, values.dtype), "C")
+    # NumPy would convert any other table anew for each tile.
+    ready = table.flags.c_contiguous and np.can_cast(values.dtype, table.dtype)
+    is_short = ready and 1 < len(table) < _NEEDS_ORDER and table.dtype.kind in "iuf"
+    if not (is_short and _is_dense(values) and (table[:-1] <= table[1:]).all()):
+        return search(lambda part: np.searchsorted(table, part, side), values, len(table) * ready)
+    precedes = np.less if np.searchsorted([0], 0, side) else np.less_equal
+    flat, out = values.ravel(), allocate((values.size,), np.dtype(np.intp))
+    for start in range(0, len(flat), 4 * _LARGE):
+        tile = flat[start : start + 4 * _LARGE].astype(table.dtype, copy=False)
+        places = np.full(len(tile), len(table), np.uint8)  # A NaN precedes nothing, and stays last.
+        for entry in table:
+            places -= precedes(tile, entry).view(np.uint8)
+        out[start : start + len(tile)] = places
+    return out.reshape(values.shape)
 
 
 def search(function: Callable[[Any], Any], values: Any, length: int) -> Any:

@@ -156,3 +156,22 @@ def test_the_positions_of_what_is_not_zero(shape):
     a.flat[::97] = np.nan
     for each in (a, a < 0, a > 0):
         assert_same(np.nonzero(da.distribute(each)), np.nonzero(each))
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize(
+    "dtypes", [("f8", "f8"), ("f8", "f4"), ("f8", "i8"), ("i8", "i1"), ("i4", "f4")]
+)
+def test_a_short_table_is_searched_by_counting(dtypes, side):
+    table, values = np.array([-3, 0, 0, 0.1, 2], dtypes[0]), sample(200, 200).astype(dtypes[1])
+    if values.dtype.kind == "f":
+        values[0, :5] = np.nan, np.inf, -np.inf, -0.0, 0.1
+    for each in (table, np.append(table, np.nan), table[::-1].copy()):
+        assert_same(loops.search_sorted(each, values, side), np.searchsorted(each, values, side))
+
+
+@pytest.mark.parametrize("shape", [(40_000,), (300, 130), (9, 5000, 1)])
+def test_a_few_repeats(shape):
+    a = sample(*shape)[::-1]
+    for axis in range(a.ndim):
+        assert_same(loops.repeat(a, 3, axis), a.repeat(3, axis))

@@ -36,11 +36,13 @@ def _looked_up(kernel: Callable[[Block], Block], x: DistArray, table: DistArray)
 @routine(np.digitize)
 def digitize(x: Any, bins: Any, right: bool = False) -> Any:
     values, edges = arrays(x, bins)
-    if _is_at_hand(edges):
-        table, xp = replicated(edges)._block, values._mesh._backend.xp
-        return _looked_up(lambda block: xp.digitize(block, table, right), values, edges)
     np.digitize(proxy(values, small=True), proxy(edges, small=True))
     side: Any = "left" if right else "right"
+    if _is_at_hand(edges):
+        edges, xp = replicated(edges), values._mesh._backend.xp
+        if (edges[:-1] <= edges[1:]).all():
+            return np.searchsorted(edges, values, side)
+        return _looked_up(lambda block: xp.digitize(block, edges._block, right), values, edges)
     if not (edges[1:] < edges[:-1]).any():
         return np.searchsorted(edges, values, side)
     if (edges[1:] > edges[:-1]).any():

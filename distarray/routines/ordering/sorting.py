@@ -233,22 +233,16 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Dist
     np.searchsorted(proxy(table, small=True), proxy(queries, small=True), side)
     if sorter is not None:
         table = _in_order(*arrays(table, sorter))
-    xp = table._mesh._backend.xp
-
-    def find(block: Block, values: Block) -> Block:
-        # NumPy would convert such a table anew for each tile.
-        ready = block.flags.c_contiguous and np.can_cast(values.dtype, block.dtype)
-        return loops.search(lambda v: xp.searchsorted(block, v, side), values, len(block) * ready)
 
     def answer(block: Block, values: Block, before: int) -> Block:
-        found = find(block, values)
+        found = loops.search_sorted(block, values, side)
         found += before
         return found
 
     if not cheaper_whole(table, queries):
         return scalar_if_0d(look_up(table, queries, answer, side, _INDEX))
     whole = replicated(table)._block
-    return scalar_if_0d(map_local(gridded(queries), partial(find, whole)))
+    return scalar_if_0d(map_local(gridded(queries), partial(loops.search_sorted, whole, side=side)))
 
 
 def _in_order(table: DistArray, sorter: DistArray) -> Any:

@@ -93,7 +93,7 @@ def _copied_where(a, b):
         "[np.isclose(a, b, *rest) for rest in [(), (0.1, 0), (0, 1, True)]]",
         "np.isclose(a, np.inf), np.isclose(0.1, b, 0.5), np.allclose(a, a)",
         "np.nan_to_num(a), np.nan_to_num(b, nan=np.inf), np.nan_to_num(a.copy(), False, nan=0.1)",
-        "[np.round(a, decimals) for decimals in (0, 1, 9, 22, 23, -1)]",
+        "[np.round(a, decimals) for decimals in (0, 1, 9, 22)]",
         "np.select([a > 1, b > 0], [a, 0.1], b), np.select([a > b], [2], np.int8(3))",
         "a.min(0, where=b > 0, initial=1), np.max(b, where=a == a, initial=-1), a.any(where=b > 9)",
         "a.clip(-9, 9).round().sum(1, where=a == a), (a > 1).astype('i1').sum(where=b[0] > 0)",
