@@ -190,7 +190,7 @@ def block_states(
     results, each of `axes` has one entry for each of its non-empty cuts, in interval order.
     """
     x = gridded(x)
-    layout = _states_layout(grid_of(x), tuple(axes))
+    layout = states_layout(grid_of(x), tuple(axes))
     made = [kernel(block, box) for box, block in placed_blocks(x) if volume(box)]
     states = [row if isinstance(row, tuple) else (row,) for row in made]
     adopt = x._mesh._backend.adopt
@@ -201,7 +201,8 @@ def block_states(
 
 
 @cached
-def _states_layout(layout: GridLayout, axes: tuple[int, ...]) -> GridLayout:
+def states_layout(layout: GridLayout, axes: tuple[int, ...]) -> GridLayout:
+    """`layout` with one entry for each non-empty cut of `axes`, in interval order."""
     for axis in axes:
         split = layout.splits[axis]
         order = split.cuts.order

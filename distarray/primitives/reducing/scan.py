@@ -9,24 +9,22 @@ from collections.abc import Callable
 from distarray.backends.host import Block, DType
 from distarray.graph.sharded import A, assemble, grid_of, placed_blocks
 from distarray.layout.boxes import volume
+from distarray.layout.caches import cached
 from distarray.layout.cuts import Cuts
-from distarray.layout.grid import GridLayout, Split, sized_split
+from distarray.layout.grid import GridLayout, Split
 from distarray.primitives.movement.exchange import fetch
 from distarray.primitives.movement.redistribution import gridded
+from distarray.primitives.reducing.reduction import states_layout
 
 
 class _Chain:
     """The non-empty cuts of one axis, in order, and this rank's place among them."""
 
     def __init__(self, x: A, axis: int, dtype: DType) -> None:
-        layout, self._x, self._axis, self._dtype = grid_of(x), x, axis, dtype
-        split = layout.splits[axis]
-        order = split.cuts.order
-        self.length = len(order)
-        self.layout: GridLayout = layout.with_axis(
-            axis, self.length, sized_split([1] * len(split.cuts), split.dims, order)
-        )
+        self._x, self._axis, self._dtype = x, axis, dtype
+        self.layout = states_layout(grid_of(x), (axis,))
         """Where the carries lie: one for each link."""
+        self.length = self.layout.shape[axis]
         held = [block for box, block in placed_blocks(x) if volume(box)]
         self.block = held[0] if held else None
         self.place = self.layout.boxes(x._mesh._rank)[0][axis][0] if held else None
@@ -37,13 +35,18 @@ class _Chain:
 
     def receive(self, carry: Block | None, distance: int, receivers: range) -> Block | None:
         """At each of the places `receivers`, the `carry` from `distance` links before."""
-        dims, cuts = self.layout.splits[self._axis]
-        asks = (cuts.sizes > 0) & (receivers.start <= cuts.starts) & (cuts.starts < receivers.stop)
-        wanted = Cuts((cuts.starts - distance) * asks, (cuts.stops - distance) * asks)
         blocks = [] if carry is None else [carry]
         carries = assemble(type(self._x), self._x._mesh, self.layout, blocks, self._dtype)
-        got = fetch(carries, self.layout.with_axis(self._axis, self.length, Split(dims, wanted)))
+        got = fetch(carries, _earlier(self.layout, self._axis, distance, receivers))
         return got[0] if got and got[0].size else None
+
+
+@cached
+def _earlier(layout: GridLayout, axis: int, distance: int, receivers: range) -> GridLayout:
+    dims, cuts = layout.splits[axis]
+    asks = (cuts.sizes > 0) & (receivers.start <= cuts.starts) & (cuts.starts < receivers.stop)
+    wanted = Cuts((cuts.starts - distance) * asks, (cuts.stops - distance) * asks)
+    return layout.with_axis(axis, layout.shape[axis], Split(dims, wanted))
 
 
 def scan(
