@@ -230,7 +230,7 @@ def install(ranks, rank):
 
     os.environ.update(DISTARRAY_WATCHDOG="0", OMP_NUM_THREADS="1")
     mpi = mpi4py.MPI = sys.modules["mpi4py.MPI"] = ModuleType("mpi4py.MPI")
-    constants = ["SUM", "PROD", "MIN", "MAX", "LAND", "LOR"]
+    constants = ["SUM", "PROD", "MIN", "MAX", "LAND", "LOR", "BOR"]
     constants += ["BYTE", "IN_PLACE", "UNDEFINED", "COMM_NULL"]
     vars(mpi).update(
         dict(zip(constants, constants)),

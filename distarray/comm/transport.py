@@ -368,6 +368,6 @@ def _native_op(op: str, dtype: np.dtype[Any]) -> Any:
     mpi = load_mpi()
     table = [("sum", mpi.SUM, "fdFDilqILQ"), ("prod", mpi.PROD, "fdilqILQ")]
     table += [("min", mpi.MIN, "ilq"), ("max", mpi.MAX, "ilq")]
-    table += [("min", mpi.LAND, "?"), ("max", mpi.LOR, "?")]
+    table += [("min", mpi.LAND, "?"), ("max", mpi.LOR, "?"), ("or", mpi.BOR, "lq")]
     fitting = (native for name, native, codes in table if name == op and dtype.char in codes)
     return next(fitting, None) if dtype.isnative else None

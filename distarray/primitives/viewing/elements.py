@@ -102,19 +102,18 @@ def shared_element(x: Any, key: Any, own: Block | None, holder: int) -> Block:
 
 
 def _read_ahead(x: Any, start: tuple[int, ...], step: tuple[int, ...]) -> list[Any]:
-    shape, block = np.array(x.shape), x._block
-    path = np.array(start) + np.arange(_BATCH)[:, None] * step
-    asked = path[((path >= -shape) & (path < shape)).all(1)]
-    path = asked % shape
-    (box,) = x._layout.boxes(x._mesh._rank) or [((0, 0),) * x.ndim]
-    low, high = np.array(box).T
-    mine = ((path >= low) & (path < high)).all(1)
-    lent = x._storage.lendings or is_on_loan(id(HOST.root(block)))
-    own = block[tuple((path[mine] - low).T)] if mine.any() else np.empty(0, x.dtype)
-    parts = x._mesh._transport.all_gather_objects(None if lent else (mine.tobytes(), own.tobytes()))
-    if None in parts:
+    ends = [(n - 1 if k > 0 else -n, at, k) for n, at, k in zip(x.shape, start, step) if k]
+    count = min(_BATCH, *[(end - at) // k + 1 for end, at, k in ends])
+    asked, block = np.arange(count)[:, None] * step + start, x._block
+    # Each rank sets the bits of the elements that it has, and the last word if it has lent any.
+    words = np.zeros(-(-count * x.dtype.itemsize // 8) + 1, np.int64)
+    words[-1] = x._storage.lendings or is_on_loan(id(HOST.root(block)))
+    values = words.view(np.uint8)[: count * x.dtype.itemsize].view(x.dtype)
+    for box in x._layout.boxes(x._mesh._rank):
+        path = asked % x.shape - [first for first, _ in box]
+        mine = ((path >= 0) & (path < block.shape)).all(1)
+        values[mine] = block[tuple(path[mine].T)]
+    x._mesh._transport.all_reduce(words, "or", HOST)
+    if words[-1]:
         return []
-    values = np.empty(len(path), x.dtype)
-    for held, data in parts:
-        values[np.frombuffer(held, bool)] = np.frombuffer(data, x.dtype)
     return [(tuple(at), values[k, ...].copy()) for k, at in enumerate(asked.tolist())][::-1]
