@@ -65,7 +65,7 @@ def test_differences_of_all_pairs_come_out_in_rows():
 def test_rolling_by_the_elements_of_an_array_sends_only_halos():
     f, steps = rows(U), rows(np.array([0, 1, 1, 0, -1, -1]))
     rolled, trace = traced(lambda: [np.roll(f, step, 0) for step in steps])
-    assert [e.collective for e in trace.events if e.collective != "send_receive"] == ["all_gather"]
+    assert [e.collective for e in trace.events if e.collective != "send_receive"] == ["all_reduce"]
     np.testing.assert_array_equal(da.to_numpy(rolled[-1]), np.roll(U, -1, 0))
 
 
