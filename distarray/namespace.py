@@ -45,6 +45,7 @@ from distarray.layout.placements import Owner, Partial, Replicate, Shard
 from distarray.primitives.reducing.reduction import keep_partial, keeping_partial
 from distarray.routines.creation.sized import creator as _creator
 from distarray.settings import config
+from distarray.supervision.callers import locate_warnings as _locate_warnings
 from distarray.supervision.failure import install_excepthook as _install_excepthook
 from distarray.supervision.trace import forbid_communication, trace_communication
 
@@ -147,6 +148,7 @@ for _name in ("saving", "npz", "text_input", "text_output"):  # The others need 
 for _name in (*_NAMING, "mathematics.narrow"):
     _import_module(f"distarray.routines.{_name}")
 _install_excepthook()
+_locate_warnings()
 _import_after("pandas", "distarray.pandas_hooks")
 _import_after("scipy.sparse", "distarray.sparse_hooks")
 _import_after("xarray", "distarray.xarray")

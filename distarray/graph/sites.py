@@ -12,7 +12,7 @@ import numpy as np
 
 from distarray.backends.insides import error_state, warning_filters
 from distarray.layout.caches import Cache
-from distarray.supervision.callers import line_number, user_frame
+from distarray.supervision.callers import line_number, user_frame, warn_at
 
 _WORDS = {"divide": "divide by zero", "over": "overflow", "invalid": "invalid value"}
 
@@ -67,12 +67,10 @@ class Site:
 
     def warn(self, message: str, watch: Watch) -> None:
         """Issue a `RuntimeWarning` as if from this line, under the filters that were in force."""
-        where = self.code.co_filename, self.line, self.scope.get("__name__", "<string>")
-        registry = self.scope.setdefault("__warningregistry__", {})
         changed = tuple(warning_filters()) != watch.filters
         with warnings.catch_warnings() if changed else nullcontext():
             warning_filters()[:] = watch.filters
-            warnings.warn_explicit(message, RuntimeWarning, *where, registry)
+            warn_at(message, RuntimeWarning, self.code.co_filename, self.line, self.scope)
 
 
 _sites: Cache[tuple[int, int], Site] = Cache()

@@ -7,6 +7,7 @@ import sys
 import warnings
 from functools import lru_cache
 from types import CodeType, FrameType
+from typing import Any
 
 import numpy as np
 
@@ -94,3 +95,28 @@ def _location(frame: FrameType) -> str:
 def warn(message: str, category: type[Warning]) -> None:
     """Issue a warning that points at the user's line."""
     warnings.warn(message, category, stacklevel=user_depth(sys._getframe()) + 1)
+
+
+def warn_at(message: Any, category: Any, filename: str, line: int, scope: dict[str, Any]) -> None:
+    """Issue a warning as if from a `line` of the module whose globals are `scope`."""
+    registry = scope.setdefault("__warningregistry__", {})
+    module = scope.get("__name__", "<string>")
+    warnings.warn_explicit(message, category, filename, line, module, registry)
+
+
+def locate_warnings() -> None:
+    """From now on, move a warning that NumPy issues inside this package to the user's line."""
+    show = warnings._showwarnmsg  # type: ignore[attr-defined]
+
+    def locate(warning: warnings.WarningMessage) -> None:
+        frame: Any = sys._getframe(1) if warning.filename.startswith(_PACKAGE) else None
+        while frame and _is_library(filename := frame.f_code.co_filename):
+            if filename == warning.filename:
+                frame.f_globals.pop("__warningregistry__", None)  # Another line may cause it too.
+            frame = frame.f_back
+        if frame is None:
+            return show(warning)  # type: ignore[no-any-return]
+        where = frame.f_code.co_filename, frame.f_lineno, frame.f_globals
+        return warn_at(warning.message, warning.category, *where)
+
+    warnings._showwarnmsg = locate  # type: ignore[attr-defined]

@@ -546,3 +546,16 @@ def test_a_copy_of_a_slice_waits_and_keeps_its_values():
     assert queue.ops
     x[...] = 0
     assert_same(part, A[1:, ::-2].copy(), rtol=0)
+
+
+@pytest.mark.host_only
+def test_calls_that_do_not_wait_warn_once_each_on_their_own_lines(recwarn, monkeypatch):
+    monkeypatch.setattr(queue, "large", 1 << 40)
+    warnings.simplefilter("default")
+    x, first = da.full(2 * line().size, 1e200), sys._getframe().f_lineno
+    for _ in range(3):
+        x * x
+        x * x
+        x[0] * 1e200
+        np.cumprod(x.reshape(-1, 2), 1)
+    assert [(w.filename, w.lineno - first) for w in recwarn] == [(__file__, k) for k in range(2, 6)]

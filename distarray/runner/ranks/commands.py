@@ -26,7 +26,7 @@ from distarray.layout.lattice import lattice_of
 from distarray.layout.placements import Shard
 from distarray.primitives.movement.redistribution import assign
 from distarray.runner.ranks.messages import memory_order, rebuilt
-from distarray.runner.ranks.sites import Site, locate_warnings
+from distarray.runner.ranks.sites import Site
 from distarray.settings import config, mode
 
 Hold = Callable[[DistArray, Any], Any]
@@ -52,7 +52,6 @@ def start() -> None:
     if not os.environ.get("DISTARRAY_EXACT_RANDOM"):
         config.exact_random = True
     da.default_mesh()
-    locate_warnings()
 
 
 def configure(settings: dict[str, Any], least: float) -> None:

@@ -4,12 +4,12 @@ import os
 import sys
 import warnings
 from collections.abc import Callable
-from traceback import walk_stack
 from types import FunctionType
 from typing import Any
 
 from distarray.debug.authorship import PACKAGE
 from distarray.runner.trust import is_trusted_scope
+from distarray.supervision import callers
 
 RUNNER = PACKAGE + "runner" + os.sep
 FRAME_NAME = "<distarray>"
@@ -77,32 +77,10 @@ def forget() -> None:
     _sites.clear()
 
 
-def locate_warnings() -> None:
-    """From now on, move a warning that NumPy issues inside the engine to the script's line."""
-    show = warnings._showwarnmsg  # type: ignore[attr-defined]
-
-    def locate(warning: warnings.WarningMessage) -> None:
-        frames = [frame for frame, _ in walk_stack(sys._getframe(1))]
-        lines = [frame for frame in frames if frame.f_code.co_name == FRAME_NAME]
-        if not (lines and warning.filename.startswith(PACKAGE)):
-            return show(warning)  # type: ignore[no-any-return]
-        frames[0].f_globals.pop("__warningregistry__", None)  # Another line may cause it too.
-        where = lines[0].f_code.co_filename, lines[0].f_lineno, lines[0].f_globals
-        _warn(warning.message, warning.category, *where)
-
-    warnings._showwarnmsg = locate  # type: ignore[attr-defined]
-
-
-def _warn(message: Any, category: Any, filename: str, line: int, scope: dict[str, Any]) -> None:
-    registry = scope.setdefault("__warningregistry__", {})
-    module = scope.get("__name__", "<string>")
-    warnings.warn_explicit(message, category, filename, line, module, registry)
-
-
 def warn_at(filename: str, line: int, message: str) -> None:
     """Issue a warning that another rank's deferred work owes, unless the line has had it."""
     scopes = [site.scope for site in list(_sites.values()) if site.filename == filename]
     try:
-        _warn(message, RuntimeWarning, filename, line, scopes[0] if scopes else {})
+        callers.warn_at(message, RuntimeWarning, filename, line, scopes[0] if scopes else {})
     except RuntimeWarning:  # Warnings have been made errors since that line ran.
         warnings.showwarning(message, RuntimeWarning, filename, line)
