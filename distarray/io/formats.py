@@ -119,17 +119,11 @@ def load(
     read_only &= "npz" not in formats
     if "text" in formats:
         return _load_tables(files, formats, key, axis if several else None, index, mesh, placements)
+    if formats == ["npz"] and key is None and not several:
+        read = partial(load, index=index, mesh=mesh, placements=placements)
+        with together(group):
+            return npz.Archive(files[0], read)
     with ExitStack() as stack:
-        if formats == ["npz"] and key is None and not several:
-            with together(group):
-                handle = stack.enter_context(open(file, "rb")) if is_path(file) else files[0]
-                start, keys = handle.tell(), npz.keys(handle)
-
-            def read(key: str) -> Any:
-                handle.seek(start)
-                return load(handle, key=key, index=index, mesh=mesh, placements=placements)
-
-            return npz.Archive(keys, read, stack.pop_all())
         describe = partial(_describe, key=key, limit=max_header_size, stack=stack)
         if "npz" in formats or not all(map(is_path, files)):
             with together(group):

@@ -1,12 +1,11 @@
 """NumPy's ``.npz`` archives."""
 
 import struct
-import weakref
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -62,76 +61,31 @@ class Member(Raw):
             raise FileFormatError(f"{self.name} is corrupt: its CRC does not match its content")
 
 
-def _entries(archive: zipfile.ZipFile) -> dict[str, str]:
-    return {entry.removesuffix(".npy"): entry for entry in archive.namelist()}
-
-
-def _archive(file: Any) -> zipfile.ZipFile:
-    with reading(name_of(file), "a .npz file"):
-        return zipfile.ZipFile(file)
-
-
-def keys(file: Any) -> list[str]:
-    """The names of the arrays in an archive."""
-    with _archive(file) as archive:
-        return list(_entries(archive))
-
-
 def member(file: Any, key: str | None, stack: ExitStack) -> Source:
     """The array `key` of an archive, which is open until `stack` closes."""
-    archive, name = stack.enter_context(_archive(file)), name_of(file)
-    members = {k: partial(Member, archive, e, name, stack) for k, e in _entries(archive).items()}
+    name = name_of(file)
+    with reading(name, "a .npz file"):
+        archive = stack.enter_context(zipfile.ZipFile(file))
+    members = {
+        entry.removesuffix(".npy"): partial(Member, archive, entry, name, stack)
+        for entry in archive.namelist()
+    }
     return choose(name, members, key if key is None or key in members else key.removesuffix(".npy"))
 
 
-class Archive(Mapping[str, DistArray]):
+class Archive(np.lib.npyio.NpzFile):
     """What `load` gives for a ``.npz`` file. Looking an array up reads it, and is collective."""
 
-    def __init__(
-        self, files: list[str], read: Callable[[str], DistArray], stack: ExitStack
-    ) -> None:
-        self.files, self._read = files, read
-        self._close = weakref.finalize(self, stack.close)
+    def __init__(self, file: Any, load: Callable[..., DistArray]) -> None:
+        with ExitStack() as stack, reading(name_of(file), "a .npz file"):
+            self._handle = stack.enter_context(open(file, "rb")) if is_path(file) else file
+            self._start, self._load = self._handle.tell(), load
+            super().__init__(self._handle, own_fid=is_path(file))
+            stack.pop_all()
 
-    def __getitem__(self, key: str) -> DistArray:
-        return self._read(key)
-
-    def __contains__(self, key: object) -> bool:
-        return key in self.files
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.files)
-
-    def __len__(self) -> int:
-        return len(self.files)
-
-    @property
-    def f(self) -> Any:
-        """The arrays as attributes."""
-        return _Attributes(self)
-
-    def close(self) -> None:
-        """Close the file, unless it was given open."""
-        self._close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def __repr__(self) -> str:
-        return f"Archive with keys: {', '.join(self.files)}"
-
-
-class _Attributes:
-    def __init__(self, archive: Archive) -> None:
-        self.__archive = archive
-
-    def __getattr__(self, key: str) -> DistArray:
-        if key not in self.__archive:
-            raise AttributeError(key)
-        return self.__archive[key]
+    def __getitem__(self, key: str) -> Any:
+        self._handle.seek(self._start)
+        return self._load(self._handle, key=key)
 
 
 def write(file: Any, named: Mapping[str, Any], compression: int = zipfile.ZIP_STORED) -> None:
