@@ -8,10 +8,10 @@ from pathlib import Path
 
 _PROC, _GROUPS = Path("/proc"), Path("/sys/fs/cgroup")
 _GROUP_FILES = {
-    "": ("memory.max", "memory.current", "inactive_file"),
-    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+    "": ("memory.max", "memory.current", ""),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
 }
-"""By controller, which in version 2 of control groups has no name: limit, use and spare cache."""
+"""By controller, which in version 2 has no name: limit, use, and the prefix in ``memory.stat``."""
 
 
 def _figure(path: Path, label: str = "") -> int:
@@ -19,6 +19,11 @@ def _figure(path: Path, label: str = "") -> int:
     if found is None:
         raise ValueError(f"no figure {label} in {path}")
     return int(found[1])
+
+
+def system_bytes(file: str, label: str) -> int:
+    """A line of a table in /proc, such as "meminfo". Raises `OSError` or `ValueError` if none."""
+    return 1024 * _figure(_PROC / file, f"{label}:")
 
 
 def _control_groups() -> Iterator[tuple[list[str], Path]]:
@@ -53,13 +58,19 @@ def cpu_quota() -> float:
     return min(quotas)
 
 
+def free_in_groups(*spare: str) -> dict[Path, int]:
+    """By control group, the bytes left under its limit, counting the `spare` kinds of cache."""
+    free = {}
+    for group, (limit, used, prefix) in _limited_groups():
+        with suppress(OSError, ValueError):
+            cached = [_figure(group / "memory.stat", prefix + kind) for kind in spare]
+            free[group] = _figure(group / limit) - _figure(group / used) + sum(cached)
+    return free
+
+
 def headroom() -> float:
     """In bytes. Only Linux tells; elsewhere it is infinite."""
-    bounds = [float("inf")]
+    bounds = [float("inf"), *free_in_groups("inactive_file").values()]
     with suppress(OSError, ValueError):
-        bounds.append(1024 * _figure(_PROC / "meminfo", "MemAvailable:"))
-    for group, (limit, used, spare) in _limited_groups():
-        with suppress(OSError, ValueError):
-            free = _figure(group / limit) - _figure(group / used)
-            bounds.append(free + _figure(group / "memory.stat", spare))
+        bounds.append(system_bytes("meminfo", "MemAvailable"))
     return min(bounds)

@@ -5,11 +5,10 @@ import resource
 import sys
 import traceback
 from collections import defaultdict
-from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 
 from distarray.backends.buffers import release_buffers
+from distarray.backends.headroom import free_in_groups, system_bytes
 from distarray.backends.host import DType
 from distarray.comm.mesh import DeviceMesh
 from distarray.layout.box_layout import Layout
@@ -23,48 +22,21 @@ UNCHECKED_BYTES = 32 << 20
 _ASSUMED_BYTES = 1 << 30
 """A rank's room, on a system that does not tell."""
 
-_PROC, _CGROUPS = Path("/proc"), Path("/sys/fs/cgroup")
-_CGROUP_FILES = {
-    "": ("memory.max", "memory.current", ""),
-    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
-}
-"""For version 2 and version 1: the limit, the usage, and the prefix in ``memory.stat``."""
-
-
-def _figures(path: Path) -> dict[str, int]:
-    """The lines of a table such as /proc/meminfo, in bytes."""
-    rows = [line.replace(":", " ").split() for line in path.read_text().splitlines()]
-    numeric = [row for row in rows if len(row) > 1 and row[1].isdecimal()]
-    return {name: int(value) * (1024 if unit == ["kB"] else 1) for name, value, *unit in numeric}
-
-
-def _free_in_cgroups() -> Iterator[tuple[str, int]]:
-    for line in (_PROC / "self/cgroup").read_text().splitlines():
-        _, controller, name = line.split(":", 2)
-        if controller not in _CGROUP_FILES:
-            continue
-        limit, usage, prefix = _CGROUP_FILES[controller]
-        for group in [Path(name), *Path(name).parents]:
-            folder = _CGROUPS / controller / str(group).lstrip("/")
-            with suppress(OSError, ValueError):  # It is not mounted here, or its limit is "max".
-                free = int((folder / limit).read_text()) - int((folder / usage).read_text())
-                figures = _figures(folder / "memory.stat")
-                cached = [figures.get(f"{prefix}{k}_file", 0) for k in ("active", "inactive")]
-                yield f"the cgroup {group}", free + sum(cached)
-
 
 def _free(rank: int) -> dict[str, int]:
     """The bytes that are left in each pool that this rank draws on. Only Linux tells."""
     if config.memory_limit:
         return {f"config.memory_limit for rank {rank}": config.memory_limit}
     pools: dict[str, int] = {}
-    with suppress(OSError, KeyError):
-        host, own = _figures(_PROC / "meminfo"), _figures(_PROC / "self/status")
-        pools["the machine"] = host["MemAvailable"] + host["SwapFree"]
+    with suppress(OSError, ValueError):
+        swap = system_bytes("meminfo", "SwapFree")
+        pools["the machine"] = system_bytes("meminfo", "MemAvailable") + swap
         for kind, used in ((resource.RLIMIT_DATA, "VmData"), (resource.RLIMIT_AS, "VmSize")):
             if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
-                pools[f"the ulimit on {used} of process {os.getpid()}"] = limit - own[used]
-        pools.update(_free_in_cgroups())
+                left = limit - system_bytes("self/status", used)
+                pools[f"the ulimit on {used} of process {os.getpid()}"] = left
+    for group, left in free_in_groups("active_file", "inactive_file").items():
+        pools[f"the cgroup {group}"] = left
     return pools
 
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import distarray as da
-from distarray.io import memory, npy
+from distarray.backends import headroom
+from distarray.io import npy
 from tests.harness import line
 
 MIB = 1 << 20
@@ -46,7 +47,7 @@ def test_the_setting_is_for_each_rank(folder):
 @pytest.mark.parametrize("version", [1, 2])
 def test_the_ranks_of_a_cgroup_share_what_it_has_left(folder, monkeypatch, version):
     controller = "memory" if version == 1 else ""
-    limit, usage, prefix = memory._CGROUP_FILES[controller]
+    limit, usage, prefix = headroom._GROUP_FILES[controller]
     files = {
         "meminfo": "MemAvailable: 99000000 kB\nSwapFree: 0 kB\n",
         "self/status": "Name:\tpython\nVmSize:\t0 kB\nVmData:\t0 kB\n",
@@ -54,7 +55,8 @@ def test_the_ranks_of_a_cgroup_share_what_it_has_left(folder, monkeypatch, versi
         f"{controller}/job/step/{limit}": "max\n",
         f"{controller}/job/{limit}": str(100 * MIB),
         f"{controller}/job/{usage}": str(90 * MIB),
-        f"{controller}/job/memory.stat": f"{prefix}inactive_file {30 * MIB}\n",
+        f"{controller}/job/memory.stat": f"{prefix}active_file {10 * MIB}\n"
+        f"{prefix}inactive_file {20 * MIB}\n",
     }
 
     def write():
@@ -63,8 +65,9 @@ def test_the_ranks_of_a_cgroup_share_what_it_has_left(folder, monkeypatch, versi
             path.write_text(text)
 
     da.on_root(write)
-    monkeypatch.setattr(memory, "_PROC", folder)
-    monkeypatch.setattr(memory, "_CGROUPS", folder)
-    with pytest.raises(MemoryError, match=r"41.0 MiB must fit in the cgroup /job .* 40.0 MiB"):
+    monkeypatch.setattr(headroom, "_PROC", folder)
+    monkeypatch.setattr(headroom, "_GROUPS", folder)
+    monkeypatch.setattr(headroom, "_limited_groups", headroom._limited_groups.__wrapped__)
+    with pytest.raises(MemoryError, match=r"41.0 MiB must fit in the cgroup \S*/job .* 40.0 MiB"):
         da.load(hollow(folder / "f.npy", 41 * MIB))
     assert da.load(hollow(folder / "f.npy", 39 * MIB)).nbytes == 39 * MIB
