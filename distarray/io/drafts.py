@@ -21,16 +21,24 @@ _ABANDONED_SECONDS = 3600
 """Nothing tells whether another host's process lives, but that it has long stopped writing."""
 
 
-def sync(path: str) -> None:
-    """Flush a file, or the entries of a directory, to disk."""
+@contextmanager
+def descriptor_of(path: str) -> Iterator[int]:
+    """A file or a directory, open for the system's own calls."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
-    except OSError as error:
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some cannot flush a directory.
-            raise
+        yield descriptor
     finally:
         os.close(descriptor)
+
+
+def sync(path: str) -> None:
+    """Flush a file, or the entries of a directory, to disk."""
+    with descriptor_of(path) as descriptor:
+        try:
+            os.fsync(descriptor)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some cannot flush a directory.
+                raise
 
 
 def start_sync(descriptor: int, start: int, stop: int) -> None:

@@ -13,6 +13,7 @@ from typing import NamedTuple, NoReturn
 from distarray.comm.agreement import from_root, together
 from distarray.comm.transport import Transport
 from distarray.io import transfer
+from distarray.io.drafts import descriptor_of
 from distarray.io.errors import FileFormatError
 from distarray.io.handles import keeping_open
 from distarray.io.sources import Source, parts_of
@@ -27,11 +28,8 @@ class State(NamedTuple):
 
 
 def _status(path: str) -> os.stat_result:
-    descriptor = os.open(path, os.O_RDONLY)  # Only an open makes an NFS client ask the server.
-    try:
+    with descriptor_of(path) as descriptor:  # Only an open makes an NFS client ask the server.
         return os.fstat(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 class Stamp:

@@ -7,13 +7,13 @@ the others leave it there, since a rank that has gone ahead may have opened it a
 import fcntl
 import filecmp
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from distarray.io import zarr_output
-from distarray.io.drafts import Draft, blaming, discarding, remove
+from distarray.io.drafts import Draft, blaming, descriptor_of, discarding, remove
 from distarray.xarray.writing import make_parents, refuse_to_replace, sync_new_files
 
 
@@ -27,24 +27,15 @@ def write(path: Any, fill: Callable[[str], Any], store: bool = False, replace: b
         with discarding(draft.path):
             fill(draft.path)
             sync_new_files(draft.path)
-            with _locked(os.path.dirname(draft.path)):
+            with descriptor_of(os.path.dirname(draft.path)) as folder:
+                with suppress(OSError):  # NFS cannot lock a directory.
+                    fcntl.flock(folder, fcntl.LOCK_EX)
                 if _same(Path(draft.path), Path(path)):
                     remove(draft.path)
                     return
                 if store and zarr_output.holds_store(path) and not replace:
                     refuse_to_replace(path)
                 draft.commit()
-
-
-@contextmanager
-def _locked(folder: str) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        with suppress(OSError):  # NFS cannot lock a directory.
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def _same(a: Path, b: Path) -> bool:
