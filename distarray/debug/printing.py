@@ -40,6 +40,6 @@ def print(*values: Any, **options: Any) -> None:
     """
     meshes: list[DeviceMesh] = []
     shown = _prepared(values, meshes)
-    tops = [mesh._parent[0] if mesh._parent else mesh for mesh in meshes] or [default_mesh()]
+    tops = [mesh.parent or mesh for mesh in meshes] or [default_mesh()]
     if all(mesh.rank == 0 for mesh in tops):
         builtins.print(*shown, **{"flush": True, **options})

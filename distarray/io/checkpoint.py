@@ -35,7 +35,7 @@ def _meshes(tree: Any) -> Iterator[DeviceMesh]:
     """The outermost mesh of each distributed array or sparse matrix in `tree`."""
     for value in trees.leaves(tree):
         if isinstance(mesh := getattr(value, "mesh", None), DeviceMesh):
-            yield saved_layouts.outermost(mesh)
+            yield mesh.parent or mesh
 
 
 def _widest_mesh(tree: Any) -> DeviceMesh:
@@ -44,7 +44,7 @@ def _widest_mesh(tree: Any) -> DeviceMesh:
 
 
 def _check_reach(x: DistArray, mesh: DeviceMesh, place: str) -> None:
-    own = saved_layouts.outermost(x._mesh)
+    own = x._mesh.parent or x._mesh
     if not x._layout.replicated and own._transport.members != mesh._transport.members:
         raise MeshError(f"{place} lies on {own!r}, whose ranks are not those of {mesh!r}")
 
@@ -157,7 +157,7 @@ def _write(path: str, value: Any, mesh: DeviceMesh) -> dict[str, Any]:
     elif value._layout.replicated:
         x = as_array(value, mesh._on(value.device))
     else:
-        x = as_array(value, saved_layouts.outermost(value._mesh))
+        x = as_array(value, value._mesh.parent or value._mesh)
     group, checksum = x._mesh._transport, Checksum()
     header = npy.header(x.shape, _stored_dtype(x.dtype))
 

@@ -9,11 +9,6 @@ from distarray.layout.grid import placed_layout
 from distarray.layout.placements import Owner, Placement, Replicate, Shard
 
 
-def outermost(mesh: DeviceMesh) -> DeviceMesh:
-    """The mesh of which `mesh` is a sub-mesh, or itself."""
-    return mesh._parent[0] if mesh._parent else mesh
-
-
 def _word(placement: Placement) -> dict[str, Any]:
     if isinstance(placement, Shard):
         return {"type": "shard", "axis": placement.axis}
@@ -30,7 +25,7 @@ def _placement(word: dict[str, Any]) -> Placement:
 
 def record(x: DistArray) -> dict[str, Any]:
     """The layout of `x`, with any parts reduced, as JSON."""
-    mesh, layout, top = x._mesh, x._layout.reduced, outermost(x._mesh)
+    mesh, layout, top = x._mesh, x._layout.reduced, x._mesh.parent or x._mesh
     placements = layout.placements
     usual = placements is not None and layout is placed_layout(mesh._shape, x.shape, placements)
     return {

@@ -23,6 +23,7 @@ from distarray.layout.boxes import (
     Box,
     Shape,
     extents,
+    moved,
     run_axis,
     slices,
     tiles,
@@ -214,10 +215,6 @@ class Sink(NamedTuple):
     origin: Shape | None = None
 
 
-def _shifted(box: Box, by: Shape, sign: int = 1) -> Box:
-    return tuple([(a + sign * n, b + sign * n) for (a, b), n in zip(box, by)])
-
-
 def _chunk_rounds(
     x: DistArray, chunk: Shape | None, origin: Shape, writers: int
 ) -> Iterator[Round]:
@@ -227,8 +224,8 @@ def _chunk_rounds(
         both = tuple([-(-min(a, n) // b) * b for a, b, n in zip(unread.chunk(), chunk, x.shape)])
         chunk = both if prod(both) <= _LARGEST_UNIT * tile_elements(x) else chunk
     limit, idle = min(tile_elements(x), -(-x.size // writers)), x._mesh.size - writers
-    placed = chunk_tiles(_shifted(whole(x.shape), origin), chunk, limit) if x.size else ()
-    for turn in dealt((_shifted(box, origin, -1) for box in placed), writers):
+    placed = chunk_tiles(moved(whole(x.shape), origin), chunk, limit) if x.size else ()
+    for turn in dealt((moved(box, origin, -1) for box in placed), writers):
         yield [*turn, *[[]] * idle]
 
 
@@ -236,7 +233,7 @@ def write_chunks(x: DistArray, sink: Sink, label: str, writers: int) -> None:
     """Have the first `writers` ranks put `x`, no two into the same chunk. Collective."""
     origin = sink.origin or (0,) * x.ndim
     rounds = _chunk_rounds(x, sink.chunk, origin, writers)
-    write_rounds(x, rounds, lambda box, part: sink.put(slices(_shifted(box, origin)), part), label)
+    write_rounds(x, rounds, lambda box, part: sink.put(slices(moved(box, origin)), part), label)
 
 
 def copy_tiles(source: Any, target: Any, chunk: Shape | None) -> None:

@@ -12,6 +12,7 @@ from distarray.arrays.array import DistArray
 from distarray.arrays.nests import find_arrays
 from distarray.arrays.operands import with_plain_arrays
 from distarray.comm.mesh import DeviceMesh
+from distarray.layout.plans.alignment import broadcast_labels
 from distarray.layout.strides import result_strides
 from distarray.routines.mathematics.elementwise import strides_for
 from distarray.streaming.arrays import (
@@ -27,7 +28,7 @@ from distarray.streaming.arrays import (
     rule,
     state_of,
 )
-from distarray.streaming.formulas import Formula, Mapped, broadcast_axes
+from distarray.streaming.formulas import Formula, Mapped
 
 
 def mapped(
@@ -54,7 +55,7 @@ def mapped(
     dtype = kernel(*[np.empty(0, x.dtype) for x in operands]).dtype
     if dtype.hasobject or dtype.kind in "SU":  # How long strings are can depend on the values.
         return None
-    axes = [broadcast_axes(x.shape, shape) for x in operands]
+    axes = [broadcast_labels(x.shape, shape) for x in operands]
     formula = Mapped(kernel, operands, axes, shape, dtype)
     slowest = max(range(len(shape)), key=lambda k: (shape[k] > 1, formula.grains[k].step))
     for x, own in zip(operands, axes):

@@ -14,6 +14,7 @@ from distarray.arrays.array import DistArray
 from distarray.backends.host import DType
 from distarray.io.sources import Region, Source, as_slices
 from distarray.layout.boxes import Shape
+from distarray.layout.plans.alignment import broadcast_labels
 from distarray.layout.strides import dense_strides
 
 Need = tuple["Formula", Region]
@@ -168,17 +169,11 @@ class Mapped(Formula):
         return result if result.shape == shape else np.broadcast_to(result, shape)
 
 
-def broadcast_axes(shape: Shape, result: Shape) -> Axes:
-    """How an operand of `shape` follows a `result` that it is broadcast to."""
-    added = len(result) - len(shape)
-    return [k if n == result[k] else None for k, n in enumerate(shape, added)]
-
-
 def broadcast(x: Formula, shape: Shape) -> Formula:
     """``np.broadcast_to(x, shape)``."""
     if x.shape == shape:
         return x
-    return Mapped(np.asarray, [x], [broadcast_axes(x.shape, shape)], shape, x.dtype)
+    return Mapped(np.asarray, [x], [broadcast_labels(x.shape, shape)], shape, x.dtype)
 
 
 def permuted(x: Formula, order: Sequence[int]) -> Formula:

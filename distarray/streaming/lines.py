@@ -14,10 +14,11 @@ import numpy as np
 from distarray.arrays.array import DistArray
 from distarray.arrays.nests import find_arrays
 from distarray.arrays.operands import MISSING, proxy
+from distarray.layout.plans.alignment import broadcast_labels
 from distarray.routines.mathematics.reductions import reduced_axes
 from distarray.streaming import slabs
 from distarray.streaming.arrays import RULES, formula_of, is_streamed, result_of
-from distarray.streaming.formulas import Formula, Mapped, broadcast_axes
+from distarray.streaming.formulas import Formula, Mapped
 from distarray.supervision.solo import alone
 
 _LONGEST_LINE_SLABS = 16
@@ -72,7 +73,7 @@ def map_lines(
     if not large or not (loop := np.broadcast_shapes(*loops)) or 0 in loop:
         return None
     mesh, formulas = large[0]._mesh, list(map(formula_of, operands))
-    axes = [[*broadcast_axes(own, loop), *[None] * core] for own, core in zip(loops, cores)]
+    axes = [[*broadcast_labels(own, loop), *[None] * core] for own, core in zip(loops, cores)]
     if not has_short_lines(Mapped(kernel, formulas, axes, loop, np.dtype(bool))):
         return None
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from distarray.io.sources import SEEK_BYTES, Region, as_slices
 from distarray.layout.boxes import Shape
+from distarray.layout.grid import coordinate_of
 from distarray.layout.plans.views import Selection
 from distarray.streaming.formulas import Formula, Grain, Need, leading
 
@@ -175,7 +176,7 @@ class _Regrouped(Formula):
         for old, new in self._groups:
             before, after = self.operands[0].shape[old], self.shape[new]
             own, first, last = _cover(after, *[[r[end] for r in region[new]] for end in (0, -1)])
-            source, start, _ = _cover(before, *[_coordinates(k, before) for k in (first, last)])
+            source, start, _ = _cover(before, *[coordinate_of(before, k) for k in (first, last)])
             yield own, source, slice(first - start, last + 1 - start)
 
     def needs(self, region: Region) -> Sequence[Need]:
@@ -208,10 +209,6 @@ def _groups(old: Shape, new: Shape) -> Iterator[tuple[slice, slice]]:
             a, b = a + (gap < 0), b + (gap > 0)
         yield slice(i, a), slice(j, b)
         i, j = a, b
-
-
-def _coordinates(position: int, shape: Shape) -> list[int]:
-    return [position // prod(shape[k + 1 :]) % n for k, n in enumerate(shape)]
 
 
 def _cover(shape: Shape, first: Sequence[int], last: Sequence[int]) -> tuple[Region, int, int]:

@@ -265,7 +265,7 @@ def _choices(
 
 
 @cached
-def broadcast_labels(shape: Shape, full: Shape) -> Labels:
+def broadcast_labels(shape: Shape, full: Shape) -> tuple[int | None, ...]:
     """Label the axes of `shape` by the axis of `full` that they line up with."""
     lead = len(full) - len(shape)
     return tuple([axis if n == full[axis] else None for axis, n in enumerate(shape, lead)])

@@ -24,6 +24,7 @@ from distarray.graph.sites import current_watch
 from distarray.layout.grid import owned_layout
 from distarray.layout.lattice import lattice_of
 from distarray.layout.placements import Shard
+from distarray.layout.strides import dense_strides
 from distarray.primitives.movement.redistribution import assign
 from distarray.runner.ranks.messages import memory_order, rebuilt
 from distarray.runner.ranks.sites import Site
@@ -163,9 +164,7 @@ def fetch(x: DistArray) -> Any:
     turned = x if in_order else x.transpose(order)
     blocks, whole = [], None
     if x.mesh.rank == 0:
-        strides, step = [0] * x.ndim, x.itemsize
-        for axis in reversed(order):
-            strides[axis], step = step, step * x.shape[axis]
+        strides = [step * x.itemsize for step in dense_strides(x.shape, order)]
         whole = np.ndarray(x.shape, x.dtype, strides=None if in_order or not x.size else strides)
         blocks = [whole.transpose(order)]
     layout = owned_layout(x._mesh._shape, turned.shape, 0)
