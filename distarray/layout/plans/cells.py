@@ -18,6 +18,7 @@ from distarray.layout.grid import (
     even_split,
     group_ranks,
 )
+from distarray.layout.plans.views import rearranged_layout
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,10 +50,7 @@ def dividing_dims(layout: Layout) -> Dims:
 
 def axes_layout(layout: Layout, axes: slice) -> Layout:
     """What each box of `layout` covers of some of its axes."""
-    if isinstance(layout, GridLayout):
-        return layout.replace(shape=layout.shape[axes], splits=layout.splits[axes])
-    held = [[box[axes] for box in boxes] for boxes in layout.held]
-    return box_layout(layout.mesh_shape, layout.shape[axes], held)
+    return rearranged_layout(layout, range(len(layout.shape))[axes], layout.shape[axes])
 
 
 def leading_grid(layout: Layout, ndim: int) -> GridLayout:

@@ -16,6 +16,7 @@ from distarray.layout.grid import (
     grid_layout,
     unsplit,
 )
+from distarray.layout.plans.alignment import broadcast_labels
 
 Selection = tuple[int | range | None, ...]
 """A checked basic index: per axis an index or a range of them, and None for each new axis."""
@@ -107,24 +108,29 @@ def local_index(cut: Interval, item: int | range) -> int | slice:
     return slice(0, 0)
 
 
+def rearranged_layout(layout: Layout, sources: Sequence[int | None], shape: Shape) -> Layout:
+    """The layout of `shape` whose axes are cut as the axes `sources` are. None is not cut."""
+    axes = list(zip(sources, shape))
+    if isinstance(layout, GridLayout):
+        splits = [unsplit(n) if k is None else layout.splits[k] for k, n in axes]
+        return grid_layout(layout.mesh_shape, shape, splits, layout.owners, layout.partial)
+
+    def rearranged(box: Box) -> Box:
+        return tuple([(0, n) if k is None else box[k] for k, n in axes])
+
+    return box_layout(layout.mesh_shape, shape, [map(rearranged, own) for own in layout.held])
+
+
 @cached
 def permuted_layout(layout: Layout, order: tuple[int, ...]) -> Layout:
     """The layout of ``x.transpose(order)``."""
-    shape = tuple([layout.shape[axis] for axis in order])
-    if isinstance(layout, GridLayout):
-        return layout.replace(shape=shape, splits=[layout.splits[axis] for axis in order])
-    held = [[tuple([box[axis] for axis in order]) for box in boxes] for boxes in layout.held]
-    return box_layout(layout.mesh_shape, shape, held)
+    return rearranged_layout(layout, order, tuple([layout.shape[axis] for axis in order]))
 
 
 @cached
 def stacked_layout(layout: Layout, count: int) -> Layout:
     """`layout` with a new first axis of length `count`, which is not cut."""
-    shape = (count, *layout.shape)
-    if isinstance(layout, GridLayout):
-        return layout.replace(shape=shape, splits=(unsplit(count), *layout.splits))
-    held = [[((0, count), *box) for box in boxes] for boxes in layout.held]
-    return box_layout(layout.mesh_shape, shape, held)
+    return rearranged_layout(layout, [None, *range(len(layout.shape))], (count, *layout.shape))
 
 
 def rescaled_layout(layout: Layout, shape: Shape) -> Layout:
@@ -153,16 +159,7 @@ def projected_layout(layout: Layout, shape: Shape) -> Layout:
     """The boxes wanted of an operand of `shape` that broadcasts to an array with `layout`."""
     if shape == layout.shape:
         return layout
-    lead = len(layout.shape) - len(shape)
-    same = [n == m for n, m in zip(shape, layout.shape[lead:])]
-    if isinstance(layout, GridLayout):
-        splits = [s if kept else unsplit(1) for s, kept in zip(layout.splits[lead:], same)]
-        return grid_layout(layout.mesh_shape, shape, splits, layout.owners, layout.partial)
-    held = [
-        [tuple([cut if kept else (0, 1) for cut, kept in zip(box[lead:], same)]) for box in boxes]
-        for boxes in layout.held
-    ]
-    return box_layout(layout.mesh_shape, shape, held)
+    return rearranged_layout(layout, broadcast_labels(shape, layout.shape), shape)
 
 
 @cached
