@@ -1,6 +1,5 @@
 """The keys and values that decoding keeps from one step to the next."""
 
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -34,21 +33,9 @@ class KVCache:
         self._buffers: list[Any] = []
         self._length = 0
         self._split: GridLayout | None = None
-        self._callers_split: Hashable = None
 
     def __len__(self) -> int:
         return self._length
-
-    def takes_blocks(self, split: Hashable) -> bool:
-        """For an attention of your own: whether to append this rank's plain blocks of a `split`.
-
-        The first call decides. None stands for a layout that gives no such blocks.
-        """
-        if not self._length:
-            self._callers_split = split
-        elif self._callers_split not in (None, split):
-            raise LayoutError("this KVCache was filled with another split; start a new one")
-        return self._callers_split is not None
 
     def _split_as(self, split: GridLayout | None) -> Any:
         """How rows and heads are split when the cache holds a rank's bare blocks.

@@ -128,12 +128,3 @@ def test_the_loss_as_a_module():
     logits, target, options = sample(3, 4), [1, 0, 3], {"ignore_index": 0, "reduction": "none"}
     loss = nn.CrossEntropyLoss(**options)
     assert_same(loss(place(logits, "rows"), target), nn.cross_entropy(logits, target, **options))
-
-
-def test_a_cache_keeps_to_the_split_that_it_was_first_given():
-    cache = nn.KVCache()
-    assert cache.takes_blocks("heads")
-    cache.append(np.ones((1, 2, 4)), np.ones((1, 2, 4)))
-    assert cache.takes_blocks("heads")
-    with pytest.raises(da.LayoutError, match="another split"):
-        cache.takes_blocks("rows")
