@@ -10,13 +10,7 @@ from distarray.autodiff.recording import as_operand, primitive
 from distarray.autodiff.rules.views import along
 from distarray.autodiff.table import define, expand
 from distarray.autodiff.tape import innermost
-
-_OPPOSITE: dict[Any, Any] = {
-    None: "forward",
-    "backward": "forward",
-    "forward": "backward",
-    "ortho": "ortho",
-}
+from distarray.routines.fft.blocks import OPPOSITE_NORM
 
 
 def _multiplicity(n: int, axis: int, g: Any) -> Any:
@@ -31,9 +25,9 @@ def _multiplicity(n: int, axis: int, g: Any) -> Any:
 def _pullback(g: Any, home: Any, function: Any, s: Any, axes: Any, norm: Any) -> Any:
     if function is np.fft.rfftn:
         halved = np.conjugate(g) / _multiplicity(s[-1], axes[-1], g)
-        g = np.fft.irfftn(halved, s, axes, _OPPOSITE[norm])
+        g = np.fft.irfftn(halved, s, axes, OPPOSITE_NORM[norm])
     elif function is np.fft.irfftn:
-        spectrum = np.fft.rfftn(g, s, axes, _OPPOSITE[norm])
+        spectrum = np.fft.rfftn(g, s, axes, OPPOSITE_NORM[norm])
         g = np.conjugate(spectrum) * _multiplicity(s[-1], axes[-1], g)
     else:
         g = function(g, s, axes, norm)
@@ -80,9 +74,9 @@ define(np.fft.ifftshift, "x axes", x=lambda g, axes=None: np.fft.fftshift(g, axe
 
 @expand(np.fft.hfft)
 def _hfft(a: Any, n: int | None = None, axis: int = -1, norm: Any = None) -> Any:
-    return np.fft.irfft(np.conjugate(a), n, axis, _OPPOSITE[norm])
+    return np.fft.irfft(np.conjugate(a), n, axis, OPPOSITE_NORM[norm])
 
 
 @expand(np.fft.ihfft)
 def _ihfft(a: Any, n: int | None = None, axis: int = -1, norm: Any = None) -> Any:
-    return np.conjugate(np.fft.rfft(a, n, axis, _OPPOSITE[norm]))
+    return np.conjugate(np.fft.rfft(a, n, axis, OPPOSITE_NORM[norm]))

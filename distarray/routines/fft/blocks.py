@@ -17,6 +17,13 @@ FROM_HALF = ("irfft", "hfft")
 """Transforms that read half of a Hermitian sequence, and give a real one."""
 TO_HALF = ("rfft", "ihfft")
 """Transforms that read a real sequence, and give half of a Hermitian one."""
+OPPOSITE_NORM: Any = {
+    None: "forward",
+    "backward": "forward",
+    "forward": "backward",
+    "ortho": "ortho",
+}
+"""What scales a transform as a norm scales its inverse."""
 
 host_kernels: ContextVar[Any] = ContextVar("host_kernels", default=np.fft)
 """What transforms blocks in host memory. It has the one-dimensional functions of ``np.fft``."""

@@ -11,20 +11,10 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from distarray.arrays.array import DistArray
 from distarray.backends.host import Block
-from distarray.routines.fft.blocks import host_kernels
+from distarray.routines.fft.blocks import FROM_HALF, OPPOSITE_NORM, host_kernels
 from distarray.scipy.blocks import along
 from distarray.scipy.calls import family, version
 from distarray.settings import mode
-
-OPPOSITE_NORM: Any = {
-    None: "forward",
-    "backward": "forward",
-    "forward": "backward",
-    "ortho": "ortho",
-}
-"""What scales a transform as a norm scales its inverse."""
-
-_FROM_HALF = ("irfft", "hfft")
 
 
 def lengths_and_axes(x: DistArray, options: dict[str, Any]) -> tuple[list[Any], list[int]]:
@@ -66,7 +56,7 @@ def by_numpy(name: str, x: Any, norm: Any, workers: Any, plan: Any, **options: A
             raise ValueError("at least 1 axis must be transformed")
         return x
     sizes = [x.shape[axis] if n is None else n for n, axis in zip(lengths, axes)]
-    if name in _FROM_HALF and lengths[-1] is None:
+    if name in FROM_HALF and lengths[-1] is None:
         sizes[-1] = 2 * (sizes[-1] - 1)
     if min(sizes) < 1:
         raise ValueError(f"invalid number of data points ({min(sizes)}) specified")
@@ -77,17 +67,17 @@ def by_numpy(name: str, x: Any, norm: Any, workers: Any, plan: Any, **options: A
     return getattr(np.fft, f"{name}n")(floating(x), sizes, axes, norm)
 
 
-def _kernel(function: Any, block: Block, n: int, axis: int, norm: Any, out: Block = None) -> Block:
+def kernel(function: Any, block: Block, out: Block = None, **options: Any) -> Block:
     """SciPy's `function`, called as NumPy's is. It has no `out`, but can work in place."""
     fits = out is not None and (out.shape, out.dtype) == (block.shape, block.dtype)
     if fits and out is not block:
         out[...] = block  # Memory from the pool is cheaper than SciPy's fresh pages.
         block = out
-    return function(block, n, axis, norm, overwrite_x=out is block)
+    return function(block, **options, overwrite_x=out is block)
 
 
 _BASIC = scipy.fft.fft, scipy.fft.ifft, scipy.fft.rfft, scipy.fft.irfft
-_KERNELS = SimpleNamespace(**{each.__name__: partial(_kernel, each) for each in _BASIC})
+_KERNELS = SimpleNamespace(**{each.__name__: partial(kernel, each) for each in _BASIC})
 
 
 def _transform(name: str, **named: Any) -> Any:
@@ -96,7 +86,7 @@ def _transform(name: str, **named: Any) -> Any:
         return by_numpy(name, **named)
 
 
-for _name in ("fft", "ifft", "rfft", "ihfft", *_FROM_HALF):
+for _name in ("fft", "ifft", "rfft", "ihfft", *FROM_HALF):
     _functions = [getattr(scipy.fft, _name + suffix) for suffix in ("", "2", "n")]
     version(*_functions, on_host=False)(partial(_transform, _name))
 

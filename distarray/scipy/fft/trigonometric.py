@@ -8,14 +8,14 @@ import scipy.fft
 
 from distarray.arrays.array import DistArray
 from distarray.backends import loops
-from distarray.backends.host import Block
 from distarray.graph.sharded import assemble, blocks_of, grid_of
 from distarray.layout.grid import even_split
 from distarray.layout.plans.transposes import is_whole, plan_transpose
 from distarray.primitives.movement.redistribution import arranged, gridded
 from distarray.routines.creation.ranges import arange
+from distarray.routines.fft.blocks import OPPOSITE_NORM
 from distarray.scipy.calls import version
-from distarray.scipy.fft.fourier import OPPOSITE_NORM, floating, lengths_and_axes
+from distarray.scipy.fft.fourier import floating, kernel, lengths_and_axes
 
 FORMS: dict[tuple[str, int], tuple[float, float, int, list[int], list[int]]] = {
     ("dct", 1): (0, 0, -1, [0, -1], [0, -1]),
@@ -55,16 +55,11 @@ def _transform(name: str, x: DistArray, overwrite_x: bool, **options: Any) -> Di
 
 
 def _on_blocks(function: Any, x: DistArray, axis: int, n: int, spare: bool) -> DistArray:
-    def kernel(block: Block, axis: int, out: Block = None) -> Block:
-        if out is None or out.shape != block.shape:
-            return function(block, n=n, axis=axis)
-        if out is not block:
-            out[...] = block
-        return function(out, axis=axis, overwrite_x=True)
 
     layout = grid_of(x)
     split = even_split(n, layout.splits[axis].dims, x._mesh._shape)
-    blocks = [loops.transform(kernel, b, axis, n, x.dtype, spare) for b in blocks_of(x) if b.size]
+    local = partial(kernel, function, n=n)
+    blocks = [loops.transform(local, b, axis, n, x.dtype, spare) for b in blocks_of(x) if b.size]
     blocks = list(map(np.ascontiguousarray, blocks))
     return assemble(DistArray, x._mesh, layout.with_axis(axis, n, split), blocks, x.dtype)
 
