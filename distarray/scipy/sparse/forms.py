@@ -193,10 +193,10 @@ class Forms(Distributed):
         """Each entry's row or column in the stored matrix."""
         rows, order = self._source.latest, self._order
         if order is None:
-            own = rows.block.indices if axis else rows.row_numbers()
-            return self._frozen(rows.for_entries(own))
-        own = (order.columns if axis else order.rows).astype(rows.index_type)
-        return self._frozen(dense_from(rows.mesh, order.split, own))
+            split, own = rows.entries, rows.block.indices if axis else rows.row_numbers()
+        else:
+            split, own = order.split, order.columns if axis else order.rows
+        return self._frozen(dense_from(rows.mesh, split, own.astype(rows.index_type)))
 
     @property
     def indices(self) -> Any:

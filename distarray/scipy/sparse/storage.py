@@ -194,14 +194,10 @@ class Rows:
         """The dtype that SciPy would give the indices of the whole matrix."""
         return np.int32 if max(*self.shape, self.values.size) < 2**31 else np.int64
 
-    def for_entries(self, numbers: Block) -> DistArray:
-        """A copy of an index for each entry, as a vector that lies as `values` do."""
-        return dense_from(self.mesh, self.entries, numbers.astype(self.index_type))
 
-
-def from_whole(mesh: DeviceMesh, matrix: Any, splits: Splits | None = None) -> Rows:
+def from_whole(mesh: DeviceMesh, matrix: Any) -> Rows:
     """One of SciPy's matrices that all ranks have. Each copies its own rows."""
-    splits = splits or even_splits(mesh, matrix.shape)
+    splits = even_splits(mesh, matrix.shape)
     start, stop = splits[0].cuts[mesh._rank]
     return Rows(mesh, splits, sparse.csr_array(matrix)[start:stop].copy())
 
