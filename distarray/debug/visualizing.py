@@ -1,7 +1,7 @@
 """Draw which rank holds what."""
 
 import html
-from itertools import pairwise
+from itertools import islice, pairwise, product
 
 from distarray.arrays.array import DistArray
 from distarray.layout.box_layout import as_boxes
@@ -73,9 +73,7 @@ def visualize(x: DistArray) -> Picture:
     edges = [sorted({edge for cut in cuts for edge in cut}) for cuts in zip(*layout.holders)]
     ranges = [list(pairwise(axis_edges)) for axis_edges in edges]
     columns = [(cut,) for cut in ranges[-1]] if ranges else [()]
-    rows: list[tuple[tuple[int, int], ...]] = [()]
-    for cuts in ranges[:-1]:
-        rows = [(*row, cut) for row in rows for cut in cuts][: _MOST_CELLS + 1]
+    rows = list(islice(product(*ranges[:-1]), _MOST_CELLS + 1))
     cut_short = max(len(rows), len(columns)) > _MOST_CELLS
 
     def label(cuts: tuple[tuple[int, int], ...]) -> str:
