@@ -114,7 +114,7 @@ def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
     if grid_of(x).splits[axis].dims or not (fits and x.size and index.size):
         return c_ordered(x[_key_along(x, index, axis)])
     shape = broadcast_shapes(lanes[0], index.shape)
-    labels = [list(broadcast_labels(each.shape, shape)) for each in (x, index)]
+    labels: list[list[Any]] = [list(broadcast_labels(each.shape, shape)) for each in (x, index)]
     labels[0][axis] = "lane"
     xp = x._mesh._backend.xp
     return apply(

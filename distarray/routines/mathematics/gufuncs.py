@@ -49,7 +49,9 @@ def _describe(
         return None  # Only the ufunc's own code knows such an axis's length.
     loops = [shape[: len(shape) - len(core)] for shape, core in zip(shapes, cores)]
     loop = broadcast_shapes(*loops)
-    labels = [(*broadcast_labels(own, loop), *core) for own, core in zip(loops, cores)]
+    labels: list[Labels] = [
+        (*broadcast_labels(own, loop), *core) for own, core in zip(loops, cores)
+    ]
     trials = [(0, *shape[len(own) :]) for shape, own in zip(shapes, loops)]
     if ufunc in _CONTRACTIONS:
         trials = [tuple([min(n, 1) for n in shape]) for shape in shapes]
