@@ -33,12 +33,7 @@ COMPUTING, COLLECTIVE, REPEATED = range(3)
 _USER, _LIBRARY, _OURS, _GATHER = range(3, 7)
 _FRONTS = tuple(
     PACKAGE + name
-    for name in (
-        "debug",
-        "arrays/small.py",
-        "routines/creation/sized.py",
-        "comm/agreement",
-    )
+    for name in ("debug", "arrays/small.py", "routines/creation/sized.py", "comm/agreement")
 )
 """Files that only decide who is to do the work."""
 _REPEATED_CODE = (dispatch.run_locally.__code__, drawing.streamed.__code__)

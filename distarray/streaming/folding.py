@@ -114,10 +114,7 @@ class Fold(Mapped):
         return results
 
     def _merged(self, mesh: DeviceMesh, own: Sequence[Box], slab_bytes: int) -> list[Any]:
-        kept, share = (
-            self._kept_axes,
-            region_of(own[0] if own else ((0, 0),) * len(self.shape)),
-        )
+        kept, share = self._kept_axes, region_of(own[0] if own else ((0, 0),) * len(self.shape))
         shape = (*map(len, share[:kept]), *self._extra)
         states = [np.empty(shape, total.dtype) for total in self._totals]
 

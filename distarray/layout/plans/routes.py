@@ -12,13 +12,7 @@ import numpy as np
 from distarray.layout.boxes import Shape
 from distarray.layout.caches import cached, charge
 from distarray.layout.cuts import Integers
-from distarray.layout.grid import (
-    Dims,
-    GridLayout,
-    placed_layout,
-    replicated_layout,
-    row_layout,
-)
+from distarray.layout.grid import Dims, GridLayout, placed_layout, replicated_layout, row_layout
 from distarray.layout.placements import Owner, Replicate, Shard
 from distarray.layout.plans.alignment import Labels, broadcast_labels, plan_alignment
 

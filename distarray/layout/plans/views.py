@@ -9,13 +9,7 @@ from distarray.layout.box_layout import Layout, box_layout, simplest_layout
 from distarray.layout.boxes import Box, Interval, Shape, volume
 from distarray.layout.caches import cached
 from distarray.layout.cuts import Cuts
-from distarray.layout.grid import (
-    GridLayout,
-    Split,
-    coordinate_along,
-    grid_layout,
-    unsplit,
-)
+from distarray.layout.grid import GridLayout, Split, coordinate_along, grid_layout, unsplit
 from distarray.layout.plans.alignment import broadcast_labels
 
 Selection = tuple[int | range | None, ...]

@@ -13,12 +13,7 @@ from distarray.primitives.movement.redistribution import gridded
 from distarray.primitives.movement.windows import ask_holders, window_of
 from distarray.scipy.blocks import miniature, with_whole
 from distarray.scipy.calls import family, version
-from distarray.scipy.ndimage.neighbourhoods import (
-    apply_filter,
-    delivered,
-    periodic_axes,
-    stand_for,
-)
+from distarray.scipy.ndimage.neighbourhoods import apply_filter, delivered, periodic_axes, stand_for
 
 _FADING = {2: 22, 3: 30, 4: 38, 5: 46}
 """By order: how far away an element's effect on a coefficient has fallen below rounding."""
