@@ -21,13 +21,14 @@ def plan_panels(
 ) -> tuple[Label, list[Interval]] | None:
     """A label, and intervals of it in which to fetch the operands; None to fetch them at once.
 
-    Panels are as few as keep what is fetched to the size of an operand's own blocks. A `free` label
-    is preferred, since its panels fill separate parts of the result and need no adding up.
+    Panels are as few as keep what is fetched to the size of an operand's own blocks, unless it is
+    small beside another's. A `free` label is preferred, since its panels need no adding up.
     """
+    least = max(2 * MIN_ELEMENTS, max([have.largest for have in held]) // 4)
     swollen = [
         (min(round(want.largest / have.largest), want.largest // MIN_ELEMENTS), want, own)
         for have, want, own in zip(held, wanted, labels)
-        if want.largest >= max(1.5 * have.largest, 2 * MIN_ELEMENTS)
+        if want.largest >= max(1.5 * have.largest, least)
     ]
     if not swollen:
         return None

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain
+from math import prod
 from typing import Any
 
 from distarray.backends.host import Backend, Block, DType
@@ -12,13 +13,16 @@ from distarray.graph.sharded import A, Sharded, allocate, grid_of
 from distarray.layout.boxes import split_evenly
 from distarray.layout.grid import SMALL_BLOCK, GridLayout, default_layout
 from distarray.layout.plans.alignment import Label, Labels, plan_alignment
+from distarray.layout.plans.growth import spread_along
 from distarray.layout.plans.panels import MIN_WIDTH, plan_panels
 from distarray.layout.plans.regridding import plan_regrid
+from distarray.layout.plans.views import permuted_layout
+from distarray.layout.strides import memory_order
 from distarray.primitives.contracting.labels import Result, apply
 from distarray.primitives.contracting.zeros import guarded
 from distarray.primitives.movement.exchange import fetch
 from distarray.primitives.movement.meshes import move
-from distarray.primitives.movement.redistribution import gridded
+from distarray.primitives.movement.redistribution import arranged, gridded
 from distarray.primitives.reducing.reduction import keeping_partial
 from distarray.primitives.viewing import views
 from distarray.settings import config
@@ -76,6 +80,8 @@ def _contract(
         if takes_out and layout.largest >= SMALL_BLOCK:
             kernel = partial(_into_pool, kernel, layout, operands[0]._mesh, result.dtype)
         return apply(kernel, operands, labels, [result], whole=whole)[0]
+    if not layout.partial and (twins := _cut_along_sum(operands, labels, result)):
+        return arranged(apply(kernel, twins, labels, [result])[0], layout)
 
     label, cuts = plan
     total = allocate(type(operands[0]), operands[0]._mesh, layout, result.dtype)
@@ -100,6 +106,27 @@ def _contract(
     for cut in cuts:
         multiply(slice(*cut))
     return total
+
+
+def _cut_along_sum(operands: list[A], labels: Sequence[Labels], result: Result) -> list[A] | None:
+    """The operands of a product such as ``x @ x.T``, as views of one copy cut along a summed axis.
+
+    Then `x` moves once, and BLAS sees that it need compute only half of each rank's part. None if
+    they are not one array, or if that part would be larger than two of its blocks.
+    """
+    if len(operands) != 2 or (order := views.transposition(*operands)) is None:
+        return None
+    x, grid = operands[0], grid_of(operands[0])
+    summed = [
+        axis
+        for axis, label in zip(order, labels[1])
+        if label == labels[0][axis] and label not in (*result.labels, None)
+    ]
+    if not summed or len(grid.sharded_axes) != 1 or prod(result.shape) > 2 * grid.largest:
+        return None
+    (cut,), longest = grid.sharded_axes, max(summed, key=x.shape.__getitem__)
+    x = arranged(x, spread_along(grid.with_axis(cut, x.shape[cut]), longest, grid.dims_of([cut])))
+    return [x, views.permute(x, order)]
 
 
 def _in_slabs(
@@ -136,4 +163,8 @@ def _into_pool(
 
 
 def _fetch_panel(x: Sharded, wanted: GridLayout, axis: int, panel: slice) -> list[Block]:
-    return fetch(views.along(x, axis, panel), wanted.with_axis(axis, panel.stop - panel.start))
+    """A panel travels in the order of its memory, so that BLAS transposes it, and no copy does."""
+    order = tuple(memory_order(x.shape, x._strides))
+    turned = permuted_layout(wanted.with_axis(axis, panel.stop - panel.start), order)
+    blocks = fetch(views.permute(views.along(x, axis, panel), order), turned)
+    return [block.transpose([order.index(k) for k in range(x.ndim)]) for block in blocks]

@@ -184,6 +184,8 @@ class CyclicGrid(Generic[A]):
     def turned(self, rows: Block, start: int) -> Block:
         """From this rank's `rows` of a panel from `start` on, those numbered as its columns."""
         wanted = self.local.indices_from(start)
+        if self._down.size == 1:
+            return self._take(rows, wanted - start)
         holders, own = self._holders[wanted], self.rows[self.before(start) :]
         block = self.backend.empty((len(wanted), rows.shape[1]), rows.dtype)
         runs = Runs(block, np.bincount(holders, None, self._down.size))

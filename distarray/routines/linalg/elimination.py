@@ -21,7 +21,7 @@ _LEAF = 8
 
 def _substitute(triangle: Block, sides: Block, *, upper: bool = False, unit: bool = False) -> None:
     """Overwrite `sides` with ``inv(triangle) @ sides``. Only the one triangle is read."""
-    if lapack.substitute(triangle, sides, upper, unit):
+    if not sides.size or lapack.substitute(triangle, sides, upper, unit):
         return
     n = len(triangle)
     if n > _LEAF:

@@ -101,6 +101,28 @@ def test_panel_by_panel(case, narrow_panels):
     case.check()
 
 
+@cases(
+    contraction("(a @ a.T, np.inner(a, a), a[:2] @ a[2:].T, a @ a[::-1].T)", sample(4, 24)),
+    contraction("(a @ a.T, a.real @ a.imag.T, a @ a.conj().T)", sample(4, 24, dtype=complex)),
+    contraction("(a @ a.T, a @ a, a.T @ a.T)", sample(6, 6)),
+    contraction("np.tensordot(a, a, ([1, 2], [1, 2]))", sample(4, 5, 5)),
+    contraction("np.tensordot(a, a, ([1, 2], [2, 1]))", sample(4, 5, 5)),
+    contraction("np.einsum('ikl,klj->ji', a, a.transpose(1, 2, 0))", sample(4, 3, 8)),
+)
+def test_products_of_an_array_with_itself(case, narrow_panels):
+    case.check()
+
+
+def test_a_wide_matrix_times_its_transpose_moves_once():
+    a = sample(12, 1 << 14)
+    x = place(a, "rows")
+    with da.trace_communication() as trace:
+        product = x @ x.T
+    assert sum(event.bytes_received for event in trace.events) <= 0.3 * a.nbytes
+    assert product.placements == x.placements
+    assert_same(product, a @ a.T)
+
+
 @pytest.mark.parametrize("layouts", [("rows", "rows"), ("rows", "columns"), ("grid", "grid")])
 def test_large_product_never_fetches_a_whole_operand(layouts):
     a, b = sample(512, 512), sample(512, 512, seed=1)
