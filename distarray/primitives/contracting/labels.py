@@ -4,18 +4,21 @@ from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from distarray.backends.host import DType
+from distarray.backends.host import Block, DType
 from distarray.backends.reducers import identity
 from distarray.comm.agreement import together
-from distarray.graph.sharded import A, grid_of
+from distarray.graph.sharded import A, Sharded, grid_of
 from distarray.graph.sites import current_watch
 from distarray.layout.boxes import Interval, Shape
 from distarray.layout.caches import cached
 from distarray.layout.grid import GridLayout
 from distarray.layout.plans.alignment import Label, Labels, plan_alignment
+from distarray.layout.plans.views import permuted_layout
+from distarray.layout.strides import memory_order
 from distarray.primitives.movement.exchange import fetch
 from distarray.primitives.movement.gathering import announce_gather
 from distarray.primitives.movement.redistribution import gridded
+from distarray.primitives.viewing.views import permute
 
 
 class Result(NamedTuple):
@@ -102,7 +105,7 @@ def run_labelled(
     mesh, backend = like._mesh, like._mesh._backend
     blocks = []
     for x, wanted in zip(operands, plan.wanted):
-        blocks += [x._block] if wanted is x._layout else fetch(x, wanted)
+        blocks += [x._block] if wanted is x._layout else fetch_as_stored(x, wanted)
     if may_raise or (current_watch().raises and not all([x._layout.replicated for x in operands])):
         with together(mesh._transport):
             made = None if plan.idle else kernel(*blocks)
@@ -119,3 +122,12 @@ def run_labelled(
             assert block.dtype == dtype
         results.append(like._make(mesh, layout, block))
     return results
+
+
+def fetch_as_stored(x: Sharded, wanted: GridLayout) -> list[Block]:
+    """As `fetch`, but a transposed view travels in the order of its memory, which copies faster."""
+    if x._strides is None:
+        return fetch(x, wanted)
+    order = tuple(memory_order(x.shape, x._strides))
+    blocks = fetch(permute(x, order), permuted_layout(wanted, order))
+    return [block.transpose([order.index(axis) for axis in range(x.ndim)]) for block in blocks]

@@ -11,14 +11,13 @@ from distarray.backends.reducers import WIDE, is_narrow
 from distarray.comm.mesh import DeviceMesh
 from distarray.graph.sharded import A, Sharded, allocate, grid_of
 from distarray.layout.boxes import split_evenly
+from distarray.layout.caches import cached
 from distarray.layout.grid import SMALL_BLOCK, GridLayout, default_layout
-from distarray.layout.plans.alignment import Label, Labels, plan_alignment
+from distarray.layout.plans.alignment import Label, Labels, elements_sent, plan_alignment
 from distarray.layout.plans.growth import spread_along
-from distarray.layout.plans.panels import MIN_WIDTH, plan_panels
+from distarray.layout.plans.panels import MIN_ELEMENTS, MIN_WIDTH, plan_panels
 from distarray.layout.plans.regridding import plan_regrid
-from distarray.layout.plans.views import permuted_layout
-from distarray.layout.strides import memory_order
-from distarray.primitives.contracting.labels import Result, apply
+from distarray.primitives.contracting.labels import Result, apply, fetch_as_stored
 from distarray.primitives.contracting.zeros import guarded
 from distarray.primitives.movement.exchange import fetch
 from distarray.primitives.movement.meshes import move
@@ -28,6 +27,8 @@ from distarray.primitives.viewing import views
 from distarray.settings import config
 
 _MOST_SLABS = 8
+_SAVING = 3
+"""A product is not summed where it lies if that sends so many times more than moving it."""
 
 
 def contract(
@@ -67,14 +68,10 @@ def _contract(
     if result.dtype == WIDE and any([is_narrow(x.dtype) for x in operands]):
         kernel = partial(_in_slabs, kernel, labels, free, operands[0]._mesh._backend)
     whole: frozenset[Label] = frozenset()
+    if not keeping_partial():
+        whole = _needed_whole(grids, tuple(labels), result, config.gather_limit)
     alignment, wanted = plan_alignment(grids, tuple(labels), free, whole)
     layout = alignment.result_layout(free, result.shape, free, "sum")
-    too_large = layout.largest * result.dtype.itemsize > config.gather_limit
-    if too_large and layout.partial and layout.size > 1 and not keeping_partial():
-        # Summing parts would leave all of that on every rank, so share out the result instead.
-        whole = frozenset(chain(*labels)) - {*free, None}
-        alignment, wanted = plan_alignment(grids, tuple(labels), free, whole)
-        layout = alignment.result_layout(free, result.shape, free, "sum")
     plan = plan_panels(grids, wanted, tuple(labels), free)
     if plan is None:
         if takes_out and layout.largest >= SMALL_BLOCK:
@@ -106,6 +103,28 @@ def _contract(
     for cut in cuts:
         multiply(slice(*cut))
     return total
+
+
+@cached
+def _needed_whole(
+    grids: tuple[GridLayout, ...], labels: tuple[Labels, ...], result: Result, limit: int
+) -> frozenset[Label]:
+    """The summed labels, if the result is better shared out than summed from parts on every rank.
+
+    So it is if it is above `limit`, or if it is large and that sends much less.
+    """
+    free, summed = result.labels, frozenset(chain(*labels)) - {*result.labels, None}
+    parts, _ = plan_alignment(grids, labels, free, frozenset())
+    layout = parts.result_layout(free, result.shape, free, "sum")
+    if not layout.partial or layout.size < 2:
+        return frozenset()
+    if layout.largest * result.dtype.itemsize > limit:
+        return summed
+    if layout.largest < MIN_ELEMENTS:
+        return frozenset()
+    shares, _ = plan_alignment(grids, labels, free, summed)
+    sent = [elements_sent(each, grids, labels, free, layout.size) for each in (shares, parts)]
+    return summed if _SAVING * sent[0] < sent[1] else frozenset()
 
 
 def _cut_along_sum(operands: list[A], labels: Sequence[Labels], result: Result) -> list[A] | None:
@@ -163,8 +182,5 @@ def _into_pool(
 
 
 def _fetch_panel(x: Sharded, wanted: GridLayout, axis: int, panel: slice) -> list[Block]:
-    """A panel travels in the order of its memory, so that BLAS transposes it, and no copy does."""
-    order = tuple(memory_order(x.shape, x._strides))
-    turned = permuted_layout(wanted.with_axis(axis, panel.stop - panel.start), order)
-    blocks = fetch(views.permute(views.along(x, axis, panel), order), turned)
-    return [block.transpose([order.index(k) for k in range(x.ndim)]) for block in blocks]
+    part = views.along(x, axis, panel)
+    return fetch_as_stored(part, wanted.with_axis(axis, panel.stop - panel.start))

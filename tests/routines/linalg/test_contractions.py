@@ -113,6 +113,14 @@ def test_products_of_an_array_with_itself(case, narrow_panels):
     case.check()
 
 
+def test_a_large_product_over_a_short_sharded_axis_is_sharded():
+    points, turn = sample(12, 1 << 13), sample(12, 12)
+    x = place(points, "rows")
+    for turned in (turn.T @ x, (x.T @ place(turn, "rows")).T):
+        assert turned.local_nbytes <= 1.05 * points.nbytes / line().size
+        assert_same(turned, turn.T @ points)
+
+
 def test_a_wide_matrix_times_its_transpose_moves_once():
     a = sample(12, 1 << 14)
     x = place(a, "rows")
