@@ -217,7 +217,64 @@ def test_all_ranks_raise_the_floating_point_error_that_one_meets(source):
     assert x[2:].sum() == 8
 
 
+@pytest.mark.host_only
+@pytest.mark.parametrize("layout", ["rows", "boxes"])
+@pytest.mark.parametrize(
+    "source",
+    [
+        "np.power(n, n, out=n.copy(), where=n != 2)",
+        "np.power(n, n, dtype='i4')",
+        "np.power.at(n.copy(), [0, 5], n[:2])",
+        "np.power.reduce(n[:, 1])",
+        "np.power.reduce(n, 1)",
+        "np.power.reduce(n[0, ::-1], initial=2)",
+        "np.power.accumulate(n, 1)",
+        "np.power.reduceat(n, [0], 1)",
+        "np.concatenate([s, s], dtype=float, casting='unsafe')",
+        "s.astype(float, 'F')",
+        "np.copyto(n * 1.0, s, 'unsafe', n != 2)",
+        "np.copyto(n * 1.0, s[::-1], 'unsafe')",
+        "np.strings.index(s, '1')",
+        "np.strings.rindex(s, '1')",
+    ],
+)
+def test_all_ranks_refuse_the_value_that_one_holds(source, layout):
+    numbers, text = np.ones((6, 2), int), np.full((6, 2), "1")
+    numbers[:2, 1], text[0, 0] = -1, "x"
+    for n, s in ((numbers, text), (place(numbers, layout), place(text, layout))):
+        with pytest.raises(ValueError, match=r"negative integer|not convert|not found"):
+            eval(source, {"np": np, "n": n, "s": s})
+    assert n.sum() == 8
+
+
+def test_the_first_base_of_a_run_of_powers_may_be_negative():
+    assert np.power.reduce(rows([-2, 1, 3], int)) == -8
+    assert_same(np.power.accumulate(rows([-2, 1, 3], int)), np.array([-2, -2, -8]))
+
+
+def test_a_mean_is_summed_in_the_dtype_of_its_output():
+    x = rows([[2.0**24], [1], [1], [1]], "f4")
+    assert x.mean(0, out=np.empty(1))[0] == 2**22 + 0.75
+
+
+def test_a_fill_keeps_the_bits_of_a_nan():
+    bits = np.array(0x7FA00001, "u4")
+    assert_same(da.full(4, bits.view("f4")).view("u4"), np.full(4, bits))
+
+
+@pytest.mark.host_only
+def test_the_other_byte_order():
+    values = np.arange(12.0).reshape(4, 3).astype(">f8")
+    x = rows(values, ">f8")
+    assert np.tril(x).dtype == np.tril(values).dtype
+    assert np.linalg.norm(x[0], 0) == 2
+    x[x < 5] = x.max()
+    assert_same(x + 0, np.where(values < 5, 11, values))
+
+
 def test_an_empty_rank_refuses_what_the_others_do():
+    with pytest.raises(TypeError):
+        rows([True], bool).var(mean=np.array([True]))
     x = rows([3], "m8[s]")
     with pytest.raises(TypeError):
         np.histogram(x, [0.5, 2.5], weights=x)

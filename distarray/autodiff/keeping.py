@@ -19,11 +19,13 @@ from distarray.autodiff.trees import map_tree
 from distarray.backends.host import HOST
 from distarray.errors import UnsupportedError
 from distarray.graph import queue
+from distarray.graph.lineage import lineage_of
 from distarray.graph.links import Link
 from distarray.graph.loans import is_on_loan, watch_loans
 from distarray.graph.sharded import blocks_of
 from distarray.graph.storage import storage_of
 from distarray.layout.grid import GridLayout
+from distarray.settings import CHECK
 from distarray.supervision.callers import locate_call
 
 LARGE = 1 << 16
@@ -159,12 +161,15 @@ class Copies:
         return known
 
     def of_sharded(self, x: DistArray) -> Kept:
-        """`x`, which is sharded. Ranks need not agree on whether they copy it."""
+        """`x`, which is sharded. Except in check mode, ranks need not agree on copying it."""
         backend, block = x._mesh._backend, x._held
-        if x._storage.pending or not is_large(x._layout) or is_on_loan(id(backend.root(block))):
+        is_unsure = x._storage.pending or is_on_loan(id(backend.root(block)))
+        if CHECK or is_unsure or not is_large(x._layout):
             return Kept(copy_of(x))
         storage, place = storage_of(x), block.size and (backend.address(block), block.strides)
-        key = storage, storage.version, storage.lendings, x._layout, x._strides, x.dtype, place
+        state = storage, storage.version, storage.lendings
+        # Views of which this rank holds nothing differ only in their lineage.
+        key = state, x._layout, x._strides, x.dtype, place, lineage_of(x)
         if (known := self._latest.get(key)) is None:
             known = self._latest[key] = Kept(copy_of(x))
         return known

@@ -138,6 +138,20 @@ def dtype_of(x: Any) -> np.dtype[Any]:
     return np.dtype(getattr(x, "dtype", type(x)))
 
 
+def may_raise(function: Any, operands: Sequence[Any]) -> bool:
+    """Whether a ufunc refuses some values: negative powers of integers, or a missing substring."""
+    if function is not np.power:
+        return isinstance(function, np.ufunc) and function.__name__ in ("index", "rindex")
+    base, power = operands[:2]
+    is_signed = power < 0 if type(power) is int else dtype_of(power).kind == "i"
+    return is_signed and dtype_of(base).kind in "biu"
+
+
+def parses(source: np.dtype[Any], target: np.dtype[Any]) -> bool:
+    """Whether a cast reads text, and so refuses some values."""
+    return source.kind in "SU" and target.kind != source.kind
+
+
 def kernel_for(function: Any, operands: Sequence[Any], dtype: np.dtype[Any] | None) -> Kernel:
     """Find out the dtypes in which NumPy would compute. The result is cast to `dtype`."""
     ufunc = CLIP if function is clip else function

@@ -6,10 +6,13 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from mpi4py import MPI
 
 import distarray as da
 from distarray.autodiff import checkpoint, grad, vjp
+from distarray.autodiff.keeping import LARGE
 from distarray.graph import backlog, queue
+from distarray.graph.lineage import lineage_of
 from tests.autodiff.differences import check_derivative, function_of, noise
 from tests.harness import assert_same, place
 
@@ -139,3 +142,11 @@ def test_a_time_step_keeps_one_array(monkeypatch):
     for steps in 18, 6:  # Until no more plans are made.
         peak(steps)
     assert peak(18) - peak(6) < 12 * 1.5
+
+
+def test_rows_of_a_constant_give_all_ranks_one_lineage():
+    values = noise(6, LARGE)
+    c = place(values, "rows")
+    found = grad(lambda x: sum([(x[t] * c[t]).sum() for t in range(6)]))(c * 2)
+    assert_same(found, values)
+    assert len(set(MPI.COMM_WORLD.allgather(lineage_of(found)))) == 1

@@ -37,9 +37,12 @@ def failing_together(mesh: DeviceMesh, reads: Sequence[str] = ()) -> Iterator[No
         yield
 
 
-def sharing_errors(group: Transport, layout: Layout) -> AbstractContextManager[None]:
-    """For arithmetic on the blocks of `layout`: if ``np.errstate`` can raise, all ranks do."""
-    return together(group) if current_watch().raises and not layout.replicated else nullcontext()
+def sharing_errors(
+    group: Transport, layout: Layout, may_raise: bool = False
+) -> AbstractContextManager[None]:
+    """For work on the blocks of `layout`: if it or ``np.errstate`` `may_raise`, all ranks do."""
+    shares = (may_raise or current_watch().raises) and not layout.replicated
+    return together(group) if shares else nullcontext()
 
 
 @contextmanager

@@ -22,13 +22,15 @@ def elementwise(
     outs: Sequence[A | None] = (),
     *,
     takes_out: bool = False,
+    may_raise: bool = False,
 ) -> list[A]:
     """The results of `kernel`, which works element by element, on operands that broadcast.
 
     Operands are arrays of one mesh, NumPy arrays that are the same on all ranks, or anything else,
     which reaches the kernel as it is. The kernel returns one new block or a tuple of them. If it
-    `takes_out`, as a ufunc does, results go straight into `outs` or pooled blocks. It runs at once;
-    see `binding.bind` for the kernels that can wait.
+    `takes_out`, as a ufunc does, results go straight into `outs` or pooled blocks. If it
+    `may_raise` on some values, all ranks do. It runs at once; see `binding.bind` for the kernels
+    that can wait.
     """
     given = [out for out in outs if out is not None]
     like: Any = next(x for x in (*given, *operands) if isinstance(x, Sharded))
@@ -40,7 +42,7 @@ def elementwise(
     operands, layout = lineup.line_up(operands, given, shape, like)
     rows = _arguments(operands, layout, like)
     kind, strides = type(like), lineup.strides_of_result(operands, shape)
-    sharing = sharing_errors(mesh._transport, layout)
+    sharing = sharing_errors(mesh._transport, layout, may_raise)
     if takes_out:
         results = [
             allocate(kind, mesh, layout, dtype, strides) if out is None else _within(out, layout)

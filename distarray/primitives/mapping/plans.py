@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from distarray.backends.host import Backend
-from distarray.backends.programs import Kernel, dtype_of, kernel_for
+from distarray.backends.programs import Kernel, dtype_of, kernel_for, may_raise, parses
 from distarray.comm.mesh import DeviceMesh
 from distarray.comm.swaps import Strip, Swap
 from distarray.graph.nodes import Recipe
@@ -91,7 +91,7 @@ def plan_map(
     shape = lineup.result_shape(operands, outs)
     if not shape and not (isinstance(function, np.ufunc) and replicated):
         return None
-    kernel, may_wait, may_raise = _typed(function, operands, outs, mesh._backend)
+    kernel, may_wait, raises = _typed(function, operands, outs, mesh._backend)
     layout = lineup.line_up(operands, outs, shape, like)[1]
     assert isinstance(layout, GridLayout)
     if (sources := _sources(operands, layout, mesh._rank, shifts)) is None:
@@ -134,7 +134,7 @@ def plan_map(
         stored=stored,
         brings=brings,
         may_wait=may_wait,
-        may_raise=may_raise,
+        may_raise=raises,
         same_bits=kernel.exact or (out is None and not halos),
     )
 
@@ -206,12 +206,8 @@ def _swap(mesh: DeviceMesh, operands: Sequence[Any], halos: dict[int, Halo]) -> 
 
 def _may_raise(kernel: Kernel, operands: Sequence[Any]) -> bool:
     if kernel.name == "cast":
-        source = dtype_of(operands[0]).kind
-        return source in "SU" and kernel.dtype.kind != source
-    if kernel.function is not np.power or kernel.gives.kind != "i":
-        return False
-    power = operands[1]
-    return power < 0 if type(power) is int else dtype_of(power).kind == "i"
+        return parses(dtype_of(operands[0]), kernel.dtype)
+    return may_raise(kernel.function, operands)
 
 
 def _may_wait(kernel: Kernel, operands: Sequence[Any]) -> Callable[[], bool] | bool:

@@ -1,12 +1,15 @@
 """Redistribution and assignment on one mesh: exchanges that also reduce or create `Partial`s."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from math import prod
 from typing import Any
 
 from distarray.backends import loops
-from distarray.backends.host import Block
+from distarray.backends.host import Block, DType
+from distarray.backends.programs import parses
 from distarray.backends.reducers import check_reducible, fold, identity, is_narrow
+from distarray.comm.agreement import together
 from distarray.graph.links import link
 from distarray.graph.sharded import (
     A,
@@ -86,6 +89,15 @@ def replicated(x: A) -> A:
     return arranged(x, replicated_layout(x._mesh._shape, x.shape))
 
 
+def cast(x: A, dtype: DType) -> A:
+    """A copy of `x` in `dtype`, made at once. Text that one rank cannot read raises on all."""
+    x = x if x.dtype == dtype else reduced(x)
+    shares = parses(x.dtype, dtype) and not x._layout.replicated
+    blocks_of(x)  # Completing them may communicate.
+    with together(x._mesh._transport) if shares else nullcontext():
+        return map_local(x, lambda block: x._mesh._backend.copy(block, dtype))
+
+
 def assign(target: Sharded, value: Any) -> None:
     """Write `value` into `target`, casting freely. The target keeps its layout.
 
@@ -93,11 +105,14 @@ def assign(target: Sharded, value: Any) -> None:
     """
     check_writeable(target)
     layout, mesh = target._layout, target._mesh
+    if parses(value.dtype, target.dtype):
+        is_ours = isinstance(value, Sharded)
+        value = cast(value, target.dtype) if is_ours else value.astype(target.dtype)
     if isinstance(value, Sharded) and value.shape == target.shape:
         if value.dtype != target.dtype:
             value = reduced(value)
             if layout.partial or plan_transfer(value._layout, layout, mesh._rank).pattern:
-                value = map_local(value, lambda block: mesh._backend.copy(block, target.dtype))
+                value = cast(value, target.dtype)
         with writing(target):
             fill(value, layout, blocks_of(target))
         return

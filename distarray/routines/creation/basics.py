@@ -102,7 +102,8 @@ def full(
 
 def _filled(x: DistArray, value: Any) -> DistArray:
     """`x`, which is fresh, with the array `value` written all over it."""
-    if type(value) is np.ndarray and not value.ndim and value.dtype.kind in "biufc":
+    is_number = type(value) is np.ndarray and not value.ndim and value.dtype.kind in "biufc"
+    if is_number and not np.isnan(value):  # As Python's number, a NaN could change its bits.
         x[...] = value.item()
     else:
         write(x, fitted(value, x.shape))

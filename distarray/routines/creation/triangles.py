@@ -88,9 +88,10 @@ def _triangle(m: DistArray, k: int, is_lower: bool) -> DistArray:
     m = m if m.ndim > 1 else views.broadcast(m, m.shape * 2)
     backend, labels = m._mesh._backend, tuple(range(m.ndim))
     xp, zero = backend.xp, backend.xp.zeros((), m.dtype)
+    dtype = np.result_type(m.dtype, m.dtype)  # It has the machine's byte order.
 
     def kernel(block: Block, cuts: dict[int, Interval]) -> Block:
-        out, (height, width) = backend.empty(block.shape, m.dtype), block.shape[-2:]
+        out, (height, width) = backend.empty(block.shape, dtype), block.shape[-2:]
         step = max(backend.tile_elements * 2 // max(width, 1), 1)
         for top in range(0, height, step):
             source, target = (each[..., top : top + step, :] for each in (block, out))
@@ -104,7 +105,7 @@ def _triangle(m: DistArray, k: int, is_lower: bool) -> DistArray:
             target[..., right:] = zero if is_lower else source[..., right:]
         return out
 
-    return apply(kernel, [m], [labels], [Result(labels, m.shape, m.dtype)], locate=True)[0]
+    return apply(kernel, [m], [labels], [Result(labels, m.shape, dtype)], locate=True)[0]
 
 
 @routine(np.tril)

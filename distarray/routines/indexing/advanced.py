@@ -22,6 +22,7 @@ from distarray.primitives.selecting.small_tables import look_up_later
 from distarray.primitives.viewing import views
 from distarray.routines.indexing.keys import AdvancedKey, advanced_key
 from distarray.routines.mathematics.elementwise import copy_where, fitted
+from distarray.routines.mathematics.reductions import check_powers
 
 _MOST_AXES = 64
 _LONG_ROW = 256
@@ -94,6 +95,8 @@ def at(ufunc: np.ufunc, a: Any, key: Any, *b: Any) -> None:
         parsed = advanced_key(parsed.view, True)
     view, (indices, shape) = parsed.view, _integer_indices(parsed)
     value = _lined_up(value, shape, view.shape[len(indices) :], parsed.position)
+    if ufunc is np.power and prod(shape):
+        check_powers(np.result_type(x.dtype, value.dtype), value)
     if _worth_totalling(ufunc, view, indices, value, prod(shape)):
         indices = resolved(indices, parsed.axes, view.shape)
         ufunc(view, routing.totals(view, indices, value, _TOTALS[ufunc]), out=view)

@@ -39,7 +39,7 @@ def _of_vectors(x: Any, order: Any, axes: Axes, keepdims: bool = True) -> Any:
     if order == -np.inf:
         return abs(x).min(axes, keepdims=keepdims)
     if order == 0:
-        return (x != 0).sum(axes, x.real.dtype, keepdims=keepdims)
+        return (x != 0).sum(axes, x.real.dtype.type, keepdims=keepdims)
     if order == 1:
         return abs(x).sum(axes, keepdims=keepdims)
     powers = abs(x)

@@ -21,7 +21,7 @@ from distarray.layout.strides import Strides, fortran_strides, is_fortran, resul
 from distarray.primitives.binding import bind
 from distarray.primitives.mapping.callbacks import failing_together, raising_afterwards
 from distarray.primitives.mapping.elementwise import elementwise
-from distarray.primitives.movement.redistribution import reduced, reduced_view
+from distarray.primitives.movement.redistribution import cast, reduced, reduced_view
 from distarray.primitives.reducing.reduction import scalar_if_0d
 from distarray.primitives.viewing import views
 
@@ -186,19 +186,17 @@ def astype(
     strides = strides_for(order, x)
     if not copy and target == x.dtype and (order == "K" or strides == x._strides):
         return x
-    backend = x._mesh._backend
     if casting == "same_value" and target != x.dtype:
         x = reduced(x)
         blocks = blocks_of(x)
         with failing_together(x._mesh):
             for block in blocks:
-                backend.to_host(block).astype(target, casting=casting)
+                x._mesh._backend.to_host(block).astype(target, casting=casting)
 
     if order == "K" and (result := _applied(programs.cast_to(target), [x])) is not None:
         return result
     with raising_afterwards(x._mesh, x):
-        source = x if target == x.dtype else reduced(x)
-        result = map_local(source, lambda block: backend.copy(block, target))
+        result = cast(x, target)
     result._strides = strides
     return scalar_if_0d(result) if x._scalar else result
 
@@ -230,7 +228,7 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
         copy_where(target, source, operand(where, mesh), casting)
 
 
-def copy_where(target: DistArray, source: Any, mask: Any, casting: Any = "no") -> None:
+def copy_where(target: DistArray, source: Any, mask: Any, casting: Any = "equiv") -> None:
     """``copyto``, for operands that fit. They may overlap `target`."""
     backend = target._mesh._backend
 
@@ -244,7 +242,8 @@ def copy_where(target: DistArray, source: Any, mask: Any, casting: Any = "no") -
     is_plain = source.dtype == target.dtype and programs.dtype_of(mask).kind == "b"
     defers = is_plain and target._layout.largest >= queue.large
     if not defers or bind(programs.where, (mask, source, target), target, target) is None:
-        elementwise(kernel, [source, mask], [target], takes_out=True)
+        may_raise = programs.parses(source.dtype, target.dtype)
+        elementwise(kernel, [source, mask], [target], takes_out=True, may_raise=may_raise)
 
 
 def fitted(value: Any, shape: tuple[int, ...]) -> Any:

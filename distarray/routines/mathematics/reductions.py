@@ -52,6 +52,15 @@ def working_dtype(ufunc: np.ufunc, x: DistArray, dtype: Any, out: Any) -> Any:
     return np.result_type(out.dtype, x.dtype) if widens and ufunc not in LOGICAL_OPS else dtype
 
 
+def check_powers(dtype: DType, exponents: Any) -> None:
+    """Raise on all ranks if integers of `dtype` would be taken to negative `exponents`.
+
+    It is for loops that communicate, and so cannot share an error once they have met it.
+    """
+    if dtype.kind == "i" and np.any(exponents < 0):
+        raise ValueError("Integers to negative integer powers are not allowed.")
+
+
 def continued(
     kernel: Callable[[Block], Block], ufunc: np.ufunc, axis: int, backend: Backend
 ) -> Callable[[Block | None, Block], Block]:
@@ -149,7 +158,7 @@ def reduce(
     x = operands[0]
     axes = reduced_axes(axis, x.ndim)
     seeded = initial is not MISSING and initial is not None
-    if len(operands) > 1 and not seeded and ufunc.identity is None:
+    if len(operands) > 1 and not seeded and (ufunc.identity is None or initial is None):
         raise ValueError(
             f"reduction operation '{ufunc.__name__}' does not have an identity, so to use a where "
             "mask one has to specify 'initial'"
@@ -160,6 +169,9 @@ def reduce(
     # A number of Python's has to fit.
     given = np.asarray(initial, result_type if type(initial) in (int, float) else None)
     start = {"initial": given.astype(result_type)[()]} if seeded else {}
+    if ufunc is np.power and axes:
+        counted: Any = np.where(operands[1], x, 0) if operands[1:] else x
+        check_powers(result_type, views.along(counted, axes[0], slice(0 if seeded else 1, None)))
     op = partial_op(ufunc)
     has_blank = op == "sum" or result_type == x.dtype
     if op and has_blank and operands[1:] and operands[1].dtype == bool and joins_chains(x):

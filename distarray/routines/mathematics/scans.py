@@ -12,8 +12,14 @@ from distarray.backends import loops
 from distarray.backends.host import Block, DType
 from distarray.primitives.mapping.callbacks import raising_afterwards
 from distarray.primitives.reducing.scan import relay, scan
+from distarray.primitives.viewing.views import along
 from distarray.routines.mathematics.elementwise import strides_for
-from distarray.routines.mathematics.reductions import continued, is_associative, working_dtype
+from distarray.routines.mathematics.reductions import (
+    check_powers,
+    continued,
+    is_associative,
+    working_dtype,
+)
 
 
 def _regroups(ufunc: np.ufunc, dtype: DType) -> bool:
@@ -32,6 +38,8 @@ def accumulate(
     backend, dtype = x._mesh._backend, working_dtype(ufunc, x, dtype, out)
     result_type = trial(ufunc.accumulate, x, axis, dtype)
     axis = normalize_axis_index((axis[0] if isinstance(axis, tuple) else axis) or 0, x.ndim)
+    if ufunc is np.power:
+        check_powers(result_type, along(x, axis, slice(1, None)))
 
     def kernel(block: Block) -> Block:
         return loops.accumulate(ufunc, block, axis, dtype, backend.empty(block.shape, result_type))

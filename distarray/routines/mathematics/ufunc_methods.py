@@ -87,5 +87,6 @@ def reduceat(
         whole=() if op else [axis],
         op=op or "sum",
         locate=True,
+        may_raise=ufunc is np.power,
     )
     return store(out, reduce_in_place(result))

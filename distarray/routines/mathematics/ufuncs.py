@@ -8,6 +8,7 @@ import numpy as np
 from distarray.arrays.array import DistArray
 from distarray.arrays.operands import mesh_of, operand, writable
 from distarray.arrays.registry import routine
+from distarray.backends.programs import may_raise
 from distarray.backends.reducers import is_narrow
 from distarray.graph.storage import writing
 from distarray.layout.strides import fortran_strides, result_strides
@@ -36,7 +37,7 @@ def call_ufunc(ufunc: np.ufunc, *inputs: Any, out: Sequence[Any] = (), **kwargs:
         like = next(x for x in (*args, *outs) if isinstance(x, DistArray))
         if (result := bind(ufunc, args, like, outs[0] if outs else None)) is not None:
             return out[0] if out and out[0] is not None else result
-    results = elementwise(kernel, args, outs, takes_out=True)
+    results = elementwise(kernel, args, outs, takes_out=True, may_raise=may_raise(ufunc, args))
     for k, given in enumerate(out or [None] * ufunc.nout):
         if given is None and order in ("C", "F"):
             results[k]._strides = fortran_strides(results[k].shape) if order == "F" else None

@@ -30,6 +30,7 @@ from distarray.routines.mathematics.reductions import (
     reduce_blocks,
     reduced_axes,
     with_mask,
+    working_dtype,
 )
 from distarray.supervision.callers import warn
 
@@ -79,8 +80,10 @@ def mean(
     count = _count(operands, axes, keepdims)
     if isinstance(count, np.generic) and not count:
         warn("Mean of empty slice", RuntimeWarning)
-    result = _divided(reduce(np.add, x, axes, dtype, None, keepdims, where=where), count)
-    return store(out, result)
+    dtype = working_dtype(np.add, x, dtype, out)
+    total = reduce(np.add, x, axes, dtype, None, keepdims, where=where)
+    # NumPy rounds the sum to the dtype of `out`, and divides it there.
+    return store(out, _divided(total if out is None else total.astype(out.dtype), count))
 
 
 @entrance(np.mean)
@@ -177,6 +180,7 @@ def _spread(finish: Callable[[Any, Any], Any]) -> Callable[..., Any]:
                 mean, count = _divided(mean, count), None
         else:
             np.broadcast_to(proxy(mean := as_array(mean, x._mesh)), x.shape)
+            np.subtract(proxy(x, small=True), proxy(mean, small=True))
         result_type = np.dtype(dtype or np.empty(0, x.dtype).real.dtype).newbyteorder("=")
         squares = _Squares(axes, result_type, count, x._form or x._describe())
 
