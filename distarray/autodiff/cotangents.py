@@ -356,7 +356,7 @@ class Total:
         return self._factor, self._home.receive(self._sum)
 
     def multiples(self) -> list[tuple[float, Any]]:
-        """One or two such pairs, which add up to the sum."""
+        """One or two pairs of a factor and an array, whose products add up to the sum."""
         if self._shared is None:
             return [self.factored()]
         return [self._shared] if self.is_empty() else [self._shared, self.factored()]

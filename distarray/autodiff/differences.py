@@ -79,7 +79,7 @@ def origin_of(x: Any) -> Origin | None:
 
 
 def origin_of_call(tape: Any, function: Any, args: Sequence[Any], kwargs: Any) -> Origin | None:
-    """That of the result of a short roll, or of arithmetic on numbers and arrays of one root."""
+    """The origin of a short roll, or of arithmetic on numbers and on arrays with one root."""
     if function is np.roll and args:
         how = dict(zip(("shift", "axis"), args[1:]), **kwargs)
         is_plain = how.get("axis") is not None and all(map(is_literal, how.values()))

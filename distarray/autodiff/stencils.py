@@ -117,7 +117,7 @@ class Pads:
         return None
 
     def fill(self, x: DistArray, shape: Shape) -> Padded:
-        """Make such a copy. If `x` is deferred, it is stored only there."""
+        """Make a padded copy of `x`. If `x` is deferred, it is stored only there."""
         margins = _margins(x.shape, shape)
         kind = x._mesh, x._layout, x.dtype, margins
         if fitting := [each for each in self._spare if each.kind == kind]:
@@ -128,7 +128,7 @@ class Pads:
         return padded
 
     def free(self) -> None:
-        """Take back those that no sum has yet to use."""
+        """Take back the padded arrays that no sum still needs."""
         self._spare += [each for each in self._busy if not each.users]
         del self._spare[:-_MOST_SPARE]
         self._busy = [each for each in self._busy if each.users]

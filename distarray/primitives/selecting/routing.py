@@ -186,7 +186,7 @@ def _interleaved(
     room: int,
     write: Callable[..., None],
 ) -> None:
-    """Route writes of which the ranks' take turns in C order, a stretch of the whole at a time."""
+    """Route writes that alternate between the ranks in C order, one stretch of them at a time."""
     backend, xp = x._mesh._backend, x._mesh._backend.xp
 
     def write_in_order(bound_for: Block, *stretch: Block) -> None:

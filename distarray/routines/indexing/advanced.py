@@ -95,7 +95,7 @@ def at(ufunc: np.ufunc, a: Any, key: Any, *b: Any) -> None:
         parsed = advanced_key(parsed.view, True)
     view, (indices, shape) = parsed.view, _integer_indices(parsed)
     value = _lined_up(value, shape, view.shape[len(indices) :], parsed.position)
-    if ufunc is np.power and prod(shape):
+    if ufunc is np.power and 0 not in shape:
         check_powers(np.result_type(x.dtype, value.dtype), value)
     if _worth_totalling(ufunc, view, indices, value, prod(shape)):
         indices = resolved(indices, parsed.axes, view.shape)

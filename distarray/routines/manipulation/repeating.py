@@ -53,8 +53,11 @@ def roll(a: Any, shift: Any, axis: Any = None) -> DistArray:
             axes = tuple(range(x.ndim))
             return roll(roll(x, far, axes), tuple(np.subtract(shifts, far).tolist()), axes)
     result = empty(x._mesh, x._layout, x.dtype)
-    corners = [zip(*each) for each in product(*map(_wrapped_stretches, x.shape, shifts))]
-    assign_parts(result, [(new, x, old) for old, new in corners] if x.ndim else [((), x, None)])
+    parts = [
+        (tuple([new for _, new in corner]), x, tuple([old for old, _ in corner]))
+        for corner in product(*map(_wrapped_stretches, x.shape, shifts))
+    ]
+    assign_parts(result, parts)
     if not result._layout.replicated:
         result._strides = strides_for("K", x)
     return result

@@ -107,7 +107,7 @@ def reduce_blocks(
 def _labels(
     shapes: tuple[Shape, ...], axes: tuple[int, ...], keepdims: bool
 ) -> tuple[list[Labels], tuple[Labels, Shape]]:
-    """Those of each operand of a reduction, and those of its result with its shape."""
+    """The labels of each operand of a reduction, and the labels and shape of its result."""
     kept = [k for k in range(len(shapes[0])) if keepdims or k not in axes]
     labels = tuple([None if k in axes else k for k in kept])
     shape = tuple([1 if k in axes else shapes[0][k] for k in kept])
