@@ -6,17 +6,20 @@ from itertools import chain
 from math import prod
 from typing import Any
 
-from distarray.backends.host import Backend, Block, DType
+import numpy as np
+
+from distarray.backends.host import HOST, Backend, Block, DType
 from distarray.backends.reducers import WIDE, is_narrow
 from distarray.comm.mesh import DeviceMesh
 from distarray.graph.sharded import A, Sharded, allocate, grid_of
 from distarray.layout.boxes import split_evenly
-from distarray.layout.caches import cached
 from distarray.layout.grid import SMALL_BLOCK, GridLayout, default_layout
-from distarray.layout.plans.alignment import Label, Labels, elements_sent, plan_alignment
+from distarray.layout.plans.alignment import Label, Labels, plan_alignment
 from distarray.layout.plans.growth import spread_along
-from distarray.layout.plans.panels import MIN_ELEMENTS, MIN_WIDTH, plan_panels
+from distarray.layout.plans.panels import MIN_WIDTH, plan_panels
 from distarray.layout.plans.regridding import plan_regrid
+from distarray.layout.plans.views import permuted_layout
+from distarray.layout.strides import explicit
 from distarray.primitives.contracting.labels import Result, apply, fetch_as_stored
 from distarray.primitives.contracting.zeros import guarded
 from distarray.primitives.movement.exchange import fetch
@@ -27,8 +30,6 @@ from distarray.primitives.viewing import views
 from distarray.settings import config
 
 _MOST_SLABS = 8
-_SAVING = 3
-"""A product is not summed where it lies if that sends so many times more than moving it."""
 
 
 def contract(
@@ -68,10 +69,14 @@ def _contract(
     if result.dtype == WIDE and any([is_narrow(x.dtype) for x in operands]):
         kernel = partial(_in_slabs, kernel, labels, free, operands[0]._mesh._backend)
     whole: frozenset[Label] = frozenset()
-    if not keeping_partial():
-        whole = _needed_whole(grids, tuple(labels), result, config.gather_limit)
     alignment, wanted = plan_alignment(grids, tuple(labels), free, whole)
     layout = alignment.result_layout(free, result.shape, free, "sum")
+    too_large = layout.largest * result.dtype.itemsize > config.gather_limit
+    if too_large and layout.partial and layout.size > 1 and not keeping_partial():
+        # Summing parts would leave all of that on every rank, so share out the result instead.
+        whole = frozenset(chain(*labels)) - {*free, None}
+        alignment, wanted = plan_alignment(grids, tuple(labels), free, whole)
+        layout = alignment.result_layout(free, result.shape, free, "sum")
     plan = plan_panels(grids, wanted, tuple(labels), free)
     if plan is None:
         if takes_out and layout.largest >= SMALL_BLOCK:
@@ -105,35 +110,13 @@ def _contract(
     return total
 
 
-@cached
-def _needed_whole(
-    grids: tuple[GridLayout, ...], labels: tuple[Labels, ...], result: Result, limit: int
-) -> frozenset[Label]:
-    """The summed labels, if the result is better shared out than summed from parts on every rank.
-
-    So it is if it is above `limit`, or if it is large and that sends much less.
-    """
-    free, summed = result.labels, frozenset(chain(*labels)) - {*result.labels, None}
-    parts, _ = plan_alignment(grids, labels, free, frozenset())
-    layout = parts.result_layout(free, result.shape, free, "sum")
-    if not layout.partial or layout.size < 2:
-        return frozenset()
-    if layout.largest * result.dtype.itemsize > limit:
-        return summed
-    if layout.largest < MIN_ELEMENTS:
-        return frozenset()
-    shares, _ = plan_alignment(grids, labels, free, summed)
-    sent = [elements_sent(each, grids, labels, free, layout.size) for each in (shares, parts)]
-    return summed if _SAVING * sent[0] < sent[1] else frozenset()
-
-
 def _cut_along_sum(operands: list[A], labels: Sequence[Labels], result: Result) -> list[A] | None:
     """The operands of a product such as ``x @ x.T``, as views of one copy cut along a summed axis.
 
     Then `x` moves once, and BLAS sees that it need compute only half of each rank's part. None if
     they are not one array, or if that part would be larger than two of its blocks.
     """
-    if len(operands) != 2 or (order := views.transposition(*operands)) is None:
+    if len(operands) != 2 or (order := _transposition(*operands)) is None:
         return None
     x, grid = operands[0], grid_of(operands[0])
     summed = [
@@ -143,9 +126,24 @@ def _cut_along_sum(operands: list[A], labels: Sequence[Labels], result: Result) 
     ]
     if not summed or len(grid.sharded_axes) != 1 or prod(result.shape) > 2 * grid.largest:
         return None
+    # One rank may hold a copy where another has a view, so they have to agree.
+    blocks, mesh = (x._block.transpose(order), operands[1]._block), x._mesh
+    is_view = np.array(not blocks[0].size or mesh._backend.same_view(*blocks))
+    mesh._transport.all_reduce(is_view, "min", HOST)
+    if not is_view:
+        return None
     (cut,), longest = grid.sharded_axes, max(summed, key=x.shape.__getitem__)
     x = arranged(x, spread_along(grid.with_axis(cut, x.shape[cut]), longest, grid.dims_of([cut])))
     return [x, views.permute(x, order)]
+
+
+def _transposition(x: Sharded, y: Sharded) -> list[int] | None:
+    """The order of axes in which `x` has the metadata of `y`, if there is just one."""
+    axes, turned = (list(zip(each.shape, explicit(each.shape, each._strides))) for each in (x, y))
+    if sorted(set(axes)) != sorted(turned) or x.ndim != y.ndim or x.dtype != y.dtype:
+        return None
+    order = list(map(axes.index, turned))
+    return order if permuted_layout(x._layout, tuple(order)) == y._layout else None
 
 
 def _in_slabs(

@@ -16,15 +16,7 @@ from distarray.layout.plans.views import (
     plan_selection,
     rescaled_layout,
 )
-from distarray.layout.strides import (
-    Strides,
-    compact,
-    dense_strides,
-    explicit,
-    memory_order,
-    permuted_strides,
-    selected_strides,
-)
+from distarray.layout.strides import Strides, compact, explicit, permuted_strides, selected_strides
 from distarray.primitives.movement.redistribution import assign, redistribute
 
 
@@ -69,22 +61,6 @@ def permute(x: A, order: Sequence[int]) -> A:
     layout = permuted_layout(x._layout, tuple(order))
     strides = permuted_strides(x._layout.shape, x._strides, tuple(order))
     return view(x, layout, [block.transpose(order) for block in blocks_to_view(x)], strides)
-
-
-def transposition(x: A, y: A) -> list[int] | None:
-    """The order in which `permute` makes `y` of `x`, if both are known to be all of one array."""
-    owner, other = (each if each._base is None else each._base for each in (x, y))
-    # A view that outlives a resize keeps its base, but not its storage.
-    is_shared = owner is other and owner._storage is x._storage is y._storage
-    if not (is_shared and owner.size == x.size and owner.dtype == x.dtype == y.dtype):
-        return None
-    steps = explicit(x.shape, x._strides)
-    axes, turned = list(zip(x.shape, steps)), list(zip(y.shape, explicit(y.shape, y._strides)))
-    # No offsets are kept, but a view that is gapless and as large as its owner can have none.
-    is_gapless = steps == dense_strides(x.shape, memory_order(x.shape, steps))
-    if not is_gapless or sorted(set(axes)) != sorted(turned) or x.ndim != y.ndim:
-        return None
-    return list(map(axes.index, turned))
 
 
 def broadcast(x: A, shape: Shape) -> A:

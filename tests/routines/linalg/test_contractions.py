@@ -113,12 +113,12 @@ def test_products_of_an_array_with_itself(case, narrow_panels):
     case.check()
 
 
-def test_a_large_product_over_a_short_sharded_axis_is_sharded():
-    points, turn = sample(12, 1 << 13), sample(12, 12)
-    x = place(points, "rows")
-    for turned in (turn.T @ x, (x.T @ place(turn, "rows")).T):
-        assert turned.local_nbytes <= 1.05 * points.nbytes / line().size
-        assert_same(turned, turn.T @ points)
+def test_ranks_agree_on_whether_factors_are_one_array():
+    a = sample(12, 1 << 14)
+    x = place(a, "rows")
+    assert_same((x.copy() if line().rank == 0 else x) @ x.T, a @ a.T)
+    assert_same(x[1:] @ x[1:].T, a[1:] @ a[1:].T)
+    assert_same(x[:, 1:] @ x[:, :-1].T, a[:, 1:] @ a[:, :-1].T)
 
 
 def test_a_wide_matrix_times_its_transpose_moves_once():
