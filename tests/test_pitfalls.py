@@ -203,6 +203,7 @@ def test_a_reversed_view_may_be_copied_by_one_rank_alone():
         "np.multiply.at(x, [0, 0], 1e200)",
         "np.fft.fft(x)",
         "x.astype(int, 'F')",
+        "np.concatenate([x, x], dtype='f')",
     ],
 )
 def test_all_ranks_raise_the_floating_point_error_that_one_meets(source):

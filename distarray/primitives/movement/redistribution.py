@@ -20,6 +20,7 @@ from distarray.graph.sharded import (
     grid_of,
     map_local,
 )
+from distarray.graph.sites import current_watch
 from distarray.graph.storage import InFlight, Storage, check_writeable, writing
 from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import extents, within
@@ -89,10 +90,15 @@ def replicated(x: A) -> A:
     return arranged(x, replicated_layout(x._mesh._shape, x.shape))
 
 
+def _may_fail(source: DType, target: DType) -> bool:
+    """Whether a cast can raise on some values, and so on only some ranks."""
+    return source != target and (parses(source, target) or current_watch().raises)
+
+
 def cast(x: A, dtype: DType) -> A:
-    """A copy of `x` in `dtype`, made at once. Text that one rank cannot read raises on all."""
+    """A copy of `x` in `dtype`, made at once. If a value fails on one rank, all raise."""
     x = x if x.dtype == dtype else reduced(x)
-    shares = parses(x.dtype, dtype) and not x._layout.replicated
+    shares = _may_fail(x.dtype, dtype) and not x._layout.replicated
     blocks_of(x)  # Completing them may communicate.
     with together(x._mesh._transport) if shares else nullcontext():
         return map_local(x, lambda block: x._mesh._backend.copy(block, dtype))
@@ -105,7 +111,7 @@ def assign(target: Sharded, value: Any) -> None:
     """
     check_writeable(target)
     layout, mesh = target._layout, target._mesh
-    if parses(value.dtype, target.dtype):
+    if _may_fail(value.dtype, target.dtype):
         is_ours = isinstance(value, Sharded)
         value = cast(value, target.dtype) if is_ours else value.astype(target.dtype)
     if isinstance(value, Sharded) and value.shape == target.shape:

@@ -19,7 +19,7 @@ from distarray.graph.lineage import lineage_of
 from distarray.graph.sharded import blocks_of, map_local
 from distarray.layout.strides import Strides, fortran_strides, is_fortran, result_strides
 from distarray.primitives.binding import bind
-from distarray.primitives.mapping.callbacks import failing_together, raising_afterwards
+from distarray.primitives.mapping.callbacks import failing_together
 from distarray.primitives.mapping.elementwise import elementwise
 from distarray.primitives.movement.redistribution import cast, reduced, reduced_view
 from distarray.primitives.reducing.reduction import scalar_if_0d
@@ -195,8 +195,7 @@ def astype(
 
     if order == "K" and (result := _applied(programs.cast_to(target), [x])) is not None:
         return result
-    with raising_afterwards(x._mesh, x):
-        result = cast(x, target)
+    result = cast(x, target)
     result._strides = strides
     return scalar_if_0d(result) if x._scalar else result
 
