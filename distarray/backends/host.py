@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from distarray.backends import loops
+from distarray.backends import loops, searching
 from distarray.backends.awareness import Support
 from distarray.backends.buffers import allocate
 from distarray.backends.folds import WINDOW, Fold, fold_window
@@ -141,9 +141,9 @@ class Backend:
         """
         xp, shape = self.xp, [1 if k in axes else n for k, n in enumerate(values.shape)]
         if len(axes) == 1:
-            found = loops.find_extreme(name, values, axes[0])
-            value = loops.pick(values, found, axes[0])
-            return value, found if positions is None else loops.pick(positions, found, axes[0])
+            found = searching.find_extreme(name, values, axes[0])
+            value = searching.pick(values, found, axes[0])
+            return value, found if positions is None else searching.pick(positions, found, axes[0])
         values = values.reshape(-1)
         if positions is not None:
             order = xp.argsort(positions, None)

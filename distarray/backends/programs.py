@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distarray.backends import loops
+from distarray.backends import masking
 from distarray.backends.insides import CLIP, data_address
 
 NUMBERS = frozenset([bool, int, float, complex, np.float64, np.float32, np.int64, np.int32])
@@ -73,7 +73,7 @@ def cast_to(dtype: np.dtype[Any]) -> Callable[..., Any]:
 
 def where(condition: Any, chosen: Any, other: Any, out: Any = None) -> Any:
     """``np.where``, with ``out=``."""
-    if out is not None and loops.blend(condition, chosen, other, out[0]):
+    if out is not None and masking.blend(condition, chosen, other, out[0]):
         return out[0]
     result = np.where(condition, chosen, other)
     if out is not None:

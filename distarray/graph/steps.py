@@ -7,7 +7,7 @@ from math import prod
 from operator import itemgetter
 from typing import Any
 
-from distarray.backends import loops
+from distarray.backends import masking
 from distarray.backends.folds import Fold
 from distarray.backends.host import Backend, DType
 from distarray.backends.programs import Program
@@ -76,7 +76,7 @@ def snapshot(slot: int, values: list[Any]) -> None:
 
 def pick(slot: int, source: int, mask: int, values: list[Any]) -> None:
     """Take what a mask selects."""
-    values[slot] = loops.compress(values[source], values[mask])
+    values[slot] = masking.compress(values[source], values[mask])
 
 
 @dataclass(eq=False, slots=True)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from distarray.backends import loops
+from distarray.backends import masking, searching
 from distarray.backends.host import HOST, Block
 from distarray.comm.mesh import DeviceMesh
 from distarray.graph.sharded import A, Sharded, grid_of
@@ -49,7 +49,7 @@ def sort(line: A, kth: Any = None) -> A:
 
     def arrange(part: Block, start: int) -> None:
         if kth is None or backend is not HOST:  # On a GPU, a partition is a sort anyway.
-            loops.sort(part)
+            searching.sort(part)
         elif len(own := kth[(start <= kth) & (kth < start + len(part))]):
             part.partition((own - start).tolist())
 
@@ -61,7 +61,7 @@ def sort(line: A, kth: Any = None) -> A:
         # Partitioning first leaves one sort to do, where sorting first would leave a merge as well.
         counts = _partition(block, _random_sample(line), mesh.size, backend.xp)
     else:
-        loops.sort(block)
+        searching.sort(block)
         counts = _split_sorted(line._make(mesh, line._layout, block))
     return deal_evenly(line, block, counts, arrange)
 
@@ -124,7 +124,7 @@ def _within_bracket(line: Sharded, positions: Any, sample: Any) -> Any:
     inside = block <= sample[last] if has_top else block == block
     skipped = np.array([int(xp.count_nonzero(below))])
     mesh._transport.all_reduce(skipped, "sum", HOST)
-    between = line_of(line, loops.compress(block, inside > below))  # Inside, and not below.
+    between = line_of(line, masking.compress(block, inside > below))  # Inside, and not below.
     positions = positions - skipped
     if positions[0] < 0 or positions[-1] >= between.size:
         return None

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from distarray.backends import loops
+from distarray.backends import loops, masking
 from distarray.backends.host import Block
 from distarray.graph.selections import assign_in_one_pass, select_later
 from distarray.graph.sharded import A, Sharded, assemble, blocks_of, grid_of, placed_blocks
@@ -97,7 +97,7 @@ def compress(x: A, mask: A) -> A:
         settle(x)
     if (result := select_later(x, mask, layout)) is not None:
         return result
-    blocks = [loops.compress(block, chosen) for block, chosen in zip(blocks_of(x), masks)]
+    blocks = [masking.compress(block, chosen) for block, chosen in zip(blocks_of(x), masks)]
     return assemble(type(x), x._mesh, layout, blocks, x.dtype)
 
 
@@ -106,7 +106,7 @@ def nonzero(x: A) -> list[A]:
     rows, xp = _in_runs(x, x)[0], x._mesh._backend.xp
     found: list[Block] = []
     for box, block in placed_blocks(rows):
-        found = loops.nonzero(block)
+        found = masking.nonzero(block)
         if box[0][0]:
             found[0] += box[0][0]
         if rows.ndim < x.ndim:

@@ -12,7 +12,7 @@ import numpy as np
 from distarray.arrays.array import DistArray
 from distarray.arrays.operands import arrays, proxy
 from distarray.arrays.registry import routine
-from distarray.backends import loops
+from distarray.backends import searching
 from distarray.backends.host import Block
 from distarray.layout.grid import SMALL_BLOCK
 from distarray.primitives.movement.redistribution import replicated
@@ -29,7 +29,7 @@ def _is_at_hand(table: DistArray) -> bool:
 def _looked_up(kernel: Callable[[Block], Block], x: DistArray, table: DistArray) -> Any:
     """`kernel` on blocks. Each call may go through all of the `table`, so a long one gets few."""
     if table.size <= SMALL_BLOCK // 8:
-        kernel = partial(loops.search, kernel, length=table.size)
+        kernel = partial(searching.search, kernel, length=table.size)
     return scalar_if_0d(pointwise(kernel, x))
 
 

@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from distarray.arrays.operands import MISSING, arrays, proxy, store
 from distarray.arrays.registry import routine
-from distarray.backends import loops
+from distarray.backends import searching
 from distarray.backends.host import Block, in_one_pass
 from distarray.graph.sharded import grid_of
 from distarray.layout.boxes import Box, Interval
@@ -50,7 +50,7 @@ def _position_of(name: str) -> Callable[..., Any]:
             states = block_states(x, axes, local, [x.dtype, index])
             result = merge_states(states, axes, merge, index)
         else:
-            best = partial(loops.find_extreme, name, axis=axes[0] if len(axes) == 1 else None)
+            best = partial(searching.find_extreme, name, axis=axes[0] if len(axes) == 1 else None)
             result = reduce_blocks(best, [x], axes, index, True)
         keeps = keepdims is not MISSING and keepdims
         return store(out, scalar_if_0d(result if keeps else views.without_axes(result, axes)))

@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from distarray.arrays.array import DistArray
 from distarray.arrays.operands import arrays, operands, proxy
 from distarray.arrays.registry import routine
-from distarray.backends import loops
+from distarray.backends import searching
 from distarray.backends.host import Block
 from distarray.graph.sharded import allocate, map_local
 from distarray.layout.grid import SMALL_BLOCK, row_layout
@@ -58,7 +58,7 @@ def _own_distinct(line: DistArray, equal_nan: bool) -> tuple[Block, Block]:
         sample = xp.sort(xp.concatenate([block[:taken], block[taken :: len(block) // taken | 1]]))
         if len(sample) - int(xp.count_nonzero(_differ(equal_nan, sample[:-1], sample[1:]))) < 48:
             return block, starts
-    loops.sort(ordered := line._mesh._backend.copy(block))
+    searching.sort(ordered := line._mesh._backend.copy(block))
     starts[1:] = _differ(equal_nan, ordered[:-1], ordered[1:])
     return ordered[starts], starts
 

@@ -14,7 +14,7 @@ from distarray.arrays.array import DistArray
 from distarray.arrays.construction import empty
 from distarray.arrays.operands import MISSING, arrays, proxy
 from distarray.arrays.registry import routine
-from distarray.backends import loops
+from distarray.backends import searching
 from distarray.backends.host import Block, DType
 from distarray.graph.sharded import grid_of, map_local
 from distarray.layout.grid import SMALL_BLOCK, even_split, replicated_layout
@@ -235,14 +235,16 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Dist
         table = _in_order(*arrays(table, sorter))
 
     def answer(block: Block, values: Block, before: int) -> Block:
-        found = loops.search_sorted(block, values, side)
+        found = searching.search_sorted(block, values, side)
         found += before
         return found
 
     if not cheaper_whole(table, queries):
         return scalar_if_0d(look_up(table, queries, answer, side, _INDEX))
     whole = replicated(table)._block
-    return scalar_if_0d(map_local(gridded(queries), partial(loops.search_sorted, whole, side=side)))
+    return scalar_if_0d(
+        map_local(gridded(queries), partial(searching.search_sorted, whole, side=side))
+    )
 
 
 def _in_order(table: DistArray, sorter: DistArray) -> Any:
