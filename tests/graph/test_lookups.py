@@ -130,8 +130,9 @@ def deposits(field, i, j):
 @pytest.mark.parametrize("layout", ["rows", "uneven", "reversed", "columns", "owner", "grid"])
 def test_writes_to_neighbours_in_a_large_table(layout, reads):
     arrays = [place(x, layout) for x in (FIELD, I, J)]
-    assert_same(deposits(*arrays), deposits(FIELD.copy(), I, J), rtol=0)
-    if layout == "rows" and arrays[0]._mesh._backend is HOST and HOST.fuses():
+    on_host = arrays[0]._mesh._backend is HOST  # A GPU first combines the updates of each place.
+    assert_same(deposits(*arrays), deposits(FIELD.copy(), I, J), rtol=0 if on_host else 1e-12)
+    if layout == "rows" and on_host and HOST.fuses():
         assert reads == [True] * 8
 
 

@@ -7,12 +7,11 @@ import numpy as np
 from distarray.arrays.checking import numbered
 from distarray.arrays.dispatch import find_arrays
 from distarray.arrays.operands import arrays
-from distarray.arrays.registry import CREATORS
+from distarray.arrays.registry import CREATORS, routine_for
 from distarray.errors import UnsupportedError
 from distarray.primitives.viewing import views
 from distarray.routines.creation.basics import asarray
 from distarray.routines.creation.ranges import arange, linspace
-from distarray.routines.manipulation.joining import concatenate
 from distarray.supervision.solo import solo
 
 
@@ -56,7 +55,8 @@ class _Joiner:
             before = position if position >= 0 else position + added + 1
             new = [*range(before), *range(before + x.ndim, added + x.ndim)] if added else []
             parts[k] = views.with_new_axes(x, new)
-        joined = concatenate(parts, axis, dtype=dtype, casting="unsafe")
+        joining: Any = routine_for(np.concatenate)  # Its chapter is imported only when needed.
+        joined = joining.function(parts, axis, dtype=dtype, casting="unsafe")
         return joined if find_arrays(items, []) else asarray(np.asarray(joined))
 
 
