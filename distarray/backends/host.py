@@ -14,7 +14,7 @@ from distarray.backends.insides import data_address
 from distarray.backends.llvm.launching import Launch, compiled, plan_launch
 from distarray.backends.llvm.machine import is_available
 from distarray.backends.programs import Program, Report
-from distarray.backends.tiles import only_folds, run_tiles, run_windows
+from distarray.backends.tiles import run_tiles, run_windows, stored_terms
 from distarray.errors import UnsupportedError
 from distarray.settings import config
 
@@ -104,7 +104,7 @@ class Backend:
         """
         by_numpy = partial(run_tiles, self, program, report=report)
         operands, planned = (*inputs, *outputs), None
-        if report and config.compile and not (fold and only_folds(program, inputs, fold)):
+        if report and config.compile and not (fold and stored_terms(program, inputs, fold)):
             planned = plan_launch(program, operands, order, fold)
         launch = planned and compiled(planned)
         if launch is None:

@@ -114,9 +114,9 @@ def run_windows(
 ) -> None:
     """Fold the last results of `program`. ``fill(inputs, outputs, order)`` runs it on a window."""
     parts, order = windows(fold), fold.order
-    if only_folds(program, inputs, fold):
+    if terms := stored_terms(program, inputs, fold):
         for key, place in [(x.key, at) for x, at in parts] if fold.by_window else [((), ())]:
-            backend.fold_window(fold, [inputs[0][key]], outputs[-1][place])
+            backend.fold_window(fold, [x[key] for x in terms], outputs[-1][place])
         return
     flat, shape = backend.empty((fold.terms * prod(parts[0][0].shape),), fold.dtype), None
     blocks = [*inputs, *outputs[: -fold.terms]]
@@ -133,9 +133,11 @@ def run_windows(
         backend.fold_window(fold, terms, outputs[-1][place])
 
 
-def only_folds(program: Program, inputs: Sequence[Any], fold: Fold) -> bool:
-    """Whether the input can be reduced where it lies, so that `program` would only add a copy."""
-    return program.is_cast and lies_as_window(fold, inputs[0])
+def stored_terms(program: Program, inputs: Sequence[Any], fold: Fold) -> list[Any]:
+    """The inputs to reduce where they lie, if `program` would only copy them to the windows."""
+    terms = [inputs[~k] for kernel, (k, *_) in program.steps if kernel.name == "cast" and k < 0]
+    is_copy = len(terms) == len(program.steps) == len(program.outputs) == fold.terms
+    return terms if is_copy and all([lies_as_window(fold, x) for x in terms]) else []
 
 
 def _repeats(block: Any, tile: Tile, order: Sequence[int]) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from distarray.backends import loops
-from distarray.backends.folds import Fold, fold_window, lies_as_window, plan_fold
+from distarray.backends.folds import Fold, lies_as_window, plan_fold
 from distarray.backends.host import HOST, Backend, Block, DType
 from distarray.backends.programs import Formula, cast_to, kernel_of, program_of
 from distarray.backends.reducers import identity, partial_op
@@ -89,11 +89,8 @@ class Folder:
     def of_factors(self, a: Block, b: Block) -> Block:
         """The inner product of stored blocks. Hold `queue.lock` to call it."""
         fold, partials = self.fold, self.backend.empty(self._shape, self.fold.dtype)
-        if lies_as_window(fold, a) and lies_as_window(fold, b):
-            fold_window(fold, (a, b), partials)
-        else:
-            program = program_of(_PRODUCT, (a.dtype, b.dtype), fold.dtype).with_factors()
-            self.backend.run_program(program, (a, b), [partials] * 2, fold.order, _ignore, fold)
+        program = program_of(_PRODUCT, (a.dtype, b.dtype), fold.dtype).with_factors()
+        self.backend.run_program(program, (a, b), [partials] * 2, fold.order, _ignore, fold)
         return self._total(partials)
 
     def of_block(self, block: Block) -> Block:
