@@ -239,6 +239,7 @@ def test_the_trie_keeps_no_finished_transfer_alive():
     assert transfer() is None
 
 
+@pytest.mark.host_only
 def test_a_loop_is_replayed_only_while_no_block_is_on_loan():
     block = A[da.distribute(A).local_slices].copy()
     x, total = da.DistArray.from_local(block), da.zeros(SHAPE)

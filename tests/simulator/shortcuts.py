@@ -20,6 +20,8 @@ _UFUNCS = {
         )
     },
 }
+_FUSED_IF_COMPLEX = ("multiply", "square", "absolute")
+"""NumPy computes these with fused multiply-adds, which the C of CuPy's does not have here."""
 _REDUCTIONS = {
     **dict.fromkeys(["sum", "sum_with_dtype"], np.add),
     **dict.fromkeys(["prod", "prod_with_dtype"], np.multiply),
@@ -51,6 +53,8 @@ def find(name, types):
         return lambda value, out: np.copyto(out, value)
     if is_ufunc and stem in _UFUNCS:
         takes = [types[f"in{k}_type"] for k in range(3) if f"in{k}_type" in types]
+        if stem in _FUSED_IF_COMPLEX and np.dtype(takes[0]).kind == "c":
+            return None
         return partial(_elementwise, _UFUNCS[stem], takes, types["out0_type"])
     if stem in _REDUCTIONS and not is_ufunc:
         return partial(_reduce, _REDUCTIONS[stem], types["_type_reduce"])
