@@ -44,7 +44,7 @@ def _either_effort(request, monkeypatch):
     """Runs a test with the code that a loop gets first, and with what a busy one gets later."""
     if request.param == "optimised":
         address_of = machine.address_of
-        monkeypatch.setattr(machine, "address_of", lambda name, text, *_: address_of(name, text))
+        monkeypatch.setattr(machine, "address_of", lambda *args, **_: address_of(*args[:2]))
 
 
 @pytest.fixture
