@@ -246,6 +246,7 @@ def test_a_chain_is_compiled_only_once_that_pays(loads, alone, monkeypatch):
         assert float((2 * x + x * x - 1)[0]) == 2
         counts.append(len(loads))
     assert counts[20] == 0 and counts.count(1) > 20
+    assert (counts[50], counts[100]) == (1, 2)
     assert [optimises for *_, optimises in loads] == [False, True]
 
 
