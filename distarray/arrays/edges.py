@@ -156,6 +156,7 @@ def record(
     The call was made `frames` below the program. `start` has the queue's position, epoch and count
     of issued nodes from before it. If the call first had to run the queue, or to give its arguments
     tokens, the edge repeats only that, and the door then looks for the next edge.
+    In place of an edge, None says that there is none yet, and False that there can be none.
     """
     plan, (before, epoch, issued) = binding.plan, start
     is_simple = getattr(plan, "may_wait", None) is True and not plan.may_raise
@@ -170,8 +171,12 @@ def record(
     tokens, (request, when) = _tokens_in(key, arguments), before.request
     edge: Follower | bool | None
     if state.epoch != epoch:
-        # A part is computed between two of the call's messages, and so can never come first.
-        edge = None if when != epoch else not request.part and partial(_run_queue, request)
+        if when != epoch:
+            edge = None
+        elif request.part:  # It is computed between two of the call's messages, so never first.
+            edge = False
+        else:
+            edge = partial(_run_queue, request)
     elif new := [k for k, x in enumerate(arguments) if type(tokens[k]) is Form and x._token]:
         edge = partial(_give_tokens, new)
     elif places := _places(binding, tokens, state.position.node):

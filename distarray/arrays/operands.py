@@ -92,8 +92,6 @@ def operands(*values: Any) -> list[Any]:
 
 def as_array(value: Any, mesh: DeviceMesh) -> DistArray:
     """`value` as an array of `mesh`. A plain one becomes replicated, without a copy."""
-    if isinstance(value, DistArray):
-        return onto(value, mesh)
     if isinstance(value := operand(value, mesh), DistArray):
         return value
     try:

@@ -70,7 +70,7 @@ def newest_tape(found: Sequence[Variable]) -> Tape:
 
 def read(x: Variable) -> Node | None:
     """Bring `x` up to date with the writes to its root, and return its node."""
-    root, tape = x if x._root is None else x._root, x._tape
+    root, tape = root_of(x), x._tape
     for region in tape.regions:
         if root._born < region.start:
             region.touch(root)

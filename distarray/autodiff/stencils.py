@@ -138,7 +138,7 @@ class Patches:
     """Terms of an array with `layout`, each of which is zero outside a large box."""
 
     def __init__(self, layout: Layout, pads: Pads) -> None:
-        self._layout, self._shape, self._pads = layout, layout.shape, pads
+        self._layout, self._pads = layout, pads
         self._bare: dict[int, tuple[Box, float, DistArray]] = {}
         """The arrays that have come for one box alone, by their ``id``."""
         self._sums: dict[Box, DistArray] = {}
@@ -149,10 +149,10 @@ class Patches:
 
     def add(self, box: Box, factor: float, x: DistArray) -> None:
         """Take ``factor * x`` in `box`. An array is padded once it comes for a second box."""
-        padded = self._pads.holding(x, self._shape)
+        padded = self._pads.holding(x, self._layout.shape)
         first_box, first_factor, _ = self._bare.pop(id(x), (box, 0.0, x))
         if first_box != box:
-            padded = padded or self._pads.fill(x, self._shape)
+            padded = padded or self._pads.fill(x, self._layout.shape)
             self._place(padded, first_box, first_factor)
         else:
             factor += first_factor
@@ -191,11 +191,11 @@ class Patches:
             yield box, 1.0, total
             return
         for box in list(sums):
-            self._place(self._pads.fill(sums.pop(box), self._shape), box, 1.0)
+            self._place(self._pads.fill(sums.pop(box), self._layout.shape), box, 1.0)
         views = []
         for (padded, box), factor in self._padded.items():
             padded.users -= 1
-            views.append((None, factor, padded.view(box, self._shape)))
+            views.append((None, factor, padded.view(box, self._layout.shape)))
         self._padded = {}
         self._pads.free()
         # Their sum lies as its first term does. Equal factors stand together, to be taken out.

@@ -7,7 +7,10 @@ import numpy as np
 from distarray.backends.buffers import allocate
 from distarray.backends.loops import LARGE, is_dense
 
-_PAIRS, _LONG_RUN = 512, 16
+_PAIRS = 512
+"""How many pairs of neighbours are sampled from a mask."""
+_LONG_RUN = 16
+"""A mask's runs count as long if they are longer than this, on average."""
 
 
 def compress(block: Any, mask: Any) -> Any:

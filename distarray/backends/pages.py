@@ -18,8 +18,9 @@ SIZES = range(_HUGE - _HUGE // 8, 16 * _HUGE) if sys.platform == "linux" else ra
 """The bytes of the blocks that gain by it."""
 
 _starts = cycle(range(0, 1 << 16, 89 * 64))
-"""Blocks that all began with a page would compete for the same sets of the cache. If they began
-a line apart, the processor would suspect loads from one of following stores to the next."""
+"""Where each next block begins in its pages. Blocks at one offset would compete for the same sets
+of the cache. At offsets only a line apart, the processor would take a load from one block to depend
+on a recent store to the other, and wait."""
 
 
 def new_bytes(nbytes: int, zeroed: bool) -> Any:

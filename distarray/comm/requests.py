@@ -12,7 +12,8 @@ from distarray.supervision.deadlock import Wait
 from distarray.supervision.launch import before_finalize, load_mpi, running_mpi
 from distarray.supervision.status import blocking
 
-Addressed = Iterable[tuple[int, Any]]
+_Blocks = Iterable[tuple[int, Any]]
+"""Blocks, each after the rank of its peer."""
 
 _in_flight: list["Flight"] = []
 _spent: list[Any] = []
@@ -29,7 +30,7 @@ def complete(requests: list[Any], packed: list[Envelope]) -> None:
 class Persistent(list[Any]):
     """Requests to receive and to send contiguous host blocks, which can be started many times."""
 
-    def __init__(self, comm: Any, sends: Addressed, receives: Addressed) -> None:
+    def __init__(self, comm: Any, sends: _Blocks, receives: _Blocks) -> None:
         while _spent:
             _spent.pop().Free()
         for make, blocks in ((comm.Recv_init, receives), (comm.Send_init, sends)):

@@ -55,7 +55,6 @@ def _transform(name: str, x: DistArray, overwrite_x: bool, **options: Any) -> Di
 
 
 def _on_blocks(function: Any, x: DistArray, axis: int, n: int, spare: bool) -> DistArray:
-
     layout = grid_of(x)
     split = even_split(n, layout.splits[axis].dims, x._mesh._shape)
     local = partial(kernel, function, n=n)
