@@ -16,6 +16,7 @@ import time
 import venv
 from collections import Counter
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 from tests.launcher import ROOT, mpirun
@@ -116,19 +117,24 @@ def with_wheels(wheels, folder):
 
 
 def jobs_for_tests(paths, scratch):
-    """Those of the backend come first, and then the longest files."""
+    """The backend's come first, and then the longest files.
+
+    One rank goes before two, as its job does not end at the first failure.
+    """
     files = {
         file.relative_to(ROOT)
         for path in [ROOT / each for each in paths]
         for file in ([path] if path.is_file() else path.rglob("test_*.py"))
     }
     files = [file for file in files if file.parts[1] not in SERIAL]
-    files.sort(key=lambda file: ("backends" not in file.parts, -(ROOT / file).stat().st_size))
-    for number, file in enumerate(files):
-        for ranks, layouts in LAYOUTS.items():
-            options = f"-p pytest_mpi -v --tb=short --with-mpi --ranks {ranks} --layouts {layouts}"
-            own = "--basetemp", scratch / f"{number}-{ranks}"
-            yield Job(str(file), ranks, ("-m", "pytest", *options.split(), *own, file))
+    pairs = sorted(
+        product(files, LAYOUTS),
+        key=lambda x: ("backends" not in x[0].parts, x[1], -(ROOT / x[0]).stat().st_size),
+    )
+    for number, (file, ranks) in enumerate(pairs):
+        options = f"-p pytest_mpi -v --tb=short --with-mpi --ranks {ranks}"
+        own = "--layouts", LAYOUTS[ranks], "--basetemp", scratch / str(number)
+        yield Job(str(file), ranks, ("-m", "pytest", *options.split(), *own, file))
 
 
 def summary(shown, others):

@@ -21,6 +21,7 @@ _FIELD = "withdrawn"
 _NUMPY_REFUSALS = (
     _FIELD,
     "not supported for the input types",
+    "not available for this data type",
     "void",
     "Void",
     "to float: b",

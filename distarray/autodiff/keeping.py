@@ -163,8 +163,8 @@ class Copies:
     def of_sharded(self, x: DistArray) -> Kept:
         """`x`, which is sharded. Except in check mode, ranks need not agree on copying it."""
         backend, block = x._mesh._backend, x._held
-        is_unsure = x._storage.pending or is_on_loan(id(backend.root(block)))
-        if CHECK or is_unsure or not is_large(x._layout):
+        is_counted = is_large(x._layout) and not (CHECK or x._storage.pending)
+        if not is_counted or is_on_loan(id(backend.root(block))):
             return Kept(copy_of(x))
         storage, place = storage_of(x), block.size and (backend.address(block), block.strides)
         state = storage, storage.version, storage.lendings

@@ -13,7 +13,7 @@ _UFUNCS = {
         name: getattr(np, name)
         for name in (
             *("add", "subtract", "multiply", "true_divide", "negative", "absolute", "square"),
-            *("sqrt", "exp", "log", "sin", "cos", "tanh", "floor", "conjugate", "real", "imag"),
+            *("sqrt", "floor", "conjugate", "real", "imag"),
             *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
             *("isnan", "isinf", "isfinite", "maximum", "minimum", "where", "invert"),
             *("logical_and", "logical_or", "logical_not", "bitwise_and", "bitwise_or"),

@@ -77,6 +77,7 @@ def test_ranges_in_several_tiles(call, monkeypatch):
     test_equals_numpy_bit_for_bit_and_sends_nothing(call)
 
 
+@pytest.mark.filterwarnings("ignore:The 'generic' unit:DeprecationWarning")  # From NumPy 2.5 on.
 def test_a_range_of_dates_takes_a_bare_count():
     test_equals_numpy_bit_for_bit_and_sends_nothing("arange(np.datetime64('2020-01-01'), 9)")
 
