@@ -57,6 +57,26 @@ def memory_order(shape: Shape, strides: Strides) -> list[int]:
     return list(axes) if strides is None else sorted(axes, key=lambda axis: -abs(strides[axis]))
 
 
+def merged_axes(
+    shape: Shape, order: Sequence[int], operands: Sequence[tuple[Shape, Shape]], least: int = 0
+) -> tuple[list[int], list[list[int]]]:
+    """The fewest axes, but at `least` so many, that visit the axes `order` of `shape` in turn.
+
+    Returns their lengths, and the strides along them of each (shape, strides) operand.
+    """
+    lengths: list[int] = []
+    steps: list[list[int]] = []
+    for axis in [axis - len(shape) for axis in order if shape[axis] > 1]:
+        own = [s[axis] if len(n) >= -axis and n[axis] > 1 else 0 for n, s in operands]
+        if steps and steps[-1] == [step * shape[axis] for step in own]:
+            lengths[-1], steps[-1] = lengths[-1] * shape[axis], own
+        else:
+            lengths, steps = [*lengths, shape[axis]], [*steps, own]
+    spare = max(least - len(lengths), 0)
+    strides = [[0] * spare + [own[k] for own in steps] for k in range(len(operands))]
+    return [1] * spare + lengths, strides
+
+
 @cached
 def selected_strides(shape: Shape, strides: Strides, selection: Selection) -> Strides:
     """The strides of ``x[selection]``."""

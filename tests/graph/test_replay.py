@@ -269,7 +269,17 @@ def test_a_replayed_statement_makes_few_python_calls(monkeypatch):
         advance(swapped_buffers, pair, range(20))
     finally:
         sys.setprofile(None)
-    assert len(calls) / 20 <= (80 if line()._backend is HOST else 400)
+    is_staged = line()._backend is not HOST and line().size > 1
+    assert len(calls) / 20 <= (400 if is_staged else 80)
+
+
+def test_a_plain_operand_may_lie_otherwise_at_each_step():
+    x, total = da.distribute(A), da.zeros(SHAPE)
+    operands = B, np.asfortranarray(B), np.broadcast_to(B[0], SHAPE), B[::-1]
+    for t in range(40):
+        total += x * operands[t % 4]
+        da.synchronize()
+    assert_same(total, 10 * A * sum(operands))
 
 
 def test_a_replayed_call_warns_on_its_own_line(recwarn):

@@ -37,6 +37,7 @@ _PARAMETER = re.compile(
     r"(?P<const>const )?(?:CArray<(?P<element>.+?), (?P<ndim>\d+), \d, \d>|(?P<other>.+?))"
     r" (?P<name>\w+)(?:, |$)"
 )
+_OWN_ARRAY = re.compile(r"Array<(?P<const>const )?(?P<element>.+), (?P<kind>\d+)> (?P<name>\w+)")
 _MOST_THREADS = 1024
 _DIMENSIONS = ctypes.c_uint * 6
 
@@ -65,29 +66,57 @@ class Kernel:
     def compiled(self):
         return compiler.build(self.name, self.source, self.options)
 
-    def arguments(self, pointers):
-        """The arrays and numbers among the arguments, by name."""
-        found = {}
-        for parameter, address in zip(self.parameters, pointers):
-            if parameter["element"] in DTYPES:
-                found[parameter["name"]] = self._array(parameter, address)
+    @cached_property
+    def own_parameters(self):
+        """Of a kernel that distarray has written: its operands, and the sizes in its geometry."""
+        listed = re.search(
+            r"void distarray_\w+\((.*), void \*partials, const Geometry<(.*)>", self.source
+        )
+        operands = listed and re.split(r"(?<=\w), (?=\D)", listed[1])
+        return listed and (
+            list(map(_OWN_ARRAY.match, operands)),
+            list(map(int, listed[2].split(","))),
+        )
+
+    def arguments(self, address):
+        """The arrays and numbers among the arguments, each after its parameter."""
+        if self.own_parameters:
+            return self._own_arrays(address)
+        found = []
+        for parameter, place in zip(
+            self.parameters, device.words_at(address, len(self.parameters))
+        ):
+            if (
+                parameter["element"] in DTYPES
+            ):  # A ``CArray``: an address, a size, a shape, strides.
+                ndim = int(parameter["ndim"])
+                start, _, *rest = device.words_at(place, 2 + 2 * ndim)
+                found.append((parameter, self._array(parameter, start, rest[:ndim], rest[ndim:])))
             elif parameter["other"] in DTYPES:
-                found[parameter["name"]] = device.array_at(address, (), DTYPES[parameter["other"]])
+                found.append((parameter, device.array_at(place, (), DTYPES[parameter["other"]])))
         return found
 
-    def _array(self, parameter, address):
-        """A ``CArray`` is an address, a size, a shape and strides."""
-        ndim, dtype = int(parameter["ndim"]), DTYPES[parameter["element"]]
-        start, size, *rest = device.words_at(address, 2 + 2 * ndim)
-        shape, strides = rest[:ndim], rest[ndim:]
+    def _own_arrays(self, address):
+        operands, (count, axes, kinds) = self.own_parameters
+        *places, _, geometry = device.words_at(address, count + 2)
+        words = device.words_at(geometry, count + (1 + kinds) * axes)
+        shape, *strides = np.reshape(words[count:], (-1, axes)).tolist()
+        return [
+            (x, self._array(x, device.words_at(at, 1)[0] + offset, shape, strides[int(x["kind"])]))
+            for x, at, offset in zip(operands, places, words)
+            if x
+        ]
+
+    def _array(self, parameter, start, shape, strides):
+        dtype = DTYPES[parameter["element"]]
         steps = [step for step, length in zip(strides, shape) if length > 1]
-        if size and any([n % dtype.itemsize for n in (start, *steps)]):
+        if all(shape) and any([n % dtype.itemsize for n in (start, *steps)]):
             device.faults.append(f"{self.name} got a misaligned array of {dtype}")
         return device.array_at(start, tuple(shape), dtype, strides)
 
     def check_races(self, arguments):
         """Threads run in any order, so none may write what another reads, or add to its floats."""
-        arrays = [(p, arguments[p["name"]]) for p in self.parameters if p["element"] in DTYPES]
+        arrays = [(parameter, array) for parameter, array in arguments if parameter["element"]]
         outputs = [array for parameter, array in arrays if not parameter["const"]]
         if outputs and "atomicAdd" in self.source and all([x.dtype.kind == "f" for x in outputs]):
             device.faults.append(f"{self.name} adds floats in an order that varies from run to run")
@@ -128,12 +157,12 @@ def launch(handle, grid, block, stream, address):
     if not 0 < np.prod(block) <= _MOST_THREADS or 0 in grid or max(grid[1:]) >= 1 << 16:
         device.faults.append(f"{kernel.name} was launched with {grid} blocks of {block} threads")
         return
-    arguments = kernel.arguments(device.words_at(address, len(kernel.parameters)))
+    arguments = kernel.arguments(address)
     device.note("grid", int(np.prod(grid)))
     kernel.check_races(arguments)
     if kernel.shortcut:
         with np.errstate(all="ignore"):
-            kernel.shortcut(*arguments.values())
+            kernel.shortcut(*[value for _, value in arguments])
         return
     try:
         entry = kernel.compiled

@@ -12,8 +12,7 @@ from distarray.backends.cuda import copies, selection, vetted
 from distarray.backends.cuda.blocks import CudaBlock, Namespace, as_block, run
 from distarray.backends.cuda.calls import each, errors_raise, is_method, targets
 from distarray.backends.cuda.extremes import extreme
-from distarray.backends.cuda.folding import fold_as_one_kernel
-from distarray.backends.cuda.fused import run_as_one_kernel
+from distarray.backends.cuda.fused import launch_for
 from distarray.backends.cuda.uniform import draw_uniform
 from distarray.backends.folds import Fold
 from distarray.backends.host import Backend, Block, DType, is_device_array
@@ -135,19 +134,22 @@ class CudaBackend(Backend):
         order: tuple[int, ...],
         report: Report | None,
         fold: Fold | None = None,
-    ) -> None:
+    ) -> Any:
         strict = report is None and errors_raise()
+        if not strict and (launch := launch_for(program, inputs, outputs, order, fold)):
+            launch.start((*inputs, *outputs))
+            return report and launch
         if fold is None:
-            if strict or not run_as_one_kernel(program, inputs, outputs, order):
-                run_tiles(self, program, inputs, outputs, order, report)
-        elif strict or not fold_as_one_kernel(program, inputs, outputs[-1], fold):
-            fill = partial(self.run_program, program, report=report)
-            run_windows(self, program, fill, inputs, outputs, fold)
+            return run_tiles(self, program, inputs, outputs, order, report)
+        fill = partial(self.run_program, program, report=report)
+        return run_windows(self, program, fill, inputs, outputs, fold)
 
     def fold_window(self, fold: Fold, terms: Sequence[Block], partials: Block) -> None:
         copy = program_of((), (fold.dtype,), fold.dtype)
-        if errors_raise() or not fold_as_one_kernel(copy, [terms[0]], partials, fold):
+        if errors_raise() or not (launch := launch_for(copy, terms, [partials], fold.order, fold)):
             super().fold_window(fold, terms, partials)
+        else:
+            launch.start((*terms, partials))
 
     def fuses(self) -> bool:
         return True
@@ -157,8 +159,7 @@ class CudaBackend(Backend):
     ) -> Sequence[Block]:
         if values.dtype.kind == "c" or not values.size:
             return super().extreme(name, values, axes, positions)
-        given = None if positions is None else positions.plain()
-        return list(map(as_block, extreme(name, values.plain(), axes, given)))
+        return list(map(as_block, extreme(name, values, axes, positions)))
 
     def plain_result(self, result: Block, arguments: Sequence[Any]) -> Any:
         if not isinstance(result, CudaBlock) or any(map(is_device_array, arguments)):

@@ -40,6 +40,8 @@ _KEEP_ARRAYS = {
 _KEEP_SCALARS = {"astype", "imag", "moveaxis", "real", "reshape", "squeeze", "transpose", "view"}
 """Those of them that make a scalar of a scalar."""
 
+_view_as = cupy.ndarray.view
+
 
 class Flags(NamedTuple):
     """CuPy's flags, and the one that it lacks."""
@@ -54,24 +56,28 @@ def _method(function: Function) -> Function:
     return lambda *args, **kwargs: run(function, *args, **kwargs)
 
 
-def _reshaping(function: Function) -> Function:
-    """A method that most often makes a view, which must not take `run`'s time."""
+def _quick(function: Function) -> Function:
+    """A method that only makes a view or a copy, which must not take `run`'s time."""
     theirs = getattr(cupy.ndarray, function.__name__)
 
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         view = None if kwargs else _try_view(theirs, self, args)
-        return run(function, self, *args, **kwargs) if view is None else view
+        if view is None:
+            return run(function, self, *args, **kwargs)
+        view.is_scalar = self.is_scalar and not view.ndim
+        return view
 
     return method
 
 
 def _try_view(theirs: Function, block: "CudaBlock", args: Sequence[Any]) -> Any:
     try:
-        view = as_block(theirs(block.plain(), *args))
+        view = _view_as(theirs(block.plain(), *args), CudaBlock)
     except REFUSALS:
         return None
-    view.writeable = block.writeable or view.data.mem is not block.data.mem
-    return view if view.ndim else None
+    if not block.writeable:
+        view.writeable = view.data.mem is not block.data.mem
+    return view
 
 
 def _operators(ufunc: np.ufunc) -> tuple[Function, Function, Function]:
@@ -104,14 +110,13 @@ class CudaBlock(cupy.ndarray):  # type: ignore[misc]
     def plain(self) -> Any:
         """The same memory as an array of CuPy's own class, to be computed on in this thread."""
         select()
-        return cupy.ndarray.view(self, cupy.ndarray)
+        return _view_as(self, cupy.ndarray)
 
     def in_one_pass(self, function: Function, *others: Any) -> Any:
         """See `host.in_one_pass`."""
-        if not (any([isinstance(x, np.ndarray) for x in others]) or errors_raise()):
-            plains = [x.plain() if type(x) is CudaBlock else x for x in (self, *others)]
-            if (result := run_traced(function, plains)) is not None:
-                return each(as_block, result)
+        on_device = not (any([isinstance(x, np.ndarray) for x in others]) or errors_raise())
+        if on_device and (result := run_traced(function, (self, *others))) is not None:
+            return each(as_block, result)
         return function(self, *others)
 
     @property
@@ -135,9 +140,8 @@ class CudaBlock(cupy.ndarray):  # type: ignore[misc]
     def __getitem__(self, key: Any) -> Any:
         parts = key if isinstance(key, tuple) else (key,)
         basic = BASIC.issuperset(map(type, parts))
-        if basic and (view := _try_view(cupy.ndarray.__getitem__, self, (key,))) is not None:
-            return view
-        result = run(np.ndarray.__getitem__, self, key)
+        if not basic or (result := _try_view(cupy.ndarray.__getitem__, self, (key,))) is None:
+            result = run(np.ndarray.__getitem__, self, key)
         if result.ndim == 0:
             result.is_scalar = False
             if not any([part is ... for part in parts]):
@@ -171,8 +175,8 @@ class CudaBlock(cupy.ndarray):  # type: ignore[misc]
     __le__, __ge__ = _operators(np.less_equal)[:2]
     __eq__, __ne__ = _comparison(np.equal, operator.eq), _comparison(np.not_equal, operator.ne)
 
-    reshape, transpose = _reshaping(np.ndarray.reshape), _reshaping(np.ndarray.transpose)
-    swapaxes, T = _reshaping(np.swapaxes), property(transpose)
+    reshape, transpose = _quick(np.ndarray.reshape), _quick(np.ndarray.transpose)
+    swapaxes, copy, T = _quick(np.swapaxes), _quick(np.ndarray.copy), property(transpose)
     real, imag = property(_method(np.real)), property(_method(np.imag))
     real = real.setter(lambda self, value: self.real.__setitem__(..., value))
     imag = imag.setter(lambda self, value: self.imag.__setitem__(..., value))
@@ -185,7 +189,7 @@ for _name in (
 ):
     setattr(CudaBlock, _name, _method(getattr(np, _name)))
 for _name in (
-    *("astype", "byteswap", "clip", "compress", "conj", "conjugate", "copy", "fill", "flatten"),
+    *("astype", "byteswap", "clip", "compress", "conj", "conjugate", "fill", "flatten"),
     *("getfield", "partition", "put", "ravel", "sort", "view"),
 ):
     setattr(CudaBlock, _name, _method(getattr(np.ndarray, _name)))
@@ -234,7 +238,7 @@ def _all_plain(types: Collection[type]) -> bool:
 
 def as_block(array: Any) -> CudaBlock:
     """The memory of a CuPy array as a block."""
-    block: CudaBlock = cupy.ndarray.view(array, CudaBlock)
+    block: CudaBlock = _view_as(array, CudaBlock)
     return block
 
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from distarray.backends.cuda import corrections, gaps, scatter, vetted
 from distarray.backends.cuda.copies import can_hold, download, upload
+from distarray.backends.insides import error_state
 from distarray.errors import DeviceError
 from distarray.supervision.trace import record_detour
 
@@ -31,16 +32,17 @@ _NAMED_RESULTS: dict[Any, Any] = {
     function: type(function(np.ones((1, 1))))
     for function in (np.linalg.eig, np.linalg.eigh, np.linalg.qr, np.linalg.slogdet, np.linalg.svd)
 }
+_NESTS = (list, tuple, dict)
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
 def each(change: Callable[[Any], Any], value: Any) -> Any:
     """`value`, with `change` applied to all that is not a list, tuple or dict."""
     if isinstance(value, dict):
-        return {name: each(change, item) for name, item in value.items()}
-    if not isinstance(value, (list, tuple)):
+        return value and {name: each(change, item) for name, item in value.items()}
+    if not isinstance(value, _NESTS):
         return change(value)
-    items = [each(change, item) for item in value]
+    items = [each(change, item) if isinstance(item, _NESTS) else change(item) for item in value]
     return value._make(items) if hasattr(value, "_make") else type(value)(items)
 
 
@@ -56,27 +58,38 @@ def is_method(function: Function) -> bool:
 
 def errors_raise() -> bool:
     """Whether ``np.errstate`` asks for exceptions. Only the host sees floating-point errors."""
+    return _raises(error_state())
+
+
+@lru_cache(16)
+def _raises(present_state: object) -> bool:
     return "raise" in np.geterr().values()
 
 
 def targets(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
     """The arguments to which a call writes."""
-    name, out = name_of(function), kwargs.get("out")
-    found = list(out) if isinstance(out, tuple) else [out]
-    if name in _MUTATORS or (name in _MUTATING_METHODS and is_method(function)):
-        found += args[:1]
-    elif isinstance(function, np.ufunc):
-        found += args[function.nin :]
-    elif "out" in (names := _positional_names(function)):
-        found += args[names.index("out") :][:1]
+    found = args[_written_places(function)]
+    if (out := kwargs.get("out")) is not None:
+        found = [*(out if isinstance(out, tuple) else [out]), *found]
     return [target for target in found if target is not None]
+
+
+@lru_cache(1024)
+def _written_places(function: Function) -> slice:
+    name = name_of(function)
+    if name in _MUTATORS or (name in _MUTATING_METHODS and is_method(function)):
+        return slice(1)
+    if isinstance(function, np.ufunc):
+        return slice(function.nin, None)
+    names = _positional_names(function)
+    return slice(names.index("out"), names.index("out") + 1) if "out" in names else slice(0)
 
 
 def call(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """NumPy's function, ufunc or method on plain CuPy arrays and host values."""
     written = targets(function, args, kwargs)
-    computes = isinstance(getattr(function, "__self__", function), np.ufunc)
-    if not (any([isinstance(x, np.ndarray) for x in written]) or (computes and errors_raise())):
+    raises = errors_raise() and isinstance(getattr(function, "__self__", function), np.ufunc)
+    if not (raises or any([isinstance(x, np.ndarray) for x in written])):
         try:
             given = each(_uploaded, args)
             if name_of(function) in _MUTATORS and isinstance(given[0], cupy.ndarray):

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from distarray.backends.cuda.rows import Listing, run_rows
+from distarray.backends.cuda.kernels import Listing
+from distarray.backends.cuda.launching import compute
 from distarray.backends.cuda.statements import Step, c_type
 from distarray.backends.cuda.ufuncs import Loop
 from distarray.backends.host import DType
@@ -31,15 +32,13 @@ def _listing(name: str, dtype: DType, placed: bool) -> Listing:
         Step(Loop("out0 = in0.value"), (found,), value, value, (1,)),
         Step(Loop("out0 = in0.at"), (found,), index, index, (1,)),
     )
-    return Listing(steps, inputs, 0, frozenset([0, *given]), ((2, dtype), (3, _INDEX)))
+    return Listing(steps, inputs, frozenset([0, *given]), ((2, dtype), (3, _INDEX)))
 
 
 def extreme(name: str, values: Any, axes: tuple[int, ...], positions: Any = None) -> list[Any]:
-    """As `Backend.extreme`, for plain CuPy arrays that are real and have elements."""
+    """As `Backend.extreme`, for CuPy arrays that are real and have elements."""
     inputs = [values] if positions is None else [values, positions]
     listing = _listing(name, values.dtype, positions is not None)
-    found = run_rows(listing, inputs, values.shape, axes, in_parts=True)
+    found = compute(listing, inputs, values.shape, axes)
     assert found is not None
-    if found[0].shape[-1] > 1:
-        found = extreme(name, found[0], (values.ndim,), found[1])
-    return [each[..., 0] for each in found]
+    return found

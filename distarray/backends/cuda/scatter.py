@@ -58,7 +58,7 @@ def _fold_kernel(ufunc: np.ufunc, dtype: DType, target: DType) -> Any:
         f"raw {dtype} terms, raw {target} array",
         code,
         "distarray_fold",
-        preamble=statements.preamble([merge, apply]),
+        preamble=statements.preamble([merge, apply], [held]),
         options=statements.OPTIONS,
     )
 

@@ -15,6 +15,7 @@ from distarray.backends.programs import Kernel
 OPTIONS = ("--std=c++17", "--fmad=false")
 """The compiler would join a * and a + into one instruction, which rounds once instead of twice."""
 
+_HEADERS = ("complex.cuh", "carray.cuh", "math_constants.h")
 _C_TYPES = {
     **{"bool": "bool", "int8": "signed char", "int16": "short", "int32": "int"},
     **{"uint8": "unsigned char", "uint16": "unsigned short", "uint32": "unsigned int"},
@@ -64,6 +65,12 @@ def step_of(kernel: Kernel, arguments: tuple[int, ...]) -> Step:
     return Step(loop, takes, c_type(kernel.gives), c_type(kernel.dtype), arguments)
 
 
+def reducing_step(ufunc: np.ufunc, dtype: DType, terms: int) -> Step:
+    """The step that reduces the results of step `terms`."""
+    loop, kind = loop_of(ufunc, (dtype, dtype), dtype)[0], c_type(dtype)
+    return Step(loop, (kind, kind), kind, kind, (terms,), True)
+
+
 def cast(value: str, source: str, target: str) -> str:
     """An expression for `value` in the type `target`."""
     if source == target:
@@ -97,10 +104,12 @@ def definition(number: int, steps: Sequence[Step], inputs: Sequence[str]) -> str
     return f"{step.result} {name};\n{assignment(name, step, operands)}"
 
 
-def preamble(steps: Iterable[Step]) -> str:
-    """All that the loops of `steps` need. That of ``lcm`` holds that of ``gcd``."""
+def preamble(steps: Sequence[Step], operands: Iterable[str]) -> str:
+    """All that `steps` and the types of their `operands` need. That of ``lcm`` holds ``gcd``."""
     types = {each for step in steps for each in (*step.takes, step.gives, step.result)}
-    headers = [f'#include "cupy/{name}.cuh"' for name in ("float16", "bfloat16") if name in types]
+    types.update(operands)
+    narrow = [f"{name}.cuh" for name in ("float16", "bfloat16") if name in types]
+    headers = [f"#include <cupy/{name}>" for name in (*_HEADERS, *narrow)]
     parts = sorted({step.loop.preamble.strip() for step in steps})
     own = [part for part in parts if sum([part in other for other in parts]) == 1]
     return "\n".join([*headers, *own, ""])
@@ -108,6 +117,8 @@ def preamble(steps: Iterable[Step]) -> str:
 
 def as_scalar(value: Any, dtype: DType) -> Any:
     """A number of the host's, converted as by assignment."""
+    if type(value) is float and dtype.char == "d":
+        return value
     holder = np.empty((), dtype)
     holder[()] = value
     return holder[()]

@@ -11,10 +11,9 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from distarray.backends import programs
 from distarray.backends.cuda import statements
-from distarray.backends.cuda.fused import chain_kernel
-from distarray.backends.cuda.rows import Listing, run_rows
-from distarray.backends.cuda.statements import Step, c_type
-from distarray.backends.cuda.ufuncs import loop_of
+from distarray.backends.cuda.kernels import Listing
+from distarray.backends.cuda.launching import compute
+from distarray.backends.cuda.statements import Step, reducing_step
 from distarray.backends.host import DType
 from distarray.backends.programs import Kernel, kernel_for, kernel_of
 from distarray.backends.reducers import WIDE, is_narrow
@@ -33,9 +32,8 @@ class _Tape:
     def __init__(self, blocks: int, shape: Shape) -> None:
         self.blocks, self.shape = blocks, shape
         self.steps: list[Step] = []
-        self.numbers: list[Any] = []
+        self.numbers: list[tuple[Any, DType]] = []
         self.shapes: dict[int, Shape] = {}
-        self.reductions: dict[int, np.ufunc] = {}
         self.axes: tuple[int, ...] = ()
 
     def add(self, step: Step, shape: Shape, dtype: DType) -> "Traced":
@@ -47,7 +45,7 @@ class _Tape:
         for x, taken in zip(operands, kernel.takes or ()):
             if isinstance(x, (int, float, complex, np.generic)):
                 arguments.append(~(self.blocks + len(self.numbers)))
-                self.numbers.append(statements.as_scalar(x, taken))
+                self.numbers.append((x, taken))
             else:
                 arguments.append(x.number)
         shape = np.broadcast_shapes(*[getattr(x, "shape", ()) for x in operands])
@@ -109,7 +107,6 @@ class Traced(NDArrayOperatorsMixin):
         terms, tape.axes = self.astype(wide, copy=False), axes
         shape = tuple([1 if k in axes else n for k, n in enumerate(self.shape)])
         total = tape.add(reducing_step(ufunc, wide, terms.number), shape, wide)
-        tape.reductions[total.number] = ufunc
         return total.astype(dtype, copy=False)
 
     def sum(self, axis: Any, dtype: Any = None, *, keepdims: bool) -> "Traced":
@@ -119,19 +116,11 @@ class Traced(NDArrayOperatorsMixin):
         return self._reduce(np.maximum, axis, None, keepdims)
 
 
-def reducing_step(ufunc: np.ufunc, dtype: DType, terms: int) -> Step:
-    """The step that reduces the results of step `terms`."""
-    loop, kind = loop_of(ufunc, (dtype, dtype), dtype)[0], c_type(dtype)
-    return Step(loop, (kind, kind), kind, kind, (terms,), True)
-
-
 class _Trace(NamedTuple):
     listing: Listing
     numbers: list[Any]
     shape: Shape
     axes: tuple[int, ...]
-    merge: np.ufunc | None
-    """What merges the results of a row's parts, if the function is just one reduction."""
     single: bool
 
 
@@ -146,39 +135,25 @@ def _trace(function: Callable[..., Any], *arguments: Any) -> _Trace | None:
         outputs = tuple([(x.number, x.dtype) for x in results])
     except (NotImplementedError, TypeError, AttributeError):
         return None
-    reduced = tuple([1 if k in tape.axes else n for k, n in enumerate(tape.shape)])
+    axes = tape.axes or tuple(range(len(tape.shape)))
+    reduced = tuple([1 if k in axes else n for k, n in enumerate(tape.shape)])
     fits = all([x.number >= 0 and x.shape in (tape.shape, reduced) for x in results])
     if 0 in tape.shape or not fits:
         return None
     varying = [k for k, own in tape.shapes.items() if np.broadcast_shapes(own, reduced) != reduced]
-    inputs = tuple([x.dtype for x in (*outlines, *tape.numbers)])
-    listing = Listing(tuple(tape.steps), inputs, len(tape.numbers), frozenset(varying), outputs)
-    lone = len(results) == 1 and [*tape.reductions] == [outputs[0][0]]
-    merge = tape.reductions[outputs[0][0]] if lone else None
-    return _Trace(listing, tape.numbers, tape.shape, tape.axes, merge, made is not results)
+    inputs = (*[x.dtype for x in outlines], *[dtype for _, dtype in tape.numbers])
+    listing = Listing(tuple(tape.steps), inputs, frozenset(varying), outputs)
+    return _Trace(listing, [x for x, _ in tape.numbers], tape.shape, axes, made is not results)
 
 
 def run_traced(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
-    """``function(*arguments)`` for plain CuPy arrays; None if it cannot be one kernel."""
+    """``function(*arguments)`` as plain CuPy arrays; None if it cannot be one kernel."""
     arrays = [x for x in arguments if isinstance(x, cupy.ndarray)]
     outlines = [_Outline(x.shape, x.dtype) if isinstance(x, cupy.ndarray) else x for x in arguments]
     if (trace := _trace(function, *outlines)) is None:
         return None
-    listing, numbers, shape, axes, merge, single = trace
-    outputs: Any
-    if axes:
-        strides = cupy.broadcast_to(arrays[0], shape).strides
-        axes = tuple(sorted(axes, key=lambda axis: -abs(strides[axis])))
-        outputs = run_rows(listing, [*arrays, *numbers], shape, axes, in_parts=bool(merge))
-    else:
-        outputs = [cupy.empty(shape, dtype) for _, dtype in listing.outputs]
-        chain_kernel(listing.steps, listing.inputs, listing.outputs)(*arrays, *numbers, *outputs)
-    if merge:
-        (parts,) = outputs
-        outputs = [parts if parts.shape[-1] == 1 else run_traced(_merged, (parts, merge))]
-        outputs = [outputs[0][..., 0]]
+    listing, numbers, shape, axes, single = trace
+    if len(axes) > 1 and arrays[0].shape == shape and listing.reductions:
+        axes = tuple(sorted(axes, key=lambda axis: -abs(arrays[0].strides[axis])))
+    outputs = compute(listing, [*arrays, *numbers], shape, axes)
     return outputs and (outputs[0] if single else tuple(outputs))
-
-
-def _merged(parts: Any, ufunc: np.ufunc) -> Any:
-    return ufunc.reduce(parts, -1, parts.dtype, keepdims=True)

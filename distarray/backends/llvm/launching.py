@@ -27,6 +27,7 @@ from distarray.backends.llvm.operations import DOUBT, operation_of
 from distarray.backends.llvm.stages import Staging, loop_of
 from distarray.backends.programs import Kernel, Program
 from distarray.layout.caches import cached
+from distarray.layout.strides import merged_axes
 
 eagerness = 1.0
 """How many times over a saving counts. Tests raise it to compile at first sight."""
@@ -197,7 +198,8 @@ def _plan(
         return None
     if not all(map(_is_supported, dtypes)):
         return None
-    shape, strides = _merge_axes([*operands, outside] if fold else operands, order)
+    forms = [x[1:] for x in ([*operands, outside] if fold else operands)]
+    shape, strides = merged_axes(forms[-1][0], order, forms, least=3)
     folding = None
     if fold:
         merged, unit = strides[-2:], [0] * (len(shape) - 1) + [fold.dtype.itemsize]
@@ -242,23 +244,6 @@ def _siblings(*_: object) -> list[_Loop]:
 def _is_crosswise(strides: list[list[int]]) -> bool:
     """Whether an operand is transposed, so that only square tiles use its cache lines well."""
     return any([0 < abs(own[-2]) < abs(own[-1]) for own in strides])
-
-
-def _merge_axes(operands: list[Any], order: tuple[int, ...]) -> tuple[list[int], list[list[int]]]:
-    """The fewest axes, but at least three, that visit the elements in `order`; and the strides."""
-    whole = operands[-1][1]
-    lengths: list[int] = []
-    steps: list[list[int]] = []
-    for axis in [axis - len(whole) for axis in order if whole[axis] > 1]:
-        own = [s[axis] if len(n) >= -axis and n[axis] > 1 else 0 for _, n, s in operands]
-        if steps and steps[-1] == [step * whole[axis] for step in own]:
-            lengths[-1], steps[-1] = lengths[-1] * whole[axis], own
-        else:
-            lengths, steps = [*lengths, whole[axis]], [*steps, own]
-    spare = max(3 - len(lengths), 0)
-    return [1] * spare + lengths, [
-        [0] * spare + [own[k] for own in steps] for k in range(len(operands))
-    ]
 
 
 def _tile(shape: list[int], strides: list[list[int]], room: int, flat: bool) -> list[int]:

@@ -11,6 +11,7 @@ from distarray.backends.host import HOST, Block
 from distarray.graph import queue
 from distarray.graph.issuing import issue_terms
 from distarray.graph.loans import loans
+from distarray.graph.nodes import Recipe
 from distarray.graph.sharded import A, Sharded
 from distarray.graph.sites import current_site, current_watch
 from distarray.graph.storage import DEFERRED, is_written
@@ -18,7 +19,7 @@ from distarray.layout.grid import SMALL_BLOCK, GridLayout
 from distarray.layout.plans.alignment import Labels
 from distarray.layout.plans.panels import plan_panels
 from distarray.primitives.contracting.labels import Labelled, Result, plan_labelled, run_labelled
-from distarray.primitives.contracting.zeros import guarded
+from distarray.primitives.contracting.zeros import guarded, zero_wins
 from distarray.primitives.mapping.plans import Plan, plan_map
 from distarray.primitives.reducing.folding import folder_for
 from distarray.primitives.reducing.reduction import finish
@@ -27,7 +28,7 @@ from distarray.supervision.solo import refuse_sharded, under_way
 
 PRODUCTS = (np.matmul, np.dot, np.vdot)
 _LARGER = 8
-"""An inner product joins a pass on blocks that are so many times larger than deferred ones."""
+"""An inner product joins a pass on host blocks that are so many times larger than deferred ones."""
 
 
 class Product(NamedTuple):
@@ -37,7 +38,7 @@ class Product(NamedTuple):
     kernel: Callable[..., Any]
     work: Labelled
     terms: Plan | None
-    """For the inner product of large real host blocks, cut alike: the plan of their product."""
+    """For the inner product of large real blocks, cut alike: the plan of their product."""
 
 
 def plan_product(
@@ -64,8 +65,8 @@ def plan_product(
         return None
     xp, terms = a._mesh._backend.xp, None
     alike = grids[0] is grids[1] is work.wanted[0] and a.dtype == b.dtype
-    inner = alike and not free and a.dtype.kind == "f" and a._mesh._backend is HOST
-    if inner and grids[0].largest >= _LARGER * queue.large:
+    least = queue.large * (_LARGER if a._mesh._backend is HOST else 1)
+    if alike and not free and a.dtype.kind == "f" and grids[0].largest >= least:
         terms = plan_map(np.multiply, operands, like, None, ())
     return Product(function, xp.vdot if function is np.vdot else xp.matmul, work, terms)
 
@@ -105,7 +106,10 @@ def _inner_product(plan: Product, a: Sharded, b: Sharded) -> Block | None:
     recipe = plan.terms.recipe
     if recipe is None or plan.work.idle or current_watch().raises:
         return None
-    folder = folder_for(np.vecdot, recipe.form, tuple(range(len(recipe.box))), recipe.kernel.dtype)
+    axes = tuple(range(len(recipe.box)))
+    if recipe.backend is not HOST:
+        return None if zero_wins.get() else _sum_on_device(recipe, axes, a, b).reshape(())
+    folder = folder_for(np.vecdot, recipe.form, axes, recipe.kernel.dtype)
     if folder.fold.by_window or not dot_ignores_addresses(folder.fold.dtype):
         return None
     with queue.lock, np.errstate(all="ignore"):
@@ -114,3 +118,10 @@ def _inner_product(plan: Product, a: Sharded, b: Sharded) -> Block | None:
         else:
             total = folder.of_factors(a._block, b._block)
     return total.reshape(()) if isfinite(total.item()) else None
+
+
+def _sum_on_device(recipe: Recipe, axes: tuple[int, ...], a: Sharded, b: Sharded) -> Block:
+    """A GPU adds up the products as it does any other terms, and warns of nothing."""
+    folder = folder_for(np.add, recipe.form, axes, recipe.kernel.dtype)
+    with queue.lock:
+        return folder.of_deferred(issue_terms(recipe, (a, b), current_site(4)))

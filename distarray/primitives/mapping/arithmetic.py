@@ -162,8 +162,10 @@ def bring(plan: Plan, operands: Sequence[Any], wait: bool) -> list[Any]:
     for k, index in plan.cuts.items():
         x, backend = operands[k], plan.result.mesh._backend
         block = backend.adopt((x._held if isinstance(x, Sharded) else x)[index])
-        is_upload = backend is not HOST and not isinstance(x, Sharded)
-        found.append(block if is_upload else _piece(plan, block, None))
+        if backend is HOST or isinstance(x, Sharded):
+            found.append(_piece(plan, block, None))
+        else:  # An upload. A block that has no token must always have the same strides.
+            found.append(block if block.flags.c_contiguous else block.copy())
     for k, wanted in plan.fetches.items():
         found.append(_piece(plan, _fetch(plan, operands[k], wanted), operands[k]))
     if plan.swap:

@@ -95,13 +95,15 @@ class Folder:
 
     def of_block(self, block: Block) -> Block:
         """Reduce a stored block. NumPy takes it whole if its order gives the same bits."""
+        if self.backend is not HOST:
+            return self.of_formula((), (block,))
         fold, is_exact = self.fold, self.fold.dtype.kind not in "fc"
         if not fold.by_window:
             is_exact = is_exact or fold.in_turn or (self.is_final and lies_as_window(fold, block))
         if is_exact or fold.ufunc not in (np.add, np.multiply):
             result = loops.reduce(fold.ufunc, block, self.axes, fold.dtype, True)
             # The order decides which of 0.0 and -0.0 is the extreme.
-            if is_exact or type(block) is not np.ndarray or result.all():
+            if is_exact or result.all():
                 return result
         return self.of_formula((), (block,))
 

@@ -108,6 +108,16 @@ def test_rows_of_any_length_along_any_axes(shape, axes):
         assert_same(in_one_pass(energy, *blocks, axes).get(), energy(x, weight, axes))
 
 
+def test_kernels_that_count_in_64_bits(monkeypatch):
+    monkeypatch.setattr("distarray.backends.cuda.launching.huge", 1)
+    test_rows_of_any_length_along_any_axes((5, 3, 70), (0, 2))
+    plain = sample(300, 400)
+    x = place(plain, "rows")
+    assert_same(
+        (x[1:, ::2] * x[:-1, 1::2], x.argmax()), (plain[1:, ::2] * plain[:-1, 1::2], plain.argmax())
+    )
+
+
 def test_a_function_that_cannot_be_traced_runs_call_by_call():
     x = sample(4, 5)
     assert_same(in_one_pass(lambda y: y.cumsum(0)[1:], *on_device(x)).get(), x.cumsum(0)[1:])

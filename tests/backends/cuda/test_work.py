@@ -67,6 +67,12 @@ def test_a_chain_and_its_reduction_are_one_kernel(device, call, layout):
     assert activity.launches in (["distarray_rows"], ["distarray_rows"] * 2)
 
 
+@pytest.mark.parametrize("call", ["np.vdot(a, a)", "(a * b).sum(1)"])
+def test_an_update_shares_the_kernel_of_the_next_reduction(device, call):
+    activity = watched(device, f"a -= 0.5 * b; c = {call}", LARGE)
+    assert activity.launches in (["distarray_rows"], ["distarray_rows"] * 2)
+
+
 @pytest.mark.parametrize("rows", [SMALL, LARGE])
 @pytest.mark.parametrize("layout", ["rows", "columns"])
 @pytest.mark.parametrize(
