@@ -38,16 +38,58 @@ class Strip(NamedTuple):
 class _Channel:
     """Host memory for the strips of one exchange at a time, with persistent requests on it."""
 
-    def __init__(self, comm: Any, sends: Sequence[Strip], receives: Sequence[Strip]) -> None:
-        self.copies, self.places = ([np.empty(*x[1:]) for x in own] for own in (sends, receives))
+    def __init__(
+        self, comm: Any, sends: Sequence[Strip], receives: Sequence[Strip], backend: Backend
+    ) -> None:
+        self._backend = backend
+        self._going, self._coming = (list(map(self._buffer, own)) for own in (sends, receives))
+        self.places = list(map(self._place, self._coming))
         self.requests = Persistent(
             comm,
-            zip([x.peer for x in sends], self.copies),
-            zip([x.peer for x in receives], self.places),
+            zip([x.peer for x in sends], self._going),
+            zip([x.peer for x in receives], self._coming),
         )
         self.watched = self.requests, *self.places
         self.idle = sum(map(getrefcount, self.watched))
         """There are more references while strips travel, or any work has yet to read one."""
+
+    def _buffer(self, strip: Strip) -> Any:
+        return np.empty(strip.shape, strip.dtype)
+
+    def _place(self, buffer: Any) -> Block:
+        return buffer
+
+    def pack(self, strips: Sequence[Block]) -> list[Any]:
+        """Make the requests ready to start. Returns what is to be unpacked once they complete."""
+        for buffer, strip in zip(self._going, strips):
+            buffer[...] = strip
+        return []
+
+
+class _StagedChannel(_Channel):
+    """The same for strips on a GPU, which are copied to and from page-locked memory."""
+
+    _backend: Any
+    _last_copy: Any = None
+    """The event of its end. Those before it were queued earlier."""
+
+    def _buffer(self, strip: Strip) -> Any:
+        return self._backend.pinned(strip.nbytes).view(strip.dtype).reshape(strip.shape)
+
+    def _place(self, buffer: Any) -> Block:
+        return self._backend.empty(buffer.shape, buffer.dtype)
+
+    def pack(self, strips: Sequence[Block]) -> list[Any]:
+        for buffer, strip in zip(self._going, strips):
+            self._last_copy = self._backend.stage_out(strip.plain(), buffer)
+        if self._last_copy is not None:
+            self._last_copy.synchronize()
+        return [self]
+
+    def unpack(self) -> None:
+        """Start to copy what has arrived to its places."""
+        for buffer, place in zip(self._coming, self.places):
+            self._last_copy = self._backend.stage_in(buffer, place)
 
 
 class Swap:
@@ -62,7 +104,8 @@ class Swap:
         self._largest = max([nbytes for _, nbytes in going + coming], default=0)
         self._balance = sum([hash((group.rank, peer, nbytes)) for peer, nbytes in going])
         self._balance -= sum([hash((peer, group.rank, nbytes)) for peer, nbytes in coming])
-        self._is_small = backend is HOST and self._largest <= _SMALL_BYTES
+        on_host = backend is HOST or not backend.support.direct
+        self._has_channels = on_host and self._largest <= _SMALL_BYTES
         self._channels: list[_Channel] = []
         arrivals.prepare()
 
@@ -79,12 +122,10 @@ class Swap:
         if trace.traces.get():
             joined = bool(arrivals.pending) and not wait
             trace.record("send_receive", self._sent, self._received, joined)
-        if self._is_small and self._largest <= config.max_message_bytes:
+        if self._has_channels and self._largest <= config.max_message_bytes:
             channel = self._idle_channel()
-            for copy, strip in zip(channel.copies, strips):
-                copy[...] = strip
             places: list[Block] = channel.places
-            arrivals.pending.append((awaited, channel.requests, [], places))
+            arrivals.pending.append((awaited, channel.requests, channel.pack(strips), places))
             for request in channel.requests:
                 request.Start()
         else:
@@ -103,5 +144,6 @@ class Swap:
             if sum(map(getrefcount, channel.watched)) == channel.idle:
                 return channel
         charge(_CHANNEL_BYTES + self._sent + self._received)
-        self._channels.append(_Channel(self._group.comm, self._sends, self._receives))
+        kind = _Channel if self._backend is HOST else _StagedChannel
+        self._channels.append(kind(self._group.comm, self._sends, self._receives, self._backend))
         return self._channels[-1]

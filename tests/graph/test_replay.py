@@ -270,7 +270,7 @@ def test_a_replayed_statement_makes_few_python_calls(monkeypatch):
     finally:
         sys.setprofile(None)
     is_staged = line()._backend is not HOST and line().size > 1
-    assert len(calls) / 20 <= (400 if is_staged else 80)
+    assert len(calls) / 20 <= (120 if is_staged else 80)
 
 
 def test_a_plain_operand_may_lie_otherwise_at_each_step():

@@ -77,17 +77,17 @@ def pinned(nbytes: int) -> Any:
 
 
 def stage_out(source: Any, buffer: Any) -> Any:
-    """Start to copy contiguous device bytes to pinned ones. Returns the event of their arrival."""
+    """Start to copy a device array to a pinned one. Returns the event of its arrival."""
     select()
     source.get(out=buffer, blocking=False)
     return _started(buffer)
 
 
-def stage_in(buffer: Any, target: Any) -> None:
-    """Start the reverse. `buffer` must not be written to again."""
+def stage_in(buffer: Any, target: Any) -> Any:
+    """Start the reverse. `buffer` must not be written to before the event that this returns."""
     select()
     target.set(buffer)
-    _started(buffer)
+    return _started(buffer)
 
 
 def _started(buffer: Any) -> Any:
