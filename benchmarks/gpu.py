@@ -4,6 +4,7 @@ import argparse
 import statistics
 import sys
 from collections.abc import Callable
+from functools import partial
 from operator import iadd
 
 import cupy
@@ -11,11 +12,14 @@ import cupyx
 import numpy as np
 
 import distarray as da
+from benchmarks.programs import conjugate_gradients, heat
 from benchmarks.timing import WORLD, format_seconds, interleave, ratio_quartiles
 
 Work = Callable[[], object]
 
 SINGLE, CHAIN, STAGED = 1.05, 0.5, 1.2
+_WARMING_ROUNDS = 5
+"""After these a loop is replayed."""
 
 
 def summed(block: cupy.ndarray) -> float:
@@ -61,6 +65,27 @@ def contenders(size: int) -> dict[str, tuple[Work, Work, float]]:
     }
 
 
+def softmax(_: object, x: cupy.ndarray) -> cupy.ndarray:
+    """Of each row."""
+    powers = np.exp(x - x.max(1, keepdims=True))
+    return powers / powers.sum(1, keepdims=True)
+
+
+def programs(size: int) -> dict[str, tuple[Work, Work, float]]:
+    """As `contenders`, for one program under both libraries. CuPy has no other ranks to meet."""
+    found = {}
+    for side in (size // 16, size // 4, size) if WORLD.size == 1 else ():
+        x = da.random.default_rng(0).random((side, side), device="cuda")
+        plain = cupy.array(x.to_local())
+        for name, program in {"heat": heat, "CG": conjugate_gradients, "softmax": softmax}.items():
+            found[f"{name}, {side}"] = (
+                partial(program, None, x),
+                partial(program, None, plain),
+                SINGLE,
+            )
+    return found
+
+
 def awaited(work: Work) -> Work:
     """`work`, then a wait for its kernels. Its result is kept until then, or it would not run."""
     return lambda: (work(), da.synchronize(), cupy.cuda.get_current_stream().synchronize())
@@ -77,10 +102,12 @@ def main() -> None:
 
     missed = []
     da.print(f"{'work':<16}{'distarray':>12}{'by hand':>12}{'ratio':>8}{'target':>8}")
-    for name, (ours, by_hand, target) in contenders(args.size).items():
+    for name, (ours, by_hand, target) in (contenders(args.size) | programs(args.size)).items():
         result = ours()
         result = result.to_local() if isinstance(result, da.DistArray) else result
         assert cupy.allclose(cupy.asarray(result), by_hand(), rtol=1e-10), name
+        del result  # While the program holds a block, work on that array is not deferred.
+        interleave({"warming up": awaited(ours)}, _WARMING_ROUNDS)
         times = interleave({"ours": awaited(ours), "by hand": awaited(by_hand)}, args.rounds)
         first, second = (format_seconds(statistics.median(series)) for series in times.values())
         ratio = ratio_quartiles(times["ours"], times["by hand"])[1]

@@ -38,6 +38,8 @@ class Backend:
     """The same for a chain of operations, which has several temporaries at once."""
     fold_elements = WINDOW
     """The same for a reduction."""
+    batch_bytes = 1 << 16
+    """Less than this is not worth a batch, or a round of messages, of its own."""
     support = Support(True, "blocks are in host memory")
     """Whether MPI gets the blocks' own memory."""
     direct_groups: Sequence[frozenset[int]] = ()
@@ -168,6 +170,14 @@ class Backend:
         while (base := getattr(block, "base", None)) is not None:
             block = base
         return block
+
+    def alias(self, block: Block, writeable: bool) -> Block:
+        """The elements of `block` as an array for the program. See `witness`."""
+        return np.lib.stride_tricks.as_strided(block, writeable=writeable)
+
+    def witness(self, alias: Block) -> object:
+        """What lives for just as long as an `alias` or any view of it does."""
+        return alias
 
     def locate(self, block: Block) -> tuple[int, int]:
         """What identifies the allocation of `block`, and its address."""

@@ -1,6 +1,6 @@
 """Memory that the program can write to unseen. Work that touches it cannot be deferred.
 
-The program and the library hold such memory through two different NumPy arrays, neither of which
+The program and the library hold such memory through two different arrays, neither of which
 becomes the base of the other's views. So reference counts tell when the program has let go.
 """
 
@@ -22,10 +22,12 @@ class _Loan(NamedTuple):
     theirs: Callable[[], Block] | None
     """None if there is no telling when the program lets go."""
     adopted: bool
+    ending: Any
+    """The weak reference whose death ends it."""
 
 
 loans: dict[int, dict[int, _Loan]] = {}
-"""The current loans, by allocation and then by the weak reference whose death ends them."""
+"""The current loans, by allocation and then by the ``id`` of their `ending`."""
 
 
 class Watcher(Protocol):
@@ -51,9 +53,9 @@ def _record(ours: Block, theirs: Block, adopted: bool, backend: Backend) -> None
         if not loans[root]:
             del loans[root]
 
-    weak = ref(ours if adopted else theirs, end)
-    pair = (weak, None if theirs is ours else ref(theirs)) if adopted else (ref(ours), weak)
-    loans.setdefault(root, {})[id(weak)] = _Loan(*pair, adopted)
+    ending = ref(ours if adopted else backend.witness(theirs), end)
+    loan = _Loan(ref(ours), None if theirs is ours else ref(theirs), adopted, ending)
+    loans.setdefault(root, {})[id(ending)] = loan
 
 
 def lend(block: Block, x: Sharded) -> Block:
@@ -67,16 +69,11 @@ def lend(block: Block, x: Sharded) -> Block:
     if _watchers and (x._writeable or backend is not HOST):
         for watcher in _watchers.pop(x._storage, ()):
             watcher.before_loan()
-    held = list(loans.get(id(backend.root(block)), {}).values())
-    if backend is not HOST:
-        for whole in () if held else blocks_of(x if x._base is None else x._base):
-            adopt(whole, backend)
-        return block
-    for loan in held:
+    for loan in list(loans.get(id(backend.root(block)), {}).values()):
         theirs = loan.theirs() if loan.ours() is block and loan.theirs else None
         if theirs is not None and theirs.flags.writeable == x._writeable:
             return theirs
-    _record(block, theirs := as_strided(block, writeable=x._writeable), False, backend)
+    _record(block, theirs := backend.alias(block, x._writeable), False, backend)
     return theirs
 
 

@@ -21,6 +21,14 @@ from distarray.backends.tiles import run_tiles, run_windows
 from distarray.errors import DeviceError
 
 
+class _Alias(cupy.cuda.UnownedMemory):  # type: ignore[misc]
+    """An allocation under another name. CuPy's views keep this alive, if not always their base."""
+
+    def __init__(self, root: Any) -> None:
+        super().__init__(root.ptr, root.size, root, root.device_id)
+        self.root = root
+
+
 class CudaBackend(Backend):
     """CuPy blocks. They live on the GPU of `local_rank`."""
 
@@ -28,6 +36,7 @@ class CudaBackend(Backend):
     xp = Namespace(np)
     tile_elements = chain_elements = 1 << 24
     fold_elements = 1 << 62
+    batch_bytes = 1 << 27
 
     def __init__(self, local_rank: int) -> None:
         if np.lib.NumpyVersion(cupy.__version__) < "14.2.0":
@@ -98,7 +107,18 @@ class CudaBackend(Backend):
     overlaps = may_overlap
 
     def root(self, block: Block) -> object:
-        return block.data.mem
+        memory = block.data.mem
+        return memory.root if type(memory) is _Alias else memory
+
+    def alias(self, block: Block, writeable: bool) -> Block:
+        memory = _Alias(self.root(block))
+        start = cupy.cuda.MemoryPointer(memory, block.data.ptr - memory.ptr)
+        made = CudaBlock(block.shape, block.dtype, start, block.strides)
+        made.writeable = writeable
+        return made
+
+    def witness(self, alias: Block) -> object:
+        return alias.data.mem
 
     def check_dtype(self, dtype: DType) -> None:
         super().check_dtype(dtype)

@@ -90,12 +90,13 @@ def _position(
     return found if keepdims is not np._NoValue and keepdims else found.squeeze(axes)
 
 
-def _without_nans(name: str, a: Any, *args: Any, **kwargs: Any) -> Any:
-    if a.dtype.kind in "bc" or (a.dtype.kind == "f" and cupy.isnan(a).any()):
-        raise NotImplementedError("NaNs for NumPy to treat")
-    if args[1:]:
-        kwargs |= dict(zip(("axis", "out"), args[1:], strict=True))
-    return getattr(cupy, name)(a, *args[:1], **kwargs)
+def _of_finite(name: str, shared: int, a: Any, *args: Any, **kwargs: Any) -> Any:
+    """So many `shared` arguments have the same places in both libraries."""
+    if args[shared:]:
+        raise NotImplementedError("arguments that CuPy orders otherwise")
+    if a.dtype.kind in "bc" or (a.dtype.kind == "f" and not cupy.isfinite(a).all()):
+        raise NotImplementedError("values for NumPy to treat")
+    return getattr(cupy, name)(a, *args, **kwargs)
 
 
 def _diag(v: Any, k: int = 0) -> Any:
@@ -268,9 +269,9 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
         function: partial(_compared, getattr(cupy, function.__name__))
         for function in (np.searchsorted, np.isin)
     },
-    **{
-        function: partial(_without_nans, function.__name__)
-        for function in (np.quantile, np.percentile, np.nanargmax, np.nanargmin)
-    },
+    np.quantile: partial(_of_finite, "quantile", 2),
+    np.percentile: partial(_of_finite, "percentile", 2),
+    np.nanargmax: partial(_of_finite, "nanargmax", 1),
+    np.nanargmin: partial(_of_finite, "nanargmin", 1),
     **{function: partial(_moment, function.__name__) for function in (np.mean, np.var, np.std)},
 }

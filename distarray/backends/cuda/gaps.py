@@ -26,6 +26,8 @@ _REDUCTIONS: dict[Any, str] = {
     np.multiply: "prod",
     np.minimum: "min",
     np.maximum: "max",
+    np.fmin: "min",
+    np.fmax: "max",
     np.logical_or: "any",
     np.logical_and: "all",
 }
@@ -85,8 +87,6 @@ def reduce(
     where: Any = True,
 ) -> Any:
     """``ufunc.reduce``, with ``initial=`` and ``where=``."""
-    if ufunc in (np.fmin, np.fmax) and out is None and initial is UNSET and where is True:
-        return _reduce_skipping_nans(ufunc, array, axis, dtype, keepdims)
     name, seeded = _REDUCTIONS.get(ufunc), initial is not UNSET and initial is not None
     out = out[0] if isinstance(out, tuple) else out
     selects = name in ("min", "max")
@@ -101,6 +101,7 @@ def reduce(
         raise NotImplementedError("an output of another dtype")
     if where is not True:
         neutral = identity(name, array.dtype) if selects else ufunc.identity
+        neutral = np.nan if _skips_nans(ufunc, array) else neutral
         array = cupy.where(cupy.broadcast_to(where, array.shape), array, array.dtype.type(neutral))
     axis = axis if array.ndim else None
     if selects and not array.size:
@@ -118,32 +119,29 @@ def reduce(
 def _reduce_rows(ufunc: np.ufunc, array: Any, axis: Any, dtype: Any, keepdims: bool) -> Any:
     """CuPy gives a row at most one block of threads, unless it is all of a contiguous array.
 
-    A few long rows would leave the GPU idle, so our own kernel takes them in parts.
+    A few long rows would leave the GPU idle, so our own kernel takes them in parts. It also serves
+    ``fmin`` and ``fmax``, which CuPy cannot reduce.
     """
     axes = tuple(range(array.ndim)) if axis is None else normalize_axis_tuple(axis, array.ndim)
     length, result = prod([array.shape[k] for k in axes]), None
-    if length >= _LONG_ROW and not (len(axes) == array.ndim and array.flags.c_contiguous):
+    are_long = length >= _LONG_ROW and not (len(axes) == array.ndim and array.flags.c_contiguous)
+    if are_long or _skips_nans(ufunc, array):
         result = run_traced(_reduced, (array, ufunc, axes, WIDE if is_narrow(dtype) else dtype))
     if result is not None:
         return (result if keepdims else result.squeeze(axes)).astype(dtype, copy=False)
+    if _skips_nans(ufunc, array):
+        raise NotImplementedError(ufunc.__name__)
     options = {"dtype": dtype} if ufunc in (np.add, np.multiply) else {}
     result = getattr(cupy, _REDUCTIONS[ufunc])(array, axis, keepdims=keepdims, **options)
     return result.astype(dtype, copy=False)
 
 
+def _skips_nans(ufunc: np.ufunc, array: Any) -> bool:
+    return ufunc in (np.fmin, np.fmax) and array.dtype.kind not in "biu"
+
+
 def _reduced(array: Any, ufunc: np.ufunc, axes: tuple[int, ...], dtype: Any) -> Any:
     return ufunc.reduce(array, axes, dtype, keepdims=True)
-
-
-def _reduce_skipping_nans(ufunc: np.ufunc, array: Any, axis: Any, dtype: Any, keepdims: Any) -> Any:
-    strict, neutral = (np.minimum, np.inf) if ufunc is np.fmin else (np.maximum, -np.inf)
-    if array.dtype.kind in "biu":
-        return reduce(strict, array, axis, dtype, None, keepdims)
-    if array.dtype.kind != "f" or not array.size:
-        raise NotImplementedError(ufunc.__name__)
-    present = array == array
-    result = reduce(strict, array, axis, dtype, None, keepdims, neutral, present)
-    return cupy.where(reduce(np.logical_or, present, axis, keepdims=keepdims), result, np.nan)
 
 
 def accumulate(

@@ -152,7 +152,7 @@ def ask_holders(
             failures.append(error)
             return np.zeros((len(asked), *blank.shape[1:]), blank.dtype)
 
-    room = room_for(4 * most, max(row_bytes(questions), row_bytes(blank)))
+    room = room_for(4 * most, max(row_bytes(questions), row_bytes(blank)), mesh._backend)
     route = Route(mesh._group(layout.dividing_dims), mesh._backend, peers, room)
     route.ask([questions], answer_or_note, answers)
     with together(mesh._transport):

@@ -16,8 +16,6 @@ from distarray.comm.runs import Runs
 from distarray.comm.transport import Transport
 from distarray.layout.boxes import split_evenly
 
-_BATCH_BYTES = 1 << 16
-"""Less than this is not worth a round of its own."""
 _MOST_BATCHES = 6
 _INDEX_BYTES = 8
 _WIDE_BYTES = 16 * _INDEX_BYTES
@@ -28,11 +26,11 @@ _FEW = 16
 """If fewer than one item in so many leave, the others are handled in long runs."""
 
 
-def batch_count(items: int, item_bytes: int) -> int:
+def batch_count(items: int, item_bytes: int, backend: Backend) -> int:
     """In how many batches to work through a block, so that temporaries stay small beside it."""
     working = max(item_bytes, _INDEX_BYTES)  # Each item has indices among its temporaries.
     most = _MOST_BATCHES * working // max(item_bytes, 1)
-    return max(min(items * working // _BATCH_BYTES, most), 1)
+    return max(min(items * working // backend.batch_bytes, most), 1)
 
 
 def batches(length: int, count: int) -> list[slice]:
@@ -43,14 +41,14 @@ def batches(length: int, count: int) -> list[slice]:
 def tiles(columns: Sequence[Block], backend: Backend) -> list[slice]:
     """Parts of the rows of `columns` for which temporaries stay in cache, and small beside them."""
     count, widest = len(columns[0]), max(*map(row_bytes, columns), _INDEX_BYTES)
-    batch = -(-count // batch_count(count, widest))
+    batch = -(-count // batch_count(count, widest, backend))
     step = max(min(backend.tile_elements * min(widest, 4 * _INDEX_BYTES) // widest, batch), 1)
     return [slice(start, start + step) for start in range(0, count, step)]
 
 
-def room_for(items: int, item_bytes: int) -> int:
+def room_for(items: int, item_bytes: int, backend: Backend) -> int:
     """How many items a rank takes in a round, if the largest block has so many."""
-    return max(items // 4 + items // 32, _BATCH_BYTES // max(item_bytes, 1), 1)
+    return max(items // 4 + items // 32, backend.batch_bytes // max(item_bytes, 1), 1)
 
 
 def row_bytes(block: Block) -> int:
@@ -293,7 +291,7 @@ def ask_others(
     """
     xp, item_bytes = backend.xp, max(map(row_bytes, (*columns, out)))
     scale = max(largest, held_bytes // max(item_bytes, _INDEX_BYTES))
-    count, room = batch_count(scale, item_bytes), room_for(scale, item_bytes)
+    count, room = batch_count(scale, item_bytes, backend), room_for(scale, item_bytes, backend)
     if item_bytes >= _WIDE_BYTES:  # Only the answers take room, so half a block may travel.
         count, room = min(count, 2), 2 * room
     limit = scale // count * 9 // 8  # So that two halves mostly fit.

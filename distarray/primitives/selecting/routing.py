@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from distarray.backends import loops
-from distarray.backends.host import Backend, Block
+from distarray.backends.host import HOST, Backend, Block
 from distarray.backends.reducers import UFUNCS, identity
 from distarray.comm.transport import Transport
 from distarray.graph.sharded import A, Sharded, all_replicated, allocate, assemble, grid_of
@@ -81,7 +81,8 @@ def look_up(x: A, indices: Sequence[A], axes: Sequence[int] = (0,)) -> A:
         return x._make(mesh, layout, own.found.reshape(local_shape))
     key = list(map(_stored, key))
     listed = all([index.shape == local_shape[: len(shape)] for index in key])
-    if table.group.size == 1 and not (listed and x._block.flags.c_contiguous):
+    gains_by_tiles = backend is HOST and listed and x._block.flags.c_contiguous
+    if table.group.size == 1 and not gains_by_tiles:
         with checking(indices):
             key = table.checked(key)
         return x._make(mesh, layout, entries(x._block, key))
@@ -164,7 +165,7 @@ def _scatter_on_grid(
         write_own()
         return
     item_bytes = max(map(routes.row_bytes, columns))
-    room = routes.room_for(asking.largest, item_bytes)
+    room = routes.room_for(asking.largest, item_bytes, backend)
     if not in_runs:
         _interleaved(x, group, columns, peers, asking, room, write)
         return
@@ -207,7 +208,7 @@ def _interleaved(
 def _not_overwritten(key: list[Block], chosen: Block, item_bytes: int, backend: Backend) -> Block:
     """The positions of the `chosen` writes, without most that a later one of their batch undoes."""
     positions, kept = backend.xp.flatnonzero(chosen), 0
-    step = len(chosen) // routes.batch_count(len(chosen), item_bytes) + 1
+    step = len(chosen) // routes.batch_count(len(chosen), item_bytes, backend) + 1
     for start in range(0, len(positions), step):
         batch = positions[start : start + step]
         if (twins := routes.last_twins(key, batch, item_bytes, backend)) is not None:

@@ -222,7 +222,8 @@ def _member_test(
     table: Block, queries: DistArray, ordered: bool = False
 ) -> Callable[[Block], Block]:
     """``isin(values, table)`` in batches, since NumPy's takes several copies of both."""
-    xp, short = queries._mesh._backend.xp, table.size <= _SHORT_TABLE
+    backend, short = queries._mesh._backend, table.size <= _SHORT_TABLE
+    xp = backend.xp
     ticked = _ticked(table, queries)
     table = table.reshape(-1) if ordered or short or ticked else xp.sort(table, None)
 
@@ -237,7 +238,7 @@ def _member_test(
 
     def contains(values: Block) -> Block:
         flat, found = values.reshape(-1), xp.empty(values.size, bool)
-        for part in batches(flat.size, 2 * batch_count(flat.size, flat.itemsize) - 1):
+        for part in batches(flat.size, 2 * batch_count(flat.size, flat.itemsize, backend) - 1):
             found[part] = (ticked or among)(flat[part])
         return found.reshape(values.shape)
 

@@ -161,7 +161,7 @@ def _joint(
 
     def count(*blocks: Block) -> Block:
         length, total = len(blocks[0]), 0
-        for part in batches(length, batch_count(length, blocks[0].itemsize)):
+        for part in batches(length, batch_count(length, blocks[0].itemsize, mesh._backend)):
             points = xp.stack([block[part] for block in blocks[: len(columns)]], 1)
             weighted = blocks[-1][part] if len(blocks) > len(columns) else None
             total += xp.histogramdd(points, [cut._block for cut in cuts], weights=weighted)[0]

@@ -29,6 +29,7 @@ pytestmark = pytest.mark.usefixtures("cupy")
         "np.concatenate([a, b]), a.T.reshape(-1), a[1:] - a[:-1], a[a > 0]",
         "np.fft.rfft(a), np.linalg.norm(a)",
         "np.cov(a, aweights=b[0] ** 2), np.nanvar(a, 0), np.fft.irfft2(a), np.kron(a, b)",
+        "np.percentile(a, 30, 1), np.nanmax(np.where(b > 0, a, np.nan), 0, initial=-9)",
         "np.histogram(a, 3, weights=b), np.maximum.at(a.copy(), [0, 0], b[:2])",
     ],
 )
@@ -38,6 +39,12 @@ def test_common_work_takes_no_detour_over_the_host(source, layout):
         result = eval(source, {"np": np, "a": x, "b": y})
     assert not trace.detours
     assert_same(result, eval(source, {"np": np, "a": A, "b": B}))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_quantiles_among_infinities():
+    plain = np.where(B > 0, np.inf, A).astype("f4")
+    assert_same(np.quantile(place(plain, "rows"), 0.3, 1), np.quantile(plain, 0.3, 1))
 
 
 def test_local_work_and_scalars_stay_on_the_device():

@@ -67,6 +67,19 @@ def test_a_chain_and_its_reduction_are_one_kernel(device, call, layout):
     assert activity.launches in (["distarray_rows"], ["distarray_rows"] * 2)
 
 
+def test_work_waits_again_once_the_program_has_dropped_a_block(device, cupy):
+    x = da.ones((LARGE * line().size, 128))
+    row = cupy.lib.stride_tricks.as_strided(x[::-1].to_local(), (128,), (8,))
+    early = x * 2 + 1
+    row[...] = 0
+    del row
+    with device.watching() as activity:
+        late = x * 2 + 1
+        da.synchronize()
+    assert activity.launches == ["distarray_chain"]
+    assert (early.min(), (late == 1).sum()) == (3, 128 * line().size)
+
+
 @pytest.mark.parametrize("call", ["np.vdot(a, a)", "(a * b).sum(1)"])
 def test_an_update_shares_the_kernel_of_the_next_reduction(device, call):
     activity = watched(device, f"a -= 0.5 * b; c = {call}", LARGE)
@@ -84,6 +97,12 @@ def test_spreads_and_positions_take_four_launches(device, call, layout, rows):
     assert len(activity.launches) <= 4, activity.launches
     assert activity.waits <= 2 * (line().size > 1)
     assert max(activity.copies, default=0) <= 8 * LARGE * line().size and not trace.detours
+
+
+@pytest.mark.parametrize("source", ["c = a[index]", "c = np.isin(b, [1, 5])", "a[index] = b"])
+def test_routines_do_not_work_through_a_block_in_batches(device, source):
+    activity = watched(device, f"index = (a[:, 0] > 0) * 1; {source}", LARGE, "i8", "columns")
+    assert len(activity.launches) <= 16 * line().size, activity.launches
 
 
 def test_an_assignment_through_an_index_takes_one_copy_of_the_values(device, cupy):
