@@ -90,7 +90,7 @@ class Loop(NamedTuple):
 @cache
 def device_ufunc(ufunc: np.ufunc) -> Any:
     """CuPy's version of one of NumPy's own ufuncs."""
-    if getattr(np, ufunc.__name__, None) is not ufunc:
+    if getattr(np, ufunc.__name__, None) is not ufunc or not hasattr(cupy, ufunc.__name__):
         raise NotImplementedError(ufunc.__name__)
     theirs = getattr(cupy, ufunc.__name__)
     if ufunc not in _AMENDMENTS:

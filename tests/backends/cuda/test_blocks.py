@@ -56,11 +56,13 @@ def test_local_work_and_scalars_stay_on_the_device():
     assert trace.bytes_staged == 0
 
 
-def test_what_cupy_lacks_runs_on_the_host_and_shows():
-    x = place(A, "rows")
+@pytest.mark.parametrize("copies", [1, 20_000])
+def test_what_cupy_lacks_runs_on_the_host_and_shows(copies):
+    x = place(plain := np.tile(A, (copies, 1)), "rows")
     with da.trace_communication() as trace:
         result = np.spacing(x)
-    assert_same(result, np.spacing(A))
+        da.synchronize()
+    assert_same(result, np.spacing(plain))
     assert trace.bytes_staged == 2 * x.local_nbytes
     assert "ran on the host: spacing" in str(trace) and "staged between" in str(trace)
 
