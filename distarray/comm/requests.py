@@ -33,8 +33,8 @@ class Persistent(list[Any]):
     def __init__(self, comm: Any, sends: _Blocks, receives: _Blocks) -> None:
         while _spent:
             _spent.pop().Free()
-        for make, blocks in ((comm.Recv_init, receives), (comm.Send_init, sends)):
-            self += [make(block.reshape(-1).view("u1"), peer) for peer, block in blocks]
+        self += [comm.Recv_init(block.reshape(-1).view("u1"), peer) for peer, block in receives]
+        self += [comm.Send_init(block.reshape(-1).view("u1"), peer) for peer, block in sends]
 
     def __del__(self, spent: list[Any] = _spent) -> None:
         spent.extend(self)  # The collector may run in a thread that must not call MPI.

@@ -56,13 +56,20 @@ def test_local_work_and_scalars_stay_on_the_device():
     assert trace.bytes_staged == 0
 
 
-@pytest.mark.parametrize("copies", [1, 20_000])
-def test_what_cupy_lacks_runs_on_the_host_and_shows(copies):
-    x = place(plain := np.tile(A, (copies, 1)), "rows")
+def test_what_cupy_lacks_can_be_part_of_a_chain():
+    plain = np.tile(A, (20_000, 1))
+    assert_same(np.spacing(place(plain, "rows") * 2) + 1, np.spacing(plain * 2) + 1)
+
+
+def test_a_replicated_array_is_rolled_by_each_rank_alone():
+    assert_same(np.roll(place(A, "replicated").T, 1, 0), np.roll(A.T, 1, 0))
+
+
+def test_what_cupy_lacks_runs_on_the_host_and_shows():
+    x = place(A, "rows")
     with da.trace_communication() as trace:
         result = np.spacing(x)
-        da.synchronize()
-    assert_same(result, np.spacing(plain))
+    assert_same(result, np.spacing(A))
     assert trace.bytes_staged == 2 * x.local_nbytes
     assert "ran on the host: spacing" in str(trace) and "staged between" in str(trace)
 

@@ -21,6 +21,7 @@ def watched(device, source, rows, dtype="f8", layout="rows"):
     a, b = ((9 * sample(rows * line().size, 128, seed=k)).astype(dtype) for k in (0, 1))
     plain = {"np": np, "a": a, "b": b, "c": 0, "row": b[0].copy()}
     ours = plain | {"a": place(a, layout), "b": place(b, layout)}
+    da.synchronize()
     line()._backend.synchronize()
     with device.watching() as activity:
         exec(source, ours)
