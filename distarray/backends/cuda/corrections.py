@@ -7,9 +7,9 @@ from typing import Any
 
 import cupy
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from distarray.backends.cuda.copies import download
+from distarray.backends.cuda.copies import download, upload
 from distarray.backends.cuda.extremes import extreme
 from distarray.backends.cuda.tracing import run_traced
 from distarray.backends.cuda.ufuncs import device_ufunc
@@ -90,13 +90,23 @@ def _position(
     return found if keepdims is not np._NoValue and keepdims else found.squeeze(axes)
 
 
-def _of_finite(name: str, shared: int, a: Any, *args: Any, **kwargs: Any) -> Any:
-    """So many `shared` arguments have the same places in both libraries."""
-    if args[shared:]:
-        raise NotImplementedError("arguments that CuPy orders otherwise")
-    if a.dtype.kind in "bc" or (a.dtype.kind == "f" and not cupy.isfinite(a).all()):
+def _without_nans(name: str, a: Any, axis: Any = None, **options: Any) -> Any:
+    if a.dtype.kind in "bc" or (a.dtype.kind == "f" and cupy.isnan(a).any()):
+        raise NotImplementedError("NaNs for NumPy to treat")
+    return getattr(cupy, name)(a, axis, **options)
+
+
+def _quantile(ours: Callable[..., Any], a: Any, q: Any, axis: Any, *, method: str) -> Any:
+    """CuPy's reads the wrong row for some shapes. NumPy tells where in a sorted row to look."""
+    if a.dtype.char not in "fd" or not (a.size and cupy.isfinite(a).all()):
         raise NotImplementedError("values for NumPy to treat")
-    return getattr(cupy, name)(a, *args, **kwargs)
+    q, axes = download(q) if isinstance(q, cupy.ndarray) else q, normalize_axis_tuple(axis, a.ndim)
+    rows = cupy.moveaxis(a, axes, range(-len(axes), 0))
+    rows = cupy.moveaxis(cupy.sort(rows.reshape(*rows.shape[: -len(axes)], -1)), -1, 0)
+    places = np.asarray(ours(np.arange(float(len(rows))), q, method=method))
+    low, high = (rows.take(upload(np.array(f(places), np.intp)), 0) for f in (np.floor, np.ceil))
+    share = upload(np.reshape(places % 1, places.shape + (1,) * (rows.ndim - 1)))
+    return (low + (high - low) * share).astype(ours(np.ones(1, a.dtype), q, method=method).dtype)
 
 
 def _diag(v: Any, k: int = 0) -> Any:
@@ -269,9 +279,9 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
         function: partial(_compared, getattr(cupy, function.__name__))
         for function in (np.searchsorted, np.isin)
     },
-    np.quantile: partial(_of_finite, "quantile", 2),
-    np.percentile: partial(_of_finite, "percentile", 2),
-    np.nanargmax: partial(_of_finite, "nanargmax", 1),
-    np.nanargmin: partial(_of_finite, "nanargmin", 1),
+    np.quantile: partial(_quantile, np.quantile),
+    np.percentile: partial(_quantile, np.percentile),
+    np.nanargmax: partial(_without_nans, "nanargmax"),
+    np.nanargmin: partial(_without_nans, "nanargmin"),
     **{function: partial(_moment, function.__name__) for function in (np.mean, np.var, np.std)},
 }

@@ -47,6 +47,17 @@ def test_quantiles_among_infinities():
     assert_same(np.quantile(place(plain, "rows"), 0.3, 1), np.quantile(plain, 0.3, 1))
 
 
+@pytest.mark.parametrize("method", ["linear", "nearest", "hazen", "averaged_inverted_cdf"])
+@pytest.mark.parametrize("q", [30, [0, 62.5, 100]])
+def test_quantiles_of_one_row_and_of_a_stack(q, method):
+    for plain in (A[:1], A.reshape(2, 4, 6)):
+        block = line()._backend.adopt(plain)
+        with da.trace_communication() as trace:
+            ours = np.percentile(block, q, -1, method=method)
+        assert not trace.detours
+        assert_same(ours.get(), np.percentile(plain, q, -1, method=method))
+
+
 def test_local_work_and_scalars_stay_on_the_device():
     x = place(A, "rows")
     total = x.sum()
