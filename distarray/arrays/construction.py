@@ -154,6 +154,7 @@ def to_numpy(value: Any, root: int | None = None) -> Any:
         mesh = resolve_mesh(None)
         if check_rank(root, mesh, "root") != mesh.rank:
             return None
-    if is_device_array(value):
-        return np.from_dlpack(value, device="cpu", copy=True)
+    if is_device_array(value):  # NumPy takes no bfloat16 through DLPack, so CuPy copies its own.
+        is_cupys = hasattr(value, "get")
+        return value.get(order="A") if is_cupys else np.from_dlpack(value, device="cpu", copy=True)
     return np.asarray(value)

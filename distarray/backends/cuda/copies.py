@@ -2,6 +2,7 @@
 
 from collections import deque
 from typing import Any
+from weakref import WeakValueDictionary
 
 import cupy
 import cupyx
@@ -16,8 +17,12 @@ _under_way: deque[tuple[Any, Any]] = deque()
 """Page-locked buffers, which must not go back to the pool before their events."""
 _unawaited, _BACKLOG = 0, 1 << 26
 """Bytes uploaded since an upload last waited. Behind a long kernel, they all lock host pages."""
-_LARGEST_POOLED = 1 << 24
-"""CuPy's pool of page-locked memory never gives any back, so larger buffers pass it by."""
+_LARGEST_POOLED, _MOST_POOLED = 1 << 24, 1 << 26
+"""CuPy's pool of page-locked memory never gives any back. So larger buffers pass it by, and so do
+all once those in use come to the second amount, as in a large asynchronous transfer."""
+_NOTABLE = 1 << 20
+_in_use: WeakValueDictionary[int, Any] = WeakValueDictionary()
+"""The pooled buffers of a notable size."""
 
 
 def can_hold(dtype: DType) -> bool:
@@ -70,8 +75,12 @@ def download(array: Any) -> Any:
 def pinned(nbytes: int) -> Any:
     """Page-locked host bytes."""
     select()
-    if nbytes <= _LARGEST_POOLED:
+    if nbytes < _NOTABLE:
         return cupyx.empty_pinned((nbytes,), np.uint8)
+    if nbytes <= min(_LARGEST_POOLED, _MOST_POOLED - sum(map(len, _in_use.values()))):
+        buffer = np.frombuffer(cupy.cuda.alloc_pinned_memory(nbytes), np.uint8, nbytes)
+        _in_use[id(buffer)] = buffer
+        return buffer
     memory = cupy.cuda.PinnedMemory(nbytes, cupy.cuda.runtime.hostAllocPortable)
     return np.frombuffer(cupy.cuda.PinnedMemoryPointer(memory, 0), np.uint8, nbytes)
 

@@ -66,11 +66,13 @@ def _middle(line: DistArray, count: int) -> Any:
 
 def _interpolated(q: Any, method: str, weak: bool, line: DistArray, count: int) -> Any:
     position = np.asarray(_POSITIONS[method](count, q))
-    below = _whole(np.floor(position))
+    # Which other value NumPy looks at matters, if that is infinite.
+    start = np.ceil(position) - 1 if method == "averaged_inverted_cdf" else np.floor(position)
+    below = _whole(start)
     low, high = sorting.select(line, np.clip([below, below + 1], 0, count - 1))
     if position.dtype.kind != "f":
         return low
-    share: Any = position - np.floor(position)
+    share: Any = position - start
     share = float(share) if weak else share
     # Measured from the nearer end, so that rounding never overshoots the other.
     step = np.subtract(high, low)

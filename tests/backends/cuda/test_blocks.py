@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -151,6 +152,11 @@ def test_blocks_share_memory_with_cupy_and_through_dlpack(cupy):
     da.from_dlpack(mine)[1] = 7
     assert x.device == "cuda" and isinstance(x.to_local(), cupy.ndarray)
     assert_same(x, np.tile([5.0, 7, 1], line().size))
+
+
+def test_a_block_of_bfloat16_comes_to_the_host():
+    x = place(plain := A.astype(ml_dtypes.bfloat16), "rows")
+    assert da.to_numpy(x.to_local()).tobytes() == plain[x.local_slices].tobytes()
 
 
 def test_plain_operands_of_either_kind_are_taken(cupy):

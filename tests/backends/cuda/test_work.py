@@ -124,8 +124,11 @@ def test_uploads_wait_only_when_they_have_locked_much_memory(device):
     assert activity.waits == 2
 
 
-def test_large_transfers_leave_no_host_memory_locked(device):
+def test_large_transfers_leave_no_host_memory_locked(device, cupy, monkeypatch):
+    monkeypatch.setattr("distarray.backends.cuda.copies._MOST_POOLED", 1 << 24)
     plain = np.arange(5e6).reshape(1000, -1).T
+    line()._backend.synchronize()
+    cupy.get_default_pinned_memory_pool().free_all_blocks()
     before = device.pinned.nbytes
     x = place(np.tile(plain, (line().size, 1)), "rows")
     moved = x.redistribute([da.Replicate()], async_op=True)

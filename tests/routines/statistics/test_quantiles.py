@@ -113,3 +113,12 @@ def test_a_misleading_sample_does_no_harm(monkeypatch, sampled):
     monkeypatch.setattr(sorting, "_random_sample", lambda _: np.full(100, sampled))
     values = sample(200_000)
     assert_same(np.median(place(values, "rows")), np.median(values), rtol=0)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_an_averaged_quantile_beside_an_infinity():
+    plain, q = np.array([-np.inf, 1, 2, 3, np.inf]), np.linspace(0, 1, 21)
+    ours, expected = (
+        np.quantile(x, q, method="averaged_inverted_cdf") for x in (place(plain, "rows"), plain)
+    )
+    assert_same(ours, expected)
