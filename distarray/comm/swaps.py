@@ -71,7 +71,8 @@ class _StagedChannel(_Channel):
 
     _backend: Any
     _last_copy: Any = None
-    """The event of its end. Those before it were queued earlier."""
+    """The event of its end. Those before it were queued earlier, on `_stream`."""
+    _stream: Any = None
 
     def _buffer(self, strip: Strip) -> Any:
         return self._backend.pinned(strip.nbytes).view(strip.dtype).reshape(strip.shape)
@@ -79,7 +80,14 @@ class _StagedChannel(_Channel):
     def _place(self, buffer: Any) -> Block:
         return self._backend.empty(buffer.shape, buffer.dtype)
 
+    def _take_over(self) -> None:
+        """Arrays of one form share channels, so another stream may still be using this one."""
+        before, self._stream = self._stream, self._backend.current_stream()
+        if before is not None and before is not self._stream:
+            before.synchronize()
+
     def pack(self, strips: Sequence[Block]) -> list[Any]:
+        self._take_over()
         for buffer, strip in zip(self._going, strips):
             self._last_copy = self._backend.stage_out(strip.plain(), buffer)
         if self._last_copy is not None:
@@ -88,6 +96,7 @@ class _StagedChannel(_Channel):
 
     def unpack(self) -> None:
         """Start to copy what has arrived to its places."""
+        self._take_over()
         for buffer, place in zip(self._coming, self.places):
             self._last_copy = self._backend.stage_in(buffer, place)
 

@@ -106,7 +106,8 @@ def _quantile(ours: Callable[..., Any], a: Any, q: Any, axis: Any, *, method: st
     places = np.asarray(ours(np.arange(float(len(rows))), q, method=method))
     low, high = (rows.take(upload(np.array(f(places), np.intp)), 0) for f in (np.floor, np.ceil))
     share = upload(np.reshape(places % 1, places.shape + (1,) * (rows.ndim - 1)))
-    return (low + (high - low) * share).astype(ours(np.ones(1, a.dtype), q, method=method).dtype)
+    values = cupy.where(share < 0.5, low + (high - low) * share, high - (high - low) * (1 - share))
+    return values.astype(ours(np.ones(1, a.dtype), q, method=method).dtype)
 
 
 def _diag(v: Any, k: int = 0) -> Any:

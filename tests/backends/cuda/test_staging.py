@@ -30,6 +30,20 @@ def test_collectives_take_cupy_arrays_on_a_users_stream(cupy, op):
         assert_same((gathered, mine), (2 * everyones, getattr(2 * everyones, op)(0)))
 
 
+def test_arrays_on_streams_of_their_own_share_no_halo(cupy):
+    plains = [sample(400 * line().size, 128, seed=k) for k in (0, 1)]
+    arrays = [place(plain, "rows") for plain in plains]
+    line()._backend.synchronize()
+    streams = [cupy.cuda.Stream(non_blocking=True) for _ in arrays]
+    for plain, x, stream in [*zip(plains, arrays, streams)] * 3:
+        with stream:
+            for u in (plain, x):
+                u[1:-1] = 0.5 * (u[:-2] + u[2:])
+            da.synchronize()
+    cupy.cuda.Device().synchronize()
+    assert_same(arrays, plains)
+
+
 class Noting:
     """A communicator whose transfers show among the device's work."""
 
