@@ -125,13 +125,13 @@ test-gpu:
 	$(PYTHON) -m tests.on_gpu $(if $(WHEELS),--wheels $(WHEELS)) $(if $(OUT),--out $(OUT)) \
 		$(if $(BUDGET),--budget $(BUDGET)) $(ARGS)
 
-# Without --no-deps, the libraries for files would bring a NumPy of their own.
+# Without --no-deps, these libraries would bring a NumPy of their own.
 gpu-wheels: DOWNLOAD = $(PYTHON) -m pip download --quiet --only-binary :all: \
 	--dest $(or $(WHEELS),$(error say where: WHEELS=folder)) \
 	$(if $(GPU_PYTHON),--python-version $(GPU_PYTHON))
 gpu-wheels:
 	$(DOWNLOAD) mpich "mpi4py>=4.1,<5" "pytest>=9" pytest-mpi hypothesis threadpoolctl tqdm
-	$(DOWNLOAD) --no-deps netCDF4 cftime zarr numcodecs donfig google-crc32c msgspec
+	$(DOWNLOAD) --no-deps ml_dtypes netCDF4 cftime zarr numcodecs donfig google-crc32c msgspec
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

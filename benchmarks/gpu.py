@@ -47,6 +47,7 @@ def contenders(size: int) -> dict[str, tuple[Work, Work, float]]:
     x, y, z = (rng.random((size, size), mesh=mesh, placements=[da.Shard(0)]) for _ in range(3))
     w = rng.random((size, size // 8), mesh=mesh, placements=[da.Replicate()])
     a, b, c, m = (cupy.array(each.to_local()) for each in (x, y, z, w))
+    x16, w16, a16, m16 = ((each - 0.5).astype(np.float16) for each in (x, w, a, m))
     return {
         "add": (lambda: x + y, lambda: a + b, SINGLE),
         "add in place": (lambda: iadd(z, y), lambda: iadd(c, b), SINGLE),
@@ -55,6 +56,7 @@ def contenders(size: int) -> dict[str, tuple[Work, Work, float]]:
         "sum of rows": (lambda: x.sum(1), lambda: a.sum(1), SINGLE),
         "std of rows": (lambda: x.std(1), lambda: a.std(1), SINGLE),
         "matmul": (lambda: x @ w, lambda: a @ m, SINGLE),
+        "matmul, float16": (lambda: x16 @ w16, lambda: a16 @ m16, SINGLE),
         "chain of 2": (lambda: x * x + x, lambda: a * a + a, CHAIN),
         "chain of 5": (
             lambda: np.sqrt(x * x + y * y) / 2,
@@ -88,7 +90,7 @@ def programs(size: int) -> dict[str, tuple[Work, Work, float]]:
 
 def awaited(work: Work) -> Work:
     """`work`, then a wait for its kernels. Its result is kept until then, or it would not run."""
-    return lambda: (work(), da.synchronize(), cupy.cuda.get_current_stream().synchronize())
+    return lambda: (work(), da.synchronize())
 
 
 def main() -> None:
@@ -105,8 +107,10 @@ def main() -> None:
     for name, (ours, by_hand, target) in (contenders(args.size) | programs(args.size)).items():
         result = ours()
         result = result.to_local() if isinstance(result, da.DistArray) else result
-        assert cupy.allclose(cupy.asarray(result), by_hand(), rtol=1e-10), name
-        del result  # While the program holds a block, work on that array is not deferred.
+        expected = cupy.asarray(by_hand())
+        error = abs(cupy.asarray(result) - expected).max() / abs(expected).max()
+        assert error < (1e-10 if expected.dtype == float else 1e-2), name
+        del result, expected  # While the program holds a block, work on that array is not deferred.
         interleave({"warming up": awaited(ours)}, _WARMING_ROUNDS)
         times = interleave({"ours": awaited(ours), "by hand": awaited(by_hand)}, args.rounds)
         first, second = (format_seconds(statistics.median(series)) for series in times.values())

@@ -63,8 +63,6 @@ class Distarray(Library):
 
     def finish(self, result):
         da.synchronize()
-        if self.xp is not np:
-            self.xp.cuda.get_current_stream().synchronize()
         return result
 
     def get(self, result):

@@ -15,7 +15,7 @@ from zlib import crc32
 import pytest
 from hypothesis import settings
 
-from distarray import DeviceError
+from distarray import DeviceError, default_mesh
 from distarray.backends.llvm import launching, machine
 from distarray.graph import backlog, queue
 from distarray.supervision.failure import abort
@@ -80,6 +80,13 @@ def pytest_configure(config):
             reporter = config.pluginmanager.get_plugin("terminalreporter")
             reporter._tw._file = open(os.devnull, "w")  # noqa: SIM115
             config.add_cleanup(reporter._tw._file.close)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _open_the_device(request):
+    """The first use of a GPU is collective, which must not fall into a test that counts."""
+    if request.config.getoption("--with-mpi"):
+        default_mesh()
 
 
 def _is_serial(path):

@@ -224,6 +224,9 @@ class Backend:
             return getattr(args[0], function.__name__)(*args[1:], **kwargs)
         return function(*args, **kwargs)
 
+    def synchronize(self) -> None:
+        """Wait for the work that the device has been given. The host has done it already."""
+
     def plain_result(self, result: Block, arguments: Sequence[Any]) -> Any:
         """A result that is no DistArray, in the memory where the call's plain `arguments` are."""
         return result

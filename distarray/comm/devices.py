@@ -19,7 +19,8 @@ _LOCAL_RANK_VARIABLES = (
     "SLURM_LOCALID",
 )
 
-_cuda: list[Backend] = []
+gpus: list[Backend] = []
+"""The backend of this rank's GPU, once that is open."""
 _opened: list[frozenset[int]] = []
 """The sets of ranks that have opened their GPUs together."""
 
@@ -40,18 +41,18 @@ def open_backend(device: Any, group: Transport) -> Backend:
     check_device(device)
     if not any([ranks.issuperset(group.members) for ranks in _opened]):
         supports = from_all(group, lambda: _open_cuda(group))
-        if _cuda[0].support.direct:
+        if gpus[0].support.direct:
             rank = min(range(group.size), key=lambda k: supports[k].direct)
             where = f" on rank {rank}" if len(set(supports)) > 1 else ""
-            _cuda[0].support = Support(supports[rank].direct, supports[rank].reason + where)
+            gpus[0].support = Support(supports[rank].direct, supports[rank].reason + where)
         _opened.append(frozenset(group.members))
         if all([each.direct for each in supports]):
-            _cuda[0].direct_groups = [*_cuda[0].direct_groups, _opened[-1]]
-    return _cuda[0]
+            gpus[0].direct_groups = [*gpus[0].direct_groups, _opened[-1]]
+    return gpus[0]
 
 
 def _open_cuda(group: Transport) -> Support:
-    if not _cuda:
+    if not gpus:
         try:
             from distarray.backends.cuda.backend import CudaBackend
         except ImportError as error:
@@ -59,7 +60,7 @@ def _open_cuda(group: Transport) -> Support:
                 f"device 'cuda' needs CuPy, which cannot be imported ({error}); "
                 "pip install cupy-cuda12x, or cupy-cuda13x for CUDA 13"
             ) from None
-        _cuda.append(backend := CudaBackend(_local_rank(group)))
+        gpus.append(backend := CudaBackend(_local_rank(group)))
         thread_setup.append(backend.select)  # Older UCX needs a device in every thread.
     return own_support(load_mpi())
 

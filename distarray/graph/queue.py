@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 from distarray.backends.folds import Fold
 from distarray.backends.host import Block
+from distarray.comm.devices import gpus
 from distarray.comm.requests import arrivals
 from distarray.graph import aliasing, backlog
 from distarray.graph.backlog import observers
@@ -247,7 +248,7 @@ def free(roots: Collection[int]) -> None:
 
 
 def synchronize() -> None:
-    """Finish all the work that this rank has deferred. Not collective.
+    """Finish all the work that this rank has deferred, or queued on its GPU. Not collective.
 
     Results never depend on it. Call it before reading the clock, to time the work itself.
 
@@ -260,6 +261,8 @@ def synchronize() -> None:
         run(EVERYTHING)
     if backlog.passes:
         catch_up()
+    for gpu in gpus:
+        gpu.synchronize()
 
 
 def stream(x: Node, fold: Fold, partials: Block) -> None:

@@ -176,13 +176,15 @@ def _linear(*arrays: Any) -> Job:
     def multiply(cell: Box | None, x: Any, w: Any, b: Any = None) -> Any:
         # One matrix product, not one for each entry of the batch, which would reread the weight.
         *lead, width = x.shape
-        rows = x.reshape(prod(lead), width).astype(wide, copy=False)
+        rows, on_gpu = x.reshape(prod(lead), width), type(w) is not np.ndarray
+        takes_narrow = on_gpu and len(rows) > 1 and x.dtype == w.dtype != wide
+        rows = rows if takes_narrow else rows.astype(wide, copy=False)
         adds = b is not None and (cell is None or cell[-1][0] == 0 < cell[-1][1])
-        if type(w) is not np.ndarray and len(rows) == 1 and (adds or w.dtype != wide):
+        if on_gpu and len(rows) == 1 and (adds or w.dtype != wide):
             return in_one_pass(_one_row, rows, w, *[b[:, None]] if adds else ()).reshape(
                 *lead, len(w)
             )
-        y = _times(rows, w)
+        y = np.matmul(rows, w.T, dtype=wide) if takes_narrow else _times(rows, w)
         if adds:
             y += b if b.dtype is wide else b.astype(wide)
         return y.reshape(*lead, len(w))

@@ -70,7 +70,7 @@ class Kernel:
     def own_parameters(self):
         """Of a kernel that distarray has written: its operands, and the sizes in its geometry."""
         listed = re.search(
-            r"void distarray_\w+\((.*), void \*partials, const Geometry<(.*)>", self.source
+            r"void distarray_\w+\((.*), void \*partials, .*, const Geometry<(.*)>", self.source
         )
         operands = listed and re.split(r"(?<=\w), (?=\D)", listed[1])
         return listed and (
@@ -98,7 +98,7 @@ class Kernel:
 
     def _own_arrays(self, address):
         operands, (count, axes, kinds) = self.own_parameters
-        *places, _, geometry = device.words_at(address, count + 2)
+        *places, _, _, geometry = device.words_at(address, count + 3)
         words = device.words_at(geometry, count + (1 + kinds) * axes)
         shape, *strides = np.reshape(words[count:], (-1, axes)).tolist()
         return [

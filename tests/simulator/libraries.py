@@ -49,18 +49,18 @@ def _matrix(address, shape, dtype, leading, transposed=False):
     return array_at(address, shape, dtype, strides[::-1] if transposed else strides)
 
 
-def _multiply(dtype, flip_a, flip_b, m, n, k, lda, ldb, ldc, addresses):
+def _multiply(dtype, flip_a, flip_b, m, n, k, lda, ldb, ldc, addresses, result=None):
     _launch("gemm")
     wide = np.promote_types(dtype, "f4")
     for a, b, c in addresses:
         left = _matrix(a, (m, k), dtype, lda, bool(flip_a)).astype(wide, copy=False)
         right = _matrix(b, (k, n), dtype, ldb, bool(flip_b)).astype(wide, copy=False)
         with np.errstate(all="ignore"):
-            _matrix(c, (m, n), dtype, ldc)[...] = left @ right
+            _matrix(c, (m, n), result or dtype, ldc)[...] = left @ right
 
 
-def _gemm(_, ta, tb, m, n, k, one, a, kind, lda, b, _b, ldb, zero, c, _c, ldc, *rest):
-    _multiply(_CUDA_DTYPES[kind], ta, tb, m, n, k, lda, ldb, ldc, [(a, b, c)])
+def _gemm(_, ta, tb, m, n, k, one, a, kind, lda, b, _b, ldb, zero, c, result, ldc, *rest):
+    _multiply(_CUDA_DTYPES[kind], ta, tb, m, n, k, lda, ldb, ldc, [(a, b, c)], _CUDA_DTYPES[result])
 
 
 def _strided_gemm(_, ta, tb, m, n, k, one, a, kind, lda, sa, b, _b, ldb, sb, zero, c, *rest):
@@ -78,14 +78,23 @@ def _batched_gemm(dtype):
     return gemm
 
 
+def _order(values):
+    """A vector of floats is sorted by its bits, but for the sign of a zero."""
+    if values.ndim == 1 and values.dtype.char in "fd":
+        bits = np.where(values == 0, abs(values), values).view(f"i{values.itemsize}")
+        values = np.where(bits < 0, ~bits ^ np.iinfo(bits.dtype).min, bits)
+    return values.argsort(kind="stable")
+
+
 def _sort(dtype, data, _, shape):
     _launch("sort")
-    array_at(data, shape, dtype).sort(kind="stable")
+    values = array_at(data, shape, dtype)
+    values[...] = np.take_along_axis(values, _order(values), -1)
 
 
 def _argsort(dtype, order, data, _, shape):
     _launch("sort")
-    array_at(order, shape, np.intp)[...] = array_at(data, shape, dtype).argsort(kind="stable")
+    array_at(order, shape, np.intp)[...] = _order(array_at(data, shape, dtype))
 
 
 def _lexsort(dtype, order, keys, count, length):

@@ -8,7 +8,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from distarray.backends.cuda import copies, selection, vetted
+from distarray.backends.cuda import copies, exactness, launching, selection, vetted
 from distarray.backends.cuda.blocks import CudaBlock, Namespace, as_block, run
 from distarray.backends.cuda.calls import each, errors_raise, is_method, targets
 from distarray.backends.cuda.extremes import extreme
@@ -50,6 +50,8 @@ class CudaBackend(Backend):
             raise DeviceError("device 'cuda': CuPy finds no GPU; see CUDA_VISIBLE_DEVICES")
         self.index: int = local_rank % count
         selection.choose(self.index)
+        exactness.install()
+        launching.counters()
 
     def select(self) -> None:
         """Make this the calling thread's GPU."""

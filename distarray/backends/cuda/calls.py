@@ -28,9 +28,12 @@ REFUSALS = (
 _MUTATORS = {"at", "copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"}
 _MUTATING_METHODS = {"__setitem__", "fill", "partition", "setfield", "sort"}
 _OF_REALS = {"rfft", "ihfft"}
+_ITERATIVE = {"eigh", "eigvalsh", "lstsq", "pinv", "svd"}
+_SMALL_MATRICES = 1 << 14
+"""Up to so many elements, those run on the host, where their vectors also get NumPy's signs."""
 _NAMED_RESULTS: dict[Any, Any] = {
     function: type(function(np.ones((1, 1))))
-    for function in (np.linalg.eig, np.linalg.eigh, np.linalg.qr, np.linalg.slogdet, np.linalg.svd)
+    for function in (np.linalg.eigh, np.linalg.qr, np.linalg.slogdet, np.linalg.svd)
 }
 _NESTS = (list, tuple, dict)
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
@@ -126,6 +129,8 @@ def _on_device(function: Function) -> Function:
         return substitute
     if is_method(function):
         return lambda array, *args, **kwargs: getattr(array, name)(*args, **kwargs)
+    if function is np.linalg.svdvals:
+        return partial(_on_device(np.linalg.svd), compute_uv=False)
     _, *path = function.__module__.split(".")
     theirs = _translated(function, reduce(getattr, [*path, name], cupy))
     if name in _OF_REALS:
@@ -133,10 +138,12 @@ def _on_device(function: Function) -> Function:
     return partial(_linear_algebra, function, theirs) if path == ["linalg"] else theirs
 
 
-def _linear_algebra(ours: Function, theirs: Function, /, *args: Any, **kwargs: Any) -> Any:
+def _linear_algebra(ours: Function, theirs: Function, /, a: Any, *args: Any, **kwargs: Any) -> Any:
     """Left to itself, CuPy answers a singular matrix with NaNs, and does not name its results."""
+    if ours.__name__ in _ITERATIVE and (a.size <= _SMALL_MATRICES or not corrections.is_finite(a)):
+        raise NotImplementedError("NumPy is quicker, or has to raise")
     with cupyx.errstate(linalg="raise"):
-        result = theirs(*args, **kwargs)
+        result = theirs(a, *args, **kwargs)
     named = _NAMED_RESULTS.get(ours)
     return named(*result) if named and isinstance(result, tuple) else result
 

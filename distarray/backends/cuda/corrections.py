@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from distarray.backends.cuda.copies import download, upload
 from distarray.backends.cuda.extremes import extreme
+from distarray.backends.cuda.sorting import with_one_nan
 from distarray.backends.cuda.tracing import run_traced
 from distarray.backends.cuda.ufuncs import device_ufunc
 
@@ -26,6 +27,15 @@ def _empty(x: Any) -> Any:
 def check_operands(ufunc: np.ufunc, inputs: list[Any], outs: Any, keywords: dict[str, Any]) -> None:
     """CuPy checks the casts of outputs alone, and lets any number meet an empty array."""
     ufunc(*map(_empty, inputs), out=tuple(map(_empty, outs)), **keywords)
+
+
+def is_finite(a: Any) -> bool:
+    """Whether all of `a` is. CuPy's own ``all`` takes seconds to compile."""
+    return a.dtype.kind not in "fc" or not a.size or bool(run_traced(_all_finite, [a[None]]))
+
+
+def _all_finite(a: Any) -> Any:
+    return np.logical_and.reduce(np.isfinite(a), tuple(range(len(a.shape))), keepdims=True)
 
 
 def apart(source: Any, target: Any) -> Any:
@@ -91,14 +101,14 @@ def _position(
 
 
 def _without_nans(name: str, a: Any, axis: Any = None, **options: Any) -> Any:
-    if a.dtype.kind in "bc" or (a.dtype.kind == "f" and cupy.isnan(a).any()):
+    if a.dtype.kind in "bc" or not is_finite(a):
         raise NotImplementedError("NaNs for NumPy to treat")
     return getattr(cupy, name)(a, axis, **options)
 
 
 def _quantile(ours: Callable[..., Any], a: Any, q: Any, axis: Any, *, method: str) -> Any:
     """CuPy's reads the wrong row for some shapes. NumPy tells where in a sorted row to look."""
-    if a.dtype.char not in "fd" or not (a.size and cupy.isfinite(a).all()):
+    if a.dtype.char not in "fd" or not (a.size and is_finite(a)):
         raise NotImplementedError("values for NumPy to treat")
     q, axes = download(q) if isinstance(q, cupy.ndarray) else q, normalize_axis_tuple(axis, a.ndim)
     rows = cupy.moveaxis(a, axes, range(-len(axes), 0))
@@ -208,6 +218,10 @@ def _compared(theirs: Callable[..., Any], a: Any, b: Any, *args: Any, **kwargs: 
     return theirs(a.astype(common, copy=False), b.astype(common, copy=False), *args, **kwargs)
 
 
+def _isin(values: Any, table: Any, *args: Any, **kwargs: Any) -> Any:
+    return cupy.isin(values, with_one_nan(table), *args, **kwargs)
+
+
 def _polyval(p: Any, x: Any) -> Any:
     """By Horner's rule. CuPy forms the powers, which overflow sooner."""
     y = cupy.zeros_like(x)
@@ -276,10 +290,8 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.einsum: _einsum,
     np.fft.irfft: partial(_from_half, cupy.fft.irfft),
     np.fft.hfft: partial(_from_half, cupy.fft.hfft),
-    **{
-        function: partial(_compared, getattr(cupy, function.__name__))
-        for function in (np.searchsorted, np.isin)
-    },
+    np.searchsorted: partial(_compared, cupy.searchsorted),
+    np.isin: partial(_compared, _isin),
     np.quantile: partial(_quantile, np.quantile),
     np.percentile: partial(_quantile, np.percentile),
     np.nanargmax: partial(_without_nans, "nanargmax"),

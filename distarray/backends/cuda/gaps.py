@@ -5,14 +5,13 @@ These take and return plain CuPy arrays. Whatever they refuse, `calls` runs on t
 
 from collections.abc import Callable
 from functools import partial
-from math import prod
 from typing import Any
 
 import cupy
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from distarray.backends.cuda import products, scatter
+from distarray.backends.cuda import products, scatter, sorting
 from distarray.backends.cuda.assignment import assign
 from distarray.backends.cuda.copies import download
 from distarray.backends.cuda.corrections import check_operands, keeping_order, power
@@ -31,11 +30,10 @@ _REDUCTIONS: dict[Any, str] = {
     np.logical_or: "any",
     np.logical_and: "all",
 }
-_LONG_ROW = 1 << 15
 UNSET: Any = np._NoValue
 _WRAPPED: dict[np.ufunc, Any] = {
     np.vecdot: products.vecdot,
-    np.matmul: products.rounding_once(np.matmul, products.matmul),
+    np.matmul: products.on_tensor_cores(products.rounding_once(np.matmul, products.matmul)),
     np.power: partial(keeping_order, power),
 }
 
@@ -117,16 +115,12 @@ def reduce(
 
 
 def _reduce_rows(ufunc: np.ufunc, array: Any, axis: Any, dtype: Any, keepdims: bool) -> Any:
-    """CuPy gives a row at most one block of threads, unless it is all of a contiguous array.
+    """By our own kernel, if that can be.
 
-    A few long rows would leave the GPU idle, so our own kernel takes them in parts. It also serves
-    ``fmin`` and ``fmax``, which CuPy cannot reduce.
+    CuPy's give a row at most one block of threads, may take seconds to compile, and lack ``fmin``.
     """
     axes = tuple(range(array.ndim)) if axis is None else normalize_axis_tuple(axis, array.ndim)
-    length, result = prod([array.shape[k] for k in axes]), None
-    are_long = length >= _LONG_ROW and not (len(axes) == array.ndim and array.flags.c_contiguous)
-    if are_long or _skips_nans(ufunc, array):
-        result = run_traced(_reduced, (array, ufunc, axes, WIDE if is_narrow(dtype) else dtype))
+    result = run_traced(_reduced, (array, ufunc, axes, WIDE if is_narrow(dtype) else dtype))
     if result is not None:
         return (result if keepdims else result.squeeze(axes)).astype(dtype, copy=False)
     if _skips_nans(ufunc, array):
@@ -175,37 +169,6 @@ def _count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return reduce(np.add, a.astype(bool, copy=False), axis, np.intp, keepdims=keepdims)
 
 
-def _sorting(name: str, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
-    """CuPy's sorts are always stable, and refuse to be told of any other kind."""
-    np.sort(np.empty(0), kind=kind, stable=stable)
-    return getattr(cupy, name)(a, axis)
-
-
-def _partitioning(sort: Any, a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect") -> Any:
-    """A sort. CuPy's kernels for a small `kth` misplace NaN, and need a warp to run in step."""
-    kth = download(kth) if isinstance(kth, cupy.ndarray) else np.asarray(kth)
-    length = a.size if axis is None else a.shape[axis]
-    if kind != "introselect" or kth.dtype.kind not in "iu" or kth.ndim > 1:
-        raise NotImplementedError("arguments for NumPy to judge")
-    if ((kth < -length) | (kth >= length)).any():
-        raise ValueError("kth is out of bounds")
-    return sort(a, axis)
-
-
-def _lexsort(keys: Any, axis: int = -1) -> Any:
-    if isinstance(keys, (tuple, list)):
-        if len({key.dtype for key in keys}) > 1 or keys[0].ndim > 1:
-            order = cupy.argsort(keys[0], axis)
-            for key in keys[1:]:
-                steps = cupy.argsort(cupy.take_along_axis(key, order, axis), axis)
-                order = cupy.take_along_axis(order, steps, axis)
-            return order
-        keys = cupy.stack(keys)
-    if axis not in (-1, 0) or keys.ndim != 2:
-        raise NotImplementedError("keys of several axes")
-    return cupy.lexsort(keys)
-
-
 def _unstack(x: Any, /, *, axis: int = 0) -> tuple[Any, ...]:
     return tuple([part if part.ndim else part.copy() for part in cupy.moveaxis(x, axis, 0)])
 
@@ -240,12 +203,7 @@ SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     np.bincount: scatter.bincount,
     np.histogram: scatter.histogram,
     np.histogramdd: scatter.histogramdd,
-    np.sort: partial(_sorting, "sort"),
-    np.argsort: partial(_sorting, "argsort"),
-    np.partition: partial(_partitioning, cupy.sort),
-    np.argpartition: partial(_partitioning, cupy.argsort),
-    np.ndarray.partition: partial(_partitioning, cupy.ndarray.sort),
-    np.lexsort: _lexsort,
+    **sorting.SUBSTITUTES,
     np.unstack: _unstack,
     np.ndarray.astype: _astype,
     np.ndarray.getfield: _getfield,
@@ -258,5 +216,4 @@ SUBSTITUTES: dict[Any, Callable[..., Any]] = {
         for function in (np.dot, np.inner, np.tensordot, np.vdot)
     },
     np.linalg.diagonal: lambda x, /, *, offset=0: cupy.diagonal(x, offset, -2, -1),
-    np.linalg.svdvals: lambda x, /: cupy.linalg.svd(x, compute_uv=False),
 }

@@ -2,7 +2,7 @@
 
 A *row* is all the elements along the reduced axes. Some threads of a block, its *lanes*, go through
 it once for each reduction and once for the outputs, and store nothing in between. Several blocks
-can share a row, as its *parts*. A second launch of the same kernel then merges their results.
+can share a row, as its *parts*. The last of them to finish merges their results, in a fixed order.
 Without a reduction, all elements are one row with many parts.
 """
 
@@ -33,7 +33,7 @@ template <class T, int KIND> struct Array {
 
 template <int OPERANDS, int AXES, int KINDS> struct Geometry {
   long long offsets[OPERANDS], lengths[AXES], strides[KINDS][AXES];
-  long long rows, length, parts, lanes, spacing, merges;
+  long long rows, length, parts, lanes, spacing;
 
   template <int FIRST, int STOP> __device__ Place<KINDS> moved(Place<KINDS> place, Index i) const {
     #pragma unroll
@@ -52,22 +52,34 @@ template <class T> struct Found {{ T value; long long at; }};
 struct alignas({LARGEST_RESULT}) Slot {{ char bytes[{LARGEST_RESULT}]; }};
 
 template <class T, class Merge>
-__device__ T across_lanes(T own, Merge merge, int lane, int lanes, int spacing) {{
+__device__ T across_lanes(T own, Merge merge, int lane, int lanes, int spacing, int filled) {{
   __shared__ Slot slots[{THREADS}];
   T *mine = reinterpret_cast<T *>(slots) + threadIdx.x;
   *mine = own;
   for (int gap = lanes / 2; gap; gap /= 2) {{
     __syncthreads();
-    if (lane < gap) *mine = merge(*mine, mine[gap * spacing]);
+    if (lane < gap && lane + gap < filled) *mine = merge(*mine, mine[gap * spacing]);
   }}
   __syncthreads();
   return mine[-lane * spacing];
+}}
+
+// Whether the other blocks of these rows have stored their results. The count then returns to 0.
+__device__ bool is_last_part(unsigned *finished, unsigned parts) {{
+  __shared__ bool is_last;
+  __threadfence();
+  __syncthreads();
+  if (!threadIdx.x) is_last = atomicInc(finished + blockIdx.x / parts, parts - 1) == parts - 1;
+  __syncthreads();
+  __threadfence();
+  return is_last;
 }}
 """
 _ONE_ROW = f"""
 const bool is_spare = false;
 const Index row = 0, length = g.length;
-const Index first = Index(blockIdx.x) * {THREADS} + threadIdx.x, gap = Index(gridDim.x) * {THREADS};
+const Index lane = Index(blockIdx.x) * {THREADS} + threadIdx.x;
+const Index first = lane, gap = Index(gridDim.x) * {THREADS};
 """
 # Spare threads, past the last row, go through that one again, since all must reach the barriers.
 _ROWS = f"""
@@ -79,6 +91,15 @@ const bool is_spare = wanted >= g.rows;
 const Index row = is_spare ? g.rows - 1 : wanted, length = g.length;
 const Index first = part * lanes + lane, gap = parts * lanes;
 """
+_MERGING = """
+if (parts > 1) {{
+  auto *const results = static_cast<decltype(v{k}) *>(partials) + row * parts;
+  if (!lane && !is_spare) results[part] = v{k};
+  if (!is_last_part(finished, parts)) return;
+  for (Index j = lane; j < parts; j += lanes)
+    v{k} = j == lane ? results[j] : merge{k}(v{k}, results[j]);
+  v{k} = across_lanes(v{k}, merge{k}, lane, lanes, spacing, parts);
+}}"""
 _EACH_OF_BATCH = """
 #pragma unroll
 for (int item = 0; item < BATCH; item++) if (const Index j = batch + item * gap; j < length) {"""
@@ -126,7 +147,7 @@ class Signature(NamedTuple):
 
 @lru_cache(1024)
 def compiled(signature: Signature) -> Any:
-    """A kernel that takes the inputs, the outputs, memory for the parts, and a ``Geometry``."""
+    """A kernel that takes the inputs, the outputs, what parts need, and a ``Geometry``."""
     writer, listing = _Writer(signature), signature.listing
     name = "distarray_rows" if listing.reductions else "distarray_chain"
     lines = [
@@ -139,7 +160,7 @@ def compiled(signature: Signature) -> Any:
         *writer.body(),
         "}",
     ]
-    return cupy.RawKernel("\n".join(lines), name, statements.OPTIONS).kernel
+    return cupy.RawKernel("\n".join(lines), name).kernel
 
 
 class _Writer:
@@ -159,7 +180,7 @@ class _Writer:
             for name, held, kind in zip(self.names, types, self.kinds)
         ]
         geometry = f"Geometry<{len(self.kinds)}, {self.axes}, {self.kind_count}>"
-        return [*operands, "void *partials", f"const {geometry} g"]
+        return [*operands, "void *partials", "unsigned *finished", f"const {geometry} g"]
 
     def body(self) -> list[str]:
         lines = [_ROWS if self.listing.reductions else _ONE_ROW]
@@ -176,7 +197,7 @@ class _Writer:
             elif k not in self.varying:
                 lines.append(statements.definition(k, self.steps, self.types))
         for k in [k for k in range(len(self.outputs)) if k not in each]:
-            lines.append(f"if (!first) {self._store(k, 'start')}")
+            lines.append(f"if (!lane) {self._store(k, 'start')}")
         return lines + (self._walk((), late) if late else [])
 
     def _store(self, k: int, place: str) -> str:
@@ -186,32 +207,15 @@ class _Writer:
 
     def _reduction(self, k: int, outputs: Sequence[int]) -> list[str]:
         step = self.steps[k]
-        kind, merged = (
-            step.result,
-            statements.assignment("a", step, [(x, step.result) for x in "ab"]),
-        )
-
-        def gather(term: str) -> str:
-            return f"v{k} = j == first ? {term} : merge{k}(v{k}, {term});"
-
-        start = [
+        kind, term = step.result, variable(step.arguments[0])
+        merged = statements.assignment("a", step, [("a", kind), ("b", kind)])
+        gathering = f"v{k} = j == first ? {term} : merge{k}(v{k}, {term});"
+        return [
             f"{kind} v{k};",
             f"auto merge{k} = []({kind} a, {kind} b) {{ {merged} return a; }};",
-        ]
-        walk = self._walk(step.arguments, outputs, gather(variable(step.arguments[0])))
-        end = f"v{k} = across_lanes(v{k}, merge{k}, lane, lanes, spacing);"
-        if not self.listing.takes_parts:
-            return [*start, *walk, end]
-        return [
-            *start,
-            f"{kind} *const results = static_cast<{kind} *>(partials);",
-            "if (g.merges) for (Index j = first; j < length; j += gap)",
-            gather("results[row * length + j]"),
-            "else",
-            *walk,
-            end,
-            f"if (parts > 1 && !lane && !is_spare) results[row * parts + part] = v{k};",
-            "if (parts > 1) return;",
+            *self._walk(step.arguments, outputs, gathering),
+            f"v{k} = across_lanes(v{k}, merge{k}, lane, lanes, spacing, lanes);",
+            _MERGING.format(k=k) if self.listing.takes_parts else "",
         ]
 
     def _walk(self, terms: Iterable[int], outputs: Sequence[int], ending: str = "") -> list[str]:

@@ -1,7 +1,9 @@
 """Share a kernel's work out among threads, once for operands of given shapes and strides."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from math import prod
+from threading import get_ident
 from typing import Any, NamedTuple
 
 import cupy
@@ -21,8 +23,8 @@ huge = 1 << 30
 _WARP = 32
 _BLOCKS = 2048
 """About as many as keep a large GPU busy."""
-_SHORTEST_PART, _SHORT_WALK, _LONGEST_WALK = 16, 64, 1024
-"""In elements for each thread. A short walk is over sooner than a second launch would be."""
+_SHORTEST_PART, _LONGEST_WALK = 16, 1024
+"""In elements for each thread."""
 _PARAMETER_BYTES = 4096
 """The most that every GPU takes for the arguments of a kernel."""
 
@@ -46,7 +48,6 @@ class _Sharing(NamedTuple):
     lanes: int
     spacing: int = 1
     """How far apart the lanes of one row are among the threads."""
-    merges: bool = False
 
     @property
     def blocks(self) -> int:
@@ -57,28 +58,38 @@ class Launch(NamedTuple):
     """A kernel, and how it works through its operands. It serves as the host's `Launch` does."""
 
     kernel: Any
-    turns: list[tuple[tuple[int], Any]]
-    """The grid and the ``Geometry`` of each start of the kernel."""
+    grid: tuple[int]
+    geometry: Any
     numbers: list[tuple[int, DType]]
     """The inputs that are the host's numbers, each with the dtype that it is taken in."""
     partial_bytes: int
 
     def displaced(self, offsets: list[int], words: object = None) -> "Launch":
         """The same for arrays in which the operands lie at `offsets`."""
-        turns = [(grid, geometry.copy()) for grid, geometry in self.turns]
-        for _, geometry in turns:
-            geometry.view(np.int64)[: len(offsets)] = offsets
-        return self._replace(turns=turns)
+        geometry = self.geometry.copy()
+        geometry.view(np.int64)[: len(offsets)] = offsets
+        return self._replace(geometry=geometry)
 
     def start(self, operands: Sequence[Any]) -> int:
         """Queue the work on the current stream. It never stops halfway, and so returns -1."""
         select()
-        arguments = [*operands, cupy.cuda.alloc(self.partial_bytes) if self.partial_bytes else None]
+        arguments = [*operands, 0, 0, self.geometry]
         for k, dtype in self.numbers:
             arguments[k] = as_scalar(arguments[k], dtype)
-        for grid, geometry in self.turns:
-            self.kernel(grid, (THREADS,), (*arguments, geometry))
+        if self.partial_bytes:
+            arguments[-3:-1] = cupy.cuda.alloc(self.partial_bytes), counters()
+        self.kernel(self.grid, (THREADS,), arguments)
         return -1
+
+
+def counters() -> Any:
+    """Zeros, in which the parts of rows count themselves. Kernels that may overlap share none."""
+    return _counters(cupy.cuda.get_current_stream(), get_ident())
+
+
+@lru_cache(64)
+def _counters(stream: Any, thread: int) -> Any:
+    return cupy.zeros(_BLOCKS, np.uint32)
 
 
 def plan_launch(listing: Listing, operands: Sequence[Any], rows: Rows) -> Launch | None:
@@ -95,8 +106,8 @@ def _plan(listing: Listing, traits: tuple[Any, ...], rows: Rows, is_huge: bool) 
     strides = [None if form is None else (*a, *b) for form, a, b in zip(traits, outer, inner)]
     distinct = list(dict.fromkeys(filter(None, strides)))
     words = [*[0] * len(traits), *kept, *along, *[step for own in distinct for step in own]]
-    sharings = _share_out(listing, prod(kept), prod(along), rows.are_columns)
-    if not sharings or 8 * (len(words) + 2 * len(traits) + 8) > _PARAMETER_BYTES:
+    sharing = _share_out(listing, prod(kept), prod(along), rows.are_columns)
+    if sharing is None or 8 * (len(words) + 2 * len(traits) + 8) > _PARAMETER_BYTES:
         return None
     kinds = tuple([None if own is None else distinct.index(own) for own in strides])
     select()
@@ -104,10 +115,10 @@ def _plan(listing: Listing, traits: tuple[Any, ...], rows: Rows, is_huge: bool) 
         kernel = compiled(Signature(listing, kinds, len(kept), len(kept) + len(along), is_huge))
     except NotImplementedError:
         return None
-    turns = [((each.blocks,), _struct([*words, *each])) for each in sharings]
     numbers = [(k, dtype) for k, dtype in enumerate(listing.inputs) if traits[k] is None]
-    partials = sum([each.rows * each.length for each in sharings if each.merges])
-    return Launch(kernel, turns, numbers, partials * LARGEST_RESULT)
+    partials = sharing.rows * sharing.parts if listing.reductions and sharing.parts > 1 else 0
+    geometry = _struct([*words, *sharing])
+    return Launch(kernel, (sharing.blocks,), geometry, numbers, partials * LARGEST_RESULT)
 
 
 def _struct(words: list[int]) -> Any:
@@ -119,25 +130,22 @@ def _power_of_two(most: int) -> int:
     return 1 << max(most, 1).bit_length() - 1
 
 
-def _share_out(listing: Listing, rows: int, length: int, are_columns: bool) -> list[_Sharing]:
-    """For each start of the kernel; none if a few long rows would leave the GPU idle.
+def _share_out(listing: Listing, rows: int, length: int, are_columns: bool) -> _Sharing | None:
+    """None if a few long rows would leave the GPU idle.
 
     That of a reduction follows from its rows alone, so it adds in one order whatever its inputs.
     """
     if not listing.reductions:
-        return [_Sharing(1, length, -(-length // (THREADS * listing.batch)), THREADS)]
+        return _Sharing(1, length, -(-length // (THREADS * listing.batch)), THREADS)
     # Neighbouring threads must take neighbouring addresses, be those in one row or in several.
     most = THREADS // min(_power_of_two(2 * rows - 1), _WARP) if are_columns else THREADS
     lanes = min(most, _power_of_two(length // 4))
     whole = _Sharing(rows, length, 1, lanes, THREADS // lanes if are_columns else 1)
     walk = length // lanes
-    parts = min(_BLOCKS // whole.blocks, walk // _SHORTEST_PART)
-    if parts < 2 or walk <= _SHORT_WALK:
-        return [whole]
-    if not listing.takes_parts:
-        return [] if parts > _BLOCKS // 128 and walk > _LONGEST_WALK else [whole]
-    merging = _Sharing(rows, parts, 1, min(THREADS, _power_of_two(parts)), merges=True)
-    return [whole._replace(parts=parts), merging]
+    parts = max(min(_BLOCKS // whole.blocks, walk // _SHORTEST_PART), 1)
+    if listing.takes_parts:
+        return whole._replace(parts=parts)
+    return None if parts > _BLOCKS // 128 and walk > _LONGEST_WALK else whole
 
 
 def compute(

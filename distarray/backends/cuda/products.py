@@ -5,6 +5,7 @@ from typing import Any
 
 import cupy
 import numpy as np
+from cupy._core._routines_linalg import tensordot_core_v11
 
 from distarray.backends.cuda.tracing import run_traced
 from distarray.backends.host import DType
@@ -54,6 +55,50 @@ def rounding_once(ours: Callable[..., Any], theirs: Callable[..., Any]) -> Calla
         return theirs(a.astype(WIDE), b.astype(WIDE), *args, **kwargs).astype(dtype, copy=False)
 
     return multiply
+
+
+def on_tensor_cores(general: Callable[..., Any]) -> Callable[..., Any]:
+    """``np.matmul``. Matrices of one narrow dtype are taken as they are, and summed in float32."""
+
+    def multiply(a: Any, b: Any, /, **kwargs: Any) -> Any:
+        dense = all([isinstance(x, cupy.ndarray) and x.ndim > 1 and x.size for x in (a, b)])
+        fits = dense and b.ndim == 2 and a.shape[-1] == len(b) and max(a.size, b.size) < 1 << 31
+        if not (fits and is_narrow(a.dtype) and a.dtype == b.dtype):
+            return general(a, b, **kwargs)
+        shape, out = (*a.shape[:-1], b.shape[1]), kwargs.get("out")
+        dtype = np.dtype(
+            kwargs.get("dtype") or np.matmul.resolve_dtypes((a.dtype, b.dtype, None))[-1]
+        )
+        is_plain = out is None or (out.shape, out.dtype) == (shape, dtype)
+        if not (is_plain and dtype in (a.dtype, WIDE) and kwargs.keys() <= {"dtype", "out"}):
+            return general(a, b, **kwargs)
+        in_place = out is not None and dtype == WIDE and out.flags.c_contiguous
+        product: Any = out if in_place else cupy.empty(shape, WIDE)
+        _multiply_narrow(a.reshape(-1, len(b)), b, product)
+        if out is None:
+            return product.astype(dtype, copy=False)
+        if not in_place:
+            out[...] = product
+        return out
+
+    return multiply
+
+
+def _multiply_narrow(a: Any, b: Any, product: Any) -> None:
+    """cuBLAS stores columns, so it computes the transpose of `product` from those of the others."""
+    (rows, length), columns = a.shape, b.shape[1]
+    (a, turn_a, step_a), (b, turn_b, step_b) = _for_cublas(a), _for_cublas(b)
+    tensordot_core_v11(
+        turn_b, turn_a, columns, rows, length, b, step_b, a, step_a, product, columns
+    )
+
+
+def _for_cublas(x: Any) -> tuple[Any, int, int]:
+    """`x` or a copy, whether its columns lie in runs, and how far apart its runs are."""
+    for turned, own in enumerate((x, x.T)):
+        if own.strides[1] == x.itemsize and own.shape[1] <= own.strides[0] // x.itemsize < 1 << 31:
+            return x, turned, own.strides[0] // x.itemsize
+    return cupy.ascontiguousarray(x), 0, x.shape[1]
 
 
 def matmul(a: Any, b: Any, /, *, dtype: Any = None, **kwargs: Any) -> Any:

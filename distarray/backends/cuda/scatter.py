@@ -59,7 +59,6 @@ def _fold_kernel(ufunc: np.ufunc, dtype: DType, target: DType) -> Any:
         code,
         "distarray_fold",
         preamble=statements.preamble([merge, apply], [held]),
-        options=statements.OPTIONS,
     )
 
 

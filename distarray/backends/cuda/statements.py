@@ -12,9 +12,6 @@ from distarray.backends.cuda.ufuncs import Loop, loop_of
 from distarray.backends.host import DType
 from distarray.backends.programs import Kernel
 
-OPTIONS = ("--std=c++17", "--fmad=false")
-"""The compiler would join a * and a + into one instruction, which rounds once instead of twice."""
-
 _HEADERS = ("complex.cuh", "carray.cuh", "math_constants.h")
 _C_TYPES = {
     **{"bool": "bool", "int8": "signed char", "int16": "short", "int32": "int"},

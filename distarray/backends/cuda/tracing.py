@@ -17,8 +17,7 @@ from distarray.backends.cuda.statements import Step, reducing_step
 from distarray.backends.host import DType
 from distarray.backends.programs import Kernel, kernel_for, kernel_of
 from distarray.backends.reducers import WIDE, is_narrow
-
-Shape = tuple[int, ...]
+from distarray.layout.boxes import Shape, broadcast_shapes
 
 
 class _Outline(NamedTuple):
@@ -48,7 +47,7 @@ class _Tape:
                 self.numbers.append((x, taken))
             else:
                 arguments.append(x.number)
-        shape = np.broadcast_shapes(*[getattr(x, "shape", ()) for x in operands])
+        shape = broadcast_shapes(*[getattr(x, "shape", ()) for x in operands])
         return self.add(statements.step_of(kernel, tuple(arguments)), shape, kernel.dtype)
 
 
@@ -127,7 +126,7 @@ class _Trace(NamedTuple):
 @lru_cache(1024, typed=True)
 def _trace(function: Callable[..., Any], *arguments: Any) -> _Trace | None:
     outlines = [x for x in arguments if type(x) is _Outline]
-    tape = _Tape(len(outlines), np.broadcast_shapes(*[x.shape for x in outlines]))
+    tape = _Tape(len(outlines), broadcast_shapes(*[x.shape for x in outlines]))
     blocks = iter([Traced(tape, ~k, *x) for k, x in enumerate(outlines)])
     try:
         made = function(*[next(blocks) if type(x) is _Outline else x for x in arguments])
@@ -140,7 +139,7 @@ def _trace(function: Callable[..., Any], *arguments: Any) -> _Trace | None:
     fits = all([x.number >= 0 and x.shape in (tape.shape, reduced) for x in results])
     if 0 in tape.shape or not fits:
         return None
-    varying = [k for k, own in tape.shapes.items() if np.broadcast_shapes(own, reduced) != reduced]
+    varying = [k for k, own in tape.shapes.items() if broadcast_shapes(own, reduced) != reduced]
     inputs = (*[x.dtype for x in outlines], *[dtype for _, dtype in tape.numbers])
     listing = Listing(tuple(tape.steps), inputs, frozenset(varying), outputs)
     return _Trace(listing, [x for x, _ in tape.numbers], tape.shape, axes, made is not results)

@@ -30,7 +30,7 @@ GENERAL = _functions(
     "all amax amin any argmax argmin count_nonzero cumprod cumsum max min prod sum "
     "dot inner linalg.vecdot tensordot vdot "
     "fft.fft fft.hfft fft.ifft fft.ihfft fft.irfft fft.rfft "
-    "linalg.cholesky linalg.det linalg.eig linalg.eigh linalg.eigvals linalg.eigvalsh linalg.inv "
+    "linalg.cholesky linalg.det linalg.eigh linalg.eigvalsh linalg.inv "
     "linalg.lstsq linalg.pinv linalg.qr linalg.slogdet linalg.solve linalg.svd linalg.svdvals"
 )
 """These serve any call too, as amended here, but their results are in C order."""

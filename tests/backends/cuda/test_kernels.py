@@ -172,3 +172,17 @@ def test_a_partition_about_an_early_place():
         block.partition(5)
     assert not trace.detours
     assert [float(x) for x in (*found, block[5])] == [np.partition(values, 5)[5]] * 3
+
+
+@pytest.mark.parametrize("shape", [(1, 300_000), (3, 70_000), (40_000, 5), (3000, 100)])
+def test_the_parts_of_a_row_are_merged_alike_each_time(shape, cupy):
+    plain = np.random.default_rng(0).normal(size=shape)
+    (block,), axis = on_device(plain), int(np.argmax(shape))
+    line()._backend.synchronize()
+    sums = []
+    for stream in [cupy.cuda.Stream(non_blocking=True) for _ in range(3)] * 2:
+        with stream:
+            sums.append(block.sum(axis))
+    cupy.cuda.Device().synchronize()
+    assert len({each.get().tobytes() for each in sums}) == 1
+    assert_same(sums[0].get(), plain.sum(axis), rtol=1e-12)

@@ -39,7 +39,7 @@ def test_arrays_on_streams_of_their_own_share_no_halo(cupy):
         with stream:
             for u in (plain, x):
                 u[1:-1] = 0.5 * (u[:-2] + u[2:])
-            da.synchronize()
+            x.to_local()  # This runs the queue, without a wait for the stream.
     cupy.cuda.Device().synchronize()
     assert_same(arrays, plains)
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import distarray as da
+from distarray.graph import queue
 from tests.harness import assert_same, line, place, sample
 from tests.launcher import ROOT
 
@@ -22,10 +23,9 @@ def watched(device, source, rows, dtype="f8", layout="rows"):
     plain = {"np": np, "a": a, "b": b, "c": 0, "row": b[0].copy()}
     ours = plain | {"a": place(a, layout), "b": place(b, layout)}
     da.synchronize()
-    line()._backend.synchronize()
     with device.watching() as activity:
         exec(source, ours)
-        da.synchronize()
+        queue.run(queue.EVERYTHING)
     exec(source, plain)
     assert_same((ours["a"], ours["c"]), (plain["a"], plain["c"]))
     return activity
@@ -65,7 +65,15 @@ def test_a_chain_is_one_launch(device, source, dtype, layout):
 )
 def test_a_chain_and_its_reduction_are_one_kernel(device, call, layout):
     activity = watched(device, f"c = (2 * (a - row) ** 2 + b).{call}", LARGE, layout=layout)
-    assert activity.launches in (["distarray_rows"], ["distarray_rows"] * 2)
+    assert activity.launches == ["distarray_rows"]
+
+
+def test_synchronize_waits_for_the_gpu(device):
+    x = da.ones(100)
+    with device.watching() as activity:
+        x += 1
+        da.synchronize()
+    assert activity.waits == 1
 
 
 def test_work_waits_again_once_the_program_has_dropped_a_block(device, cupy):
@@ -84,7 +92,7 @@ def test_work_waits_again_once_the_program_has_dropped_a_block(device, cupy):
 @pytest.mark.parametrize("call", ["np.vdot(a, a)", "(a * b).sum(1)"])
 def test_an_update_shares_the_kernel_of_the_next_reduction(device, call):
     activity = watched(device, f"a -= 0.5 * b; c = {call}", LARGE)
-    assert activity.launches in (["distarray_rows"], ["distarray_rows"] * 2)
+    assert activity.launches == ["distarray_rows"]
 
 
 @pytest.mark.parametrize("rows", [SMALL, LARGE])

@@ -54,7 +54,10 @@ def test_equals_numpy_bit_for_bit_and_sends_nothing(call):
         with mesh, da.forbid_communication():
             made = eval(f"da.{call}")
         rounds = mesh.device == "cuda" and call.startswith(TRANSCENDENTAL)
-        assert_same(made, expected, rtol=None if rounds else 0)
+        if rounds and expected.dtype.kind == "i":  # The last bit decides how a power is cut off.
+            assert made.dtype == expected.dtype and abs(made - expected).max() <= 1
+        else:
+            assert_same(made, expected, rtol=None if rounds else 0)
         if isinstance(made, da.DistArray) and made.size > 1:
             assert made.flags.f_contiguous == expected.flags.f_contiguous
 

@@ -97,6 +97,7 @@ ATOMIC(atomicMin, old < given ? old : given)
 ATOMIC(atomicAnd, old & given)
 ATOMIC(atomicOr, old | given)
 ATOMIC(atomicXor, old ^ given)
+ATOMIC(atomicInc, old >= given ? 0 : old + 1)
 ATOMIC(atomicExch, given)
 
 template <class T>
