@@ -81,7 +81,7 @@ def _first_seconds(comm: Any, contender: Contender) -> float:
 
     def timed() -> float:
         start = time.perf_counter()
-        with suppress(Exception):  # `_fault` meets it again.
+        with suppress(Exception):  # `fault_of` meets it again.
             contender.run()
         return time.perf_counter() - start
 
@@ -89,7 +89,7 @@ def _first_seconds(comm: Any, contender: Contender) -> float:
     return comm.allreduce(_once(comm, contender, timed) or 0, MPI.MAX)
 
 
-def _fault(comm: Any, contender: Contender, expected: Any, *, excused: bool) -> str | None:
+def fault_of(comm: Any, contender: Contender, expected: Any, *, excused: bool) -> str | None:
     """Why the contender cannot take part. Unless it is `excused`, that is an error."""
     fault = None
     try:
@@ -123,15 +123,10 @@ def _peak_bytes(comm: Any, contender: Contender) -> int | None:
     return None if None in peaks else sum(peaks)
 
 
-def measure(
-    workload: Workload,
-    size: int,
-    comm: MPI.Intracomm,
-    peers: Sequence[Library],
-    rounds: int,
-    seconds: float,
-) -> dict[str, Any]:
-    """The results of `workload` on the ranks of `comm`, as plain data."""
+def contenders_for(
+    workload: Workload, size: int, comm: MPI.Intracomm, peers: Sequence[Library] = ()
+) -> dict[str, Contender]:
+    """All that take part in `workload` on the ranks of `comm`, each with the same inputs."""
     mesh = da.DeviceMesh(comm=comm)
     ours, shapes = Distarray(mesh), workload.shapes(size)
     site = {"mesh": mesh, "placements": [da.Shard(0)]}
@@ -143,13 +138,26 @@ def measure(
     if workload.compiled and mesh.device == "cpu" and find_spec("numba"):
         make = getattr(import_module("benchmarks.compiled"), workload.compiled)
         contenders[COMPILED] = _by_hand(comm, ours, make, workload.axis, inputs)
+    return contenders
+
+
+def measure(
+    workload: Workload,
+    size: int,
+    comm: MPI.Intracomm,
+    peers: Sequence[Library],
+    rounds: int,
+    seconds: float,
+) -> dict[str, Any]:
+    """The results of `workload` on the ranks of `comm`, as plain data."""
+    contenders, shapes = contenders_for(workload, size, comm, peers), workload.shapes(size)
     first = {name: _first_seconds(comm, contender) for name, contender in contenders.items()}
     expected = _once(comm, contenders[SERIAL], contenders[SERIAL].run)
     faults = {
-        name: _fault(comm, contender, expected, excused=entrants.get(name) in peers)
+        name: fault_of(comm, contender, expected, excused=name in [p.name for p in peers])
         for name, contender in contenders.items()
     }
-    del expected, inputs
+    del expected
     contenders = {name: each for name, each in contenders.items() if not faults[name]}
     peaks = {name: _peak_bytes(comm, contender) for name, contender in contenders.items()}
     runs = {name: contender.run for name, contender in contenders.items()}
@@ -160,7 +168,7 @@ def measure(
     )
     times = interleave(runs, rounds, _MOST_CALLS, comm=comm, alone=alone, seconds=seconds)
     baseline = next(name for name in (COMPILED, BY_HAND, SERIAL) if name in contenders)
-    standard = (comm.size, mesh.device) == (2, "cpu") and (COMPILED in runs) == bool(
+    standard = (comm.size, da.config.device) == (2, "cpu") and (COMPILED in runs) == bool(
         workload.compiled
     )
     target = dict(workload.targets).get(size) if standard else None

@@ -46,6 +46,7 @@ class Runner:
             **os.environ,
             "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
             "DISTARRAY_DEVICE": "cuda",
+            "DISTARRAY_TEST_PROGRAMS": "30",  # Each random program has kernels to compile.
             "OMP_NUM_THREADS": "1",
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
             "PYTHONUNBUFFERED": "1",

@@ -59,3 +59,9 @@ def test_the_runners_benchmark_gets_numpys_results():
 def test_the_common_routines_get_numpys_results():
     output = run("-m", "benchmarks.routines", "--size", 32, "--rounds", 1, ranks=2).stdout
     assert "geometric mean" in output.splitlines()[-1]
+
+
+@pytest.mark.slow
+def test_each_count_of_ranks_gets_a_column():
+    output = run("-m", "benchmarks.ranks", "--size", 64, "--rounds", 2, ranks=2).stdout
+    assert [line.count("(") for line in output.splitlines()] == [0, 2, 2, 0, 2, 2, 2]

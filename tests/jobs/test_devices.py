@@ -112,7 +112,7 @@ def test_nvidias_compiler_takes_each_kind_of_kernel(tmp_path):
         for library in pathlib.Path(os.environ["CUDA_PATH"]).glob("lib/libnvrtc-builtins.so.*"):
             ctypes.CDLL(library)  # NVRTC would not find it there.
         for kernel in [k for k in kernels.known[1:] if k.name.startswith("distarray")]:
-            options = cupy._core.core.assemble_cupy_compiler_options(kernel.options)
+            options = cupy._core.core.assemble_cupy_compiler_options((*kernel.options,))
             if cupy.cuda.compiler.compile_using_nvrtc(kernel.source, options, "90")[0]:
                 print(kernel.name.removeprefix("distarray_").partition("__")[0])
     """
