@@ -23,6 +23,7 @@ from tests.launcher import ROOT, mpirun
 
 EXAMPLES = ("pca", "kmeans", "heat_equation", "spectral_solver", "poisson", "train_mlp")
 SERIAL = ("jobs", "layout", "simulator")
+FIRST = "backends|random_programs"
 LAYOUTS = {1: "rows,replicated,transposed", 2: "columns,uneven,partial"}
 LATE, LACKS, PASSED, FAILED = "out of time", "lacks a package", "passed", "FAILED"
 GRACE = 3
@@ -46,7 +47,6 @@ class Runner:
             **os.environ,
             "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
             "DISTARRAY_DEVICE": "cuda",
-            "DISTARRAY_TEST_PROGRAMS": "30",  # Each random program has kernels to compile.
             "OMP_NUM_THREADS": "1",
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
             "PYTHONUNBUFFERED": "1",
@@ -118,7 +118,7 @@ def with_wheels(wheels, folder):
 
 
 def jobs_for_tests(paths, scratch):
-    """The backend's come first, and then the longest files.
+    """The backend's and the random programs come first, and then the longest files.
 
     One rank goes before two, as its job does not end at the first failure.
     """
@@ -130,7 +130,7 @@ def jobs_for_tests(paths, scratch):
     files = [file for file in files if file.parts[1] not in SERIAL]
     pairs = sorted(
         product(files, LAYOUTS),
-        key=lambda x: ("backends" not in x[0].parts, x[1], -(ROOT / x[0]).stat().st_size),
+        key=lambda x: (not re.search(FIRST, str(x[0])), x[1], -(ROOT / x[0]).stat().st_size),
     )
     for number, (file, ranks) in enumerate(pairs):
         options = f"-p pytest_mpi -v --tb=short --with-mpi --ranks {ranks}"

@@ -76,7 +76,7 @@ def power(base: Any, exponent: Any, **kwargs: Any) -> Any:
     kinds = np.result_type(kwargs.get("dtype") or _empty(base), _empty(exponent)).kind
     if kinds == "i" and np.any(exponent < 0):
         raise ValueError("Integers to negative integer powers are not allowed.")
-    return cupy.power(base, exponent, **kwargs)
+    return device_ufunc(np.power)(base, exponent, **kwargs)
 
 
 def ufunc_method(ufunc: np.ufunc, name: str, array: Any, *args: Any, **kwargs: Any) -> Any:

@@ -96,8 +96,10 @@ if (parts > 1) {{
   auto *const results = static_cast<decltype(v{k}) *>(partials) + row * parts;
   if (!lane && !is_spare) results[part] = v{k};
   if (!is_last_part(finished, parts)) return;
-  for (Index j = lane; j < parts; j += lanes)
-    v{k} = j == lane ? results[j] : merge{k}(v{k}, results[j]);
+  const int count = (parts + lanes - 1 - lane) / lanes;
+  #pragma unroll 8
+  for (int n = 0; n < count; n++)
+    v{k} = n ? merge{k}(v{k}, results[lane + n * lanes]) : results[lane];
   v{k} = across_lanes(v{k}, merge{k}, lane, lanes, spacing, parts);
 }}"""
 _EACH_OF_BATCH = """

@@ -49,6 +49,27 @@ _SIGN_COMPLEX = """
     else if (isinf(re) && isinf(im)) out0 = out0_type(re / size, im / size);
     else out0 = isinf(re) ? out0_type(re > 0 ? 1 : -1, 0) : out0_type(0, im > 0 ? 1 : -1);
 """
+# CUDA's functions may miss a result that is exact: 2.0 ** 11 is 2047.9999999999998, or 2047 as an
+# integer. A fused multiply-add tells whether a product was rounded.
+_POWER = """
+    in0_type exact = 1, base = in0;
+    bool is_exact = in1 == rint(in1) && fabs(in1) < 2048;
+    for (int n = is_exact ? fabs(in1) : 0; n && is_exact; n >>= 1) {
+      if (n & 1) is_exact = fma(exact, base, -(exact * base)) == 0, exact *= base;
+      if (n > 1) is_exact &= fma(base, base, -(base * base)) == 0, base *= base;
+    }
+    out0 = !is_exact ? pow(in0, in1) : in1 < 0 ? 1 / exact : exact
+"""
+_LOG10 = """
+    out0 = log10(in0);
+    if (const in0_type n = rint(out0); fabs(out0 - n) < 1e-5f && fabs(n) <= 22) {
+      double exact = 1;
+      for (int k = fabs(n); k; k--) exact *= 10;
+      if (in0_type(n < 0 ? 1 / exact : exact) == in0) out0 = n;
+    }
+"""
+_LOG2 = "int n; out0 = frexp(in0, &n) == 0.5f ? n - 1 : log2(in0)"
+_EXP2 = "out0 = in0 == rint(in0) && fabs(in0) < 2048 ? ldexp(in0_type(1), int(in0)) : exp2(in0)"
 
 
 def _floored(results: str) -> dict[str, str]:
@@ -70,6 +91,11 @@ _AMENDMENTS: dict[np.ufunc, dict[str, str]] = {
     np.ldexp: {
         _REAL: "out0 = ldexp(in0 * 1.0f, in1 > 9999 ? 9999 : in1 < -9999 ? -9999 : int(in1))"
     },
+    np.power: {"fd": _POWER},
+    np.float_power: {"d": _POWER},
+    np.log10: {"fd": _LOG10},
+    np.log2: {"fd": _LOG2},
+    np.exp2: {"fd": _EXP2},
     np.nextafter: {"eE": _NEXT_NARROW},
     np.sign: {_COMPLEX: _SIGN_COMPLEX},
     np.maximum: {_COMPLEX: "out0 = isnan(in0) || (!isnan(in1) && in0 >= in1) ? in0 : in1"},

@@ -32,10 +32,16 @@ def test_a_program_keeps_cupys_options_for_its_own_kernels(cupy, device):
     assert (theirs[-1], ours[-1]) == ("-ftz=true", "--fmad=false") and "--fmad=false" not in theirs
 
 
-def test_whole_powers_are_exact():
-    exponents = np.arange(23.0)
-    for base in (2.0, 10.0):
-        assert_same(base ** place(exponents, "rows"), base**exponents, rtol=0)
+@pytest.mark.parametrize("copies", [1, 4000])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_results_that_are_whole_numbers_are_exact(dtype, copies):
+    k = np.tile(np.arange(11 if dtype == "f4" else 23), copies)
+    x = place(k.astype(dtype), "rows")
+    tens, twos = (place(np.array([b**n for n in k.tolist()], dtype), "rows") for b in (10.0, 2.0))
+    found = [10**x, 2**x, (-2) ** x, 2**-x, np.exp2(x), x**3.0, np.log10(tens), np.log2(twos)]
+    found += [np.hypot(3 * x, 4 * x), np.float_power(2, x).astype(dtype)]
+    expected = [tens.to_numpy(), 2**k, (-2) ** k, 1 / 2**k, 2**k, k**3, k, k, 5 * k, 2**k]
+    assert_same(found, [each.astype(dtype) for each in expected], rtol=0)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
