@@ -48,7 +48,7 @@ def contenders(size: int) -> dict[str, tuple[Work, Work, float]]:
     w = rng.random((size, size // 8), mesh=mesh, placements=[da.Replicate()])
     a, b, c, m = (cupy.array(each.to_local()) for each in (x, y, z, w))
     x16, w16, a16, m16 = ((each - 0.5).astype(np.float16) for each in (x, w, a, m))
-    return {
+    found = {
         "add": (lambda: x + y, lambda: a + b, SINGLE),
         "add in place": (lambda: iadd(z, y), lambda: iadd(c, b), SINGLE),
         "exp": (lambda: np.exp(x), lambda: cupy.exp(a), SINGLE),
@@ -63,8 +63,10 @@ def contenders(size: int) -> dict[str, tuple[Work, Work, float]]:
             lambda: cupy.sqrt(a * a + b * b) / 2,
             CHAIN,
         ),
-        "redistribution": (lambda: x.redistribute([da.Shard(1)]), staged_transpose(a), STAGED),
     }
+    if WORLD.size > 1:
+        found["redistribution"] = lambda: x.redistribute([da.Shard(1)]), staged_transpose(a), STAGED
+    return found
 
 
 def softmax(_: object, x: cupy.ndarray) -> cupy.ndarray:

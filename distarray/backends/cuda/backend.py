@@ -192,11 +192,7 @@ class CudaBackend(Backend):
         """Wait for the current stream. MPI knows nothing of streams."""
         copies.synchronize()
 
-    def current_stream(self) -> Any:
-        """That on which this thread's work is queued."""
-        selection.select()
-        return cupy.cuda.get_current_stream()
-
+    current_stream = staticmethod(cupy.cuda.get_current_stream)
     pinned = staticmethod(copies.pinned)
     stage_out, stage_in = staticmethod(copies.stage_out), staticmethod(copies.stage_in)
 

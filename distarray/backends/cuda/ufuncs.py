@@ -58,7 +58,8 @@ _POWER = """
       if (n & 1) is_exact = fma(exact, base, -(exact * base)) == 0, exact *= base;
       if (n > 1) is_exact &= fma(base, base, -(base * base)) == 0, base *= base;
     }
-    out0 = !is_exact ? pow(in0, in1) : in1 < 0 ? 1 / exact : exact
+    if (is_exact) out0 = in1 < 0 ? 1 / exact : exact;
+    else out0 = in1 == 0.5f && in0 > 0 ? sqrt(in0) : pow(in0, in1)
 """
 _LOG10 = """
     out0 = log10(in0);
@@ -67,6 +68,10 @@ _LOG10 = """
       for (int k = fabs(n); k; k--) exact *= 10;
       if (in0_type(n < 0 ? 1 / exact : exact) == in0) out0 = n;
     }
+"""
+_HYPOT = """
+    const double a = {}, b = {}, square = fma(a, a, b * b);
+    out0 = square > 1e-290 && square < 1e290 ? sqrt(square) : hypot(a, b)
 """
 _LOG2 = "int n; out0 = frexp(in0, &n) == 0.5f ? n - 1 : log2(in0)"
 _EXP2 = "out0 = in0 == rint(in0) && fabs(in0) < 2048 ? ldexp(in0_type(1), int(in0)) : exp2(in0)"
@@ -96,6 +101,8 @@ _AMENDMENTS: dict[np.ufunc, dict[str, str]] = {
     np.log10: {"fd": _LOG10},
     np.log2: {"fd": _LOG2},
     np.exp2: {"fd": _EXP2},
+    np.hypot: {"d": _HYPOT.format("in0", "in1")},
+    np.absolute: {"D": _HYPOT.format("in0.real()", "in0.imag()")},
     np.nextafter: {"eE": _NEXT_NARROW},
     np.sign: {_COMPLEX: _SIGN_COMPLEX},
     np.maximum: {_COMPLEX: "out0 = isnan(in0) || (!isnan(in1) && in0 >= in1) ? in0 : in1"},

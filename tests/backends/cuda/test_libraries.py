@@ -40,7 +40,8 @@ def test_results_that_are_whole_numbers_are_exact(dtype, copies):
     tens, twos = (place(np.array([b**n for n in k.tolist()], dtype), "rows") for b in (10.0, 2.0))
     found = [10**x, 2**x, (-2) ** x, 2**-x, np.exp2(x), x**3.0, np.log10(tens), np.log2(twos)]
     found += [np.hypot(3 * x, 4 * x), np.float_power(2, x).astype(dtype)]
-    expected = [tens.to_numpy(), 2**k, (-2) ** k, 1 / 2**k, 2**k, k**3, k, k, 5 * k, 2**k]
+    found += [abs(3 * x + 4j * x), (x * x) ** (0.5 + 0 * x)]
+    expected = [tens.to_numpy(), 2**k, (-2) ** k, 1 / 2**k, 2**k, k**3, k, k, 5 * k, 2**k, 5 * k, k]
     assert_same(found, [each.astype(dtype) for each in expected], rtol=0)
 
 
