@@ -166,6 +166,8 @@ def compiled(signature: Signature) -> Any:
 
 
 class _Writer:
+    """Inputs are called ``x0``, ``x1`` and so on, outputs ``y0``, and steps' results ``v0``."""
+
     def __init__(self, signature: Signature) -> None:
         self.listing, self.kinds, self.kept, self.axes, _ = signature
         self.steps, inputs, self.varying, self.outputs = self.listing
@@ -191,14 +193,14 @@ class _Writer:
             lines.append(f"{self.names[k]}_array.data += g.offsets[{k}];")
             if k < self.count and ~k not in self.varying:
                 lines.append(f"const {self.types[k]} x{k} = x{k}_array[start];")
-        each = [k for k, (number, _) in enumerate(self.outputs) if number in self.varying]
-        early, late = (each, []) if self.listing.takes_parts else ([], each)
+        elementwise = [k for k, (number, _) in enumerate(self.outputs) if number in self.varying]
+        early, late = (elementwise, []) if self.listing.takes_parts else ([], elementwise)
         for k, step in enumerate(self.steps):
             if step.reduces:
                 lines += self._reduction(k, early)
             elif k not in self.varying:
                 lines.append(statements.definition(k, self.steps, self.types))
-        for k in [k for k in range(len(self.outputs)) if k not in each]:
+        for k in [k for k in range(len(self.outputs)) if k not in elementwise]:
             lines.append(f"if (!lane) {self._store(k, 'start')}")
         return lines + (self._walk((), late) if late else [])
 
@@ -225,10 +227,8 @@ class _Writer:
         needed = self.varying.intersection([*terms, *[self.outputs[k][0] for k in outputs]])
         for k in reversed(range(len(self.steps))):
             needed |= self.varying.intersection(self.steps[k].arguments if k in needed else ())
-        read, computed = (
-            sorted([~k for k in needed if k < 0]),
-            sorted([k for k in needed if k >= 0]),
-        )
+        read = sorted([~k for k in needed if k < 0])
+        computed = sorted([k for k in needed if k >= 0])
         return [
             "for (Index batch = first; batch < length; batch += BATCH * gap) {",
             f"Place<{self.kind_count}> places[BATCH];",
