@@ -107,7 +107,8 @@ def test_nvidias_compiler_takes_each_kind_of_kernel(tmp_path):
         results += [da.nn.softmax(x, -1), da.random.default_rng(0).random(9000, "f4")]
         results += [(x[1:] - x[:-1]).max(1), waves.sum(), half * 2 + half, (x > 0).any(0)]
         results += [np.log10(a) + np.log2(a) + np.exp2(a) ** a for a in (x[0], x.astype("f4"))]
-        results += [np.hypot(x, x), abs(waves)]
+        results += [np.hypot(x, x), abs(waves), (x.astype("f2") * 2).astype("u1")]
+        results += [(x.astype(ml_dtypes.bfloat16) * 2).astype("i2")]
         results += [np.add.at(a, [0, 0], a[:2]) for a in (x, waves, half)]
         da.synchronize()
 

@@ -31,6 +31,8 @@ _REDUCTIONS = {
 
 def _cast(x, dtype):
     x = np.asarray(x)
+    if x.dtype.kind == "f" and dtype.kind in "iu" and dtype.itemsize < 8:  # A GPU clips.
+        x = x.astype(float).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
     return (x.real if x.dtype.kind == "c" and dtype.kind not in "cb" else x).astype(dtype)
 
 

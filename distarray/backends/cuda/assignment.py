@@ -6,7 +6,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from distarray.backends.cuda.corrections import apart
+from distarray.backends.cuda.corrections import apart, for_cast
 
 BASIC = {int, slice, type(None), type(...)}
 """The parts of an index that makes a view."""
@@ -15,7 +15,7 @@ _SPARSE = 16
 
 def assign(array: Any, key: Any, value: Any) -> None:
     """``array[key] = value``, for a plain CuPy array."""
-    given = key if isinstance(key, tuple) else (key,)
+    given, value = key if isinstance(key, tuple) else (key,), for_cast(value, array.dtype)
     if isinstance(value, cupy.ndarray) and BASIC.issuperset(map(type, given)):
         # CuPy's own assignment sees a plain copy only if even axes of length 1 have equal strides.
         target = array[key]

@@ -12,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from distarray.backends.cuda.copies import download, upload
 from distarray.backends.cuda.extremes import extreme
 from distarray.backends.cuda.sorting import with_one_nan
+from distarray.backends.cuda.statements import WRAPPING
 from distarray.backends.cuda.tracing import run_traced
 from distarray.backends.cuda.ufuncs import device_ufunc
 
@@ -27,6 +28,12 @@ def _empty(x: Any) -> Any:
 def check_operands(ufunc: np.ufunc, inputs: list[Any], outs: Any, keywords: dict[str, Any]) -> None:
     """CuPy checks the casts of outputs alone, and lets any number meet an empty array."""
     ufunc(*map(_empty, inputs), out=tuple(map(_empty, outs)), **keywords)
+
+
+def for_cast(x: Any, dtype: Any) -> Any:
+    """`x`, or what a GPU casts to `dtype` as NumPy would cast `x`."""
+    is_float = isinstance(x, cupy.ndarray) and x.dtype.kind == "f"
+    return x.astype(np.int64) if is_float and np.dtype(dtype).name in WRAPPING else x
 
 
 def is_finite(a: Any) -> bool:
@@ -265,6 +272,7 @@ def _where(condition: Any, *choices: Any) -> Any:
 
 
 def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    src = for_cast(src, dst.dtype) if casting == "unsafe" else src
     cupy.copyto(dst, src, casting, None if where is True else where)
 
 

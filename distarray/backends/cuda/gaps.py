@@ -14,7 +14,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from distarray.backends.cuda import products, scatter, sorting
 from distarray.backends.cuda.assignment import assign
 from distarray.backends.cuda.copies import download
-from distarray.backends.cuda.corrections import check_operands, keeping_order, power
+from distarray.backends.cuda.corrections import check_operands, for_cast, keeping_order, power
 from distarray.backends.cuda.scans import scan
 from distarray.backends.cuda.tracing import run_traced
 from distarray.backends.cuda.ufuncs import device_ufunc
@@ -178,7 +178,7 @@ def _astype(
 ) -> Any:
     trial = download(array) if casting == "same_value" else np.empty(0, array.dtype)
     trial.astype(dtype, casting=casting)
-    return array.astype(dtype, order, copy=copy)
+    return for_cast(array, dtype).astype(dtype, order, copy=copy)
 
 
 def _getfield(array: Any, dtype: Any, offset: int = 0) -> Any:

@@ -130,6 +130,8 @@ class Listing(NamedTuple):
     @property
     def batch(self) -> int:
         """How many elements a thread reads at a time. Several hide the latency of memory."""
+        if any([step.loop.is_slow for step in self.steps]):
+            return 1  # With four, a chain of a few remainders takes ten seconds to compile.
         loads = len([k for k in self.varying if k < 0])
         return 4 if loads <= 6 and len(self.steps) <= 16 else 2 if loads <= 12 else 1
 

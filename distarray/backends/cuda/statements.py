@@ -12,6 +12,9 @@ from distarray.backends.cuda.ufuncs import Loop, loop_of
 from distarray.backends.host import DType
 from distarray.backends.programs import Kernel
 
+WRAPPING = ("int8", "int16", "uint8", "uint16", "uint32")
+"""NumPy wraps a float round that lies outside these, and a GPU clips it. So it goes by int64."""
+
 _HEADERS = ("complex.cuh", "carray.cuh", "math_constants.h")
 _C_TYPES = {
     **{"bool": "bool", "int8": "signed char", "int16": "short", "int32": "int"},
@@ -20,6 +23,7 @@ _C_TYPES = {
     **{"float16": "float16", "bfloat16": "bfloat16", "float32": "float", "float64": "double"},
     **{"complex64": "thrust::complex<float>", "complex128": "thrust::complex<double>"},
 }
+_WRAPPING = {_C_TYPES[name] for name in WRAPPING}
 _FORMS = {
     "cast": "out0 = in0",
     "where": "out0 = in0 ? in1 : in2",
@@ -76,6 +80,8 @@ def cast(value: str, source: str, target: str) -> str:
         if target != "bool":
             raise NotImplementedError("NumPy has to warn of the lost imaginary part")
         return f"({value} != {source}(0))"
+    if "float" in source or source == "double":
+        value = f"static_cast<long long>({value})" if target in _WRAPPING else value
     return f"static_cast<{target}>({value}{' ? 1 : 0' if source == 'bool' else ''})"
 
 

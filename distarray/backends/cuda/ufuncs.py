@@ -111,6 +111,7 @@ _AMENDMENTS: dict[np.ufunc, dict[str, str]] = {
     np.fmin: {_COMPLEX: "out0 = isnan(in1) || (!isnan(in0) && in0 <= in1) ? in0 : in1"},
 }
 """The right C, by the codes of the first operand's dtype."""
+_SLOW = {np.floor_divide, np.remainder, np.fmod, np.gcd, np.lcm}
 
 
 class Loop(NamedTuple):
@@ -118,6 +119,8 @@ class Loop(NamedTuple):
 
     code: str
     preamble: str = ""
+    is_slow: bool = False
+    """Whether it takes longer than reading its operands does."""
 
 
 @cache
@@ -145,5 +148,5 @@ def loop_of(ufunc: np.ufunc, takes: Sequence[DType], gives: DType) -> tuple[Loop
             own = list(map(np.dtype, op.in_types))
             fits = all([np.can_cast(a, b, casting) for a, b in zip(takes, own)])
             if fits and op.routine and [*map(np.dtype, op.out_types)] == [gives]:
-                return Loop(op.routine, theirs._preamble), own
+                return Loop(op.routine, theirs._preamble, ufunc in _SLOW), own
     raise NotImplementedError(ufunc.__name__)

@@ -108,6 +108,17 @@ def test_rows_of_any_length_along_any_axes(shape, axes):
         assert_same(in_one_pass(energy, *blocks, axes).get(), energy(x, weight, axes))
 
 
+def test_a_chain_of_remainders_is_not_unrolled(device):
+    """NVIDIA's compiler would take ten seconds over it."""
+    from tests.simulator import kernels
+
+    plain = np.arange(77_777).reshape(7, -1)
+    assert_same(
+        in_one_pass(lambda x: (x % 7 + x) % 5, *on_device(plain)).get(), (plain % 7 + plain) % 5
+    )
+    assert "BATCH = 1 " in kernels.known[-1].source
+
+
 def test_kernels_that_count_in_64_bits(monkeypatch):
     monkeypatch.setattr("distarray.backends.cuda.launching.huge", 1)
     test_rows_of_any_length_along_any_axes((5, 3, 70), (0, 2))

@@ -22,6 +22,18 @@ def test_subnormals_are_not_flushed(layout, rows):
     assert_same(np.log(np.exp(place(plain - 90, layout))), plain - 90, rtol=1e-5)
 
 
+@pytest.mark.parametrize("rows", [8, 40_000])
+@pytest.mark.parametrize("layout", ["rows", "replicated"])
+@pytest.mark.parametrize("dtype", ["u1", "u2", "u4", "i1"])
+def test_a_float_wraps_round_a_narrow_integer(dtype, layout, rows):
+    plain = np.tile([-4.5, -1, 0.5, 300], (rows, 1))
+    x, expected = place(plain, layout), plain.astype("i8").astype(dtype)
+    assigned, copied = (np.zeros_like(x, dtype) for _ in range(2))
+    assigned[...] = x
+    np.copyto(copied, x, "unsafe")
+    assert_same([x.astype(dtype), (x * 1).astype(dtype), assigned, copied], [expected] * 4)
+
+
 def test_a_program_keeps_cupys_options_for_its_own_kernels(cupy, device):
     from tests.simulator import kernels
 
