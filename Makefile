@@ -75,6 +75,7 @@ test-newest:
 # Each package that setup.cfg gives a floor is installed at that floor.
 test-oldest:
 	$(MAKE) test-mpi VENV=.venv-oldest EXTRA=oldest RANKS=2
+	$(MAKE) test-compiled VENV=.venv-oldest EXTRA=oldest ARGS=
 
 $(VENV)/.oldest: setup.cfg | $(VENV)/bin/python
 	sed -nE 's/^ +([A-Za-z0-9_-]+)>=([0-9.]+).*/\1==\2/p' setup.cfg > $(VENV)/floors.txt

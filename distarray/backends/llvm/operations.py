@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from distarray.backends.llvm.builder import BOOL, Builder, DType, Vector, real_of
+from distarray.backends.llvm.builder import BOOL, Builder, DType, Vector, real_of, stored_type
 from distarray.backends.llvm.memory import Lanes
 from distarray.backends.programs import ELSEWHERE, Kernel, place, take
 
@@ -57,11 +57,15 @@ def _compare(relation: str, b: Builder, x: Vector, y: Vector) -> Vector:
     predicate = "une" if relation == "ne" else f"o{relation}"
     if not _HAS_QUIET_COMPARISONS:
         return _compare_numbers(predicate, b, x, y)
-    name = f"experimental.constrained.fcmp.{_suffix(b, x.dtype)}"
-    words = (predicate, "fpexcept.maytrap")
-    arguments = [(b.type(x.dtype), each.name) for each in (x, y)]
-    arguments += [("metadata", f'!"{word}"') for word in words]
-    return Vector(BOOL, b.intrinsic(name, b.type(BOOL), *arguments))
+    rules = [("metadata", f'!"{word}"') for word in (predicate, "fpexcept.maytrap")]
+    if b.width > 1:
+        name = f"experimental.constrained.fcmp.{_suffix(b, x.dtype)}"
+        vectors = [(b.type(x.dtype), z.name) for z in (x, y)]
+        return Vector(BOOL, b.intrinsic(name, b.type(BOOL), *vectors, *rules))
+    # With AVX-512, LLVM 20 aborts the process at such a comparison of vectors of one lane.
+    name = f"experimental.constrained.fcmp.f{8 * x.dtype.itemsize}"
+    scalars = [(stored_type(x.dtype), b.let(f"extractelement {b.typed(z)}, i32 0")) for z in (x, y)]
+    return Vector(BOOL, b.splat("i1", b.intrinsic(name, "i1", *scalars, *rules)))
 
 
 def _compare_numbers(predicate: str, b: Builder, x: Vector, y: Vector) -> Vector:
