@@ -82,13 +82,10 @@ class Kernel:
         """The arrays and numbers among the arguments, each after its parameter."""
         if self.own_parameters:
             return self._own_arrays(address)
-        found = []
-        for parameter, place in zip(
-            self.parameters, device.words_at(address, len(self.parameters))
-        ):
-            if (
-                parameter["element"] in DTYPES
-            ):  # A ``CArray``: an address, a size, a shape, strides.
+        found, places = [], device.words_at(address, len(self.parameters))
+        for parameter, place in zip(self.parameters, places):
+            if parameter["element"] in DTYPES:
+                # A ``CArray`` is an address, a size, a shape and strides.
                 ndim = int(parameter["ndim"])
                 start, _, *rest = device.words_at(place, 2 + 2 * ndim)
                 found.append((parameter, self._array(parameter, start, rest[:ndim], rest[ndim:])))

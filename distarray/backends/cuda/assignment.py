@@ -15,7 +15,8 @@ _SPARSE = 16
 
 def assign(array: Any, key: Any, value: Any) -> None:
     """``array[key] = value``, for a plain CuPy array."""
-    given, value = key if isinstance(key, tuple) else (key,), for_cast(value, array.dtype)
+    given = key if isinstance(key, tuple) else (key,)
+    value = for_cast(value, array.dtype)
     if isinstance(value, cupy.ndarray) and BASIC.issuperset(map(type, given)):
         # CuPy's own assignment sees a plain copy only if even axes of length 1 have equal strides.
         target = array[key]

@@ -17,9 +17,10 @@ _under_way: deque[tuple[Any, Any]] = deque()
 """Page-locked buffers, which must not go back to the pool before their events."""
 _unawaited, _BACKLOG = 0, 1 << 26
 """Bytes uploaded since an upload last waited. Behind a long kernel, they all lock host pages."""
-_LARGEST_POOLED, _MOST_POOLED = 1 << 24, 1 << 26
-"""CuPy's pool of page-locked memory never gives any back. So larger buffers pass it by, and so do
-all once those in use come to the second amount, as in a large asynchronous transfer."""
+_LARGEST_POOLED = 1 << 24
+"""CuPy's pool of page-locked memory never gives any back, so larger buffers pass it by."""
+_MOST_POOLED = 1 << 26
+"""So do all notable ones once this much is in use, as in a large asynchronous transfer."""
 _NOTABLE = 1 << 20
 _in_use: WeakValueDictionary[int, Any] = WeakValueDictionary()
 """The pooled buffers of a notable size."""

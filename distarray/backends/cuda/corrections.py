@@ -117,7 +117,8 @@ def _quantile(ours: Callable[..., Any], a: Any, q: Any, axis: Any, *, method: st
     """CuPy's reads the wrong row for some shapes. NumPy tells where in a sorted row to look."""
     if a.dtype.char not in "fd" or not (a.size and is_finite(a)):
         raise NotImplementedError("values for NumPy to treat")
-    q, axes = download(q) if isinstance(q, cupy.ndarray) else q, normalize_axis_tuple(axis, a.ndim)
+    q = download(q) if isinstance(q, cupy.ndarray) else q
+    axes = normalize_axis_tuple(axis, a.ndim)
     rows = cupy.moveaxis(a, axes, range(-len(axes), 0))
     rows = cupy.moveaxis(cupy.sort(rows.reshape(*rows.shape[: -len(axes)], -1)), -1, 0)
     places = np.asarray(ours(np.arange(float(len(rows))), q, method=method))

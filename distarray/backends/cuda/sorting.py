@@ -18,9 +18,9 @@ _ONE_NAN = cupy.ElementwiseKernel(
 )
 
 
-def with_one_nan(a: Any) -> Any:
-    """`a`, or a copy that CuPy sorts as NumPy would."""
-    return _ONE_NAN(a) if a.dtype.char in "fd" else a
+def with_one_nan(a: Any, *out: Any) -> Any:
+    """`a`, or a copy, in any `out`, that CuPy sorts as NumPy would."""
+    return _ONE_NAN(a, *out) if a.dtype.char in "fd" else a
 
 
 def _sort(a: Any, axis: Any) -> Any:
@@ -32,7 +32,7 @@ def _argsort(a: Any, axis: Any) -> Any:
 
 
 def _sort_in_place(a: Any, axis: Any) -> None:
-    (_ONE_NAN(a, a) if a.dtype.char in "fd" else a).sort(axis)
+    with_one_nan(a, a).sort(axis)
 
 
 def _of_sorted(theirs: Callable[..., Any], a: Any, *args: Any, **kwargs: Any) -> Any:

@@ -18,6 +18,7 @@ from distarray.backends.host import DType
 from distarray.backends.programs import Kernel, kernel_for, kernel_of
 from distarray.backends.reducers import WIDE, is_narrow
 from distarray.layout.boxes import Shape, broadcast_shapes
+from distarray.layout.strides import memory_order
 
 
 class _Outline(NamedTuple):
@@ -153,6 +154,6 @@ def run_traced(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
         return None
     listing, numbers, shape, axes, single = trace
     if len(axes) > 1 and arrays[0].shape == shape and listing.reductions:
-        axes = tuple(sorted(axes, key=lambda axis: -abs(arrays[0].strides[axis])))
+        axes = tuple([axis for axis in memory_order(shape, arrays[0].strides) if axis in axes])
     outputs = compute(listing, [*arrays, *numbers], shape, axes)
     return outputs and (outputs[0] if single else tuple(outputs))

@@ -159,7 +159,8 @@ def _in_slabs(
     summed = max(
         [k for k in lengths if k not in (*free, None)], key=lengths.__getitem__, default=None
     )
-    count = min(2 * max([b.size for b in blocks]) // backend.batch_bytes, _MOST_SLABS)
+    least = backend.batch_bytes // 2  # In narrow elements.
+    count = min(max([b.size for b in blocks]) // least, _MOST_SLABS)
     count = 1 if summed is None else max(min(count, lengths[summed] // MIN_WIDTH), 1)
     for start, stop in split_evenly((0, lengths.get(summed, 0)), count):
         cut = {summed: slice(start, stop)} if count > 1 else {}

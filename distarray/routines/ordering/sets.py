@@ -222,8 +222,8 @@ def _member_test(
     table: Block, queries: DistArray, ordered: bool = False
 ) -> Callable[[Block], Block]:
     """``isin(values, table)`` in batches, since NumPy's takes several copies of both."""
-    backend, short = queries._mesh._backend, table.size <= _SHORT_TABLE
-    xp = backend.xp
+    backend = queries._mesh._backend
+    xp, short = backend.xp, table.size <= _SHORT_TABLE
     ticked = _ticked(table, queries)
     table = table.reshape(-1) if ordered or short or ticked else xp.sort(table, None)
 
