@@ -238,6 +238,19 @@ def test_a_compiled_chain_warns_on_the_line_of_the_error(loads, alone, in_place)
     np.testing.assert_array_equal(result, np.exp(x) + 1 / x + (x if in_place else 0))
 
 
+@pytest.mark.parametrize("dtype", "?BhfdFD")
+def test_large_results_go_past_the_cache_from_any_address(loads, alone, monkeypatch, dtype):
+    def program(x, y):
+        x, y, target = x.ravel(), y.ravel(), np.zeros_like(x).ravel()
+        target[1:] = x[1:] * y[:-1] + y[1:]
+        return [target, np.maximum(x, y) != y]
+
+    monkeypatch.setattr(launching, "uncached_bytes", 700)
+    rng = np.random.default_rng(5)
+    check(program, [awkward(np.dtype(dtype), rng) for _ in range(2)], alone)
+    assert any("nontemporal" in text for _, text, _ in loads)
+
+
 def test_a_chain_is_compiled_only_once_that_pays(loads, alone, monkeypatch):
     monkeypatch.setattr(launching, "eagerness", 1)
     monkeypatch.setattr(launching._Totals, "saving", 0)

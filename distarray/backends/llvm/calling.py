@@ -25,6 +25,7 @@ entry:
   %watched = trunc i64 %wide to i32
   %thread = call ptr {PyEval_SaveThread}()
   %stop = call i64 %loop(ptr %operands, ptr %geometry, i64 %first, i32 %watched)
+  fence seq_cst ; Other cores may see uncached stores late.
   call void {PyEval_RestoreThread}(ptr %thread)
   %result = call ptr {PyLong_FromLongLong}(i64 %stop)
   ret ptr %result

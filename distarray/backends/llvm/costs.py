@@ -21,6 +21,8 @@ OPTIMISING = 3
 _UNOPTIMISED_STEP = 0.05e-9
 _ELEMENT, _ROW, _CALL = 0.5e-9, 8e-9, 1.5e-6
 _CACHE_LINE = 64
+_UNCACHED_PASSES = 0.3
+"""What it saves not to read the memory that is about to be overwritten."""
 
 
 def cost_of(signature: Signature, staging: Staging) -> float:
@@ -40,6 +42,7 @@ def saving_of(signature: Signature, shape: list[int], strides: list[list[int]]) 
     weights = [8 if abs(strides[~k][-1]) >= _CACHE_LINE else 1.5 for k in strided]
     passes += sum(weights) * (len(steps) > 1)
     passes -= 1 if signature.reducer is None else 0.75 * signature.program.is_cast
+    passes += _UNCACHED_PASSES * signature.uncached
     calls = (len(steps) - 1) * (1 + size // (1 << 14))
     rows = len(steps) * prod(shape[:-1])
     # With no pass to save, the loop is a little slower than NumPy's own.
@@ -50,8 +53,9 @@ def saving_of(signature: Signature, shape: list[int], strides: list[list[int]]) 
 def loss_of(signature: Signature, staging: Staging, shape: list[int]) -> float:
     """The time that a run over `shape` loses while the loop is not optimised.
 
-    Long stages lose most, as they run out of registers. The size is rounded, so that ranks whose
-    blocks differ by a row optimise at the same run.
+    Long stages lose most, as they run out of registers, and no store is uncached. The size is
+    rounded, so that ranks whose blocks differ by a row optimise at the same run.
     """
     size: int = 2 ** round(log2(prod(shape)))
-    return size * len(signature.program.steps) / len(staging.stages) * _UNOPTIMISED_STEP
+    each = len(signature.program.steps) / len(staging.stages) * _UNOPTIMISED_STEP
+    return size * (each + _UNCACHED_PASSES * _ELEMENT * signature.uncached)

@@ -49,6 +49,8 @@ class Signature(NamedTuple):
     """Whether each tile is one row, which NumPy's loops can read where it lies."""
     floats: frozenset[int]
     """The inputs that are Python's floats, and not arrays."""
+    uncached: bool = False
+    """Whether the outputs go straight to main memory."""
     reducer: np.ufunc | None = None
     """What reduces the last output."""
     in_turn: bool = False
@@ -74,7 +76,7 @@ def emit(name: str, signature: Signature, staging: Staging) -> str:
 class _Function:
     def __init__(self, signature: Signature, staging: Staging) -> None:
         self.program, self.dtypes, self.strides, self.ndim, _, self.floats = signature[:6]
-        self.reducer, self.in_turn = signature.reducer, signature.in_turn
+        self.uncached, self.reducer, self.in_turn = signature[6:]
         self.terms = range(len(self.dtypes) - terms_of(self.reducer), len(self.dtypes))
         self.stages, self.slots = staging
         kernels = [kernel for kernel, _ in self.program.steps]
@@ -275,7 +277,7 @@ class _Function:
             old = lanes.load(value[1], *rows[at])
             lanes.store(old, scratch(value), Stride.UNIT)
         for at, k in enumerate(outputs, len(self.dtypes) - len(outputs)):
-            lanes.store(read(k, self.dtypes[at]), *rows[at])
+            lanes.store(read(k, self.dtypes[at]), *rows[at], self.uncached)
 
     def _call(self, number: int) -> None:
         b, (kernel, arguments) = self.b, self.program.steps[number]

@@ -31,6 +31,8 @@ from distarray.layout.strides import merged_axes
 
 eagerness = 1.0
 """How many times over a saving counts. Tests raise it to compile at first sight."""
+uncached_bytes = 12 << 20
+"""From this size on, a result is written past the cache, which saves reading its old contents."""
 
 _TILE_ELEMENTS, _SQUARE_SIDE, _LONG_ROW, _THIN = 4096, 16, 200, 1 << 13
 _FLAGS = {"divide by zero": 1, "overflow": 2, "invalid value": 8}
@@ -38,6 +40,8 @@ _FLAGS = {"divide by zero": 1, "overflow": 2, "invalid value": 8}
 _ERRORS = sum(_FLAGS.values())
 _ALWAYS = DOUBT | _ERRORS * REDUCED
 _MOST_DOUBTS, _MOST_SLOTS, _MOST_LOOPS = 16, 96, 4096
+_MOST_UNCACHED = 4
+"""A processor can collect the stores to only so many lines at a time."""
 _RECURRENCES = 4
 """What has recurred tends to go on recurring, so what it has lost counts so many times."""
 _TINY = 512
@@ -222,7 +226,10 @@ def _plan(
         [k for k in conversions if issubclass(traits[k], float) and dtypes[k] == "d"]
     )
     ending = (fold.ufunc, folding.gathering.step != 0) if fold and folding else (None, False)
-    loop = _loop_of(Signature(program, dtypes, tuple(kinds), len(shape), flat, floats, *ending))
+    uncached = not (fold or program.in_place) and _outgrows_cache(shape, strides, program)
+    loop = _loop_of(
+        Signature(program, dtypes, tuple(kinds), len(shape), flat, floats, uncached, *ending)
+    )
     if len(set(loop.staging.slots.values())) > _MOST_SLOTS:
         return None
     converted = [x for x in conversions.items() if x[0] not in floats]
@@ -244,6 +251,17 @@ def _siblings(*_: object) -> list[_Loop]:
 def _is_crosswise(strides: list[list[int]]) -> bool:
     """Whether an operand is transposed, so that only square tiles use its cache lines well."""
     return any([0 < abs(own[-2]) < abs(own[-1]) for own in strides])
+
+
+def _outgrows_cache(shape: list[int], strides: list[list[int]], program: Program) -> bool:
+    """Whether the outputs are a few runs that would leave the cache anyway.
+
+    Loops over rows are left out, since a stencil that is written so takes a quarter longer.
+    """
+    steps = [own[-1] for own in strides[-len(program.outputs) :]]
+    is_dense = steps == [program.steps[k][0].dtype.itemsize for k in program.outputs]
+    is_few = len(steps) <= _MOST_UNCACHED and prod(shape[:-1]) == 1
+    return is_dense and is_few and shape[-1] * max(steps) >= uncached_bytes
 
 
 def _tile(shape: list[int], strides: list[list[int]], room: int, flat: bool) -> list[int]:

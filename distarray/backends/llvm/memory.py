@@ -52,8 +52,10 @@ class Lanes:
             return Vector(dtype, truth, raw=names[0])
         return Vector(dtype, *names)
 
-    def store(self, x: Vector, row: str, stride: Stride, step: str = "") -> None:
-        """The reverse of `load`."""
+    def store(
+        self, x: Vector, row: str, stride: Stride, step: str = "", uncached: bool = False
+    ) -> None:
+        """The reverse of `load`. An `uncached` store does not fetch the line that it fills."""
         b, real = self._b, real_of(x.dtype)
         kind, names = stored_type(real), [part.name for part in x.parts]
         vector = f"<{b.width} x {kind}>"
@@ -63,7 +65,12 @@ class Lanes:
             length, place = b.width * len(names), b.offset(row, self._column, x.dtype.itemsize)
             lanes = [k // 2 + k % 2 * b.width for k in range(length)]
             value = names[0] if len(names) == 1 else b.shuffle(vector, names[0], names[1], lanes)
-            b.do(f"store <{length} x {kind}> {value}, ptr {place}, align 1")
+            run, hint = f"<{length} x {kind}>", ""
+            if uncached and (words := b.width * x.dtype.itemsize // 8) > 1:
+                # Only words need no alignment for that.
+                value = b.let(f"bitcast {run} {value} to <{words} x i64>")
+                run, hint = f"<{words} x i64>", ", !nontemporal !{i32 1}"
+            b.do(f"store {run} {value}, ptr {place}, align 1{hint}")
             return
         for lane, place in enumerate(self._places(row, step)):
             for k, name in enumerate(names):
