@@ -81,9 +81,7 @@ class Binding:
         self._sends = type(plan) is not Plan or bool(plan.swap or plan.fetches)
         self.rule: Rule | None = None
         if lineage.enabled and self.group.size > 1:
-            self.rule = _rule_for(
-                call, tuple(map(_is_sharded, arguments)), _is_number(arguments[1])
-            )
+            self.rule = _rule_for(call, tuple(map(_is_sharded, arguments)), is_number(arguments[1]))
         self.at_once = None
         """A shortcut for `run`, if the plan needs no more than NumPy's call on the blocks."""
         if not (self._sends or waits or plan.cuts or plan.halos or plan.may_raise) and plan.size:
@@ -216,5 +214,6 @@ def _is_sharded(x: Any) -> bool:
     return isinstance(x, Sharded) and not x._layout.replicated
 
 
-def _is_number(x: Any) -> bool:
+def is_number(x: Any) -> bool:
+    """Whether `x` is one of Python's numbers, or of NumPy's."""
     return type(x) in NUMBERS or (isinstance(x, np.generic) and x.dtype.kind in "biufc")

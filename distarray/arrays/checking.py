@@ -86,9 +86,11 @@ def checked(function: F) -> F:
 
 
 @lru_cache(1024)
-def checked_door(function: Any, roles: Roles, params: tuple[Any, ...] = ()) -> Door:
+def checked_door(
+    function: Any, roles: Roles, params: tuple[Any, ...] = (), operator: Any = None
+) -> Door:
     """`replay.door`, with its calls compared if checks are on."""
-    inner = door(function, roles, 2 if CHECK else 1, params)
+    inner = door(function, roles, 2 if CHECK else 1, params, operator)
 
     def checking(*arguments: Any) -> Any:
         if current.operation is not None:

@@ -3,6 +3,7 @@
 import inspect
 import operator
 import os
+import sys
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from types import GenericAlias
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from distarray.arrays import bytewise
 from distarray.arrays.bindings import Roles
 from distarray.arrays.checking import checked_method
 from distarray.arrays.dispatch import call, dispatch
@@ -92,6 +94,7 @@ class Methods(Sharded):
     def __len__(self) -> int:
         if not self._layout.shape:
             raise TypeError("len() of unsized object")
+        bytewise.refused.clear()
         return self._layout.shape[0]
 
     __getitem__ = checked_method(operator.getitem, _getitem)
@@ -103,7 +106,7 @@ class Methods(Sharded):
     def __iter__(self) -> Iterator[Any]:
         if not self._layout.shape:
             raise TypeError("iteration over a 0-d array")
-        return iterate(self)
+        return bytewise.guarded(self, sys._getframe(1), iterate(self))
 
     def __contains__(self, value: Any) -> bool:
         return bool(np.any(self == value))

@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import date, timedelta
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 from distarray.arrays.bindings import Roles
 from distarray.arrays.checking import checked_door
 from distarray.arrays.dispatch import call_ufunc, dispatch, is_foreign
+from distarray.arrays.replay import Door
 from distarray.backends.insides import NoLoopError
 from distarray.graph.sharded import Sharded
 from distarray.settings import config
@@ -18,6 +18,22 @@ from distarray.settings import config
 Binary = Callable[[Any, Any], Any]
 _TIMES = (date, timedelta)
 _ON_TIMES = (np.add, np.subtract, np.true_divide, np.floor_divide, np.remainder)
+_ARITHMETIC: dict[np.ufunc, Any] = {
+    np.add: operator.add,
+    np.subtract: operator.sub,
+    np.multiply: operator.mul,
+    np.true_divide: operator.truediv,
+    np.floor_divide: operator.floordiv,
+    np.remainder: operator.mod,
+    np.power: operator.pow,
+    np.negative: operator.neg,
+    np.absolute: operator.abs,
+}
+"""The operators of NumPy's scalars that do not quite do as their ufuncs do."""
+
+
+def _door(ufunc: np.ufunc, roles: Roles) -> Door:
+    return checked_door(ufunc, roles, (), _ARITHMETIC.get(ufunc))
 
 
 def _defers_to(other: Any) -> bool:
@@ -45,7 +61,7 @@ def _general(ufunc: np.ufunc, left: Any, right: Any, **kwargs: Any) -> Any:
 
 
 def _forward(ufunc: np.ufunc, general: Callable[..., Any] = _general) -> Binary:
-    attempt = checked_door(ufunc, Roles.FORWARD)
+    attempt = _door(ufunc, Roles.FORWARD)
 
     def method(self: Any, other: Any) -> Any:
         if (result := attempt(self, other)) is not None:
@@ -56,7 +72,7 @@ def _forward(ufunc: np.ufunc, general: Callable[..., Any] = _general) -> Binary:
 
 
 def _reflected(ufunc: np.ufunc, general: Callable[..., Any] = _general) -> Binary:
-    attempt = checked_door(ufunc, Roles.REFLECTED)
+    attempt = _door(ufunc, Roles.REFLECTED)
 
     def method(self: Any, other: Any) -> Any:
         result = attempt(self, other)
@@ -79,7 +95,7 @@ def _in_place(ufunc: np.ufunc) -> Binary:
 
 
 def _unary(ufunc: np.ufunc) -> Callable[[Any], Any]:
-    attempt = checked_door(ufunc, Roles.UNARY)
+    attempt = _door(ufunc, Roles.UNARY)
 
     def method(self: Any) -> Any:
         result = attempt(self)
@@ -109,8 +125,10 @@ def _comparison(function: Binary, ufunc: np.ufunc) -> Binary:
 
     def method(self: Any, other: Any) -> Any:
         if other is not None and self.dtype.kind != "V":
-            with suppress(NoLoopError):
+            try:
                 return by_ufunc(self, other)
+            except NoLoopError:
+                pass
         return dispatch(function, function, (self, other), {})
 
     return method

@@ -8,16 +8,15 @@ messages, so ranks need not agree on which way they take.
 """
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from sys import _getframe
 from typing import Any
 
 import numpy as np
 
-from distarray.arrays.bindings import Call, Roles, bindings, new_binding
+from distarray.arrays.bindings import Call, Roles, bindings, is_number, new_binding
 from distarray.arrays.edges import AGAIN, record
 from distarray.backends.host import HOST
-from distarray.backends.programs import NUMBERS
 from distarray.graph.queue import state
 from distarray.graph.sharded import Sharded
 from distarray.primitives.binding import traits
@@ -27,10 +26,17 @@ Door = Callable[..., Any]
 
 
 @lru_cache(1024)
-def door(function: Any, roles: Roles, depth: int = 1, params: tuple[Any, ...] = ()) -> Door:
-    """The function that makes calls of `function`, for use `depth` calls below the program."""
+def door(
+    function: Any, roles: Roles, depth: int = 1, params: tuple[Any, ...] = (), operator: Any = None
+) -> Door:
+    """The function that makes calls of `function`, for use `depth` calls below the program.
+
+    If they stand for one of Python's operators, scalars get that `operator`. NumPy's warns of
+    overflow in integers, and may round otherwise than its ufunc.
+    """
     call = Call(function, roles, params)
     takes_three = 2 in (*roles.order, roles.out)
+    turned = partial(_turned, call, operator or function)
     turns = roles in (Roles.UNARY, Roles.FORWARD, Roles.REFLECTED, Roles.IN_PLACE)
 
     def enter(x: Any, y: Any = 0.0, z: Any = None, frames: int = depth + 1) -> Any:
@@ -38,13 +44,13 @@ def door(function: Any, roles: Roles, depth: int = 1, params: tuple[Any, ...] = 
         token: Any
         other: Any
         if (token := x._token) is None:
-            if turns and x._layout.replicated and (made := _turned(call, frames, x, y)) is not None:
+            if turns and x._layout.replicated and (made := turned(frames, x, y)) is not None:
                 return made
             token = x._form or x._describe()
         frame = _getframe(frames)
         if isinstance(y, Sharded):
             if (other := y._token) is None:
-                if turns and y._scalar and (made := _turned(call, frames, x, y)) is not None:
+                if turns and y._scalar and (made := turned(frames, x, y)) is not None:
                     return made
                 other = y._form or y._describe()
             key = (
@@ -87,11 +93,11 @@ def _described(x: Any, function: Any) -> tuple[Any, ...]:
     return (traits(x, function),)
 
 
-def _turned(call: Call, frames: int, x: Any, y: Any) -> Any:
+def _turned(call: Call, on_scalars: Any, frames: int, x: Any, y: Any) -> Any:
     """Make a call with a replicated operand in a quicker form; None if there is none.
 
     ``x.sum() * y`` becomes the reflected product of `y` with NumPy's scalar, which can be replayed.
-    A call on scalars alone goes straight to NumPy.
+    A call on scalars alone goes straight to `on_scalars`.
     """
     function, roles, params = call
     mesh, is_array = x._mesh, type(y) is type(x)
@@ -109,9 +115,9 @@ def _turned(call: Call, frames: int, x: Any, y: Any) -> Any:
             return None
         x = x._block[()] if has_numbers and x._scalar else x
         return door(function, Roles.REFLECTED, 1, params)(y, x, None, frames + 2)
-    if not (has_numbers and x._scalar and type(y) in NUMBERS) or function.signature:
+    if not (has_numbers and x._scalar and is_number(y)) or function.signature:
         return None
-    result = x._make(mesh, x._layout, function(*roles.operands((x._block, y)), out=...))
+    result = x._make(mesh, x._layout, np.asarray(on_scalars(*roles.operands((x._block[()], y)))))
     result._scalar = True
     state.calls += 1
     return result

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from distarray.arrays.bytewise import note_refused_index
 from distarray.arrays.dispatch import call
 from distarray.graph.sharded import Sharded
 from distarray.primitives.movement.redistribution import replicated
-from distarray.supervision.callers import is_calling
 
 
 class ScalarProtocols(Sharded):
@@ -40,10 +40,7 @@ class ScalarProtocols(Sharded):
 
     def __index__(self) -> int:
         if self._layout.shape or self.dtype.kind not in "iu":
-            # bytearray asks this first. After a TypeError it would take each element for a byte.
-            holds_bytes = self.ndim == 1 and self.dtype == np.uint8
-            if not holds_bytes and is_calling(sys._getframe(1), "bytearray"):
-                raise BufferError("a DistArray is no buffer; pass its tobytes() to bytearray")
+            note_refused_index(self, sys._getframe(1))
             raise TypeError("only integer scalar arrays can be converted to a scalar index")
         return operator.index(self._value())
 

@@ -1,7 +1,6 @@
 """Find out which of the user's lines, and which operation, the library is working for."""
 
 import contextlib
-import dis
 import os
 import sys
 import warnings
@@ -57,15 +56,6 @@ def is_inside(frame: FrameType | None) -> bool:
     while frame is not None and (is_passage(frame) or frame.f_code.co_filename.startswith(_NUMPY)):
         frame = frame.f_back
     return frame is not None and frame.f_code.co_filename.startswith(_PACKAGE)
-
-
-def is_calling(frame: FrameType, name: str) -> bool:
-    """Whether the expression that `frame` is evaluating starts with `name`."""
-    if name not in frame.f_code.co_names:
-        return False
-    done = [each for each in dis.get_instructions(frame.f_code) if each.offset <= frame.f_lasti]
-    starts = [each.positions and each.positions[::2] for each in done]
-    return any([each.argval == name and at == starts[-1] for each, at in zip(done, starts)])
 
 
 def describe_call(frame: FrameType | None = None) -> tuple[str, str]:

@@ -1,4 +1,5 @@
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -108,10 +109,38 @@ def test_a_scalar_is_formatted_as_numpys():
     assert f"{place(a, 'rows')[3]}" == f"{a[3]}"
 
 
+@pytest.mark.host_only
+@pytest.mark.parametrize("dtype", ["i1", "u2", "i8"])
+def test_integer_scalars_warn_of_overflow(dtype):
+    def warned(x):
+        low, high = x[0], x[1]
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            values = [high + 1, low - x.dtype.type(1), 2 * high, high * high, np.add(high, 1), -low]
+            high += high
+        return list(map(int, [*values, high])), [(str(w.message), w.lineno) for w in caught]
+
+    a = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
+    assert warned(place(a, "rows")) == warned(a)
+    assert len(warned(a)[1]) >= 5
+
+
+@pytest.mark.host_only
+def test_scalars_have_the_bits_of_numpys_scalars():
+    a = np.random.default_rng(0).random((40, 2)) * 9
+    for values in (a, a.astype("f4"), a.view(complex)):
+        for ours, theirs in zip(place(values.ravel(), "rows"), values.ravel()):
+            results = [[s**1.7, 1.3**s, s * s, abs(s), 3 / s] for s in (ours, theirs)]
+            assert [x.tobytes() for x in results[0]] == [x.tobytes() for x in results[1]]
+
+
 def test_bytearray_takes_no_element_for_a_byte():
     x = da.arange(1, 4)
-    with pytest.raises(BufferError, match="tobytes"):
-        bytearray(x)
+    for convert in (bytearray, type("Packet", (bytearray,), {})):
+        with pytest.raises(BufferError, match="tobytes"):
+            convert(x)
+    assert np.zeros(x).shape == np.zeros(6).reshape(x).shape == (1, 2, 3)
+    assert np.lib.array_utils.normalize_axis_tuple(x, 4) == (1, 2, 3)
     assert bytearray(x.astype("u1")) == bytearray(list(x)) == b"\1\2\3"
     assert np.random.default_rng(0).random(x).shape == (1, 2, 3)
 
