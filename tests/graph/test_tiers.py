@@ -12,6 +12,7 @@ import scipy.special
 import distarray as da
 from distarray.backends import insides
 from distarray.backends.llvm import launching, operations
+from distarray.graph import nodes
 
 pytestmark = [
     pytest.mark.host_only,
@@ -261,6 +262,27 @@ def test_a_chain_is_compiled_only_once_that_pays(loads, alone, monkeypatch):
     assert counts[20] == 0 and counts.count(1) > 20
     assert (counts[50], counts[100]) == (1, 2)
     assert [optimises for *_, optimises in loads] == [False, True]
+
+
+def test_edges_have_no_say_in_when_llvm_starts(loads, alone, monkeypatch):
+    def steps_until_compiled(has_edge):
+        for cached in (launching._plan, launching._loop_of, launching._siblings):
+            cached.cache_clear()
+        nodes.forget()
+        monkeypatch.setattr(launching._Totals, "saving", 0)
+        monkeypatch.setattr(launching._Totals, "has_started", False)
+        x, count = da.ones((200, 300), mesh=alone, placements=[da.Shard(0)]), len(loads)
+        for step in range(1000):
+            x[...] = 0.5 * x + 0.5
+            if has_edge:
+                x[0] = 2 * x[1] - x[2]
+            da.synchronize()
+            if len(loads) > count:
+                return step
+        return None
+
+    monkeypatch.setattr(launching, "eagerness", 1)
+    assert steps_until_compiled(True) == steps_until_compiled(False) > 10
 
 
 def test_other_shapes_and_scalars_use_the_same_loop(loads, alone):

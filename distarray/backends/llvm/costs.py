@@ -10,10 +10,14 @@ from distarray.backends.llvm.memory import Stride
 from distarray.backends.llvm.operations import operation_of
 from distarray.backends.llvm.stages import Staging
 
-LOADING = 0.04
+LOADING = 0.025
 """What LLVM takes to start."""
 DISPATCH = 25e-6
 """What it takes to find a loop anew."""
+
+EDGE = 2048
+"""A cell of so few elements lies at an edge, which not all ranks have. If it had a say in when LLVM
+starts or optimises, they would do so in turns, each waiting for the others."""
 
 OPTIMISING = 3
 """How many times as long it takes to compile a loop if LLVM is to optimise it."""
@@ -56,6 +60,8 @@ def loss_of(signature: Signature, staging: Staging, shape: list[int]) -> float:
     Long stages lose most, as they run out of registers, and no store is uncached. The size is
     rounded, so that ranks whose blocks differ by a row optimise at the same run.
     """
+    if prod(shape) <= EDGE:
+        return 0
     size: int = 2 ** round(log2(prod(shape)))
     each = len(signature.program.steps) / len(staging.stages) * _UNOPTIMISED_STEP
     return size * (each + _UNCACHED_PASSES * _ELEMENT * signature.uncached)

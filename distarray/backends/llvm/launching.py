@@ -12,7 +12,15 @@ from distarray.backends.folds import Fold, terms_of
 from distarray.backends.insides import give_errors
 from distarray.backends.llvm import calling, machine
 from distarray.backends.llvm.builder import DType
-from distarray.backends.llvm.costs import DISPATCH, LOADING, OPTIMISING, cost_of, loss_of, saving_of
+from distarray.backends.llvm.costs import (
+    DISPATCH,
+    EDGE,
+    LOADING,
+    OPTIMISING,
+    cost_of,
+    loss_of,
+    saving_of,
+)
 from distarray.backends.llvm.emission import (
     FLAGS,
     REDUCED,
@@ -65,7 +73,7 @@ class _Loop:
 
     def compile(self, optimises: bool) -> None:
         """Give it machine code."""
-        _Totals.loops += 1
+        _Totals.loops, _Totals.has_started = _Totals.loops + 1, True
         name, cost = f"loop{_Totals.loops}", cost_of(self.signature, self.staging)
         self.function = calling.load(name, emit(name, self.signature, self.staging), optimises)
         self.tolerance = inf if optimises else OPTIMISING * cost / _RECURRENCES
@@ -136,6 +144,7 @@ class Launch:
 class _Totals:
     saving = 0.0
     loops = 0
+    has_started = False
 
 
 def plan_launch(
@@ -306,6 +315,8 @@ def _as_column(launch: Launch, loop: _Loop) -> Launch | None:
 
 
 def _compile_if_due(launch: Launch, on_tiles: bool) -> bool:
+    if prod(launch.shape) * eagerness <= EDGE and not _Totals.has_started:
+        return False
     loop = launch.loop
     saving = launch.saving * eagerness if on_tiles else DISPATCH
     loop.saving += saving
