@@ -6,9 +6,9 @@ ranks. So they decide what a rank computes and stores, and nothing else.
 
 import threading
 from collections.abc import Collection, Iterable
-from itertools import repeat
-from operator import call, is_
+from operator import call
 from time import perf_counter
+from types import NoneType
 from typing import Any, NoReturn
 
 from distarray.backends.folds import Fold
@@ -145,18 +145,18 @@ def _operands() -> aliasing.Operands:
 
 def _schedule_for(request: Request) -> Schedule:
     schedules, operands = state.position.schedules, state.position.operands or _operands()
-    dropped = tuple(map(is_, map(call, operands.arrays(values)), repeat(None)))
+    kinds = tuple(map(type, map(call, operands.arrays(values))))  # A dropped array is now None.
     key = len(schedules) < _MOST_SCHEDULES and aliasing.distances(operands, values)
-    schedule: Schedule | None = schedules.get((request, dropped, key))
+    schedule: Schedule | None = schedules.get((request, kinds, key))
     if schedule is None:
-        general = request, dropped, aliasing.relations(operands, values)
+        general = request, kinds, aliasing.relations(operands, values)
         if (schedule := schedules.get(general)) is None:
-            alive = [node.slot for node, is_dropped in zip(ops, dropped) if not is_dropped]
+            alive = [node.slot for node, kind in zip(ops, kinds) if kind is not NoneType]
             charge(32 * len(values))
             schedule = schedules[general] = lower(ops, values, alive, request)
         if key is not False:
             charge(32 * len(values))
-            schedules[request, dropped, key] = schedule
+            schedules[request, kinds, key] = schedule
     return schedule
 
 
@@ -233,11 +233,11 @@ def _keep(remainder: Remainder) -> None:
             array._held, array._token = node, token_for(array._form, None, node.slot)
 
 
-def store(x: Any) -> None:
-    """Compute the block of `x`, unless another thread just has."""
+def store(*arrays: Any) -> None:
+    """Compute the blocks of those `arrays` that are still deferred, in one pass if they can be."""
     with lock:
-        if type(x._held) is Node:
-            run(Request((x._held.slot,)))
+        if slots := tuple([x._held.slot for x in arrays if type(x._held) is Node]):
+            run(Request(slots))
 
 
 def free(roots: Collection[int]) -> None:

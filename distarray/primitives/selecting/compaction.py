@@ -11,9 +11,10 @@ import numpy as np
 
 from distarray.backends import loops, masking
 from distarray.backends.host import Block
+from distarray.graph import queue
 from distarray.graph.selections import assign_in_one_pass, select_later
 from distarray.graph.sharded import A, Sharded, assemble, blocks_of, grid_of, placed_blocks
-from distarray.graph.storage import DEFERRED, check_writeable, settle, writing
+from distarray.graph.storage import check_writeable, writing
 from distarray.layout.caches import cached, charge
 from distarray.layout.grid import (
     GridLayout,
@@ -92,9 +93,8 @@ def compress(x: A, mask: A) -> A:
     """``x[mask]``."""
     x, mask = _in_runs(x, mask)
     xp = x._mesh._backend.xp
+    queue.store(x, mask)  # The mask is often computed from `x`.
     layout, masks = _outcome(grid_of(x), mask, xp.count_nonzero)
-    if x._storage is DEFERRED:
-        settle(x)
     if (result := select_later(x, mask, layout)) is not None:
         return result
     blocks = [masking.compress(block, chosen) for block, chosen in zip(blocks_of(x), masks)]

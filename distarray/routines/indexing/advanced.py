@@ -58,7 +58,8 @@ def set_advanced(x: DistArray, key: Any, value: Any) -> None:
     """``x[key] = value``, for a key with arrays or bools in it, and a value that is an array."""
     mesh = mesh_of(x, key, value)
     parsed = advanced_key(writable(x, mesh), key)
-    view, value = parsed.view, as_array(value, mesh).astype(x.dtype, copy=False)
+    view, value = parsed.view, as_array(value, mesh)
+    value = value if value.dtype == x.dtype else value.astype(x.dtype)
     if not parsed.indices:
         return assign(view, fitted(value, view.shape))
     if (mask := _lone_mask(parsed)) is not None:
