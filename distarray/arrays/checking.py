@@ -87,10 +87,10 @@ def checked(function: F) -> F:
 
 @lru_cache(1024)
 def checked_door(
-    function: Any, roles: Roles, params: tuple[Any, ...] = (), operator: Any = None
+    function: Any, roles: Roles, params: tuple[Any, ...] = (), is_operator: bool = False
 ) -> Door:
     """`replay.door`, with its calls compared if checks are on."""
-    inner = door(function, roles, 2 if CHECK else 1, params, operator)
+    inner = door(function, roles, 2 if CHECK else 1, params, is_operator)
 
     def checking(*arguments: Any) -> Any:
         if current.operation is not None:

@@ -229,7 +229,8 @@ class Methods(Sharded):
         """As ``ndarray.fill``."""
         if not (self.dtype.names and isinstance(value, tuple)) and np.ndim(value):
             raise ValueError("setting an array element with a sequence.")
-        self[...] = value
+        if not self._scalar:  # NumPy's scalars fill a copy.
+            self[...] = value
 
     def setfield(self, val: Any, dtype: Any, offset: int = 0) -> None:
         """As ``ndarray.setfield``."""

@@ -1,6 +1,7 @@
 """Python's operators. Operands that need no converting go straight to their plan."""
 
 import operator
+from collections import deque
 from collections.abc import Callable
 from datetime import date, timedelta
 from typing import Any
@@ -10,7 +11,6 @@ import numpy as np
 from distarray.arrays.bindings import Roles
 from distarray.arrays.checking import checked_door
 from distarray.arrays.dispatch import call_ufunc, dispatch, is_foreign
-from distarray.arrays.replay import Door
 from distarray.backends.insides import NoLoopError
 from distarray.graph.sharded import Sharded
 from distarray.settings import config
@@ -18,22 +18,7 @@ from distarray.settings import config
 Binary = Callable[[Any, Any], Any]
 _TIMES = (date, timedelta)
 _ON_TIMES = (np.add, np.subtract, np.true_divide, np.floor_divide, np.remainder)
-_ARITHMETIC: dict[np.ufunc, Any] = {
-    np.add: operator.add,
-    np.subtract: operator.sub,
-    np.multiply: operator.mul,
-    np.true_divide: operator.truediv,
-    np.floor_divide: operator.floordiv,
-    np.remainder: operator.mod,
-    np.power: operator.pow,
-    np.negative: operator.neg,
-    np.absolute: operator.abs,
-}
-"""The operators of NumPy's scalars that do not quite do as their ufuncs do."""
-
-
-def _door(ufunc: np.ufunc, roles: Roles) -> Door:
-    return checked_door(ufunc, roles, (), _ARITHMETIC.get(ufunc))
+_REPEATABLE = (list, tuple, str, bytes, bytearray, deque)
 
 
 def _defers_to(other: Any) -> bool:
@@ -61,7 +46,7 @@ def _general(ufunc: np.ufunc, left: Any, right: Any, **kwargs: Any) -> Any:
 
 
 def _forward(ufunc: np.ufunc, general: Callable[..., Any] = _general) -> Binary:
-    attempt = _door(ufunc, Roles.FORWARD)
+    attempt = checked_door(ufunc, Roles.FORWARD, is_operator=True)
 
     def method(self: Any, other: Any) -> Any:
         if (result := attempt(self, other)) is not None:
@@ -72,7 +57,7 @@ def _forward(ufunc: np.ufunc, general: Callable[..., Any] = _general) -> Binary:
 
 
 def _reflected(ufunc: np.ufunc, general: Callable[..., Any] = _general) -> Binary:
-    attempt = _door(ufunc, Roles.REFLECTED)
+    attempt = checked_door(ufunc, Roles.REFLECTED, is_operator=True)
 
     def method(self: Any, other: Any) -> Any:
         result = attempt(self, other)
@@ -95,7 +80,7 @@ def _in_place(ufunc: np.ufunc) -> Binary:
 
 
 def _unary(ufunc: np.ufunc) -> Callable[[Any], Any]:
-    attempt = _door(ufunc, Roles.UNARY)
+    attempt = checked_door(ufunc, Roles.UNARY, is_operator=True)
 
     def method(self: Any) -> Any:
         result = attempt(self)
@@ -114,8 +99,8 @@ def _multiply(ufunc: np.ufunc, left: Any, right: Any) -> Any:
         return dispatch(operator.mul, operator.mul, (left, right), {})
     for count, sequence in ((left, right), (right, left)):
         is_count = isinstance(count, Sharded) and count._scalar and count.dtype.kind in "iu"
-        if is_count and isinstance(sequence, (list, tuple, str)):
-            return sequence * operator.index(count)
+        if is_count and isinstance(sequence, _REPEATABLE):
+            return NotImplemented  # Python then does it, in place if that was asked for.
     return _general(ufunc, left, right)
 
 
@@ -146,7 +131,21 @@ def _dispatched(ufunc: np.ufunc) -> tuple[Binary, Binary]:
     return forward, reflected
 
 
-_power, _square, _sqrt = _forward(np.power), _unary(np.square), _unary(np.sqrt)
+def _power_by(x: Any, exponent: Any) -> np.ufunc | None:
+    """The ufunc that ndarray's ``**`` calls in place of ``power``, which gives other bits."""
+    if type(exponent) not in (int, float) or x._scalar:
+        return None
+    ufunc = _POWERS.get((type(exponent), exponent))
+    return ufunc if ufunc is np.square or x.dtype.kind in "fc" else None
+
+
+_POWERS: dict[Any, np.ufunc] = {
+    (int, 2): np.square,
+    (int, -1): np.reciprocal,
+    (float, 0.5): np.sqrt,
+}
+_SHORTCUTS = {ufunc: _unary(ufunc) for ufunc in _POWERS.values()}
+_power, _power_in_place = _forward(np.power), _in_place(np.power)
 _matmul, _rmatmul = _dispatched(np.matmul)
 
 
@@ -164,7 +163,7 @@ class Operators(Sharded):
     __and__, __rand__, __iand__ = _family(np.bitwise_and)
     __or__, __ror__, __ior__ = _family(np.bitwise_or)
     __xor__, __rxor__, __ixor__ = _family(np.bitwise_xor)
-    __rpow__, __ipow__ = _reflected(np.power), _in_place(np.power)
+    __rpow__ = _reflected(np.power)
     __divmod__, __rdivmod__ = _dispatched(np.divmod)
     __rmatmul__ = _rmatmul
     __imatmul__ = _in_place(np.matmul)
@@ -180,9 +179,9 @@ class Operators(Sharded):
         return _matmul(self, other) if result is None else result
 
     def __pow__(self, other: Any) -> Any:
-        # ndarray takes the same shortcuts, and they show in the last bit and in bool's result type.
-        if type(other) is int and other == 2 and not self._scalar:
-            return _square(self)
-        if type(other) is float and other == 0.5 and self.dtype.kind in "fc" and not self._scalar:
-            return _sqrt(self)
-        return _power(self, other)
+        ufunc = _power_by(self, other)
+        return _SHORTCUTS[ufunc](self) if ufunc else _power(self, other)
+
+    def __ipow__(self, other: Any) -> Any:
+        ufunc = _power_by(self, other)
+        return ufunc(self, out=self) if ufunc else _power_in_place(self, other)

@@ -7,6 +7,7 @@ call that has no edge, or fails one of its checks, runs its plan (`bindings`). T
 messages, so ranks need not agree on which way they take.
 """
 
+import operator
 from collections.abc import Callable
 from functools import lru_cache, partial
 from sys import _getframe
@@ -24,19 +25,32 @@ from distarray.primitives.binding import traits
 Door = Callable[..., Any]
 """Takes an array and up to two more arguments. It returns None where `bind` does."""
 
+_SCALAR_OPERATORS: dict[Any, Any] = {
+    np.add: operator.add,
+    np.subtract: operator.sub,
+    np.multiply: operator.mul,
+    np.true_divide: operator.truediv,
+    np.floor_divide: operator.floordiv,
+    np.remainder: operator.mod,
+    np.power: operator.pow,
+    np.negative: operator.neg,
+    np.absolute: operator.abs,
+}
+"""Unlike their ufuncs, they warn of overflow in NumPy's integers, and some round otherwise."""
+
 
 @lru_cache(1024)
 def door(
-    function: Any, roles: Roles, depth: int = 1, params: tuple[Any, ...] = (), operator: Any = None
+    function: Any,
+    roles: Roles,
+    depth: int = 1,
+    params: tuple[Any, ...] = (),
+    is_operator: bool = False,
 ) -> Door:
-    """The function that makes calls of `function`, for use `depth` calls below the program.
-
-    If they stand for one of Python's operators, scalars get that `operator`. NumPy's warns of
-    overflow in integers, and may round otherwise than its ufunc.
-    """
+    """The function that makes calls of `function`, for use `depth` calls below the program."""
     call = Call(function, roles, params)
     takes_three = 2 in (*roles.order, roles.out)
-    turned = partial(_turned, call, operator or function)
+    turned = partial(_turned, call, is_operator)
     turns = roles in (Roles.UNARY, Roles.FORWARD, Roles.REFLECTED, Roles.IN_PLACE)
 
     def enter(x: Any, y: Any = 0.0, z: Any = None, frames: int = depth + 1) -> Any:
@@ -93,11 +107,11 @@ def _described(x: Any, function: Any) -> tuple[Any, ...]:
     return (traits(x, function),)
 
 
-def _turned(call: Call, on_scalars: Any, frames: int, x: Any, y: Any) -> Any:
+def _turned(call: Call, is_operator: bool, frames: int, x: Any, y: Any) -> Any:
     """Make a call with a replicated operand in a quicker form; None if there is none.
 
     ``x.sum() * y`` becomes the reflected product of `y` with NumPy's scalar, which can be replayed.
-    A call on scalars alone goes straight to `on_scalars`.
+    A call on scalars alone goes straight to NumPy.
     """
     function, roles, params = call
     mesh, is_array = x._mesh, type(y) is type(x)
@@ -117,7 +131,10 @@ def _turned(call: Call, on_scalars: Any, frames: int, x: Any, y: Any) -> Any:
         return door(function, Roles.REFLECTED, 1, params)(y, x, None, frames + 2)
     if not (has_numbers and x._scalar and is_number(y)) or function.signature:
         return None
-    result = x._make(mesh, x._layout, np.asarray(on_scalars(*roles.operands((x._block[()], y)))))
+    # An operator that has one of NumPy's scalars on its left arrives as a call of the ufunc.
+    if is_operator or (roles is Roles.REFLECTED and isinstance(y, np.generic)):
+        function = _SCALAR_OPERATORS.get(function, function)
+    result = x._make(mesh, x._layout, np.asarray(function(*roles.operands((x._block[()], y)))))
     result._scalar = True
     state.calls += 1
     return result

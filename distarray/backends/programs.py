@@ -171,6 +171,9 @@ def kernel_for(function: Any, operands: Sequence[Any], dtype: np.dtype[Any] | No
         # Comparisons and `clip` make their own sense of an integer that does not fit.
         if type(x) is int and taken.kind in "iu" and not _fits(x, np.iinfo(taken)):
             takes = None
+        # `where` rounds such an integer to single precision at once, and others by way of double.
+        if type(x) is int and taken.kind in "fc" and not -(1 << 53) <= x < 1 << 53:
+            takes = None
     return kernel_of(function, takes and tuple(takes), gives, gives if dtype is None else dtype)
 
 

@@ -117,6 +117,7 @@ def test_integer_scalars_warn_of_overflow(dtype):
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             values = [high + 1, low - x.dtype.type(1), 2 * high, high * high, np.add(high, 1), -low]
+            values.append(x.dtype.type(2) * high)
             high += high
         return list(map(int, [*values, high])), [(str(w.message), w.lineno) for w in caught]
 
@@ -132,6 +133,28 @@ def test_scalars_have_the_bits_of_numpys_scalars():
         for ours, theirs in zip(place(values.ravel(), "rows"), values.ravel()):
             results = [[s**1.7, 1.3**s, s * s, abs(s), 3 / s] for s in (ours, theirs)]
             assert [x.tobytes() for x in results[0]] == [x.tobytes() for x in results[1]]
+
+
+def test_a_scalar_repeats_sequences_and_is_not_filled():
+    count, shared = da.arange(4)[2], [1]
+    alias = shared
+    alias *= count
+    assert (shared, count * b"a", "b" * count, count * (1,)) == ([1, 1], b"aa", "bb", (1, 1))
+    count.fill(7)
+    assert count == 2
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize("dtype", ["f2", "f8", "c16"])
+@pytest.mark.parametrize("exponent", [2, -1, 0.5, 2.0, -1.0])
+def test_powers_take_the_shortcuts_of_numpys_operators(dtype, exponent):
+    a = np.append(sample(200, dtype=dtype) / 3, [np.inf, -np.inf, -0.0, -4]).astype(dtype)
+    x = place(a, "rows")
+    with np.errstate(all="ignore"):
+        assert_same(x**exponent, a**exponent, rtol=0)
+        x **= exponent
+        a **= exponent
+    assert_same(x, a, rtol=0)
 
 
 def test_bytearray_takes_no_element_for_a_byte():

@@ -218,6 +218,12 @@ def test_powers_and_clips_take_the_shortcuts_that_numpy_takes(loads, alone):
     assert loads
 
 
+def test_scalars_and_lone_bounds_are_taken_as_numpy_takes_them(loads, alone):
+    zeros = [np.zeros(600, "f4")]
+    check(lambda x: [np.where(x > 1, x, 2**60 + 2**36 + 1)], zeros, alone)
+    check(lambda x: [np.clip(x * -1, np.zeros(1, "f4"), 1.0)], zeros, alone)
+
+
 @pytest.mark.parametrize("in_place", [False, True])
 def test_a_compiled_chain_warns_on_the_line_of_the_error(loads, alone, in_place):
     x = np.ones((30, 700))

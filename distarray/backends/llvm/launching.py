@@ -183,9 +183,12 @@ def _depends_on_strides(kernel: Kernel, arguments: tuple[int, ...], operands: li
     strides = [step for k in (*arguments, 0) for step in operands[~k if k < 0 else -1][2]]
     if not kernel.exact and min(strides, default=0) < 0:
         return True
-    # It takes shortcuts for an exponent that repeats, if it happens to see that it does.
-    _, shape, steps = operands[~arguments[-1] if arguments[-1] < 0 else -1]
-    return "power" in kernel.name and (shape not in ((), operands[-1][1]) or 0 in steps)
+    # It takes shortcuts for exponents and bounds that repeat, if it happens to see that they do.
+    others = [operands[~k if k < 0 else -1] for k in arguments[1:]]
+    if kernel.name == "clip" and kernel.dtype.kind == "f":
+        return any([shape and (prod(shape) == 1 or not any(steps)) for _, shape, steps in others])
+    repeats = [shape not in ((), operands[-1][1]) or 0 in steps for _, shape, steps in others]
+    return "power" in kernel.name and any(repeats)
 
 
 @cached

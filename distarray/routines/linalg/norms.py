@@ -10,6 +10,8 @@ from distarray.arrays.bindings import Roles
 from distarray.arrays.operands import proxy, trial
 from distarray.arrays.registry import ENTRANCE_DEPTH, entrance, routine
 from distarray.arrays.replay import door
+from distarray.backends.host import HOST
+from distarray.backends.insides import OVERFLOW, give_errors
 from distarray.primitives.reducing.reduction import keeping_partial, reduce_in_place, scalar_if_0d
 from distarray.primitives.viewing import views
 from distarray.settings import config
@@ -28,7 +30,14 @@ def _euclidean(x: Any, axes: Axes, keepdims: bool) -> Any:
         return np.sqrt(reduce_in_place(squares.sum(axes, keepdims=keepdims)))
     total: Any = np.vdot(x, x)
     total = reduce_in_place(total).real if is_complex else reduce_in_place(total)
+    _tell_of_overflow(x, total)
     return np.sqrt(views.with_new_axes(total, sorted(axes)) if keepdims else total)
+
+
+def _tell_of_overflow(x: DistArray, total: DistArray) -> None:
+    """NumPy's own norm calls ``dot``, which unlike ``vdot`` heeds ``np.errstate``."""
+    if x._mesh._backend is HOST and total._block == np.inf and np.isfinite(x).all():
+        give_errors(b"dot", OVERFLOW)
 
 
 def _of_vectors(x: Any, order: Any, axes: Axes, keepdims: bool = True) -> Any:
@@ -76,7 +85,10 @@ def _enter_norm(x: DistArray, *args: Any, **kwargs: Any) -> Any:
     if args or kwargs or x.dtype.kind != "f" or keeping_partial():
         return None
     total = door(np.vdot, Roles.FORWARD, ENTRANCE_DEPTH, (config.gather_limit,))(x, x)
-    return None if total is None else np.sqrt(total)
+    if total is None:
+        return None
+    _tell_of_overflow(x, total)
+    return np.sqrt(total)
 
 
 @routine(np.linalg.vector_norm)

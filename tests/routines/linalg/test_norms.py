@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import distarray as da
 from tests.harness import Case, cases, check, sample
 
 A, CUBE = sample(9, 7), sample(5, 4, 6, dtype=complex)
@@ -38,3 +39,15 @@ def test_of_matrices(order):
 )
 def test_against_numpy(case):
     case.check()
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize("options", [{}, {"keepdims": True}])
+def test_a_norm_tells_of_overflow(options):
+    x = da.full((6, 2), 1e200)
+    with pytest.warns(RuntimeWarning, match="overflow encountered in dot"):
+        assert np.linalg.norm(x, **options) == np.inf
+    with np.errstate(over="raise"):
+        with pytest.raises(FloatingPointError):
+            np.linalg.norm(x, **options)
+        assert np.linalg.norm(da.full(6, np.inf), **options) == np.inf
