@@ -180,8 +180,8 @@ def check(
     """Check that `function` does to distributed `arrays` what it does to NumPy's.
 
     It runs with all arrays in each layout, and with the layouts mixed. Compared are the results
-    (values, shapes, dtypes, scalar or not, or the exception's type), the operands afterwards and
-    their layouts, and aliasing: what later writes to the operands do to the results.
+    (values, shapes, dtypes, C order, scalar or not, or the exception's type), the operands
+    afterwards and their layouts, and aliasing: what later writes to the operands do to the results.
 
     `moves` bounds the traffic, in all-to-alls of all operands: 0 is none at all, and a gather on
     three ranks is 3. So a bound of 3 or more needs one of `tests.reasons`. Results must stay
@@ -278,6 +278,9 @@ def _check_once(function, arrays, combination, moves, small, rtol, gathers, rais
         if isinstance(got, da.DistArray):
             assert got._scalar == isinstance(wanted, np.generic), "scalar or 0-d array?"
             assert not got._scalar or got[...].base is None, "a view of a scalar aliases it"
+            if np.ndim(wanted) > 1 and wanted.flags.c_contiguous:
+                assert got.flags.c_contiguous, "a write through its ravel() would be lost"
+                assert not got._layout.replicated or got._block.flags.c_contiguous
     if len(set(combination)) == 1 and combination[0] in _METERED and not gathers:
         _check_traffic(trace, moves, arrays, result, small)
         for got, wanted in zip(_leaves(result), _leaves(expected)):

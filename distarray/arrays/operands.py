@@ -81,7 +81,8 @@ def converted(value: Any, *args: Any, **kwargs: Any) -> Any:
 def stack_nested(value: Sequence[Any], mesh: DeviceMesh) -> DistArray:
     """Nested lists of arrays as one array."""
     stacked: Any = np.stack([as_array(item, mesh) for item in value])
-    return as_array(stacked, mesh)
+    joined = as_array(stacked, mesh)
+    return joined.copy() if joined._strides else joined  # NumPy lays a list out in C order.
 
 
 def operands(*values: Any) -> list[Any]:

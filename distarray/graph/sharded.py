@@ -215,6 +215,22 @@ def allocate(
     return result
 
 
+def with_strides(fresh: A, strides: Strides) -> A:
+    """`fresh`, which from now on counts as having `strides`.
+
+    Only a replicated block is made to lie so, since NumPy's own functions will be called on it.
+    """
+    if strides != fresh._strides:
+        queue.store(fresh)
+        fresh._strides = strides
+    if fresh._layout.replicated and fresh.ndim > 1:
+        block, order = fresh._block, memory_order(fresh.shape, strides)
+        if not block.transpose(order).flags.c_contiguous:
+            fresh._held = fresh._mesh._backend.empty_in_order(block.shape, block.dtype, order)
+            fresh._held[...], fresh._storage, fresh._base = block, UNSHARED, None
+    return fresh
+
+
 def map_local(x: A, kernel: Callable[[Block], Block]) -> A:
     """`x` with a shape-preserving `kernel` applied to each block, even if it is partial."""
     if isinstance(x._block, BlockList):

@@ -107,6 +107,19 @@ def result_strides(shape: Shape, operands: tuple[tuple[Shape, Strides], ...]) ->
 
 
 @cached
+def reduced_strides(
+    shape: Shape, strides: Strides, axes: tuple[int, ...], keepdims: bool
+) -> Strides:
+    """The strides of a reduction over `axes`. The other axes keep their order in memory."""
+    if strides is None:
+        return None
+    kept = [k for k in range(len(shape)) if keepdims or k not in axes]
+    lengths = tuple([1 if k in axes else shape[k] for k in kept])
+    order = memory_order(shape, result_strides(shape, ((shape, strides),)))
+    return compact(lengths, dense_strides(lengths, [kept.index(k) for k in order if k in kept]))
+
+
+@cached
 def _iterated(*operands: tuple[Shape, Strides]) -> list[int]:
     """The order in which NumPy's iterator goes through the axes of such operands."""
     proxies = [_proxy(shape, explicit(shape, strides)) for shape, strides in operands]

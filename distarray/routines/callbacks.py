@@ -16,7 +16,9 @@ from distarray.arrays.dispatch import find_arrays, gather_and_run, run_locally
 from distarray.arrays.operands import arrays
 from distarray.arrays.registry import CREATORS, routine
 from distarray.errors import CommunicationForbiddenError, UnsupportedError
+from distarray.graph.sharded import with_strides
 from distarray.primitives.mapping.callbacks import map_slices
+from distarray.primitives.mapping.lineup import strides_of_result
 from distarray.primitives.movement.redistribution import replicated
 from distarray.primitives.reducing.reduction import scalar_if_0d
 from distarray.routines.manipulation.axes import moveaxis
@@ -132,7 +134,10 @@ class vectorize(np.vectorize):
             for dtype in dtypes:
                 xs[0]._mesh._backend.check_dtype(dtype)
             otypes = [dtype.char if dtype.kind in "SU" else dtype for dtype in dtypes]
-        return list(map(scalar_if_0d, map_slices(kernel(otypes), xs, cores)))
+        results = map_slices(kernel(otypes), xs, cores)
+        if not self.signature:
+            results = [with_strides(each, strides_of_result(xs, each.shape)) for each in results]
+        return list(map(scalar_if_0d, results))
 
 
 CREATORS.update(vectorize=vectorize)

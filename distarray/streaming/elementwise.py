@@ -14,7 +14,7 @@ from distarray.arrays.operands import with_plain_arrays
 from distarray.comm.mesh import DeviceMesh
 from distarray.layout.plans.alignment import broadcast_labels
 from distarray.layout.strides import result_strides
-from distarray.routines.mathematics.elementwise import strides_for
+from distarray.routines.memory_order import strides_for
 from distarray.streaming.arrays import (
     COMPOSED,
     RULES,

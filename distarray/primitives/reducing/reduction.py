@@ -20,6 +20,7 @@ from distarray.graph.sharded import (
     grid_of,
     placed_blocks,
     token_of,
+    with_strides,
 )
 from distarray.graph.sites import current_watch
 from distarray.layout.boxes import Box, Shape, extents, volume
@@ -31,6 +32,7 @@ from distarray.layout.grid import (
     unsplit,
 )
 from distarray.layout.plans.views import permuted_layout
+from distarray.layout.strides import Strides, reduced_strides
 from distarray.primitives.movement.exchange import deliver
 from distarray.primitives.movement.redistribution import all_reduce, gridded, replicated
 from distarray.primitives.reducing.folding import fold, result_dtype
@@ -74,7 +76,7 @@ def reduce_in_place(x: A) -> A:
     if partial is None:
         return x
     all_reduce(x, partial, blocks_of(x))
-    return x._make(x._mesh, x._layout.reduced, x._block)
+    return with_strides(x._make(x._mesh, x._layout.reduced, x._block), x._strides)
 
 
 def finish(x: A) -> A:
@@ -109,6 +111,7 @@ class Reduction(NamedTuple):
     """That of this rank's part of it."""
     nothing: Any
     """The identity if this rank's block is empty, and else None."""
+    strides: Strides
 
 
 def plan_reduction(
@@ -136,7 +139,9 @@ def plan_reduction(
     nothing = (
         None if volume(layout.box(rank)) else identity(op, result_dtype(ufunc, x.dtype, dtype))
     )
-    return Reduction(ufunc, axes, dtype, keepdims, reduced, reduced.local_shape(rank), nothing)
+    strides = reduced_strides(x.shape, x._strides, axes, keepdims)
+    shape = reduced.local_shape(rank)
+    return Reduction(ufunc, axes, dtype, keepdims, reduced, shape, nothing, strides)
 
 
 def run_reduction(plan: Reduction, operands: Sequence[A], x: A, out: None) -> A | None:
@@ -145,7 +150,7 @@ def run_reduction(plan: Reduction, operands: Sequence[A], x: A, out: None) -> A 
         return None  # The routine has the ranks share any error.
     if under_way:
         refuse_sharded(x)
-    (ufunc, axes, dtype, keepdims, layout, shape, nothing), mesh = plan, x._mesh
+    (ufunc, axes, dtype, keepdims, layout, shape, nothing, strides), mesh = plan, x._mesh
     backend = mesh._backend
     if nothing is not None:
         block = backend.xp.full(shape, nothing)
@@ -162,6 +167,8 @@ def run_reduction(plan: Reduction, operands: Sequence[A], x: A, out: None) -> A 
         layout = layout._reduced
     result = x._make(mesh, layout, block)
     result._scalar = not shape
+    if strides:
+        with_strides(result, strides)
     if backlog.passes and not layout.replicated and block.size:
         token_of(result)  # So that work on it can tell whether to join the sweep.
     return result

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from distarray.backends import loops, masking
-from distarray.backends.host import Block
+from distarray.backends.host import HOST, Block
 from distarray.graph import queue
 from distarray.graph.selections import assign_in_one_pass, select_later
 from distarray.graph.sharded import A, Sharded, assemble, blocks_of, grid_of, placed_blocks
@@ -26,6 +26,9 @@ from distarray.primitives.movement.exchange import fetch
 from distarray.primitives.movement.redistribution import arranged, gridded
 from distarray.primitives.viewing.reshaping import reshape
 from distarray.primitives.viewing.views import permute
+
+_FEW_ROWS = 16
+"""Up to one row in so many, those that a mask selects are quicker written one by one."""
 
 
 def cut_lengths(like: Sharded, layout: GridLayout, own: int) -> Any:
@@ -61,10 +64,8 @@ def _outcome(
     layout: GridLayout, chooser: A, count: Callable[[Block], Any]
 ) -> tuple[GridLayout, list[Block]]:
     """The layout of what `chooser` yields of an array with `layout`, and its part on this rank."""
-    depth, leading = len(chooser._layout.shape), layout
-    if depth < len(layout.shape):
-        leading = layout.replace(shape=chooser.shape, splits=layout.splits[:depth])
-    blocks = fetch(chooser, leading)
+    depth = len(chooser._layout.shape)
+    blocks = fetch(chooser, _leading(layout, depth) if depth < len(layout.shape) else layout)
     if chooser._layout.replicated:
         lengths = [int(count(chooser._block[start:stop])) for start, stop in layout.splits[0].cuts]
     else:
@@ -143,6 +144,29 @@ def lies_in_runs(x: Sharded, depth: int) -> bool:
 def _is_cut_in_runs(layout: Any, depth: int) -> bool:
     is_grid = isinstance(layout, GridLayout) and not layout.partial
     return is_grid and not layout.dims_of(range(1, depth))
+
+
+def fill_few_rows(x: Sharded, mask: Sharded, row: Sharded) -> bool:
+    """``x[mask] = row``, if that is local and quicker than a pass over all. Ranks may differ."""
+    layout, depth = x._layout, mask.ndim
+    if not (x._mesh._backend is HOST and row._layout.replicated and isinstance(layout, GridLayout)):
+        return False
+    if layout.partial or layout.dims_of(range(depth, x.ndim)) or layout.largest < queue.large:
+        return False
+    if mask._layout is not _leading(layout, depth):
+        return False
+    if not 0 < np.count_nonzero(chosen := mask._block) * _FEW_ROWS < chosen.size:
+        return False
+    key, values = tuple(masking.nonzero(chosen)), row._block.copy()
+    with writing(x):
+        x._block[key] = values
+    return True
+
+
+@cached
+def _leading(layout: GridLayout, depth: int) -> GridLayout:
+    """That of a mask which covers `depth` axes of an array with `layout`."""
+    return layout.replace(shape=layout.shape[:depth], splits=layout.splits[:depth])
 
 
 def expand(x: A, mask: A, fit: Callable[[int], A]) -> None:

@@ -20,6 +20,7 @@ from distarray.graph.sharded import A, Sharded, all_replicated, allocate, assemb
 from distarray.graph.storage import DEFERRED, check_writeable, writing
 from distarray.layout.boxes import Box, Shape, broadcast_shapes, extents
 from distarray.layout.grid import GridLayout, default_layout, in_group
+from distarray.layout.plans.alignment import broadcast_labels
 from distarray.layout.plans.reshaping import run_count
 from distarray.layout.plans.routes import (
     cheapest_layout,
@@ -236,6 +237,25 @@ def totals(like: A, indices: Sequence[A], value: A, op: str) -> A:
         return table
 
     return apply(kernel, [*indices, value], labels, [result], op=op, locate=True)[0]
+
+
+def last_writes(indices: Sequence[A], lengths: Shape, *, numbered: bool) -> A:
+    """For each entry of a table with `lengths`, the position of the last index that names it.
+
+    That is -1 if none does, and 0 if positions are not `numbered`. The result is left partial.
+    """
+    backend, shape = indices[0]._mesh._backend, broadcast_shapes(*[x.shape for x in indices])
+    result = Result((None,) * len(lengths), lengths, np.dtype(np.intp if numbered else np.int8))
+
+    def kernel(*blocks: Block, cuts: dict[Any, tuple[int, int]]) -> Block:
+        box = tuple([cuts.get(k, (0, n)) for k, n in enumerate(shape)])
+        table = backend.xp.full(lengths, -1, result.dtype)
+        key = tuple([_listed(block, extents(box), backend) for block in blocks])
+        table[key] = flat_positions(box, shape, backend).reshape(-1) if numbered else 0
+        return table
+
+    labels = [broadcast_labels(index.shape, shape) for index in indices]
+    return apply(kernel, indices, labels, [result], op="max", locate=True)[0]
 
 
 def flat_positions(box: Box, shape: Shape, backend: Backend) -> Block:

@@ -26,7 +26,8 @@ from distarray.layout.box_layout import Layout
 from distarray.layout.boxes import Box, Shape, extents
 from distarray.layout.placements import Replicate
 from distarray.layout.strides import fortran_strides
-from distarray.routines.mathematics.elementwise import fitted, strides_for
+from distarray.routines.mathematics.elementwise import fitted
+from distarray.routines.memory_order import strides_for
 
 
 def site(

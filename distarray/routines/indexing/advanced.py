@@ -11,11 +11,13 @@ from distarray.arrays.operands import as_array, mesh_of, writable
 from distarray.arrays.registry import routine
 from distarray.backends import loops
 from distarray.backends.host import Block
+from distarray.graph.sharded import all_replicated, with_strides
 from distarray.graph.storage import check_writeable
 from distarray.layout.boxes import Shape, broadcast_shapes
+from distarray.layout.strides import Strides, compact, dense_strides, memory_order, result_strides
 from distarray.primitives.mapping.callbacks import raising_afterwards
 from distarray.primitives.movement.redistribution import assign
-from distarray.primitives.reducing.reduction import scalar_if_0d
+from distarray.primitives.reducing.reduction import reduce_in_place, scalar_if_0d
 from distarray.primitives.selecting import compaction, routing
 from distarray.primitives.selecting.bounds import as_intp, resolved
 from distarray.primitives.selecting.small_tables import look_up_later
@@ -49,9 +51,20 @@ def get_advanced(x: DistArray, key: Any) -> DistArray:
             columns: Any = np.take(view, indices[1][0], 1)
             view, indices, axes = columns, [indices[0][:, 0]], axes[:1]
         result = routing.look_up(view, indices, axes)
+    if any([each._strides for each in (view, *parsed.indices)]):
+        result = with_strides(result, _strides_of(result.shape, count, view, parsed.indices))
     if not parsed.position:
         return result
     return views.permute(result, _result_order(result.ndim, count, parsed.position))
+
+
+def _strides_of(shape: Shape, count: int, x: DistArray, indices: list[DistArray]) -> Strides:
+    """The first `count` axes of ``x[*indices]`` lie as the indices do, and the rest as in `x`."""
+    voters = tuple([(each.shape, each._strides) for each in indices if each.dtype != bool])
+    first = memory_order(shape[:count], result_strides(shape[:count], voters) if voters else None)
+    shift = len(shape) - x.ndim
+    rest = [k + shift for k in memory_order(x.shape, x._strides) if k + shift >= count]
+    return compact(shape, dense_strides(shape, [*first, *rest]))
 
 
 def set_advanced(x: DistArray, key: Any, value: Any) -> None:
@@ -80,7 +93,31 @@ def set_advanced(x: DistArray, key: Any, value: Any) -> None:
             )
     indices, shape = _integer_indices(parsed)
     value = _lined_up(value, shape, view.shape[len(indices) :], parsed.position)
+    varies = prod(value.shape[: len(shape)]) > 1
+    spare = 8 if varies else 1  # Each rank then looks up a value for each entry.
+    if not all_replicated(indices) and _is_crowded(view, indices, prod(shape) // spare):
+        return _assign_last(view, resolved(indices, parsed.axes, view.shape), shape, value, varies)
     return routing.scatter(view, indices, parsed.axes, value, operator.setitem)
+
+
+def _assign_last(
+    x: DistArray, indices: list[DistArray], shape: Shape, value: DistArray, varies: bool
+) -> None:
+    """``x[*indices] = value``. Ranks find the write that each entry keeps, and send only that."""
+    check_writeable(x)
+    last: Any = routing.last_writes(indices, x.shape[: len(indices)], numbered=varies)
+    last = reduce_in_place(last)
+    if varies:
+        places = np.unravel_index(np.maximum(last, 0), shape)
+        value = value[tuple([place % n for place, n in zip(places, value.shape)])]
+    else:
+        value = views.without_axes(value, range(len(shape)))
+    copy_where(x, value, views.with_new_axes(last >= 0, range(last.ndim, x.ndim)))
+
+
+def _is_crowded(x: DistArray, indices: list[DistArray], count: int) -> bool:
+    """Whether each rank's share of `count` writes is as many as the entries that they can name."""
+    return 0 < prod(x.shape[: len(indices)]) * x._mesh.size <= count
 
 
 @routine(np.ufunc.at)
@@ -119,8 +156,8 @@ def _worth_totalling(
         ufunc in _TOTALS
         and x.dtype.kind in "iuf"
         and np.can_cast(value.dtype, x.dtype, casting)
-        and not all([each._layout.replicated for each in (*indices, value)])
-        and 0 < prod(x.shape[: len(indices)]) * x._mesh.size <= count
+        and not all_replicated([*indices, value])
+        and _is_crowded(x, indices, count)
     )
 
 
@@ -177,5 +214,7 @@ def _lined_up(value: DistArray, shape: Shape, rest: Shape, position: int) -> Dis
 
 def _fill_where(x: DistArray, mask: DistArray, value: DistArray) -> None:
     """Give the one entry of `value` to all that `mask` selects, wherever `x` lies."""
+    if mask.ndim < x.ndim and compaction.fill_few_rows(x, mask, value):
+        return
     mask = views.with_new_axes(mask, range(mask.ndim, x.ndim)) if mask.ndim < x.ndim else mask
     copy_where(x, views.without_axes(value, [0]), mask)

@@ -26,11 +26,7 @@ from distarray.primitives.selecting.routing import flat_positions
 from distarray.routines.indexing.brackets import assignable
 from distarray.routines.indexing.index_arrays import check_range, integers, unravelled
 from distarray.routines.mathematics.elementwise import copyto, pointwise
-
-
-def c_ordered(fresh: DistArray) -> DistArray:
-    """The result of indexing by arrays in C order, as NumPy's functions return it."""
-    return fresh if fresh._base is None else fresh.copy()
+from distarray.routines.memory_order import c_ordered
 
 
 def _moded(indices: DistArray, length: int, mode: Any) -> DistArray:
@@ -207,4 +203,4 @@ def choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
         check_range([index], [len(options)], "invalid entry in choice array")
     xp = mesh._backend.xp
     result = pointwise(lambda block, *blocks: xp.choose(block, blocks, mode=mode), index, *options)
-    return store(out, scalar_if_0d(result))
+    return store(out, scalar_if_0d(c_ordered(result)))

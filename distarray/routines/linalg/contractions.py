@@ -16,15 +16,19 @@ from distarray.arrays.bindings import Roles
 from distarray.arrays.operands import arrays, store
 from distarray.arrays.registry import ENTRANCE_DEPTH, entrance, routine
 from distarray.arrays.replay import door
+from distarray.backends.host import HOST
+from distarray.graph.sharded import with_strides
+from distarray.layout.boxes import Shape
 from distarray.layout.caches import cached
 from distarray.layout.plans.alignment import Label, Labels
-from distarray.layout.strides import fortran_strides
+from distarray.layout.strides import Strides, compact, dense_strides, memory_order
 from distarray.primitives.binding import bind
 from distarray.primitives.contracting.labels import Result
 from distarray.primitives.contracting.panels import contract
 from distarray.primitives.movement.redistribution import reduced
 from distarray.primitives.reducing.reduction import finish
 from distarray.primitives.viewing import views
+from distarray.routines.memory_order import c_ordered
 from distarray.settings import config
 
 
@@ -67,13 +71,19 @@ def _planned(function: Any, a: Any, b: Any) -> DistArray | None:
     return bind(function, (a, b), a, None, (config.gather_limit,)) if type(a) is DistArray else None
 
 
+def _scaled(a: DistArray, b: DistArray) -> Any:
+    """A product with a scalar. If NumPy would leave it to BLAS, it comes in C order."""
+    product = a * b
+    return c_ordered(product) if product.ndim == 2 and product.dtype.char in "fdFD" else product
+
+
 @routine(np.dot)
 def dot(a: Any, b: Any, out: Any = None) -> Any:
     if out is None and (product := _planned(np.dot, a, b)) is not None:
         return product
     a, b = arrays(a, b)
     if not a.ndim or not b.ndim:
-        return store(out, a * b, "no")
+        return store(out, _scaled(a, b), "no")
     xp, matrices = a._mesh._backend.xp, a.ndim == b.ndim == 2
     summed = [a.ndim - 1], [max(b.ndim - 2, 0)]
     result = _contract(xp.matmul if matrices else xp.dot, a, b, *summed, takes_out=matrices)
@@ -84,7 +94,7 @@ def dot(a: Any, b: Any, out: Any = None) -> Any:
 def inner(a: Any, b: Any, /) -> Any:
     a, b = arrays(a, b)
     if not a.ndim or not b.ndim:
-        return a * b
+        return _scaled(a, b)
     return _contract(a._mesh._backend.xp.inner, a, b, [a.ndim - 1], [b.ndim - 1])
 
 
@@ -189,10 +199,26 @@ def einsum(*arguments: Any, out: Any = None, optimize: Any = False, **kwargs: An
     ]
     result = Result(free, tuple([lengths[label] for label in free]), trial.dtype)
     made = finish(contract(kernel, operands, aligned, result))
-    order = (kwargs.get("order") or "K").upper()
-    if order == "F" or (order == "A" and all([x.flags.f_contiguous for x in operands])):
-        made._strides = fortran_strides(made.shape)
+    if made.ndim > 1 and out is None:
+        described = [(x.shape, x._strides, tuple(own)) for x, own in zip(operands, labels)]
+        order = _einsum_order(tuple(described), free, kwargs.get("order"), bool(optimize))
+        made = with_strides(made, compact(made.shape, dense_strides(made.shape, order)))
     return store(out, made, kwargs.get("casting", "safe"))
+
+
+@cached
+def _einsum_order(
+    terms: tuple[tuple[Shape, Strides, Labels], ...], free: Labels, order: Any, optimize: bool
+) -> list[int]:
+    """The memory order of NumPy's result, as it shows on two elements an axis."""
+    numbers, paired = dict[Label, int](), list[Any]()
+    for shape, strides, own in terms:
+        small = HOST.empty_in_order(
+            tuple([min(n, 2) for n in shape]), np.dtype(bool), memory_order(shape, strides)
+        )
+        paired += small, [numbers.setdefault(label, len(numbers)) for label in own]
+    made = np.einsum(*paired, [numbers[k] for k in free], order=order or "K", optimize=optimize)
+    return memory_order(made.shape, made.strides)
 
 
 def _along_path(terms: list[tuple[Any, list[int]]], free: list[int], optimize: Any) -> Any:

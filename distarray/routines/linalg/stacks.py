@@ -7,7 +7,7 @@ import numpy as np
 
 from distarray.arrays.array import DistArray
 from distarray.backends.host import DType
-from distarray.graph.sharded import replicate
+from distarray.graph.sharded import replicate, with_strides
 from distarray.layout.boxes import broadcast_shapes
 from distarray.layout.plans.alignment import broadcast_labels
 from distarray.primitives.contracting.labels import Result, apply
@@ -79,5 +79,5 @@ def shared(like: DistArray, value: Any, dtype: DType | None = None) -> DistArray
 def transposed(fresh: DistArray) -> DistArray:
     """The transposes of `fresh` matrices, counting as C-ordered like NumPy's own results."""
     result: DistArray = fresh.mT
-    result._strides = None
+    with_strides(result, None)
     return result

@@ -14,13 +14,14 @@ from distarray.layout.strides import is_fortran
 from distarray.primitives.reducing.reduction import scalar_if_0d
 from distarray.primitives.viewing import views
 from distarray.routines.mathematics.elementwise import pointwise
+from distarray.routines.memory_order import fortran_if
 
 
 @routine(np.ndarray.byteswap)
 def byteswap(x: DistArray, inplace: bool = False) -> DistArray:
     swapped = pointwise(lambda block: block.byteswap(), x)
     if not inplace:
-        return scalar_if_0d(swapped) if x._scalar else swapped
+        return scalar_if_0d(swapped) if x._scalar else fortran_if(x, swapped)
     x[...] = swapped
     return x
 

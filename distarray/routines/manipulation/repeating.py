@@ -27,7 +27,8 @@ from distarray.primitives.viewing import views
 from distarray.routines.creation.basics import zeros
 from distarray.routines.manipulation.axes import ravel, reshape
 from distarray.routines.manipulation.joining import concatenate
-from distarray.routines.mathematics.elementwise import copy, strides_for
+from distarray.routines.mathematics.elementwise import copy
+from distarray.routines.memory_order import c_ordered, strides_for
 
 _INTEGERS = {int, np.int64}
 
@@ -108,7 +109,7 @@ def tile(A: Any, reps: Any) -> DistArray:
     # Data moves only along sharded axes, so those go first, while there is least of it.
     for axis, count in sorted(repeats, key=lambda repeat: repeat[0] not in sharded):
         x = _repeated(x, axis, count)
-    return x
+    return c_ordered(x) if x._strides else x
 
 
 def _repeated(x: DistArray, axis: int, count: int) -> DistArray:

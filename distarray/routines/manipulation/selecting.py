@@ -10,15 +10,17 @@ from distarray.arrays.array import DistArray
 from distarray.arrays.construction import generate
 from distarray.arrays.operands import arrays, as_array, mesh_of, operand, proxy, store
 from distarray.arrays.registry import routine
+from distarray.graph.sharded import with_strides
 from distarray.layout.grid import GridLayout, default_layout
-from distarray.layout.strides import fortran_strides, is_fortran
+from distarray.layout.strides import compact, dense_strides, memory_order
 from distarray.primitives.selecting import compaction
 from distarray.primitives.selecting.bounds import check_extremes, check_index
 from distarray.primitives.viewing import views
 from distarray.routines.indexing.brackets import assignable
 from distarray.routines.indexing.index_arrays import integers, truth
-from distarray.routines.indexing.taking import c_ordered, take
+from distarray.routines.indexing.taking import take
 from distarray.routines.manipulation.axes import moveaxis, with_axis
+from distarray.routines.memory_order import c_ordered, fortran_if
 
 
 def _at(axis: int, index: Any) -> tuple[Any, ...]:
@@ -40,14 +42,6 @@ def _ones_along(x: DistArray, axis: int, dtype: Any) -> DistArray:
     else:
         layout = default_layout(layout.mesh_shape, (length,))
     return generate(x._mesh, layout, np.dtype(dtype), lambda block, _: block.fill(1))
-
-
-def _ordered_like(x: DistArray, fresh: DistArray) -> DistArray:
-    """`fresh` in Fortran order if `x` is, else in C order."""
-    result = c_ordered(fresh)
-    fortran = x._strides and is_fortran(x.shape, x._strides)
-    result._strides = fortran_strides(result.shape) if fortran else None
-    return result
 
 
 @routine(np.compress)
@@ -109,10 +103,14 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> DistArray:
             check_index(index := obj.item(), axis, x.shape[axis])
             index %= x.shape[axis]
             parts: list[Any] = [x[_at(axis, slice(index))], x[_at(axis, slice(index + 1, None))]]
-            return _ordered_like(x, as_array(np.concatenate(parts, axis, dtype=x.dtype), x._mesh))
+            return fortran_if(x, as_array(np.concatenate(parts, axis, dtype=x.dtype), x._mesh))
     kept = _ones_along(x, axis, bool)
     kept[obj] = False
-    return _ordered_like(x, _chosen(x, kept, axis))
+    if isinstance(obj, slice):
+        return fortran_if(x, _chosen(x, kept, axis))
+    result = _chosen(x, kept, axis)  # NumPy uses brackets here.
+    order = [axis, *[k for k in memory_order(x.shape, x._strides) if k != axis]]
+    return with_strides(result, compact(result.shape, dense_strides(result.shape, order)))
 
 
 @routine(np.insert)
@@ -125,7 +123,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> DistArray:
     if where.dtype == bool:
         where = np.flatnonzero(where)
     if where.size == 1:
-        return _ordered_like(x, _insert_run(x, where, values, axis))
+        return fortran_if(x, _insert_run(x, where, values, axis))
     if where.dtype.kind not in "iu" or (
         where.size and not -length <= int(where.min()) <= int(where.max()) <= length
     ):
@@ -142,7 +140,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> DistArray:
         result = as_array(np.empty_like(x, shape=shape), x._mesh)
     where[np.argsort(where, kind="stable")] += np.arange(where.size, like=where)
     result[_at(axis, where)] = values
-    return _ordered_like(x, result)
+    return fortran_if(x, result)
 
 
 def _insert_run(x: DistArray, where: Any, values: Any, axis: int) -> DistArray:

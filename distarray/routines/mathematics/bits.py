@@ -17,6 +17,7 @@ from distarray.primitives.movement.redistribution import gridded
 from distarray.primitives.viewing import views
 from distarray.routines.manipulation.axes import ravel
 from distarray.routines.manipulation.padding import pad
+from distarray.routines.memory_order import fortran_if
 
 
 def _on_grid(a: DistArray, axis: int | None) -> tuple[DistArray, int]:
@@ -43,9 +44,8 @@ def packbits(a: DistArray, /, axis: int | None = None, bitorder: Any = "big") ->
     packed = _recut(layout.splits[along], lambda edge: -(-edge // 8))
     wanted = layout.with_axis(along, length, _recut(packed, lambda edge: min(8 * edge, length)))
     blocks = _on_host(lambda block: np.packbits(block, along, bitorder), x, fetch(x, wanted))
-    return assemble(
-        DistArray, x._mesh, layout.with_axis(along, -(-length // 8), packed), blocks, dtype
-    )
+    layout = layout.with_axis(along, -(-length // 8), packed)
+    return fortran_if(a, assemble(DistArray, x._mesh, layout, blocks, dtype))
 
 
 @routine(np.unpackbits)
@@ -60,8 +60,8 @@ def unpackbits(
     layout = layout.with_axis(along, length, _recut(layout.splits[along], lambda edge: 8 * edge))
     blocks = _on_host(lambda block: np.unpackbits(block, along, None, bitorder), x, blocks_of(x))
     bits = assemble(DistArray, x._mesh, layout, blocks, dtype)
-    if count is None:
-        return bits
-    if count <= length:
-        return views.along(bits, along, slice(count)).copy()
-    return pad(bits, [(0, count - length if k == along else 0) for k in range(bits.ndim)])
+    if count is not None and count <= length:
+        bits = views.along(bits, along, slice(count))
+    elif count is not None:
+        bits = pad(bits, [(0, count - length if k == along else 0) for k in range(bits.ndim)])
+    return fortran_if(a, bits)

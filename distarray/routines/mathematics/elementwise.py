@@ -16,14 +16,14 @@ from distarray.backends import programs
 from distarray.errors import UnsupportedError
 from distarray.graph import queue
 from distarray.graph.lineage import lineage_of
-from distarray.graph.sharded import blocks_of, map_local
-from distarray.layout.strides import Strides, fortran_strides, is_fortran, result_strides
+from distarray.graph.sharded import blocks_of, map_local, with_strides
 from distarray.primitives.binding import bind
 from distarray.primitives.mapping.callbacks import failing_together
 from distarray.primitives.mapping.elementwise import elementwise
 from distarray.primitives.movement.redistribution import cast, reduced, reduced_view
 from distarray.primitives.reducing.reduction import scalar_if_0d
 from distarray.primitives.viewing import views
+from distarray.routines.memory_order import fortran_if, strides_for
 
 _EXACT_POWERS = 22
 """A double holds the powers of ten up to this one."""
@@ -113,7 +113,8 @@ def _enter_clip(a: DistArray, *bounds: Any, out: Any = None, **others: Any) -> A
 def round(a: Any, decimals: int = 0, out: Any = None) -> Any:
     if joins_chains(a, "fd") and type(decimals) is int and 0 <= decimals <= _EXACT_POWERS:
         scale = 10.0**decimals
-        return store(out, np.rint(a * scale) / scale if decimals else np.rint(a), "same_kind")
+        result = fortran_if(a, np.rint(a * scale) / scale) if decimals else np.rint(a)
+        return store(out, result, "same_kind")
     xp = mesh_of(a, out)._backend.xp
 
     def kernel(block: Any) -> Any:
@@ -122,6 +123,7 @@ def round(a: Any, decimals: int = 0, out: Any = None) -> Any:
         return rounded if rounded.dtype.kind in "fc" else xp.array(rounded)
 
     result = pointwise(kernel, a)
+    result = fortran_if(a, result) if decimals and isinstance(a, DistArray) else result
     return store(out, scalar_if_0d(result), "same_kind")
 
 
@@ -133,18 +135,6 @@ def equal(a: Any, b: Any) -> Any:
 @routine(operator.ne)
 def not_equal(a: Any, b: Any) -> Any:
     return scalar_if_0d(pointwise(operator.ne, a, b))
-
-
-def strides_for(order: str | None, x: DistArray) -> Strides:
-    """The strides that NumPy gives a copy of `x` made in `order`."""
-    order = (order or "K").upper()
-    if order not in ("C", "F", "A", "K"):
-        raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
-    if order == "F" or (order == "A" and x._strides and is_fortran(x.shape, x._strides)):
-        return fortran_strides(x.shape)
-    if order == "K" and x._strides:
-        return result_strides(x.shape, ((x.shape, x._strides),))
-    return None
 
 
 @routine(np.copy)
@@ -275,7 +265,7 @@ def imag(val: DistArray) -> DistArray:
         return _linear_view(val, lambda block: block.imag)
     zeros = val._make(val._mesh, val._layout.reduced, val._block)
     zeros = map_local(zeros, val._mesh._backend.xp.zeros_like)
-    zeros.setflags(write=False)
+    with_strides(zeros, strides_for("A", val)).setflags(write=False)
     return scalar_if_0d(zeros) if val._scalar else zeros
 
 

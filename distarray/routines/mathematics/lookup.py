@@ -20,6 +20,7 @@ from distarray.primitives.ordering.lines import cuts_of, even_line, items
 from distarray.primitives.ordering.searching import look_up
 from distarray.primitives.reducing.reduction import scalar_if_0d
 from distarray.routines.mathematics.elementwise import pointwise
+from distarray.routines.memory_order import c_ordered
 
 
 def _is_at_hand(table: DistArray) -> bool:
@@ -30,7 +31,7 @@ def _looked_up(kernel: Callable[[Block], Block], x: DistArray, table: DistArray)
     """`kernel` on blocks. Each call may go through all of the `table`, so a long one gets few."""
     if table.size <= SMALL_BLOCK // 8:
         kernel = partial(searching.search, kernel, length=table.size)
-    return scalar_if_0d(pointwise(kernel, x))
+    return scalar_if_0d(c_ordered(pointwise(kernel, x)))
 
 
 @routine(np.digitize)

@@ -15,6 +15,7 @@ from distarray.primitives.mapping.callbacks import map_slices
 from distarray.primitives.mapping.elementwise import elementwise
 from distarray.primitives.reducing.reduction import scalar_if_0d
 from distarray.routines.mathematics.elementwise import joins_chains, pointwise
+from distarray.routines.memory_order import c_ordered, fortran_if
 
 _ARRAY_LIKE = (DistArray, np.ndarray, list, tuple, range)
 
@@ -73,8 +74,21 @@ def on_blocks_by_value(function: Callable[..., Any], /, *args: Any, **kwargs: An
 
 
 _function: Any
-for _function in (np.angle, np.i0, np.iscomplex, np.isreal, np.sinc):
+for _function in (np.angle, np.i0, np.sinc):
     routine(_function)(partial(on_blocks, _function.__name__))
+
+
+@routine(np.iscomplex)
+def iscomplex(x: DistArray) -> Any:
+    found = on_blocks("iscomplex", x)
+    return found if x.dtype.kind == "c" else c_ordered(found)
+
+
+@routine(np.isreal)
+def isreal(x: DistArray) -> Any:
+    found = on_blocks("isreal", x)
+    return found if x.dtype.kind == "c" else fortran_if(x, found)
+
 
 _CHAR_FUNCTIONS = "equal not_equal less less_equal greater greater_equal join"
 _STRING_FUNCTIONS = (
@@ -166,9 +180,10 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     masks = [joins_chains(x, "?") for x in condlist]
     choices = [joins_chains(x) or type(x) in NUMBERS for x in values[count:]]
     if count and len(choices) == count + 1 and all(masks + choices):
-        return _chained_choice(list(condlist), values[count:])
+        return c_ordered(_chained_choice(list(condlist), values[count:]))
     xp = mesh_of(values)._backend.xp
-    return pointwise(lambda *parts: xp.select(parts[:count], parts[count:-1], parts[-1]), *values)
+    chosen = pointwise(lambda *parts: xp.select(parts[:count], parts[count:-1], parts[-1]), *values)
+    return c_ordered(chosen)
 
 
 def _chained_choice(masks: list[Any], choices: list[Any]) -> Any:

@@ -15,9 +15,11 @@ from distarray.arrays.registry import ENTRANCE_DEPTH, entrance, routine
 from distarray.arrays.replay import door
 from distarray.backends.host import Backend, Block, DType
 from distarray.backends.reducers import LOGICAL_OPS, WIDE, identity, is_narrow, partial_op
+from distarray.graph.sharded import with_strides
 from distarray.layout.boxes import Shape
 from distarray.layout.caches import cached
 from distarray.layout.plans.alignment import Labels, broadcast_labels
+from distarray.layout.strides import reduced_strides
 from distarray.primitives.binding import bind
 from distarray.primitives.contracting.labels import Result, apply
 from distarray.primitives.mapping.callbacks import raising_afterwards
@@ -98,9 +100,11 @@ def reduce_blocks(
     The result is fresh, and partial by `op` if an axis was sharded. With ``op=None`` the kernel
     gets `axes` whole.
     """
-    own, result = _labels(tuple([x._layout.shape for x in operands]), tuple(axes), bool(keepdims))
+    x, shapes = operands[0], tuple([each._layout.shape for each in operands])
+    own, result = _labels(shapes, tuple(axes), bool(keepdims))
     results = [Result(*result, dtype)]
-    return apply(kernel, operands, own, results, whole=() if op else axes, op=op or "sum")[0]
+    (made,) = apply(kernel, operands, own, results, whole=() if op else axes, op=op or "sum")
+    return with_strides(made, reduced_strides(x.shape, x._strides, tuple(axes), bool(keepdims)))
 
 
 @cached
@@ -191,6 +195,7 @@ def reduce(
             result = _reduce_in_order(
                 ufunc, partial(kernel, keepdims=True), x, axes, result_type, start
             )
+            with_strides(result, reduced_strides(x.shape, x._strides, axes, True))
             result = result if keepdims else views.without_axes(result, axes)
         else:
             operands = operands if x.size else list(map(replicated, operands))

@@ -13,13 +13,13 @@ from distarray.backends.host import Block, DType
 from distarray.primitives.mapping.callbacks import raising_afterwards
 from distarray.primitives.reducing.scan import relay, scan
 from distarray.primitives.viewing.views import along
-from distarray.routines.mathematics.elementwise import strides_for
 from distarray.routines.mathematics.reductions import (
     check_powers,
     continued,
     is_associative,
     working_dtype,
 )
+from distarray.routines.memory_order import strides_for
 
 
 def _regroups(ufunc: np.ufunc, dtype: DType) -> bool:

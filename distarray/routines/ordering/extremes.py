@@ -11,7 +11,7 @@ from distarray.arrays.operands import MISSING, arrays, proxy, store
 from distarray.arrays.registry import routine
 from distarray.backends import searching
 from distarray.backends.host import Block, in_one_pass
-from distarray.graph.sharded import grid_of
+from distarray.graph.sharded import grid_of, with_strides
 from distarray.layout.boxes import Box, Interval
 from distarray.primitives.movement.redistribution import gridded
 from distarray.primitives.reducing.reduction import block_states, merge_states, scalar_if_0d
@@ -51,7 +51,7 @@ def _position_of(name: str) -> Callable[..., Any]:
             result = merge_states(states, axes, merge, index)
         else:
             best = partial(searching.find_extreme, name, axis=axes[0] if len(axes) == 1 else None)
-            result = reduce_blocks(best, [x], axes, index, True)
+            result = with_strides(reduce_blocks(best, [x], axes, index, True), None)
         keeps = keepdims is not MISSING and keepdims
         return store(out, scalar_if_0d(result if keeps else views.without_axes(result, axes)))
 

@@ -16,7 +16,7 @@ from distarray.arrays.operands import MISSING, arrays, proxy
 from distarray.arrays.registry import routine
 from distarray.backends import searching
 from distarray.backends.host import Block, DType
-from distarray.graph.sharded import grid_of, map_local
+from distarray.graph.sharded import grid_of, map_local, with_strides
 from distarray.layout.grid import SMALL_BLOCK, even_split, replicated_layout
 from distarray.primitives.contracting.labels import Result, apply
 from distarray.primitives.movement.parts import assign_parts
@@ -28,6 +28,7 @@ from distarray.primitives.ordering.stable import stable_order
 from distarray.primitives.reducing.reduction import scalar_if_0d
 from distarray.primitives.viewing import views
 from distarray.routines.manipulation.axes import with_axis
+from distarray.routines.memory_order import strides_for
 
 _INDEX = np.dtype(np.intp)
 _RADIX_LENGTH = 32
@@ -140,7 +141,9 @@ def sort(
         return sorting.sort_together(line)[0] if keeps_ties else sorting.sort(line)
 
     as_line = even_line if keeps_ties or x.dtype.kind not in "biuf" else unordered_line
-    return _along([x], axis, x.dtype, on_blocks, on_lines, as_line)
+    return with_strides(
+        _along([x], axis, x.dtype, on_blocks, on_lines, as_line), strides_for("K", x)
+    )
 
 
 def argsort(
@@ -199,7 +202,8 @@ def _partition(name: str, a: Any, kth: Any, axis: Any, kind: Any, order: Any) ->
         # A sort is a partition about every `kth`.
         return (sort if name == "partition" else argsort)(line, order=order)
 
-    return _along([x], axis, dtype, on_blocks, on_lines)
+    strides = strides_for("K", x) if name == "partition" else None
+    return with_strides(_along([x], axis, dtype, on_blocks, on_lines), strides)
 
 
 def _positions_about(line: Any, kth: int) -> DistArray:

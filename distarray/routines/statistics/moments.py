@@ -18,7 +18,8 @@ from distarray.backends import loops, programs
 from distarray.backends.host import Block, DType, in_one_pass
 from distarray.backends.programs import Formula
 from distarray.backends.reducers import is_narrow
-from distarray.graph.sharded import Form, map_local
+from distarray.graph.sharded import Form, map_local, with_strides
+from distarray.layout.strides import reduced_strides
 from distarray.primitives.mapping.elementwise import elementwise
 from distarray.primitives.movement.redistribution import gridded
 from distarray.primitives.reducing.folding import folder_for
@@ -197,7 +198,8 @@ def _spread(finish: Callable[[Any, Any], Any]) -> Callable[..., Any]:
             result = map_local(total, lambda block: in_one_pass(finish, block, freedom))
         else:
             (result,) = elementwise(partial(in_one_pass, finish), [total, freedom])
-        return store(out, scalar_if_0d(result))
+        strides = reduced_strides(x.shape, x._strides, axes, keepdims)
+        return store(out, scalar_if_0d(with_strides(result, strides)))
 
     return spread
 

@@ -13,6 +13,8 @@ from distarray.arrays.dispatch import run_locally
 from distarray.arrays.operands import MISSING, arrays, as_array, proxy, store, write
 from distarray.arrays.registry import routine
 from distarray.backends.host import Block
+from distarray.graph.sharded import with_strides
+from distarray.layout.strides import reduced_strides
 from distarray.primitives.contracting.labels import Result, apply
 from distarray.primitives.mapping.callbacks import failing_together
 from distarray.primitives.movement.redistribution import gridded, replicated
@@ -143,6 +145,8 @@ def _summarise(
             described = Result((None,) * len(lead) + kept, shape, dtype)
             with failing_together(mesh) if operands[1:] else nullcontext():
                 (result,) = apply(kernel, operands, labels, [described], whole=axes)
+        if pick is _middle:  # NumPy's quantiles come in C order.
+            with_strides(result, reduced_strides(x.shape, x._strides, tuple(axes), False))
     if keepdims is not MISSING and keepdims:
         result = views.with_new_axes(result, [result.ndim - len(kept) + k for k in axes])
     return store(out, scalar_if_0d(result))

@@ -45,7 +45,7 @@ def _lfilter(b: Any, a: Any, x: Any, axis: int, zi: Any) -> Any:
         return signal.lfilter(b, a, block, zi=state)
 
     results = recur(kernel, lines, _start(state, lines, depth, dtype), lines.ndim - 1)
-    y, final = [np.moveaxis(z, -1, axis) for z in results]
+    y, final = [np.moveaxis(z, -1, axis).astype(dtype, "C", copy=False) for z in results]
     return y if zi is None else (y, final)
 
 

@@ -376,7 +376,8 @@ class Forms(Distributed):
         """The dense matrix, sharded as this one is."""
         stored = self._stored
         x = self._shown(dense_from(stored.mesh, stored.splits[0], stored.block.toarray()))
-        return store(out, x.T if self._turned else x, "no")
+        order = order or ("F" if self.format == "csc" else "C")
+        return store(out, (x.T if self._turned else x).astype(x.dtype, order, copy=False), "no")
 
     # Changes of the pattern
 

@@ -2,10 +2,12 @@ import numpy as np
 import pytest
 
 import distarray as da
+from distarray.graph import queue
 from distarray.primitives.selecting import tables
-from tests.harness import Case, assert_same, cases, line, place, sample
+from tests.harness import LAYOUTS, Case, assert_same, cases, line, place, sample
 from tests.reasons import SEVERAL
 
+CROWD = np.random.default_rng(0).integers(0, 1000, (40, 30))
 A, B, CUBE, LINE = sample(7, 5), sample(7, 5, seed=1), sample(4, 5, 6), sample(11)
 ROWS, COLUMNS = np.array([6, -1, 0, 3, 3, 1, -7, 2, 3]), np.array([0, 4, -1, 2, 2, 1, 3, 0, 2])
 PAIRS, MANY = sample(4, 6, dtype=int) % 7, sample(40, dtype=int) % 3
@@ -106,6 +108,29 @@ def test_many_updates_of_a_small_table_are_combined_before_they_are_sent():
     np.add.at(expected, labels, points)
     assert_same(sums, expected)
     assert received(trace) <= 4 * sums.nbytes * line().size
+
+
+@cases(
+    Case("a[b] = c", sample(5), CROWD % 9 - 4, sample(40, 30), moves=0.05, small=True),
+    Case("a[b] = 7", sample(50), CROWD % 30, moves=0.05),
+    Case("a[b, b[:, :1] - 2] = c[0]", sample(4, 3), CROWD % 3, sample(1, 30), moves=0.5),
+    Case("a[b] = c[..., None] * [1, 2]", sample(6, 2), CROWD % 5, sample(40, 30), moves=0.1),
+    Case("a[:, b] = a[:, :1, None]", sample(3, 6), CROWD % 5, moves=0.1),
+    Case("a[b] = 1", sample(5), CROWD % 6, moves=0.05, raises=IndexError),
+)
+def test_of_many_writes_to_a_small_table_only_the_last_travel(case):
+    # NumPy's own order of writes follows the memory of reversed or transposed indices.
+    case.options["layouts"] = [name for name in LAYOUTS if name not in ("reversed", "transposed")]
+    case.check()
+
+
+@pytest.mark.parametrize("share", [0, 0.01, 0.5])
+def test_few_rows_are_filled_through_a_mask(share, monkeypatch):
+    monkeypatch.setattr(queue, "large", 100)
+    mask = np.random.default_rng(0).random((40, 30)) < share
+    mask[:15] = False  # So ranks choose different ways.
+    for source in ("a[b] = 0", "a[b] = [1, 2, 3]", "a[b] = a[0, 0]", "a[1:][b[1:]] = 5"):
+        Case(source, sample(40, 30, 3), mask, moves=1).check()
 
 
 def test_routing_as_on_many_ranks_with_large_messages(monkeypatch):
