@@ -12,7 +12,7 @@ import scipy.special
 import distarray as da
 from distarray.backends import insides
 from distarray.backends.llvm import launching, operations
-from distarray.graph import nodes
+from distarray.graph import backlog, nodes
 
 pytestmark = [
     pytest.mark.host_only,
@@ -253,6 +253,7 @@ def test_large_results_go_past_the_cache_from_any_address(loads, alone, monkeypa
         return [target, np.maximum(x, y) != y]
 
     monkeypatch.setattr(launching, "uncached_bytes", 700)
+    monkeypatch.setattr(backlog, "large", 1 << 40)  # The slabs of a sweep stay in the cache.
     rng = np.random.default_rng(5)
     check(program, [awkward(np.dtype(dtype), rng) for _ in range(2)], alone)
     assert any("nontemporal" in text for _, text, _ in loads)

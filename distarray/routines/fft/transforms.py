@@ -16,7 +16,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from distarray.arrays.array import DistArray
 from distarray.arrays.operands import as_array, mesh_of, store
 from distarray.arrays.registry import routine
-from distarray.graph.sharded import grid_of
+from distarray.graph.sharded import grid_of, with_strides
 from distarray.layout.plans.transposes import is_whole, plan_transpose
 from distarray.layout.strides import compact, dense_strides, memory_order
 from distarray.primitives.mapping.callbacks import raising_afterwards
@@ -61,7 +61,7 @@ def _transform(x: DistArray, steps: list[Step], out: Any) -> Any:
                 x = transform_sharded(x, step)
             steps.remove(step)
             spare = True
-    x._strides = compact(x.shape, dense_strides(x.shape, order))
+    x = with_strides(x, compact(x.shape, dense_strides(x.shape, order)))
     return store(out, x, "same_kind")
 
 
