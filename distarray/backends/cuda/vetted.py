@@ -29,7 +29,6 @@ GENERAL = _functions(
     "clip concatenate copyto flatnonzero nonzero repeat roll stack take take_along_axis tile where "
     "all amax amin any argmax argmin count_nonzero cumprod cumsum max min prod sum "
     "dot inner linalg.vecdot tensordot vdot "
-    "fft.fft fft.hfft fft.ifft fft.ihfft fft.irfft fft.rfft "
     "linalg.cholesky linalg.det linalg.eigh linalg.eigvalsh linalg.inv "
     "linalg.lstsq linalg.pinv linalg.qr linalg.slogdet linalg.solve linalg.svd linalg.svdvals"
 )
@@ -40,7 +39,7 @@ OF_KERNELS = _functions(
     "choose compress diff fill_diagonal hstack pad trace tril triu vander vstack "
     "argpartition argsort digitize interp isin lexsort partition searchsorted sort unique "
     "bincount histogram histogramdd mean median percentile quantile std var "
-    "nanargmax nanargmin nanmedian "
+    "nanargmax nanargmin nanmedian fft.fft fft.hfft fft.ifft fft.ihfft fft.irfft fft.rfft "
     "convolve correlate cross einsum linalg.norm outer polyval ravel_multi_index unravel_index"
 )
 """These serve the calls that routines make on blocks. A replicated array runs the routine."""

@@ -41,7 +41,7 @@ def elementwise(
     dtypes = lineup.result_dtypes(kernel, operands, outs, backend)
     operands, layout = lineup.line_up(operands, given, shape, like)
     rows = _arguments(operands, layout, like)
-    kind, strides = type(like), lineup.strides_of_result(operands, shape)
+    kind, strides = type(like), lineup.strides_of_result([*operands, *given], shape)
     sharing = sharing_errors(mesh._transport, layout, may_raise)
     if takes_out:
         results = [

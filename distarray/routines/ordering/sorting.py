@@ -66,7 +66,8 @@ def _along(
     if not few_lanes(operands, [axis]):
         labels = tuple(range(x.ndim))
         result = Result(labels, x.shape, dtype)
-        return apply(on_blocks, operands, [labels] * len(operands), [result], whole=[axis])[0]
+        (made,) = apply(on_blocks, operands, [labels] * len(operands), [result], whole=[axis])
+        return with_strides(made, None)
     if x.ndim == 1:
         return on_lines(*map(as_line, operands))
     split = even_split(x.shape[axis], tuple(range(mesh.ndim)), mesh._shape)

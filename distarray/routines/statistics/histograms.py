@@ -169,8 +169,10 @@ def _joint(
 
     like = np.broadcast_to(0.0, [len(each) - 1 for each in edges])
     given = _weights(weights, columns[0])
+    for each in given:
+        np.empty(0, each.dtype).astype(float, casting="safe")
     if _is_large(like.shape, columns[0]):
-        given = [each.astype(float, casting="safe", copy=False) for each in given]
+        given = [each.astype(float, copy=False) for each in given]
         counts = _deposit_points(columns, cuts, given, like.dtype)
     else:
         counts = tally(count, [*columns, *given], like)
