@@ -54,6 +54,10 @@ def search(function: Callable[[Any], Any], values: Any, length: int) -> Any:
     Each step of a binary search is a branch that the processor cannot predict, unless the last
     value went the same way. So each tile of values is first put roughly in order.
     """
+    bits = 8 * values.itemsize
+    if is_dense(values) and values.dtype.char in "bBhH" and values.size > 4 << bits:
+        codes = np.arange(1 << bits, dtype=f"u{values.itemsize}")  # Each is looked up only once.
+        return function(codes.view(values.dtype))[values.view(codes.dtype)]
     if length < _NEEDS_ORDER or not is_dense(values) or values.dtype.char not in "ilqfd":
         return function(values)
     flat, step = values.ravel(), min(4 * LARGE, max(values.size // 32, WIDE_ROW))

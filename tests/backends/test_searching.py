@@ -65,3 +65,17 @@ def test_a_short_table_is_searched_by_counting(dtypes, side):
         assert_same(
             searching.search_sorted(each, values, side), np.searchsorted(each, values, side)
         )
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "<i2", ">i2", "u2"])
+def test_narrow_integers_are_looked_up_once_each(dtype):
+    values = np.random.default_rng(0).integers(-(2**15), 2**15, (600, 500)).astype(dtype)
+    table, asked = np.linspace(-200, 200, 50), []
+
+    def function(part):
+        asked.append(part.size)
+        return np.interp(part, table, table**2)
+
+    found = searching.search(function, values, len(table))
+    assert asked == [1 << 8 * values.itemsize]
+    np.testing.assert_array_equal(found, function(values), strict=True)

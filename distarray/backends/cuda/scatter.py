@@ -140,7 +140,9 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, *, weights: Any = None)
     extremes = download(cupy.stack([a.min(), a.max()])) if seen else np.empty(0, a.dtype)
     bins = download(bins) if isinstance(bins, cupy.ndarray) else bins
     # The ends keep their dtype, in which NumPy works the edges out.
-    ends = range and [download(end)[()] if isinstance(end, cupy.ndarray) else end for end in range]
+    ends: Any = range and [
+        download(end)[()] if isinstance(end, cupy.ndarray) else end for end in range
+    ]
     edges = np.histogram_bin_edges(extremes, bins, ends)
     dtype = np.intp if weights is None else weights.dtype
     if weights is None and edges[-1] + 1 == edges[-1]:  # With CUB, it would open the last bin.

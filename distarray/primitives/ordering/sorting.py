@@ -36,6 +36,8 @@ _MOST_IN_ALL, _ENOUGH_SAMPLES = 1 << 19, 128
 
 _MOST_BRACKETS = 4
 """Each takes a few passes over the block; more would cost as much as sorting it."""
+_DOMINANT = 8
+"""A value fills much of the data if one element in so many has it."""
 
 
 def sort(line: A, kth: Any = None) -> A:
@@ -57,13 +59,19 @@ def sort(line: A, kth: Any = None) -> A:
     if mesh.size == 1 or not line.size:
         arrange(block, 0)
         return even_line(line_of(line, block))
-    if mesh.size <= FEW_RANKS:
+    if mesh.size <= FEW_RANKS and _suits_partition(sample := _random_sample(line)):
         # Partitioning first leaves one sort to do, where sorting first would leave a merge as well.
-        counts = _partition(block, _random_sample(line), mesh.size, backend.xp)
+        counts = _partition(block, sample, mesh.size, backend.xp)
     else:
         searching.sort(block)
-        counts = _split_sorted(line._make(mesh, line._layout, block))
+        counts, kth = _split_sorted(line._make(mesh, line._layout, block)), None
     return deal_evenly(line, block, counts, arrange)
+
+
+def _suits_partition(sample: Any) -> bool:
+    """NumPy's partition is slower than a sort on bytes, and if one value fills much of the data."""
+    run = len(sample) // _DOMINANT + 1
+    return sample.itemsize > 1 and not (sample[:-run] == sample[run:]).any()
 
 
 def sort_together(key: A, rider: A | None = None, *, keep_key: bool = True) -> list[A]:
@@ -115,9 +123,12 @@ def select(line: Sharded, positions: Any) -> Any:
 
 
 def _within_bracket(line: Sharded, positions: Any, sample: Any) -> Any:
-    """The order statistics at ascending `positions`, or None if the sample misleads."""
+    """The order statistics at ascending `positions`, or None if the bracket is of no use."""
     margin = 2 * isqrt(len(sample))  # At least four standard deviations.
     first, last = positions[[0, -1]] * len(sample) // line.size + [-margin, margin]
+    low, high = sample[max(first, 0)], sample[min(last, len(sample) - 1)]
+    if np.count_nonzero((low <= sample) & (sample <= high)) > last - first + len(sample) // 2:
+        return None  # The copies of its ends would be most of the line.
     mesh, block, xp = line._mesh, line._block, line._mesh._backend.xp
     below = block < sample[first] if first > 0 else xp.zeros(len(block), bool)
     has_top = last < len(sample) and sample[last] == sample[last]

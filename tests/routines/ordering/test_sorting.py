@@ -122,6 +122,20 @@ def test_partitions_of_long_vectors(kth):
         assert_same(np.concatenate(sides), ordered)
 
 
+@pytest.mark.parametrize("common", [0, 500, 999])
+@pytest.mark.parametrize("share", [0.2, 0.99])
+def test_long_vectors_that_are_mostly_one_value(common, share):
+    rng = np.random.default_rng(0)
+    values = rng.integers(1000, size=33_000 * line().size).astype(float)
+    values[rng.random(len(values)) < share] = common
+    x, middle = place(values, "rows"), len(values) // 2
+    assert_same(np.sort(x), np.sort(values))
+    assert_same(np.percentile(x, [1, 50, 99.9]), np.percentile(values, [1, 50, 99.9]))
+    parted = np.partition(x, middle).to_numpy()
+    assert parted[:middle].max() <= parted[middle] <= parted[middle:].min()
+    assert_same(np.sort(parted), np.sort(values))
+
+
 def _hard_keys(kind, count):
     random = np.random.default_rng(0)
     if kind[0] in "iu":
