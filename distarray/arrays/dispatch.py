@@ -178,7 +178,12 @@ def run_locally(
         return map_nested(wrap, call_on_whole(mesh, type(arrays[0]), function, blocks, keywords))
 
     linked = list(filter(tree_of, arrays))
-    return keep_links(linked, run, made) if linked else run()
+    result = keep_links(linked, run, made) if linked else run()
+    for view in [each for each in made if each._base is None and each._held.base is not None]:
+        for x in arrays:
+            if not x._scalar and mesh._backend.may_overlap(view._held, x._held):
+                view._base = x if x._base is None else x._base
+    return result
 
 
 def gather_and_run(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -18,6 +18,7 @@ np.insert(x, [1, 2], 0, 1); np.tile(x, 2); np.array([x, x]); np.round(x, 1); np.
 np.interp(x, [0, 1], [1, 2]); np.digitize(x, [0.5, 0]); np.select([x > 0.5], [x]); x.imag
 np.choose((x > 0.5) * 1, [x, -x]); np.vectorize(abs)(x); np.isreal(x); np.iscomplex(x); x.byteswap()
 np.packbits(x > 0.5, 1); np.unpackbits((x * 99).astype("u1"), 1, 9); np.dot(x, 2)
+x[0][(x * 3).astype(int)]; x.take((x * 3).astype(int)); x.take([0, 1], 0); x.flat[x.argsort()]
 np.dot(x[0], 2); np.einsum("ijk,ijk->ki", x, x)
 np.einsum("ijk,ljk->il", x, x, optimize=True)
 """
@@ -33,3 +34,15 @@ def test_a_write_through_ravel_lands_if_it_does_in_numpy(source):
         if theirs.flags.writeable:
             ours.ravel()[::2] = theirs.ravel()[::2] = 0
         assert_same(ours, theirs)
+
+
+def test_calls_that_change_nothing_give_the_array_itself():
+    x = da.arange(6.0)[::2]
+    assert x.astype(float, order="k", copy=False) is x and np.squeeze(x) is x
+
+
+def test_a_view_of_a_replicated_array_knows_its_base():
+    x = da.ones((2, 3, 4), placements=[da.Replicate()])
+    view = np.moveaxis(x, 0, -1)
+    assert view.base is x and np.flip(view).base is x and not view.flags.owndata
+    assert np.sort(view).base is None

@@ -229,10 +229,12 @@ def totals(like: A, indices: Sequence[A], value: A, op: str) -> A:
     shape = broadcast_shapes(*[index.shape for index in indices])
     labels = index_labels([each.shape for each in (*indices, value)], shape + like.shape[depth:])
     result = Result((*[None] * depth, *labels[-1][len(shape) :]), like.shape, like.dtype)
+    # Adding 0.0 to an entry that no index names would change -0.0.
+    blank = -0.0 if op == "sum" and like.dtype.kind == "f" else identity(op, like.dtype)
 
     def kernel(*blocks: Block, cuts: dict[Any, tuple[int, int]]) -> Block:
         box = [(0, n) if k is None else cuts[k] for k, n in zip(result.labels, like.shape)]
-        table = xp.full(extents(tuple(box)), identity(op, like.dtype), like.dtype)
+        table = xp.full(extents(tuple(box)), blank, like.dtype)
         loops.at(UFUNCS[op], table, tuple(xp.broadcast_arrays(*blocks[:-1])), blocks[-1])
         return table
 

@@ -59,9 +59,10 @@ def get_advanced(x: DistArray, key: Any) -> DistArray:
 
 
 def _strides_of(shape: Shape, count: int, x: DistArray, indices: list[DistArray]) -> Strides:
-    """The first `count` axes of ``x[*indices]`` lie as the indices do, and the rest as in `x`."""
+    """Those of ``x[*indices]``. Its axes after the first `count` lie as they do in `x`."""
     voters = tuple([(each.shape, each._strides) for each in indices if each.dtype != bool])
-    first = memory_order(shape[:count], result_strides(shape[:count], voters) if voters else None)
+    follows = voters and prod(shape[count:]) == 1  # Only single elements lie as the indices do.
+    first = memory_order(shape[:count], result_strides(shape[:count], voters) if follows else None)
     shift = len(shape) - x.ndim
     rest = [k + shift for k in memory_order(x.shape, x._strides) if k + shift >= count]
     return compact(shape, dense_strides(shape, [*first, *rest]))

@@ -65,14 +65,14 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "r
     x = x if x.ndim else x[None]
     if axis is None:
         x, key = _flattened(x, _moded(indices, x.size, mode))
-        return store(out, x[key] if indices.ndim else scalar_if_0d(x[key].copy()))
+        return store(out, c_ordered(x[key]) if indices.ndim else scalar_if_0d(x[key].copy()))
     axis = normalize_axis_index(axis, x.ndim)
     indices = _moded(indices, x.shape[axis], mode)
     by_rows = lies_in_runs(x, x.ndim) and grid_of(x).splits[0].dims
     if by_rows and axis and indices.ndim == 1 and indices.size and x.size:
         return store(out, _take_within_blocks(x, indices, axis))
     result = x[(*[slice(None)] * axis, indices)]
-    return store(out, result if indices.ndim and not axis else scalar_if_0d(result.copy()))
+    return store(out, c_ordered(result) if indices.ndim else scalar_if_0d(result.copy()))
 
 
 def _along_axis(arr: Any, indices: Any, axis: Any) -> tuple[DistArray, DistArray, int]:

@@ -59,7 +59,8 @@ def expand_dims(a: DistArray, axis: Any) -> DistArray:
 def squeeze(a: DistArray, axis: Any = None) -> DistArray:
     np.squeeze(proxy(a), axis)
     ones = [k for k, n in enumerate(a.shape) if n == 1]
-    return views.without_axes(a, ones if axis is None else normalize_axis_tuple(axis, a.ndim))
+    axes = ones if axis is None else normalize_axis_tuple(axis, a.ndim)
+    return views.without_axes(a, axes) if axes else a
 
 
 @routine(np.flipud)

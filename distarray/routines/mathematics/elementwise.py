@@ -173,7 +173,7 @@ def astype(
             f"astype({dtype!r}) would let each rank guess a unit from its own strings; "
             "name one, as in 'datetime64[s]'"
         )
-    strides = strides_for(order, x)
+    strides, order = strides_for(order, x), (order or "K").upper()
     if not copy and target == x.dtype and (order == "K" or strides == x._strides):
         return x
     if casting == "same_value" and target != x.dtype:

@@ -145,7 +145,7 @@ def nan_to_num(x: Any, copy: bool | None = True, *args: Any, **kwargs: Any) -> A
         cleaned = np.where(x != x, x.dtype.type(kwargs.get("nan", 0)), np.clip(x, -most, most))
     else:
         cleaned = on_blocks("nan_to_num", x, True, *args, **kwargs)
-    if copy or not np.ndim(x):
+    if copy or not isinstance(x, DistArray) or x._scalar:
         return cleaned
     write(x, cleaned)
     return x

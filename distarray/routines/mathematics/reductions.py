@@ -18,6 +18,7 @@ from distarray.backends.reducers import LOGICAL_OPS, WIDE, identity, is_narrow, 
 from distarray.graph.sharded import with_strides
 from distarray.layout.boxes import Shape
 from distarray.layout.caches import cached
+from distarray.layout.grid import GridLayout
 from distarray.layout.plans.alignment import Labels, broadcast_labels
 from distarray.layout.strides import reduced_strides
 from distarray.primitives.binding import bind
@@ -27,6 +28,7 @@ from distarray.primitives.movement.redistribution import replicated
 from distarray.primitives.reducing.reduction import (
     block_states,
     finish,
+    keeping_partial,
     merge_states,
     reduce_in_place,
     scalar_if_0d,
@@ -151,6 +153,50 @@ def reduce(
     where: Any = True,
 ) -> Any:
     keepdims = keepdims is not MISSING and bool(keepdims)
+    run = _product if ufunc is np.multiply and not keeping_partial() else partial(_reduce, ufunc)
+    return run(array, axis, dtype, out, keepdims, initial, where)
+
+
+def _product(
+    array: Any, axis: Any, dtype: Any, out: Any, keepdims: bool, initial: Any, where: Any
+) -> Any:
+    """Parts of a product may overflow or underflow where NumPy's running product does not.
+
+    So if that may have happened, the factors are multiplied again, one after another.
+    """
+    out = out[0] if isinstance(out, tuple) else out
+    x, *mask = with_mask(array, where, out)
+    axes, dtype = reduced_axes(axis, x.ndim), working_dtype(np.multiply, x, dtype, out)
+    keeps_order = (
+        len(axes) < x.ndim and type(x._layout) is GridLayout and not x._layout.dims_of(axes)
+    )
+    if keeps_order or not (axes and x.size > 1 and np.dtype(dtype or x.dtype).kind in "fc"):
+        return _reduce(np.multiply, x, axes, dtype, out, keepdims, initial, where)
+    with np.errstate(all="ignore"):
+        result = _reduce(np.multiply, x, axes, dtype, None, keepdims, initial, where)
+    if np.all(np.isfinite(result) & (result != 0)):
+        return store(out, result)
+    factors: Any = np.where(mask[0], x, np.ones((), x.dtype)) if mask else x
+    if np.all(np.isfinite(result) & ((result == 0) != np.all(factors, axes, keepdims=keepdims))):
+        return store(out, result)
+    lanes = np.moveaxis(factors, axes, range(len(axes)))
+    lanes = lanes.reshape(-1, *lanes.shape[len(axes) :])
+    start = {} if initial is MISSING or initial is None else {"initial": result.dtype.type(initial)}
+    kernel = partial(x._mesh._backend.reduce, np.multiply, axes=(0,), dtype=dtype, keepdims=True)
+    again = _reduce_in_order(np.multiply, kernel, lanes, (0,), result.dtype, start)
+    return store(out, scalar_if_0d(again.reshape(result.shape).copy()))
+
+
+def _reduce(
+    ufunc: np.ufunc,
+    array: Any,
+    axis: Any,
+    dtype: Any,
+    out: Any,
+    keepdims: bool,
+    initial: Any,
+    where: Any,
+) -> Any:
     plain = out is None and initial is MISSING and where is True and isinstance(array, DistArray)
     if plain and partial_op(ufunc):
         given = None if dtype is None else np.dtype(dtype)
@@ -181,7 +227,7 @@ def reduce(
     if op and has_blank and operands[1:] and operands[1].dtype == bool and joins_chains(x):
         # NumPy's masked loop would start anew for each run.
         filled = np.where(operands[1], x, identity(op, x.dtype))
-        return reduce(ufunc, filled, axis, dtype, out, keepdims, initial)
+        return _reduce(ufunc, filled, axis, dtype, out, keepdims, initial, True)
 
     def kernel(block: Block, *mask: Block, **options: Any) -> Block:
         options |= {"where": mask[0]} if mask else {}
@@ -266,7 +312,8 @@ def _register(ufunc: np.ufunc, *functions: Any, takes_dtype: bool, dtype: Any = 
 
     for function in functions:
         routine(function)(reducing)
-        entrance(function)(enter)
+        if ufunc is not np.multiply:
+            entrance(function)(enter)
 
 
 _register(np.add, np.sum, takes_dtype=True)

@@ -200,3 +200,9 @@ def test_one_stray_index_in_the_last_tile(stray, width, monkeypatch):
             with pytest.raises(IndexError, match=f"index {stray} is out of bounds"):
                 action(index)
     assert_same((x, index), (a, order))
+
+
+def test_totals_leave_the_zeros_that_no_index_names():
+    table = da.full(4, -0.0)
+    np.add.at(table, da.zeros(100, int), 1.0)
+    assert np.signbit(table).tolist() == [False, True, True, True]

@@ -108,3 +108,7 @@ def test_functions_that_are_chains_if_large(source, dtypes, layout, monkeypatch)
     plain = dict(zip("ab", map(np.ndarray.astype, (a, b), dtypes)))
     ours = {name: place(x, layout) for name, x in plain.items()}
     assert_same(*[eval(source, globals() | names) for names in (ours, plain)], rtol=0)
+
+
+def test_nan_to_num_writes_to_a_view_without_axes():
+    Case("np.nan_to_num(a[0, ...], copy=False); 0", np.array([np.nan, 1]), moves=1).check()

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import distarray as da
 from tests.harness import Case, cases, check, sample
 
 A, CUBE, MASK = sample(9, 7), sample(5, 4, 6), sample(9, 7, dtype=bool)
@@ -91,3 +92,27 @@ def test_of_nothing(name):
 )
 def test_against_numpy(case):
     case.check()
+
+
+STEEP = np.repeat([1e-9, 1e9], 400)
+
+
+@cases(
+    Case("a.prod(), np.nanprod(a), np.multiply.reduce(a)", np.arange(900.0), moves=0.1, small=True),
+    Case("a.prod(), a[::-1].prod(), a.prod(initial=3)", STEEP, moves=0.1, small=True),
+    Case("a.prod(where=a != 3), (1j * a).prod()", np.arange(900.0), moves=0.1, small=True),
+    Case("a.prod()", np.array([1e-150, 1e-150, 1, 1, 1e250, 1e250]), moves=0.1, small=True),
+    Case("a.prod(0), a.prod(0, keepdims=True)", np.outer(STEEP, [1, 0, 2]), moves=0.1, small=True),
+    Case("a.prod(), a.prod((0, 2))", np.arange(900.0).reshape(-1, 1, 3), moves=2, small=True),
+)
+@pytest.mark.host_only
+def test_products_overflow_only_where_numpys_do(case):
+    case.check()
+
+
+@pytest.mark.host_only
+def test_a_product_warns_only_if_numpys_does():
+    with np.errstate(all="raise"):
+        assert da.arange(900.0).prod() == 0
+        with pytest.raises(FloatingPointError, match="overflow"):
+            da.arange(1.0, 900.0).prod()
