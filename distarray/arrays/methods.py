@@ -166,7 +166,8 @@ class Methods(Sharded):
     @property
     def real(self) -> Any:
         """A view of the real part."""
-        return call(np.real, self)
+        # xarray probes `real` and `imag` in an order that differs between ranks.
+        return call(np.real, self) if self.dtype.kind == "c" else self
 
     @real.setter
     def real(self, value: Any) -> None:

@@ -100,7 +100,8 @@ def _multiply(ufunc: np.ufunc, left: Any, right: Any) -> Any:
     for count, sequence in ((left, right), (right, left)):
         is_count = isinstance(count, Sharded) and count._scalar and count.dtype.kind in "iu"
         if is_count and isinstance(sequence, _REPEATABLE):
-            return NotImplemented  # Python then does it, in place if that was asked for.
+            # Python repeats one on the left by itself, in place if that was asked for.
+            return NotImplemented if sequence is left else sequence * operator.index(count)
     return _general(ufunc, left, right)
 
 

@@ -142,6 +142,8 @@ def test_a_scalar_repeats_sequences_and_is_not_filled():
     assert (shared, count * b"a", "b" * count, count * (1,)) == ([1, 1], b"aa", "bb", (1, 1))
     count.fill(7)
     assert count == 2
+    count *= [5]
+    assert count == [5, 5]
 
 
 @pytest.mark.host_only
@@ -162,6 +164,9 @@ def test_bytearray_takes_no_element_for_a_byte():
     for convert in (bytearray, type("Packet", (bytearray,), {})):
         with pytest.raises(BufferError, match="tobytes"):
             convert(x)
+    with pytest.raises(TypeError):
+        (lambda y: range(y))(x)
+    assert (lambda y: sum(y))(x) == 6
     assert np.zeros(x).shape == np.zeros(6).reshape(x).shape == (1, 2, 3)
     assert np.lib.array_utils.normalize_axis_tuple(x, 4) == (1, 2, 3)
     assert bytearray(x.astype("u1")) == bytearray(list(x)) == b"\1\2\3"

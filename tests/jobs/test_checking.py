@@ -51,6 +51,7 @@ MISTAKES = {
     "x.sum() if rank else x.mesh.collective.barrier()": ["rank 0: barrier", "rank 1: sum"],
 }
 INNOCENT = [
+    "[getattr(x, name) for name in ('real', 'imag')[:: 1 - 2 * rank]]",
     "x[:2].sum() + x.max()",
     "rank or (repr(x), x.to_local(), np.shape(x), len(x), np.result_type(x))",
     "rank or print(total + own, np.sqrt(total), total[...])",

@@ -1,6 +1,7 @@
 """Reductions by a ufunc: sum, prod, min, max, any, all and ``ufunc.reduce``."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache, partial
 from math import prod
 from typing import Any
@@ -13,14 +14,14 @@ from distarray.arrays.bindings import Roles
 from distarray.arrays.operands import MISSING, as_array, mesh_of, proxy, store
 from distarray.arrays.registry import ENTRANCE_DEPTH, entrance, routine
 from distarray.arrays.replay import door
-from distarray.backends.host import Backend, Block, DType
+from distarray.backends.host import HOST, Backend, Block, DType
 from distarray.backends.reducers import LOGICAL_OPS, WIDE, identity, is_narrow, partial_op
 from distarray.graph.sharded import with_strides
 from distarray.layout.boxes import Shape
 from distarray.layout.caches import cached
 from distarray.layout.grid import GridLayout
 from distarray.layout.plans.alignment import Labels, broadcast_labels
-from distarray.layout.strides import reduced_strides
+from distarray.layout.strides import memory_order, reduced_strides
 from distarray.primitives.binding import bind
 from distarray.primitives.contracting.labels import Result, apply
 from distarray.primitives.mapping.callbacks import raising_afterwards
@@ -162,29 +163,44 @@ def _product(
 ) -> Any:
     """Parts of a product may overflow or underflow where NumPy's running product does not.
 
-    So if that may have happened, the factors are multiplied again, one after another.
+    If any does, the factors are multiplied again, one after another. A GPU does not tell.
     """
     out = out[0] if isinstance(out, tuple) else out
     x, *mask = with_mask(array, where, out)
     axes, dtype = reduced_axes(axis, x.ndim), working_dtype(np.multiply, x, dtype, out)
-    keeps_order = (
-        len(axes) < x.ndim and type(x._layout) is GridLayout and not x._layout.dims_of(axes)
-    )
-    if keeps_order or not (axes and x.size > 1 and np.dtype(dtype or x.dtype).kind in "fc"):
+    is_float = np.dtype(dtype or x.dtype).kind in "fc" and x._mesh._backend is HOST
+    spans = len(axes) == x.ndim or type(x._layout) is not GridLayout or x._layout.dims_of(axes)
+    if not (is_float and axes and spans):
         return _reduce(np.multiply, x, axes, dtype, out, keepdims, initial, where)
-    with np.errstate(all="ignore"):
-        result = _reduce(np.multiply, x, axes, dtype, None, keepdims, initial, where)
-    if np.all(np.isfinite(result) & (result != 0)):
-        return store(out, result)
     factors: Any = np.where(mask[0], x, np.ones((), x.dtype)) if mask else x
-    if np.all(np.isfinite(result) & ((result == 0) != np.all(factors, axes, keepdims=keepdims))):
-        return store(out, result)
-    lanes = np.moveaxis(factors, axes, range(len(axes)))
-    lanes = lanes.reshape(-1, *lanes.shape[len(axes) :])
-    start = {} if initial is MISSING or initial is None else {"initial": result.dtype.type(initial)}
-    kernel = partial(x._mesh._backend.reduce, np.multiply, axes=(0,), dtype=dtype, keepdims=True)
-    again = _reduce_in_order(np.multiply, kernel, lanes, (0,), result.dtype, start)
-    return store(out, scalar_if_0d(again.reshape(result.shape).copy()))
+    result = None
+    with suppress(FloatingPointError), np.errstate(over="raise", under="raise"):
+        result = _reduce(np.multiply, x, axes, dtype, None, keepdims, initial, where)
+    if result is None or _left_range(result, factors, axes, keepdims):
+        result = _running_product(factors, axes, np.dtype(dtype or x.dtype), initial)
+        shape = [1 if k in axes else n for k, n in enumerate(x.shape) if keepdims or k not in axes]
+        result = scalar_if_0d(result.reshape(shape).copy())
+    return store(out, result)
+
+
+def _left_range(product: Any, factors: Any, axes: tuple[int, ...], keepdims: bool) -> bool:
+    """Whether a product is zero or not finite for no reason in its factors. MPI does not tell."""
+    is_zero, is_lost = product == 0, ~np.isfinite(product)
+    if not np.any(is_zero | is_lost):
+        return False
+    is_zero &= np.all(factors, axes, keepdims=keepdims)
+    is_lost &= np.all(np.isfinite(factors), axes, keepdims=keepdims)
+    return bool(np.any(is_zero | is_lost))
+
+
+def _running_product(x: Any, axes: tuple[int, ...], dtype: DType, initial: Any) -> Any:
+    """The product over `axes`, in their order in memory, with one first axis in their place."""
+    order = [k for k in memory_order(x.shape, x._strides) if k in axes]
+    lanes: Any = np.moveaxis(x, order, range(len(axes)))
+    lanes, dtype = lanes.reshape(-1, *lanes.shape[len(axes) :]), dtype.newbyteorder("=")
+    start = {} if initial is MISSING or initial is None else {"initial": dtype.type(initial)}
+    kernel = partial(HOST.reduce, np.multiply, axes=(0,), dtype=dtype, keepdims=True)
+    return _reduce_in_order(np.multiply, kernel, lanes, (0,), dtype, start)
 
 
 def _reduce(

@@ -102,6 +102,9 @@ STEEP = np.repeat([1e-9, 1e9], 400)
     Case("a.prod(), a[::-1].prod(), a.prod(initial=3)", STEEP, moves=0.1, small=True),
     Case("a.prod(where=a != 3), (1j * a).prod()", np.arange(900.0), moves=0.1, small=True),
     Case("a.prod()", np.array([1e-150, 1e-150, 1, 1, 1e250, 1e250]), moves=0.1, small=True),
+    Case(
+        "a.T.prod()", np.array([[1e200, 1e200], [1e-200, 1]]), moves=1, small=True, layouts=["rows"]
+    ),
     Case("a.prod(0), a.prod(0, keepdims=True)", np.outer(STEEP, [1, 0, 2]), moves=0.1, small=True),
     Case("a.prod(), a.prod((0, 2))", np.arange(900.0).reshape(-1, 1, 3), moves=2, small=True),
 )
@@ -116,3 +119,5 @@ def test_a_product_warns_only_if_numpys_does():
         assert da.arange(900.0).prod() == 0
         with pytest.raises(FloatingPointError, match="overflow"):
             da.arange(1.0, 900.0).prod()
+        with pytest.raises(FloatingPointError, match="underflow"):
+            da.full(900, 1e-9).prod()
