@@ -41,9 +41,14 @@ def compact(shape: Shape, strides: Sequence[int]) -> Strides:
     return None
 
 
+def ordered_strides(shape: Shape, order: Sequence[int]) -> Strides:
+    """`dense_strides`, or None if they are C-contiguous."""
+    return compact(shape, dense_strides(shape, order))
+
+
 def fortran_strides(shape: Shape) -> Strides:
     """The strides of a Fortran-ordered array."""
-    return compact(shape, dense_strides(shape, range(len(shape) - 1, -1, -1)))
+    return ordered_strides(shape, range(len(shape) - 1, -1, -1))
 
 
 def is_fortran(shape: Shape, strides: Strides) -> bool:
@@ -103,7 +108,7 @@ def result_strides(shape: Shape, operands: tuple[tuple[Shape, Strides], ...]) ->
         return None
     # Two elements an axis are enough to decide, so arrays of all lengths share the answer.
     order = _iterated(*[(tuple(map(min, own, repeat(2))), steps) for own, steps in operands])
-    return compact(shape, dense_strides(shape, order))
+    return ordered_strides(shape, order)
 
 
 @cached
@@ -116,7 +121,7 @@ def reduced_strides(
     kept = [k for k in range(len(shape)) if keepdims or k not in axes]
     lengths = tuple([1 if k in axes else shape[k] for k in kept])
     order = memory_order(shape, result_strides(shape, ((shape, strides),)))
-    return compact(lengths, dense_strides(lengths, [kept.index(k) for k in order if k in kept]))
+    return ordered_strides(lengths, [kept.index(k) for k in order if k in kept])
 
 
 @cached

@@ -18,7 +18,7 @@ from distarray.arrays.operands import as_array, mesh_of, store
 from distarray.arrays.registry import routine
 from distarray.graph.sharded import grid_of, with_strides
 from distarray.layout.plans.transposes import is_whole, plan_transpose
-from distarray.layout.strides import compact, dense_strides, memory_order
+from distarray.layout.strides import memory_order, ordered_strides
 from distarray.primitives.mapping.callbacks import raising_afterwards
 from distarray.primitives.movement.redistribution import arranged, gridded
 from distarray.routines.fft.blocks import FROM_HALF, TO_HALF, Step, transform_blocks
@@ -61,7 +61,7 @@ def _transform(x: DistArray, steps: list[Step], out: Any) -> Any:
                 x = transform_sharded(x, step)
             steps.remove(step)
             spare = True
-    x = with_strides(x, compact(x.shape, dense_strides(x.shape, order)))
+    x = with_strides(x, ordered_strides(x.shape, order))
     return store(out, x, "same_kind")
 
 

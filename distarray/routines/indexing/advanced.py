@@ -14,7 +14,7 @@ from distarray.backends.host import Block
 from distarray.graph.sharded import all_replicated, with_strides
 from distarray.graph.storage import check_writeable
 from distarray.layout.boxes import Shape, broadcast_shapes
-from distarray.layout.strides import Strides, compact, dense_strides, memory_order, result_strides
+from distarray.layout.strides import Strides, memory_order, ordered_strides, result_strides
 from distarray.primitives.mapping.callbacks import raising_afterwards
 from distarray.primitives.movement.redistribution import assign
 from distarray.primitives.reducing.reduction import reduce_in_place, scalar_if_0d
@@ -65,7 +65,7 @@ def _strides_of(shape: Shape, count: int, x: DistArray, indices: list[DistArray]
     first = memory_order(shape[:count], result_strides(shape[:count], voters) if follows else None)
     shift = len(shape) - x.ndim
     rest = [k + shift for k in memory_order(x.shape, x._strides) if k + shift >= count]
-    return compact(shape, dense_strides(shape, [*first, *rest]))
+    return ordered_strides(shape, [*first, *rest])
 
 
 def set_advanced(x: DistArray, key: Any, value: Any) -> None:

@@ -21,7 +21,7 @@ from distarray.graph.sharded import with_strides
 from distarray.layout.boxes import Shape
 from distarray.layout.caches import cached
 from distarray.layout.plans.alignment import Label, Labels
-from distarray.layout.strides import Strides, compact, dense_strides, memory_order
+from distarray.layout.strides import Strides, memory_order, ordered_strides
 from distarray.primitives.binding import bind
 from distarray.primitives.contracting.labels import Result
 from distarray.primitives.contracting.panels import contract
@@ -202,7 +202,7 @@ def einsum(*arguments: Any, out: Any = None, optimize: Any = False, **kwargs: An
     if made.ndim > 1 and out is None:
         described = [(x.shape, x._strides, tuple(own)) for x, own in zip(operands, labels)]
         order = _einsum_order(tuple(described), free, kwargs.get("order"), bool(optimize))
-        made = with_strides(made, compact(made.shape, dense_strides(made.shape, order)))
+        made = with_strides(made, ordered_strides(made.shape, order))
     return store(out, made, kwargs.get("casting", "safe"))
 
 

@@ -79,5 +79,4 @@ def shared(like: DistArray, value: Any, dtype: DType | None = None) -> DistArray
 def transposed(fresh: DistArray) -> DistArray:
     """The transposes of `fresh` matrices, counting as C-ordered like NumPy's own results."""
     result: DistArray = fresh.mT
-    with_strides(result, None)
-    return result
+    return with_strides(result, None)

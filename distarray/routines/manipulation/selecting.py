@@ -12,7 +12,7 @@ from distarray.arrays.operands import arrays, as_array, mesh_of, operand, proxy,
 from distarray.arrays.registry import routine
 from distarray.graph.sharded import with_strides
 from distarray.layout.grid import GridLayout, default_layout
-from distarray.layout.strides import compact, dense_strides, memory_order
+from distarray.layout.strides import memory_order, ordered_strides
 from distarray.primitives.selecting import compaction
 from distarray.primitives.selecting.bounds import check_extremes, check_index
 from distarray.primitives.viewing import views
@@ -110,7 +110,7 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> DistArray:
         return fortran_if(x, _chosen(x, kept, axis))
     result = _chosen(x, kept, axis)  # NumPy uses brackets here.
     order = [axis, *[k for k in memory_order(x.shape, x._strides) if k != axis]]
-    return with_strides(result, compact(result.shape, dense_strides(result.shape, order)))
+    return with_strides(result, ordered_strides(result.shape, order))
 
 
 @routine(np.insert)

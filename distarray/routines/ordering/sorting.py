@@ -18,6 +18,7 @@ from distarray.backends import searching
 from distarray.backends.host import Block, DType
 from distarray.graph.sharded import grid_of, map_local, with_strides
 from distarray.layout.grid import SMALL_BLOCK, even_split, replicated_layout
+from distarray.layout.strides import Strides
 from distarray.primitives.contracting.labels import Result, apply
 from distarray.primitives.movement.parts import assign_parts
 from distarray.primitives.movement.redistribution import assign, gridded, replicated
@@ -57,6 +58,7 @@ def _along(
     on_blocks: Callable[..., Block],
     on_lines: Callable[..., DistArray],
     as_line: Callable[[DistArray], DistArray] = even_line,
+    strides: Strides = None,
 ) -> DistArray:
     """Reorder along `axis`: `on_blocks` that hold it whole if possible, else lane by lane."""
     operands = list(map(gridded, operands))
@@ -67,7 +69,7 @@ def _along(
         labels = tuple(range(x.ndim))
         result = Result(labels, x.shape, dtype)
         (made,) = apply(on_blocks, operands, [labels] * len(operands), [result], whole=[axis])
-        return with_strides(made, None)
+        return with_strides(made, strides)
     if x.ndim == 1:
         return on_lines(*map(as_line, operands))
     split = even_split(x.shape[axis], tuple(range(mesh.ndim)), mesh._shape)
@@ -75,7 +77,7 @@ def _along(
     whole = empty(mesh, layout, dtype)
     for target, *sources in zip(*[lanes(each, [axis]) for each in (whole, *operands)]):
         assign(target, on_lines(*map(as_line, sources)))
-    return whole
+    return with_strides(whole, strides)
 
 
 def _fields_first(x: DistArray, order: Any) -> DistArray:
@@ -142,9 +144,7 @@ def sort(
         return sorting.sort_together(line)[0] if keeps_ties else sorting.sort(line)
 
     as_line = even_line if keeps_ties or x.dtype.kind not in "biuf" else unordered_line
-    return with_strides(
-        _along([x], axis, x.dtype, on_blocks, on_lines, as_line), strides_for("K", x)
-    )
+    return _along([x], axis, x.dtype, on_blocks, on_lines, as_line, strides_for("K", x))
 
 
 def argsort(
@@ -204,7 +204,7 @@ def _partition(name: str, a: Any, kth: Any, axis: Any, kind: Any, order: Any) ->
         return (sort if name == "partition" else argsort)(line, order=order)
 
     strides = strides_for("K", x) if name == "partition" else None
-    return with_strides(_along([x], axis, dtype, on_blocks, on_lines), strides)
+    return _along([x], axis, dtype, on_blocks, on_lines, strides=strides)
 
 
 def _positions_about(line: Any, kth: int) -> DistArray:
