@@ -149,6 +149,7 @@ for _name in (*_NAMING, "mathematics.narrow"):
     _import_module(f"distarray.routines.{_name}")
 _install_excepthook()
 _locate_warnings()
+_import_after("numpy.polynomial", "distarray.polynomial_hooks")
 _import_after("pandas", "distarray.pandas_hooks")
 _import_after("scipy.sparse", "distarray.sparse_hooks")
 _import_after("xarray", "distarray.xarray")

@@ -11,7 +11,6 @@ from distarray.arrays import display, local_blocks, validation
 from distarray.arrays.bindings import Roles
 from distarray.arrays.checking import checked, checked_door
 from distarray.arrays.dispatch import call_ufunc, dispatch, find_arrays, is_foreign, map_nested
-from distarray.arrays.evaluators import refuse_lost_tensor
 from distarray.arrays.methods import Methods
 from distarray.arrays.operators import Operators
 from distarray.arrays.registry import CREATORS, routine_for
@@ -377,8 +376,6 @@ class DistArray(Signatures, Operators, Methods, ScalarProtocols):
         return shown
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        if type(inputs[0]) is np.ndarray:
-            refuse_lost_tensor(sys._getframe(1))
         if method == "__call__" and (not kwargs or _is_simple_out(kwargs)):
             place = 0 if inputs[0] is self else 1 if inputs[-1] is self else None
             if enter := _door_of(ufunc, place, bool(kwargs)):
@@ -397,8 +394,6 @@ class DistArray(Signatures, Operators, Methods, ScalarProtocols):
     def __array_function__(
         self, function: Any, types: Collection[type], args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Any:
-        if function is np.prod:
-            refuse_lost_tensor(sys._getframe(1))
         if len(types) > 1 and not all(map(_is_known_array, types)):
             return NotImplemented
         if function in MAKE_ALIKE and (record := recorder.get()) and called_by_program():

@@ -1,7 +1,6 @@
 """Route a NumPy call: locally if all operands are replicated, else to a routine, else gather."""
 
 import operator
-import sys
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -9,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from distarray.arrays.checking import compare_call
-from distarray.arrays.evaluators import refuse_lost_tensor
 from distarray.arrays.following import follow
 from distarray.arrays.nests import find_arrays as find_arrays
 from distarray.arrays.nests import map_nested as map_nested
@@ -242,8 +240,6 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict
     if all_replicated(arrays):
         # Nothing vouches that a plain operand is the same on all ranks, so neither is the result.
         plain = method == "__call__" and any(map(_is_plain_array, inputs))
-        if plain and ufunc is np.subtract:
-            refuse_lost_tensor(sys._getframe(1))
         return run_locally(function, inputs, kwargs, arrays, plain=plain)
     run = partial(_run_routine, function, routine, (ufunc, *inputs), inputs, kwargs, arrays)
     return follow(function, inputs, kwargs, run, False, 2)

@@ -21,6 +21,12 @@ MAKE_ALIKE = frozenset([np.copy, np.empty_like, np.full_like, np.ones_like, np.z
 """Those of NumPy's functions that make such an array from a distributed one."""
 
 
+class Recorded:
+    """The base of traced arrays, by which the patches of other libraries know them."""
+
+    __slots__ = ()
+
+
 def called_by_program() -> bool:
     """Whether the function that asks was called from outside this package."""
     caller = sys._getframe(2)

@@ -22,12 +22,6 @@ _OPERATORS: dict[tuple[np.ufunc, bool], str] = {
 """A traced sparse matrix's method for each operator, by whether the matrix is on its left."""
 
 
-def scipy_is_asking(caller: FrameType) -> bool:
-    """Whether SciPy converts the operand of a product. Given an object, it lets that multiply."""
-    module = caller.f_globals.get("__name__", "")
-    return caller.f_code.co_name.endswith("matmul_dispatch") and module.startswith("scipy.sparse")
-
-
 def advice_from(frame: FrameType | None) -> str | None:
     """What to say if it is a function of SciPy's that asks for a traced array's values."""
     name, owner = None, ""

@@ -171,8 +171,6 @@ class Traced(Variable):
         return escape(self) if aliases else self._value
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        if sparse.scipy_is_asking(sys._getframe(1)):
-            return np.array(None)
         whole = not isinstance(value := innermost(self), DistArray) or value._layout.replicated
         remedy = f"np.array and np.asarray take like=x, and np.stack joins a list. {REMEDY}"
         value = self._constant("a NumPy array", aliases=whole and not copy, remedy=remedy)

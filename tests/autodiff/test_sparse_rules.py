@@ -200,6 +200,12 @@ def test_a_matrix_that_outlives_the_differentiation_is_an_ordinary_one():
     assert (a @ np.ones(N)).sum() == linalg.norm(a, 1, 0).sum() == len(VALUES)
 
 
+def test_scipys_own_matrix_times_a_traced_number():
+    own = NAMES["OWN"]
+    found = grad(lambda k: ((own * k[0]) @ K).sum())(K)
+    assert_same(found, np.eye(len(K))[0] * (own @ K).sum())
+
+
 def test_refusals_and_stop_gradient():
     for source, message in [
         ("stiffness(a).max()", "max of a sparse matrix has no .* custom_vjp"),
@@ -209,7 +215,7 @@ def test_refusals_and_stop_gradient():
         ("m = stiffness(np.ones(10)); m.setdiag(a); m @ a", "setdiag: .* diags_array"),
         ("m = stiffness(np.ones(10)); m *= a[0]; m @ a", "in place: .* a \\* factor"),
         ("stiffness(np.ones(10)).maximum(a[0]) @ a", "maximum: "),
-        ("OWN * a[0]", "own sparse matrices"),
+        ("OWN.multiply(a[0])", "own sparse matrices"),
         ("linalg.jacobi(stiffness(a)) @ a", "Use it as a solver's M="),
         ("v = da.ones(24); m = sparse.coo_array((v, (ROW, COL))); v[0] = a[0]; m @ a", "copy"),
     ]:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-import distarray as da
+from distarray.autodiff import grad
 from tests.harness import Case, assert_same, cases, place, sample
 
 P, Q, X = sample(9), np.array([0, 0, 2, -1, 3]), sample(40)
@@ -44,18 +44,22 @@ def test_deficient_fit_warns():
 @pytest.mark.parametrize("family", ["polynomial", "chebyshev", "legendre", "laguerre", "hermite_e"])
 @pytest.mark.parametrize("terms", [1, 2, 4])
 @pytest.mark.parametrize("layout", ["rows", "replicated"])
-def test_evaluators_refuse_to_ignore_tensor(family, terms, layout):
+def test_evaluators_take_a_table_of_polynomials(family, terms, layout):
     module, c, x = getattr(np.polynomial, family), sample(terms, 9), place(P, layout)
     (evaluate,) = [getattr(module, name) for name in module.__all__ if name.endswith("val")]
-    with pytest.raises(da.UnsupportedError, match=r"c\[..., None\], tensor=False"):
-        evaluate(x, c)
+    assert_same(evaluate(x, c), evaluate(P, c))
     assert_same(evaluate(x, c[..., None], tensor=False), evaluate(P, c))
     assert_same(evaluate(x, c[:, 0]), evaluate(P, c[:, 0]))
     assert_same(evaluate(x[2], c), evaluate(P[2], c))
 
 
-def test_evaluating_from_roots_refuses_to_ignore_tensor():
+def test_evaluating_from_roots():
     evaluate, x = np.polynomial.polynomial.polyvalfromroots, place(P, "rows")
-    with pytest.raises(da.UnsupportedError, match="tensor=False"):
-        evaluate(x, P + 1)
+    assert_same(evaluate(x, P + 1), evaluate(P, P + 1))
     assert_same(evaluate(x, Q[:, None], tensor=False), evaluate(P, Q))
+
+
+def test_a_table_of_polynomials_has_the_gradient_of_each():
+    polynomial, c = np.polynomial.polynomial, sample(4, 9)
+    found = grad(lambda x: polynomial.polyval(x, c).sum())(place(P, "rows"))
+    assert_same(found, polynomial.polyval(P, polynomial.polyder(c)).sum(0))
