@@ -9,6 +9,8 @@ from distarray.after_import import import_after as _import_after
 from distarray.arrays.array import DistArray
 from distarray.arrays.construction import broadcast_from_worker0, distribute, to_numpy
 from distarray.arrays.inspection import NamespaceInfo as _NamespaceInfo
+from distarray.arrays.lists import TAKE_LISTS as _TAKE_LISTS
+from distarray.arrays.lists import Stacking as _Stacking
 from distarray.arrays.mapping import map_blocks, map_overlap
 from distarray.arrays.registry import CHAPTERS as _CHAPTERS
 from distarray.arrays.registry import CREATORS as _CREATORS
@@ -133,6 +135,8 @@ def look_up(name: str) -> _Any:
         return sorting.with_descending(getattr(_np, name))
     if name in _CREATORS:
         value = _creator(name)
+    elif name in _TAKE_LISTS:
+        value = _Stacking(getattr(_np, name))
     elif name.startswith("_") or not hasattr(_np, name):
         raise AttributeError(f"module 'distarray' has no attribute {name!r}, and nor has NumPy")
     else:
