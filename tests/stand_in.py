@@ -182,6 +182,12 @@ class Intracomm(Group):
         self._note("all_gather", len(slots), len(own), sum(map(len, slots.values())))
 
     @_timed
+    def Alltoall(self, sent, received):
+        received[...] = sent
+        others = sent.nbytes // self.size * (self.size - 1)
+        self._note("all_to_all", self.size - 1, others, others)
+
+    @_timed
     def Alltoallv(self, sent, received):
         sends, receives = _slots(sent), _slots(received)
         for peer, slot in receives.items():

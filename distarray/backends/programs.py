@@ -174,6 +174,10 @@ def kernel_for(function: Any, operands: Sequence[Any], dtype: np.dtype[Any] | No
         # `where` rounds such an integer to single precision at once, and others by way of double.
         if type(x) is int and taken.kind in "fc" and not -(1 << 53) <= x < 1 << 53:
             takes = None
+    # `clip` drops a bound at the limit of its input's dtype, however wide the other bound is.
+    if function is clip and int in map(type, operands[1:]):
+        own = dtype_of(operands[0])
+        takes = None if own.kind in "iu" and own != gives else takes
     return kernel_of(function, takes and tuple(takes), gives, gives if dtype is None else dtype)
 
 

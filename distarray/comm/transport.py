@@ -150,10 +150,16 @@ class Transport(Membership):
         receives[self.rank][0][...] = sends[self.rank][0]
         self.all_to_all(sends.without(self.rank), receives.without(self.rank), backend, volume)
 
+    @blocking
     def transposed(self, numbers: Any) -> Any:
         """The entry for this member of each member's `numbers`."""
-        result, ones = np.empty_like(numbers), np.ones(self.size, int)
-        self.swap_runs(Runs(numbers, ones), Runs(result, ones), HOST, numbers.nbytes)
+        result = numbers.copy()
+        if self.size > 1:
+            self._enter("all_to_all", numbers.nbytes)
+            if trace.traces.get():
+                others = numbers.nbytes // self.size * (self.size - 1)
+                trace.record("all_to_all", others, others)
+            self.comm.Alltoall(np.ascontiguousarray(numbers), result)
         return result
 
     def _all_to_all(self, sends: Mail, receives: Mail, backend: Backend, volume: int) -> None:

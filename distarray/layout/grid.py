@@ -15,7 +15,7 @@ from distarray.errors import LayoutError
 from distarray.layout.boxes import Box, Interval, Shape, extents, intersect
 from distarray.layout.caches import cached, charge, lazy
 from distarray.layout.cuts import FEW, Cuts, Integers
-from distarray.layout.lattice import Lattice, block_axes, is_thin
+from distarray.layout.lattice import Lattice, block_axes, field_axes, is_thin
 from distarray.layout.placements import Owner, Partial, Placement, Replicate, Shard
 
 Dims = tuple[int, ...]
@@ -378,7 +378,8 @@ def row_layout(mesh_shape: Shape, shape: Shape, dims: Dims | None = None) -> Gri
 def default_layout(mesh_shape: Shape, shape: Shape) -> GridLayout:
     """Each mesh dimension shards the first free axis at least as long as it, else the longest.
 
-    On a lattice, an array is in slabs if those are thick, and else in blocks.
+    On a lattice, an array is in slabs if those are thick, and else in blocks. A mesh of one
+    dimension leaves whole the axes that only count a few large fields.
     """
     if not shape:
         return replicated_layout(mesh_shape, shape)
@@ -386,8 +387,9 @@ def default_layout(mesh_shape: Shape, shape: Shape) -> GridLayout:
         thin = is_thin(shape, prod(mesh_shape))
         return block_layout(mesh_shape, shape) if thin else row_layout(mesh_shape, shape)
     axes: list[int] = []
+    whole = range(field_axes(shape, mesh_shape[0]) if len(mesh_shape) == 1 else 0)
     for count in mesh_shape:
-        axes.append(_default_axis(shape, count, axes))
+        axes.append(_default_axis(shape, count, [*whole, *axes]))
     return placed_layout(mesh_shape, shape, tuple(map(Shard, axes)))
 
 

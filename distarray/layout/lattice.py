@@ -22,6 +22,10 @@ _THICK = 2**4.5
 """From this many rows on, a slab's halos are under a tenth of it."""
 _LONG = 1 / 8
 """A shorter axis, relative to the longest, holds components or levels."""
+_LARGE_FIELD = 2**14.5
+"""With fewer elements, work on one field is too little to be worth sharing."""
+_FIELD_DOUBLINGS = 5
+"""A field's first axis is at least 2**5 times as long as the axes that count the fields."""
 _LAST_AXIS_PRICE = 2.9
 """Pencils keep rows contiguous and suit FFTs, which is worth this many times the halo of blocks."""
 
@@ -57,6 +61,21 @@ def lattice_of(ranks: int) -> Lattice | None:
 def is_thin(shape: Shape, ranks: int) -> bool:
     """Whether an array in slabs, along its first axis with a row for each rank, has thin ones."""
     return bool(shape) and next((n for n in shape if n >= ranks), 0) < _THICK * ranks
+
+
+def field_axes(shape: Shape, ranks: int) -> int:
+    """How many leading axes only count a few large fields, as in a velocity of shape (3, n, n).
+
+    Programs take ``u[k]`` from such an array. If that lay on one rank, the others would be idle,
+    and half of it would travel to meet any array of its own shape.
+    """
+    doublings = [round(log2(max(n, 1))) for n in shape]
+    for axis in range(1, len(shape)):
+        if shape[axis - 1] >= _THICK * ranks or prod(shape[axis:]) < _LARGE_FIELD or ranks == 1:
+            break
+        if doublings[axis] >= max(doublings[:axis]) + _FIELD_DOUBLINGS:
+            return axis
+    return 0
 
 
 @cached

@@ -16,6 +16,7 @@ from distarray.io.errors import reading
 from distarray.io.handles import held
 from distarray.io.sources import Joined, Region, Selected, Source, Taken, as_slices, read_array
 from distarray.io.stamps import Stamp
+from distarray.layout.grid import row_layout
 from distarray.layout.placements import Shard
 from distarray.streaming.arrays import backed_by
 from distarray.xarray import selection
@@ -120,7 +121,9 @@ class Unread(NDArrayOperatorsMixin, LazyArray):
     def _opened(self, always_unread: bool) -> DistArray:
         source, mesh = self._source, self._mesh
         agree(mesh._transport, "reading", lambda: {"variables": (source.name, source.shape)})
-        placements = None if self._axis is None else [Shard(self._axis)] * mesh.ndim
+        placements: Any = None if self._axis is None else [Shard(self._axis)] * mesh.ndim
+        if placements is None and mesh.ndim == 1:  # Files and chunks hold whole fields.
+            placements = row_layout(mesh._shape, source.shape).placements
         x = backed_by(source, mesh, placements, always_unread)
         x = read_array(source, mesh, placements) if x is None else x
         return x if self._order == sorted(self._order) else x.transpose(self._order)

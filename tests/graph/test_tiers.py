@@ -310,3 +310,10 @@ def test_the_insides_of_python_and_numpy_are_where_they_are_thought_to_be():
     take_flags()
     assert huge * 10 == np.inf
     assert (take_flags(), take_flags()) == (2, 0)
+
+
+def test_clip_drops_a_bound_at_the_limit_of_its_input(loads, alone):
+    x, low = np.arange(200, dtype="u1"), np.linspace(100, 400, 200)
+    check(
+        lambda x, low: [np.clip(x + 1, low, 255) + 0, np.clip(x + 1, low, 254) + 0], [x, low], alone
+    )

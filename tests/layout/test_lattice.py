@@ -74,3 +74,22 @@ def test_a_panel_of_columns_is_gathered_along_rows_of_ranks():
     plan = plan_transfer(panel, panel.with_axis(1, 256), 0)
     assert not fits_line(blocks)
     assert (plan.pattern, plan.dims) == ("all_gather", (2, 3))
+
+
+@pytest.mark.parametrize(
+    ("ranks", "shape", "axis"),
+    [
+        (2, (3, 512, 512), 1),
+        (2, (30, 250_000), 1),
+        (4, (3, 3, 256, 256), 2),
+        (4, (3, 128, 128, 128), 1),
+        (4, (80, 100_000), 1),
+        (2, (80, 100_000), 0),
+        (2, (4, 10_000), 0),
+        (2, (32, 256, 256), 0),
+        (2, (16, 3, 224, 224), 0),
+        (1, (3, 512, 512), 0),
+    ],
+)
+def test_a_few_large_fields_are_each_cut(ranks, shape, axis):
+    assert default_layout((ranks,), shape).sharded_axes == (axis,)

@@ -15,7 +15,15 @@ from distarray.graph.nodes import Recipe
 from distarray.graph.schedule import SMALL_SHARE
 from distarray.graph.sharded import A, Sharded
 from distarray.graph.sites import AT_ONCE, Site, current_site, current_watch
-from distarray.graph.storage import DEFERRED, Storage, check_writeable, is_written, settle, writing
+from distarray.graph.storage import (
+    DEFERRED,
+    Storage,
+    check_writeable,
+    is_written,
+    release,
+    settle,
+    writing,
+)
 from distarray.primitives.mapping.plans import Plan
 from distarray.primitives.movement.exchange import fetch
 from distarray.primitives.movement.reuse import fetch_again
@@ -42,7 +50,7 @@ def run_map(plan: Plan, operands: Sequence[Any], like: A, out: Any, agreed: bool
     if not plan.size:
         return _on_the_spot(plan, operands, like, out)
     watch, recipe, may_wait = current_watch(), plan.recipe, plan.may_wait
-    if (watch.raises or plan.may_raise) and not agreed:
+    if (plan.may_raise or (watch.raises and not plan.only_copies)) and not agreed:
         with together(like._mesh._transport):  # An error can only come after the messages.
             return run_map(plan, operands, like, out, True)
     if recipe is None or not _pays(plan, recipe, like, out):
@@ -58,6 +66,8 @@ def run_map(plan: Plan, operands: Sequence[Any], like: A, out: Any, agreed: bool
             for x in (*operands, out):
                 if isinstance(x, Sharded) and x._storage is DEFERRED:
                     settle(x)
+            if out is not None:
+                release(out)
             queue.run()
         for k in plan.stored:
             if operands[k]._storage is DEFERRED:

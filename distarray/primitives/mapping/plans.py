@@ -60,6 +60,8 @@ class Plan:
     """Whether it may be deferred. A call that can raise on a value must run on its line."""
     may_raise: bool
     """Whether a value can make it raise whatever ``np.errstate`` says."""
+    only_copies: bool
+    """Whether it meets no floating-point error, so that a rank may make the call alone."""
     same_bits: bool
     """Whether NumPy's call on whole blocks is sure to give the bits that a pass does."""
 
@@ -135,6 +137,7 @@ def plan_map(
         brings=brings,
         may_wait=may_wait,
         may_raise=raises,
+        only_copies=_only_copies(kernel, operands),
         same_bits=kernel.exact or (out is None and not halos),
     )
 
@@ -208,6 +211,13 @@ def _may_raise(kernel: Kernel, operands: Sequence[Any]) -> bool:
     if kernel.name == "cast":
         return parses(dtype_of(operands[0]), kernel.dtype)
     return may_raise(kernel.function, operands)
+
+
+def _only_copies(kernel: Kernel, operands: Sequence[Any]) -> bool:
+    if kernel.name not in ("cast", "where"):
+        return False
+    values = operands[1:] if kernel.name == "where" else operands
+    return all([dtype_of(x) == kernel.dtype and type(x) is not int for x in values])
 
 
 def _may_wait(kernel: Kernel, operands: Sequence[Any]) -> Callable[[], bool] | bool:

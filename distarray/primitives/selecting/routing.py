@@ -34,6 +34,7 @@ from distarray.primitives.movement.exchange import fetch
 from distarray.primitives.movement.redistribution import arranged, assign, gridded, replicated
 from distarray.primitives.selecting import routes
 from distarray.primitives.selecting.bounds import checking, resolved
+from distarray.primitives.selecting.few_entries import are_few, share_entries
 from distarray.primitives.selecting.own_entries import find_own, picked
 from distarray.primitives.selecting.routes import Route, entries
 from distarray.primitives.selecting.tables import Table
@@ -44,12 +45,14 @@ Update = Callable[[Block, tuple[Block, ...], Block], object]
 
 
 def look_up(x: A, indices: Sequence[A], axes: Sequence[int] = (0,)) -> A:
-    """``x[*indices]``. It lies as the indices do; if those are replicated, it is shared out."""
+    """``x[*indices]``. It lies as the indices do. Many replicated ones are shared out."""
     mesh, backend, depth = x._mesh, x._mesh._backend, len(indices)
     x, indices = gridded(x), list(map(gridded, indices))
     shape = broadcast_shapes(*[index.shape for index in indices])
-    preferred = cheapest_layout(tuple(map(grid_of, indices)), shape, ())
     spread = grid_of(x).dims_of(range(depth))
+    if spread and are_few(x, indices, shape):
+        return share_entries(x, resolved(indices, axes, x.shape), shape)
+    preferred = cheapest_layout(tuple(map(grid_of, indices)), shape, ())
     if (spread or not preferred.replicated) and prod(x.shape[:depth]) * mesh.size <= prod(shape):
         # The whole table is smaller than a rank's share of the result.
         spread = grid_of(x).dividing_dims if preferred.replicated else ()

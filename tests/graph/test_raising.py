@@ -1,0 +1,68 @@
+"""Calls on large arrays whose floating-point errors are exceptions."""
+
+import warnings
+from contextlib import suppress
+
+import numpy as np
+import pytest
+
+import distarray as da
+from distarray.graph import queue
+from tests.harness import assert_same, line
+
+pytestmark = pytest.mark.host_only
+
+N = 4096 * line().size
+RAISING = {
+    "errstate": lambda: np.errstate(all="raise"),
+    "filter": lambda: warnings.catch_warnings(action="error"),
+}
+
+
+@pytest.fixture(autouse=True)
+def _defer_these_sizes(monkeypatch):
+    monkeypatch.setattr(queue, "large", 1 << 9)
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "u[0] += 1",
+        "u[-1, 1:] *= 2",
+        "u.reshape(-1)[:5] *= 2",
+        "u[np.arange(len(u)) < 5] = 0",
+        "u[np.arange(len(u)) == len(u) - 2] = [1, 2, 3]",
+    ],
+)
+def test_a_shortcut_that_only_some_ranks_take_sends_nothing(statement):
+    expected, u = np.ones((N, 3)), da.ones((N, 3))
+    exec(statement, {"np": np, "u": expected})
+    with np.errstate(all="raise"), da.trace_communication() as trace:
+        exec(statement, {"np": da, "u": u})
+    assert len(set(line()._transport.all_gather_objects(len(trace.events)))) == 1
+    assert_same(u, expected)
+
+
+@pytest.mark.parametrize("raising", RAISING.values(), ids=RAISING)
+def test_an_ignored_error_is_not_raised_by_a_later_write(raising):
+    def function(a):
+        with np.errstate(divide="ignore"):
+            inverse = 1 / a
+        with raising():
+            a += 1
+        return a, inverse
+
+    assert_same(function(da.arange(float(N))), function(np.arange(float(N))))
+
+
+@pytest.mark.parametrize("raising", RAISING.values(), ids=RAISING)
+@pytest.mark.parametrize("statement", ["a[:-1] /= b[1:]", "a[1:] /= b[:-1]"])
+def test_a_write_is_finished_before_its_error_is_raised(raising, statement):
+    def function(xp):
+        arrays = {"a": xp.ones(N), "b": xp.arange(float(N)) % 100}
+        with suppress(FloatingPointError, RuntimeWarning), raising():
+            exec(statement, {}, arrays)
+            pytest.fail("it did not raise")
+        return arrays["a"], arrays["b"]
+
+    assert_same(function(da), function(np))
