@@ -123,8 +123,9 @@ def plan_reduction(
     if not isinstance(layout, GridLayout) or layout.partial or layout.owners or layout.replicated:
         return None
     op, result = partial_op(ufunc), x.dtype if dtype is None else np.dtype(dtype)
-    # Half precision is summed in single, and 1 is no identity for a complex infinity.
-    if not {x.dtype.char, result.char} <= set("?bhilqBHILQfd" + "FD" * (op == "sum")):
+    # Half precision is summed in single. A regrouped product could overflow where NumPy's does not.
+    inexact = "fdFD" if op == "sum" else "" if op == "prod" else "fd"
+    if not {x.dtype.char, result.char} <= set("?bhilqBHILQ" + inexact):
         return None
     if op is None or not layout.size or not layout.shape:
         return None

@@ -172,24 +172,26 @@ def _product(
     spans = len(axes) == x.ndim or type(x._layout) is not GridLayout or x._layout.dims_of(axes)
     if not (is_float and axes and spans):
         return _reduce(np.multiply, x, axes, dtype, out, keepdims, initial, where)
-    factors: Any = np.where(mask[0], x, np.ones((), x.dtype)) if mask else x
     result = None
     with suppress(FloatingPointError), np.errstate(over="raise", under="raise"):
         result = _reduce(np.multiply, x, axes, dtype, None, keepdims, initial, where)
-    if result is None or _left_range(result, factors, axes, keepdims):
+    if result is None or _left_range(result, x, where, axes, keepdims):
+        factors = np.where(mask[0], x, np.ones((), x.dtype)) if mask else x
         result = _running_product(factors, axes, np.dtype(dtype or x.dtype), initial)
         shape = [1 if k in axes else n for k, n in enumerate(x.shape) if keepdims or k not in axes]
         result = scalar_if_0d(result.reshape(shape).copy())
     return store(out, result)
 
 
-def _left_range(product: Any, factors: Any, axes: tuple[int, ...], keepdims: bool) -> bool:
+def _left_range(
+    product: Any, factors: Any, where: Any, axes: tuple[int, ...], keepdims: bool
+) -> bool:
     """Whether a product is zero or not finite for no reason in its factors. MPI does not tell."""
     is_zero, is_lost = product == 0, ~np.isfinite(product)
     if not np.any(is_zero | is_lost):
         return False
-    is_zero &= np.all(factors, axes, keepdims=keepdims)
-    is_lost &= np.all(np.isfinite(factors), axes, keepdims=keepdims)
+    is_zero &= np.all(factors, axes, keepdims=keepdims, where=where)
+    is_lost &= np.all(np.isfinite(factors), axes, keepdims=keepdims, where=where)
     return bool(np.any(is_zero | is_lost))
 
 

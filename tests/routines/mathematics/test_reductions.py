@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import distarray as da
-from tests.harness import Case, cases, check, sample
+from tests.harness import Case, cases, check, line, place, sample
 
 A, CUBE, MASK = sample(9, 7), sample(5, 4, 6), sample(9, 7, dtype=bool)
 NANS = np.where(sample(9, 7, seed=3) > 4, np.nan, A)
@@ -111,6 +111,12 @@ STEEP = np.repeat([1e-9, 1e9], 400)
 @pytest.mark.host_only
 def test_products_overflow_only_where_numpys_do(case):
     case.check()
+
+
+@pytest.mark.host_only
+def test_a_product_along_whole_lanes_of_a_large_block_keeps_numpys_order():
+    factors = np.outer(np.repeat([1e-9, 1e9], 40_000), np.ones(2 * line().size))
+    assert not place(factors, "columns").prod(0).any()
 
 
 @pytest.mark.host_only
