@@ -196,9 +196,3 @@ def test_seeding_gives_numpy_a_stream_of_its_own():
         da.random.seed(0)
         draws.append([da.random.rand(3).tolist(), np.random.rand(3).tolist()])
     assert draws[0] == draws[1] and draws[0][0] != draws[0][1]
-
-
-def test_roots_of_a_replicated_array_refuse_to_ignore_tensor():
-    x = da.arange(2.0, placements=da.Replicate())
-    with pytest.raises(da.UnsupportedError, match="tensor=False"):
-        np.polynomial.polynomial.polyvalfromroots(x, np.eye(2))

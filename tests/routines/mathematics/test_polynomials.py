@@ -53,8 +53,9 @@ def test_evaluators_take_a_table_of_polynomials(family, terms, layout):
     assert_same(evaluate(x[2], c), evaluate(P[2], c))
 
 
-def test_evaluating_from_roots():
-    evaluate, x = np.polynomial.polynomial.polyvalfromroots, place(P, "rows")
+@pytest.mark.parametrize("layout", ["rows", "replicated"])
+def test_evaluating_from_roots(layout):
+    evaluate, x = np.polynomial.polynomial.polyvalfromroots, place(P, layout)
     assert_same(evaluate(x, P + 1), evaluate(P, P + 1))
     assert_same(evaluate(x, Q[:, None], tensor=False), evaluate(P, Q))
 
