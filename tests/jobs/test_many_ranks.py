@@ -9,7 +9,8 @@ OPERATIONS = """
     from numpy.testing import assert_allclose
     from distarray.layout.plans import regridding
     from distarray.primitives.factoring import cyclic
-    cyclic.MIN_WIDTH, regridding._WORTH_A_MESSAGE = 6, 0
+    from distarray.routines.linalg import square
+    cyclic.MIN_WIDTH, square.SMALL_ORDER, regridding._WORTH_A_MESSAGE = 6, 6, 0
     A = np.random.default_rng(0).normal(size=(70, 45))
     PICKS = np.random.default_rng(1).integers(0, 70, 100)
 

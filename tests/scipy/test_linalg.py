@@ -4,6 +4,7 @@ import scipy.linalg
 
 import distarray as da
 from distarray.primitives.factoring import cyclic
+from distarray.routines.linalg import square
 from distarray.scipy import linalg
 from tests.harness import assert_same, cases, place, sample
 from tests.reasons import PANELS
@@ -18,6 +19,7 @@ B, BANDS = sample(14, 4), sample(6, 3, 14) + np.array([[0], [20], [0]])
 @pytest.fixture(autouse=True)
 def narrow_panels(monkeypatch):
     monkeypatch.setattr(cyclic, "MIN_WIDTH", 4)
+    monkeypatch.setattr(square, "SMALL_ORDER", 4)
 
 
 def call(source, *arrays, **options):

@@ -19,7 +19,7 @@ from distarray.primitives.movement.exchange import deliver
 from distarray.primitives.movement.redistribution import redistribute, reduced
 
 MIN_WIDTH = 64
-"""The narrowest panel. A matrix no wider than this is not worth dealing out."""
+"""The narrowest panel."""
 MAX_WIDTH = 256
 _STRIP_ELEMENTS = 1 << 20
 """Bounds the temporary of an update."""

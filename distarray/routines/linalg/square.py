@@ -26,14 +26,18 @@ from distarray.routines.linalg.stacks import (
     stacked,
     transposed,
 )
+from distarray.settings import config
+
+SMALL_ORDER = 256
 
 
-def _is_one_panel(a: DistArray) -> bool:
-    """Whether elimination would broadcast all of `a` at once, so that LAPACK may as well do it."""
-    return len(a) <= cyclic.MIN_WIDTH or a._mesh.size == 1
+def _is_small(a: DistArray) -> bool:
+    """Whether LAPACK on each rank is quicker than elimination, which broadcasts all of `a` too."""
+    order = SMALL_ORDER if a.nbytes <= config.gather_limit else cyclic.MIN_WIDTH
+    return len(a) <= order or a._mesh.size == 1
 
 
-def _on_one_panel(function: Any, *operands: DistArray, **kwargs: Any) -> Any:
+def _on_each_rank(function: Any, *operands: DistArray, **kwargs: Any) -> Any:
     whole = list(map(replicated, operands))
     return run_locally(function, whole, kwargs, whole)
 
@@ -50,7 +54,7 @@ def solve(a: Any, b: Any) -> Any:
         x = stacked(lambda linalg, *blocks: linalg.solve(*blocks), [a, sides], (2, 2))
         return x[..., 0] if b.ndim == 1 else x
     layout = default_layout(b._mesh._shape, b.shape) if b._layout.replicated else b._layout.reduced
-    if a._layout.replicated or _is_one_panel(a):
+    if a._layout.replicated or _is_small(a):
         return arranged(_solve_by_columns(replicated(a), b), layout)
     if b.ndim == 1:
         return arranged(_eliminate(a, b[:, None])[:, 0], layout)
@@ -62,7 +66,7 @@ def solve(a: Any, b: Any) -> Any:
 def _solve_by_columns(a: DistArray, b: DistArray) -> Any:
     """Solve with a matrix that every rank has, each for its share of the right-hand sides."""
     if b.size <= len(a):
-        return _on_one_panel(np.linalg.solve, a, b)
+        return _on_each_rank(np.linalg.solve, a, b)
     labels = (*range(b.ndim - 2), "row", "column")
     result = Result(labels, b.shape, precisions(a, b)[1])
     kernel, both = a._mesh._backend.xp.linalg.solve, [(None, None), labels]
@@ -84,8 +88,8 @@ def inv(a: DistArray) -> Any:
     check_matrices(a, square=True)
     if a.ndim > 2:
         return stacked(lambda linalg, block: linalg.inv(block), [a])
-    if _is_one_panel(a):
-        return arranged(_on_one_panel(np.linalg.inv, a), a._layout.reduced)
+    if _is_small(a):
+        return arranged(_on_each_rank(np.linalg.inv, a), a._layout.reduced)
     identity = eye(len(a), dtype=a.dtype, mesh=a._mesh, placements=by_columns(a._mesh, a.shape))
     return arranged(_eliminate(a, identity), a._layout.reduced)
 
@@ -97,8 +101,8 @@ def cholesky(a: DistArray, /, *, upper: bool = False) -> Any:
         return transposed(cholesky(a.mT))
     if a.ndim > 2:
         return stacked(lambda linalg, block: linalg.cholesky(block), [a])
-    if _is_one_panel(a):
-        return arranged(_on_one_panel(np.linalg.cholesky, a), a._layout.reduced)
+    if _is_small(a):
+        return arranged(_on_each_rank(np.linalg.cholesky, a), a._layout.reduced)
     working, dtype = precisions(a)
     return lower_cholesky(a, working).collect(a._layout.reduced, dtype)
 
@@ -108,8 +112,8 @@ def _determinant(name: str, a: DistArray) -> Any:
     check_matrices(a, square=True)
     if a.ndim > 2:
         return stacked(lambda linalg, block: getattr(linalg, name)(block), [a])
-    if _is_one_panel(a):
-        return _on_one_panel(getattr(np.linalg, name), a)
+    if _is_small(a):
+        return _on_each_rank(getattr(np.linalg, name), a)
     working, dtype = precisions(a)
     elimination, sign, logarithm = Elimination(a, working), 0.0, -np.inf
     if (pivots := elimination.pivots).all():

@@ -5,6 +5,7 @@ import distarray as da
 from distarray.backends import lapack
 from distarray.layout.lattice import Lattice
 from distarray.primitives.factoring import cyclic, cyclic_grid
+from distarray.routines.linalg import square
 from tests.harness import Case, assert_same, cases, line, place, sample
 from tests.reasons import PANELS
 
@@ -21,6 +22,7 @@ def dense(source, *arrays, **options):
 @pytest.fixture(params=[3, 64], ids=["blocked", "one panel"])
 def width(request, monkeypatch):
     monkeypatch.setattr(cyclic, "MIN_WIDTH", request.param)
+    monkeypatch.setattr(square, "SMALL_ORDER", request.param)
 
 
 DENSE = cases(
@@ -50,6 +52,7 @@ def test_against_numpy(case, width):
 @DENSE
 def test_where_lapack_cannot_be_reached(case, monkeypatch):
     monkeypatch.setattr(cyclic, "MIN_WIDTH", 10)
+    monkeypatch.setattr(square, "SMALL_ORDER", 10)
     monkeypatch.setattr(lapack, "_routine", lambda *_: None)
     Case(case.source, *case.arrays, **case.options | {"layouts": ["rows"]}).check()
 
@@ -60,6 +63,7 @@ def test_on_a_grid_of_ranks(case, monkeypatch):
     if line().size != 4:
         pytest.skip("it takes 2 x 2 ranks")
     monkeypatch.setattr(cyclic, "MIN_WIDTH", 3)
+    monkeypatch.setattr(square, "SMALL_ORDER", 3)
     monkeypatch.setattr(cyclic_grid, "lattice_of", lambda ranks: Lattice((2, 2)))
     Case(case.source, *case.arrays, **case.options | {"moves": PANELS(40)}).check()
 
@@ -77,8 +81,8 @@ def test_large_system_is_backward_stable_and_never_whole_on_a_rank():
 
 
 def test_large_cholesky_factor_of_a_nearly_singular_kernel():
-    points = np.linspace(0, 1, 200)
-    a = np.exp(-((points[:, None] - points) ** 2)) + 1e-11 * np.eye(200)
+    points = np.linspace(0, 1, 300)
+    a = np.exp(-((points[:, None] - points) ** 2)) + 1e-11 * np.eye(300)
     factor = np.linalg.cholesky(da.distribute(a, line()))
     assert factor.placements == (da.Shard(0),)
     assert_same(factor @ factor.T, a)
