@@ -37,6 +37,8 @@ class Recipe:
     """The form of the result."""
     calls: int = 0
     """How often it has been asked for, if its blocks are small."""
+    is_met: bool = False
+    """Whether it has been asked for, if its blocks are large."""
     nodes: int = 0
     """How many of the trie's nodes it has needed."""
 

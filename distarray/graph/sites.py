@@ -49,6 +49,8 @@ class Site:
     """How often the queue has run for its call with too little else to pay for that."""
     is_wasteful: bool = False
     """Whether that has happened so often that its calls on small blocks are no longer deferred."""
+    recipes: int = 0
+    """How many recipes for large blocks were first asked for here."""
     nodes: int = 0
     """How many of the trie's nodes it has needed."""
 

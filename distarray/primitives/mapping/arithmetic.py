@@ -37,6 +37,8 @@ warm_up = 12
 
 _FIRST_SIGHT = 4
 """A chain that is new takes long to schedule. For that, blocks must be so many times as large."""
+_EVER_NEW = 16
+"""Or so many times, if the line keeps having new shapes, so that no schedule is used again."""
 _FREE_NODES, _CALLS_PER_NODE = 128, 16
 """Such a call stops being deferred if it keeps turning up in chains that are new."""
 
@@ -80,6 +82,8 @@ def run_map(plan: Plan, operands: Sequence[Any], like: A, out: Any, agreed: bool
 def _pays(plan: Plan, recipe: Recipe, like: Sharded, out: Sharded | None) -> bool:
     """Count a call, and tell whether to defer it."""
     storage = (like if out is None else out)._storage
+    if queue.large <= plan.size < _EVER_NEW * queue.large and _is_ever_new(plan, recipe):
+        return False
     if plan.size >= _FIRST_SIGHT * queue.large:
         return True
     if plan.size >= queue.large and (plan.halos or not plan.same_bits or like._storage is DEFERRED):
@@ -89,6 +93,15 @@ def _pays(plan: Plan, recipe: Recipe, like: Sharded, out: Sharded | None) -> boo
     if not (plan.same_bits and (joins or plan.size >= min(small, queue.large))):
         return False
     return _awaits_sweep(storage) or is_in_loop(recipe, current_site(4), plan.size, like)
+
+
+def _is_ever_new(plan: Plan, recipe: Recipe) -> bool:
+    """Whether a line has other shapes at each call, as ``a[k:] * a[:-k]`` has in a loop over k."""
+    if recipe.is_met or not plan.same_bits:
+        return False
+    site, recipe.is_met = current_site(5), True
+    site.recipes += 1
+    return site.recipes > warm_up
 
 
 def is_in_loop(recipe: Recipe, site: Site, size: int, x: Sharded) -> bool:
