@@ -74,6 +74,8 @@ class Sharded:
     _history: list[int]
     _path: int
     """With `_history`, how the array was made; see `lineage`."""
+    _walk: Any = None
+    """Which single elements were read last, so that a loop can fetch ahead. Few arrays have it."""
 
     @classmethod
     def _make(cls, mesh: DeviceMesh, layout: Layout, block: Block, form: Any = None) -> Self:

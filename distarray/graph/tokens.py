@@ -18,7 +18,7 @@ class Storage:
     """One set of blocks. `pending` is None for as long as they are sure to be ready."""
 
     __slots__ = (
-        *("address", "copy", "lendings", "nbytes", "owner", "pending", "root", "version", "walk"),
+        *("address", "copy", "lendings", "nbytes", "owner", "pending", "root", "version"),
         "__weakref__",
     )
     address: int
@@ -34,8 +34,6 @@ class Storage:
         """How often this rank has handed them to the program."""
         self.copy: Any = None
         """The blocks in another layout, if they are kept."""
-        self.walk: Any = None
-        """Which single elements were read last, so that a loop can fetch ahead."""
         self.root = 0
         """What identifies the allocation, once the queue has met it. See `anchor`."""
 

@@ -22,7 +22,7 @@ _THICK = 2**4.5
 """From this many rows on, a slab's halos are under a tenth of it."""
 _LONG = 1 / 8
 """A shorter axis, relative to the longest, holds components or levels."""
-_LARGE_FIELD = 2**14.5
+_LARGE_FIELD = 2**15.5
 """With fewer elements, work on one field is too little to be worth sharing."""
 _FIELD_DOUBLINGS = 5
 """A field's first axis is at least 2**5 times as long as the axes that count the fields."""
@@ -70,8 +70,9 @@ def field_axes(shape: Shape, ranks: int) -> int:
     and half of it would travel to meet any array of its own shape.
     """
     doublings = [round(log2(max(n, 1))) for n in shape]
+    most = _THICK * ranks if len(shape) == 2 else _THICK  # More images than that are a batch.
     for axis in range(1, len(shape)):
-        if shape[axis - 1] >= _THICK * ranks or prod(shape[axis:]) < _LARGE_FIELD or ranks == 1:
+        if shape[axis - 1] >= most or prod(shape[axis:]) < _LARGE_FIELD or ranks == 1:
             break
         if doublings[axis] >= max(doublings[:axis]) + _FIELD_DOUBLINGS:
             return axis

@@ -29,6 +29,7 @@ from distarray.layout.grid import GridLayout, PartialDims, default_layout
 from distarray.layout.plans.cells import Cells, Sum, is_tiling_grid, plan_sum
 from distarray.layout.plans.views import projected_layout
 from distarray.primitives.contracting.cells import add_up, arguments
+from distarray.primitives.mapping.callbacks import raising_afterwards
 from distarray.primitives.movement.exchange import fetch
 from distarray.primitives.movement.redistribution import all_reduce, redistribute, reduced
 from distarray.primitives.reducing.reduction import finish, keep_partial
@@ -230,7 +231,8 @@ def _compute(kernel: Callable[..., Any], steps: _Steps, operands: Sequence[DistA
     fetched = []
     for x, wanted in zip(operands, fetches):
         fetched.append((x._block,) if wanted is None else fetch(x, wanted))
-    terms = list(starmap(kernel, arguments(own, fetched)))
+    with raising_afterwards(operands[0]._mesh, *operands):
+        terms = list(starmap(kernel, arguments(own, fetched)))
     result = add_up(operands[0], total, terms, wide, otherwise)
     if total.owed:
         if not result._layout.partial:  # Boxes cannot be `Partial`.

@@ -8,6 +8,7 @@ import pytest
 
 import distarray as da
 from distarray.graph import queue
+from distarray.scipy import signal, sparse
 from tests.harness import assert_same, line
 
 pytestmark = pytest.mark.host_only
@@ -66,3 +67,22 @@ def test_a_write_is_finished_before_its_error_is_raised(raising, statement):
         return arrays["a"], arrays["b"]
 
     assert_same(function(da), function(np))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "x @ x.T",
+        "nn.softmax(x, -1)",
+        "nn.layer_norm(x, (200,))",
+        "sparse.diags_array(x.ravel()).tocsr() * 10",
+        "sparse.csr_array(x).multiply(x)",
+        "signal.fftconvolve(x.ravel(), [9.0, 9, 9])",
+        "da.linspace(0, 4e38, 1000, dtype='f4')",
+    ],
+)
+def test_all_ranks_raise_what_one_meets(call):
+    x = da.ones((200 * line().size, 200))
+    x[-1, -1] = 1e308
+    with np.errstate(all="raise"), pytest.raises(FloatingPointError):
+        eval(call, {"x": x, "da": da, "nn": da.nn, "sparse": sparse, "signal": signal})

@@ -37,6 +37,8 @@ def call(source, *arrays, **options):
     call(f"[signal.correlate2d(b, a, mode) {MODES}", X, TAPS, small=True),
     call("signal.correlate2d(b, a, 'valid')", X, TAPS + 1j, small=True),
     call("signal.convolve(a, a.T, 'valid')", X, raises=ValueError),
+    call("signal.hilbert(a), signal.resample(a, 9, axis=1)", X, moves=2.5),
+    call("signal.decimate(a, 2, 2, axis=0), signal.resample_poly(a, 3, 2)", X, moves=2.5),
     call(f"signal.lfilter({BA}, a)", V, moves=0.1, layouts=None),
     call(f"signal.lfilter({BA}, a, 0, b)", X, sample(3, 14), small=True),
     call("signal.lfilter([1, 2, 3], 2.0, a, 0), signal.lfilter(2.0, 1, a)", X.astype(int)),

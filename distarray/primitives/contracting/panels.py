@@ -22,6 +22,7 @@ from distarray.layout.plans.views import permuted_layout
 from distarray.layout.strides import explicit
 from distarray.primitives.contracting.labels import Result, apply, fetch_as_stored
 from distarray.primitives.contracting.zeros import guarded
+from distarray.primitives.mapping.callbacks import raising_afterwards
 from distarray.primitives.movement.exchange import fetch
 from distarray.primitives.movement.meshes import move
 from distarray.primitives.movement.redistribution import arranged, gridded
@@ -29,7 +30,7 @@ from distarray.primitives.reducing.reduction import keeping_partial
 from distarray.primitives.viewing import views
 from distarray.settings import config
 
-_MOST_SLABS = 8
+_MOST_SLABS, _LARGE_RESULT = 8, 1 << 18
 
 
 def contract(
@@ -71,8 +72,7 @@ def _contract(
     whole: frozenset[Label] = frozenset()
     alignment, wanted = plan_alignment(grids, tuple(labels), free, whole)
     layout = alignment.result_layout(free, result.shape, free, "sum")
-    too_large = layout.largest * result.dtype.itemsize > config.gather_limit
-    if too_large and layout.partial and layout.size > 1 and not keeping_partial():
+    if layout.partial and _is_too_large(layout, grids, result.dtype) and not keeping_partial():
         # Summing parts would leave all of that on every rank, so share out the result instead.
         whole = frozenset(chain(*labels)) - {*free, None}
         alignment, wanted = plan_alignment(grids, tuple(labels), free, whole)
@@ -105,9 +105,18 @@ def _contract(
         else:
             target[...] = kernel(*blocks)
 
-    for cut in cuts:
-        multiply(slice(*cut))
+    with raising_afterwards(total._mesh, *operands):
+        for cut in cuts:
+            multiply(slice(*cut))
     return total
+
+
+def _is_too_large(layout: GridLayout, operands: Sequence[GridLayout], dtype: DType) -> bool:
+    """Whether a product is past the limit for replicating, or dearer to sum than its factors."""
+    if layout.size > 1 and layout.largest * dtype.itemsize > config.gather_limit:
+        return True
+    spread = sum([x.size for x in operands if not x.replicated])
+    return layout.largest >= _LARGE_RESULT and 2 * layout.largest > spread
 
 
 def _cut_along_sum(operands: list[A], labels: Sequence[Labels], result: Result) -> list[A] | None:

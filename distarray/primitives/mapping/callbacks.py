@@ -47,9 +47,12 @@ def sharing_errors(
 
 @contextmanager
 def raising_afterwards(mesh: DeviceMesh, *arrays: Sharded) -> Iterator[None]:
-    """As `sharing_errors`, for a body that communicates. It first runs to its end on all ranks."""
+    """As `sharing_errors`, for a body that communicates. It first runs to its end on all ranks.
+
+    Nothing is sent if it works on `arrays` that are all replicated.
+    """
     ways: Any = np.geterr() if current_watch().raises and mesh._backend is HOST else {}
-    if not ways or np.geterrcall() or all_replicated(arrays):
+    if not ways or np.geterrcall() or (arrays and all_replicated(arrays)):
         yield
         return
     log = StringIO()

@@ -21,18 +21,18 @@ class _Copy(NamedTuple):
 def fetch_again(x: Sharded, wanted: GridLayout) -> list[Block]:
     """As `fetch`, but the blocks are kept for as long as the storage of `x` is.
 
-    One rank alone may have written through ``to_local``, so the ranks vote before they reuse them.
+    One rank alone may have written through ``to_local``, or share the storage with a reshape. So
+    the ranks always vote on whether to reuse them.
     """
     block, storage, backend = x._block, storage_of(x), x._mesh._backend
     watched = not (storage.pending or is_on_loan(id(backend.root(block))))
     place = (backend.address(block), block.strides) if block.size else None
     source = watched and (storage.version, storage.lendings, x._layout, x.dtype, wanted, place)
-    if storage.copy is not None:
-        usable = np.array(bool(source) and storage.copy.source == source, np.int64)
-        x._mesh._transport.all_reduce(usable, "min", HOST)
-        if usable:
-            blocks: list[Block] = storage.copy.blocks
-            return blocks
-    storage.copy = _Copy(None, [])
+    usable = np.array(bool(source and storage.copy and storage.copy.source == source), np.int64)
+    x._mesh._transport.all_reduce(usable, "min", HOST)
+    if usable:
+        blocks: list[Block] = storage.copy.blocks
+        return blocks
+    storage.copy = None  # Its memory is free for the new one.
     storage.copy = _Copy(source, blocks := fetch(x, wanted))
     return blocks

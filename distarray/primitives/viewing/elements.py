@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from operator import add, index, sub
 from typing import Any
-from weakref import ref
 
 import numpy as np
 
@@ -24,10 +23,11 @@ _STREAK, _BATCH = 8, 512
 
 @dataclass(slots=True)
 class Walk:
-    """The latest elements that were read from one version of an array."""
+    """The latest elements that were read from one version of an array.
 
-    array: Any
-    """A weak reference."""
+    It belongs to the array, since which arrays share a storage can differ between ranks.
+    """
+
     state: object
     """Its layout and version."""
     layout: Any
@@ -50,15 +50,15 @@ def _scalar_layout(x: Any) -> Any:
 def iterate(x: Any) -> Iterator[Any]:
     """``x[0]``, ``x[1]`` and so on, each as it is when the loop gets there."""
     if x.ndim == 1 and not x._layout.replicated:
-        storage_of(x).walk = Walk(ref(x), _state(x), _scalar_layout(x), (-1,), (1,), _STREAK - 1)
+        x._walk = Walk(_state(x), _scalar_layout(x), (-1,), (1,), _STREAK - 1)
     yield from map(x.__getitem__, range(len(x)))
 
 
 def element_ahead(x: Any, key: Any) -> Any:
     """``x[key]`` if it is the next that was fetched ahead, and is still valid; else None."""
     storage = x._storage
-    walk, at = storage.walk, key if type(key) is tuple else (key,)
-    if not walk.ahead or storage.lendings or storage.pending or walk.array() is not x:
+    walk, at = x._walk, key if type(key) is tuple else (key,)
+    if not walk.ahead or storage.lendings or storage.pending:
         return None
     for item in at:
         if type(item) is not int:
@@ -76,9 +76,9 @@ def shared_element(x: Any, key: Any, own: Block | None, holder: int) -> Block:
     """``x[key]``, which is `own` on the ranks that hold it, and None on the others."""
     storage, mesh = storage_of(x), x._mesh
     at = tuple(map(index, key)) if type(key) is tuple else (index(key),)
-    walk, state = storage.walk, _state(x)
-    if walk is None or walk.array() is not x or walk.state != state:
-        walk = storage.walk = Walk(ref(x), state, _scalar_layout(x), at)
+    walk, state = x._walk, _state(x)
+    if walk is None or walk.state != state:
+        walk = x._walk = Walk(state, _scalar_layout(x), at)
     elif at == tuple(map(add, walk.last, walk.step)):
         walk.streak += 1
     else:

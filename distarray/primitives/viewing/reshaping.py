@@ -28,6 +28,8 @@ def reshape(x: A, shape: Shape, *, copy: bool = False) -> A:
     if shares and x.size:
         result._strides = strides
         link(x, result, _resync, reshaped=layout is None)
+        if layout is not None:  # As on the ranks where it is a view.
+            result._base = x if x._base is None else x._base
     return result
 
 

@@ -160,7 +160,7 @@ def _locating(otherwise: Callable[..., Any], makes_views: bool) -> Callable[...,
 
     def locate(self: Any, key: Any) -> Any:
         storage = self._storage
-        if storage.walk and makes_views and (element := element_ahead(self, key)) is not None:
+        if self._walk and makes_views and (element := element_ahead(self, key)) is not None:
             return element
         prefix = (self._form or self._describe()).subscripts or _root(self._form)
         index: tuple[Any, ...] = ()

@@ -4,6 +4,7 @@ import math
 import operator
 import warnings
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from distarray.arrays.operands import operands, with_plain_arrays
 from distarray.arrays.registry import creator
 from distarray.backends.host import Backend, Block, DType
 from distarray.layout.boxes import Box, within
+from distarray.primitives.mapping.callbacks import sharing_errors
 from distarray.routines.creation.basics import asarray, site
 
 
@@ -151,7 +153,8 @@ def linspace(
         if endpoint and box[axis][0] < box[axis][1] == num > 1:
             rows[-1] = xp.floor(end) if result_type.kind in "iu" else end
 
-    result = generate(mesh, layout, result_type, fill)
+    with sharing_errors(mesh._transport, layout) if result_type != working else nullcontext():
+        result = generate(mesh, layout, result_type, fill)
     return (result, step) if retstep else result
 
 

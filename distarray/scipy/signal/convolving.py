@@ -19,6 +19,7 @@ from distarray.backends.host import Block, DType
 from distarray.graph.sharded import assemble, grid_of
 from distarray.layout.boxes import Box, Interval, extents, slices, volume, within
 from distarray.layout.grid import SMALL_BLOCK, Split
+from distarray.primitives.mapping.callbacks import raising_afterwards
 from distarray.primitives.movement.exchange import fetch
 from distarray.primitives.movement.gathering import announce_gather
 from distarray.primitives.movement.redistribution import replicated
@@ -73,14 +74,17 @@ def _convolve(
         reads.append(Split(dims, tuple(reach)))
     layout, wanted = held.replace(shape=extents(part), splits=shares), held.replace(splits=reads)
     blocks, rank = [], x._mesh._rank
-    for window, read, box in zip(fetch(x, wanted), wanted.boxes(rank), layout.boxes(rank)):
-        if volume(box):
-            shifted = tuple([(a + start, b + start) for (a, b), (start, _) in zip(box, part)])
-            inside = direct and np.array_equal(np.add(extents(box), taps.shape) - 1, window.shape)
-            sums = full(window, taps, "valid") if inside else full(window, taps)
-            blocks.append(
-                np.ascontiguousarray(sums if inside else sums[within(shifted, read)], dtype)
-            )
+    with raising_afterwards(x._mesh, x):
+        for window, read, box in zip(fetch(x, wanted), wanted.boxes(rank), layout.boxes(rank)):
+            if volume(box):
+                shifted = tuple([(a + start, b + start) for (a, b), (start, _) in zip(box, part)])
+                inside = direct and np.array_equal(
+                    np.add(extents(box), taps.shape) - 1, window.shape
+                )
+                sums = full(window, taps, "valid") if inside else full(window, taps)
+                blocks.append(
+                    np.ascontiguousarray(sums if inside else sums[within(shifted, read)], dtype)
+                )
     return assemble(DistArray, x._mesh, layout, blocks, dtype)
 
 

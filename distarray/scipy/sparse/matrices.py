@@ -16,6 +16,7 @@ from distarray.arrays.operands import operand, store
 from distarray.arrays.small import follow_policy
 from distarray.backends.host import Block
 from distarray.comm.mesh import DeviceMesh
+from distarray.primitives.mapping.callbacks import raising_afterwards
 from distarray.routines.creation.ranges import arange
 from distarray.scipy.blocks import plain
 from distarray.scipy.calls import derivatives, is_traced
@@ -113,7 +114,8 @@ class SparseArray(Forms):
             new = function(compressed(values, np.arange(n), np.array([0, n]), n)).data
             return new.copy() if np.may_share_memory(new, values) else new
 
-        return self._map(change)
+        with raising_afterwards(self.mesh):
+            return self._map(change)
 
     def _linear(self, name: str, /, *args: Any, **kwargs: Any) -> Self:
         return self._entrywise(operator.methodcaller(name, *plain(args), **kwargs))
@@ -219,8 +221,9 @@ class SparseArray(Forms):
         if name in ("multiply", "__truediv__"):
             x, stored = x if x.ndim == 2 else x[None], self._stored
             factors = products.at_entries(stored, x.T if self._turned else x)
-            factors = factors if name == "multiply" else np.true_divide(1.0, factors)
-            return self._result(name, x, stored.with_values(stored.block.data * factors))
+            with raising_afterwards(self.mesh):
+                factors = factors if name == "multiply" else np.true_divide(1.0, factors)
+                return self._result(name, x, stored.with_values(stored.block.data * factors))
         dense = self.toarray().to_device(self._near(x).device)
         method = getattr(dense, name, None) or partial(getattr(np, name), dense)
         return self._dense(method(x))

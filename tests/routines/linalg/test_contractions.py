@@ -153,3 +153,10 @@ def test_large_row_parallel_product_is_one_all_reduce_or_stays_partial():
         product = x @ w
     assert product.placements == (da.Partial(),)
     assert_same(product, a @ a)
+
+
+def test_a_gate_on_the_cut_axis_leaves_a_large_state_sharded():
+    state, gate = sample(4, 64, 1024), sample(4, 4)
+    found = np.tensordot(gate, place(state, "rows"), (1, 0))
+    assert_same(found, np.tensordot(gate, state, (1, 0)))
+    assert found.local_nbytes < 1.1 * state.nbytes / line().size
