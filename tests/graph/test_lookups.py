@@ -133,7 +133,8 @@ def test_writes_to_neighbours_in_a_large_table(layout, reads):
     on_host = arrays[0]._mesh._backend is HOST  # A GPU first combines the updates of each place.
     assert_same(deposits(*arrays), deposits(FIELD.copy(), I, J), rtol=0 if on_host else 1e-12)
     if layout == "rows" and on_host and HOST.fuses():
-        assert reads == [True] * 8
+        # One rank has as many writes of 7 as entries, and so marks a whole table instead.
+        assert reads == [True] * (8 if line().size > 1 else 7)
 
 
 def test_a_table_may_be_written_through_its_own_entries():

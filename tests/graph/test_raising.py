@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 import distarray as da
 from distarray.graph import queue
@@ -84,5 +85,6 @@ def test_a_write_is_finished_before_its_error_is_raised(raising, statement):
 def test_all_ranks_raise_what_one_meets(call):
     x = da.ones((200 * line().size, 200))
     x[-1, -1] = 1e308
-    with np.errstate(all="raise"), pytest.raises(FloatingPointError):
+    # BLAS loses the errors of its other threads.
+    with threadpool_limits(1), np.errstate(all="raise"), pytest.raises(FloatingPointError):
         eval(call, {"x": x, "da": da, "nn": da.nn, "sparse": sparse, "signal": signal})

@@ -414,3 +414,13 @@ def test_two_ranks_share_the_sum_of_their_halves():
     total = x[:40] + x[40:]
     assert total.local_shape == (20, 60)
     assert_same(total, A[:40] + A[40:], rtol=0)
+
+
+def test_a_line_with_ever_new_shapes_stops_waiting(monkeypatch):
+    monkeypatch.setattr(queue, "large", 200)
+    x, waited = da.arange(1000.0 * line().size), []
+    for k in [*range(1, 21), 20]:
+        y = x[k:] * 2
+        waited.append(y._storage is DEFERRED)
+        assert_same(y, np.arange(k, x.size) * 2.0, rtol=0)
+    assert waited == [True] * 12 + [False] * 8 + [True]

@@ -78,7 +78,7 @@ def test_our_own_names_keep_clear_of_numpys():
     clashes = {
         name
         for name in np.__all__
-        if not name.startswith("_") and getattr(da, name) != getattr(np, name)
+        if not name.startswith("_") and [getattr(da, name)] != [getattr(np, name)]
     }
     stand_ins = {
         *da._CREATORS,

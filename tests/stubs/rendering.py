@@ -7,6 +7,7 @@ from importlib.util import find_spec
 import numpy as np
 
 import distarray as da
+from distarray.arrays.lists import Stacking
 from distarray.arrays.methods import Methods
 from distarray.arrays.operators import Operators
 from distarray.arrays.registry import CREATORS, routine_for
@@ -117,6 +118,7 @@ def _dispatcher(name, function):
 
 def _entry(name, value, numpys):
     """The lines that declare `name`, in the counterpart of the module `numpys`."""
+    value = value.__wrapped__ if isinstance(value, Stacking) else value
     if value is getattr(numpys, name, ...):
         if isinstance(value, np.ufunc):
             return f"{name}: _Ufunc[{_result(name, value)}]\n"

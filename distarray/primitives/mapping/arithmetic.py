@@ -37,8 +37,8 @@ warm_up = 12
 
 _FIRST_SIGHT = 4
 """A chain that is new takes long to schedule. For that, blocks must be so many times as large."""
-_EVER_NEW = 16
-"""Or so many times, if the line keeps having new shapes, so that no schedule is used again."""
+_EVER_NEW, _MOST_SHAPES = 16, 12
+"""Or so many times, once a line has had so many shapes, as no schedule may then be used again."""
 _FREE_NODES, _CALLS_PER_NODE = 128, 16
 """Such a call stops being deferred if it keeps turning up in chains that are new."""
 
@@ -101,7 +101,7 @@ def _is_ever_new(plan: Plan, recipe: Recipe) -> bool:
         return False
     site, recipe.is_met = current_site(5), True
     site.recipes += 1
-    return site.recipes > warm_up
+    return site.recipes > _MOST_SHAPES
 
 
 def is_in_loop(recipe: Recipe, site: Site, size: int, x: Sharded) -> bool:

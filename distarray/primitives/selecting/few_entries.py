@@ -15,17 +15,21 @@ from distarray.layout.caches import cached
 from distarray.layout.grid import GridLayout, unsplit
 
 _MOST_BYTES = 1 << 17
+_MOST_ROWS = 8
+"""More rows are shared out, as that sends less. For single elements, it would send the indices."""
 _LEAST_SHARE = 16
 """Each rank's block is so many times as large as the result, or more."""
 
 
 def are_few(x: A, indices: Sequence[A], shape: Shape) -> bool:
     """Whether `share_entries` suits the grid `x`, and `indices` that broadcast to `shape`."""
-    size = prod(shape + x.shape[len(indices) :])
-    is_small = (
-        0 < size * x.dtype.itemsize <= _MOST_BYTES and size * _LEAST_SHARE <= x._layout.largest
+    count, width = prod(shape), prod(x.shape[len(indices) :])
+    if x._mesh._backend is not HOST or (width > 1 and count > _MOST_ROWS):
+        return False
+    is_small = 0 < count * width * x.dtype.itemsize <= _MOST_BYTES
+    return (
+        is_small and count * width * _LEAST_SHARE <= x._layout.largest and all_replicated(indices)
     )
-    return is_small and x._mesh._backend is HOST and all_replicated(indices)
 
 
 def share_entries(x: A, indices: Sequence[A], shape: Shape) -> A:

@@ -15,7 +15,7 @@ from distarray.arrays.operands import operands, with_plain_arrays
 from distarray.arrays.registry import creator
 from distarray.backends.host import Backend, Block, DType
 from distarray.layout.boxes import Box, within
-from distarray.primitives.mapping.callbacks import sharing_errors
+from distarray.primitives.mapping.callbacks import raising_afterwards
 from distarray.routines.creation.basics import asarray, site
 
 
@@ -153,7 +153,7 @@ def linspace(
         if endpoint and box[axis][0] < box[axis][1] == num > 1:
             rows[-1] = xp.floor(end) if result_type.kind in "iu" else end
 
-    with sharing_errors(mesh._transport, layout) if result_type != working else nullcontext():
+    with raising_afterwards(mesh) if result_type != working else nullcontext():
         result = generate(mesh, layout, result_type, fill)
     return (result, step) if retstep else result
 
