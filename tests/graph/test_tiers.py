@@ -289,6 +289,7 @@ def test_edges_have_no_say_in_when_llvm_starts(loads, alone, monkeypatch):
         return None
 
     monkeypatch.setattr(launching, "eagerness", 1)
+    monkeypatch.setattr(backlog, "large", 1 << 30)  # A sweep would cut the rows into other cells.
     assert steps_until_compiled(True) == steps_until_compiled(False) > 10
 
 
