@@ -25,6 +25,7 @@ from distarray.primitives.ordering.lines import (
     even_line,
     items,
     line_of,
+    positions_of,
 )
 from distarray.primitives.ordering.stable import stable_order
 from distarray.primitives.selecting.routing import look_up
@@ -40,6 +41,25 @@ _DOMINANT = 8
 """A value fills much of the data if one element in so many has it."""
 
 
+def in_order(line: Sharded) -> bool:
+    """Whether a long line is ascending already, as times and labels often are. Collective."""
+    mesh, is_long = line._mesh, cuts_of(line).sizes.min() >= SMALL_BLOCK
+    if not (is_long and line.dtype.kind in "biufmM" and mesh._backend is HOST):
+        return False
+    block = line._block
+    ascends = _ascends(block[:: isqrt(len(block))]) and _ascends(block)
+    mesh._transport.all_reduce(all_ascend := np.array(ascends), "min", HOST)
+    return bool(all_ascend) and _ascends(_share(line, block[[0, -1]], np.full(mesh.size, 2)))
+
+
+def _ascends(values: Any) -> bool:
+    return bool((values[:-1] <= values[1:]).all())
+
+
+def _copied(line: A) -> A:
+    return even_line(line._make(line._mesh, line._layout, line._mesh._backend.copy(line._block)))
+
+
 def sort(line: A, kth: Any = None) -> A:
     """`line` in ascending order. Elements that compare equal, as 0.0 and -0.0 do, may swap.
 
@@ -48,6 +68,8 @@ def sort(line: A, kth: Any = None) -> A:
     mesh, backend = line._mesh, line._mesh._backend
     if line.dtype.kind not in "biuf":
         return sort_together(line)[0]
+    if in_order(line):
+        return _copied(line)
 
     def arrange(part: Block, start: int) -> None:
         if kth is None or backend is not HOST:  # On a GPU, a partition is a sort anyway.
@@ -76,6 +98,8 @@ def _suits_partition(sample: Any) -> bool:
 
 def sort_together(key: A, rider: A | None = None, *, keep_key: bool = True) -> list[A]:
     """The line `key` in stable order, then `rider`, if there is one, in that same order."""
+    if in_order(key):
+        return [_copied(x) for x in (key if keep_key else None, rider) if x is not None]
     kind, mesh, layout = type(key), key._mesh, grid_of(key)
     order = stable_order(key._block, mesh._backend)
     blocks = [key._block[order]]
@@ -87,6 +111,8 @@ def sort_together(key: A, rider: A | None = None, *, keep_key: bool = True) -> l
 
 def sort_with_positions(line: A, *, keep_key: bool = True) -> list[A]:
     """`line` in stable order, and where each of those elements came from."""
+    if in_order(line):
+        return [*([_copied(line)] if keep_key else []), even_line(positions_of(line))]
     blocks = [stable_order(line._block, line._mesh._backend)]
     blocks.insert(0, line._block[blocks[0]])
     blocks[1] += cuts_of(line)[line._mesh._rank][0]

@@ -120,7 +120,7 @@ def plan_reduction(
     """`params` are the axis, the dtype and keepdims."""
     ufunc, layout, rank = REDUCTIONS[function], x._layout, x._mesh._rank
     axis, dtype, keepdims = params
-    if not isinstance(layout, GridLayout) or layout.partial or layout.owners or layout.replicated:
+    if not isinstance(layout, GridLayout) or layout.partial or layout.replicated:
         return None
     op, result = partial_op(ufunc), x.dtype if dtype is None else np.dtype(dtype)
     # Half precision is summed in single. A regrouped product could overflow where NumPy's does not.
@@ -132,14 +132,18 @@ def plan_reduction(
     every = range(len(layout.shape))
     axes = tuple(every if axis is None else sorted(normalize_axis_tuple(axis, len(every))))
     kept, dims = [k for k in every if keepdims or k not in axes], layout.dims_of(axes)
+    if layout.owners and kept:
+        return None
+    # All ranks get a scalar, so those that lack a row such as ``x[i]`` give the identity.
+    dims = tuple(sorted([*dims, *dict(layout.owners)]))
     reduced = layout.replace(
+        owners=(),
         shape=tuple([1 if k in axes else layout.shape[k] for k in kept]),
         splits=[unsplit(1) if k in axes else layout.splits[k] for k in kept],
         partial=PartialDims(op, dims) if dims else None,
     )
-    nothing = (
-        None if volume(layout.box(rank)) else identity(op, result_dtype(ufunc, x.dtype, dtype))
-    )
+    is_idle = not any(map(volume, layout.boxes(rank)))
+    nothing = identity(op, result_dtype(ufunc, x.dtype, dtype)) if is_idle else None
     strides = reduced_strides(x.shape, x._strides, axes, keepdims)
     shape = reduced.local_shape(rank)
     return Reduction(ufunc, axes, dtype, keepdims, reduced, shape, nothing, strides)

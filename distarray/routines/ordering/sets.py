@@ -31,6 +31,8 @@ def _distinct(
     line: DistArray, index: bool, inverse: bool, counts: bool, equal_nan: bool
 ) -> list[Any]:
     """The sorted distinct values of a line, and what else was asked for, in NumPy's order."""
+    if sorting.in_order(line):
+        return _by_sorting(line, index, inverse, counts, equal_nan)
     # Each rank first drops its own repeats, so few distinct values mean little to send.
     own, starts = _own_distinct(line, equal_nan)
     values, more = line_of(line, own), index or inverse or counts

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import distarray as da
-from tests.harness import Case, cases, check, line, place, sample
+from tests.harness import Case, assert_same, cases, check, line, place, sample
 
 A, CUBE, MASK = sample(9, 7), sample(5, 4, 6), sample(9, 7, dtype=bool)
 NANS = np.where(sample(9, 7, seed=3) > 4, np.nan, A)
@@ -127,3 +127,13 @@ def test_a_product_warns_only_if_numpys_does():
             da.arange(1.0, 900.0).prod()
         with pytest.raises(FloatingPointError, match="underflow"):
             da.full(900, 1e-9).prod()
+
+
+@pytest.mark.parametrize("layout", ["rows", "grid", "owner"])
+@pytest.mark.parametrize("dtype", ["?", "i1", "u8", "f4"])
+def test_reductions_of_one_row(layout, dtype):
+    def reduced(row):
+        return row.sum(), row.prod(), row.min(), row.max(), row.mean(), row.any(), row.all()
+
+    a = sample(5, 4, dtype=dtype)
+    assert_same(list(map(reduced, place(a, layout))), list(map(reduced, a)))
