@@ -108,7 +108,7 @@ def _run_routine(
                 break
         try:
             result = unread.call(function, args, kwargs) if unread else NotImplemented
-            if routine and result is NotImplemented:
+            if routine and result is NotImplemented and (routine.always or _fits_blocks(kwargs)):
                 result = routine.function(*routine_args, **kwargs)
         except SubclassError:
             result = NotImplemented
@@ -122,6 +122,11 @@ def _run_routine(
     if base is not None and base._scalar and outer is None and result._writeable:
         return _detached(result, function)
     return result
+
+
+def _fits_blocks(kwargs: Mapping[str, Any]) -> bool:
+    """Whether a call asks for no objects, as ``x.prod(dtype=object)`` does for an exact result."""
+    return kwargs.get("dtype") is None or not np.dtype(kwargs["dtype"]).hasobject
 
 
 def _detached(view: Sharded, function: Any) -> Sharded:

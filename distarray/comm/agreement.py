@@ -53,19 +53,21 @@ def together(group: Transport) -> Iterator[None]:
 
     Collective: one all-reduce of an integer. The block itself must not communicate.
     """
-    failure = None
     try:
         yield
-    except Exception as error:
-        failure = error
-    first = np.array([group.size if failure is None else group.rank], np.int64)
-    group.all_reduce(first, "min", HOST)
-    if first[0] == group.size:
-        return
-    if failure is not None and group.rank == first[0]:
-        group.broadcast_object(_portable(failure, group.rank), group.rank)
-        raise failure
-    raise _revived(group.broadcast_object(None, int(first[0])))
+    except Exception as error:  # No variable may outlive this clause and keep the frames alive.
+        if (first := _lowest(group, group.rank)) == group.rank:
+            group.broadcast_object(_portable(error, first), first)
+            raise
+    else:
+        if (first := _lowest(group, group.size)) == group.size:
+            return
+    raise _revived(group.broadcast_object(None, first))
+
+
+def _lowest(group: Transport, number: int) -> int:
+    group.all_reduce(least := np.array([number], np.int64), "min", HOST)
+    return int(least[0])
 
 
 def from_root(group: Transport, compute: Callable[[], T], root: int = 0) -> T:

@@ -69,18 +69,6 @@ class Arrival:
             arrivals.wait(map(values.__getitem__, self.slots))
 
 
-def to_the_end(steps: list[Step], values: list[Any]) -> None:
-    """Run all `steps` before an error is raised, as NumPy finishes a write before it raises."""
-    raised: list[Exception] = []
-    for step in steps:
-        try:
-            step(values)
-        except (FloatingPointError, RuntimeWarning) as error:
-            raised.append(error)
-    if raised:
-        raise raised[0]
-
-
 def snapshot(slot: int, values: list[Any]) -> None:
     """Read a copy of a block that is about to be overwritten."""
     values[slot] = values[slot].copy("K")

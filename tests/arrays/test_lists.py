@@ -15,6 +15,7 @@ ARGUMENTS = {
     **dict.fromkeys(["percentile", "quantile", "nanpercentile", "nanquantile"], (0.3, 0)),
     **dict.fromkeys(["transpose", "ravel", "squeeze", "unique", "diff"], ()),
     **dict.fromkeys(["moveaxis", "swapaxes"], (0, -1)),
+    "permute_dims": ((1, 0, 2),),
     "reshape": ((2, -1),),
 }
 
@@ -46,3 +47,14 @@ def test_they_pass_for_numpys_own():
     assert {np.std: "found"}[da.std] == {da.std: "found"}[np.std] == "found"
     assert da.std == pickle.loads(pickle.dumps(da.std)) != da.var
     assert inspect.signature(da.std) == inspect.signature(np.std)
+
+
+def test_a_list_with_other_items_is_left_to_numpy():
+    x, masked = place(A[0], "rows"), np.ma.masked_less(B[0], 0)
+    assert_same(da.mean([x, masked], 0), np.mean([A[0], masked], 0))
+    assert da.transpose([x, [None] * 7]).tolist() == np.transpose([A[0], [None] * 7]).tolist()
+
+
+def test_numba_compiles_them():
+    numba = pytest.importorskip("numba")
+    assert numba.njit(lambda a: da.sum(a) + da.max(a))(np.arange(4.0)) == 9

@@ -1,6 +1,7 @@
 """A reshape that is a view on some ranks and a linked copy on others."""
 
 import numpy as np
+import pytest
 
 import distarray as da
 from tests.harness import assert_same, line
@@ -31,3 +32,18 @@ def test_all_ranks_see_that_they_share_memory():
     a, flat = pair(da, -1)
     assert flat.base is a.base is not None
     assert np.shares_memory(a.base, flat)
+
+
+def test_a_view_stays_one_when_its_shape_is_set():
+    a, _ = pair(da, -1)
+    a.shape = (a.size,)
+    with pytest.raises(ValueError, match="does not own"):
+        a.resize(400)
+
+
+def test_elements_that_were_fetched_ahead_do_not_survive_a_resize():
+    x = da.arange(100.0)
+    assert [float(x[k]) for k in range(12)] == list(range(12))
+    x.resize(10)
+    x.resize(100)
+    assert x[12] == 0

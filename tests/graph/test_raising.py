@@ -1,6 +1,8 @@
 """Calls on large arrays whose floating-point errors are exceptions."""
 
+import gc
 import warnings
+import weakref
 from contextlib import suppress
 
 import numpy as np
@@ -57,17 +59,29 @@ def test_an_ignored_error_is_not_raised_by_a_later_write(raising):
     assert_same(function(da.arange(float(N))), function(np.arange(float(N))))
 
 
-@pytest.mark.parametrize("raising", RAISING.values(), ids=RAISING)
-@pytest.mark.parametrize("statement", ["a[:-1] /= b[1:]", "a[1:] /= b[:-1]"])
-def test_a_write_is_finished_before_its_error_is_raised(raising, statement):
-    def function(xp):
-        arrays = {"a": xp.ones(N), "b": xp.arange(float(N)) % 100}
-        with suppress(FloatingPointError, RuntimeWarning), raising():
-            exec(statement, {}, arrays)
-            pytest.fail("it did not raise")
-        return arrays["a"], arrays["b"]
+@pytest.mark.parametrize("size", [12, N])
+@pytest.mark.parametrize("statement", ["a[:-1] /= b[1:]", "a[1:] /= b[:-1]", "b[1:] /= b[:-1]"])
+def test_a_write_is_finished_before_its_error_is_raised(statement, size):
+    ours, numpys = ({"a": xp.ones(size), "b": xp.arange(1.0, size + 1) % 5} for xp in (da, np))
+    with np.errstate(all="raise"), pytest.raises(FloatingPointError, match=r"^divide by zero"):
+        exec(statement, {}, ours)
+    with np.errstate(all="ignore"):
+        exec(statement, {}, numpys)
+    assert_same(list(ours.values()), list(numpys.values()))
 
-    assert_same(function(da), function(np))
+
+def test_a_caught_error_keeps_no_array_alive():
+    gc.collect()
+    gc.disable()
+    try:
+        zeros = da.zeros(N)
+        alive = weakref.ref(zeros)
+        with np.errstate(all="raise"), suppress(FloatingPointError):
+            _ = 1 / zeros
+        del zeros
+        assert alive() is None
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize(

@@ -153,7 +153,8 @@ def linspace(
         if endpoint and box[axis][0] < box[axis][1] == num > 1:
             rows[-1] = xp.floor(end) if result_type.kind in "iu" else end
 
-    with raising_afterwards(mesh) if result_type != working else nullcontext():
+    may_overflow = result_type != working and not layout.replicated
+    with raising_afterwards(mesh) if may_overflow else nullcontext():
         result = generate(mesh, layout, result_type, fill)
     return (result, step) if retstep else result
 

@@ -234,6 +234,7 @@ def _reduce(
     small = tuple([min(n, 1) for n in x.shape])
     dtype = working_dtype(ufunc, x, dtype, out)
     result_type = _result_dtype(ufunc, small, x.dtype, axes, dtype, seeded)
+    x._mesh._backend.check_dtype(result_type)
     # A number of Python's has to fit.
     given = np.asarray(initial, result_type if type(initial) in (int, float) else None)
     start = {"initial": given.astype(result_type)[()]} if seeded else {}

@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 
@@ -137,3 +139,14 @@ def test_reductions_of_one_row(layout, dtype):
 
     a = sample(5, 4, dtype=dtype)
     assert_same(list(map(reduced, place(a, layout))), list(map(reduced, a)))
+
+
+@pytest.mark.host_only
+def test_a_reduction_in_objects_is_gathered_and_exact():
+    a = np.arange(1, 25).reshape(6, 4) * 1000
+    x = place(a, "rows")
+    with warnings.catch_warnings(action="ignore", category=da.GatherWarning):
+        assert x.prod(dtype=object) == a.prod(dtype=object)
+        assert np.cumprod(x, 0, dtype=object).tolist() == np.cumprod(a, 0, dtype=object).tolist()
+    with pytest.raises(da.UnsupportedError, match="object"):
+        x.prod(0, object)
