@@ -69,10 +69,12 @@ def field_axes(shape: Shape, ranks: int) -> int:
     Programs take ``u[k]`` from such an array. If that lay on one rank, the others would be idle,
     and half of it would travel to meet any array of its own shape.
     """
+    if ranks == 1 or shape[:-1] == (ranks,):  # A row for each rank is meant to be cut so.
+        return 0
     doublings = [round(log2(max(n, 1))) for n in shape]
     most = _THICK * ranks if len(shape) == 2 else _THICK  # More images than that are a batch.
     for axis in range(1, len(shape)):
-        if shape[axis - 1] >= most or prod(shape[axis:]) < _LARGE_FIELD or ranks == 1:
+        if shape[axis - 1] >= most or prod(shape[axis:]) < _LARGE_FIELD:
             break
         if doublings[axis] >= max(doublings[:axis]) + _FIELD_DOUBLINGS:
             return axis

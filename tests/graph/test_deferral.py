@@ -380,7 +380,7 @@ def test_memory_is_deferred_again_once_the_program_lets_go():
 
 
 def test_the_queue_stays_short_and_keeps_little_alive():
-    total = da.zeros(line().size << 19)
+    total = da.zeros((line().size, 1 << 19))
     for step in range(20):
         total = total + da.full(total.shape, float(step))
         storages = {tag for tag in queue.values if getattr(tag, "root", 0)}
