@@ -11,13 +11,14 @@ The rank that made it finds it by a checksum, and refuses to use the storage tha
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any, TypeVar
 from weakref import WeakSet
 from zlib import crc32
 
 from distarray.errors import StaleViewError
 from distarray.graph.loans import is_on_loan
-from distarray.graph.sharded import Sharded, blocks_of
+from distarray.graph.sharded import Sharded, blocks_of, map_local
 from distarray.graph.storage import Pending, as_view, storage_of
 from distarray.layout.strides import reshaped_strides
 
@@ -166,8 +167,8 @@ class Link(Pending):
 
 
 def _unlinked(x: Sharded) -> Sharded:
-    """The blocks of `x`, as an array that does not keep its storage in use."""
-    return x._make(x._mesh, x._layout, x._block)
+    """The blocks of `x`, as an array that does not keep its storage in use, or freeze with it."""
+    return map_local(x, itemgetter(...))
 
 
 def link(source: Sharded, copy: Sharded, resync: Resync, *, reshaped: bool = False) -> None:
@@ -217,6 +218,12 @@ def tree_of(x: Sharded) -> object | None:
     """The tree of storage that `x` is linked with, or None if it has no links."""
     pending = x._storage.pending
     return pending.tree if isinstance(pending, Link) else None
+
+
+def is_moved_reshape(x: Sharded) -> bool:
+    """Whether the blocks of `x` are a copy that stands for a view, on all ranks."""
+    pending = x._storage.pending
+    return isinstance(pending, Link) and pending.node.reshaped is not None
 
 
 def catch_up(arrays: Iterable[Sharded]) -> None:

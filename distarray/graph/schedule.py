@@ -31,7 +31,8 @@ def choose(
         op.until = inf if later else op.until
         reused = op.node.site.reused
         shared = now == inf or (now and later and (op.computed or op.kernel in reused))
-        if now and op.computed and op.cost > STORING_COST and op.kernel not in reused:
+        again = op.computed and (now or op in wanted)
+        if again and op.cost > STORING_COST and op.kernel not in reused:
             reused.add(op.kernel)
             nodes.forget()  # The schedule that did not store it would be replayed.
         stored = op.expires < op.until or (shared and op.cost > STORING_COST) or op in wanted

@@ -189,6 +189,13 @@ def all_replicated(arrays: Iterable[Sharded]) -> bool:
     return True
 
 
+def is_ready_grid(x: Sharded) -> bool:
+    """Whether `x` is a grid that owes no reduction, and is not still in its files."""
+    pending = x._storage.pending
+    is_grid = type(x._layout) is GridLayout and not x._layout.partial
+    return is_grid and not (pending and pending.is_unread)
+
+
 def grid_of(x: Sharded) -> GridLayout:
     """The layout of an array that is known to form a grid."""
     assert isinstance(x._layout, GridLayout)

@@ -161,8 +161,7 @@ def as_view(view: Any, source: T, strides: Strides) -> T:
 
 def become(x: Any, other: Any) -> None:
     """Turn `x` into `other`, which is not used again. Views of `x` stay views of its old blocks."""
-    storage, _ = storage_of(other), storage_of(x)
-    if storage is not x._storage:
-        x._storage, x._base = storage, None if other._base is x else other._base
+    storage_of(x)  # No queued work may be left to fill it.
+    x._storage = storage_of(other)
     x._layout, x._held, x._form, x._scalar = other._layout, other._held, other._form, False
     x._token = x._walk = None

@@ -19,6 +19,12 @@ def strides_for(order: str | None, x: DistArray) -> Strides:
     return None
 
 
+def lies_in(order: str | None, x: DistArray) -> bool:
+    """Whether `x` needs no copy to be in `order`."""
+    letter = (order or "K").upper()
+    return letter == "K" or x.flags[letter if letter in "CF" else "FORC"]
+
+
 def c_ordered(fresh: Any) -> Any:
     """`fresh`, or a copy if it is a view or lies in another order than C's."""
     is_right = not isinstance(fresh, DistArray) or (fresh._base is None and not fresh._strides)

@@ -14,7 +14,7 @@ from distarray.arrays.operands import with_plain_arrays
 from distarray.comm.mesh import DeviceMesh
 from distarray.layout.plans.alignment import broadcast_labels
 from distarray.layout.strides import result_strides
-from distarray.routines.memory_order import strides_for
+from distarray.routines.memory_order import lies_in, strides_for
 from distarray.streaming.arrays import (
     COMPOSED,
     RULES,
@@ -140,7 +140,7 @@ def _astype(
     if casting == "same_value" or x.dtype.kind in "SU":
         return NotImplemented
     strides = strides_for(order, x)
-    if not copy and np.dtype(dtype) == x.dtype and (order == "K" or strides == x._strides):
+    if not copy and np.dtype(dtype) == x.dtype and lies_in(order, x):
         return x
     formula = mapped(x._mesh, lambda block: block.astype(dtype, casting=casting), [x], {})
     return NotImplemented if formula is None else result_of(x._mesh, formula, strides=strides)

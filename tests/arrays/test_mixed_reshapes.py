@@ -1,4 +1,4 @@
-"""A reshape that is a view on some ranks and a linked copy on others."""
+"""Views in NumPy that are linked copies here, on some ranks or on all."""
 
 import numpy as np
 import pytest
@@ -47,3 +47,50 @@ def test_elements_that_were_fetched_ahead_do_not_survive_a_resize():
     x.resize(10)
     x.resize(100)
     assert x[12] == 0
+
+
+@pytest.mark.parametrize("dtype", ["u1", "c16"])
+def test_another_item_size(dtype):
+    def function(xp):
+        a, _ = pair(xp, -1)
+        raw = a.view(dtype)
+        raw[0, 1] = 0
+        a[2] += 1
+        return a, raw
+
+    assert_same(function(da), function(np))
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize("frozen", [0, 1])
+def test_a_read_only_side_still_follows_the_other(frozen):
+    flat = da.arange(15.0)
+    sides = [flat, flat.reshape(5, 3)]
+    sides[frozen].flags.writeable = False
+    sides[1 - frozen] += 1
+    assert_same(sides[frozen].ravel(), np.arange(1.0, 16))
+
+
+def test_a_reshape_that_moved_data_does_not_own_it():
+    flat = da.zeros(15)
+    da.require(flat.reshape(5, 3), requirements="O")[...] = 1
+    assert not flat.any()
+
+
+def test_an_array_still_owns_its_data_after_a_resize():
+    x = da.ones((6, 4), order="F")
+    x.resize(24)
+    x.resize(36)
+    assert x.sum() == 24
+
+
+def test_fortran_order_ignores_axes_of_length_one():
+    x = da.zeros((4, 6))
+    da.asfortranarray(x.T[None])[...] = 1
+    assert x.all()
+
+
+def test_a_broadcast_array_is_flattened_in_the_order_of_numpys_iterator():
+    for shape in [(3,), (2, 1), (1, 3)]:
+        ours, numpys = (xp.arange(np.prod(shape)).reshape(shape) for xp in (da, np))
+        assert_same(*[np.broadcast_to(x, (4, 2, 3)).ravel("K") for x in (ours, numpys)])

@@ -559,3 +559,15 @@ def test_calls_that_do_not_wait_warn_once_each_on_their_own_lines(recwarn, monke
         x[0] * 1e200
         np.cumprod(x.reshape(-1, 2), 1)
     assert [(w.filename, w.lineno - first) for w in recwarn] == [(__file__, k) for k in range(2, 6)]
+
+
+@pytest.mark.host_only
+def test_a_state_that_is_reduced_at_each_step_is_computed_once(monkeypatch):
+    computed = []
+    monkeypatch.setattr(queue, "observers", [lambda ops, _: computed.extend(ops)])
+    u = da.ones(A.shape)
+    for _ in range(20):
+        computed.clear()
+        u = u + 0.1 * np.sin(u[::1])
+        u.sum()
+    assert [node.recipe.kernel.name for node in computed].count("sin") == 1

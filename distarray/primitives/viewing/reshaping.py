@@ -25,7 +25,9 @@ def reshape(x: A, shape: Shape, *, copy: bool = False) -> A:
         except ValueError:
             pass  # This rank's block has other strides than NumPy's array would. It links a copy.
     result = _reshaped_copy(x, shape)
-    if shares and x.size:
+    if shares and not x.size:
+        result._writeable = x._writeable
+    elif shares:
         result._strides = strides
         link(x, result, _resync, reshaped=layout is None)
         if layout is not None:  # As on the ranks where it is a view.

@@ -107,6 +107,14 @@ def _cut_at_multiples(x: A, unit: int) -> A:
     return moved
 
 
+def _with_dense_rows(x: A) -> A:
+    """A linked copy, on a rank whose block has other strides than NumPy's array would."""
+    dense = map_local(x, x._mesh._backend.copy)
+    link(x, dense, assign)
+    dense._base = x if x._base is None else x._base
+    return dense
+
+
 def retyped(x: A, dtype: DType) -> A:
     """The same bytes as elements of `dtype`; if their size differs, so does the last axis."""
     x._mesh._backend.check_dtype(dtype)
@@ -122,6 +130,8 @@ def retyped(x: A, dtype: DType) -> A:
     edges = {edge for boxes in held_boxes(x._layout) for box in boxes for edge in box[-1]}
     if any(edge * old % new for edge in edges):
         x = _cut_at_multiples(x, new // gcd(old, new))
+    elif any([b.size and b.shape[-1] > 1 and b.strides[-1] != old for b in blocks_of(x)]):
+        x = _with_dense_rows(x)
     layout = rescaled_layout(x._layout, (*x.shape[:-1], x.shape[-1] * old // new))
     blocks = [
         block.view(dtype) if block.size else x._mesh._backend.empty(extents(box), dtype)

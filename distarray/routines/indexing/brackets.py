@@ -12,13 +12,15 @@ from distarray.arrays.operands import mesh_of, operand, with_plain_arrays, write
 from distarray.arrays.registry import ENTRANCE_DEPTH, entrance, routine
 from distarray.arrays.replay import door
 from distarray.backends.programs import NUMBERS, where
+from distarray.graph.sharded import is_ready_grid, with_strides
 from distarray.graph.storage import check_writeable
 from distarray.layout.grid import replicated_layout
+from distarray.layout.strides import ordered_strides
 from distarray.primitives.movement.redistribution import redistribute
 from distarray.primitives.selecting import compaction
 from distarray.primitives.viewing import views
 from distarray.routines.indexing.advanced import get_advanced, set_advanced
-from distarray.routines.indexing.keys import basic_selection
+from distarray.routines.indexing.keys import as_slices, basic_selection
 from distarray.routines.indexing.records import Record, as_record
 from distarray.routines.mathematics.elementwise import fitted
 
@@ -88,9 +90,24 @@ def setitem(x: DistArray, key: Any, value: Any) -> Any:
     return write(target, fitted(value, target.shape))
 
 
+@entrance(operator.getitem)
+def _enter_getitem(x: DistArray, key: Any) -> Any:
+    """``x[[0, -1]]``, for the two boundaries."""
+    if type(key) is DistArray or not (sliced := as_slices(key, x.shape)):
+        return None
+    if x._strides or not is_ready_grid(x):
+        return None
+    pair, axis = x[sliced[0]].copy(), sliced[1]
+    order = [axis, *range(axis), *range(axis + 1, x.ndim)]
+    return with_strides(pair, ordered_strides(pair.shape, order)) if axis else pair
+
+
 @entrance(operator.setitem)
-def _enter_mask(x: DistArray, key: Any, value: Any) -> Any:
-    """``x[mask] = number``."""
+def _enter_setitem(x: DistArray, key: Any, value: Any) -> Any:
+    """``x[[0, -1]] = value`` and ``x[mask] = number``."""
+    if type(key) is not DistArray and (sliced := as_slices(key, x.shape)):
+        x[sliced[0]] = value
+        return x
     is_mask = type(key) is DistArray and key.dtype.kind == "b" and key.shape == x.shape
     if not (is_mask and type(value) in NUMBERS and x.dtype.kind in "biufc" and x._writeable):
         return None

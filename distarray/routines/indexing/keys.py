@@ -66,6 +66,27 @@ def basic_selection(key: Any, shape: Shape) -> tuple[Selection, bool] | None:
     return tuple(selection), element
 
 
+def as_slices(key: Any, shape: Shape) -> tuple[tuple[slice, ...], int] | None:
+    """For slices and one list of two places, as in ``u[:, [0, -1]]``: the slices, and its axis.
+
+    A slice with a long step names the same two places. None for any other key.
+    """
+    items = key if type(key) is tuple else (key,)
+    others = [axis for axis, item in enumerate(items) if type(item) is not slice]
+    if len(others) != 1 or len(items) > len(shape):
+        return None
+    pair, length = items[axis := others[0]], shape[axis]
+    if type(pair) is not list or len(pair) != 2:
+        return None
+    if not all([type(index) is int and -length <= index < length for index in pair]):
+        return None
+    first, last = pair[0] % length, pair[1] % length
+    if first == last:
+        return None
+    stop = last + 1 if last > first else last - 1 if last else None
+    return (*items[:axis], slice(first, stop, last - first), *items[axis + 1 :]), axis
+
+
 class AdvancedKey(NamedTuple):
     """An index with arrays in it, once its slices and integers have been applied."""
 

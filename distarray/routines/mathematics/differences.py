@@ -7,7 +7,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from distarray.arrays.operands import MISSING, arrays, as_array, mesh_of, trial
-from distarray.arrays.registry import routine
+from distarray.arrays.registry import entrance, routine
+from distarray.graph.sharded import is_ready_grid
 from distarray.primitives.movement.redistribution import gridded
 from distarray.primitives.viewing.views import broadcast
 from distarray.routines.creation.basics import empty_like
@@ -38,6 +39,14 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = MISSING, append: Any
     for _ in range(n):
         x = x[later] != x[earlier] if x.dtype == bool else x[later] - x[earlier]
     return x
+
+
+@entrance(np.diff)
+def _enter_diff(a: Any, n: Any = 1, axis: Any = -1, *ends: Any, **named: Any) -> Any:
+    is_simple = type(n) is type(axis) is int and n == 1 and not (ends or named)
+    if not (is_simple and a.dtype.kind in "iufc" and -a.ndim <= axis < a.ndim and is_ready_grid(a)):
+        return None
+    return a[_along(axis % a.ndim, 1, None)] - a[_along(axis % a.ndim, -1)]
 
 
 @routine(np.ediff1d)

@@ -23,7 +23,7 @@ from distarray.primitives.mapping.elementwise import elementwise
 from distarray.primitives.movement.redistribution import cast, reduced, reduced_view
 from distarray.primitives.reducing.reduction import scalar_if_0d
 from distarray.primitives.viewing import views
-from distarray.routines.memory_order import fortran_if, strides_for
+from distarray.routines.memory_order import fortran_if, lies_in, strides_for
 
 _EXACT_POWERS = 22
 """A double holds the powers of ten up to this one."""
@@ -174,7 +174,7 @@ def astype(
             "name one, as in 'datetime64[s]'"
         )
     strides, order = strides_for(order, x), (order or "K").upper()
-    if not copy and target == x.dtype and (order == "K" or strides == x._strides):
+    if not copy and target == x.dtype and lies_in(order, x):
         return x
     if casting == "same_value" and target != x.dtype:
         x = reduced(x)

@@ -4,11 +4,15 @@ import numpy as np
 import pytest
 
 import distarray as da
-from tests.harness import LAYOUTS, assert_same, line, place, sample
+from tests.harness import LAYOUTS, Case, assert_same, cases, line, place, sample
 
 TABLE = sample(200, 40)
+C = ["rows", "columns", "uneven", "grid"]
 KEYS = [
     [0, -1],
+    [-1, 0],
+    [7, 7],
+    [150, 0, 3],
     ([3, 199, 3], slice(None, None, -2)),
     (slice(None, 30), [-2, 1]),
     (np.arange(40), np.arange(40)),
@@ -31,17 +35,28 @@ def test_they_are_read_and_updated(key, layout):
 def test_all_bits_are_kept(dtype):
     table = np.where(TABLE > 0, TABLE * 9, -0.0)[:, :3].astype(int if "M" in dtype else float)
     table = table.astype(dtype)
-    assert place(table, "rows")[[199, 0]].to_numpy().tobytes() == table[[199, 0]].tobytes()
+    assert place(table, "rows")[[199, 0, 5]].to_numpy().tobytes() == table[[199, 0, 5]].tobytes()
 
 
 @pytest.mark.host_only
-def test_swapping_two_rows_takes_one_small_collective():
+def test_permuting_three_rows_takes_one_small_collective():
     x = place(TABLE, "rows")
     with da.trace_communication() as trace:
-        x[[0, -1]] = x[[-1, 0]]
+        x[[0, 1, -1]] = x[[-1, 0, 1]]
     assert len(trace.events) == (line().size > 1)
-    assert trace.bytes_received <= TABLE[:2].nbytes
-    assert_same(x, TABLE[[-1, *range(1, 199), 0]])
+    assert trace.bytes_received <= TABLE[:3].nbytes
+    assert_same(x, TABLE[[-1, 0, *range(2, 199), 1]])
+
+
+@cases(
+    Case("a[[0, -1]], a[1:, [-2, 1]], a[::-1, [4, 0]]", sample(7, 5), moves=0, layouts=C),
+    Case("a[[0, -1]] = 0; a[:, [4, 0]] = [1, 2]", sample(7, 5), moves=0),
+    Case("a[[0, -1]] = a[[-2, 1]]; a[[2, 5]] = a[[5, 2]]", sample(7, 5), moves=2),
+    Case("a[:, [0, -1]] = b[:, :2]", sample(7, 5, dtype=int), sample(7, 5), moves=1),
+    Case("a[[0, 1]] = a[:3]", sample(7, 5), moves=0, raises=ValueError),
+)
+def test_a_pair_of_places_is_a_slice(case):
+    case.check()
 
 
 def test_an_index_out_of_bounds_raises_on_all_ranks():
