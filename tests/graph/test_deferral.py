@@ -563,11 +563,11 @@ def test_calls_that_do_not_wait_warn_once_each_on_their_own_lines(recwarn, monke
 
 @pytest.mark.host_only
 def test_a_state_that_is_reduced_at_each_step_is_computed_once(monkeypatch):
-    computed = []
-    monkeypatch.setattr(queue, "observers", [lambda ops, _: computed.extend(ops)])
+    passes = []
+    monkeypatch.setattr(queue, "observers", [lambda ops, _: passes.append(ops)])
     u = da.ones(A.shape)
     for _ in range(20):
-        computed.clear()
-        u = u + 0.1 * np.sin(u[::1])
+        passes.clear()
+        u = u + 0.1 * np.sin(np.roll(u, 1, 1))
         u.sum()
-    assert [node.recipe.kernel.name for node in computed].count("sin") == 1
+    assert len(passes) == 1
