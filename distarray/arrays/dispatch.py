@@ -126,7 +126,7 @@ def _run_routine(
 
 def _fits_blocks(kwargs: Mapping[str, Any]) -> bool:
     """Whether a call asks for no objects, as ``x.prod(dtype=object)`` does for an exact result."""
-    return kwargs.get("dtype") is None or not np.dtype(kwargs["dtype"]).hasobject
+    return kwargs.get("dtype") is None or not np.empty(0, kwargs["dtype"]).dtype.hasobject
 
 
 def _detached(view: Sharded, function: Any) -> Sharded:

@@ -1,6 +1,5 @@
 """``x.flags``: what NumPy's own array would report."""
 
-from distarray.graph.links import is_moved_reshape
 from distarray.graph.sharded import Sharded, blocks_of
 from distarray.graph.storage import release
 from distarray.layout.strides import is_fortran
@@ -53,7 +52,7 @@ class Flags:
 
     @property
     def owndata(self) -> bool:
-        return self._array._base is None and not is_moved_reshape(self._array)
+        return self._array._base is None and not self._array._is_moved_view
 
     @property
     def writeable(self) -> bool:

@@ -220,12 +220,6 @@ def tree_of(x: Sharded) -> object | None:
     return pending.tree if isinstance(pending, Link) else None
 
 
-def is_moved_reshape(x: Sharded) -> bool:
-    """Whether the blocks of `x` are a copy that stands for a view, on all ranks."""
-    pending = x._storage.pending
-    return isinstance(pending, Link) and pending.node.reshaped is not None
-
-
 def catch_up(arrays: Iterable[Sharded]) -> None:
     """Bring `arrays` up to date now. A rank with empty blocks might never touch them."""
     for x in arrays:

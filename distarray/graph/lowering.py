@@ -149,6 +149,8 @@ def _stage(group: Group, folding: tuple[int, Fold] | None) -> Stage:
         first.stored = True
         back = _copy(first, first.target, first.position, first.kernel.dtype)
         found += Pass([back], {back: first.target}).launches()
+    if first.target and first.node.watch.words is None:
+        found = [partial(steps.to_the_end, found)]
     stored = [op for op in results if op.target is None]
     for op in stored:
         op.stored = True

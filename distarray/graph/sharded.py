@@ -74,6 +74,8 @@ class Sharded:
     _history: list[int]
     _path: int
     """With `_history`, how the array was made; see `lineage`."""
+    _is_moved_view = False
+    """Whether it is a reshape that had to move data. It has no `_base`, so that can be freed."""
     _walk: Any = None
     """Which single elements were read last, so that a loop can fetch ahead. Few arrays have it."""
 

@@ -69,6 +69,16 @@ class Arrival:
             arrivals.wait(map(values.__getitem__, self.slots))
 
 
+def to_the_end(steps: list[Step], values: list[Any]) -> None:
+    """Run all `steps` even if one raises, as NumPy finishes a write before it does."""
+    for done, step in enumerate(steps, 1):
+        try:
+            step(values)
+        except (FloatingPointError, RuntimeWarning):
+            to_the_end(steps[done:], values)
+            raise
+
+
 def snapshot(slot: int, values: list[Any]) -> None:
     """Read a copy of a block that is about to be overwritten."""
     values[slot] = values[slot].copy("K")

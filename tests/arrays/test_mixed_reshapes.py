@@ -81,7 +81,8 @@ def test_an_array_still_owns_its_data_after_a_resize():
     x = da.ones((6, 4), order="F")
     x.resize(24)
     x.resize(36)
-    assert x.sum() == 24
+    x.resize(4, 9)
+    assert x.flags.owndata and x.sum() == 24
 
 
 def test_fortran_order_ignores_axes_of_length_one():

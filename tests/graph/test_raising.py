@@ -70,6 +70,20 @@ def test_a_write_is_finished_before_its_error_is_raised(statement, size):
     assert_same(list(ours.values()), list(numpys.values()))
 
 
+def test_a_warning_that_is_an_error_leaves_no_cell_of_a_write_undone():
+    ours, numpys = ((xp.ones(N), xp.arange(1.0, N + 1) % 5) for xp in (da, np))
+    for a, b in (ours, numpys):
+        with warnings.catch_warnings(action="error"), pytest.raises(RuntimeWarning):
+            a[1:] /= b[:-1]
+    assert_same(ours, numpys)
+
+
+def test_under_raise_all_ranks_also_share_a_warning_that_is_an_error():
+    x = da.arange(float(N))
+    with RAISING["filter"](), np.errstate(over="raise"), pytest.raises(RuntimeWarning):
+        x /= x
+
+
 def test_a_caught_error_keeps_no_array_alive():
     gc.collect()
     gc.disable()

@@ -7,8 +7,6 @@ the blocks are large, or if a loop keeps making the call. Otherwise NumPy does i
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from distarray.backends.host import HOST, Block
 from distarray.comm.agreement import together
 from distarray.graph import backlog, queue
@@ -26,7 +24,7 @@ from distarray.graph.storage import (
     settle,
     writing,
 )
-from distarray.primitives.mapping.callbacks import raising_afterwards
+from distarray.primitives.mapping.callbacks import finishing_first
 from distarray.primitives.mapping.plans import Plan
 from distarray.primitives.movement.exchange import fetch
 from distarray.primitives.movement.reuse import fetch_again
@@ -56,9 +54,8 @@ def run_map(plan: Plan, operands: Sequence[Any], like: A, out: Any, agreed: bool
         return _on_the_spot(plan, operands, like, out)
     watch, recipe, may_wait = current_watch(), plan.recipe, plan.may_wait
     if (plan.may_raise or (watch.raises and not plan.only_copies)) and not agreed:
-        # An error can only come after the messages. All ranks finish a write before they raise.
-        is_plain = plan.may_raise or out is None or np.geterrcall()
-        with together(like._mesh._transport) if is_plain else raising_afterwards(like._mesh):
+        # An error can only come after the messages.
+        with together(like._mesh._transport), finishing_first(like._mesh):
             return run_map(plan, operands, like, out, True)
     if recipe is None or not _pays(plan, recipe, like, out):
         queue.note_bystander()

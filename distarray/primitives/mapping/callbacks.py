@@ -51,17 +51,38 @@ def raising_afterwards(mesh: DeviceMesh, *arrays: Sharded) -> Iterator[None]:
 
     Nothing is sent if it works on `arrays` that are all replicated.
     """
-    ways: Any = np.geterr() if current_watch().raises and mesh._backend is HOST else {}
-    if not ways or np.geterrcall() or (arrays and all_replicated(arrays)):
+    if not _may_postpone(mesh) or (arrays and all_replicated(arrays)):
         yield
         return
-    log = StringIO()
-    modes: Any = {error: "log" for error, way in ways.items() if way == "raise"}
-    with np.errstate(call=log, **modes):
+    with _logging() as log:
         yield
     with together(mesh._transport):
-        if lines := log.getvalue().splitlines():
-            raise FloatingPointError(lines[0].removeprefix("Warning: "))
+        _raise_first(log)
+
+
+@contextmanager
+def finishing_first(mesh: DeviceMesh) -> Iterator[None]:
+    """Let a write on this rank run to its end, and only then raise as ``np.errstate`` says."""
+    with _logging() if _may_postpone(mesh) else nullcontext(StringIO()) as log:
+        yield
+    _raise_first(log)
+
+
+def _may_postpone(mesh: DeviceMesh) -> bool:
+    return current_watch().raises and mesh._backend is HOST and not np.geterrcall()
+
+
+@contextmanager
+def _logging() -> Iterator[StringIO]:
+    """The floating-point errors that would be raised are written to a log instead."""
+    modes: Any = {error: "log" for error, way in np.geterr().items() if way == "raise"}
+    with np.errstate(call=(log := StringIO()), **modes):
+        yield log
+
+
+def _raise_first(log: StringIO) -> None:
+    if lines := log.getvalue().splitlines():
+        raise FloatingPointError(lines[0].removeprefix("Warning: "))
 
 
 def map_slices(kernel: Callable[..., Any], operands: Sequence[A], cores: Sequence[int]) -> list[A]:

@@ -30,7 +30,9 @@ def reshape(x: A, shape: Shape, *, copy: bool = False) -> A:
     elif shares:
         result._strides = strides
         link(x, result, _resync, reshaped=layout is None)
-        if layout is not None:  # As on the ranks where it is a view.
+        if layout is None:
+            result._is_moved_view = True
+        else:  # As on the ranks where it is a view.
             result._base = x if x._base is None else x._base
     return result
 

@@ -106,6 +106,8 @@ def _enter_getitem(x: DistArray, key: Any) -> Any:
 def _enter_setitem(x: DistArray, key: Any, value: Any) -> Any:
     """``x[[0, -1]] = value`` and ``x[mask] = number``."""
     if type(key) is not DistArray and (sliced := as_slices(key, x.shape)):
+        if x.dtype.kind == "i" and getattr(value, "ndim", None) == 0:
+            return None  # Through a slice, NumPy refuses a scalar that does not fit.
         x[sliced[0]] = value
         return x
     is_mask = type(key) is DistArray and key.dtype.kind == "b" and key.shape == x.shape

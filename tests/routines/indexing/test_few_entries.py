@@ -53,6 +53,7 @@ def test_permuting_three_rows_takes_one_small_collective():
     Case("a[[0, -1]] = 0; a[:, [4, 0]] = [1, 2]", sample(7, 5), moves=0),
     Case("a[[0, -1]] = a[[-2, 1]]; a[[2, 5]] = a[[5, 2]]", sample(7, 5), moves=2),
     Case("a[:, [0, -1]] = b[:, :2]", sample(7, 5, dtype=int), sample(7, 5), moves=1),
+    Case("a[[0, -1]] = np.int64(300)", sample(7, dtype="i1"), moves=0),
     Case("a[[0, 1]] = a[:3]", sample(7, 5), moves=0, raises=ValueError),
 )
 def test_a_pair_of_places_is_a_slice(case):

@@ -148,5 +148,6 @@ def test_a_reduction_in_objects_is_gathered_and_exact():
     with warnings.catch_warnings(action="ignore", category=da.GatherWarning):
         assert x.prod(dtype=object) == a.prod(dtype=object)
         assert np.cumprod(x, 0, dtype=object).tolist() == np.cumprod(a, 0, dtype=object).tolist()
+    assert x.sum(dtype=np.dtypes.Float64DType) == a.sum()
     with pytest.raises(da.UnsupportedError, match="object"):
         x.prod(0, object)
