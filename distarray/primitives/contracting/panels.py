@@ -30,7 +30,8 @@ from distarray.primitives.reducing.reduction import keeping_partial
 from distarray.primitives.viewing import views
 from distarray.settings import config
 
-_MOST_SLABS, _LARGE_RESULT = 8, 1 << 18
+_MOST_SLABS = 8
+_SMALL_MATRIX, _LARGE_RESULT = 16 * 16, 1 << 18
 
 
 def contract(
@@ -72,7 +73,7 @@ def _contract(
     whole: frozenset[Label] = frozenset()
     alignment, wanted = plan_alignment(grids, tuple(labels), free, whole)
     layout = alignment.result_layout(free, result.shape, free, "sum")
-    if layout.partial and _is_too_large(layout, grids, result.dtype) and not keeping_partial():
+    if layout.partial and _stays_sharded(layout, grids, result.dtype) and not keeping_partial():
         # Summing parts would leave all of that on every rank, so share out the result instead.
         whole = frozenset(chain(*labels)) - {*free, None}
         alignment, wanted = plan_alignment(grids, tuple(labels), free, whole)
@@ -111,12 +112,13 @@ def _contract(
     return total
 
 
-def _is_too_large(layout: GridLayout, operands: Sequence[GridLayout], dtype: DType) -> bool:
-    """Whether a product is past the limit for replicating, or dearer to sum than its factors."""
+def _stays_sharded(layout: GridLayout, operands: Sequence[GridLayout], dtype: DType) -> bool:
+    """Whether a product is too large to replicate, or only turns a large array's axis."""
     if layout.size > 1 and layout.largest * dtype.itemsize > config.gather_limit:
         return True
-    spread = sum([x.size for x in operands if not x.replicated])
-    return layout.largest >= _LARGE_RESULT and 2 * layout.largest > spread
+    sizes = sorted([x.size for x in operands])
+    turns = len(sizes) == 2 and sizes[0] <= _SMALL_MATRIX and sizes[1] == layout.size
+    return turns and layout.largest >= _LARGE_RESULT
 
 
 def _cut_along_sum(operands: list[A], labels: Sequence[Labels], result: Result) -> list[A] | None:
