@@ -22,6 +22,8 @@ Door = tuple[str, str, int]
 
 _LAUNCHERS = ("prterun", "mpirun", "mpiexec")
 _PATIENCE_SECONDS = 3
+_LONGEST_SECONDS = 60
+"""Now and then Open MPI's launcher also waits for ever after an abort, with all hosts alive."""
 
 
 def _own_launcher() -> int | None:
@@ -69,18 +71,20 @@ def _is_silent(door: Door) -> bool:
 
 def _end_if_stuck(launcher: int, doors: Sequence[Door]) -> None:
     lost: list[Door] = []
-    while not lost:
+    deadline = time.monotonic() + _LONGEST_SECONDS
+    while not lost and time.monotonic() < deadline:
         for _ in range(10 * _PATIENCE_SECONDS):
             time.sleep(0.1)
             os.kill(launcher, 0)
         with ThreadPoolExecutor(64) as pool:
             lost = [door for door, silent in zip(doors, pool.map(_is_silent, doors)) if silent]
     hosts = ", ".join([f"{host} ({address})" for host, address, _ in lost[:4]])
+    message = f"no answer from {hosts}; ending the launcher, which waits for it"
+    if not lost:
+        message = f"a rank died {_LONGEST_SECONDS} s ago; ending the launcher, which is stuck"
     # The rank's own standard error led to a process that may be gone.
     with suppress(OSError), open(f"/proc/{launcher}/fd/2", "a") as errors:
-        errors.write(
-            f"distarray: no answer from {hosts}; ending the launcher, which waits for it\n"
-        )
+        errors.write(f"distarray: {message}\n")
     os.kill(launcher, signal.SIGKILL)
 
 
