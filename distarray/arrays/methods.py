@@ -23,6 +23,7 @@ from distarray.backends.programs import cast_to
 from distarray.comm.agreement import from_root
 from distarray.graph.sharded import Sharded
 from distarray.graph.storage import become
+from distarray.graph.unread import unread_among
 from distarray.layout.strides import reshaped_strides
 from distarray.primitives.viewing.elements import iterate
 from distarray.primitives.viewing.reshaping import reshape
@@ -130,6 +131,8 @@ class Methods(Sharded):
                 "Incompatible shape for in-place modification. Use `.reshape()` to make a copy "
                 "with the desired shape."
             )
+        if unread := unread_among([self]):
+            unread.read_in(self)
         become(self, reshape(self, shape))
 
     @property

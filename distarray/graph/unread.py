@@ -20,6 +20,10 @@ class Unread(Pending, ABC):
         """Make a call that has unread operands. NotImplemented leaves it to its routine."""
 
     @abstractmethod
+    def read_in(self, x: Any) -> None:
+        """Give `x` blocks. If it is a view, they are those of its base, which is read too."""
+
+    @abstractmethod
     def filled(self, value: Any) -> Any:
         """An array like this one, but with the 0-d NumPy array `value` everywhere."""
 

@@ -130,10 +130,13 @@ class State(Unread):
         else:
             x._held, x._token = self.snapshot()._block, None
 
+    def read_in(self, x: Any) -> None:
+        read_for_writing(x)
+
     def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         arrays = find_arrays(kwargs.values(), find_arrays(args, []))
         for x in arrays:
-            if unread_among([x]) and state_of(x).is_overtaken():
+            if unread_among([x]) and (function is np.ndarray.resize or state_of(x).is_overtaken()):
                 read_for_writing(x)
         unread = list(filter(is_unread, arrays))
         if not unread:

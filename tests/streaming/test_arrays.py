@@ -283,3 +283,15 @@ def test_a_write_in_place_is_an_error_and_saves_nothing(folder, suffix):
         da.save(folder / "out.npy", x + 1)
     assert not (folder / "out.npy").exists()
     assert kept.sum() == total
+
+
+@pytest.mark.parametrize("change", ["view.shape = (-1, 20)", "view.resize(114, 20)"])
+def test_a_view_that_is_reshaped_in_place_still_writes_through(folder, change):
+    def function(x):
+        whole = x + 1
+        exec(change, {"view": (view := whole[2:])})
+        view[0] = -1
+        return whole, view
+
+    for ours, numpys in zip(function(opened(folder)), function(VALUES)):
+        assert_close(ours, numpys)
