@@ -57,7 +57,7 @@ class Stacking:
 
 def _is_stack(items: Any) -> bool:
     """Whether nested lists hold only arrays of numbers, of which some are sharded."""
-    return not all_replicated(find_arrays(items, [])) and _holds_numbers(items)
+    return _holds_numbers(items) and not all_replicated(find_arrays(items, []))
 
 
 def _holds_numbers(item: Any) -> bool:

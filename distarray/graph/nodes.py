@@ -36,7 +36,7 @@ class Recipe:
     form: Any
     """The form of the result."""
     calls: int = 0
-    """How often it has been asked for, if its blocks are small."""
+    """How often it has been asked for, if its blocks are small or it is a selection."""
     is_met: bool = False
     """Whether it has been asked for, if its blocks are large."""
     nodes: int = 0

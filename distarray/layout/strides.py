@@ -111,6 +111,11 @@ def result_strides(shape: Shape, operands: tuple[tuple[Shape, Strides], ...]) ->
     return ordered_strides(shape, order)
 
 
+def visiting_order(shape: Shape, strides: Strides) -> list[int]:
+    """The order of NumPy's iterator. Unlike `memory_order`, it leaves broadcast axes in place."""
+    return memory_order(shape, strides and result_strides(shape, ((shape, strides),)))
+
+
 @cached
 def reduced_strides(
     shape: Shape, strides: Strides, axes: tuple[int, ...], keepdims: bool
@@ -120,7 +125,7 @@ def reduced_strides(
         return None
     kept = [k for k in range(len(shape)) if keepdims or k not in axes]
     lengths = tuple([1 if k in axes else shape[k] for k in kept])
-    order = memory_order(shape, result_strides(shape, ((shape, strides),)))
+    order = visiting_order(shape, strides)
     return ordered_strides(lengths, [kept.index(k) for k in order if k in kept])
 
 

@@ -78,10 +78,11 @@ def test_our_own_names_keep_clear_of_numpys():
     clashes = {
         name
         for name in np.__all__
-        if not name.startswith("_") and [getattr(da, name)] != [getattr(np, name)]
+        if not name.startswith("_") and getattr(da, name) is not getattr(np, name)
     }
     stand_ins = {
         *da._CREATORS,
+        *da._TAKE_LISTS,
         *da.io.__all__,
         "argsort",
         "sort",
@@ -92,5 +93,6 @@ def test_our_own_names_keep_clear_of_numpys():
         "testing",
     }
     assert clashes <= stand_ins
+    assert all(getattr(da, name).__wrapped__ is getattr(np, name) for name in da._TAKE_LISTS)
     assert "print" not in da.__all__
     assert all(hasattr(da, name) for name in da.__all__)

@@ -93,7 +93,7 @@ def plan_map(
     shape = lineup.result_shape(operands, outs)
     if not shape and not (isinstance(function, np.ufunc) and replicated):
         return None
-    kernel, may_wait, raises = _typed(function, operands, outs, mesh._backend)
+    kernel, may_wait, raises, only_copies = _typed(function, operands, outs, mesh._backend)
     layout = lineup.line_up(operands, outs, shape, like)[1]
     assert isinstance(layout, GridLayout)
     if (sources := _sources(operands, layout, mesh._rank, shifts)) is None:
@@ -137,17 +137,17 @@ def plan_map(
         brings=brings,
         may_wait=may_wait,
         may_raise=raises,
-        only_copies=_only_copies(kernel, operands),
+        only_copies=only_copies,
         same_bits=kernel.exact or (out is None and not halos),
     )
 
 
-_Typed = tuple[Kernel, Callable[[], bool] | bool, bool]
+_Typed = tuple[Kernel, Callable[[], bool] | bool, bool, bool]
 _by_types: Cache[tuple[Any, ...], _Typed] = Cache()
 
 
 def _typed(function: Any, operands: Sequence[Any], outs: list[Any], backend: Backend) -> _Typed:
-    """A plan's kernel, `may_wait` and `may_raise`, which serve operands of any shape."""
+    """A plan's kernel, `may_wait`, `may_raise` and `only_copies`, for operands of any shape."""
     key: tuple[Any, ...] = function, backend, len(outs)
     for x in (*operands, *outs):
         key += type(x), x if type(x) is int else getattr(x, "dtype", None)
@@ -155,7 +155,8 @@ def _typed(function: Any, operands: Sequence[Any], outs: list[Any], backend: Bac
         return known
     (dtype,) = lineup.result_dtypes(function, operands, outs, backend)
     kernel = kernel_for(function, operands, dtype)
-    return _by_types.keep(key, (kernel, _may_wait(kernel, operands), _may_raise(kernel, operands)))
+    may_wait, raises = _may_wait(kernel, operands), _may_raise(kernel, operands)
+    return _by_types.keep(key, (kernel, may_wait, raises, _only_copies(kernel, operands)))
 
 
 def _sources(

@@ -13,7 +13,7 @@ import numpy as np
 from distarray.backends import masking, searching
 from distarray.backends.host import HOST, Block
 from distarray.comm.mesh import DeviceMesh
-from distarray.graph.sharded import A, Sharded, grid_of
+from distarray.graph.sharded import A, Sharded, grid_of, map_local
 from distarray.layout.cuts import Integers
 from distarray.layout.grid import SMALL_BLOCK, GridLayout
 from distarray.layout.lattice import FEW_RANKS
@@ -57,7 +57,7 @@ def _ascends(values: Any) -> bool:
 
 
 def _copied(line: A) -> A:
-    return even_line(line._make(line._mesh, line._layout, line._mesh._backend.copy(line._block)))
+    return even_line(map_local(line, line._mesh._backend.copy))
 
 
 def sort(line: A, kth: Any = None) -> A:

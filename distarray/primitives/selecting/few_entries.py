@@ -1,4 +1,4 @@
-"""Read a few entries of a large table, such as its boundary rows, at indices that all ranks know.
+"""Read a few entries of a large table, such as its diagonal, at indices that all ranks know.
 
 No index has to be sent, and the result is replicated. So writing it back sends nothing either.
 """

@@ -20,7 +20,7 @@ from distarray.primitives.movement.redistribution import redistribute
 from distarray.primitives.selecting import compaction
 from distarray.primitives.viewing import views
 from distarray.routines.indexing.advanced import get_advanced, set_advanced
-from distarray.routines.indexing.keys import as_slices, basic_selection
+from distarray.routines.indexing.keys import basic_selection, pair_as_slices
 from distarray.routines.indexing.records import Record, as_record
 from distarray.routines.mathematics.elementwise import fitted
 
@@ -93,7 +93,7 @@ def setitem(x: DistArray, key: Any, value: Any) -> Any:
 @entrance(operator.getitem)
 def _enter_getitem(x: DistArray, key: Any) -> Any:
     """``x[[0, -1]]``, for the two boundaries."""
-    if type(key) is DistArray or not (sliced := as_slices(key, x.shape)):
+    if type(key) is DistArray or not (sliced := pair_as_slices(key, x.shape)):
         return None
     if x._strides or not is_ready_grid(x):
         return None
@@ -105,7 +105,7 @@ def _enter_getitem(x: DistArray, key: Any) -> Any:
 @entrance(operator.setitem)
 def _enter_setitem(x: DistArray, key: Any, value: Any) -> Any:
     """``x[[0, -1]] = value`` and ``x[mask] = number``."""
-    if type(key) is not DistArray and (sliced := as_slices(key, x.shape)):
+    if type(key) is not DistArray and (sliced := pair_as_slices(key, x.shape)):
         if x.dtype.kind == "i" and getattr(value, "ndim", None) == 0:
             return None  # Through a slice, NumPy refuses a scalar that does not fit.
         x[sliced[0]] = value

@@ -66,7 +66,7 @@ def basic_selection(key: Any, shape: Shape) -> tuple[Selection, bool] | None:
     return tuple(selection), element
 
 
-def as_slices(key: Any, shape: Shape) -> tuple[tuple[slice, ...], int] | None:
+def pair_as_slices(key: Any, shape: Shape) -> tuple[tuple[slice, ...], int] | None:
     """For slices and one list of two places, as in ``u[:, [0, -1]]``: the slices, and its axis.
 
     A slice with a long step names the same two places. None for any other key.

@@ -15,7 +15,7 @@ from distarray.arrays.registry import routine
 from distarray.errors import UnsupportedError
 from distarray.layout.boxes import broadcast_shapes
 from distarray.layout.grid import default_layout
-from distarray.layout.strides import is_fortran, memory_order, reshaped_strides, result_strides
+from distarray.layout.strides import is_fortran, reshaped_strides, visiting_order
 from distarray.primitives.viewing import reshaping, views
 from distarray.primitives.viewing.sliding import sliding_windows
 
@@ -164,8 +164,7 @@ def reshape(
 def _in_order(a: DistArray, order: str | None) -> DistArray:
     """A view of `a` whose C order is `order`."""
     if order and order.upper() == "K":
-        visited = a._strides and result_strides(a.shape, ((a.shape, a._strides),))
-        return views.permute(a, memory_order(a.shape, visited))
+        return views.permute(a, visiting_order(a.shape, a._strides))
     return transpose(a) if _fortran(a, order) else a
 
 
