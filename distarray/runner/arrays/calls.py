@@ -72,7 +72,7 @@ class Operands:
             if handle._size > size and k >= operation.picks:
                 size = handle._size
         if operation.broadcasts and shapes.count(shapes[0]) < len(shapes):
-            size = max(size, costs.outgrown(*shapes)[0])
+            size = max(size, costs.outgrown(*shapes))
         self.size, self.nbytes, self.weight = size, size * itemsize, operation.weight
         if operation.weight == 1 and itemsize < 8:  # A cheap operation goes at the pace of memory.
             self.weight = itemsize / 8

@@ -46,14 +46,10 @@ def promise(size: float, weight: float) -> float:
 
 
 @lru_cache(1024)
-def outgrown(*shapes: tuple[int, ...]) -> tuple[int, int, int]:
-    """The size of the broadcast if it outgrows `shapes`, else 0; and where to cut which of them."""
-    shape = [max(each) for each in zip_longest(*map(reversed, shapes), fillvalue=1)][::-1]
-    if prod(shape) <= max(map(prod, shapes)):
-        return 0, 0, 0
-    axis = next((k for k, n in enumerate(shape) if n > 8), shape.index(max(shape))) - len(shape)
-    position = [len(own) >= -axis and own[axis] > 1 for own in shapes].index(True)
-    return prod(shape), position, axis + len(shapes[position])
+def outgrown(*shapes: tuple[int, ...]) -> int:
+    """The size of the broadcast if it outgrows `shapes`, else 0."""
+    size = prod([max(each) for each in zip_longest(*map(reversed, shapes), fillvalue=1)])
+    return size if size > max(map(prod, shapes)) else 0
 
 
 def move(size: int) -> float:

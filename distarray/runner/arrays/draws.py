@@ -10,7 +10,7 @@ import numpy as np
 from distarray.runner.arrays import costs
 from distarray.runner.arrays.calls import DECLINED, held, make_on_ranks
 from distarray.runner.arrays.handles import Handle, swapped
-from distarray.runner.arrays.placement import home_of
+from distarray.runner.arrays.placement import axes, home_of
 from distarray.runner.ranks import sites
 
 MODULES = ("numpy.random._generator", "numpy.random.mtrand")
@@ -31,35 +31,37 @@ def _size_position(kind: Any, name: str) -> int:
         return 99
 
 
-def _count(size: Any) -> int:
+def _shape(size: Any) -> tuple[int, ...]:
+    """The shape that `size` stands for; an empty one if it is not made of integers."""
     if type(size) is int:
-        return size
+        return (size,)
     lengths = size if type(size) in (tuple, list) else [size]
-    return (
-        prod(map(int, lengths)) if all([isinstance(n, (int, np.integer)) for n in lengths]) else 0
-    )
+    is_shape = all([isinstance(n, (int, np.integer)) for n in lengths])
+    return tuple(map(int, lengths)) if is_shape else (0,)
 
 
-def large_size(method: Any, args: Any, kwargs: Any) -> int:
-    """How many numbers a call of a generator's `method` asks for, if that is many; else 0."""
+def large_shape(method: Any, args: Any, kwargs: Any) -> tuple[int, ...] | None:
+    """The shape that a call of a generator's `method` asks for, if that is large."""
     name = method.__name__
     kind: Any = type(method.__self__)
     position = _size_position(kind, name)
     if name in ("rand", "randn"):
         size = args
     elif (size := args[position] if len(args) > position else kwargs.get("size")) is None:
-        return 0
-    count = _count(size)
-    return count if count >= costs.few else 0
+        return None
+    shape = _shape(size)
+    return shape if prod(shape) >= costs.few else None
 
 
-def draw(size: int, method: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A draw of `size` numbers."""
-    site, result = sites.current(), DECLINED
+def draw(shape: tuple[int, ...], method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A draw of that `shape`."""
+    site, size, result = sites.current(), prod(shape), DECLINED
     given = [*args, *kwargs.values()]
-    is_plain = all([isinstance(x, _SCALARS) or (type(x) is tuple and _count(x)) for x in given])
+    is_plain = all(
+        [isinstance(x, _SCALARS) or (type(x) is tuple and all(_shape(x))) for x in given]
+    )
     if is_plain and (size >= _WORTH_SENDING * costs.few or not costs.start):
-        command = "draw", method.__self__, method.__name__
+        command = "draw", method.__self__, method.__name__, shape, axes.get(shape)
         result = make_on_ranks(size, 8 * size, site, *command, *args, **kwargs)
     if result is not DECLINED:
         return result

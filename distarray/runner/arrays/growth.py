@@ -14,12 +14,12 @@ from distarray.runner.ranks import sites
 _ndarray = np.ndarray
 
 
-def _grow(size: int, position: int, axis: int, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """`function`, whose result has `size` elements, and is cut as one argument is along `axis`."""
+def _grow(size: int, broadcasts: bool, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`function`, whose result has `size` elements. It may be one that `broadcasts`."""
     site, operands, result = sites.current(), Operands(args, kwargs), DECLINED
     is_small = all([x.size < costs.few and x.dtype.kind in "biufc" for x in operands.plain])
     if is_small and not (operands.handles or operands.foreign or "out" in kwargs):
-        command = "grow", function, position, axis
+        command = "grow", function, broadcasts
         result = make_on_ranks(size, 8 * size, site, *command, *args, **kwargs)
     if result is not DECLINED:
         return result
@@ -30,9 +30,9 @@ def _grow(size: int, position: int, axis: int, function: Any, /, *args: Any, **k
 def pair(operator: Any, a: Any, b: Any) -> tuple[Any, ...]:
     """The call to make for an elementwise `operator`."""
     if type(a) is _ndarray is type(b) and a.size * b.size >= costs.few:
-        plan = costs.outgrown(a.shape, b.shape)
-        if plan[0] >= costs.few:
-            return _grow, *plan, operator, a, b
+        size = costs.outgrown(a.shape, b.shape)
+        if size >= costs.few:
+            return _grow, size, True, operator, a, b
     return operator, a, b
 
 
@@ -41,7 +41,7 @@ def factors(operator: Any, a: Any, b: Any) -> tuple[Any, ...]:
     if type(a) is _ndarray is type(b) and a.ndim == 2 == b.ndim:
         size = len(a) * b.shape[1]
         if size >= costs.few and size > max(a.size, b.size):
-            return _grow, size, 0, 0, operator, a, b
+            return _grow, size, False, operator, a, b
     return operator, a, b
 
 
@@ -50,9 +50,9 @@ def stretched(function: Any, *args: Any) -> tuple[Any, ...]:
     if function is np.where or (type(function) is np.ufunc and not function.signature):
         sizes = [x.size for x in args if type(x) is _ndarray]
         if len(sizes) > 1 and prod(sizes) >= costs.few and len(args) == getattr(function, "nin", 3):
-            plan = costs.outgrown(*[x.shape if type(x) is _ndarray else () for x in args])
-            if plan[0] >= costs.few:
-                return _grow, *plan, function, *args
+            size = costs.outgrown(*[x.shape if type(x) is _ndarray else () for x in args])
+            if size >= costs.few:
+                return _grow, size, True, function, *args
     return function, *args
 
 
@@ -63,7 +63,7 @@ def _growing(function: Any, times: Callable[[Any, Any], Any]) -> Callable[..., A
         if len(args) > 1 and type(first := args[0]) is _ndarray and first.size:
             size = first.size * times(first, args[1])
             if size >= costs.few and first.ndim:
-                return _grow(size, 0, 0, function, *args, **kwargs)
+                return _grow(size, False, function, *args, **kwargs)
         return function(*args, **kwargs)
 
     return make

@@ -22,7 +22,7 @@ from distarray.graph.links import tree_of
 from distarray.graph.sharded import assemble
 from distarray.graph.sites import current_watch
 from distarray.layout.grid import owned_layout
-from distarray.layout.lattice import lattice_of
+from distarray.layout.lattice import field_axes, lattice_of
 from distarray.layout.placements import Shard
 from distarray.layout.strides import dense_strides
 from distarray.primitives.movement.redistribution import assign
@@ -126,7 +126,7 @@ def settle(result: Any, args: Any, kwargs: Any, hold: Hold) -> Any:
         whole = fetch(result)
         return whole[()] if result._scalar and whole is not None else whole
     if result._layout.replicated:  # Views of such an array do not know it for their base.
-        result = result.redistribute(_slabs(result.shape))
+        result = result.redistribute([Shard(_slab_axis(result.shape))])
     return hold(result, None)
 
 
@@ -144,17 +144,21 @@ def _source(result: DistArray, values: Any) -> DistArray | None:
     return None
 
 
-def _slabs(shape: tuple[int, ...]) -> list[Shard]:
-    """Along the first axis that is long enough to split evenly."""
-    enough = _EVEN_ROWS * da.default_mesh().size
-    return [Shard(next((k for k, n in enumerate(shape) if n >= enough), shape.index(max(shape))))]
+def _slab_axis(shape: tuple[int, ...]) -> int:
+    """The first axis that is long enough to split evenly, and does more than count a few fields.
+
+    Every way of making an array must choose the same, or half of it travels whenever two meet.
+    """
+    ranks = da.default_mesh().size
+    axes = range(field_axes(shape, ranks), len(shape))
+    return next((k for k in axes if shape[k] >= _EVEN_ROWS * ranks), shape.index(max(shape)))
 
 
 def placements_for(shape: tuple[int, ...], axis: int | None) -> list[Shard] | None:
     """Along `axis`. Without one, slabs on a few ranks, and the default layout on many."""
     if axis is not None:
         return [Shard(axis)]
-    return None if lattice_of(da.default_mesh().size) else _slabs(shape)
+    return None if lattice_of(da.default_mesh().size) else [Shard(_slab_axis(shape))]
 
 
 def fetch(x: DistArray) -> Any:
@@ -202,20 +206,29 @@ def create(name: str, shape: Any, axis: int | None, /, *args: Any, **kwargs: Any
     return creator(*args, **kwargs) if callable(creator) else creator[args[0]]
 
 
-def grow(function: Any, position: int, axis: int, /, *args: Any, **kwargs: Any) -> Any:
-    """`function` of plain arguments, one of which is first split: on a few ranks, along `axis`."""
-    operands, is_many = list(args), lattice_of(da.default_mesh().size)
-    placements = None if is_many else [Shard(axis)]
+def grow(function: Any, broadcasts: bool, /, *args: Any, **kwargs: Any) -> Any:
+    """`function` of plain arguments, one of which is first split.
+
+    If it `broadcasts` them, that is one which spans the axis along which the result should be
+    split. Otherwise it is the first, by its rows.
+    """
+    operands, position, axis = list(args), 0, 0
+    if broadcasts:
+        shapes = [x.shape if type(x) is np.ndarray else () for x in args]
+        shape = np.broadcast_shapes(*shapes)
+        axis = _slab_axis(shape) - len(shape)
+        position = [len(own) >= -axis and own[axis] > 1 for own in shapes].index(True)
+    placements = None if lattice_of(da.default_mesh().size) else [Shard(axis)]
     operands[position] = da.distribute(args[position], placements=placements)
     return function(*operands, **kwargs)
 
 
-def draw(source: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+def draw(source: Any, name: str, shape: Any, axis: int | None, /, *args: Any, **kwargs: Any) -> Any:
     """A draw from NumPy's generator `source`, which is rank 0's own and a copy on the others."""
     kind = da.random.Generator if isinstance(source, np.random.Generator) else da.random.RandomState
     sampler: Any = object.__new__(kind)
     sampler._source = source
-    return getattr(sampler, name)(*args, **kwargs)
+    return getattr(sampler, name)(*args, **kwargs, placements=placements_for(shape, axis))
 
 
 def transform(function: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -77,8 +77,8 @@ def _of_method(method: Any, args: Any, kwargs: Any) -> Any:
     kind = type(method.__self__)
     if kind is np.ufunc:
         return growth.outer_of(method) if method.__name__ == "outer" else None
-    if kind.__module__ in draws.MODULES and (size := draws.large_size(method, args, kwargs)):
-        return partial(draws.draw, size, method)
+    if kind.__module__ in draws.MODULES and (shape := draws.large_shape(method, args, kwargs)):
+        return partial(draws.draw, shape, method)
     return None
 
 

@@ -29,6 +29,11 @@ def test_loops_that_pick_through_large_arrays(tmp_path, count):
     assert_as_python(tmp_path, "picks.py", count=count)
 
 
+@pytest.mark.parametrize("count", COUNTS)
+def test_a_few_large_fields_are_split_alike_however_they_are_made(tmp_path, count):
+    assert_as_python(tmp_path, "fields.py", count=count, env={"DISTARRAY_SMALL_BYTES": "1MiB"})
+
+
 @pytest.mark.thorough
 def test_files_and_pictures_of_libraries(tmp_path):
     assert_as_python(tmp_path, "libraries.py")
