@@ -23,7 +23,13 @@ from distarray.graph.storage import Storage, become
 from distarray.graph.unread import Unread, unread_among
 from distarray.io.sources import Source
 from distarray.layout.boxes import Box, Shape
-from distarray.layout.grid import GridLayout, default_layout, placed_layout, replicated_layout
+from distarray.layout.grid import (
+    GridLayout,
+    default_layout,
+    placed_layout,
+    replicated_layout,
+    row_layout,
+)
 from distarray.layout.placements import Shard
 from distarray.layout.strides import Strides, fortran_strides
 from distarray.primitives.movement.redistribution import assign, redistribute
@@ -335,10 +341,28 @@ def pin(mesh: DeviceMesh, formula: Formula) -> None:
         formula.kept = passes.read_in(mesh, formula, layout)
 
 
+def _between_chunks(source: Source, mesh: DeviceMesh) -> Any:
+    """Rows, if only they give each rank chunks of its own; else None, for the default layout.
+
+    A pass shares out whole chunks. If blocks cut through them, each pass over a kept array would
+    send most of it.
+    """
+    chunk = source.chunk
+    if not chunk or mesh.ndim > 1:
+        return None
+
+    def suits(layout: GridLayout) -> bool:
+        return all([-(-source.shape[k] // chunk[k]) >= mesh.size for k in layout.sharded_axes])
+
+    default, rows = default_layout(mesh._shape, source.shape), row_layout(mesh._shape, source.shape)
+    return rows.placements if suits(rows) and not suits(default) else None
+
+
 def backed_by(
     source: Source, mesh: DeviceMesh, placements: Any, always: bool = False
 ) -> DistArray | None:
     """`source` as an unread array, unless it is small, or placed as those cannot be. Collective."""
+    placements = _between_chunks(source, mesh) if placements is None else placements
     layout = resolve_layout(placements, source.shape, mesh)
     if mesh.device != "cpu" or not isinstance(layout, GridLayout):
         return None

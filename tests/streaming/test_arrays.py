@@ -8,7 +8,7 @@ import pytest
 
 import distarray as da
 from distarray.io import raw
-from distarray.streaming import arrays, rearranging
+from distarray.streaming import arrays, rearranging, slabs
 from tests.harness import line
 
 pytestmark = pytest.mark.host_only
@@ -122,6 +122,23 @@ def test_what_fits_is_read_once_and_gives_the_same_bits(folder, bytes_read):
     assert 3 * VALUES.nbytes <= (before := bytes_read()) < 4 * VALUES.nbytes
     assert work(opened(folder)) == streamed
     assert bytes_read() - before == VALUES.nbytes
+
+
+def test_a_kept_file_of_whole_fields_is_not_sent_for_each_pass(folder, monkeypatch):
+    zarr = pytest.importorskip("zarr")
+    monkeypatch.setattr(slabs, "SLAB_BYTES", 1 << 16)
+    values, path = np.random.default_rng(0).random((12, 512, 100)), folder / "fields.zarr"
+
+    def write():
+        zarr.create_array(path, data=values, chunks=(1, 512, 100))
+
+    da.on_root(write)
+    x = da.load(path, mmap_mode="r", mesh=line())
+    with da.trace_communication() as trace:
+        means, top = x.mean((1, 2)), x.max()
+    assert trace.bytes_received < values[0].nbytes / 4
+    assert_close(means, values.mean((1, 2)))
+    assert_close(top, values.max())
 
 
 def test_a_part_reads_only_itself_and_a_thread_reads_slabs(folder, bytes_read, monkeypatch):
