@@ -32,6 +32,7 @@ _BETTER_AT_HOME: dict[str, Callable[[Any, Any], bool]] = {
     # The ranks would take another algorithm, with other bits or another order of ties.
     **dict.fromkeys(["fft", "ifft", "rfft", "irfft", "hfft", "ihfft"], lambda x, _: x.ndim == 1),
     **dict.fromkeys(["partition", "argpartition"], lambda *_: True),
+    **dict.fromkeys(["minimum_position", "maximum_position", "extrema"], lambda *_: True),
     "argsort": lambda _, kw: not (kw.get("stable") or kw.get("kind") in ("stable", "mergesort")),
 }
 """By name: whether a call on an array, with keywords, is left to NumPy if that fits at home."""

@@ -5,7 +5,7 @@ import numpy as np
 import scipy
 import scipy.sparse as sp
 from checks import plain, show, spread
-from scipy import optimize, special, stats
+from scipy import ndimage, optimize, special, stats
 from scipy.ndimage import maximum_filter
 from scipy.sparse.linalg import cg, splu
 
@@ -18,6 +18,13 @@ show(splu(matrix.tocsc()).solve(ones * 2)[:3].round(9))
 show(*[result.round(6) + 0.0 for result in (*results, solution)])
 plain(sp.eye(4).tocsr() @ np.ones(4), maximum_filter(field[:3, :3], 2))
 show(type(sp.eye(4).tocsr()), sp.issparse(matrix), matrix[3, 3], scipy.constants.c)
+
+# Among equal peaks, SciPy's own choice counts.
+images = [np.arange(2400).reshape(60, 40) % 13 for _ in range(3)]
+spread(*images)
+finders = ndimage.minimum_position, ndimage.maximum_position, ndimage.extrema
+for find, image in zip(finders, images):
+    print(find(image, image % 3, [1, 2]))
 
 # Results keep their classes, callbacks get and give plain arrays, and writes count.
 show(
