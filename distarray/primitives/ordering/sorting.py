@@ -60,15 +60,16 @@ def _copied(line: A) -> A:
     return even_line(map_local(line, line._mesh._backend.copy))
 
 
-def sort(line: A, kth: Any = None) -> A:
+def sort(line: A, kth: Any = None, *, ascends: bool | None = None) -> A:
     """`line` in ascending order. Elements that compare equal, as 0.0 and -0.0 do, may swap.
 
-    Given an array of positions `kth`, it need only be partitioned about those.
+    Given an array of positions `kth`, it need only be partitioned about those. Here and below,
+    `ascends` is the answer of `in_order`, if the caller has it already.
     """
     mesh, backend = line._mesh, line._mesh._backend
     if line.dtype.kind not in "biuf":
-        return sort_together(line)[0]
-    if in_order(line):
+        return sort_together(line, ascends=ascends)[0]
+    if in_order(line) if ascends is None else ascends:
         return _copied(line)
 
     def arrange(part: Block, start: int) -> None:
@@ -96,9 +97,11 @@ def _suits_partition(sample: Any) -> bool:
     return sample.itemsize > 1 and not (sample[:-run] == sample[run:]).any()
 
 
-def sort_together(key: A, rider: A | None = None, *, keep_key: bool = True) -> list[A]:
+def sort_together(
+    key: A, rider: A | None = None, *, keep_key: bool = True, ascends: bool | None = None
+) -> list[A]:
     """The line `key` in stable order, then `rider`, if there is one, in that same order."""
-    if in_order(key):
+    if in_order(key) if ascends is None else ascends:
         return [_copied(x) for x in (key if keep_key else None, rider) if x is not None]
     kind, mesh, layout = type(key), key._mesh, grid_of(key)
     order = stable_order(key._block, mesh._backend)
@@ -109,9 +112,9 @@ def sort_together(key: A, rider: A | None = None, *, keep_key: bool = True) -> l
     return _merged(kind, mesh, layout, blocks, keep_key)
 
 
-def sort_with_positions(line: A, *, keep_key: bool = True) -> list[A]:
+def sort_with_positions(line: A, *, keep_key: bool = True, ascends: bool | None = None) -> list[A]:
     """`line` in stable order, and where each of those elements came from."""
-    if in_order(line):
+    if in_order(line) if ascends is None else ascends:
         return [*([_copied(line)] if keep_key else []), even_line(positions_of(line))]
     blocks = [stable_order(line._block, line._mesh._backend)]
     blocks.insert(0, line._block[blocks[0]])

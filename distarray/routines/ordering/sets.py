@@ -32,7 +32,7 @@ def _distinct(
 ) -> list[Any]:
     """The sorted distinct values of a line, and what else was asked for, in NumPy's order."""
     if sorting.in_order(line):
-        return _by_sorting(line, index, inverse, counts, equal_nan)
+        return _by_sorting(line, index, inverse, counts, equal_nan, ascends=True)
     # Each rank first drops its own repeats, so few distinct values mean little to send.
     own, starts = _own_distinct(line, equal_nan)
     values, more = line_of(line, own), index or inverse or counts
@@ -47,7 +47,7 @@ def _distinct(
         if 2 * values.size * line._mesh.size <= line.size and (values == values).all():
             return [values, *_by_search(line, values, index, inverse, runs)]
     del values, runs
-    return _by_sorting(line, index, inverse, counts, equal_nan)
+    return _by_sorting(line, index, inverse, counts, equal_nan, ascends=False)
 
 
 def _own_distinct(line: DistArray, equal_nan: bool) -> tuple[Block, Block]:
@@ -95,11 +95,12 @@ def _by_search(line: DistArray, values: Any, index: bool, inverse: bool, runs: A
 
 
 def _by_sorting(
-    line: DistArray, index: bool, inverse: bool, counts: bool, equal_nan: bool
+    line: DistArray, index: bool, inverse: bool, counts: bool, equal_nan: bool, ascends: bool
 ) -> list[Any]:
-    ordered, *origins = (
-        sorting.sort_with_positions(line) if index or inverse else [sorting.sort(line)]
-    )
+    if index or inverse:
+        ordered, *origins = sorting.sort_with_positions(line, ascends=ascends)
+    else:
+        ordered = sorting.sort(line, ascends=ascends)
     starts = _run_starts(ordered, equal_nan)
     results: list[Any] = [ordered[starts]]
     del ordered

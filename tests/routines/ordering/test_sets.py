@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 import distarray as da
+from distarray.layout.grid import SMALL_BLOCK
+from distarray.primitives.ordering import sorting
 from tests.harness import Case, assert_same, cases, check, line, place, sample
 from tests.reasons import SORT
 
@@ -88,3 +90,12 @@ def test_a_long_table_of_few_integers_is_not_sent(least):
         found = np.isin(x, y)
     assert_same(found, np.isin(values + np.int8(least), table))
     assert trace.bytes_sent < 1000
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize("step", [1, -1])
+def test_unique_asks_once_whether_its_line_is_in_order(step, monkeypatch):
+    a, asked, in_order = np.arange(SMALL_BLOCK * line().size)[::step], [], sorting.in_order
+    monkeypatch.setattr(sorting, "in_order", lambda x: asked.append(x) or in_order(x))
+    assert_same(np.unique(place(a, "rows"), return_index=True), np.unique(a, return_index=True))
+    assert len(asked) == 1
