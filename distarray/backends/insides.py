@@ -37,6 +37,8 @@ _open_capsule = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object, ctypes.c_ch
 _ufunc_api = _open_capsule(_umath._UFUNC_API, None)
 TAKE_FLAGS = _pointer_at(_ufunc_api + 28 * 8).value
 """The address of ``PyUFunc_getfperr``, which returns the floating-point flags and clears them."""
+take_flags = ctypes.PYFUNCTYPE(ctypes.c_int)(TAKE_FLAGS)
+"""That function."""
 give_errors = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.c_int)(
     _pointer_at(_ufunc_api + 46 * 8).value
 )

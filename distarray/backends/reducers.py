@@ -31,6 +31,11 @@ def is_narrow(dtype: DType) -> bool:
     return dtype.type.__name__ in ("float16", "bfloat16")
 
 
+def is_inexact(dtype: DType) -> bool:
+    """Whether `dtype` is a floating-point one, real or complex."""
+    return dtype.kind in "fc" or is_narrow(dtype)
+
+
 def partial_op(ufunc: np.ufunc) -> str | None:
     """The `Partial` operation that merges what `ufunc` makes of each block, if there is one."""
     return _PARTIAL_OPS.get(ufunc)

@@ -1,6 +1,7 @@
 """The transport: every message passes through here, to be split, packed and recorded."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from functools import lru_cache
 from itertools import repeat
 from typing import Any
@@ -8,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from distarray.backends.host import HOST, Backend, Block
-from distarray.backends.reducers import fold
+from distarray.backends.insides import take_flags
+from distarray.backends.reducers import fold, is_inexact
 from distarray.comm.membership import Membership
 from distarray.comm.messages import Envelope, Mail, Message, message_bytes, portion
+from distarray.comm.overflows import may_have_erred, noting_flags, report
 from distarray.comm.pickles import check_seal, seal, unseal, unseal_all
 from distarray.comm.requests import Flight, complete
 from distarray.comm.runs import Runs, mail_bytes
@@ -263,7 +266,10 @@ class Transport(Membership):
 
     @blocking
     def all_reduce(self, block: Block, op: str, backend: Backend) -> None:
-        """Reduce the members' C-contiguous blocks in place, with NumPy's arithmetic."""
+        """Reduce the members' C-contiguous blocks in place, with NumPy's arithmetic.
+
+        All members report its floating-point errors, once the last message has gone.
+        """
         if self.size == 1:
             return
         nbytes, dtype = block.nbytes, block.dtype
@@ -272,19 +278,29 @@ class Transport(Membership):
             trace.record("all_reduce", nbytes, nbytes)
         native = _native_op(op, dtype)
         if native is None:
-            for part in self._pieces(block, backend):
-                self._reduce_by_exchange(part, op, backend)
+            self._reduce_with_numpy(block, op, backend)
         elif backend is not HOST:
             parts = self._pieces(block, backend)
             packing = (DeviceEnvelope([[part]], backend).pack() for part in parts)
             for envelope in one_ahead(packing, backend):
                 self.comm.Allreduce(load_mpi().IN_PLACE, envelope.exposed(block.dtype), native)
                 envelope.unpack()
-        elif nbytes <= _ROUND_BYTES and nbytes <= config.max_message_bytes:
-            self.comm.Allreduce(load_mpi().IN_PLACE, block, native)
         else:
-            for part in self._pieces(block, backend):
-                self.comm.Allreduce(load_mpi().IN_PLACE, part, native)
+            take_flags()
+            if nbytes <= _ROUND_BYTES and nbytes <= config.max_message_bytes:
+                self.comm.Allreduce(load_mpi().IN_PLACE, block, native)
+            else:
+                for part in self._pieces(block, backend):
+                    self.comm.Allreduce(load_mpi().IN_PLACE, part, native)
+            if dtype.kind in "fc":
+                self._share_flags(take_flags(), block)
+
+    def _share_flags(self, flags: int, result: Block) -> None:
+        """Report on all members what any has met. A small, finite `result` takes no message."""
+        if may_have_erred(result):
+            shared = np.array(flags, np.int64)
+            self.comm.Allreduce(load_mpi().IN_PLACE, shared, load_mpi().BOR)
+            report(shared)
 
     def start_all_reduce(self, block: Block, op: str, backend: Backend) -> Flight | None:
         """Start `all_reduce`. It runs at once, with no flight, if MPI's own arithmetic won't do."""
@@ -304,6 +320,14 @@ class Transport(Membership):
             return [flat]
         step = max(-(-flat.size // rounds), 1)
         return [flat[start : start + step] for start in range(0, flat.size, step)]
+
+    def _reduce_with_numpy(self, block: Block, op: str, backend: Backend) -> None:
+        can_err = backend is HOST and op not in ("min", "max") and is_inexact(block.dtype)
+        with noting_flags() if can_err else nullcontext(0) as flags:
+            for part in self._pieces(block, backend):
+                self._reduce_by_exchange(part, op, backend)
+        if can_err:
+            self._share_flags(int(flags), block)
 
     def _reduce_by_exchange(self, flat: Block, op: str, backend: Backend) -> None:
         """Reduce in rank order with NumPy's own ufunc, which gives all members the same bits."""

@@ -8,8 +8,9 @@ from typing import Any
 from distarray.backends import loops
 from distarray.backends.host import Block, DType
 from distarray.backends.programs import parses
-from distarray.backends.reducers import check_reducible, fold, identity, is_narrow
+from distarray.backends.reducers import check_reducible, fold, identity, is_inexact, is_narrow
 from distarray.comm.agreement import together
+from distarray.comm.overflows import noting_flags, report
 from distarray.graph.links import link
 from distarray.graph.sharded import (
     A,
@@ -176,15 +177,24 @@ def all_reduce(
     """Reduce this rank's block, if it has one, in place over the `partial` dimensions."""
     group, backend = like._mesh._group(partial.dims), like._mesh._backend
     block = blocks[0] if blocks else backend.empty((0,), like.dtype)
-    if not block.flags.c_contiguous:
-        dense = backend.copy(block)
+    is_dense = block.flags.c_contiguous
+    if is_dense and not wait:
+        flight = group.start_all_reduce(block, partial.op, backend)
+        return flight.wait if flight else None
+    dense = block if is_dense else backend.copy(block)
+    if group.size < like._mesh.size and _may_overflow(like):
+        with together(like._mesh._transport):  # A group raises only after its messages.
+            group.all_reduce(dense, partial.op, backend)
+    else:
         group.all_reduce(dense, partial.op, backend)
+    if not is_dense:
         block[...] = dense
-    elif wait:
-        group.all_reduce(block, partial.op, backend)
-    elif flight := group.start_all_reduce(block, partial.op, backend):
-        return flight.wait
     return None
+
+
+def _may_overflow(x: Sharded) -> bool:
+    """Whether reducing the parts of `x` can raise."""
+    return current_watch().raises and is_inexact(x.dtype)
 
 
 def _reduce_scatter(
@@ -218,8 +228,11 @@ def _reduce_scatter(
     if not wait:
         return start(layout.reduced)
     rounds = -(-count * layout.largest * x.dtype.itemsize // _STACK_BYTES)
-    for share in shares_of(layout.reduced, rounds):
-        start(share)
+    with noting_flags() as flags:
+        for share in shares_of(layout.reduced, rounds):
+            start(share)
+    with together(mesh._transport) if _may_overflow(x) else nullcontext():
+        report(flags)
     return None
 
 

@@ -69,6 +69,7 @@ def indices(dimensions: Any, dtype: Any = int, sparse: bool = False, **where: An
     shape, dtype = as_shape(tuple(dimensions)), np.dtype(dtype)
     mesh, layout = site(shape, **where)
 
+    @np.errstate(all="ignore")  # NumPy counts by `arange`, which reports no overflow.
     def fill(axis: int, block: Block, box: Box) -> None:
         counts = mesh._backend.xp.arange(*box[axis])
         block[...] = counts.reshape(_only(block.shape, axis))

@@ -4,7 +4,6 @@ import math
 import operator
 import warnings
 from collections.abc import Iterator
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from distarray.arrays.operands import operands, with_plain_arrays
 from distarray.arrays.registry import creator
 from distarray.backends.host import Backend, Block, DType
 from distarray.layout.boxes import Box, within
-from distarray.primitives.mapping.callbacks import raising_afterwards
+from distarray.primitives.mapping.callbacks import sharing_errors
 from distarray.routines.creation.basics import asarray, site
 
 
@@ -49,6 +48,7 @@ def arange(
     first, delta = head[:1].astype(working)[0], np.diff(head.astype(working))[0]
     mesh, layout = site((count,), **where)
 
+    @np.errstate(all="ignore")  # NumPy reports no overflow after the first two elements.
     def fill(block: Block, box: Box) -> None:
         backend = mesh._backend
         lead = block[: 2 * backend.chain_elements] if dtype.kind in "iu" else block
@@ -153,8 +153,7 @@ def linspace(
         if endpoint and box[axis][0] < box[axis][1] == num > 1:
             rows[-1] = xp.floor(end) if result_type.kind in "iu" else end
 
-    may_overflow = result_type != working and not layout.replicated
-    with raising_afterwards(mesh) if may_overflow else nullcontext():
+    with sharing_errors(mesh._transport, layout):
         result = generate(mesh, layout, result_type, fill)
     return (result, step) if retstep else result
 

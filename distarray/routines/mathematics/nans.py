@@ -106,8 +106,7 @@ def nanmean(
     total = reduce(np.add, _filled(x, 0), axis, dtype, None, keepdims, where=where)
     if not count.all():
         warn("Mean of empty slice", RuntimeWarning)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        return store(out, (total / count).astype(total.dtype, copy=False))
+    return store(out, moments.quietly_divided(total, count))
 
 
 @routine(np.nanvar)
@@ -129,8 +128,7 @@ def nanvar(
         return moments.var(x, axis, dtype, out, ddof, keepdims, where=where, mean=mean)
     x = gridded(x)
     present = _present(x, mask, dtype, out)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        result = moments.var(x, axis, dtype, None, ddof, keepdims, where=present, mean=mean)
+    result = moments.quiet_var(x, axis, dtype, None, ddof, keepdims, where=present, mean=mean)
     too_few = _count(present, axis, keepdims) <= ddof
     if too_few.any():
         warn("Degrees of freedom <= 0 for slice.", RuntimeWarning)

@@ -25,7 +25,7 @@ from distarray.layout.strides import memory_order, reduced_strides
 from distarray.primitives.binding import bind
 from distarray.primitives.contracting.labels import Result, apply
 from distarray.primitives.mapping.callbacks import raising_afterwards
-from distarray.primitives.movement.redistribution import replicated
+from distarray.primitives.movement.redistribution import arranged, gridded, replicated
 from distarray.primitives.reducing.reduction import (
     block_states,
     finish,
@@ -170,14 +170,14 @@ def _product(
     axes, dtype = reduced_axes(axis, x.ndim), working_dtype(np.multiply, x, dtype, out)
     is_float = np.dtype(dtype or x.dtype).kind in "fc" and x._mesh._backend is HOST
     spans = len(axes) == x.ndim or type(x._layout) is not GridLayout or x._layout.dims_of(axes)
-    if not (is_float and axes and spans):
+    may_recut = any([not (m._layout.replicated or m._layout is x._layout) for m in mask])
+    if not (is_float and axes and (spans or may_recut)):
         return _reduce(np.multiply, x, axes, dtype, out, keepdims, initial, where)
     result = None
-    with suppress(FloatingPointError), np.errstate(over="raise", under="raise"):
+    with suppress(FloatingPointError), np.errstate(all="raise"):
         result = _reduce(np.multiply, x, axes, dtype, None, keepdims, initial, where)
     if result is None or _left_range(result, x, where, axes, keepdims):
-        factors = np.where(mask[0], x, np.ones((), x.dtype)) if mask else x
-        result = _running_product(factors, axes, np.dtype(dtype or x.dtype), initial)
+        result = _running_product(x, mask, axes, np.dtype(dtype or x.dtype), initial)
         shape = [1 if k in axes else n for k, n in enumerate(x.shape) if keepdims or k not in axes]
         result = scalar_if_0d(result.reshape(shape).copy())
     return store(out, result)
@@ -186,23 +186,47 @@ def _product(
 def _left_range(
     product: Any, factors: Any, where: Any, axes: tuple[int, ...], keepdims: bool
 ) -> bool:
-    """Whether a product is zero or not finite for no reason in its factors. MPI does not tell."""
+    """Whether a product is zero or not finite for no reason in its factors.
+
+    A complex one that is not finite always counts: the order decides between infinity and NaN.
+    """
     is_zero, is_lost = product == 0, ~np.isfinite(product)
     if not np.any(is_zero | is_lost):
         return False
     is_zero &= np.all(factors, axes, keepdims=keepdims, where=where)
-    is_lost &= np.all(np.isfinite(factors), axes, keepdims=keepdims, where=where)
+    if product.dtype.kind != "c":
+        is_lost &= np.all(np.isfinite(factors), axes, keepdims=keepdims, where=where)
     return bool(np.any(is_zero | is_lost))
 
 
-def _running_product(x: Any, axes: tuple[int, ...], dtype: DType, initial: Any) -> Any:
+def _running_product(
+    x: Any, mask: list[DistArray], axes: tuple[int, ...], dtype: DType, initial: Any
+) -> Any:
     """The product over `axes`, in their order in memory, with one first axis in their place."""
     order = [k for k in memory_order(x.shape, x._strides) if k in axes]
-    lanes: Any = np.moveaxis(x, order, range(len(axes)))
-    lanes, dtype = lanes.reshape(-1, *lanes.shape[len(axes) :]), dtype.newbyteorder("=")
-    start = {} if initial is MISSING or initial is None else {"initial": dtype.type(initial)}
-    kernel = partial(HOST.reduce, np.multiply, axes=(0,), dtype=dtype, keepdims=True)
-    return _reduce_in_order(np.multiply, kernel, lanes, (0,), dtype, start)
+    kept = [n for k, n in enumerate(x.shape) if k not in axes]
+
+    def as_lanes(a: Any) -> Any:
+        return gridded(np.moveaxis(a, order, range(len(axes))).reshape(-1, *kept))
+
+    lanes, dtype = as_lanes(x), dtype.newbyteorder("=")
+    start = None if initial is None else dtype.type(1 if initial is MISSING else initial)
+    chosen = [arranged(as_lanes(np.broadcast_to(m, x.shape)), lanes._layout) for m in mask]
+    kernel = partial(np.multiply.reduce, axis=0, dtype=dtype, keepdims=True)
+
+    # No further 1 may come in as a factor, since a complex infinity times 1 is NaN.
+    def step(carry: Block | None, block: Block) -> Block:
+        if chosen:
+            total = np.full((1, *block.shape[1:]), start) if carry is None else carry.copy()
+            rows, *others = places = np.nonzero(chosen[0]._block)
+            np.multiply.at(total, (np.zeros_like(rows), *others), block[places].astype(dtype))
+            return total
+        if carry is None:
+            return kernel(block, initial=start)
+        return kernel(np.concatenate([carry, block], dtype=dtype, casting="unsafe"), initial=None)
+
+    with raising_afterwards(x._mesh, x):
+        return relay(lanes, 0, step, dtype, reduces=True)
 
 
 def _reduce(
@@ -243,6 +267,8 @@ def _reduce(
         check_powers(result_type, views.along(counted, axes[0], slice(0 if seeded else 1, None)))
     op = partial_op(ufunc)
     has_blank = op == "sum" or result_type == x.dtype
+    if op == "prod" and result_type.kind == "c":
+        has_blank = False  # A complex infinity times 1 is NaN.
     if op and has_blank and operands[1:] and operands[1].dtype == bool and joins_chains(x):
         # NumPy's masked loop would start anew for each run.
         filled = np.where(operands[1], x, identity(op, x.dtype))

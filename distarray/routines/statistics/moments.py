@@ -152,8 +152,13 @@ def _root_of_share(total: Any, count: Any) -> Any:
     return np.sqrt(_divided(total, count)).astype(total.dtype, copy=False)
 
 
-def _spread(finish: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-    """The routine that gives ``finish(sum of squared deviations, degrees of freedom)``."""
+def _spread(
+    finish: Callable[[Any, Any], Any], divide: Callable[[Any, Any], Any] = _divided
+) -> Callable[..., Any]:
+    """The routine that gives ``finish(sum of squared deviations, degrees of freedom)``.
+
+    Under a mask, the mean is ``divide(sum, count)``.
+    """
 
     def spread(
         a: Any,
@@ -178,7 +183,7 @@ def _spread(finish: Callable[[Any, Any], Any]) -> Callable[..., Any]:
             mean = reduce_in_place(_total(x, axes, dtype, where))
             count = _count([x, *mask], axes, True)
             if mask or not count:
-                mean, count = _divided(mean, count), None
+                mean, count = divide(mean, count), None
         else:
             np.broadcast_to(proxy(mean := as_array(mean, x._mesh)), x.shape)
             np.subtract(proxy(x, small=True), proxy(mean, small=True))
@@ -204,7 +209,15 @@ def _spread(finish: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     return spread
 
 
+@np.errstate(invalid="ignore", divide="ignore")
+def quietly_divided(total: Any, count: Any) -> Any:
+    """``total / count`` in the dtype of `total`, with no warning for a count of zero."""
+    return _divided(total, count)
+
+
 var = _spread(_divided)
+quiet_var = _spread(quietly_divided, quietly_divided)
+"""As `var`, but with no floating-point error for slices that the mask leaves too short."""
 routine(np.var)(var)
 routine(np.std)(_spread(_root_of_share))
 
