@@ -11,7 +11,6 @@ from distarray.backends.host import HOST, Block, DType
 from distarray.comm.agreement import from_all, together
 from distarray.comm.mesh import DeviceMesh
 from distarray.comm.shared_files import require_same
-from distarray.comm.transport import Transport
 from distarray.graph.loans import lend
 from distarray.graph.sharded import A, Sharded, all_replicated, assemble, grid_of
 from distarray.graph.sites import current_watch
@@ -38,11 +37,11 @@ def failing_together(mesh: DeviceMesh, reads: Sequence[str] = ()) -> Iterator[No
 
 
 def sharing_errors(
-    group: Transport, layout: Layout, may_raise: bool = False
+    mesh: DeviceMesh, layout: Layout, may_raise: bool = False
 ) -> AbstractContextManager[None]:
     """For work on the blocks of `layout`: if it or ``np.errstate`` `may_raise`, all ranks do."""
     shares = (may_raise or current_watch().raises) and not layout.replicated
-    return together(group) if shares else nullcontext()
+    return together(mesh._transport) if shares else nullcontext()
 
 
 @contextmanager

@@ -42,7 +42,7 @@ def elementwise(
     operands, layout = lineup.line_up(operands, given, shape, like)
     rows = _arguments(operands, layout, like)
     kind, strides = type(like), lineup.strides_of_result([*operands, *given], shape)
-    sharing = sharing_errors(mesh._transport, layout, may_raise)
+    sharing = sharing_errors(mesh, layout, may_raise)
     if takes_out:
         results = [
             allocate(kind, mesh, layout, dtype, strides) if out is None else _within(out, layout)

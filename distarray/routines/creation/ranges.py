@@ -153,7 +153,7 @@ def linspace(
         if endpoint and box[axis][0] < box[axis][1] == num > 1:
             rows[-1] = xp.floor(end) if result_type.kind in "iu" else end
 
-    with sharing_errors(mesh._transport, layout):
+    with sharing_errors(mesh, layout):
         result = generate(mesh, layout, result_type, fill)
     return (result, step) if retstep else result
 
