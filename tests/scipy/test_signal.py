@@ -63,6 +63,13 @@ def test_against_scipy(case):
     case.check()
 
 
+def test_lines_pass_through_the_ranks_in_batches(monkeypatch):
+    monkeypatch.setattr("distarray.primitives.reducing.recurrence._LEAST_BATCH", 1)
+    call(f"signal.lfilter({BA}, a, 0, b)", X, sample(3, 14), small=True, layouts=None).check()
+    call(f"signal.sosfilt({SOS}, a, 0, b)", X, sample(3, 2, 14), small=True).check()
+    call(f"signal.sosfilt({SOS}, a, 1)", sample(3, 40, 5), layouts=None).check()
+
+
 def test_two_large_operands_are_transformed(monkeypatch):
     monkeypatch.setattr(convolving, "SMALL_BLOCK", 4)
     call(

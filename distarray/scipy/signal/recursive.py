@@ -1,4 +1,4 @@
-"""Recursive filters. Along a sharded axis the ranks take turns, and pass the filter's state on."""
+"""Recursive filters. Along a sharded axis each rank passes the filter's state on to the next."""
 
 from collections.abc import Callable
 from functools import partial
