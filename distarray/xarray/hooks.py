@@ -103,6 +103,14 @@ def _plain_scalar(item: Any) -> Any:
     return item.to_numpy() if isinstance(item, DistArray) and not item.ndim else item
 
 
+@_hook("core.variable:Variable.__init__")
+def _hold(original: Any, variable: Any, *args: Any, **kwargs: Any) -> None:
+    """xarray makes a 0-d array, which can be written to, of a scalar only if it is NumPy's."""
+    original(variable, *args, **kwargs)
+    if isinstance(variable._data, DistArray) and variable._data._scalar:
+        variable._data = variable._data[...]
+
+
 @_hook("core.variable:Variable.__getitem__")
 def _look_up(original: Any, variable: Any, key: Any) -> Any:
     """A plain coordinate would gather a field of indices into it, such as `argmax` gives."""
@@ -112,6 +120,19 @@ def _look_up(original: Any, variable: Any, key: Any) -> Any:
             data = as_array(variable.values, item.data._mesh)
             variable = variable.to_base_variable().copy(data=data)
     return original(variable, key)
+
+
+@_hook(f"{_ADAPTER}.__getitem__")
+def _slice(original: Any, adapter: Any, indexer: Any) -> Any:
+    """In xarray a single element is a view. If it comes as a copy, a write must not get lost."""
+    x, picked = adapter.array, original(adapter, indexer)
+    if not (isinstance(picked, DistArray) and picked._scalar):
+        return picked
+    if x._layout.replicated:
+        return x[(*indexer.tuple, ...)]
+    picked = picked[...]
+    picked.flags.writeable = False
+    return picked
 
 
 @_hook("core.variable:Variable.set_dims")

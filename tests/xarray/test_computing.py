@@ -217,3 +217,16 @@ def test_resampling_moves_only_the_groups_that_are_cut():
     with da.trace_communication() as trace:
         a.resample(time="MS").mean()
     assert trace.bytes_received <= 7 * a[0].nbytes * (line().size > 1)
+
+
+def test_a_write_to_a_picked_element_is_never_lost():
+    whole = da.zeros(8, placements=[da.Replicate()])
+    xr.DataArray(whole)[1][...] = 7
+    assert whole.tolist()[:3] == [0, 7, 0]
+    spread = xr.DataArray(da.arange(8.0))
+    if spread.data.mesh.size > 1:
+        with pytest.raises(ValueError, match="read-only"):
+            spread[1][...] = 7
+    for own in (spread[1].copy(), spread.mean()):
+        own[...] = 7
+        assert float(own) == 7

@@ -83,7 +83,7 @@ def setitem(x: DistArray, key: Any, value: Any) -> Any:
     else:
         found = find_arrays([x, key, value], [])
         if all([array._layout.replicated for array in found]):
-            # Even a scalar takes assignment.
+            # A structured scalar takes assignment.
             whole = x._make(x._mesh, x._layout, x._block) if x._scalar else x
             return run_locally(operator.setitem, (whole, key, value), {}, found)
         return set_advanced(x, key, assignable(value, x))
