@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from distarray.arrays.array import DistArray
-from distarray.arrays.tracing import Recorded
+from distarray.arrays.tracing import RecordedArray
 
 _FAMILIES = ("polynomial", "chebyshev", "legendre", "laguerre", "hermite", "hermite_e")
 
 
 def _isinstance(x: Any, kinds: Any) -> bool:
-    return isinstance(x, (np.ndarray, DistArray, Recorded) if kinds is np.ndarray else kinds)
+    return isinstance(x, (np.ndarray, DistArray, RecordedArray) if kinds is np.ndarray else kinds)
 
 
 for _family in _FAMILIES:

@@ -11,7 +11,7 @@ from importlib import import_module
 from typing import Any
 
 from distarray.arrays.foreign import gathering
-from distarray.arrays.tracing import Recorded
+from distarray.arrays.tracing import RecordedArray
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "pow")
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
@@ -26,7 +26,7 @@ def _yielding(method: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(method)
     def wrapper(self: Any, other: Any, *rest: Any) -> Any:
-        return NotImplemented if isinstance(other, Recorded) else method(self, other, *rest)
+        return NotImplemented if isinstance(other, RecordedArray) else method(self, other, *rest)
 
     return wrapper
 

@@ -22,9 +22,20 @@ MAKE_ALIKE = frozenset([np.copy, np.empty_like, np.full_like, np.ones_like, np.z
 
 
 class Recorded:
+    """The base of all that a differentiation traces: arrays and sparse matrices."""
+
+    __slots__ = ()
+
+
+class RecordedArray(Recorded):
     """The base of traced arrays, by which the patches of other libraries know them."""
 
     __slots__ = ()
+
+
+def is_traced(value: Any) -> bool:
+    """Whether `value` is an array or a sparse matrix that a differentiation traces."""
+    return isinstance(value, Recorded)
 
 
 def called_by_program() -> bool:

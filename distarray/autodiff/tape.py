@@ -10,7 +10,7 @@ from weakref import ref
 
 import numpy as np
 
-from distarray.arrays.tracing import Recorded
+from distarray.arrays.tracing import RecordedArray
 from distarray.autodiff.differences import origin_of
 from distarray.autodiff.keeping import (
     LARGE,
@@ -102,7 +102,7 @@ class Memory(Enum):
         return self is Memory.OWN or self is Memory.BORROWED
 
 
-class Variable(Recorded):
+class Variable(RecordedArray):
     """The state of a traced array. It has no node while it depends on no differentiated argument.
 
     A view has a `_step`, which makes it again from its `_parent` once their `_root` has been

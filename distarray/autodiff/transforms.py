@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from distarray.arrays.tracing import recorder
+from distarray.arrays.tracing import is_traced, recorder
 from distarray.autodiff.aliases import Withdrawals
 from distarray.autodiff.arguments import OtherArguments
 from distarray.autodiff.cotangents import Home, gradients
@@ -304,4 +304,4 @@ def stop_gradient(x: Any) -> Any:
             each = each._value
         return copy_of(each) if is_array(each) else each
 
-    return map_some(lambda each: hasattr(type(each), "_tape"), constant, x)
+    return map_some(is_traced, constant, x)

@@ -15,7 +15,7 @@ from distarray.arrays import small
 from distarray.arrays.array import DistArray
 from distarray.arrays.checking import checked
 from distarray.arrays.operands import as_array, mesh_of, write
-from distarray.arrays.tracing import recorder
+from distarray.arrays.tracing import is_traced, recorder
 from distarray.arrays.validation import digest
 from distarray.backends.host import HOST
 from distarray.comm.mesh import DeviceMesh
@@ -128,11 +128,6 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 def derivatives() -> Any:
     """The rules for traced operands. They are written on this package, so it imports them late."""
     return import_module("distarray.autodiff.rules.scipy")
-
-
-def is_traced(value: Any) -> bool:
-    """Whether `value` is an array or a sparse matrix that a differentiation traces."""
-    return hasattr(type(value), "_tape")
 
 
 def value_now(value: Any) -> Any:

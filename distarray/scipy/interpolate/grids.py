@@ -7,13 +7,14 @@ from scipy import interpolate
 
 from distarray.arrays.array import DistArray
 from distarray.arrays.operands import as_array, mesh_of
+from distarray.arrays.tracing import is_traced
 from distarray.backends.host import Block
 from distarray.graph.sharded import assemble, blocks_of, grid_of
 from distarray.primitives.movement.gathering import announce_gather
 from distarray.primitives.movement.redistribution import replicated
 from distarray.primitives.movement.windows import ask_holders, window_of
 from distarray.scipy.blocks import plain, with_whole
-from distarray.scipy.calls import call, is_sharded, is_traced, version
+from distarray.scipy.calls import call, is_sharded, version
 from distarray.scipy.mirrors import stand_in
 
 _DEPTHS = {"linear": 1, "nearest": 1, "slinear": 1, "pchip": 3}

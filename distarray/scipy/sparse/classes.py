@@ -9,13 +9,13 @@ from scipy import sparse
 
 from distarray.arrays.array import DistArray
 from distarray.arrays.operands import mesh_of, operand
-from distarray.arrays.tracing import recorder
+from distarray.arrays.tracing import is_traced, recorder
 from distarray.backends.host import HOST
 from distarray.comm.agreement import from_all
 from distarray.comm.mesh import DeviceMesh, resolve_mesh
 from distarray.errors import LayoutError
 from distarray.layout.grid import sized_split
-from distarray.scipy.calls import call, derivatives, is_sharded, is_traced, may_create, operands_in
+from distarray.scipy.calls import call, derivatives, is_sharded, may_create, operands_in
 from distarray.scipy.mirrors import stand_in
 from distarray.scipy.sparse import listings, storage
 from distarray.scipy.sparse.legacy import SparseMatrix

@@ -14,9 +14,10 @@ from scipy import sparse
 
 from distarray.arrays.array import DistArray
 from distarray.arrays.operands import as_array, store
+from distarray.arrays.tracing import is_traced
 from distarray.backends.host import Block, DType
 from distarray.comm.mesh import DeviceMesh
-from distarray.scipy.calls import Distributed, derivatives, gather_and_call, is_traced
+from distarray.scipy.calls import Distributed, derivatives, gather_and_call
 from distarray.scipy.sparse import listings
 from distarray.scipy.sparse.bands import Band, band_of
 from distarray.scipy.sparse.listings import Listing, Order, Source

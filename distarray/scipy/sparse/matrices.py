@@ -14,12 +14,13 @@ from distarray.arrays.array import DistArray
 from distarray.arrays.dispatch import is_foreign
 from distarray.arrays.operands import operand, store
 from distarray.arrays.small import follow_policy
+from distarray.arrays.tracing import is_traced
 from distarray.backends.host import Block
 from distarray.comm.mesh import DeviceMesh
 from distarray.primitives.mapping.callbacks import raising_afterwards
 from distarray.routines.creation.ranges import arange
 from distarray.scipy.blocks import plain
-from distarray.scipy.calls import derivatives, is_traced
+from distarray.scipy.calls import derivatives
 from distarray.scipy.sparse import products, selecting
 from distarray.scipy.sparse.bands import Band
 from distarray.scipy.sparse.forms import FORMS, Forms

@@ -6,6 +6,7 @@ SciPy's functions know none of NumPy's protocols, so their calls arrive at `diff
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from distarray.arrays.tracing import is_traced
 from distarray.autodiff.recomputing import current_tape
 from distarray.autodiff.recording import apply, find_traced, refuse_without_rule
 from distarray.autodiff.rules.scipy import (  # noqa: F401
@@ -26,7 +27,7 @@ from distarray.autodiff.rules.scipy.table import RULES, depends, untraced
 from distarray.autodiff.tape import refuse
 from distarray.autodiff.transforms import stop_gradient
 from distarray.autodiff.trees import leaves, map_some
-from distarray.scipy.calls import by_name, call, is_traced
+from distarray.scipy.calls import by_name, call
 
 
 def differentiate(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

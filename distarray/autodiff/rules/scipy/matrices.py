@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from distarray.arrays.tracing import Recorded
 from distarray.autodiff.keeping import copy_of, is_sharded, is_sparse
 from distarray.autodiff.recording import as_operand, read
 from distarray.autodiff.rules.scipy import terms
@@ -74,7 +75,7 @@ def from_entries(like: Any, form: str, shape: Any, data: Any, row: Any, col: Any
     return made(value.asformat(form), terms.listed(value, data, lambda: (row, col)))
 
 
-class TracedSparse(Distributed):
+class TracedSparse(Distributed, Recorded):
     """The untraced sparse matrix `value`, and the `term` that says how it depends on traced arrays.
 
     Once the program holds the matrix's `data`, that vector takes the place of the term, so that
@@ -84,8 +85,6 @@ class TracedSparse(Distributed):
     __array_ufunc__ = None
     __array_priority__ = 200.0
     __hash__ = None  # type: ignore[assignment]
-    _tape = None
-    """It is by this name that `distarray.scipy` knows what is traced."""
 
     def __init__(self, value: Any, term: Term | None, data: Any = None) -> None:
         self._value, self._expression, self._data = value, term, data

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.sparse import linalg
 
+from distarray.arrays.tracing import is_traced
 from distarray.comm.agreement import together
-from distarray.scipy.calls import derivatives, is_traced
+from distarray.scipy.calls import derivatives
 from distarray.scipy.sparse.building import as_rows
 from distarray.scipy.sparse.classes import mesh_for
 from distarray.scipy.sparse.linalg.operators import LinearOperator, as_operator
