@@ -10,7 +10,7 @@ from typing import Any as _Any
 import numpy as _np
 
 from distarray.arrays.array import DistArray as _DistArray
-from distarray.arrays.dispatch import map_nested as _map_nested
+from distarray.arrays.nests import map_nested as _map_nested
 
 _COMPARISONS = ("_equal", "_allclose", "_less", "_ulp", "_nulp", "_compare")
 """How the names end of the assertions that compare values; others pass their arguments on."""

@@ -10,8 +10,9 @@ import numpy as np
 from distarray.arrays import display, local_blocks, validation
 from distarray.arrays.bindings import Roles
 from distarray.arrays.checking import checked, checked_door
-from distarray.arrays.dispatch import call_ufunc, dispatch, find_arrays, is_foreign, map_nested
+from distarray.arrays.dispatch import call_ufunc, dispatch, is_foreign
 from distarray.arrays.methods import Methods
+from distarray.arrays.nests import find_arrays, map_nested
 from distarray.arrays.operators import Operators
 from distarray.arrays.registry import CREATORS, routine_for
 from distarray.arrays.replay import Door

@@ -8,13 +8,16 @@ from distarray.graph.sharded import Sharded
 NESTS = (list, tuple)
 
 
-def find_arrays(values: Any, found: list[Any]) -> list[Any]:
-    """Add to `found` the distributed arrays among `values`, at any depth of lists and tuples."""
+def find_arrays(values: Any, found: list[Any], kinds: Any = Sharded) -> list[Any]:
+    """Add to `found` the arrays among `values`, at any depth of lists and tuples.
+
+    Those are the distributed ones, unless other `kinds` are given, as for ``isinstance``.
+    """
     for value in values:
-        if isinstance(value, Sharded):
+        if isinstance(value, kinds):
             found.append(value)
         elif isinstance(value, NESTS):
-            find_arrays(value, found)
+            find_arrays(value, found, kinds)
     return found
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from distarray.arrays.array import DistArray
-from distarray.arrays.dispatch import find_arrays, map_nested
+from distarray.arrays.nests import find_arrays, map_nested
 from distarray.backends.host import HOST, DType, is_device_array
 from distarray.backends.programs import cast_to
 from distarray.comm.mesh import DeviceMesh, default_mesh

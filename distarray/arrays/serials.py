@@ -5,9 +5,9 @@ ranks make them in the same order.
 """
 
 import weakref
-from collections.abc import Iterator, Mapping
 from typing import Any
 
+from distarray.arrays.trees import leaves
 from distarray.comm.mesh import DeviceMesh
 from distarray.graph.sharded import Sharded
 from distarray.supervision.ledger import Group
@@ -17,18 +17,10 @@ _latest: dict[Group, tuple[int, int]] = {}
 """Numbers restart at each comparison, so ranks agree again after one made an array alone."""
 
 
-def _arrays_in(value: Any) -> Iterator[Sharded]:
-    if isinstance(value, Sharded):
-        yield value
-    elif isinstance(value, (dict, list, tuple)):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _arrays_in(item)
-
-
 def number_arrays(result: Any) -> None:
     """Number the new sharded arrays in what a call of the user's returns."""
-    for x in _arrays_in(result):
-        if id(x) not in _serials and not x._layout.replicated:
+    for x in leaves(result):
+        if isinstance(x, Sharded) and id(x) not in _serials and not x._layout.replicated:
             group = x._mesh._transport
             compared, made = _latest.get(group.members, (0, 0))
             made = made + 1 if compared == group.comparisons else 1

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from distarray.arrays.trees import leaves, replace_leaves
 from distarray.autodiff.aliases import Withdrawals
 from distarray.autodiff.keeping import copy_of, is_sharded
 from distarray.autodiff.reach import running_locals
 from distarray.autodiff.recording import can_take_gradient, read
 from distarray.autodiff.tape import Memory, Tape, Variable, clock, innermost, is_array, refuse
-from distarray.autodiff.trees import leaves, replace_leaves
 
 _OTHER_NAME = (
     "the function has written a value with a gradient to one of its arguments, and also uses that "

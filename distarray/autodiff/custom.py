@@ -9,12 +9,12 @@ import numpy as np
 
 from distarray.arrays.array import DistArray
 from distarray.arrays.tracing import recorder
+from distarray.arrays.trees import leaves, map_some, map_tree, matching_leaves
 from distarray.autodiff.cotangents import Home
 from distarray.autodiff.keeping import Kept, Seal, copy_of, is_sparse, snapshot
 from distarray.autodiff.operands import check_constant, known
 from distarray.autodiff.recording import can_take_gradient, has_gradient, name_of, newest_tape, read
 from distarray.autodiff.tape import Node, Tape, Variable, is_array, is_inexact, refuse
-from distarray.autodiff.trees import leaves, map_some, map_tree, matching_leaves
 from distarray.settings import mode
 
 

@@ -13,6 +13,7 @@ from functools import wraps
 from types import CellType, FunctionType
 from typing import Any, TypeVar, cast
 
+from distarray.arrays.trees import leaves, map_tree
 from distarray.autodiff.fingerprints import Fingerprint
 from distarray.autodiff.keeping import Kept, Seal, copy_of
 from distarray.autodiff.tape import (
@@ -24,7 +25,6 @@ from distarray.autodiff.tape import (
     clock,
     is_array,
 )
-from distarray.autodiff.trees import leaves, map_tree
 from distarray.comm.agreement import together
 from distarray.supervision.callers import locate_call
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, NoReturn, cast
 import numpy as np
 
 from distarray.arrays.array import DistArray
+from distarray.arrays.trees import leaves, map_some
 from distarray.autodiff.cotangents import Fresh, Home, stands_alone
 from distarray.autodiff.differences import origin_of_call
 from distarray.autodiff.keeping import Kept, copy_of, is_large, is_literal, snapshot
@@ -27,7 +28,6 @@ from distarray.autodiff.tape import (
     root_of,
     save_readers,
 )
-from distarray.autodiff.trees import leaves, map_some
 from distarray.graph.links import tree_of
 
 

@@ -11,6 +11,7 @@ from weakref import ref
 import numpy as np
 
 from distarray.arrays.tracing import RecordedArray
+from distarray.arrays.trees import leaves, map_some
 from distarray.autodiff.differences import origin_of
 from distarray.autodiff.keeping import (
     LARGE,
@@ -22,7 +23,6 @@ from distarray.autodiff.keeping import (
     is_sharded,
     snapshot,
 )
-from distarray.autodiff.trees import leaves, map_some
 from distarray.errors import UnsupportedError
 from distarray.supervision.callers import locate_call
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from distarray.arrays.tracing import is_traced, recorder
+from distarray.arrays.trees import leaves, map_some, map_tree, matching_leaves
 from distarray.autodiff.aliases import Withdrawals
 from distarray.autodiff.arguments import OtherArguments
 from distarray.autodiff.cotangents import Home, gradients
@@ -28,7 +29,6 @@ from distarray.autodiff.tape import (
     is_inexact,
 )
 from distarray.autodiff.traced import Traced, recorder_of
-from distarray.autodiff.trees import leaves, map_some, map_tree, matching_leaves
 from distarray.autodiff.writes import is_scalar
 from distarray.settings import mode
 

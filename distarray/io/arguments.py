@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from distarray.arrays.array import DistArray
-from distarray.arrays.dispatch import find_arrays
 from distarray.arrays.following import lineage_within
+from distarray.arrays.nests import find_arrays
 from distarray.arrays.operands import operand
 from distarray.comm.agreement import from_all, require_same_lineage
 from distarray.comm.shared_files import hosts_without, missing, spans_hosts

@@ -12,7 +12,8 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from distarray.arrays.array import DistArray
 from distarray.arrays.checking import checked
-from distarray.arrays.dispatch import find_arrays, gather_and_run, run_locally
+from distarray.arrays.dispatch import gather_and_run, run_locally
+from distarray.arrays.nests import find_arrays
 from distarray.arrays.operands import arrays
 from distarray.arrays.registry import CREATORS, routine
 from distarray.errors import CommunicationForbiddenError, UnsupportedError

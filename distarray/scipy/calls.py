@@ -14,6 +14,7 @@ import numpy as np
 from distarray.arrays import small
 from distarray.arrays.array import DistArray
 from distarray.arrays.checking import checked
+from distarray.arrays.nests import find_arrays
 from distarray.arrays.operands import as_array, mesh_of, write
 from distarray.arrays.tracing import is_traced, recorder
 from distarray.arrays.validation import digest
@@ -198,13 +199,7 @@ def _operands(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
 
 def operands_in(values: Iterable[Any]) -> list[Any]:
     """All that is distributed among `values`, and within lists and tuples there."""
-    found = []
-    for value in values:
-        if isinstance(value, (DistArray, Distributed)):
-            found.append(value)
-        elif isinstance(value, (list, tuple)):
-            found += operands_in(value)
-    return found
+    return find_arrays(values, [], (DistArray, Distributed))
 
 
 def _mapped(change: Callable[[Any], Any], value: Any) -> Any:

@@ -6,8 +6,8 @@ import numpy as np
 
 import distarray as da
 from distarray import nn
+from distarray.arrays.trees import leaves, map_tree
 from distarray.autodiff import vjp
-from distarray.autodiff.trees import leaves, map_tree
 from tests.harness import LAYOUTS, assert_same, chosen_layouts, line, place, sampled
 
 METERED = ("rows", "columns", "uneven")

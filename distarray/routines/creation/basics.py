@@ -12,8 +12,8 @@ import numpy as np
 from distarray.arrays import construction
 from distarray.arrays.array import DistArray
 from distarray.arrays.construction import generate
-from distarray.arrays.dispatch import find_arrays
 from distarray.arrays.local_blocks import as_shape
+from distarray.arrays.nests import find_arrays
 from distarray.arrays.operands import converted, mesh_of, operand, with_plain_arrays, write
 from distarray.arrays.registry import creator
 from distarray.arrays.specs import mesh_for, resolve_layout

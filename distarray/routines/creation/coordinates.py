@@ -9,8 +9,9 @@ import numpy as np
 from distarray.arrays.array import DistArray
 from distarray.arrays.checking import numbered
 from distarray.arrays.construction import empty, generate
-from distarray.arrays.dispatch import find_arrays, run_locally
+from distarray.arrays.dispatch import run_locally
 from distarray.arrays.local_blocks import as_shape
+from distarray.arrays.nests import find_arrays
 from distarray.arrays.operands import as_array, mesh_of, with_plain_arrays, write
 from distarray.arrays.registry import CREATORS, creator
 from distarray.backends.host import Block

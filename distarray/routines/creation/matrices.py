@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from distarray.arrays.array import DistArray
-from distarray.arrays.dispatch import find_arrays, map_nested
+from distarray.arrays.nests import find_arrays, map_nested
 from distarray.arrays.registry import CREATORS
 from distarray.primitives.movement.gathering import announce_gather
 from distarray.supervision.callers import user_frame

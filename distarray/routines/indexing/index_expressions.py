@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from distarray.arrays.checking import numbered
-from distarray.arrays.dispatch import find_arrays
+from distarray.arrays.nests import find_arrays
 from distarray.arrays.operands import arrays
 from distarray.arrays.registry import CREATORS, routine_for
 from distarray.errors import UnsupportedError

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from distarray.arrays.array import DistArray
-from distarray.arrays.dispatch import map_nested
+from distarray.arrays.nests import map_nested
 from distarray.arrays.operands import arrays, proxy
 from distarray.arrays.registry import routine
 from distarray.primitives.viewing.sharing import share_memory

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from distarray.arrays.array import DistArray
-from distarray.arrays.dispatch import map_nested
+from distarray.arrays.nests import map_nested
 from distarray.comm.mesh import on_root
 from distarray.supervision.solo import solo
 

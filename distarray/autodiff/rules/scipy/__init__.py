@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from distarray.arrays.tracing import is_traced
+from distarray.arrays.trees import leaves, map_some
 from distarray.autodiff.recomputing import current_tape
 from distarray.autodiff.recording import apply, find_traced, refuse_without_rule
 from distarray.autodiff.rules.scipy import (  # noqa: F401
@@ -26,7 +27,6 @@ from distarray.autodiff.rules.scipy.sparse_solves import preconditioner as preco
 from distarray.autodiff.rules.scipy.table import RULES, depends, untraced
 from distarray.autodiff.tape import refuse
 from distarray.autodiff.transforms import stop_gradient
-from distarray.autodiff.trees import leaves, map_some
 from distarray.scipy.calls import by_name, call
 
 

@@ -9,6 +9,7 @@ from scipy import sparse
 from scipy.sparse import linalg
 
 from distarray.arrays.construction import distribute
+from distarray.arrays.trees import leaves, map_some
 from distarray.autodiff.keeping import copy_of, is_sharded
 from distarray.autodiff.recording import as_operand, escape
 from distarray.autodiff.rules.scipy import terms
@@ -24,7 +25,6 @@ from distarray.autodiff.rules.scipy.matrices import (
 from distarray.autodiff.rules.scipy.table import alike, depends, rule, untraced
 from distarray.autodiff.rules.scipy.terms import Entries, Leaf, Product, Sum, Term, paired
 from distarray.autodiff.tape import Variable, refuse
-from distarray.autodiff.trees import leaves, map_some
 from distarray.autodiff.zeros import cotangent_product
 from distarray.scipy.calls import call
 from distarray.scipy.sparse.building import TESTS, block_starts

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 from distarray.arrays.array import DistArray
 from distarray.arrays.construction import distribute
 from distarray.arrays.tracing import is_traced
+from distarray.arrays.trees import leaves, map_some
 from distarray.autodiff.keeping import is_sharded
 from distarray.autodiff.recording import has_gradient
 from distarray.autodiff.table import F
 from distarray.autodiff.tape import Variable, innermost
-from distarray.autodiff.trees import leaves, map_some
 from distarray.layout.placements import Replicate
 from distarray.scipy.calls import value_now
 
