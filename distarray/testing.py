@@ -9,19 +9,17 @@ from typing import Any as _Any
 
 import numpy as _np
 
-from distarray.arrays.array import DistArray as _DistArray
 from distarray.arrays.nests import map_nested as _map_nested
+from distarray.arrays.operands import plain_value as _plain_value
 
 _COMPARISONS = ("_equal", "_allclose", "_less", "_ulp", "_nulp", "_compare")
 """How the names end of the assertions that compare values; others pass their arguments on."""
 
 
 def _plain(value: _Any) -> _Any:
-    if isinstance(value, _DistArray):
-        return _np.asarray(value)[() if value._scalar else ...]
     if isinstance(value, dict):
         return {key: _map_nested(_plain, item) for key, item in value.items()}
-    return value
+    return _plain_value(value)
 
 
 def _gathering(assertion: _Callable[..., _Any]) -> _Callable[..., _Any]:

@@ -61,11 +61,12 @@ def operand(value: Any, mesh: DeviceMesh) -> Any:
 
 def with_plain_arrays(value: Any) -> Any:
     """Nested lists with NumPy's arrays for the replicated ones, which it would take as numbers."""
+    return map_nested(plain_value, value)
 
-    def plain(x: Any) -> Any:
-        return np.asarray(x)[() if x._scalar else ...] if isinstance(x, DistArray) else x
 
-    return map_nested(plain, value)
+def plain_value(x: Any) -> Any:
+    """NumPy's array or scalar for a distributed `x`, which is gathered if need be; else `x`."""
+    return np.asarray(x)[() if x._scalar else ...] if isinstance(x, DistArray) else x
 
 
 def converted(value: Any, *args: Any, **kwargs: Any) -> Any:

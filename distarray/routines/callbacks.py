@@ -14,7 +14,7 @@ from distarray.arrays.array import DistArray
 from distarray.arrays.checking import checked
 from distarray.arrays.dispatch import gather_and_run, run_locally
 from distarray.arrays.nests import find_arrays
-from distarray.arrays.operands import arrays
+from distarray.arrays.operands import arrays, plain_value
 from distarray.arrays.registry import CREATORS, routine
 from distarray.errors import CommunicationForbiddenError, UnsupportedError
 from distarray.graph.sharded import with_strides
@@ -24,13 +24,6 @@ from distarray.primitives.movement.redistribution import replicated
 from distarray.primitives.reducing.reduction import scalar_if_0d
 from distarray.routines.manipulation.axes import moveaxis
 from distarray.supervision.solo import alone
-
-
-def _whole(value: Any) -> Any:
-    """An argument that every call gets as it is, so that every rank needs all of it."""
-    return (
-        np.asarray(value)[() if value._scalar else ...] if isinstance(value, DistArray) else value
-    )
 
 
 def _is_object(value: Any) -> bool:
@@ -55,7 +48,8 @@ def apply_along_axis(
     lines, backend = moveaxis(arr, axis, -1), arr._mesh._backend
     if lines.ndim == 1:
         return np.asarray(func1d(arr, *args, **kwargs), like=arr).copy()
-    args, kwargs = tuple(map(_whole, args)), {k: _whole(v) for k, v in kwargs.items()}
+    # Every call gets the other arguments as they are, so every rank needs all of them.
+    args, kwargs = tuple(map(plain_value, args)), {k: plain_value(v) for k, v in kwargs.items()}
 
     def on_lines(block: Any, dtype: Any = None) -> Any:
         def call(line: Any) -> Any:
@@ -108,7 +102,9 @@ class vectorize(np.vectorize):
 
     def _on_blocks(self, arguments: dict[Any, Any]) -> list[DistArray]:
         """The results for `arguments`, which are keyed by position or by name."""
-        fixed = {k: _whole(v) for k, v in arguments.items() if k in self.excluded or _is_object(v)}
+        fixed = {
+            k: plain_value(v) for k, v in arguments.items() if k in self.excluded or _is_object(v)
+        }
         keys = [key for key in arguments if key not in fixed]
         xs = arrays(*[arguments[key] for key in keys])
         inputs = (self.signature or "").partition("->")[0].replace(" ", "").split(")")[:-1]

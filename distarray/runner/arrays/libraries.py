@@ -23,7 +23,6 @@ from distarray.runner.ranks import sites
 from distarray.runner.ranks.messages import rebuilt
 from distarray.runner.trust import is_trusted, is_trusted_class, is_trusted_scope
 
-_ndarray = np.ndarray
 _DISPATCHER = type(np.sum)
 _SHORT, _DEPTH = 32, 3
 """A longer list is searched only if it starts with an array, and a deeper one not at all."""
