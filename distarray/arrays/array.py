@@ -28,7 +28,7 @@ from distarray.errors import LayoutError, StaleViewError, UnsupportedError
 from distarray.graph.links import Link, tree_of
 from distarray.graph.loans import lend_all
 from distarray.graph.sharded import assemble, blocks_of, replicate
-from distarray.layout.boxes import slices, volume
+from distarray.layout.boxes import extents, slices, volume
 from distarray.layout.grid import owned_layout, replicated_layout
 from distarray.layout.placements import Owner, Placement
 from distarray.layout.strides import explicit
@@ -206,7 +206,7 @@ class DistArray(Signatures, Operators, Methods, ScalarProtocols):
     @property
     def local_shape(self) -> tuple[int, ...]:
         """The shape of this rank's block."""
-        return tuple([stop - start for start, stop in self._own_box("local_shape")])
+        return extents(self._own_box("local_shape"))
 
     @property
     def local_slices(self) -> tuple[slice, ...]:

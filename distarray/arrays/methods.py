@@ -52,7 +52,7 @@ _getitem, _setitem = brackets(dispatch, _assigning)
 _transposed = checked_method(np.transpose, transposed)
 
 
-def _one_tuple(arguments: tuple[Any, ...]) -> Any:
+def one_tuple(arguments: tuple[Any, ...]) -> Any:
     """``f(2, 3)`` and ``f((2, 3))`` mean the same."""
     return arguments[0] if len(arguments) == 1 else arguments
 
@@ -189,11 +189,11 @@ class Methods(Sharded):
 
     def transpose(self, *axes: Any) -> Any:
         """As ``ndarray.transpose``."""
-        return call(np.transpose, self, _one_tuple(axes) if axes else None)
+        return call(np.transpose, self, one_tuple(axes) if axes else None)
 
     def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Any:
         """As ``ndarray.reshape``."""
-        return call(np.reshape, self, _one_tuple(shape), order=order, copy=copy)
+        return call(np.reshape, self, one_tuple(shape), order=order, copy=copy)
 
     def dot(self, b: Any, out: Any = None) -> Any:
         """As ``ndarray.dot``."""
@@ -216,7 +216,7 @@ class Methods(Sharded):
 
     def choose(self, *choices: Any, out: Any = None, mode: Any = "raise") -> Any:
         """As ``ndarray.choose``."""
-        return call(np.choose, self, _one_tuple(choices), out=out, mode=mode)
+        return call(np.choose, self, one_tuple(choices), out=out, mode=mode)
 
     def compress(self, condition: Any, axis: int | None = None, out: Any = None) -> Any:
         """As ``ndarray.compress``."""
@@ -243,7 +243,7 @@ class Methods(Sharded):
     def resize(self, *new_shape: Any, refcheck: bool = True) -> None:
         """As ``ndarray.resize``. If the size changes, views keep the old elements."""
         if new_shape:
-            call(np.ndarray.resize, self, _one_tuple(new_shape))
+            call(np.ndarray.resize, self, one_tuple(new_shape))
 
     def sort(self, axis: int = -1, kind: Any = None, order: Any = None, **kwargs: Any) -> None:
         """As ``ndarray.sort``. The array keeps its layout."""

@@ -64,6 +64,11 @@ def with_plain_arrays(value: Any) -> Any:
     return map_nested(plain_value, value)
 
 
+def host_copy(value: Any) -> Any:
+    """`value`, as a NumPy array of its own if it is a distributed one. No gather limit applies."""
+    return value.to_numpy() if isinstance(value, DistArray) else value
+
+
 def plain_value(x: Any) -> Any:
     """NumPy's array or scalar for a distributed `x`, which is gathered if need be; else `x`."""
     return np.asarray(x)[() if x._scalar else ...] if isinstance(x, DistArray) else x

@@ -9,6 +9,7 @@ import numpy as np
 
 from distarray.arrays.array import DistArray
 from distarray.arrays.construction import distribute
+from distarray.arrays.methods import one_tuple
 from distarray.arrays.tracing import recorder
 from distarray.autodiff import sparse
 from distarray.autodiff.keeping import is_sparse
@@ -64,10 +65,6 @@ def _of_value(name: str) -> Any:
 
 def _part(function: Any) -> property:
     return property(_unary(function), lambda self, value: write(function(self), ..., value))
-
-
-def _one_tuple(arguments: tuple[Any, ...]) -> Any:
-    return arguments[0] if len(arguments) == 1 else arguments
 
 
 def astype(x: Any, dtype: Any, *args: Any, **kwargs: Any) -> Any:
@@ -226,13 +223,13 @@ class Traced(Variable):
         return apply(copy, (self, order), {})
 
     def reshape(self, *shape: Any, **kwargs: Any) -> Any:
-        return apply(np.reshape, (self, _one_tuple(shape)), kwargs)
+        return apply(np.reshape, (self, one_tuple(shape)), kwargs)
 
     def flatten(self, order: Any = "C") -> Any:
         return apply(np.ravel, (self, order), {}).copy()
 
     def transpose(self, *axes: Any) -> Any:
-        return apply(np.transpose, (self, _one_tuple(axes) if axes else None), {})
+        return apply(np.transpose, (self, one_tuple(axes) if axes else None), {})
 
     def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:
         return call_with_out(np.clip, (self, min, max), {"out": out})

@@ -16,7 +16,7 @@ import numpy as np
 
 import distarray
 from distarray.runner.arrays import calls, methods, placement
-from distarray.runner.arrays.handles import Handle, swapped
+from distarray.runner.arrays.handles import Handle, root_of, swapped
 from distarray.runner.job import config as config
 from distarray.runner.ranks import sites
 from distarray.runner.ranks.leader import leader, spmd_error
@@ -91,7 +91,7 @@ def _sent(value: Any, is_operand: bool = False) -> Any:
 
     def spread(handle: Handle) -> Any:
         if handle._home is not None:
-            placement.spread(handle if handle._root is None else handle._root, "it was asked for")
+            placement.spread(root_of(handle), "it was asked for")
         return handle._remote or calls.for_ranks(handle, None, [])
 
     if is_operand and type(value) is np.ndarray and value.ndim:

@@ -22,6 +22,7 @@ from distarray.xarray.stored import (
     PACKING,
     LazyVariable,
     Unread,
+    as_distributed,
     briefly_open,
     is_distributed,
     is_unread,
@@ -253,8 +254,7 @@ def _exists(paths: Any) -> bool:
 def _sharded(data: Any, axis: int, mesh: DeviceMesh) -> Any:
     if is_unread(data):
         return data.sharded_along(axis)
-    x = data.get_duck_array() if isinstance(data, Unread) else data
-    return x.redistribute([Shard(axis)] * mesh.ndim)
+    return as_distributed(data).redistribute([Shard(axis)] * mesh.ndim)
 
 
 def _flat(paths: Any) -> list[Any]:

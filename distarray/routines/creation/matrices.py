@@ -5,15 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from distarray.arrays.array import DistArray
 from distarray.arrays.nests import find_arrays, map_nested
+from distarray.arrays.operands import host_copy
 from distarray.arrays.registry import CREATORS
 from distarray.primitives.movement.gathering import announce_gather
 from distarray.supervision.callers import user_frame
-
-
-def _plain(value: Any) -> Any:
-    return value.to_numpy() if isinstance(value, DistArray) else value
 
 
 def bmat(obj: Any, ldict: Any = None, gdict: Any = None) -> Any:
@@ -23,7 +19,7 @@ def bmat(obj: Any, ldict: Any = None, gdict: Any = None) -> Any:
     if isinstance(obj, str) and gdict is None:
         caller = user_frame(sys._getframe())
         ldict, gdict = caller.f_locals, caller.f_globals
-    return np.bmat(map_nested(_plain, obj), ldict, gdict)
+    return np.bmat(map_nested(host_copy, obj), ldict, gdict)
 
 
 CREATORS["bmat"] = bmat

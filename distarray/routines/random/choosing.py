@@ -11,12 +11,12 @@ from numpy.lib.array_utils import normalize_axis_index
 from distarray.arrays.array import DistArray
 from distarray.arrays.construction import generate
 from distarray.arrays.local_blocks import as_shape
-from distarray.arrays.operands import arrays, as_array, mesh_of, store, write
+from distarray.arrays.operands import arrays, as_array, host_copy, mesh_of, store, write
 from distarray.backends.host import HOST, Block
 from distarray.comm.mesh import DeviceMesh, unpinned
 from distarray.layout.boxes import Box, Shape, tiles, within
 from distarray.routines.creation.basics import site
-from distarray.routines.random.drawing import is_exact, is_small, on_host, placed, site_for
+from distarray.routines.random.drawing import is_exact, is_small, placed, site_for
 from distarray.routines.random.sampler import Sampler
 from distarray.settings import config
 
@@ -40,7 +40,7 @@ def choice(
     small = is_small(shape) and (is_small((count,)) or not reads_all)
     # With replacement and no weights a choice is a draw of integers, which can be exact too.
     if a.dtype.hasobject or small or (config.exact_random and (p is not None or not replace)):
-        indices = source.choice(count, size, replace, on_host(p), **more)
+        indices = source.choice(count, size, replace, host_copy(p), **more)
     else:
         indices = _chosen(rng, count, shape, replace, p, mesh)
         indices = int(indices) if size is None else indices

@@ -16,7 +16,7 @@ import numpy as np
 
 from distarray.arrays.array import DistArray
 from distarray.arrays.construction import empty, generate
-from distarray.arrays.operands import mesh_of, operand, write
+from distarray.arrays.operands import host_copy, mesh_of, operand, write
 from distarray.backends.host import Block, DType
 from distarray.comm.mesh import DeviceMesh, unpinned
 from distarray.graph.sharded import assemble, placed_blocks
@@ -46,11 +46,6 @@ _SCATTERED_STRETCH = 1 << 20
 
 Method = Callable[..., Any]
 """``method(source, size=..., **parameters)`` draws a NumPy array."""
-
-
-def on_host(value: Any) -> Any:
-    """`value`, as a NumPy array if it is a distributed one."""
-    return value.to_numpy() if isinstance(value, DistArray) else value
 
 
 def site_for(shape: Shape, inputs: Any, where: Mapping[str, Any]) -> tuple[DeviceMesh, Layout]:
@@ -89,7 +84,7 @@ def draw(
     that use a value can tell that it is out of range.
     """
     given = {name: operand(value, mesh) for name, value in parameters.items()}
-    given = {name: value if np.ndim(value) else on_host(value) for name, value in given.items()}
+    given = {name: value if np.ndim(value) else host_copy(value) for name, value in given.items()}
     varying = {name: value for name, value in given.items() if np.ndim(value)}
     if config.exact_random:
         return streamed(source, method, given, shape, axes, mesh, layout)
@@ -99,7 +94,7 @@ def draw(
         return placed(draw(source, method, given, shape, axes, mesh, grid), mesh, layout)
 
     corner = ((0, 1),) * axes + whole(shape[axes:])
-    first = {name: on_host(_part(x, corner, whole(shape))) for name, x in varying.items()}
+    first = {name: host_copy(_part(x, corner, whole(shape))) for name, x in varying.items()}
     dtype = method(type(source)(np.random.PCG64(0)), size=(1,) * axes, **given | first).dtype
     tiling = Tiling(shape, axes, int.from_bytes(source.bytes(16)))
     for name, x in spread.items():
@@ -143,7 +138,7 @@ def streamed(
 
     def arguments(box: Box) -> dict[str, Any]:
         parts = {
-            name: on_host(_part(x, box, whole(shape))) if np.ndim(x) else x
+            name: host_copy(_part(x, box, whole(shape))) if np.ndim(x) else x
             for name, x in parameters.items()
         }
         return {"size": extents(box[:axes]), **parts}

@@ -16,7 +16,7 @@ from distarray.arrays.array import DistArray
 from distarray.arrays.checking import numbered
 from distarray.arrays.following import follow
 from distarray.arrays.local_blocks import as_shape
-from distarray.arrays.operands import operand, operands, store
+from distarray.arrays.operands import host_copy, operand, operands, store
 from distarray.arrays.small import follow_policy
 from distarray.backends.host import HOST, DType
 from distarray.comm.mesh import DeviceMesh
@@ -27,7 +27,6 @@ from distarray.routines.random.drawing import (
     draw,
     is_exact,
     is_small,
-    on_host,
     placed,
     site_for,
     uniform_on_device,
@@ -229,7 +228,7 @@ class Sampler:
                 return store(out, self._uniform(name, values, options, mesh, layout), "no")
         if is_small(shape):
             asked = None if size is None and out is None else samples
-            plain = {key: on_host(value) for key, value in values.items()}
+            plain = {key: host_copy(value) for key, value in values.items()}
             drawn = getattr(self._source, name)(**plain, size=asked, **options)
             if not isinstance(drawn, np.ndarray):
                 return drawn

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from distarray.arrays.array import DistArray
+from distarray.arrays.operands import host_copy
 from distarray.comm.agreement import from_root
 from distarray.comm.mesh import resolve_mesh
 from distarray.io.arguments import is_path
@@ -53,7 +54,7 @@ def _from_vectors(name: str, shape: Any, vectors: Any, mesh: Any, *, ours: bool 
         return getattr(sparse, name)(given, shape=shape)
     if form != "dia":
         return CLASSES[name](given, shape=shape, copy=True, mesh=mesh)
-    offsets = parts[1].to_numpy() if isinstance(parts[1], DistArray) else parts[1]
+    offsets = host_copy(parts[1])
     band, mesh = Band(tuple(offsets.tolist()), parts[0].shape[1]), resolve_mesh(mesh)
     rows = band.assemble(mesh, even_splits(mesh, shape), shape, parts[0])
     return KINDS[kind == "matrix"](rows, mesh.device, form=band)

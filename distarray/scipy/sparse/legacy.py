@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from distarray.arrays.array import DistArray
+from distarray.arrays.operands import host_copy
 from distarray.arrays.small import follow_policy
 from distarray.primitives.movement.gathering import announce_gather
 from distarray.scipy.sparse.matrices import KINDS, SparseArray, is_sparse
@@ -19,7 +20,7 @@ class SparseMatrix(SparseArray):
     def _dense(self, x: Any) -> Any:
         if isinstance(x, DistArray) and not x._layout.replicated:
             announce_gather(x.nbytes, "a sparse matrix's np.matrix result (a csr_array has none)")
-        return (x.to_numpy() if isinstance(x, DistArray) else x).view(np.matrix)
+        return host_copy(x).view(np.matrix)
 
     def _reduced(self, vector: DistArray, axis: Any) -> Any:
         if not vector.ndim:
