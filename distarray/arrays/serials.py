@@ -7,7 +7,7 @@ ranks make them in the same order.
 import weakref
 from typing import Any
 
-from distarray.arrays.trees import leaves
+from distarray.arrays.nests import leaves
 from distarray.comm.mesh import DeviceMesh
 from distarray.graph.sharded import Sharded
 from distarray.supervision.ledger import Group

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from distarray.arrays.trees import leaves, replace_leaves
+from distarray.arrays.nests import leaves, replace_leaves
 from distarray.autodiff.aliases import Withdrawals
 from distarray.autodiff.keeping import copy_of, is_sharded
 from distarray.autodiff.reach import running_locals

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from distarray.arrays.array import DistArray
+from distarray.arrays.nests import leaves, map_some, map_tree, matching_leaves
 from distarray.arrays.tracing import recorder
-from distarray.arrays.trees import leaves, map_some, map_tree, matching_leaves
 from distarray.autodiff.cotangents import Home
 from distarray.autodiff.keeping import Kept, Seal, copy_of, is_sparse, snapshot
 from distarray.autodiff.operands import check_constant, known

@@ -15,7 +15,7 @@ import numpy as np
 
 from distarray.arrays.array import DistArray
 from distarray.arrays.construction import to_numpy
-from distarray.arrays.trees import map_tree
+from distarray.arrays.nests import map_tree
 from distarray.backends.host import HOST
 from distarray.errors import UnsupportedError
 from distarray.graph import queue

@@ -13,7 +13,7 @@ from functools import wraps
 from types import CellType, FunctionType
 from typing import Any, TypeVar, cast
 
-from distarray.arrays.trees import leaves, map_tree
+from distarray.arrays.nests import leaves, map_tree
 from distarray.autodiff.fingerprints import Fingerprint
 from distarray.autodiff.keeping import Kept, Seal, copy_of
 from distarray.autodiff.tape import (

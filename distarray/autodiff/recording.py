@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, NoReturn, cast
 import numpy as np
 
 from distarray.arrays.array import DistArray
-from distarray.arrays.trees import leaves, map_some
+from distarray.arrays.nests import leaves, map_some
 from distarray.autodiff.cotangents import Fresh, Home, stands_alone
 from distarray.autodiff.differences import origin_of_call
 from distarray.autodiff.keeping import Kept, copy_of, is_large, is_literal, snapshot

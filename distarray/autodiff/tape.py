@@ -10,8 +10,8 @@ from weakref import ref
 
 import numpy as np
 
+from distarray.arrays.nests import leaves, map_some
 from distarray.arrays.tracing import RecordedArray
-from distarray.arrays.trees import leaves, map_some
 from distarray.autodiff.differences import origin_of
 from distarray.autodiff.keeping import (
     LARGE,

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from distarray.arrays.nests import leaves, map_some, map_tree, matching_leaves
 from distarray.arrays.tracing import is_traced, recorder
-from distarray.arrays.trees import leaves, map_some, map_tree, matching_leaves
 from distarray.autodiff.aliases import Withdrawals
 from distarray.autodiff.arguments import OtherArguments
 from distarray.autodiff.cotangents import Home, gradients

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from distarray.arrays.array import DistArray
-from distarray.arrays.trees import leaves, map_some
+from distarray.arrays.nests import leaves, map_some
 from distarray.autodiff.aliases import Withdrawals, stand_in
 from distarray.autodiff.keeping import checksum, is_sharded
 from distarray.autodiff.tape import Tape, Variable, is_array, refuse

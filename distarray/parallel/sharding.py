@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import distarray as da
 from distarray import DeviceMesh, DistArray
-from distarray.arrays.trees import map_some
+from distarray.arrays.nests import map_some
 from distarray.autodiff.tape import innermost
 from distarray.layout.plans.cells import leading_grid, shared_layout
 from distarray.nn import Linear, Module, Unallocated

@@ -6,7 +6,7 @@ import numpy as np
 
 import distarray as da
 from distarray import nn
-from distarray.arrays.trees import leaves, map_tree
+from distarray.arrays.nests import leaves, map_tree
 from distarray.autodiff import vjp
 from tests.harness import LAYOUTS, assert_same, chosen_layouts, line, place, sampled
 

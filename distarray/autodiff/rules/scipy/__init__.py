@@ -6,8 +6,8 @@ SciPy's functions know none of NumPy's protocols, so their calls arrive at `diff
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from distarray.arrays.nests import leaves, map_some
 from distarray.arrays.tracing import is_traced
-from distarray.arrays.trees import leaves, map_some
 from distarray.autodiff.recomputing import current_tape
 from distarray.autodiff.recording import apply, find_traced, refuse_without_rule
 from distarray.autodiff.rules.scipy import (  # noqa: F401

@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.sparse import linalg
 
 from distarray.arrays.construction import distribute
-from distarray.arrays.trees import leaves, map_some
+from distarray.arrays.nests import leaves, map_some
 from distarray.autodiff.keeping import copy_of, is_sharded
 from distarray.autodiff.recording import as_operand, escape
 from distarray.autodiff.rules.scipy import terms

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from distarray.arrays.array import DistArray
 from distarray.arrays.construction import distribute
+from distarray.arrays.nests import leaves, map_some
 from distarray.arrays.tracing import is_traced
-from distarray.arrays.trees import leaves, map_some
 from distarray.autodiff.keeping import is_sharded
 from distarray.autodiff.recording import has_gradient
 from distarray.autodiff.table import F
