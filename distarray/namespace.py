@@ -25,9 +25,7 @@ from distarray.arrays.specs import (
     infer_sharding_spec,
 )
 from distarray.backends.buffers import release_buffers
-from distarray.comm.collective import Collective, FakeCollective, MPICollective
 from distarray.comm.mesh import DeviceMesh, default_mesh, on_root
-from distarray.comm.mesh_collective import MeshCollective, build_collective
 from distarray.comm.stopping import stop_flag
 from distarray.errors import (
     CommunicationForbiddenError,
@@ -60,6 +58,8 @@ _SUBMODULES = "fft io linalg random special testing autodiff nn parallel scipy t
 _FILES = "load loadtxt genfromtxt save savez savez_compressed savetxt"
 _LATER = {
     **dict.fromkeys([*_FILES.split(), "load_checkpoint", "save_checkpoint"], "io"),
+    **dict.fromkeys(["Collective", "FakeCollective", "MPICollective"], "comm.collective"),
+    **dict.fromkeys(["MeshCollective", "build_collective"], "comm.mesh_collective"),
     "FileFormatError": "io",
     "print": "debug.printing",
     "profile": "debug.profiling",
@@ -76,7 +76,6 @@ _NAMING = (
 
 __all__ = [
     "ChunkShardingSpec",
-    "Collective",
     "CommunicationForbiddenError",
     "DeviceError",
     "DeviceMesh",
@@ -84,13 +83,10 @@ __all__ = [
     "DistArray",
     "DistArrayError",
     "EnumerableShardingSpec",
-    "FakeCollective",
     "GatherLimitError",
     "GatherWarning",
     "LaunchError",
     "LayoutError",
-    "MPICollective",
-    "MeshCollective",
     "MeshError",
     "MismatchError",
     "Owner",
@@ -103,7 +99,6 @@ __all__ = [
     "StaleViewError",
     "UnsupportedError",
     "broadcast_from_worker0",
-    "build_collective",
     "config",
     "default_mesh",
     "distribute",

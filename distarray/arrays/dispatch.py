@@ -9,8 +9,7 @@ import numpy as np
 
 from distarray.arrays.checking import compare_call
 from distarray.arrays.following import follow
-from distarray.arrays.nests import find_arrays as find_arrays
-from distarray.arrays.nests import map_nested as map_nested
+from distarray.arrays.nests import find_arrays, map_nested
 from distarray.arrays.registry import ROUTINES, WIDENERS, Routine, routine_for, widened
 from distarray.arrays.serials import number_arrays
 from distarray.arrays.whole_calls import call_on_whole

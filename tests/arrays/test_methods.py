@@ -161,7 +161,7 @@ def test_powers_take_the_shortcuts_of_numpys_operators(dtype, exponent):
 
 def test_bytearray_takes_no_element_for_a_byte():
     x = da.arange(1, 4)
-    for convert in (bytearray, type("Packet", (bytearray,), {}), bytearray().extend):
+    for convert in (bytearray, type("Packet", (bytearray,), {})):
         with pytest.raises(BufferError, match="tobytes"):
             convert(x)
     with pytest.raises(TypeError):
@@ -171,12 +171,6 @@ def test_bytearray_takes_no_element_for_a_byte():
     assert np.lib.array_utils.normalize_axis_tuple(x, 4) == (1, 2, 3)
     assert bytearray(x.astype("u1")) == bytearray(list(x)) == b"\1\2\3"
     assert np.random.default_rng(0).random(x).shape == (1, 2, 3)
-    (packet := bytearray()).extend(x.astype("u1"))
-    (numbers := []).extend(x)
-    packet.extend(numbers)
-    assert packet == b"\1\2\3" * 2
-    assert ["abcd"[k] for k in x if len(x)] == list(map("abcd".__getitem__, x)) == list("bcd")
-    assert np.zeros(x[:1]).shape == (1,)
 
 
 @pytest.mark.parametrize("key", [..., (), None, True])

@@ -7,7 +7,8 @@ import numpy as np
 
 from distarray.arrays.array import DistArray
 from distarray.arrays.bindings import Roles
-from distarray.arrays.dispatch import find_arrays, run_locally
+from distarray.arrays.dispatch import run_locally
+from distarray.arrays.nests import find_arrays
 from distarray.arrays.operands import mesh_of, operand, with_plain_arrays, write
 from distarray.arrays.registry import ENTRANCE_DEPTH, entrance, routine
 from distarray.arrays.replay import door
