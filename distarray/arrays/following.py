@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from distarray.arrays.nests import NESTS
+from distarray.arrays.nests import NESTS, lists_numbers
 from distarray.comm.transport import Transport
 from distarray.graph import lineage
 from distarray.graph.fingerprints import of_text
@@ -161,6 +161,8 @@ def _sort_out(values: Any, arrays: list[Any], others: list[Any]) -> None:
     for x in values:
         if isinstance(x, Sharded):
             (others if x._layout.replicated else arrays).append(x)
+        elif isinstance(x, NESTS) and lists_numbers(x):
+            others.append(np.array(x))
         elif isinstance(x, NESTS):
             _sort_out(x, arrays, others)
         elif x is not None:

@@ -12,12 +12,21 @@ from distarray.graph.sharded import Sharded
 
 NESTS = (list, tuple)
 
+_NUMBERS, _SHORT = frozenset([bool, int, float, complex]), 16
+
+
+def lists_numbers(nest: Any) -> bool:
+    """Whether `nest` is a long run of Python's numbers, which would be slow to go through."""
+    return len(nest) > _SHORT and _NUMBERS.issuperset(map(type, nest))
+
 
 def find_arrays(values: Any, found: list[Any], kinds: Any = Sharded) -> list[Any]:
     """Add to `found` the arrays among `values`, at any depth of lists and tuples.
 
     Those are the distributed ones, unless other `kinds` are given, as for ``isinstance``.
     """
+    if type(values) is list and lists_numbers(values):
+        return found
     for value in values:
         if isinstance(value, kinds):
             found.append(value)
