@@ -19,8 +19,10 @@ from distarray.arrays.array import DistArray
 from distarray.arrays.nests import find_arrays
 from distarray.arrays.operands import as_array
 from distarray.errors import UnsupportedError
+from distarray.graph.links import link
 from distarray.graph.unread import unread_among
 from distarray.io.arguments import is_ordinary, on_host
+from distarray.primitives.movement.redistribution import assign
 from distarray.settings import config
 from distarray.streaming.arrays import as_unread, is_streamed
 from distarray.xarray import blockwise, grouping, internals, masks, replicas, selection, writing
@@ -103,12 +105,14 @@ def _plain_scalar(item: Any) -> Any:
     return item.to_numpy() if isinstance(item, DistArray) and not item.ndim else item
 
 
-@_hook("core.variable:Variable.__init__")
-def _hold(original: Any, variable: Any, *args: Any, **kwargs: Any) -> None:
+def _is_scalar(x: Any) -> bool:
+    return isinstance(x, DistArray) and x._scalar
+
+
+@_hook("core.variable:as_compatible_data")
+def _hold(original: Any, data: Any, *args: Any, **kwargs: Any) -> Any:
     """xarray makes a 0-d array, which can be written to, of a scalar only if it is NumPy's."""
-    original(variable, *args, **kwargs)
-    if isinstance(variable._data, DistArray) and variable._data._scalar:
-        variable._data = variable._data[...]
+    return original(data[...] if _is_scalar(data) else data, *args, **kwargs)
 
 
 @_hook("core.variable:Variable.__getitem__")
@@ -124,15 +128,15 @@ def _look_up(original: Any, variable: Any, key: Any) -> Any:
 
 @_hook(f"{_ADAPTER}.__getitem__")
 def _slice(original: Any, adapter: Any, indexer: Any) -> Any:
-    """In xarray a single element is a view. If it comes as a copy, a write must not get lost."""
+    """In xarray a single element is a view, unless it comes from a file. All ranks get a copy."""
     x, picked = adapter.array, original(adapter, indexer)
-    if not (isinstance(picked, DistArray) and picked._scalar):
+    if not _is_scalar(picked) or unread_among([x]):
         return picked
-    if x._layout.replicated:
-        return x[(*indexer.tuple, ...)]
-    picked = picked[...]
-    picked.flags.writeable = False
-    return picked
+    view = x[(*indexer.tuple, ...)]
+    if view._layout.replicated:
+        return view
+    link(view, copy := picked[...], assign)
+    return copy
 
 
 @_hook("core.variable:Variable.set_dims")

@@ -170,7 +170,7 @@ def _array_methods():
         if private or name in ("data", "ctypes") or not inspect.isfunction(function):
             continue
         if name == "__iter__":
-            lines.append("def __iter__(self) -> Iterator[DistArray]: ...\n")
+            lines.append("def __iter__(self) -> Iterator[Any]: ...\n")
         elif getattr(function.__annotations__.get("return"), "__name__", None) == "Any":
             text = _define(name, [_signature(function, _result(name, function))])
             if isinstance(member, property):

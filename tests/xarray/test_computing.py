@@ -5,7 +5,7 @@ import scipy.signal
 import xarray as xr
 
 import distarray as da
-from tests.harness import line
+from tests.harness import line, place
 from tests.xarray.weather import assert_alike, distributed, is_sharded, weather
 
 PLAIN = weather()
@@ -219,14 +219,31 @@ def test_resampling_moves_only_the_groups_that_are_cut():
     assert trace.bytes_received <= 7 * a[0].nbytes * (line().size > 1)
 
 
-def test_a_write_to_a_picked_element_is_never_lost():
-    whole = da.zeros(8, placements=[da.Replicate()])
-    xr.DataArray(whole)[1][...] = 7
-    assert whole.tolist()[:3] == [0, 7, 0]
-    spread = xr.DataArray(da.arange(8.0))
-    if spread.data.mesh.size > 1:
-        with pytest.raises(ValueError, match="read-only"):
-            spread[1][...] = 7
-    for own in (spread[1].copy(), spread.mean()):
-        own[...] = 7
-        assert float(own) == 7
+@pytest.mark.parametrize("layout", ["rows", "replicated"])
+@pytest.mark.parametrize(
+    "source",
+    [
+        "a[3] += 1",
+        "e[...] = 7",
+        "e += 1; e *= 2",
+        "a[3] = 100",
+        "a += 1",
+        "a[0], a[7] = a[7], a[0]",
+        "e = e.copy(); e[...] = 7",
+        "e = a.mean(); e[...] = 7",
+        "e = a.sum(); e.data = a.data.max(); e[...] += 1",
+    ],
+)
+def test_a_picked_element_is_a_view(source, layout):
+    def outcome(x):
+        a = xr.DataArray(x, dims="x")
+        exec(source, names := {"a": a, "e": a[3]})
+        return a.values.tolist(), float(names["e"])
+
+    assert outcome(place(np.arange(8.0), layout)) == outcome(np.arange(8.0))
+
+
+def test_a_picked_element_can_be_read_by_one_rank():
+    e = xr.DataArray(da.arange(8.0))[7]
+    with da.forbid_communication():
+        assert float(e) == 7
