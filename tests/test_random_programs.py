@@ -67,7 +67,7 @@ def shrink_thresholds(patch, rng):
         (buffers, "POOLED_BYTES", own.choice([16, 64, buffers.POOLED_BYTES])),
         (arithmetic, "warm_up", own.choice([0, 0, 0, 2, 32])),
         (queue, "patience", own.choice([0, 3, queue.patience, queue.patience])),
-        (arithmetic, "_FIRST_SIGHT", own.choice([1, 1, arithmetic._FIRST_SIGHT])),
+        (queue, "first_sight", own.choice([1, 1, queue.first_sight])),
     ]
     nodes.forget()
     folding._folder.cache_clear()

@@ -27,6 +27,8 @@ from distarray.layout.grid import SMALL_BLOCK
 
 large = SMALL_BLOCK
 """From this many elements a block on, work is worth deferring even if it is done only once."""
+first_sight = 4
+"""A chain that is new takes long to schedule. For that, blocks must be so many times as large."""
 patience = 48
 """So many runs may cost more than they save, before the lines that they serve stop deferring."""
 

@@ -25,7 +25,7 @@ from distarray.settings import config
 
 _SPARSEST = 0.1
 """If a mask selects less than this share, only what it selects is computed."""
-_NEW_COUNT, _FIRST_SIGHT = 3, 4
+_NEW_COUNT = 3
 """A count that has been seen so seldom needs a new schedule, which takes a larger one to pay."""
 _PACKING_COST = 6
 """What picking an element out or putting it back costs, in passes over memory."""
@@ -64,7 +64,7 @@ def select_later(x: A, mask: Sharded, layout: GridLayout) -> A | None:
         kernel = kernel_of(select, None, x.dtype, x.dtype)
         recipe = _recipe(kernel, form_of(x._mesh, layout, None, x.dtype), operands)
         recipe.calls += 1
-        if recipe.calls <= _NEW_COUNT and volume(boxes[0]) < _FIRST_SIGHT * queue.large:
+        if recipe.calls <= _NEW_COUNT and volume(boxes[0]) < queue.first_sight * queue.large:
             return None
         return issue(recipe, (x, mask), x, None, current_site(3), current_watch())
 

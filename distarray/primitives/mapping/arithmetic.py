@@ -36,10 +36,8 @@ small = 1 << 10
 warm_up = 12
 """How often a line makes a call on blocks that are not large, before that is deferred."""
 
-_FIRST_SIGHT = 4
-"""A chain that is new takes long to schedule. For that, blocks must be so many times as large."""
-_EVER_NEW, _MOST_SHAPES = 16, 12
-"""Or so many times, once a line has had so many shapes, as no schedule may then be used again."""
+_MOST_SHAPES, _EVER_NEW = 12, 16
+"""A line that has had so many shapes is deferred only if its blocks are so many times as large."""
 _FREE_NODES, _CALLS_PER_NODE = 128, 16
 """Such a call stops being deferred if it keeps turning up in chains that are new."""
 
@@ -86,7 +84,7 @@ def _pays(plan: Plan, recipe: Recipe, like: Sharded, out: Sharded | None) -> boo
     storage = (like if out is None else out)._storage
     if queue.large <= plan.size < _EVER_NEW * queue.large and _is_ever_new(plan, recipe):
         return False
-    if plan.size >= _FIRST_SIGHT * queue.large:
+    if plan.size >= queue.first_sight * queue.large:
         return True
     if plan.size >= queue.large and (plan.halos or not plan.same_bits or like._storage is DEFERRED):
         return True
