@@ -18,7 +18,7 @@ _LARGE = 1 << 14
 """From so many elements on, it is quicker to share the flags than to look at the result."""
 
 _NAMES: dict[Any, bytes] = {
-    **dict.fromkeys([np.dot, np.inner, np.tensordot, np.linalg.norm], b"dot"),
+    **dict.fromkeys([np.dot, np.inner, np.tensordot, np.linalg.norm, np.cov], b"dot"),
     **{ufunc: ufunc.__name__.encode() for ufunc in (np.matmul, np.vecdot, np.matvec, np.vecmat)},
     **dict.fromkeys([np.vdot, np.einsum, np.correlate, np.convolve, np.polymul], b""),
     **dict.fromkeys([np.bincount, np.histogram, np.histogram2d, np.histogramdd], b""),

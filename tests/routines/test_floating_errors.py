@@ -4,8 +4,10 @@ import warnings
 
 import numpy as np
 import pytest
+import scipy.ndimage
 
 import distarray as da
+from distarray.scipy import ndimage
 from tests.harness import LAYOUTS, assert_same, check, line, place
 
 pytestmark = pytest.mark.host_only
@@ -112,3 +114,18 @@ def test_a_complex_product_skips_what_is_masked(ends, axis, rows):
         return [part.copy() for each in products for part in (each.real, each.imag)]
 
     check(parts, a, mask, moves=2, small=True)
+
+
+@pytest.mark.parametrize("entry", [np.inf, complex(0, -np.inf), complex(np.inf, np.nan), 1e200j])
+def test_the_norm_of_a_complex_vector_that_is_not_finite(entry):
+    a = far_apart(1j, entry, dtype=complex)
+    with np.errstate(all="ignore"):
+        assert_same(np.linalg.norm(place(a, "rows")), np.linalg.norm(a))
+
+
+@pytest.mark.parametrize("ends", [(1e308, 1e308), (np.inf, -np.inf)])
+def test_sums_over_regions_report_nothing_as_in_scipy(ends):
+    a, labels = far_apart(*ends), np.ones(12, int)
+    with np.errstate(all="raise"):
+        total = ndimage.sum_labels(place(a, "rows"), labels, [1])
+    assert_same(total, scipy.ndimage.sum_labels(a, labels, [1]))

@@ -72,3 +72,14 @@ def test_eigh_of_a_large_matrix():
     assert_same(values, scipy.linalg.eigvalsh(POSITIVE)[2:6], 1e-12)
     assert_same(POSITIVE @ vectors, (vectors * values).to_numpy(), 1e-12)
     assert_same(within, scipy.linalg.eigvalsh(POSITIVE, subset_by_value=(3, 40)), 1e-12)
+
+
+@pytest.mark.parametrize(
+    ("scale", "dtype"),
+    [(1e160, "f8"), (1e-170, "f8"), (1e25, "f4"), (1e-25, "f4"), (1e160, "c16"), (0, "f8")],
+)
+def test_the_length_of_a_vector_needs_no_square_to_fit(scale, dtype):
+    vector = (sample(30) * scale).astype(dtype)
+    length = linalg.norm(place(vector, "rows"))
+    assert type(length) is float
+    assert length == pytest.approx(scipy.linalg.norm(vector), rel=1e-6, abs=0)

@@ -3,7 +3,7 @@
 mypy reports an ``ignore`` that it does not need, so each of those marks a mistake that it finds.
 """
 
-from typing import assert_type
+from typing import Any, assert_type
 
 import numpy as np
 
@@ -29,7 +29,7 @@ def program() -> list[DistArray]:
         assert_type(da.concatenate([x, da.array([1.0]), da.random.rand(2)]), DistArray),
         assert_type(da.linalg.norm(da.fft.fft(x)), DistArray),
         assert_type(da.nonzero(x)[0], DistArray),
-        assert_type(next(iter(table)), DistArray),
+        assert_type(next(iter(table)), Any),
     ]
 
 

@@ -30,6 +30,8 @@ def _euclidean(x: Any, axes: Axes, keepdims: bool) -> Any:
         return np.sqrt(reduce_in_place(squares.sum(axes, keepdims=keepdims)))
     total: Any = np.vdot(x, x)
     total = reduce_in_place(total).real if is_complex else reduce_in_place(total)
+    if is_complex and np.isnan(total):  # A complex product makes NaN of an infinity.
+        total = reduce_in_place(np.vdot(x.real, x.real) + np.vdot(x.imag, x.imag))
     _tell_of_overflow(x, total)
     return np.sqrt(views.with_new_axes(total, sorted(axes)) if keepdims else total)
 

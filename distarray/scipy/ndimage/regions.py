@@ -42,6 +42,7 @@ class Regions:
 
         self.numbers = map_blocks(number, marks, dtype=np.intp)
 
+    @np.errstate(all="ignore")
     def table(self, op: str, term: Term, dtype: Any = float) -> Any:
         """For each region, and for the rest, the reduction of its terms. Plain, on all ranks."""
         axes, dtype = tuple(range(self.values.ndim)), np.dtype(dtype)
@@ -49,9 +50,8 @@ class Regions:
         def kernel(values: Block, numbers: Block, cuts: dict[Any, tuple[int, int]]) -> Block:
             grid = list(np.ix_(*[np.arange(*cuts[axis]) for axis in axes]))
             table = np.full(self.count + 1, identity(op, dtype), dtype)
-            with np.errstate(invalid="ignore"):
-                terms = np.broadcast_to(term(values, numbers, grid), values.shape)
-                UFUNCS[op].at(table, numbers.ravel(), terms.astype(dtype).ravel())
+            terms = np.broadcast_to(term(values, numbers, grid), values.shape)
+            UFUNCS[op].at(table, numbers.ravel(), terms.astype(dtype).ravel())
             return table
 
         result = Result((None,), (self.count + 1,), dtype)
