@@ -57,7 +57,7 @@ _RUN_SECONDS = 15e-6
 
 
 class _State:
-    __slots__ = ("calls", "epoch", "issued", "position", "replayed", "riding")
+    __slots__ = ("calls", "epoch", "issued", "position", "replayed", "riding", "saved")
 
     def __init__(self) -> None:
         self.position = EMPTY
@@ -69,6 +69,8 @@ class _State:
         """How many elementwise calls on sharded arrays were not replayed, and how many were."""
         self.riding = 0
         """The nodes that each run has left waiting, summed since the oldest of them came."""
+        self.saved = 0.0
+        """The `Schedule.saving` of all runs so far, which is a measure of the work done."""
 
 
 state = _State()
@@ -181,6 +183,7 @@ def _follow(schedule: Schedule, partials: Block) -> Any:
         _recover(schedule, done, answer)
         raise
     result = values[answer]
+    state.saved += schedule.saving
     if schedule.saving < _RUN_SECONDS:
         _note_waste(schedule)
     _keep(schedule.remainder)

@@ -45,6 +45,8 @@ class Site:
     """Whether the queue has been found full here."""
     calls: int = 0
     """How often it has made a call on small blocks that could be deferred."""
+    saved: float = 0
+    """What the queue had saved at the latest of those calls."""
     lone_runs: int = 0
     """How often the queue has run for its call with too little else to pay for that."""
     is_wasteful: bool = False

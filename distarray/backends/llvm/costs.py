@@ -17,12 +17,16 @@ DISPATCH = 25e-6
 
 EDGE = 2048
 """A cell of so few elements lies at an edge, which not all ranks have. If it had a say in when LLVM
-starts or optimises, they would do so in turns, each waiting for the others."""
+starts, they would start it in turns, each waiting for the others."""
+THIN = 1 << 13
+"""A cell of so few may lie at the edge of a large block. It has no say in when LLVM optimises."""
 
 OPTIMISING = 3
 """How many times as long it takes to compile a loop if LLVM is to optimise it."""
 
 _UNOPTIMISED_STEP = 0.05e-9
+_CACHED = 1 << 19
+"""A loop over so many elements waits for memory, which hides most of what its code loses."""
 _ELEMENT, _ROW, _CALL = 0.5e-9, 8e-9, 1.5e-6
 _CACHE_LINE = 64
 _UNCACHED_PASSES = 0.3
@@ -60,8 +64,9 @@ def loss_of(signature: Signature, staging: Staging, shape: list[int]) -> float:
     Long stages lose most, as they run out of registers, and no store is uncached. The size is
     rounded, so that ranks whose blocks differ by a row optimise at the same run.
     """
-    if prod(shape) <= EDGE:
+    if prod(shape) <= THIN:
         return 0
     size: int = 2 ** round(log2(prod(shape)))
-    each = len(signature.program.steps) / len(staging.stages) * _UNOPTIMISED_STEP
+    step = _UNOPTIMISED_STEP if size < _CACHED else _UNOPTIMISED_STEP / 3
+    each = len(signature.program.steps) / len(staging.stages) * step
     return size * (each + _UNCACHED_PASSES * _ELEMENT * signature.uncached)

@@ -17,6 +17,7 @@ from distarray.backends.llvm.costs import (
     EDGE,
     LOADING,
     OPTIMISING,
+    THIN,
     cost_of,
     loss_of,
     saving_of,
@@ -42,7 +43,7 @@ eagerness = 1.0
 uncached_bytes = 12 << 20
 """From this size on, a result is written past the cache, which saves reading its old contents."""
 
-_TILE_ELEMENTS, _SQUARE_SIDE, _LONG_ROW, _THIN = 4096, 16, 200, 1 << 13
+_TILE_ELEMENTS, _SQUARE_SIDE, _LONG_ROW = 4096, 16, 200
 _FLAGS = {"divide by zero": 1, "overflow": 2, "invalid value": 8}
 """NumPy's, for the floating-point errors."""
 _ERRORS = sum(_FLAGS.values())
@@ -301,7 +302,7 @@ def _launch(
 
 def _borrowed(launch: Launch) -> Launch | None:
     """For a thin cell at the edge of a block: a launch of the loop that its interior has."""
-    thin = launch.loop.siblings and prod(launch.shape) <= _THIN and not launch.folding
+    thin = launch.loop.siblings and prod(launch.shape) <= THIN and not launch.folding
     return _as_column(launch, launch.loop.siblings[0]) if thin else None
 
 

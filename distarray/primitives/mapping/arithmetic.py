@@ -38,6 +38,9 @@ warm_up = 12
 
 _MOST_SHAPES, _EVER_NEW = 12, 16
 """A line that has had so many shapes is deferred only if its blocks are so many times as large."""
+_LONG_STEP = 0.02
+"""Beside so much other work, a small call gains nothing by being deferred. The step's large chains
+would only have to be scheduled and compiled again."""
 _FREE_NODES, _CALLS_PER_NODE = 128, 16
 """Such a call stops being deferred if it keeps turning up in chains that are new."""
 
@@ -106,6 +109,9 @@ def _is_ever_new(plan: Plan, recipe: Recipe) -> bool:
 
 def is_in_loop(recipe: Recipe, site: Site, size: int, x: Sharded) -> bool:
     """Count a call on `x`, with blocks of `size`, and tell whether it has come round enough."""
+    if size < queue.large and queue.state.saved - site.saved > _LONG_STEP:
+        site.calls = 0
+    site.saved = queue.state.saved
     recipe.calls += 1
     site.calls += 1
     keeps_changing = recipe.calls <= _CALLS_PER_NODE * (recipe.nodes - _FREE_NODES)
