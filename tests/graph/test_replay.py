@@ -175,6 +175,19 @@ def test_lines_that_run_once_are_neither_deferred_nor_recorded(monkeypatch):
     assert_same(names["x"], np.full(SHAPE, 2.0), rtol=1e-8)
 
 
+@pytest.mark.parametrize(("long_step", "is_deferred"), [(1e-9, False), (1e9, True)])
+def test_a_small_call_in_a_long_step_stays_on_the_spot(long_step, is_deferred, monkeypatch):
+    monkeypatch.setattr(arithmetic, "warm_up", 4)
+    monkeypatch.setattr(arithmetic, "_LONG_STEP", long_step)
+    monkeypatch.setattr(queue, "large", 512)
+    large, small = da.distribute(A), da.distribute(A[:, :2])
+    for _ in range(10):
+        large = (large * 0.5 + 1).wait()
+        doubled = small * 2
+    assert (doubled._storage is DEFERRED) == is_deferred
+    assert_same(doubled, A[:, :2] * 2)
+
+
 def test_a_small_call_that_always_runs_alone_stops_being_deferred(monkeypatch):
     monkeypatch.setattr(queue, "large", 1 << 15)
     monkeypatch.setattr(queue, "patience", 5)
