@@ -1,4 +1,4 @@
-"""Hand distributed arrays to methods of other libraries that know only NumPy's own."""
+"""Hand distributed arrays to functions of other libraries that know only NumPy's own."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -29,12 +29,12 @@ def gathered(value: Any, depth: int = 4) -> Any:
     return value
 
 
-def gathering(method: Callable[..., Any]) -> Callable[..., Any]:
-    """`method`, with all its arguments but ``out`` `gathered`."""
+def gathering(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, with all its arguments but ``out`` `gathered`."""
 
-    @wraps(method)
-    def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
+    @wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
         kwargs |= {name: gathered(value) for name, value in kwargs.items() if name != "out"}
-        return method(self, *gathered(args), **kwargs)
+        return function(*gathered(args), **kwargs)
 
     return wrapper

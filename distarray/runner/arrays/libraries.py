@@ -87,6 +87,8 @@ def takes_handles(function: Any) -> bool:
     """Whether `function` can be left to work on handles."""
     kind = type(function)
     if kind is FunctionType:
+        if function.__globals__.get("__name__") == "distarray.arrays.foreign":
+            return False  # A library's function, in a wrapper of ours.
         return is_trusted_scope(function.__globals__) or function in _ASKING_LITTLE
     if kind is MethodType:
         return takes_handles(function.__func__)
