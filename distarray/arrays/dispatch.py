@@ -50,8 +50,6 @@ def call(function: Any, *args: Any, **kwargs: Any) -> Any:
 
 def dispatch(function: Any, key: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Call `function`, whose routine is registered under `key`."""
-    if function is operator.setitem and args[0]._scalar and not args[0].dtype.names:
-        raise TypeError(f"a scalar of dtype {args[0].dtype} does not support item assignment")
     routine = ROUTINES.get(key) or routine_for(key)
     entrance = routine and routine.entrance
     if entrance and (result := _enter(function, entrance, args, kwargs)) is not None:

@@ -173,8 +173,6 @@ def store(out: Any, result: Any, casting: Any = "unsafe") -> Any:
     """What a function with ``out=`` returns: `result`, or `out` filled with it."""
     if out is None:
         return result
-    if isinstance(out, DistArray) and out._scalar:
-        raise TypeError("output must be an array, not a scalar")
     if np.shape(out) != result.shape:
         raise ValueError(f"output has shape {np.shape(out)}, but the result has {result.shape}")
     if not np.can_cast(result.dtype, out.dtype, casting):

@@ -105,16 +105,6 @@ def _plain_scalar(item: Any) -> Any:
     return item.to_numpy() if isinstance(item, DistArray) and not item.ndim else item
 
 
-def _is_scalar(x: Any) -> bool:
-    return isinstance(x, DistArray) and x._scalar
-
-
-@_hook("core.variable:as_compatible_data")
-def _hold(original: Any, data: Any, *args: Any, **kwargs: Any) -> Any:
-    """xarray makes a 0-d array, which can be written to, of a scalar only if it is NumPy's."""
-    return original(data[...] if _is_scalar(data) else data, *args, **kwargs)
-
-
 @_hook("core.variable:Variable.__getitem__")
 def _look_up(original: Any, variable: Any, key: Any) -> Any:
     """A plain coordinate would gather a field of indices into it, such as `argmax` gives."""
@@ -130,7 +120,7 @@ def _look_up(original: Any, variable: Any, key: Any) -> Any:
 def _slice(original: Any, adapter: Any, indexer: Any) -> Any:
     """In xarray a single element is a view, unless it comes from a file. All ranks get a copy."""
     x, picked = adapter.array, original(adapter, indexer)
-    if not _is_scalar(picked) or unread_among([x]):
+    if not (isinstance(picked, DistArray) and picked._scalar) or unread_among([x]):
         return picked
     view = x[(*indexer.tuple, ...)]
     if view._layout.replicated:

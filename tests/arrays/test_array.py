@@ -48,9 +48,8 @@ def test_a_scalar_acts_as_numpys_on_one_rank_alone():
     before = total
     total += 1
     assert (before, total) == (15, 16)
-    with pytest.raises(TypeError):
-        total[...] = 3
-    assert total == 16
+    total[...] = 3
+    assert total == 3
     assert pickle.loads(pickle.dumps(mean)) == 2.5
 
 

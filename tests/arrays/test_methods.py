@@ -173,17 +173,6 @@ def test_bytearray_takes_no_element_for_a_byte():
     assert np.random.default_rng(0).random(x).shape == (1, 2, 3)
 
 
-@pytest.mark.parametrize("key", [..., (), None, True])
-def test_a_scalar_takes_no_assignment(key):
-    total, array = da.arange(5.0).sum(), da.array(10.0)
-    with pytest.raises(TypeError, match="item assignment"):
-        total[key] = 1
-    with pytest.raises(TypeError, match="must be an array"):
-        da.ones(5).sum(out=total)
-    array[key] = 1
-    assert (total, array) == (10, 1)
-
-
 @pytest.mark.host_only
 @pytest.mark.parametrize("layout", ["rows", "replicated"])
 @pytest.mark.parametrize("dtype", [">f8", ">i2", ">M8[s]"])

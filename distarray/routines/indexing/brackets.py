@@ -84,7 +84,7 @@ def setitem(x: DistArray, key: Any, value: Any) -> Any:
     else:
         found = find_arrays([x, key, value], [])
         if all([array._layout.replicated for array in found]):
-            # A structured scalar takes assignment.
+            # Even a scalar takes assignment, as libraries on the array API expect.
             whole = x._make(x._mesh, x._layout, x._block) if x._scalar else x
             return run_locally(operator.setitem, (whole, key, value), {}, found)
         return set_advanced(x, key, assignable(value, x))
