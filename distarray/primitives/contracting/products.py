@@ -68,7 +68,7 @@ def plan_product(
     least = queue.large * (_LARGER if a._mesh._backend is HOST else 1)
     if alike and not free and a.dtype.kind == "f" and grids[0].largest >= least:
         terms = plan_map(np.multiply, operands, like, None, ())
-    return Product(function, xp.vdot if function is np.vdot else xp.matmul, work, terms)
+    return Product(function, getattr(xp, "matmul" if free else function.__name__), work, terms)
 
 
 def _labels(function: Any, a: tuple[int, ...], b: tuple[int, ...]) -> tuple[Labels, Labels] | None:
