@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from distarray.arrays.nests import NESTS, lists_numbers
+from distarray.arrays.nests import NESTS, find_arrays, lists_numbers
 from distarray.comm.transport import Transport
 from distarray.graph import lineage
 from distarray.graph.fingerprints import of_text
@@ -170,9 +170,7 @@ def _sort_out(values: Any, arrays: list[Any], others: list[Any]) -> None:
 
 
 def _sharded_in(values: Any) -> list[Any]:
-    found: list[Any] = []
-    _sort_out(values, found, [])
-    return found
+    return [x for x in find_arrays(values, []) if not x._layout.replicated]
 
 
 def _is_among(x: Sharded, arrays: Sequence[Sharded]) -> bool:

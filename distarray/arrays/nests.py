@@ -8,16 +8,17 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
+from distarray.backends.programs import NUMBERS
 from distarray.graph.sharded import Sharded
 
 NESTS = (list, tuple)
 
-_NUMBERS, _SHORT = frozenset([bool, int, float, complex]), 16
+_SHORT = 16
 
 
 def lists_numbers(nest: Any) -> bool:
-    """Whether `nest` is a long run of Python's numbers, which would be slow to go through."""
-    return len(nest) > _SHORT and _NUMBERS.issuperset(map(type, nest))
+    """Whether `nest` is a long run of plain numbers, which would be slow to go through."""
+    return len(nest) > _SHORT and NUMBERS.issuperset(map(type, nest))
 
 
 def find_arrays(values: Any, found: list[Any], kinds: Any = Sharded) -> list[Any]:

@@ -23,6 +23,7 @@ from distarray.autodiff.keeping import (
     is_sharded,
     snapshot,
 )
+from distarray.backends import reducers
 from distarray.errors import UnsupportedError
 from distarray.supervision.callers import locate_call
 
@@ -54,7 +55,7 @@ def is_inexact(x: Any) -> bool:
     dtype = getattr(x, "dtype", None)
     if not isinstance(dtype, np.dtype) or not (is_array(x) or isinstance(x, np.generic)):
         return False
-    return dtype.kind in "fc" or dtype.name == "bfloat16"
+    return reducers.is_inexact(dtype)
 
 
 def innermost(x: Any) -> Any:

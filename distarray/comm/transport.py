@@ -286,13 +286,14 @@ class Transport(Membership):
                 self.comm.Allreduce(load_mpi().IN_PLACE, envelope.exposed(block.dtype), native)
                 envelope.unpack()
         else:
-            take_flags()
+            if can_err := dtype.kind in "fc":
+                take_flags()  # Those of earlier work do not count.
             if nbytes <= _ROUND_BYTES and nbytes <= config.max_message_bytes:
                 self.comm.Allreduce(load_mpi().IN_PLACE, block, native)
             else:
                 for part in self._pieces(block, backend):
                     self.comm.Allreduce(load_mpi().IN_PLACE, part, native)
-            if dtype.kind in "fc":
+            if can_err:
                 self._share_flags(take_flags(), block)
 
     def _share_flags(self, flags: int, result: Block) -> None:

@@ -25,7 +25,7 @@ OPTIMISING = 3
 """How many times as long it takes to compile a loop if LLVM is to optimise it."""
 
 _UNOPTIMISED_STEP = 0.05e-9
-_CACHED = 1 << 19
+_BEYOND_CACHE = 1 << 19
 """A loop over so many elements waits for memory, which hides most of what its code loses."""
 _ELEMENT, _ROW, _CALL = 0.5e-9, 8e-9, 1.5e-6
 _CACHE_LINE = 64
@@ -67,6 +67,6 @@ def loss_of(signature: Signature, staging: Staging, shape: list[int]) -> float:
     if prod(shape) <= THIN:
         return 0
     size: int = 2 ** round(log2(prod(shape)))
-    step = _UNOPTIMISED_STEP if size < _CACHED else _UNOPTIMISED_STEP / 3
+    step = _UNOPTIMISED_STEP if size < _BEYOND_CACHE else _UNOPTIMISED_STEP / 3
     each = len(signature.program.steps) / len(staging.stages) * step
     return size * (each + _UNCACHED_PASSES * _ELEMENT * signature.uncached)

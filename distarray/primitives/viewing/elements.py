@@ -52,7 +52,7 @@ def _scalar_layout(x: Any) -> Any:
 def iterate(x: Any) -> Iterator[Any]:
     """``x[0]``, ``x[1]`` and so on, each as it is when the loop gets there.
 
-    Numbers are NumPy's own scalars, on which the loop's arithmetic is thirty times as quick.
+    Numbers are NumPy's own scalars, on which the loop's arithmetic is far quicker.
     """
     if x.ndim > 1 or x.dtype.kind not in "biufc":
         yield from map(x.__getitem__, range(len(x)))
