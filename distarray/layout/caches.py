@@ -3,9 +3,13 @@
 Plans hold each other's layouts, so dropping one cache's oldest entry would free next to nothing.
 Instead, whatever is planned is charged to one account, and once that reaches `BUDGET` all caches
 start again. A program that repeats its steps never gets there. One that keeps meeting new shapes,
-as with masks, plans its few recurring steps once more.
+as with masks, starts again much sooner, and plans its few recurring steps once more.
+
+Python's collector of cycles runs whenever the number of objects has grown. For such a program it
+would take as long as the planning. So forgotten plans are freed only as fast as new ones are made.
 """
 
+from collections import deque
 from collections.abc import Callable
 from functools import cached_property, lru_cache, wraps
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -16,28 +20,63 @@ if TYPE_CHECKING:
 K = TypeVar("K")
 V = TypeVar("V")
 
-BUDGET = 32 << 20
+BUDGET = 64 << 20
 """About the most bytes that all caches hold together."""
 
 _ENTRY_BYTES = 1 << 10
 """What a key and a plan of a few fields take. Whatever can be larger charges for the rest."""
+_FEWEST_NEW, _MOST_MET = 1 << 7, 1 << 15
+"""To start again early takes so many new layouts: those that are not among so many of the last."""
 
 _clearers: list[Callable[[], object]] = []
-_charged = 0
+_charged = _new = _halfway = 0
+"""Bytes and new layouts so far, and the bytes when the layouts were last a power of two."""
+_met: set[int] = set()
+_parts: deque[object] = deque()
+"""What the caches hold, from the oldest on."""
+_forgotten: deque[object] = deque()
+"""What is left of that from before they last started again early."""
 
 
-def charge(nbytes: int) -> None:
-    """Count `nbytes` that a cache may come to hold. This may empty all caches."""
+def charge(nbytes: int, part: object = None) -> None:
+    """Count `nbytes` that a cache may come to hold, as `part` if given. This may empty them all."""
     global _charged
     if _charged + nbytes > BUDGET:
         clear_caches()
     _charged += nbytes
+    _parts.append(part)
+    if _forgotten:
+        _forgotten.popleft()
+
+
+def note_layout(fingerprint: int) -> None:
+    """A layout is being made. This may empty all caches, if they hold little but passing shapes.
+
+    The plans that recur are made early. So they are few, if the later half of the new layouts has
+    brought nearly as many bytes as the first.
+    """
+    global _new, _halfway, _forgotten, _parts
+    if fingerprint in _met:
+        return
+    if len(_met) >= _MOST_MET:
+        _met.clear()
+    _met.add(fingerprint)
+    _new += 1
+    if _new.bit_count() > 1:
+        return
+    recurring, _halfway = 2 * _halfway - _charged, _charged
+    if _new >= _FEWEST_NEW and recurring < _charged // 16:
+        parts, _parts = _parts, deque()
+        clear_caches()
+        _forgotten = parts
 
 
 def clear_caches() -> None:
     """Forget all plans. No result depends on it, so one rank may do so alone."""
-    global _charged
-    _charged = 0
+    global _charged, _new
+    _charged = _new = 0
+    _parts.clear()
+    _forgotten.clear()
     for clear in _clearers:
         clear()
 
@@ -52,8 +91,8 @@ def cached(function: Callable[..., V], typed: bool = False) -> "_lru_cache_wrapp
 
     @wraps(function)
     def charging(*args: Any, **kwargs: Any) -> V:
-        charge(_ENTRY_BYTES)
-        return function(*args, **kwargs)
+        charge(_ENTRY_BYTES, plan := function(*args, **kwargs))
+        return plan
 
     wrapper = lru_cache(None, typed)(charging)
     on_clearing(wrapper.cache_clear)
@@ -80,6 +119,6 @@ class Cache(dict[K, V]):
 
     def keep(self, key: K, value: V, nbytes: int = 0) -> V:
         """Store and return `value`, which holds `nbytes` more than a small plan does."""
-        charge(_ENTRY_BYTES + nbytes)
+        charge(_ENTRY_BYTES + nbytes, (key, value))
         self[key] = value
         return value

@@ -13,7 +13,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from distarray.errors import LayoutError
 from distarray.layout.boxes import Box, Interval, Shape, extents, intersect
-from distarray.layout.caches import cached, charge, lazy
+from distarray.layout.caches import cached, charge, lazy, note_layout
 from distarray.layout.cuts import FEW, Cuts, Integers
 from distarray.layout.lattice import Lattice, block_axes, field_axes, is_thin
 from distarray.layout.placements import Owner, Partial, Placement, Replicate, Shard
@@ -248,6 +248,7 @@ def grid_layout(
     key = (mesh_shape, shape, tuple(tidy), tuple(sorted(owners)), partial)
     layout = _interned.get(key)
     if layout is None:
+        note_layout(hash(key))
         charge(1024 + (prod(mesh_shape) if key[3] else 0))
         layout = _interned[key] = GridLayout(*key)
     return layout

@@ -1,6 +1,7 @@
 """The caches of plans stay within their budget, whatever is planned."""
 
 import tracemalloc
+from weakref import ref
 
 import pytest
 
@@ -40,3 +41,38 @@ def test_a_table_is_emptied_when_any_cache_fills_the_budget():
     assert table.keep("plan", 1) == table["plan"] == 1
     caches.Cache().keep("large", 2, caches.BUDGET)
     assert not table
+
+
+@pytest.fixture
+def kept(monkeypatch):
+    """A table with one entry, in caches that have met no layout."""
+    monkeypatch.setattr(caches, "_met", set())
+    caches.clear_caches()
+    table = caches.Cache()
+    table.keep("plan", 1)
+    return table
+
+
+def test_shapes_that_pass_are_soon_forgotten(kept):
+    layout = placed_layout((2,), (10**6,), (Shard(0),))
+    views = [ref(plan_selection(layout, (range(k, 10**6),), 0).layout) for k in range(1, 3000)]
+    assert not kept
+    assert sum(view() is not None for view in views) < 600
+
+
+def test_shapes_that_come_back_are_kept(kept):
+    layout = placed_layout((2,), (10**6,), (Shard(0),))
+    _, second, third = [
+        [id(plan_selection(layout, (range(k, 10**6),), 0)) for k in range(1, 3000)]
+        for _ in range(3)
+    ]
+    assert second == third
+    assert plan_selection.cache_info().currsize == 2999
+
+
+def test_a_few_new_shapes_do_not_cost_a_loop_its_plans(kept):
+    caches.charge(4 << 20)
+    layout = placed_layout((2,), (10**6,), (Shard(0),))
+    for k in range(1, 3000):
+        plan_selection(layout, (range(k, 10**6),), 0)
+    assert kept

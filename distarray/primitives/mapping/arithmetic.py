@@ -36,7 +36,7 @@ small = 1 << 10
 warm_up = 12
 """How often a line makes a call on blocks that are not large, before that is deferred."""
 
-_MOST_SHAPES, _EVER_NEW = 12, 16
+_MOST_SHAPES, _EVER_NEW = 4, 16
 """A line that has had so many shapes is deferred only if its blocks are so many times as large."""
 _LONG_STEP = 0.02
 """Beside so much other work, a small call gains nothing by being deferred. The step's large chains

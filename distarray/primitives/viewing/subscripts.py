@@ -89,8 +89,8 @@ class Prefix:
         integers = self.integers and type(item) is int
         prefix = self.children.get(name := (type(item), item if type(item) is tuple else chosen))
         if prefix is None:
-            charge(_PREFIX_BYTES)
             prefix = self.children[name] = Prefix(self.source, self.selection + chosen, integers)
+            charge(_PREFIX_BYTES, prefix)
         edge = self.edges[item] = prefix, local, of_text(f"{self.axis} {item}") << 1
         return edge
 
