@@ -4,8 +4,6 @@ MPI's arithmetic reports none, but it sets the processor's flags on the ranks th
 """
 
 from cmath import isfinite
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -33,15 +31,7 @@ def may_have_erred(result: Block) -> bool:
     return size >= _LARGE or bool(np.count_nonzero(np.isfinite(result)) < size)
 
 
-@contextmanager
-def noting_flags() -> Iterator[Block]:
-    """NumPy's errors in the body are not reported, but collected as flags in a 0-d array."""
-    noted = np.array(0, np.int64)
-    with np.errstate(all="call", call=lambda _, flags: np.bitwise_or(noted, flags, out=noted)):
-        yield noted
-
-
-def report(flags: Block) -> None:
+def report(flags: int) -> None:
     """Warn or raise as ``np.errstate`` says, and as the function that is running would in NumPy."""
     if flags and (name := _NAMES.get(current.operation, b"reduce")):
-        give_errors(name, int(flags))
+        give_errors(name, flags)

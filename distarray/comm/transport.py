@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from distarray.backends.held_errors import HeldErrors, holding_errors
 from distarray.backends.host import HOST, Backend, Block
 from distarray.backends.insides import take_flags
 from distarray.backends.reducers import fold, is_inexact
 from distarray.comm.membership import Membership
 from distarray.comm.messages import Envelope, Mail, Message, message_bytes, portion
-from distarray.comm.overflows import may_have_erred, noting_flags, report
+from distarray.comm.overflows import may_have_erred, report
 from distarray.comm.pickles import check_seal, seal, unseal, unseal_all
 from distarray.comm.requests import Flight, complete
 from distarray.comm.runs import Runs, mail_bytes
@@ -301,7 +302,7 @@ class Transport(Membership):
         if may_have_erred(result):
             shared = np.array(flags, np.int64)
             self.comm.Allreduce(load_mpi().IN_PLACE, shared, load_mpi().BOR)
-            report(shared)
+            report(int(shared))
 
     def start_all_reduce(self, block: Block, op: str, backend: Backend) -> Flight | None:
         """Start `all_reduce`. It runs at once, with no flight, if MPI's own arithmetic won't do."""
@@ -324,11 +325,11 @@ class Transport(Membership):
 
     def _reduce_with_numpy(self, block: Block, op: str, backend: Backend) -> None:
         can_err = backend is HOST and op not in ("min", "max") and is_inexact(block.dtype)
-        with noting_flags() if can_err else nullcontext(0) as flags:
+        with holding_errors() if can_err else nullcontext(HeldErrors()) as held:
             for part in self._pieces(block, backend):
                 self._reduce_by_exchange(part, op, backend)
         if can_err:
-            self._share_flags(int(flags), block)
+            self._share_flags(held.flags, block)
 
     def _reduce_by_exchange(self, flat: Block, op: str, backend: Backend) -> None:
         """Reduce in rank order with NumPy's own ufunc, which gives all members the same bits."""

@@ -24,7 +24,7 @@ class Watch:
     words: frozenset[str] | None
     """The errors to warn of; None if they cannot wait, and are left to NumPy on their own line."""
     raises: bool = False
-    """Whether ``np.errstate`` makes any of them an exception."""
+    """Whether ``np.errstate`` makes any of them an exception, or calls what might raise one."""
     filters: tuple[Any, ...] = ()
 
 
@@ -113,7 +113,7 @@ def current_watch() -> Watch:
 def _watch(errors: tuple[tuple[str, str], ...], filters: tuple[Any, ...]) -> Watch:
     modes = {error: mode for error, mode in errors if mode != "ignore"}
     if "under" in modes or set(modes.values()) - {"warn"}:
-        return _RAISING if "raise" in modes.values() else AT_ONCE
+        return _RAISING if {"raise", "call"} & set(modes.values()) else AT_ONCE
     for action, message, category, module, line in filters if modes else ():
         if issubclass(RuntimeWarning, category):
             if action in ("error", "always", "all"):

@@ -16,7 +16,8 @@ _CONFIRM_SECONDS = 1.5
 
 _ADVICE = (
     "Every rank of a mesh must make the same calls on sharded arrays, in the same order. Look for "
-    "one under `if rank == 0:`, for an early exit, or for a condition that differs between ranks."
+    "one under `if rank == 0:`, for an early exit, for a condition that differs between ranks, or "
+    "for a caught error that only some ranks raised, as a warning that is made an error is."
 )
 
 

@@ -116,3 +116,16 @@ def test_all_ranks_raise_what_one_meets(call):
     # BLAS loses the errors of its other threads.
     with threadpool_limits(1), np.errstate(all="raise"), pytest.raises(FloatingPointError):
         eval(call, {"x": x, "da": da, "nn": da.nn, "sparse": sparse, "signal": signal})
+
+
+@pytest.mark.parametrize("source", ["x * x", "x.prod()", "x.cumprod()", "x[::-1].prod()"])
+def test_all_ranks_raise_what_a_callback_raises_on_one(source):
+    def refuse(kind, _flag):
+        raise ValueError(kind)
+
+    x = da.ones(12)
+    x[:2] = 1e200
+    with np.errstate(over="call", call=refuse), pytest.raises(ValueError, match=r"^overflow"):
+        eval(source, {"x": x})
+    with np.errstate(over="raise", call=refuse), pytest.raises(FloatingPointError):
+        eval(source, {"x": x})

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from io import StringIO
 from typing import Any
 
 import numpy as np
 
+from distarray.backends.held_errors import holding_errors, release_errors
 from distarray.backends.host import HOST, Block, DType
 from distarray.comm.agreement import from_all, together
 from distarray.comm.mesh import DeviceMesh
@@ -53,35 +53,22 @@ def raising_afterwards(mesh: DeviceMesh, *arrays: Sharded) -> Iterator[None]:
     if not _may_postpone(mesh) or (arrays and all_replicated(arrays)):
         yield
         return
-    with _logging() as log:
+    with holding_errors() as held:
         yield
     with together(mesh._transport):
-        _raise_first(log)
+        release_errors(held)
 
 
 @contextmanager
 def finishing_first(mesh: DeviceMesh) -> Iterator[None]:
     """Let a write on this rank run to its end, and only then raise as ``np.errstate`` says."""
-    with _logging() if _may_postpone(mesh) else nullcontext(StringIO()) as log:
+    with holding_errors() if _may_postpone(mesh) else nullcontext(()) as held:
         yield
-    _raise_first(log)
+    release_errors(held)
 
 
 def _may_postpone(mesh: DeviceMesh) -> bool:
-    return current_watch().raises and mesh._backend is HOST and not np.geterrcall()
-
-
-@contextmanager
-def _logging() -> Iterator[StringIO]:
-    """The floating-point errors that would be raised are written to a log instead."""
-    modes: Any = {error: "log" for error, way in np.geterr().items() if way == "raise"}
-    with np.errstate(call=(log := StringIO()), **modes):
-        yield log
-
-
-def _raise_first(log: StringIO) -> None:
-    if lines := log.getvalue().splitlines():
-        raise FloatingPointError(lines[0].removeprefix("Warning: "))
+    return current_watch().raises and mesh._backend is HOST
 
 
 def map_slices(kernel: Callable[..., Any], operands: Sequence[A], cores: Sequence[int]) -> list[A]:

@@ -6,11 +6,12 @@ from math import prod
 from typing import Any
 
 from distarray.backends import loops
+from distarray.backends.held_errors import holding_errors
 from distarray.backends.host import Block, DType
 from distarray.backends.programs import parses
 from distarray.backends.reducers import check_reducible, fold, identity, is_inexact, is_narrow
 from distarray.comm.agreement import together
-from distarray.comm.overflows import noting_flags, report
+from distarray.comm.overflows import report
 from distarray.graph.links import link
 from distarray.graph.sharded import (
     A,
@@ -228,11 +229,11 @@ def _reduce_scatter(
     if not wait:
         return start(layout.reduced)
     rounds = -(-count * layout.largest * x.dtype.itemsize // _STACK_BYTES)
-    with noting_flags() as flags:
+    with holding_errors() as errors:
         for share in shares_of(layout.reduced, rounds):
             start(share)
     with together(mesh._transport) if _may_overflow(x) else nullcontext():
-        report(flags)
+        report(errors.flags)
     return None
 
 

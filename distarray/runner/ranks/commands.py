@@ -15,6 +15,7 @@ import distarray.namespace as da
 from distarray.arrays.array import DistArray
 from distarray.arrays.nests import find_arrays
 from distarray.arrays.registry import CREATORS, routine_for
+from distarray.backends.held_errors import Error, holding_errors
 from distarray.comm.agreement import from_all
 from distarray.errors import GatherWarning
 from distarray.graph import lineage, queue
@@ -78,23 +79,17 @@ def is_strict() -> bool:
     return current_watch().words is None
 
 
-class _Log(list[str]):
-    def write(self, text: str) -> None:
-        self.append(text.strip().removeprefix("Warning: "))
-
-
-def run_agreed(site: Site, function: Any, args: Any, kwargs: Any) -> tuple[Any, list[str]]:
+def run_agreed(site: Site, function: Any, args: Any, kwargs: Any) -> tuple[Any, list[Error]]:
     """A call's result and all ranks' floating-point errors. What one rank raises, all do."""
-    log, results = _Log(), []
-    modes: Any = {kind: "log" for kind, way in np.geterr().items() if way != "ignore"}
+    results = []
 
-    def run() -> list[str]:
-        with np.errstate(call=log, **modes):
+    def run() -> list[Error]:
+        with holding_errors() as held:
             results.append(site.run(function, args, kwargs))
-        return list(log)
+        return list(held)
 
-    logs = from_all(da.default_mesh()._transport, run)
-    return results.pop(), list(dict.fromkeys([text for each in logs for text in each]))
+    errors = from_all(da.default_mesh()._transport, run)
+    return results.pop(), [error for own in errors for error in own]
 
 
 class _Kept:

@@ -6,7 +6,6 @@ import pickle
 import sys
 import threading
 import traceback
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module
@@ -14,7 +13,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from distarray.backends.insides import error_state, warning_filters
+from distarray.backends.insides import error_state, give_errors, warning_filters
 from distarray.errors import CommunicationForbiddenError, LaunchError
 from distarray.runner.ranks import messages, sites
 from distarray.runner.ranks.messages import Remote, dropped, opened
@@ -24,13 +23,6 @@ from distarray.runner.ranks.turn import postpone_handlers, turn
 _PATIENCE_SECONDS = 20
 """How long rank 0, having raised, waits for the others to come out of the same call."""
 _NO_KEYWORDS: dict[str, Any] = {}
-_CAUSES: dict[str, Any] = {
-    "divide by zero": ("divide", np.divide, 1.0, 0.0),
-    "overflow": ("over", np.multiply, 1e300, 1e300),
-    "underflow": ("under", np.multiply, 1e-300, 1e-300),
-    "invalid value": ("invalid", np.divide, 0.0, 0.0),
-}
-"""For each floating-point error: its name in ``np.errstate``, and a call that causes it."""
 
 
 class Refusal(Exception):
@@ -190,8 +182,8 @@ class Leader:
                 self._use_all_cores(True)
         if type(result) is not Remote and result is not None:
             self.show_warnings()
-        for text in errors:
-            _report(site, text)
+        for met in dict.fromkeys(errors):
+            site.run(give_errors, met, {})
         return result
 
     def ask(self, function: Any, *args: Any, **options: Any) -> Any:
@@ -311,18 +303,6 @@ def _environment_kept() -> Iterator[None]:
         for name in os.environ.keys() - before.keys():
             del os.environ[name]
         os.environ.update(before)
-
-
-def _report(site: Site, text: str) -> None:
-    """Do about a floating-point error of some rank what ``np.errstate`` asks for."""
-    kind, ufunc, *operands = _CAUSES[text.partition(" encountered")[0]]
-    way = dict(np.geterr())[kind]
-    if way == "raise":
-        raise FloatingPointError(text)
-    if way == "warn":
-        site.run(warnings.warn, (text, RuntimeWarning), {})
-    else:
-        ufunc(*operands)
 
 
 class SPMDError(LaunchError, ImportError):
