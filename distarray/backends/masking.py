@@ -1,5 +1,6 @@
 """Apply masks to large host blocks, without the branches that slow NumPy's own loops."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -18,11 +19,29 @@ def compress(block: Any, mask: Any) -> Any:
     if not (is_dense(block) and is_dense(mask)) or _has_long_runs(chosen := mask.ravel()):
         return block[mask]
     rows = block.reshape(mask.size, *block.shape[mask.ndim :])
-    out, filled = allocate((int(np.count_nonzero(chosen)), *rows.shape[1:]), block.dtype), 0
+    out = allocate((int(np.count_nonzero(chosen)), *rows.shape[1:]), block.dtype)
+    for start, places, part in _chosen_places(chosen):
+        rows[start:].take(places, 0, out[part], "clip")
+    return out
+
+
+def expand(block: Any, mask: Any, values: Any) -> None:
+    """``block[mask] = values``, which overlap neither of them. It is the reverse of `compress`."""
+    is_simple = is_dense(block) and is_dense(mask) and len(values) > 1
+    if not is_simple or _has_long_runs(chosen := mask.ravel()):
+        block[mask] = values
+        return
+    rows = block.reshape(mask.size, *block.shape[mask.ndim :])
+    for start, places, part in _chosen_places(chosen):
+        rows[start:][places] = values[part]
+
+
+def _chosen_places(chosen: Any) -> Iterator[tuple[int, Any, slice]]:
+    """For each tile of a mask: its start, what it selects from there, and where that is packed."""
+    filled = 0
     for start in range(0, len(chosen), 8 * LARGE):
         (places,) = chosen[start : start + 8 * LARGE].nonzero()
-        rows[start:].take(places, 0, out[filled : (filled := filled + len(places))], "clip")
-    return out
+        yield start, places, slice(filled, filled := filled + len(places))
 
 
 def blend(mask: Any, chosen: Any, other: Any, out: Any) -> bool:

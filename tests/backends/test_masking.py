@@ -25,3 +25,15 @@ def test_the_positions_of_what_is_not_zero(shape):
     a.flat[::97] = np.nan
     for each in (a, a < 0, a > 0):
         assert_same(np.nonzero(da.distribute(each)), np.nonzero(each))
+
+
+@pytest.mark.parametrize("rest", [(), (3,)])
+@pytest.mark.parametrize("shape", [(200_000,), (500, 300)])
+def test_values_go_where_a_ragged_mask_says(shape, rest):
+    mask = np.random.default_rng(0).random(shape) < 0.3
+    count = np.count_nonzero(mask)
+    for values in (sample(count, *rest), sample(count, *[1 for _ in rest]), sample(1, *rest)):
+        ours, numpys = np.zeros((2, *shape, *rest))
+        masking.expand(ours, mask, values)
+        numpys[mask] = values
+        assert_same(ours, numpys)

@@ -181,4 +181,4 @@ def expand(x: A, mask: A, fit: Callable[[int], A]) -> None:
     with writing(x):
         for block, *read in zip(blocks_of(x), masks, parts):
             chosen, part = (backend.copy(s) if backend.may_overlap(s, block) else s for s in read)
-            block[chosen] = part
+            masking.expand(block, chosen, part)
