@@ -98,12 +98,6 @@ def _ravel_in_order(a: Any, order: Any = "C") -> Any:
     return apply(_ravel, (a.T if _in_columns(a, order) else a,), {})
 
 
-@expand(np.rollaxis, always=True)
-def _rollaxis(a: Any, axis: int, start: int = 0) -> Any:
-    axis, start = normalize_axis_index(axis, a.ndim), start + a.ndim * (start < 0)
-    return np.moveaxis(a, axis, start - (axis < start))
-
-
 expand(np.flipud, always=True)(lambda m: np.flip(m, 0))
 expand(np.fliplr, always=True)(lambda m: np.flip(m, 1))
 expand(np.linalg.diagonal, always=True)(lambda x, *, offset=0: np.diagonal(x, offset, -2, -1))
@@ -144,13 +138,7 @@ def _array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
     return [along(ary, axis, slice(a, b)) for a, b in pairwise(edges)]
 
 
-@expand(np.split, always=True)
-def _split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
-    np.split(np.broadcast_to(0, ary.shape), indices_or_sections, axis)
-    return _array_split(ary, indices_or_sections, axis)
-
-
-expand(np.vsplit, always=True)(lambda ary, sections: _split(ary, sections, 0))
-expand(np.hsplit, always=True)(lambda ary, sections: _split(ary, sections, min(ary.ndim - 1, 1)))
-expand(np.dsplit, always=True)(lambda ary, sections: _split(ary, sections, 2))
-expand(np.unstack, always=True)(lambda x, *, axis=0: tuple(np.moveaxis(x, axis, 0)))
+# NumPy's own code for these converts no argument, and only calls functions that have rules.
+_function: Any
+for _function in (np.split, np.vsplit, np.hsplit, np.dsplit, np.unstack, np.rollaxis):
+    expand(_function, always=True)(_function.__wrapped__)
