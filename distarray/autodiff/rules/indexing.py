@@ -11,20 +11,16 @@ from distarray.autodiff.rules.views import along
 from distarray.autodiff.table import constant, define, expand
 from distarray.autodiff.tape import refuse
 from distarray.autodiff.writes import write
+from distarray.routines.indexing.keys import key_along
 
 constant(np.argmax, np.argmin, np.nanargmax, np.nanargmin, np.argsort, np.argpartition, np.lexsort)
 constant(np.nonzero, np.flatnonzero, np.argwhere, np.count_nonzero, np.searchsorted, np.all, np.any)
 
 
-def _key_along(shape: tuple[int, ...], indices: Any, axis: int) -> tuple[Any, ...]:
-    grids = np.indices([1 if k == axis else n for k, n in enumerate(shape)], sparse=True)
-    return (*grids[:axis], indices, *grids[axis + 1 :])
-
-
 def _untaken(g: Any, home: Any, indices: Any, axis: int | None = -1) -> Any:
     if axis is None:
         return Scatter(np.unravel_index(indices % np.prod(home.shape), home.shape), g)
-    return Scatter(_key_along(home.shape, indices, normalize_axis_index(axis, home.ndim)), g)
+    return Scatter(key_along(home.shape, indices, normalize_axis_index(axis, home.ndim)), g)
 
 
 def _unsorted(g: Any, a: Any, axis: int | None = -1) -> Any:
@@ -104,7 +100,7 @@ def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -
 def _put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> None:
     if axis is None:
         return _put(arr, indices, np.broadcast_to(values, indices.shape))
-    return write(arr, _key_along(arr.shape, indices, normalize_axis_index(axis, arr.ndim)), values)
+    return write(arr, key_along(arr.shape, indices, normalize_axis_index(axis, arr.ndim)), values)
 
 
 def _cycled(values: Any, count: int) -> Any:

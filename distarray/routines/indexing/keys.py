@@ -87,6 +87,12 @@ def pair_as_slices(key: Any, shape: Shape) -> tuple[tuple[slice, ...], int] | No
     return (*items[:axis], slice(first, stop, last - first), *items[axis + 1 :]), axis
 
 
+def key_along(shape: Shape, indices: Any, axis: int) -> tuple[Any, ...]:
+    """The key with `indices` along `axis`, and every position along the other axes of `shape`."""
+    grids = np.indices([1 if k == axis else n for k, n in enumerate(shape)], sparse=True)
+    return (*grids[:axis], indices, *grids[axis + 1 :])
+
+
 class AdvancedKey(NamedTuple):
     """An index with arrays in it, once its slices and integers have been applied."""
 

@@ -25,6 +25,7 @@ from distarray.primitives.selecting.compaction import lies_in_runs
 from distarray.primitives.selecting.routing import flat_positions
 from distarray.routines.indexing.brackets import assignable
 from distarray.routines.indexing.index_arrays import check_range, integers, unravelled
+from distarray.routines.indexing.keys import key_along
 from distarray.routines.mathematics.elementwise import copyto, pointwise
 from distarray.routines.memory_order import c_ordered
 
@@ -84,15 +85,6 @@ def _along_axis(arr: Any, indices: Any, axis: Any) -> tuple[DistArray, DistArray
     return x, index, normalize_axis_index(axis, x.ndim)
 
 
-def _key_along(x: DistArray, index: DistArray, axis: int) -> tuple[Any, ...]:
-    """`index` along `axis`, and every position along the other axes."""
-    key: list[Any] = []
-    for k, n in enumerate(x.shape):
-        shape = tuple([n if other == k else 1 for other in range(x.ndim)])
-        key.append(index if k == axis else np.arange(n).reshape(shape))
-    return tuple(key)
-
-
 def _flat_indices(indices: Any) -> Any:
     if np.ndim(indices) != 1:
         raise ValueError("when axis=None, `indices` must have a single dimension.")
@@ -108,7 +100,7 @@ def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
     lanes = [(*each.shape[:axis], 1, *each.shape[axis + 1 :]) for each in (x, index)]
     fits = all([n == m or 1 in (n, m) for n, m in zip(*lanes)])
     if grid_of(x).splits[axis].dims or not (fits and x.size and index.size):
-        return c_ordered(x[_key_along(x, index, axis)])
+        return c_ordered(x[key_along(x.shape, index, axis)])
     shape = broadcast_shapes(lanes[0], index.shape)
     labels: list[list[Any]] = [list(broadcast_labels(each.shape, shape)) for each in (x, index)]
     labels[0][axis] = "lane"
@@ -129,7 +121,8 @@ def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
         x, key = _flattened(x, _along_axis(proxy(x).reshape(-1), _flat_indices(indices), 0)[1])
         x[key] = values
     else:
-        x[_key_along(*_along_axis(x, indices, axis))] = values
+        _, index, axis = _along_axis(x, indices, axis)
+        x[key_along(x.shape, index, axis)] = values
 
 
 def _cycled(values: DistArray, layout: Layout) -> Any:
