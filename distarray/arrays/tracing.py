@@ -38,6 +38,13 @@ def is_traced(value: Any) -> bool:
     return isinstance(value, Recorded)
 
 
+def value_now(value: Any) -> Any:
+    """`value` without its tracing, if it has any. For reading."""
+    while is_traced(value):
+        value = value._now()
+    return value
+
+
 def called_by_program() -> bool:
     """Whether the function that asks was called from outside this package."""
     caller = sys._getframe(2)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from distarray.arrays.nests import leaves, map_some, map_tree, matching_leaves
-from distarray.arrays.tracing import is_traced, recorder
+from distarray.arrays.tracing import is_traced, recorder, value_now
 from distarray.autodiff.aliases import Withdrawals
 from distarray.autodiff.arguments import OtherArguments
 from distarray.autodiff.cotangents import Home, gradients
@@ -24,7 +24,6 @@ from distarray.autodiff.tape import (
     Node,
     NotDifferentiableError,
     Tape,
-    Variable,
     is_array,
     is_inexact,
 )
@@ -297,11 +296,7 @@ def stop_gradient(x: Any) -> Any:
     """
 
     def constant(each: Any) -> Any:
-        if not isinstance(each, Variable):  # A traced sparse matrix.
-            return each._now().copy()
-        while isinstance(each, Variable):
-            read(each)
-            each = each._value
-        return copy_of(each) if is_array(each) else each
+        value = value_now(each)
+        return copy_of(value) if is_array(value) else value.copy() if is_sparse(value) else value
 
     return map_some(is_traced, constant, x)

@@ -131,13 +131,6 @@ def derivatives() -> Any:
     return import_module("distarray.autodiff.rules.scipy")
 
 
-def value_now(value: Any) -> Any:
-    """`value` without its tracing, if it has any. For reading."""
-    while is_traced(value):
-        value = value._now()
-    return value
-
-
 def _follows_array_api(function: Any, found: Sequence[Any]) -> bool:
     """Whether SciPy's array API mode is on, and has `function` work on our arrays as they are."""
     api = sys.modules.get("scipy._lib._array_api")

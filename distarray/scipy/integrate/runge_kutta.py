@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from distarray.arrays.operands import as_array
-from distarray.arrays.tracing import is_traced
-from distarray.scipy.calls import value_now
+from distarray.arrays.tracing import is_traced, value_now
 
 Interpolant = Callable[[Any], Any]
 

@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 from distarray.arrays.array import DistArray
 from distarray.arrays.construction import distribute
 from distarray.arrays.nests import leaves, map_some
-from distarray.arrays.tracing import is_traced
+from distarray.arrays.tracing import is_traced, value_now
 from distarray.autodiff.keeping import is_sharded
 from distarray.autodiff.recording import has_gradient
 from distarray.autodiff.table import F
 from distarray.autodiff.tape import Variable, innermost
 from distarray.layout.placements import Replicate
-from distarray.scipy.calls import value_now
 
 
 class Rule(NamedTuple):

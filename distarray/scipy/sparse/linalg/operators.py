@@ -12,10 +12,11 @@ from scipy.sparse import linalg
 from distarray.arrays.array import DistArray
 from distarray.arrays.dispatch import is_foreign
 from distarray.arrays.small import follow_policy
+from distarray.arrays.tracing import value_now
 from distarray.comm.mesh import DeviceMesh
 from distarray.routines.creation.basics import zeros
 from distarray.scipy.blocks import plain
-from distarray.scipy.calls import Distributed, any_size, is_sharded, may_create, value_now, version
+from distarray.scipy.calls import Distributed, any_size, is_sharded, may_create, version
 from distarray.scipy.sparse.matrices import SparseArray, is_sparse
 from distarray.scipy.sparse.storage import Splits, from_whole
 
