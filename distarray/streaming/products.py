@@ -6,11 +6,10 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from distarray.arrays.operands import proxy
 from distarray.primitives.reducing.reduction import scalar_if_0d
-from distarray.routines.linalg.contractions import labelled
+from distarray.routines.linalg.contractions import labelled, summed_axes
 from distarray.streaming.arrays import (
     COMPOSED,
     formula_of,
@@ -79,8 +78,7 @@ def _pairwise(kernel: Any, a: Any, b: Any, left: Sequence[int], right: Sequence[
 
 @rule(np.tensordot, np.linalg.tensordot)
 def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
-    pairs = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
-    left, right = (normalize_axis_tuple(own, np.ndim(x)) for own, x in zip(pairs, (a, b)))
+    left, right = summed_axes(axes, np.ndim(a), np.ndim(b))
     return _pairwise(partial(np.tensordot, axes=(left, right)), a, b, left, right)
 
 

@@ -6,13 +6,12 @@ from operator import matmul
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from distarray.autodiff.cotangents import Home
 from distarray.autodiff.recording import as_arrays, as_operand, opened, record, shares_memory
 from distarray.autodiff.table import define, expand
 from distarray.autodiff.zeros import cotangent_product, times
-from distarray.routines.linalg.contractions import labelled
+from distarray.routines.linalg.contractions import labelled, paired_labels, summed_axes
 
 
 def _by_left(g: Any, home: Any, y: Any) -> Any:
@@ -108,12 +107,8 @@ def _einsum(*arguments: Any, **options: Any) -> Any:
 @expand(np.tensordot, np.linalg.tensordot)
 def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     a, b = as_arrays(a, b)
-    pairs = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
-    left, right = (normalize_axis_tuple(own, x.ndim) for own, x in zip(pairs, (a, b), strict=True))
-    if [a.shape[k] for k in left] != [b.shape[k] for k in right]:
-        raise ValueError(f"shapes {a.shape} and {b.shape} not aligned: shape-mismatch for sum")
-    first = list(range(a.ndim))
-    second = [left[right.index(k)] if k in right else a.ndim + k for k in range(b.ndim)]
+    left, right = summed_axes(axes, a.ndim, b.ndim)
+    first, second = map(list, paired_labels(a.shape, b.shape, left, right))
     free = [label for label in first + second if label not in left]
     return _contract([a, b], [first, second], free, optimize=True)
 

@@ -32,6 +32,23 @@ from distarray.routines.memory_order import c_ordered
 from distarray.settings import config
 
 
+def summed_axes(axes: Any, m: int, n: int) -> list[tuple[int, ...]]:
+    """The axes that ``tensordot`` sums, in each of two operands with `m` and `n` dimensions."""
+    pairs = axes if np.iterable(axes) else (range(-operator.index(axes), 0), range(axes))
+    return [normalize_axis_tuple(own, ndim) for own, ndim in zip(pairs, (m, n), strict=True)]
+
+
+def paired_labels(a: Shape, b: Shape, left: Sequence[int], right: Sequence[int]) -> list[Any]:
+    """The labels of two operands whose axes `left` and `right` are summed against each other."""
+    if len(left) != len(right) or any(a[i] != b[j] for i, j in zip(left, right)):
+        raise ValueError(
+            f"shapes {a} and {b} not aligned: shape-mismatch for sum over axes "
+            f"{tuple(left)} and {tuple(right)}"
+        )
+    second = [left[right.index(j)] if j in right else len(a) + j for j in range(len(b))]
+    return [tuple(range(len(a))), tuple(second)]
+
+
 def _contract(
     kernel: Any,
     a: DistArray,
@@ -42,13 +59,7 @@ def _contract(
     takes_out: bool = False,
 ) -> DistArray:
     """`kernel`, which sums axes `left` of `a` against `right` of `b` and keeps the rest."""
-    if len(left) != len(right) or any(a.shape[i] != b.shape[j] for i, j in zip(left, right)):
-        raise ValueError(
-            f"shapes {a.shape} and {b.shape} not aligned: shape-mismatch for sum over axes "
-            f"{tuple(left)} and {tuple(right)}"
-        )
-    first = tuple(range(a.ndim))
-    second = tuple([left[right.index(j)] if j in right else a.ndim + j for j in range(b.ndim)])
+    first, second = paired_labels(a.shape, b.shape, left, right)
     kept = [(k, n) for k, n in zip(first + second, a.shape + b.shape) if k not in left]
     dtype = np.dot(np.ones(1, a.dtype), np.ones(1, b.dtype)).dtype
     result = Result(tuple([k for k, _ in kept]), tuple([n for _, n in kept]), dtype)
@@ -58,8 +69,7 @@ def _contract(
 @routine(np.tensordot, np.linalg.tensordot)
 def tensordot(a: Any, b: Any, axes: Any = 2) -> DistArray:
     a, b = arrays(a, b)
-    pairs = axes if np.iterable(axes) else (range(-operator.index(axes), 0), range(axes))
-    left, right = (normalize_axis_tuple(own, x.ndim) for own, x in zip(pairs, (a, b), strict=True))
+    left, right = summed_axes(axes, a.ndim, b.ndim)
     result = _contract(
         partial(a._mesh._backend.xp.tensordot, axes=(left, right)), a, b, left, right
     )
