@@ -7,7 +7,7 @@ processes, so the header, which is JSON, is handled here and the rest as plain b
 import json
 import operator
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -93,20 +93,39 @@ def _little_endian(dtype: DType) -> DType:
     return dtype.newbyteorder("<") if dtype.str[0] == ">" else dtype
 
 
+def _tensors(path: str) -> dict[str, Callable[[], Source]]:
+    """What describes each tensor of a file."""
+    entries, _, start = _read_header(path)
+    return {key: partial(_tensor, path, key, entry, start) for key, entry in entries.items()}
+
+
+def _indexed(path: str) -> dict[str, Callable[[], Source]]:
+    """The same for the set of files that an index lists."""
+
+    def follow(key: str, name: Any) -> Source:
+        # Links may lead elsewhere: model caches keep their files that way.
+        if not isinstance(name, str) or os.path.isabs(name) or ".." in name.split("/"):
+            raise FileFormatError(f"{path} points outside its directory, to {name!r}")
+        return describe(os.path.join(os.path.dirname(path), name), key)
+
+    with open(path, "rb") as file, reading(path, "an index of safetensors files"):
+        return {k: partial(follow, k, name) for k, name in json.load(file)["weight_map"].items()}
+
+
 def describe(path: str, key: str | None) -> Source:
     """The tensor `key` of a file."""
-    entries, _, start = _read_header(path)
-    return choose(path, {k: partial(_tensor, path, k, e, start) for k, e in entries.items()}, key)
+    return choose(path, _tensors(path), key)
+
+
+def describe_indexed(path: str, key: str | None) -> Source:
+    """The tensor `key` of the set of files that a ``.safetensors.index.json`` lists."""
+    return choose(path, _indexed(path), key)
 
 
 def describe_all(path: str) -> dict[str, Source]:
     """Every tensor of a file, or of the set of files that an index lists."""
-    if path.endswith(".json"):
-        with open(path, "rb") as file, reading(path, "an index of safetensors files"):
-            keys = list(json.load(file)["weight_map"])
-        return {key: describe_indexed(path, key) for key in keys}
-    entries, _, start = _read_header(path)
-    return {key: _tensor(path, key, entry, start) for key, entry in entries.items()}
+    tensors = _indexed(path) if path.endswith(".json") else _tensors(path)
+    return {key: make() for key, make in tensors.items()}
 
 
 def describe_all_together(path: str, mesh: DeviceMesh) -> dict[str, Source]:
@@ -120,20 +139,6 @@ def describe_all_together(path: str, mesh: DeviceMesh) -> dict[str, Source]:
     sources = from_root(group, lambda: describe_all(path))
     require_same(group, [file for source in sources.values() for file in source.files])
     return sources
-
-
-def describe_indexed(path: str, key: str | None) -> Source:
-    """The tensor `key` of the set of files that a ``.safetensors.index.json`` lists."""
-
-    def follow(key: str, name: Any) -> Source:
-        # Links may lead elsewhere: model caches keep their files that way.
-        if not isinstance(name, str) or os.path.isabs(name) or ".." in name.split("/"):
-            raise FileFormatError(f"{path} points outside its directory, to {name!r}")
-        return describe(os.path.join(os.path.dirname(path), name), key)
-
-    with open(path, "rb") as file, reading(path, "an index of safetensors files"):
-        tensors = {k: partial(follow, k, name) for k, name in json.load(file)["weight_map"].items()}
-    return choose(path, tensors, key)
 
 
 def write(
