@@ -12,6 +12,7 @@ import xarray as xr
 from xarray.backends import BackendArray
 
 from distarray.io import hdf5
+from distarray.io.hdf5_updates import dataset_of
 
 _BUILT_IN_FILTERS = {1, 2, 3}
 """HDF5's numbers for deflate, shuffle and Fletcher-32. Others need plugins that h5py may lack."""
@@ -29,9 +30,7 @@ class _StoredNumbers(BackendArray):
 
 def _dataset_like(stored: Any, file: Any, group: str) -> Any:
     """The dataset that holds the numbers of xarray's array `stored`, if h5py reads it alike."""
-    # netCDF renames a variable that has the name of a dimension and is not its coordinate.
-    names = [f"{group}/{prefix}{stored.variable_name}" for prefix in ("_nc4_non_coord_", "")]
-    dataset = file[next(name for name in names if name in file)]
+    dataset = dataset_of(file, f"{group}/{stored.variable_name}")
     properties = dataset.id.get_create_plist()
     filters = {properties.get_filter(k)[0] for k in range(properties.get_nfilters())}
     alike = (dataset.shape, dataset.dtype) == (stored.shape, stored.dtype)
