@@ -39,6 +39,17 @@ def check_finite(*operands: Any) -> None:
         raise ValueError("array must not contain infs or NaNs")
 
 
+@np.errstate(all="ignore")
+def careful_norm(vector: Any, norm: Callable[[Any], Any] = np.linalg.norm) -> float:
+    """As BLAS's ``nrm2``, which scales the entries, so that no square overflows or is lost."""
+    length, limits = float(norm(vector)), np.finfo(vector.dtype)
+    if np.sqrt(limits.tiny) / limits.eps < length < np.inf:
+        return length
+    sizes = abs(vector)
+    largest = sizes.max()
+    return float(largest * norm(sizes / largest)) if 0 < largest < np.inf else length
+
+
 def lined_up(*operands: DistArray) -> list[DistArray]:
     """Arrays of one shape on the grid of the first sharded one, not partial. Only read them."""
     lead = next((x for x in operands if not x._layout.replicated), operands[0])

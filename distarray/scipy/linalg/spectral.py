@@ -58,18 +58,7 @@ def _norm(a: Any, ord: Any, axis: Any, keepdims: bool, check_finite: bool) -> An
         blocks.check_finite(a)
     is_length = a.ndim == 1 and ord in (None, 2) and axis is None and not keepdims
     if is_length and a.size and a.dtype.char in "fdFD":
-        return _length(a)
+        return blocks.careful_norm(a)
     result = np.linalg.norm(a, ord, axis, keepdims)
     is_pythons = type(linalg.norm(blocks.miniature(a), ord, axis, keepdims)) is float
     return float(result) if is_pythons else result
-
-
-@np.errstate(all="ignore")
-def _length(vector: Any) -> float:
-    """As BLAS's ``nrm2``, which scales the entries, so that no square overflows or is lost."""
-    length, limits = float(np.linalg.norm(vector)), np.finfo(vector.dtype)
-    if np.sqrt(limits.tiny) / limits.eps < length < np.inf:
-        return length
-    sizes = abs(vector)
-    largest = sizes.max()
-    return float(largest * np.linalg.norm(sizes / largest)) if 0 < largest < np.inf else length

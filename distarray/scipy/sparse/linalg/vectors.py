@@ -1,5 +1,6 @@
 """The vectors of an iteration: one layout for all of them, and orthonormal bases."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from distarray.layout.grid import GridLayout
 from distarray.layout.plans.views import stacked_layout
 from distarray.primitives.movement.redistribution import arranged, redistribute
 from distarray.primitives.reducing.reduction import keep_partial
+from distarray.scipy import blocks
 from distarray.scipy.blocks import plain, rows_layout
 from distarray.scipy.calls import is_sharded
 from distarray.scipy.sparse.linalg.operators import LinearOperator
@@ -82,15 +84,8 @@ def norm(x: Any) -> Any:
     return np.sqrt(inner(x, x).real)
 
 
-def careful_norm(x: Any) -> float:
-    """The length, also of a vector whose squares overflow or underflow."""
-    limits = np.finfo(x.dtype)
-    with np.errstate(over="ignore", under="ignore", invalid="ignore"):
-        length = float(norm(x))
-        if np.sqrt(limits.tiny) / limits.eps < length < np.inf:
-            return length
-        largest = float(abs(x).max())
-        return largest * float(norm(x / largest)) if 0 < largest < np.inf else largest
+careful_norm = partial(blocks.careful_norm, norm=norm)
+"""The length, also of a vector whose squares overflow or underflow."""
 
 
 def orthogonalized(w: Any, basis: Any) -> tuple[Any, Any]:
