@@ -19,10 +19,8 @@ from distarray.routines.random.stream import CAN_JUMP, Stream
 class Generator(Sampler):
     """As ``numpy.random.Generator``, for distributed arrays. Every rank keeps the same state."""
 
-    integers = distribution("integers", "low high", "dtype endpoint")
-    multivariate_hypergeometric = distribution(
-        "multivariate_hypergeometric", "colors nsample", "method"
-    )
+    integers = distribution("integers")
+    multivariate_hypergeometric = distribution("multivariate_hypergeometric")
 
     def __init__(self, bit_generator: Any) -> None:
         self._source = np.random.Generator(bit_generator)

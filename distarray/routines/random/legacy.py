@@ -18,8 +18,8 @@ from distarray.supervision.solo import solo
 class RandomState(Sampler):
     """As ``numpy.random.RandomState``. Without a seed it is collective: ranks share rank 0's."""
 
-    randint = distribution("randint", "low high", "dtype")
-    random_integers = distribution("random_integers", "low high")
+    randint = distribution("randint")
+    random_integers = distribution("random_integers")
     random_sample = distribution("random_sample")
     tomaxint = distribution("tomaxint")
 

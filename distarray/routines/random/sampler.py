@@ -62,9 +62,11 @@ def plain_when_alone(method: F) -> F:
     return cast(F, numbered(drawing) if CHECK else drawing)
 
 
-def distribution(name: str, parameters: str = "", options: str = "") -> Callable[..., Any]:
+def distribution(name: str) -> Callable[..., Any]:
     """The method for NumPy's ``name(*parameters, size, *options)``."""
-    names = (*parameters.split(), "size", *options.split())
+    numpys = getattr(np.random.Generator, name, None) or getattr(np.random.RandomState, name)
+    shown = [*inspect.signature(numpys).parameters.values()]
+    names = [parameter.name for parameter in shown[1:]]
     count = names.index("size")
 
     def method(self: "Sampler", *args: Any, **kwargs: Any) -> Any:
@@ -82,8 +84,6 @@ def distribution(name: str, parameters: str = "", options: str = "") -> Callable
         size, out = bound.pop("size", None), bound.pop("out", None)
         return self._draw(name, values, bound, size, out, where)
 
-    numpys = getattr(np.random.Generator, name, None) or getattr(np.random.RandomState, name)
-    shown = [*inspect.signature(numpys).parameters.values()]
     shown += [
         inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=None) for key in _WHERE
     ]
@@ -139,41 +139,41 @@ class Sampler:
         seed = np.random.SeedSequence(int.from_bytes(digest), spawn_key=key)
         return type(source)((np.random.MT19937 if legacy else np.random.PCG64)(seed))
 
-    beta = distribution("beta", "a b")
-    binomial = distribution("binomial", "n p")
-    chisquare = distribution("chisquare", "df")
-    dirichlet = distribution("dirichlet", "alpha")
-    exponential = distribution("exponential", "scale")
-    f = distribution("f", "dfnum dfden")
-    gamma = distribution("gamma", "shape scale")
-    geometric = distribution("geometric", "p")
-    gumbel = distribution("gumbel", "loc scale")
-    hypergeometric = distribution("hypergeometric", "ngood nbad nsample")
-    laplace = distribution("laplace", "loc scale")
-    logistic = distribution("logistic", "loc scale")
-    lognormal = distribution("lognormal", "mean sigma")
-    logseries = distribution("logseries", "p")
-    multinomial = distribution("multinomial", "n pvals")
-    negative_binomial = distribution("negative_binomial", "n p")
-    noncentral_chisquare = distribution("noncentral_chisquare", "df nonc")
-    noncentral_f = distribution("noncentral_f", "dfnum dfden nonc")
-    normal = distribution("normal", "loc scale")
-    pareto = distribution("pareto", "a")
-    poisson = distribution("poisson", "lam")
-    power = distribution("power", "a")
-    random = distribution("random", "", "dtype out")
-    rayleigh = distribution("rayleigh", "scale")
+    beta = distribution("beta")
+    binomial = distribution("binomial")
+    chisquare = distribution("chisquare")
+    dirichlet = distribution("dirichlet")
+    exponential = distribution("exponential")
+    f = distribution("f")
+    gamma = distribution("gamma")
+    geometric = distribution("geometric")
+    gumbel = distribution("gumbel")
+    hypergeometric = distribution("hypergeometric")
+    laplace = distribution("laplace")
+    logistic = distribution("logistic")
+    lognormal = distribution("lognormal")
+    logseries = distribution("logseries")
+    multinomial = distribution("multinomial")
+    negative_binomial = distribution("negative_binomial")
+    noncentral_chisquare = distribution("noncentral_chisquare")
+    noncentral_f = distribution("noncentral_f")
+    normal = distribution("normal")
+    pareto = distribution("pareto")
+    poisson = distribution("poisson")
+    power = distribution("power")
+    random = distribution("random")
+    rayleigh = distribution("rayleigh")
     standard_cauchy = distribution("standard_cauchy")
-    standard_exponential = distribution("standard_exponential", "", "dtype method out")
-    standard_gamma = distribution("standard_gamma", "shape", "dtype out")
-    standard_normal = distribution("standard_normal", "", "dtype out")
-    standard_t = distribution("standard_t", "df")
-    triangular = distribution("triangular", "left mode right")
-    uniform = distribution("uniform", "low high")
-    vonmises = distribution("vonmises", "mu kappa")
-    wald = distribution("wald", "mean scale")
-    weibull = distribution("weibull", "a")
-    zipf = distribution("zipf", "a")
+    standard_exponential = distribution("standard_exponential")
+    standard_gamma = distribution("standard_gamma")
+    standard_normal = distribution("standard_normal")
+    standard_t = distribution("standard_t")
+    triangular = distribution("triangular")
+    uniform = distribution("uniform")
+    vonmises = distribution("vonmises")
+    wald = distribution("wald")
+    weibull = distribution("weibull")
+    zipf = distribution("zipf")
 
     def bytes(self, length: int) -> Any:
         """Random bytes, the same on all ranks."""
