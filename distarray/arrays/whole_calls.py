@@ -19,6 +19,7 @@ from distarray.layout.grid import GridLayout, default_layout, replicated_layout
 from distarray.layout.strides import memory_order
 from distarray.primitives.movement.gathering import free_gathers
 from distarray.primitives.movement.redistribution import redistribute
+from distarray.settings import mode
 
 _running: ContextVar[tuple[Any, ...]] = ContextVar("running", default=())
 """The functions whose routines are running. A nested call of one goes to the backend."""
@@ -36,11 +37,8 @@ def call_on_whole(
     routine = None if backend.device == "cpu" else routine_for(function)
     left = routine is None or routine.always or function in _running.get()
     if routine and not left and backend.wants_routine(function, args, kwargs):
-        token = _running.set((*_running.get(), function))
-        try:
+        with mode(_running, (*_running.get(), function)):
             result = _run_alone(mesh._alone(), kind, routine.function, args, kwargs)
-        finally:
-            _running.reset(token)
         if result is not NotImplemented:
             return result
     return backend.run(function, args, kwargs)

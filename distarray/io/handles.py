@@ -1,7 +1,7 @@
 """Keep a file open from one tile to the next: opening costs a lock and a round of metadata."""
 
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -21,12 +21,8 @@ _latest: ContextVar[_Latest | None] = ContextVar("latest", default=None)
 @contextmanager
 def keeping_open() -> Iterator[None]:
     """In here, a file that is `held` stays open until another is."""
-    latest = _Latest()
-    try:
-        with mode(_latest, latest):
-            yield
-    finally:
-        latest.close()
+    with closing(_Latest()) as latest, mode(_latest, latest):
+        yield
 
 
 @contextmanager

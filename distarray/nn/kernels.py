@@ -33,7 +33,7 @@ from distarray.primitives.mapping.callbacks import raising_afterwards
 from distarray.primitives.movement.exchange import fetch
 from distarray.primitives.movement.redistribution import all_reduce, redistribute, reduced
 from distarray.primitives.reducing.reduction import finish, keep_partial
-from distarray.settings import CHECK
+from distarray.settings import CHECK, mode
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -68,12 +68,8 @@ def float_type(*operands: Any) -> DType:
 def round_last(layer: Callable[[], Any], place: Callable[[Any], Any]) -> Any:
     """``place(layer())``, where a narrow layer's terms stay in float32 until `place` adds them."""
     dtypes: list[DType] = []
-    token = _unrounded.set(dtypes)
-    try:
-        with keep_partial():
-            output = layer()
-    finally:
-        _unrounded.reset(token)
+    with mode(_unrounded, dtypes), keep_partial():
+        output = layer()
     return place(output).astype(dtypes[-1]) if dtypes else place(output)
 
 

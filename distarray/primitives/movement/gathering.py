@@ -1,14 +1,14 @@
 """Gathers: of small Python values, and those of arrays that nobody asked for, which are limited."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import TypeVar
 
 from distarray.comm.agreement import from_root
 from distarray.comm.mesh import DeviceMesh
 from distarray.errors import GatherLimitError, GatherWarning
-from distarray.settings import config
+from distarray.settings import config, mode
 from distarray.supervision.callers import describe_call, warn
 from distarray.supervision.trace import format_bytes
 
@@ -17,14 +17,9 @@ T = TypeVar("T")
 _free: ContextVar[bool] = ContextVar("free_gathers", default=False)
 
 
-@contextmanager
-def free_gathers() -> Iterator[None]:
+def free_gathers() -> AbstractContextManager[None]:
     """Neither limit nor warn of gathers, as this rank holds all of the operands already."""
-    token = _free.set(True)
-    try:
-        yield
-    finally:
-        _free.reset(token)
+    return mode(_free, True)
 
 
 def from_each(mesh: DeviceMesh, value: T) -> list[T]:

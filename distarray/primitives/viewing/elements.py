@@ -41,14 +41,6 @@ class Walk:
     """The indices and elements that lie further along, the nearest last."""
 
 
-def _state(x: Any) -> object:
-    return x._layout, version_of(x)
-
-
-def _scalar_layout(x: Any) -> Any:
-    return replicated_layout(x._mesh._shape, ())
-
-
 def iterate(x: Any) -> Iterator[Any]:
     """``x[0]``, ``x[1]`` and so on, each as it is when the loop gets there.
 
@@ -127,9 +119,9 @@ def shared_element(x: Any, key: Any, own: Block | None, holder: int) -> Block:
     """``x[key]``, which is `own` on the ranks that hold it, and None on the others."""
     storage, mesh = storage_of(x), x._mesh
     at = tuple(map(operator.index, key)) if type(key) is tuple else (operator.index(key),)
-    walk, state = x._walk, _state(x)
+    walk, state = x._walk, (x._layout, version_of(x))
     if walk is None or walk.state != state:
-        walk = x._walk = Walk(state, _scalar_layout(x), at)
+        walk = x._walk = Walk(state, replicated_layout(mesh._shape, ()), at)
     elif at == tuple(map(operator.add, walk.last, walk.step)):
         walk.streak += 1
     else:

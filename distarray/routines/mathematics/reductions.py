@@ -154,6 +154,7 @@ def reduce(
     where: Any = True,
 ) -> Any:
     keepdims = keepdims is not MISSING and bool(keepdims)
+    out = out[0] if isinstance(out, tuple) else out
     run = _product if ufunc is np.multiply and not keeping_partial() else partial(_reduce, ufunc)
     return run(array, axis, dtype, out, keepdims, initial, where)
 
@@ -165,7 +166,6 @@ def _product(
 
     If any does, the factors are multiplied again, one after another. A GPU does not tell.
     """
-    out = out[0] if isinstance(out, tuple) else out
     x, *mask = with_mask(array, where, out)
     axes, dtype = reduced_axes(axis, x.ndim), working_dtype(np.multiply, x, dtype, out)
     is_float = np.dtype(dtype or x.dtype).kind in "fc" and x._mesh._backend is HOST
@@ -245,7 +245,6 @@ def _reduce(
         params = reduced_axes(axis, array.ndim), given, keepdims
         if (planned := bind(ufunc.reduce, (array,), array, None, params)) is not None:
             return planned
-    out = out[0] if isinstance(out, tuple) else out
     operands = with_mask(array, where, out)
     x = operands[0]
     axes = reduced_axes(axis, x.ndim)
