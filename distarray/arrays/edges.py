@@ -15,7 +15,7 @@ from distarray.graph.lineage import note_result, run_as
 from distarray.graph.loans import is_on_loan, loans
 from distarray.graph.lowering import Request
 from distarray.graph.nodes import Node, Position
-from distarray.graph.queue import lock, ops, state, values, written
+from distarray.graph.queue import ops, state, values, written
 from distarray.graph.sharded import Form, Sharded, token_of
 from distarray.graph.sites import current_site, current_watch
 from distarray.graph.storage import DEFERRED
@@ -32,7 +32,7 @@ Arguments = tuple[Any, Any, Any]
 Follower = Callable[[Any, Any, Any, Position, int], Any]
 """An edge. It takes a door's arguments, the present position and its depth below the program.
 
-It returns the result, `AGAIN`, or None if a check has failed.
+It returns the result, `AGAIN`, or None if a check has failed. Hold `queue.lock` to call it.
 """
 
 _EDGE_BYTES, _MARK_BYTES = 1 << 10, 1 << 8
@@ -44,8 +44,6 @@ These are the places in that list of the three arguments, of the None and of the
 """
 
 _new = object.__new__
-_acquire, _release = lock.acquire, lock.release
-"""They take half as long as ``with lock``."""
 
 
 AGAIN = object()
@@ -85,60 +83,56 @@ def _follower(binding: Binding, position: Position, places: Sequence[int], frame
                 if is_behind((x, y, z)[k]):
                     queue.run()
                     return AGAIN
-        try:
-            _acquire()
-            if state.position is not before or not state.epoch:
-                return None
-            if out is None:
-                result = _new(type(x))
-                (
-                    result._mesh,
-                    result._layout,
-                    result._held,
-                    result._storage,
-                    result._form,
-                    result._base,
-                    result._writeable,
-                    result._scalar,
-                    result._token,
-                    result._path,
-                ) = fields
-            elif not (result := (x, y, z)[out])._writeable:
-                return None
-            lineage = rule(x, y, z, line) if rule and not current.call else 0
-            alive = gone if writes else ref(result)
-            given: Any
-            if isinstance(y, Sharded):
-                given = x._held, x._storage, y._held, y._storage, None, alive
-            else:
-                given = x._held, x._storage, y, id(y), None, alive
-            if z is not None:
-                given += (z._held, z._storage) if isinstance(z, Sharded) else (z, id(z))
-            if brings:
-                given += (*run_as(lineage, group, bring, plan, roles.operands((x, y, z)), False),)
-            if writes:
-                written.add(result._storage.root)
-                result._storage.version += 1
-            given, queued, waiting = arrange(given), values, ops
-            if state.position is not before:
-                queue.refuse_reentry()
-            # No call lies between these three lines, so neither does a signal.
-            queued += given
-            waiting += added
-            state.position = position
-            if out is None:
-                result._history = [lineage]
-            else:
-                if lineage:
-                    note_result(result, lineage)
-                if not writes:
-                    values[result._held.slot + 1] = gone
-                    result._held, result._token = node, position.token
-            state.replayed += 1
-            if deaths:
-                limit_orphans(node.recipe)
-        finally:
-            _release()
+        if state.position is not before or not state.epoch:
+            return None
+        if out is None:
+            result = _new(type(x))
+            (
+                result._mesh,
+                result._layout,
+                result._held,
+                result._storage,
+                result._form,
+                result._base,
+                result._writeable,
+                result._scalar,
+                result._token,
+                result._path,
+            ) = fields
+        elif not (result := (x, y, z)[out])._writeable:
+            return None
+        lineage = rule(x, y, z, line) if rule and not current.call else 0
+        alive = gone if writes else ref(result)
+        given: Any
+        if isinstance(y, Sharded):
+            given = x._held, x._storage, y._held, y._storage, None, alive
+        else:
+            given = x._held, x._storage, y, id(y), None, alive
+        if z is not None:
+            given += (z._held, z._storage) if isinstance(z, Sharded) else (z, id(z))
+        if brings:
+            given += (*run_as(lineage, group, bring, plan, roles.operands((x, y, z)), False),)
+        if writes:
+            written.add(result._storage.root)
+            result._storage.version += 1
+        given, queued, waiting = arrange(given), values, ops
+        if state.position is not before:
+            queue.refuse_reentry()
+        # No call lies between these three lines, so neither does a signal.
+        queued += given
+        waiting += added
+        state.position = position
+        if out is None:
+            result._history = [lineage]
+        else:
+            if lineage:
+                note_result(result, lineage)
+            if not writes:
+                values[result._held.slot + 1] = gone
+                result._held, result._token = node, position.token
+        state.replayed += 1
+        if deaths:
+            limit_orphans(node.recipe)
         return result
 
     return follow
@@ -209,12 +203,8 @@ def _places(binding: Binding, tokens: list[Any], node: Node) -> list[int] | None
 
 def _run_queue(request: Request, x: Any, y: Any, z: Any, before: Position, frames: int) -> Any:
     """The edge of a call before which the queue has to run."""
-    try:
-        _acquire()
-        if state.position is before:
-            queue.run(request)
-    finally:
-        _release()
+    if state.position is before:
+        queue.run(request)
     return AGAIN
 
 

@@ -18,12 +18,15 @@ import numpy as np
 from distarray.arrays.bindings import Call, Roles, bindings, is_number, new_binding
 from distarray.arrays.edges import AGAIN, record
 from distarray.backends.host import HOST
-from distarray.graph.queue import state
+from distarray.graph.queue import lock, state
 from distarray.graph.sharded import Sharded
 from distarray.primitives.binding import traits
 
 Door = Callable[..., Any]
 """Takes an array and up to two more arguments. It returns None where `bind` does."""
+
+_acquire, _release = lock.acquire, lock.release
+"""They take half as long as ``with lock``."""
 
 _SCALAR_OPERATORS: dict[Any, Any] = {
     np.add: operator.add,
@@ -57,46 +60,50 @@ def door(
         key: tuple[Any, ...]
         token: Any
         other: Any
-        if (token := x._token) is None:
-            if turns and x._layout.replicated and (made := turned(frames, x, y)) is not None:
-                return made
-            token = x._form or x._describe()
-        frame = _getframe(frames)
-        if isinstance(y, Sharded):
-            if (other := y._token) is None:
-                if turns and y._scalar and (made := turned(frames, x, y)) is not None:
+        try:
+            _acquire()  # Another thread could change the tokens, or the position that they go with.
+            if (token := x._token) is None:
+                if turns and x._layout.replicated and (made := turned(frames, x, y)) is not None:
                     return made
-                other = y._form or y._describe()
-            key = (
-                frame.f_lasti,
-                id(frame.f_code),
-                enter,
-                token,
-                x._storage.pending,
-                other,
-                y._storage.pending,
-            )
-        else:
-            other = float if type(y) is float else traits(y, function)
-            key = frame.f_lasti, id(frame.f_code), enter, token, x._storage.pending, other
-        if takes_three:
-            key += _described(z, function)
+                token = x._form or x._describe()
+            frame = _getframe(frames)
+            if isinstance(y, Sharded):
+                if (other := y._token) is None:
+                    if turns and y._scalar and (made := turned(frames, x, y)) is not None:
+                        return made
+                    other = y._form or y._describe()
+                key = (
+                    frame.f_lasti,
+                    id(frame.f_code),
+                    enter,
+                    token,
+                    x._storage.pending,
+                    other,
+                    y._storage.pending,
+                )
+            else:
+                other = float if type(y) is float else traits(y, function)
+                key = frame.f_lasti, id(frame.f_code), enter, token, x._storage.pending, other
+            if takes_three:
+                key += _described(z, function)
 
-        position = state.position
-        edge = position.edges.get(key)
-        if edge and (result := edge(x, y, z, position, frames)) is not None:
-            return enter(x, y, z, frames + 1) if result is AGAIN else result
+            position = state.position
+            edge = position.edges.get(key)
+            if edge and (result := edge(x, y, z, position, frames)) is not None:
+                return enter(x, y, z, frames + 1) if result is AGAIN else result
 
-        binding = bindings.get(key[2:]) or new_binding(key[2:], call, (x, y, z))
-        if binding is None:
-            return None
-        if binding.at_once and (result := binding.at_once(x, y, z, frame)) is not None:
+            binding = bindings.get(key[2:]) or new_binding(key[2:], call, (x, y, z))
+            if binding is None:
+                return None
+            if binding.at_once and (result := binding.at_once(x, y, z, frame)) is not None:
+                return result
+            issued, epoch = state.issued, state.epoch
+            result = binding.run(x, y, z, frame)
+            if state.issued != issued and edge is not False:
+                record(key, binding, (x, y, z), (position, epoch, issued), frames)
             return result
-        issued, epoch = state.issued, state.epoch
-        result = binding.run(x, y, z, frame)
-        if state.issued != issued and edge is not False:
-            record(key, binding, (x, y, z), (position, epoch, issued), frames)
-        return result
+        finally:
+            _release()
 
     return enter
 

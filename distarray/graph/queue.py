@@ -205,8 +205,8 @@ def _hand_over(node: Node) -> None:
     anchor(storage := Storage(), block, node.recipe.backend, array)
     values[node.slot + 1] = storage
     if array is not None:
-        array._held, array._storage = block, storage
-        array._token = token_for(array._form, block.strides, 0)
+        token = token_for(array._form, block.strides, 0)
+        array._held, array._storage, array._token = block, storage, token  # No thread cuts in.
 
 
 def _recover(schedule: Schedule, done: int, count: int) -> None:

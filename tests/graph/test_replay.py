@@ -3,6 +3,7 @@
 import sys
 import warnings
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
 import numpy as np
@@ -437,3 +438,23 @@ def test_a_line_with_ever_new_shapes_stops_waiting(monkeypatch):
         waited.append(y._storage is DEFERRED)
         assert_same(y, np.arange(k, x.size) * 2.0, rtol=0)
     assert waited == [True] * 4 + [False] * 16 + [True]
+
+
+def test_threads_that_share_a_loop_keep_their_own_values():
+    def work(u):
+        v = u * 0.5
+        for t in range(300):
+            u, v = v * 0.9 + u * 0.1, np.where(u > v, u, v + 0.01)
+            if t % 7 == 0:
+                u[:, 0] = v[:, 1]
+        return u + v
+
+    starts, interval = [A + k for k in range(4)], sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            results = list(pool.map(work, list(map(da.distribute, starts))))
+    finally:
+        sys.setswitchinterval(interval)
+    for result, start in zip(results, starts):
+        assert_same(result, work(start), rtol=0)

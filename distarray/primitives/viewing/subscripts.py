@@ -159,7 +159,6 @@ def _locating(otherwise: Callable[..., Any], makes_views: bool) -> Callable[...,
     """
 
     def locate(self: Any, key: Any) -> Any:
-        storage = self._storage
         if self._walk and makes_views and (element := element_ahead(self, key)) is not None:
             return element
         prefix = (self._form or self._describe()).subscripts or _root(self._form)
@@ -177,6 +176,7 @@ def _locating(otherwise: Callable[..., Any], makes_views: bool) -> Callable[...,
             index += (local,)
             path += step
         known = prefix.known.get(self._token) if makes_views else None
+        storage = self._storage  # After the token, since another thread may store the array.
         if known is None or (known[0] is None and not _is_untouched(storage)):
             if prefix.view is None:
                 prefix.finish()
