@@ -20,7 +20,7 @@ from distarray.backends.host import HOST
 from distarray.errors import UnsupportedError
 from distarray.graph import queue
 from distarray.graph.lineage import lineage_of
-from distarray.graph.links import Link
+from distarray.graph.links import version_of
 from distarray.graph.loans import is_on_loan, watch_loans
 from distarray.graph.sharded import blocks_of
 from distarray.graph.storage import storage_of
@@ -119,9 +119,7 @@ class Seal(Kept):
         return is_sharded(x) and x.size >= LARGE
 
     def _now(self) -> tuple[Any, ...]:
-        storage = storage_of(self.value)
-        linked = storage.pending.tree.latest.version if isinstance(storage.pending, Link) else 0
-        return storage, storage.version, linked, self.value._layout
+        return storage_of(self.value), version_of(self.value), self.value._layout
 
     def before_loan(self) -> None:
         if self._checksum is None:

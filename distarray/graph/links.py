@@ -156,6 +156,10 @@ class Link(Pending):
             tree.find_unseen_writes(besides=node)
         if node.unseen != tree.unseen:
             raise StaleViewError(_UNSEEN)
+        # Calls on linked storage are not replayed, so the last in use leaves the tree. A reshape
+        # stays, since its place decides how later reshapes catch up, and ranks must agree on that.
+        if tree.in_use == 1 and node is tree.root and not (node.reshaped or x._layout.replicated):
+            x._storage.pending, x._storage.version = None, node.version
 
     def note_write(self) -> None:
         self.node.version, self.tree.latest = self.tree.latest.version + 1, self.node

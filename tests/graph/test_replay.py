@@ -269,6 +269,21 @@ def test_a_loop_is_replayed_only_while_no_block_is_on_loan():
     assert_same(total, A + 36 + 90)
 
 
+def test_a_loop_is_replayed_once_the_reshapes_of_its_array_are_gone():
+    x, expected = da.distribute(A[1:]), A[1:].copy()
+    for each in (x, expected):
+        each.reshape(60, -1)[3] = 0
+    for _ in range(10):
+        replayed = queue.state.replayed - queue.state.issued
+        x += 1
+        expected += 1
+        da.synchronize()
+    assert queue.state.replayed - queue.state.issued == replayed + 1
+    for each in (x, expected):
+        each.reshape(60, -1)[5] = 0
+    assert_same(x, expected, rtol=0)
+
+
 def test_a_replayed_statement_makes_few_python_calls(monkeypatch):
     monkeypatch.setattr(launching, "eagerness", 1e12)
     pair, calls = advance(swapped_buffers, [da.distribute(x) for x in (A, B)], range(40)), []
