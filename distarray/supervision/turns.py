@@ -10,6 +10,7 @@ import os
 import sys
 import threading
 import time
+from traceback import format_exception
 from types import FrameType
 from typing import NoReturn
 
@@ -24,6 +25,8 @@ _WAITS = frozenset(["join", "wait", "_wait_for_tstate_lock", "_shutdown", "selec
 _PATIENCE_SECONDS = 1.0
 """How long a thread gives another to get from starting it, or waking it, to waiting."""
 _GLANCE_SECONDS = 0.002
+_CATCHING_SECONDS = 2.0
+"""How long the program gets to catch a refusal that was raised in one of its threads."""
 
 _IN_A_THREAD = (
     "from a second thread, while another is using sharded arrays. Ranks pair their calls by order, "
@@ -45,6 +48,8 @@ _task: FrameType | None = None
 """What the last other thread to communicate was running."""
 _overtaken: list[FrameType] = []
 """What was under way in further threads at that time, and so has no fixed order with it."""
+_refusals: list[Exception] = []
+"""Those of the last `_CATCHING_SECONDS`, in other threads than the main one."""
 
 
 def _on_fork() -> None:
@@ -63,7 +68,26 @@ def refuse_in_child() -> None:
 
 def _refuse(cause: str) -> NoReturn:
     operation, location = describe_call()
-    raise CommunicationForbiddenError(f"{operation} at {location} needs communication {cause}")
+    error = CommunicationForbiddenError(f"{operation} at {location} needs communication {cause}")
+    if not forked and threading.current_thread() is not threading.main_thread():
+        _refusals.append(error)
+        if _refusals[0] is error:
+            timer = threading.Timer(_CATCHING_SECONDS, _end_unless_caught)
+            timer.daemon = False
+            timer.start()
+    raise error
+
+
+def _end_unless_caught() -> None:
+    """Else the program would wait for a thread that has died, or go on without a future's work."""
+    from distarray.supervision.failure import abort  # It needs this module to start MPI.
+
+    errors, _refusals[:] = _refusals[:], []
+    # A traceback starts at the last frame that the error has reached.
+    if all([e.__traceback__ and _is_plumbing(e.__traceback__.tb_frame) for e in errors]):
+        errors[0].add_note("distarray: nothing has caught this error of a thread; ending the job")
+        sys.stderr.write("".join(format_exception(errors[0])))
+        abort(1)
 
 
 def take() -> None:

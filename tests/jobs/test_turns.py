@@ -99,3 +99,35 @@ def test_a_pool_of_threads_never_gives_wrong_sums(done):
 def test_a_worker_never_starts_mpi(done):
     assert done.returncode == 0
     assert done.stdout.count("forked child") == 2
+
+
+@job("""
+    import queue, threading
+    batches, gate = queue.Queue(), threading.Barrier(2)
+
+    def produce():
+        gate.wait()
+        batches.put(x.sum())
+
+    for _ in range(2):
+        threading.Thread(target=produce, daemon=True).start()
+    batches.get(), batches.get()
+""")
+def test_nothing_waits_for_ever_for_a_refused_thread(done):
+    assert done.returncode == 1 and "second thread" in done.stderr
+
+
+@job("""
+    import threading
+    from concurrent.futures import ThreadPoolExecutor
+    gate = threading.Barrier(2)
+
+    def normalise(y):
+        gate.wait()
+        y /= y.sum()
+
+    with ThreadPoolExecutor(2) as pool:
+        pool.map(normalise, [x + 1.0, x + 2.0])
+""")
+def test_a_refusal_is_not_lost_in_a_future_that_nobody_reads(done):
+    assert done.returncode == 1 and "second thread" in done.stderr
