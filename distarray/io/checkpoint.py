@@ -105,10 +105,11 @@ def _summary(x: Any, mesh: DeviceMesh, place: str) -> str:
     stored = _stored_dtype(x.dtype)
     if npy.loadable(npy.header(x.shape, stored), place).dtype != stored:
         raise UnsupportedError(f"{place} has dtype {x.dtype}, which a checkpoint cannot hold")
+    form = f"shape {x.shape} of {x.dtype}{' in Fortran order' if npy.is_fortran(x) else ''}"
     if isinstance(x, DistArray):
         _check_reach(x, mesh, place)
-        return f"shape {x.shape} of {x.dtype} in {x._layout!r}"
-    return f"shape {x.shape} of {x.dtype} with checksum {_content_checksum(np.asarray(x)):08x}"
+        return f"{form} in {x._layout!r}"
+    return f"{form} with checksum {_content_checksum(np.asarray(x)):08x}"
 
 
 def _content_checksum(array: Any) -> int:
@@ -158,8 +159,8 @@ def _write(path: str, value: Any, mesh: DeviceMesh) -> dict[str, Any]:
         x = as_array(value, mesh._on(value.device))
     else:
         x = as_array(value, value._mesh.parent or value._mesh)
-    group, checksum = x._mesh._transport, Checksum()
-    header = npy.header(x.shape, _stored_dtype(x.dtype))
+    group, checksum, fortran = x._mesh._transport, Checksum(), npy.is_fortran(value)
+    header = npy.header(x.shape, _stored_dtype(x.dtype), fortran)
 
     def create() -> None:
         Path(path).write_bytes(header)
@@ -168,7 +169,7 @@ def _write(path: str, value: Any, mesh: DeviceMesh) -> dict[str, Any]:
             sync(path)
 
     from_root(group, create)
-    write_raw(x, path, len(header), os.path.basename(path), checksum=checksum)
+    write_raw(x.T if fortran else x, path, len(header), os.path.basename(path), checksum=checksum)
     size = len(header) + x.nbytes
     return {
         "bytes": size,

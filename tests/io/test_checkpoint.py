@@ -233,3 +233,15 @@ def test_what_could_not_be_loaded_is_refused_before_anything_is_replaced(folder,
 def test_the_deepest_tree_loads(folder, wrap):
     da.save_checkpoint(folder / "state", _nested(100, wrap))
     assert da.load_checkpoint(folder / "state") == _nested(100, wrap)
+
+
+def test_fortran_order_is_kept_so_that_reshapes_stay_views(folder, small_tiles):
+    tree = {name: np.asfortranarray(place(A.T, name)) for name in LAYOUTS} | {"plain": A.T}
+    da.save_checkpoint(folder / "c", tree)
+    for entry in _manifest(folder / "c")["arrays"]:
+        assert_same(np.load(folder / "c" / entry["file"]), A.T)
+    expected = A.copy().T
+    expected.reshape(-1, order="F")[:9] = 0
+    for x in da.load_checkpoint(folder / "c").values():
+        x.reshape(-1, order="F")[:9] = 0
+        assert_same(x, expected)
