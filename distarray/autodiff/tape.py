@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from functools import partial
 from itertools import count
+from threading import get_ident
 from typing import Any, Literal, NoReturn, Protocol
 from weakref import ref
 
@@ -195,7 +196,9 @@ class Tape:
         """Makes a `SHARED` array the tape's own, before it takes a value with a gradient."""
         self.frozen: set[int] = set()
         """The identities of constants that are not expected to change, whatever their size."""
-        self._copies = Copies()
+        self.refusal: Exception | None = None
+        """What another thread was told. A future may hide it, so the backward pass raises it."""
+        self._copies, self._thread = Copies(), get_ident()
 
     def wrap(self, value: Any, node: Node | None = None, memory: Memory = Memory.OWN) -> Any:
         """`value` as a traced array."""
@@ -207,6 +210,12 @@ class Tape:
 
     def observe(self, *things: Any) -> None:
         """Show the function and arguments of a call, which have been `read`, to all who watch."""
+        if self._thread != get_ident() and self.live:
+            self.refusal = NotDifferentiableError(
+                f"{locate_call()}: a second thread uses a traced array, but calls must be recorded "
+                "in one order. Make them in the thread that differentiates"
+            )
+            raise self.refusal
         if (self.regions or self.observers) and self.live:
             found = leaves(things)
             for observer in (*self.observers, *[region.observe for region in self.regions]):

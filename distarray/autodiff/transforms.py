@@ -109,6 +109,8 @@ class Differentiation:
     def backward(self, seeds: Sequence[tuple[Node | None, Any]], *, partial: bool) -> list[Any]:
         """The cotangent of each input. With `partial` they stay as they came, and in float32."""
         self.tape.live = False
+        if self.tape.refusal:
+            raise self.tape.refusal
         with np.errstate(all="ignore"):  # Rules may pass through 0 * inf, and mend the result.
             totals = sweep(self.tape, [(n, g) for n, g in seeds if n is not None], self._inputs)
             self.unused, values = [t.is_empty() for t in totals], list(self._inputs.values())

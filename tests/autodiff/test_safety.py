@@ -3,6 +3,7 @@
 import array
 import tracemalloc
 from collections import defaultdict, deque
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 from types import SimpleNamespace
 
@@ -420,3 +421,18 @@ def test_a_checkpoint_may_close_over_the_other_arguments(put):
 def test_a_reshape_of_an_input_is_a_view_only_where_numpy_makes_one():
     f, x = function_of("v = a.reshape(-1); v[0] = 9; a"), X.reshape(3, 4).T
     assert_same(vjp(f, x)[0], x)
+
+
+@both
+def test_threads_may_work_on_constants_but_not_on_traced_arrays(put):
+    def f(x, pick):
+        y, constant = x * 1, put(C)
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(lambda z: np.sin(z, out=z), pick(y, constant))  # Its result is not read.
+        return (y * constant).sum()
+
+    with pytest.raises(da.UnsupportedError, match="second thread"):
+        grad(f)(put(X), lambda y, constant: y)
+    outside = put(C)
+    assert_same(grad(f)(put(X), lambda y, constant: outside), C)
+    assert_same(outside, np.sin(C))
