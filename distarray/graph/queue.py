@@ -50,6 +50,8 @@ _MOST_SCHEDULES = 64
 """With this many at one position, its views keep moving past each other. See `aliasing`."""
 _MOST_RIDING = 1000
 """A result that is kept but not used makes each run slower, so in the end it is computed."""
+_MOST_TRAVELLING = 32
+"""Exchanges of halos that may be unfinished. A rank that only sends has no other reason to wait."""
 _BYSTANDER_NODES = 4
 """A call on the spot counts as so many nodes that ride along."""
 _RUN_SECONDS = 15e-6
@@ -101,7 +103,7 @@ def run(request: Request = _WRITES, partials: Block = None) -> Any:
         finally:
             state.epoch = epoch + 1
         # A part is for a halo that is yet to be sent, and is to travel beside the others.
-        if arrivals.pending and not request.part:
+        if len(arrivals.pending) > (_MOST_TRAVELLING if request.part else 0):
             arrivals.wait()
         state.riding = state.riding + len(ops) if ops and values[ops[0].slot + 1] is oldest else 0
         if state.riding > _MOST_RIDING and not request.part:

@@ -13,6 +13,7 @@ import distarray as da
 from distarray.arrays import replay
 from distarray.backends.host import HOST
 from distarray.backends.llvm import launching
+from distarray.comm.requests import arrivals
 from distarray.graph import backlog, lineage, lowering, nodes, queue, steps
 from distarray.graph.lineage import lineage_of
 from distarray.graph.storage import DEFERRED
@@ -473,3 +474,12 @@ def test_threads_that_share_a_loop_keep_their_own_values():
         sys.setswitchinterval(interval)
     for result, start in zip(results, starts):
         assert_same(result, work(start), rtol=0)
+
+
+def test_a_rank_that_only_sends_halos_finishes_them():
+    x, expected = da.distribute(A), A.copy()
+    for each in (expected, x):
+        for _ in range(300):
+            each[1:] = each[:-1] * 0.5 + 0.1
+    assert len(arrivals.pending) < 50
+    assert_same(x, expected, rtol=0)
