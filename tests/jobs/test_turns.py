@@ -14,6 +14,9 @@ IMPORTS = "import multiprocessing, threading, time\nimport distarray as da\n"
     def total(i):
         return float((x * i).sum())
 
+    def element(i):
+        return float(x[i])
+
     def refusal(work):
         try:
             work()
@@ -22,6 +25,7 @@ IMPORTS = "import multiprocessing, threading, time\nimport distarray as da\n"
 
     with multiprocessing.get_context("fork").Pool(2) as pool:
         assert "forked child" in refusal(lambda: pool.map(total, range(4)))
+        assert refusal(lambda: pool.map(element, [3])).startswith("getitem at")
         assert pool.map(np.sum, [x.to_numpy()]) == [66]
 
     line = da.arange(2.0**18)

@@ -158,7 +158,7 @@ def _locating(otherwise: Callable[..., Any], makes_views: bool) -> Callable[...,
     `index` is the key for this rank's block and `path` is a hash of the key for the lineage.
     """
 
-    def locate(self: Any, key: Any) -> Any:
+    def getitem(self: Any, key: Any) -> Any:  # Messages name the user's call after it.
         if self._walk and makes_views and (element := element_ahead(self, key)) is not None:
             return element
         prefix = (self._form or self._describe()).subscripts or _root(self._form)
@@ -190,7 +190,7 @@ def _locating(otherwise: Callable[..., Any], makes_views: bool) -> Callable[...,
         view._history, view._path = self._history, self._path + path
         return view
 
-    return locate
+    return getitem
 
 
 def _is_untouched(storage: Storage) -> bool:
