@@ -483,3 +483,10 @@ def test_a_rank_that_only_sends_halos_finishes_them():
             each[1:] = each[:-1] * 0.5 + 0.1
     assert len(arrivals.pending) < 50
     assert_same(x, expected, rtol=0)
+
+
+def test_a_roll_on_one_rank_is_no_collective(alone):
+    x = da.distribute(A, mesh=alone)
+    with da.forbid_communication():
+        rolled = np.roll(x, 1, 0) + x
+    assert_same(rolled, np.roll(A, 1, 0) + A, rtol=0)

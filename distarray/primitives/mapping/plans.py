@@ -197,7 +197,8 @@ def _boxes(held: Box, halo: Halo) -> tuple[Box, ...]:
 
 
 def _swap(mesh: DeviceMesh, operands: Sequence[Any], halos: dict[int, Halo]) -> Swap | None:
-    if not (dims := tuple(sorted({dim for halo in halos.values() for dim in halo.dims}))):
+    dims = tuple(sorted({dim for halo in halos.values() for dim in halo.dims}))
+    if all([mesh._shape[dim] == 1 for dim in dims]):
         return None
 
     def strip(k: int, part: Part) -> Strip:
