@@ -4,6 +4,7 @@ A save that only adds to a file replaces it all the same, to be atomic. So it re
 the arrays that it has left as they were.
 """
 
+import copy
 import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -47,7 +48,9 @@ class Stamp:
         kept: Callable[[], object] | None = bool,
     ) -> None:
         self._path, self._key, self._has_only_grown = path, key.strip("/"), has_only_grown
-        self._newest: int | None = None
+        self._newest = 0
+        self.is_void = False
+        """Whether a save has written over the array. A new file may get the old one's inode."""
         self.place = os.path.join(os.path.realpath(path), self._key)
         self.opened, self._kept = self.now(), kept
         if kept:
@@ -60,9 +63,18 @@ class Stamp:
         self.opened = self.now()
         self._newest = self._newest and self._last_write()
 
-    def follow_chunks(self) -> None:
-        """From now on, `verify` also notices a write to a chunk of a Zarr array."""
-        self._newest = self._newest or self._last_write()
+    def following_chunks(self) -> "Stamp":
+        """A stamp whose `verify` also notices a write to a Zarr array's chunks from now on."""
+        if not (newest := self._last_write()):
+            return self
+        stamp = copy.copy(self)
+        stamp._newest = newest
+        _stamps.add(stamp)
+        return stamp
+
+    def is_fresh(self) -> bool:
+        """Whether nothing has changed, in the chunks that are followed either."""
+        return self.now() == self.opened and self._newest == (self._newest and self._last_write())
 
     def _last_write(self) -> int:
         """zarr renames each chunk into its folder."""
@@ -71,7 +83,7 @@ class Stamp:
 
     def check(self) -> None:
         """Raise if the array has been replaced, or its file written to."""
-        if self.now() != self.opened and not self._has_only_grown():
+        if self.is_void or (self.now() != self.opened and not self._has_only_grown()):
             self._refuse()
 
     def verify(self) -> None:
@@ -118,18 +130,22 @@ def overlaps(group: Transport, path: str, files: Sequence[str]) -> bool:
 
 
 @contextmanager
-def adding_to(group: Transport, path: str) -> Iterator[list[str]]:
+def adding_to(group: Transport, path: str, in_place: bool = False) -> Iterator[list[str]]:
     """Around a save. Gives a list for the keys that it replaces; all others stay readable.
 
+    After a write `in_place` to some chunks, so do the variables whose values were not yet in use.
     Collective, so that no rank changes the file while another looks at it.
     """
     replaced: list[str] = []
     with together(group):
-        fresh = {stamp for stamp in _under(path) if stamp.now() == stamp.opened}
+        fresh = {stamp for stamp in _under(path) if stamp.is_fresh()}
     yield replaced
     with together(group):
-        for stamp in fresh.difference(*[_under(path, key) for key in replaced]):
-            stamp.renew()
+        for stamp in [stamp for key in replaced for stamp in _under(path, key)]:
+            stamp.is_void |= bool(stamp._newest) or not in_place
+        for stamp in fresh:
+            if not stamp.is_void:
+                stamp.renew()
 
 
 def changed(

@@ -374,6 +374,6 @@ def backed_by(
     if not always:
         _streaming.add(mesh._transport)
     require_same(mesh._transport, source.files)
-    from_root(mesh._transport, lambda: [stamp.follow_chunks() for stamp in source.stamps])
+    from_root(mesh._transport, formula.follow_chunks)
     strides = fortran_strides(source.shape) if source.fortran else None
     return unread_array(mesh_for(placements, source.shape, mesh), formula, strides, layout)

@@ -96,7 +96,11 @@ class Stored(Formula):
     def __init__(self, source: Source, layout: Any) -> None:
         grains = _grains(source.shape, source.chunk, source.fortran, layout.sharded_axes)
         super().__init__(source.shape, source.dtype, grains)
-        self.source, self.layout = source, layout
+        self.source, self.layout, self.stamps = source, layout, source.stamps
+
+    def follow_chunks(self) -> None:
+        """From now on, `stamps` also tell of a write to a chunk of a Zarr array."""
+        self.stamps = tuple([stamp.following_chunks() for stamp in self.stamps])
 
 
 class Held(Formula):

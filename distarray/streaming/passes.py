@@ -73,7 +73,7 @@ def verify(mesh: DeviceMesh, formula: Formula) -> None:
     """Raise on all ranks if a file that `formula` reads has changed. Call it after the reading."""
     reads = Slab(formula, whole_region(formula.shape)).reads
     leaves = {leaf: None for leaf, _ in reads if isinstance(leaf, Stored) and leaf.kept is None}
-    stamps = [stamp for leaf in leaves for stamp in leaf.source.stamps]
+    stamps = [stamp for leaf in leaves for stamp in leaf.stamps]
     if stamps:
         from_root(mesh._transport, lambda: [stamp.verify() for stamp in stamps])
 

@@ -69,7 +69,10 @@ class LazyVariable(Source):
             return False
         gained = [new.sizes.get(dim, -1) - n for dim, n in old.sizes.items()]
         grown = any(gained) or len(new.variables) > len(old.variables) or now.size > then.size
-        return grown and min(gained) >= 0 and _coding(variable) == _coding(self._variable)
+        if not grown or min(gained) < 0 or _coding(variable) != _coding(self._variable):
+            return False
+        labels = [(old.variables[k], new.variables.get(k)) for k in old.dims if k in old.variables]
+        return all([b is not None and a.equals(b[: len(a)]) for a, b in labels])
 
 
 def _coding(variable: xr.Variable) -> str:

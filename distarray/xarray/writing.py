@@ -266,8 +266,9 @@ def to_zarr(
             )
 
     if in_place:
-        with stamps.adding_to(ranks, path):
+        with stamps.adding_to(ranks, path, in_place) as replaced:
             write(os.path.abspath(path))
+            replaced += _overwritten(dataset, options.get("group"))
         return
     exists = from_root(ranks, lambda: zarr_output.holds_store(path))
     if exists and not options.get("group") and (mode or options.get("append_dim") or "w-") == "w-":

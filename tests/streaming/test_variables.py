@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 import xarray as xr
+import zarr
 
 import distarray as da
 import distarray.xarray as dx
@@ -128,3 +129,28 @@ def test_a_loaded_part_follows_its_parent_and_outlives_the_file(folder):
     dx.to_netcdf(FIELD[:2], folder / "u.nc")
     assert_alike(late.mean("lat"), (FIELD[8:16] * 2 + 1).mean("lat"))
     assert_alike(late[2:4] - 1, FIELD[10:12] * 2 + 1 - 1)
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+def test_results_made_before_a_write_to_a_region_never_see_it(folder):
+    values, path = np.arange(24_000.0).reshape(6, 4000), folder / "f.zarr"
+    dims = ("t", "x")
+    dx.to_zarr(xr.Dataset({"u": (dims, da.asarray(values)), "v": (dims, values)}), path)
+    opened = dx.open_dataset(path)
+    stale, other = [opened.u[:] * 2, da.load(path, "r", key="u") * 2], opened.v * 2
+    for part in ({"t": slice(0, 3)}, {"t": slice(3, 6)}):
+        dx.to_zarr(opened[["u"]].isel(part) + 1, path, region=part)
+    for each in stale:
+        with pytest.raises(da.FileFormatError, match="has been replaced, changed"):
+            np.asarray(each)
+    np.testing.assert_array_equal(opened.u.values, values + 1)
+    np.testing.assert_array_equal(other.values, values * 2)
+
+
+def test_a_save_of_another_key_does_not_excuse_changed_chunks(folder):
+    da.save(path := folder / "f.zarr", da.ones((6, 4000)), key="u")
+    doubled = da.load(path, "r", key="u") * 2
+    da.on_root(lambda: zarr.open_array(path / "u").__setitem__(0, 7))
+    da.save(path, da.ones(3), key="v")
+    with pytest.raises(da.FileFormatError, match="has been replaced, changed"):
+        doubled.wait()

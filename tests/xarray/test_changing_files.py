@@ -9,6 +9,7 @@ import zarr
 
 import distarray as da
 import distarray.xarray as dx
+from distarray.io import stamps
 from tests.harness import line
 from tests.xarray.test_files import (
     PACKING,
@@ -62,6 +63,20 @@ def test_a_variable_that_was_written_over_is_not_read(folder, suffix, how):
         opened.heat.load()
     if how in ("a", "key"):
         assert_alike(opened.series, plain.series)
+
+
+def test_a_longer_file_in_the_same_inode_does_not_pass_for_an_append(folder, monkeypatch):
+    monkeypatch.setattr(stamps, "State", lambda _, *rest, state=stamps.State: state(0, *rest))
+    early, path = PLAIN[["heat"]].isel(time=slice(5)), folder / "f.nc"
+    opened = dx.open_dataset(write_plainly(early, path))
+    write(distributed(PLAIN[["heat"]] + 1), path)
+    with pytest.raises(da.FileFormatError, match=r"heat in .* has been replaced"):
+        opened.heat.load()
+    opened = dx.open_dataset(write_plainly(early, path))
+    line().collective.barrier()
+    write_plainly(PLAIN[["heat"]].isel(time=slice(5, None)), path)
+    with pytest.raises(da.FileFormatError, match=r"heat in .* has been replaced"):
+        opened.heat.load()
 
 
 def test_a_failed_append_leaves_the_store_even_if_zarr_writes_in_place(folder, monkeypatch):
