@@ -36,6 +36,12 @@ def _as_text(value: Any) -> Any:
     return value.decode("latin-1") if isinstance(value, bytes) else value
 
 
+def counts_back(usecols: Any) -> bool:
+    """Whether `usecols` counts some column from the end of the row."""
+    columns = np.asarray(usecols)
+    return bool(columns.dtype.kind == "i" and (columns < 0).any())
+
+
 class Habits(NamedTuple):
     """How a file is laid out; see `habits_of`."""
 
@@ -76,6 +82,8 @@ class Dialect:
             and not (self.holds_text or self.dtype.hasobject or self.converts)
         )
         """Whether all cells that are used are to be numbers."""
+        self._trims = not (self.forgiving or counts_back(options["usecols"]))
+        """Whether empty cells at the end of a row may go. It would move the last column."""
         missing = str(options.get("missing_values"))  # A marker must stay as it is written.
         self.reads_notation = self.numeric and missing.isascii()
         self.reads_notation &= not re.search(r'"|\d,\d', missing)
@@ -186,7 +194,7 @@ class Dialect:
                 return plain
         before = self.split(line)
         row = before.copy()
-        if width and not self.forgiving and not any(map(cells.bare, row[width:])):
+        if width and self._trims and not any(map(cells.bare, row[width:])):
             del row[width:]
         for column, cell in self.used(row).items():
             if cells.is_number(cell := cells.bare(cell)) and (commas or "," not in cell):
@@ -203,10 +211,12 @@ class Dialect:
     def is_row(self, line: str) -> bool:
         """Whether `line` is more than blanks and a comment."""
         content = self.content(line)
-        if content == '""' and self.habits.width == 1:  # So pandas saves a lone missing value.
+        if content == '""' and self.habits.width in (None, 1):  # pandas' lone missing value.
             return True
         if self.numeric and not self.forgiving:  # Spreadsheets save an empty row as its delimiters.
             return bool(content.strip(f' \t"{_END_OF_FILE}{self.delimiter or ""}').strip())
+        if self.forgiving and self.delimiter == " ":  # genfromtxt strips a line before cutting it.
+            content = content.strip(" ")
         if self.delimiter and self.delimiter in content:
             return True
         if self.holds_text and self.delimiter and not self.dtype.names:

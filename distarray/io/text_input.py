@@ -22,7 +22,7 @@ from distarray.io import lines
 from distarray.io.arguments import agree, identity, is_path, name_of
 from distarray.io.commas import Commas
 from distarray.io.diagnosis import Line, misread, undecoded
-from distarray.io.dialect import Dialect, Habits
+from distarray.io.dialect import Dialect, Habits, counts_back
 from distarray.io.errors import FileFormatError
 from distarray.io.habits import habits_of
 from distarray.io.tables import Table
@@ -79,7 +79,9 @@ def _habits(
     if not dialect.unaided:
         with suppress(ValueError):
             columns = dialect.call(wanted, ndmin=2).shape[1]
-            return Habits(dialect.delimiter, 0, columns * (dialect.options["usecols"] is None))
+            return Habits(
+                dialect.delimiter, 0, columns if dialect.options["usecols"] is None else None
+            )
     return habits_of(dialect, opening, name, skip)
 
 
@@ -248,8 +250,7 @@ def genfromtxt(
     numeric = isinstance(dtype, (type, str, np.dtype)) and np.dtype(dtype).kind in "biufc"
     whole_file = any([options[k] for k in ("names", "skip_footer", "converters", "usemask")])
     fixed_width = not isinstance(options["delimiter"], (str, bytes, type(None)))
-    columns = np.asarray(options["usecols"])  # NumPy counts back from the end of the first row.
-    whole_file |= bool(columns.dtype.kind == "i" and (columns < 0).any())
+    whole_file |= counts_back(options["usecols"])  # NumPy does so from the end of the first row.
     if not numeric or whole_file or fixed_width or not options["invalid_raise"]:
         return _on_every_rank(np.genfromtxt, fname, options, mesh, placements)
     skip, limit, ndmin, unpack = map(options.pop, ("skip_header", "max_rows", "ndmin", "unpack"))

@@ -411,5 +411,24 @@ def test_no_row_of_data_is_dropped_and_no_header_kept(saved):
             da.loadtxt(path, delimiter=",", usecols=2)
 
 
+@pytest.mark.parametrize(
+    "options", [{"usecols": 0}, {"usecols": (0, -1)}, {"dtype": [("x", "f8")]}]
+)
+def test_a_lone_missing_value_is_a_row_whatever_is_asked_for(saved, options):
+    with pytest.raises(da.FileFormatError, match=r"line 302 .*empty cell"):
+        da.loadtxt(saved("x\n" + "1.5\n" * 300 + '""\n2\n'), delimiter=",", skiprows=1, **options)
+
+
+def test_an_empty_last_cell_does_not_make_another_column_the_last(saved):
+    path = saved("1,2,\n" * 300 + "1,2,3\n")
+    with pytest.raises(da.FileFormatError, match=r"line 1 .*empty cell"):
+        da.loadtxt(path, delimiter=",", usecols=-1)
+
+
+def test_genfromtxt_does_not_count_a_line_of_spaces_as_a_row(saved):
+    path = saved("1 2\n \n3 4\n5 6\n")
+    assert_same(da.genfromtxt(path, delimiter=" ", max_rows=2), np.array([[1.0, 2], [3, 4]]))
+
+
 def test_full_width_digits_between_tabs(saved):
     assert da.load(saved("\uff11\t2\n3\t4\n")).tolist() == [[1, 2], [3, 4]]
