@@ -7,7 +7,11 @@ _FAILURES = (
     "VALOR VALORE RIF NOME NULO WAARDE VERW GETAL NAAM DEEL/0"
 )
 _NOT_AVAILABLE = r"#(?:N/A(?: N/A)?|N/[DB]|N[VA])"
-SPREADSHEET_ERROR = rf"(?:{_NOT_AVAILABLE}|#[¡¿]?(?:{_FAILURES.replace(' ', '|')})[!?])"
+_NOT_FINITE = r"#(?<=1\.#)(?:IN[FD]|[QS]NAN)[\de+]*"
+"""Programs built with older Microsoft compilers print infinity as 1.#INF, and NaN as 1.#QNAN."""
+SPREADSHEET_ERROR = (
+    rf"(?:{_NOT_AVAILABLE}|{_NOT_FINITE}|#[¡¿]?(?:{_FAILURES.replace(' ', '|')})[!?])"
+)
 """What spreadsheets put in a cell that has no value, in the commonest languages."""
 TYPESET = {0x2212: "-"} | {ord(c) + 0xFEE0: c for c in "0123456789+-."}
 """The minus sign and the full-width forms."""

@@ -118,6 +118,8 @@ def test_load_reads_a_table_without_options(saved, content):
         ("1,2,\n" * 300 + "1,2,3\n", "line 301 .* 3 columns"),
         ("1,2.5\n3,4.5\na,b,c\n" + CSV, "line 3 "),
         ("1,9007199254740993,3\n", "line 1 has 9007199254740993 .* would round"),
+        ("1.5,2\n" * 300 + "2.5,1.#INF\n", "line 301 .*'1.#INF' in column 2"),
+        ("1.5\n-1.#IND00e+000\n2\n", "line 2 .*'-1.#IND00e"),
         ("", "has no rows"),
     ],
     ids=lambda value: value[:20],
