@@ -18,6 +18,7 @@ from distarray.io.arguments import agree, is_path
 from distarray.io.commas import Commas
 from distarray.io.diagnosis import Line, explain, misread, rounded
 from distarray.io.dialect import Dialect
+from distarray.io.errors import FileFormatError
 from distarray.io.progress import progress
 from distarray.io.sources import filled
 from distarray.io.transfer import spread
@@ -44,6 +45,10 @@ class _Report:
     """The first line that was read, though hardly as it is meant, and the cause."""
     commas: Commas = field(default_factory=Commas)
     cut_in_quotes: bool = False
+    gaps: list[int] = field(default_factory=list)
+    """The first of each run of lines that have only delimiters."""
+    last_row: int = 0
+    """The last line of data. It is looked for only if there are gaps."""
 
 
 @dataclass
@@ -72,12 +77,21 @@ class Table:
                 agree(group, "reading text", lambda: {"text, with checksums": stream.checksum})
         self._check(name, skip)
         starts = accumulate([report.line_count for report in self.reports], initial=skip + 1)
-        commas, doubts = Commas(), []
+        commas, doubts, gaps, rows = Commas(), [], list[int](), list[int]()
         for start, report in zip(starts, self.reports):
             commas.extend(report.commas, start)
+            gaps += [start + k for k in report.gaps]
+            if report.opening:
+                rows += [start + report.opening[0].number, start + report.last_row]
             if report.doubted:
                 doubts.append(f"{name}: line {start + report.doubted[0]} {report.doubted[1]}")
         commas.check(dialect, name)
+        end = max(rows, default=0)
+        if gap := next((k for k in gaps if k < end and k > rows[0]), None):
+            raise FileFormatError(
+                f"{name}: line {gap} has only empty cells, so it may be a blank row or one of "
+                "missing values; use genfromtxt, which reads it as NaN, and drop it if it is blank"
+            )
         if doubts and dialect.unaided:
             raise dialect.refusal(doubts[0])
         return next(iter(doubts), None)
@@ -125,10 +139,22 @@ class Table:
                 doubt = misread if dialect.forgiving else rounded
                 causes = enumerate(map(partial(doubt, dialect), batch))
                 report.doubted = next(((k, cause) for k, cause in causes if cause), None)
+            if len(part) < report.line_count and dialect.delimiter and not dialect.forgiving:
+                self._find_gaps(batch, report)
             if part.size:
                 report.shape, report.dtype = part.shape, part.dtype
                 self.parts.append(part)
         return report
+
+    def _find_gaps(self, batch: lines.Batch, report: _Report) -> None:
+        """A spreadsheet saves a blank row as pandas does one whose values are all missing."""
+        dialect, in_gap = self.dialect, False
+        for number, text in enumerate(batch):
+            if text[:1].isdigit() or dialect.is_row(text):
+                report.last_row, in_gap = number, False
+            elif not in_gap and len(dialect.split(text)) > 1:
+                report.gaps.append(number)
+                in_gap = True
 
     def _check(self, name: str, skip: int) -> None:
         """Raise for the first line of the file that is refused, or is not as wide as the first."""

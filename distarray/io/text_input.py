@@ -168,7 +168,7 @@ def loadtxt(
     """As ``numpy.loadtxt``. Collective; each rank parses its own share of the file's bytes.
 
     What has only one reading needs no argument: a title and a header, another delimiter, decimal
-    commas, quotes around numbers, empty rows and a byte order mark. A line that cannot be read
+    commas, quotes around numbers, blank lines and a byte order mark. A line that cannot be read
     raises on every rank, with its number, the cause and the remedy.
     """
     mesh = resolve_mesh(mesh or getattr(like, "mesh", None), device)

@@ -59,13 +59,13 @@ SAVED_BY_PEOPLE = {
     "no units": "a,b,c\n-,-,-\n" + CSV,
     "latin-1 header": b"Gr\xf6\xdfe,\xb5,\xb0C\n" + CSV.encode(),
     "semicolons": CSV.replace(",", ";"),
-    "decimal commas": "sep=;\r\na, m;b;c\r\n" + WITH_COMMAS.replace("\n", "\r\n;;\r\n"),
+    "decimal commas": "sep=;\r\na, m;b;c\r\n" + WITH_COMMAS.replace("\n", "\r\n") + ";;\r\n",
     "decimal commas in utf-16": ("a\tb\tc\n" + WITH_COMMAS.replace(";", "\t")).encode("utf-16"),
     "quoted decimal commas": re.sub("([^;\n]+)", r'"\1"', WITH_COMMAS).replace(";", ","),
     "spaces": "a b c\n" + CSV.replace(",", "  "),
     "spaces and decimal commas": WITH_COMMAS.replace(";", " "),
     "bars": CSV.replace(",", " | "),
-    "empty rows": ",,\n" + CSV.replace("\n", '\n"",,\n') + ",,",
+    "empty rows": ",,\n" + CSV + '"",,\n' * 20 + ",,",
     "last delimiter": "a,b,c,\n" + CSV.replace("\n", ",\n"),
     "last delimiter, once": CSV.strip() + ",",
     "last semicolon": "a;b;c\n" + WITH_COMMAS.replace("\n", ";\n"),
@@ -419,6 +419,19 @@ def test_no_row_of_data_is_dropped_and_no_header_kept(saved):
 def test_a_lone_missing_value_is_a_row_whatever_is_asked_for(saved, options):
     with pytest.raises(da.FileFormatError, match=r"line 302 .*empty cell"):
         da.loadtxt(saved("x\n" + "1.5\n" * 300 + '""\n2\n'), delimiter=",", skiprows=1, **options)
+
+
+@pytest.mark.parametrize("before", [1, 2, 5, 11])
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_a_row_of_missing_values_is_not_dropped(saved, before, delimiter):
+    text = "\n".join(["a,b,c", *ROWS[:before], ",,", *ROWS[before:]])
+    path = saved(text.replace(",", delimiter))
+    for read in (da.load, lambda path: da.loadtxt(path, delimiter=delimiter, max_rows=12)):
+        with pytest.raises(da.FileFormatError, match=f"line {before + 2} has only empty cells"):
+            read(path)
+    assert_same(
+        da.genfromtxt(path, delimiter=delimiter, skip_header=1), np.insert(A, before, NAN, 0)
+    )
 
 
 def test_an_empty_last_cell_does_not_make_another_column_the_last(saved):
