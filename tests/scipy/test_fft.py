@@ -45,7 +45,8 @@ def test_against_scipy(case):
 @pytest.mark.parametrize("name", ["dct", "idct", "dst", "idst"])
 def test_one_sharded_vector(name, kind):
     variants = {}, {"norm": "ortho", "n": 18}, {"norm": "forward", "orthogonalize": True, "n": 9}
-    for options, v in zip(variants, (V, V + 1j * V[::-1], V.astype("f4"))):
+    variants += ({"orthogonalize": True},)
+    for options, v in zip(variants, (V, V + 1j * V[::-1], V.astype("f4"), V * 1j)):
         result = getattr(fft, name)(place(v, "uneven"), kind, **options)
         assert_same(result, getattr(scipy.fft, name)(v, kind, **options))
 

@@ -29,6 +29,7 @@ def measure(source, *arrays, moves=2):
     halo("gaussian_filter1d(a, 1, 0, truncate=2, output='f4')", X),
     halo("gaussian_laplace(a, 0.7, mode=('wrap', 'reflect'), truncate=6)", X),
     halo("gaussian_gradient_magnitude(a, 1)", X),
+    halo("gaussian_gradient_magnitude(a, 1, axes=(1,))", X),
     halo("convolve(a, np.arange(12).reshape(4, 3) * 1j, origin=(1, -1))", X),
     halo("correlate(a, np.arange(10.0).reshape(2, 5), axes=(2, 0))", CUBE),
     halo("convolve1d(a, [1, 2, 3, 4], 0, origin=-2, mode='wrap')", X),
@@ -73,6 +74,7 @@ def measure(source, *arrays, moves=2):
     measure("(ndimage.minimum(a, b, [9, 1]), ndimage.maximum(a, b, 1))", X.astype(int), LABELS),
     measure("(ndimage.minimum_position(a), ndimage.maximum_position(a, b, 2))", X, LABELS),
     measure("ndimage.extrema(a, b, [1, 2])[:2]", np.where(X > 4.9, np.nan, X), LABELS),
+    measure("ndimage.histogram(a, -2, 4, 5, 0 * b)", X, LABELS),
     measure("list(ndimage.histogram(a, -2, 4, 5, b, [1, 9, 4]))", X, LABELS),
     measure("ndimage.find_objects(a * (a != 2))", scipy.ndimage.label(X > 3)[0], moves=SEAMS(7)),
 )

@@ -57,6 +57,7 @@ def call(source, *arrays, **options):
     call("signal.welch(a, nperseg=8, axis=0, nfft=12, return_onesided=False)", X * 1j, small=True),
     call("signal.welch(a, nperseg=8, axis=0, average='median')", X, small=True),
     call("signal.detrend(a), signal.detrend(a, 0, bp=[4, 5]), signal.detrend(a, 0, 'c')", X),
+    call("(lambda b: (signal.detrend(b, 0, overwrite_data=True), b))(a * 2)", X),
     call("signal.detrend(a)", np.where(V > 4, np.nan, V), raises=ValueError),
 )
 def test_against_scipy(case):

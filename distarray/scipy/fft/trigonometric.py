@@ -35,6 +35,8 @@ Listed are a, b, c, the j whose terms count half, and the k that ``orthogonalize
 
 def _transform(name: str, x: DistArray, overwrite_x: bool, **options: Any) -> DistArray:
     lengths, axes = lengths_and_axes(x, options)
+    if x.dtype.kind == "c":  # SciPy ignores the keyword for complex numbers.
+        options["orthogonalize"] = None
     left = {axis: x.shape[axis] if n is None else n for n, axis in zip(lengths, axes)}
     function = partial(getattr(scipy.fft, name), **options)
     for n in left.values():  # So that all ranks raise SciPy's errors before anything is sent.

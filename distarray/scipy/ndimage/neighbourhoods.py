@@ -33,6 +33,8 @@ _SHAPED = ("weights", "footprint", "structure", "structure1", "structure2")
 def filtered_axes(function: Any, ndim: int, options: Options) -> Sequence[int]:
     """The axes along which a filter works."""
     axes = options["axis"] if function.__name__.endswith("1d") else options.get("axes")
+    if function is ndimage.gaussian_gradient_magnitude:  # It smooths along the others too.
+        axes = None
     return range(ndim) if axes is None else normalize_axis_tuple(axes, ndim)
 
 

@@ -171,7 +171,7 @@ def _histogram(input: Any, min: Any, max: Any, bins: int, labels: Any, index: An
     samples = regions.numbers[inside], regions.values[inside]
     counts = plain(np.histogram2d(*samples, [np.arange(regions.count + 1), edges])[0])
     rows = np.full(regions.count, None, object)
-    for k in np.flatnonzero(regions.sizes[:-1]):
+    for k in [0] if labels is None or index is None else np.flatnonzero(regions.sizes[:-1]):
         rows[k] = counts[k].astype(np.intp)
     return rows[regions.order]
 

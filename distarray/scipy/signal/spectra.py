@@ -7,7 +7,7 @@ import numpy as np
 from scipy import signal
 
 from distarray.arrays.array import DistArray
-from distarray.arrays.operands import as_array, mesh_of
+from distarray.arrays.operands import as_array, mesh_of, store
 from distarray.backends.host import Block
 from distarray.comm.agreement import together
 from distarray.graph.sharded import allocate, grid_of
@@ -74,4 +74,4 @@ def _detrend(data: Any, axis: int, type: str, bp: Any, overwrite_data: bool) -> 
             piece -= (
                 (piece * centred).sum(axis=-1, keepdims=True) / (n * (n * n - 1) / 12) * centred
             )
-    return result
+    return store(data, result) if overwrite_data and data.dtype == dtype else result
