@@ -101,7 +101,6 @@ class Traced(Variable):
     __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
     __eq__, __ne__ = _operator(np.equal), _operator(np.not_equal)
     __neg__, __pos__, __abs__ = _unary(np.negative), _unary(np.positive), _unary(np.absolute)
-    conj = conjugate = _unary(np.conjugate)
     T, mT = property(_unary(np.transpose)), property(_unary(np.matrix_transpose))
     real, imag = _part(np.real), _part(np.imag)
     shape, ndim, size, dtype = map(_of_value, ("shape", "ndim", "size", "dtype"))
@@ -218,6 +217,11 @@ class Traced(Variable):
 
     def astype(self, dtype: Any, *args: Any, **kwargs: Any) -> Any:
         return apply(astype, (self, dtype, *args), kwargs)
+
+    def conjugate(self) -> Any:
+        return np.conjugate(self) if self.dtype.kind == "c" else self
+
+    conj = conjugate
 
     def copy(self, order: Any = "C") -> Any:
         return apply(copy, (self, order), {})

@@ -436,3 +436,12 @@ def test_threads_may_work_on_constants_but_not_on_traced_arrays(put):
     outside = put(C)
     assert_same(grad(f)(put(X), lambda y, constant: outside), C)
     assert_same(outside, np.sin(C))
+
+
+def test_the_conjugate_of_a_real_array_is_that_array():
+    def f(x):
+        y = x * 1
+        y.conj()[...] *= x
+        return y.sum()
+
+    assert grad(f)(da.arange(4.0)).tolist() == [0, 2, 4, 6]

@@ -36,6 +36,7 @@ def case(source, *arrays, moves=1):
         case("fft.irfftn(fft.rfftn(a, (12, 10)), (12, 10)), fft.ihfft(a)", A),
         case("[f(a, k) for f in (fft.dctn, fft.idstn) for k in (1, 2, 3, 4)]", A),
         case("[f(a, k, 11, 0, 'ortho') for f in (fft.idct, fft.dst) for k in (1, 2, 3)]", Z),
+        case("fft.dct(a, 1, axis=0, norm='ortho', orthogonalize=False)", Z),
         case("fft.idct(a, 1, 45, norm='forward'), fft.dct(a, orthogonalize=True)", V),
         case("special.logsumexp(a), special.logsumexp(a, 0), special.softmax(a, 1)", A),
         case("special.log_softmax(a), special.logsumexp(a, 1, b, return_sign=True)[0]", A, A[::-1]),
@@ -103,6 +104,7 @@ def case(source, *arrays, moves=1):
             W,
             moves=3,
         ),
+        case("b = a * a; signal.detrend(b, 0, overwrite_data=True); b * a", A, moves=2),
         case("signal.detrend(a, 0), signal.savgol_filter(a, 5, 2, 1, axis=0)", A, moves=2),
         case("linalg.solve(a, b), linalg.solve(a, b[:, 0], assume_a='sym')", COMPLEX, SIDES),
         case(

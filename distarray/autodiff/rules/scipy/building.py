@@ -53,7 +53,7 @@ def construct(make: Callable[..., Any], form: str, given: Any, copy: bool) -> An
         value = make(given._now(), copy=False)
         if value.dtype != given.dtype:
             given = given.astype(value.dtype)
-        return TracedSparse(make(given._now(), copy=False), given._expression, given._data)
+        return given.sharing(lambda matrix: make(matrix, copy=False), given._term)
     if not isinstance(given, tuple):
         dense = as_operand(given).copy()
         return made(value := make(untraced(dense)), _dense(value, dense))

@@ -1,7 +1,7 @@
 """What a differentiated function sees in place of a sparse matrix that has traced values."""
 
 from collections.abc import Callable
-from functools import partialmethod
+from functools import partialmethod, reduce
 from typing import Any
 
 import numpy as np
@@ -79,7 +79,8 @@ class TracedSparse(Distributed, Recorded):
     """The untraced sparse matrix `value`, and the `term` that says how it depends on traced arrays.
 
     Once the program holds the matrix's `data`, that vector takes the place of the term, so that
-    writes to it count.
+    writes to it count. The matrices that share their data with it, such as its transpose, then
+    take that vector too.
     """
 
     __array_ufunc__ = None
@@ -87,8 +88,30 @@ class TracedSparse(Distributed, Recorded):
     __hash__ = None  # type: ignore[assignment]
 
     def __init__(self, value: Any, term: Term | None, data: Any = None) -> None:
-        self._value, self._expression, self._data = value, term, data
+        self._value, self._own_term, self._data = value, term, data
         self._version = self._version_of_data()
+        self._origin: TracedSparse | None = None
+        """While there is a term: the matrix whose data this one shares, if any."""
+        self._changes: tuple[Callable[[Any], Any], ...] = ()
+        """What makes the value of this matrix of that one's."""
+
+    @property
+    def _expression(self) -> Term | None:
+        if (origin := self._origin) is not None and origin._own_term is None:
+            value = reduce(lambda matrix, change: change(matrix), self._changes, origin._now())
+            self._become(TracedSparse(value, None, origin._data))
+        return self._own_term
+
+    def sharing(self, change: Callable[[Any], Any], term: Callable[[], Term]) -> Any:
+        """The matrix with that `term`, of a `change` of the value that leaves its data as it is."""
+        if self._expression is None:
+            return TracedSparse(change(self._now()), None, self._data)
+        other = made(change(self._now().copy()), term())
+        if isinstance(other, TracedSparse) and self.format != "dia":
+            if self._origin is None:
+                self._origin = TracedSparse(self._value, self._own_term)
+            other._origin, other._changes = self._origin, (*self._changes, change)
+        return other
 
     def _version_of_data(self) -> int | None:
         if not isinstance(self._data, Variable):
@@ -125,6 +148,9 @@ class TracedSparse(Distributed, Recorded):
         vars(self).update(vars(other if isinstance(other, TracedSparse) else traced_form(other)))
         return self
 
+    def _shares_data(self) -> bool:
+        return self._expression is None or self._origin is not None
+
     def _ordered(self, form: str) -> Term:
         """The term, with its entries in the order that a matrix of `form` would have them."""
         if form == "coo":
@@ -134,6 +160,8 @@ class TracedSparse(Distributed, Recorded):
     @property
     def data(self) -> Any:
         """The stored values, as a traced vector. Writing to it changes the matrix."""
+        if self._origin is not None:
+            _ = self._origin.data
         if self._expression is not None:
             if not self._depends():
                 return self._value.data
@@ -174,8 +202,13 @@ class TracedSparse(Distributed, Recorded):
             return self.copy() if copy else self
         if format not in ("csr", "csc", "coo", "dia"):
             self._refuse(f"the {format} form of a sparse matrix")
+        if format == "coo" and self.format != "dia" and not copy:
+            return self.sharing(lambda m: m.tocoo(), lambda: self._ordered(self.format))
         term = self._ordered(self.format) if format == "coo" else self._term()
         return made(self._now().asformat(format, copy=True), term)
+
+    def tocoo(self, copy: bool | None = None) -> Any:
+        return self.asformat("coo", self.format == "csc" if copy is None else copy)
 
     def copy(self) -> Any:
         return made(self._now().copy(), self._term())
@@ -186,8 +219,8 @@ class TracedSparse(Distributed, Recorded):
         return self._elementwise(lambda data: data.astype(dtype, casting=casting))
 
     def transpose(self, axes: Any = None, copy: bool = False) -> Any:
-        if self._expression is None and not copy:
-            return TracedSparse(self._now().transpose(axes), None, self._data)
+        if not copy:
+            return self.sharing(lambda m: m.transpose(axes), lambda: Transpose(self._term()))
         return made(self._now().transpose(axes, copy=True), Transpose(self._term()))
 
     T = property(transpose)
@@ -304,9 +337,9 @@ class TracedSparse(Distributed, Recorded):
     def __imul__(self, other: Any) -> Any:
         if is_matrix(other) or np.ndim(other):
             return NotImplemented
-        if self._expression is not None:
+        if not self._shares_data():
             return self._become(self * other)
-        self._data *= other
+        self.data *= other
         return self
 
     def __itruediv__(self, other: Any) -> Any:
@@ -347,6 +380,13 @@ class TracedSparse(Distributed, Recorded):
 
     def setdiag(self, values: Any, k: int = 0) -> None:
         new = selecting.diagonal_values(self.shape, as_operand(values), k)
+        if self._shares_data() and self.format != "coo":
+            data, places = self.data, self._now().tocoo().coords
+            along = places[k < 0]
+            chosen = (places[1] - places[0] == k) & (along < len(new))
+            if np.unique(along := along[chosen]).size == along.size == len(new):
+                data[chosen] = taken(new, along)  # SciPy adds no entry, and writes in place.
+                return
         along = counting(self._value, len(new))
         entries = selecting.listed_with_diagonal(self._term().entries(), new, along, k)
         self._become(self._with_entries(self.format, *entries))
@@ -388,7 +428,7 @@ class TracedSparse(Distributed, Recorded):
         return self._now() != untraced(other)
 
 
-for _form in ("csr", "csc", "coo", "dia"):
+for _form in ("csr", "csc", "dia"):
     setattr(TracedSparse, f"to{_form}", partialmethod(TracedSparse.asformat, _form))
 for _name in _UFUNCS.split():
     setattr(TracedSparse, _name, partialmethod(TracedSparse._elementwise, getattr(np, _name)))

@@ -183,7 +183,11 @@ def _detrended(data: Any, options: dict[str, Any]) -> Any:
 
 @rule(signal.detrend, by="data")
 def _detrend(function: Any, data: Any, overwrite_data: bool, **options: Any) -> Any:
-    return _detrended(as_operand(data), options)
+    result = _detrended(as_operand(data), options)
+    if overwrite_data and options["type"] in ("linear", "l") and data.dtype == result.dtype:
+        data[...] = result
+        return data
+    return result
 
 
 @rule(signal.savgol_filter, by="x")

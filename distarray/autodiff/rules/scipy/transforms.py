@@ -62,6 +62,8 @@ def _trigonometric(x: Any, name: str, axes: Any, options: dict[str, Any]) -> Any
 def _cosine_or_sine(function: Any, x: Any, overwrite_x: bool, **options: Any) -> Any:
     x = as_operand(x)
     lengths, axes = fourier.lengths_and_axes(x, options)
+    if x.dtype.kind == "c":  # SciPy ignores the keyword for complex numbers.
+        options["orthogonalize"] = None
     for n, axis in zip(lengths, axes):
         if n is not None and n < 1:
             raise ValueError(f"invalid number of data points ({n}) specified")
