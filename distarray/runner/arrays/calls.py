@@ -1,6 +1,5 @@
 """Make a call on large arrays: on the ranks or at home, whichever its operands have earned."""
 
-import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -269,20 +268,8 @@ def _held_at_home(array: Any, call: Any, operands: Operands, position: int | Non
     if (owner := array.base) is not None and (owner is first._home or owner is first._array.base):
         if len(operands.handles) > 1:
             return array
-        return new_view(array, first, _recipe(call, position))
+        return new_view(array, first, *call, position)
     return new_root(array, root_of(first)._account)
-
-
-def _recipe(call: Any, position: int | None) -> tuple[Any, ...]:
-    """The script may go on to change a list that it has given as a shape."""
-    operation, args, kwargs = call
-    if operation is not GETITEM and (len(args) > 1 or kwargs):
-        args, kwargs = tuple(map(_frozen, args)), {name: _frozen(x) for name, x in kwargs.items()}
-    return operation, args, kwargs, position
-
-
-def _frozen(x: Any) -> Any:
-    return copy.deepcopy(x) if type(x) is list or type(x) is _ndarray else x
 
 
 def for_ranks(value: Any, like: Handle | None, copied: list[int]) -> Any:
@@ -365,7 +352,9 @@ def _held_on_ranks(remote: Remote, call: Any, handles: list[Handle], position: i
             return handle
     if len(handles) > 1 or remote.source is not handles[0]._array:
         raise Refusal(NotImplementedError("a view of one of several large arrays"))
-    return new_view(remote, handles[0], _recipe(call, position))
+    if remote.array.dtype.kind not in "biufc":  # A record that the ranks gave would be no view.
+        raise Refusal(NotImplementedError("a view of numbers as something else"))
+    return new_view(remote, handles[0], *call, position)
 
 
 def held(result: Any, site: Site) -> Any:

@@ -1,6 +1,7 @@
 """NumPy's loads and saves. Each rank takes its own part of a large file, if all can reach it."""
 
 import os
+import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -47,10 +48,20 @@ def _save(*args: Any, **kwargs: Any) -> None:
     if path and not kwargs:
         path = path if path.endswith(".npy") else path + ".npy"
         with turn, suppress(Refusal):
-            if args[1]._home is None:
-                leader.run(leader.commands.call_own, ("save", os.getcwd(), path, args[1]._remote))
-                return
+            if args[1]._home is None and (os.path.isfile(path) or not os.path.exists(path)):
+                return _save_on_ranks(path, args[1])
     np.save(*args, **kwargs)
+
+
+def _save_on_ranks(path: str, x: Handle) -> None:
+    """The ranks make a new file. NumPy refills an old one, which may be open, mapped or linked."""
+    new = f"{path}.{os.getpid()}.npy" if os.path.exists(path) else path
+    leader.run(leader.commands.call_own, ("save", os.getcwd(), new, x._remote))
+    if new != path:
+        try:
+            shutil.copyfile(new, path)
+        finally:
+            os.remove(new)
 
 
 FILE_FUNCTIONS = {

@@ -6,10 +6,14 @@ is made again on the other side when its root moves.
 
 import sys
 from functools import partial
+from operator import index
 from typing import Any
 from weakref import ref
 
+import numpy as np
+
 from distarray.runner.arrays.costs import Account
+from distarray.runner.arrays.operations import GETITEM
 from distarray.runner.ranks.messages import Remote
 
 _new = object.__new__
@@ -24,7 +28,7 @@ class Handle:
 
     __slots__ = (
         *("_array", "_home", "_remote", "_root", "_recipe", "_views", "_account", "_is_pinned"),
-        *("_size", "_idle_views", "_plain_views", "__weakref__"),
+        *("_size", "_idle_views", "_plain_views", "_parent", "__weakref__"),
     )
     _array: Any
     """The ``ndarray`` or the `DistArray`, for its shape and its dtype."""
@@ -33,6 +37,7 @@ class Handle:
     _remote: Any
     _size: int
     _root: "Handle | None"
+    _parent: "Handle | None"
     _recipe: tuple[Any, ...]
     """Of a view: the operation, its arguments and keywords, and which of several results it is."""
     _views: list[ref["Handle"]]
@@ -58,21 +63,53 @@ def new_root(value: Any, account: Account) -> Handle:
     put(handle, value)
     handle._size, handle._idle_views, handle._plain_views = handle._array.size, 0, 0
     handle._root, handle._views, handle._account, handle._is_pinned = None, [], account, False
+    handle._parent = None
     roots[id(handle)] = ref(handle, partial(roots.pop, id(handle)))
     return handle
 
 
-def new_view(value: Any, parent: Handle, recipe: tuple[Any, ...]) -> Handle:
+def new_view(value: Any, parent: Handle, *recipe: Any) -> Handle:
     """A handle on a view of `parent`."""
     handle = _new(Handle)
     put(handle, value)
     root = handle._root = parent if parent._root is None else parent._root
-    handle._recipe, handle._size = recipe, handle._array.size
+    handle._size = handle._array.size
+    if (twin := _twin(handle, parent)) is not None:
+        handle._parent, handle._recipe = twin, (GETITEM, (twin, ...), {}, None)
+    else:
+        operation, args, kwargs, position = recipe
+        kwargs = {name: _frozen(x) for name, x in kwargs.items()}
+        handle._parent, handle._recipe = parent, (operation, _frozen(args), kwargs, position)
     views = root._views
     views.append(ref(handle))
     if (count := len(views)) >= _FEW_VIEWS and not count & (count - 1):
         views[:count] = [view for view in views[:count] if view() is not None]
     return handle
+
+
+def _twin(view: Handle, parent: Handle | None) -> Handle | None:
+    """The oldest array that `view` was made of and that shows the same elements in the same way.
+
+    Without this short cut, a loop over ``x = x.T`` would keep all its views for their recipes.
+    """
+    x, twin = view._array, None
+    while parent is not None and parent._size == view._size:
+        y = parent._array
+        is_alike = x.shape == y.shape and x.strides == y.strides and x.dtype == y.dtype
+        if is_alike and x.flags.writeable == y.flags.writeable:
+            twin = parent
+        parent = parent._parent
+    return twin
+
+
+def _frozen(x: Any) -> Any:
+    """The script may go on to change a list or an array that it has given as a shape or a bound."""
+    kind = type(x)
+    if kind is tuple or kind is list:
+        return kind([_frozen(item) for item in x])
+    if kind is slice:
+        return slice(*[n if n is None else index(n) for n in (x.start, x.stop, x.step)])
+    return x.copy() if kind is np.ndarray else x
 
 
 def root_of(handle: Handle) -> Handle:

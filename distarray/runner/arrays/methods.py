@@ -80,7 +80,7 @@ def _held(self: Handle, key: Any, part: Any) -> Any:
         root._plain_views = _IDLE_VIEWS - 1
     owner, home = part.base, self._array
     if owner is home or (owner is not None and owner is home.base):
-        return new_view(part, self, (GETITEM, (self, key), _NO_KEYWORDS, None))
+        return new_view(part, self, GETITEM, (self, key), _NO_KEYWORDS, None)
     return new_root(part, root._account)
 
 

@@ -89,6 +89,12 @@ def of_method(name: str, writes: bool = False) -> Operation:
     return Operation(method, lambda commands: partial(commands.call_method, name), writes=writes)
 
 
+def _watches_special_errors(*_: Any) -> bool:
+    """``scipy.special.errstate`` holds on rank 0 alone."""
+    ways = sys.modules["scipy.special"].geterr()
+    return any([way != "ignore" for kind, way in ways.items() if kind != "memory"])
+
+
 def of_ufunc(ufunc: Any, method: str) -> Operation:
     """That for a `method` of `ufunc`. The ranks can only find NumPy's and SciPy's own by name."""
     if (found := _known.get((ufunc, method))) is None:
@@ -97,6 +103,7 @@ def of_ufunc(ufunc: Any, method: str) -> Operation:
             found = Operation(function, is_fresh=True)
         elif getattr(sys.modules.get("scipy.special"), name, None) is ufunc:
             found = Operation(function, is_fresh=True, weight=_SCIPY_WEIGHT)
+            found.prefers_home = _watches_special_errors
         else:
             return Operation(function, lambda _: None, weight=0)
         _known[ufunc, method] = found

@@ -19,9 +19,15 @@ from distarray.runner.trust import is_trusted_scope
 
 def class_for(handle: Handle, caller: FrameType) -> type:
     """What ``__class__`` gives. A library that keeps the handle learns that it must convert it."""
-    if caller.f_globals.get("__name__") == "functools" and caller.f_back:
-        caller = caller.f_back  # For singledispatch.
+    while caller.f_back and _asks_for_another(caller.f_globals):
+        caller = caller.f_back
     return np.ndarray if is_own(caller.f_globals) or _exchange(handle, caller) else Handle
+
+
+def _asks_for_another(scope: dict[str, Any]) -> bool:
+    """As ``singledispatch``, an abstract class and ``assertIsInstance`` do for their caller."""
+    is_ours = str(scope.get("__name__")).partition(".")[0] == "distarray"
+    return is_trusted_scope(scope) and not (is_ours or is_own(scope))
 
 
 def _exchange(handle: Handle, asker: FrameType) -> bool:

@@ -88,8 +88,11 @@ def run_agreed(site: Site, function: Any, args: Any, kwargs: Any) -> tuple[Any, 
             results.append(site.run(function, args, kwargs))
         return list(held)
 
-    errors = from_all(da.default_mesh()._transport, run)
-    return results.pop(), [error for own in errors for error in own]
+    flags: dict[bytes, int] = {}  # NumPy reports those of one operation together, in its order.
+    for own in from_all(da.default_mesh()._transport, run):
+        for name, flag in own:
+            flags[name] = flags.get(name, 0) | flag
+    return results.pop(), list(flags.items())
 
 
 class _Kept:

@@ -2,7 +2,6 @@
 
 import atexit
 import os
-import pickle
 import sys
 import threading
 import traceback
@@ -182,7 +181,7 @@ class Leader:
                 self._use_all_cores(True)
         if type(result) is not Remote and result is not None:
             self.show_warnings()
-        for met in dict.fromkeys(errors):
+        for met in errors:
             site.run(give_errors, met, {})
         return result
 
@@ -212,7 +211,7 @@ class Leader:
         command = site.number, number, args, places, kwargs, self._next, agreed, gone, news
         if self._channel:
             try:
-                pickled = pickle.dumps(command, 5)
+                pickled = messages.pack(command)
             except Exception as error:
                 raise Refusal(error) from None
             self._channel.send(pickled)

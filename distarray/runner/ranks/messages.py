@@ -8,7 +8,14 @@ A call is the tuple ``(site, function, args, places, kwargs, first, agreed, drop
 - If it is `agreed`, the ranks tell each other how it went.
 """
 
+import ctypes
+import io
+import pickle
+import sys
+from functools import partial
 from typing import Any
+
+from distarray.debug.authorship import is_own
 
 WAKE, JOIN, FAILED, END = b"w", b"j", b"f", b"e"
 """Load the engine; make the mesh; rank 0 has raised in the last call; the script is over."""
@@ -30,15 +37,16 @@ def look_up(number: int) -> Any:
 class Remote:
     """Rank 0's hold on an array that all ranks have."""
 
-    __slots__ = ("array", "number", "source")
+    __slots__ = ("__del__", "array", "number", "source")
 
     def __init__(self, array: Any, number: int, source: Any) -> None:
         self.array, self.number = array, number
         self.source = source
         """The operand that the array is, or is a view of; else None."""
-
-    def __del__(self, drop: Any = dropped.append) -> None:
-        drop(self.number)
+        # A method would run signal handlers, and Python would swallow what they raise there.
+        self.__del__ = partial(dropped.append, number)
+        # The collector would finalise it before a ``__del__`` of the script's has used the array.
+        ctypes.pythonapi.PyObject_GC_UnTrack(ctypes.py_object(self))
 
     def __reduce__(self) -> Any:
         return look_up, (self.number,)
@@ -52,6 +60,20 @@ class Unsent:
 
     def __reduce__(self) -> Any:
         return type(None), ()
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        is_class = isinstance(value, type) and value is not slice
+        if is_class and is_own(getattr(sys.modules.get(value.__module__), "__dict__", {})):
+            raise pickle.PicklingError(f"only rank 0 has the script's class {value.__name__}")
+        return NotImplemented
+
+
+def pack(call: tuple[Any, ...]) -> bytes:
+    """`call` as it travels. Raises if the other ranks could not unpickle it."""
+    _Pickler(file := io.BytesIO(), 5).dump(call)
+    return file.getvalue()
 
 
 def memory_order(array: Any) -> list[int]:

@@ -51,7 +51,8 @@ class _Patient:
 
     def __call__(self, number: int, frame: Any) -> None:
         again = number == signal.SIGINT and number in [each for _, each, _ in turn.postponed]
-        if turn.holder == threading.get_ident() and not again:
+        is_taking = frame is not None and frame.f_code is _Turn.__enter__.__code__
+        if (is_taking or turn.holder == threading.get_ident()) and not again:
             turn.postponed.append((self.handler, number, frame))
         else:
             self.handler(number, frame)

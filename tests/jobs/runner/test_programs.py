@@ -34,6 +34,10 @@ def test_a_few_large_fields_are_split_alike_however_they_are_made(tmp_path, coun
     assert_as_python(tmp_path, "fields.py", count=count, env={"DISTARRAY_SMALL_BYTES": "1MiB"})
 
 
+def test_the_scripts_own_classes_files_and_finalizers(tmp_path):
+    assert_as_python(tmp_path, "habits.py")
+
+
 @pytest.mark.thorough
 def test_files_and_pictures_of_libraries(tmp_path):
     assert_as_python(tmp_path, "libraries.py")
