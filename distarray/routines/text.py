@@ -31,7 +31,9 @@ class Excerpt:
 
     def text(self, show: Callable[[Any], str]) -> str:
         """What `show` would make of the whole array."""
-        with np.printoptions(threshold=0 if self._summarised else self._items.size):
+        options: Any = np.get_printoptions()  # NumPy resets a formatter that is not given again.
+        options["threshold"] = 0 if self._summarised else self._items.size
+        with np.printoptions(**options):
             text = show(self._items[()] if self._scalar else self._items)
         return text.replace(f"shape={self._items.shape}", f"shape={self._shape}")
 

@@ -27,3 +27,20 @@ def test_print_moves_only_what_it_shows():
     with da.trace_communication() as trace, np.printoptions(edgeitems=2):
         printed(x)
     assert trace.bytes_received <= 16 * 8
+
+
+@pytest.mark.parametrize("shape", [(4, 3), (2000,)])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"formatter": {"float": "<{:.1f}>".format}},
+        {"override_repr": lambda _: "an array"},
+        {"legacy": "1.13", "precision": 2},
+    ],
+)
+def test_the_print_options_hold(options, shape):
+    a = sample(*shape)
+    x = da.distribute(a)
+    with np.printoptions(**options):
+        assert printed(x, [x]) == (f"{a} {[a]}\n" if line().rank == 0 else "")
+        assert np.array2string(x) == np.array2string(a)

@@ -136,3 +136,9 @@ def test_labelling_moves_only_seams_and_names():
         result = ndimage.label(x)
     assert trace.bytes_received < a.nbytes / 20
     assert_same(result, scipy.ndimage.label(a))
+
+
+def test_a_centre_of_mass_keeps_its_imaginary_part():
+    a = np.arange(24.0).reshape(6, 4) + 1j * np.arange(4)
+    ours, scipys = ndimage.center_of_mass(da.distribute(a)), scipy.ndimage.center_of_mass(a)
+    assert_same(np.array(ours), np.array(scipys))

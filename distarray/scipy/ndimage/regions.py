@@ -159,7 +159,8 @@ def _center_of_mass(input: Any, labels: Any, index: Any) -> Any:
     regions = Regions(input, labels, index)
 
     def moment(axis: int) -> Any:
-        return regions.table("sum", lambda x, _, grid: x * grid[axis].astype(float))
+        dtype = np.result_type(regions.values.dtype, float)
+        return regions.table("sum", lambda x, _, grid: x * grid[axis].astype(float), dtype)
 
     return regions.tuples(list(map(moment, range(regions.values.ndim))) / regions.sum())
 
