@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from distarray.runner.arrays import costs, heap, placement
-from distarray.runner.arrays.handles import Handle, new_root, new_view, root_of, swapped
+from distarray.runner.arrays import costs, heap, placement, views
+from distarray.runner.arrays.handles import Handle, frozen, new_root, new_view, root_of, swapped
 from distarray.runner.arrays.operations import GETITEM, Operation
 from distarray.runner.ranks import sites
 from distarray.runner.ranks.leader import Refusal, leader
@@ -66,8 +66,7 @@ class Operands:
         for k, handle in enumerate(self.handles):
             array = handle._array
             shapes.append(array.shape)
-            if array.itemsize > itemsize:
-                itemsize = array.itemsize
+            itemsize = max(itemsize, array.dtype.itemsize)
             if handle._size > size and k >= operation.picks:
                 size = handle._size
         if operation.broadcasts and shapes.count(shapes[0]) < len(shapes):
@@ -79,10 +78,13 @@ class Operands:
 
 def perform(operation: Operation, args: Any, kwargs: Any = _NO_KEYWORDS) -> Any:
     """The result of a call with handles among its arguments."""
-    site, operands = sites.current(2), Operands(args, kwargs)
+    site = sites.current(2)
     if site.is_library and operation.weight:
         use = f"{site.scope.get('__name__')} works on it"
         return _with_numpy(operation, args, kwargs, site, lambda x: placement.home_of(x, use))
+    if operation is GETITEM and (view := views.remembered(*args)) is not None:
+        return view
+    operands = Operands(args, kwargs)
     operands.measure(operation)
     is_counted = leader.commands is None and operation.weight and not operation.picks
     if is_counted and not _is_better_at_home(operation, operands, kwargs):
@@ -268,7 +270,7 @@ def _held_at_home(array: Any, call: Any, operands: Operands, position: int | Non
     if (owner := array.base) is not None and (owner is first._home or owner is first._array.base):
         if len(operands.handles) > 1:
             return array
-        return new_view(array, first, *call, position)
+        return new_view(array, first, (*frozen(call), position))
     return new_root(array, root_of(first)._account)
 
 
@@ -308,9 +310,10 @@ def _on_ranks(operation: Operation, args: Any, kwargs: Any, operands: Operands, 
     result = leader.run(operation.on_ranks, sent, named, site, uses_blas=blas, is_flat=is_flat)
     if type(result) is Remote:
         result = _held_on_ranks(result, (operation, args, kwargs), handles, None)
-        is_part = operation is GETITEM and result._root is not None
-        if is_part and result._array.ndim < args[0]._array.ndim and result._size >= costs.few:
-            placement.even_out(result, args[1])
+        if operation is GETITEM and result._root is not None:
+            views.remember(args[0], args[1], result)
+            if result._array.ndim < args[0]._array.ndim and result._size >= costs.few:
+                placement.even_out(result, args[1])
     elif isinstance(result, (tuple, list)):
         call = operation, args, kwargs
         items = [
@@ -354,7 +357,7 @@ def _held_on_ranks(remote: Remote, call: Any, handles: list[Handle], position: i
         raise Refusal(NotImplementedError("a view of one of several large arrays"))
     if remote.array.dtype.kind not in "biufc":  # A record that the ranks gave would be no view.
         raise Refusal(NotImplementedError("a view of numbers as something else"))
-    return new_view(remote, handles[0], *call, position)
+    return new_view(remote, handles[0], (*frozen(call), position))
 
 
 def held(result: Any, site: Site) -> Any:

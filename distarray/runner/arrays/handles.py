@@ -17,6 +17,7 @@ from distarray.runner.arrays.operations import GETITEM
 from distarray.runner.ranks.messages import Remote
 
 _new = object.__new__
+_FIXED = frozenset([int, type(None)])
 _FEW_VIEWS = 32
 
 roots: dict[int, ref["Handle"]] = {}
@@ -68,18 +69,15 @@ def new_root(value: Any, account: Account) -> Handle:
     return handle
 
 
-def new_view(value: Any, parent: Handle, *recipe: Any) -> Handle:
-    """A handle on a view of `parent`."""
+def new_view(value: Any, parent: Handle, recipe: tuple[Any, ...]) -> Handle:
+    """A handle on a view of `parent`. All of its `recipe` must be `frozen`."""
     handle = _new(Handle)
     put(handle, value)
     root = handle._root = parent if parent._root is None else parent._root
     handle._size = handle._array.size
-    if (twin := _twin(handle, parent)) is not None:
-        handle._parent, handle._recipe = twin, (GETITEM, (twin, ...), {}, None)
-    else:
-        operation, args, kwargs, position = recipe
-        kwargs = {name: _frozen(x) for name, x in kwargs.items()}
-        handle._parent, handle._recipe = parent, (operation, _frozen(args), kwargs, position)
+    if handle._size == parent._size and (twin := _twin(handle, parent)) is not None:
+        parent, recipe = twin, (GETITEM, (twin, ...), {}, None)
+    handle._parent, handle._recipe = parent, recipe
     views = root._views
     views.append(ref(handle))
     if (count := len(views)) >= _FEW_VIEWS and not count & (count - 1):
@@ -102,13 +100,17 @@ def _twin(view: Handle, parent: Handle | None) -> Handle | None:
     return twin
 
 
-def _frozen(x: Any) -> Any:
+def frozen(x: Any) -> Any:
     """The script may go on to change a list or an array that it has given as a shape or a bound."""
     kind = type(x)
-    if kind is tuple or kind is list:
-        return kind([_frozen(item) for item in x])
     if kind is slice:
+        if _FIXED.issuperset((type(x.start), type(x.stop), type(x.step))):
+            return x
         return slice(*[n if n is None else index(n) for n in (x.start, x.stop, x.step)])
+    if kind is tuple or kind is list:
+        return kind(map(frozen, x))
+    if kind is dict:
+        return {name: frozen(item) for name, item in x.items()}
     return x.copy() if kind is np.ndarray else x
 
 

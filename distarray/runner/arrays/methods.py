@@ -10,7 +10,15 @@ import numpy as np
 from distarray.debug.authorship import is_own
 from distarray.runner.arrays import costs, operations
 from distarray.runner.arrays.calls import Operands, perform
-from distarray.runner.arrays.handles import Handle, family, new_root, new_view, root_of, swapped
+from distarray.runner.arrays.handles import (
+    Handle,
+    family,
+    frozen,
+    new_root,
+    new_view,
+    root_of,
+    swapped,
+)
 from distarray.runner.arrays.operations import GETITEM, SETITEM, Operation, of_method
 from distarray.runner.arrays.placement import copy_home, fits_at_home, home_of
 from distarray.runner.arrays.strays import class_for
@@ -80,7 +88,7 @@ def _held(self: Handle, key: Any, part: Any) -> Any:
         root._plain_views = _IDLE_VIEWS - 1
     owner, home = part.base, self._array
     if owner is home or (owner is not None and owner is home.base):
-        return new_view(part, self, GETITEM, (self, key), _NO_KEYWORDS, None)
+        return new_view(part, self, (GETITEM, (self, frozen(key)), _NO_KEYWORDS, None))
     return new_root(part, root._account)
 
 

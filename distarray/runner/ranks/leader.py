@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module
 from typing import Any, NoReturn
+from weakref import ref
 
 import numpy as np
 
 from distarray.backends.insides import error_state, give_errors, warning_filters
 from distarray.errors import CommunicationForbiddenError, LaunchError
 from distarray.runner.ranks import messages, sites
-from distarray.runner.ranks.messages import Remote, dropped, opened
+from distarray.runner.ranks.messages import Remote, opened
 from distarray.runner.ranks.sites import Site
 from distarray.runner.ranks.turn import postpone_handlers, turn
 
@@ -51,6 +52,11 @@ class Leader:
         self._context: tuple[Any, Any] = None, None
         self._is_strict = False
         self._next = 0
+        self._numbers: dict[int, tuple[int, ref[Any]]] = {}
+        """The number of each array that the ranks hold, by the ``id`` of its weak reference."""
+        self._dead: list[ref[Any]] = []
+        self._dropped: list[int] = []
+        """The numbers of arrays whose death the ranks have yet to hear of."""
         self._turns: Any = None
         self._pools: list[tuple[Any, int, int]] = []
         """Each thread pool, with its size for the script and for one rank's share."""
@@ -207,7 +213,9 @@ class Leader:
         state, filters = self._context
         if state is not error_state() or filters != warning_filters():
             news.append(self._describe_context())
-        gone, agreed = dropped[:], agreed or self._is_strict
+        gone, agreed = self._dropped, agreed or self._is_strict
+        while self._dead:
+            gone.append(self._numbers.pop(id(self._dead.pop()))[0])
         command = site.number, number, args, places, kwargs, self._next, agreed, gone, news
         if self._channel:
             try:
@@ -215,7 +223,7 @@ class Leader:
             except Exception as error:
                 raise Refusal(error) from None
             self._channel.send(pickled)
-        del dropped[: len(gone)]
+        gone.clear()
         if news:
             site.is_sent, self._functions[function] = True, number
             self._context = error_state(), list(warning_filters())
@@ -230,8 +238,15 @@ class Leader:
         return messages.CONTEXT, np.geterr(), [f for f in filters if f[2].__module__ in known]
 
     def _hold(self, array: Any, source: Any) -> Remote:
-        self._next += 1
-        return Remote(array, self._next - 1, source)
+        """A hold on a new array, whose life is an empty ``ndarray``.
+
+        The collector ignores that, so it outlives any ``__del__`` of the script's that needs the
+        array. And no Python runs at its death, where an error of a signal handler would be lost.
+        """
+        number, life = self._next, np.empty(0)
+        watch = ref(life, self._dead.append)
+        self._numbers[id(watch)], self._next = (number, watch), number + 1
+        return Remote(array, number, source, life)
 
     def _require_same_failure(self, error: Exception) -> None:
         if self._channel:

@@ -8,11 +8,9 @@ A call is the tuple ``(site, function, args, places, kwargs, first, agreed, drop
 - If it is `agreed`, the ranks tell each other how it went.
 """
 
-import ctypes
 import io
 import pickle
 import sys
-from functools import partial
 from typing import Any
 
 from distarray.debug.authorship import is_own
@@ -25,8 +23,6 @@ SITE, FUNCTION, CONTEXT = range(3)
 
 held: dict[int, Any] = {}
 """On the other ranks, the arrays by their numbers."""
-dropped: list[int] = []
-"""On rank 0, the numbers of arrays that the others have yet to drop."""
 
 
 def look_up(number: int) -> Any:
@@ -35,18 +31,16 @@ def look_up(number: int) -> Any:
 
 
 class Remote:
-    """Rank 0's hold on an array that all ranks have."""
+    """Rank 0's hold on an array that all ranks have. The others keep it until `life` dies."""
 
-    __slots__ = ("__del__", "array", "number", "source")
+    __slots__ = ("_life", "array", "number", "source", "views")
 
-    def __init__(self, array: Any, number: int, source: Any) -> None:
-        self.array, self.number = array, number
+    def __init__(self, array: Any, number: int, source: Any, life: object) -> None:
+        self.array, self.number, self._life = array, number, life
         self.source = source
         """The operand that the array is, or is a view of; else None."""
-        # A method would run signal handlers, and Python would swallow what they raise there.
-        self.__del__ = partial(dropped.append, number)
-        # The collector would finalise it before a ``__del__`` of the script's has used the array.
-        ctypes.pythonapi.PyObject_GC_UnTrack(ctypes.py_object(self))
+        self.views: dict[Any, Remote] = {}
+        """Those that the ranks keep of it, by their keys."""
 
     def __reduce__(self) -> Any:
         return look_up, (self.number,)
@@ -70,10 +64,17 @@ class _Pickler(pickle.Pickler):
         return NotImplemented
 
 
+_pickler = _Pickler(_pickled := io.BytesIO(), 5)
+
+
 def pack(call: tuple[Any, ...]) -> bytes:
-    """`call` as it travels. Raises if the other ranks could not unpickle it."""
-    _Pickler(file := io.BytesIO(), 5).dump(call)
-    return file.getvalue()
+    """`call` as it travels. Raises if the other ranks could not unpickle it. Have the turn."""
+    try:
+        _pickler.dump(call)
+        return _pickled.getvalue()
+    finally:
+        _pickler.clear_memo()
+        _pickled.truncate(_pickled.seek(0))
 
 
 def memory_order(array: Any) -> list[int]:

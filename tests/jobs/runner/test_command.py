@@ -63,6 +63,18 @@ def test_a_script_without_large_arrays_starts_neither_the_engine_nor_mpi(tmp_pat
     assert run(source, tmp_path, env={"DISTARRAY_SMALL_BYTES": ""}).stdout == "[]\n"
 
 
+def test_a_slice_that_a_loop_takes_again_needs_no_command(tmp_path):
+    source = """
+        import sys, numpy as np
+        x, commands = np.arange(9999.0), []
+        sys.modules["distarray.runner.arrays.calls"].observers.append(lambda *_: commands.append(1))
+        for _ in range(10):
+            x[1:-1] = x[2:] + x[:-2]
+        print(len(commands))
+    """
+    assert run(source, tmp_path).stdout == "22\n"
+
+
 @pytest.mark.thorough
 def test_the_ranks_start_once_the_work_pays_for_it(tmp_path):
     source = """

@@ -50,6 +50,23 @@ spread(x := np.arange(1000.0))
 x.view("f8,f8")[-1]["f0"] = -1
 show(x.min())
 
+# A slice that is taken again shows the array as it is now, wherever that has been meanwhile.
+spread(x := np.arange(1200.0).reshape(30, 40))
+for turn in range(6):
+    x[1:] += x[:-1] / 8
+    first, second = x[1:, ::2], x[1:, ::2]
+    first[0] = turn
+    show(first is second, second.sum(), x[1].shape, x[True].shape, x[:, 1].sum(), x[:, 1:].sum())
+    if turn == 2:
+        np.asarray(x)[-1] = 7
+        del first, second
+        for _ in range(300):
+            x *= 1
+        spread(x)
+attempt(lambda: x[1.0:, ::2])
+second.shape = (*second.shape, 1)
+show(first.shape, x[1:, ::2].shape)
+
 # A loop keeps no more than a few of its views.
 x, views = np.arange(1200.0).reshape(30, 40), []
 for _ in range(101):
