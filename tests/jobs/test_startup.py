@@ -132,3 +132,22 @@ def test_the_suite_fails_loudly(tmp_path):
     for flags in ([], ["--with-mpi", "--ranks", "2"]):
         result = run(*pytest_command, *flags, ranks=None, cwd=tmp_path, check=False)
         assert result.returncode == pytest.ExitCode.USAGE_ERROR
+
+
+def test_compiling_first_in_an_exit_handler_ends_quietly(tmp_path):
+    pytest.importorskip("llvmlite")
+    source = """
+        import atexit, sys, distarray as da
+
+        def work():
+            y = da.ones(2_000_000)
+            for _ in range(100):
+                y = (y * y + y) / 2
+                da.synchronize()
+            print("llvmlite.binding" in sys.modules)
+
+        atexit.register(work)
+        da.default_mesh()
+    """
+    done = run_source(source, tmp_path, ranks=1)
+    assert (done.stdout, done.stderr) == ("True\n", "")

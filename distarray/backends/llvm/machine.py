@@ -1,5 +1,6 @@
 """Turn LLVM's text into machine code for this processor, in memory."""
 
+import ctypes
 from functools import cache
 from typing import Any
 
@@ -24,7 +25,10 @@ def _engine(optimises: bool) -> tuple[Any, Any, Any]:
     target = llvm.Target.from_triple(llvm.get_process_triple())
     machine = target.create_target_machine(*processor, int(optimises), jit=True)
     context = llvm.create_context()
-    return llvm, context, llvm.create_mcjit_compiler(llvm.parse_assembly("", context), machine)
+    made = llvm, context, llvm.create_mcjit_compiler(llvm.parse_assembly("", context), machine)
+    # If llvmlite was imported by an exit handler, it would try to free these after its own end.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(made))
+    return made
 
 
 def address_of(name: str, text: str, optimises: bool = True) -> int:
