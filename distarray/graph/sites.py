@@ -15,6 +15,7 @@ from distarray.layout.caches import Cache
 from distarray.supervision.callers import line_number, user_frame, warn_at
 
 _WORDS = {"divide": "divide by zero", "over": "overflow", "invalid": "invalid value"}
+_MOST_SHAPES = 12
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -57,6 +58,11 @@ class Site:
     """How many of the trie's nodes it has needed."""
 
     @property
+    def is_ever_new(self) -> bool:
+        """Whether it has other shapes at each call, as ``a[k:] * a[:-k]`` has in a loop over k."""
+        return self.recipes > _MOST_SHAPES
+
+    @property
     def line(self) -> int:
         """The number of the line."""
         return line_number(self.code, self.offset)
@@ -77,7 +83,8 @@ class Site:
             warn_at(message, RuntimeWarning, self.code.co_filename, self.line, self.scope)
 
 
-_sites: Cache[tuple[int, int], Site] = Cache()
+_sites: Cache[tuple[int, int], Site] = Cache(lambda site: site.is_wasteful or site.is_ever_new)
+"""That deferring does not pay at a site takes long to learn, and so is not forgotten early."""
 
 
 def current_site(depth: int) -> Site:

@@ -29,6 +29,7 @@ _FEWEST_NEW, _MOST_MET = 1 << 7, 1 << 15
 """To start again early takes so many new layouts: those that are not among so many of the last."""
 
 _clearers: list[Callable[[], object]] = []
+_choosy: list[tuple["Cache[Any, Any]", Callable[[Any], bool]]] = []
 _charged = _new = _halfway = 0
 """Bytes and new layouts so far, and the bytes when the layouts were last a power of two."""
 _met: set[int] = set()
@@ -55,7 +56,7 @@ def note_layout(fingerprint: int) -> None:
     The plans that recur are made early. So they are few, if the later half of the new layouts has
     brought nearly as many bytes as the first.
     """
-    global _new, _halfway, _forgotten, _parts
+    global _new, _halfway
     if fingerprint in _met:
         return
     if len(_met) >= _MOST_MET:
@@ -66,9 +67,17 @@ def note_layout(fingerprint: int) -> None:
         return
     recurring, _halfway = 2 * _halfway - _charged, _charged
     if _new >= _FEWEST_NEW and recurring < _charged // 16:
-        parts, _parts = _parts, deque()
-        clear_caches()
-        _forgotten = parts
+        _start_again_early()
+
+
+def _start_again_early() -> None:
+    global _forgotten, _parts
+    lasting = [(t, k, v) for t, lasts in _choosy for k, v in t.copy().items() if lasts(v)]
+    parts, _parts = _parts, deque()
+    clear_caches()
+    _forgotten = parts
+    for table, key, value in lasting:
+        table.keep(key, value)
 
 
 def clear_caches() -> None:
@@ -114,8 +123,11 @@ class lazy(cached_property[V]):
 class Cache(dict[K, V]):
     """A table within the budget, which lasts as long as the process. Fill it with `keep`."""
 
-    def __init__(self) -> None:
+    def __init__(self, lasts: Callable[[V], bool] | None = None) -> None:
+        """A value that `lasts` stays when the caches start again early."""
         on_clearing(self.clear)
+        if lasts:
+            _choosy.append((self, lasts))
 
     def keep(self, key: K, value: V, nbytes: int = 0) -> V:
         """Store and return `value`, which holds `nbytes` more than a small plan does."""

@@ -453,7 +453,7 @@ def test_a_line_with_ever_new_shapes_stops_waiting(monkeypatch):
         y = x[k:] * 2
         waited.append(y._storage is DEFERRED)
         assert_same(y, np.arange(k, x.size) * 2.0, rtol=0)
-    assert waited == [True] * 4 + [False] * 16 + [True]
+    assert waited == [True] * 12 + [False] * 8 + [True]
 
 
 def test_threads_that_share_a_loop_keep_their_own_values():

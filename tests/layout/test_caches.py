@@ -53,10 +53,13 @@ def kept(monkeypatch):
     return table
 
 
-def test_shapes_that_pass_are_soon_forgotten(kept):
+def test_shapes_that_pass_are_soon_forgotten(kept, monkeypatch):
+    monkeypatch.setattr(caches, "_choosy", [])
+    choosy = caches.Cache(lasts=lambda value: value > 1)
+    choosy.update(passing=1, lasting=2)
     layout = placed_layout((2,), (10**6,), (Shard(0),))
     views = [ref(plan_selection(layout, (range(k, 10**6),), 0).layout) for k in range(1, 3000)]
-    assert not kept
+    assert not kept and choosy == {"lasting": 2}
     assert sum(view() is not None for view in views) < 600
 
 

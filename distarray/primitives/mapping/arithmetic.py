@@ -36,8 +36,8 @@ small = 1 << 10
 warm_up = 12
 """How often a line makes a call on blocks that are not large, before that is deferred."""
 
-_MOST_SHAPES, _EVER_NEW = 4, 16
-"""A line that has had so many shapes is deferred only if its blocks are so many times as large."""
+_EVER_NEW = 16
+"""A line whose shapes are ever new is deferred only if its blocks are so many times as large."""
 _LONG_STEP = 0.02
 """Beside so much other work, a small call gains nothing by being deferred. The step's large chains
 would only have to be scheduled and compiled again."""
@@ -99,12 +99,12 @@ def _pays(plan: Plan, recipe: Recipe, like: Sharded, out: Sharded | None) -> boo
 
 
 def _is_ever_new(plan: Plan, recipe: Recipe) -> bool:
-    """Whether a line has other shapes at each call, as ``a[k:] * a[:-k]`` has in a loop over k."""
+    """Count a new shape at the line, and tell whether that has had too many."""
     if recipe.is_met or not plan.same_bits:
         return False
     site, recipe.is_met = current_site(5), True
     site.recipes += 1
-    return site.recipes > _MOST_SHAPES
+    return site.is_ever_new
 
 
 def is_in_loop(recipe: Recipe, site: Site, size: int, x: Sharded) -> bool:
