@@ -34,10 +34,12 @@ def remember(parent: Handle, key: Any, view: Handle) -> None:
     """The ranks have just made `view` as ``parent[key]``. The caller has the turn.
 
     A large one that lies on one rank is made anew each time, since `even_out` counts those. So are
-    the views of views of views, or ``x = x[::-1]`` in a loop would keep them all.
+    the views of views of views, or ``x = x[::-1]`` in a loop would keep them all. So is one that is
+    still in its files, since it keeps whatever it reads.
     """
     is_lopsided = view._size >= costs.few and view._array._layout.owners
-    if is_lopsided or parent._parent is not parent._root or view is parent:
+    is_deep = view._parent is not parent or parent._parent is not parent._root
+    if is_lopsided or is_deep or getattr(view._array._storage.pending, "is_unread", False):
         return
     if len(known := parent._remote.views) < _MOST_VIEWS and (name := _name_of(key)) is not None:
         known[name] = view._remote

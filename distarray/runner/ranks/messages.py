@@ -73,7 +73,7 @@ def pack(call: tuple[Any, ...]) -> bytes:
         _pickler.dump(call)
         return _pickled.getvalue()
     finally:
-        _pickler.clear_memo()
+        _pickler.memo = {}  # ``clear_memo`` would keep, and sweep, the largest table so far.
         _pickled.truncate(_pickled.seek(0))
 
 

@@ -75,6 +75,37 @@ def test_a_slice_that_a_loop_takes_again_needs_no_command(tmp_path):
     assert run(source, tmp_path).stdout == "22\n"
 
 
+def test_the_slices_and_keys_of_past_calls_hold_no_memory(tmp_path):
+    source = """
+        import gc, tracemalloc, numpy as np, distarray as da
+
+        def shorten(_):
+            global x
+            for _ in range(200):
+                x = x[:9999]
+                x += 1
+
+        def pick(step):
+            np.zeros(5000 * step + 999) + list(np.arange(5000 * step + 999.0))
+
+        def read(step):
+            np.sort(unread[step * 200_000 : (step + 1) * 200_000])
+
+        np.save("x.npy", np.zeros(6_000_000))
+        x, unread = np.arange(9999.0), da.load("x.npy", mmap_mode="r") * 2
+        for work in (shorten, pick, read):
+            work(0)
+            tracemalloc.start()
+            for step in range(1, 6):
+                work(step)
+            da.release_buffers()
+            gc.collect()
+            print(tracemalloc.get_traced_memory()[0] < 300_000)
+            tracemalloc.stop()
+    """
+    assert run(source, tmp_path).stdout.split() == ["True"] * 3
+
+
 @pytest.mark.thorough
 def test_the_ranks_start_once_the_work_pays_for_it(tmp_path):
     source = """
