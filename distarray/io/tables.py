@@ -148,13 +148,14 @@ class Table:
 
     def _find_gaps(self, batch: lines.Batch, report: _Report) -> None:
         """A spreadsheet saves a blank row as pandas does one whose values are all missing."""
-        dialect, in_gap = self.dialect, False
-        for number, text in enumerate(batch):
-            if text[:1].isdigit() or dialect.is_row(text):
+        dialect, in_gap, is_closed = self.dialect, False, True
+        for number, (text, closes) in enumerate(dialect.rows(batch, None)):
+            if not is_closed or text[:1].isdigit() or dialect.is_row(text):
                 report.last_row, in_gap = number, False
             elif not in_gap and len(dialect.split(text)) > 1:
                 report.gaps.append(number)
                 in_gap = True
+            is_closed = closes
 
     def _check(self, name: str, skip: int) -> None:
         """Raise for the first line of the file that is refused, or is not as wide as the first."""

@@ -434,6 +434,11 @@ def test_a_row_of_missing_values_is_not_dropped(saved, before, delimiter):
     )
 
 
+def test_a_line_inside_quotes_is_no_row_of_empty_cells(saved):
+    path = saved('1,"Dear all\n,\nthanks"\n2,"ends with\n,"\n3,c\n')
+    assert_same(da.loadtxt(path, delimiter=",", quotechar='"', usecols=0), np.arange(1.0, 4))
+
+
 def test_an_empty_last_cell_does_not_make_another_column_the_last(saved):
     path = saved("1,2,\n" * 300 + "1,2,3\n")
     with pytest.raises(da.FileFormatError, match=r"line 1 .*empty cell"):
