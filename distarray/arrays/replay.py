@@ -103,7 +103,10 @@ def door(
                 record(key, binding, (x, y, z), (position, epoch, issued), frames)
             return result
         finally:
-            _release()
+            try:  # noqa: SIM105
+                _release()
+            except RuntimeError:  # A signal's handler has raised during the wait for the lock.
+                pass
 
     return enter
 

@@ -4,6 +4,7 @@ Nothing here sends. Which arrays are still alive, and what the trie remembers, m
 ranks. So they decide what a rank computes and stores, and nothing else.
 """
 
+import os
 import threading
 from collections.abc import Collection, Iterable
 from operator import call
@@ -44,6 +45,8 @@ written: set[int] = set()
 """The allocations that waiting nodes write to."""
 
 lock = threading.RLock()
+"""A fork waits for it, since the child would lack the thread that holds it."""
+os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 _WRITES, EVERYTHING = Request(), Request(None)
 _MOST_SCHEDULES = 64

@@ -41,6 +41,12 @@ def _configure_ranks() -> None:
     leader.ask(leader.commands.configure, _changed, costs.few / 2)
 
 
+def _order_locks() -> None:
+    """A fork takes the turn before the queue's lock, as a call does. The newest hook runs first."""
+    leave = turn.__exit__
+    os.register_at_fork(before=turn.__enter__, after_in_parent=leave, after_in_child=leave)
+
+
 def _before_fork() -> None:
     turn.__enter__()
     placement.bring_all_home()
@@ -54,7 +60,7 @@ def _in_child() -> None:
 def begin(ranks: int, channel: Any = None) -> None:
     """Lead `ranks` ranks: those of `channel`, or else ones that start when they are needed."""
     leader.begin(ranks, channel)
-    leader.after_joining.append(_configure_ranks)
+    leader.after_joining += _order_locks, _configure_ranks
     is_chosen = bool(os.environ.get("DISTARRAY_SMALL_BYTES"))
     object.__setattr__(
         config, "small_bytes", config.small_bytes if is_chosen else costs.SMALL_BYTES

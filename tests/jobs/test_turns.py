@@ -135,3 +135,54 @@ def test_nothing_waits_for_ever_for_a_refused_thread(done):
 """)
 def test_a_refusal_is_not_lost_in_a_future_that_nobody_reads(done):
     assert done.returncode == 1 and "second thread" in done.stderr
+
+
+@job(
+    """
+    import signal, threading
+    large, stop = da.distribute(np.ones(20_000, complex)), threading.Event()
+
+    def work():
+        while not stop.is_set():
+            np.sin(large).to_local()
+
+    threading.Thread(target=work, daemon=True).start()
+    for _ in range(5):
+        time.sleep(0.01)
+        if not (child := os.fork()):
+            signal.alarm(10)
+            os._exit(int((x * 2).to_local()[3]))
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 6
+    stop.set()
+    """,
+    ranks=1,
+)
+def test_a_child_can_compute_though_it_was_forked_amid_another_threads_call(done):
+    assert done.returncode == 0, done.stderr
+
+
+@job(
+    """
+    import signal, threading
+    from distarray.graph import queue
+    held, over = threading.Event(), threading.Event()
+
+    def hold():
+        with queue.lock:
+            held.set()
+            over.wait()
+
+    threading.Thread(target=hold).start()
+    held.wait()
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        x * 2
+    except BaseException as error:
+        print(type(error).__name__)
+    over.set()
+    """,
+    ranks=1,
+)
+def test_a_call_that_waits_for_another_threads_can_be_interrupted(done):
+    assert done.stdout == "KeyboardInterrupt\n"
