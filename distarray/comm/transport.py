@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from distarray.backends.held_errors import HeldErrors, holding_errors
 from distarray.backends.host import HOST, Backend, Block
 from distarray.backends.insides import take_flags
 from distarray.backends.reducers import fold, is_inexact
+from distarray.comm.float_errors import HeldErrors, holding_errors, may_have_erred, report
 from distarray.comm.membership import Membership
 from distarray.comm.messages import Envelope, Mail, Message, message_bytes, portion
-from distarray.comm.overflows import may_have_erred, report
 from distarray.comm.pickles import check_seal, seal, unseal, unseal_all
 from distarray.comm.requests import Flight, complete
 from distarray.comm.runs import Runs, mail_bytes

@@ -66,7 +66,8 @@ def errors_raise() -> bool:
 
 @lru_cache(16)
 def _raises(present_state: object) -> bool:
-    return "raise" in np.geterr().values()
+    """Errors that are being held back are raised later; see `comm.float_errors`."""
+    return "raise" in np.geterr().values() or getattr(np.geterrcall(), "raises", False) is True
 
 
 def targets(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:

@@ -56,7 +56,7 @@ def run_map(plan: Plan, operands: Sequence[Any], like: A, out: Any, agreed: bool
     watch, recipe, may_wait = current_watch(), plan.recipe, plan.may_wait
     if (plan.may_raise or (watch.raises and not plan.only_copies)) and not agreed:
         # An error can only come after the messages.
-        with together(like._mesh._transport), finishing_first(like._mesh):
+        with together(like._mesh._transport), finishing_first():
             return run_map(plan, operands, like, out, True)
     if recipe is None or not _pays(plan, recipe, like, out):
         queue.note_bystander()

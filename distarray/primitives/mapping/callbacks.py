@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from distarray.backends.held_errors import holding_errors, release_errors
-from distarray.backends.host import HOST, Block, DType
+from distarray.backends.host import Block, DType
 from distarray.comm.agreement import from_all, together
+from distarray.comm.float_errors import holding_errors, release_errors
 from distarray.comm.mesh import DeviceMesh
 from distarray.comm.shared_files import require_same
 from distarray.graph.loans import lend
@@ -50,7 +50,7 @@ def raising_afterwards(mesh: DeviceMesh, *arrays: Sharded) -> Iterator[None]:
 
     Nothing is sent if it works on `arrays` that are all replicated.
     """
-    if not _may_postpone(mesh) or (arrays and all_replicated(arrays)):
+    if not current_watch().raises or (arrays and all_replicated(arrays)):
         yield
         return
     with holding_errors() as held:
@@ -60,15 +60,11 @@ def raising_afterwards(mesh: DeviceMesh, *arrays: Sharded) -> Iterator[None]:
 
 
 @contextmanager
-def finishing_first(mesh: DeviceMesh) -> Iterator[None]:
+def finishing_first() -> Iterator[None]:
     """Let a write on this rank run to its end, and only then raise as ``np.errstate`` says."""
-    with holding_errors() if _may_postpone(mesh) else nullcontext(()) as held:
+    with holding_errors() if current_watch().raises else nullcontext(()) as held:
         yield
     release_errors(held)
-
-
-def _may_postpone(mesh: DeviceMesh) -> bool:
-    return current_watch().raises and mesh._backend is HOST
 
 
 def map_slices(kernel: Callable[..., Any], operands: Sequence[A], cores: Sequence[int]) -> list[A]:

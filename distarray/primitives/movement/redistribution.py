@@ -6,12 +6,11 @@ from math import prod
 from typing import Any
 
 from distarray.backends import loops
-from distarray.backends.held_errors import holding_errors
 from distarray.backends.host import Block, DType
 from distarray.backends.programs import parses
 from distarray.backends.reducers import check_reducible, fold, identity, is_inexact, is_narrow
 from distarray.comm.agreement import together
-from distarray.comm.overflows import report
+from distarray.comm.float_errors import holding_errors, report
 from distarray.graph.links import link
 from distarray.graph.sharded import (
     A,

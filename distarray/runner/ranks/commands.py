@@ -15,8 +15,8 @@ import distarray.namespace as da
 from distarray.arrays.array import DistArray
 from distarray.arrays.nests import find_arrays
 from distarray.arrays.registry import CREATORS, routine_for
-from distarray.backends.held_errors import Error, holding_errors
 from distarray.comm.agreement import from_all
+from distarray.comm.float_errors import Error, holding_errors
 from distarray.errors import GatherWarning
 from distarray.graph import lineage, queue
 from distarray.graph.links import tree_of

@@ -106,6 +106,13 @@ def test_errstate_raises(layout, rows):
         1 / x
 
 
+@pytest.mark.parametrize("source", ["x.cumprod()", "np.add.at(x, [0, 0], 1.7e308)"])
+def test_all_ranks_raise_what_one_meets_amid_its_messages(source):
+    x = place(np.array([1e200] * 2 + [1.0] * 10), "rows")
+    with np.errstate(over="raise"), pytest.raises(FloatingPointError):
+        eval(source, {"np": np, "x": x})
+
+
 @pytest.mark.parametrize("axis", [None, 0, 1, 2])
 def test_a_scan_that_is_too_long_for_cupy_goes_in_slabs(cupy, monkeypatch, axis):
     from distarray.backends.cuda import scans
