@@ -56,6 +56,10 @@ class Batch:
         """False if no line has the ASCII `character`, and that is quickly seen."""
         return True
 
+    def may_start_empty(self, delimiter: str) -> bool:
+        """False if no line but an empty one starts with a blank, a quote or the `delimiter`."""
+        return True
+
 
 class RawBatch(Batch):
     """Lines that are still bytes: making a string of each can take half as long as parsing it."""
@@ -75,6 +79,13 @@ class RawBatch(Batch):
 
     def may_hold(self, character: str) -> bool:
         return character.encode() in self.data
+
+    def may_start_empty(self, delimiter: str) -> bool:
+        codes = np.frombuffer(b"\n" + self.data, np.uint8)
+        is_end = (codes == ord("\n")) | (codes == ord("\r"))
+        firsts = codes[1:][is_end[:-1] & ~is_end[1:]]
+        is_visible = (firsts > ord(" ")) & (firsts < 127) & (firsts != ord('"'))
+        return not is_visible.all() or delimiter.encode()[:1] in firsts.tobytes()
 
     def as_path(self) -> str:
         """The lines as a file in memory, for NumPy reads in bulk only what it opens itself."""

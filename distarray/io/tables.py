@@ -139,7 +139,8 @@ class Table:
                 doubt = misread if dialect.forgiving else rounded
                 causes = enumerate(map(partial(doubt, dialect), batch))
                 report.doubted = next(((k, cause) for k, cause in causes if cause), None)
-            if len(part) < report.line_count and dialect.delimiter and not dialect.forgiving:
+            has_skipped = len(part) < report.line_count and not dialect.forgiving
+            if has_skipped and dialect.delimiter and batch.may_start_empty(dialect.delimiter):
                 self._find_gaps(batch, report)
             if part.size:
                 report.shape, report.dtype = part.shape, part.dtype
