@@ -43,8 +43,8 @@ give_errors = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.c_int)(
     _pointer_at(_ufunc_api + 46 * 8).value
 )
 """Does what ``np.errstate`` says about an operation, given by name, that has raised some flags."""
-OVERFLOW = 2
-"""One of those flags."""
+ERROR_FLAGS = {"divide by zero": 1, "overflow": 2, "underflow": 4, "invalid value": 8}
+"""Those flags, by NumPy's words for the errors."""
 
 _traced = ctypes.c_uint, ctypes.c_size_t
 track = ctypes.PYFUNCTYPE(ctypes.c_int, *_traced, ctypes.c_size_t)(

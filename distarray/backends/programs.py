@@ -138,6 +138,11 @@ def dtype_of(x: Any) -> np.dtype[Any]:
     return np.dtype(getattr(x, "dtype", type(x)))
 
 
+def errstate_raises() -> bool:
+    """Whether ``np.errstate`` asks for exceptions, at once or after `holding_errors` has ended."""
+    return "raise" in np.geterr().values() or getattr(np.geterrcall(), "raises", False) is True
+
+
 def may_raise(function: Any, operands: Sequence[Any]) -> bool:
     """Whether a ufunc refuses some values: negative powers of integers, or a missing substring."""
     if function is not np.power:

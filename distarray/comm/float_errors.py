@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from distarray.backends.host import Block
-from distarray.backends.insides import give_errors
+from distarray.backends.insides import ERROR_FLAGS, give_errors
+from distarray.backends.programs import errstate_raises
 from distarray.supervision.ledger import current
 
 Error = tuple[bytes, int]
 """The name of an operation, and the flag that it has raised."""
 
-_FLAGS = {"divide by zero": 1, "overflow": 2, "underflow": 4, "invalid value": 8}
 _LARGE = 1 << 14
 """From so many elements on, it is quicker to share the flags than to look at the result."""
 
@@ -40,7 +40,7 @@ class HeldErrors(list[Error]):
     def write(self, text: str) -> None:
         """NumPy's way to log one."""
         kind, _, name = text.strip().removeprefix("Warning: ").partition(" encountered in ")
-        self.append((name.encode(), _FLAGS[kind]))
+        self.append((name.encode(), ERROR_FLAGS[kind]))
 
     @property
     def flags(self) -> int:
@@ -51,9 +51,9 @@ class HeldErrors(list[Error]):
 @contextmanager
 def holding_errors() -> Iterator[HeldErrors]:
     """The errors that the program does not ignore are collected, and nothing else is done."""
-    held, ways = HeldErrors(), np.geterr()
-    held.raises = "raise" in ways.values() or getattr(np.geterrcall(), "raises", False)
-    modes: Any = {kind: "log" for kind, way in ways.items() if way != "ignore"}
+    held = HeldErrors()
+    held.raises = errstate_raises()
+    modes: Any = {kind: "log" for kind, way in np.geterr().items() if way != "ignore"}
     with np.errstate(call=held, **modes):
         yield held
 

@@ -105,7 +105,7 @@ def _summary(x: Any, mesh: DeviceMesh, place: str) -> str:
     stored = _stored_dtype(x.dtype)
     if npy.loadable(npy.header(x.shape, stored), place).dtype != stored:
         raise UnsupportedError(f"{place} has dtype {x.dtype}, which a checkpoint cannot hold")
-    form = f"shape {x.shape} of {x.dtype}{' in Fortran order' if npy.is_fortran(x) else ''}"
+    form = f"shape {x.shape} of {x.dtype}{' in Fortran order' if x.flags.fnc else ''}"
     if isinstance(x, DistArray):
         _check_reach(x, mesh, place)
         return f"{form} in {x._layout!r}"
@@ -159,7 +159,7 @@ def _write(path: str, value: Any, mesh: DeviceMesh) -> dict[str, Any]:
         x = as_array(value, mesh._on(value.device))
     else:
         x = as_array(value, value._mesh.parent or value._mesh)
-    group, checksum, fortran = x._mesh._transport, Checksum(), npy.is_fortran(value)
+    group, checksum, fortran = x._mesh._transport, Checksum(), value.flags.fnc
     header = npy.header(x.shape, _stored_dtype(x.dtype), fortran)
 
     def create() -> None:

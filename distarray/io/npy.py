@@ -129,16 +129,11 @@ def header(shape: Shape, dtype: DType, fortran: bool = False) -> bytes:
     return start + struct.pack("<I", len(text)) + text
 
 
-def is_fortran(x: Any) -> bool:
-    """Whether NumPy would store `x` in Fortran order."""
-    return bool(x.flags.f_contiguous and not x.flags.c_contiguous)
-
-
 class Encoded:
     """An array as NumPy would store it: in Fortran order, if that is how it lies in memory."""
 
     def __init__(self, x: DistArray) -> None:
-        fortran = is_fortran(x)
+        fortran = x.flags.fnc
         self.header = header(x.shape, x.dtype, fortran)
         loadable(self.header, "the array")
         self.body: DistArray = x.T if fortran else x

@@ -82,7 +82,7 @@ def _in_columns(a: Any, order: Any) -> bool:
     order, flags = (order or "C").upper(), innermost(a).flags
     if order == "K" and not (flags.c_contiguous or flags.f_contiguous):
         refuse("order='K' has no derivative rule for an array that is not contiguous")
-    return bool(order == "F" or (order in "AK" and flags.f_contiguous and not flags.c_contiguous))
+    return bool(order == "F" or (order in "AK" and flags.fnc))
 
 
 @expand(np.reshape, always=True)

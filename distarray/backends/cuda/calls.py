@@ -16,6 +16,7 @@ import numpy as np
 from distarray.backends.cuda import corrections, gaps, scatter, vetted
 from distarray.backends.cuda.copies import can_hold, download, upload
 from distarray.backends.insides import error_state
+from distarray.backends.programs import errstate_raises
 from distarray.errors import DeviceError
 from distarray.supervision.trace import record_detour
 
@@ -66,8 +67,7 @@ def errors_raise() -> bool:
 
 @lru_cache(16)
 def _raises(present_state: object) -> bool:
-    """Errors that are being held back are raised later; see `comm.float_errors`."""
-    return "raise" in np.geterr().values() or getattr(np.geterrcall(), "raises", False) is True
+    return errstate_raises()
 
 
 def targets(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:

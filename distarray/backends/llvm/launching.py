@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from distarray.backends.folds import Fold, terms_of
-from distarray.backends.insides import give_errors
+from distarray.backends.insides import ERROR_FLAGS, give_errors
 from distarray.backends.llvm import calling, machine
 from distarray.backends.llvm.builder import DType
 from distarray.backends.llvm.costs import (
@@ -44,9 +44,8 @@ uncached_bytes = 12 << 20
 """From this size on, a result is written past the cache, which saves reading its old contents."""
 
 _TILE_ELEMENTS, _SQUARE_SIDE, _LONG_ROW = 4096, 16, 200
-_FLAGS = {"divide by zero": 1, "overflow": 2, "invalid value": 8}
-"""NumPy's, for the floating-point errors."""
-_ERRORS = sum(_FLAGS.values())
+_ERRORS = sum(ERROR_FLAGS.values()) - ERROR_FLAGS["underflow"]
+"""Those at which a loop stops. Work does not wait if the program watches for underflow."""
 _ALWAYS = DOUBT | _ERRORS * REDUCED
 _MOST_DOUBTS, _MOST_SLOTS, _MOST_LOOPS = 16, 96, 4096
 _MOST_UNCACHED = 4
@@ -103,7 +102,7 @@ class Launch:
         """The same for arrays in which the operands lie at `offsets`. It stops at `words` alone."""
         geometry = np.frombuffer(self.geometry, np.int64).copy()
         geometry[1 + len(self.shape) * (3 + len(offsets)) :][: len(offsets)] = offsets
-        watched = sum([_FLAGS[each] for each in words or ()]) | _ALWAYS
+        watched = sum([ERROR_FLAGS[each] for each in words or ()]) | _ALWAYS
         return replace(self, geometry=geometry.tobytes(), watched=watched)
 
     def start(self, operands: tuple[Any, ...], first: int = 0, watched: int = 0) -> int:

@@ -11,7 +11,7 @@ from distarray.arrays.operands import proxy, trial
 from distarray.arrays.registry import ENTRANCE_DEPTH, entrance, routine
 from distarray.arrays.replay import door
 from distarray.backends.host import HOST
-from distarray.backends.insides import OVERFLOW, give_errors
+from distarray.backends.insides import ERROR_FLAGS, give_errors
 from distarray.primitives.reducing.reduction import keeping_partial, reduce_in_place, scalar_if_0d
 from distarray.primitives.viewing import views
 from distarray.settings import config
@@ -39,7 +39,7 @@ def _euclidean(x: Any, axes: Axes, keepdims: bool) -> Any:
 def _tell_of_overflow(x: DistArray, total: DistArray) -> None:
     """NumPy's own norm calls ``dot``, which unlike ``vdot`` heeds ``np.errstate``."""
     if x._mesh._backend is HOST and total._block == np.inf and np.isfinite(x).all():
-        give_errors(b"dot", OVERFLOW)
+        give_errors(b"dot", ERROR_FLAGS["overflow"])
 
 
 def _of_vectors(x: Any, order: Any, axes: Axes, keepdims: bool = True) -> Any:
